@@ -19,10 +19,10 @@ from downriver.model.settings import (
     ReceiverKind,
     Settings,
 )
+from downriver.store.private_files import DEFAULT_FOLDER
 
 FILE_NAME = "downriver.toml"
 PREFIX = "DOWNRIVER_"
-DEFAULT_FOLDER = ".downriver"
 FILE_IN_FOLDER = "store.db"
 # Each named table's fields, the choices for its `kind`, and those for its one other such field.
 TABLES: dict[str, tuple[type[msgspec.Struct], Iterable[str], Iterable[str]]] = {

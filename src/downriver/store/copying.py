@@ -13,6 +13,7 @@ from downriver.model.reports import Copied, Progress
 from downriver.store.durable import events, properties
 from downriver.store.formats import durable_tables
 from downriver.store.log import PAGE
+from downriver.store.private_files import make_folder
 from downriver.store.queries import insert
 from downriver.store.store import Store
 
@@ -24,7 +25,7 @@ def copy_store(source: Store, destination: Path | str, progress: Progress | None
         return _copy_into(source, destination, progress)
     # A new file appears only once it is whole, so a backup that was cut short cannot pass for one.
     try:
-        destination.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(destination.parent)
         with TemporaryDirectory(dir=destination.parent, prefix=".copying-") as folder:
             draft = Path(folder, destination.name)
             copied = _copy_into(source, draft, progress)

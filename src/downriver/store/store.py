@@ -15,6 +15,7 @@ from downriver.store import formats
 from downriver.store.engines.backend import Backend
 from downriver.store.engines.postgres import PostgresBackend
 from downriver.store.engines.sqlite import SqliteBackend
+from downriver.store.private_files import make_folder
 
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
@@ -86,10 +87,13 @@ def _cause(error: Exception) -> str:
 def _backend_for(location: Path | str) -> Backend:
     if isinstance(location, Path):
         try:
-            location.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(location.parent)
         except OSError as error:
             raise StoreError(f"cannot make the folder for {location}: {error.strerror}") from None
-        return SqliteBackend(location)
+        try:
+            return SqliteBackend(location)
+        except OSError as error:
+            raise StoreUnavailableError(f"cannot use {location}: {error.strerror}") from None
     if location.partition("://")[0] in POSTGRES_SCHEMES:
         return PostgresBackend(location)
     raise StoreError("a store is a file path or a postgresql:// URL")

@@ -11,6 +11,7 @@ from sqlalchemy import Connection, create_engine, event
 from sqlalchemy.pool import QueuePool
 
 from downriver.store.engines import backend
+from downriver.store.private_files import make_database_file
 
 LOCK_POLL_SECONDS = 0.002
 
@@ -21,7 +22,9 @@ class SqliteBackend:
         self._path = path
         self._lock_path = f"{path.resolve()}.lock"
         self._thread_locks = Lock(), Lock()
-        self._file_locks = [FileLock(self._lock_path + end) for end in ("-queue", "")]
+        # SQLite gives its own -wal and -shm files the database's mode.
+        mode = make_database_file(path.resolve())
+        self._file_locks = [FileLock(self._lock_path + end, mode=mode) for end in ("-queue", "")]
         self.engine = create_engine(
             "sqlite://",
             creator=self._connect,
