@@ -25,13 +25,12 @@ from downriver.graph.listing import list_datasets, list_jobs
 from downriver.graph.lookup import find
 from downriver.graph.neighbourhood import around_dataset, around_job
 from downriver.graph.search import search
-from downriver.model.errors import InputError
+from downriver.model.errors import InputError, StoreError
 from downriver.model.lineage import DatasetDetails, DatasetPage, JobDetails, JobPage, Lineage, Match
 from downriver.model.reports import Forgotten, IngestReport, Progress, Status
 from downriver.projection.projector import catch_up
 from downriver.sources.source import ReadOptions
 from downriver.store import log
-from downriver.store.entries import read_document
 from downriver.store.formats import reset_derived
 
 
@@ -132,10 +131,22 @@ class Catalog(
         with self._graph() as graph:
             return read_status(graph.connection, self._store.label)
 
-    def export(self) -> Generator[dict[str, Any], None, None]:
-        """The log's events, each once, in the order in which they came."""
+    def export(self, *, numbered: bool = False) -> Generator[dict[str, Any], None, None]:
+        """The log's events, each once, in the order in which they came.
+
+        With `numbered`, each is `{"number": …, "event": …}`. A damaged one is raised at the end.
+        """
+        damage = None
         with self._store.reading() as connection:
-            yield from (read_document(logged.body) for logged in log.read_all(connection))
+            for logged in log.read_all(connection):
+                try:
+                    event = logged.document()
+                except StoreError as error:
+                    damage = damage or error
+                else:
+                    yield {"number": logged.seq, "event": event} if numbered else event
+        if damage:
+            raise damage
 
     def rebuild(self, *, progress: Progress | None = None) -> None:
         """Make the graph, profiles and anomalies again from the log. Decisions are kept."""
@@ -148,6 +159,7 @@ class Catalog(
         self,
         *,
         ingest: int | str | None = None,
+        event: int | None = None,
         job: str | None = None,
         secret: str | None = None,
         namespace: str | None = None,
@@ -155,7 +167,8 @@ class Catalog(
     ) -> Forgotten:
         """Take one thing out of the log for good, leaving no trace in the store's files.
 
-        `ingest` is a number or a source from `status`. A `secret` is replaced wherever it stands.
+        `ingest` is a number or a source from `status`; what other sources brought too stays.
+        `event` is a number from `status` or `export`. A `secret` is replaced wherever it stands.
         """
-        what = forgetting.Request(ingest, job, secret, namespace)
-        return forgetting.forget(self._store, what, dry_run=dry_run)
+        what = forgetting.Request(ingest, job, secret, namespace, event)
+        return forgetting.forget(self._store, what, lambda: catch_up(self._store), dry_run=dry_run)

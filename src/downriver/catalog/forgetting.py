@@ -1,17 +1,19 @@
 """Turning a request to forget something into an edit of the log."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from downriver.graph.lookup import find
-from downriver.model.errors import InputError, UnknownNameError
+from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.events import Document, map_strings, read_event, storable
 from downriver.model.facets import LegacyParent, Parent, read_facet
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten, Ingest
-from downriver.projection.projector import catch_up, stored_identities
+from downriver.projection.projector import stored_identities
 from downriver.sources.secrets import REMOVED
 from downriver.store import (
     announcements,
@@ -21,6 +23,7 @@ from downriver.store import (
     log,
     outbox,
     publications,
+    sources,
     sweeping,
 )
 from downriver.store.derived import anomalies, jobs, runs
@@ -35,56 +38,84 @@ class Request(NamedTuple):
     job: str | None
     secret: str | None
     namespace: str | None
+    event: int | None = None
 
 
-def forget(store: Store, request: Request, *, dry_run: bool) -> Forgotten:
-    if sum(part is not None for part in (request.ingest, request.job, request.secret)) != 1:
-        raise InputError("say one thing to forget: an ingest, a job or a secret")
-    catch_up(store)
+def forget(
+    store: Store, request: Request, catch_up: Callable[[], object], *, dry_run: bool
+) -> Forgotten:
+    """`catch_up` projects what it can. The log is edited and erased however far that gets."""
+    parts = (request.ingest, request.event, request.job, request.secret)
+    if sum(part is not None for part in parts) != 1:
+        raise InputError("say one thing to forget: an ingest, an event, a job or a secret")
+    if request.job is not None:
+        catch_up()
     with store.writing() as connection:
         with connection.begin_nested() as edit:
             logged = _apply(connection, request)
             pruned = checkpoints.release_orphans(connection)
-            forgotten = Forgotten(logged.removed + pruned, logged.rewritten)
+            forgotten = replace(logged, removed=logged.removed + pruned)
             if dry_run:
                 edit.rollback()
                 return forgotten
         reset_derived(connection)
-    catch_up(store)
+    catch_up()
     store.erase_deleted()
     return forgotten
 
 
 def _apply(connection: Connection, request: Request) -> Forgotten:
+    if request.event is not None:
+        return forgetting.remove_event(connection, request.event)
     if request.job is not None:
-        found = find(connection, request.job, request.namespace, "job")
-        _forget_beside_log(connection, found.id)
-        return forgetting.edit_events(connection, _without_job(connection, found.id))
+        job = _job(connection, request.job, request.namespace)
+        _forget_beside_log(connection, job)
+        return forgetting.edit_events(connection, _without_job(connection, job_id(job)), job.name)
     if request.secret is not None:
         secret = _checked(request.secret)
         checkpoints.forget_values(connection, secret)
         labelled_changes.replace_in_names(connection, secret, REMOVED)
         sweeping.replace_text(connection, secret, REMOVED)
-        return forgetting.edit_events(connection, _without_secret(connection, secret))
+        return forgetting.edit_events(connection, _without_secret(connection, secret), secret)
     ingest = _ingest(connection, str(request.ingest))
     if ingest.source == log.SERVED:
         publications.drop_relayed(connection)
     return forgetting.remove_ingest(connection, ingest.id)
 
 
-def _forget_beside_log(connection: Connection, job: str) -> None:
-    name = connection.execute(select(jobs.c.namespace, jobs.c.name).where(jobs.c.id == job)).one()
-    ids = {job}
+def _job(connection: Connection, name: str, namespace: str | None) -> Name:
+    """A job whose events could not be projected is found in the log, by its whole name."""
+    try:
+        found = find(connection, name, namespace, "job")
+    except UnknownNameError:
+        identities = stored_identities(connection)
+        documents = (event for _, event in forgetting.read_holding(connection, storable(name), []))
+        named = {
+            identities.mapped(job)
+            for job in (read_event(document).job for document in documents)
+            if job and job.name == name and namespace in (None, job.namespace)
+        }
+        if len(named) > 1:
+            raise AmbiguousNameError(f"several jobs are named {name!r}: give a namespace") from None
+        if not named:
+            raise
+        return named.pop()
+    query = select(jobs.c.namespace, jobs.c.name).where(jobs.c.id == found.id)
+    return Name(*connection.execute(query).one())
+
+
+def _forget_beside_log(connection: Connection, job: Name) -> None:
+    ids = {job_id(job)}
     for table in (runs, anomalies):
-        ids.update(connection.scalars(select(table.c.id).where(table.c.job_id == job)))
+        ids.update(connection.scalars(select(table.c.id).where(table.c.job_id == job_id(job))))
     unsent = outbox.unsent_ids(connection)
-    sweeping.delete_mentions(connection, ids, Name(*name))
+    sweeping.delete_mentions(connection, ids, job)
     # Such an alert may have told of other jobs too, and is then made again without this one.
     announcements.retract(connection, unsent - outbox.unsent_ids(connection))
 
 
 def _ingest(connection: Connection, given: str) -> Ingest:
-    for ingest in log.list_ingests(connection):
+    for ingest in sources.list_ingests(connection):
         if given in (str(ingest.id), ingest.source) or str(Path(given).resolve()) == ingest.source:
             return ingest
     raise UnknownNameError(f"no ingest is known as {given!r}; `downriver status` lists them")

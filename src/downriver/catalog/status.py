@@ -5,7 +5,7 @@ from sqlalchemy import ColumnElement, Connection, Table, func, select
 from downriver.graph.health import possible_duplicates, unresolved_problems
 from downriver.model.reports import Problem, Status
 from downriver.model.runs import RunState
-from downriver.store import log
+from downriver.store import sources
 from downriver.store.derived import datasets, jobs, runs, skipped
 from downriver.store.durable import events
 from downriver.store.formats import FORMAT
@@ -27,7 +27,7 @@ def read_status(connection: Connection, label: str) -> Status:
         jobs=count(jobs),
         runs=count(runs, runs.c.state != RunState.DECLARED, runs.c.echo_of.is_(None)),
         unfinished_runs=count(runs, runs.c.state == RunState.RUNNING),
-        ingests=tuple(log.list_ingests(connection)),
+        ingests=tuple(sources.list_ingests(connection)),
         unresolved=tuple(unresolved_problems(connection)),
         skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
         possible_duplicates=tuple(possible_duplicates(connection)),

@@ -81,6 +81,9 @@ def export(
         Literal["openlineage", "mermaid", "dot", "html"],
         Option("--format", help="In place of the events: the whole graph, or a report."),
     ] = "openlineage",
+    numbered: Annotated[
+        bool, Option("--numbered", help="Give each event with its number, for `forget --event`.")
+    ] = False,
     store: Store = None,
     as_json: Annotated[
         bool, Option("--json", help="The events are JSON with or without it.")
@@ -97,7 +100,7 @@ def export(
         if form != "openlineage":
             print_as(form, catalog.lineage(columns=form == "html"), catalog)
             return
-        with closing(catalog.export()) as events:
+        with closing(catalog.export(numbered=numbered)) as events:
             for event in events:
                 print_json(event)
 
@@ -117,8 +120,13 @@ def forget(
     ingest: Annotated[
         str | None,
         Option(
-            metavar="SOURCE", help="All that came from one source: its number or path in `status`."
+            metavar="SOURCE",
+            help="All that only this source brought: its number or path in `status`.",
         ),
+    ] = None,
+    event: Annotated[
+        int | None,
+        Option(metavar="NUMBER", help="One event: its number in `status` or `export --numbered`."),
     ] = None,
     job: Annotated[str | None, Option(metavar="NAME", help="Every event of a job.")] = None,
     secret: Annotated[
@@ -131,7 +139,7 @@ def forget(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove a wrong ingest, a job or a leaked secret, for good."""
+    """Remove a wrong ingest, an event, a job or a leaked secret, for good."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json, show
     from downriver.cli.views.log import describe_forgotten
@@ -144,7 +152,13 @@ def forget(
             if is_typed
             else open_file(secret).read().strip()
         )
-    what: dict[str, Any] = {"ingest": ingest, "job": job, "secret": secret, "namespace": namespace}
+    what: dict[str, Any] = {
+        "ingest": ingest,
+        "event": event,
+        "job": job,
+        "secret": secret,
+        "namespace": namespace,
+    }
     with existing_catalog(store, must_exist=True) as catalog:
         if sys.stdin.isatty() and not (yes or dry_run):
             foreseen = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)

@@ -28,6 +28,7 @@ class Ingest(Value, frozen=True):
     source: str
     time: datetime
     events: int
+    """How many of the log's events it brought. Other sources may have brought them too."""
 
 
 class Status(Value, frozen=True):
@@ -47,9 +48,12 @@ class Status(Value, frozen=True):
     possible_duplicates: tuple[tuple[Name, ...], ...]
 
 
-class Forgotten(Value, frozen=True):
+class Forgotten(Value, frozen=True, omit_defaults=True):
     removed: int
     rewritten: int
+    kept: int = 0
+    """Events of a forgotten source that stay, since another source brought them too."""
+    notes: tuple[str, ...] = ()
 
 
 class Copied(Value, frozen=True):

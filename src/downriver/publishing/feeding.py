@@ -8,6 +8,7 @@ import msgspec
 from sqlalchemy import Connection
 
 from downriver.incidents.readiness import is_judged_through
+from downriver.model.errors import StoreError
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.settings import Matter, OtherCatalog
 from downriver.model.witnesses import OWN_PRODUCER, PUBLISHER
@@ -16,7 +17,6 @@ from downriver.outbound.publishers.publisher import PUBLISHERS
 from downriver.projection.projector import catch_up, stored_identities
 from downriver.publishing.conclusions import Conclusions
 from downriver.store import cursors, log, outbox, publications
-from downriver.store.entries import read_document
 from downriver.store.publications import Update
 from downriver.store.queries import chunks
 from downriver.store.store import Store
@@ -92,7 +92,12 @@ class Feeder:
         page, reached = cursors.read_from_source(connection, log.SERVED, seq, AT_ONCE)
         identities = stored_identities(connection)
         messages = []
-        for event in (read_document(logged.body) for logged in page):
+        for logged in page:
+            try:
+                event = logged.document()
+            except StoreError:
+                self.left_out["damaged events"] += 1
+                continue
             if reason := self._publisher.why_not_relay(event):
                 self.left_out[reason] += 1
             # A conclusion that came back, or another Downriver's, would otherwise go round.

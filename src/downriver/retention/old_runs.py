@@ -17,8 +17,9 @@ from downriver.store.derived import runs, superseded
 from downriver.store.durable import events
 from downriver.store.log import PAGE
 from downriver.store.queries import select_in
+from downriver.store.sources import later_sources
 
-SOURCES = select(events.c.seq, events.c.ingest_id)
+SOURCES = select(events.c.seq, events.c.ingest_id, events.c.digest)
 
 
 class OldRun(NamedTuple):
@@ -51,17 +52,19 @@ def read_old_runs(connection: Connection, job_id: str, horizon: datetime) -> lis
         for seq, key in select_in(connection, select(superseded), superseded.c.run_key, seqs):
             seqs[key].append(seq)
         every = [seq for its in seqs.values() for seq in its]
-        source_of = {
-            e.seq: e.ingest_id for e in select_in(connection, SOURCES, events.c.seq, every)
-        }
+        logged = select_in(connection, SOURCES, events.c.seq, every)
+        later = later_sources(connection, (event.digest for event in logged))
+        source_of = {event.seq: event.ingest_id for event in logged}
+        later_of = {event.seq: later.get(event.digest, ()) for event in logged}
         for row in page:
             did = BEHAVIOUR.decode(row.behaviour)
-            # `forget` takes a checkpoint away with its one source.
+            # `forget` can only take a checkpoint away whole, so its runs share their sources.
+            also = frozenset(key for seq in seqs[row.id] for key in later_of[seq])
             source, *others = {source_of[seq] for seq in seqs[row.id]}
             is_held = others or (relayed is not None and max(seqs[row.id]) > relayed)
             logic = (did.fingerprint, *did.logic_parts)
             shape = alike.get(row.shape_id, row.shape_id)
-            kind = (source, shape, row.state, row.profiled, row.echo_of, row.user, logic)
+            kind = (source, also, shape, row.state, row.profiled, row.echo_of, row.user, logic)
             found.append(
                 OldRun(
                     key=row.id,

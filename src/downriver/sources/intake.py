@@ -74,7 +74,8 @@ class Intake:
         except InputError as error:
             self._rejected.append(_scrubbed(Problem(found.where, str(error))))
         else:
-            self._entries.append(entry)
+            bookmark = found.bookmark and storable(found.bookmark)
+            self._entries.append(entry._replace(bookmark=bookmark) if bookmark else entry)
             self._bytes += len(entry.body)
 
     def _is_full(self) -> bool:

@@ -20,6 +20,8 @@ class Found:
     event: object
     subject: str | None = None
     """For a source with no clock: log the event only if this subject's last one differs."""
+    bookmark: str | None = None
+    """The key of the bookmark that will keep this event from being read again."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,5 @@
 """Checkpoints, and the digests of the events that they stand for."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 
@@ -9,9 +8,10 @@ from sqlalchemy import Connection, func, select
 
 from downriver.model.checkpoints import Checkpoint, ParameterTotals
 from downriver.store.derived import runs
-from downriver.store.durable import checkpoints, events, ingests, kept_anomalies, pruned_events
+from downriver.store.durable import checkpoints, events, kept_anomalies, pruned_events
 from downriver.store.entries import Entry
 from downriver.store.queries import delete_in, insert, insert_new, select_in
+from downriver.store.sources import uncount
 
 SHORTEST_PART = 4
 
@@ -79,10 +79,8 @@ def replace_events(
     insert_new(
         connection, pruned_events, [{"digest": e.digest, "checkpoint_id": key} for e in gone]
     )
+    uncount(connection, [event.digest for event in gone])
     delete_in(connection, events.c.seq, seqs)
-    for ingest_id, count in Counter(event.ingest_id for event in gone).items():
-        update = ingests.update().where(ingests.c.id == ingest_id)
-        connection.execute(update.values(events=ingests.c.events - count))
 
 
 def read_kept_anomalies(connection: Connection) -> set[str]:

@@ -44,6 +44,35 @@ bookmarks = Table(
     Column("ingest_id", BigInteger, nullable=False),
 )
 
+# The sources that brought an event after its first. A pruned event keeps them.
+event_sources = Table(
+    "event_sources",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("ingest_id", BigInteger, primary_key=True),
+    sqlite_with_rowid=False,
+)
+
+# What each source last set a bookmark to, and where the log ended then.
+bookmark_sources = Table(
+    "bookmark_sources",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("ingest_id", BigInteger, primary_key=True),
+    Column("value", Text, nullable=False),
+    Column("seq", BigInteger, nullable=False),
+)
+
+# The events that a source skips, though it holds them, when it goes on from a bookmark.
+bookmarked_events = Table(
+    "bookmarked_events",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("bookmark", LargeBinary, primary_key=True),
+    Column("after", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # Keyed by the anomaly, whose id derives from (job, run, kind), so a rebuild keeps them.
 decisions = Table(
     "decisions",

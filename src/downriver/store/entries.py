@@ -13,6 +13,8 @@ from downriver.model.events import Document, Event, decode_event, map_strings, s
 
 DIGEST_BYTES = 16
 CANONICAL = msgspec.json.Encoder(order="sorted")
+UNREADABLE = (zstandard.ZstdError, ValueError, MemoryError, RecursionError)
+"""What reading a damaged body may raise."""
 
 
 class _Codecs(threading.local):
@@ -33,6 +35,8 @@ class Entry(NamedTuple):
     subject: str | None = None
     content: bytes | None = None
     """With a subject: a digest of the event without its time."""
+    bookmark: str | None = None
+    """The key of a bookmark that will pass this event, so that it is not read again."""
 
 
 def make_entry(document: Document, time: datetime, subject: str | None = None) -> Entry:

@@ -8,7 +8,7 @@ from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store import derived
 from downriver.store.properties import read_property, write_property
 
-FORMAT = 8
+FORMAT = 9
 """The revision of the latest migration."""
 
 MIGRATIONS = Path(__file__).with_name("migrations")

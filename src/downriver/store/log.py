@@ -1,21 +1,24 @@
 """The event log: append-only, and the one truth that the projections derive from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
+from downriver.model.errors import StoreError
+from downriver.model.events import Document
 from downriver.model.names import id_of
-from downriver.model.reports import Ingest
+from downriver.store import sources
 from downriver.store.checkpoints import already_pruned
-from downriver.store.durable import bookmarks, events, ingests, pruned_events, subjects
-from downriver.store.entries import Entry
+from downriver.store.durable import bookmark_sources, bookmarks, events, pruned_events, subjects
+from downriver.store.entries import UNREADABLE, Entry, read_document
 from downriver.store.queries import insert, select_in, upsert
 
 PAGE = 500
 # The source of all the events that came over HTTP.
 SERVED = "serve"
+# How the keys of positions in query logs begin.
+QUERY_LOG_BOOKMARKS = "query-log "
 
 
 class Logged(NamedTuple):
@@ -24,6 +27,13 @@ class Logged(NamedTuple):
     ingest_id: int
     body: bytes
 
+    def document(self) -> Document:
+        try:
+            return read_document(self.body)
+        except UNREADABLE:
+            remedy = f"`downriver forget --event {self.seq}` removes it"
+            raise StoreError(f"event {self.seq} is damaged; {remedy}") from None
+
 
 LOGGED = select(events.c.seq, events.c.digest, events.c.ingest_id, events.c.body)
 DIGESTS = select(events.c.digest)
@@ -31,67 +41,58 @@ LAST_SEQ = select(func.max(events.c.seq))
 AFTER = (
     LOGGED.where(events.c.seq > bindparam("seq")).order_by(events.c.seq).limit(bindparam("most"))
 )
-STILL_LOGGED = select(subjects.c.id, subjects.c.content).where(
+STILL_LOGGED = select(subjects).where(
     exists().where(events.c.digest == subjects.c.digest)
     | exists().where(pruned_events.c.digest == subjects.c.digest)
-)
-COUNT = (
-    ingests.update()
-    .where(ingests.c.source == bindparam("origin"))
-    .values(time=bindparam("now"), events=ingests.c.events + bindparam("added"))
-    .returning(ingests.c.id)
 )
 
 
 def append(connection: Connection, entries: Sequence[Entry], source: str) -> int:
-    """Add the entries that are news, and say how many those were."""
-    fresh = {entry.digest: entry for entry in _changed(connection, entries)}
-    for (known,) in select_in(connection, DIGESTS, events.c.digest, list(fresh)):
-        del fresh[known]
-    for known in already_pruned(connection, fresh.values()):
-        del fresh[known]
-    if fresh:
-        ingest_id = _count_towards(connection, source, len(fresh))
-        rows = [
-            {"digest": entry.digest, "time": entry.time, "ingest_id": ingest_id, "body": entry.body}
-            for entry in fresh.values()
-        ]
-        insert(connection, events, rows)
+    """Add the entries that are new, and say how many. The source is recorded for the rest too."""
+    if not entries:
+        return 0
+    changed, known = _changed(connection, entries)
+    fresh = {entry.digest: entry for entry in changed}
+    if passed := {entry.digest: entry.bookmark for entry in changed if entry.bookmark}:
+        sources.note_bookmarked(connection, passed, last_seq(connection))
+    repeats = [digest for (digest,) in select_in(connection, DIGESTS, events.c.digest, fresh)]
+    for digest in {*repeats, *already_pruned(connection, fresh.values())}:
+        known.add(digest)
+        del fresh[digest]
+    ingest_id = sources.count_towards(connection, source, len(fresh))
+    rows = [
+        {"digest": entry.digest, "time": entry.time, "ingest_id": ingest_id, "body": entry.body}
+        for entry in fresh.values()
+    ]
+    insert(connection, events, rows)
+    if known:
+        sources.add_source(connection, ingest_id, known)
     return len(fresh)
 
 
-def _changed(connection: Connection, entries: Sequence[Entry]) -> list[Entry]:
-    """Leave out what a source without a clock sees just as it did last time."""
+def _changed(connection: Connection, entries: Sequence[Entry]) -> tuple[list[Entry], set[bytes]]:
+    """Leave out what a source without a clock sees just as it was last seen.
+
+    Also gives the digests of the events that recorded those things.
+    """
     ids = {entry.subject: id_of(entry.subject) for entry in entries if entry.subject}
     last_seen = {
-        row.id: row.content
+        row.id: (row.content, row.digest)
         for row in select_in(connection, STILL_LOGGED, subjects.c.id, ids.values())
     }
-    changed = []
+    changed, unchanged = [], set()
     for entry in entries:
-        if not entry.subject or last_seen.get(ids[entry.subject]) != entry.content:
-            changed.append(entry)
+        seen = last_seen.get(ids[entry.subject]) if entry.subject else None
+        if seen and seen[0] == entry.content:
+            unchanged.add(seen[1])
+            continue
+        changed.append(entry)
         if entry.subject:
-            last_seen[ids[entry.subject]] = entry.content
+            last_seen[ids[entry.subject]] = entry.content, entry.digest
     latest = {ids[entry.subject]: entry for entry in changed if entry.subject}
     rows = [{"id": key, "content": e.content, "digest": e.digest} for key, e in latest.items()]
     upsert(connection, subjects, rows)
-    return changed
-
-
-def _count_towards(connection: Connection, source: str, added: int) -> int:
-    """One row stands for all that came from one source."""
-    now = datetime.now(UTC)
-    ingest_id = connection.scalar(
-        COUNT, {"origin": source, "now": now, "added": added}
-    ) or connection.scalar(
-        ingests.insert().values(source=source, time=now, events=added).returning(ingests.c.id)
-    )
-    return int(ingest_id or 0)
-
-
-def list_ingests(connection: Connection) -> list[Ingest]:
-    return [Ingest(*row) for row in connection.execute(select(ingests).order_by(ingests.c.id))]
+    return changed, unchanged
 
 
 def last_seq(connection: Connection) -> int:
@@ -120,6 +121,8 @@ def read_bookmarks(connection: Connection, prefix: str) -> dict[str, str]:
 
 def write_bookmarks(connection: Connection, values: Mapping[str, str], source: str) -> None:
     if values:
-        ingest_id = _count_towards(connection, source, 0)
+        ingest_id = sources.count_towards(connection, source, 0)
         rows = [{"key": k, "value": v, "ingest_id": ingest_id} for k, v in values.items()]
         upsert(connection, bookmarks, rows)
+        seq = last_seq(connection)
+        upsert(connection, bookmark_sources, [{**row, "seq": seq} for row in rows])

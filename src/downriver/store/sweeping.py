@@ -17,11 +17,11 @@ from downriver.model.names import Name
 from downriver.store.durable import properties
 from downriver.store.formats import durable_tables
 
-LOG_TABLES = ("events", "subjects", "pruned_events")
+LOG_TABLES = ("events", "subjects", "pruned_events", "event_sources", "bookmarked_events")
 # Losing a row of these could leave a server open.
 ACCESS_TABLES = ("tokens", "sessions")
 # A source's place is kept for the source, whatever jobs it told of.
-SOURCE_TABLES = ("ingests", "bookmarks", "properties")
+SOURCE_TABLES = ("ingests", "bookmarks", "bookmark_sources", "properties")
 # What people wrote there is prose, even where it looks like JSON or like one of our own words.
 PROSE_COLUMNS = ("note", "source")
 ID = re.compile(r"\b[0-9a-f]{20}\b")

@@ -58,6 +58,12 @@ def _show_problems(title: str, problems: Sequence[Problem]) -> None:
 
 def describe_forgotten(forgotten: Forgotten, *, done: bool) -> str:
     removed, rewritten = counted(forgotten.removed, "event"), f"{forgotten.rewritten:,}"
-    if done:
-        return f"Removed {removed} and rewrote {rewritten}."
-    return f"Would remove {removed} and rewrite {rewritten}."
+    said = [
+        f"Removed {removed} and rewrote {rewritten}."
+        if done
+        else f"Would remove {removed} and rewrite {rewritten}."
+    ]
+    if forgotten.kept:
+        verb = "Kept" if done else "Would keep"
+        said.append(f"{verb} {counted(forgotten.kept, 'event')} that other sources brought too.")
+    return " ".join([*said, *forgotten.notes])

@@ -1,6 +1,7 @@
 """Reading a set of log files so that each statement is taken once, however often it is met."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from itertools import groupby, takewhile
 from typing import IO
@@ -16,8 +17,17 @@ from downriver.sources.query_logs.formats import Defaults
 from downriver.sources.query_logs.framing import LONGEST_ENTRY, START, Position, advance
 from downriver.sources.query_logs.log_files import LogFile, Stamp, oldest_first
 from downriver.sources.query_logs.pinning import RotatedError
-from downriver.sources.source import Bookmark, Reading, ReadOptions, Rejected, notice, rejected
+from downriver.sources.source import (
+    Bookmark,
+    Found,
+    Reading,
+    ReadOptions,
+    Rejected,
+    notice,
+    rejected,
+)
 from downriver.sources.statements import StatementReader
+from downriver.store.log import QUERY_LOG_BOOKMARKS
 
 OVERLAP_AT_ROTATION = timedelta(seconds=1)
 
@@ -34,7 +44,7 @@ class LogReader:
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
         names = id_of(options.namespace, options.default_database, options.default_schema)
-        self._prefix = f"query-log {names} "
+        self._prefix = f"{QUERY_LOG_BOOKMARKS}{names} "
         self._progress = {
             key.removeprefix(self._prefix): msgspec.json.decode(value, type=Progress)
             for key, value in options.bookmarks(self._prefix).items()
@@ -62,6 +72,8 @@ class LogReader:
     def _read_series(self, logs: Sequence[LogFile]) -> Iterator[Reading]:
         last, before = logs[-1], self._positions(logs)
         done = len(list(takewhile(self._is_done, logs)))
+        # This source holds these logs too, whichever one read them.
+        yield from map(self._bookmark, logs[:done])
         if done < len(logs) or self._options.follow:
             # The file before the first with news tells what its connections had set.
             for log in logs[max(min(done, len(logs) - 1) - 1, 0) :]:
@@ -90,7 +102,7 @@ class LogReader:
                 cursor = self._start(log)
             with log.file.binary() as stream:
                 _seek(stream, cursor.parsed)
-                yield from cursor.read(log, stream, options.follow)
+                yield from self._marked(log, cursor.read(log, stream, options.follow))
                 if stream.tell() > cursor.parsed.offset and not options.follow:
                     where = f"{label}:{cursor.parsed.line}"
                     yield notice(where, "the last entry is half-written, and waits for its end")
@@ -101,11 +113,19 @@ class LogReader:
             self.unreadable[log.identity] = rejected(label, describe_read_error(error))
         except RotatedError as error:
             rotated = error
-        yield from cursor.pause()
-        progress = self._progress[log.identity] = Progress(cursor.taken, stamp)
-        yield Bookmark(self._prefix + log.identity, msgspec.json.encode(progress).decode())
+        yield from self._marked(log, cursor.pause())
+        self._progress[log.identity] = Progress(cursor.taken, stamp)
+        yield self._bookmark(log)
         if rotated:
             raise rotated
+
+    def _bookmark(self, log: LogFile) -> Bookmark:
+        progress = msgspec.json.encode(self._progress[log.identity]).decode()
+        return Bookmark(self._prefix + log.identity, progress)
+
+    def _marked(self, log: LogFile, readings: Iterator[Reading]) -> Iterator[Reading]:
+        key = self._prefix + log.identity
+        return (replace(r, bookmark=key) if isinstance(r, Found) else r for r in readings)
 
     def _start(self, log: LogFile) -> Cursor:
         taken = self._taken_from(log)
