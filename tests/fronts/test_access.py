@@ -178,7 +178,7 @@ def test_a_server_stays_locked_if_its_store_loses_the_tokens(catalog, store_at):
             assert status_of(exposed) == 401
 
 
-def test_without_tokens_another_name_may_only_send(store_at):
+def test_without_tokens_a_container_may_only_send(store_at):
     renamed = {"host": "host.docker.internal"}
     with served_here(store_at) as address, client(address) as http:
         assert http.post("/api/v1/lineage", json=event("a"), headers=renamed).status_code == 200

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import BigInteger, Boolean, Integer, LargeBinary, select
 
 import downriver
+from downriver.cli.views.copies import warn_of_copy
 from downriver.model.errors import DownriverError, StoreError
 from downriver.store import log
 from downriver.store.formats import durable_tables
@@ -17,9 +18,15 @@ def contents(location):
         return {name: set(connection.execute(select(t))) for name, t in tables.items()}
 
 
+def without_the_tokens_store(tables):
+    return tables | {"tokens": {row[:-1] for row in tables["tokens"]}}
+
+
 def fill_every_table(location):
     def value(column):
         samples = {BigInteger: 2**40, Integer: 7, Boolean: True, LargeBinary: b"\0\xff"}
+        if column.name == "scope":
+            return "read"
         return next((v for kind, v in samples.items() if isinstance(column.type, kind)), "é'%\\")
 
     with closing(Store(location)) as store, store.writing() as connection:
@@ -29,9 +36,10 @@ def fill_every_table(location):
 
 def test_every_table_is_copied_whole(location, vacancy):
     fill_every_table(location)
+    before = contents(location)
     with downriver.open(location) as catalog:
-        catalog.copy(vacancy)
-    assert contents(vacancy) == contents(location)
+        catalog.copy(vacancy, move=True)
+    assert without_the_tokens_store(contents(vacancy)) == without_the_tokens_store(before)
 
 
 def test_a_copy_answers_alike_and_goes_on_numbering(either_catalog, vacancy):
@@ -52,17 +60,20 @@ def test_a_copy_answers_alike_and_goes_on_numbering(either_catalog, vacancy):
         assert log.last_seq(connection) == 10
 
 
-def test_a_copy_is_of_one_moment(either_catalog, tmp_path):
+def test_a_copy_is_of_one_moment_and_says_what_it_missed(either_catalog, tmp_path, capsys):
     either_catalog.ingest(nightly("load", ["a"], ["b"], range(3)))
 
     def write_meanwhile(stage, done, total):
         either_catalog.ingest(event(f"late{done}"))
+        either_catalog.create_token(f"late{done}", scope="read")
 
-    either_catalog.copy("backups/one.db", progress=write_meanwhile)
+    copied = either_catalog.copy("backups/one.db", progress=write_meanwhile)
     assert [path.name for path in (tmp_path / "backups").iterdir()] == ["one.db"]
     with downriver.open("backups/one.db") as copy:
         assert copy.status().events == copy.status().ingests[0].events == 6
-    assert either_catalog.status().events > 6
+    assert copied.missed_events == copied.missed_actions == either_catalog.status().events - 6 > 0
+    warn_of_copy(copied)
+    assert f"while it was made: {copied.missed_events} events" in capsys.readouterr().err
 
 
 def test_a_copy_that_fails_can_be_made_again(catalog, vacancy, tmp_path):
@@ -103,4 +114,6 @@ def test_a_destination_that_cannot_be_used(catalog, tmp_path, destination, words
 
 def test_the_command(catalog, command):
     catalog.ingest(event("load"))
-    assert command.json("copy", "backup.db") == {"store": "backup.db", "events": 1}
+    nothing_missed = {"missed_events": 0, "missed_actions": 0, "suspended_tokens": []}
+    assert command.json("copy", "one.db") == {"store": "one.db", "events": 1, **nothing_missed}
+    assert "To move a store, use --move" in command.run("copy", "two.db").stdout

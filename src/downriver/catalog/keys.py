@@ -1,23 +1,27 @@
 """The secrets that open a server: those of tokens, and of the page's sessions."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from secrets import token_hex
 from typing import NamedTuple
 
-from downriver.model.access import Caller
+from downriver.model.access import Token
+from downriver.model.reports import Problem
+from downriver.model.times import spell_time
 from downriver.store import tokens
 from downriver.store.store import Store
 
 # Lets a scanner of secrets, or a person, tell what it is.
 PREFIX = "drv_"
 SESSION_LASTS = timedelta(days=30)
+EXPIRY_WARNING = timedelta(days=14)
 
 
 class Keys(NamedTuple):
-    callers: dict[bytes, Caller]
-    """By the digest of each token that is in force."""
-    sessions: dict[bytes, Caller]
+    tokens: dict[bytes, Token]
+    """Those that are not revoked, by digest. Any may have expired or be suspended."""
+    sessions: dict[bytes, Token]
     are_needed: bool
 
 
@@ -34,9 +38,33 @@ def read_keys(store: Store) -> Keys:
     with store.reading() as connection:
         every = tokens.read_tokens(connection)
         sessions = tokens.read_sessions(connection, datetime.now(UTC))
-    callers = {key: Caller(t.name, t.scope) for key, t in every.items() if not t.revoked}
-    signed_in = {key: callers[token] for key, token in sessions.items() if token in callers}
-    return Keys(callers, signed_in, are_needed=bool(every))
+    standing = {key: token for key, token in every.items() if not token.revoked}
+    signed_in = {key: standing[token] for key, token in sessions.items() if token in standing}
+    return Keys(standing, signed_in, are_needed=bool(every))
+
+
+def why_refused(token: Token, now: datetime) -> str | None:
+    """Says why a token that is not revoked opens nothing, and what to do. None where it works."""
+    if token.expires and token.has_expired(now):
+        return f"expired at {spell_time(token.expires)}; `downriver tokens create` makes another"
+    if token.suspended:
+        return (
+            "is suspended, since a restored store cannot know whether it was revoked; "
+            f"if it was not, run `downriver tokens resume {token.name}`"
+        )
+    return None
+
+
+def token_warnings(every: Iterable[Token]) -> list[Problem]:
+    """Lists the tokens that have stopped working, or soon will, without anyone revoking them."""
+    now, warnings = datetime.now(UTC), []
+    for token in (token for token in every if not token.revoked):
+        where = f"the {token.scope} token {token.name}"
+        if reason := why_refused(token, now):
+            warnings.append(Problem(where, reason))
+        elif token.expires and token.has_expired(now + EXPIRY_WARNING):
+            warnings.append(Problem(where, f"expires at {spell_time(token.expires)}"))
+    return warnings
 
 
 def begin_session(store: Store, token: str) -> str:

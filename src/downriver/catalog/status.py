@@ -2,6 +2,7 @@
 
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
+from downriver.catalog.keys import token_warnings
 from downriver.graph.health import possible_duplicates, unresolved_problems
 from downriver.model.reports import Problem, Status
 from downriver.model.runs import RunState
@@ -9,6 +10,7 @@ from downriver.store import sources
 from downriver.store.derived import datasets, jobs, runs, skipped
 from downriver.store.durable import events
 from downriver.store.formats import FORMAT
+from downriver.store.tokens import read_tokens
 
 
 def read_status(connection: Connection, label: str) -> Status:
@@ -31,4 +33,5 @@ def read_status(connection: Connection, label: str) -> Status:
         unresolved=tuple(unresolved_problems(connection)),
         skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
         possible_duplicates=tuple(possible_duplicates(connection)),
+        token_warnings=tuple(token_warnings(read_tokens(connection).values())),
     )

@@ -4,7 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
-from downriver.cli.options import AsJson, Limit, Store, hand_down
+from downriver.cli.options import AsJson, Limit, Store, duration_of, hand_down
+from downriver.model.errors import InputError
 
 app = Typer(rich_markup_mode=None)
 
@@ -13,7 +14,7 @@ Name = Annotated[str, Argument(metavar="NAME", help="Whose it is, such as ana or
 
 @app.callback(invoke_without_command=True)
 def tokens(context: Context, store: Store = None, as_json: AsJson = False) -> None:
-    """List, create and revoke the server's tokens."""
+    """List, create, revoke and resume the server's tokens."""
     if not hand_down(context, store=store, as_json=as_json):
         list_tokens(store, as_json)
 
@@ -36,6 +37,10 @@ def create(
     scope: Annotated[
         str, Option("--scope", metavar="SCOPE", help="send, read, or admin: both, and deciding.")
     ],
+    expires: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="After a time such as 90d, or at a date. By default, never."),
+    ] = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -44,8 +49,9 @@ def create(
     from downriver.cli.terminal import print_json
     from downriver.cli.views.access import show_new_token
 
+    ending = expires if expires is None or "-" in expires else duration_of(expires, "--expires")
     with open_catalog(store) as catalog:
-        made = catalog.create_token(name, scope=scope)
+        made = catalog.create_token(name, scope=scope, expires=ending)
         is_first = len(catalog.tokens()) == 1
     print_json(made) if as_json else show_new_token(made, is_first)
 
@@ -59,6 +65,30 @@ def revoke(name: Name, store: Store = None, as_json: AsJson = False) -> None:
     with existing_catalog(store, must_exist=True) as catalog:
         token = catalog.revoke_token(name)
     print_json(token) if as_json else show(f"Revoked the {token.scope} token {token.name}.")
+
+
+@app.command()
+def resume(
+    names: Annotated[
+        list[str] | None, Argument(metavar="NAME", help="Tokens that were not revoked since.")
+    ] = None,
+    every: Annotated[
+        bool, Option("--all", help="Every suspended token, even one that was revoked since.")
+    ] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Let the suspended tokens of a restored store work again."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json, show
+
+    if bool(names) == every:
+        raise InputError("give the tokens' names, or --all; `downriver tokens` lists them")
+    with existing_catalog(store, must_exist=True) as catalog:
+        chosen = names or [token.name for token in catalog.tokens() if token.suspended]
+        resumed = catalog.resume_tokens(*chosen)
+    told = f"Resumed {', '.join(token.name for token in resumed) or 'none: none was suspended'}."
+    print_json({"tokens": resumed}) if as_json else show(told)
 
 
 def audit(

@@ -2,19 +2,17 @@
 
 import os
 import re
-from datetime import timedelta
 from typing import Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from downriver.cli.options import AsJson, Dialect, Limit, Namespace, Store, hand_down
+from downriver.cli.options import AsJson, Dialect, Limit, Namespace, Store, duration_of, hand_down
 from downriver.model.errors import InputError, one_of
 
 app = Typer(rich_markup_mode=None)
 
 IncidentId = Annotated[str, Argument(metavar="ID", help="An incident's id, or the start of it.")]
 Note = Annotated[str | None, Option(metavar="TEXT", help="A note to keep with the decision.")]
-UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
 @app.callback(invoke_without_command=True)
@@ -153,16 +151,9 @@ def silence(
         if lift is not None:
             catalog.unsilence(lift)
         elif is_new:
-            lasting = _duration("1d" if duration is None else duration)
+            lasting = duration_of("1d" if duration is None else duration, "--for")
             catalog.silence(
                 incident_id, job=job, namespace=namespace, kind=kind, duration=lasting, note=note
             )
         standing = catalog.silences()
     print_json({"silences": standing}) if as_json else show_silences(standing)
-
-
-def _duration(text: str) -> timedelta:
-    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([mhdw])(?:in(?:ute)?|our|ay|eek)?s?", text.lower())
-    if found is None:
-        raise InputError(f"--for takes a length of time such as 30m, 4h or 2d, not {text!r}")
-    return timedelta(**{UNITS[found[2]]: float(found[1])})

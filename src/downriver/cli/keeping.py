@@ -15,17 +15,29 @@ def copy(
             metavar="DESTINATION", help="A new file, or the postgresql:// URL of an empty database."
         ),
     ],
+    move: Annotated[
+        bool,
+        Option("--move", help="Miss no write, keep the tokens working, and close the old store."),
+    ] = False,
+    from_moved: Annotated[
+        bool, Option("--from-moved", help="Copy a store that was moved away, as it was then.")
+    ] = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Back the store up, restore it, or move it between SQLite and PostgreSQL."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import counted, plain, print_json, progress_bar, show
+    from downriver.cli.stores import copy_moved_store, existing_catalog
+    from downriver.cli.terminal import print_json, progress_bar
+    from downriver.cli.views.copies import show_copied, warn_of_copy
 
-    with existing_catalog(store, must_exist=True) as catalog, progress_bar() as progress:
-        copied = catalog.copy(destination, progress=progress)
-    told = f"Copied {counted(copied.events, 'event')}, and all that is kept beside them, to "
-    print_json(copied) if as_json else show(plain(f"{told}{copied.store}."))
+    with progress_bar() as progress:
+        if from_moved and not move:
+            copied = copy_moved_store(store, destination, progress)
+        else:
+            with existing_catalog(store, must_exist=True) as catalog:
+                copied = catalog.copy(destination, move=move, progress=progress)
+    print_json(copied) if as_json else show_copied(copied, is_moved=move)
+    warn_of_copy(copied)
 
 
 def prune(

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from socket import socket
 
-from downriver.catalog.keys import read_keys
+from downriver.catalog.keys import read_keys, token_warnings
 from downriver.catalog.settings import load_settings, locate
 from downriver.cli.terminal import warn
 from downriver.model.errors import InputError
@@ -36,6 +36,11 @@ def serve_on(listener: socket, location: str | None) -> None:
         log_as_json()
 
     def announce() -> None:
+        say_where()
+        for problem in token_warnings(read_keys(store).tokens.values()):
+            logger.warning("%s %s", problem.where, problem.reason)
+
+    def say_where() -> None:
         if settings.log_format == "json":
             logger.info("listening", extra={"fields": {"address": address, "store": store.label}})
             return
@@ -53,4 +58,4 @@ def _has_tokens(location: Path | str) -> bool:
     if isinstance(location, Path) and not location.exists():
         return False
     with closing(Store(location)) as store:
-        return bool(read_keys(store).callers)
+        return bool(read_keys(store).tokens)

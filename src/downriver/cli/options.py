@@ -1,8 +1,14 @@
 """The options that several commands share."""
 
+import re
+from datetime import timedelta
 from typing import Annotated
 
 from typer import Context, Option
+
+from downriver.model.errors import InputError
+
+UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 Store = Annotated[
     str | None,
@@ -38,3 +44,10 @@ def hand_down(context: Context, **given: object) -> bool:
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: given}
     return context.invoked_subcommand is not None
+
+
+def duration_of(text: str, option: str) -> timedelta:
+    found = re.fullmatch(r"(\d{1,6}(?:\.\d+)?) *([mhdw])(?:in(?:ute)?|our|ay|eek)?s?", text.lower())
+    if found is None:
+        raise InputError(f"{option} takes a length of time such as 30m, 4h or 2d, not {text!r}")
+    return timedelta(**{UNITS[found[2]]: float(found[1])})

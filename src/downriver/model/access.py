@@ -21,6 +21,12 @@ class Token(Value, frozen=True):
     scope: TokenScope
     created: datetime
     revoked: datetime | None = None
+    expires: datetime | None = None
+    suspended: bool = False
+    """In a backup or a restored store, until someone resumes it."""
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and self.expires <= now
 
 
 class NewToken(Value, frozen=True):
@@ -28,6 +34,7 @@ class NewToken(Value, frozen=True):
     scope: TokenScope
     token: str
     """Given only this once. The store keeps its hash."""
+    expires: datetime | None = None
 
 
 class Caller(Value, frozen=True):

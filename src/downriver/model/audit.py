@@ -17,6 +17,7 @@ class ActionKind(StrEnum):
     RESTORED = "restored"
     CREATED = "created"
     REVOKED = "revoked"
+    RESUMED = "resumed"
 
 
 class Action(Value, frozen=True):

@@ -30,6 +30,10 @@ class StoreUnavailableError(StoreError):
     """The store cannot be used now: it is locked, full or unreachable. Worth retrying."""
 
 
+class StoreMovedError(StoreUnavailableError):
+    """The store is somewhere else. A sender's retry may reach a server that uses the new place."""
+
+
 def one_of(choices: type[Choice], text: str, what: str) -> Choice:
     try:
         return choices(text.lower())

@@ -46,6 +46,8 @@ class Status(Value, frozen=True):
     skipped_events: tuple[Problem, ...]
     """Events that are in the log but could not be projected."""
     possible_duplicates: tuple[tuple[Name, ...], ...]
+    token_warnings: tuple[Problem, ...]
+    """Tokens that are suspended, have expired, or soon will."""
 
 
 class Forgotten(Value, frozen=True, omit_defaults=True):
@@ -59,6 +61,11 @@ class Forgotten(Value, frozen=True, omit_defaults=True):
 class Copied(Value, frozen=True):
     store: str
     events: int
+    missed_events: int = 0
+    """Those that the store took while it was being copied, and that the copy lacks."""
+    missed_actions: int = 0
+    """The same for decisions, and for tokens made or revoked."""
+    suspended_tokens: tuple[str, ...] = ()
 
 
 class Pruned(Value, frozen=True):

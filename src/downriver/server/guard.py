@@ -35,36 +35,47 @@ class Guard:
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         needed = scope_needed(scope["method"], scope["path"])
-        # A producer in a container reaches its host under another name, and shows no page.
         is_producer = needed is TokenScope.SEND and not origins.is_from_a_page(headers)
+        secrets = _token_and_session(headers)
         try:
-            scope[CALLER] = caller = await self._caller(headers)
+            scope[CALLER] = caller = await self._keyring.caller(*secrets)
+            if not self._keyring.is_locked:
+                _check_is_local(headers, scope["http_version"], is_producer)
             if not is_producer:
                 self._check_origin(headers, needed)
+            if needed and not caller.scope and (refusal := self._keyring.refusal(*secrets)):
+                raise UnknownCallerError(refusal)
             if needed:
                 _check_scope(caller, needed)
         except DownriverError as error:
             return await answer_to(error, scope)(scope, receive, send)
         return await self._app(scope, receive, send if is_producer else _with_policy(send))
 
-    async def _caller(self, headers: origins.RawHeaders) -> Caller:
-        scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-        if scheme.lower() == "bearer":
-            return await self._keyring.caller(token.strip())
-        cookies = cookie_parser(headers.get(b"cookie", b"").decode("latin-1"))
-        return await self._keyring.caller(session=cookies.get(COOKIE, ""))
-
     def _check_origin(self, headers: origins.RawHeaders, needed: TokenScope | None) -> None:
-        if not self._keyring.is_locked and not origins.asks_for_loopback(headers):
-            raise ForbiddenError(
-                "this server has no tokens, so it answers only as localhost; "
-                "`downriver tokens create` makes one"
-            )
         opens_the_page = needed is None and origins.is_a_followed_link(headers)
         if origins.is_from_another_site(headers, self._page_url) and not opens_the_page:
             raise ForbiddenError(
                 "this request came from another web site; behind a proxy, set `page_url`"
             )
+
+
+def _token_and_session(headers: origins.RawHeaders) -> tuple[str, str]:
+    scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip(), ""
+    return "", cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
+
+
+def _check_is_local(headers: origins.RawHeaders, http_version: str, is_producer: bool) -> None:
+    if sign := origins.sign_of_a_proxy(headers, http_version):
+        rule = f"no request that came through a proxy, as {sign} suggests"
+    elif origins.asks_for_loopback(headers) or (is_producer and origins.asks_for_its_host(headers)):
+        return
+    else:
+        rule = "only as localhost"
+    raise ForbiddenError(
+        f"this server has no tokens, so it answers {rule}; `downriver tokens create` makes one"
+    )
 
 
 def _check_scope(caller: Caller, needed: TokenScope) -> None:

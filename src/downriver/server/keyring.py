@@ -1,14 +1,19 @@
 """Telling who is calling, from a copy of the store's keys that is at most a second old."""
 
 import asyncio
+import logging
+from datetime import UTC, datetime
 from time import monotonic
 
-from downriver.catalog.keys import PREFIX, digest_of, read_keys
-from downriver.model.access import Caller, TokenScope
+from downriver.catalog.keys import PREFIX, digest_of, read_keys, why_refused
+from downriver.model.access import Caller, Token, TokenScope
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store.store import Store
 
+logger = logging.getLogger(__name__)
+
 FRESH_SECONDS = 1.0
+WARNING_INTERVAL_SECONDS = 3_600
 PATIENCE_SECONDS = 3.0
 ANYONE = Caller(None, TokenScope.ADMIN)
 NOBODY = Caller(None, None)
@@ -24,6 +29,7 @@ class Keyring:
         self._read_at = monotonic()
         self._could_read = True
         self._one_reader = asyncio.Lock()
+        self._warned_at: dict[str, float] = {}
 
     async def caller(self, token: str = "", session: str = "") -> Caller:
         if self.is_locked and not (token or session):
@@ -34,7 +40,7 @@ class Keyring:
             await self.refresh(since=now - FRESH_SECONDS)
         found = self._find(token, session)
         if found is None and (token or session).startswith(PREFIX):
-            # It may have been made a moment ago, by another process.
+            # It may have been made or resumed a moment ago, by another process.
             await self.refresh(since=now)
             found = self._find(token, session)
             if found is None and not self._could_read:
@@ -55,6 +61,24 @@ class Keyring:
                 self._read_at, self._could_read = monotonic(), False
             self.is_locked |= self._keys.are_needed
 
+    def refusal(self, token: str = "", session: str = "") -> str | None:
+        """Says why a known token opens nothing. It is logged too: a sender may tell nobody."""
+        known = self._token(token, session)
+        reason = known and why_refused(known, datetime.now(UTC))
+        if known is None or not reason:
+            return None
+        refusal, last = f"the token {known.name} {reason}", self._warned_at.get(known.name)
+        if last is None or monotonic() - last > WARNING_INTERVAL_SECONDS:
+            self._warned_at[known.name] = monotonic()
+            logger.warning("requests are being refused: %s", refusal)
+        return refusal
+
     def _find(self, token: str, session: str) -> Caller | None:
-        known = self._keys.callers if token else self._keys.sessions
+        known = self._token(token, session)
+        if known is None or why_refused(known, datetime.now(UTC)):
+            return None
+        return Caller(known.name, known.scope)
+
+    def _token(self, token: str, session: str) -> Token | None:
+        known = self._keys.tokens if token else self._keys.sessions
         return known.get(digest_of(token or session))

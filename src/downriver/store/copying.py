@@ -2,38 +2,77 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from msgspec.structs import replace
 from sqlalchemy import Connection, Table, column, func, select, table
 from sqlalchemy.exc import DataError
 
 from downriver.model.errors import StoreError
 from downriver.model.reports import Copied, Progress
-from downriver.store.durable import events, properties
+from downriver.store import tokens
+from downriver.store.durable import actions, events, properties
 from downriver.store.formats import durable_tables
 from downriver.store.log import PAGE
+from downriver.store.moving import MOVED_TO, mark_moved
 from downriver.store.private_files import make_folder
 from downriver.store.queries import insert
 from downriver.store.store import Store
 
+NUMBERED = (events, actions)
 SQLITE_SEQUENCES = table("sqlite_sequence", column("name"), column("seq"))
 
 
 def copy_store(source: Store, destination: Path | str, progress: Progress | None) -> Copied:
+    """Copies the store as of one moment, with its tokens suspended, and counts what came after."""
+    with source.reading() as old:
+        copied = _copy(old, destination, progress, keeps_tokens=False)
+        last_event, last_action = (old.scalar(select(func.max(t.c.seq))) or 0 for t in NUMBERED)
+    with source.reading() as now:
+        count = select(func.count())
+        return replace(
+            copied,
+            missed_events=now.scalar(count.where(events.c.seq > last_event)),
+            missed_actions=now.scalar(count.where(actions.c.seq > last_action)),
+        )
+
+
+def move_store(source: Store, destination: Path | str, progress: Progress | None) -> Copied:
+    """Copies the store and closes the old place. Writers wait meanwhile, and are then refused.
+
+    The mark is committed with the lock's release, so a move that is cut short changes nothing.
+    """
+    if isinstance(destination, Path):
+        place = str(destination.resolve())
+    else:
+        with closing(Store(destination)) as new:
+            place = new.label
+    if place == str(source.file or source.label):
+        raise StoreError(f"the store is at {place} already")
+    with source.writing() as old:
+        copied = _copy(old, destination, progress, keeps_tokens=True)
+        mark_moved(old, place)
+    return copied
+
+
+def _copy(
+    old: Connection, destination: Path | str, progress: Progress | None, *, keeps_tokens: bool
+) -> Copied:
     if not isinstance(destination, Path) or destination.exists():
-        return _copy_into(source, destination, progress)
+        return _copy_into(old, destination, progress, keeps_tokens)
     # A new file appears only once it is whole, so a backup that was cut short cannot pass for one.
     try:
         make_folder(destination.parent)
         with TemporaryDirectory(dir=destination.parent, prefix=".copying-") as folder:
             draft = Path(folder, destination.name)
-            copied = _copy_into(source, draft, progress)
+            copied = _copy_into(old, draft, progress, keeps_tokens)
             _check_settled(draft, destination)
             draft.rename(destination)
     except OSError as error:
         raise StoreError(f"cannot write {destination}: {error.strerror}") from None
-    return Copied(str(destination), copied.events)
+    return replace(copied, store=str(destination))
 
 
 def _check_settled(draft: Path, destination: Path) -> None:
@@ -42,19 +81,30 @@ def _check_settled(draft: Path, destination: Path) -> None:
     if Path(f"{destination}-wal").exists():
         # SQLite would apply it to the new file.
         raise StoreError(f"{destination}-wal is left from an earlier store: move it away first")
+    if destination.exists():
+        raise StoreError(
+            f"{destination} was made by another process meanwhile, and is left as it is"
+        )
 
 
-def _copy_into(source: Store, location: Path | str, progress: Progress | None) -> Copied:
-    destination = Store(location)
-    try:
-        with source.reading() as old, destination.writing() as new:
-            tables = durable_tables(new)
-            if any(_has_rows(new, tables[name]) for name in tables.keys() - {properties.name}):
-                raise StoreError(f"{destination.label} is not empty, and was left as it is")
-            new.execute(properties.delete())
-            return Copied(destination.label, _copy_tables(old, new, tables, progress)[events.name])
-    finally:
-        destination.close()
+def _copy_into(
+    old: Connection, location: Path | str, progress: Progress | None, keeps_tokens: bool
+) -> Copied:
+    with closing(Store(location)) as destination, destination.writing() as new:
+        tables = durable_tables(new)
+        if any(_has_rows(new, tables[name]) for name in tables.keys() - {properties.name}):
+            raise StoreError(f"{destination.label} is not empty, and was left as it is")
+        new.execute(properties.delete())
+        rows = _copy_tables(old, new, tables, progress)
+        new.execute(properties.delete().where(properties.c.key == MOVED_TO))
+        if keeps_tokens:
+            for digest, token in tokens.read_tokens(old).items():
+                if not token.suspended:
+                    tokens.mark_valid(new, digest)
+        else:
+            tokens.suspend_all(new)
+        suspended = tuple(t.name for t in tokens.read_tokens(new).values() if t.suspended)
+        return Copied(destination.label, rows[events.name], suspended_tokens=suspended)
 
 
 def _has_rows(connection: Connection, of: Table) -> bool:

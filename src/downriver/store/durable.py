@@ -133,6 +133,9 @@ tokens = Table(
     Column("scope", Text, nullable=False),
     Column("created", Moment, nullable=False),
     Column("revoked", Moment),
+    Column("expires", Moment),
+    # The identity of the store in which it was made or resumed. In any other it is suspended.
+    Column("valid_in", Text),
 )
 
 sessions = Table(

@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table
+from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table, text
 
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store import derived
 from downriver.store.properties import read_property, write_property
 
-FORMAT = 9
+FORMAT = 10
 """The revision of the latest migration."""
 
+UNMARKED_BACKUPS_FORMAT = 8
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "downriver_format"
 DERIVED_VERSION = "derived_version"
@@ -39,6 +40,19 @@ def upgrade(connection: Connection, label: str) -> None:
         _migrate(connection)
     if derived_version < derived.VERSION:
         _remake_derived(connection)
+
+
+def is_unread_old_backup(connection: Connection, label: str, *, is_new_here: bool) -> bool:
+    """Tells a backup of format 8, which bears no mark, from a store that a server has used.
+
+    Nothing in a backup is projected. The same goes for a store that holds only tokens, but that
+    one has been written where it lies.
+    """
+    if _versions(connection, label)[0] != UNMARKED_BACKUPS_FORMAT:
+        return False
+    is_unread = not connection.scalar(text("SELECT max(seq) FROM derived_cursor"))
+    has_events = connection.scalar(text("SELECT EXISTS (SELECT 1 FROM events)"))
+    return is_unread and (is_new_here or bool(has_events))
 
 
 def reset_derived(connection: Connection) -> None:

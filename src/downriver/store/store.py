@@ -11,10 +11,11 @@ from sqlalchemy.exc import DatabaseError, DataError, IntegrityError, Operational
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.store import formats
+from downriver.store import formats, tokens
 from downriver.store.engines.backend import Backend
 from downriver.store.engines.postgres import PostgresBackend
 from downriver.store.engines.sqlite import SqliteBackend
+from downriver.store.moving import check_not_moved
 from downriver.store.private_files import make_folder
 
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
@@ -24,11 +25,12 @@ PASSING_STATES = ("25006", "25P03")
 
 
 class Store:
-    def __init__(self, location: Path | str) -> None:
+    def __init__(self, location: Path | str, *, even_if_moved: bool = False) -> None:
         """Creates or upgrades the store at a file path or a PostgreSQL URL."""
         self._backend = _backend_for(location)
         self.label = self._backend.label
         self.file = location.resolve() if isinstance(location, Path) else None
+        self._even_if_moved = even_if_moved
         try:
             self._bring_up_to_date()
         except BaseException:
@@ -36,23 +38,36 @@ class Store:
             raise
 
     def _bring_up_to_date(self) -> None:
-        with self.reading() as connection:
+        with self._explained(), self._backend.reading() as connection:
             if formats.is_current(connection, self.label):
-                return
+                return self._check_not_moved(connection)
         with self._explained():
             self._backend.adopt()
         with self._explained(), self._backend.writing() as connection:
+            is_new_here = self._backend.is_new_here
+            is_backup = formats.is_unread_old_backup(
+                connection, self.label, is_new_here=is_new_here
+            )
             formats.upgrade(connection, self.label)
+            if is_backup:
+                tokens.suspend_all(connection)
+            return self._check_not_moved(connection)
+
+    def _check_not_moved(self, connection: Connection) -> None:
+        if not self._even_if_moved:
+            check_not_moved(connection, self.label)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         with self._explained(), self._backend.reading() as connection:
+            self._check_not_moved(connection)
             yield connection
 
     @contextmanager
     def writing(self) -> Iterator[Connection]:
         with self._explained(), self._backend.writing() as connection:
             formats.check_not_overtaken(connection, self.label)
+            check_not_moved(connection, self.label)
             yield connection
 
     def erase_deleted(self) -> None:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, text
 
 from downriver.model.access import Token, TokenScope
 from downriver.store.durable import sessions, tokens
@@ -12,19 +12,53 @@ MOST_SESSIONS_OF_A_TOKEN = 1_000
 
 def read_tokens(connection: Connection) -> dict[bytes, Token]:
     """Oldest first, revoked ones too."""
-    rows = connection.execute(select(tokens).order_by(tokens.c.created))
-    return {r.digest: Token(r.name, TokenScope(r.scope), r.created, r.revoked) for r in rows}
+    rows = connection.execute(select(tokens).order_by(tokens.c.created)).all()
+    here = _store_identity(connection) if rows else None
+    return {
+        row.digest: Token(
+            row.name,
+            TokenScope(row.scope),
+            row.created,
+            row.revoked,
+            row.expires,
+            suspended=not row.revoked and row.valid_in != here,
+        )
+        for row in rows
+    }
 
 
 def write_token(connection: Connection, digest: bytes, token: Token) -> None:
     row = {"name": token.name, "scope": token.scope.value, "created": token.created}
-    connection.execute(tokens.insert().values(digest=digest, **row))
+    lasting = {"expires": token.expires, "valid_in": _store_identity(connection)}
+    connection.execute(tokens.insert().values(digest=digest, **row, **lasting))
+
+
+def suspend_all(connection: Connection) -> None:
+    """For a copy, which will not hear of the tokens that are revoked or the sessions that end."""
+    connection.execute(tokens.update().values(valid_in=None))
+    connection.execute(sessions.delete())
+
+
+def mark_valid(connection: Connection, digest: bytes) -> None:
+    update = tokens.update().where(tokens.c.digest == digest)
+    connection.execute(update.values(valid_in=_store_identity(connection)))
+
+
+def _store_identity(connection: Connection) -> str:
+    """A dump that is restored gets a new table id. A replica and `pg_upgrade` keep the old one."""
+    if connection.dialect.name == "sqlite":
+        return "file"
+    return str(connection.scalar(text("SELECT 'tokens'::regclass::oid::text")))
 
 
 def mark_revoked(connection: Connection, digest: bytes, now: datetime) -> None:
     """The row stays: a store that has ever had a token asks for one."""
     connection.execute(tokens.update().where(tokens.c.digest == digest).values(revoked=now))
-    connection.execute(sessions.delete().where(sessions.c.token_digest == digest))
+    delete_sessions_of(connection, digest)
+
+
+def delete_sessions_of(connection: Connection, token: bytes) -> None:
+    connection.execute(sessions.delete().where(sessions.c.token_digest == token))
 
 
 def read_sessions(connection: Connection, now: datetime) -> dict[bytes, bytes]:

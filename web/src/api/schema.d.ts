@@ -684,7 +684,7 @@ export interface components {
          * ActionKind
          * @enum {unknown}
          */
-        ActionKind: "accepted" | "acknowledged" | "confirmed" | "created" | "lifted" | "rejected" | "resolved" | "restored" | "revoked" | "silenced";
+        ActionKind: "accepted" | "acknowledged" | "confirmed" | "created" | "lifted" | "rejected" | "resolved" | "restored" | "resumed" | "revoked" | "silenced";
         /** Impact */
         Impact: {
             change: components["schemas"]["Change"];
@@ -1227,6 +1227,7 @@ export interface components {
             unresolved: components["schemas"]["Problem"][];
             skipped_events: components["schemas"]["Problem"][];
             possible_duplicates: components["schemas"]["Name"][][];
+            token_warnings: components["schemas"]["Problem"][];
         };
         /** Ingest */
         Ingest: {

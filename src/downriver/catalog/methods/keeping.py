@@ -10,17 +10,26 @@ from downriver.model.errors import InputError
 from downriver.model.reports import Copied, Progress, Pruned
 from downriver.model.times import parse_time, spell_time
 from downriver.retention.pruning import prune_in_steps
-from downriver.store.copying import copy_store
+from downriver.store.copying import copy_store, move_store
 
 
 class KeepingMethods(OpenStore):
     def copy(
-        self, destination: str | os.PathLike[str], *, progress: Progress | None = None
+        self,
+        destination: str | os.PathLike[str],
+        *,
+        move: bool = False,
+        progress: Progress | None = None,
     ) -> Copied:
-        """Copy the store as of one moment to a new file, or to an empty PostgreSQL database."""
+        """Copy the store as of one moment to a new file, or to an empty PostgreSQL database.
+
+        A copy's tokens are suspended. With `move` they keep working, no write is missed, and the
+        old place refuses all further use.
+        """
         if not os.fspath(destination):
             raise InputError("say where to copy the store: a file path or a postgresql:// URL")
-        return copy_store(self._store, locate(destination, self._settings), progress)
+        transfer = move_store if move else copy_store
+        return transfer(self._store, locate(destination, self._settings), progress)
 
     def prune(
         self, before: date | str | None = None, *, progress: Progress | None = None

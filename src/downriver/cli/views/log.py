@@ -39,6 +39,7 @@ def show_status(status: Status) -> None:
     if status.ingests:
         sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
         show(heading("Sources"), table(["#>", "events>", "last read", "source"], sources))
+    _show_problems("Tokens", status.token_warnings)
     _show_problems("Not resolved", status.unresolved)
     _show_problems("Logged, but not projected", status.skipped_events)
     if groups := status.possible_duplicates:

@@ -35,7 +35,7 @@ async def sign_in(request: Request) -> Response:
     keyring: Keyring = request.app.state.keyring
     caller = await keyring.caller(token)
     if caller.name is None:
-        raise UnknownCallerError("no token in force is spelled like that")
+        raise UnknownCallerError(keyring.refusal(token) or "no token in force is spelled like that")
     if caller.scope is TokenScope.SEND:
         raise ForbiddenError("that token only sends events; the page needs one that reads")
     secret = await run_in_threadpool(begin_session, request.app.state.store, token)

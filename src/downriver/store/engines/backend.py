@@ -15,6 +15,8 @@ class Backend(Protocol):
     label: str
     """Where the store is, without any password."""
     engine: Engine
+    is_new_here: bool
+    """Whether it is known that nothing has written to the store where it lies."""
 
     def reading(self) -> AbstractContextManager[Connection]:
         """A transaction that sees one moment of the store."""

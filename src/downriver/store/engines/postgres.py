@@ -55,6 +55,8 @@ OLDER_READERS = text("""
 
 
 class PostgresBackend:
+    is_new_here = False
+
     def __init__(self, location: str) -> None:
         if STRAY_AT.search(location):
             raise StoreError(f"{MALFORMED}: write any other @ as %40")

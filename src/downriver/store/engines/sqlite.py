@@ -21,6 +21,7 @@ class SqliteBackend:
         self.label = str(path)
         self._path = path
         self._lock_path = f"{path.resolve()}.lock"
+        self.is_new_here = not Path(self._lock_path).exists()
         self._thread_locks = Lock(), Lock()
         # SQLite gives its own -wal and -shm files the database's mode.
         mode = make_database_file(path.resolve())
