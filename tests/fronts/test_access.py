@@ -15,6 +15,7 @@ import downriver
 from downriver.model.settings import Settings
 from downriver.server.app import create_app, intake_readers
 from downriver.store.durable import tokens as token_table
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually
 from tests.support.events import day, event
@@ -54,7 +55,7 @@ def every_route(location):
         routes = list(iter_route_contexts(create_app(store, Settings()).routes))
     for route in routes:
         yield from ((method, route.path or "/") for method in route.methods or ["GET"])
-    yield from (("POST", path) for path in intake_readers(Settings()))
+    yield from (("POST", path) for path in intake_readers(Scrubber()))
 
 
 def status_of(address, token=None):

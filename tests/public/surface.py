@@ -14,6 +14,7 @@ import downriver
 from downriver.cli.app import app
 from downriver.model.settings import OtherCatalog, Receiver, Settings
 from downriver.server.app import create_app, intake_readers
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 PINNED = Path(__file__).with_name("surface.txt")
@@ -77,7 +78,7 @@ def _commands():
 def _http():
     with TemporaryDirectory() as folder, closing(Store(Path(folder, "store.db"))) as store:
         server = create_app(store, Settings())
-    yield from ((f"POST {path}", []) for path in intake_readers(Settings()))
+    yield from ((f"POST {path}", []) for path in intake_readers(Scrubber()))
     for route in (route for route in server.routes if type(route) is Route):
         yield from ((f"{method} {route.path}", []) for method in sorted(route.methods - {"HEAD"}))
     document = server.openapi()

@@ -18,9 +18,9 @@ import downriver
 from downriver.catalog.keys import begin_session
 from downriver.catalog.methods.changes import keep_predictions
 from downriver.sources.intake import prepare
-from downriver.sources.scrubbing import Scrubber
 from downriver.store import log
 from downriver.store.formats import durable_tables
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 from tests.alerts.receivers import endpoint
 from tests.anomalies.nights import nights

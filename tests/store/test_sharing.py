@@ -24,12 +24,12 @@ from tests.support.postgres import running_pgbouncer
 SLOW_WRITER = """
 import json, sys
 from downriver.sources.intake import prepare
-from downriver.sources.scrubbing import Scrubber
+from downriver.store.scrubbing import Scrubber
 from downriver.store import log
 from downriver.store.store import Store
 
 with Store(sys.argv[1]).writing() as connection:
-    log.append(connection, [prepare(json.loads(sys.argv[2]), Scrubber(None))], "slow")
+    log.append(connection, [prepare(json.loads(sys.argv[2]), Scrubber())], "slow")
     print(flush=True)
     input()
 """

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from downriver.model.audit import Action, ActionKind
 from downriver.model.events import storable
-from downriver.sources.secrets import scrub_text
+from downriver.redaction import without_secrets
 
 
 def action_by(
@@ -14,7 +14,7 @@ def action_by(
 ) -> Action:
     """Done now; with no `by`, by the operating system's user."""
     actor = storable(by or f"user:{_user()}")
-    safe_note = note and storable(scrub_text(note))
+    safe_note = note and storable(without_secrets(note))
     return Action(datetime.now(UTC), actor, action, storable(subject), safe_note, **about)
 
 

@@ -162,6 +162,7 @@ class Catalog(
         event: int | None = None,
         job: str | None = None,
         secret: str | None = None,
+        values: bool = False,
         namespace: str | None = None,
         dry_run: bool = False,
     ) -> Forgotten:
@@ -169,6 +170,9 @@ class Catalog(
 
         `ingest` is a number or a source from `status`; what other sources brought too stays.
         `event` is a number from `status` or `export`. A `secret` is replaced wherever it stands.
+        `values` redacts what an earlier release stored in clear.
         """
-        what = forgetting.Request(ingest, job, secret, namespace, event)
+        what = forgetting.Request(
+            ingest, job, secret, namespace, event, values, self._settings.literal_key
+        )
         return forgetting.forget(self._store, what, lambda: catch_up(self._store), dry_run=dry_run)

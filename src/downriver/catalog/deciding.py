@@ -20,14 +20,15 @@ from downriver.model.names import id_of
 from downriver.model.settings import Settings
 from downriver.model.times import spell_time
 from downriver.projection.staleness import Staleness
+from downriver.redaction import without_secrets
 from downriver.sources.definitions import read_definitions
-from downriver.sources.secrets import scrub_text
 from downriver.sources.source import ReadOptions
-from downriver.sql import redact
 from downriver.sql.dialects import require_dialect
+from downriver.sql.redaction import redact_code, redact_executed
 from downriver.store.audit import record_action, silencings
 from downriver.store.decisions import Subject, record_decision
 from downriver.store.derived import anomalies, jobs
+from downriver.store.properties import read_hasher
 from downriver.store.silences import delete_silences, write_silences
 from downriver.store.store import Store
 
@@ -72,24 +73,25 @@ def accept_release(
     note: str | None,
     by: str | None,
 ) -> Release:
-    key = settings.literal_key.encode() if settings.literal_key else None
-    # As it will stand in the log.
     options = ReadOptions(dialect=require_dialect(dialect) or None, settings=settings)
     try:
         definitions = read_definitions(os.fspath(source), options).definitions
     except OSError as error:
         raise InputError(f"{os.fspath(source)[:200]}: {error.strerror}") from None
-    scripts = {
-        found.target.name: Sql(redact(found.sql, found.dialect, hash_key=key), found.dialect)
-        for found in definitions
-        if found.sql
-    }
+    scripts = {each.target.name: Sql(each.sql, each.dialect) for each in definitions if each.sql}
     if not scripts:
         raise InputError(f"{source} holds no SQL that writes a table; compile a dbt project first")
     until = datetime.now(UTC) + RELEASE_LASTS
     with store.writing() as connection:
-        record_release(connection, scripts, until)
-        subject = f"the SQL in {scrub_text(os.fspath(source))}"
+        hasher = read_hasher(connection, settings.literal_key)
+        # As it will stand in the log, whether dbt reports it or a query log does.
+        for redact in (redact_code, redact_executed):
+            stored = {
+                target: Sql(redact(sql.query, sql.dialect, hasher), sql.dialect)
+                for target, sql in scripts.items()
+            }
+            record_release(connection, stored, until)
+        subject = f"the SQL in {without_secrets(os.fspath(source))}"
         record_action(connection, action_by(by, ActionKind.ACCEPTED, subject, note))
         # It may have run already.
         staleness = Staleness()

@@ -1,6 +1,7 @@
 """Turning a request to forget something into an edit of the log."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from downriver.model.facets import LegacyParent, Parent, read_facet
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten, Ingest
 from downriver.projection.projector import stored_identities
-from downriver.sources.secrets import REMOVED
+from downriver.redaction import REMOVED, Hasher
 from downriver.store import (
     announcements,
     checkpoints,
@@ -25,9 +26,12 @@ from downriver.store import (
     publications,
     sources,
     sweeping,
+    unredacted,
 )
 from downriver.store.derived import anomalies, jobs, runs
 from downriver.store.formats import reset_derived
+from downriver.store.properties import read_hasher
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 SHORTEST_SECRET = 4
@@ -39,15 +43,17 @@ class Request(NamedTuple):
     secret: str | None
     namespace: str | None
     event: int | None = None
+    values: bool = False
+    literal_key: str | None = None
 
 
 def forget(
     store: Store, request: Request, catch_up: Callable[[], object], *, dry_run: bool
 ) -> Forgotten:
     """`catch_up` projects what it can. The log is edited and erased however far that gets."""
-    parts = (request.ingest, request.event, request.job, request.secret)
+    parts = (request.ingest, request.event, request.job, request.secret, request.values or None)
     if sum(part is not None for part in parts) != 1:
-        raise InputError("say one thing to forget: an ingest, an event, a job or a secret")
+        raise InputError("say one thing to forget: an ingest, an event, a job, a secret or values")
     if request.job is not None:
         catch_up()
     with store.writing() as connection:
@@ -73,14 +79,35 @@ def _apply(connection: Connection, request: Request) -> Forgotten:
         return forgetting.edit_events(connection, _without_job(connection, job_id(job)), job.name)
     if request.secret is not None:
         secret = _checked(request.secret)
-        checkpoints.forget_values(connection, secret)
-        labelled_changes.replace_in_names(connection, secret, REMOVED)
-        sweeping.replace_text(connection, secret, REMOVED)
-        return forgetting.edit_events(connection, _without_secret(connection, secret), secret)
+        hashed = read_hasher(connection, request.literal_key).digits(secret)
+        return _replace(connection, {secret: REMOVED, hashed: "0" * len(hashed)})
+    if request.values:
+        return _purge(connection, read_hasher(connection, request.literal_key))
     ingest = _ingest(connection, str(request.ingest))
     if ingest.source == log.SERVED:
         publications.drop_relayed(connection)
     return forgetting.remove_ingest(connection, ingest.id)
+
+
+def _replace(connection: Connection, replacements: Mapping[str, str]) -> Forgotten:
+    for text, replacement in replacements.items():
+        checkpoints.forget_values(connection, text)
+        labelled_changes.replace_in_names(connection, text, replacement)
+        sweeping.replace_text(connection, text, replacement)
+
+    def replaced(value: str) -> str:
+        for text, replacement in replacements.items():
+            value = value.replace(text, replacement)
+        return value
+
+    change = partial(map_strings, change=replaced, change_key=sweeping.sparing_plain_keys(replaced))
+    return forgetting.edit_events(connection, _following_runs(connection, change), *replacements)
+
+
+def _purge(connection: Connection, hasher: Hasher) -> Forgotten:
+    """Redact all that is stored as it would be if it came now."""
+    unredacted.purge_beside_log(connection, hasher)
+    return forgetting.edit_events(connection, _following_runs(connection, Scrubber(hasher).event))
 
 
 def _job(connection: Connection, name: str, namespace: str | None) -> Name:
@@ -89,7 +116,9 @@ def _job(connection: Connection, name: str, namespace: str | None) -> Name:
         found = find(connection, name, namespace, "job")
     except UnknownNameError:
         identities = stored_identities(connection)
-        documents = (event for _, event in forgetting.read_holding(connection, storable(name), []))
+        documents = (
+            event for _, event in forgetting.read_holding(connection, [storable(name)], [])
+        )
         named = {
             identities.mapped(job)
             for job in (read_event(document).job for document in documents)
@@ -151,12 +180,13 @@ def _checked(secret: str) -> str:
     return storable(secret)
 
 
-def _without_secret(connection: Connection, secret: str) -> forgetting.Edit:
-    def replaced(text: str) -> str:
-        return text.replace(secret, REMOVED)
+def _following_runs(
+    connection: Connection, change: Callable[[Document], Document]
+) -> forgetting.Edit:
+    """A run keeps its checkpoint where the change renames it."""
 
     def edit(document: Document) -> Document:
-        edited: Document = map_strings(document, replaced, sweeping.sparing_plain_keys(replaced))
+        edited = change(document)
         try:
             event = read_event(edited)
         except InputError:

@@ -12,11 +12,11 @@ from downriver.model.reports import IngestReport, Progress
 from downriver.projection.projector import catch_up
 from downriver.sources.dispatch import open_streams
 from downriver.sources.intake import Intake
-from downriver.sources.scrubbing import Scrubber
 from downriver.sources.source import Found, Reading, ReadOptions, rejected
 from downriver.sources.streams import Stream, side_by_side
 from downriver.sql.dialects import require_dialect
 from downriver.store import log
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 
@@ -45,7 +45,7 @@ def ingest(
         *open_streams(named, options, store.file),
         Stream(label, _given_events(given, label)),
     ]
-    intake = Intake(store, Scrubber(options.settings.literal_key), after_commit)
+    intake = Intake(store, Scrubber(store.hasher(options.settings.literal_key)), after_commit)
     worker = Worker(store, options.settings)
     if options.follow and (options.settings.all_receivers() or options.settings.catalogs):
         worker.start()

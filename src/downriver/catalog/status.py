@@ -6,7 +6,7 @@ from downriver.catalog.keys import token_warnings
 from downriver.graph.health import possible_duplicates, unresolved_problems
 from downriver.model.reports import Problem, Status
 from downriver.model.runs import RunState
-from downriver.store import sources
+from downriver.store import sources, unredacted
 from downriver.store.derived import datasets, jobs, runs, skipped
 from downriver.store.durable import events
 from downriver.store.formats import FORMAT
@@ -34,4 +34,5 @@ def read_status(connection: Connection, label: str) -> Status:
         skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
         possible_duplicates=tuple(possible_duplicates(connection)),
         token_warnings=tuple(token_warnings(read_tokens(connection).values())),
+        unredacted_events=count(events, events.c.seq <= unredacted.last_seq(connection)),
     )

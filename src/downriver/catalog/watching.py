@@ -18,13 +18,15 @@ from downriver.model.settings import Settings
 from downriver.outbound.courier import Courier
 from downriver.outbound.destinations import Destination, ServerDestination, StoreDestination
 from downriver.outbound.spool import Parcel, Spool
-from downriver.sources.scrubbing import Scrubber
+from downriver.redaction import Hasher
+from downriver.sources.checking import checked
 from downriver.sources.source import Bookmark, Found, Reading, ReadOptions, Rejected
 from downriver.sources.watching.dbt import DbtObserver
 from downriver.sources.watching.observer import Observer
 from downriver.sources.watching.python import PythonObserver
 from downriver.sources.watching.spark import SparkObserver
 from downriver.sources.watching.watch import watch_command
+from downriver.store.scrubbing import Scrubber
 
 
 class WatchReport(NamedTuple):
@@ -66,7 +68,7 @@ def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions)
         return {}
 
     courier = Courier(route.destination, route.spool)
-    packer = _Packer(Scrubber(options.settings.literal_key))
+    packer = _Packer(Scrubber(Hasher.for_setting(options.settings.literal_key)))
     outcome = watch_command(
         command,
         os.environ,
@@ -115,7 +117,7 @@ class _Packer:
             match reading:
                 case Found(where, event, subject):
                     try:
-                        scrubbed, _ = self._scrubber.checked(event)
+                        scrubbed, _ = checked(event, self._scrubber)
                         parcel.events.append((map_strings(scrubbed, storable), subject))
                     except InputError as error:
                         self.problems.append(f"{where}: {error}")

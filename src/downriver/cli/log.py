@@ -133,13 +133,16 @@ def forget(
         str | None,
         Option(metavar="TEXT", help="Text to replace wherever it stands; - reads it from stdin."),
     ] = None,
+    values: Annotated[
+        bool, Option("--values", help="The values that an earlier release stored in clear.")
+    ] = False,
     namespace: Namespace = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only count what would go.")] = False,
     yes: Yes = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove a wrong ingest, an event, a job or a leaked secret, for good."""
+    """Remove a wrong ingest, an event, a job, a leaked secret or old values, for good."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json, show
     from downriver.cli.views.log import describe_forgotten
@@ -157,6 +160,7 @@ def forget(
         "event": event,
         "job": job,
         "secret": secret,
+        "values": values,
         "namespace": namespace,
     }
     with existing_catalog(store, must_exist=True) as catalog:

@@ -6,6 +6,7 @@ from downriver.model.alerts import Summary, Trouble
 from downriver.model.findings import Anomaly
 from downriver.model.incidents import Incident
 from downriver.outbound.notifiers.wording import shortened
+from downriver.redaction import redact_text
 
 MOST_LISTED = 50
 LONGEST_DETAILS = 2_000
@@ -21,7 +22,7 @@ def summarise(incident: Incident) -> Summary:
         id=incident.id,
         severity=incident.severity,
         opened=incident.opened,
-        cause=Trouble(cause.job, cause.job_id, shortened(cause.details, LONGEST_DETAILS)),
+        cause=Trouble(cause.job, cause.job_id, _told(cause.details)),
         effects=tuple(others[:MOST_LISTED]),
         more_effects=len(others[MOST_LISTED:]),
         path=incident.path,
@@ -33,4 +34,9 @@ def summarise(incident: Incident) -> Summary:
 
 def _worst(anomalies: Sequence[Anomaly]) -> Trouble:
     worst = max(anomalies, key=lambda anomaly: (anomaly.severity.rank, anomaly.time))
-    return Trouble(worst.job, worst.job_id, shortened(worst.details, LONGEST_DETAILS))
+    return Trouble(worst.job, worst.job_id, _told(worst.details))
+
+
+def _told(details: str) -> str:
+    """Code keeps its literals in the store, but a personal one stays out of a message."""
+    return shortened(redact_text(details), LONGEST_DETAILS)

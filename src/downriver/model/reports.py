@@ -48,6 +48,8 @@ class Status(Value, frozen=True):
     possible_duplicates: tuple[tuple[Name, ...], ...]
     token_warnings: tuple[Problem, ...]
     """Tokens that are suspended, have expired, or soon will."""
+    unredacted_events: int
+    """Logged by an earlier release, with values that `export` shows until they are forgotten."""
 
 
 class Forgotten(Value, frozen=True, omit_defaults=True):

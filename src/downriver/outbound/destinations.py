@@ -8,9 +8,10 @@ from typing import Protocol
 import msgspec
 
 from downriver.model.errors import InputError, StoreUnavailableError
-from downriver.model.events import Document, read_event
+from downriver.model.events import Document
 from downriver.outbound.spool import Parcel, Spool
-from downriver.sources.secrets import scrub_text, without_login
+from downriver.redaction import redact_text, without_login
+from downriver.store.scrubbing import Scrubber
 
 SOURCE = "watch"
 BOOKMARKS = "bookmarks.json"
@@ -47,14 +48,17 @@ class StoreDestination:
             return log.read_bookmarks(connection, prefix)
 
     def deliver(self, parcel: Parcel) -> list[str]:
+        from downriver.sources.intake import prepare
         from downriver.store import log
-        from downriver.store.entries import make_entry
         from downriver.store.store import Store
 
-        entries = [make_entry(e, read_event(e).time, subject) for e, subject in parcel.events]
-        with closing(Store(self._location)) as store, store.writing() as connection:
-            log.append(connection, entries, SOURCE)
-            log.write_bookmarks(connection, parcel.bookmarks, SOURCE)
+        with closing(Store(self._location)) as store:
+            # The run was scrubbed without the store's key.
+            scrubber = Scrubber(store.hasher(None))
+            entries = [prepare(event, scrubber, subject) for event, subject in parcel.events]
+            with store.writing() as connection:
+                log.append(connection, entries, SOURCE)
+                log.write_bookmarks(connection, parcel.bookmarks, SOURCE)
         return []
 
 
@@ -65,7 +69,7 @@ class ServerDestination:
 
     def __init__(self, url: str, spool: Spool, token: str | None = None) -> None:
         if not url.lower().startswith(("http://", "https://")):
-            raise InputError(f"{scrub_text(url)} is not a URL such as http://127.0.0.1:7575")
+            raise InputError(f"{redact_text(url)} is not a URL such as http://127.0.0.1:7575")
         self._route = f"{url.rstrip('/').removesuffix('/api/v1/lineage')}/api/v1/lineage/batch"
         self._spool = spool
         token = (token or "").strip()

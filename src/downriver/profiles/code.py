@@ -49,13 +49,18 @@ def parts_of(program: Program) -> dict[str, Sql | None]:
     return parts
 
 
-def code_of(connection: Connection, run_key: str) -> Code | None:
+def read_run(connection: Connection, run_key: str) -> Run | None:
     places = connection.scalar(select(runs.c.events).where(runs.c.id == run_key))
     logged = log.read_at(connection, msgspec.msgpack.decode(places)) if places else []
     if not logged:
         return None
     events = [read_logged(entry.body) for entry in sorted(logged, key=lambda e: e.digest)]
-    run = assemble_run(sorted(events, key=event_order))
+    return assemble_run(sorted(events, key=event_order))
+
+
+def code_of(connection: Connection, run_key: str) -> Code | None:
+    if (run := read_run(connection, run_key)) is None:
+        return None
     facets = run.job_facets
     return sql_of(run) or read_facet(facets, SourceCode) or read_facet(facets, Program)
 

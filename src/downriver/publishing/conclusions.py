@@ -27,6 +27,7 @@ from downriver.outbound.publishers.letters import (
 from downriver.outbound.publishers.publisher import Publisher
 from downriver.profiles.stored import read_profile
 from downriver.publishing.stated_lineage import inputs_and_outputs, stand_in_jobs
+from downriver.redaction import redact_text
 from downriver.store.derived import accesses, datasets, shapes
 from downriver.store.queries import chunks, select_in
 
@@ -191,5 +192,5 @@ def _in_brief(incident: Incident) -> OpenIncident:
     cause = incident.root_cause
     kind = min(incident.anomalies, key=lambda anomaly: anomaly.job_id != cause.job_id).kind
     return OpenIncident(
-        incident.id, cause.job, kind, incident.severity, incident.opened, cause.details
+        incident.id, cause.job, kind, incident.severity, incident.opened, redact_text(cause.details)
     )

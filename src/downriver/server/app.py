@@ -31,8 +31,8 @@ from downriver.server.recording import Recording
 from downriver.server.responses import answer_to, failure
 from downriver.server.routes import PREFIX, ROUTERS
 from downriver.server.traces import read_traces
-from downriver.sources.scrubbing import Scrubber
 from downriver.sources.spans import SpanReader
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 PAGE = Path(__file__).with_name("static")
@@ -42,6 +42,7 @@ def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) ->
     """One that is exposed beyond loopback asks for tokens, even where the store has none."""
     keyring = Keyring(store, is_exposed=is_exposed)
     queue = CommitQueue(store)
+    scrubber = Scrubber(store.hasher(settings.literal_key))
     metrics = Metrics(store, queue)
     worker = Worker(store, settings, is_serving=True)
 
@@ -60,7 +61,7 @@ def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) ->
         middleware=[
             Middleware(Recording, metrics),
             Middleware(Guard, keyring, settings.page_url or ""),
-            Middleware(IntakeRoutes, queue, intake_readers(settings)),
+            Middleware(IntakeRoutes, queue, intake_readers(scrubber)),
         ],
         openapi_url="/api/v1/openapi.json",
         # Those two pages load their scripts from other sites.
@@ -85,8 +86,7 @@ def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) ->
     return app
 
 
-def intake_readers(settings: Settings) -> dict[str, Reader]:
-    scrubber = Scrubber(settings.literal_key)
+def intake_readers(scrubber: Scrubber) -> dict[str, Reader]:
     return {
         ONE_EVENT: partial(read_one, scrubber),
         BATCH: partial(read_batch, scrubber),

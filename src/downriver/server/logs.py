@@ -4,7 +4,7 @@ import json
 import logging
 from datetime import UTC, datetime
 
-from downriver.sources.secrets import scrub_text
+from downriver.redaction import redact_text
 
 
 class JsonLines(logging.Formatter):
@@ -13,11 +13,11 @@ class JsonLines(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": scrub_text(record.getMessage().strip()),
+            "message": redact_text(record.getMessage().strip()),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            line["exception"] = scrub_text(self.formatException(record.exc_info))
+            line["exception"] = redact_text(self.formatException(record.exc_info))
         return json.dumps(line)
 
 

@@ -10,7 +10,7 @@ from downriver.server.limits import LONGEST_BATCH, check_batch
 from downriver.server.permissions import BATCH, ONE_EVENT
 from downriver.server.responses import as_json
 from downriver.sources.intake import prepare
-from downriver.sources.scrubbing import Scrubber
+from downriver.store.scrubbing import Scrubber
 
 DONE = Response(status_code=200)
 ALL_DONE = Response(status_code=204)

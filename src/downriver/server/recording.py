@@ -8,12 +8,12 @@ from time import perf_counter
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from downriver.model.access import TokenScope
+from downriver.redaction import redact_text
 from downriver.server.guard import CALLER
 from downriver.server.metrics import Metrics
 from downriver.server.permissions import SPECIAL, scope_needed
 from downriver.server.responses import REASON
 from downriver.server.routes import PREFIX
-from downriver.sources.secrets import scrub_text
 
 logger = logging.getLogger(__name__)
 
@@ -74,6 +74,6 @@ def _log(scope: Scope, status: int, seconds: float) -> None:
             "seconds": round(seconds, 4),
             "token": caller and caller.name,
             "client": client and client[0],
-            "reason": reason and scrub_text(reason)[:LONGEST_TEXT],
+            "reason": reason and redact_text(reason)[:LONGEST_TEXT],
         }
         logger.info("request", extra={"fields": fields})

@@ -15,15 +15,15 @@ from starlette.types import Scope
 
 from downriver.model.errors import InputError
 from downriver.model.events import storable
+from downriver.redaction import redact_text
 from downriver.server.bodies import decode_body
 from downriver.server.intake import Taken
 from downriver.server.limits import MOST_SPANS, check_batch
 from downriver.server.responses import as_json
 from downriver.sources.intake import prepare
-from downriver.sources.scrubbing import Scrubber
-from downriver.sources.secrets import scrub_text
 from downriver.sources.source import Found, Rejected
 from downriver.sources.spans import SpanReader
+from downriver.store.scrubbing import Scrubber
 
 PROTOBUF = "application/x-protobuf"
 
@@ -36,7 +36,7 @@ def read_traces(scrubber: Scrubber, spans: SpanReader, body: bytes, scope: Scope
     if problems := [reading.problem for reading in readings if isinstance(reading, Rejected)]:
         first = f"{problems[0].where}: {problems[0].reason}"
         answer.partial_success.rejected_spans = len(problems)
-        answer.partial_success.error_message = storable(scrub_text(first))
+        answer.partial_success.error_message = storable(redact_text(first))
     if is_protobuf:
         return entries, Response(answer.SerializeToString(), media_type=PROTOBUF)
     return entries, as_json(MessageToDict(answer))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from downriver.model.errors import InputError
+from downriver.redaction import without_login
 from downriver.sources.files import (
     READ_ERRORS,
     STANDARD_INPUT,
@@ -14,7 +15,6 @@ from downriver.sources.files import (
 )
 from downriver.sources.openlineage import OpenLineageFiles
 from downriver.sources.registry import FILE_SOURCES, URL_SOURCES
-from downriver.sources.secrets import without_login
 from downriver.sources.source import FileSource, Reading, ReadOptions, notice, rejected
 from downriver.sources.streams import Stream
 

@@ -15,8 +15,8 @@ from typing import IO, cast
 import zstandard
 
 from downriver.model.errors import InputError
+from downriver.redaction import without_secrets
 from downriver.sources.decoding import as_text, or_windows_1252
-from downriver.sources.secrets import scrub_text
 
 STANDARD_INPUT = "-"
 HEAD_BYTES = 65_536
@@ -97,9 +97,9 @@ def open_file(argument: str) -> InputFile:
         # A pipe can be read only once.
         return InputFile(argument, path if path.is_file() else path.read_bytes())
     except FileNotFoundError:
-        raise InputError(f"{scrub_text(argument)}: no such file or folder") from None
+        raise InputError(f"{without_secrets(argument)}: no such file or folder") from None
     except OSError as error:
-        raise InputError(f"{scrub_text(argument)}: {describe_read_error(error)}") from None
+        raise InputError(f"{without_secrets(argument)}: {describe_read_error(error)}") from None
 
 
 def _walk(folder: Path) -> Iterator[Path]:

@@ -9,10 +9,11 @@ from downriver.model.changes import LabelledChange, Origin, Outcome, read_change
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.reports import Problem
+from downriver.redaction import Hasher
 from downriver.sources.changes import read_each
 from downriver.sources.tabular.rows import by_column
 from downriver.sources.tabular.timestamps import parse_timestamp
-from downriver.sql import redact
+from downriver.sql.redaction import redact_code
 
 
 def read_history(
@@ -28,8 +29,8 @@ def _labelled(document: object, literal_key: str | None) -> LabelledChange:
     outcomes, time = fields.pop("outcomes", None), fields.get("time")
     change = read_change(fields)
     if change.sql:
-        hash_key = literal_key.encode() if literal_key else None
-        change = msgspec.structs.replace(change, sql=redact(change.sql, hash_key=hash_key))
+        sql = redact_code(change.sql, None, Hasher.for_setting(literal_key))
+        change = msgspec.structs.replace(change, sql=sql)
     if not isinstance(outcomes, Mapping):
         raise InputError('a labelled change needs `outcomes`, such as {"mart.pnl": "fails"}')
     known = {storable(k): _outcome(k, said) for k, said in outcomes.items() if said is not None}

@@ -1,28 +1,31 @@
 """From what sources find to the log: check, scrub, and commit in groups."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.reports import IngestReport, Problem
+from downriver.redaction import redact_text, without_secrets
+from downriver.sources.checking import checked
 from downriver.sources.json_values import TOO_DEEP
-from downriver.sources.scrubbing import Scrubber
-from downriver.sources.secrets import scrub_text
 from downriver.sources.source import Bookmark, Found, Idle, Notice, Reading, Rejected
 from downriver.sources.streams import Stream
 from downriver.store import log
-from downriver.store.entries import Entry, make_entry
+from downriver.store.entries import Entry, digest_of, make_entry
+from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 GROUP = 1_000
 GROUP_BYTES = 16 << 20
 
 
-def prepare(event: object, scrubber: Scrubber, subject: str | None = None) -> Entry:
+def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry:
     """Raises `InputError` with the reason where the event cannot be taken."""
-    document, time = scrubber.checked(event)
+    document, time = checked(event, scrubber)
     try:
-        return make_entry(document, time, subject and storable(subject))
+        entry = make_entry(document, time, subject and storable(subject))
+        return entry if document == event else entry._replace(as_sent=digest_of(event))
     except RecursionError:
         raise InputError(TOO_DEEP) from None
 
@@ -46,7 +49,7 @@ class Intake:
 
     def take(self, streams: Iterable[Stream]) -> None:
         for stream in streams:
-            self._take(stream.readings, storable(scrub_text(stream.source)))
+            self._take(stream.readings, storable(without_secrets(stream.source)))
 
     def _take(self, readings: Iterable[Reading], source: str) -> None:
         for reading in readings:
@@ -94,4 +97,4 @@ class Intake:
 
 
 def _scrubbed(problem: Problem) -> Problem:
-    return Problem(storable(scrub_text(problem.where)), storable(scrub_text(problem.reason)))
+    return Problem(storable(without_secrets(problem.where)), storable(redact_text(problem.reason)))

@@ -11,8 +11,8 @@ from downriver.model.errors import InputError
 from downriver.model.settings import CatalogKind, Settings
 from downriver.model.times import EPOCH, parse_time
 from downriver.model.witnesses import OWN_PRODUCER, PUBLISHER
+from downriver.redaction import without_login
 from downriver.sources.json_values import TOO_DEEP
-from downriver.sources.secrets import without_login
 from downriver.sources.source import Bookmark, Found, Idle, Reading, ReadOptions, notice, rejected
 from downriver.sources.variables import bearer_header, expanded
 

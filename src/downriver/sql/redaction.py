@@ -1,30 +1,60 @@
-"""Take secrets and written values out of SQL text before it is stored."""
+"""Make SQL text safe to store, keeping its lineage and its fingerprint.
+
+Each function works on any text, even broken or cut short, and never raises.
+"""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 
+from downriver.redaction import (
+    UNKEYED,
+    Hasher,
+    is_secret_name,
+    redact_name,
+    without_secrets,
+)
+from downriver.redaction.parameters import Place, hash_value, is_plain_at
+from downriver.redaction.personal import replace_personal_values
+from downriver.redaction.secrets import may_hold_secret
 from downriver.sql.dialects import GENERIC, known_dialect
-from downriver.sql.text.hashes import hash_bind, hash_number, hash_text
 from downriver.sql.text.inline_data import without_inline_data
 from downriver.sql.text.lexer import Shape, requote, scan, unquote
-from downriver.sql.text.outline import outline
-from downriver.sql.text.secrets import MASKED, is_secret_name, mask_secrets, may_hold_secret
+from downriver.sql.text.outline import MASK, MASKED, Outline, outline
 from downriver.sql.text.tokens import Use
 from downriver.sql.text.uses import MAX_BODY_DEPTH
 
 # MySQL runs what a comment that starts with `/*!` holds.
 _EXECUTED_COMMENT = re.compile(r"(/\*!\d*+)(.*)\*/", re.S)
+_COMMENT = re.compile(r"(/\*|\{#|--|//|#)(.*?)((?<=..)\*/|#\}|)", re.S)
+_PROCEDURAL = re.compile(
+    r"(?:\s|--.*|/\*(?s:.*?)\*/)*+(?:begin|declare|delete|insert|merge|select|update|with)\s", re.I
+)
 
 
 def redact(sql: str, dialect: str | None = None, *, hash_key: bytes | None = None) -> str:
-    """The text without its secrets and the values it writes. Works on any text, and never raises.
+    """The text without its secrets and the values that it writes.
 
-    With `hash_key`, the other literals become keyed hashes, except those that are structure.
+    With `hash_key`, its comments go too, and the other literals become keyed hashes, except those
+    that are structure.
 
     >>> redact("UPDATE people SET name = 'Ada' WHERE id = 7")
     "UPDATE people SET name = '<redacted>' WHERE id = 7"
     """
-    return _redact(sql, known_dialect(dialect) or GENERIC, hash_key, 0)
+    hasher = None if hash_key is None else Hasher(hash_key, hashes_all=True)
+    return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
+
+
+def redact_executed(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> str:
+    """A statement that ran, which may hold anybody's data: only plain parameters stay in clear."""
+    return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
+
+
+def redact_code(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> str:
+    """SQL that somebody wrote, which loses only its secrets and the rows that it inserts."""
+    if hasher.hashes_all:
+        return redact_executed(sql, dialect, hasher)
+    return _Redactor(known_dialect(dialect) or GENERIC, None, is_code=True).text(sql)
 
 
 def redact_binds(
@@ -34,67 +64,111 @@ def redact_binds(
     *,
     hash_key: bytes | None = None,
 ) -> dict[str, str | None]:
-    """The binds of the unredacted `sql` that may be stored, keyed to suit its redacted text.
-
-    A bind that the text does not mention is dropped, since its use cannot be known.
-    """
-    if not binds:
-        return {}
-    shape, _ = scan(without_inline_data(sql), known_dialect(dialect) or GENERIC)
-    keys = outline(shape, len(sql)).binds
-    kept: dict[str, str | None] = {}
-    for name, value in binds.items():
-        if name in keys and not is_secret_name(name):
-            if value is not None:
-                value = mask_secrets(value) if hash_key is None else hash_bind(value, hash_key)
-            kept[keys[name]] = value
-    return kept
+    """The binds of the unredacted `sql`, by the rules of `redact`, keyed to suit its result."""
+    hasher = None if hash_key is None else Hasher(hash_key, hashes_all=True)
+    return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
 
 
-def _redact(sql: str, dialect: str, key: bytes | None, depth: int) -> str:
-    shape, fillers = scan(without_inline_data(sql), dialect)
-    plan = outline(shape, len(sql))
-    for slot in plan.structural:
-        if plan.uses[slot] is Use.BODY:
-            fillers[slot] = _redact_body(fillers[slot], dialect, key, depth)
-    if "/*!" in sql and depth < MAX_BODY_DEPTH:
+def redact_executed_binds(
+    sql: str, dialect: str | None, binds: Mapping[str, str | None], hasher: Hasher = UNKEYED
+) -> dict[str, str | None]:
+    """The same, by the rules of `redact_executed`."""
+    return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
+
+
+@dataclass(frozen=True, slots=True)
+class _Redactor:
+    dialect: str
+    hasher: Hasher | None
+    """With none, the literals that are neither secret nor written stay as they are."""
+    is_code: bool = False
+
+    def text(self, sql: str, depth: int = 0) -> str:
+        shape, fillers = scan(without_inline_data(sql), self.dialect)
+        plan = outline(shape, len(sql), is_code=self.is_code)
+        for slot in plan.structural:
+            if plan.uses[slot] is Use.BODY:
+                fillers[slot] = self._body(fillers[slot], depth)
+        if may_hold_secret("".join(fillers)):
+            self._mask_secrets(shape, fillers, plan.uses)
+        if "c" in shape.slots:
+            for slot, kind in enumerate(shape.slots):
+                if kind == "c":
+                    fillers[slot] = self._comment(fillers[slot], depth)
+        if self.hasher:
+            self._hash_literals(shape, fillers, plan, self.hasher)
+        return "".join([fillers[p] if isinstance(p, int) else p for p in plan.pieces])
+
+    def binds(self, sql: str, binds: Mapping[str, str | None]) -> dict[str, str | None]:
+        """A bind that the text does not mention is dropped, since its use cannot be known."""
+        if not binds:
+            return {}
+        shape, _ = scan(without_inline_data(sql), self.dialect)
+        kept = outline(shape, len(sql)).binds
+        return {
+            kept[name].key: value and self._bind(value, kept[name].places)
+            for name, value in binds.items()
+            if name in kept and not is_secret_name(name)
+        }
+
+    def _bind(self, value: str, places: tuple[Place, ...]) -> str:
+        if self.hasher is None:
+            return without_secrets(value, MASK)
+        if self.hasher.hashes_all or not all(is_plain_at(value, place) for place in places):
+            return hash_value(value, max(places), self.hasher)
+        return value
+
+    def _body(self, literal: str, depth: int) -> str:
+        if depth == MAX_BODY_DEPTH:
+            return MASKED
+        return self._edited(literal, self.text(unquote(literal, self.dialect), depth + 1))
+
+    def _edited(self, literal: str, content: str) -> str:
+        is_same = content == unquote(literal, self.dialect)
+        return literal if is_same else requote(literal, content, self.dialect)
+
+    def _comment(self, comment: str, depth: int) -> str:
+        if depth < MAX_BODY_DEPTH and (executed := _EXECUTED_COMMENT.fullmatch(comment)):
+            return f"{executed[1]}{self.text(executed[2], depth + 1)}*/"
+        parts = _COMMENT.fullmatch(comment)
+        opening, content, closing = parts.groups() if parts else ("", comment, "")
+        if opening not in ("/*", "{#"):
+            content, closing = content + closing, ""
+        if self.hasher is None:
+            return opening + without_secrets(content, MASK) + closing
+        # Its lines stay, so that line numbers hold.
+        return f"{opening} …" + ("\n" * content.count("\n") or " " * bool(closing)) + closing
+
+    def _mask_secrets(self, shape: Shape, fillers: list[str], uses: Mapping[int, Use]) -> None:
         for slot, filler in enumerate(fillers):
-            if executed := _EXECUTED_COMMENT.fullmatch(filler):
-                fillers[slot] = executed[1] + _redact(executed[2], dialect, key, depth + 1) + "*/"
-    if may_hold_secret("".join(fillers)):
-        _mask_fillers(shape, fillers, plan.uses)
-    if key is not None:
-        for slot, use in plan.uses.items():
-            if use is Use.PARAMETER and fillers[slot] != MASKED:
-                fillers[slot] = _hash_literal(fillers[slot], shape.slots[slot], dialect, key)
-    return "".join([fillers[piece] if isinstance(piece, int) else piece for piece in plan.pieces])
-
-
-def _redact_body(literal: str, dialect: str, key: bytes | None, depth: int) -> str:
-    if depth == MAX_BODY_DEPTH:
-        return MASKED
-    body = unquote(literal, dialect)
-    redacted = _redact(body, dialect, key, depth + 1)
-    return literal if redacted == body else requote(literal, redacted, dialect)
-
-
-def _mask_fillers(shape: Shape, fillers: list[str], uses: Mapping[int, Use]) -> None:
-    for slot, filler in enumerate(fillers):
-        is_option_value = (
-            slot > 0
-            and shape.slots[slot - 1 : slot + 1] == "ss"
-            and (
+            if slot not in uses or shape.slots[slot] != "s":
+                continue
+            is_option_value = shape.slots[slot - 1 : slot] == "s" and (
                 shape.code[slot].strip() in ("", "=", ":", "=>")
                 or shape.code[slot - 1].lower().endswith("set_config(")
             )
-        )
-        if is_option_value and is_secret_name(fillers[slot - 1]):
-            fillers[slot] = MASKED
-        elif slot in uses or shape.slots[slot] == "c":
-            fillers[slot] = mask_secrets(filler)
+            content = unquote(filler, self.dialect)
+            if is_option_value and is_secret_name(fillers[slot - 1]):
+                fillers[slot] = MASKED
+            # Within a routine, `token = t.token` is a condition, and its literals are done.
+            elif not (uses[slot] is Use.BODY and _PROCEDURAL.match(content)):
+                fillers[slot] = self._edited(filler, without_secrets(content, MASK))
 
-
-def _hash_literal(literal: str, kind: str, dialect: str, key: bytes) -> str:
-    if kind == "n":
-        return hash_number(literal, key)
-    return f"'{hash_text(unquote(literal, dialect), key)}'"
+    def _hash_literals(
+        self, shape: Shape, fillers: list[str], plan: Outline, hasher: Hasher
+    ) -> None:
+        for slot, place in plan.places.items():
+            literal = fillers[slot]
+            is_number = shape.slots[slot] == "n"
+            value = literal if is_number else unquote(literal, self.dialect)
+            if literal == MASKED or (not hasher.hashes_all and is_plain_at(value, place)):
+                continue
+            fillers[slot] = (
+                hasher.number(value) if is_number else f"'{hash_value(value, place, hasher)}'"
+            )
+        for slot in plan.structural:
+            if plan.uses[slot] is Use.STRUCTURE and shape.slots[slot] == "s":
+                name = redact_name(unquote(fillers[slot], self.dialect), hasher)
+                if "/" not in name:
+                    name = replace_personal_values(name, hasher.text)
+                fillers[slot] = self._edited(fillers[slot], name)

@@ -1,15 +1,17 @@
 """Checkpoints, and the digests of the events that they stand for."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
 from sqlalchemy import Connection, func, select
 
 from downriver.model.checkpoints import Checkpoint, ParameterTotals
+from downriver.store import unredacted
 from downriver.store.derived import runs
 from downriver.store.durable import checkpoints, events, kept_anomalies, pruned_events
 from downriver.store.entries import Entry
+from downriver.store.properties import read_hasher
 from downriver.store.queries import delete_in, insert, insert_new, select_in
 from downriver.store.sources import uncount
 
@@ -27,15 +29,15 @@ def latest_horizon(connection: Connection) -> datetime | None:
     return horizon
 
 
-def already_pruned(connection: Connection, entries: Iterable[Entry]) -> list[bytes]:
+def already_pruned(connection: Connection, entries: Mapping[bytes, Entry]) -> list[bytes]:
     horizon = latest_horizon(connection)
-    old = [entry.digest for entry in entries if entry.time < horizon] if horizon else []
+    old = [digest for digest, e in entries.items() if e.time < horizon] if horizon else []
     return [digest for (digest,) in select_in(connection, PRUNED, pruned_events.c.digest, old)]
 
 
 def of_runs(connection: Connection, run_keys: Iterable[str]) -> dict[str, Checkpoint]:
     rows = select_in(connection, BODIES, checkpoints.c.run_key, run_keys)
-    return {run_key: BODY.decode(body) for run_key, body in rows}
+    return _decoded(connection, {row.run_key: row.body for row in rows})
 
 
 def of_job(connection: Connection, job_id: str) -> tuple[dict[str, Checkpoint], datetime | None]:
@@ -43,7 +45,15 @@ def of_job(connection: Connection, job_id: str) -> tuple[dict[str, Checkpoint], 
     query = select(checkpoints).join(runs, runs.c.id == checkpoints.c.run_key)
     rows = connection.execute(query.where(runs.c.job_id == job_id)).all()
     horizon = max((row.horizon for row in rows), default=None)
-    return {row.run_key: BODY.decode(row.body) for row in rows}, horizon
+    return _decoded(connection, {row.run_key: row.body for row in rows}), horizon
+
+
+def _decoded(connection: Connection, bodies: dict[str, str]) -> dict[str, Checkpoint]:
+    found = {run_key: BODY.decode(body) for run_key, body in bodies.items()}
+    if found and unredacted.last_seq(connection):
+        hasher = read_hasher(connection)
+        return {key: unredacted.redact_checkpoint(each, hasher) for key, each in found.items()}
+    return found
 
 
 def replace_events(

@@ -32,7 +32,7 @@ def read_from_source(
     """One source's next events, and how far along the log that has come."""
     its_id = select(ingests.c.id).where(ingests.c.source == source).scalar_subquery()
     query = log.LOGGED.where(events.c.seq > after, events.c.ingest_id == its_id)
-    page = [
-        log.Logged(*row) for row in connection.execute(query.order_by(events.c.seq).limit(limit))
-    ]
+    page = log.redacted(
+        connection, connection.execute(query.order_by(events.c.seq).limit(limit)).all()
+    )
     return page, page[-1].seq if len(page) == limit else max(log.last_seq(connection), after)

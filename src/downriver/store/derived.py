@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from downriver.store.column_types import Moment, Text
 
-VERSION = 4
+VERSION = 5
 PREFIX = "derived_"
 
 metadata = MetaData()

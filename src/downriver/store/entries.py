@@ -37,12 +37,18 @@ class Entry(NamedTuple):
     """With a subject: a digest of the event without its time."""
     bookmark: str | None = None
     """The key of a bookmark that will pass this event, so that it is not read again."""
+    as_sent: bytes | None = None
+    """Where scrubbing changed it: its digest before, under which an earlier release logged it."""
 
 
 def make_entry(document: Document, time: datetime, subject: str | None = None) -> Entry:
-    canonical = _canonical(document)
-    content = _digest(_canonical({**document, "eventTime": None})) if subject else None
-    return Entry(_digest(canonical), time, compress(canonical), subject, content)
+    text = canonical(document)
+    content = digest_of({**document, "eventTime": None}) if subject else None
+    return Entry(_digest(text), time, compress(text), subject, content)
+
+
+def digest_of(document: Document) -> bytes:
+    return _digest(canonical(document))
 
 
 def read_document(body: bytes) -> Document:
@@ -62,13 +68,13 @@ def decompress(data: bytes) -> bytes:
     return _codecs.decompressor.decompress(data)
 
 
-def _canonical(document: Document) -> bytes:
+def canonical(document: Document) -> bytes:
     with suppress(UnicodeEncodeError):
-        canonical = CANONICAL.encode(document)
-        if b"\\u0000" not in canonical:
-            return canonical
+        text = CANONICAL.encode(document)
+        if b"\\u0000" not in text:
+            return text
     return CANONICAL.encode(map_strings(document, storable))
 
 
-def _digest(canonical: bytes) -> bytes:
-    return sha256(canonical).digest()[:DIGEST_BYTES]
+def _digest(text: bytes) -> bytes:
+    return sha256(text).digest()[:DIGEST_BYTES]

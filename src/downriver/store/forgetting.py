@@ -1,6 +1,6 @@
 """Taking things out of the log as if they had never come. None of this needs the projections."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -134,8 +134,8 @@ def _reread_query_logs(connection: Connection) -> None:
         connection.execute(table.delete().where(table.c.key.startswith(log.QUERY_LOG_BOOKMARKS)))
 
 
-def edit_events(connection: Connection, edit: Edit, holding: str | None = None) -> Forgotten:
-    """Pass every event through `edit`, or only those whose JSON has the text `holding`."""
+def edit_events(connection: Connection, edit: Edit, *holding: str) -> Forgotten:
+    """Pass every event through `edit`, or only those whose JSON has one of the texts `holding`."""
     removed, damaged, rewritten = [], list[int](), 0
     for logged, document in read_holding(connection, holding, damaged):
         edited = edit(document)
@@ -152,13 +152,13 @@ def edit_events(connection: Connection, edit: Edit, holding: str | None = None) 
 
 
 def read_holding(
-    connection: Connection, text: str | None, damaged: list[int]
+    connection: Connection, texts: Sequence[str], damaged: list[int]
 ) -> Iterator[tuple[log.Logged, Document]]:
-    """The events whose JSON has the text. Those that cannot be read are added to `damaged`."""
-    spelled = msgspec.json.encode(text or "")[1:-1]
+    """The events whose JSON has any of the texts. Unreadable ones are added to `damaged`."""
+    spelled = [msgspec.json.encode(text)[1:-1] for text in texts]
     for logged in log.read_all(connection):
         try:
-            if spelled and spelled not in decompress(logged.body):
+            if spelled and not any(map(decompress(logged.body).__contains__, spelled)):
                 continue
             document = read_document(logged.body)
         except UNREADABLE:

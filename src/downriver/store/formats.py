@@ -5,13 +5,14 @@ from pathlib import Path
 from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table, text
 
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.store import derived
+from downriver.store import derived, unredacted
 from downriver.store.properties import read_property, write_property
 
-FORMAT = 10
+FORMAT = 11
 """The revision of the latest migration."""
 
 UNMARKED_BACKUPS_FORMAT = 8
+LAST_UNREDACTED_FORMAT = 8
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "downriver_format"
 DERIVED_VERSION = "derived_version"
@@ -38,6 +39,8 @@ def upgrade(connection: Connection, label: str) -> None:
     stored_format, derived_version = _versions(connection, label)
     if stored_format < FORMAT:
         _migrate(connection)
+    if 0 < stored_format <= LAST_UNREDACTED_FORMAT:
+        unredacted.redact_messages(connection)
     if derived_version < derived.VERSION:
         _remake_derived(connection)
 

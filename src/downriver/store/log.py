@@ -1,14 +1,14 @@
 """The event log: append-only, and the one truth that the projections derive from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, func, select
 
 from downriver.model.errors import StoreError
 from downriver.model.events import Document
 from downriver.model.names import id_of
-from downriver.store import sources
+from downriver.store import sources, unredacted
 from downriver.store.checkpoints import already_pruned
 from downriver.store.durable import bookmark_sources, bookmarks, events, pruned_events, subjects
 from downriver.store.entries import UNREADABLE, Entry, read_document
@@ -55,10 +55,11 @@ def append(connection: Connection, entries: Sequence[Entry], source: str) -> int
     fresh = {entry.digest: entry for entry in changed}
     if passed := {entry.digest: entry.bookmark for entry in changed if entry.bookmark}:
         sources.note_bookmarked(connection, passed, last_seq(connection))
-    repeats = [digest for (digest,) in select_in(connection, DIGESTS, events.c.digest, fresh)]
-    for digest in {*repeats, *already_pruned(connection, fresh.values())}:
+    spellings = fresh | {entry.as_sent: entry for entry in changed if entry.as_sent}
+    repeats = [digest for (digest,) in select_in(connection, DIGESTS, events.c.digest, spellings)]
+    for digest in {*repeats, *already_pruned(connection, spellings)}:
         known.add(digest)
-        del fresh[digest]
+        fresh.pop(spellings[digest].digest, None)
     ingest_id = sources.count_towards(connection, source, len(fresh))
     rows = [
         {"digest": entry.digest, "time": entry.time, "ingest_id": ingest_id, "body": entry.body}
@@ -100,18 +101,29 @@ def last_seq(connection: Connection) -> int:
 
 
 def read_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logged]:
-    return [Logged(*row) for row in connection.execute(AFTER, {"seq": seq, "most": limit}).all()]
+    return redacted(connection, connection.execute(AFTER, {"seq": seq, "most": limit}).all())
 
 
 def read_all(connection: Connection) -> Iterator[Logged]:
+    """The events exactly as they are stored, to export or edit them."""
     seq = 0
-    while page := read_after(connection, seq):
-        yield from page
+    while page := connection.execute(AFTER, {"seq": seq, "most": PAGE}).all():
+        yield from (Logged(*row) for row in page)
         seq = page[-1].seq
 
 
 def read_at(connection: Connection, seqs: Iterable[int]) -> list[Logged]:
-    return [Logged(*row) for row in select_in(connection, LOGGED, events.c.seq, seqs)]
+    return redacted(connection, select_in(connection, LOGGED, events.c.seq, seqs))
+
+
+def redacted(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Logged]:
+    """Rows of `LOGGED`, without the values that an earlier release left in them."""
+    page = [Logged(*row) for row in rows]
+    through = unredacted.last_seq(connection) if page else 0
+    if all(logged.seq > through for logged in page):
+        return page
+    redact = unredacted.body_redactor(connection)
+    return [e._replace(body=redact(e.body)) if e.seq <= through else e for e in page]
 
 
 def read_bookmarks(connection: Connection, prefix: str) -> dict[str, str]:

@@ -2,9 +2,11 @@
 
 from sqlalchemy import Connection, bindparam, select
 
+from downriver.redaction import Hasher
 from downriver.store.durable import properties
 from downriver.store.queries import upsert
 
+HASH_KEY = "hash_key"
 VALUE = select(properties.c.value).where(properties.c.key == bindparam("key"))
 
 
@@ -15,3 +17,8 @@ def read_property(connection: Connection, key: str) -> str | None:
 
 def write_property(connection: Connection, key: str, value: str) -> None:
     upsert(connection, properties, [{"key": key, "value": value}])
+
+
+def read_hasher(connection: Connection, literal_key: str | None = None) -> Hasher:
+    """Hashes under the key that was made with the store, unless the settings give one."""
+    return Hasher.for_setting(literal_key, (read_property(connection, HASH_KEY) or "").encode())

@@ -11,12 +11,14 @@ from sqlalchemy.exc import DatabaseError, DataError, IntegrityError, Operational
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from downriver.model.errors import StoreError, StoreUnavailableError
+from downriver.redaction import Hasher
 from downriver.store import formats, tokens
 from downriver.store.engines.backend import Backend
 from downriver.store.engines.postgres import PostgresBackend
 from downriver.store.engines.sqlite import SqliteBackend
 from downriver.store.moving import check_not_moved
 from downriver.store.private_files import make_folder
+from downriver.store.properties import read_hasher
 
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
@@ -69,6 +71,10 @@ class Store:
             formats.check_not_overtaken(connection, self.label)
             check_not_moved(connection, self.label)
             yield connection
+
+    def hasher(self, literal_key: str | None) -> Hasher:
+        with self.reading() as connection:
+            return read_hasher(connection, literal_key)
 
     def erase_deleted(self) -> None:
         with self._explained():

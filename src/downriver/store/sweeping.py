@@ -14,8 +14,10 @@ from sqlalchemy import ColumnElement, Connection, RowMapping, Table, and_, selec
 from downriver import model
 from downriver.model.events import map_strings
 from downriver.model.names import Name
+from downriver.store import unredacted
 from downriver.store.durable import properties
 from downriver.store.formats import durable_tables
+from downriver.store.properties import HASH_KEY
 
 LOG_TABLES = ("events", "subjects", "pruned_events", "event_sources", "bookmarked_events")
 # Losing a row of these could leave a server open.
@@ -40,6 +42,8 @@ def replace_text(connection: Connection, text: str, replacement: str) -> None:
         edited = {name: _edited(name, value, replaced) for name, value in row.items()}
         if table.name == properties.name:
             del edited["key"]
+            if row["key"] in (HASH_KEY, unredacted.THROUGH):
+                continue
         changed = {name: value for name, value in edited.items() if value != row[name]}
         is_opaque = any(
             isinstance(value, bytes) and text.encode() in value and _as_json(value) is None

@@ -1228,6 +1228,7 @@ export interface components {
             skipped_events: components["schemas"]["Problem"][];
             possible_duplicates: components["schemas"]["Name"][][];
             token_warnings: components["schemas"]["Problem"][];
+            unredacted_events: number;
         };
         /** Ingest */
         Ingest: {

@@ -22,9 +22,10 @@ from downriver.model.patterns import Patterns
 from downriver.model.predictions import PredictionList
 from downriver.model.rehearsals import Rehearsal
 from downriver.model.reports import Progress
+from downriver.redaction import Hasher
 from downriver.sources.definitions.versions import read_versions
 from downriver.sources.source import ReadOptions
-from downriver.sql import redact
+from downriver.sql.redaction import redact_code
 from downriver.store.labelled_changes import add_labelled_changes
 
 FilePath = str | os.PathLike[str]
@@ -95,12 +96,10 @@ class ChangeMethods(OpenStore):
         return self._keep_outcomes(rehearsal, namespace) if isinstance(asked, int) else rehearsal
 
     def _keep_outcomes(self, rehearsal: Rehearsal, namespace: str | None) -> Rehearsal:
-        key = self._settings.literal_key
+        hasher = Hasher.for_setting(self._settings.literal_key)
 
         def scrubbed(change: Change) -> Change:
-            sql = change.sql and redact(
-                change.sql, "duckdb", hash_key=key.encode() if key else None
-            )
+            sql = change.sql and redact_code(change.sql, "duckdb", hasher)
             return replace(change, sql=sql, namespace=namespace)
 
         labelled = [

@@ -20,9 +20,9 @@ from downriver.model.reports import Progress
 from downriver.projection.projector import catch_up
 from downriver.sources.inferences import End, Look, events_of, place_of, with_storable_names
 from downriver.sources.intake import Intake
-from downriver.sources.scrubbing import Scrubber
 from downriver.sources.streams import Stream
 from downriver.store.audit import record_action
+from downriver.store.scrubbing import Scrubber
 
 Columns = tuple[str, str] | None
 
@@ -60,7 +60,9 @@ class InferenceMethods(OpenStore):
         look = Look(found, places, datetime.now(UTC), is_whole=not (include or exclude))
         with self._graph() as graph:
             events = list(events_of(look, _standing(graph)))
-        intake = Intake(self._store, Scrubber(self._settings.literal_key), lambda _: None)
+        intake = Intake(
+            self._store, Scrubber(self._store.hasher(self._settings.literal_key)), lambda _: None
+        )
         intake.take([Stream(look.label, iter(events))])
         catch_up(self._store, progress)
         with self._graph() as graph:

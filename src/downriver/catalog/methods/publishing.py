@@ -8,7 +8,7 @@ from downriver.model.errors import InputError, UnknownNameError, one_of
 from downriver.model.publishing import Publication
 from downriver.model.reports import Progress
 from downriver.model.settings import CatalogKind, OtherCatalog, Settings
-from downriver.sources.secrets import without_login
+from downriver.redaction import without_login
 from downriver.store import publications
 
 

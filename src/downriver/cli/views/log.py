@@ -40,6 +40,8 @@ def show_status(status: Status) -> None:
         sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
         show(heading("Sources"), table(["#>", "events>", "last read", "source"], sources))
     _show_problems("Tokens", status.token_warnings)
+    if status.unredacted_events:
+        show(heading("Not redacted"), plain(describe_unredacted(status.unredacted_events)))
     _show_problems("Not resolved", status.unresolved)
     _show_problems("Logged, but not projected", status.skipped_events)
     if groups := status.possible_duplicates:
@@ -48,6 +50,13 @@ def show_status(status: Status) -> None:
             show(plain(" = ".join(f"{name.name} ({name.namespace})" for name in group)))
         if len(groups) > MOST_LISTED:
             show(the_rest(groups))
+
+
+def describe_unredacted(events: int) -> str:
+    return (
+        f"An earlier release logged {counted(events, 'event')} with values in clear. Only `export` "
+        "shows those, and `downriver forget --values` hashes them for good."
+    )
 
 
 def _show_problems(title: str, problems: Sequence[Problem]) -> None:

@@ -9,14 +9,15 @@ from sqlalchemy import Connection, select
 from sqlglot import exp
 
 from downriver.graph.lineage_graph import Arc
-from downriver.graph.shapes import Script, Shape
+from downriver.graph.shapes import Script, Shape, shape_of
+from downriver.profiles.code import read_run, sql_of
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.text.clients import plain_script
 from downriver.sql.text.lexer import scan
 from downriver.sql.text.steps import steps
 from downriver.sql.text.tokens import tokenize
-from downriver.store.derived import shapes
+from downriver.store.derived import runs, shapes
 from downriver.store.entries import decompress
 
 SPREADS = (exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
@@ -33,12 +34,25 @@ class Demands(NamedTuple):
 
 
 def script_of(connection: Connection, arc: Arc) -> Script | None:
-    """The SQL that last made this edge."""
-    latest, _ = max(arc.parts, key=lambda part: (part[1].last, part[0].shape_id))
+    """The SQL that last made this edge, with the literals of any one of its runs."""
     body = connection.scalar(
-        select(shapes.c.body).where(shapes.c.id == latest.shape_id, shapes.c.has_sql)
+        select(shapes.c.body).where(shapes.c.id == _latest_shape(arc), shapes.c.has_sql)
     )
     return msgspec.json.decode(decompress(body), type=Shape).script if body else None
+
+
+def exact_script_of(connection: Connection, arc: Arc) -> Script | None:
+    """The same with the literals of its latest run, which must be read from the log."""
+    its_runs = select(runs.c.id).where(runs.c.shape_id == _latest_shape(arc))
+    key = connection.scalar(its_runs.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
+    run = read_run(connection, key) if key else None
+    found = run and shape_of(run, arc.job_id, sql_of(run))
+    return found[1].script if found else None
+
+
+def _latest_shape(arc: Arc) -> str:
+    latest, _ = max(arc.parts, key=lambda part: (part[1].last, part[0].shape_id))
+    return str(latest.shape_id)
 
 
 @lru_cache(maxsize=1024)

@@ -1,16 +1,22 @@
 """What a change does to its own dataset."""
 
+import re
+
 from downriver.graph.lookup import suggest
 from downriver.graph.shapes import Script
 from downriver.impact.context.landscape import Landscape
-from downriver.impact.context.statements import script_of
+from downriver.impact.context.statements import exact_script_of
 from downriver.impact.context.types import NARROWINGS, family_of
 from downriver.impact.diff import compare
 from downriver.impact.rules.effects import Effect, Harm
 from downriver.model.changes import Change, ChangeKind
 from downriver.model.edits import EditKind
 from downriver.model.errors import UnknownNameError
+from downriver.redaction import as_hash
 from downriver.sql import known_dialect
+from downriver.sql.redaction import redact_executed
+from downriver.sql.text.outline import MASK
+from downriver.store.properties import read_hasher
 
 Notes = tuple[str, ...]
 OF_WHOLE_DATASET = {
@@ -56,7 +62,7 @@ def _current_script(landscape: Landscape, origin: str) -> Script | None:
     arcs = landscape.inputs[origin]
     if len({arc.job_id for arc in arcs}) != 1:
         return None
-    return script_of(landscape.graph.connection, max(arcs, key=lambda arc: arc.seen.last))
+    return exact_script_of(landscape.graph.connection, max(arcs, key=lambda arc: arc.seen.last))
 
 
 def _of_edit(
@@ -66,7 +72,7 @@ def _of_edit(
     inputs = [landscape.tables[arc.source] for arc in landscape.inputs[origin]]
     edits = compare(
         script.text,
-        sql,
+        _spelled_alike(landscape, script, sql),
         name,
         dialect=known_dialect(script.dialect),
         schema={table.dataset.name: table.types for table in inputs if table.types},
@@ -81,6 +87,13 @@ def _of_edit(
             effects.append(Effect(Harm.COLUMN_ADDED, edit.column.lower()))
     said = "; ".join(edit.what for edit in edits) or "is made just as it is now"
     return effects, (f"With the new SQL, {name} {said}.",)
+
+
+def _spelled_alike(landscape: Landscape, script: Script, sql: str) -> str:
+    """Equal values have equal hashes. Values that were removed cannot be shown to be equal."""
+    if MASK in script.text or not any(map(as_hash, re.findall(r"#?\d{15,}", script.text))):
+        return sql
+    return redact_executed(sql, script.dialect, read_hasher(landscape.graph.connection))
 
 
 def _check_column(landscape: Landscape, origin: str, column: str) -> Notes:

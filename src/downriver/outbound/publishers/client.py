@@ -11,7 +11,7 @@ from downriver.model.publishing import Request
 from downriver.model.settings import OtherCatalog
 from downriver.outbound.posting import new_client, raise_if_busy, reaching
 from downriver.outbound.sending import RefusedError, UndeliveredError
-from downriver.sources.secrets import REMOVED, scrub_text
+from downriver.redaction import REMOVED, redact_text
 from downriver.sources.variables import bearer_header, expanded
 from downriver.sources.web import checked_url
 
@@ -89,7 +89,7 @@ class HttpClient:
         words = str(text)
         for secret in filter(None, self._secrets):
             words = words.replace(secret, REMOVED)
-        return storable(scrub_text(words))[:LONGEST_QUOTE]
+        return storable(redact_text(words))[:LONGEST_QUOTE]
 
     def _url_of(self, request: Request) -> httpx.URL:
         path = self._own_route if request.path == self._route else self._base + request.path

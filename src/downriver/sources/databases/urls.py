@@ -7,7 +7,7 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError
 
 from downriver.model.errors import InputError
-from downriver.sources.secrets import REMOVED, is_secret_name
+from downriver.redaction import REMOVED, is_secret_name
 
 DEFAULT_POLL_SECONDS = 60.0
 POLL_OPTION = "poll_seconds"

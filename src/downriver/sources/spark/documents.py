@@ -13,15 +13,13 @@ from downriver.model.facets import (
     SchemaField,
     Symlinks,
 )
+from downriver.redaction import Hasher
 from downriver.sources.building import EventBuilder, input_field, stated
-from downriver.sources.secrets import scrub_text
 from downriver.sources.spark.naming import Dataset
 from downriver.sources.spark.plans.usage import NUMBER, Usage
 from downriver.sources.spark.work import Output, Sources, Work
-from downriver.sql.text.hashes import as_hash, hash_bind
 
 BUILDER = EventBuilder("spark")
-LONGEST_VALUE = 200
 TRUTHS = {"true": True, "false": False}
 
 
@@ -80,7 +78,7 @@ def _value(text: str, key: str | None) -> Scalar:
     if text in TRUTHS:
         return TRUTHS[text]
     if key:
-        return as_hash(hash_bind(text, key.encode()))
+        return Hasher.for_setting(key).text(text)
     if not NUMBER.fullmatch(text) or (text.startswith("0") and text[1:2].isdigit()):
-        return scrub_text(text)[:LONGEST_VALUE]
+        return text
     return int(text) if text.lstrip("-").isdigit() else float(text)

@@ -2,8 +2,10 @@
 
 import re
 
+from downriver.redaction import Hasher
 from downriver.sources.source import ReadOptions
-from downriver.sql import analysis_of, redact, split_statements
+from downriver.sql import analysis_of, split_statements
+from downriver.sql.redaction import redact_executed
 
 _COMMENTS = r"(?:\s|--[^\n]*|/\*.*?\*/)*+"
 _FLAGS = re.IGNORECASE | re.DOTALL
@@ -42,5 +44,4 @@ def changes_a_table(sql: str, dialect: str) -> bool:
 
 def as_stored(sql: str, dialect: str, options: ReadOptions) -> str:
     """Intake scrubs events, but not what a source keeps beside them."""
-    key = options.settings.literal_key
-    return redact(sql, dialect, hash_key=key.encode() if key else None)
+    return redact_executed(sql, dialect, Hasher.for_setting(options.settings.literal_key))

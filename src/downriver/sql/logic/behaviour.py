@@ -1,22 +1,23 @@
 """The functions, parameters, types and fingerprints of SQL text."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
+from downriver.redaction.hashing import as_hash, is_whole
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.logic.analysis import Analysis, Parameter, analyse
 from downriver.sql.logic.fingerprints import digest
 from downriver.sql.text.clients import plain_script
-from downriver.sql.text.hashes import as_hash, is_whole, looks_numeric
 from downriver.sql.text.lexer import Shape, scan, unclosed, unquote
-from downriver.sql.text.outline import ShapeCache, outline
-from downriver.sql.text.secrets import MASKED
+from downriver.sql.text.outline import MASKED, ShapeCache, outline
 from downriver.sql.text.tokens import tokenize
 
 Value = str | int | float | bool | None
 
+_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,17})(\.[0-9]{1,30})?")
 _analyses: ShapeCache[Analysis] = ShapeCache()
 
 
@@ -106,7 +107,7 @@ def _literal(literal: str, kind: str, dialect: str) -> tuple[Value, str]:
 def _bound(value: str | None) -> Value:
     if value is None:
         return None
-    return as_hash(value) or (_number(value) if looks_numeric(value) else value)
+    return as_hash(value) or (_number(value) if _DECIMAL.fullmatch(value) else value)
 
 
 def _number(text: str) -> Value:

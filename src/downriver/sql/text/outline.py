@@ -3,14 +3,19 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from threading import Lock
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
+from downriver.redaction import without_secrets
+from downriver.redaction.parameters import Place, read_place
+from downriver.redaction.personal import replace_personal_values
+from downriver.sql.text.conditions import conditions
 from downriver.sql.text.lexer import Shape
-from downriver.sql.text.secrets import MASKED, mask_secrets
 from downriver.sql.text.tokens import POSITIONAL_BINDS, Kind, Token, Use, tokenize, without_comments
 from downriver.sql.text.uses import mark_uses
 
 Value = TypeVar("Value")
+MASK = "<redacted>"
+MASKED = f"'{MASK}'"
 HIDDEN = (Use.WRITTEN, Use.SECRET)
 
 
@@ -37,6 +42,12 @@ class ShapeCache(Generic[Value]):
         return value
 
 
+class Bind(NamedTuple):
+    key: str
+    """In the redacted text."""
+    places: tuple[Place, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Outline:
     pieces: tuple[str | int, ...]
@@ -45,31 +56,36 @@ class Outline:
     """The use of each literal that `pieces` keeps."""
     structural: tuple[int, ...]
     """The slots whose fillers lineage depends on."""
-    binds: dict[str, str]
-    """The binds that may be kept, each with its key in the redacted text."""
+    places: dict[int, Place]
+    """Where each of the other literals stands."""
+    binds: dict[str, Bind]
+    """Those that may be kept."""
 
 
 _outlines: ShapeCache[Outline] = ShapeCache()
 
 
-def outline(shape: Shape, length: int) -> Outline:
-    return _outlines.get(shape, length + 10 * len(shape.slots), lambda: _outline(shape))
+def outline(shape: Shape, length: int, *, is_code: bool = False) -> Outline:
+    weight = length + 10 * len(shape.slots)
+    return _outlines.get((shape, is_code), weight, lambda: _outline(shape, is_code))
 
 
-def _outline(shape: Shape) -> Outline:
+def _outline(shape: Shape, is_code: bool) -> Outline:
     tokens = tokenize(shape)
     code = without_comments(tokens)
-    mark_uses(code)
+    mark_uses(code, is_code=is_code)
     uses = {
         token.slot: token.use
         for token in code
         if token.slot >= 0 and not token.dropped and token.use not in HIDDEN
     }
     structural = tuple(slot for slot, use in uses.items() if use is not Use.PARAMETER)
-    return Outline(_pieces(tokens), uses, structural, _kept_binds(code))
+    placed = [(token, text) for token, text in conditions(code) if not token.dropped]
+    places = {t.slot: read_place(text) for t, text in placed if uses.get(t.slot) is Use.PARAMETER}
+    return Outline(_pieces(tokens, is_code), uses, structural, places, _kept_binds(code, placed))
 
 
-def _pieces(tokens: list[Token]) -> tuple[str | int, ...]:
+def _pieces(tokens: list[Token], is_code: bool) -> tuple[str | int, ...]:
     pieces: list[str | int] = []
     fixed: list[str] = []
     dropping = False
@@ -88,15 +104,29 @@ def _pieces(tokens: list[Token]) -> tuple[str | int, ...]:
             pieces += ["".join(fixed), token.slot]
             fixed = []
         else:
-            fixed.append(token.text if token.word else mask_secrets(token.text))
+            may_be_text = not (is_code or following.word == ".")
+            fixed.append(token.text if token.word else _quoted_name(token.text, may_be_text))
     return (*pieces, "".join(fixed))
 
 
-def _kept_binds(tokens: list[Token]) -> dict[str, str]:
+def _quoted_name(name: str, may_be_text: bool) -> str:
+    """SQLite reads a name in double quotes as a text, if no column has it."""
+    if name[:1] not in ('"', "`", "["):
+        return without_secrets(name, MASK)
+    inner = without_secrets(name[1:-1], MASK)
+    inner = replace_personal_values(inner, lambda _: MASK) if may_be_text else inner
+    return name[0] + inner + name[1:][-1:]
+
+
+def _kept_binds(tokens: list[Token], placed: list[tuple[Token, str]]) -> dict[str, Bind]:
     binds = [token for token in tokens if token.kind is Kind.BIND]
     hidden = {token.bind for token in binds if token.use in HIDDEN or token.dropped}
     # Dropping rows moves the positional binds that come after them.
     positional = [token for token in binds if token.text in POSITIONAL_BINDS and not token.dropped]
     keys = {token.bind: token.bind for token in binds}
     keys |= {token.bind: str(position) for position, token in enumerate(positional, 1)}
-    return {key: kept for key, kept in keys.items() if key not in hidden}
+    places: dict[str, set[Place]] = {key: set() for key in keys if key not in hidden}
+    for token, text in placed:
+        if token.bind in places:
+            places[token.bind].add(read_place(f"{token.bind} {text}"))
+    return {key: Bind(keys[key], tuple(found)) for key, found in places.items()}

@@ -3,12 +3,32 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from downriver.redaction import is_secret_name
 from downriver.sql.text.rows import collapse_rows
-from downriver.sql.text.secrets import SECRET_ARGUMENTS, SECRET_CLAUSES, is_secret_name
 from downriver.sql.text.tokens import NAMES, VALUES, Kind, Token, Use, at, ends_operand, words
 
 MAX_BODY_DEPTH = 4
 """How far to follow SQL in a string within SQL in a string."""
+
+SECRET_CLAUSES = words("CREDENTIALS ENCRYPTION STORAGE_CREDENTIAL CREDENTIAL")
+"""Every literal in the parentheses after one of these is masked."""
+
+SECRET_ARGUMENTS = (
+    dict.fromkeys(
+        words(
+            """AES_DECRYPT AES_ENCRYPT CRYPT DECRYPT DECRYPTBYPASSPHRASE DECRYPT_IV DECRYPT_RAW
+            DECRYPT_STRING DES_DECRYPT DES_ENCRYPT ENCRYPT ENCRYPTBYPASSPHRASE ENCRYPT_IV
+            ENCRYPT_RAW HMAC OLD_PASSWORD PASSWORD PGP_PUB_DECRYPT PGP_PUB_DECRYPT_BYTEA
+            PGP_PUB_ENCRYPT PGP_PUB_ENCRYPT_BYTEA PGP_SYM_DECRYPT PGP_SYM_DECRYPT_BYTEA
+            PGP_SYM_ENCRYPT PGP_SYM_ENCRYPT_BYTEA PWDCOMPARE PWDENCRYPT TRY_AES_DECRYPT
+            TRY_DECRYPT"""
+        ),
+        0,
+    )
+    | dict.fromkeys(words("DELTALAKE GCS HUDI ICEBERG S3"), 1)
+    | dict.fromkeys(words("AZUREBLOBSTORAGE MONGODB MYSQL POSTGRESQL REMOTE REMOTESECURE"), 3)
+)
+"""Functions that take a secret by position, and the first position that may hold one."""
 
 _SIZED_TYPES = words(
     """BIGINT BIGNUMERIC BINARY BIT BYTES CHAR CHARACTER DATETIME DATETIME2 DATETIME64
@@ -53,19 +73,23 @@ class _Frame:
     open_cases: int = 0
 
 
-def mark_uses(tokens: Sequence[Token]) -> None:
-    """Set `use` and `dropped` on tokens, which hold no comments. Reads no literal's text."""
+def mark_uses(tokens: Sequence[Token], *, is_code: bool = False) -> None:
+    """Set `use` and `dropped` on tokens, which hold no comments. Reads no literal's text.
+
+    In code that somebody wrote, only the rows that a statement inserts count as written values.
+    """
     start = 0
     for index, token in enumerate(tokens):
         if token.word == ";":
-            _Statement(tokens[start:index]).mark()
+            _Statement(tokens[start:index], is_code).mark()
             start = index + 1
-    _Statement(tokens[start:]).mark()
+    _Statement(tokens[start:], is_code).mark()
 
 
 class _Statement:
-    def __init__(self, tokens: Sequence[Token]) -> None:
+    def __init__(self, tokens: Sequence[Token], is_code: bool) -> None:
         self.tokens = tokens
+        self.writing_clauses = ("CONSTANTS", "VALUES", *["SET"] * (not is_code))
         self.words = {token.word for token in tokens}
         self.verb = at(tokens, 0).word
         modifying = (
@@ -74,7 +98,8 @@ class _Statement:
             if token.word in _MODIFYING and self._word(index - 1) not in ("FOR", "ON", "OR")
         )
         self.modifies_from = 0 if self.verb == "REPLACE" else next(modifying, len(tokens))
-        self.writes = self.modifies_from < len(tokens) or not self.words.isdisjoint(_STORING)
+        stores = not (is_code or self.words.isdisjoint(_STORING))
+        self.writes = self.modifies_from < len(tokens) or stores
         self.defines_secret = self.verb in ("CREATE", "ALTER") and any(
             token.word == "SECRET" and at(tokens, index - 1).word not in ("TABLE", "VIEW", "(")
             for index, token in enumerate(tokens[:5])
@@ -185,7 +210,7 @@ class _Statement:
     def _surrounding_use(self, frame: _Frame) -> Use | None:
         if frame.argument >= SECRET_ARGUMENTS.get(frame.call, frame.argument + 1):
             return Use.SECRET
-        if frame.inherited is None and frame.clause in ("CONSTANTS", "SET", "VALUES"):
+        if frame.inherited is None and frame.clause in self.writing_clauses:
             return Use.WRITTEN
         return frame.inherited
 

@@ -8,7 +8,7 @@ from py4j.protocol import Py4JError
 from pyspark.errors import PySparkException
 
 from downriver.model.errors import InputError
-from downriver.sources.secrets import scrub_text
+from downriver.redaction import redact_text
 
 FAILURES = (PySparkException, Py4JError, OSError)
 CONDITION = re.compile(r"\[([A-Z_]{6,}(?:\.[A-Z_]+)?)\]")
@@ -24,7 +24,7 @@ def explained(what: str) -> Iterator[None]:
         yield
     except FAILURES as error:
         said = CALL.sub("", str(error)).partition("\n")[0].partition(" SQLSTATE")[0]
-        cause = NO_JAVA if "JAVA_GATEWAY_EXITED" in said else scrub_text(said)
+        cause = NO_JAVA if "JAVA_GATEWAY_EXITED" in said else redact_text(said)
         raise InputError(f"{what}: {cause}") from None
 
 

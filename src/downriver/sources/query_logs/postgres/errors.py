@@ -2,8 +2,8 @@
 
 import re
 
+from downriver.redaction import REMOVED
 from downriver.sources.query_logs.postgres.records import Record
-from downriver.sources.secrets import REMOVED
 
 _NAMED = r'\b(?:column|constraint|database|index|relation|role|schema|table|type|view) "[^"\n]*"'
 BEFORE_ANY_VALUE = re.compile(rf"""(?:{_NAMED}|[^\W\d]\w*|[ ,.\-]|\((?=[a-z])|\))*+""")

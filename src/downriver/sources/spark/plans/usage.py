@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from downriver.redaction import is_secret_name
 from downriver.sources.spark.plans.columns import KEEPS_THE_VALUE, step_free
 from downriver.sources.spark.plans.expressions import Call, Expression, Form, Literal, Reference
-from downriver.sql.text.secrets import SECRET_ARGUMENTS, is_secret_name
+from downriver.sql.text.uses import SECRET_ARGUMENTS
 
 MOST_VALUES = 20
 MOST_PLACES = 500

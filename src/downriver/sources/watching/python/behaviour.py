@@ -4,11 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from downriver.model.facets import Behaviour, Scalar
-from downriver.sources.secrets import is_secret_name, scrub_text
+from downriver.redaction import Hasher, is_secret_name
 from downriver.sources.watching.python.flows import Flows
 from downriver.sources.watching.python.reports import Function, Report, Statement
 from downriver.sql import behaviour, redact, redact_binds
-from downriver.sql.text.hashes import as_hash, hash_bind
 
 MOST_STEPS = 20
 MOST_VALUES = 20
@@ -30,14 +29,14 @@ def behaviour_of(report: Report, flows: Flows, literal_key: str | None) -> Behav
     for function in report.of(Function):
         functions[function.key] += function.count
         for place, values in _arguments(function):
-            parameters[place] += [_safe(value, key) for value in values]
+            parameters[place] += [_hashed(value, key) for value in values]
     for statement in flows.statements:
         dialect = statement.database.dialect
         for sample in statement.samples:
             binds = redact_binds(sample.sql, dialect, sample.binds, hash_key=key)
             did = behaviour(redact(sample.sql, dialect, hash_key=key), dialect, binds)
             for place, literals in did.parameters.items():
-                parameters[place] += [_safe(value, None) for value in literals]
+                parameters[place] += literals
         functions.update({name: n * statement.count for name, n in did.functions.items()})
         types.update(did.types)
     return Behaviour(
@@ -66,10 +65,10 @@ def _arguments(function: Function) -> Iterator[tuple[str, list[Scalar]]]:
             yield f"mean length of {place}", [argument.mean_length]
 
 
-def _safe(value: Scalar, key: bytes | None) -> Scalar:
-    if key and not isinstance(value, bool | None):
-        return as_hash(hash_bind(str(value), key))
-    return scrub_text(value) if isinstance(value, str) else value
+def _hashed(value: Scalar, key: bytes | None) -> Scalar:
+    """Without `literal_key`, which values stay in clear is decided as the run is scrubbed."""
+    is_kept = key is None or isinstance(value, bool | None)
+    return value if is_kept else Hasher(key, hashes_all=True).text(str(value))
 
 
 def _steps(functions: list[Function], statements: Iterable[Statement]) -> dict[str, float | None]:

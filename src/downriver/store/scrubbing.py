@@ -1,0 +1,352 @@
+"""Redacting an event, field by field, before anything stores it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum, auto
+from functools import lru_cache, partial
+from typing import Any
+
+import msgspec
+
+from downriver.model.events import Document, Facets, map_strings
+from downriver.model.facets import (
+    Behaviour,
+    ErrorMessage,
+    JobType,
+    Program,
+    ProgramStatement,
+    Schema,
+    SparkException,
+    Sql,
+    SqlContext,
+    Statement,
+    read_facet,
+)
+from downriver.redaction import (
+    REMOVED,
+    UNKEYED,
+    Hasher,
+    is_personal_name,
+    is_secret_name,
+    redact_command,
+    redact_error,
+    redact_name,
+    redact_parameter,
+    redact_text,
+    without_secrets,
+)
+from downriver.redaction.personal import may_hold_personal_value, replace_personal_values
+from downriver.redaction.secrets import TOKEN
+from downriver.sql import known_dialect
+from downriver.sql.redaction import redact_code, redact_executed, redact_executed_binds
+
+MAX_REMEMBERED = 250_000
+
+LOOKS_LIKE_SQL = re.compile(
+    r"\s*(?:(?:insert|update|merge|replace|copy|create|alter)\s|delete\s+from\s"
+    r"|(?:select|with)\s[^;]{1,2000}?\sfrom\s)",
+    re.I,
+)
+HAS_PROSE = re.compile(r'escription":"[^"]')
+
+
+class Holds(Enum):
+    """What a field holds, going by its key."""
+
+    NAME = auto()
+    PERSON = auto()
+    """Who owns or ran something, which users need to know."""
+    PROSE = auto()
+    SQL = auto()
+    ERROR = auto()
+    COMMAND = auto()
+    ARGUMENTS = auto()
+    SECRET = auto()
+    ENVIRONMENT = auto()
+
+
+KEYS = {
+    Holds.NAME: "namespace name runid eventtime eventtype producer schemaurl",
+    Holds.PERSON: "owner owners",
+    Holds.PROSE: "description",
+    Holds.SQL: "sql query statement querytext sqltext",
+    Holds.ERROR: "error errormessage exception failurereason stacktrace traceback",
+    Holds.COMMAND: "argv bashcommand cmd cmds command commandline",
+    Holds.ARGUMENTS: "actual applicationargs args arguments bindings binds conf dimensions expected"
+    " kwargs observedvalue opargs opkwargs parameters params partialunexpectedlist rows sample"
+    " samples templatesdict unexpectedlist vars",
+    Holds.ENVIRONMENT: "env envs environ environment envvars environmentproperties"
+    " environmentvariables extraenv",
+}
+PAIRS = (("key", "value"), ("name", "value"), ("Name", "Value"), ("Key", "Value"))
+FACET_SECTIONS = {"facets", "inputFacets", "outputFacets"}
+PARTS = {"run", "job", "dataset", "inputs", "outputs"}
+SEQUENCES = (list, tuple)
+
+# Their keys are column names, and a column may well be called `password`.
+KEYED_BY_COLUMN = {Schema.key, "columnLineage", "lineage", "dataQualityMetrics"}
+
+
+class Scrubber:
+    """Removes an event's secrets, and hashes the values in it that are not plainly parameters.
+
+    Scrubbing again changes nothing, except to apply a key to what was hashed without one.
+    """
+
+    def __init__(self, hasher: Hasher = UNKEYED) -> None:
+        self._hasher = hasher
+        self._harmless: set[int] = set()
+
+    def event(self, document: Document) -> Document:
+        """Takes an event that `read_event` accepts, and gives a copy that may share its parts."""
+        job_facets = (document.get("job") or {}).get("facets") or {}
+        sql = read_facet(job_facets, Sql)
+        is_code = bool(sql) and (not document.get("run") or _is_dbt(job_facets))
+        scrubbed = {}
+        for key, value in document.items():
+            if key not in PARTS:
+                scrubbed[key] = self._field(key, value)
+            elif key == "run":
+                scrubbed[key] = self._part(value, sql)
+            elif key == "job":
+                scrub = partial(self._part, sql=sql, is_code=is_code)
+                scrubbed[key] = self._unless_harmless(f"job {is_code}", value, scrub)
+            else:
+                scrubbed[key] = self._datasets(value)
+        return scrubbed
+
+    def _unless_harmless(self, place: str, value: Any, scrub: Callable[[Any], Any]) -> Any:
+        """Jobs repeat most of what they say, so remember what scrubbing left as it was."""
+        try:
+            mark = hash((place, msgspec.json.encode(value)))
+        except UnicodeError:
+            return scrub(value)
+        if mark in self._harmless:
+            return value
+        scrubbed = scrub(value)
+        if scrubbed == value:
+            if len(self._harmless) >= MAX_REMEMBERED:
+                self._harmless.clear()
+            self._harmless.add(mark)
+        return scrubbed
+
+    def _datasets(self, datasets: Any) -> Any:
+        if isinstance(datasets, SEQUENCES):
+            return [self._datasets(dataset) for dataset in datasets]
+        return self._unless_harmless("dataset", datasets, self._part)
+
+    def _part(self, part: Any, sql: Sql | None = None, is_code: bool = False) -> Any:
+        if not isinstance(part, dict):
+            return self._value(part)
+        return {
+            key: {name: self._facet(name, value, sql, is_code) for name in value}
+            if key in FACET_SECTIONS and isinstance(value, dict)
+            else self._field(key, value)
+            for key, value in part.items()
+        }
+
+    def _facet(self, name: str, facets: Facets, sql: Sql | None, is_code: bool) -> Any:
+        facet = facets[name]
+        if not isinstance(facet, dict):
+            return self._field(name, facet)
+        if done := self._of_run(name, facet) or self._of_code(name, facets, sql, is_code):
+            return self._object(facet, done)
+        return self._unless_harmless(f"facet {name}", facet, partial(self._other_facet, name))
+
+    def _of_run(self, name: str, facet: Facets) -> dict[str, Any]:
+        """The fields of a run's facet that need more care, or less, than their keys suggest."""
+        if name == Behaviour.key:
+            return {key: self._counts(facet.get(key)) for key in ("metrics", "functions", "types")}
+        if name in (ErrorMessage.key, SparkException.key):
+            return {"message": self._field("error", facet.get("message"))}
+        return {}
+
+    def _of_code(self, name: str, facets: Facets, sql: Sql | None, is_code: bool) -> dict[str, Any]:
+        """The same for the facets that hold SQL, or go with it."""
+        if name == Program.key and (program := read_facet(facets, Program)):
+            return {"statements": list(map(self._statement, program.statements))}
+        if sql is None or name not in (Sql.key, Statement.key, SqlContext.key):
+            return {}
+        dialect = known_dialect(sql.dialect)
+        if name == Sql.key:
+            redact = redact_code if is_code else redact_executed
+            return {"query": redact(sql.query, dialect, self._hasher)}
+        if name == Statement.key and (statement := read_facet(facets, Statement)):
+            binds = redact_executed_binds(sql.query, dialect, statement.binds, self._hasher)
+            return {"binds": binds, "user": self._field("owner", statement.user)}
+        if "temporaryTables" in facets[name] and (context := read_facet(facets, SqlContext)):
+            earlier = [redact_executed(s, dialect, self._hasher) for s in context.temporary_tables]
+            return {"temporaryTables": earlier}
+        return {}
+
+    def _other_facet(self, name: str, facet: Facets) -> Any:
+        if name in KEYED_BY_COLUMN:
+            return self._by_column(facet, name) if _needs_a_look(facet) else facet
+        if _holds(name) is Holds.ENVIRONMENT:
+            return {
+                key: self._field(key, value) if key.startswith("_") else _blanked(value)
+                for key, value in facet.items()
+            }
+        return self._object(facet)
+
+    def _statement(self, statement: ProgramStatement) -> dict[str, str | None]:
+        dialect = known_dialect(statement.dialect)
+        query = redact_executed(statement.query, dialect, self._hasher)
+        return {"query": query, "dialect": dialect}
+
+    def _counts(self, counts: Any) -> Any:
+        """Keyed by names in code, such as `hash_password`."""
+        if isinstance(counts, dict) and all(
+            isinstance(n, int | float | None) for n in counts.values()
+        ):
+            return {self._column(name): count for name, count in counts.items()}
+        return self._value(counts)
+
+    def _field(self, key: str, value: Any) -> Any:
+        holds = _holds(key)
+        if holds is None:
+            return self._value(value)
+        if holds is Holds.SECRET or (holds is Holds.ENVIRONMENT and _is_collection(value)):
+            return _blanked(value)
+        if holds is Holds.ARGUMENTS:
+            return self._arguments(value, "" if _plain(key) in KEYS[holds].split() else key)
+        if holds is Holds.PERSON:
+            return map_strings(value, without_secrets)
+        if isinstance(value, str):
+            return self._text(holds, value)
+        if isinstance(value, SEQUENCES) and holds is Holds.COMMAND:
+            return self._arguments(value, "")
+        if isinstance(value, SEQUENCES):
+            return [self._field(key, item) for item in value]
+        if isinstance(value, dict) and holds is Holds.ERROR:
+            return self._object(value, {"message": self._field(key, value.get("message"))})
+        return self._value(value)
+
+    def _text(self, holds: Holds, text: str) -> str:
+        match holds:
+            case Holds.NAME:
+                return redact_name(text, self._hasher)
+            case Holds.SQL:
+                return redact_text(redact_executed(text, None, self._hasher), self._hasher)
+            case Holds.ERROR:
+                return redact_error(text, self._hasher)
+            case Holds.COMMAND:
+                return redact_command(text)
+        return redact_text(text, self._hasher)
+
+    def _value(self, value: Any) -> Any:
+        """Of no known kind, so only what has a telling name or form can be found in it."""
+        if isinstance(value, str):
+            return self._text(Holds.SQL if LOOKS_LIKE_SQL.match(value) else Holds.PROSE, value)
+        if isinstance(value, dict):
+            return self._unless_harmless("", value, self._object)
+        if isinstance(value, SEQUENCES):
+            return [_blanked(item) if flag else self._value(item) for flag, item in _flagged(value)]
+        return value
+
+    def _object(self, fields: dict[str, Any], done: Mapping[str, Any] = {}) -> dict[str, Any]:
+        scrubbed = {
+            self._column(key): done[key] if key in done else self._field(key, value)
+            for key, value in fields.items()
+        }
+        for name, value in PAIRS:
+            label = str(fields.get(name))
+            if value in fields and _holds(label) in (Holds.SECRET, Holds.ARGUMENTS):
+                scrubbed[value] = self._field(label, fields[value])
+        # A constant in a plan or a condition.
+        if "value" in fields and str(fields.get("class") or fields.get("type"))[-6:] == "iteral":
+            scrubbed["value"] = self._arguments(fields["value"], "")
+        return scrubbed
+
+    def _arguments(self, value: Any, place: str) -> Any:
+        """What a run was given, of which only plain parameters stay in clear."""
+        if isinstance(value, SEQUENCES):
+            return [
+                _blanked(item) if flag else self._arguments(item, place)
+                for flag, item in _flagged(value)
+            ]
+        if not isinstance(value, dict):
+            return redact_parameter(value, place, self._hasher)
+        for name, held in PAIRS:
+            if held in value and isinstance(label := value.get(name), str):
+                return self._object(value, {held: self._arguments(value[held], label)})
+        return {
+            self._column(key): _blanked(item) if is_secret_name(key) else self._arguments(item, key)
+            for key, item in value.items()
+        }
+
+    def _by_column(self, value: Any, facet: str, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {
+                self._column(key): self._by_column(item, facet, key) for key, item in value.items()
+            }
+        if isinstance(value, SEQUENCES):
+            return [self._by_column(item, facet) for item in value]
+        if not isinstance(value, str):
+            return value
+        if _holds(key) is Holds.NAME and facet != Schema.key:
+            return redact_name(value, self._hasher)
+        if key in ("name", "field"):
+            return self._column(value)
+        # A transformation is described by its expression.
+        is_sql = facet != Schema.key and value.count("'") > 1
+        return self._text(Holds.SQL if is_sql else Holds.PROSE, value)
+
+    def _column(self, name: str) -> str:
+        """Data can name a column or a key, as after a pivot."""
+        name = redact_name(name, self._hasher)
+        return name if "/" in name else replace_personal_values(name, self._hasher.text)
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
+
+
+@lru_cache(maxsize=8_192)
+def _holds(key: str) -> Holds | None:
+    if listed := next((holds for holds, keys in KEYS.items() if _plain(key) in keys.split()), None):
+        return listed
+    if is_secret_name(key):
+        return Holds.SECRET
+    return Holds.ARGUMENTS if is_personal_name(key) else None
+
+
+def _is_dbt(job_facets: Facets) -> bool:
+    job_type = read_facet(job_facets, JobType) or JobType()
+    return (job_type.integration or "").lower() == "dbt"
+
+
+def _is_collection(value: object) -> bool:
+    """Airflow writes a dictionary as its `repr`. `"env": "prod"` is only a label."""
+    return isinstance(value, dict | list | tuple) or (
+        isinstance(value, str) and value[:2] in ("{'", '{"', "[{")
+    )
+
+
+def _flagged(items: Any) -> Iterator[tuple[bool, Any]]:
+    """Each item, and whether it follows one such as `--token`, or a header's name."""
+    flags = (isinstance(i, str) and "-" in i and (i == "-p" or is_secret_name(i)) for i in items)
+    return zip([False, *flags], items, strict=False)
+
+
+def _needs_a_look(facet: Facets) -> bool:
+    """These facets are large, and most hold nothing but names."""
+    try:
+        text = msgspec.json.encode(facet).decode()
+    except UnicodeError:
+        return True
+    is_telling = "=" in text or "##" in text or HAS_PROSE.search(text) or TOKEN.search(text)
+    return bool(is_telling) or may_hold_personal_value(text)
+
+
+def _blanked(value: Any) -> Any:
+    """The structure and its names, without the values."""
+    if isinstance(value, SEQUENCES):
+        return [_blanked(item) for item in value]
+    if isinstance(value, dict):
+        is_pair = "value" in value
+        return {
+            key: item if is_pair and key in ("name", "key") else _blanked(item)
+            for key, item in value.items()
+        }
+    return value if value is None or isinstance(value, bool) else REMOVED
