@@ -127,7 +127,7 @@ def test_the_real_opentelemetry_exporter(locked, monkeypatch):
 def test_watch_keeps_a_refused_run_but_not_the_token(locked, command, monkeypatch, tmp_path):
     address, store, tokens = locked
     monkeypatch.setenv("DOWNRIVER_TOKEN", tokens["read"])
-    said = command.run("watch", "--verbose", "--url", address, "--job", "spooled", "--", "true")
+    said = command.run("watch", "--url", address, "--job", "spooled", "--", "true")
     assert "the run waits in" in said.stderr
     kept = subprocess.check_output(["gzip", "-dc", *(tmp_path / "spool").rglob("*.gz")], text=True)
     assert "spooled" in kept and tokens["read"] not in kept + said.stderr

@@ -5,7 +5,6 @@ import subprocess
 import pytest
 
 from downriver.model.names import Name
-from downriver.outbound.spool import Parcel, Spool
 from downriver.sources.source import ReadOptions
 from downriver.sources.watching.watch import watch_command
 from tests.support.postgres import free_port
@@ -50,11 +49,15 @@ def test_a_run_waits_for_a_store_that_cannot_be_used(command):
 
 @pytest.mark.sqlite
 def test_with_nowhere_to_write_the_job_still_runs(command):
-    line = ["prlimit", "--fsize=0", *command.line("watch", "--verbose", *ECHO)]
+    line = ["prlimit", "--fsize=0", *command.line("watch", *ECHO)]
     done = subprocess.run(line, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "ran\n")
     assert "the run is lost" in done.stderr
     assert "Traceback" not in done.stderr
+    assert command.json("flush") == {"sent": 0}
+    (lost,) = command.json("status")["unresolved"]
+    assert "1 run of an unknown job" in lost["reason"]
+    assert "the spool could not be written" in lost["reason"]
 
 
 @pytest.mark.parametrize("stage", ["prepare", "collect"])
@@ -70,12 +73,3 @@ def test_an_observer_that_fails_is_only_a_gap(stage):
     outcome = watch_command(["true"], os.environ, job, [Broken()], ReadOptions(), lambda _: None)
     assert outcome.status == 0
     assert outcome.gaps == ["Broken failed: ZeroDivisionError: division by zero"]
-
-
-def test_the_spool_drops_the_oldest_and_survives_damage(tmp_path):
-    spool = Spool(tmp_path / "spool", most_bytes=5_000)
-    dropped = sum(spool.put(Parcel(bookmarks={str(n): os.urandom(999).hex()})) for n in range(9))
-    spool.write("0.json.gz", b"damaged")
-    kept = [int(key) for parcel in spool.waiting() for key in parcel.bookmarks]
-    assert (dropped, kept) == (5, [5, 6, 7, 8])
-    assert not list(spool.folder.iterdir())

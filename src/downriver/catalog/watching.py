@@ -1,6 +1,7 @@
 """`watch`: run a command, and deliver what it did. It needs no working store to run the command."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -17,7 +18,8 @@ from downriver.model.names import Name, id_of
 from downriver.model.settings import Settings
 from downriver.outbound.courier import Courier
 from downriver.outbound.destinations import Destination, ServerDestination, StoreDestination
-from downriver.outbound.spool import Parcel, Spool
+from downriver.outbound.losses import Cause
+from downriver.outbound.spool import REFUSED, WAITING, Parcel, Spool
 from downriver.redaction import Hasher
 from downriver.sources.checking import checked
 from downriver.sources.source import Bookmark, Found, Reading, ReadOptions, Rejected
@@ -28,6 +30,8 @@ from downriver.sources.watching.spark import SparkObserver
 from downriver.sources.watching.watch import watch_command
 from downriver.store.scrubbing import Scrubber
 
+PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*(?=@)|(?<=[?&])password=[^&]*")
+
 
 class WatchReport(NamedTuple):
     status: int
@@ -36,6 +40,8 @@ class WatchReport(NamedTuple):
     """Why the command could not be started."""
     is_delivered: bool
     problems: list[str]
+    alarms: list[str]
+    """What was lost, or waits for a person."""
 
 
 class Route(NamedTuple):
@@ -51,10 +57,25 @@ def route_to(url: str | None, store: str | None, settings: Settings) -> Route:
     location = locate(store, settings)
     location = location.absolute() if isinstance(location, Path) else location
     spools = Path(settings.spool) if settings.spool else user_state_path("downriver") / "spool"
-    spool = Spool(spools.absolute() / id_of(str(url or location).rstrip("/")))
+    spool = _spool_for(str(url or location).rstrip("/"), spools.absolute())
     if url:
         return Route(ServerDestination(url, spool, settings.token), spool, None)
     return Route(StoreDestination(location), spool, location)
+
+
+def _spool_for(destination: str, spools: Path) -> Spool:
+    """A new password leads to the same spool. Release 0.1.0 named the folder with the password."""
+    folder = spools / id_of(PASSWORD.sub(r"\1", destination))
+    with suppress(OSError):
+        (spools / id_of(destination)).rename(folder)
+    return Spool(folder)
+
+
+def other_spools(route: Route) -> dict[Path, int]:
+    """Counts the runs that wait for other destinations, which nobody may name again."""
+    own = route.spool.folder
+    counts = {folder: len(Spool(folder).files(WAITING, REFUSED)) for folder in own.parent.glob("*")}
+    return {folder: runs for folder, runs in sorted(counts.items()) if runs and folder != own}
 
 
 def observers() -> list[Observer]:
@@ -68,7 +89,7 @@ def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions)
         return {}
 
     courier = Courier(route.destination, route.spool)
-    packer = _Packer(Scrubber(Hasher.for_setting(options.settings.literal_key)))
+    packer = _Packer(job.name, Scrubber(Hasher.for_setting(options.settings.literal_key)))
     outcome = watch_command(
         command,
         os.environ,
@@ -77,11 +98,14 @@ def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions)
         replace(options, bookmarks=bookmarks),
         announce=lambda start: courier.begin(packer.pack([start])),
     )
-    is_delivered = courier.finish(packer.pack(outcome.readings))
-    problems = [*outcome.gaps, *packer.problems, *courier.problems]
+    parcel = packer.pack(outcome.readings)
+    if packer.unusable:
+        courier.lose(Cause.UNUSABLE, job.name, f"part of the run is lost: {packer.unusable[0]}")
+    is_delivered = courier.finish(parcel)
+    problems = [*outcome.gaps, *courier.problems]
     if is_delivered:
         problems += alert_from(route, options.settings)
-    return WatchReport(outcome.status, outcome.refusal, is_delivered, problems)
+    return WatchReport(outcome.status, outcome.refusal, is_delivered, problems, [*courier.alarms])
 
 
 def alert_from(route: Route, settings: Settings) -> list[str]:
@@ -107,12 +131,13 @@ def alert_from(route: Route, settings: Settings) -> list[str]:
 
 
 class _Packer:
-    def __init__(self, scrubber: Scrubber) -> None:
+    def __init__(self, job: str, scrubber: Scrubber) -> None:
+        self._job = storable(job)
         self._scrubber = scrubber
-        self.problems: list[str] = []
+        self.unusable: list[str] = []
 
     def pack(self, readings: Iterable[Reading]) -> Parcel:
-        parcel = Parcel()
+        parcel = Parcel(job=self._job)
         for reading in readings:
             match reading:
                 case Found(where, event, subject):
@@ -120,9 +145,9 @@ class _Packer:
                         scrubbed, _ = checked(event, self._scrubber)
                         parcel.events.append((map_strings(scrubbed, storable), subject))
                     except InputError as error:
-                        self.problems.append(f"{where}: {error}")
+                        self.unusable.append(f"{where}: {error}")
                 case Bookmark(key, value):
                     parcel.bookmarks[key] = value
                 case Rejected(problem):
-                    self.problems.append(f"{problem.where}: {problem.reason}")
+                    self.unusable.append(f"{problem.where}: {problem.reason}")
         return parcel

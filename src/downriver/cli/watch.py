@@ -3,6 +3,7 @@
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 from typer import Argument, Exit, Option
@@ -54,8 +55,8 @@ def watch(
         _become(command)
     name = Name(job_namespace, job or default_job_name(command))
     report = watch(command, name, route, ReadOptions(namespace, settings=settings))
-    _say([report.refusal] if report.refusal else [])
-    # In a pipe or a scheduler's log, the job's own output must be all there is.
+    _say(([report.refusal] if report.refusal else []) + report.alarms)
+    # In a pipe or a scheduler's log, only a loss may be added to the job's own output.
     if verbose or os.isatty(2):
         _say(report.problems + ([f"recorded a run of {name.name}"] if report.is_delivered else []))
     end_as(report.status)
@@ -78,19 +79,39 @@ def _become(command: list[str]) -> NoReturn:
         raise InputError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
-def flush(url: Url = None, store: Store = None, as_json: AsJson = False) -> None:
+def flush(
+    url: Url = None,
+    other: Annotated[
+        Path | None,
+        Option(
+            "--from",
+            metavar="FOLDER",
+            exists=True,
+            file_okay=False,
+            help="The spool of another destination, such as a store that was moved.",
+        ),
+    ] = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
     """Deliver the runs that `watch` could not."""
     from downriver.catalog.settings import load_settings
-    from downriver.catalog.watching import alert_from, route_to
+    from downriver.catalog.watching import alert_from, other_spools, route_to
     from downriver.cli.terminal import counted, print_json, show, warn
-    from downriver.outbound.courier import send_waiting
+    from downriver.outbound.courier import Courier
+    from downriver.outbound.spool import Spool
 
     settings = load_settings()
     route = route_to(url, store, settings)
-    sent, refusals = send_waiting(route.destination, route.spool)
-    for problem in alert_from(route, settings) if sent else []:
+    courier = Courier(route.destination, Spool(other.absolute()) if other else route.spool)
+    try:
+        courier.send_waiting(refused_too=True)
+    finally:
+        _say(courier.alarms)
+    for problem in alert_from(route, settings) if courier.sent else []:
         warn(f"Note: {problem}")
-    for reason in refusals:
-        warn(f"Refused: {reason}")
+    for folder, runs in other_spools(route).items():
+        warn(f"Note: {folder} holds {counted(runs, 'run')} for another destination; see --from.")
+    sent = courier.sent
     print_json({"sent": sent}) if as_json else show(f"Delivered {counted(sent, 'run')}.")
-    raise Exit(1 if refusals else 0)
+    raise Exit(1 if courier.alarms else 0)

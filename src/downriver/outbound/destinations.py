@@ -17,9 +17,15 @@ SOURCE = "watch"
 BOOKMARKS = "bookmarks.json"
 EVENTS_PER_REQUEST = 200
 REQUEST_SECONDS = 5
-# The server will never take this parcel, so keeping it would only block those behind it.
-REFUSED_FOR_GOOD = (400, 413, 422)
+TOO_LARGE = 413
+# The server will not take this parcel as it is, so it must not block those behind it.
+REFUSED_FOR_GOOD = (400, TOO_LARGE, 422)
 NOT_ALLOWED = (401, 403)
+BUSY = (408, 425, 429)
+
+
+class MisdirectedError(StoreUnavailableError):
+    """The server's address or the token is wrong, so waiting alone will not help."""
 
 
 class Destination(Protocol):
@@ -108,18 +114,23 @@ class ServerDestination:
             answer = httpx.post(self._route, content=body, headers=headers, timeout=REQUEST_SECONDS)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise StoreUnavailableError(f"cannot reach {where}: {error}") from None
+        if answer.status_code == TOO_LARGE and (half := len(events) // 2):
+            # A proxy may allow far less than the server: nginx's default is 1 MB.
+            return self._post(events[:half]) + self._post(events[half:])
         if answer.status_code in REFUSED_FOR_GOOD:
             return [f"{where} answered {answer.status_code}: {answer.text[:200]}"]
         if answer.status_code in NOT_ALLOWED:
-            raise StoreUnavailableError(
-                f"{where} answered {answer.status_code}: set DOWNRIVER_TOKEN to a send token"
+            raise MisdirectedError(
+                f"{where} answered {answer.status_code}: set DOWNRIVER_TOKEN to a send token "
+                "that is in force"
             )
-        if not answer.is_success:
+        if answer.is_server_error or answer.status_code in BUSY:
             raise StoreUnavailableError(f"{where} answered {answer.status_code}")
-        with suppress(ValueError):
-            summary = msgspec.json.decode(answer.content, type=_BatchAnswer)
-            return [failed.reason for failed in summary.failed_events]
-        return []
+        if answer.is_success:
+            with suppress(ValueError):
+                summary = msgspec.json.decode(answer.content or b"{}", type=_BatchAnswer)
+                return [failed.reason for failed in summary.failed_events]
+        raise MisdirectedError(f"{where} answered {answer.status_code}, and not as Downriver does")
 
 
 class _FailedEvent(msgspec.Struct):

@@ -1,19 +1,26 @@
-"""Parcels that wait on disk for their destination. Any number of processes may share a folder."""
+"""Parcels that wait on disk for their destination. Any number of processes may share a folder.
+
+Only delivery takes a parcel away. A spool that is full refuses the next one.
+"""
 
 import gzip
 import os
 import time
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from uuid import uuid4
 
 import msgspec
 
 from downriver.model.events import Document
+from downriver.store.private_files import make_folder, write_new_file
 
-MOST_BYTES = 64 << 20
-MOST_PARCELS = 10_000
+MAX_BYTES = 64 << 20
+MAX_PARCELS = 10_000
+WAITING = ".json.gz"
+REFUSED = ".refused"
+DAMAGED = ".damaged"
 
 
 class Parcel(msgspec.Struct):
@@ -22,43 +29,76 @@ class Parcel(msgspec.Struct):
     events: list[tuple[Document, str | None]] = []
     """Each with its subject, if it has one."""
     bookmarks: dict[str, str] = {}
+    job: str = ""
+
+
+class SpoolFullError(OSError):
+    pass
 
 
 class Spool:
-    def __init__(self, folder: Path, most_bytes: int = MOST_BYTES) -> None:
+    def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
         self.folder = folder
-        self._most_bytes = most_bytes
+        self._max_bytes = max_bytes
 
-    def put(self, parcel: Parcel) -> int:
-        """Gives the number of old parcels that were dropped to make room."""
-        name = f"{time.time_ns():020}-{os.getpid()}.json.gz"
-        self.write(name, gzip.compress(msgspec.json.encode(parcel)))
-        kept = dropped = 0
-        for count, path in enumerate(reversed(self._paths()), 1):
-            with suppress(FileNotFoundError):
-                kept += path.stat().st_size
-                if kept > self._most_bytes or count > MOST_PARCELS:
-                    path.unlink()
-                    dropped += 1
-        return dropped
+    def put(self, parcel: Parcel) -> Path:
+        """Gives the parcel's file. Raises `OSError` where it cannot be kept."""
+        content = gzip.compress(msgspec.json.encode(parcel))
+        held = self.files(WAITING, REFUSED, DAMAGED)
+        if len(held) >= MAX_PARCELS or sum(map(_size, held)) + len(content) > self._max_bytes:
+            raise SpoolFullError(0, "the spool is full")
+        return self.write(unique_name(WAITING), content)
 
-    def waiting(self) -> Iterator[Parcel]:
-        """Oldest first. A parcel is removed when the next is asked for, so stop on a failure."""
-        for path in self._paths():
-            # It is gone if another process has sent it. If it is damaged, it always will be.
-            with suppress(FileNotFoundError, EOFError, gzip.BadGzipFile, zlib.error, ValueError):
-                yield msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Parcel)
-            path.unlink(missing_ok=True)
+    def files(self, *suffixes: str) -> list[Path]:
+        """Oldest first."""
+        return files_in(self.folder, *suffixes)
 
-    def write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes) -> Path:
         """Whole or not at all."""
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.folder / f".{os.getpid()}-{name}.draft"
+        make_folder(self.folder)
+        draft = self.folder / f".{uuid4().hex}.draft"
         try:
-            draft.write_bytes(content)
-            draft.replace(self.folder / name)
+            write_new_file(draft, content)
+            return draft.replace(self.folder / name)
         finally:
             draft.unlink(missing_ok=True)
 
-    def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob("*.json.gz"))
+
+def read_parcel(path: Path) -> Parcel | None:
+    """None where the file is damaged. Raises `FileNotFoundError` if another process has sent it."""
+    try:
+        return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=Parcel)
+    except FileNotFoundError:
+        raise
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
+        return None
+
+
+def set_aside(path: Path, suffix: str) -> Path:
+    """Keeps the file where it blocks no other. Gives its place."""
+    with suppress(OSError):
+        return path.rename(path.with_name(path.name.removesuffix(suffix) + suffix))
+    return path
+
+
+def remove(path: Path) -> None:
+    """A file that stays is sent again, which changes nothing."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def unique_name(suffix: str) -> str:
+    """Names sort by age. Containers that share a folder may also share a process id."""
+    return f"{time.time_ns():020}-{uuid4().hex[:12]}{suffix}"
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as found:
+        return sorted(Path(entry.path) for entry in found if entry.name.endswith(suffixes))
+    return []
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
