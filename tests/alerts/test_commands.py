@@ -46,6 +46,30 @@ def test_serve_notices_a_run_that_never_came_with_no_receiver(command, catalog):
     assert [anomaly.kind for anomaly in catalog.incidents()[0].anomalies] == ["freshness"]
 
 
+def stopped(job, days_ago):
+    last = datetime.now(UTC) - timedelta(days=days_ago)
+    return [e for n in range(15) for e in run(job, [], [job], last - timedelta(days=n))]
+
+
+def test_serve_alerts_of_a_job_that_is_weeks_late(command, catalog, configure, hook):
+    catalog.ingest(stopped("load", 40))
+    configure(team=hook.settings)
+    with command.serving():
+        eventually(lambda: hook.heard)
+    assert hook.heard == [("opened", "load")]
+
+
+def test_send_finds_missing_runs_and_groups_the_old_ones(command, catalog, configure, hook):
+    catalog.ingest(stopped("recent", 1.5), *(stopped(f"old{n}", 20 + 3 * n) for n in range(8)))
+    configure(team=hook.settings)
+
+    command.run("alerts", "send")
+    command.run("alerts", "send")
+    assert hook.heard == [("opened", "old0"), ("opened", "recent")]
+    listed = [effect["job"]["name"] for effect in hook.payloads[0]["incident"]["effects"]]
+    assert listed == [f"old{n}" for n in range(1, 8)]
+
+
 def test_ingest_outlasts_a_hanging_receiver_and_keeps_the_alert(command, catalog, configure, hook):
     hook.is_awake.clear()
     configure(team=hook.settings)

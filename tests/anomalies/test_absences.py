@@ -1,18 +1,18 @@
 """Runs that never came, or never ended."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
 from downriver.incidents.absences import notice_absences
 from tests.anomalies.nights import QUIET, night, nights
-from tests.support.events import START, day
+from tests.support.events import START, day, run
 
 HOUR = 3_600
 
 
-def look(catalog, moment, **options):
-    notice_absences(catalog._store, moment, **options)
+def look(catalog, moment):
+    notice_absences(catalog._store, moment)
     return [(i.root_cause.job.name, i.status, i.root_cause.details) for i in catalog.incidents()]
 
 
@@ -64,14 +64,31 @@ def test_a_pipeline_that_did_not_run_is_one_incident(catalog):
     assert len(catalog.incidents()[0].anomalies) == 4
 
 
-def test_weekends_ad_hoc_jobs_and_retired_jobs_are_not_waited_for(catalog):
+def test_weekends_and_ad_hoc_jobs_are_not_waited_for(catalog):
     weekdays = ([{}] * 2 + [None] * 2 + [{}] * 3) * 3 + [{}] * 2
     by_hand = [event for n in range(30) for event in night(0, "by_hand", after=n * 900)]
     catalog.ingest(nights(*weekdays), by_hand)
 
     assert look(catalog, day(24, 20 * HOUR)) == []
-    assert look(catalog, day(90), retired_after=timedelta(days=7)) == []
     assert [name for name, *_ in look(catalog, day(25, 3 * HOUR))] == ["load"]
+
+
+def test_a_new_job_that_stops_before_its_first_weekend_is_missed_after_it(catalog):
+    catalog.ingest(event for hour in range(46) for event in night(0, after=hour * HOUR))
+
+    assert look(catalog, day(4)) == []
+    assert [name for name, *_ in look(catalog, day(6))] == ["load"]
+
+
+def test_a_trial_run_does_not_stand_in_for_the_missing_one(catalog):
+    trial = {"downriver_environment": {"name": "ci", "production": False}}
+    catalog.ingest(nights(*[{}] * QUIET), run("load", time=day(QUIET), facets=trial))
+    assert [status for _, status, _ in look(catalog, day(30))] == ["open"]
+
+
+def test_the_demo_is_not_waited_for(catalog):
+    catalog.ingest(nights(*[{}] * QUIET), label="demo")
+    assert look(catalog, day(90)) == []
 
 
 def test_fail_on_looks_for_overdue_runs(command, catalog):

@@ -22,8 +22,13 @@ def answers(catalog):
         written = dataset(name, schema=schema(name, "id"), outputStatistics=HUGE)
         catalog.ingest(run(name, [NAMES[number - 1]], [written], day(number), run_id=name))
         catalog.ingest(event("reader", [dataset(name, namespace=name)], time=day(number)))
-    catalog.ingest(event("reader", kind="FAIL", time=day(300_000)), label=LONG)
-    found = [catalog.lineage(columns=True), catalog.status().possible_duplicates]
+    catalog.ingest(event("reader", kind="FAIL", time=day(300)), label=LONG)
+    catalog.ingest(event("reader", time=day(300_000)))
+    found = [
+        catalog.lineage(columns=True),
+        catalog.status().possible_duplicates,
+        catalog.status().unresolved,
+    ]
     found += [catalog.incidents(), catalog.bottlenecks(), catalog.patterns()]
     for name in [*NAMES, "%", "_", "\\", "A", "É"]:
         found.append(catalog.search(name, limit=2**40))

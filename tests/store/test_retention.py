@@ -326,5 +326,6 @@ def test_the_command_and_the_setting(catalog, command, monkeypatch):
     assert command.json("prune", "--before", day(-450).isoformat())["events"] == 2 * 47
     monkeypatch.setenv("DOWNRIVER_RETENTION_DAYS", "30")
     with command.serving():
-        eventually(lambda: catalog.status().events == 2 * 203)
+        # One more than the runs to learn from: the last, after which the job went missing.
+        eventually(lambda: catalog.status().events == 2 * 204)
     assert catalog.profile("load").runs == 300

@@ -14,6 +14,7 @@ from downriver.model.events import Document, map_strings, read_event, storable
 from downriver.model.facets import LegacyParent, Parent, read_facet
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten, Ingest
+from downriver.model.runs import later_run_key
 from downriver.projection.projector import stored_identities
 from downriver.redaction import REMOVED, Hasher
 from downriver.store import (
@@ -195,6 +196,8 @@ def _following_runs(
             was = read_event(document)
             old_key, new_key = id_of(was.job, was.run_id), id_of(event.job, event.run_id)
             checkpoints.follow_run(connection, old_key, new_key)
+            later = (later_run_key(key, event.time) for key in (old_key, new_key))
+            checkpoints.follow_run(connection, *later)
         return edited
 
     return edit

@@ -6,6 +6,7 @@ from downriver.catalog.keys import token_warnings
 from downriver.graph.health import possible_duplicates, unresolved_problems
 from downriver.model.reports import Problem, Status
 from downriver.model.runs import RunState
+from downriver.projection.misdated import misdated_problems
 from downriver.store import sources, unredacted
 from downriver.store.derived import datasets, jobs, runs, skipped
 from downriver.store.durable import events
@@ -30,7 +31,7 @@ def read_status(connection: Connection, label: str) -> Status:
         runs=count(runs, runs.c.state != RunState.DECLARED, runs.c.echo_of.is_(None)),
         unfinished_runs=count(runs, runs.c.state == RunState.RUNNING),
         ingests=tuple(sources.list_ingests(connection)),
-        unresolved=tuple(unresolved_problems(connection)),
+        unresolved=(*sorted(misdated_problems(connection)), *unresolved_problems(connection)),
         skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
         possible_duplicates=tuple(possible_duplicates(connection)),
         token_warnings=tuple(token_warnings(read_tokens(connection).values())),

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from threading import Event, Thread
 from time import monotonic
 
@@ -24,7 +24,6 @@ logger = logging.getLogger(__name__)
 TURN_SECONDS = 0.5
 PATIENCE_SECONDS = 5.0
 ABSENCES_EVERY_SECONDS = 60
-RETIRED_AFTER = timedelta(days=7)
 
 
 class Worker:
@@ -84,7 +83,7 @@ class Worker:
     def _notice_absences(self) -> None:
         if monotonic() >= self._absences_due:
             self._absences_due = monotonic() + ABSENCES_EVERY_SECONDS
-            notice_absences(self._store, datetime.now(UTC), retired_after=RETIRED_AFTER)
+            notice_absences(self._store, datetime.now(UTC))
             if self._alerting:
                 self._alerting.look_soon()
 

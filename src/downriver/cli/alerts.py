@@ -38,7 +38,7 @@ def send(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Announce new incidents, and send all that waits."""
+    """Look for missing runs, announce new incidents, and send all that waits."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
     from downriver.cli.views.alerts import show_deliveries

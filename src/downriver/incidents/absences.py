@@ -6,9 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, func, select
 
+from downriver.incidents.readiness import is_of_demo
 from downriver.model.names import id_of
 from downriver.model.runs import FINISHED, RunState
-from downriver.model.times import EPOCH, spell_duration, spell_time
+from downriver.model.times import spell_duration, spell_time
 from downriver.profiles.norms.schedule import ONE_TURN
 from downriver.store.derived import beats, outlooks, runs
 from downriver.store.durable import absences
@@ -23,10 +24,10 @@ AFTER = bindparam("after", type_=runs.c.last_seen.type)
 OVERDUE = (
     select(outlooks, *runs.c["first_seen", "is_stream", "state"])
     .join(runs, runs.c.id == outlooks.c.last_run)
-    .where(outlooks.c.due >= bindparam("since"), outlooks.c.due < bindparam("now"))
+    .where(outlooks.c.due < bindparam("now"))
 )
 UNDER_WAY = (
-    select(*runs.c["id", "first_seen"], *outlooks.c["usual_seconds", "longest_seconds"])
+    select(*runs.c["id", "job_id", "first_seen"], *outlooks.c["usual_seconds", "longest_seconds"])
     .join(runs, (runs.c.job_id == outlooks.c.job_id) & (runs.c.last_seen > outlooks.c.through))
     .where(runs.c.state == RunState.RUNNING, ~runs.c.is_stream)
     .where(outlooks.c.longest_seconds.is_not(None))
@@ -34,7 +35,8 @@ UNDER_WAY = (
 NEXT_START = (
     select(runs.c.first_seen)
     .where(runs.c.job_id == JOB, runs.c.last_seen > AFTER, runs.c.first_seen > AFTER)
-    .where(runs.c.state != RunState.DECLARED)
+    # A trial run in another environment is not the one that is awaited.
+    .where(runs.c.profiled | (runs.c.state == RunState.RUNNING))
     .order_by(runs.c.last_seen)
     .limit(1)
 )
@@ -49,11 +51,10 @@ NEXT_SIGNS = select(NEXT_START.scalar_subquery(), NEXT_BEAT.scalar_subquery())
 KNOWN = select(absences.c.id)
 
 
-def notice_absences(store: Store, now: datetime, retired_after: timedelta | None = None) -> None:
-    """Record what is overdue, unless for longer than `retired_after`. Catch up first."""
-    since = now - retired_after if retired_after else EPOCH
+def notice_absences(store: Store, now: datetime) -> None:
+    """Record what is overdue, however long. Catch up first."""
     with store.reading() as connection:
-        found = [*_never_came(connection, since, now), *_never_ended(connection, since, now)]
+        found = [*_never_came(connection, now), *_never_ended(connection, now)]
         new = {absence["id"]: absence for absence in found}
         for (known,) in select_in(connection, KNOWN, absences.c.id, list(new)):
             del new[known]
@@ -62,11 +63,13 @@ def notice_absences(store: Store, now: datetime, retired_after: timedelta | None
             insert_new(connection, absences, list(new.values()))
 
 
-def _never_came(connection: Connection, since: datetime, now: datetime) -> Iterator[Absence]:
-    for job in connection.execute(OVERDUE, {"since": since, "now": now}).all():
+def _never_came(connection: Connection, now: datetime) -> Iterator[Absence]:
+    for job in connection.execute(OVERDUE, {"now": now}).all():
         after = job.through if job.is_stream else job.first_seen
         was_stopped = job.is_stream and job.state in FINISHED
         if was_stopped or _next_sign_of_life(connection, job.job_id, after):
+            continue
+        if is_of_demo(connection, job.job_id):
             continue
         usual, expected = spell_duration(job.interval_seconds), spell_time(job.expected)
         if job.interval_seconds < 2 * ONE_TURN or job.is_stream:
@@ -79,10 +82,10 @@ def _never_came(connection: Connection, since: datetime, now: datetime) -> Itera
         yield _absence(job.last_run, after, job.expected, job.due, details, has_begun=False)
 
 
-def _never_ended(connection: Connection, since: datetime, now: datetime) -> Iterator[Absence]:
-    for run in connection.execute(UNDER_WAY):
+def _never_ended(connection: Connection, now: datetime) -> Iterator[Absence]:
+    for run in connection.execute(UNDER_WAY).all():
         due = run.first_seen + timedelta(seconds=run.longest_seconds)
-        if since <= due < now:
+        if due < now and not is_of_demo(connection, run.job_id):
             details = (
                 f"Began at {spell_time(run.first_seen)} and has not ended, "
                 f"where it takes about {spell_duration(run.usual_seconds)}."

@@ -69,8 +69,12 @@ class Announcer:
         unresolved = [one for one in everything if one.status is not IncidentStatus.RESOLVED]
         is_made_up = cache(partial(is_of_demo, connection))
 
+        missing = {anomaly_id for one in unresolved for anomaly_id in one.missing}
+
         def is_recent(anomaly: Anomaly) -> bool:
-            return anomaly.time >= since and not is_made_up(anomaly.job_id)
+            """A run that is still missing is today's trouble, however long ago it was due."""
+            is_current = anomaly.time >= since or anomaly.id in missing
+            return is_current and not is_made_up(anomaly.job_id)
 
         found = {}
         for name in self._routes:
@@ -110,7 +114,18 @@ class Announcer:
             was = msgspec.json.decode(body, type=Alert).incident if body else None
             enqueue(AlertType.RECOVERED, was, follows=message_id)
             told |= dict.fromkeys(anomaly_ids, Told(message_id, recovered=now))
-        for incident in news.unheard:
-            message_id = enqueue(AlertType.OPENED, summarise(incident.in_full()))
-            told |= {anomaly.id: Told(message_id) for anomaly in incident.anomalies}
+        for first, *others in self._one_for_each_alert(news.unheard, now):
+            summary = summarise(first.in_full(), [other.in_full() for other in others])
+            message_id = enqueue(AlertType.OPENED, summary)
+            told |= {a.id: Told(message_id) for one in (first, *others) for a in one.anomalies}
         announcements.write_told(connection, receiver, told)
+
+    def _one_for_each_alert(self, incidents: list[Outline], now: datetime) -> list[list[Outline]]:
+        """Jobs that stopped long ago share an alert, so that loading old history is no flood."""
+        old, recent = [], []
+        for incident in incidents:
+            if max(anomaly.time for anomaly in incident.anomalies) < now - self._oldest:
+                old.append(incident)
+            else:
+                recent.append([incident])
+        return [old[::-1], *recent] if old else recent

@@ -72,6 +72,7 @@ class IncidentBoard:
                 self._status(group),
                 tuple(symptom.anomaly for symptom in _symptoms(group)),
                 cache(partial(self._describe, group)),
+                frozenset(s.anomaly.id for s in _symptoms(group) if s.is_absence and not s.cleared),
             )
             for group in self._groups
         ]

@@ -12,3 +12,5 @@ class Outline(NamedTuple):
     anomalies: tuple[Anomaly, ...]
     in_full: Callable[[], Incident]
     """Valid as long as the board is."""
+    missing: frozenset[str] = frozenset()
+    """The ids of its anomalies that are runs which still have not come, or not ended."""

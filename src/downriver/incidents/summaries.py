@@ -12,10 +12,11 @@ MOST_LISTED = 50
 LONGEST_DETAILS = 2_000
 
 
-def summarise(incident: Incident) -> Summary:
+def summarise(incident: Incident, beside: Sequence[Incident] = ()) -> Summary:
+    """The jobs of the incidents that share its alert are listed among its effects."""
     cause = incident.root_cause
     by_job: dict[str, list[Anomaly]] = {}
-    for anomaly in incident.anomalies:
+    for anomaly in (found for one in (incident, *beside) for found in one.anomalies):
         by_job.setdefault(anomaly.job_id, []).append(anomaly)
     others = [_worst(found) for job_id, found in by_job.items() if job_id != cause.job_id]
     return Summary(
@@ -28,7 +29,7 @@ def summarise(incident: Incident) -> Summary:
         path=incident.path,
         at_risk=tuple(asset.name for asset in incident.at_risk[:MOST_LISTED]),
         more_at_risk=len(incident.at_risk[MOST_LISTED:]),
-        owners=incident.owners,
+        owners=tuple(dict.fromkeys(o for one in (incident, *beside) for o in one.owners)),
     )
 
 

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 from sqlalchemy import Connection, select
 
 from downriver.anomalies.detectors import DETECTORS
-from downriver.incidents.absences import end_of
+from downriver.incidents.absences import AnyRow, end_of
 from downriver.model.findings import Anomaly, AnomalyKind, Finding, Severity, SimilarityPart
 from downriver.model.names import Name
-from downriver.model.runs import FINISHED
+from downriver.model.runs import CLOCK_SKEW, FINISHED
 from downriver.store.derived import anomalies, jobs, runs
 from downriver.store.durable import absences
 
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
+SEQS = msgspec.msgpack.Decoder(list[int])
 CAUSES_FIRST = [*(detector.kind for detector in DETECTORS), AnomalyKind.BEHAVIORAL_DEVIATION]
 OF_RUN = (*runs.c["run_id", "shape_id", "user"], *jobs.c["namespace", "name"])
 
@@ -78,7 +79,9 @@ def _judged(connection: Connection, since: datetime | None) -> Iterator[Symptom]
     )
     if since:
         query = query.where(anomalies.c.cleared.is_(None) | (anomalies.c.cleared >= since))
-    for row in connection.execute(query):
+    soon = datetime.now(UTC) + CLOCK_SKEW
+    for row in connection.execute(query).all():
+        is_doubted = row.cleared and row.cleared > soon and _came_after_its_end(connection, row)
         anomaly = Anomaly(
             id=row.id,
             job=Name(row.namespace, row.name),
@@ -97,9 +100,22 @@ def _judged(connection: Connection, since: datetime | None) -> Iterator[Symptom]
             row.shape_id,
             row.previous,
             row.began,
-            row.cleared,
+            None if is_doubted else row.cleared,
             announced=row.announced,
         )
+
+
+def _came_after_its_end(connection: Connection, anomaly: AnyRow) -> bool:
+    """Whether the run that cleared an anomaly was logged before the run that has it.
+
+    If it is also dated ahead of the present, its clock is fast, and it shows no recovery.
+    """
+    places = select(runs.c.events).where(runs.c.job_id == anomaly.job_id)
+    own = connection.scalar(places.where(runs.c.id == anomaly.run_key))
+    clearing = connection.scalar(places.where(runs.c.last_seen == anomaly.cleared).limit(1))
+    if own is None or clearing is None:
+        return False
+    return max(SEQS.decode(clearing)) < max(SEQS.decode(own))
 
 
 def _absent(connection: Connection, since: datetime | None) -> Iterator[Symptom]:

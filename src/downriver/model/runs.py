@@ -7,8 +7,9 @@ from enum import StrEnum
 import msgspec
 
 from downriver.model.events import Event, EventDataset, Facets
+from downriver.model.facets import JobType, read_facet
 from downriver.model.identity import identify
-from downriver.model.names import Name
+from downriver.model.names import Name, id_of
 
 
 class RunState(StrEnum):
@@ -24,6 +25,16 @@ ENDINGS = {"COMPLETE": RunState.COMPLETED, "FAIL": RunState.FAILED, "ABORT": Run
 CLOCK_SKEW = timedelta(minutes=1)
 """A START this soon after its only ending was stamped by another clock."""
 FINISHED = frozenset(ENDINGS.values())
+NEVER_COMPLETING = ("STREAMING", "SERVICE")
+
+# These tell a run's own later events from those of the next run that has the same id.
+MAX_RETRY_DELAY = timedelta(minutes=10)
+MAX_RETRY_SPAN = timedelta(hours=1)
+"""From a run's first ending. A job that runs every few minutes and fails is not one long retry."""
+MAX_STEP_DELAY = timedelta(seconds=10)
+"""Spark can send a START and a COMPLETE for each step of a run."""
+MAX_REPEAT_DELAY = timedelta(minutes=30)
+"""A second START after this long means that the first run died without a word."""
 
 
 class Run(msgspec.Struct):
@@ -43,6 +54,75 @@ class Run(msgspec.Struct):
 
 def event_order(event: Event) -> tuple[datetime, int]:
     return event.time, 0 if event.type == "START" else 2 if event.type in ENDINGS else 1
+
+
+def later_run_key(first_key: str, began: datetime) -> str:
+    """The key of a run whose id an earlier run had. Decisions are keyed by it."""
+    return id_of(first_key, began)
+
+
+def is_milestone(event: Event) -> bool:
+    return event.type == "START" or event.type in ENDINGS
+
+
+def is_streaming(job_facets: Facets) -> bool:
+    processing = (read_facet(job_facets, JobType) or JobType()).processing_type or ""
+    return processing.upper() in NEVER_COMPLETING
+
+
+def run_starts(events: Sequence[Event]) -> Iterator[int]:
+    """Where each run but the first begins, among a job's events of one run id, given in order.
+
+    A stream is one run, however often it is restarted.
+    """
+    start, milestones = 0, _Milestones()
+    for index, event in enumerate(events):
+        if milestones.is_over_at(event):
+            if any(is_streaming(one.job_facets) for one in events[start : index + 1]):
+                return
+            start, milestones = index, _Milestones()
+            yield index
+        milestones.add(event)
+
+
+class _Milestones:
+    """The STARTs and endings of one run so far."""
+
+    def __init__(self) -> None:
+        self._latest: Event | None = None
+        self._first_ended: datetime | None = None
+        self._has_started = False
+        self._has_failed = False
+
+    def add(self, event: Event) -> None:
+        if event.type == "START":
+            # One that another clock stamped just after the ending leaves the run ended.
+            if not self._is_skewed(event):
+                self._latest, self._has_failed = event, False
+            self._has_started = True
+        elif event.type in ENDINGS:
+            self._latest, self._first_ended = event, self._first_ended or event.time
+            self._has_failed |= event.type != "COMPLETE"
+
+    def is_over_at(self, event: Event) -> bool:
+        """Whether the event is of another run."""
+        if self._latest is None:
+            return False
+        delay = event.time - self._latest.time
+        if self._latest.type == "START" or self._first_ended is None:
+            return event.type == "START" and delay > MAX_REPEAT_DELAY
+        since_first = event.time - self._first_ended
+        if event.type == "START":
+            allowed = MAX_RETRY_DELAY if self._has_failed else MAX_STEP_DELAY
+            return not self._is_skewed(event) and (delay > allowed or since_first > MAX_RETRY_SPAN)
+        if event.type in ENDINGS and not self._has_started:
+            return since_first >= CLOCK_SKEW
+        # An OTHER event may add to a run long after its end.
+        return (event.type == "RUNNING" or event.type in ENDINGS) and delay > MAX_RETRY_DELAY
+
+    def _is_skewed(self, start: Event) -> bool:
+        ended = None if self._has_started else self._first_ended
+        return ended is not None and start.time - ended < CLOCK_SKEW
 
 
 def assemble_run(events: Sequence[Event]) -> Run:
@@ -98,8 +178,7 @@ def still_telling(events: Sequence[Event]) -> list[bool]:
     telling = []
     for event in reversed(events):
         subjects = set(_subjects(event))
-        is_milestone = event.type == "START" or event.type in ENDINGS
-        telling.append(is_milestone or not subjects <= told)
+        telling.append(is_milestone(event) or not subjects <= told)
         told |= subjects
     telling[0] = telling[-1] = True
     return telling[::-1]

@@ -6,6 +6,8 @@ from downriver.model.errors import InputError
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEFORE_ANY_EVENT = EPOCH.replace(year=1969)
+MAX_CLOCK_LEAD = timedelta(days=1)
+"""How far ahead a sound clock may seem. A local time that is taken for UTC is up to 14 hours."""
 
 
 def parse_time(text: str) -> datetime:
@@ -23,6 +25,19 @@ def parse_time(text: str) -> datetime:
 
 def in_utc(moment: datetime) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def is_future(moment: datetime) -> bool:
+    """Whether a time is further ahead than skew or a mistaken zone can explain."""
+    return moment > datetime.now(UTC) + MAX_CLOCK_LEAD
+
+
+def explain_misdated(count: int, latest: datetime) -> str:
+    what = "an event was dated" if count == 1 else f"{count:,} events were dated up to"
+    return (
+        f"{what} {spell_time(latest)}, more than a day in the future: check the clock. "
+        "Such events stay in the log, but only their failures count"
+    )
 
 
 def spell_duration(seconds: float) -> str:

@@ -74,7 +74,6 @@ def _write_outlook(
         connection.execute(outlooks.delete().where(outlooks.c.job_id == job_id))
         return
     due = history.schedule.due(sensitivity)
-    due = None if due and due.may_be_resting else due
     durations = history.whole.history.metrics.get(DURATION)
     took = durations.summary() if durations and durations.count >= LEARNING_RUNS else None
     overrun = max(2 * took.p95, LEAST_OVERRUN_SECONDS) / sensitivity if took else 0
@@ -83,7 +82,7 @@ def _write_outlook(
         "last_run": history.last_run,
         "through": through,
         "expected": from_seconds(due.expected) if due else None,
-        "due": from_seconds(due.latest) if due else None,
+        "due": from_seconds(due.overdue) if due else None,
         "interval_seconds": due.interval if due else None,
         "usual_seconds": took.median if took else None,
         "longest_seconds": took.p95 + overrun if took else None,

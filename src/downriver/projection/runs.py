@@ -1,98 +1,97 @@
 """Projecting a group of events: put their runs together, and pass them to the graph."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from downriver.graph.registry import Registry
 from downriver.graph.shapes import shape_of
 from downriver.graph.writer import GraphWriter
-from downriver.model.events import Event
-from downriver.model.facets import Environment, JobType, Statement, read_facet
+from downriver.model.facets import Environment, Statement, read_facet
 from downriver.model.identity import Identities
-from downriver.model.names import id_of
-from downriver.model.runs import FINISHED, assemble_run, event_order, still_telling
+from downriver.model.runs import FINISHED, assemble_run, is_streaming, still_telling
 from downriver.profiles.code import sql_of
 from downriver.profiles.observing import observe
 from downriver.projection.echoes import mark_echoes
+from downriver.projection.misdated import set_aside_misdated
+from downriver.projection.run_events import (
+    Assignment,
+    Placed,
+    StoredRun,
+    assign_to_runs,
+    read_placed,
+)
 from downriver.projection.staleness import Staleness
 from downriver.projection.stand_ins import count_pruned
 from downriver.store import log
 from downriver.store.derived import beats, runs, superseded
-from downriver.store.entries import read_logged
-from downriver.store.queries import insert, select_in, upsert
-
-EARLIER = select(*runs.c["id", "events", "shape_id", "last_seen", "profiled", "is_stream"])
-NEVER_COMPLETING = ("STREAMING", "SERVICE")
-
-
-class Placed(NamedTuple):
-    logged: log.Logged
-    event: Event
+from downriver.store.queries import delete_in, insert, upsert
 
 
 def project_events(
     connection: Connection, group: Sequence[log.Logged], identities: Identities
 ) -> None:
     registry = Registry(connection, identities)
-    arrived = [_read(logged) for logged in group]
+    arrived = set_aside_misdated(connection, [read_placed(logged) for logged in group])
     merged = registry.record([placed.event for placed in arrived])
-    by_run: defaultdict[str, list[Placed]] = defaultdict(list)
-    for placed in arrived:
-        by_run[_run_key(placed)].append(placed)
-    earliest = {key: min(p.event.time for p in events) for key, events in by_run.items()}
-    earlier = {row.id: row for row in select_in(connection, EARLIER, runs.c.id, by_run)}
-    run_at = {
-        seq: key for key, row in earlier.items() for seq in msgspec.msgpack.decode(row.events)
-    }
-    for logged in log.read_at(connection, run_at):
-        by_run[run_at[logged.seq]].append(_read(logged))
+    assigned = assign_to_runs(connection, arrived)
+    by_run, new = assigned.events, {placed.logged.seq for placed in arrived}
 
     graph, staleness, rows = GraphWriter(connection, registry), Staleness(), []
+    grown = _remove_redivided(connection, assigned, graph, staleness)
     for key, events in by_run.items():
-        was = earlier.get(key)
+        was = grown.get(key)
         row = _run_row(events, registry, graph, was.shape_id if was else None)
-        rows.append({"id": key, **row})
+        rows.append({"id": key, "reuses": assigned.reuses.get(key), **row})
         if was and was.profiled:
             staleness.mark(row["job_id"], was.last_seen)
         if row["profiled"]:
             staleness.mark(row["job_id"], row["last_seen"])
         if row["is_stream"] or (was and was.is_stream):
             is_same = was and (was.shape_id, was.is_stream) == (row["shape_id"], row["is_stream"])
-            staleness.mark(row["job_id"], earliest[key] if is_same else row["first_seen"])
+            news = (p.event.time for p in events if p.logged.seq in new or not is_same)
+            staleness.mark(row["job_id"], next(news, row["first_seen"]))
     upsert(connection, runs, rows)
-    upsert(
-        connection, beats, [_beat_row(placed, registry) for placed in arrived if _is_beat(placed)]
-    )
+    has_moved = len(grown) < len(assigned.earlier)
+    beat_rows = [
+        _beat_row(key, placed, registry)
+        for key, events in by_run.items()
+        for placed in events
+        if _is_beat(placed) and (has_moved or placed.logged.seq in new)
+    ]
+    upsert(connection, beats, beat_rows)
+    delete_in(connection, superseded.c.run_key, assigned.reread)
     insert(connection, superseded, _superseded_rows(by_run, rows))
     graph.write(merged)
-    count_pruned(connection, by_run, (row.shape_id for row in earlier.values()))
+    count_pruned(connection, by_run, (row.shape_id for row in assigned.earlier.values()))
     mark_echoes(connection, rows, merged, staleness)
     staleness.mark_later_readers(connection, rows)
     staleness.write(connection)
 
 
-def _read(logged: log.Logged) -> Placed:
-    return Placed(logged, read_logged(logged.body))
-
-
-def _run_key(placed: Placed) -> str:
-    """With its job's name as sent, since a run id that is no UUID may be used by several.
-
-    Decisions are keyed by this, so it must not change between releases.
-    """
-    job, run_id = placed.event.job, placed.event.run_id
-    return id_of(job, run_id) if job and run_id else placed.logged.digest.hex()
+def _remove_redivided(
+    connection: Connection, assigned: Assignment, graph: GraphWriter, staleness: Staleness
+) -> dict[str, StoredRun]:
+    """Removes the stored runs that lose events to another run. Gives those that only grow."""
+    grown = {}
+    for key, was in assigned.earlier.items():
+        seqs = {placed.logged.seq for placed in assigned.events.get(key, ())}
+        if seqs.issuperset(msgspec.msgpack.decode(was.events)):
+            grown[key] = was
+            continue
+        staleness.mark(was.job_id, was.first_seen)
+        if was.shape_id:
+            graph.leave(was.shape_id)
+    delete_in(connection, runs.c.id, assigned.earlier.keys() - grown.keys())
+    return grown
 
 
 def _run_row(
     placed: list[Placed], registry: Registry, graph: GraphWriter, earlier_shape: str | None
 ) -> dict[str, Any]:
-    placed.sort(key=lambda item: (event_order(item.event), item.logged.digest))
     telling = list(compress(placed, still_telling([item.event for item in placed])))
     run = assemble_run([item.event for item in telling])
     job_id = registry.job_id(run.job) if run.job else None
@@ -108,7 +107,6 @@ def _run_row(
     environment = read_facet(run.run_facets, Environment)
     is_production = environment is None or environment.production
     is_usage = did.statement_kind == "select" and not run.outputs
-    processing = (read_facet(run.job_facets, JobType) or JobType()).processing_type or ""
     return {
         "job_id": job_id,
         "run_id": run.run_id,
@@ -121,7 +119,7 @@ def _run_row(
         "profiled": run.state in FINISHED and is_production and not is_usage,
         "user": statement.user if statement else None,
         "executions": did.executions,
-        "is_stream": is_production and processing.upper() in NEVER_COMPLETING,
+        "is_stream": is_production and is_streaming(run.job_facets),
     }
 
 
@@ -140,13 +138,13 @@ def _is_beat(placed: Placed) -> bool:
     return placed.event.type == "RUNNING" and placed.event.run_id is not None
 
 
-def _beat_row(placed: Placed, registry: Registry) -> dict[str, Any]:
+def _beat_row(run_key: str, placed: Placed, registry: Registry) -> dict[str, Any]:
     """Whether its run is a stream may not be known yet."""
     run = assemble_run([placed.event])
     return {
         "id": placed.logged.digest.hex(),
         "job_id": registry.job_id(run.job) if run.job else None,
-        "run_key": _run_key(placed),
+        "run_key": run_key,
         "time": run.last_seen,
         "behaviour": msgspec.msgpack.encode(observe(run, None)),
     }

@@ -1,11 +1,13 @@
 """From what sources find to the log: check, scrub, and commit in groups."""
 
 from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.reports import IngestReport, Problem
+from downriver.model.times import explain_misdated
 from downriver.redaction import redact_text, without_secrets
 from downriver.sources.checking import checked
 from downriver.sources.json_values import TOO_DEEP
@@ -46,6 +48,8 @@ class Intake:
         self._duplicates = 0
         self._rejected: list[Problem] = []
         self._notices: list[Problem] = []
+        self._misdated: dict[str, tuple[str, int, datetime]] = {}
+        """For each source: where its first event from the future is, how many, and the latest."""
 
     def take(self, streams: Iterable[Stream]) -> None:
         for stream in streams:
@@ -55,7 +59,7 @@ class Intake:
         for reading in readings:
             match reading:
                 case Found():
-                    self._add(reading)
+                    self._add(reading, source)
                 case Bookmark(key, value):
                     self._bookmarks[storable(key)] = storable(value)
                 case Rejected(problem):
@@ -67,11 +71,15 @@ class Intake:
         self._commit(source)
 
     def report(self) -> IngestReport:
+        misdated = [
+            _scrubbed(Problem(where, explain_misdated(count, latest)))
+            for where, count, latest in self._misdated.values()
+        ]
         return IngestReport(
-            self._accepted, self._duplicates, tuple(self._rejected), tuple(self._notices)
+            self._accepted, self._duplicates, tuple(self._rejected), (*misdated, *self._notices)
         )
 
-    def _add(self, found: Found) -> None:
+    def _add(self, found: Found, source: str) -> None:
         try:
             entry = prepare(found.event, self._scrubber, found.subject)
         except InputError as error:
@@ -80,6 +88,9 @@ class Intake:
             bookmark = found.bookmark and storable(found.bookmark)
             self._entries.append(entry._replace(bookmark=bookmark) if bookmark else entry)
             self._bytes += len(entry.body)
+            if time := entry.future_time:
+                where, count, latest = self._misdated.get(source, (found.where, 0, time))
+                self._misdated[source] = where, count + 1, max(latest, time)
 
     def _is_full(self) -> bool:
         return len(self._entries) >= GROUP or self._bytes >= GROUP_BYTES

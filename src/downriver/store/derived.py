@@ -70,6 +70,14 @@ cursor = _table("cursor", _required("seq", BigInteger))
 
 skipped = _table("skipped", _key("place"), _required("reason"))
 
+# Events that were dated in the future when they arrived. The `subject` is their job or dataset.
+misdated = _table(
+    "misdated",
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    _required("subject"),
+    _required("stated", Moment),
+)
+
 # Shapes whose SQL is yet to be resolved again, since a schema that it uses has changed.
 stale_shapes = _table("stale_shapes", _key("shape_id"))
 
@@ -163,11 +171,13 @@ _index_some(edges.c.shape_id, "inferred", IS_INFERRED)
 unresolved = _table("unresolved", _link("shape_id"), _required("reason"))
 
 # Runs and declarations. `events` lists the places in the log that still bear on one.
+# Where a job uses a run id again, each later run `reuses` that of the first.
 runs = _table(
     "runs",
     _key(),
     Column("job_id", Text),
     Column("run_id", Text),
+    Column("reuses", Text),
     _required("state"),
     _required("first_seen", Moment),
     _required("last_seen", Moment),
@@ -181,6 +191,13 @@ runs = _table(
     _required("is_stream", Boolean),
     Index("ix_derived_runs_job", "job_id", "last_seen"),
     Index("ix_derived_runs_shape", "shape_id", "last_seen"),
+)
+_IS_REUSE = runs.c.reuses.is_not(None)
+Index(
+    "ix_derived_runs_reuses",
+    *runs.c["reuses", "first_seen"],
+    sqlite_where=_IS_REUSE,
+    postgresql_where=_IS_REUSE,
 )
 
 # The events of each run that no longer bear on it.

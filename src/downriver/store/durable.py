@@ -6,6 +6,7 @@ from downriver.store.column_types import Moment, Serial
 
 metadata = MetaData()
 
+# `time` is the event's own; or when it arrived, if it was dated in the future.
 events = Table(
     "events",
     metadata,

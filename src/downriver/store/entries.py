@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import msgspec
 import zstandard
 
 from downriver.model.events import Document, Event, decode_event, map_strings, storable
+from downriver.model.times import is_future
 
 DIGEST_BYTES = 16
 CANONICAL = msgspec.json.Encoder(order="sorted")
@@ -39,12 +40,19 @@ class Entry(NamedTuple):
     """The key of a bookmark that will pass this event, so that it is not read again."""
     as_sent: bytes | None = None
     """Where scrubbing changed it: its digest before, under which an earlier release logged it."""
+    future_time: datetime | None = None
+    """The event's own time, if that is in the future. `time` is then when it arrived."""
 
 
 def make_entry(document: Document, time: datetime, subject: str | None = None) -> Entry:
     text = canonical(document)
     content = digest_of({**document, "eventTime": None}) if subject else None
-    return Entry(_digest(text), time, compress(text), subject, content)
+    entry = Entry(_digest(text), time, compress(text), subject, content)
+    if not is_future(time):
+        return entry
+    # The same statement with a true date must not be taken for a repeat of this one.
+    subject = subject and f"{subject} misdated"
+    return entry._replace(time=datetime.now(UTC), subject=subject, future_time=time)
 
 
 def digest_of(document: Document) -> bytes:

@@ -8,7 +8,7 @@ from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store import derived, unredacted
 from downriver.store.properties import read_property, write_property
 
-FORMAT = 11
+FORMAT = 12
 """The revision of the latest migration."""
 
 UNMARKED_BACKUPS_FORMAT = 8

@@ -1,6 +1,7 @@
 """The event log: append-only, and the one truth that the projections derive from."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, exists, func, select
@@ -26,6 +27,7 @@ class Logged(NamedTuple):
     digest: bytes
     ingest_id: int
     body: bytes
+    time: datetime
 
     def document(self) -> Document:
         try:
@@ -35,7 +37,7 @@ class Logged(NamedTuple):
             raise StoreError(f"event {self.seq} is damaged; {remedy}") from None
 
 
-LOGGED = select(events.c.seq, events.c.digest, events.c.ingest_id, events.c.body)
+LOGGED = select(events.c.seq, events.c.digest, events.c.ingest_id, events.c.body, events.c.time)
 DIGESTS = select(events.c.digest)
 LAST_SEQ = select(func.max(events.c.seq))
 AFTER = (

@@ -8,11 +8,13 @@ import msgspec
 from downriver.catalog.alerting import Alerting, senders_for
 from downriver.catalog.methods.arguments import bounded
 from downriver.catalog.methods.base import OpenStore
+from downriver.incidents.absences import notice_absences
 from downriver.model.alerts import Alert, AlertType, Delivery, DeliveryStatus
 from downriver.model.errors import InputError, UnknownNameError, one_of
 from downriver.model.settings import Receiver, Settings
 from downriver.outbound.dispatcher import attempt
 from downriver.outbound.notifiers.wording import title
+from downriver.projection.projector import catch_up
 from downriver.store import outbox
 
 PATIENCE_SECONDS = 45.0
@@ -26,8 +28,13 @@ class AlertMethods(OpenStore):
             return outbox.latest(connection, wanted, bounded(limit))
 
     def send_alerts(self, *, failed: bool = False) -> list[Delivery]:
-        """Announce what is new and send what waits; `failed` ones too. Gives how each stands."""
+        """Look for missing runs, announce what is new, and send what waits; `failed` ones too.
+
+        Gives how each alert stands.
+        """
         _configured(self._settings)
+        catch_up(self._store)
+        notice_absences(self._store, datetime.now(UTC))
         if failed:
             with self._store.writing() as connection:
                 outbox.revive_failed(connection)

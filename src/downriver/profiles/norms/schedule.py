@@ -1,9 +1,11 @@
 """When a job runs, learned from when it ran."""
 
+from statistics import median
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from downriver.model.times import MAX_CLOCK_LEAD
 from downriver.profiles.seconds import DAY, HOUR, WEEK
 
 # Runs this close together are the statements or retries of one turn.
@@ -11,6 +13,7 @@ ONE_TURN = 600
 LEARNING_GAPS = 9
 GAPS_KEPT = 20
 PAUSES_KEPT = 40
+LAGS_KEPT = 9
 PAUSE_MEMORY = 5 * WEEK
 ALIKE = 0.25
 REGULAR_SHARE = 0.65
@@ -20,6 +23,7 @@ SUMMER_TIME = HOUR
 # Saturday or Sunday somewhere, from Thursday's start, with which 1970 began.
 WEEKEND = (DAY + 18 * HOUR, 4 * DAY)
 SHORTEST_WEEKEND = 20 * HOUR
+LONGEST_WEEKEND = 3 * DAY
 
 
 class Pause(Struct, array_like=True):
@@ -35,6 +39,11 @@ class Due(NamedTuple):
     interval: float
     may_be_resting: bool
     """It is the job's first weekend, which it may well take off."""
+
+    @property
+    def overdue(self) -> float:
+        """When a run that has not come is missing, even if the job rests at weekends."""
+        return self.latest + (LONGEST_WEEKEND if self.may_be_resting else 0)
 
     def is_missed_by(self, time: float) -> bool:
         is_rest = self.may_be_resting and time - self.expected >= SHORTEST_WEEKEND
@@ -56,6 +65,8 @@ class Schedule(Struct, array_like=True):
     least_gap: float = ONE_TURN
     """A run that comes sooner is an extra one, such as a retry, and does not move the schedule."""
     latest_nominal: float = 0.0
+    lags: list[float] = []
+    """How long after its nominal time each recent run began."""
 
     @property
     def is_learning(self) -> bool:
@@ -65,9 +76,20 @@ class Schedule(Struct, array_like=True):
         return self.last is None or time - self.last >= self.least_gap
 
     def goes_back_to(self, nominal: float, time: float) -> bool:
-        """Whether a run at `time` is a backfill: for an earlier moment than one before it was."""
+        """Whether a run at `time` is a backfill: for an earlier moment than one before it was.
+
+        One that lags as the job's runs usually do is none. The other was then ahead of its turn.
+        """
+        lag = time - nominal
+        if -lag > MAX_CLOCK_LEAD.total_seconds():
+            return False
+        slack = self._interval / 2 if self.gaps else 0
+        if nominal < self.latest_nominal and lag > median(self.lags) + slack:
+            return True
         self.latest_nominal = max(self.latest_nominal, min(nominal, time))
-        return nominal < self.latest_nominal
+        if self.is_new_turn(time) or not self.lags:
+            self.lags = [*self.lags[1 - LAGS_KEPT :], lag]
+        return False
 
     def due(self, sensitivity: float = 1.0) -> Due | None:
         """None while learning, and for a job that keeps no schedule."""

@@ -8,6 +8,7 @@ import msgspec
 
 from downriver.model.events import Document
 from downriver.model.names import id_of
+from downriver.model.times import EPOCH, is_future
 from downriver.sources.dbt.targets import Production
 from downriver.sources.source import Bookmark, Found, ReadOptions
 from downriver.store.entries import make_entry
@@ -42,6 +43,16 @@ class Ledger:
         self.said = self._stored.said
         self.described = self._stored.described
         """When each node was first given each facet, so that one can be taken back."""
+
+    def forget_future_dates(self) -> None:
+        """What an artifact from the future said is set aside, so it must not outrank the next."""
+        doubted = {topic: said for topic, said in self.said.items() if is_future(said.confirmed)}
+        since = [said.since for said in doubted.values() if not is_future(said.since)]
+        for topic, said in doubted.items():
+            if is_future(said.since):
+                said = self.said[topic] = Said(None, EPOCH, EPOCH)
+            # One time for all, since `removed` knows a manifest's jobs by it.
+            said.confirmed = max(since, default=EPOCH)
 
     def bookmark(self) -> Bookmark:
         return Bookmark(self._key, msgspec.json.encode(self._stored).decode())

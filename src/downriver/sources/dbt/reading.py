@@ -71,6 +71,7 @@ def _read_bundle(
     yield from project.rejections
     environment = judge(bundle.arguments)
     if environment.production:
+        ledger.forget_future_dates()
         yield from Declarations(project, ledger, manifest.label, manifest.time).read()
         for catalog in bundle.catalogs:
             yield from read_schemas(catalog, project, ledger)
