@@ -46,7 +46,7 @@ def damaged_text(chance, text):
 
 def damaged_json(chance, value):
     for _ in range(chance.randint(1, 3)):
-        parts = list(_parts(value))
+        parts = list(parts_of(value))
         if not parts:
             break
         path, old = chance.choice(parts)
@@ -60,11 +60,11 @@ def damaged_json(chance, value):
     return value
 
 
-def _parts(value, path=()):
+def parts_of(value, path=()):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
             yield (*path, key), value[key]
-            yield from _parts(value[key], (*path, key))
+            yield from parts_of(value[key], (*path, key))
 
 
 def _replaced(chance, value, path, news):

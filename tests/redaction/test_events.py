@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
-from downriver.redaction import redact_text, without_login
+import downriver
+from downriver.agent import tallies
+from downriver.redaction import is_secret_name, redact_text, without_login
 from downriver.store.scrubbing import Scrubber
-from tests.support.events import column_lineage, dataset, event, schema, symlink, used
+from tests.support.events import column_lineage, dataset, day, event, schema, symlink, used
 from tests.support.graphs import stored_bytes
 
 SECRET = "hunter2SECRET"
@@ -195,3 +199,44 @@ def test_a_database_is_named_without_its_login(login):
 )
 def test_long_text_made_to_send_a_pattern_back_and_forth_still_ends(unit):
     assert SECRET not in redact_text(f"password=a{unit * 5_000} @ password={SECRET}")
+
+
+def test_forgetting_a_value_takes_its_hash_too(catalog):
+    sql = {"query": "DELETE FROM people WHERE email = 'ada@example.org'"}
+    catalog.ingest(event("erase", [], ["people"], sql=sql))
+    (hashed,) = re.findall(r"#\d{15}", catalog.job("erase").sql)
+
+    assert catalog.forget(secret="ada@example.org").rewritten == 1
+    assert hashed not in str(list(catalog.export()))
+
+
+def test_each_store_has_a_key_of_its_own_which_a_copy_keeps(tmp_path):
+    sent = event("erase", sql={"query": "DELETE FROM people WHERE name = 'Ada'"})
+    with downriver.open("a.db") as first, downriver.open("b.db") as second:
+        first.copy("c.db")
+        with downriver.open("c.db") as copied:
+            for catalog in (first, second, copied):
+                catalog.ingest(sent)
+            assert list(first.export()) == list(copied.export()) != list(second.export())
+
+
+@pytest.mark.parametrize("name", ["password", "db_pass", "license_key", "ssh_key", "signature"])
+def test_the_agent_which_can_import_nothing_knows_the_names_of_secrets_too(name):
+    assert is_secret_name(name) and re.search(tallies.SECRET_NAME, name)
+
+
+@pytest.mark.parametrize("integration", ["DBT", "AIRFLOW"])
+def test_new_sql_is_compared_with_the_very_literals_that_last_ran(catalog, integration):
+    def model(name):
+        return f"CREATE TABLE t AS SELECT a FROM u WHERE name = '{name}'"
+
+    def said(name):
+        return catalog.impact({"kind": "logic", "dataset": "t", "sql": model(name)}).notes[0]
+
+    for night, name in enumerate(["Ada", "Bob"]):
+        facets = {"sql": {"query": model(name)}, "jobType": {"integration": integration}}
+        catalog.ingest(event("make", ["u"], ["t"], day(night), **facets))
+
+    assert ("Bob" in catalog.job("make").sql) is (integration == "DBT")
+    assert "just as it is now" in said("Bob")
+    assert "any row may differ" in said("Ada")

@@ -1,9 +1,11 @@
 import json
+from functools import partial
 
 import pytest
 
 from downriver.model.errors import InputError
 from downriver.sql import behaviour, known_dialect, redact, sql_lineage
+from downriver.sql.redaction import redact_code, redact_executed
 from tests.sql.lineage_cases import describe, read_cases
 
 every_case = pytest.mark.parametrize("case", list(read_cases()), ids=lambda case: case.title)
@@ -23,10 +25,12 @@ def test_reads_and_writes_do_not_depend_on_the_schema(case):
 
 
 @every_case
-@pytest.mark.parametrize("key", [None, b"key"])
-def test_redaction_keeps_lineage_and_logic(case, key):
+@pytest.mark.parametrize(
+    "redaction", [redact, partial(redact, hash_key=b"key"), redact_code, redact_executed]
+)
+def test_redaction_keeps_lineage_and_logic(case, redaction):
     dialect = case.arguments.get("dialect")
-    redacted = redact(case.sql, dialect, hash_key=key)
+    redacted = redaction(case.sql, dialect)
     before, after = (sql_lineage(sql, **case.arguments) for sql in (case.sql, redacted))
     assert (after.columns, after.tables) == (before.columns, before.tables)
     assert behaviour(redacted, dialect).fingerprint == behaviour(case.sql, dialect).fingerprint

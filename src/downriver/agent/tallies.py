@@ -22,7 +22,9 @@ MOST_LITERALS = 50_000
 LARGEST_NUMBER = 2**63
 SCALARS = (bool, int, float, str)
 RECEIVERS = ("self", "cls")
-SECRET_NAME = r"(?i)pass|pwd|secret|token|credential|auth|cookie|salt|dsn|.key\Z|\A(?:pw|pin)\Z"
+SECRET_NAME = (
+    r"(?i)pass|pwd|secret|token|credential|auth|cookie|salt|dsn|signature|.key\Z|\A(?:pw|pin)\Z"
+)
 SECRET_TEXT = r"://|(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])[\w+/=-]{20,}"
 
 _literals: set[object] = set()

@@ -1,5 +1,6 @@
 """The catalog: every command, route and script goes through it."""
 
+import logging
 import os
 from collections.abc import Generator, Iterable, Mapping
 from datetime import date
@@ -30,8 +31,10 @@ from downriver.model.lineage import DatasetDetails, DatasetPage, JobDetails, Job
 from downriver.model.reports import Forgotten, IngestReport, Progress, Status
 from downriver.projection.projector import catch_up
 from downriver.sources.source import ReadOptions
-from downriver.store import log
+from downriver.store import log, unredacted
 from downriver.store.formats import reset_derived
+
+logger = logging.getLogger(__name__)
 
 
 class Catalog(
@@ -138,6 +141,8 @@ class Catalog(
         """
         damage = None
         with self._store.reading() as connection:
+            if unredacted.last_seq(connection):
+                logger.warning(unredacted.REMEDY)
             for logged in log.read_all(connection):
                 try:
                     event = logged.document()

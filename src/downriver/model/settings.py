@@ -75,8 +75,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """[Namespaces that are one system](lineage.md#one-dataset-several-names), each mapped to the
     one to use."""
     literal_key: str | None = None
-    """Store SQL's literals and bind values only as [hashes under this key](sql.md#redaction). The
-    key is not stored, and applies to what is ingested from then on."""
+    """Hash every literal of SQL under [this key](redaction.md#the-key), in place of the store's
+    own. It is not stored, and applies to what is ingested from then on."""
     production_targets: tuple[str, ...] | None = None
     """The [dbt targets](dbt.md) whose runs make up production baselines."""
     similarity_threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None

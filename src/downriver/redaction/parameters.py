@@ -11,7 +11,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from downriver.redaction.hashing import HASH, Hasher, as_hash
+from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.personal import (
     CATEGORIES,
     has_personal_value,
@@ -58,7 +58,7 @@ _THINGS = word_set(
     pipeline rel schema step table task"""
 )
 _TIMES = word_set("at date day ds dt epoch ms since time timestamp ts until watermark")
-_BOUNDS = word_set("after before cap cutoff floor limit max min offset since threshold top")
+_BOUNDS = word_set("after before cap cutoff floor limit max mean min offset since threshold top")
 _SQL_WORDS = word_set(
     "all and any array as between call exec ilike in interval is like not null on or select"
 )
@@ -131,7 +131,7 @@ def hash_value(text: str, place: Place, hasher: Hasher) -> str:
 
     The date in a path stays beside it, so that one which stops advancing is still noticed.
     """
-    if text == REMOVED or as_hash(text):
+    if text == REMOVED:
         return text
     if _DATED_HASH.fullmatch(text):
         return hasher.keyed(text)

@@ -21,7 +21,7 @@ _NAME = rf"(?:{_PASSWORD}|{_KEY}|{_OTHER}){_QUALIFIER}"
 
 # In running text the last few say too little, as in dbt's `PASS=12`.
 _SECRET_NAME = re.compile(
-    rf"(?:{_NAME}|pwd|key_id|connection_?string|(?<![a-z])(?:auth|pass))['\"`\]]?\Z"
+    rf"(?:{_NAME}|(?<!^old)pwd|key_id|connection_?string|(?<![a-z])(?:auth|pass))['\"`\]]?\Z"
     r"|account\.key\.|\.(?:sas|secret)\.|(?:executor|appMaster|driver)Env\.",
     re.IGNORECASE,
 )
@@ -97,6 +97,11 @@ def is_secret_name(name: str) -> bool:
 def without_secrets(text: str, mask: str = REMOVED) -> str:
     """The text without the logins in its URLs, and with its passwords, keys and tokens masked."""
     return (_masked_once if len(text) <= MAX_CACHED_LENGTH else _masked)(text, mask)
+
+
+def without_tokens(text: str, mask: str = REMOVED) -> str:
+    """The text without the tokens that their issuers mark, which no name or code looks like."""
+    return TOKEN.sub(mask, text)
 
 
 def may_hold_secret(text: str) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from downriver.redaction.hashing import Hasher
 from downriver.redaction.personal import replace_personal_values
-from downriver.redaction.secrets import REMOVED, TOKEN, without_secrets
+from downriver.redaction.secrets import REMOVED, without_secrets, without_tokens
 
 # Database errors quote the rows that they refuse, and the statements that held them.
 _ROWS = re.compile(
@@ -63,7 +63,7 @@ def redact_name(name: str, hasher: Hasher) -> str:
     """
     if ("=" in name or "@" in name) and _ADDRESS.search(name):
         name = without_secrets(name)
-    name = hasher.keyed(TOKEN.sub(REMOVED, name))
+    name = hasher.keyed(without_tokens(name))
     if "/" not in name or not ("@" in name or "=" in name or "%40" in name):
         return name
     scheme, slashes, rest = name.rpartition("://")

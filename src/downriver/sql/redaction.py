@@ -15,8 +15,8 @@ from downriver.redaction import (
     without_secrets,
 )
 from downriver.redaction.parameters import Place, hash_value, is_plain_at
-from downriver.redaction.personal import replace_personal_values
-from downriver.redaction.secrets import may_hold_secret
+from downriver.redaction.personal import EMAIL, replace_personal_values
+from downriver.redaction.secrets import may_hold_secret, without_tokens
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.text.inline_data import without_inline_data
 from downriver.sql.text.lexer import Shape, requote, scan, unquote
@@ -24,6 +24,9 @@ from downriver.sql.text.outline import MASK, MASKED, Outline, outline
 from downriver.sql.text.tokens import Use
 from downriver.sql.text.uses import MAX_BODY_DEPTH
 
+# A program may put a value into its SQL with no quotes, where this must still read as a word.
+UNQUOTED_MASK = "_redacted_"
+_UNQUOTED_EMAIL = re.compile(rf"(= +){EMAIL.pattern}")
 # MySQL runs what a comment that starts with `/*!` holds.
 _EXECUTED_COMMENT = re.compile(r"(/\*!\d*+)(.*)\*/", re.S)
 _COMMENT = re.compile(r"(/\*|\{#|--|//|#)(.*?)((?<=..)\*/|#\}|)", re.S)
@@ -84,7 +87,10 @@ class _Redactor:
     is_code: bool = False
 
     def text(self, sql: str, depth: int = 0) -> str:
-        shape, fillers = scan(without_inline_data(sql), self.dialect)
+        sql = without_tokens(without_inline_data(sql), UNQUOTED_MASK)
+        if self.hasher and "@" in sql:
+            sql = _UNQUOTED_EMAIL.sub(rf"\1{UNQUOTED_MASK}", sql)
+        shape, fillers = scan(sql, self.dialect)
         plan = outline(shape, len(sql), is_code=self.is_code)
         for slot in plan.structural:
             if plan.uses[slot] is Use.BODY:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection, bindparam, exists, func, select
 from downriver.model.errors import StoreError
 from downriver.model.events import Document
 from downriver.model.names import id_of
+from downriver.redaction.secrets import without_tokens
 from downriver.store import sources, unredacted
 from downriver.store.checkpoints import already_pruned
 from downriver.store.durable import bookmark_sources, bookmarks, events, pruned_events, subjects
@@ -136,7 +137,10 @@ def read_bookmarks(connection: Connection, prefix: str) -> dict[str, str]:
 def write_bookmarks(connection: Connection, values: Mapping[str, str], source: str) -> None:
     if values:
         ingest_id = sources.count_towards(connection, source, 0)
-        rows = [{"key": k, "value": v, "ingest_id": ingest_id} for k, v in values.items()]
+        rows = [
+            {"key": key, "value": without_tokens(value), "ingest_id": ingest_id}
+            for key, value in values.items()
+        ]
         upsert(connection, bookmarks, rows)
         seq = last_seq(connection)
         upsert(connection, bookmark_sources, [{**row, "seq": seq} for row in rows])

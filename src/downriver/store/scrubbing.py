@@ -43,7 +43,8 @@ from downriver.sql.redaction import redact_code, redact_executed, redact_execute
 MAX_REMEMBERED = 250_000
 
 LOOKS_LIKE_SQL = re.compile(
-    r"\s*(?:(?:insert|update|merge|replace|copy|create|alter)\s|delete\s+from\s"
+    r"(?:\s|--.*|/\*(?s:.*?)\*/)*+"
+    r"(?:(?:insert|update|merge|replace|copy|create|alter)\s|delete\s+from\s"
     r"|(?:select|with)\s[^;]{1,2000}?\sfrom\s)",
     re.I,
 )

@@ -22,6 +22,10 @@ from downriver.store.properties import read_hasher, read_property
 from downriver.store.scrubbing import Scrubber
 
 THROUGH = "unredacted_through"
+REMEDY = (
+    "Events that an earlier release logged may hold values in clear, which only `export` shows. "
+    "`downriver forget --values` hashes them for good."
+)
 # The statements that filled a warehouse's temporary tables, each a JSON array.
 SQL_BOOKMARKS = "warehouse-temporary:"
 SQL_FIELD = 7

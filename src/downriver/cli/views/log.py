@@ -12,6 +12,7 @@ from downriver.cli.terminal import (
     when,
 )
 from downriver.model.reports import Forgotten, IngestReport, Problem, Status
+from downriver.store.unredacted import REMEDY
 
 
 def show_ingest(report: IngestReport) -> None:
@@ -41,7 +42,7 @@ def show_status(status: Status) -> None:
         show(heading("Sources"), table(["#>", "events>", "last read", "source"], sources))
     _show_problems("Tokens", status.token_warnings)
     if status.unredacted_events:
-        show(heading("Not redacted"), plain(describe_unredacted(status.unredacted_events)))
+        show(heading("Not redacted"), plain(REMEDY))
     _show_problems("Not resolved", status.unresolved)
     _show_problems("Logged, but not projected", status.skipped_events)
     if groups := status.possible_duplicates:
@@ -50,13 +51,6 @@ def show_status(status: Status) -> None:
             show(plain(" = ".join(f"{name.name} ({name.namespace})" for name in group)))
         if len(groups) > MOST_LISTED:
             show(the_rest(groups))
-
-
-def describe_unredacted(events: int) -> str:
-    return (
-        f"An earlier release logged {counted(events, 'event')} with values in clear. Only `export` "
-        "shows those, and `downriver forget --values` hashes them for good."
-    )
 
 
 def _show_problems(title: str, problems: Sequence[Problem]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from pathlib import Path
 from uuid import uuid4
 
@@ -16,6 +17,7 @@ from downriver.model.events import Document
 from downriver.model.facets import Behaviour, Gaps
 from downriver.model.names import Name
 from downriver.model.profiles import DURATION
+from downriver.redaction import REMOVED, is_secret_name
 from downriver.sources.building import EventBuilder, error_facet, stated
 from downriver.sources.source import Found, Reading, ReadOptions
 from downriver.sources.watching.observer import Observed, Observer, Watched
@@ -24,6 +26,8 @@ from downriver.sources.watching.process import Ending, run_command
 # As a shell reports them.
 NOT_FOUND = 127
 CANNOT_EXECUTE = 126
+
+MIN_SECRET_LENGTH = 4
 
 BUILDER = EventBuilder("watch")
 
@@ -62,7 +66,7 @@ def watch_command(
             with _noting_failure(observer, seen):
                 _add(seen, observer.collect(its_own))
     _add(seen, Observed(behaviour=_costs(ending), error=refusal))
-    seen.error = _failure(ending.status, seen.error)
+    seen.error = _failure(ending.status, _without_given_secrets(seen.error, command, environment))
     end = _event("FAIL" if ending.status else "COMPLETE", ended, watched, seen)
     return Outcome(ending.status, [start, end, *seen.readings], seen.gaps, refusal)
 
@@ -110,6 +114,18 @@ def _costs(ending: Ending) -> Behaviour:
         "peak_memory_bytes": ending.peak_memory_bytes,
     }
     return Behaviour(metrics)
+
+
+def _without_given_secrets(
+    error: str | None, command: Sequence[str], environment: Mapping[str, str]
+) -> str | None:
+    """In an error a password may read like any word, but here it is known to be one."""
+    words = [word for argument in command for word in argument.split("=", 1)]
+    flags = [(flag, word) for flag, word in pairwise(words) if flag.startswith("-")]
+    for name, value in (*flags, *environment.items()):
+        if error and len(value) >= MIN_SECRET_LENGTH and name != "PWD" and is_secret_name(name):
+            error = error.replace(value, REMOVED)
+    return error
 
 
 def _failure(status: int, cause: str | None) -> str | None:

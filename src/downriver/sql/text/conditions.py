@@ -23,7 +23,15 @@ def conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
             text = f"{subject} {text}"
         elif opener in ("LIMIT", "OFFSET"):
             text = f"{opener} {text}"
+        if _has_number_in_groups(part):
+            text = "card = ?"
         yield from ((token, text) for token in part if token.kind in VALUES)
+
+
+def _has_number_in_groups(part: Sequence[Token]) -> bool:
+    """A card's or a phone's number that lacks its quotes reads as several small ones."""
+    kinds = "".join("n" if t.kind is Kind.NUMBER else "x" for t in part if t.word != "-")
+    return "nnn" in kinds
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[tuple[str, list[Token]]]:
