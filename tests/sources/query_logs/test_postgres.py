@@ -281,7 +281,8 @@ def test_written_values_and_passwords_are_not_stored(bank, catalog, tmp_path, lo
     catalog.ingest(bank.log(log_format))
 
     assert b"private" not in stored_bytes(catalog, tmp_path)
-    assert catalog.profile("orders").parameters["region = ?"].values[0].value == "it's\nsouth"
+    hashed = catalog._store.hasher(None).text("it's\nsouth")
+    assert catalog.profile("orders").parameters["region = ?"].values[0].value == hashed
 
 
 def test_with_a_literal_key_literals_and_binds_are_only_hashes(bank, tmp_path, monkeypatch):

@@ -78,7 +78,10 @@ def test_connections_carry_over_from_one_file_to_the_next(catalog, tmp_path):
 
 
 @pytest.mark.parametrize("log_format", SUFFIXES)
-def test_a_log_read_as_it_is_written_gives_what_the_whole_gives(bank, tmp_path, log_format):
+def test_a_log_read_as_it_is_written_gives_what_the_whole_gives(
+    bank, tmp_path, log_format, monkeypatch
+):
+    monkeypatch.setenv("DOWNRIVER_LITERAL_KEY", "the same for both stores")
     with bank.connect(log_statement="all") as connection:
         connection.execute("DELETE FROM totals\nWHERE region = %s\nAND amount > 1", ["ö\n"])
         with pytest.raises(Exception, match="duplicate key"):
@@ -100,7 +103,7 @@ def test_a_log_read_as_it_is_written_gives_what_the_whole_gives(bank, tmp_path, 
 
 def test_a_half_written_entry_waits(catalog, tmp_path):
     log = tmp_path / "postgresql.log"
-    whole = ran("DELETE FROM a") + ran("DELETE FROM b\nWHERE id = 12345", 1)
+    whole = ran("DELETE FROM a") + ran("DELETE FROM b\nWHERE n > 12345", 1)
     log.write_text(whole[:-3])
 
     report = catalog.ingest(log)
@@ -109,7 +112,7 @@ def test_a_half_written_entry_waits(catalog, tmp_path):
     assert report.notices[-1].where == f"{log}:2"
     log.write_text(whole)
     catalog.ingest(log)
-    assert statements(catalog) == ["DELETE FROM a", "DELETE FROM b\nWHERE id = 12345"]
+    assert statements(catalog) == ["DELETE FROM a", "DELETE FROM b\nWHERE n > 12345"]
 
 
 def test_statements_of_one_second_keep_their_order(catalog, tmp_path):
@@ -196,12 +199,12 @@ def test_a_log_without_statements_says_what_to_switch_on(catalog, tmp_path):
 
 
 def test_windows_line_ends_and_other_encodings_are_read(catalog, tmp_path):
-    text = "noise from a script\n" + ran("DELETE FROM a\nWHERE city = 'Köln'")
+    text = "noise from a script\n" + ran("DELETE FROM a\nWHERE größe > 1")
     (tmp_path / "a.log").write_bytes(text.replace("\n", "\r\n").encode("latin-1"))
 
     catalog.ingest("a.log")
 
-    assert statements(catalog) == ["DELETE FROM a\nWHERE city = 'Köln'"]
+    assert statements(catalog) == ["DELETE FROM a\nWHERE größe > 1"]
 
 
 @pytest.mark.parametrize(
