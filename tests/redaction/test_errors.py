@@ -5,6 +5,7 @@ import re
 import pytest
 
 from downriver.redaction import UNKEYED, Hasher, redact_error
+from tests.fuzz.damage import damaged_text, rounds
 
 HASHER = Hasher(b"a key for tests")
 # What is between « and » is hashed.
@@ -68,6 +69,13 @@ def test_only_the_values_are_hashed(case):
 def test_a_failed_command_keeps_only_its_program_and_flags(command, expected):
     message = "Command '{}' returned non-zero exit status 1."
     assert redact_error(message.format(command), HASHER) == message.format(expected)
+
+
+@rounds(100)
+def test_redacting_again_changes_nothing(chance):
+    message = re.sub("[«»]", "", " ".join(chance.sample(ERRORS.splitlines(), 2)))
+    redacted = redact_error(damaged_text(chance, message), HASHER)
+    assert redact_error(redacted, HASHER) == redacted
 
 
 @pytest.mark.parametrize("unit", ["'a ", "(a,", "a.", "a  b ", '"', "1 ", "Command '", "a@", "\\'"])

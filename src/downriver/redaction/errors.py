@@ -7,13 +7,14 @@ columns, classes and files, error codes, and counts. Anything else becomes a has
 import ipaddress
 import re
 from contextlib import suppress
-from functools import lru_cache
 
 from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.parameters import DATE_WITHIN, Holds, is_plain, read_place
 from downriver.redaction.text import FLAG, redact_command, redact_text
 from downriver.redaction.words import is_common_word
 
+MAX_LENGTH = 100_000
+MAX_PASSES = 4
 MAX_NESTING = 3
 MAX_WORD_LENGTH = 20
 CONTEXT_LENGTH = 40
@@ -53,6 +54,7 @@ _COUNTED = re.compile(
 _UNIT = re.compile(r" (?:[kmgt]i?b|byte|column|file|ms|record|result|row|second)s?\b", re.I)
 _ERROR_CODE = re.compile(
     r"[A-Z]{2,4}-\d{3,5}|\d\d[A-Z]\d\d|\d{1,2}(?:\.\d{1,2}){2}|\d+(?:st|nd|rd|th)"
+    r"|\d{1,4}:\d{1,3}"
 )
 _NUMBER = re.compile(r"[-+$]?\d[\d,]*(?:\.\d+)?%?")
 _CODE = re.compile(r"[\w$.]{0,200}?(?:_|::|\.\w+\.|\.(?:py|java|scala|sql|csv|parquet)\b)[\w$.:-]*")
@@ -63,18 +65,28 @@ _LAST_WORD = re.compile(r"(\w+)(?: is| was)?[ :=#(\[]{1,3}\Z")
 _REDACTED = re.compile(rf"{HASH.pattern}|\*\*\*|<redacted>")
 
 
-@lru_cache(maxsize=256)
 def redact_error(message: str, hasher: Hasher) -> str:
     """The message with the values that it quotes hashed, and its secrets removed.
 
     >>> redact_error('column "age" cannot hold "Ada" at line 3', Hasher(b"key"))
     'column "age" cannot hold "#698903455179363" at line 3'
     """
-    message = _COMMAND.sub(lambda found: redact_command(found[0]), message)
-    message = _TABLE_ROW.sub(
-        lambda row: _unless_prose(row[0], hasher), redact_text(message, hasher)
-    )
-    return _redact(message, hasher, 0)
+    # A hash can take away the word that vouched for a name beside it, so go on until none does.
+    for _ in range(MAX_PASSES):
+        text = _COMMAND.sub(lambda found: redact_command(found[0]), _shortened(message))
+        text = _TABLE_ROW.sub(lambda row: _unless_prose(row[0], hasher), redact_text(text, hasher))
+        if (text := _redact(text, hasher, 0)) == message:
+            break
+        message = text
+    return message
+
+
+def _shortened(message: str) -> str:
+    """Java puts the cause first and Python last, so a vast one keeps whole lines from each end."""
+    if len(message) <= MAX_LENGTH:
+        return message
+    kept = MAX_LENGTH // 10
+    return "\n".join([message[:kept], "…", message[-kept:].partition("\n")[2]])
 
 
 def _redact(message: str, hasher: Hasher, depth: int) -> str:
@@ -197,7 +209,9 @@ def _has_common_humps(word: str) -> bool:
 
 
 def _is_path(text: str) -> bool:
-    return bool(re.match(r"(?:[\w+:]+://|\.{0,2}/|~/|[\w.-]+/[\w./=-]*\.[a-z]{2,7}\Z)\S*\Z", text))
+    return bool(
+        re.match(r"(?:[\w+:]+://|\.{0,2}/|~/|[\w.-]+/[\w./=#-]*(?:\.[a-z]{2,7}|#\d+)\Z)\S*\Z", text)
+    )
 
 
 def _path(path: str, hasher: Hasher) -> str:

@@ -68,7 +68,7 @@ class Holds(Enum):
 
 KEYS = {
     Holds.NAME: "namespace name runid eventtime eventtype producer schemaurl",
-    Holds.PERSON: "owner owners",
+    Holds.PERSON: "owner owners username",
     Holds.PROSE: "description",
     Holds.SQL: "sql query statement querytext sqltext",
     Holds.ERROR: "error errormessage exception failurereason stacktrace traceback",
