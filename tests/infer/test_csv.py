@@ -104,7 +104,56 @@ def test_a_first_row_is_not_taken_for_names_and_stored(tmp_path):
     columns, said = read(tmp_path, **{"t.csv": "1,Ada,1815-12-10\n2,Alan,1912-06-23\n"})
     assert list(columns) == ["column1", "column2", "column3"]
     assert columns["column2"] == ("text", ["Ada", "Alan"])
-    assert said == ["it has no header, so its columns are numbered"]
+    assert said == ["it has no clear header, so its columns are numbered"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Ada Byron,London\nAlan Turing,Wilmslow\nGrace Hopper,Arlington\n",
+        "Ada Byron,ada@byron.test\n",
+        "Ada Byron,Mexico City\nAlan Turing,Wilmslow\n",
+        "Bill Price,Main Street\nAlan Turing,Adlington Road\n",
+        "Ada Byron,N/A\nAlan Turing,41\nGrace Hopper,85\n",
+        "Ada Byron,unknown,7\nAlan Turing,41,8\nGrace Hopper,85,9\n",
+        "Ada Byron,ada@byron.test,later\nAlan Turing,alan@turing.test,41\n",
+        "Ada Byron,1985,1986\nAlan Turing,1972,2001\n",
+        "Ada Byron,1,2,3\nAlan Turing,7,1,4\n",
+        "Ada Byron,AB-10293\nAlan Turing,AT-88123\n",
+        "Ada Byron,customer\nAlan Turing,customer\n",
+        "Bill,Price\nAlan,Turing\n",
+        "Ada Byron,Rose Cottage\nAlan Turing,2 Elm Rd\nGrace Hopper,7 Oak St\nEd Codd,9 Ash St\n",
+        "ada\nalan\ngrace\n",
+        "Ada Byron,,,\nAlan Turing,41,Wilmslow,7\nGrace Hopper,85,Arlington,9\n",
+    ],
+)
+def test_a_first_row_in_doubt_is_a_row(tmp_path, text):
+    columns, _ = read(tmp_path, **{"t.csv": text})
+    assert list(columns) == [f"column{n + 1}" for n in range(len(columns))]
+    assert columns["column1"][1] == [line.split(",")[0] for line in text.splitlines()]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("name,city\nAda Byron,London\n", "name,city"),
+        ("First Name,Employer\nAda,Babbage\n", "First Name,Employer"),
+        ("Kunde,Betrag\nAda Byron,7.5\n", "Kunde,Betrag"),
+        ("kunde,ort\nAda,London\nAlan,Wilmslow\nGrace,Arlington\n", "kunde,ort"),
+        ("Land,2024,2025\nNord,5,9\n", "Land,2024,2025"),
+        ("id,email\n", "id,email"),
+        ("id,who\n1,Ada\nid,who\n2,Alan\n", "id,who"),
+        ("Customer,Ada Byron\ndate,amount\n2026-01-31,5\n2026-02-01,6\n", "date,amount"),
+        ("id,size,mass,8812345\n1,2,3,4\n", "id,size,mass,column4"),
+    ],
+)
+def test_a_header_is_known_by_evidence(tmp_path, text, names):
+    assert ",".join(read(tmp_path, **{"t.csv": text})[0]) == names
+
+
+def test_a_part_whose_header_is_known_only_from_the_first(tmp_path):
+    parts = {"t/part-0.csv": "Kunde,Betrag\nAda,5\n", "t/part-1.csv": "Betrag,Kunde\n,Alan\n"}
+    assert read(tmp_path, **parts)[0]["Kunde"] == ("text", ["Ada", "Alan"])
 
 
 @pytest.mark.parametrize("header", ["region,2024,2025,2026", "region,1,2,3", "region,1,2,sum"])

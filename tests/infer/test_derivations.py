@@ -2,6 +2,7 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import duckdb
 import pytest
 
 from downriver.infer import infer
@@ -93,6 +94,41 @@ def test_no_value_of_a_row_is_in_the_result(shop):
     assert found.tables[0].filter.endswith(">= ?")
     values = [value for row in shop.rows("SELECT region_name FROM regions") for value in row]
     assert [value for value in values if value in str(found.to_dict())] == []
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("owner", "ada@byron.test"),
+        ("x", "ada@byron.test"),
+        ("x", "Ada Byron"),
+        ("sold_by", "grace"),
+        ("x", "4111111111111111"),
+        ("account", "48213"),
+        ("dob", "1985-03-04"),
+    ],
+)
+def test_a_personal_value_is_hidden_though_many_rows_share_it(shop, column, value):
+    own = f"if(status = 'paid', '{value}', reverse('{value}')) AS {column}"
+    rows = f"SELECT order_id, customer_id, placed_at, freight, {own} FROM orders"
+    chosen = f"{column} = '{value}'"
+    reports = shop.write(
+        filtered=f"SELECT order_id, freight FROM ({rows}) WHERE {chosen}",
+        mapped=f"SELECT order_id, placed_at, if({chosen}, 'yes', 'no') AS flag FROM ({rows})",
+        summed=f"""SELECT customer_id, sum(freight) AS a, sum(freight) FILTER ({chosen}) AS b
+            FROM ({rows}) GROUP BY 1""",
+        tagged=f"SELECT order_id, freight, '{value}/' || order_id AS {column} FROM ({rows})",
+    )
+    found = infer({"core": shop.write(t=rows), "mart": reports}, ordered=True)
+    assert f"{column} = ?" in {edge.filter for edge in found.tables}
+    said = str((found.tables, found.columns, found.redundancy, found.notices))
+    assert not re.search(rf"\b(?:{value}|{value[::-1]})\b", said)
+
+
+def test_the_values_of_an_enumeration_are_not_in_its_type(shop, tmp_path):
+    with duckdb.connect(tmp_path / "t.duckdb") as connection:
+        connection.execute("CREATE TABLE t (who ENUM('ada@byron.test', 'it''s (Alan)'))")
+    assert infer({"db": tmp_path / "t.duckdb"}).scanned[0].columns[0].type == "ENUM"
 
 
 def test_the_order_of_rows_changes_nothing(shop):

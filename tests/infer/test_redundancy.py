@@ -2,11 +2,12 @@ import pytest
 
 from downriver.infer import infer
 from downriver.model.inferred import Drift, RemovalKind
+from tests.infer.remaking import assert_remade, files_of
 
 
 @pytest.fixture(scope="module")
-def found(shop):
-    sources = {
+def sources(shop):
+    return {
         "core": shop.write(orders="FROM orders", customers="FROM customers"),
         "sales": shop.write(
             orders="FROM orders",
@@ -18,6 +19,10 @@ def found(shop):
             paid="FROM orders WHERE status = 'paid'",
         ),
     }
+
+
+@pytest.fixture(scope="module")
+def found(sources):
     return infer(sources, ordered=True)
 
 
@@ -47,11 +52,21 @@ def test_a_stale_copy_has_drifted_and_a_filter_has_not(found):
     )
 
 
-def test_what_loses_nothing_and_feeds_nothing_is_first_to_go(found):
+def test_what_feeds_nothing_is_first_to_go(found):
     ranked = [(own.table, own.kind, bool(own.feeds)) for own in found.redundancy.removal_candidates]
     assert ranked == [
         ("audit.paid", RemovalKind.COPY, False),
         ("sales.totals", RemovalKind.DERIVABLE, False),
         ("sales.orders", RemovalKind.COPY, True),
-        ("audit.orders", RemovalKind.DRIFTED, False),
     ]
+    kept = [(own.table, own.kind, own.sql) for own in found.redundancy.not_offered]
+    assert kept == [("audit.orders", RemovalKind.DRIFTED, None)]
+
+
+def test_all_that_is_offered_can_go_together(found, sources):
+    tables, offered = files_of(**sources), found.redundancy.removal_candidates
+    left = {label: query for label, query in tables.items() if label.startswith("core.")}
+    assert any(source not in left for candidate in offered for source in candidate.sources)
+    for candidate in reversed(offered):
+        assert_remade(candidate, left | {candidate.table: tables[candidate.table]})
+        left[candidate.table] = candidate.sql

@@ -57,15 +57,12 @@ def test_which_files_are_parts_of_one_table(shop, tmp_path, paths, tables):
     assert {table.table: table.rows for table in infer({"db": tmp_path}).scanned} == tables
 
 
-def test_what_is_passed_over_or_read_amiss_is_said(shop, tmp_path):
-    (tmp_path / "t/_delta_log").mkdir(parents=True)
-    for path in ("t/part-0.parquet", "t/_delta_log/0.checkpoint.parquet", "budget.xlsx"):
+def test_what_is_passed_over_is_said(shop, tmp_path):
+    for path in ("t.parquet", "budget.xlsx"):
         shutil.copy(shop.folder / "regions.parquet", tmp_path / path)
     found = infer({"db": tmp_path})
     assert [table.table for table in found.scanned] == ["db.t"]
-    other_file, delta = found.notices
-    assert "budget.xlsx" in other_file.reason
-    assert "Delta" in delta.reason
+    assert ["budget.xlsx" in notice.reason for notice in found.notices] == [True]
 
 
 def test_a_table_given_twice_is_no_copy_of_itself(shop):

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import shutil
 import sqlite3
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -12,6 +13,7 @@ import pytest
 
 from downriver.infer import infer
 from downriver.model.errors import InputError
+from tests.infer.remaking import assert_remade, files_of
 from tests.infer.saved import SAVED
 
 SETTINGS = """
@@ -103,6 +105,7 @@ def test_only_a_sample_reaches_the_driver(spark, shop):
         ("id", 1),
         ("seal", 1),
     ]
+    assert found.redundancy.not_offered[0].sql
     (problem,) = spark.infer({"lake": spark.uri(folder / "seals.parquet")}).problems
     assert problem.reason.startswith("Spark cannot read it")
 
@@ -118,6 +121,41 @@ def test_csv_as_people_save_it(spark, shop, tmp_path):
     assert found.problems == found.notices == ()
     assert findings(found) == findings(infer({"db": tmp_path}, sample_rows=200))
     assert [table.rows for table in found.scanned] == [600] * 4
+
+
+def test_a_first_row_of_texts_is_not_stored(spark, tmp_path):
+    (tmp_path / "t.csv").write_text("Ada Byron,London\nAlan Turing,Wilmslow\n")
+    found = spark.infer({"db": spark.uri(tmp_path)})
+    assert found.scanned[0].rows == 2
+    assert "Ada" not in str(found.to_dict())
+
+
+def test_old_versions_at_a_uri_are_not_read_as_data(spark, shop, tmp_path):
+    markers = ["d/_delta_log/0.json", "h/.hoodie/hoodie.properties", "i/metadata/v1.metadata.json"]
+    for marker in (*markers, "plain/metadata/notes.json"):
+        (tmp_path / marker).parent.mkdir(parents=True)
+        (tmp_path / marker).write_text("{}")
+        shutil.copy(
+            shop.folder / "regions.parquet", (tmp_path / marker).parents[1] / "part-0.parquet"
+        )
+    found = spark.infer({"db": spark.uri(tmp_path)})
+    assert [table.table for table in found.scanned] == ["db.plain"]
+    assert [problem.where for problem in found.problems] == ["db.d", "db.h", "db.i"]
+
+
+def test_what_spark_reads_is_compared_in_full(spark, shop):
+    rows = """SELECT order_id, if(order_id % 9 = 0, NULL, status) AS status, shipped_on, freight,
+        placed_at::TIMESTAMPTZ AS placed FROM orders"""
+    core, mart = shop.write(t=rows), shop.write(same=rows)
+    plain = f"SELECT * EXCLUDE (placed) FROM ({rows})"
+    blank = f"SELECT * REPLACE (if(order_id = 1008, '', status) AS status) FROM ({plain})"
+    shop.connection.sql(blank).write_csv(str(mart / "blank.csv"))
+    sources = {"core": spark.uri(core), "mart": spark.uri(mart)}
+    found = spark.infer(sources, ordered=True, sample_rows=200).redundancy
+    (candidate,), (kept,) = found.removal_candidates, found.not_offered
+    assert_remade(candidate, files_of(core=core, mart=mart))
+    assert kept.table == "mart.blank"
+    assert kept.why == "compared in full, some of its values of status differ"
 
 
 def test_a_database_of_the_catalog(spark, shop):
@@ -149,7 +187,7 @@ def test_what_spark_does_not_read_is_said(spark, shop, tmp_path):
         "it is sampled by its database, not by Spark",
         "read on this machine, as Spark cannot read it: PARQUET_TYPE_ILLEGAL",
         "read on this machine, as Spark needs the same header in each of its parts",
-        "it has no header, so its columns are numbered",
+        "it has no clear header, so its columns are numbered",
         "malformed rows were passed over: 1",
     ]
 

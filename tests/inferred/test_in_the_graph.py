@@ -83,6 +83,21 @@ def test_a_table_that_a_job_makes_is_the_original(catalog):
     assert edges(catalog.lineage("a", upstream=True)) == {("raw", "b"), ("b", "a")}
 
 
+def test_impact_follows_an_edge_of_unknown_direction_either_way(catalog):
+    twins = finding(flow("a", "b", directed=False), flow("b", "c", directed=False, z="y"))
+    catalog.ingest(run("report", ["a"], ["report"]), twins)
+
+    def reached(dataset, column):
+        assets = catalog.impact({"kind": "drop", "dataset": dataset, "column": column}).assets
+        return {asset.name: asset.why for asset in assets if asset.reachable}
+
+    assert reached("c", "z").keys() == {"a", "b", "report"}
+    assert reached("c", "z")["b"].endswith("unless it is the original")
+    assert reached("a", "x").keys() == {"b", "c", "report"}
+    catalog.confirm_flow("a", "b")
+    assert reached("c", "z").keys() == {"b"}
+
+
 def test_the_least_sure_edge_of_a_cycle_is_left_out(catalog):
     found = finding(flow("a", "b"), flow("c", "a", confidence=0.6))
     catalog.ingest(run("copy", ["b"], ["c"]), found)

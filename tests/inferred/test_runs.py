@@ -1,15 +1,18 @@
 """Real databases, through the engine, into the store and out by each front."""
 
+import json
 import random
 import shutil
 import sqlite3
 from contextlib import closing
 
 import httpx
+import msgspec
 import psycopg
 import pytest
 
 from downriver.sources.inferences import place_of
+from tests.inferred.found import finding, flow
 from tests.support.events import dataset, run
 from tests.support.graphs import edges, stored_bytes
 
@@ -123,7 +126,8 @@ def test_only_a_run_over_both_ends_withdraws_a_flow(catalog, databases, tmp_path
 
 
 def test_runs_over_other_databases_add_up(catalog, databases, tmp_path):
-    first, second = catalog.infer(databases), catalog.infer(pair(tmp_path, "hr", "pay"))
+    first = catalog.infer(databases, ordered=True)
+    second = catalog.infer(pair(tmp_path, "hr", "pay"), ordered=True)
     both = catalog.inferred().redundancy
     assert both.total_rows == first.redundancy.total_rows + second.redundancy.total_rows
     assert len(both.removal_candidates) == 2
@@ -135,26 +139,88 @@ def test_runs_over_other_databases_add_up(catalog, databases, tmp_path):
 def test_a_candidate_for_removal_names_its_readers_until_rejected(catalog, databases):
     copy = dataset("main.ads_people", f"sqlite://{databases['ads']}")
     catalog.ingest(run("mailing", [copy], ["letters"]), run("browsing", [copy]))
-    (candidate,) = catalog.infer(databases).redundancy.removal_candidates
+    (candidate,) = catalog.infer(databases, ordered=True).redundancy.removal_candidates
     assert (candidate.table, candidate.read_by) == ("ads.ads_people", ("mailing", "browsing"))
+    assert candidate.usage_known
     catalog.reject_flow("crm.crm_people", "ads.ads_people")
     redundancy = catalog.inferred().redundancy
     assert redundancy.removal_candidates == redundancy.groups == ()
 
 
+@pytest.fixture
+def twins(databases, tmp_path):
+    return {"crm": databases["crm"], "twin": shutil.copy(databases["crm"], tmp_path / "twin.db")}
+
+
+def people(path):
+    return dataset("main.crm_people", f"sqlite://{path}")
+
+
+def offers(catalog):
+    return [(c.table, c.sources) for c in catalog.inferred().redundancy.removal_candidates]
+
+
 @pytest.mark.parametrize(("original", "copy"), [("crm", "twin"), ("twin", "crm")])
-def test_of_two_exact_copies_the_one_that_no_job_makes_may_go(
-    catalog, databases, tmp_path, original, copy
+def test_of_two_exact_copies_one_may_go_once_the_other_is_known_to_be_the_original(
+    catalog, twins, original, copy
 ):
-    twins = {"crm": databases["crm"], "twin": shutil.copy(databases["crm"], tmp_path / "twin.db")}
-    catalog.ingest(
-        run("build", ["raw"], [dataset("main.crm_people", f"sqlite://{twins[original]}")])
-    )
+    """No job makes a system of record either, so that alone only makes an original likely."""
+    ends = f"{original}.crm_people", f"{copy}.crm_people"
+    catalog.ingest(run("build", ["raw"], [people(twins[original])]))
     redundancy = catalog.infer(twins).redundancy
-    assert [c.table for c in redundancy.removal_candidates] == [f"{copy}.crm_people"]
-    assert [(g.original, g.certain) for g in redundancy.groups] == [
-        (f"{original}.crm_people", True)
-    ]
+    assert [(g.original, g.certain) for g in redundancy.groups] == [(ends[0], True)]
+    assert (offers(catalog), [kept.table for kept in redundancy.not_offered]) == ([], [ends[1]])
+    catalog.confirm_flow(*ends)
+    assert offers(catalog) == [(ends[1], (ends[0],))]
+    (candidate,) = catalog.inferred().redundancy.removal_candidates
+    assert candidate.sql == f"SELECT id, api_token, income, tier\nFROM {ends[0]}"
+    catalog.ingest(run("copy", [people(twins[copy])], [people(twins[original])]))
+    assert offers(catalog) == [(ends[0], (ends[1],))]
+
+
+def test_a_known_job_overrules_the_order_that_was_given(catalog, twins):
+    catalog.ingest(run("copy", [people(twins["twin"])], [people(twins["crm"])]))
+    assert catalog.infer(twins, ordered=True).redundancy.removal_candidates == ()
+
+
+def test_runs_that_go_round_in_a_circle_leave_one_copy(catalog, twins, tmp_path):
+    paths = twins | {"third": shutil.copy(twins["crm"], tmp_path / "third.db")}
+    for names in (("crm", "twin"), ("twin", "third"), ("third", "crm")):
+        catalog.infer({name: paths[name] for name in names}, ordered=True)
+    assert len(offers(catalog)) == 2
+
+
+def test_an_offer_lapses_when_a_later_run_finds_its_source_changed(catalog, twins):
+    catalog.infer(twins, ordered=True)
+    assert offers(catalog)
+    execute(twins["crm"], "DELETE FROM crm_people WHERE rowid = 1")
+    catalog.infer({"crm": twins["crm"]})
+    assert offers(catalog) == []
+
+
+def test_what_an_older_survey_found_in_a_sample_is_not_believed(catalog):
+    events = json.loads(msgspec.json.encode(finding(flow("a", "b"))))
+    survey = events[0]["job"]["facets"]["downriver_survey"]
+    survey["scanned"][0] |= {"rows_read": 50}
+    survey["scanned"][1] |= {"rows_read": 50, "rows": 102}
+    counts = {"differing_rows": 0, "missing_rows": 1, "extra_rows": 0}
+    offer = {"kind": "copy", "bytes": 9, "derivable": 1, "why": "every cell repeats", "feeds": []}
+    survey["redundancy"] = {
+        "drifted": [{"table": "d.b", "source": "d.a", "columns": [], "match": 1, **counts}],
+        "removal_candidates": [{"table": "d.b", "sources": ["d.a"], **offer}],
+    }
+    catalog.ingest(events)
+    catalog.confirm_flow("d.a", "d.b")
+    found = catalog.inferred().redundancy
+    assert (found.removal_candidates, found.sampled) == ((), ("d.a", "d.b"))
+    assert "never compared in full" in found.not_offered[0].why
+    assert [(d.missing_rows, d.extra_rows, d.sampled) for d in found.drifted] == [(0, 2, True)]
+
+
+def test_the_terminal_says_what_was_sampled(command, databases):
+    sources = (f"{name}={path}" for name, path in databases.items())
+    said = command.run("infer", *sources, "--sample-rows", "200").stdout
+    assert "estimates from a sample of crm.crm_people." in said
 
 
 def test_the_commands(command, databases):
@@ -165,7 +231,12 @@ def test_the_commands(command, databases):
     assert "% confident: income" in traced
     assert "pay       = income" in command.run("inferred", "flows", "--columns").stdout
     assert "ads.ads_people" in command.run("inferred", "keys").stdout
-    assert "Candidates for removal" in command.run("inferred", "redundancy").stdout
+    assert "may be the original" in command.run("inferred", "redundancy").stdout
+    command.run("inferred", "confirm", "crm_people", "ads_people")
+    offer = command.run("inferred", "redundancy").stdout
+    assert "Candidates for removal" in offer
+    assert "FROM crm.crm_people\nWHERE tier = 'tier-gold';" in offer
+    assert "not known: ingest a query log" in offer
     assert command.json("inferred", "reject", "crm_people", "ads_people")["verdict"] == "rejected"
     assert command.json("inferred", "flows", "--unexplained") == {"flows": []}
 

@@ -114,7 +114,13 @@ def test_copies_and_keys(bank):
     expect(bank.get_by_role("table", name="drifted")).to_contain_text("branches.clients")
     check_accessibility(bank)
     candidates = bank.get_by_role("table", name="candidates for removal")
-    candidates.get_by_role("row", name=LOAN_BOOK).get_by_role("link", name="What if?").click()
+    expect(bank.get_by_role("table", name="not offered")).to_contain_text("branches.clients")
+    expect(candidates).not_to_contain_text("branches.clients")
+    loan_book = candidates.get_by_role("row", name=LOAN_BOOK)
+    loan_book.get_by_text("SQL", exact=True).click()
+    expect(loan_book.locator("pre")).to_contain_text('FROM bank."core.loans"')
+    expect(loan_book).to_contain_text("Who queries it is not known")
+    loan_book.get_by_role("link", name="What if?").click()
     expect(bank.get_by_role("complementary", name="Impact")).to_be_visible()
 
 

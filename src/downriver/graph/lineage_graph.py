@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, reduce
+from itertools import product
 from operator import add
+from typing import get_args
 
 import msgspec
 from sqlalchemy import Connection, func, select
@@ -15,7 +18,7 @@ from downriver.graph.currency import Currency, Sightings
 from downriver.graph.edge_rows import KNOWN_ROWS, SOURCE, TARGET, EdgeRow
 from downriver.graph.edge_rows import Direction as Direction
 from downriver.graph.flows import Link
-from downriver.graph.inferred.claims import Claims
+from downriver.graph.inferred.claims import Claim, Claims
 from downriver.graph.inferred.placing import Placed, Placer
 from downriver.model.flows import FlowColumn
 from downriver.model.lineage import ColumnEdge, Dataset, Edge, Evidence, Job, Lineage
@@ -68,6 +71,7 @@ class LineageGraph:
         self._known: dict[tuple[str, Direction], list[Arc]] = {}
         self._claims = Claims(connection, self._sighted, self._currency)
         self._placer = Placer(self._claims, self._known_hops)
+        self._turned: set[Claim] = set()
         self._datasets: dict[str, Dataset] = {}
         self._column_edges: dict[Arc, list[ColumnEdge]] = {}
 
@@ -104,13 +108,38 @@ class LineageGraph:
             routes.setdefault(arc.target, (*routes[arc.source], arc.target))
         return routes
 
+    @contextmanager
+    def leading_away_from(self, origin: str) -> Iterator[None]:
+        """Turn each inferred edge of unknown direction so that a change at `origin` follows it."""
+        seen, frontier, turned = {origin}, [origin], []
+        while frontier:
+            reached = {arc.target for arc in self.arcs(frontier, "downstream")}
+            for arc in self.arcs(frontier, "upstream"):
+                if arc.inferred and arc.inferred.may_run_either_way and arc.source not in seen:
+                    turned.append(arc.inferred.claim)
+                    reached.add(arc.source)
+            frontier = sorted(reached - seen)
+            seen |= reached
+        self._turn(turned)
+        try:
+            yield
+        finally:
+            self._turn(turned)
+
+    def _turn(self, claims: Sequence[Claim]) -> None:
+        self._turned ^= set(claims)
+        ends = {end for claim in claims for end in (claim.source, claim.target)}
+        for key in product(ends, get_args(Direction)):
+            self._neighbours.pop(key, None)
+
     def arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
         """The current edges out of, or into, these nodes."""
         unread = [node for node in nodes if (node, direction) not in self._neighbours]
         self.known_arcs(unread, direction)
         self._neighbours |= {(node, direction): [*self._known[node, direction]] for node in unread}
         asked = set(unread)
-        for flow in self._placer.place_all(self._claims.touching(unread)):
+        for placed in self._placer.place_all(self._claims.touching(unread)):
+            flow = placed.turned() if placed.claim in self._turned else placed
             near = flow.source if direction == "downstream" else flow.target
             if near in asked and flow.is_edge and flow.claim.current:
                 self._neighbours[near, direction].append(_inferred_arc(flow))

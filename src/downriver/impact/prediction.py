@@ -28,6 +28,11 @@ class _Reached(NamedTuple):
 
 def predict(graph: LineageGraph, change: Change) -> Impact:
     origin = find(graph.connection, change.dataset, change.namespace, "dataset").id
+    with graph.leading_away_from(origin):
+        return _predict_from(graph, origin, change)
+
+
+def _predict_from(graph: LineageGraph, origin: str, change: Change) -> Impact:
     landscape = Landscape(graph)
     reached, notes = _reach(landscape, origin, change)
     verdicts = {

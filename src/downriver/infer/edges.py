@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from downriver.infer.aligning.checking import Finding
 from downriver.infer.aligning.joins import Node
@@ -27,7 +27,7 @@ def edges(origins: Origins) -> tuple[list[InferredTableEdge], list[InferredColum
     columns: dict[tuple[str, str], InferredColumnEdge] = {}
     for target, uses in origins.items():
         for use in uses:
-            query = _Query(target, use, is_main=use is uses[0] or use.is_union)
+            query = Query(target, use, is_main=use is uses[0] or use.is_union)
             for table_edge in query.table_edges():
                 tables.setdefault((table_edge.source, table_edge.target), table_edge)
             for edge in query.column_edges():
@@ -35,36 +35,36 @@ def edges(origins: Origins) -> tuple[list[InferredTableEdge], list[InferredColum
     return list(tables.values()), list(columns.values())
 
 
-class _Query:
+class Query:
+    """The joins, filter and grouping that one use's findings imply."""
+
     def __init__(self, target: Table, use: Use, *, is_main: bool) -> None:
         self._target = target
         self._use = use
         aggregates = [f.formula for f in use.findings if f.formula.shape is Shape.AGGREGATE]
-        self._groups = [
+        self.groups = [
             f.formula.sql for f in use.findings if f.formula not in aggregates and aggregates
         ]
-        self._filter = _row_filter(use) if is_main else None
+        self.filter = row_filter(use) if is_main else None
         # A condition that every aggregate has is the query's own.
         conditions = {formula.where for formula in aggregates}
         self._shared = next(iter(conditions)) if len(conditions) == 1 else None
         if self._shared:
-            self._filter = (
-                sql(self._filter, " AND ", self._shared) if self._filter else self._shared
-            )
+            self.filter = sql(self.filter, " AND ", self._shared) if self.filter else self._shared
         terms = [t for f in use.findings for t in f.terms] + (
-            self._filter.terms if self._filter else []
+            self.filter.terms if self.filter else []
         )
-        self._tree = tree_of(term.node for term in terms)
-        self._aliases = _aliases(self._tree.nodes)
+        self.tree = tree_of(term.node for term in terms)
+        self._aliases = aliases_of(self.tree.nodes, _identifier)
 
     def table_edges(self) -> Iterator[InferredTableEdge]:
         use = self._use
-        for source in dict.fromkeys(node.table for node in self._tree.nodes):
-            joins = [pair for pair in self._tree.joins if any(t.node.table is source for t in pair)]
+        for source in dict.fromkeys(node.table for node in self.tree.nodes):
+            joins = [pair for pair in self.tree.joins if any(t.node.table is source for t in pair)]
             bearing = [
                 *((term, Role.JOIN) for pair in joins for term in pair),
-                *((term, Role.FILTER) for term in (self._filter.terms if self._filter else ())),
-                *((term, Role.GROUP_BY) for group in self._groups for term in group.terms),
+                *((term, Role.FILTER) for term in (self.filter.terms if self.filter else ())),
+                *((term, Role.GROUP_BY) for group in self.groups for term in group.terms),
             ]
             own = (UsedColumn(t.column.name, role) for t, role in bearing if t.node.table is source)
             yield InferredTableEdge(
@@ -75,8 +75,8 @@ class _Query:
                 confidence=_confidence(use.derivation.bits - 12),
                 coverage=round(use.derivation.coverage, 4),
                 joins=tuple(self._spelled(sql(one, " = ", other)) for one, other in joins),
-                filter=self._spelled(self._filter) if self._filter else None,
-                group_by=tuple(map(self._spelled, self._groups)),
+                filter=self._spelled(self.filter) if self.filter else None,
+                group_by=tuple(map(self._spelled, self.groups)),
                 union=use.is_union,
                 uses=tuple(dict.fromkeys(own)),
                 alternatives=tuple(dict.fromkeys(table.label for table in use.alternatives)),
@@ -123,7 +123,7 @@ def _confidence(bits: float, agreement: float = 1) -> float:
     return round((1 - DOUBT) * (1 + agreement) / 2 / (1 + 2 ** -min(bits, 50)), 3)
 
 
-def _row_filter(use: Use) -> Sql | None:
+def row_filter(use: Use) -> Sql | None:
     grain = use.derivation.grain
     return grain.filter.sql if grain and grain.filter and not grain.filter.is_cut_off else None
 
@@ -137,13 +137,13 @@ def _role(finding: Finding, term: Term) -> Role:
     return Role.TRANSFORMATION if is_changed else ROLES.get(formula.shape, Role.TRANSFORMATION)
 
 
-def _aliases(nodes: Sequence[Node]) -> dict[Node, str]:
+def aliases_of(nodes: Sequence[Node], identifier: Callable[[str], str]) -> dict[Node, str]:
     seen: Counter[str] = Counter()
     aliases = {}
     for node in nodes:
         name = node.table.name.rpartition(".")[2]
         seen[name] += 1
-        aliases[node] = _identifier(name if seen[name] == 1 else f"{name}_{seen[name]}")
+        aliases[node] = identifier(name if seen[name] == 1 else f"{name}_{seen[name]}")
     return aliases
 
 

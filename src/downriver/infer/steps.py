@@ -89,7 +89,7 @@ def analyse(
         foreign_keys=_foreign_keys(references),
         tables=tuple(table_edges),
         columns=tuple(column_edges),
-        redundancy=redundancy(tables, origins),
+        redundancy=redundancy(tables, origins, progress),
         problems=tuple(scanned.problems),
         notices=tuple(scanned.notices),
     )

@@ -1,10 +1,12 @@
 """A table in memory: all of its rows, or a sample."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.infer.columns import Column, Ints, combined, mixed
 from downriver.model.names import Name
@@ -23,6 +25,19 @@ class Declared(NamedTuple):
     references: tuple[DeclaredReference, ...] = ()
 
 
+class FullScan(NamedTuple):
+    """How to read all of a table again, with each value exactly as it is stored."""
+
+    batches: Callable[[DuckDBPyConnection, Sequence[str]], Iterator[DuckDBPyRelation]]
+    """At least one, of the columns that are named. Raises `InputError` with the cause."""
+    storage: frozenset[str]
+    """Where its rows really lie, however it was named. Empty for a view, which has none."""
+    is_streamed: bool = False
+    """Otherwise it is one batch, which DuckDB reads by itself."""
+    has_titles: bool = False
+    """Its file holds more than its rows and their header."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
     database: str
@@ -32,6 +47,7 @@ class Table:
     total_rows: int
     declared: Declared
     sampled_by: str | None = None
+    full_scan: FullScan | None = None
 
     def __repr__(self) -> str:
         return self.label
@@ -48,6 +64,10 @@ class Table:
     def fraction(self) -> float:
         """The share of its rows that were read."""
         return self.rows / self.total_rows if self.rows else 1.0
+
+    @property
+    def is_sampled(self) -> bool:
+        return self.rows < self.total_rows
 
     @property
     def bytes(self) -> int:

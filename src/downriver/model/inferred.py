@@ -6,12 +6,14 @@ Nothing here holds a row of users' data: an expression or a filter shows `?` for
 from enum import StrEnum
 
 from msgspec import field
+from msgspec.structs import replace
 
 from downriver.model.reports import Problem
 from downriver.model.roles import Role
 from downriver.model.values import Value
 
 DEFAULT_SAMPLE_ROWS = 200_000
+MAY_BE_THE_ORIGINAL = "it can be made again, but may be the original: confirm the flow if it is not"
 
 
 class ScannedColumn(Value, frozen=True):
@@ -142,6 +144,8 @@ class Drift(Value, frozen=True):
     missing_rows: int
     """Rows of the source that the copy lacks, where no filter accounts for them."""
     extra_rows: int
+    sampled: bool = False
+    """The copy or its source was sampled, so the counts are estimates."""
 
 
 class RemovalKind(StrEnum):
@@ -151,6 +155,8 @@ class RemovalKind(StrEnum):
 
 
 class RemovalCandidate(Value, frozen=True):
+    """A table that mostly repeats others. `why` says why it is offered for removal, or is not."""
+
     table: str
     kind: RemovalKind
     sources: tuple[str, ...]
@@ -160,7 +166,15 @@ class RemovalCandidate(Value, frozen=True):
     feeds: tuple[str, ...]
     """Tables that were inferred to come from it."""
     read_by: tuple[str, ...] = ()
-    """Jobs that the store knows to read it."""
+    """Jobs and users that the store knows to read it."""
+    usage_known: bool = False
+    """The store has seen queries of its database. Otherwise an empty `read_by` says nothing."""
+    sql: str | None = None
+    """The DuckDB query that was run, and gave exactly its rows. None where that was not shown."""
+
+    def offered(self) -> "RemovalCandidate":
+        how = "repeats another table's" if self.kind is RemovalKind.COPY else "can be computed"
+        return replace(self, why=f"compared in full, every cell {how}")
 
 
 class Redundancy(Value, frozen=True):
@@ -174,7 +188,11 @@ class Redundancy(Value, frozen=True):
     databases: tuple[DatabaseReplication, ...] = ()
     drifted: tuple[Drift, ...] = ()
     removal_candidates: tuple[RemovalCandidate, ...] = ()
-    """Best first."""
+    """Shown by a full comparison to follow from their sources. Best first."""
+    not_offered: tuple[RemovalCandidate, ...] = ()
+    """Those that look as if they could go, but are not shown to."""
+    sampled: tuple[str, ...] = ()
+    """Tables of which only a sample was analysed. Counts that involve them are estimates."""
 
 
 class Inference(Value, frozen=True):

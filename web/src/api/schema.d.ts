@@ -1129,6 +1129,10 @@ export interface components {
             drifted?: components["schemas"]["Drift"][];
             /** @default [] */
             removal_candidates?: components["schemas"]["RemovalCandidate"][];
+            /** @default [] */
+            not_offered?: components["schemas"]["RemovalCandidate"][];
+            /** @default [] */
+            sampled?: string[];
         };
         /**
          * ReplicaGroup
@@ -1181,8 +1185,13 @@ export interface components {
             differing_rows: number;
             missing_rows: number;
             extra_rows: number;
+            /** @default false */
+            sampled?: boolean;
         };
-        /** RemovalCandidate */
+        /**
+         * RemovalCandidate
+         * @description A table that mostly repeats others. `why` says why it is offered for removal, or is not.
+         */
         RemovalCandidate: {
             table: string;
             kind: components["schemas"]["RemovalKind"];
@@ -1193,6 +1202,10 @@ export interface components {
             feeds: string[];
             /** @default [] */
             read_by?: string[];
+            /** @default false */
+            usage_known?: boolean;
+            /** @default null */
+            sql?: string | null;
         };
         /**
          * RemovalKind

@@ -13,17 +13,29 @@ export function Copies({ survey }: { survey: Survey }) {
       <h2>What is held twice, and what could go</h2>
       <Listing<RemovalCandidate>
         title="Candidates for removal"
-        about="The safest come first. A reader that reports no lineage cannot be known here."
-        none="No table could be made whole from the others."
+        about="Each was compared in full with what its SQL makes. The safest come first."
+        none="No table was shown to be safe to remove."
         rows={redundancy.removal_candidates}
         fields={[
           tableField("Table", survey, ({ table }) => table),
           flowsField("Comes from", survey, ({ table, sources }) => [table, sources]),
-          { name: "Why", value: ({ why }) => asSentence(why) },
+          {
+            name: "Made again by",
+            value: ({ sql }) => sql,
+            show: ({ sql }) => (
+              <details>
+                <summary>SQL</summary>
+                <pre className="remake">{sql}</pre>
+              </details>
+            ),
+          },
           listField(
             "Read by",
-            ({ read_by = [], feeds }) => [...new Set([...read_by, ...feeds])],
-            "Nothing known",
+            ({ read_by = [], feeds, usage_known }) => [
+              ...new Set([...read_by, ...feeds]),
+              ...(usage_known ? [] : ["Who queries it is not known"]),
+            ],
+            "Nothing seen",
           ),
           sizeField("Size", ({ bytes }) => bytes),
           {
@@ -38,10 +50,22 @@ export function Copies({ survey }: { survey: Survey }) {
           },
         ]}
       />
+      <Listing<RemovalCandidate>
+        title="Not offered"
+        about="Each looks as if it could go, but that was not shown."
+        none="No other table mostly repeats the rest."
+        rows={redundancy.not_offered}
+        fields={[
+          tableField("Table", survey, ({ table }) => table),
+          flowsField("Much like", survey, ({ table, sources }) => [table, sources]),
+          { name: "Why not", value: ({ why }) => asSentence(why) },
+          sizeField("Size", ({ bytes }) => bytes),
+        ]}
+      />
       <Listing<Drift>
         title="Copies that have drifted"
         about="Each no longer agrees with its source."
-        none="Every copy agrees with its source."
+        none={`No copy was seen to differ${redundancy.sampled.length > 0 ? " in the samples" : ""}.`}
         rows={redundancy.drifted}
         fields={[
           tableField("Copy", survey, ({ table }) => table),

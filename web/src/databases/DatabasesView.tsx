@@ -43,6 +43,7 @@ export default function DatabasesView() {
 
 function Findings({ survey, shown }: { survey: Survey; shown: Tab }) {
   const { databases, scanned, flows } = survey.findings;
+  const { sampled } = survey.redundancy;
   const key = useAddress().params.get("chosen");
   const chosen = flows.find((flow) => flowKey(flow) === key);
   const options = TABS.map(({ name, path }) => ({
@@ -58,6 +59,8 @@ function Findings({ survey, shown }: { survey: Survey; shown: Tab }) {
           <p className="one-line muted">
             Worked out from the data in {count(scanned.length, "table")} of{" "}
             {count(databases.length, "database")}
+            {sampled.length > 0 &&
+              `. Counts are estimates from a sample of ${count(sampled.length, "table")}`}
           </p>
         </div>
         <Segments label="Databases" options={options} />

@@ -10,11 +10,13 @@ export const withoutDatabase = (table: string) => table.slice(table.indexOf(".")
 export const asSentence = (clause: string) =>
   `${clause.charAt(0).toUpperCase()}${clause.slice(1)}.`;
 
-export function spellDrift({ columns, differing_rows, missing_rows, extra_rows }: Drift): string {
+export function spellDrift(drift: Drift): string {
+  const { columns, differing_rows, missing_rows, extra_rows, sampled } = drift;
   const parts = [
     [differing_rows, `with another ${columns.join(", ") || "value"}`],
     [missing_rows, "missing"],
     [extra_rows, "extra"],
   ] as const;
-  return parts.flatMap(([rows, how]) => (rows ? `${count(rows, "row")} ${how}` : [])).join(", ");
+  const counts = parts.flatMap(([rows, how]) => (rows ? `${count(rows, "row")} ${how}` : []));
+  return `${counts.join(", ")}${sampled ? " (sampled)" : ""}`;
 }

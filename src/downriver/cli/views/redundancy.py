@@ -2,21 +2,24 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from downriver.cli.terminal import counted, heading, percent, plain, show, table
-from downriver.model.inferred import Drift, Redundancy
+from downriver.cli.terminal import counted, heading, lines, percent, plain, show, table
+from downriver.model.inferred import Drift, Redundancy, RemovalCandidate
 from downriver.model.wording import listed, spell_metric
 
 MOST_COLUMNS = 20
 
 
 def total_line(found: Redundancy) -> Text:
-    if not found.redundant_bytes:
-        return plain(f"None of the {_size(found.total_bytes)} repeats another table.")
-    return plain(
-        f"{_size(found.redundant_bytes)} of {_size(found.total_bytes)} "
-        f"({percent(found.redundant_bytes / found.total_bytes)}) repeats other tables, "
-        f"with {counted(found.redundant_rows, 'whole row')}."
-    )
+    said = f"None of the {_size(found.total_bytes)} repeats another table."
+    if found.redundant_bytes:
+        said = (
+            f"{_size(found.redundant_bytes)} of {_size(found.total_bytes)} "
+            f"({percent(found.redundant_bytes / found.total_bytes)}) repeats other tables, "
+            f"with {counted(found.redundant_rows, 'whole row')}."
+        )
+    if found.sampled:
+        said += f" Counts and matches are estimates from a sample of {listed(found.sampled, 3)}."
+    return plain(said)
 
 
 def show_redundancy(found: Redundancy) -> None:
@@ -75,11 +78,20 @@ def show_drift(found: Redundancy, most: int | None = None) -> None:
 
 
 def show_candidates(found: Redundancy, most: int | None = None) -> None:
-    rows = [
-        (c.table, _size(c.bytes), c.why, listed([*c.read_by, *c.feeds], 2) or "nothing known")
-        for c in found.removal_candidates
-    ]
+    rows = [(c.table, _size(c.bytes), c.why, _readers(c)) for c in found.removal_candidates]
     _section("Candidates for removal", ["table", "size>", "why", "read by"], rows, most)
+    for candidate in found.removal_candidates[:most]:
+        show("", plain(f"-- Makes {candidate.table} again", "dim"))
+        show(lines(f"{candidate.sql};"))
+    kept = [(c.table, listed(c.sources, 2), c.why) for c in found.not_offered]
+    _section("Not offered for removal", ["table", "much like", "why not"], kept, most)
+
+
+def _readers(candidate: RemovalCandidate) -> str:
+    known = listed([*candidate.read_by, *candidate.feeds], 2)
+    if candidate.usage_known:
+        return known or "nothing seen"
+    return f"{known}; who queries it is not known" if known else "not known: ingest a query log"
 
 
 def _differences(drift: Drift) -> str:
@@ -88,7 +100,8 @@ def _differences(drift: Drift) -> str:
         (drift.missing_rows, "missing"),
         (drift.extra_rows, "extra"),
     )
-    return ", ".join(f"{counted(rows, 'row')} {how}" for rows, how in parts if rows)
+    counts = ", ".join(f"{counted(rows, 'row')} {how}" for rows, how in parts if rows)
+    return f"{counts} (sampled)" if drift.sampled else counts
 
 
 def _section(

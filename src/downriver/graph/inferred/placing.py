@@ -22,6 +22,8 @@ Parents = Callable[[Sequence[str]], Iterable[Hop]]
 CONFIRMED = "a person confirmed it"
 KNOWN_ROUTE = "known jobs carry data this way"
 KNOWN_ORIGINAL = "a known job makes the source, and none makes the target"
+SETTLED = (CONFIRMED, KNOWN_ROUTE)
+"""Not `KNOWN_ORIGINAL`, which is only likely: no job makes a system of record either."""
 
 
 @dataclass(eq=False)
@@ -54,6 +56,13 @@ class Placed:
     @property
     def directed(self) -> bool:
         return self.claim.found.directed or self.settled_by is not None
+
+    @property
+    def may_run_either_way(self) -> bool:
+        return not self.claim.found.directed and self.settled_by not in SETTLED
+
+    def turned(self) -> "Placed":
+        return replace(self, is_reversed=not self.is_reversed)
 
     @cached_property
     def columns(self) -> list[FlowColumn]:

@@ -1,38 +1,56 @@
 """Correcting what data alone said of redundancy, by what the graph and people know."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from downriver.graph.details import usage_of
 from downriver.graph.inferred.labels import dataset_ids
+from downriver.graph.inferred.placing import SETTLED
+from downriver.graph.inferred.report import database_of
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.model.flows import Flow, Verdict
 from downriver.model.inferred import (
+    MAY_BE_THE_ORIGINAL,
+    Drift,
     Redundancy,
     RemovalCandidate,
-    RemovalKind,
     ReplicaGroup,
     ScannedTable,
 )
+
+NEVER_COMPARED = "it was never compared in full: run `downriver infer` again"
+STILL_NEEDED = "a table that is offered in its place is made from it"
 
 
 def reviewed(
     graph: LineageGraph, found: Redundancy, flows: Sequence[Flow], scanned: Sequence[ScannedTable]
 ) -> Redundancy:
-    """Nothing is offered for removal on a flow that was rejected, or that runs the other way.
+    """Offer only what was proved, on flows that stand and are known to run that way.
 
     The degrees of replication stay as they were measured.
     """
     copies, ids = _Copies(flows, scanned), dataset_ids(graph.connection, scanned)
-    offered = {c.table: c for c in map(copies.reoffered, found.removal_candidates) if c}
-    candidates = [replace(c, read_by=_readers(graph, ids.get(c.table))) for c in offered.values()]
+    offered, kept = copies.sorted_out(found, ids)
+    watched = {
+        database
+        for database in {database_of(candidate.table) for candidate in (*offered, *kept)}
+        if usage_of(graph.connection, {ids[t] for t in ids if database_of(t) == database})
+    }
+
+    def with_readers(candidates: Iterable[RemovalCandidate]) -> Iterator[RemovalCandidate]:
+        for own in candidates:
+            readers = _readers(graph, ids.get(own.table))
+            yield replace(own, read_by=readers, usage_known=database_of(own.table) in watched)
+
     groups = map(copies.regrouped, found.groups)
     return replace(
         found,
         groups=tuple(group for group in groups if len(group.tables) > 1),
-        drifted=tuple(d for d in found.drifted if not copies.is_rejected(d.source, d.table)),
-        removal_candidates=tuple(sorted(candidates, key=lambda c: bool(c.read_by))),
+        drifted=tuple(filter(None, map(copies.recounted, found.drifted))),
+        removal_candidates=tuple(sorted(with_readers(offered), key=lambda c: bool(c.read_by))),
+        not_offered=tuple(with_readers(kept)),
+        sampled=copies.sampled,
     )
 
 
@@ -46,6 +64,16 @@ def _readers(graph: LineageGraph, node: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys([*jobs, *users]))
 
 
+def _needed(sources: Iterable[str], needs: Mapping[str, set[str]]) -> set[str]:
+    """Gather all that these tables are made again from, through any chain of offered tables."""
+    found, waiting = set(sources), list(sources)
+    while waiting:
+        fresh = needs.get(waiting.pop(), set()) - found
+        found |= fresh
+        waiting += fresh
+    return found
+
+
 class _Copies:
     def __init__(self, flows: Sequence[Flow], scanned: Sequence[ScannedTable]) -> None:
         self._accepted = {
@@ -53,27 +81,51 @@ class _Copies:
         }
         self._rejected = {(f.source, f.target) for f in flows} - self._accepted.keys()
         self._tables = {table.table: table for table in scanned}
+        self.sampled = tuple(table.table for table in scanned if table.rows_read < table.rows)
 
     def is_rejected(self, one: str, other: str) -> bool:
         return (one, other) in self._rejected or (other, one) in self._rejected
 
-    def reoffered(self, candidate: RemovalCandidate) -> RemovalCandidate | None:
-        """Where it turns out to be the original of an exact copy, the copy takes its place."""
-        table, sources = candidate.table, candidate.sources
-        if any(self.is_rejected(source, table) for source in sources):
+    def sorted_out(
+        self, found: Redundancy, ids: Mapping[str, str]
+    ) -> tuple[list[RemovalCandidate], list[RemovalCandidate]]:
+        """Split the candidates into those that are offered and those that are not."""
+        offered, kept = [], []
+        needs: dict[str, set[str]] = {}
+        for candidate in (*found.removal_candidates, *found.not_offered):
+            table, was_offered = candidate.table, candidate in found.removal_candidates
+            if any(self._is_ruled_out(source, table) for source in candidate.sources):
+                continue
+            flows = [self._accepted.get((source, table)) for source in candidate.sources]
+            is_known = all(f and (was_offered or f.direction in SETTLED) for f in flows)
+            node, *sources = (ids.get(label, label) for label in (table, *candidate.sources))
+            fed = (t for t in candidate.feeds if not self._is_ruled_out(table, t))
+            candidate = replace(candidate, feeds=tuple(fed))
+            if not candidate.sql:
+                kept.append(replace(candidate, why=NEVER_COMPARED) if was_offered else candidate)
+            elif not is_known:
+                kept.append(replace(candidate, why=MAY_BE_THE_ORIGINAL))
+            elif node in _needed(sources, needs):
+                kept.append(replace(candidate, why=STILL_NEEDED))
+            elif node not in needs:
+                needs[node] = set(sources)
+                offered.append(candidate.offered())
+        return offered, [own for own in kept if all(own.table != o.table for o in offered)]
+
+    def _is_ruled_out(self, source: str, table: str) -> bool:
+        return self.is_rejected(source, table) or (table, source) in self._accepted
+
+    def recounted(self, drift: Drift) -> Drift | None:
+        """Older surveys do not say that they sampled, and called rows missing for that alone."""
+        if self.is_rejected(drift.source, drift.table):
             return None
-        made_from_it = [source for source in sources if (table, source) in self._accepted]
-        if not made_from_it:
-            return candidate
-        original, copy = self._tables.get(table), self._tables.get(made_from_it[0])
-        if original is None or copy is None:
-            return None
-        is_alike = (copy.rows, len(copy.columns)) == (original.rows, len(original.columns))
-        if candidate.kind is not RemovalKind.COPY or len(sources) > 1 or not is_alike:
-            return None
-        feeds = tuple(target for source, target in self._accepted if source == copy.table)
-        why = f"every cell repeats {table}"
-        return replace(candidate, table=copy.table, sources=(table,), why=why, feeds=feeds)
+        copy, source = self._tables.get(drift.table), self._tables.get(drift.source)
+        if drift.sampled or not (copy and source and {copy.table, source.table} & {*self.sampled}):
+            return drift
+        missing = min(drift.missing_rows, max(source.rows - copy.rows, 0))
+        extra = max(copy.rows - source.rows, 0)
+        drift = replace(drift, missing_rows=missing, extra_rows=extra, sampled=True)
+        return drift if drift.columns or missing or extra else None
 
     def regrouped(self, group: ReplicaGroup) -> ReplicaGroup:
         pairs = [(one, other) for one in group.tables for other in group.tables]

@@ -4,7 +4,7 @@ A finding stands until a later run reads all the databases that it speaks of.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
@@ -18,7 +18,7 @@ from downriver.graph.lookup import suggest
 from downriver.model.errors import UnknownNameError
 from downriver.model.facets import Survey
 from downriver.model.flows import Database, DatabaseFlow, Findings, Flow, Verdict
-from downriver.model.inferred import Redundancy, ScannedTable
+from downriver.model.inferred import Redundancy, RemovalCandidate, ScannedTable
 from downriver.model.names import Name
 
 T = TypeVar("T")
@@ -84,6 +84,15 @@ def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> Findi
 
 def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
     tables = runs.standing(lambda s: s.redundancy.tables, lambda one: [one.table])
+    latest = {table.table: table for table in scanned}
+
+    def candidates(
+        of: Callable[[Redundancy], Iterable[RemovalCandidate]],
+    ) -> tuple[RemovalCandidate, ...]:
+        return runs.standing(
+            lambda s: _unchanged(of(s.redundancy), s, latest), lambda c: [c.table, *c.sources]
+        )
+
     return Redundancy(
         total_rows=sum(table.rows for table in scanned),
         total_bytes=sum(table.bytes for table in scanned),
@@ -94,10 +103,17 @@ def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
         tables=tables,
         databases=runs.standing(lambda s: s.redundancy.databases, lambda d: [d.source, d.target]),
         drifted=runs.standing(lambda s: s.redundancy.drifted, lambda d: [d.table, d.source]),
-        removal_candidates=runs.standing(
-            lambda s: s.redundancy.removal_candidates, lambda c: [c.table, *c.sources]
-        ),
+        removal_candidates=candidates(lambda found: found.removal_candidates),
+        not_offered=candidates(lambda found: found.not_offered),
     )
+
+
+def _unchanged(
+    candidates: Iterable[RemovalCandidate], survey: Survey, latest: Mapping[str, ScannedTable]
+) -> Iterator[RemovalCandidate]:
+    """A comparison lapses once a later run finds one of its tables changed, or gone."""
+    changed = {table.table for table in survey.scanned if latest.get(table.table) != table}
+    return (own for own in candidates if changed.isdisjoint([own.table, *own.sources]))
 
 
 def _databases(scanned: Sequence[ScannedTable], runs: _Runs) -> tuple[Database, ...]:

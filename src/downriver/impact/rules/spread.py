@@ -93,4 +93,6 @@ def _steps_through(reader: Reader, cause: Effect) -> Iterator[Step]:
         why += "" if rows else ", though its statistics show no row that this would touch"
         confidence = reader.confidence(link)
         why += f" (inferred, with confidence {confidence:.2f})" if confidence < 1 else ""
+        flow = reader.arc.inferred
+        why += ", unless it is the original" if flow and flow.may_run_either_way else ""
         yield Step(reader, reader.arc.target, link, cause, effect, odds, confidence, rows, why)

@@ -54,6 +54,11 @@ class Finding:
         return self.formula.shape is Shape.COPY
 
     @property
+    def differs(self) -> bool:
+        """Whether some rows disagree, for more reason than sampling."""
+        return self.match < 1 and not any(node.may_lack_rows for node in self.nodes)
+
+    @property
     def is_proof(self) -> bool:
         if self.match < 1 and self.bits < min(ENOUGH_BITS, self.checked / 2):
             return False

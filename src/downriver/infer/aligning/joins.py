@@ -29,6 +29,14 @@ class Node:
     def path(self) -> list["Node"]:
         return [*self.previous.path, self] if self.previous else [self]
 
+    @property
+    def may_lack_rows(self) -> bool:
+        """Whether a row of the target may seem to differ only as its own source was not sampled."""
+        if self.previous:
+            return self.table.is_sampled or self.previous.may_lack_rows
+        (key,) = self.columns
+        return self.table.is_sampled and not (key.is_unique or self.table.sampled_by == key.name)
+
 
 class Lookup:
     """The rows of a table that hold each value of some columns."""

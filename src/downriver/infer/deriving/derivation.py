@@ -39,6 +39,8 @@ class Derivation:
     """The share of the target's facts that it explains. Keys are no facts, nor are mere times."""
     grain: Grain | None
     is_source_fresher: bool
+    emptied: dict[Column, Mask]
+    """The slots that are null where the source has a value, in columns that are no plain copies."""
 
     @cached_property
     def sources(self) -> list[Table]:

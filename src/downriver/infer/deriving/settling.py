@@ -10,16 +10,19 @@ from downriver.infer.aligning.exploring import Exploration
 from downriver.infer.aligning.frames import Frame
 from downriver.infer.aligning.joins import Node
 from downriver.infer.aligning.recounting import Recount
-from downriver.infer.columns import Kind
-from downriver.infer.deriving.derivation import Derivation, Grain
+from downriver.infer.arrays import share
+from downriver.infer.columns import NULL, Column, Kind, Mask
+from downriver.infer.deriving.derivation import NEARLY_ALL, Derivation, Grain
 from downriver.infer.deriving.filters import find_filter
 from downriver.infer.deriving.selecting import Findings, choose_findings
 from downriver.infer.deriving.trees import tree_of
-from downriver.infer.formulas.formula import Shape
+from downriver.infer.formulas.formula import Shape, Term
+from downriver.infer.names import SAME_NAME, column_likeness
 from downriver.infer.tables import Table
 
 ENOUGH_BITS = 20
 ENOUGH_BITS_FOR_ONE_COLUMN = 60
+MIN_VALUES_WITHOUT_A_NAME = 10
 
 
 def settle(exploration: Exploration, frame: Frame) -> Derivation | None:
@@ -35,6 +38,8 @@ def settle(exploration: Exploration, frame: Frame) -> Derivation | None:
     # An aggregated table has no row for each of the target's, and may be large.
     copied = [finding.nodes for finding in findings.values() if finding.is_copy]
     frames = {n: recount.frame(exploration.steps[n]) for n in nodes if n is root or {n} in copied}
+    grain = _grain(target, frames, coverage)
+    is_sure = not any(node.may_lack_rows for node in nodes)
     return Derivation(
         target,
         root,
@@ -42,8 +47,9 @@ def settle(exploration: Exploration, frame: Frame) -> Derivation | None:
         bits,
         coverage,
         _substance(findings, frame),
-        _grain(target, frames, coverage),
+        grain,
         any(_is_fresher(finding, frames) for finding in findings.values()),
+        _emptied(findings, recount, frames[grain.node], grain.node) if is_sure and grain else {},
     )
 
 
@@ -107,15 +113,46 @@ def _grain(target: Table, frames: Mapping[Node, Frame], coverage: float) -> Grai
         rows = np.flatnonzero(np.bincount(frame.rows(node) + 1)[1:])
         if 0.98 * len(frame.starts) <= len(rows) <= 1.02 * len(frame.starts):
             is_whole = frame.tried == target.total_rows and node.table.fraction == 1
-            options.append(
-                (node, rows, len(rows) if is_whole else round(coverage * target.total_rows), frame)
-            )
+            # A sample's coverage is too rough to tell of a few rows, where the counts are exact.
+            found = target.total_rows * (coverage if coverage < NEARLY_ALL else 1)
+            options.append((node, rows, len(rows) if is_whole else round(found), frame))
     if not options:
         return None
     node, rows, count, frame = min(options, key=lambda option: option[0].table.total_rows)
     missing = max(node.table.total_rows - max(count, 1), 0)
-    share = 1 - missing / node.table.total_rows
-    return Grain(node, missing, find_filter(frame.joins, node, rows, share) if missing else None)
+    kept = 1 - missing / node.table.total_rows
+    return Grain(node, missing, find_filter(frame.joins, node, rows, kept) if missing else None)
+
+
+def _emptied(findings: Findings, recount: Recount, frame: Frame, node: Node) -> dict[Column, Mask]:
+    """Find the slots in which a column that is no plain copy has lost its value to null."""
+    emptied = {}
+    for column in (c for c in frame.target.columns if c.filled < c.rows):
+        finding = findings.get(column)
+        if finding is None or not column.distinct or finding.formula.shape is Shape.MAPPING:
+            term = _source_of_the_rest(column, frame, node)
+            own, hits = frame, term.keys(frame) == NULL if term else None
+        elif finding.match < 1 and finding.formula.shape in (Shape.REVERSIBLE, Shape.LOSSY):
+            own = recount.frame(finding.steps)
+            hits = finding.formula.hits(own)
+        else:
+            continue
+        if hits is not None and (lost := ~own.any(hits) & (own.wanted(column) == NULL)).any():
+            emptied[column] = np.zeros(frame.target.rows, bool)
+            emptied[column][own.slots[own.starts][lost]] = True
+    return emptied
+
+
+def _source_of_the_rest(column: Column, frame: Frame, node: Node) -> Term | None:
+    """Find the column that agrees in the few values that are left, or in name if none is."""
+    wanted = frame.wanted(column)
+    likeness = {c: column_likeness(column.name, "", c.name) for c in node.table.columns}
+    for source in sorted(likeness, key=lambda source: -likeness[source]):
+        if likeness[source] >= SAME_NAME or column.distinct >= MIN_VALUES_WITHOUT_A_NAME:
+            differs = ~frame.any(frame.keys(node, source) == frame.spread(wanted))
+            if share(differs[wanted != NULL]) <= 1 - NEARLY_ALL:
+                return Term(node, source)
+    return None
 
 
 def _is_fresher(finding: Finding, frames: Mapping[Node, Frame]) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from downriver.infer.aligning.frames import Frame
 from downriver.infer.columns import SECONDS_A_DAY, Column, Floats, Kind, Mask
 from downriver.infer.formulas.formula import Formula, Shape, Sql, Term, sql
-from downriver.infer.formulas.literals import number_literal
+from downriver.infer.formulas.literals import number_literal, offset_literal
 from downriver.infer.formulas.measures import FLOAT_ERROR, Fit, Measure, fits, measures, roundings
 from downriver.infer.formulas.probe import LEAST_AGREEMENT, Probe
 
@@ -111,7 +111,7 @@ def _sum(weighted: Sequence[tuple[float, Measure]], constant: float) -> Sql:
             "" if abs(weight) == 1 else f"{number_literal(abs(weight))} * ",
             measure.sql,
         ]
-    last = f" {'-' if constant < 0 else '+'} {number_literal(abs(constant))}" if constant else ""
+    last = f" {'-' if constant < 0 else '+'} {offset_literal(abs(constant))}" if constant else ""
     return sql(*pieces, last)
 
 

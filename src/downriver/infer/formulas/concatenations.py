@@ -10,7 +10,7 @@ from downriver.infer.aligning.frames import Frame
 from downriver.infer.columns import Column, Kind, Mask
 from downriver.infer.formulas.copies import recased
 from downriver.infer.formulas.formula import Formula, Shape, Sql, Term, joined, sql
-from downriver.infer.formulas.literals import HIDDEN, text_literal
+from downriver.infer.formulas.literals import HIDDEN, fixed_text_literal
 from downriver.infer.formulas.probe import LEAST_AGREEMENT, Probe
 from downriver.infer.formulas.texts import PUNCTUATION, contained, folded
 
@@ -93,7 +93,7 @@ def _concatenation(column: Column, template: Template, probe: Frame) -> Formula:
 
     def spelled(part: str | Piece) -> str | Term | Sql:
         if isinstance(part, str):
-            return text_literal(part) if len(part) <= LONGEST_LITERAL else HIDDEN
+            return fixed_text_literal(column, part) if len(part) <= LONGEST_LITERAL else HIDDEN
         return sql("left(", part.term, f", {part.length})") if part.length else part.term
 
     computed = ["".join(parts) for parts in filled_in(probe)]

@@ -1,10 +1,13 @@
-"""Values in expressions. Results are stored, so only what is no row's own value may show."""
+"""Values in expressions. Results are stored, so only what is plainly a parameter may show."""
 
 import math
+from string import punctuation
 
 import numpy as np
 
 from downriver.infer.columns import SECONDS_A_DAY, Column, Kind, as_times
+from downriver.redaction import is_plain
+from downriver.sources.tabular.rows import column_name
 
 HIDDEN = "?"
 LONGEST_SHOWN = 24
@@ -17,20 +20,38 @@ def text_literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'" if len(text) <= LONGEST_SHOWN else HIDDEN
 
 
+def fixed_text_literal(column: Column, text: str) -> str:
+    """Spell a text that stands in each of a column's values, such as a separator or a prefix."""
+    word = text.strip(punctuation + " ")
+    return text_literal(text) if len(word) <= 1 or is_plain(word, _place(column)) else HIDDEN
+
+
 def number_literal(number: float) -> str:
     return f"{number:.12g}"
 
 
+def offset_literal(number: float) -> str:
+    """Spell a number that is added to make a column, which may be the start of an account's."""
+    spelled = number_literal(number)
+    return spelled if is_plain(spelled) else HIDDEN
+
+
 def category_literal(column: Column, key: np.uint64) -> str:
-    """Shown if the column has few values, and many rows share this one."""
+    """Spell one of a column's few values, if many rows share it and it is plainly a category."""
     rows = np.flatnonzero(column.keys_at() == key)
     if column.distinct > MOST_CATEGORIES or len(rows) < LEAST_ROWS_SHARING:
         return HIDDEN
     (text,) = column.texts_at(rows[:1])
+    if not is_plain(text, _place(column)):
+        return HIDDEN
     if column.kind is Kind.NUMBER and not column.spellings:
         is_flag = column.type.upper().startswith("BOOL")
         return str(text != "0").upper() if is_flag else text
     return text_literal(text)
+
+
+def _place(column: Column) -> str:
+    return f"{column_name(column.name)} = ?"
 
 
 def round_boundary(kind: Kind, below: float, above: float) -> str | None:

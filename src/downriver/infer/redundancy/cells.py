@@ -68,7 +68,7 @@ class Derived:
         share = 0.0
         for uses in parts:
             copies = [f for use in uses for f in use.findings if f.is_copy and f.column.distinct]
-            if len(copies) == self.width:
+            if len(copies) == self.width and not uses[0].derivation.emptied:
                 share += agreement(copies) * uses[0].derivation.coverage
         return round(min(share, 1) * self.table.total_rows)
 

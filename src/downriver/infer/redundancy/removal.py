@@ -1,69 +1,185 @@
-"""Copies that have drifted, and tables that could go."""
+"""Deciding which tables could go. A sample proposes one, and only a full comparison offers it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from operator import add
+from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from downriver.infer.deriving.choosing import Use
+from downriver.infer.deriving.direction import GIVEN
+from downriver.infer.edges import Query, row_filter
 from downriver.infer.formulas.formula import Shape
-from downriver.infer.redundancy.cells import Derived, agreement
+from downriver.infer.redundancy.cells import Derived
+from downriver.infer.redundancy.comparing import Digest, scratch_database
+from downriver.infer.redundancy.queries import Select, Writer, backwards, guesses
 from downriver.infer.tables import Table
-from downriver.model.inferred import (
-    Drift,
-    RemovalCandidate,
-    RemovalKind,
-)
+from downriver.model.errors import InputError
+from downriver.model.inferred import MAY_BE_THE_ORIGINAL, Drift, RemovalCandidate, RemovalKind
+from downriver.model.names import Name
+from downriver.model.wording import listed
 
-REMOVABLE = 0.9
+MIN_DERIVABLE = 0.9
+"""The share of a table's cells that a sample must explain, for it to be listed at all."""
 
 
-def drift_of(own: Derived) -> Drift | None:
-    use, total = own.uses[0], own.table.total_rows
-    derivation, copies = use.derivation, [finding for finding in use.findings if finding.is_copy]
-    if not copies or derivation.has(Shape.AGGREGATE):
-        return None
-    grain, match = derivation.grain, agreement(copies)
-    missing = 0
-    if grain and grain.filter:
-        missing = grain.missing_rows * grain.filter.is_cut_off
-    elif grain and own.replicates and len(own.sources) == 1:
-        missing = grain.missing_rows
-    is_measured = not use.is_union and derivation.root.table.fraction == 1
-    extra = round((1 - derivation.coverage) * total) if is_measured else 0
-    differing = [finding for finding in copies if finding.match < 1]
-    if not (differing or missing or extra):
-        return None
-    source = differing[0].terms[0].node if differing else grain.node if grain else derivation.root
-    columns = tuple(finding.column.name for finding in differing)
-    rows = round((1 - match) * (total * derivation.coverage))
-    return Drift(
-        own.table.label, source.table.label, columns, round(match, 4), rows, missing, extra
-    )
+class Proof(NamedTuple):
+    """The query that makes a table exactly, or else why none was found."""
+
+    sql: str | None = None
+    why: str = ""
+    emptied: Mapping[str, int] = {}
+    """How many values each column has lost to null."""
+
+
+def prove(own: Derived) -> Proof:
+    """Run the queries that the sample suggests, unless it already shows that none would do."""
+    if obstacle := next(_obstacles(own), None):
+        return Proof(why=obstacle)
+    try:
+        return _first_exact(own.table, guesses(own.table, own.uses))
+    except InputError as error:
+        return Proof(why=str(error))
 
 
 def removal_candidates(
-    derived: Sequence[Derived], drifted: dict[Table, Drift]
-) -> list[RemovalCandidate]:
-    """Those that lose nothing first, then those that feed nothing, then the largest."""
-    feeds = defaultdict(list)
+    derived: Sequence[Derived],
+    proofs: Mapping[Table, Proof],
+    drifted: Mapping[Table, Drift],
+    tables: Sequence[Table],
+) -> tuple[list[RemovalCandidate], list[RemovalCandidate]]:
+    """List the tables that are offered, and those that only look as if they could go."""
+    feeds, referring = defaultdict(list), _referring(tables)
     for own in derived:
-        for source in own.sources:
+        for source in _sources(own):
             feeds[source].append(own.table.label)
-    found = []
-    for own in derived:
-        table, derivable = own.table, own.share(own.cells)
-        if derivable < REMOVABLE:
-            continue
-        if table in drifted:
-            kind, why = RemovalKind.DRIFTED, "it is a copy that no longer agrees with its source"
-        elif own.share(own.copies) == 1:
-            kind, why = RemovalKind.COPY, "every cell repeats another table's"
-        else:
-            kind, why = RemovalKind.DERIVABLE, f"a view could compute {derivable:.0%} of its cells"
-        if not own.uses[0].direction.directed:
-            why += ", though it may be the original"
-        sources = tuple(source.label for source in own.sources)
-        found.append(
-            RemovalCandidate(
-                table.label, kind, sources, table.bytes, derivable, why, tuple(feeds[table])
-            )
+
+    def described(table: Table, sources: Iterable[Table], proof: Proof) -> RemovalCandidate:
+        if children := referring.get((table.database, table.identity)):
+            proof = Proof(why=f"a foreign key of {listed(children, 2)} refers to it")
+        labels = tuple(source.label for source in sources)
+        why, fed = proof.why or MAY_BE_THE_ORIGINAL, tuple(feeds[table])
+        return RemovalCandidate(
+            table.label, RemovalKind.COPY, labels, table.bytes, 1, why, fed, sql=proof.sql
         )
-    return sorted(found, key=lambda c: (c.derivable < 1, bool(c.feeds), -c.bytes, c.table))
+
+    offered, kept = [], []
+    for own in derived:
+        proof, derivable = proofs[own.table], own.share(own.cells)
+        if derivable < MIN_DERIVABLE and not proof.sql:
+            continue
+        found = described(own.table, _sources(own), proof)
+        if own.table in drifted:
+            why = "it does not agree with its source, and may hold what is nowhere else"
+            found = replace(found, kind=RemovalKind.DRIFTED, why=why)
+        elif len(own.copies) < len(own.cells):
+            found = replace(found, kind=RemovalKind.DERIVABLE)
+        if found.sql and all(map(_is_direction_known, own.uses)):
+            offered.append(found.offered())
+            continue
+        kept.append(found if proof.sql else replace(found, derivable=derivable))
+        # Should the table turn out to be the original, its twin can be offered in its place.
+        if proof.sql and own.uses[0].direction.why != GIVEN and (twin := _twin_proof(own)):
+            kept.append(described(own.sources[0], [own.table], twin))
+    return sorted(offered, key=_best_first), sorted(kept, key=_best_first)
+
+
+def _referring(tables: Sequence[Table]) -> dict[tuple[str, Name], list[str]]:
+    """List the tables whose declared foreign keys refer to each other table."""
+    referring = defaultdict(list)
+    for table in tables:
+        for parent in {key.parent for key in table.declared.references} - {table.identity}:
+            referring[table.database, parent].append(table.label)
+    return referring
+
+
+def _best_first(candidate: RemovalCandidate) -> tuple[bool, bool, int, str]:
+    return not candidate.sql, bool(candidate.feeds), -candidate.bytes, candidate.table
+
+
+def _sources(own: Derived) -> list[Table]:
+    """With those that are only joined through, or filtered by."""
+    trees = (Query(own.table, use, is_main=True).tree for use in own.uses)
+    return list(dict.fromkeys(node.table for tree in trees for node in tree.nodes))
+
+
+def _is_direction_known(use: Use) -> bool:
+    """A system of record is often a subset, a join or a union of the tables that come from it."""
+    is_computed = use.derivation.has(Shape.AGGREGATE) or use.derivation.has(Shape.LOSSY)
+    return use.direction.why == GIVEN or (use.direction.directed and is_computed)
+
+
+def _obstacles(own: Derived) -> Iterator[str]:
+    table, findings = own.table, [finding for use in own.uses for finding in use.findings]
+    explained = {finding.column for finding in findings if not finding.differs}
+    if emptied := [column.name for use in own.uses for column in use.derivation.emptied]:
+        yield f"it has lost values of {listed(emptied, 3)}"
+    rest = [column.name for column in table.columns if column.distinct and column not in explained]
+    if rest and not own.uses[0].is_union:
+        yield f"it holds values of {listed(rest, 3)} that were found nowhere else"
+    if len(own.uses) > 1 and not own.uses[0].is_union:
+        yield "no single query was found for all of its columns"
+    sources, grain = _sources(own), own.uses[0].derivation.grain
+    is_aggregated = own.uses[0].derivation.has(Shape.AGGREGATE)
+    is_plain = len(sources) == len(own.uses) == 1 and grain and not row_filter(own.uses[0])
+    if is_plain and table.total_rows != sources[0].total_rows and not is_aggregated:
+        yield _other_count(table.total_rows, sources[0].total_rows)
+    yield from _unfit(table, sources)
+
+
+def _other_count(rows: int, made: int) -> str:
+    return f"it has {rows:,} rows, where its sources give {made:,}"
+
+
+def _unfit(table: Table, sources: Sequence[Table]) -> Iterator[str]:
+    """Say why equal rows would not show that the table's data is held a second time."""
+    if (full := table.full_scan) is None:
+        return
+    if full.has_titles:
+        yield "its file has text above its rows, which is nowhere else"
+    if not full.storage:
+        yield "it stores no rows of its own, or is a view"
+    for source in sources:
+        theirs = source.full_scan
+        if theirs and not theirs.storage:
+            yield f"{source.label} is a view or a foreign table, which may get its rows from it"
+        elif theirs and not theirs.storage.isdisjoint(full.storage):
+            yield f"it is stored in the same place as {source.label}"
+
+
+def _twin_proof(own: Derived) -> Proof | None:
+    is_single = len(own.uses) == 1 and len(_sources(own)) == 1
+    source, select = own.sources[0], backwards(own.table, own.uses[0]) if is_single else None
+    if select and not any(_unfit(source, [own.table])):
+        with suppress(InputError):
+            return proof if (proof := _first_exact(source, [[select]])).sql else None
+    return None
+
+
+def _first_exact(table: Table, queries: Iterable[Sequence[Select]]) -> Proof:
+    """Where none gives the table's rows, say how the first differs."""
+    with scratch_database() as scratch:
+        writer, wanted, failures = Writer(scratch, table), None, []
+        for branches in queries:
+            statements = list(map(writer.statement, branches))
+            wanted = wanted or scratch.digest_of_table(table)
+            made = reduce(add, map(scratch.digest_of_result, statements))
+            if made == wanted:
+                return Proof("\nUNION ALL\n".join(statement.sql for statement in statements))
+            failures.append(_difference(table, wanted, made))
+    return failures[0]
+
+
+def _difference(table: Table, wanted: Digest, made: Digest) -> Proof:
+    if made.rows != wanted.rows:
+        return Proof(why=_other_count(wanted.rows, made.rows))
+    names = [column.name for column in table.columns]
+    differing = [
+        n for n, a, b in zip(names, wanted.by_column, made.by_column, strict=True) if a != b
+    ]
+    emptied = {n: b - a for n, a, b in zip(names, wanted.filled, made.filled, strict=True) if a < b}
+    what = f"values of {listed(differing, 3)}" if differing else "rows"
+    return Proof(why=f"compared in full, some of its {what} differ", emptied=emptied)

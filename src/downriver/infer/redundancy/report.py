@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from downriver.infer.deriving.choosing import Origins
 from downriver.infer.redundancy.cells import Cells, Derived
-from downriver.infer.redundancy.removal import drift_of, removal_candidates
+from downriver.infer.redundancy.drift import drift_of
+from downriver.infer.redundancy.removal import prove, removal_candidates
 from downriver.infer.tables import Field, Table
 from downriver.model.inferred import (
     ColumnReplication,
@@ -14,16 +15,23 @@ from downriver.model.inferred import (
     ReplicaGroup,
     TableReplication,
 )
+from downriver.model.reports import Progress
 
 
-def redundancy(tables: Sequence[Table], origins: Origins) -> Redundancy:
+def redundancy(tables: Sequence[Table], origins: Origins, progress: Progress) -> Redundancy:
     derived = {table: Derived(table, uses) for table, uses in origins.items()}
     replication = _replication(list(derived.values()))
     degrees = {
         f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
         for f, own in replication.items()
     }
-    drifted = {table: drift for table, own in derived.items() if (drift := drift_of(own))}
+    proofs, drifted = {}, {}
+    for done, (table, own) in enumerate(derived.items(), 1):
+        proofs[table] = proof = prove(own)
+        if not proof.sql and (drift := drift_of(own, proof.emptied)):
+            drifted[table] = drift
+        progress("Comparing in full", done, len(derived))
+    offered, kept = removal_candidates(list(derived.values()), proofs, drifted, tables)
     columns = [
         ColumnReplication(
             field.label,
@@ -42,7 +50,9 @@ def redundancy(tables: Sequence[Table], origins: Origins) -> Redundancy:
         tables=tuple(_tables(tables, derived, replication, degrees)),
         databases=tuple(_databases(tables, list(derived.values()))),
         drifted=tuple(drifted.values()),
-        removal_candidates=tuple(removal_candidates(list(derived.values()), drifted)),
+        removal_candidates=tuple(offered),
+        not_offered=tuple(kept),
+        sampled=tuple(table.label for table in tables if table.is_sampled),
     )
 
 

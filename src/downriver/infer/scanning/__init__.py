@@ -1,4 +1,4 @@
-"""Reading users' databases and files into `Table`s. No later step touches a source."""
+"""Reading users' databases and files into `Table`s, each of which can be read again in full."""
 
 from downriver.infer.scanning.opening import Engine
 from downriver.infer.scanning.scan import Scan, Selection, scan

@@ -1,9 +1,12 @@
 """CSV as people save it, read so that its values are those of a clean file."""
 
+import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from string import whitespace
+
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.infer.scanning import sampling
 from downriver.infer.scanning.csv_cells import (
@@ -17,10 +20,13 @@ from downriver.infer.scanning.csv_cells import (
     is_number,
 )
 from downriver.infer.scanning.csv_layout import Header, find_header
+from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.scanning.encoding import objects
-from downriver.infer.scanning.source import RawColumn, Rows
+from downriver.infer.scanning.source import RawColumn, Rows, file_id
+from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
+from downriver.sources.databases.snapshots import quoted
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.tabular import delimited
 from downriver.sources.tabular.rows import NULLS, column_name
@@ -70,11 +76,49 @@ def _read(parts: Mapping[InputFile, Partition], limit: int) -> Rows:
         len,
     )
     table = table_of(first_file.label, first._replace(names=names), rows, total, place)
-    return table._replace(problems=_few(list(problems), first_file))
+    full = _full_scan(headers, parts, names)
+    return table._replace(problems=_few(list(problems), first_file), full_scan=full)
+
+
+def _full_scan(
+    headers: Mapping[InputFile, Header], parts: Mapping[InputFile, Partition], names: list[str]
+) -> FullScan:
+    """Read each cell as the text that it is. One that is empty and not quoted is null."""
+
+    def batches(scratch: DuckDBPyConnection, wanted: Sequence[str]) -> Iterator[DuckDBPyRelation]:
+        for file, header in headers.items():
+            folders = (text_literal(value) if value else "NULL" for value in parts[file].values())
+            cells = [*(f"c{place}" for place in range(len(header.names))), *folders, "NULL"]
+            places = dict(zip(names, _places(names, [*header.names, *parts[file]]), strict=True))
+            chosen = ", ".join(f"{cells[places[n]]}::VARCHAR AS {quoted(n)}" for n in wanted)
+            yield scratch.sql(f"SELECT {chosen} FROM {_as_texts(file, header)}")
+
+    return FullScan(
+        batches,
+        frozenset(file_id(file.label) for file in headers),
+        is_streamed=len(headers) > 1,
+        has_titles=any(header.has_titles for header in headers.values()),
+    )
+
+
+def _as_texts(file: InputFile, header: Header) -> str:
+    layout = header.layout
+    if layout.quoting.get("quoting") == csv.QUOTE_NONE:
+        raise InputError("it has backslashes in place of quotes")
+    columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(header.names)))
+    escape = layout.quoting.get("escapechar", '"')
+    return f"""read_csv({file_list([file.label])}, columns = {{{columns}}}, auto_detect = false,
+        header = false, skip = {layout.header_line}, delim = {text_literal(layout.delimiter)},
+        quote = '"', escape = '{escape}', allow_quoted_nulls = false, hive_partitioning = false)"""
 
 
 def _continuing(first: Header, later: Header) -> Header:
     """A part that names none of the first one's columns was cut from it, and has no header."""
+    names, line = list(map(column_name, later.first_row)), later.layout.header_line
+    if later.is_missing and not first.is_missing and sorted(names) == sorted(first.layout.names):
+        layout = later.layout._replace(header_line=line + 1, names=names)
+        above = [*later.above, later.first_row]
+        return later._replace(layout=layout, names=later.first_row, above=above, is_missing=False)
     if later.is_missing or not set(first.layout.names) & set(later.layout.names):
         return first._replace(layout=first.layout._replace(header_line=0))
     return later
@@ -107,7 +151,7 @@ def table_of(
     rows = [row for place, row in enumerate(rows) if place not in stray]
     notices = [Problem(label, f"passed over {what}") for what in stray.values()]
     if header.is_missing:
-        notices.append(Problem(label, "it has no header, so its columns are numbered"))
+        notices.append(Problem(label, "it has no clear header, so its columns are numbered"))
     habits, columns = Habits.of(rows, header.layout.delimiter), []
     by_column = list(zip(*rows, strict=True)) if rows else [()] * len(header.names)
     for name, cells in zip(header.names, by_column, strict=True):

@@ -1,14 +1,13 @@
-"""Finding the header of a CSV file whose columns are not known beforehand."""
+"""Finding the layout of a CSV file whose columns are not known beforehand."""
 
 import csv
 import io
 import re
 from collections import Counter
 from contextlib import suppress
-from itertools import pairwise
 from typing import NamedTuple
 
-from downriver.infer.scanning.csv_cells import is_date, is_number
+from downriver.infer.scanning.csv_header import column_labels, is_title
 from downriver.model.errors import InputError
 from downriver.sources.decoding import or_windows_1252
 from downriver.sources.files import HEAD_BYTES, InputFile
@@ -18,7 +17,6 @@ from downriver.sources.tabular.rows import column_name
 
 CONTROL = re.compile(r"[\x02-\x08\x0e-\x19]")
 MOST_CONTROLS = 0.02
-YEARS = range(1950, 2100)
 LINES_TO_JUDGE_BY = 200
 
 
@@ -31,6 +29,14 @@ class Header(NamedTuple):
     above: list[list[str]]
     """The cells of each line before the first row: titles, and last the header."""
     is_missing: bool
+    """Or in doubt. The first line is then a row like any other."""
+    first_row: list[str]
+
+    @property
+    def has_titles(self) -> bool:
+        """Whether any line with text stands above the header."""
+        lines = filter(any, self.above[: len(self.above) - (not self.is_missing)])
+        return any(not delimited.DECLARED_DELIMITER.match(cells[0]) for cells in lines)
 
 
 class _Guess(NamedTuple):
@@ -55,12 +61,21 @@ def find_header(file: InputFile) -> Header | None:
     _, delimiter, rows, place, width = max(guesses, key=lambda guess: guess.merit)
     if not width:
         return None
-    is_missing = _is_data(rows[place], [row for row in rows[place + 1 :] if len(row) == width])
-    cells = [""] * width if is_missing else _without_empty_end(rows[place])
-    names, skipped = _unique(cells), place + (not is_missing)
+    body = [row for row in rows[place + 1 :] if len(row) == width and any(row)]
+    if body and is_title(rows[place], body):
+        place, body = rows.index(body[0], place + 1), body[1:]
+    labels = column_labels(rows[place], body)
+    is_missing, cells = labels is None, _without_empty_end(rows[place])
+    if labels is None:
+        # What seemed a title may be a row with few values.
+        place = next(n for n, row in enumerate(rows) if n == place or len(row) == width)
+        cells = labels = [""] * width
+    names, skipped = _unique(labels[: len(cells)]), place + (not is_missing)
     layout = Layout(skipped, [column_name(cell) for cell in cells], delimiter, {})
     above = [_cells(line, delimiter) for line in head.split("\n")[:skipped]]
-    return Header(delimited.best_quoting(head, layout), names, width, above, is_missing)
+    return Header(
+        delimited.best_quoting(head, layout), names, width, above, is_missing, rows[place]
+    )
 
 
 def _guess(lines: list[str], delimiter: str) -> _Guess:
@@ -87,20 +102,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _without_empty_end(cells: list[str]) -> list[str]:
     return cells[: max((n for n, cell in enumerate(cells, 1) if cell), default=0)]
-
-
-def _is_data(first: list[str], rows: list[list[str]]) -> bool:
-    """It has numbers and dates wherever the rest has, and they are not a pivot table's labels."""
-    tops = [
-        (top, is_like)
-        for top, column in zip(first, zip(*rows, strict=True), strict=False)
-        for is_like in (is_number, is_date)
-        if top and any(column) and all(map(is_like, filter(None, column)))
-    ]
-    labels = [int(top) for top, _ in tops if top.isdecimal() and len(top) <= 4]
-    is_run = len(labels) > 2 and all(b == a + 1 for a, b in pairwise(labels))
-    is_pivot = len(labels) == len(tops) and (is_run or all(label in YEARS for label in labels))
-    return not is_pivot and all(is_like(top) for top, is_like in tops)
 
 
 def _unique(cells: list[str]) -> list[str]:

@@ -1,9 +1,11 @@
 """What DuckDB scans: its own files, and Parquet."""
 
+import glob
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path, PurePath
 from typing import Any
 
 import duckdb
@@ -13,12 +15,13 @@ from numpy.typing import NDArray
 from sqlalchemy import URL
 
 from downriver.infer.scanning import sampling
-from downriver.infer.scanning.source import Listed, RawColumn, Rows
-from downriver.infer.tables import Declared, DeclaredReference
+from downriver.infer.scanning.source import Listed, RawColumn, Rows, file_id
+from downriver.infer.tables import Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.names import Name
 from downriver.sources.databases.engines import duckdb as engine
 from downriver.sources.databases.snapshots import quoted
+from downriver.sources.databases.urls import existing_file
 
 NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DOUBLE", "DECIMAL", "BOOLEAN")
 WHOLE = re.compile(r"(?:[A-Z]*INT(?:EGER)?|DECIMAL\(\d+,0\))\Z")
@@ -42,15 +45,43 @@ def duckdb_tables(url: URL) -> Iterator[list[Listed]]:
             bare = relation.name.removeprefix(prefix)
             name = bare if relation.schema == "main" else f"{relation.schema}.{bare}"
             schema = Name(snapshot.namespace, prefix)
-            read = partial(_read_table, connection, schema, relation.schema, bare)
+            full = _full_scan(existing_file(url), relation.schema, bare, is_view=relation.is_view)
+            read = partial(_read_table, connection, schema, relation.schema, bare, full)
             listed.append(
                 Listed(name, Name(schema.namespace, relation.name), read, relation.is_view)
             )
         yield listed
 
 
+def _full_scan(path: Path, schema: str, table: str, *, is_view: bool) -> FullScan:
+    def batches(scratch: DuckDBPyConnection, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
+        file, alias = text_literal(str(path)), file_id(path)
+        scratch.execute(f"ATTACH IF NOT EXISTS {file} AS {quoted(alias)} (READ_ONLY)")
+        yield selected(scratch, quoted(alias, schema, table), names)
+
+    return FullScan(batches, frozenset([] if is_view else [f"{file_id(path)}/{schema}/{table}"]))
+
+
+def file_list(paths: Iterable[str | PurePath]) -> str:
+    """Spell paths as a list for DuckDB, which would take them for patterns."""
+    return "[" + ", ".join(text_literal(glob.escape(str(path))) for path in paths) + "]"
+
+
+def text_literal(text: str) -> str:
+    return quoted(text, quote="'")
+
+
+def selected(scratch: DuckDBPyConnection, relation: str, names: Sequence[str]) -> DuckDBPyRelation:
+    return scratch.sql(f"SELECT {', '.join(map(quoted, names))} FROM {relation}")
+
+
 def _read_table(
-    connection: DuckDBPyConnection, prefix: Name, schema: str, table: str, limit: int
+    connection: DuckDBPyConnection,
+    prefix: Name,
+    schema: str,
+    table: str,
+    full: FullScan,
+    limit: int,
 ) -> Rows:
     found = connection.execute(CONSTRAINTS, [schema, table]).fetchall()
     key = next((tuple(columns) for columns, parent, _ in found if not parent), ())
@@ -64,7 +95,7 @@ def _read_table(
     except duckdb.Error as error:
         # The message may quote a value.
         raise InputError(f"cannot be read: {type(error).__name__}") from None
-    return rows._replace(declared=Declared(key, references))
+    return rows._replace(declared=Declared(key, references), full_scan=full)
 
 
 def read_relation(

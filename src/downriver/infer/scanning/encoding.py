@@ -1,10 +1,11 @@
 """Values as drivers give them, into columns whose keys compare across engines."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from datetime import date
 from decimal import Decimal
-from hashlib import blake2b
+from hashlib import md5
 from typing import Any
 from unicodedata import normalize
 
@@ -18,6 +19,7 @@ from downriver.infer.values import rounded, text_keys
 
 LONGEST_TEXT_KEPT = 4_000
 BYTES_A_NUMBER = 8
+LISTED_VALUES = re.compile(r"\('(?:[^']|'')*+'(?:, ?'(?:[^']|'')*+')*\)")
 
 
 def encode(raw: RawColumn) -> Column:
@@ -75,7 +77,7 @@ def _spelling(cell: object) -> str | None:
         return None
     if isinstance(cell, bytes | memoryview):
         # MySQL gives a BIT as one byte.
-        return str(cell[0]) if len(cell) == 1 else blake2b(cell, digest_size=16).hexdigest()
+        return str(cell[0]) if len(cell) == 1 else md5(cell, usedforsecurity=False).hexdigest()
     if isinstance(cell, Decimal):
         return f"{cell:f}"
     return cell.isoformat() if type(cell) is date else str(cell)
@@ -87,4 +89,6 @@ def _column(
     smallest: Any = np.min_scalar_type(-len(keys) - 2)
     codes = np.append(codes, -1).astype(smallest)
     kind = kind if len(keys) else Kind.TEXT
-    return Column(raw.name, raw.type, kind, codes, np.append(keys, NULL), spellings, size)
+    # An enumeration that was made from a column lists all of its values.
+    type_name = LISTED_VALUES.sub("", raw.type)
+    return Column(raw.name, type_name, kind, codes, np.append(keys, NULL), spellings, size)

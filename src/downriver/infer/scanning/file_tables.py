@@ -13,7 +13,7 @@ from downriver.model.names import Name
 PARQUET = (".parquet", ".pq")
 DELIMITED = (".csv", ".tsv", ".psv", ".tab")
 COMPRESSED = re.compile(r"\.(?:gz|zst)\Z")
-BOOKKEEPING = frozenset({"_delta_log", "_spark_metadata", "_temporary", "_SUCCESS"})
+BOOKKEEPING = frozenset({"_spark_metadata", "_temporary", "_SUCCESS"})
 PART_BY_DASK_OR_ARROW = re.compile(r"(?:part\.\d+|[\da-f]{32}-\d+)\.")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
@@ -53,13 +53,17 @@ def file_tables(
             others.append(path)
     tables: dict[str, FileTable] = {}
     for (path, _), own in parts.items():
-        spelled = ".".join(path.relative_to(root).parts) if root in path.parents else path.name
+        spelled = table_name(root, path)
         is_folder = path in own[0].parents
         name = spelled if is_folder else spelled[: spelled.lower().rindex(suffix(path))]
         if name in tables:
             name = spelled + suffix(own[0]) * is_folder
         tables[name] = FileTable(name, path, own)
     return list(tables.values()), others
+
+
+def table_name(root: PurePosixPath, path: PurePosixPath) -> str:
+    return ".".join(path.relative_to(root).parts) if root in path.parents else path.name
 
 
 def suffix(path: PurePosixPath) -> str:

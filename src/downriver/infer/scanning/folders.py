@@ -1,19 +1,23 @@
 """Parquet and CSV files on this machine."""
 
-import glob
 import os
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import duckdb
 
+from downriver.extras import needs_extra
+from downriver.infer.scanning import delta
 from downriver.infer.scanning.csv_files import read_csv
-from downriver.infer.scanning.duck import read_relation
+from downriver.infer.scanning.duck import file_list, read_relation, selected
 from downriver.infer.scanning.file_tables import FileTable
-from downriver.infer.scanning.source import Rows
+from downriver.infer.scanning.source import Rows, file_id
+from downriver.infer.scanning.table_formats import Snapshot, TableFormat
+from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
 from downriver.sources.databases.engines.duckdb import SETTINGS
-from downriver.sources.databases.snapshots import quoted
 from downriver.sources.files import InputFile
 
 # With no folder to spill to, DuckDB writes nothing.
@@ -22,6 +26,11 @@ READING_FILES: dict[str, Any] = SETTINGS | {
     "temp_directory": "",
     "threads": 1,
 }
+# DuckDB reads a very wide decimal as a float, and so a column that is a float in only some parts.
+INEXACT_COLUMNS = """
+    SELECT name FROM parquet_schema({}) GROUP BY name
+    HAVING max(precision) > 38 OR count(DISTINCT type IN ('FLOAT', 'DOUBLE')) > 1
+"""
 
 
 def absolute(path: str | Path) -> PurePosixPath:
@@ -33,10 +42,42 @@ def read_files(connection: duckdb.DuckDBPyConnection, table: FileTable, limit: i
     if not table.is_parquet:
         parts = {InputFile(str(part), Path(part)): table.partition(part) for part in table.parts}
         return read_csv(parts, limit)
-    listed = ", ".join(quoted(glob.escape(str(part)), quote="'") for part in table.parts)
     is_partitioned = bool(table.partition(table.parts[0]))
     options = f"union_by_name = {len(table.parts) > 1}, hive_partitioning = {is_partitioned}"
+    relation = f"read_parquet({file_list(table.parts)}, {options})"
+    return _read_parquet(connection, Snapshot(relation, list(map(Path, table.parts))), limit)
+
+
+def read_versioned(
+    connection: duckdb.DuckDBPyConnection, folder: Path, table_format: TableFormat, limit: int
+) -> Rows:
+    """Read only the current version of a table that keeps its old ones."""
+    if table_format is TableFormat.DELTA:
+        return _read_parquet(connection, delta.current_snapshot(connection, folder), limit)
+    if not (find_spec("pyiceberg") and find_spec("pyarrow")):
+        raise InputError(needs_extra("reading an Iceberg table", "iceberg"))
+    from downriver.infer.scanning import iceberg
+
+    return _read_parquet(connection, iceberg.current_snapshot(connection, folder), limit)
+
+
+def _read_parquet(connection: duckdb.DuckDBPyConnection, snapshot: Snapshot, limit: int) -> Rows:
+    relation, files, doubt = snapshot
     try:
-        return read_relation(connection, f"read_parquet([{listed}], {options})", limit)
+        rows = read_relation(connection, relation, limit)
     except (duckdb.Error, UnicodeError):
         raise InputError("the Parquet file is damaged, cut short or unreadable") from None
+
+    def batches(
+        scratch: duckdb.DuckDBPyConnection, names: Sequence[str]
+    ) -> Iterator[duckdb.DuckDBPyRelation]:
+        if doubt:
+            raise InputError(doubt)
+        if (
+            inexact := files
+            and scratch.execute(INEXACT_COLUMNS.format(file_list(files))).fetchall()
+        ):
+            raise InputError(f"{inexact[0][0]} cannot be read to its last digit")
+        yield selected(scratch, relation, names)
+
+    return rows._replace(full_scan=FullScan(batches, frozenset(map(file_id, files))))

@@ -2,21 +2,22 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
 from functools import cached_property, partial
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 import duckdb
 from sqlalchemy import URL
 
 from downriver.infer.scanning.duck import duckdb_tables
-from downriver.infer.scanning.file_tables import FileTable, file_tables
-from downriver.infer.scanning.folders import READING_FILES, absolute, read_files
+from downriver.infer.scanning.file_tables import FileTable, file_tables, table_name
+from downriver.infer.scanning.folders import READING_FILES, absolute, read_files, read_versioned
 from downriver.infer.scanning.servers import server_tables
 from downriver.infer.scanning.source import Listed, Rows
+from downriver.infer.scanning.table_formats import TableFormat, has_local_files, versioned_tables
 from downriver.model.errors import InputError
 from downriver.model.identity import FILE_SYSTEMS, scheme_of
 from downriver.model.names import Name
@@ -32,8 +33,10 @@ if TYPE_CHECKING:
 
 CATALOG = "catalog"
 SPARK_SCHEMES = FILE_SYSTEMS | {CATALOG, "viewfs", "webhdfs", "swebhdfs", "adl", "oss", "ofs"}
+THROUGH_THE_CATALOG = (
+    "its files hold old versions too, in {}'s format: read it with --engine spark, by catalog://"
+)
 URI = re.compile(r"([^:]+://[^/]*)(.*)", re.DOTALL)
-OLD_ROWS = "it is a Delta table, so rows that were changed or deleted are read too"
 
 
 class Engine(StrEnum):
@@ -78,10 +81,28 @@ class Opener:
         read = partial(read_files, self._duckdb)
         if self._on_spark:
             read = partial(_or_here, partial(self._spark.read_files, "file://"), read)
-        return [
+        versioned = versioned_tables(root, paths, has_local_files)
+        plain = [
             Listed(table.name, Name("file", str(table.path)), partial(read, table))
-            for table in self._file_tables(database, root, paths)
+            for table in self._file_tables(database, root, paths, versioned)
         ]
+        return plain + [
+            Listed(
+                table_name(root, folder), Name("file", str(folder)), self._reader(root, folder, own)
+            )
+            for folder, own in versioned.items()
+        ]
+
+    def _reader(
+        self, root: PurePosixPath, folder: PurePosixPath, table_format: TableFormat
+    ) -> Callable[[int], Rows]:
+        if folder in root.parents:
+            return partial(
+                _refuse, f"it is only a part of a table in {table_format}'s format: give {folder}"
+            )
+        if table_format is TableFormat.HUDI:
+            return partial(_refuse, THROUGH_THE_CATALOG.format(table_format))
+        return partial(read_versioned, self._duckdb, Path(folder), table_format)
 
     def _through_spark(self, database: str, source: str, url: URL) -> list[Listed]:
         if url.password:
@@ -93,25 +114,34 @@ class Opener:
         server, path = URI.findall(source)[0]
         root = PurePosixPath(path or "/")
         read = partial(self._spark.read_files, server)
-        return [
+        paths = self._spark.paths(server, root)
+        versioned = versioned_tables(root, paths, partial(self._spark.has_files, server))
+        plain = [
             Listed(table.name, path_name(f"{server}{table.path}"), partial(read, table))
-            for table in self._file_tables(database, root, self._spark.paths(server, root))
+            for table in self._file_tables(database, root, paths, versioned)
+        ]
+        return plain + [
+            Listed(
+                table_name(root, folder),
+                path_name(f"{server}{folder}"),
+                partial(_refuse, THROUGH_THE_CATALOG.format(own)),
+            )
+            for folder, own in versioned.items()
         ]
 
     def _file_tables(
-        self, database: str, root: PurePosixPath, paths: Sequence[PurePosixPath]
+        self,
+        database: str,
+        root: PurePosixPath,
+        paths: Sequence[PurePosixPath],
+        versioned: Collection[PurePosixPath],
     ) -> list[FileTable]:
-        tables, others = file_tables(root, paths)
+        plain = (path for path in paths if not any(f in versioned for f in path.parents))
+        tables, others = file_tables(root, plain)
         if others:
             more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
             reason = f"passed over what is neither Parquet nor CSV: {others[0].name}{more}"
             self._notices.append(Problem(database, reason))
-        logged = {path.parent.parent for path in paths if path.parent.name == "_delta_log"}
-        self._notices += [
-            Problem(f"{database}.{table.name}", OLD_ROWS)
-            for table in tables
-            if table.path in logged
-        ]
         return tables
 
     @cached_property
@@ -132,6 +162,10 @@ def _url(text: str) -> URL:
     """Our own engines choose their driver. For any other, the URL's stands."""
     url = parse_url(text)
     return url if url.drivername in ENGINES else url.set(drivername=text.partition("://")[0])
+
+
+def _refuse(reason: str, _limit: int) -> Rows:
+    raise InputError(reason)
 
 
 def _or_here(

@@ -112,6 +112,7 @@ def _read(database: str, listed: Listed, limit: int, found: Scan) -> None:
             rows.total,
             rows.declared,
             rows.sampled_by,
+            rows.full_scan,
         )
     )
     found.problems += rows.problems

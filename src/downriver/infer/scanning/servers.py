@@ -1,29 +1,62 @@
 """Databases that SQLAlchemy reaches. Each is read through one connection, a table at a time."""
 
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from typing import Any
 
+import numpy as np
 import sqlalchemy as sa
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SAWarning, SQLAlchemyError
 
 from downriver.infer.scanning import sampling
 from downriver.infer.scanning.encoding import objects
-from downriver.infer.scanning.source import Listed, RawColumn, Rows
-from downriver.infer.tables import Declared, DeclaredReference
+from downriver.infer.scanning.source import Listed, RawColumn, Rows, file_id
+from downriver.infer.scanning.streaming import StreamedColumn, streamed
+from downriver.infer.tables import Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
 from downriver.model.identity import normal_namespace
 from downriver.model.names import Name
 from downriver.sources.databases.drivers import ENGINES, SECONDS_FOR_A_QUERY, engine_for
 from downriver.sources.databases.snapshots import Relation
+from downriver.sources.databases.urls import existing_file
 
 DIALECTS = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
 FETCHED_AT_ONCE = 5_000
 POSTGRES_SETTINGS = f"""SET LOCAL statement_timeout = '{SECONDS_FOR_A_QUERY}s';
     SET LOCAL datestyle = ISO; SET LOCAL timezone = UTC"""
+# With row security off, a table whose policies would hide rows from this login is an error.
+FULL_SCAN_SETTINGS = {
+    "postgresql": f"""{POSTGRES_SETTINGS};
+        SET LOCAL row_security = off; SET LOCAL extra_float_digits = 3""",
+    "mysql": "SET time_zone = '+00:00'",
+}
+SERVER_IDS = {
+    "postgresql": "SELECT extract(epoch FROM pg_postmaster_start_time())",
+    "mysql": "SELECT concat_ws(' ', @@hostname, @@datadir)",
+}
+"""What is the same for a server under any of its addresses."""
+UNSTORED_TABLES = {
+    "postgresql": """SELECT foreign_table_schema, foreign_table_name
+        FROM information_schema.foreign_tables""",
+    "mysql": """SELECT table_schema, table_name FROM information_schema.tables
+        WHERE upper(engine) IN ('FEDERATED', 'CONNECT', 'SPIDER', 'MRG_MYISAM')""",
+    "sqlite": "SELECT schema, name FROM pragma_table_list WHERE type = 'virtual'",
+}
+"""Those that show the rows of other tables."""
+POSTGRES_PLAIN = re.compile(
+    r"(?:smallint|integer|bigint|numeric|double|boolean|bytea|uuid|char)[^[]*"
+)
+POSTGRES_CASTS = {
+    "date": "DATE",
+    "real": "FLOAT",
+    "timestamp without time zone": "TIMESTAMP",
+    "timestamp with time zone": "TIMESTAMPTZ",
+}
 
 
 @contextmanager
@@ -48,14 +81,18 @@ def _known(url: sa.URL, stack: ExitStack) -> "_Server":
     if snapshot.dialect == "postgres":
         from psycopg.types.string import TextLoader
 
-        # The driver refuses times that Python lacks, such as infinity.
-        for type_name in ("date", "timestamp", "timestamptz"):
+        # The driver refuses times that Python lacks, such as infinity, and respells JSON.
+        for type_name in ("date", "timestamp", "timestamptz", "json", "jsonb"):
             raw.adapters.register_loader(type_name, TextLoader)
     if snapshot.dialect == "sqlite":
         raw.create_function("md5", 1, sampling.digest, deterministic=True)
         raw.text_factory = partial(bytes.decode, errors="replace")
     relations = list(snapshot.relations.values())
-    return _Server(connection, snapshot.namespace, snapshot.database, relations, can_hash=True)
+    query = SERVER_IDS.get(engine.dialect.name)
+    place = str(connection.scalar(sa.text(query))) if query else file_id(existing_file(url))
+    return _Server(
+        connection, snapshot.namespace, snapshot.database, relations, place, can_hash=True
+    )
 
 
 def _other(url: sa.URL, stack: ExitStack) -> "_Server":
@@ -79,7 +116,7 @@ def _other(url: sa.URL, stack: ExitStack) -> "_Server":
     ]
     place = f"{url.host}:{url.port}" if url.port else url.host or url.database
     namespace = normal_namespace(f"{url.get_backend_name()}://{place}")
-    return _Server(connection, namespace, database, relations, can_hash=False)
+    return _Server(connection, namespace, database, relations, namespace, can_hash=False)
 
 
 class _Server:
@@ -89,6 +126,7 @@ class _Server:
         namespace: str,
         database: str | None,
         relations: list[Relation],
+        place: str,
         *,
         can_hash: bool,
     ) -> None:
@@ -97,7 +135,10 @@ class _Server:
         self._namespace = namespace
         self._database = database
         self._relations = relations
+        self._place = place
         self._can_hash = can_hash
+        query = UNSTORED_TABLES.get(connection.dialect.name)
+        self._unstored = set(map(tuple, connection.execute(sa.text(query)))) if query else set()
 
     def listed(self) -> list[Listed]:
         schemas = {relation.schema for relation in self._relations}
@@ -128,19 +169,23 @@ class _Server:
             raise InputError("its columns cannot be read")
         names = [column.name for column in relation.columns]
         table = sa.table(bare, *map(sa.column, names), schema=relation.schema or None)
+        is_mysql = self._connection.dialect.name == "mysql"
+        floats = {c.name for c in relation.columns if is_mysql and _is_float(c.type or "")}
         with _explained(), self._briefly():
             declared = Declared() if relation.is_view else self._declared(relation.schema, bare)
             total = self._connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0
             key = names.index(declared.primary_key[0]) if declared.primary_key else None
-            rows, place = self._sample(table, key, limit, total)
+            rows, place = self._sample(table, floats, key, limit, total)
         cells: Iterable[Sequence[Any]] = zip(*rows, strict=True) if rows else [()] * len(names)
         columns = [
-            RawColumn(column.name, column.type or "", objects(values))
-            for column, values in zip(relation.columns, cells, strict=True)
+            RawColumn(c.name, c.type or "", objects(map(_short, own) if c.name in floats else own))
+            for c, own in zip(relation.columns, cells, strict=True)
         ]
-        return Rows(
-            columns, max(total, len(rows)), None if place is None else names[place], declared
-        )
+        total, sampled_by = max(total, len(rows)), None if place is None else names[place]
+        is_stored = not relation.is_view and (relation.schema, bare) not in self._unstored
+        storage = frozenset([f"{self._place}/{relation.name}"] if is_stored else [])
+        full = _full_scan(self._connection.engine, table, columns, total, storage)
+        return Rows(columns, total, sampled_by, declared, full_scan=full)
 
     @contextmanager
     def _briefly(self) -> Iterator[None]:
@@ -168,9 +213,9 @@ class _Server:
         return Declared(tuple(key), tuple(sorted(references)))
 
     def _sample(
-        self, table: sa.TableClause, key: int | None, limit: int, total: int
+        self, table: sa.TableClause, floats: set[str], key: int | None, limit: int, total: int
     ) -> tuple[list[Sequence[Any]], int | None]:
-        query = sa.select(table)
+        query = sa.select(*(_widened(c) if c.name in floats else c for c in table.columns))
 
         def head() -> sampling.Head:
             return self._connection.execute(query.limit(sampling.HEAD_ROWS)).all()
@@ -187,6 +232,63 @@ class _Server:
                 return cut.of(rows)
 
         return sampling.draw(total, limit, head, fetch, len, key)
+
+
+def _full_scan(
+    engine: sa.Engine,
+    table: sa.TableClause,
+    sample: Sequence[RawColumn],
+    total: int,
+    storage: frozenset[str],
+) -> FullScan:
+    columns = {raw.name: _exactly(engine.dialect.name, table.c[raw.name], raw) for raw in sample}
+
+    def rows(names: Sequence[str]) -> Iterator[Sequence[Any]]:
+        query = sa.select(*(columns[name][0] for name in names)).select_from(table)
+        try:
+            with engine.connect() as connection:
+                if settings := FULL_SCAN_SETTINGS.get(engine.dialect.name):
+                    connection.exec_driver_sql(settings)
+                with connection.execute(
+                    query.execution_options(yield_per=FETCHED_AT_ONCE)
+                ) as found:
+                    yield from found
+        except SQLAlchemyError as error:
+            # The message may quote a value.
+            cause = error.orig if isinstance(error, DBAPIError) else error
+            raise InputError(f"its database answered with {type(cause).__name__}") from None
+
+    def batches(scratch: DuckDBPyConnection, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
+        return streamed(scratch, [columns[name][1] for name in names], total, rows(names))
+
+    return FullScan(batches, storage, is_streamed=True)
+
+
+def _exactly(
+    dialect: str, column: sa.ColumnElement[Any], sample: RawColumn
+) -> tuple[sa.ColumnElement[Any], StreamedColumn]:
+    """Choose what to select for a column, since drivers round or rearrange some types."""
+    declared = re.sub(r"\(.*?\)", "", sample.type)
+    if dialect == "postgresql" and not POSTGRES_PLAIN.fullmatch(declared):
+        type_name = POSTGRES_CASTS.get(declared, "VARCHAR")
+        return sa.cast(column, sa.Text), StreamedColumn(sample.name, type_name)
+    if dialect == "mysql" and _is_float(declared):
+        return _widened(column), StreamedColumn(sample.name, "FLOAT", (float,))
+    return column, StreamedColumn.like(sample.name, sample.values)
+
+
+def _is_float(type_name: str) -> bool:
+    return type_name.startswith("float")
+
+
+def _widened(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+    """MySQL prints only six digits of a FLOAT, and all of a DOUBLE."""
+    return column.op("+")(sa.literal_column("0e0"))
+
+
+def _short(widened: float | None) -> float | None:
+    """By way of its shortest spelling, so that 0.1 stays 0.1."""
+    return None if widened is None else float(str(np.float32(widened)))
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The contract of a source: it lists its tables, and each can read itself."""
 
 from collections.abc import Callable, Sequence
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from downriver.infer.tables import Declared
+from downriver.infer.tables import Declared, FullScan
 from downriver.model.names import Name
 from downriver.model.reports import Problem
 
@@ -24,6 +25,7 @@ class Rows(NamedTuple):
     declared: Declared = Declared()
     problems: Sequence[Problem] = ()
     notices: Sequence[Problem] = ()
+    full_scan: FullScan | None = None
 
 
 class Listed(NamedTuple):
@@ -32,3 +34,12 @@ class Listed(NamedTuple):
     read: Callable[[int], Rows]
     """Gives about that many rows at most. Raises `InputError` with the cause."""
     is_view: bool = False
+
+
+def file_id(path: str | PurePath) -> str:
+    """Identify a file, whichever path or link leads to it."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return str(path)
+    return f"file {status.st_dev}:{status.st_ino}" if status.st_ino else str(Path(path).resolve())

@@ -11,7 +11,8 @@ from pyspark.sql import functions as sf
 from downriver.infer.scanning.csv_files import PADDING, only_ids, table_of
 from downriver.infer.scanning.csv_layout import LINES_TO_JUDGE_BY, Header, find_header
 from downriver.infer.scanning.source import Rows
-from downriver.infer.scanning.spark.samples import sample
+from downriver.infer.scanning.spark.samples import full_scan, sample
+from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.sources.files import HEAD_BYTES, READ_ERRORS, InputFile, describe_read_error
@@ -21,6 +22,14 @@ BETWEEN_CELLS = "\x1f"
 UTF_8, LATIN_1 = "UTF-8", "ISO-8859-1"
 # Spark lacks the code page of Windows, which differs from Latin-1 only in these.
 CONTROLS = bytes(range(0x80, 0xA0))
+EXACTLY = {
+    "mode": "FAILFAST",
+    "multiLine": "true",
+    "ignoreLeadingWhiteSpace": "false",
+    "unescapedQuoteHandling": "RAISE_ERROR",
+    # By default a quoted empty text is null too.
+    "nullValue": "\0null\0",
+}
 
 
 class _Parsed(NamedTuple):
@@ -49,7 +58,26 @@ def read_csv(
     rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
     read = table_of(label, header._replace(names=table.column_names), rows, parsed.total, key)
     problem = Problem(label, f"malformed rows were passed over: {parsed.malformed:,}")
-    return read._replace(problems=[problem] if parsed.malformed else [])
+    is_plain = encoding == UTF_8 and header.layout.header_line == (not header.is_missing)
+    full = _full_scan(spark, paths, header, options, parsed) if is_plain else None
+    return read._replace(problems=[problem] if parsed.malformed else [], full_scan=full)
+
+
+def _full_scan(
+    spark: SparkSession,
+    paths: Sequence[str],
+    header: Header,
+    options: dict[str, str],
+    parsed: _Parsed,
+) -> FullScan:
+    """Read each cell as the text that it is. One that is empty and not quoted is null."""
+    own = [f"_c{place}" for place in range(len(header.names))]
+    exact = options | EXACTLY | {"header": str(not header.is_missing)}
+    reader = spark.read.schema(", ".join(f"{name} STRING" for name in own)).options(**exact)
+    frame = reader.csv(list(paths))
+    partitions = (frame[name].cast("string") for name in sorted(frame.columns[len(own) :]))
+    rows = frame.select(*own, *partitions)
+    return full_scan(rows, parsed.rows.columns, parsed.total, frame.inputFiles())
 
 
 def _layout(spark: SparkSession, path: str) -> tuple[Header, str] | None:

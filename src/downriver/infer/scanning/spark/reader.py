@@ -12,8 +12,8 @@ from downriver.infer.scanning.duck import raw_columns
 from downriver.infer.scanning.file_tables import FileTable
 from downriver.infer.scanning.source import Listed, Rows
 from downriver.infer.scanning.spark.delimited import read_csv
-from downriver.infer.scanning.spark.errors import explained, named_only
-from downriver.infer.scanning.spark.samples import sample
+from downriver.infer.scanning.spark.errors import FAILURES, explained, named_only
+from downriver.infer.scanning.spark.samples import full_scan, sample
 from downriver.model.errors import InputError
 from downriver.sources.databases.snapshots import quoted
 from downriver.sources.spark.naming import Naming, catalog_namespace
@@ -35,6 +35,15 @@ class SparkReader:
             reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
             uris = reader.load(_literal(server, root)).inputFiles()
         return [PurePosixPath(unquote(urlsplit(uri).path)) for uri in uris]
+
+    def has_files(self, server: str, folder: PurePosixPath, pattern: str) -> bool:
+        """Look into a folder that a listing passes over, as it does those that start with `_`."""
+        reader = self._spark.read.format("binaryFile").option("pathGlobFilter", pattern)
+        try:
+            reader.load(_literal(server, folder))
+        except FAILURES:
+            return False
+        return pattern == "*" or bool(reader.load(_literal(server, folder)).select("path").take(1))
 
     def read_files(self, server: str, table: FileTable, limit: int) -> Rows:
         paths = [_literal(server, part) for part in table.parts]
@@ -62,18 +71,18 @@ class SparkReader:
             Listed(
                 table.name,
                 naming.dataset(Place(table=f"{database}.{table.name}")).name,
-                partial(self._read_table, quoted(*levels, table.name, quote="`")),
+                partial(self._read_table, quoted(*levels, table.name, quote="`"), table.tableType),
                 is_view=table.tableType == "VIEW",
             )
             for table in tables
             if not table.isTemporary
         ]
 
-    def _read_table(self, name: str, limit: int) -> Rows:
+    def _read_table(self, name: str, kind: str, limit: int) -> Rows:
         with named_only():
-            return self._read(self._spark.table(name), limit)
+            return self._read(self._spark.table(name), limit, is_view=kind == "VIEW")
 
-    def _read(self, frame: DataFrame, limit: int) -> Rows:
+    def _read(self, frame: DataFrame, limit: int, *, is_view: bool = False) -> Rows:
         """DuckDB converts the sample, so that its values and types are those of either engine."""
         total = frame.count()
         rows, key = sample(frame, total, limit)
@@ -83,7 +92,9 @@ class SparkReader:
             raise InputError(
                 f"Spark's sample of it is unreadable: {type(error).__name__}"
             ) from None
-        return Rows(columns, total, None if key is None else columns[key].name)
+        names = [column.name for column in columns]
+        full = full_scan(frame, names, total, [] if is_view else frame.inputFiles())
+        return Rows(columns, total, None if key is None else names[key], full_scan=full)
 
 
 def _as_duckdb_has_them(frame: DataFrame, partitions: list[str]) -> DataFrame:

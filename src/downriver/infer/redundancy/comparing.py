@@ -1,0 +1,169 @@
+"""Comparing whole tables in a scratch DuckDB, in bounded memory and with nothing on disk.
+
+Rows are compared as multisets: by their count, and by the sum of the MD5 digests of their values.
+Sums can be added batch by batch, so a query that works row by row needs no table in memory.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import add
+from typing import NamedTuple
+
+import duckdb
+from duckdb import DuckDBPyConnection, DuckDBPyRelation
+
+from downriver.infer.columns import Column, Kind
+from downriver.infer.scanning.duck import text_literal
+from downriver.infer.scanning.folders import READING_FILES
+from downriver.infer.tables import Field, Table
+from downriver.model.errors import InputError
+from downriver.sources.databases.snapshots import quoted
+from downriver.sources.tabular.rows import NULLS
+
+MAX_MEMORY = "1GB"
+MAX_KEYS = 5_000_000
+KEY_TYPES = {Kind.NUMBER: "DOUBLE", Kind.TIME: "TIMESTAMPTZ"}
+
+
+class Statement(NamedTuple):
+    """A query, or one branch of a union."""
+
+    sql: str
+    reads: Mapping[Table, Sequence[str]]
+    driver: Table | None
+    """A table whose batches the query may be run on one by one, for the same rows in all."""
+
+
+@dataclass(frozen=True)
+class Digest:
+    rows: int
+    sums: tuple[int, ...]
+    """Of the rows' digests, in two halves."""
+    by_column: tuple[int, ...]
+    filled: tuple[int, ...]
+    """How many cells of each column hold more than a blank or a word for null."""
+
+    def __add__(self, other: "Digest") -> "Digest":
+        ours, theirs = ((d.sums, d.by_column, d.filled) for d in (self, other))
+        totals = (tuple(map(add, a, b)) for a, b in zip(ours, theirs, strict=True))
+        return Digest(self.rows + other.rows, *totals)
+
+
+@contextmanager
+def scratch_database() -> Iterator["Scratch"]:
+    """Open one. Whatever fails in it raises `InputError`, with no value in the message."""
+    try:
+        with duckdb.connect(config=READING_FILES | {"memory_limit": MAX_MEMORY}) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            yield Scratch(connection)
+    except duckdb.OutOfMemoryException:
+        raise InputError(f"the comparison needs more than {MAX_MEMORY} of memory") from None
+    except (duckdb.Error, UnicodeError) as error:
+        raise InputError(f"the comparison failed with {type(error).__name__}") from None
+
+
+class Scratch:
+    """Each table is known in it as `database.table`."""
+
+    def __init__(self, connection: DuckDBPyConnection) -> None:
+        self._connection = connection
+
+    def reserved_words(self) -> frozenset[str]:
+        query = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
+        return frozenset(word for (word,) in self._connection.execute(query).fetchall())
+
+    def types(self, table: Table, names: Sequence[str]) -> dict[str, str]:
+        return dict(zip(names, map(str, next(self._batches(table, names)).types), strict=True))
+
+    def result_types(self, statement: Statement) -> list[str]:
+        for table, names in statement.reads.items():
+            self._show(table, next(self._batches(table, names)))
+        return list(map(str, self._connection.sql(statement.sql).types))
+
+    def digest_of_table(self, table: Table) -> Digest:
+        first, *rest = map(_digest, self._batches(table, [c.name for c in table.columns]))
+        return sum(rest, first)
+
+    def digest_of_result(self, statement: Statement) -> Digest:
+        driver, digests = statement.driver, []
+        for table, names in statement.reads.items():
+            if table is not driver:
+                self._load(table, names)
+        for batch in self._batches(driver, statement.reads[driver]) if driver else [None]:
+            if driver and batch is not None:
+                self._show(driver, batch)
+            digests.append(_digest(self._connection.sql(statement.sql)))
+        return sum(digests[1:], digests[0])
+
+    def unmatched_rows(self, copy: Field, source: Field, *, one_to_one: bool) -> tuple[int, int]:
+        """Count the rows of each whose key the other lacks, however the keys are spelled.
+
+        Past `MAX_KEYS` the counts are scaled up from a share of the keys, the same in both.
+        """
+        step = (copy.table.total_rows + source.table.total_rows) // MAX_KEYS + 1
+        self._connection.execute("CREATE TEMP TABLE keys (key UBIGINT, is_copy BOOLEAN)")
+        for field in (copy, source):
+            for batch in self._batches(field.table, [field.column.name]):
+                keys = batch.select(f"{_loose_key(field.column)} AS key, {field is copy}")
+                keys.filter(f"key % {step} = 0").insert_into("keys")
+        surplus = "greatest({0} - {1}, 0)" if one_to_one else "if({1} = 0, {0}, 0)"
+        ((extra, missing),) = self._connection.execute(f"""
+            SELECT sum({surplus.format("ours", "theirs")}), sum({surplus.format("theirs", "ours")})
+            FROM (
+                SELECT count_if(is_copy) ours, count_if(NOT is_copy) theirs FROM keys GROUP BY key
+            )
+        """).fetchall()
+        return (extra or 0) * step, (missing or 0) * step
+
+    def _batches(self, table: Table, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
+        try:
+            if table.full_scan is None:
+                raise InputError("its layout is not one that Spark reads exactly")
+            yield from table.full_scan.batches(self._connection, names)
+        except InputError as error:
+            raise InputError(f"{table.label} cannot be read in full, as {error}") from None
+
+    def _load(self, table: Table, names: Sequence[str]) -> None:
+        batches = self._batches(table, names)
+        rows = next(batches)
+        if table.full_scan and table.full_scan.is_streamed:
+            stored = f"rows_{id(table)}"
+            self._connection.execute(f"DROP TABLE IF EXISTS {stored}")
+            rows.create(stored)
+            for batch in batches:
+                batch.insert_into(stored)
+            rows = self._connection.table(stored)
+        self._show(table, rows)
+
+    def _show(self, table: Table, rows: DuckDBPyRelation) -> None:
+        view = f"view_{id(table)}"
+        rows.create_view(view)
+        self._connection.execute(f"""
+            CREATE SCHEMA IF NOT EXISTS {quoted(table.database)};
+            CREATE OR REPLACE VIEW {quoted(table.database, table.name)} AS FROM {view}
+        """)
+
+
+def _digest(rows: DuckDBPyRelation) -> Digest:
+    names = [f"c{place}" for place in range(len(rows.columns))]
+    texts = rows.select(", ".join(f"#{n}::VARCHAR AS {name}" for n, name in enumerate(names, 1)))
+    # Each value follows its length, so that no two rows are spelled alike.
+    cells = ", ".join(f"coalesce(strlen({name}) || ':' || {name}, '-')" for name in names)
+    nulls = ", ".join(map(text_literal, sorted(NULLS)))
+    totals = [
+        f"count(*), sum((digest >> 64)::UBIGINT), sum((digest & {2**64 - 1}::UHUGEINT)::UBIGINT)",
+        *(f"sum(hash({name}))" for name in names),
+        *(f"count_if(trim({name}) NOT IN ({nulls}))" for name in names),
+    ]
+    digests = texts.select(f"*, md5_number(concat({cells})) AS digest")
+    count, high, low, *rest = (n or 0 for n in digests.aggregate(", ".join(totals)).fetchall()[0])
+    return Digest(count, (high, low), tuple(rest[: len(names)]), tuple(rest[len(names) :]))
+
+
+def _loose_key(column: Column) -> str:
+    """A number or a time that DuckDB cannot read fails, rather than passing for another key."""
+    text = "nullif(trim(#1::VARCHAR), '')"
+    if column.kind is Kind.TEXT:
+        return f"hash(lower({text}))"
+    return f"hash(CAST({text} AS {KEY_TYPES[column.kind]}))"
