@@ -41,6 +41,7 @@ MADE = {
     "filtered": "SELECT order_id AS no, freight FROM orders WHERE status = 'paid'",
     "computed": """SELECT product_id, upper(product_name) AS label, round(cost * 1.19, 2) AS gross
         FROM products""",
+    "chosen": "SELECT order_id, status, if(freight < 10, 'light', 'heavy') AS load FROM orders",
     "joined": """SELECT order_id, year(placed_at) AS year, last_name || ', ' || first_name AS who
         FROM orders JOIN customers USING (customer_id)""",
     "summed": """SELECT customer_id, email, coalesce(sum(freight), 0) AS total, count(order_id) AS n

@@ -138,6 +138,15 @@ def test_servers_are_compared_in_full(copies, shop):
     assert why_not(urls) == "compared in full, some of its values of status and grams differ"
 
 
+def test_an_error_quotes_no_value(copies):
+    urls, connections = copies
+    connections["pg"].execute("""UPDATE t SET status = 'Ada Byron';
+        CREATE VIEW v AS SELECT status::int FROM t""")
+    (problem,) = infer({"pg": urls["pg"]}, include=["v"]).problems
+    assert problem.reason.startswith("invalid input syntax for type integer")
+    assert "Ada" not in problem.reason
+
+
 def test_one_table_at_two_addresses_is_no_copy(copies):
     for url in copies[0].values():
         assert "same place" in why_not({"a": url, "b": url.replace("127.0.0.1", "localhost")})

@@ -217,6 +217,15 @@ def test_what_an_older_survey_found_in_a_sample_is_not_believed(catalog):
     assert [(d.missing_rows, d.extra_rows, d.sampled) for d in found.drifted] == [(0, 2, True)]
 
 
+def test_sql_whose_literals_were_hashed_is_not_offered(command, databases, monkeypatch):
+    monkeypatch.setenv("DOWNRIVER_LITERAL_KEY", "k" * 32)
+    sources = [f"{name}={path}" for name, path in databases.items()]
+    command.run("infer", *sources, "--ordered")
+    found = command.json("inferred", "redundancy")
+    assert found["removal_candidates"] == []
+    assert "never stored" in found["not_offered"][0]["why"]
+
+
 def test_the_terminal_says_what_was_sampled(command, databases):
     sources = (f"{name}={path}" for name, path in databases.items())
     said = command.run("infer", *sources, "--sample-rows", "200").stdout

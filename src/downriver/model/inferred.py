@@ -13,6 +13,7 @@ from downriver.model.roles import Role
 from downriver.model.values import Value
 
 DEFAULT_SAMPLE_ROWS = 200_000
+NEEDS_A_VALUE = "its query needs a value of the data, which is never stored"
 MAY_BE_THE_ORIGINAL = "it can be made again, but may be the original: confirm the flow if it is not"
 
 

@@ -12,12 +12,15 @@ from downriver.graph.lineage_graph import LineageGraph
 from downriver.model.flows import Flow, Verdict
 from downriver.model.inferred import (
     MAY_BE_THE_ORIGINAL,
+    NEEDS_A_VALUE,
     Drift,
     Redundancy,
     RemovalCandidate,
     ReplicaGroup,
     ScannedTable,
 )
+from downriver.redaction import REMOVED
+from downriver.redaction.hashing import HASH
 
 NEVER_COMPARED = "it was never compared in full: run `downriver infer` again"
 STILL_NEEDED = "a table that is offered in its place is made from it"
@@ -103,6 +106,9 @@ class _Copies:
             candidate = replace(candidate, feeds=tuple(fed))
             if not candidate.sql:
                 kept.append(replace(candidate, why=NEVER_COMPARED) if was_offered else candidate)
+            elif HASH.search(candidate.sql) or REMOVED in candidate.sql:
+                # The store may be set to hash every literal.
+                kept.append(replace(candidate, why=NEEDS_A_VALUE, sql=None))
             elif not is_known:
                 kept.append(replace(candidate, why=MAY_BE_THE_ORIGINAL))
             elif node in _needed(sources, needs):

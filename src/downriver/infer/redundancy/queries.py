@@ -19,7 +19,10 @@ from downriver.infer.formulas.literals import HIDDEN
 from downriver.infer.redundancy.comparing import Scratch, Statement
 from downriver.infer.tables import Table
 from downriver.model.errors import InputError
+from downriver.model.inferred import NEEDS_A_VALUE
+from downriver.redaction import UNKEYED
 from downriver.sources.databases.snapshots import quoted
+from downriver.sql.redaction import redact_executed
 
 TEXT = "VARCHAR"
 ON_TEXTS = re.compile(r"\|\||\b(?:left|right|substr|split_part|upper|lower|initcap)\(")
@@ -99,7 +102,7 @@ class Writer:
         parts = [*select.values, *(sql(*pair) for pair in select.joins), select.filter or sql()]
         fixed = "".join(piece for part in parts for piece in part.pieces if isinstance(piece, str))
         if HIDDEN in QUOTED_TEXT.sub("", fixed):
-            raise InputError("its query needs a value of the data, which is never stored")
+            raise InputError(NEEDS_A_VALUE)
         reads: dict[Table, list[str]] = {node.table: [] for node in select.nodes}
         for table, name in dict.fromkeys(
             (term.node.table, term.column.name) for part in parts for term in part.terms
@@ -116,7 +119,10 @@ class Writer:
             _cast(value, own, self._wanted[column.name], column)
             for value, own, column in zip(values, made, self._target.columns, strict=True)
         ]
-        return plain._replace(sql=self._spelled(select, values, types))
+        text = self._spelled(select, values, types)
+        if redact_executed(text, None, UNKEYED) != text:
+            raise InputError(NEEDS_A_VALUE)
+        return plain._replace(sql=text)
 
     def _spelled(self, select: Select, values: Sequence[Sql], types: "Types") -> str:
         aliases = aliases_of(select.nodes, self._identifier)

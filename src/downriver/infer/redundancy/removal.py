@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from downriver.infer.deriving.choosing import Use
+from downriver.infer.deriving.derivation import NEARLY_ALL
 from downriver.infer.deriving.direction import GIVEN
 from downriver.infer.edges import Query, row_filter
 from downriver.infer.formulas.formula import Shape
@@ -114,12 +115,14 @@ def _is_direction_known(use: Use) -> bool:
 
 def _obstacles(own: Derived) -> Iterator[str]:
     table, findings = own.table, [finding for use in own.uses for finding in use.findings]
-    explained = {finding.column for finding in findings if not finding.differs}
+    # A formula's SQL may do a little better than the search did, as with a round boundary.
+    close = (f for f in findings if not f.differs or (not f.is_copy and f.match >= NEARLY_ALL))
+    explained = {finding.column for finding in close}
     if emptied := [column.name for use in own.uses for column in use.derivation.emptied]:
         yield f"it has lost values of {listed(emptied, 3)}"
     rest = [column.name for column in table.columns if column.distinct and column not in explained]
     if rest and not own.uses[0].is_union:
-        yield f"it holds values of {listed(rest, 3)} that were found nowhere else"
+        yield f"it holds values of {listed(rest, 3)} that its sources do not explain"
     if len(own.uses) > 1 and not own.uses[0].is_union:
         yield "no single query was found for all of its columns"
     sources, grain = _sources(own), own.uses[0].derivation.grain

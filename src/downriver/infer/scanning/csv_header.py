@@ -15,7 +15,7 @@ from downriver.redaction import has_personal_value, is_personal_name, without_se
 from downriver.redaction.personal import CATEGORIES, names_a_person
 from downriver.redaction.words import word_set
 
-MAX_NAME_LENGTH = 128
+MAX_NAME_LENGTH = 255
 MAX_UNIT_LENGTH = 5
 MIN_ROWS_FOR_A_PATTERN = 3
 YEARS = range(1950, 2100)

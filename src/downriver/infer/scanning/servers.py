@@ -21,6 +21,7 @@ from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
 from downriver.model.identity import normal_namespace
 from downriver.model.names import Name
+from downriver.redaction import UNKEYED, redact_error
 from downriver.sources.databases.drivers import ENGINES, SECONDS_FOR_A_QUERY, engine_for
 from downriver.sources.databases.snapshots import Relation
 from downriver.sources.databases.urls import existing_file
@@ -171,7 +172,7 @@ class _Server:
         table = sa.table(bare, *map(sa.column, names), schema=relation.schema or None)
         is_mysql = self._connection.dialect.name == "mysql"
         floats = {c.name for c in relation.columns if is_mysql and _is_float(c.type or "")}
-        with _explained(), self._briefly():
+        with _explained(reads_rows=True), self._briefly():
             declared = Declared() if relation.is_view else self._declared(relation.schema, bare)
             total = self._connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0
             key = names.index(declared.primary_key[0]) if declared.primary_key else None
@@ -292,7 +293,7 @@ def _short(widened: float | None) -> float | None:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _explained(*, reads_rows: bool = False) -> Iterator[None]:
     try:
         # Reflection warns of types that it does not know, and only keys are wanted of it.
         with warnings.catch_warnings(action="ignore", category=SAWarning):
@@ -300,4 +301,5 @@ def _explained() -> Iterator[None]:
     except SQLAlchemyError as error:
         cause = error.orig if isinstance(error, DBAPIError) and error.orig else error
         said = str(cause.args[-1] if cause.args else type(cause).__name__)
-        raise InputError(" ".join(said.partition("\n")[0].split())) from None
+        first_line = " ".join(said.partition("\n")[0].split())
+        raise InputError(redact_error(first_line, UNKEYED) if reads_rows else first_line) from None
