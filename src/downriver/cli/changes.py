@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from downriver.cli.change_options import Gate
+from downriver.cli.terminal import warn
 from downriver.model.changes import NEEDS, ChangeKind, Outcome
 from downriver.model.errors import InputError
+from downriver.model.rehearsals import Rehearsal
 from downriver.model.reports import Problem
+from downriver.model.wording import listed
 from downriver.sources.changes import read_changes
 from downriver.sources.sql_text import read_sql_file
 
@@ -58,6 +61,20 @@ def changes_to_rehearse(flag: str, text: str, sql_file: str | None) -> list[dict
 def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
     barred = {Outcome.FAILS, Outcome(gate)} if gate else set()
     return not barred.isdisjoint(outcomes)
+
+
+def rehearsal_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
+    """A gate passes only if it could judge everything that the changes reach."""
+    changes = rehearsal.changes
+    if gate is None or any(trips(gate, one.outcomes.values()) for one in changes):
+        return int(gate is not None)
+    unknown = {name for one in changes for name in one.not_run}
+    if gate is Gate.CHANGES:
+        unknown.update(name for one in changes for name in one.not_compared)
+    if not unknown:
+        return 0
+    warn(f"Stopped by --fail-on {gate}: {listed(sorted(unknown))} could not be judged.")
+    return 1 if any(one.outcomes for one in changes) else 2
 
 
 def _split(

@@ -37,7 +37,7 @@ def incidents(
     if hand_down(context, store=store, as_json=as_json):
         return
     from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
+    from downriver.cli.terminal import print_json, warn_of
     from downriver.cli.views.incidents import show_incidents
     from downriver.model.findings import Severity
 
@@ -47,8 +47,10 @@ def incidents(
         found = catalog.incidents(status=status, limit=limit, overdue=bool(gate))
         is_whole = status in (None, "open") and len(found) < limit
         gated = found if is_whole or not gate else catalog.incidents(status="open", limit=10**9)
+        unread = catalog.status().skipped_events if gate else ()
     print_json({"incidents": found}) if as_json else show_incidents(found, status, limit)
-    if gate and any(incident.demands_attention(gate) for incident in gated):
+    warn_of("Not judged", unread)
+    if gate and (unread or any(incident.demands_attention(gate) for incident in gated)):
         raise Exit(1)
 
 

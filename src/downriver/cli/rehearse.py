@@ -43,7 +43,7 @@ def rehearse(
     from tempfile import TemporaryDirectory
 
     from downriver.catalog.opening import open_catalog
-    from downriver.cli.changes import changes_to_rehearse, given_flags, trips
+    from downriver.cli.changes import changes_to_rehearse, given_flags, rehearsal_status
     from downriver.cli.terminal import print_json, progress_bar
     from downriver.cli.views.rehearsals import show_outcomes, show_summary
 
@@ -63,7 +63,7 @@ def rehearse(
             project, asked, database=database, seed=seed, namespace=namespace, progress=progress
         )
     print_json(found) if as_json else show_outcomes(found) if given else show_summary(found)
-    raise Exit(int(any(trips(fail_on, one.outcomes.values()) for one in found.changes)))
+    raise Exit(rehearsal_status(fail_on, found))
 
 
 def predictions(store: Store = None, as_json: AsJson = False) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
+from typing import NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, bindparam, select
@@ -33,12 +34,22 @@ CURRENT = select(datasets.c.id, schemas.c.columns).join(
     schemas, schemas.c.id == datasets.c.schema_id
 )
 CANDIDATES = SIGHTINGS.with_only_columns(
-    datasets.c.node_id, shapes.c.last_seen, *accesses.c["access", "schema_is_stated", "schema_id"]
+    datasets.c.node_id,
+    shapes.c.last_seen,
+    *accesses.c["access", "schema_is_stated", "schema_id", "shape_id"],
 )
 CHOSEN = select(*datasets.c["id", "node_id", "schema_id"])
 CHOOSE = datasets.update().where(datasets.c.id == bindparam("dataset"))
 COLUMNS = msgspec.json.Decoder(Columns)
 LONGEST_SOUGHT = 300
+SEEN_BY_READER, MADE_BY_SQL, STATED_BY_WRITER = range(3)
+
+
+class _Candidate(NamedTuple):
+    trust: int
+    last_seen: datetime
+    schema_id: str
+    shape_id: str
 
 
 def store_schemas(connection: Connection, all_columns: Iterable[Columns]) -> dict[Columns, str]:
@@ -69,11 +80,13 @@ def decode_columns(stored: str) -> Columns:
 def choose_current_schemas(connection: Connection, dataset_ids: Iterable[str]) -> set[str]:
     """Bring these datasets' schemas up to date. Gives the datasets whose schema changed."""
     nodes = {row.node_id for row in select_in(connection, CHOSEN, datasets.c.id, dataset_ids)}
-    candidates: defaultdict[str, list[tuple[int, datetime, str]]] = defaultdict(list)
+    candidates: defaultdict[str, list[_Candidate]] = defaultdict(list)
     sighted = select_in(connection, CANDIDATES, datasets.c.node_id, nodes)
-    for node, last_seen, access, is_stated, schema_id in sighted:
-        candidates[node].append((_trust(access, is_stated), last_seen, schema_id))
-    chosen = {node: max(found)[2] for node, found in candidates.items()}
+    for node, last_seen, access, is_stated, schema_id, shape_id in sighted:
+        candidates[node].append(
+            _Candidate(_trust(access, is_stated), last_seen, schema_id, shape_id)
+        )
+    chosen = {node: _current(connection, found) for node, found in candidates.items()}
     changes = [
         {"dataset": key, "schema_id": chosen.get(node)}
         for key, node, schema_id in select_in(connection, CHOSEN, datasets.c.node_id, nodes)
@@ -81,6 +94,34 @@ def choose_current_schemas(connection: Connection, dataset_ids: Iterable[str]) -
     ]
     execute_many(connection, CHOOSE, changes)
     return {str(change["dataset"]) for change in changes}
+
+
+def _current(connection: Connection, candidates: list[_Candidate]) -> str:
+    """The most trusted schema, unless the table's SQL has since given it another column."""
+    best = max(candidates)
+    made = max((one for one in candidates if one.trust == MADE_BY_SQL), default=best)
+    if made.schema_id == best.schema_id:
+        return best.schema_id
+    rows = select_in(connection, select(schemas), schemas.c.id, {best.schema_id, made.schema_id})
+    columns = {row.id: decode_columns(row.columns) for row in rows}
+    stated = {column.name.lower(): column for column in columns[best.schema_id]}
+    if all(column.name.lower() in stated for column in columns[made.schema_id]):
+        return best.schema_id
+    if made.last_seen <= best.last_seen and not _has_new_input(connection, made, best.last_seen):
+        return best.schema_id
+    merged = tuple(stated.get(column.name.lower(), column) for column in columns[made.schema_id])
+    return store_schemas(connection, [merged])[merged]
+
+
+def _has_new_input(connection: Connection, made: _Candidate, then: datetime) -> bool:
+    """Whether a table that the SQL reads has another schema than any that was stated by then."""
+    read = select(datasets.c.node_id).join(accesses, accesses.c.dataset_id == datasets.c.id)
+    read = read.where(accesses.c.shape_id == made.shape_id, accesses.c.access == Access.READ)
+    stated = SIGHTINGS.with_only_columns(
+        datasets.c.node_id, datasets.c.schema_id == accesses.c.schema_id
+    ).where(accesses.c.schema_is_stated, shapes.c.first_seen <= then)
+    rows = select_in(connection, stated, datasets.c.node_id, set(connection.scalars(read)))
+    return {node for node, _ in rows} != {node for node, still_holds in rows if still_holds}
 
 
 def schema_history(connection: Connection, node_id: str) -> list[SchemaVersion]:
@@ -108,5 +149,5 @@ def schema_history(connection: Connection, node_id: str) -> list[SchemaVersion]:
 def _trust(access: str, is_stated: bool) -> int:
     """A reader may report only the columns that it used, so a writer's word beats it."""
     if access == Access.READ:
-        return 0
-    return 2 if is_stated else 1
+        return SEEN_BY_READER
+    return STATED_BY_WRITER if is_stated else MADE_BY_SQL

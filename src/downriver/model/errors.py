@@ -26,6 +26,14 @@ class StoreError(DownriverError):
     """The store cannot be used, and trying again will not help."""
 
 
+class MissingStoreError(StoreError):
+    """No store has been made there: the file is absent or empty, or the database has no tables."""
+
+    def __init__(self, label: str) -> None:
+        super().__init__(f"there is no store at {label}")
+        self.label = label
+
+
 class StoreUnavailableError(StoreError):
     """The store cannot be used now: it is locked, full or unreachable. Worth retrying."""
 

@@ -11,6 +11,10 @@ class RehearsedChange(Value, frozen=True):
     """Of each descendant, but for those that were set aside or lie behind one that cannot run."""
     details: dict[str, str]
     """For what fails, the error; for what changes, how."""
+    not_run: tuple[str, ...] = ()
+    """Descendants that may fail or change, since they or what they read could not be run."""
+    not_compared: tuple[str, ...] = ()
+    """Descendants that ran, but whose contents cannot show whether they change."""
 
 
 class Rehearsal(Value, frozen=True):

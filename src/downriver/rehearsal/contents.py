@@ -42,6 +42,13 @@ def difference(before: object, after: object) -> str:
     return "its result differs"
 
 
+def altered_columns(before: Contents, after: Contents) -> set[str] | None:
+    """Those that are gone, new or hold other values. None where the rows are others."""
+    old, new = (set(zip(c.columns.items(), c.checksums[1:], strict=True)) for c in (before, after))
+    altered = {name for (name, _), _ in old ^ new}
+    return altered if altered and before.rows == after.rows else None
+
+
 def _differences(before: Contents, after: Contents) -> Iterator[str]:
     old, new = before.columns, after.columns
     sums = [dict(zip(c.columns, c.checksums[1:], strict=True)) for c in (before, after)]

@@ -8,7 +8,7 @@ from random import Random
 
 import msgspec
 
-from downriver.model.changes import Change, ChangeKind
+from downriver.model.changes import Change, ChangeKind, Outcome
 from downriver.model.errors import InputError
 from downriver.model.rehearsals import RehearsedChange
 from downriver.model.reports import Progress
@@ -42,14 +42,19 @@ def without_unstable(stage: Stage, played: list[RehearsedChange]) -> list[Rehear
     known = set(stage.set_aside)
     stage.find_unstable()
     late = stage.set_aside.keys() - known
-    return [
-        msgspec.structs.replace(
-            one,
-            outcomes={name: outcome for name, outcome in one.outcomes.items() if name not in late},
-            details={name: detail for name, detail in one.details.items() if name not in late},
-        )
-        for one in played
-    ]
+    return [_without(one, late) for one in played]
+
+
+def _without(one: RehearsedChange, unstable: set[str]) -> RehearsedChange:
+    """A failure stands, since it does not rest on comparing contents."""
+    doubted = [name for name in one.outcomes if name in unstable]
+    doubted = [name for name in doubted if one.outcomes[name] is not Outcome.FAILS]
+    return msgspec.structs.replace(
+        one,
+        outcomes={name: outcome for name, outcome in one.outcomes.items() if name not in doubted},
+        details={name: detail for name, detail in one.details.items() if name not in doubted},
+        not_compared=(*one.not_compared, *doubted),
+    )
 
 
 def _distinct_changes(stage: Stage, random: Random) -> Iterator[RehearsedChange]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -66,7 +67,8 @@ def staged(
 
 
 def _runnable(project: str, definitions: Sequence[Definition]) -> list[Definition]:
-    """Seeds and snapshots are taken as the database has them."""
+    """Seeds and snapshots are taken as the database has them. A snapshot keeps its inputs."""
+    snapshots = [d for d in definitions if (d.key or "").startswith("snapshot.")]
     tables = [d for d in definitions if d.kind is DatasetKind.TABLE]
     tables = [d for d in tables if not d.key or d.key.startswith("model.")]
     is_compiled = not is_dbt_project(project) or any(d.key for d in tables)
@@ -75,7 +77,7 @@ def _runnable(project: str, definitions: Sequence[Definition]) -> list[Definitio
         raise InputError(f"{project} holds no SQL that can be run{advice}")
     if others := {d.dialect for d in tables if d.sql} - {"duckdb"}:
         raise InputError(f"{project} is compiled for {others.pop()}: only DuckDB is rehearsed")
-    return tables
+    return [*tables, *(replace(snapshot, sql=None) for snapshot in snapshots)]
 
 
 def _catalog(definitions: Sequence[Definition]) -> str | None:

@@ -11,7 +11,7 @@ from downriver.model.changes import Change, ChangeKind, Outcome
 from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
 from downriver.model.rehearsals import RehearsedChange
-from downriver.rehearsal.contents import Contents, difference
+from downriver.rehearsal.contents import Contents, altered_columns, difference
 from downriver.rehearsal.faults import inject
 from downriver.rehearsal.scratch import CannotRunError, Scratch, Version, first_line
 from downriver.sql import analysis_of
@@ -86,7 +86,8 @@ class Stage:
         outcomes: dict[str, Outcome] = {}
         details: dict[str, str] = {}
         differing = {change.dataset}
-        doubtful: set[str] = set()
+        not_run: list[str] = []
+        not_compared: list[str] = []
         for name in self.descendants(change.dataset):
             inputs = self.inputs[name]
             if failed := [source for source in inputs if outcomes.get(source) is Outcome.FAILS]:
@@ -103,13 +104,32 @@ class Stage:
                     outcomes[name], details[name] = Outcome.FAILS, str(error)
             if name in outcomes:
                 continue
-            if doubtful.intersection(inputs) or (
-                differing.intersection(inputs) and not self.can_run(name)
+            is_reached = not differing.isdisjoint(inputs)
+            is_in_doubt = any(
+                source in not_compared for source in inputs if source not in differing
+            )
+            if any(source in not_run for source in inputs) or (
+                (is_reached or is_in_doubt) and not self.can_run(name)
             ):
-                doubtful.add(name)
+                not_run.append(name)
+            elif is_in_doubt or (
+                is_reached and (name in self.set_aside or self._may_change_later(name, differing))
+            ):
+                not_compared.append(name)
             elif name not in self.set_aside:
                 outcomes[name] = Outcome.UNAFFECTED
-        return RehearsedChange(change, outcomes, details)
+        return RehearsedChange(change, outcomes, details, tuple(not_run), tuple(not_compared))
+
+    def _may_change_later(self, name: str, differing: set[str]) -> bool:
+        """Whether it is a dbt incremental model that uses what differs. It ran on new rows only."""
+        if name not in self._appending or not self.definitions[name].key:
+            return False
+        sql = (self.definitions[name].sql or "").lower()
+        for source in differing.intersection(self.inputs[name]) - {name}:
+            altered = altered_columns(self.tables[source], self.scratch.contents(source))
+            if altered is None or "*" in sql or any(column.lower() in sql for column in altered):
+                return True
+        return False
 
     def _in_dependency_order(self) -> list[str]:
         while True:
@@ -175,7 +195,7 @@ class Stage:
 
     def _statement(self, name: str, sql: str | None) -> str:
         if not sql:
-            raise CannotRunError("it has no compiled SQL")
+            raise CannotRunError("it has no compiled SQL, or is a snapshot")
         if analysis_of(sql, "duckdb").kind == "select":
             return f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
         return AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql)

@@ -13,7 +13,12 @@ T = TypeVar("T")
 
 
 def read_changes(argument: str) -> Iterator[tuple[str, Change] | Problem]:
-    return read_each(argument, read_change)
+    """Raises `InputError` at the end of a file that holds nothing."""
+    item = None
+    for item in read_each(argument, read_change):
+        yield item
+    if item is None:
+        raise InputError(f"{argument} holds no change")
 
 
 def read_each(argument: str, read: Callable[[object], T]) -> Iterator[tuple[str, T] | Problem]:

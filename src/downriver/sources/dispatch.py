@@ -16,6 +16,7 @@ from downriver.sources.files import (
 from downriver.sources.openlineage import OpenLineageFiles
 from downriver.sources.registry import FILE_SOURCES, URL_SOURCES
 from downriver.sources.source import FileSource, Reading, ReadOptions, notice, rejected
+from downriver.sources.sql_folder.reading import SQL_FILE_NAME, withdraw_folder
 from downriver.sources.streams import Stream
 
 IS_URL = re.compile(r"[A-Za-z][\w+.-]+://")
@@ -46,6 +47,8 @@ def open_streams(
             passed_over.append(rejected(argument, "holds no log to follow yet"))
         if files and files[0].folder and len(passed_over) == len(files):
             passed_over.append(rejected(argument, "holds no file of a known format"))
+        if Path(argument).is_dir() and not any(SQL_FILE_NAME.search(f.label) for f in files):
+            passed_over += withdraw_folder(origin, options)
         streams.append(Stream(origin, passed_over))
     for source, by_origin in claims.items():
         groups = [list(by_origin)] if source.files_belong_together else [[o] for o in by_origin]

@@ -1,16 +1,17 @@
 """Opening a store, and its transactions."""
 
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import Timeout
-from sqlalchemy import Connection
+from sqlalchemy import Connection, inspect
 from sqlalchemy.exc import DatabaseError, DataError, IntegrityError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
-from downriver.model.errors import StoreError, StoreUnavailableError
+from downriver.model.errors import MissingStoreError, StoreError, StoreUnavailableError
 from downriver.redaction import Hasher
 from downriver.store import formats, tokens
 from downriver.store.engines.backend import Backend
@@ -27,22 +28,28 @@ PASSING_STATES = ("25006", "25P03")
 
 
 class Store:
-    def __init__(self, location: Path | str, *, even_if_moved: bool = False) -> None:
+    def __init__(
+        self, location: Path | str, *, create: bool = True, even_if_moved: bool = False
+    ) -> None:
         """Creates or upgrades the store at a file path or a PostgreSQL URL."""
+        if not create and isinstance(location, Path) and not os.path.exists(location):  # noqa: PTH110
+            raise MissingStoreError(str(location))
         self._backend = _backend_for(location)
         self.label = self._backend.label
         self.file = location.resolve() if isinstance(location, Path) else None
         self._even_if_moved = even_if_moved
         try:
-            self._bring_up_to_date()
+            self._bring_up_to_date(create)
         except BaseException:
             self.close()
             raise
 
-    def _bring_up_to_date(self) -> None:
+    def _bring_up_to_date(self, create: bool) -> None:
         with self._explained(), self._backend.reading() as connection:
             if formats.is_current(connection, self.label):
                 return self._check_not_moved(connection)
+            if not create and not inspect(connection).get_table_names():
+                raise MissingStoreError(self.label)
         with self._explained():
             self._backend.adopt()
         with self._explained(), self._backend.writing() as connection:

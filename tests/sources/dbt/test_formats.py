@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.sources.dbt.artifacts import catalog_of, manifest, result, run_results, short, target
+from tests.support.events import as_lines
 from tests.support.graphs import column_edges, edges, stored_bytes
 
 A = "model.desk.a"
@@ -128,6 +129,35 @@ def test_rows_affected(catalog, adapter, affected, written):
     artifact, ran = manifest(), result(A, adapter_response={"rows_affected": affected})
     artifact["metadata"]["adapter_type"] = adapter
     catalog.ingest(target("t", artifact, run_results(0, [ran])))
+    assert catalog.job("a").recent_runs[0].metrics.get("rows_written") == written
+
+
+@pytest.mark.parametrize(
+    ("materialized", "counts", "written"),
+    [
+        ("table", {"rows_inserted": 0}, 0),
+        ("table", {"rows_inserted": 1}, 1),
+        ("incremental", {"rows_inserted": 0, "rows_updated": 0, "rows_deleted": 0}, 0),
+        ("incremental", {"rows_inserted": 0, "rows_updated": 1}, 1),
+        ("incremental", {}, 1),
+        ("dynamic_table", {"rows_inserted": 0}, None),
+    ],
+)
+@pytest.mark.parametrize("is_logged", [False, True])
+def test_snowflakes_one_row(catalog, materialized, counts, written, is_logged):
+    artifact, ran = manifest(), result(A, adapter_response={"rows_affected": 1.0, **counts})
+    artifact["metadata"]["adapter_type"] = "snowflake"
+    artifact["nodes"][A]["config"]["materialized"] = materialized
+    folder = target("t", artifact, *([] if is_logged else [run_results(0, [ran])]))
+    if is_logged:
+        info = {"code": "Q025", "invocation_id": "i", "ts": artifact["metadata"]["generated_at"]}
+        finished = {"node_info": {"unique_id": A}, "run_result": ran}
+        lines = [
+            {"info": info | {"name": name}, "data": data}
+            for name, data in (("LogModelResult", {}), ("NodeFinished", finished))
+        ]
+        Path(folder, "dbt.log").write_text(as_lines(lines))
+    catalog.ingest(folder)
     assert catalog.job("a").recent_runs[0].metrics.get("rows_written") == written
 
 

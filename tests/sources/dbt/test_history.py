@@ -5,7 +5,15 @@ from itertools import permutations
 import pytest
 
 import downriver
-from tests.sources.dbt.artifacts import MODELS, catalog_of, manifest, run_results, short, target
+from tests.sources.dbt.artifacts import (
+    MODELS,
+    catalog_of,
+    manifest,
+    result,
+    run_results,
+    short,
+    target,
+)
 from tests.support.graphs import column_edges, edges
 
 CHAIN = {"raw>a", "a>b", "b>c"}
@@ -143,3 +151,67 @@ def test_trials_of_the_same_tables_leave_production_as_it_was(catalog, args):
     assert len(catalog.ingest("trials").notices) == 1
     assert short(edges(catalog.lineage())) == current(catalog) == CHAIN
     assert catalog.profile("c").runs == 1
+
+
+def test_an_uncompiled_model_whose_file_was_edited_loses_its_columns(catalog):
+    before, after = manifest(0), manifest(1, compiled="")
+    for artifact, edited in ((before, "old"), (after, "new")):
+        for key, node in artifact["nodes"].items():
+            node["checksum"] = {"name": "sha256", "checksum": edited if key[-1] == "c" else "same"}
+    catalog.ingest(target("0", before))
+    catalog.ingest(target("1", after))
+    assert followed_columns(catalog) == 2
+
+
+@pytest.mark.parametrize("order", list(permutations(range(2))))
+def test_an_old_catalog_hides_no_column_that_a_model_has_gained(catalog, order):
+    def selecting(day, columns):
+        artifact = manifest(day)
+        for name, listed in {"a": columns, "b": "*", "c": "*"}.items():
+            node = artifact["nodes"][f"model.desk.{name}"]
+            node["compiled_code"] = node["compiled_code"].replace("select x", f"select {listed}")
+        return artifact
+
+    old = catalog_of(0, ["x"])
+    table = old["sources"]["source.desk.feeds.raw"]
+    for name in MODELS:
+        place = {"database": "bank", "schema": "main", "name": name}
+        old["nodes"][f"model.desk.{name}"] = table | {"metadata": place}
+    folders = [target("0", selecting(0, "x"), old), target("1", selecting(1, "x, x + 1 as y"))]
+    for index in order:
+        catalog.ingest(folders[index])
+
+    assert [(c.name, c.type) for c in catalog.dataset("c").columns] == [("x", "int"), ("y", None)]
+    found = catalog.impact({"kind": "drop", "dataset": "a", "column": "y"})
+    assert [asset.outcome for asset in found.assets] == ["changes", "changes"]
+
+
+def test_a_failed_test_stands_until_it_passes(catalog):
+    def tested(day, **statuses):
+        artifact = manifest(day)
+        for name in ("unique", "not_null"):
+            artifact["nodes"][f"test.desk.{name}"] = {"name": name, "attached_node": "model.desk.a"}
+        results = [result(f"test.desk.{name}", day, status=s) for name, s in statuses.items()]
+        report = catalog.ingest(target(str(day), artifact, run_results(day, results, which="test")))
+        return report.accepted, [incident.status for incident in catalog.incidents()]
+
+    assert tested(0, unique="fail", not_null="pass")[1] == ["open"]
+    assert tested(1, not_null="pass")[1] == ["open"]
+    assert tested(2, unique="pass")[1] == ["resolved"]
+    assert tested(1, not_null="pass") == (0, ["resolved"])
+
+
+@pytest.mark.parametrize("empty", [{"rows_inserted": 0}, {}], ids=["counted", "left out"])
+def test_a_table_that_becomes_empty_on_snowflake(catalog, empty):
+    full = {"rows_affected": 5_000, "rows_inserted": 5_000}
+    for day, response in enumerate([*[full] * 15, {"rows_affected": 1, **empty}]):
+        artifact = manifest(day, {"a": ["raw"]})
+        artifact["metadata"]["adapter_type"] = "snowflake"
+        ran = result("model.desk.a", day, adapter_response=response)
+        catalog.ingest(target(str(day), artifact, run_results(day, [ran])))
+
+    (incident,) = catalog.incidents(status="open")
+    assert (
+        incident.anomalies[0].kind,
+        catalog.job("a").recent_runs[0].metrics["rows_written"],
+    ) == ("volume", 0)

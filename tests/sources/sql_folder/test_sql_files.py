@@ -266,3 +266,13 @@ def test_neither_rows_nor_credentials_are_stored(catalog, tmp_path):
     assert current(catalog) == {("a", "t")}
     assert catalog.job("t").sql.count("VALUES") == 1
     assert b"private" not in stored_bytes(catalog, tmp_path)
+
+
+def test_a_folder_whose_last_file_is_deleted_withdraws_its_jobs(catalog):
+    catalog.ingest(write({"v.sql": "CREATE VIEW v AS SELECT x FROM t"}), namespace="db")
+    catalog.ingest(write({"w.sql": "CREATE VIEW w AS SELECT x FROM t"}, "other"), namespace="db")
+    Path("sql/v.sql").unlink()
+
+    assert "v withdrawn" in catalog.ingest("sql").notices[0].reason
+    assert current(catalog) == {("t", "w")}
+    assert not catalog.ingest("sql").accepted

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from downriver.catalog.alerting import Alerting, senders_for
+from downriver.catalog.gates import require_judged_runs
 from downriver.catalog.methods.arguments import bounded
 from downriver.catalog.methods.base import OpenStore
 from downriver.incidents.absences import notice_absences
@@ -30,7 +31,7 @@ class AlertMethods(OpenStore):
     def send_alerts(self, *, failed: bool = False) -> list[Delivery]:
         """Look for missing runs, announce what is new, and send what waits; `failed` ones too.
 
-        Gives how each alert stands.
+        Gives how each alert stands. A store with no run to judge is an error.
         """
         _configured(self._settings)
         catch_up(self._store)
@@ -38,7 +39,10 @@ class AlertMethods(OpenStore):
         if failed:
             with self._store.writing() as connection:
                 outbox.revive_failed(connection)
-        return Alerting(self._store, self._settings).finish(PATIENCE_SECONDS, eager=True)
+        handled = Alerting(self._store, self._settings).finish(PATIENCE_SECONDS, eager=True)
+        if not handled:
+            require_judged_runs(self._store)
+        return handled
 
 
 def send_test(settings: Settings, names: list[str]) -> list[Delivery]:

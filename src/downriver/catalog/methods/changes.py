@@ -91,6 +91,8 @@ class ChangeMethods(OpenStore):
         if isinstance(changes, int) and changes < 1:
             raise InputError(f"the number of changes must be at least 1, not {changes}")
         asked = changes if isinstance(changes, int) else [read_change(one) for one in changes]
+        if not asked:
+            raise InputError("no change was given to rehearse")
         file = None if database is None else Path(database)
         rehearsal = rehearse(os.fspath(project), file, asked, seed, progress)
         return self._keep_outcomes(rehearsal, namespace) if isinstance(asked, int) else rehearsal

@@ -4,6 +4,7 @@ import os
 from datetime import UTC, datetime, timedelta
 
 from downriver.catalog import deciding
+from downriver.catalog.gates import require_judged_runs
 from downriver.catalog.methods.arguments import bounded
 from downriver.catalog.methods.base import OpenStore
 from downriver.incidents.absences import notice_absences
@@ -28,12 +29,14 @@ class IncidentMethods(OpenStore):
     ) -> list[Incident]:
         """Open ones first. `status` keeps only the `open`, `acknowledged` or `resolved`.
 
-        With `overdue`, runs that should have come or ended by now are recorded first.
+        With `overdue`, runs that should have come or ended by now are recorded first, and a
+        store with no run to judge is an error.
         """
         wanted = one_of(IncidentStatus, status, "a status") if status else None
         now = datetime.now(UTC)
         if overdue:
             catch_up(self._store)
+            require_judged_runs(self._store)
             notice_absences(self._store, now)
         with self._graph() as graph:
             return latest_incidents(graph, wanted, bounded(limit))

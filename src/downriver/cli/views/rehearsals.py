@@ -19,6 +19,10 @@ def show_outcomes(rehearsal: Rehearsal) -> None:
             for name in one.outcomes
             if one.outcomes[name] is outcome
         ]
+        rows += [
+            (plain("not known"), name, "it, or what it reads, cannot run") for name in one.not_run
+        ]
+        rows += [(plain("not known"), name, "cannot be compared") for name in one.not_compared]
         if rows:
             show(table(["outcome", "table", "what happened"], rows), "")
 

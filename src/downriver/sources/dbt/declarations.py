@@ -46,18 +46,21 @@ class Declarations:
         yield from self._explain_missing_columns()
 
     def _declare_model(self, key: str) -> Iterator[Reading]:
-        """dbt compiles only what is selected, so SQL stands for as long as its inputs do."""
+        """dbt compiles only what is selected, so SQL stands while its file and inputs do."""
         project, time = self._project, self._time
         job, inputs, sql = project.job(key), project.inputs(key), project.sql(key)
         topic, wiring = JOB + job.name, id_of(inputs)
         gap = None if sql else self._gap(key)
         said = self._ledger.said.get(topic)
+        stated_checksum = project.nodes[key].checksum
+        checksum = id_of(stated_checksum) if stated_checksum else ""
+        is_as_said = said and said.wiring == wiring and said.checksum in ("", checksum)
         confirmed = max(time, said.confirmed) if said else time
         if said and said.compiled and gap == NOT_COMPILED:
-            if said.wiring == wiring or time < confirmed:
+            if is_as_said or time < confirmed:
                 said.confirmed = confirmed
                 return
-        elif said and sql and not said.compiled and said.wiring == wiring:
+        elif said and sql and not said.compiled and is_as_said:
             # However old, it must come after the declaration that lacked it.
             time = max(confirmed, said.since + AN_INSTANT)
         facets = project.job_facets(key, sql) | stated(Gaps([gap]) if gap else None)
@@ -67,6 +70,7 @@ class Declarations:
         if time >= confirmed:
             said = self._ledger.said[topic]
             said.wiring, said.compiled, said.confirmed = wiring, sql is not None, confirmed
+            said.checksum = checksum
 
     def _gap(self, key: str) -> str | None:
         if resource_type(key) == "seed":

@@ -46,6 +46,7 @@ class Node(Struct):
     identifier: str | None = None
     relation_name: str | None = None
 
+    checksum: Any = None
     language: str | None = None
     compiled_code: str | None = None
     compiled_sql: str | None = None
@@ -99,6 +100,9 @@ class Timing(Struct):
 class AdapterResponse(Struct):
     rows_affected: float | None = None
     bytes_processed: float | None = None
+    rows_inserted: float | None = None
+    rows_updated: float | None = None
+    rows_deleted: float | None = None
 
 
 class Result(Struct):

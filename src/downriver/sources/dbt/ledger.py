@@ -26,12 +26,17 @@ class Said(msgspec.Struct, array_like=True):
     """For a job, a digest of its inputs."""
     compiled: bool = False
     withdrawn: bool = False
+    checksum: str = ""
+    """For a model, a digest of its file."""
 
 
 class _Stored(msgspec.Struct):
     production: Production = msgspec.field(default_factory=Production)
     said: dict[str, Said] = {}
     described: dict[str, dict[str, datetime]] = {}
+    counts_rows_since: datetime | None = None
+    test_failures: dict[str, dict[datetime, bool]] = {}
+    """For each test that has ever failed, when it began to (true) and when it passed again."""
 
 
 class Ledger:
@@ -53,6 +58,27 @@ class Ledger:
                 said = self.said[topic] = Said(None, EPOCH, EPOCH)
             # One time for all, since `removed` knows a manifest's jobs by it.
             said.confirmed = max(since, default=EPOCH)
+
+    def note_row_count(self, time: datetime) -> None:
+        """Records that the adapter said how many rows a new table has."""
+        self._stored.counts_rows_since = min(time, self._stored.counts_rows_since or time)
+
+    def counts_rows_at(self, time: datetime) -> bool:
+        since = self._stored.counts_rows_since
+        return since is not None and since <= time
+
+    def note_test(self, test: str, time: datetime, *, has_failed: bool) -> None:
+        if has_failed != self.is_failing(test, time) and not is_future(time):
+            self._stored.test_failures.setdefault(test, {})[time] = has_failed
+
+    def is_failing(self, test: str, time: datetime) -> bool:
+        """Whether the test failed the last time that it ran, up to `time`."""
+        turns = self._stored.test_failures.get(test, {})
+        latest = max((turn for turn in turns if turn <= time), default=None)
+        return latest is not None and turns[latest]
+
+    def failing_tests(self, time: datetime) -> list[str]:
+        return [test for test in sorted(self._stored.test_failures) if self.is_failing(test, time)]
 
     def bookmark(self) -> Bookmark:
         return Bookmark(self._key, msgspec.json.encode(self._stored).decode())

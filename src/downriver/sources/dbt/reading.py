@@ -79,8 +79,8 @@ def _read_bundle(
         yield _left_out(manifest.label, environment, bundle.arguments)
     # The log compares a subject with what is committed, so one manifest's must be before the next.
     yield from (ledger.bookmark(), Idle())
-    for results in bundle.results:
-        yield from Invocation(results, project, judge(results.arguments)).read()
+    for results in sorted(bundle.results, key=lambda results: results.time):
+        yield from Invocation(results, project, judge(results.arguments), ledger).read()
     yield ledger.bookmark()
 
 

@@ -14,8 +14,10 @@ from downriver.sources.building import error_facet, run_uuid, stated
 from downriver.sources.dbt.artifacts import Artifact
 from downriver.sources.dbt.checks import assertion_of, by_tested_table
 from downriver.sources.dbt.formats import Result, RunResults
+from downriver.sources.dbt.ledger import Ledger
 from downriver.sources.dbt.loading import convert_each
 from downriver.sources.dbt.project import BUILDER, BUILT, OWN_NAMESPACE, Project, resource_type
+from downriver.sources.dbt.row_counts import RowCounts
 from downriver.sources.source import Found, Reading, notice, rejected
 
 # Other commands, such as `compile` and `docs generate`, report success for what they never ran.
@@ -30,11 +32,17 @@ Span = tuple[datetime, datetime]
 
 class Invocation:
     def __init__(
-        self, artifact: Artifact[RunResults], project: Project, environment: Environment
+        self,
+        artifact: Artifact[RunResults],
+        project: Project,
+        environment: Environment,
+        ledger: Ledger,
     ) -> None:
         self._artifact = artifact
         self._project = project
         self._environment = environment
+        self._ledger = ledger
+        self._row_counts = RowCounts(project, ledger, artifact.time)
         self._spans: dict[str, Span] = {}
 
     def read(self) -> Iterator[Reading]:
@@ -44,7 +52,7 @@ class Invocation:
         numbered = {f"result {n}": r for n, r in enumerate(self._artifact.load().results, 1)}
         results, rejections = convert_each(numbered, Result, label)
         yield from rejections
-        tests = []
+        models, tests = [], []
         for result in filter(_was_executed, results.values()):
             if not self._is_in_manifest(result):
                 yield notice(label, UNKNOWN_NODES)
@@ -55,11 +63,25 @@ class Invocation:
                 yield rejected(f"{label}: {result.unique_id}", str(error))
                 continue
             if result.unique_id in project.built:
-                yield from self._model_run(result)
+                models.append(result)
+                self._row_counts.learn(result)
             elif resource_type(result.unique_id) == "test":
                 tests.append(result)
+        for result in models:
+            yield from self._model_run(result)
+        still_failing = by_tested_table(self._failures_left_untested(tests), project)
         for key, of_table in by_tested_table(tests, project).items():
-            yield from self._test_run(key, of_table)
+            yield from self._test_run(key, of_table, still_failing.get(key, []))
+
+    def _failures_left_untested(self, tests: Sequence[Result]) -> list[Result]:
+        """A test that failed stays failed until it passes, whichever others are selected."""
+        if not self._environment.production:
+            return []
+        time, ledger = self._artifact.time, self._ledger
+        for result in tests:
+            ledger.note_test(result.unique_id, time, has_failed=result.status in FAILED)
+        untested = self._project.nodes.keys() - {result.unique_id for result in tests}
+        return [Result(test, "fail") for test in ledger.failing_tests(time) if test in untested]
 
     def _is_in_manifest(self, result: Result) -> bool:
         node = self._project.nodes.get(result.unique_id)
@@ -70,7 +92,7 @@ class Invocation:
 
     def _model_run(self, result: Result) -> Iterator[Reading]:
         project, key = self._project, result.unique_id
-        rows = self._rows_written(result)
+        rows = self._row_counts.written_by(result)
         statistics = {} if rows is None else {"outputStatistics": {"rowCount": rows}}
         scanned = result.adapter_response.bytes_processed if result.adapter_response else None
         return self._run(
@@ -83,19 +105,12 @@ class Invocation:
             outputs=[BUILDER.dataset(project.tables[key], statistics)],
         )
 
-    def _rows_written(self, result: Result) -> int | None:
-        rows = result.adapter_response.rows_affected if result.adapter_response else None
-        materialized = self._project.nodes[result.unique_id].config.materialized
-        if rows is None or not 0 <= rows < 2**63 or materialized == "view":
-            return None
-        # Snowflake answers CREATE TABLE with one row, which says that it did so.
-        is_status = self._project.adapter == "snowflake" and materialized == "table" and rows == 1
-        return None if is_status else int(rows)
-
-    def _test_run(self, key: str, results: Sequence[Result]) -> Iterator[Reading]:
-        project = self._project
-        checks = [assertion_of(result, project.nodes[result.unique_id]) for result in results]
-        failed = [project.nodes[r.unique_id].name for r in results if r.status in FAILED]
+    def _test_run(
+        self, key: str, results: Sequence[Result], still_failing: Sequence[Result]
+    ) -> Iterator[Reading]:
+        project, standing = self._project, [*results, *still_failing]
+        checks = [assertion_of(result, project.nodes[result.unique_id]) for result in standing]
+        failed = [project.nodes[r.unique_id].name for r in standing if r.status in FAILED]
         facets = project.job_facets(key)
         facets["jobType"]["jobType"] = "TEST"
         # Other work runs between a table's tests, so only their own time is counted.

@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
+from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
+from downriver.sources.dbt.project import resource_type
 from downriver.sources.definitions.reading import (
     is_dbt_project,
     manifest_in,
@@ -37,36 +39,43 @@ def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
     if not os.path.exists(after):  # noqa: PTH110 (never raises)
         raise InputError(f"{after}: no such file or folder")
     if os.path.exists(before):  # noqa: PTH110
-        return _read(before, after, after, options)
+        return _read(before, after, (before, after), options)
     commits = commits_of(before, Path(after))
     with TemporaryDirectory(prefix="downriver-") as folder:
         path, into = Path(after), Path(folder)
         old, new = (check_out(c, path, into) if c else working_files(path, into) for c in commits)
-        return _read(str(old), str(new), after, options)
+        return _read(str(old), str(new), (f"{after} at {before}", after), options)
 
 
-def _read(before: str, after: str, label: str, options: ReadOptions) -> Versions:
-    before, after = (project_within(path, label) for path in (before, after))
+def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions) -> Versions:
+    before, after = (project_within(path, labels[1]) for path in (before, after))
     compiled = not any(is_dbt_project(path) and not manifest_in(path) for path in (before, after))
     old, new = (read_definitions(path, options, compiled=compiled) for path in (before, after))
-    if not old.definitions and not new.definitions:
-        raise InputError(f"{label} holds no SQL that writes a table, in either version")
-    if not old.definitions and new.definitions[0].key:
-        raise InputError(f"{label} is a dbt manifest, but the version before has none")
-    if len({bool(version.definitions[0].key) for version in (old, new) if version.definitions}) > 1:
+    sides = ((labels[1], new, "the new version"), (labels[0], old, "the version before"))
+    for label, version, which in sides:
+        # A checkout or a compile that went wrong looks like this, and must not pass for no edit.
+        if not any(map(_is_model, version.definitions)):
+            raise InputError(
+                f"nothing to compare: {label} holds no dbt model, and no SQL that writes a table, "
+                f"so {which} has none to check"
+            )
+    if bool(old.definitions[0].key) != bool(new.definitions[0].key):
         raise InputError("only one of the two is a dbt manifest: compare like with like")
     notes = [f"{problem.where}: {problem.reason}" for problem in new.problems]
     others = {place for place, _ in old.other_files.items() ^ new.other_files.items()}
     notes += [
         f"{place} differs, but writes no table, so it is not followed." for place in sorted(others)
     ]
-    if not old.definitions:
-        notes.append("The version before holds no SQL that writes a table, so all are new.")
     if not compiled:
         notes.append(TEMPLATES)
     if (moved := _relocated(new, old)) is not new:
         notes.append(RELOCATED)
     return Versions(old, _as_built_before(moved, old), tuple(notes))
+
+
+def _is_model(definition: Definition) -> bool:
+    is_seed = resource_type(definition.key or "") == "seed"
+    return definition.kind is DatasetKind.TABLE and not is_seed
 
 
 def _relocated(new: Definitions, old: Definitions) -> Definitions:

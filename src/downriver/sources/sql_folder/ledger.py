@@ -11,6 +11,8 @@ from downriver.model.events import storable
 from downriver.sources.files import InputFile
 from downriver.sources.source import Bookmark, ReadOptions
 
+PREFIX = "sql-files "
+
 
 class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
     root: str
@@ -54,12 +56,25 @@ class Settlement:
     bookmark: Bookmark
 
 
+def namespaces_declared_from(folder: str, options: ReadOptions) -> list[str]:
+    """Those in which a job stands that a file under this folder declared."""
+    return [
+        key.removeprefix(PREFIX)
+        for key, stored in sorted(options.bookmarks(PREFIX).items())
+        if any(
+            place.root and place.path.is_relative_to(folder)
+            for declared in msgspec.json.decode(stored, type=dict[str, Declared]).values()
+            for place in declared.places
+        )
+    ]
+
+
 def settle(survey: Survey, namespace: str, options: ReadOptions) -> Settlement:
     """A table's job bears its name, unless files outside this ingest have declared that job.
 
     Declaring it again would then lose their edges, so these files get a job of their own.
     """
-    key = f"sql-files {namespace}"
+    key = PREFIX + namespace
     stored = options.bookmarks(key).get(key, "{}")
     ledger = msgspec.json.decode(stored, type=dict[str, Declared])
     outdated = _outdated(ledger, survey)

@@ -7,20 +7,29 @@ from datetime import UTC, datetime
 from pathlib import PurePosixPath
 from typing import IO
 
+from downriver.model.events import storable
 from downriver.model.facets import Sql, SqlContext
 from downriver.model.identity import identify
 from downriver.model.names import Name, name_of_relation
+from downriver.model.wording import listed
 from downriver.sources.building import EventBuilder, stated
 from downriver.sources.decoding import NOT_UTF_8, UNDECODED_BYTE, or_windows_1252
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.source import Found, Reading, ReadOptions, notice, rejected
-from downriver.sources.sql_folder.ledger import Place, Survey, settle
+from downriver.sources.sql_folder.ledger import (
+    Place,
+    Settlement,
+    Survey,
+    namespaces_declared_from,
+    settle,
+)
 from downriver.sources.sql_folder.models import FILE_ENDINGS, WRAPPERS, name_models
 from downriver.sources.sql_folder.recipes import Recipe, as_one_script, recipes_of
 from downriver.sources.sql_folder.scripts import Parser, Script
 from downriver.sources.sql_text import plain_sql
 from downriver.sql import known_dialect
 
+BUILDER = EventBuilder("sql-files")
 DEFAULT_NAMESPACE = "sql"
 LONGEST_LINE = 1_000_000
 
@@ -53,6 +62,17 @@ class SqlFiles:
         name_models([(_path_of(file), script) for file, script in scripts.items()], parser)
         yield from _note_queries(scripts)
         yield from _declare(scripts, parser, namespace, options)
+
+
+def withdraw_folder(folder: str, options: ReadOptions) -> list[Reading]:
+    """Withdraws the jobs that were declared from a folder which holds no SQL file any more."""
+    readings: list[Reading] = []
+    for namespace in namespaces_declared_from(storable(folder), options):
+        settlement = settle(Survey(folders={storable(folder)}), namespace, options)
+        if settlement.withdrawn:
+            reason = f"holds no SQL any more: {listed(settlement.withdrawn)} withdrawn"
+            readings += [notice(folder, reason), *_withdrawals(settlement, namespace)]
+    return readings
 
 
 def _each_once(files: Sequence[InputFile]) -> list[InputFile]:
@@ -120,14 +140,19 @@ def _declare(
             where.setdefault(table, f"{file.label}:{recipe[-1].line}")
 
     settlement = settle(survey, namespace, options)
-    builder, now = EventBuilder("sql-files"), datetime.now(UTC)
+    now = datetime.now(UTC)
     context = SqlContext(namespace, parser.default_database, parser.default_schema)
     for table, job in settlement.jobs.items():
         facets = stated(Sql(as_one_script(recipes[table]), parser.dialect), context)
-        event = builder.job_event(now, Name(namespace, job), facets)
+        event = BUILDER.job_event(now, Name(namespace, job), facets)
         yield Found(where[table], event, _subject(namespace, job))
+    yield from _withdrawals(settlement, namespace)
+
+
+def _withdrawals(settlement: Settlement, namespace: str) -> Iterator[Reading]:
+    now = datetime.now(UTC)
     for job in settlement.withdrawn:
-        yield Found(job, builder.withdrawal(now, Name(namespace, job)), _subject(namespace, job))
+        yield Found(job, BUILDER.withdrawal(now, Name(namespace, job)), _subject(namespace, job))
     yield settlement.bookmark
 
 
