@@ -174,6 +174,13 @@ def test_a_link_is_no_second_copy(shop, tmp_path):
     assert why_not(redundancy(tmp_path, mart)) == "it is stored in the same place as core.t"
 
 
+def test_a_chain_that_starts_at_a_link_to_its_end_keeps_the_file(shop, tmp_path):
+    copy, last = shop.write(t=LEDGER), shop.write(t=LEDGER)
+    (tmp_path / "t.parquet").symlink_to(last / "t.parquet")
+    found = infer({"link": tmp_path, "copy": copy, "last": last}, ordered=True).redundancy
+    assert [candidate.table for candidate in found.removal_candidates] == ["copy.t"]
+
+
 def test_a_query_that_needs_a_value_of_the_data_is_not_given(shop):
     late = shop.write(t="FROM orders WHERE placed_at >= '2024-03-17 11:00'")
     assert "never stored" in why_not(redundancy(shop.write(t="FROM orders"), late))

@@ -147,6 +147,12 @@ def test_an_error_quotes_no_value(copies):
     assert "Ada" not in problem.reason
 
 
+def test_a_parent_holds_no_copy_of_the_table_that_inherits_from_it(copies):
+    urls, connections = copies
+    connections["pg"].execute("CREATE TABLE parent (LIKE t); ALTER TABLE t INHERIT parent")
+    assert why_not({"pg": urls["pg"]}).startswith("pg.parent may only show rows")
+
+
 def test_one_table_at_two_addresses_is_no_copy(copies):
     for url in copies[0].values():
         assert "same place" in why_not({"a": url, "b": url.replace("127.0.0.1", "localhost")})

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
+from itertools import permutations
 from operator import add
 from typing import NamedTuple
 
@@ -20,7 +21,6 @@ from downriver.infer.redundancy.queries import Select, Writer, backwards, guesse
 from downriver.infer.tables import Table
 from downriver.model.errors import InputError
 from downriver.model.inferred import MAY_BE_THE_ORIGINAL, Drift, RemovalCandidate, RemovalKind
-from downriver.model.names import Name
 from downriver.model.wording import listed
 
 MIN_DERIVABLE = 0.9
@@ -53,14 +53,14 @@ def removal_candidates(
     tables: Sequence[Table],
 ) -> tuple[list[RemovalCandidate], list[RemovalCandidate]]:
     """List the tables that are offered, and those that only look as if they could go."""
-    feeds, referring = defaultdict(list), _referring(tables)
+    feeds, depended_on = defaultdict(list), _depended_on(tables)
     for own in derived:
         for source in _sources(own):
             feeds[source].append(own.table.label)
 
     def described(table: Table, sources: Iterable[Table], proof: Proof) -> RemovalCandidate:
-        if children := referring.get((table.database, table.identity)):
-            proof = Proof(why=f"a foreign key of {listed(children, 2)} refers to it")
+        if table in depended_on:
+            proof = Proof(why=depended_on[table])
         labels = tuple(source.label for source in sources)
         why, fed = proof.why or MAY_BE_THE_ORIGINAL, tuple(feeds[table])
         return RemovalCandidate(
@@ -88,13 +88,20 @@ def removal_candidates(
     return sorted(offered, key=_best_first), sorted(kept, key=_best_first)
 
 
-def _referring(tables: Sequence[Table]) -> dict[tuple[str, Name], list[str]]:
-    """List the tables whose declared foreign keys refer to each other table."""
-    referring = defaultdict(list)
+def _depended_on(tables: Sequence[Table]) -> dict[Table, str]:
+    """Find the tables whose removal would break another, or take its rows too, and say why."""
+    reasons, holders = {}, defaultdict(list)
+    by_identity = {(table.database, table.identity): table for table in tables}
     for table in tables:
-        for parent in {key.parent for key in table.declared.references} - {table.identity}:
-            referring[table.database, parent].append(table.label)
-    return referring
+        for key in table.declared.references:
+            if (parent := by_identity.get((table.database, key.parent), table)) is not table:
+                reasons[parent] = f"a foreign key of {table.label} refers to it"
+        for place in table.full_scan.storage if table.full_scan else ():
+            holders[place].append(table)
+    for own in holders.values():
+        for table, other in permutations(own, 2):
+            reasons[table] = f"it is stored in the same place as {other.label}"
+    return reasons
 
 
 def _best_first(candidate: RemovalCandidate) -> tuple[bool, bool, int, str]:
@@ -143,14 +150,9 @@ def _unfit(table: Table, sources: Sequence[Table]) -> Iterator[str]:
         return
     if full.has_titles:
         yield "its file has text above its rows, which is nowhere else"
-    if not full.storage:
-        yield "it stores no rows of its own, or is a view"
-    for source in sources:
-        theirs = source.full_scan
-        if theirs and not theirs.storage:
-            yield f"{source.label} is a view or a foreign table, which may get its rows from it"
-        elif theirs and not theirs.storage.isdisjoint(full.storage):
-            yield f"it is stored in the same place as {source.label}"
+    for one in (table, *sources):
+        if one.full_scan and not one.full_scan.storage:
+            yield f"{one.label} may only show rows that are stored elsewhere, as a view does"
 
 
 def _twin_proof(own: Derived) -> Proof | None:

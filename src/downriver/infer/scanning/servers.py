@@ -42,13 +42,15 @@ SERVER_IDS = {
 }
 """What is the same for a server under any of its addresses."""
 UNSTORED_TABLES = {
-    "postgresql": """SELECT foreign_table_schema, foreign_table_name
-        FROM information_schema.foreign_tables""",
+    "postgresql": """SELECT nspname, relname
+        FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+        WHERE relkind = 'f'
+           OR (relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid))""",
     "mysql": """SELECT table_schema, table_name FROM information_schema.tables
         WHERE upper(engine) IN ('FEDERATED', 'CONNECT', 'SPIDER', 'MRG_MYISAM')""",
     "sqlite": "SELECT schema, name FROM pragma_table_list WHERE type = 'virtual'",
 }
-"""Those that show the rows of other tables."""
+"""Those that show the rows of other tables, as a parent does of those that inherit from it."""
 POSTGRES_PLAIN = re.compile(
     r"(?:smallint|integer|bigint|numeric|double|boolean|bytea|uuid|char)[^[]*"
 )
