@@ -14,7 +14,8 @@ from downriver.store import announcements, log
 from downriver.store.formats import reset_derived
 from tests.alerts.receivers import SECRET, TOKEN
 from tests.alerts.runs import BEGAN, failed, ran, usual
-from tests.support.events import run
+from tests.anomalies.nights import QUIET, nights
+from tests.support.events import day, run
 from tests.support.graphs import stored_bytes
 
 
@@ -78,10 +79,55 @@ def test_two_that_merge_share_one_recovery(alerting, hook, at_once):
 
 
 def test_history_and_the_demo_alert_nobody(alerting, hook):
-    alerting.ingest(ran("apart", hours=-72), failed("apart", hours=-20))
+    alerting.ingest(ran("apart", "ABORT", hours=-20))
+    alerting.ingest(run("retired", time=BEGAN - timedelta(days=40), ending="FAIL"))
     alerting.ingest(failed("load"), label="demo")
-    assert len(alerting.incidents(status="open")) == 2
+    assert len(alerting.incidents(status="open")) == 3
     assert (alerting.send_alerts(), hook.requests) == ([], [])
+
+
+def test_an_outage_that_is_still_open_is_announced_though_it_is_days_old(alerting, hook):
+    alerting.ingest(run("weekly", time=BEGAN - timedelta(days=5), ending="FAIL"))
+    assert hook.heard == [("opened", "weekly")]
+
+
+def test_what_came_since_a_receiver_was_set_up_is_announced_however_late(
+    quiet, alerting, store, hook, clock
+):
+    alerting.send_alerts()
+    quiet.ingest(ran("load", "ABORT"))
+    clock.advance(days=7)
+    Alerting(store, load_settings(), clock).finish(120)
+    assert hook.heard == [("opened", "load")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "ending"),
+    [
+        ([0] * 10, []),
+        ([0] * 9 + [100_000], [("incident.recovered", "recovered")]),
+        ([40_000] * 10, [("incident.closed", "settled")]),
+    ],
+)
+def test_only_a_return_to_what_it_was_is_a_recovery(
+    catalog, store_at, configure, hook, rows, ending
+):
+    configure(team=hook.settings)
+    told = [{"rows": count} for count in [100_000] * QUIET + rows]
+    events = nights(*told, start=(BEGAN - day(0)).days - len(told))
+    with downriver.open(store_at) as alerting:
+        alerting.ingest(events[: 2 * (QUIET + 1)])
+        alerting.ingest(events)
+    said = [(payload["type"], payload["resolution"]) for payload in hook.payloads]
+    assert said == [("incident.opened", None), *ending]
+
+
+def test_one_that_is_open_again_is_announced_again(alerting, hook):
+    alerting.ingest(failed("load"))
+    alerting.ingest(ran("load", hours=1), label="wrong")
+    alerting.forget(ingest="wrong")
+    alerting.send_alerts()
+    assert [kind for kind, _ in hook.heard] == ["opened", "recovered", "opened"]
 
 
 def test_what_is_attended_to_is_not_announced(quiet, alerting, hook):
@@ -100,20 +146,23 @@ def test_a_silence_holds_an_alert_back_until_it_ends(quiet, alerting, store, hoo
     assert hook.heard == [("opened", "load")]
 
 
-def test_an_acknowledged_incident_recovers_when_it_is_accepted(alerting, hook):
+@pytest.mark.parametrize(("decision", "how"), [("accept", "accepted"), ("resolve", "closed")])
+def test_an_incident_that_a_person_ends_has_not_recovered(alerting, hook, decision, how):
     alerting.ingest(failed("load"))
     alerting.acknowledge(alerting.incidents()[0].id)
     assert alerting.send_alerts() == []
-    alerting.accept(alerting.incidents()[0].id)
+    getattr(alerting, decision)(alerting.incidents()[0].id)
     alerting.send_alerts()
-    assert hook.heard == [("opened", "load"), ("recovered", "load")]
+    assert hook.heard == [("opened", "load"), ("closed", "load")]
+    assert hook.payloads[1]["resolution"] == how
 
 
-def test_one_that_vanishes_recovers(alerting, hook):
+def test_one_that_vanishes_is_withdrawn(alerting, hook):
     alerting.ingest(failed("load"), label="wrong")
     alerting.forget(ingest="wrong")
     alerting.send_alerts()
-    assert hook.heard == [("opened", "load"), ("recovered", "load")]
+    assert hook.heard == [("opened", "load"), ("closed", "load")]
+    assert hook.payloads[1]["resolution"] == "withdrawn"
 
 
 def test_a_rebuild_under_way_is_no_recovery(alerting, store, hook, clock):

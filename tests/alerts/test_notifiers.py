@@ -13,7 +13,7 @@ import pytest
 
 from downriver.model.alerts import Alert, AlertType, Summary, Trouble
 from downriver.model.errors import InputError
-from downriver.model.findings import Severity
+from downriver.model.findings import Resolution, Severity
 from downriver.model.names import Name
 from downriver.model.settings import Receiver, ReceiverKind
 from downriver.outbound.notifiers.notifier import sender_for
@@ -71,6 +71,13 @@ def test_a_recovery_and_a_test_say_what_they_are(receiver):
     recovery, bare, test = (text.lower() for text in receiver.texts)
     assert ("recovered" in recovery, "load_trades" in recovery) == (True, True)
     assert ("recovered" in bare, "test" in test) == (True, True)
+
+
+def test_an_end_that_is_no_recovery_says_what_it_is(receiver):
+    closed = msgspec.structs.replace(alert(AlertType.CLOSED), resolution=Resolution.SETTLED)
+    send(receiver.settings, closed)
+    (text,) = (text.lower() for text in receiver.texts)
+    assert ("settled" in text, "recovered" in text) == (True, False)
 
 
 @pytest.mark.parametrize("filler", ["&", "😀", "é"])

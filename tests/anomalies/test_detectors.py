@@ -7,7 +7,7 @@ import pytest
 
 import downriver
 from downriver.anomalies.detectors import DETECTORS
-from downriver.model.findings import AnomalyKind
+from downriver.model.findings import CHANGES_OF_CODE, AnomalyKind
 from tests.anomalies.nights import QUIET, anomalies, flagged, kinds, nights
 from tests.support.events import dataset, day
 
@@ -106,12 +106,30 @@ def test_what_was_accepted_is_normal_from_then_on(catalog, kind):
 @pytest.mark.parametrize("kind", sorted(FAULTS.keys() - {"failure"}))
 def test_a_lasting_change_is_one_incident_and_becomes_the_new_level(catalog, kind):
     plain, faulty, _ = FAULTS[kind]
+    faulty = {"rows": 400} if kind == "volume" else faulty
     catalog.ingest(nights(*[plain] * QUIET, *[faulty] * 40))
 
     (incident,) = catalog.incidents()
     needs_a_person = kind in ("logic_change", "new_function", "new_source", "new_destination")
     assert incident.status == ("open" if needs_a_person else "resolved")
     assert max(flagged(catalog, kind)) < 45
+    assert incident.resolution == (None if needs_a_person else "settled")
+
+
+@pytest.mark.parametrize("kind", sorted(FAULTS.keys() - CHANGES_OF_CODE))
+def test_a_change_that_is_undone_has_recovered(catalog, kind):
+    plain, faulty, _ = FAULTS[kind]
+    catalog.ingest(nights(*[plain] * QUIET, faulty, plain, plain))
+
+    assert [incident.resolution for incident in catalog.incidents()] == ["recovered"]
+
+
+@pytest.mark.parametrize("kind", ["schema", "new_destination", "logic_change"])
+def test_what_has_come_and_gone_many_times_is_still_found(catalog, kind):
+    plain, faulty, _ = FAULTS[kind]
+    catalog.ingest(nights(*[plain] * QUIET, *[faulty, plain, plain] * 5))
+
+    assert flagged(catalog, kind) == [14, 17, 20, 23, 26]
 
 
 def dated(template, lag=1, count=70):
@@ -249,9 +267,13 @@ ABNORMAL = {
     "a check that fails": (
         "failure",
         [{"checks": {"unique": ok}} for ok in (True, False, False, True, False)],
-        [1, 4],
+        [1, 2, 4],
     ),
-    "a flaky job that stays down": ("failure", [{}, BUSY] * 7 + [BUSY] * 2, [1, 3, 5, 7, 15]),
+    "a flaky job that stays down": (
+        "failure",
+        [{}, BUSY] * 7 + [BUSY] * 2,
+        [*range(1, 14, 2), 14, 15],
+    ),
     "a missed weekday": ("freshness", ([{}] * 5 + [None] * 2) * 3 + [{}, None, {}], [23]),
 }
 
@@ -262,6 +284,17 @@ def test_what_is_not(catalog, story):
     catalog.ingest(nights(*told))
 
     assert flagged(catalog, kind) == expected
+
+
+@pytest.mark.parametrize(
+    "story", ["a fixed date that is edited", "a value that is taken out of a list"]
+)
+@pytest.mark.parametrize(("last", "resolution"), [(-1, "settled"), (0, "recovered")])
+def test_an_edit_that_is_reported_once_recovers_only_if_undone(catalog, story, last, resolution):
+    _, told, _ = ABNORMAL[story]
+    catalog.ingest(nights(*told[: QUIET + 1], told[last], told[last]))
+
+    assert catalog.incidents()[-1].resolution == resolution
 
 
 def test_a_small_output_does_not_hide_behind_a_large_one(catalog):

@@ -21,7 +21,7 @@ def replay(points, metric="rows_written", baseline=None, sensitivity=1.0):
     verdicts = []
     for time, value in points:
         verdicts.append(baseline.judge(time, value, tolerance))
-        baseline.learn(time, value, verdicts[-1])
+        baseline.learn(time, value, tolerance, verdicts[-1])
     return verdicts
 
 

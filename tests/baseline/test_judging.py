@@ -115,7 +115,7 @@ def test_what_was_expected_does_not_alert_again():
     replay(earlier, baseline=baseline)
     verdict = baseline.judge(time, value, tolerance_for("rows_written"))
     assert verdict.alerts
-    baseline.learn(time, value, verdict, expected=True)
+    baseline.learn(time, value, tolerance_for("rows_written"), verdict, expected=True)
     later = spaced([1000, 3100, 1000, 1000, 20_000], start=time + NIGHT)
     assert alerts(later, baseline=baseline) == [4]
 
@@ -159,7 +159,7 @@ def test_the_state_is_small_and_survives_storage():
         verdict = loaded.judge(time, value, tolerance)
         assert loaded == kept
         assert verdict == kept.judge(time, value, tolerance)
-        loaded.learn(time, value, verdict)
-        kept.learn(time, value, verdict)
+        loaded.learn(time, value, tolerance, verdict)
+        kept.learn(time, value, tolerance, verdict)
         stored = msgspec.msgpack.encode(loaded)
         assert len(stored) < 7000

@@ -134,7 +134,7 @@ class DataHub(Receiver):
             return 200, {"data": {"done": urn}}
         if "updateIncidentStatus" in body["query"]:
             (incident,) = (one for one in self.incidents if one["urn"] == given["urn"])
-            incident["status"]["state"] = "RESOLVED"
+            incident["status"] = {"state": "RESOLVED", "message": given["message"]}
             return 200, {"data": {"done": True}}
         raised = [one for one in self.incidents if one["resourceUrn"] == given["urn"]]
         found = {"exists": given["urn"] in self.datasets, "incidents": {"incidents": raised}}
@@ -187,6 +187,9 @@ class OpenMetadata(Receiver):
                 return 200, {"incidentId": str(uuid.uuid4())} if case in self.incidents else {}
             case "POST", "dataQuality", "testCases", "testCaseIncidentStatus":
                 self.incidents.remove(body["testCaseReference"])
+                self.closing_comment = body["testCaseResolutionStatusDetails"][
+                    "testCaseFailureComment"
+                ]
             case "POST", "dataQuality", "testCases", "testCaseResults", case if (
                 case in self.results
             ):

@@ -38,6 +38,7 @@ def test_an_incident_in_marquez_is_an_assertion_that_fails_and_then_passes(facin
     (bad,), (good,) = (d["inputFacets"]["dataQualityAssertions"]["assertions"] for d in checked)
     assert (bad["success"], good["success"]) == (False, True)
     assert "disk full" in bad["description"]
+    assert good["description"].startswith("Recovered")
 
 
 def test_datahub_gets_names_that_it_keeps_and_no_schemas(facing):
@@ -74,9 +75,10 @@ def test_an_incident_is_raised_in_datahub_once_and_then_resolved(facing):
     _, ours = datahub.incidents
     assert (ours["resourceUrn"], ours["title"]) == (urn, "Failure in total")
     assert catalog.incidents()[0].id in ours["description"]
-    catalog.ingest(totalled(2))
+    catalog.resolve(catalog.incidents()[0].id)
     published(catalog)
     assert [one["status"]["state"] for one in datahub.incidents] == ["ACTIVE", "RESOLVED"]
+    assert ours["status"]["message"].startswith("Closed by a person")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +134,7 @@ def test_an_incident_in_openmetadata_opens_and_is_resolved(facing):
         assert published(catalog).refused == ()
         states.append(len(openmetadata.incidents))
     assert states == [0, 1, 0]
+    assert openmetadata.closing_comment.startswith("Recovered")
     results = openmetadata.results["service.shop.totals.downriver"]
     assert [result["testCaseStatus"] for result in results] == ["Success", "Failed", "Success"]
     assert {"name": "total: median duration_seconds", "value": "10.0"} in results[0][

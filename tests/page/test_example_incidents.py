@@ -108,8 +108,8 @@ def test_decisions_are_kept_and_sort_the_lists(browser, example, tmp_path):
 
         page.get_by_role("link", name="Home").click()
         show(page, "Resolved")
-        for job in (SCENARIOS, FEATURES):
-            expect(page.get_by_role("article", name=job).first).to_contain_text("Resolved")
+        for job, how in ((SCENARIOS, "Closed by a person"), (FEATURES, "Accepted as expected")):
+            expect(page.get_by_role("article", name=job).first).to_contain_text(how)
     with closing(sqlite3.connect(copy.store)) as kept:
         decided = set(kept.execute("SELECT decision, note FROM decisions"))
     assert {("accepted", "as planned")} <= decided

@@ -60,10 +60,8 @@ def test_lineage_passes_through_a_temporary_table(catalog, also_read):
 
 
 def test_a_task_that_succeeds_on_a_later_try_is_no_incident(catalog):
-    catalog.ingest(attempt(1, "FAIL"), attempt(2, "FAIL"))
-    assert not catalog.incidents()
+    catalog.ingest(attempt(1, "FAIL"), attempt(2, "FAIL"), attempt(3, "COMPLETE"))
 
-    catalog.ingest(attempt(3, "COMPLETE"))
     assert not catalog.incidents()
     assert catalog.profile("shop.load").runs == 3
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import Enum, auto
 from typing import NamedTuple, Protocol
 
 from downriver.model.facets import Scalar
@@ -65,7 +66,10 @@ class Evidence:
     sensitivity: float
     expected: set[AnomalyKind]
     """The kinds that a person accepted for this run, which are to be learned as normal."""
+    expected_before: Collection[AnomalyKind]
+    """The same for the run before it."""
     records: Records
+    is_backfill: bool = False
     is_released: bool = False
     bands: list[Measurement] = field(default_factory=list)
     """Where detectors leave each band that they judged by, for charts."""
@@ -77,6 +81,34 @@ class Evidence:
     def announces(self, kind: AnomalyKind) -> bool:
         """Whether a change of this kind is accepted, or comes with logic that was."""
         return self.is_released or kind in self.expected
+
+    def accepted(
+        self, kind: AnomalyKind, faulty: Collection[str], beginning: Collection[str]
+    ) -> Collection[str]:
+        """Which of the run's faulty metrics or checks a person accepted.
+
+        One that was faulty before the accepted incident began is part of another.
+        """
+        if kind not in self.expected:
+            return ()
+        return beginning if beginning or kind in self.expected_before else faulty
+
+
+class Standing(Enum):
+    """How a run finds one subject of a detector, such as one output or one check."""
+
+    FAULTY = auto()
+    BROKEN = auto()
+    """Failed or collapsed, which no lack of evidence can end."""
+    TROUBLED = auto()
+    """Not faulty, but its trouble has not ended."""
+    NORMAL = auto()
+    SETTLED = auto()
+    """Normal only by a new baseline."""
+
+
+WHOLE_RUN = ""
+"""The subject of a detector that has no others."""
 
 
 class Opinion(NamedTuple):
@@ -90,6 +122,20 @@ class Opinion(NamedTuple):
     announced: bool = False
     """The finding was accepted ahead of time."""
     is_learning: bool = False
+    settled: bool = False
+    """What began a trouble has become the norm, so its end is no recovery."""
+    subjects: Mapping[str, Standing] | None = None
+    """In place of `troubled` and `settled`, where troubles of one kind end one by one."""
+    retry_seconds: float | None = None
+    """The finding stands only if no other try begins within this time."""
+
+    @property
+    def standings(self) -> Mapping[str, Standing]:
+        if self.subjects is not None:
+            return self.subjects
+        if self.finding:
+            return {WHOLE_RUN: Standing.FAULTY}
+        return {WHOLE_RUN: Standing.TROUBLED if self.troubled else Standing.NORMAL}
 
 
 NORMAL = Opinion()

@@ -11,6 +11,7 @@ from downriver.profiles.norms import Norms
 
 DEVIATION = AnomalyKind.BEHAVIORAL_DEVIATION
 NOTABLE_SHARE = 0.1
+SETTLED = Opinion(settled=True)
 RESPECTS = {
     AnomalyKind.CPU: "CPU time",
     AnomalyKind.FRESHNESS: "timing",
@@ -46,7 +47,9 @@ def examine(
     if not distances:
         return Examination(opinions, distances, None)
     whole = similarity(distances)
-    opinions[DEVIATION] = _deviation(opinions, threshold) if whole < threshold else NORMAL
+    # Baselines creep towards mild shifts that last, which leaves the score only just high enough.
+    normal = SETTLED if whole < (1 + threshold) / 2 else NORMAL
+    opinions[DEVIATION] = _deviation(opinions, threshold) if whole < threshold else normal
     return Examination(opinions, distances, whole)
 
 

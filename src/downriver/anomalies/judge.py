@@ -83,9 +83,11 @@ class Judge:
             schedule=history.schedule,
             sensitivity=self.sensitivity_of(row.job_id),
             expected=self._accepted.get(occasion_id) or set(),
+            expected_before=track.expected,
             records=self._records,
         )
         is_backfill = did.nominal_time and history.schedule.goes_back_to(did.nominal_time, run.time)
+        run.is_backfill, track.expected = bool(is_backfill), sorted(run.expected)
         detectors = OF_BACKFILLS if is_backfill else DETECTORS
         examination = examine(run, detectors, track.norms, self._tuning.similarity_threshold)
         if self._past.covers(row):

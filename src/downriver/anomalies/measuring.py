@@ -1,17 +1,18 @@
 """What the detectors of metrics share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from downriver.anomalies.detector import LEARNING, Evidence, Opinion
+from downriver.anomalies.detector import Evidence, Opinion, Standing
 from downriver.anomalies.tolerances import tolerance_for
 from downriver.model.findings import AnomalyKind, Finding, Measurement
 from downriver.model.wording import spell_metric
 from downriver.profiles.baseline import Baseline, Tolerance, Verdict
-from downriver.profiles.history import MOST_PLACES, forget_oldest
+from downriver.profiles.history import forget_oldest
 from downriver.profiles.norms import Norms
+from downriver.profiles.observing import MAX_METRICS
 
 NOTABLE = 0.2
 MILD_SHARE = 0.6
@@ -29,6 +30,15 @@ class Reading(NamedTuple):
         verdict = self.verdict
         low = max(verdict.low, 0.0)
         return Measurement(self.metric, self.value, verdict.expected, low, verdict.high)
+
+    @property
+    def standing(self) -> Standing:
+        verdict = self.verdict
+        if verdict.abnormal:
+            return Standing.BROKEN if verdict.collapse else Standing.FAULTY
+        if verdict.troubled:
+            return Standing.TROUBLED
+        return Standing.SETTLED if verdict.settled else Standing.NORMAL
 
     @property
     def seen(self) -> str:
@@ -49,50 +59,79 @@ def measure(
     run: Evidence, norms: Norms, kind: AnomalyKind, name: str, value: float, tolerance: Tolerance
 ) -> Verdict | None:
     """Judge a value by the baseline of this name, and then add it to that."""
-    baseline = norms.baselines.get(name)
-    if baseline is None:
-        baseline = norms.baselines[name] = Baseline()
-        forget_oldest(norms.baselines, MOST_PLACES)
+    baseline = _baseline(norms, name)
+    verdict = _judge(run, baseline, value, tolerance)
+    expected = kind in run.expected or _is_accepted_shift(run, verdict)
+    baseline.learn(run.began, value, tolerance, verdict, expected=expected)
+    return verdict
+
+
+def read_metrics(
+    run: Evidence, norms: Norms, kind: AnomalyKind, tolerances: Mapping[str, Tolerance]
+) -> list[Reading]:
+    """Judge these metrics and learn from them. Gives those that there is a verdict on."""
+    values = run.behaviour.metrics
+    baselines = {name: _baseline(norms, name) for name in tolerances}
+    verdicts = {n: _judge(run, baselines[n], values[n], tolerances[n]) for n in tolerances}
+    faulty = {name: verdict for name, verdict in verdicts.items() if verdict and verdict.abnormal}
+    beginning = {
+        name
+        for name, verdict in faulty.items()
+        if verdict.alerts or (verdict.collapse and not baselines[name].collapse)
+    }
+    accepted = run.accepted(kind, faulty, beginning)
+    for name, verdict in verdicts.items():
+        if name in faulty:
+            expected = name in accepted
+        elif verdict and verdict.collapse:
+            expected = False
+        else:
+            expected = kind in run.expected or _is_accepted_shift(run, verdict)
+        baselines[name].learn(run.began, values[name], tolerances[name], verdict, expected=expected)
+    return [Reading(name, values[name], verdict) for name, verdict in verdicts.items() if verdict]
+
+
+def _baseline(norms: Norms, name: str) -> Baseline:
+    """The one that has gone unused the longest makes room."""
+    baseline = norms.baselines.pop(name, None) or Baseline()
+    norms.baselines[name] = baseline
+    forget_oldest(norms.baselines, MAX_METRICS)
+    return baseline
+
+
+def _judge(run: Evidence, baseline: Baseline, value: float, tolerance: Tolerance) -> Verdict | None:
     verdict = baseline.judge(run.began, value, tolerance)
-    expected = kind in run.expected or AnomalyKind.BEHAVIORAL_DEVIATION in run.expected
     if verdict and NOTABLE < abs(verdict.deviation) < MOST_MILD:
         # A shift that is too small to matter alone counts for more as one of several.
         keener = replace(tolerance, least_ratio=tolerance.least_ratio * MILD_SHARE)
         deviation = (baseline.judge(run.began, value, keener) or verdict).deviation
         verdict = replace(verdict, deviation=max(-MOST_MILD, min(deviation, MOST_MILD)))
-    baseline.learn(run.began, value, verdict, expected=expected)
     return verdict
 
 
-def read_metrics(
-    run: Evidence, norms: Norms, kind: AnomalyKind, metrics: Sequence[str]
-) -> list[Reading]:
-    """Those of these metrics that have a baseline."""
-    values = run.behaviour.metrics
-    return [
-        Reading(name, values[name], verdict)
-        for name in metrics
-        if (verdict := measure(run, norms, kind, name, values[name], tolerance_of(run, name)))
-    ]
+def _is_accepted_shift(run: Evidence, verdict: Verdict | None) -> bool:
+    """Accepting a low similarity covers its mild shifts. An anomaly needs a word of its own."""
+    is_mild = verdict is not None and not verdict.abnormal
+    return is_mild and AnomalyKind.BEHAVIORAL_DEVIATION in run.expected
 
 
 def opinion_on(
     run: Evidence, readings: Sequence[Reading], describe: Callable[[list[Reading]], Finding]
 ) -> Opinion:
-    """`describe` is given the abnormal readings, worst first."""
+    """`describe` is given the abnormal readings: new ones first, and then the worst."""
     if not readings:
-        return LEARNING
-    distance, troubled, abnormal = 0.0, False, []
+        return Opinion(is_learning=True, subjects={})
+    distance, abnormal = 0.0, []
     for reading in readings:
         run.bands.append(reading.measurement)
         verdict = reading.verdict
         if verdict.deviation > 0 or not tolerance_of(run, reading.metric).rises_only:
             distance = max(distance, abs(verdict.deviation))
-        troubled |= verdict.troubled
         if verdict.abnormal:
             abnormal.append(reading)
+    subjects = {reading.metric: reading.standing for reading in readings}
     if not abnormal:
-        return Opinion(distance, troubled=troubled)
-    abnormal.sort(key=lambda reading: -abs(reading.verdict.deviation))
-    begins = any(reading.verdict.alerts for reading in abnormal)
-    return Opinion(max(distance, 1.0), describe(abnormal), begins, troubled=True)
+        return Opinion(distance, subjects=subjects)
+    abnormal.sort(key=lambda reading: (not reading.verdict.alerts, -abs(reading.verdict.deviation)))
+    begins = abnormal[0].verdict.alerts
+    return Opinion(max(distance, 1.0), describe(abnormal), begins, subjects=subjects)

@@ -30,7 +30,7 @@ def replay(file: str, points: Iterable[Point], tolerance: Tolerance) -> Replay:
     result = Replay(file, list(points), [])
     for point in result.points:
         verdict = baseline.judge(point.time, point.value, tolerance)
-        baseline.learn(point.time, point.value, verdict)
+        baseline.learn(point.time, point.value, tolerance, verdict)
         if verdict:
             result.judged.append((point, verdict))
     return result

@@ -55,5 +55,9 @@ def _describe(row: Occasion, judged: Judgement, step: str | None) -> JudgedRun:
         bands=tuple(judged.run.bands),
         similarity=examination.similarity,
         parts=score(examination.distances)[1],
-        anomalies=tuple(kind for kind, opinion in examination.opinions.items() if opinion.finding),
+        anomalies=tuple(
+            kind
+            for kind, opinion in examination.opinions.items()
+            if opinion.finding and not opinion.retry_seconds
+        ),
     )

@@ -9,8 +9,8 @@ from downriver.profiles.baseline import Tolerance
 MEBIBYTE = 2**20
 
 _TIME = Tolerance(least_change=0.5, least_ratio=0.75, rises_only=True)
-_ROWS = Tolerance(is_count=True, least_ratio=0.1)
-_BYTES = Tolerance(least_change=4096)
+_ROWS = Tolerance(is_count=True, least_ratio=0.1, empty=0)
+_BYTES = Tolerance(least_change=4096, empty=0)
 
 DEFAULT = Tolerance()
 TOLERANCES = {
@@ -21,7 +21,7 @@ TOLERANCES = {
     "rows_read": _ROWS,
     "bytes_written": _BYTES,
     "bytes_read": _BYTES,
-    NULL_SHARE: Tolerance(least_change=0.02, rises_only=True),
+    NULL_SHARE: Tolerance(least_change=0.02, rises_only=True, empty=1),
     "calls": Tolerance(is_count=True),
 }
 

@@ -1,6 +1,6 @@
 """The incidents as they stand, and people's decisions about them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from functools import cache, partial
 
@@ -8,6 +8,7 @@ from downriver.anomalies.tuning import matches
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.incidents.grouping import Group, group_by_cause
 from downriver.incidents.odd_runs import gather
+from downriver.incidents.outcomes import Outcomes
 from downriver.incidents.outlines import Outline
 from downriver.incidents.paths import SEEN_BY_PEOPLE, affected_path
 from downriver.incidents.ranking import rank_causes
@@ -16,10 +17,9 @@ from downriver.incidents.suspects import REACH
 from downriver.incidents.symptoms import Symptom, read_symptoms
 from downriver.model.audit import Action
 from downriver.model.errors import UnknownNameError
-from downriver.model.findings import Anomaly, AnomalyKind, Severity
+from downriver.model.findings import Anomaly, Resolution, Severity
 from downriver.model.incidents import (
     AssetAtRisk,
-    Decision,
     Incident,
     IncidentDetails,
     IncidentStatus,
@@ -44,6 +44,7 @@ class IncidentBoard:
         self._since = since
         self._groups = group_by_cause(gather(connection, symptoms), graph)
         self._decisions = read_decisions(connection, (s.anomaly.id for s in symptoms))
+        self._outcomes = Outcomes(symptoms, self._decisions)
         self._silences = read_silences(connection, datetime.now(UTC))
         self._actions = actions_on(connection, (s.anomaly.id for s in symptoms))
         self._silencings = silencings(connection, (silence.id for silence in self._silences))
@@ -97,6 +98,10 @@ class IncidentBoard:
     def has_whole(self, incident_id: str) -> bool:
         return any(map(self._is_whole, self._holding(incident_id)))
 
+    def has_all(self, anomaly_ids: Iterable[str]) -> bool:
+        whole = filter(self._is_whole, self._groups)
+        return {s.anomaly.id for group in whole for s in _symptoms(group)}.issuperset(anomaly_ids)
+
     def _is_whole(self, group: Group) -> bool:
         return self._since is None or group.runs[0].began >= self._since
 
@@ -116,28 +121,18 @@ class IncidentBoard:
             )
         return found[0]
 
+    def resolutions(self, anomaly_ids: Collection[str]) -> dict[str, Resolution]:
+        """How the resolved incidents that hold these anomalies ended, by anomaly."""
+        return {
+            key: resolution
+            for group in self._groups
+            if (keys := [s.anomaly.id for s in _symptoms(group) if s.anomaly.id in anomaly_ids])
+            if (resolution := self._outcomes.resolution(group))
+            for key in keys
+        }
+
     def _status(self, group: Group) -> IncidentStatus:
-        symptoms = _symptoms(group)
-        made = {
-            s: self._decisions[s.anomaly.id].decision
-            for s in symptoms
-            if s.anomaly.id in self._decisions
-        }
-        # A job that was held up by the fault has caught up by running.
-        caught_up = {
-            symptom
-            for run in group.runs
-            if run.kind is AnomalyKind.FRESHNESS and group.runs[0].kind is not run.kind
-            for symptom in run.symptoms
-            if not symptom.is_absence
-        }
-        if all(
-            s.cleared or s in caught_up or made.get(s) in (Decision.ACCEPTED, Decision.RESOLVED)
-            for s in symptoms
-        ):
-            return IncidentStatus.RESOLVED
-        is_known = Decision.ACKNOWLEDGED in made.values()
-        return IncidentStatus.ACKNOWLEDGED if is_known else IncidentStatus.OPEN
+        return self._outcomes.status(group)
 
     def _describe(self, group: Group) -> Incident:
         anomalies = tuple(symptom.anomaly for symptom in _symptoms(group))
@@ -168,6 +163,7 @@ class IncidentBoard:
             owners=tuple(dict.fromkeys(owners)),
             notes=tuple(dict.fromkeys(filter(None, notes))),
             actions=self._done_to(anomalies, silences),
+            resolution=self._outcomes.resolution(group),
         )
 
     def _done_to(self, anomalies: Iterable[Anomaly], silences: list[Silence]) -> tuple[Action, ...]:

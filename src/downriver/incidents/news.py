@@ -22,7 +22,10 @@ def news_for(
     incidents: Iterable[Outline],
     is_recent: Callable[[Anomaly], bool],
 ) -> News:
-    """An alert stands for all the incidents that hold any of its anomalies, until they all end."""
+    """An alert stands for all the incidents that hold any of its anomalies, until they all end.
+
+    One that is open again after its end was announced is news again.
+    """
     standing = {key: entry.message_id for key, entry in told.items() if not entry.recovered}
     unheard, alive = [], set()
     for incident in incidents:
@@ -34,9 +37,7 @@ def news_for(
             if len(alerts) > 1:
                 standing |= {key: kept for key, alert in standing.items() if alert in alerts}
             standing |= dict.fromkeys(ids, kept)
-        elif incident.status is IncidentStatus.OPEN and any(
-            is_recent(anomaly) and anomaly.id not in told for anomaly in incident.anomalies
-        ):
+        elif incident.status is IncidentStatus.OPEN and any(map(is_recent, incident.anomalies)):
             unheard.append(incident)
     lasting = {alert for key, alert in standing.items() if key in alive}
     ended: dict[str, list[str]] = {}

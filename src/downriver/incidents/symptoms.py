@@ -5,13 +5,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from downriver.anomalies.detectors import DETECTORS
 from downriver.incidents.absences import AnyRow, end_of
-from downriver.model.findings import Anomaly, AnomalyKind, Finding, Severity, SimilarityPart
+from downriver.model.findings import (
+    Anomaly,
+    AnomalyKind,
+    Finding,
+    Resolution,
+    Severity,
+    SimilarityPart,
+)
 from downriver.model.names import Name
-from downriver.model.runs import CLOCK_SKEW, FINISHED
+from downriver.model.runs import CLOCK_SKEW, FINISHED, RunState
 from downriver.store.derived import anomalies, jobs, runs
 from downriver.store.durable import absences
 
@@ -33,6 +40,8 @@ class Symptom:
     cleared: datetime | None
     announced: bool = False
     is_absence: bool = False
+    resolution: Resolution | None = None
+    """How it cleared, where a detector says."""
 
     @property
     def kind(self) -> AnomalyKind:
@@ -76,6 +85,7 @@ def _judged(connection: Connection, since: datetime | None) -> Iterator[Symptom]
         select(anomalies, *OF_RUN)
         .join(runs, runs.c.id == anomalies.c.run_key)
         .join(jobs, jobs.c.id == anomalies.c.job_id)
+        .where(_stands_at(datetime.now(UTC)))
     )
     if since:
         query = query.where(anomalies.c.cleared.is_(None) | (anomalies.c.cleared >= since))
@@ -102,6 +112,7 @@ def _judged(connection: Connection, since: datetime | None) -> Iterator[Symptom]
             row.began,
             None if is_doubted else row.cleared,
             announced=row.announced,
+            resolution=Resolution(row.resolution) if row.resolution else None,
         )
 
 
@@ -116,6 +127,18 @@ def _came_after_its_end(connection: Connection, anomaly: AnyRow) -> bool:
     if own is None or clearing is None:
         return False
     return max(SEQS.decode(clearing)) < max(SEQS.decode(own))
+
+
+def _stands_at(now: datetime) -> ColumnElement[bool]:
+    """Leaves out each failure that was tried again in time, or that still may be."""
+    later, due = runs.alias(), anomalies.c.retry_due
+    under_way = select(later).where(
+        later.c.job_id == anomalies.c.job_id,
+        later.c.last_seen >= anomalies.c.time,
+        later.c.first_seen.between(anomalies.c.time, due),
+        later.c.state == RunState.RUNNING,
+    )
+    return due.is_(None) | (anomalies.c.retried.is_(None) & (due < now) & ~under_way.exists())
 
 
 def _absent(connection: Connection, since: datetime | None) -> Iterator[Symptom]:

@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from downriver.model.findings import Severity
+from downriver.model.findings import Resolution, Severity
 from downriver.model.names import Name
 from downriver.model.values import Value
 
@@ -11,6 +11,8 @@ from downriver.model.values import Value
 class AlertType(StrEnum):
     OPENED = "incident.opened"
     RECOVERED = "incident.recovered"
+    CLOSED = "incident.closed"
+    """It is over, but is not known to be back to what it was."""
     TEST = "alert.test"
 
 
@@ -44,7 +46,9 @@ class Alert(Value, frozen=True):
     timestamp: datetime
     link: str
     incident: Summary | None
-    """None in a test, and in a recovery from something that has since been forgotten."""
+    """None in a test, and at the end of something that has since been forgotten."""
+    resolution: Resolution | None = None
+    """How the incident ended."""
 
 
 class DeliveryStatus(StrEnum):

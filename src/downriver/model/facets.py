@@ -228,9 +228,15 @@ class AirflowTask(Facet):
     task_instance: dict[str, Any] = {}
 
     @property
+    def try_number(self) -> int:
+        """From 1, or 0 where it is not known."""
+        tries = self.task_instance.get("try_number")
+        return tries if isinstance(tries, int) and 0 < tries < 2**31 else 0
+
+    @property
     def has_tries_left(self) -> bool:
-        tries, retries = self.task_instance.get("try_number"), self.task.get("retries")
-        return isinstance(tries, int) and isinstance(retries, int) and 0 < tries <= retries
+        retries = self.task.get("retries")
+        return isinstance(retries, int) and 0 < self.try_number <= retries
 
 
 class ExecutionParameter(Part):

@@ -37,6 +37,40 @@ CHANGES_OF_CODE = frozenset(
 """Nothing upstream explains these, and they stay open until a person accepts them."""
 
 
+class Resolution(StrEnum):
+    """How a trouble ended. An incident takes the first of these that any part of it has."""
+
+    ACCEPTED = "accepted"
+    """A person said that it was expected."""
+    CLOSED = "closed"
+    """A person said that it is over."""
+    SUPERSEDED = "superseded"
+    """It gave way to another fault of the same job."""
+    UNMEASURED = "unmeasured"
+    """What showed it is no longer reported."""
+    SETTLED = "settled"
+    """It lasted, and is the new baseline."""
+    RECOVERED = "recovered"
+    """All is back to what it was."""
+    WITHDRAWN = "withdrawn"
+    """Later events, a setting or `forget` took its anomalies away. Only an alert ends so."""
+
+    @property
+    def words(self) -> str:
+        return _RESOLUTIONS[self]
+
+
+_RESOLUTIONS = {
+    Resolution.ACCEPTED: "Accepted as expected",
+    Resolution.CLOSED: "Closed by a person",
+    Resolution.SUPERSEDED: "Replaced by another fault",
+    Resolution.UNMEASURED: "No longer measured",
+    Resolution.SETTLED: "Settled at a new level",
+    Resolution.RECOVERED: "Recovered",
+    Resolution.WITHDRAWN: "Withdrawn",
+}
+
+
 class Severity(StrEnum):
     """Mildest first."""
 

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from downriver.model.audit import Action
 from downriver.model.changes import Outcome
-from downriver.model.findings import Anomaly, AnomalyKind, Severity
+from downriver.model.findings import Anomaly, AnomalyKind, Resolution, Severity
 from downriver.model.lineage import Dataset, Lineage
 from downriver.model.names import Name
 from downriver.model.values import Value
@@ -70,6 +70,8 @@ class Incident(Value, frozen=True):
     """What people wrote when they acknowledged, accepted or silenced it."""
     actions: tuple[Action, ...]
     """Who did so, earliest first."""
+    resolution: Resolution | None = None
+    """How it ended. Only `recovered` means that all is back to what it was."""
 
     def demands_attention(self, least: Severity) -> bool:
         is_open = self.status is IncidentStatus.OPEN and self.silenced_until is None

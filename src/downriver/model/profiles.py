@@ -27,6 +27,7 @@ class RunBehaviour(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     will_be_retried: bool = False
     """It failed, but its scheduler has more tries for it."""
+    try_number: int = 0
     fingerprint: str | None = None
     logic_parts: list[str] = []
     """In place of a fingerprint: one for each module and statement of a program."""
@@ -36,6 +37,8 @@ class RunBehaviour(msgspec.Struct, omit_defaults=True):
     executions: int = 1
     failed_checks: list[str] | None = None
     """None where the run checked nothing."""
+    passed_checks: list[int] = []
+    """Their digests, since a check that did not run has not passed."""
     nominal_time: float | None = None
     """In seconds: the moment that the run is for, where its scheduler says."""
 

@@ -97,7 +97,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     alert_wait_seconds: Annotated[float, msgspec.Meta(ge=0, le=3_600)] = 30
     """How long a new incident gathers its symptoms before it is announced."""
     alert_age_hours: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 24
-    """An anomaly older than this alerts nobody, unless it is a run that is still missing."""
+    """What was older than this when a receiver was set up is not announced, but for outages."""
     retention_days: Annotated[int, msgspec.Meta(ge=1, le=36_500)] | None = None
     """Each day, `serve` [prunes](store.md#retention) what is older."""
     catalogs: dict[ReceiverName, OtherCatalog] = {}

@@ -1,6 +1,6 @@
 """A history of runs, of bounded size, that takes one run at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from statistics import median
 from typing import Any
@@ -93,10 +93,10 @@ class History(msgspec.Struct):
             # What a run cost before it broke says nothing of what it usually costs.
             self.failures += 1
             return
-        for name, value in run.metrics.items():
-            if name not in self.metrics:
-                self.metrics[name] = MetricHistory(value, value)
-            self.metrics[name].add(value)
+        for name, value in _most_telling(run.metrics):
+            metric = self.metrics.pop(name, None) or MetricHistory(value, value)
+            self.metrics[name] = metric
+            metric.add(value)
         forget_oldest(self.metrics, MOST_PLACES)
 
     def add_code(self, run: RunBehaviour) -> None:
@@ -122,6 +122,13 @@ class History(msgspec.Struct):
             "types": _most_first(self.types),
             "metrics": {name: self.metrics[name].summary() for name in sorted(self.metrics)},
         }
+
+
+def _most_telling(metrics: Mapping[str, float]) -> Iterable[tuple[str, float]]:
+    """As many as a history holds. Those of the whole run come before those of one column."""
+    if len(metrics) <= MOST_PLACES:
+        return metrics.items()
+    return sorted(metrics.items(), key=lambda item: ":" in item[0])[:MOST_PLACES]
 
 
 def tally(totals: dict[str, int], counts: Mapping[str, int], times: int) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
+from zlib import crc32
 
 from downriver.model.errors import InputError
 from downriver.model.events import Facets
@@ -37,8 +38,8 @@ from downriver.profiles.code import parts_of
 from downriver.sql import behaviour
 
 MOST_VALUES = 20
-MOST_OUTPUTS = 20
-MOST_COLUMNS = 100
+MAX_OUTPUTS = MAX_COLUMNS = MAX_CHECKS = 1_000
+MAX_METRICS = MAX_OUTPUTS + MAX_COLUMNS + 200
 LARGEST_METRIC = 1e30
 LONGEST_VALUE = 200
 LONGEST_ERROR = 2_000
@@ -68,8 +69,9 @@ def observe(run: Run, sql: Sql | None) -> RunBehaviour:
             seen.nominal_time = parse_time(nominal.nominal_start_time).timestamp()
     error = read_facet(run.run_facets, ErrorMessage) or read_facet(run.run_facets, SparkException)
     seen.error = error.message[:LONGEST_ERROR] if error else None
-    if run.state is RunState.FAILED and (task := read_facet(run.run_facets, AirflowTask)):
-        seen.will_be_retried = task.has_tries_left
+    if task := read_facet(run.run_facets, AirflowTask):
+        seen.try_number = task.try_number
+        seen.will_be_retried = run.state is RunState.FAILED and task.has_tries_left
     seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < LARGEST_METRIC}
     return seen
 
@@ -109,7 +111,13 @@ def _add_checks(seen: RunBehaviour, run: Run) -> None:
     if checks:
         failed = [_spell_check(name, check) for name, check in checks if not check.success]
         seen.metrics[FAILED_CHECKS] = len(failed)
-        seen.failed_checks = sorted(set(failed))[:MOST_COLUMNS]
+        seen.failed_checks = sorted(set(failed))[:MAX_CHECKS]
+        passed = {_spell_check(name, check) for name, check in checks}.difference(failed)
+        seen.passed_checks = sorted(map(digest_of_check, passed))
+
+
+def digest_of_check(spelled: str) -> int:
+    return crc32(spelled.encode())
 
 
 def _spell_check(dataset: Name, check: Assertion) -> str:
@@ -122,7 +130,7 @@ def _measured(run: Run) -> Iterator[tuple[str, float]]:
         yield DURATION, (run.ended - run.started).total_seconds()
     yield from _volumes(run.inputs, InputStatistics, "read")
     yield from _volumes(run.outputs, OutputStatistics, "written")
-    yield from islice(_null_shares(run), MOST_COLUMNS)
+    yield from islice(_null_shares(run), MAX_COLUMNS)
 
 
 def _volumes(
@@ -146,8 +154,9 @@ def _volumes(
     if sizes:
         yield f"bytes_{verb}", sum(sizes)
     # In the sum, a small table that comes out empty would hide behind a large one.
-    if verb == "written" and 1 < len(rows) <= MOST_OUTPUTS:
-        yield from ((f"rows_written:{name}", count) for name, count in sorted(rows.items()))
+    if verb == "written" and len(rows) > 1:
+        outputs = sorted(rows.items())[:MAX_OUTPUTS]
+        yield from ((f"rows_written:{name}", count) for name, count in outputs)
 
 
 def _null_shares(run: Run) -> Iterator[tuple[str, float]]:

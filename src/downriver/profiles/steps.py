@@ -21,9 +21,24 @@ INTERVAL_WHEN_UNKNOWN = timedelta(hours=1)
 
 
 class Trouble(msgspec.Struct, array_like=True):
-    episodes: list[str]
-    is_accepted: bool = False
+    """An episode that has not cleared."""
+
+    episode: str
+    subjects: list[str]
+    """The metrics or checks that are not yet normal again."""
+    is_accepted: bool
+    is_breakdown: bool = False
+    has_settled: bool = False
     unjudged_runs: int = 0
+
+
+class AwaitedRetry(msgspec.Struct, array_like=True):
+    """A try that would undo a failure's anomaly, if it began in time."""
+
+    anomaly_id: str
+    due: datetime
+    try_number: int
+    """With 0, any run will do."""
 
 
 class Track(msgspec.Struct, kw_only=True):
@@ -31,8 +46,10 @@ class Track(msgspec.Struct, kw_only=True):
 
     history: History = msgspec.field(default_factory=History)
     norms: Norms = msgspec.field(default_factory=Norms)
-    troubles: dict[AnomalyKind, Trouble] = {}
-    """The episodes that have not cleared."""
+    troubles: dict[AnomalyKind, list[Trouble]] = {}
+    retries: list[AwaitedRetry] = []
+    expected: list[AnomalyKind] = []
+    """The kinds that a person accepted for its latest run."""
     learning: list[AnomalyKind] = []
     last_began: datetime | None = None
 
@@ -101,8 +118,8 @@ class JobHistory(msgspec.Struct):
         return track.name if isinstance(track, Step) and len(self.steps) > 1 else None
 
     def open_episodes(self) -> set[str]:
-        troubles = (trouble for track in self.tracks for trouble in track.troubles.values())
-        return {episode for trouble in troubles for episode in trouble.episodes}
+        kinds = (troubles for track in self.tracks for troubles in track.troubles.values())
+        return {trouble.episode for troubles in kinds for trouble in troubles}
 
     def _step_of(self, run: RunBehaviour, time: datetime) -> Step | None:
         for step in self.steps:
@@ -133,10 +150,14 @@ class JobHistory(msgspec.Struct):
     def _begin_step(self, kind: str, keeping: Step | None = None) -> Step:
         if len(self.steps) >= MOST_STEPS:
             others = [step for step in self.steps if step is not keeping]
-            self.steps.remove(min(others, key=lambda step: step.history.last_run or EPOCH))
+            self.steps.remove(min(others, key=_worth))
         self.steps_begun += 1
         self.steps.append(Step(f"{self.steps_begun}: {kind}", kind, []))
         return self.steps[-1]
+
+
+def _worth(step: Step) -> tuple[bool, datetime]:
+    return bool(step.troubles), step.history.last_run or EPOCH
 
 
 def _overlap(these: list[str], those: list[str]) -> float:

@@ -6,12 +6,13 @@ import msgspec
 
 from downriver.model.profiles import CPU, DURATION, RunBehaviour
 from downriver.model.times import EPOCH
+from downriver.profiles.observing import MAX_METRICS
 
 WINDOW = timedelta(minutes=15)
 AMOUNTS = ("rows_", "bytes_", CPU)
 BEATS_TO_TELL = 5
 RISES_PER_RESET = 10
-MOST_COUNTERS = 500
+MOST_COUNTERS = MAX_METRICS
 
 
 class Counter(msgspec.Struct, array_like=True):

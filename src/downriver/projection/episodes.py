@@ -1,32 +1,42 @@
 """Storing a job's findings as anomalies, strung into episodes that begin and clear."""
 
-from datetime import datetime
+from collections.abc import Iterator
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, bindparam
 
-from downriver.anomalies.detector import Opinion
+from downriver.anomalies.detector import Opinion, Standing
 from downriver.anomalies.judge import Judgement
 from downriver.anomalies.similarity import score
-from downriver.model.findings import CHANGES_OF_CODE, AnomalyKind, Finding
+from downriver.model.findings import CHANGES_OF_CODE, AnomalyKind, Finding, Resolution
 from downriver.model.names import id_of
 from downriver.model.times import BEFORE_ANY_EVENT
-from downriver.profiles.steps import JobHistory, Track, Trouble
+from downriver.profiles.steps import AwaitedRetry, JobHistory, Track, Trouble
 from downriver.store.derived import anomalies
 from downriver.store.queries import execute_many, insert
 
 # One run that lacks a measure is no recovery. This many mean that it is no longer reported.
 MOST_UNJUDGED_RUNS = 10
 MOST_EPISODES = 20
+MAX_AWAITED_RETRIES = 1_000
+LONGEST_RETRY = timedelta(days=1)
+AT_FAULT = (Standing.FAULTY, Standing.BROKEN)
 
 _OF_JOB = anomalies.c.job_id == bindparam("job")
 FORGET = anomalies.delete().where(_OF_JOB, anomalies.c.time > bindparam("through"))
 REOPEN = (
     anomalies.update()
     .where(_OF_JOB, anomalies.c.cleared > bindparam("through"))
-    .values(cleared=None)
+    .values(cleared=None, resolution=None)
 )
+UNDO_RETRY = (
+    anomalies.update()
+    .where(_OF_JOB, anomalies.c.retried > bindparam("through"))
+    .values(retried=None)
+)
+RETRY = anomalies.update().where(anomalies.c.id == bindparam("failure"))
 CLEAR = anomalies.update().where(
     anomalies.c.episode == bindparam("ended"), anomalies.c.cleared.is_(None)
 )
@@ -43,27 +53,38 @@ class AnomalyWriter:
         self._since = {"job": job_id, "through": through or BEFORE_ANY_EVENT}
         self._rows: list[dict[str, Any]] = []
         self._open = history.open_episodes()
-        self._cleared: dict[str, datetime] = {}
+        self._cleared: dict[str, tuple[datetime, Resolution]] = {}
+        self._retried: dict[str, datetime] = {}
 
     def add(self, judged: Judgement, time: datetime) -> None:
-        opinions = judged.examination.opinions
-        if judged.track.troubles:
-            _clear_what_is_over(judged.track, opinions)
+        track, opinions = judged.track, judged.examination.opinions
+        if track.retries and (failure := _failure_retried_by(judged)):
+            self._retried[failure] = time
+        ended = dict(_end_what_is_over(judged)) if track.troubles else {}
         for opinion in opinions.values():
             if opinion.finding:
                 self._rows.append(self._row(judged, opinion, opinion.finding, time))
+                ended |= _end_the_surplus(track.troubles.get(opinion.finding.kind, []))
         if self._open:
             still_open = self._history.open_episodes()
-            self._cleared |= dict.fromkeys(self._open - still_open, time)
+            # Those that did not end went with a step that was forgotten.
+            for episode in self._open - still_open:
+                self._cleared[episode] = time, ended.get(episode, Resolution.UNMEASURED)
             self._open = still_open
 
     def write(self) -> None:
-        execute_many(self._connection, FORGET, [self._since])
-        execute_many(self._connection, REOPEN, [self._since])
+        for statement in (FORGET, REOPEN, UNDO_RETRY):
+            execute_many(self._connection, statement, [self._since])
         insert(self._connection, anomalies, self._rows)
         if self._cleared:
-            ended = [{"ended": key, "cleared": time} for key, time in self._cleared.items()]
+            ended = [
+                {"ended": key, "cleared": time, "resolution": resolution}
+                for key, (time, resolution) in self._cleared.items()
+            ]
             self._connection.execute(CLEAR, ended)
+        if self._retried:
+            tries = [{"failure": key, "retried": time} for key, time in self._retried.items()]
+            self._connection.execute(RETRY, tries)
 
     def _row(
         self, judged: Judgement, opinion: Opinion, finding: Finding, time: datetime
@@ -73,8 +94,14 @@ class AnomalyWriter:
         # A low similarity that other findings account for has no life of its own.
         is_summary = finding.kind is AnomalyKind.BEHAVIORAL_DEVIATION and not opinion.troubled
         if finding.kind not in CHANGES_OF_CODE and not is_summary:
-            episode = _episode(judged.track, finding.kind, anomaly_id, opinion.begins, is_accepted)
+            episode = _episode(judged.track, finding.kind, anomaly_id, opinion, is_accepted)
             self._open.add(episode)
+        retry_due = None
+        if opinion.retry_seconds:
+            retry_due = time + timedelta(seconds=opinion.retry_seconds)
+            did = judged.run.behaviour
+            next_try = did.try_number + 1 if did.will_be_retried else 0
+            judged.track.retries.append(AwaitedRetry(anomaly_id, retry_due, next_try))
         if step := self._history.name_of(judged.track):
             finding = msgspec.structs.replace(finding, details=f"{finding.details} (Step {step})")
         similarity, parts = score(judged.examination.distances)
@@ -93,24 +120,86 @@ class AnomalyWriter:
             "announced": opinion.announced,
             "episode": episode,
             "cleared": time if is_accepted or is_summary else None,
+            "resolution": Resolution.ACCEPTED if is_accepted else None,
+            "retry_due": retry_due,
+            "retried": None,
         }
 
 
-def _clear_what_is_over(track: Track, opinions: dict[AnomalyKind, Opinion]) -> None:
-    for kind, trouble in list(track.troubles.items()):
-        opinion = opinions.get(kind)
-        trouble.unjudged_runs = 0 if opinion else trouble.unjudged_runs + 1
-        goes_on = opinion.troubled or opinion.finding if opinion else True
-        if not goes_on or trouble.unjudged_runs > MOST_UNJUDGED_RUNS:
-            del track.troubles[kind]
+def _failure_retried_by(judged: Judgement) -> str | None:
+    """Tries of one task may overlap, as when it is mapped, so each undoes just one failure."""
+    track, run = judged.track, judged.run
+    recent = track.retries[-MAX_AWAITED_RETRIES:]
+    track.retries = [retry for retry in recent if run.began - retry.due < LONGEST_RETRY]
+    for retry in track.retries:
+        if run.began <= retry.due and retry.try_number in (0, run.behaviour.try_number):
+            track.retries.remove(retry)
+            return retry.anomaly_id
+    return None
+
+
+def _end_what_is_over(judged: Judgement) -> Iterator[tuple[str, Resolution]]:
+    troubles, run = judged.track.troubles, judged.run
+    for kind, of_kind in list(troubles.items()):
+        opinion = judged.examination.opinions.get(kind)
+        for trouble in list(of_kind):
+            if opinion is None or opinion.standings.keys().isdisjoint(trouble.subjects):
+                trouble.unjudged_runs += run.completed and not run.is_backfill
+            else:
+                _follow(trouble, opinion)
+            if resolution := _resolution(trouble):
+                of_kind.remove(trouble)
+                yield trouble.episode, resolution
+        if not of_kind:
+            del troubles[kind]
+
+
+def _follow(trouble: Trouble, opinion: Opinion) -> None:
+    standings = opinion.standings
+    found = {subject: standings.get(subject) for subject in trouble.subjects}
+    over = (Standing.NORMAL, Standing.SETTLED)
+    trouble.subjects = [subject for subject, standing in found.items() if standing not in over]
+    trouble.has_settled |= opinion.settled or Standing.SETTLED in found.values()
+    trouble.is_breakdown |= Standing.BROKEN in found.values()
+    trouble.unjudged_runs = 0
+
+
+def _resolution(trouble: Trouble) -> Resolution | None:
+    if not trouble.subjects:
+        return Resolution.SETTLED if trouble.has_settled else Resolution.RECOVERED
+    may_lapse = trouble.is_accepted or not trouble.is_breakdown
+    is_lapsed = may_lapse and trouble.unjudged_runs > MOST_UNJUDGED_RUNS
+    return Resolution.UNMEASURED if is_lapsed else None
+
+
+def _end_the_surplus(troubles: list[Trouble]) -> dict[str, Resolution]:
+    """The oldest hands its subjects on to the newest, which keeps the state bounded."""
+    if len(troubles) <= MOST_EPISODES:
+        return {}
+    oldest, newest = troubles.pop(0), troubles[-1]
+    if not oldest.is_accepted:
+        newest.subjects = sorted({*newest.subjects, *oldest.subjects})
+        newest.is_breakdown |= oldest.is_breakdown
+    return {oldest.episode: Resolution.SUPERSEDED}
 
 
 def _episode(
-    track: Track, kind: AnomalyKind, anomaly_id: str, begins: bool, is_accepted: bool
+    track: Track, kind: AnomalyKind, anomaly_id: str, opinion: Opinion, is_accepted: bool
 ) -> str:
-    """What comes after an accepted anomaly is a new matter."""
-    trouble = track.troubles.setdefault(kind, Trouble([]))
-    if begins or not trouble.episodes or trouble.is_accepted > is_accepted:
-        trouble.episodes = [*trouble.episodes[1 - MOST_EPISODES :], anomaly_id]
-    trouble.is_accepted = is_accepted
-    return trouble.episodes[-1]
+    """The latest that the finding goes on with. What comes after an accepted one is new."""
+    troubles = track.troubles.setdefault(kind, [])
+    faulty = {name: how for name, how in opinion.standings.items() if how in AT_FAULT}
+    alike = [
+        trouble
+        for trouble in troubles
+        if is_accepted >= trouble.is_accepted and not faulty.keys().isdisjoint(trouble.subjects)
+    ]
+    unclaimed = faulty.keys() - {subject for trouble in alike for subject in trouble.subjects}
+    if opinion.begins or not alike:
+        trouble = Trouble(anomaly_id, sorted(unclaimed or faulty), is_accepted)
+        troubles.append(trouble)
+    else:
+        trouble = alike[-1]
+        trouble.subjects += sorted(unclaimed)
+    trouble.is_breakdown |= any(faulty.get(name) is Standing.BROKEN for name in trouble.subjects)
+    return trouble.episode

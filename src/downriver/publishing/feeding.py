@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from datetime import datetime
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from downriver.graph.lineage_graph import LineageGraph
 from downriver.incidents.readiness import is_judged_through
+from downriver.incidents.recalling import resolutions_of
 from downriver.model.errors import StoreError
+from downriver.model.findings import Resolution
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.settings import Matter, OtherCatalog
 from downriver.model.witnesses import OWN_PRODUCER, PUBLISHER
-from downriver.outbound.publishers.letters import Conclusion, Letter, Relayed
+from downriver.outbound.publishers.letters import Conclusion, Health, Letter, Relayed
 from downriver.outbound.publishers.publisher import PUBLISHERS
 from downriver.projection.projector import catch_up, stored_identities
 from downriver.publishing.conclusions import Conclusions
@@ -74,6 +78,8 @@ class Feeder:
 
     def updates(self, connection: Connection, now: datetime) -> Iterator[Update]:
         def body(key: str, conclusion: Conclusion) -> str:
+            if isinstance(conclusion, Health):
+                conclusion = replace(conclusion, ended=self._ended(connection, key, conclusion))
             return msgspec.json.encode(Letter(key, now, self._page, conclusion)).decode()
 
         standing = publications.standing_digests(connection, self._name)
@@ -86,6 +92,14 @@ class Feeder:
             gone: Conclusion = msgspec.json.decode(stored, type=Conclusion)
             yield Update(key, gone.subject, body(key, gone), "", None)
         self.left_out |= conclusions.left_out
+
+    def _ended(self, connection: Connection, key: str, health: Health) -> dict[str, Resolution]:
+        """The withdrawal that is stored for a dataset names the incidents last sent for it."""
+        stored = publications.withdrawals(connection, self._name, [key]).get(key)
+        sent = msgspec.json.decode(stored, type=Health).ended if stored else {}
+        open_ids = {incident.id for incident in health.incidents}
+        gone = {key: how for key, how in sent.items() if key not in open_ids}
+        return gone | resolutions_of(LineageGraph(connection), gone) if gone else {}
 
     def events_after(self, connection: Connection, seq: int) -> tuple[list[tuple[str, str]], int]:
         """Subjects and bodies for the next events that came over HTTP, and the place reached."""

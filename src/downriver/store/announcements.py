@@ -25,6 +25,7 @@ announcements = Table(
 )
 
 REVISION = "announcements_revision"
+START = "receiver_start:{}"
 
 
 class Told(NamedTuple):
@@ -42,6 +43,16 @@ def write_told(connection: Connection, receiver: str, told: Mapping[str, Told]) 
     rows = [{"receiver": receiver, "anomaly_id": key, **told[key]._asdict()} for key in told]
     upsert(connection, announcements, rows)
     write_property(connection, REVISION, str(revision(connection) + 1))
+
+
+def start_of(connection: Connection, receiver: str) -> datetime | None:
+    """When a process first looked for news for this receiver."""
+    stored = read_property(connection, START.format(receiver))
+    return datetime.fromisoformat(stored) if stored else None
+
+
+def write_start(connection: Connection, receiver: str, now: datetime) -> None:
+    write_property(connection, START.format(receiver), now.isoformat())
 
 
 def revision(connection: Connection) -> int:

@@ -240,6 +240,7 @@ outlooks = _table(
 
 # An `occasion` is a run, or a window of a stream. Anomalies of one lasting trouble share an
 # `episode`, and are `cleared` when it ends. `previous` is when the run before this one began.
+# A failure with a `retry_due` counts only after then, and never if it was `retried` in time.
 anomalies = _table(
     "anomalies",
     _key(),
@@ -256,4 +257,7 @@ anomalies = _table(
     _required("announced", Boolean),
     _link("episode"),
     Column("cleared", Moment, index=True),
+    Column("resolution", Text),
+    Column("retry_due", Moment),
+    Column("retried", Moment),
 )

@@ -807,6 +807,8 @@ export interface components {
             owners: string[];
             notes: string[];
             actions: components["schemas"]["Action"][];
+            /** @default null */
+            resolution?: components["schemas"]["Resolution"] | null;
         };
         /**
          * Severity
@@ -886,6 +888,12 @@ export interface components {
          * @enum {unknown}
          */
         DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
+        /**
+         * Resolution
+         * @description How a trouble ended. An incident takes the first of these that any part of it has.
+         * @enum {unknown}
+         */
+        Resolution: "accepted" | "closed" | "recovered" | "settled" | "superseded" | "unmeasured" | "withdrawn";
         /** IncidentDetails */
         IncidentDetails: {
             incident: components["schemas"]["Incident"];
@@ -1629,6 +1637,7 @@ export type SimilarityPart = components['schemas']['SimilarityPart'];
 export type Measurement = components['schemas']['Measurement'];
 export type AssetAtRisk = components['schemas']['AssetAtRisk'];
 export type DatasetKind = components['schemas']['DatasetKind'];
+export type Resolution = components['schemas']['Resolution'];
 export type IncidentDetails = components['schemas']['IncidentDetails'];
 export type Lineage = components['schemas']['Lineage'];
 export type Dataset = components['schemas']['Dataset'];

@@ -1,5 +1,5 @@
 import { BellOff, Check, ChevronDown, ChevronsUp, Equal, Eye, Flame } from "lucide-react";
-import type { Incident, Severity } from "../api/schema";
+import type { Incident, Resolution, Severity } from "../api/schema";
 import type { Mark } from "../graph/picture";
 import { Badge } from "../parts/Badge";
 
@@ -8,6 +8,16 @@ export const SEVERITIES: Record<Severity, Mark> = {
   high: { tone: "fault", word: "High", icon: ChevronsUp },
   medium: { tone: "risk", word: "Medium", icon: Equal },
   low: { tone: "plain", word: "Low", icon: ChevronDown },
+};
+
+const RESOLUTIONS: Record<Resolution, string> = {
+  accepted: "Accepted as expected",
+  closed: "Closed by a person",
+  superseded: "Replaced by another fault",
+  unmeasured: "No longer measured",
+  settled: "Settled at a new level",
+  recovered: "Recovered",
+  withdrawn: "Withdrawn",
 };
 
 export function SeverityBadge({ severity }: { severity: Severity }) {
@@ -20,7 +30,8 @@ export function SeverityBadge({ severity }: { severity: Severity }) {
 }
 
 /** Its severity, and whatever has been decided about it. */
-export function Badges({ incident: { severity, status, silenced_until } }: { incident: Incident }) {
+export function Badges({ incident }: { incident: Incident }) {
+  const { severity, status, resolution, silenced_until } = incident;
   return (
     <>
       <SeverityBadge severity={severity} />
@@ -29,9 +40,9 @@ export function Badges({ incident: { severity, status, silenced_until } }: { inc
           Acknowledged
         </Badge>
       )}
-      {status === "resolved" && (
-        <Badge tone="good" icon={Check}>
-          Resolved
+      {resolution && (
+        <Badge tone={resolution === "recovered" ? "good" : "plain"} icon={Check}>
+          {RESOLUTIONS[resolution]}
         </Badge>
       )}
       {silenced_until && status !== "resolved" && <Badge icon={BellOff}>Silenced</Badge>}

@@ -36,5 +36,5 @@ DETECTORS: tuple[Detector, ...] = (
 OF_BACKFILLS = tuple(
     detector
     for detector in DETECTORS
-    if not isinstance(detector, ParameterShift | Volume | CallFrequency | Freshness | Cost)
+    if not isinstance(detector, ParameterShift | CallFrequency | Freshness | Cost)
 )

@@ -63,7 +63,8 @@ class CallFrequency:
         if not odd:
             return LEARNING if is_learning else Opinion(distance)
         finding = self._describe([(name, band) for _, name, band in sorted(odd)])
-        return Opinion(distance, finding, troubled=True, announced=run.is_released)
+        settled = any(usual.has_moved for usual in norms.calls.values())
+        return Opinion(distance, finding, troubled=True, announced=run.is_released, settled=settled)
 
     def _describe(self, odd: list[tuple[str, Measurement]]) -> Finding:
         name, band = odd[0]

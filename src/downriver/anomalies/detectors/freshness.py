@@ -1,3 +1,5 @@
+from math import remainder
+
 from downriver.anomalies.detector import LEARNING, Evidence, Opinion
 from downriver.model.findings import AnomalyKind, Finding, Severity
 from downriver.model.times import from_seconds, spell_duration, spell_time
@@ -21,8 +23,12 @@ class Freshness:
             return LEARNING if is_learning else None
         delay = run.time - due.expected
         distance = max(delay, 0) / (due.latest - due.expected)
+        shift = norms.schedule_shift + delay
+        norms.schedule_shift = shift if is_late else 0.0
         if not is_late:
-            return Opinion(distance if distance <= 1 else 0.0)
+            # On time after a late run, it has kept the later hour unless it came early by as much.
+            has_moved = abs(remainder(shift, due.interval)) > due.latest - due.expected
+            return Opinion(distance if distance <= 1 else 0.0, settled=has_moved)
         expected = spell_time(from_seconds(due.expected))
         details = (
             f"Began {spell_duration(delay)} late, where it was expected at {expected}."

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from downriver.anomalies.detector import LEARNING, NORMAL, Evidence, Opinion
+from downriver.anomalies.detector import LEARNING, Evidence, Opinion
 from downriver.model.findings import AnomalyKind, Finding
 from downriver.profiles.norms import Norms
 from downriver.profiles.norms.repertoire import Repertoire
@@ -31,7 +31,9 @@ def opinion_on_news(
     """`describe` is given the items that are news, and may find that they do not matter."""
     known = norms.repertoire(kind)
     is_learning = is_still_learning(run, known) if kind in FOLLOW_THE_DATA else known.is_learning
-    news = [] if is_learning else known.news(items, run.time, memory_days)
+    # A lost column or a stray write is no less a fault for having happened before.
+    rhythms = kind is AnomalyKind.TYPE_USAGE
+    news = [] if is_learning else known.news(items, run.time, memory_days, rhythms=rhythms)
     finding = describe(news) if news else None
     expected = run.announces(kind)
     reported = news if finding else ()
@@ -42,4 +44,4 @@ def opinion_on_news(
         )
     if is_learning:
         return LEARNING
-    return Opinion(troubled=True) if known.is_troubled else NORMAL
+    return Opinion(troubled=known.is_troubled, settled=known.has_settled)

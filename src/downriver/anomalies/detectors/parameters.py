@@ -39,23 +39,25 @@ class ParameterShift:
     def examine(self, run: Evidence, norms: Norms) -> Opinion | None:
         if not run.behaviour.parameters:
             return None
-        shifts, is_learning, troubled = [], True, False
+        shifts, is_learning, troubled, settled = [], True, False, False
         for place, values in run.behaviour.parameters.items():
             habit = norms.habits.pop(place, None) or Habit()
             norms.habits[place] = habit
             is_learning = is_learning and is_still_learning(run, habit.values)
             if shift := self._observe(run, habit, place, values):
                 shifts.append(shift)
+            settled |= _has_settled(habit, values, shift)
             habit.last, habit.time = values, run.time
             troubled = troubled or habit.values.is_troubled
         forget_oldest(norms.habits, MOST_PLACES)
         if not shifts:
-            return LEARNING if is_learning else Opinion(troubled=troubled)
+            return LEARNING if is_learning else Opinion(troubled=troubled, settled=settled)
         return Opinion(
             max(shift.distance for shift in shifts),
             self._describe(shifts),
             begins=any(shift.begins for shift in shifts),
             troubled=True,
+            settled=settled,
             announced=all(run.records.are_released(run, s.place, s.values) for s in shifts),
         )
 
@@ -117,6 +119,16 @@ class ParameterShift:
             Severity.MEDIUM,
             diff="\n".join(lines),
         )
+
+
+def _has_settled(habit: Habit, values: list[Scalar], shift: Shift | None) -> bool:
+    """Whether a shift is the norm by now. A cut list or an edited date is so from its next run."""
+    before, habit.before_edit = habit.before_edit, None
+    is_gradual = habit.values.is_troubled or habit.numbers.strays or habit.ages.strays
+    has_moved = habit.values.has_settled or habit.numbers.has_moved or habit.ages.has_moved
+    if shift and not is_gradual:
+        habit.before_edit = before or habit.last
+    return has_moved or (shift is None and before is not None and values != before)
 
 
 def _loses_a_value(run: Evidence, habit: Habit, values: list[Scalar]) -> bool:

@@ -6,8 +6,9 @@ from downriver.anomalies.detectors.novelty import opinion_on_news
 from downriver.model.findings import AnomalyKind, Finding, Severity
 from downriver.model.lineage import Column, with_nested
 from downriver.model.wording import listed
-from downriver.profiles.history import MOST_PLACES, forget_oldest
+from downriver.profiles.history import forget_oldest
 from downriver.profiles.norms import Norms
+from downriver.profiles.observing import MAX_OUTPUTS
 
 MEMORY_DAYS = 35
 
@@ -42,7 +43,7 @@ class SchemaChange:
 
         opinion = opinion_on_news(run, norms, self.kind, items, describe, MEMORY_DAYS)
         norms.schemas |= stated
-        forget_oldest(norms.schemas, MOST_PLACES)
+        forget_oldest(norms.schemas, len(stated) + MAX_OUTPUTS)
         return opinion
 
     def _describe(self, run: Evidence, earlier: dict[str, str | None]) -> Finding | None:

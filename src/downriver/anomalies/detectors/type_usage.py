@@ -48,7 +48,8 @@ class TypeUsage:
         gains = {name: share - usual.get(name, 0) for name, share in now.items()}
         distance = sum(max(gain, 0) for gain in gains.values()) * run.sensitivity / LARGE_SHIFT
         if distance <= 1:
-            return opinion._replace(distance=distance)
+            # The usual shares creep towards a lasting shift, which thus never quite goes.
+            return opinion._replace(distance=distance, settled=opinion.settled or distance > 0.5)
         name = max(gains, key=gains.__getitem__)
         details = (
             f"{now[name]:.0%} of its uses of types were of {name}, "

@@ -5,7 +5,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from downriver.cli.terminal import counted, diff_lines, heading, plain, show, table, when
-from downriver.model.findings import Anomaly, AnomalyKind
+from downriver.model.findings import Anomaly, AnomalyKind, Resolution
 from downriver.model.incidents import AssetAtRisk, Incident, IncidentStatus, Release, Silence
 from downriver.model.lineage import DatasetKind
 
@@ -71,8 +71,11 @@ def show_silences(silences: Sequence[Silence]) -> None:
 
 def _title(incident: Incident) -> Text:
     silenced = f"  silenced until {when(incident.silenced_until)}" * bool(incident.silenced_until)
+    resolution = incident.resolution
+    style = STYLES[incident.status] if resolution in (None, Resolution.RECOVERED) else "yellow"
     return Text.assemble(
-        (incident.status.upper(), STYLES[incident.status]),
+        (incident.status.upper(), style),
+        (f" ({resolution.words.lower()})" if resolution else "", style),
         "  ",
         plain(incident.root_cause.job.name, "bold"),
         f"  {incident.severity}",

@@ -10,7 +10,12 @@ from downriver.outbound.sending import UndeliveredError, unlogged
 LOGGERS = ("apprise", "urllib3.connectionpool")
 # Apprise does not fold an encoded subject, and mail servers refuse a line over 998 bytes.
 TITLE_BYTES = 240
-TYPES = {AlertType.OPENED: "failure", AlertType.RECOVERED: "success", AlertType.TEST: "info"}
+TYPES = {
+    AlertType.OPENED: "failure",
+    AlertType.RECOVERED: "success",
+    AlertType.CLOSED: "info",
+    AlertType.TEST: "info",
+}
 
 
 class AppriseNotifier:

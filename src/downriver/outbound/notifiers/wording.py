@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from downriver.model.alerts import Alert, AlertType, Summary
+from downriver.model.findings import Resolution
 
 BREAKS = re.compile("[\\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 LONGEST_TITLE = 150
@@ -15,10 +16,12 @@ def title(alert: Alert) -> str:
     incident = alert.incident
     if alert.type is AlertType.TEST:
         return "A test from Downriver"
+    # A notice that an earlier release left in the outbox has no resolution.
+    start = f"{(alert.resolution or Resolution.RECOVERED).words}:"
     if incident is None:
-        return "Recovered: an earlier incident"
-    is_over = alert.type is AlertType.RECOVERED
-    start = "Recovered:" if is_over else f"{incident.severity.capitalize()}-severity incident in"
+        return f"{start} an earlier incident"
+    if alert.type is AlertType.OPENED:
+        start = f"{incident.severity.capitalize()}-severity incident in"
     return shortened(_one_line(f"{start} {incident.cause.job.name}"), LONGEST_TITLE)
 
 
@@ -28,7 +31,7 @@ def facts(alert: Alert) -> list[tuple[str, str]]:
         found = [("Test", "Alerts for this receiver will arrive here.")]
     elif alert.incident is None:
         found = [("Over", "What it was has been removed from the store.")]
-    elif alert.type is AlertType.RECOVERED:
+    elif alert.type is not AlertType.OPENED:
         found = [("Was", alert.incident.cause.details), _since(alert.incident)]
     else:
         found = _facts_of(alert.incident)

@@ -24,8 +24,8 @@ INCIDENTS = """query ($urn: String!) { dataset(urn: $urn) { exists
   incidents(start: 0, count: 1000) { incidents { urn description status { state } } } } }"""
 RAISE = "mutation ($input: RaiseIncidentInput!) { done: raiseIncident(input: $input) }"
 # The type of this input has been renamed, so it is spelled out and not a variable.
-RESOLVE = """mutation ($urn: String!) {
-  done: updateIncidentStatus(urn: $urn, input: {state: RESOLVED, message: "Over in Downriver"}) }"""
+RESOLVE = """mutation ($urn: String!, $message: String) {
+  done: updateIncidentStatus(urn: $urn, input: {state: RESOLVED, message: $message}) }"""
 OUR_LINK = re.compile(r"\[See it in Downriver\]\(\S*#/incidents/(\w+)\)")
 INCIDENT_TYPES = {
     AnomalyKind.FRESHNESS: "FRESHNESS",
@@ -85,7 +85,7 @@ class DataHubPublisher:
         open_ids = {incident.id for incident in health.incidents}
         for incident_id, found in raised:
             if incident_id not in open_ids and found["status"]["state"] == "ACTIVE":
-                self._do(RESOLVE, {"urn": found["urn"]})
+                self._do(RESOLVE, {"urn": found["urn"], "message": health.ending(incident_id)})
         for incident in health.incidents:
             if incident.id not in dict(raised):
                 self._do(RAISE, {"input": _to_raise(incident, urn, letter.link(incident))})

@@ -91,7 +91,8 @@ def checked_dataset(letter: Letter, health: Health) -> Document:
         }
         for incident in health.incidents
     ]
-    facets = {"dataQualityAssertions": {"assertions": assertions or [PASSING]}}
+    passing = PASSING | ({"description": f"{health.ending()}."} if health.ended else {})
+    facets = {"dataQualityAssertions": {"assertions": assertions or [passing]}}
     return BUILDER.dataset(health.asset.name, facets | _documentation(health.asset.description))
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from downriver.model.events import Document
 from downriver.model.facets import UsualBehaviour
-from downriver.model.findings import AnomalyKind, Severity
+from downriver.model.findings import AnomalyKind, Resolution, Severity
 from downriver.model.lineage import Column, DatasetKind
 from downriver.model.names import Name, id_of
 from downriver.model.roles import Role
@@ -78,13 +78,22 @@ class Health(Stored, frozen=True, tag="dataset"):
     incidents: tuple[OpenIncident, ...] = ()
     profiles: dict[str, UsualBehaviour] = {}
     """By the name of each job that writes it, for a catalog with no place for them on jobs."""
+    ended: dict[str, Resolution] = {}
+    """By id: how each incident ended that the catalog last knew as open."""
 
     @property
     def subject(self) -> str:
         return f"the state of {self.asset.name.name}"
 
     def withdrawn(self) -> "Health":
-        return Health(self.asset)
+        ids = [incident.id for incident in self.incidents]
+        return Health(self.asset, ended=dict.fromkeys(ids, Resolution.WITHDRAWN))
+
+    def ending(self, *incident_ids: str) -> str:
+        """How these incidents ended, or with no ids all that did, as one phrase."""
+        found = {how for key, how in self.ended.items() if key in incident_ids or not incident_ids}
+        words = next((how.words for how in Resolution if how in found), "Closed")
+        return f"{words}, says Downriver"
 
     def digest(self) -> str:
         gists = {job: _gist(profile) for job, profile in self.profiles.items()}

@@ -24,7 +24,6 @@ DEFINITION = {
     "entityType": "TABLE",
     "testPlatforms": ["Other"],
 }
-RECOVERED = {"testCaseFailureReason": "Other", "testCaseFailureComment": "Over in Downriver"}
 
 
 class OpenMetadataPublisher:
@@ -90,7 +89,10 @@ class OpenMetadataPublisher:
             resolution = {
                 "testCaseReference": name,
                 "testCaseResolutionStatusType": "Resolved",
-                "testCaseResolutionStatusDetails": RECOVERED,
+                "testCaseResolutionStatusDetails": {
+                    "testCaseFailureReason": "Other",
+                    "testCaseFailureComment": health.ending(),
+                },
             }
             self._client.call(Request("POST", f"{TEST_CASES}/testCaseIncidentStatus", resolution))
         result = _result(letter, health)

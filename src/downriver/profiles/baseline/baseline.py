@@ -4,15 +4,17 @@ from datetime import datetime
 from math import inf, isfinite
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from downriver.profiles.baseline.cycles import is_weekend, spell_slot
+from downriver.profiles.baseline.cycles import Slots, is_weekend, spell_slot
 from downriver.profiles.baseline.episodes import Episode, Streak
+from downriver.profiles.baseline.floor import Floor
 from downriver.profiles.baseline.norm import Norm
 from downriver.profiles.baseline.opening import Sample, fit_opening
 from downriver.profiles.baseline.precedents import Origin, Precedent, Precedents
 from downriver.profiles.baseline.records import Records
 from downriver.profiles.baseline.scales import from_root, seconds_of, to_root
-from downriver.profiles.baseline.verdicts import Tolerance, Verdict
+from downriver.profiles.baseline.verdicts import Collapse, Tolerance, Verdict
 from downriver.profiles.seconds import DAY, HOUR
 
 LEARNING_POINTS = 14
@@ -23,20 +25,23 @@ NOTABLE = 0.4
 """Precedents are looked up only for a point this far towards the band's edge."""
 MOST_LEARNED = 0.75
 """The share of the way to the band's edge that one point can pull the norm."""
+BACK_TO_USUAL = 0.7
+"""The share of its former amount at which a metric with no forecast to go by has recovered."""
 
 
 class Baseline(Struct):
     """The normal band of one metric, in bounded state and constant time.
 
     The band is the noise around a forecast (`Norm`), widened by what has become a habit or is due
-    by the calendar (`Precedents`), and kept near all that was ever seen (`Records`).
+    by the calendar (`Precedents`), and kept near all that was ever seen (`Records`). None of these
+    excuses a collapse (`Floor`), and none learns from one.
 
     >>> from datetime import timedelta
     >>> baseline, tolerance = Baseline(), Tolerance(is_count=True)
     >>> for night, rows in enumerate([1000] * 14 + [1001, 500]):
     ...     time = datetime.fromisoformat("2026-03-02T02:00Z") + timedelta(days=night)
     ...     verdict = baseline.judge(time, rows, tolerance)
-    ...     baseline.learn(time, rows, verdict)
+    ...     baseline.learn(time, rows, tolerance, verdict)
     ...     if verdict:
     ...         print(rows, round(verdict.low), round(verdict.high), verdict.alerts)
     1001 700 1300 False
@@ -49,17 +54,33 @@ class Baseline(Struct):
     records: Records = field(default_factory=Records)
     episode: Episode | None = None
     streak: Streak | None = None
+    way_back: float | None = None
+    """Once an episode has become the new level: the error of a point at the former one."""
+    floor: Floor | None = None
 
     @property
     def is_learning(self) -> bool:
         return self.norm is None
 
+    @property
+    def collapse(self) -> Collapse | None:
+        return self.floor.collapse if self.floor else None
+
     def judge(self, time: datetime, value: float, tolerance: Tolerance) -> Verdict | None:
-        """None while learning, or for a value that is not finite. Changes nothing."""
-        norm, episode = self.norm, self.episode
-        if norm is None or not isfinite(value):
+        """None for a value that is not finite, and while learning but for a collapse or its end.
+
+        It changes nothing.
+        """
+        if not isfinite(value):
             return None
         seconds, root = seconds_of(time), to_root(value)
+        verdict = self._by_band(self.norm, seconds, root, tolerance) if self.norm else None
+        if self.floor is None:
+            return verdict
+        return self._by_floor(self.floor, seconds, from_root(root), tolerance, verdict)
+
+    def _by_band(self, norm: Norm, seconds: float, root: float, tolerance: Tolerance) -> Verdict:
+        episode = self.episode
         slots, _, cycle, predicted = norm.forecast(seconds, root)
         expected, when = from_root(predicted), spell_slot(cycle, slots)
         least_fall, least_rise = tolerance.least_departures(expected)
@@ -93,23 +114,125 @@ class Baseline(Struct):
         abnormal = deviation > 1 or (deviation < -1 and not tolerance.rises_only)
         troubled = abnormal or not (episode is None or episode.ends_with_calm_at(seconds))
         alerts = abnormal and episode is None
-        return Verdict(expected, low, high, deviation, abnormal, alerts, troubled, when, surprise)
+        if self.way_back is not None:
+            settled = abs(error) < abs(error - self.way_back)
+        else:
+            is_excused = surprise > 1 or (surprise < -1 and not tolerance.rises_only)
+            settled = is_excused and episode is not None and not troubled
+        found = (expected, low, high, deviation, abnormal, alerts, troubled, when, surprise)
+        return Verdict(*found, settled=settled)
+
+    def _by_floor(
+        self,
+        floor: Floor,
+        seconds: float,
+        value: float,
+        tolerance: Tolerance,
+        verdict: Verdict | None,
+    ) -> Verdict | None:
+        amount, earlier = tolerance.amount_at(value), floor.collapse
+        missed = self._missed(seconds, amount, tolerance, verdict) if verdict else None
+        collapse = floor.judge(seconds, amount, missed, tolerance)
+        if collapse is None:
+            if earlier is None:
+                return verdict
+            if verdict and not earlier.is_gradual:
+                return replace(verdict, alerts=False)
+            settled = amount < BACK_TO_USUAL * earlier.usual
+            return replace(_beside(earlier, value, tolerance), settled=settled)
+        if verdict and abs(verdict.surprise) <= 1 and not verdict.abnormal:
+            if earlier and floor.is_idle(seconds) and not floor.is_overdue(seconds):
+                # Nothing at an hour that is idle anyway is no fault, and no recovery either.
+                return replace(verdict, troubled=True, collapse=collapse)
+            verdict = None
+        if verdict is None or not verdict.abnormal or collapse.is_gradual:
+            verdict = _beside(collapse, value, tolerance)
+        alerts = earlier is None and self.episode is None
+        return replace(verdict, abnormal=True, alerts=alerts, troubled=True, collapse=collapse)
+
+    def _missed(
+        self, seconds: float, amount: float, tolerance: Tolerance, verdict: Verdict
+    ) -> float | None:
+        """The amount that was forecast, if this is outside its noise and no former level."""
+        if self.norm is None or (abs(verdict.surprise) <= 1 and not verdict.abnormal):
+            return None
+        for root in self.precedents.former_levels(seconds):
+            if amount / 2 <= tolerance.amount_at(from_root(root)) <= amount * 2:
+                return None
+        *_, predicted = self.norm.forecast(seconds, to_root(tolerance.value_at(amount)))
+        return tolerance.amount_at(from_root(predicted))
 
     def learn(
-        self, time: datetime, value: float, verdict: Verdict | None, *, expected: bool = False
+        self,
+        time: datetime,
+        value: float,
+        tolerance: Tolerance,
+        verdict: Verdict | None,
+        *,
+        expected: bool = False,
     ) -> None:
         """`verdict` is what `judge` gave. `expected` is a person's word that the point is fine."""
         if not isfinite(value):
             return
-        seconds, root, norm = seconds_of(time), to_root(value), self.norm
-        if norm is None:
-            self._learn_opening(seconds, root)
+        seconds, root = seconds_of(time), to_root(value)
+        if expected or not (verdict and verdict.troubled):
+            self.way_back = None
+        if tolerance.empty is not None:
+            amount = tolerance.amount_at(from_root(root))
+            floor = self._learn_floor(seconds, amount, tolerance, verdict, expected)
+            if verdict and verdict.abnormal and floor.collapse:
+                self._follow_collapse(seconds, root, is_warm=floor.is_warm)
+                return
+        if self.norm:
+            self._learn_band(self.norm, seconds, root, verdict, expected)
             return
+        self.episode = None
+        if not tolerance.collapses_only:
+            self._learn_opening(seconds, root)
+
+    def _learn_floor(
+        self,
+        seconds: float,
+        amount: float,
+        tolerance: Tolerance,
+        verdict: Verdict | None,
+        expected: bool,
+    ) -> Floor:
+        floor = self.floor = self.floor or Floor()
+        earlier, collapse = floor.collapse, verdict.collapse if verdict else None
+        if expected and (collapse or tolerance.is_collapse(floor.level, amount)):
+            floor.accept(amount)
+            collapse = None
+        elif earlier and earlier.is_gradual and collapse is None:
+            self.opening, self.norm, self.streak, self.records = [], None, None, Records()
+        floor.learn(seconds, amount, collapse, tolerance)
+        return floor
+
+    def _follow_collapse(self, seconds: float, root: float, *, is_warm: bool) -> None:
+        """It teaches nothing, except that in the first week it may be how the week goes."""
+        self.streak, norm = None, self.norm
+        if norm is None:
+            self._follow_episode(seconds, abnormal=True, is_unfamiliar=False)
+            return
+        slots, clock, _, predicted = norm.forecast(seconds, root)
+        is_unfamiliar = self._is_unfamiliar(norm, slots)
+        norm.advance(seconds, clock)
+        self._follow_episode(seconds, abnormal=True, is_unfamiliar=is_unfamiliar)
+        if is_unfamiliar and _may_be_a_cycle(norm, slots, root - predicted):
+            norm.learn_new_slots(slots, root)
+        if self.episode and not is_warm:
+            departure = Precedent(seconds, seconds, predicted, root - predicted)
+            self.precedents.note(departure, self.episode.start)
+
+    def _is_unfamiliar(self, norm: Norm, slots: Slots) -> bool:
+        return norm.is_unfamiliar(slots) and (not self.episode or self.episode.is_first_sight)
+
+    def _learn_band(
+        self, norm: Norm, seconds: float, root: float, verdict: Verdict | None, expected: bool
+    ) -> None:
         self.records.learn(from_root(root))
         slots, clock, cycle, predicted = norm.forecast(seconds, root)
-        is_unfamiliar = norm.is_unfamiliar(slots) and (
-            not self.episode or self.episode.is_first_sight
-        )
+        is_unfamiliar = self._is_unfamiliar(norm, slots)
         norm.advance(seconds, clock)
         error = root - predicted
         surprise = abs(verdict.surprise) if verdict else 0.0
@@ -130,7 +253,7 @@ class Baseline(Struct):
             self.streak = None
             norm.learn_tail(error)
             norm.learn(slots, root, cycle, limit)
-        elif is_unfamiliar and (norm.clock <= DAY or (error < 0) == is_weekend(slots)):
+        elif is_unfamiliar and _may_be_a_cycle(norm, slots, error):
             norm.learn_new_slots(slots, root)
         else:
             if not abnormal:
@@ -175,7 +298,22 @@ class Baseline(Struct):
             back = streak.predicted - streak.seen
             former = Precedent(seconds, seconds, streak.seen, back, Origin.FORMER_LEVEL)
             self.precedents.note(former, inf)
+            self.way_back = (self.way_back or 0.0) + back if self.episode else None
             self.episode = self.streak = None
+
+
+def _may_be_a_cycle(norm: Norm, slots: Slots, error: float) -> bool:
+    return norm.clock <= DAY or (error < 0) == is_weekend(slots)
+
+
+def _beside(collapse: Collapse, value: float, tolerance: Tolerance) -> Verdict:
+    """A verdict with no fault, whose band is around the amount from before the collapse."""
+    expected, edge = map(tolerance.value_at, (collapse.usual, collapse.ends_above))
+    reach = abs(expected - edge)
+    deviation = (value - expected) / reach
+    if tolerance.amount_at(value) > collapse.usual:
+        deviation = 0.0
+    return Verdict(expected, expected - reach, expected + reach, deviation, False, False, False)
 
 
 def _room_for(predicted: float, error: float) -> float:

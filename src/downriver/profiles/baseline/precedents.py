@@ -54,6 +54,14 @@ class Precedents(Struct, array_like=True):
         former = [abs(each.error) for each in recent if each.origin is Origin.FORMER_LEVEL]
         return max([sizes[-times] if len(sizes) >= times else 0.0, *former])
 
+    def former_levels(self, seconds: float) -> list[float]:
+        """The roots of the levels that it has lately left."""
+        return [
+            each.predicted + each.error
+            for each in self.kept
+            if each.origin is Origin.FORMER_LEVEL and seconds - each.end < HABIT_MEMORY
+        ]
+
     def custom(
         self, seconds: float, predicted: float, error: float, gap: float
     ) -> tuple[float, str | None]:

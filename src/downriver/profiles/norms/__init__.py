@@ -22,6 +22,8 @@ class Habit(Struct, array_like=True):
     time: float = 0.0
     shrunk: float = 0.0
     """When its list of values last lost one."""
+    before_edit: list[Scalar] | None = None
+    """What it was before a change that is reported only once."""
 
 
 class Norms(Struct):
@@ -39,6 +41,18 @@ class Norms(Struct):
     failures: int = 0
     """One bit a run, the latest lowest."""
     last_failure: float = 0.0
+    first_failure: float | None = None
+    failing_checks: list[str] = []
+    accepted_checks: dict[str, float] = {}
+    """Those that a person said may fail, and when each last did."""
+    schedule_shift: float = 0.0
+    """By how many seconds its latest runs, if they were late, have moved its schedule."""
+    usual_amount: str | None = None
+    """The metric that its volume is judged by."""
+    reported_runs: int = 0
+    unreported_runs: int = 0
+    """How many completed runs in a row have had that metric, and how many since have not."""
+    backfills_may_be_empty: bool = False
 
     def repertoire(self, name: str) -> Repertoire:
         return self.repertoires.get(name) or self.repertoires.setdefault(name, Repertoire())

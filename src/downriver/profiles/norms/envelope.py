@@ -21,6 +21,8 @@ class Envelope(Struct, array_like=True):
     born: float = 0.0
     strays: int = 0
     """How many values in a row were left out."""
+    has_moved: bool = False
+    """The latest value was a stray that made a new level."""
 
     @property
     def is_learning(self) -> bool:
@@ -28,7 +30,8 @@ class Envelope(Struct, array_like=True):
 
     def learn(self, value: float, time: float, *, is_stray: bool = False) -> None:
         """A stray is left out, unless it is the last of so many as to be a new level."""
-        if is_stray and self.strays + 1 < LASTING_STRAYS:
+        self.has_moved = is_stray and self.strays + 1 >= LASTING_STRAYS
+        if is_stray and not self.has_moved:
             self.strays += 1
             return
         if self.count == 0:

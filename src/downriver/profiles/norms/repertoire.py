@@ -25,7 +25,7 @@ class Repertoire(Struct, array_like=True):
     """An item is news when it appears, unless it is trusted and was seen within `memory`.
 
     What was seen while learning, was accepted, or has lasted, is trusted. So a fault that was
-    undone is news again when it comes back, until it has come so often as to be a rhythm.
+    undone is news again when it comes back, unless it is let become a rhythm.
     """
 
     runs: int = 0
@@ -33,6 +33,8 @@ class Repertoire(Struct, array_like=True):
     """One bit a run, the latest lowest: whether it brought something never seen."""
     present: dict[str, Item] = {}
     absent: dict[str, Item] = {}
+    has_settled: bool = False
+    """In the latest run, what was news lasted, or gave way to something else that is new."""
 
     @property
     def is_learning(self) -> bool:
@@ -47,16 +49,17 @@ class Repertoire(Struct, array_like=True):
     def is_troubled(self) -> bool:
         return not all(map(self._is_trusted, self.present.values()))
 
-    def news(self, items: Collection[str], time: float, memory_days: float) -> list[str]:
+    def news(
+        self, items: Collection[str], time: float, memory_days: float, *, rhythms: bool = True
+    ) -> list[str]:
+        """With `rhythms`, what has come and gone a few times is no news."""
         if self.present.keys() >= {*items} or self.is_learning or self.is_restless:
             return []
-        return self.strangers(items, time, memory_days)
-
-    def strangers(self, items: Collection[str], time: float, memory_days: float) -> list[str]:
+        since = time - memory_days * DAY
         return sorted(
             name
             for name in items
-            if name not in self.present and not self._is_familiar(name, time - memory_days * DAY)
+            if name not in self.present and not self._is_familiar(name, since, rhythms)
         )
 
     def learn(
@@ -69,7 +72,7 @@ class Repertoire(Struct, array_like=True):
         partial: bool = False,
     ) -> None:
         """`partial` is for a run that broke off, and so says nothing by what it lacks."""
-        is_novel = False
+        is_novel, was_troubled = False, self.is_troubled
         for name in items:
             if name not in self.present:
                 is_novel |= name not in self.absent
@@ -79,9 +82,14 @@ class Repertoire(Struct, array_like=True):
                 item.reports += name in reported
         if len(self.present) > len(items) and not partial:
             self._note_absent([name for name in self.present if name not in items], time)
+        self.has_settled = was_troubled and is_novel and not reported
         is_novel = is_novel and self.runs > 0 and not expected
         self.novelty = (self.novelty << 1 | is_novel) % 2**RUNS_REMEMBERED
         self.runs += 1
+        self.has_settled |= was_troubled and any(
+            not item.trusted and self.runs - item.since == LASTING_RUNS
+            for item in self.present.values()
+        )
 
     def _note_absent(self, names: list[str], time: float) -> None:
         for name in names:
@@ -94,8 +102,10 @@ class Repertoire(Struct, array_like=True):
     def _is_trusted(self, item: Item) -> bool:
         return item.trusted or self.runs - item.since >= LASTING_RUNS
 
-    def _is_familiar(self, name: str, since: float) -> bool:
+    def _is_familiar(self, name: str, since: float, rhythms: bool) -> bool:
         item = self.absent.get(name)
         if item is None:
             return False
-        return item.reports >= REPORTS_OF_A_RHYTHM or (item.trusted and item.left >= since)
+        return (rhythms and item.reports >= REPORTS_OF_A_RHYTHM) or (
+            item.trusted and item.left >= since
+        )

@@ -1,0 +1,154 @@
+"""A fall to next to nothing stays abnormal, and emptiness that was always there does not."""
+
+import math
+import random
+
+import pytest
+
+from tests.baseline.histories import HOUR, MINUTE, MONDAY, NIGHT, alerts, replay, spaced
+
+FULL = 100_000
+
+
+def abnormal(points, metric="rows_written"):
+    return [i for i, v in enumerate(replay(points, metric)) if v and v.abnormal]
+
+
+def noisy(values, spread=0.03, seed=0):
+    chance = random.Random(seed)
+    return [round(value * math.exp(chance.gauss(0, spread))) for value in values]
+
+
+@pytest.mark.parametrize(
+    ("metric", "usual", "seen"),
+    [
+        ("rows_written", FULL, 0),
+        ("rows_written", FULL, 5),
+        ("rows_written", FULL, 9_000),
+        ("rows_written", 25, 0),
+        ("rows_read", FULL, 0),
+        ("bytes_written", 10**9, 400),
+        ("null_share", 0, 1),
+        ("null_share", 0.85, 1),
+    ],
+)
+@pytest.mark.parametrize(("step", "before"), [(NIGHT, 20), (HOUR, 240), (7 * NIGHT, 20)], ids=str)
+def test_a_collapse_alerts_once_and_lasts_until_it_is_undone(metric, usual, seen, step, before):
+    verdicts = replay(spaced([usual] * before + [seen] * 150 + [usual] * 5, step), metric)[before:]
+    assert [v.abnormal for v in verdicts] == [True] * 150 + [False] * 5
+    assert [i for i, v in enumerate(verdicts) if v.alerts] == [0]
+    assert not verdicts[-1].troubled
+    assert not any(v.settled for v in verdicts)
+
+
+@pytest.mark.parametrize("before", [30, 600, 3_000])
+def test_a_young_job_that_runs_every_minute_does_not_settle_at_nothing(before):
+    verdicts = replay(spaced(noisy([1_000] * before + [0] * 3_000), MINUTE))[before:]
+    assert all(v.troubled for v in verdicts)
+    assert sum(v.alerts for v in verdicts) == 1
+
+
+@pytest.mark.parametrize(
+    "is_empty",
+    [
+        lambda time: time.toordinal() % 4 == 0,
+        lambda time: time.weekday() == 2,
+        lambda time: (time + NIGHT).day == 1,
+    ],
+    ids=["every fourth night", "on Wednesdays", "at month end"],
+)
+def test_a_collapse_that_recurs_alerts_each_time(is_empty):
+    points = spaced(noisy([FULL] * 200))
+    empty = [night for night, (time, _) in enumerate(points) if night > 20 and is_empty(time)]
+    assert alerts([(t, 0 if n in empty else v) for n, (t, v) in enumerate(points)]) == empty
+
+
+@pytest.mark.parametrize(("full_nights", "first"), [(3, 6), (6, 9), (9, 9), (13, 13)])
+def test_a_collapse_during_warm_up_is_found_and_is_not_learned(full_nights, first):
+    values = noisy([FULL] * full_nights + [0] * (60 - full_nights) + [FULL] * 30)
+    assert abnormal(spaced(values)) == list(range(first, 60))
+
+
+@pytest.mark.parametrize("decline", [lambda n: 0.97**n, lambda n: max(1 - n / 150, 0)])
+def test_a_slow_decline_is_a_collapse_by_the_time_that_a_tenth_is_left(decline):
+    values = noisy([FULL] * 30 + [FULL * decline(n) for n in range(200)] + [FULL] * 20)
+    verdicts = replay(spaced(values))
+    soon_after = next(n for n, value in enumerate(values) if value < 0.085 * FULL) + 4
+    assert all(v.abnormal for v in verdicts[soon_after:230])
+    assert not any(v and (v.troubled or v.settled) for v in verdicts[230:])
+
+
+def test_steps_that_each_settle_add_up_to_a_collapse():
+    values = [FULL * 0.4**step for step in (0, 1, 2, 3, 3) for _ in range(30)]
+    assert abnormal(spaced(noisy(values)))[-57:] == list(range(93, 150))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_band_that_reaches_zero_does_not_excuse_a_collapse(seed):
+    values = noisy([FULL] * 60 + [0] * 30, spread=0.9, seed=seed)
+    verdicts = replay(spaced(values))[60:]
+    assert verdicts[0].alerts
+    assert all(v.troubled for v in verdicts)
+
+
+def test_a_job_that_is_often_empty_has_collapsed_once_it_stays_so():
+    chance = random.Random(1)
+    values = [FULL * (chance.random() < 0.6) for _ in range(100)] + [0] * 60
+    found = abnormal(spaced(values))
+    assert 100 < found[0] < 120
+    assert found == list(range(found[0], 160))
+
+
+@pytest.mark.parametrize("first_day", range(7))
+@pytest.mark.parametrize("idle", [(5, 6), (6,), (0, 6), (1, 2, 3, 4, 5, 6)], ids=str)
+def test_days_that_were_always_empty_are_normal(idle, first_day):
+    points = spaced(noisy([FULL] * 120), start=MONDAY + first_day * NIGHT)
+    assert abnormal([(time, value * (time.weekday() not in idle)) for time, value in points]) == []
+
+
+@pytest.mark.parametrize("first_day", range(7))
+@pytest.mark.parametrize(
+    "is_busy",
+    [lambda time: time.weekday() < 5 and 8 <= time.hour < 18, lambda time: time.weekday() < 6],
+    ids=["office hours", "all but Sundays"],
+)
+def test_idle_hours_are_no_collapse_after_a_week_though_the_clocks_change(is_busy, first_day):
+    points = spaced(noisy([FULL] * 24 * 42), HOUR, MONDAY + first_day * NIGHT)
+    summer = MONDAY + 27 * NIGHT
+    verdicts = replay([(t, rows * is_busy(t + HOUR * (t > summer))) for t, rows in points])
+    assert not any(verdict.collapse for verdict in verdicts[24 * 8 :])
+
+
+def test_an_empty_weekend_neither_ends_a_collapse_nor_adds_to_it():
+    values = [FULL * (night % 7 < 5 and not 24 <= night < 30) for night in range(35)]
+    verdicts = replay(spaced(noisy(values)))
+    assert [n for n in range(14, 35) if verdicts[n].troubled] == list(range(24, 30))
+    assert [n for n in range(14, 35) if verdicts[n].abnormal] == [24, 25, 28, 29]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [10_000_000] * 2 + [100] * 60,
+        [0] * 60,
+        [3] * 30 + [0] * 30,
+    ],
+    ids=["a first full load", "always empty", "a handful"],
+)
+def test_what_is_no_collapse(values):
+    assert not any(v and v.collapse for v in replay(spaced(values)))
+
+
+def test_the_end_of_a_surge_is_no_collapse():
+    assert alerts(spaced(noisy([FULL] * 40 + [20 * FULL] * 12 + [FULL] * 40))) == [40]
+
+
+def test_a_partial_return_may_settle_but_is_no_recovery():
+    verdicts = replay(spaced(noisy([FULL] * 20 + [0] * 10 + [0.4 * FULL] * 20)))
+    assert [n for n, v in enumerate(verdicts) if v and v.troubled] == list(range(20, 37))
+    assert verdicts[37].settled
+
+
+def test_going_back_just_as_a_level_is_learned_is_a_recovery():
+    last = replay(spaced(noisy([FULL] * 20 + [0.4 * FULL] * 7 + [FULL])))[-1]
+    assert (last.troubled, last.settled) == (False, False)
