@@ -159,12 +159,13 @@ def test_what_may_be_the_system_of_record_is_not_offered(shop, archive):
     assert {kept.why for kept in found.not_offered} == {MAY_BE_THE_ORIGINAL}
 
 
-def test_a_summary_needs_no_order(shop):
-    totals = shop.write(t="SELECT customer_id, sum(freight) AS total FROM orders GROUP BY 1")
-    (candidate,) = redundancy(shop.write(t="FROM orders"), totals, ordered=False).removal_candidates
+def test_a_total_may_be_the_original_of_its_parts(shop):
+    loans = shop.write(t="SELECT customer_id, sum(freight) AS total FROM orders GROUP BY 1")
+    found = redundancy(loans, shop.write(t="FROM orders"), ordered=False)
+    (kept,) = found.not_offered
+    assert (found.removal_candidates, kept.table, kept.why) == ((), "core.t", MAY_BE_THE_ORIGINAL)
     assert (
-        candidate.sql
-        == "SELECT customer_id, sum(freight) AS total\nFROM core.t\nGROUP BY customer_id"
+        kept.sql == "SELECT customer_id, sum(freight) AS total\nFROM mart.t\nGROUP BY customer_id"
     )
 
 

@@ -226,6 +226,13 @@ def test_sql_whose_literals_were_hashed_is_not_offered(command, databases, monke
     assert "never stored" in found["not_offered"][0]["why"]
 
 
+def test_counts_of_rows_are_stored_as_they_are(catalog):
+    events = json.loads(msgspec.json.encode(finding(flow("a", "b"))))
+    events[0]["job"]["facets"]["downriver_survey"]["scanned"][0]["rows"] = 123_456_789
+    catalog.ingest(events)
+    assert catalog.inferred().scanned[0].rows == 123_456_789
+
+
 def test_the_terminal_says_what_was_sampled(command, databases):
     sources = (f"{name}={path}" for name, path in databases.items())
     said = command.run("infer", *sources, "--sample-rows", "200").stdout

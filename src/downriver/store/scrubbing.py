@@ -205,7 +205,8 @@ class Scrubber:
 
     def _field(self, key: str, value: Any) -> Any:
         holds = _holds(key)
-        if holds is None:
+        # A number of rows is a count, where a list of them is data.
+        if holds is None or (key == "rows" and isinstance(value, int)):
             return self._value(value)
         if holds is Holds.SECRET or (holds is Holds.ENVIRONMENT and _is_collection(value)):
             return _blanked(value)

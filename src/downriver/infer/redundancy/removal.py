@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from downriver.infer.deriving.choosing import Use
 from downriver.infer.deriving.derivation import NEARLY_ALL
 from downriver.infer.deriving.direction import GIVEN
 from downriver.infer.edges import Query, row_filter
@@ -78,12 +77,15 @@ def removal_candidates(
             found = replace(found, kind=RemovalKind.DRIFTED, why=why)
         elif len(own.copies) < len(own.cells):
             found = replace(found, kind=RemovalKind.DERIVABLE)
-        if found.sql and all(map(_is_direction_known, own.uses)):
+        # Data alone cannot tell: a system of record may be a subset, a join or even a sum of the
+        # tables that come from it, as a loan is of its tranches.
+        is_given = all(use.direction.why == GIVEN for use in own.uses)
+        if found.sql and is_given:
             offered.append(found.offered())
             continue
         kept.append(found if proof.sql else replace(found, derivable=derivable))
         # Should the table turn out to be the original, its twin can be offered in its place.
-        if proof.sql and own.uses[0].direction.why != GIVEN and (twin := _twin_proof(own)):
+        if proof.sql and not is_given and (twin := _twin_proof(own)):
             kept.append(described(own.sources[0], [own.table], twin))
     return sorted(offered, key=_best_first), sorted(kept, key=_best_first)
 
@@ -112,12 +114,6 @@ def _sources(own: Derived) -> list[Table]:
     """With those that are only joined through, or filtered by."""
     trees = (Query(own.table, use, is_main=True).tree for use in own.uses)
     return list(dict.fromkeys(node.table for tree in trees for node in tree.nodes))
-
-
-def _is_direction_known(use: Use) -> bool:
-    """A system of record is often a subset, a join or a union of the tables that come from it."""
-    is_computed = use.derivation.has(Shape.AGGREGATE) or use.derivation.has(Shape.LOSSY)
-    return use.direction.why == GIVEN or (use.direction.directed and is_computed)
 
 
 def _obstacles(own: Derived) -> Iterator[str]:
