@@ -152,6 +152,26 @@ def test_what_follows(catalog, story):
     assert outcomes(catalog) == expected
 
 
+@pytest.mark.parametrize(
+    ("left", "words"), [(2, "to t2,"), (1, "to all but one of t0, t1 and t2,")]
+)
+def test_an_output_that_is_left_out_does_not_hide_behind_a_large_one(catalog, left, words):
+    rows = [10**6, 500, 500]
+    catalog.ingest(nights(*[outputs(*rows)] * QUIET, *[outputs(*rows[:left])] * 3))
+
+    (found,) = anomalies(catalog)
+    assert (outcomes(catalog), words in found.details) == ([("volume", "open")], True)
+
+
+def test_accepting_a_weekends_incident_does_not_accept_its_emptiness(catalog):
+    told = [{"rows": 100_000 * (day(n).weekday() < 5)} for n in range(18)]
+    catalog.ingest(nights(*told[:17], told[17] | {"seconds": 900}))
+    catalog.accept(catalog.incidents()[0].id)
+    catalog.ingest(nights(FULL, EMPTY, start=18))
+
+    assert outcomes(catalog) == [("duration", "accepted"), ("volume", "open")]
+
+
 def test_an_empty_backfill_is_open_until_that_day_is_filled(catalog):
     def load(number, nominal, rows, after=0):
         facets = {"nominalTime": {"nominalStartTime": day(nominal).isoformat()}}

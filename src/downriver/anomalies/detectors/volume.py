@@ -1,9 +1,11 @@
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from downriver.anomalies.detector import Evidence, Opinion, Standing
 from downriver.anomalies.measuring import Reading, opinion_on, read_metrics, tolerance_of
 from downriver.model.findings import AnomalyKind, Finding, Measurement, Severity
-from downriver.model.wording import spell_metric
+from downriver.model.wording import listed, spell_metric
 from downriver.profiles.baseline.baseline import LEARNING_POINTS
 from downriver.profiles.baseline.verdicts import COLLAPSED_SHARE
 from downriver.profiles.norms import Norms
@@ -13,8 +15,6 @@ AMOUNTS = ("rows_written", "bytes_written", "rows_read", "bytes_read")
 OF_ONE_OUTPUT = "rows_written:"
 BYTES = "bytes_written"
 GROSS = 2
-# One run without its counts may have lost an event.
-UNREPORTED_RUNS = 2
 BACKFILLS = "backfills"
 
 
@@ -30,18 +30,20 @@ class Volume:
         amount = next((name for name in AMOUNTS if name in metrics), None)
         if run.is_backfill:
             return self._backfill(run, norms, amount) if amount else None
-        opinion = self._amounts(run, norms, amount) if amount else None
-        usual = norms.usual_amount
-        if usual and usual not in metrics and norms.reported_runs >= LEARNING_POINTS:
-            return self._unreported(norms, usual, opinion)
-        is_steady = amount == usual and not norms.unreported_runs
-        norms.reported_runs = norms.reported_runs + 1 if is_steady else 1
-        norms.usual_amount, norms.unreported_runs = amount, 0
-        return opinion
+        outputs = [name for name in metrics if name.startswith(OF_ONE_OUTPUT)]
+        names = [amount, *outputs] if amount else []
+        opinion = self._amounts(run, norms, names) if names else None
+        lost = _newly_unreported(norms, names, metrics)
+        if not lost or (opinion and opinion.finding):
+            return opinion
+        opinion = opinion or Opinion(subjects={})
+        return opinion._replace(
+            finding=Finding(self.kind, _spell_unreported(lost, outputs), Severity.MEDIUM),
+            subjects={**opinion.standings, **dict.fromkeys(lost, Standing.FAULTY)},
+        )
 
-    def _amounts(self, run: Evidence, norms: Norms, amount: str) -> Opinion:
-        metrics = run.behaviour.metrics
-        names = [amount, *(name for name in metrics if name.startswith(OF_ONE_OUTPUT))]
+    def _amounts(self, run: Evidence, norms: Norms, names: list[str]) -> Opinion:
+        metrics, amount = run.behaviour.metrics, names[0]
         tolerances = dict.fromkeys(names, tolerance_of(run, amount))
         if BYTES in metrics and amount != BYTES:
             tolerances[BYTES] = replace(tolerance_of(run, BYTES), collapses_only=True)
@@ -54,18 +56,6 @@ class Volume:
             for reading in readings
         ]
         return opinion_on(run, readings, self._describe)
-
-    def _unreported(self, norms: Norms, usual: str, opinion: Opinion | None) -> Opinion | None:
-        norms.unreported_runs += 1
-        if norms.unreported_runs < UNREPORTED_RUNS:
-            return opinion
-        norms.usual_amount = None
-        if opinion and opinion.finding:
-            return opinion
-        details = f"Has stopped reporting its {usual.replace('_', ' ')}, so a loss would not show."
-        subjects = {**(opinion.standings if opinion else {}), usual: Standing.FAULTY}
-        finding = Finding(self.kind, details, Severity.MEDIUM)
-        return Opinion(opinion.distance if opinion else 0.0, finding, subjects=subjects)
 
     def _backfill(self, run: Evidence, norms: Norms, amount: str) -> Opinion | None:
         """It has another day's size, so only next to nothing is a fault. A full rerun ends it."""
@@ -94,6 +84,27 @@ class Volume:
             Severity.HIGH if is_gross else Severity.MEDIUM,
             worst.measurement,
         )
+
+
+def _newly_unreported(norms: Norms, names: list[str], metrics: Collection[str]) -> list[str]:
+    """The counts that it always gave, and has now left out twice. Once may be a lost event."""
+    lost = [name for name in norms.unreported if name not in metrics]
+    before = norms.reported_runs
+    norms.reported_runs = {name: before.get(name, 0) + 1 for name in names}
+    steady = [name for name, runs in before.items() if runs >= LEARNING_POINTS]
+    # An output that gives way to another is a new destination, which is news already.
+    is_moved = any(name not in before for name in names[1:])
+    norms.unreported = [] if is_moved else [name for name in steady if name not in metrics]
+    return lost
+
+
+def _spell_unreported(lost: list[str], outputs: list[str]) -> str:
+    """Of a job's only output there is no separate count, so which one is left is not known."""
+    what = f"its {lost[0].replace('_', ' ')}"
+    if lost[0].startswith(OF_ONE_OUTPUT):
+        datasets = listed([name.removeprefix(OF_ONE_OUTPUT) for name in lost], most=3)
+        what = f"its rows written to {'' if outputs else 'all but one of '}{datasets}"
+    return f"Has stopped reporting {what}, so a loss would not show."
 
 
 def _did(metric: str, value: float) -> str:

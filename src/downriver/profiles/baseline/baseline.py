@@ -200,7 +200,9 @@ class Baseline(Struct):
     ) -> Floor:
         floor = self.floor = self.floor or Floor()
         earlier, collapse = floor.collapse, verdict.collapse if verdict else None
-        if expected and (collapse or tolerance.is_collapse(floor.level, amount)):
+        # With the runs before it pruned, an accepted collapse is met while still learning.
+        is_low = verdict is None and tolerance.is_collapse(floor.level, amount)
+        if expected and (collapse or is_low):
             floor.accept(amount)
             collapse = None
         elif earlier and earlier.is_gradual and collapse is None:

@@ -47,11 +47,10 @@ class Norms(Struct):
     """Those that a person said may fail, and when each last did."""
     schedule_shift: float = 0.0
     """By how many seconds its latest runs, if they were late, have moved its schedule."""
-    usual_amount: str | None = None
-    """The metric that its volume is judged by."""
-    reported_runs: int = 0
-    unreported_runs: int = 0
-    """How many completed runs in a row have had that metric, and how many since have not."""
+    reported_runs: dict[str, int] = {}
+    """For each count that its volume is judged by: how many runs in a row have given it."""
+    unreported: list[str] = []
+    """Those that it always gave, until its latest run."""
     backfills_may_be_empty: bool = False
 
     def repertoire(self, name: str) -> Repertoire:
