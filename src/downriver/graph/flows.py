@@ -44,6 +44,8 @@ class Flows:
     stated_schemas: dict[tuple[Name, Access], tuple[Column, ...]] = field(default_factory=dict)
     derived_schemas: dict[Name, tuple[Column, ...]] = field(default_factory=dict)
     unresolved: list[str] = field(default_factory=list)
+    sought: set[Name] = field(default_factory=set)
+    """Where a search path says that its tables may be."""
 
     def connect(self, source: Name, target: Name, evidence: Evidence) -> Flow:
         self.accesses |= {(source, Access.READ), (target, Access.WRITE)}

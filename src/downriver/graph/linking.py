@@ -17,7 +17,7 @@ from downriver.graph.shapes import Shape
 from downriver.graph.stated_flows import connect_the_rest, stated_flows
 from downriver.model.lineage import Evidence
 from downriver.model.names import Name, dataset_id
-from downriver.store.derived import accesses, edges, shapes, stale_shapes, unresolved
+from downriver.store.derived import accesses, edges, shapes, sought, stale_shapes, unresolved
 from downriver.store.entries import decompress
 from downriver.store.queries import delete_in, insert, insert_new, select_in
 
@@ -28,6 +28,7 @@ DEPENDENT = (
     .join(shapes, shapes.c.id == accesses.c.shape_id)
     .where(shapes.c.has_sql, accesses.c.schema_id.is_(None))
 )
+SEEKING = select(sought.c.shape_id)
 
 
 class Linker:
@@ -54,6 +55,7 @@ class Linker:
             for table, made in (
                 (accesses, self._access_rows(flows, schema_ids)),
                 (edges, self._edge_rows(flows)),
+                (sought, [{"dataset_id": self._registry.dataset_id(n)} for n in flows.sought]),
                 (unresolved, [{"reason": reason} for reason in set(flows.unresolved)]),
             ):
                 rows[table] += [{"shape_id": shape_id, **row} for row in made]
@@ -63,7 +65,7 @@ class Linker:
     def unlink(self, shape_ids: Collection[str]) -> None:
         rows = select_in(self._connection, NAMED, accesses.c.shape_id, shape_ids)
         self._unlinked += [(name, dataset) for name, dataset in rows]
-        for table in (accesses, edges, unresolved, stale_shapes):
+        for table in (accesses, edges, unresolved, sought, stale_shapes):
             delete_in(self._connection, table.c.shape_id, shape_ids)
 
     def relink(self, shape_ids: list[str]) -> None:
@@ -77,6 +79,7 @@ class Linker:
         unlinked = {dataset for _, dataset in self._unlinked}
         changed = choose_current_schemas(self._connection, unlinked.union(sighted_datasets))
         stale = set(select_in(self._connection, DEPENDENT, accesses.c.dataset_id, changed))
+        stale.update(select_in(self._connection, SEEKING, sought.c.dataset_id, changed))
         insert_new(self._connection, stale_shapes, [{"shape_id": key} for (key,) in stale])
         self._registry.remove_unused({name for name, _ in self._unlinked}, unlinked)
 

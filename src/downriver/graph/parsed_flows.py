@@ -5,6 +5,7 @@ from itertools import chain
 
 from downriver.graph.corrections import beside_the_stated, correct_guesses
 from downriver.graph.flows import Access, Flows, Link
+from downriver.graph.search_paths import default_schema_of, place_tables
 from downriver.graph.shapes import Script, Shape
 from downriver.graph.stated_flows import stated_evidence
 from downriver.model.facets import Symlinks, read_facet
@@ -19,6 +20,7 @@ Schemas = Callable[[Iterable[Name]], Mapping[Name, tuple[Column, ...]]]
 def add_parsed_flows(flows: Flows, shape: Shape, script: Script, schemas: Schemas) -> None:
     lineage = _parse(script, {})
     datasets = _datasets(lineage, shape, script)
+    datasets |= place_tables(flows, lineage, datasets, script, schemas)
     known = {**schemas(datasets.values()), **_own_schemas(flows)}
     if columns := {table: known[name] for table, name in datasets.items() if name in known}:
         lineage = _parse(script, columns)
@@ -38,7 +40,7 @@ def _parse(script: Script, schemas: Mapping[str, tuple[Column, ...]]) -> SqlLine
         dialect=script.dialect,
         schema={table: [column.name for column in columns] for table, columns in schemas.items()},
         default_database=context.default_database if context else None,
-        default_schema=context.default_schema if context else None,
+        default_schema=default_schema_of(context) if context else None,
     ).without_temporaries()
 
 

@@ -276,6 +276,8 @@ class SqlContext(Facet):
     default_schema: str | None = None
     temporary_tables: list[str] = []
     """Earlier statements of the same connection that filled the temporary tables it reads."""
+    search_path: list[str] = []
+    """The schemas in which unqualified tables are sought, where there are several."""
 
 
 class Statement(Facet):

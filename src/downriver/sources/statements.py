@@ -7,7 +7,7 @@ only read are the runs of a single job, `queries`, and count as usage of what th
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from downriver.model.events import Facets
@@ -18,11 +18,13 @@ from downriver.model.profiles import DURATION
 from downriver.sources.building import EventBuilder, error_facet, run_uuid, stated
 from downriver.sources.source import Found, Reading, notice, rejected
 from downriver.sources.system_tables import is_system_table
+from downriver.sources.transactions import Transactions
 from downriver.sql import analysis_of, sql_lineage
 
 MOST_SHAPES = 20_000
 MOST_TEMPORARY_STATEMENTS = 50
 MOST_CONNECTIONS = 10_000
+JUST_AFTER = timedelta(microseconds=1)
 MAY_BE_TEMPORARY = re.compile(r"temp|volatile|#", re.I)
 DEFINES_ROUTINE = re.compile(
     r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?"
@@ -56,6 +58,10 @@ class Execution:
     """For a counter. With zero, the statement gives lineage but stays out of profiles."""
     counted_since: datetime | None = None
     """With `executions`, for a counter: the time of the poll before."""
+    search_path: Sequence[str] = ()
+    """Where unqualified tables are sought. It begins with `schema`."""
+    shows_transactions: bool = False
+    """Whether `connection` is one session, whose BEGIN, COMMIT and ROLLBACK are given too."""
 
 
 class _Tables(NamedTuple):
@@ -100,9 +106,12 @@ class StatementReader:
         self._dialect = dialect
         self._tables: dict[tuple[str, str | None, str | None], _Tables] = {}
         self._temporary: dict[str, _Temporaries] = {}
+        self._transactions = Transactions[Execution](dialect)
 
     def read(self, execution: Execution) -> Iterator[Reading]:
         """Nothing for a statement that touches no user's table, such as SET or BEGIN."""
+        for undone in self._undone_by(execution):
+            yield from self._rolled_back(undone, by=execution)
         if self._why_left_out and (reason := self._why_left_out(execution.sql)):
             yield notice(execution.where, reason)
             return
@@ -121,23 +130,59 @@ class StatementReader:
         earlier, is_temporary = self._follow_temporaries(execution, tables)
         target = execution.destination or tables.target
         if not is_temporary and (target or tables.reads_user_data):
+            self._note_write(execution)
             if earlier.seconds and execution.seconds is not None:
                 execution = replace(execution, seconds=execution.seconds + earlier.seconds)
             yield from self._events(execution, target, earlier.statements)
 
     def recall(self, execution: Execution) -> None:
-        """Note the temporary tables of a statement that an earlier ingest has read."""
+        """Note the temporary tables and transaction of a statement that an earlier ingest read."""
+        self._undone_by(execution)
         if self._why_left_out and self._why_left_out(execution.sql):
             return
         if execution.connection in self._temporary or MAY_BE_TEMPORARY.search(execution.sql):
             did = analysis_of(execution.sql, self._dialect)
             if not did.error and did.kind != "other" and not DEFINES_ROUTINE.match(execution.sql):
-                self._follow_temporaries(execution, self._tables_of(execution, did.lineage_key))
+                tables = self._tables_of(execution, did.lineage_key)
+                if self._follow_temporaries(execution, tables)[1]:
+                    return
+        self._note_write(execution)
 
     def has_claimed_time(self, execution: Execution) -> bool:
         """Whether the statement just read was given the time spent on a temporary table."""
         known = self._temporary.get(execution.connection or "")
         return bool(known and known.last_claim[0] == execution.key and known.last_claim[1])
+
+    def _undone_by(self, execution: Execution) -> list[Execution]:
+        if not (execution.shows_transactions and execution.connection):
+            return []
+        failed = bool(execution.error)
+        undone = self._transactions.follow(execution.connection, execution.sql, failed=failed)
+        # A log can give a statement twice: as it starts, and as it ends.
+        latest = {earlier.key: earlier for earlier in undone}
+        return [
+            one for one in latest.values() if one.sql != execution.sql or one.key != execution.key
+        ]
+
+    def _note_write(self, execution: Execution) -> None:
+        """Takes any statement that may be one, since few are ever rolled back."""
+        if execution.shows_transactions and execution.connection and not execution.error:
+            self._transactions.add(execution.connection, execution)
+
+    def _rolled_back(self, execution: Execution, by: Execution) -> Iterator[Reading]:
+        """Amends the run of a statement whose write did not last."""
+        did = analysis_of(execution.sql, self._dialect)
+        if did.error or did.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
+            return
+        if target := execution.destination or self._tables_of(execution, did.lineage_key).target:
+            event = self._builder.run_event(
+                "FAIL" if by.error else "ABORT",
+                execution.ended + JUST_AFTER,
+                job_writing(target, execution.namespace),
+                run_uuid(self._builder.producer, execution.key),
+                error_facet("its transaction was rolled back", "SQL"),
+            )
+            yield Found(execution.where, event)
 
     def _reads_only_the_catalog(self, sql: str) -> bool:
         """Clients and backup tools ask it things in every corner of a dialect."""
@@ -223,7 +268,8 @@ class StatementReader:
         if execution.counted_since:
             start = self._builder.run_event("START", execution.counted_since, job, run_id)
             yield Found(execution.where, start)
-        context = SqlContext(namespace, execution.database, execution.schema, list(earlier))
+        path = list(execution.search_path) if len(execution.search_path) > 1 else []
+        context = SqlContext(namespace, execution.database, execution.schema, list(earlier), path)
         destinations = [Name(namespace, execution.destination)] if execution.destination else []
         event = self._builder.run_event(
             "FAIL" if execution.error else "COMPLETE",

@@ -168,6 +168,9 @@ edges = _table(
 IS_INFERRED = edges.c.evidence == literal_column("'inferred'")
 _index_some(edges.c.shape_id, "inferred", IS_INFERRED)
 
+# The datasets that a search path may mean. The shape is resolved again if one gains a schema.
+sought = _table("sought", _link("shape_id"), _link("dataset_id"))
+
 unresolved = _table("unresolved", _link("shape_id"), _required("reason"))
 
 # Runs and declarations. `events` lists the places in the log that still bear on one.

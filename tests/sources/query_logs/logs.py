@@ -114,7 +114,8 @@ def ran(sql, second=0, **options):
 def statements(catalog):
     """The SQL of each run, in event time."""
     events = sorted(catalog.export(), key=lambda event: event["eventTime"])
-    latest = {e["run"]["runId"]: e["job"]["facets"]["sql"]["query"] for e in events if "run" in e}
+    with_sql = (e for e in events if "run" in e and "sql" in e["job"]["facets"])
+    latest = {e["run"]["runId"]: e["job"]["facets"]["sql"]["query"] for e in with_sql}
     return list(latest.values())
 
 

@@ -183,3 +183,26 @@ def test_a_database_is_asked_for_only_where_a_table_needs_one(catalog, tmp_path,
     (tmp_path / "slow.log").write_text(mysql_entry(sql, 2))
 
     assert ("--default-database" in reasons(catalog.ingest("slow.log").notices)) == is_asked
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lasts"),
+    [
+        ("BEGIN", ["ROLLBACK"], False),
+        ("SET autocommit = 0", ["ROLLBACK"], False),
+        ("SET autocommit = 0", ["COMMIT", "ROLLBACK"], True),
+        ("START TRANSACTION", ["CREATE TABLE more (x int)", "ROLLBACK"], True),
+        ("BEGIN", [], False),
+    ],
+)
+def test_a_write_counts_only_if_it_lasts(catalog, server, shop, log, before, after, lasts):
+    with server.connect(shop, "etl") as connection, connection.cursor() as cursor:
+        for statement in (before, FILL, *after):
+            cursor.execute(statement)
+    eventually(lambda: "Quit;" in log.read_text().partition(FILL)[2])
+
+    catalog.ingest(log)
+
+    with server.connect(shop) as connection, connection.cursor() as cursor:
+        assert bool(cursor.execute("SELECT * FROM totals")) == lasts
+    assert bool(catalog.lineage().edges) == lasts

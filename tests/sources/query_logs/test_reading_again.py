@@ -219,17 +219,23 @@ def test_time_zones(catalog, tmp_path, zone, utc):
     assert f"{catalog.profile('totals').last_run:%H:%M}" == utc
 
 
-@pytest.mark.parametrize(("zone", "utc"), [("UTC", "08:00"), ("Asia/Shanghai", "18:00")])
-def test_an_ambiguous_zone_is_the_machines_own_or_else_a_stated_guess(
-    command, catalog, tmp_path, monkeypatch, zone, utc
-):
+def test_an_ambiguous_zone_waits_until_it_is_named(command, catalog, tmp_path, monkeypatch):
     (tmp_path / "a.log").write_text(ran(DELETE, zone="CST"))
-    monkeypatch.setenv("TZ", zone)
+    monkeypatch.setenv("TZ", "UTC")
+    assert "CST may be UTC-06:00 or" in command.run("ingest", "a.log", status=2).stderr
+    assert catalog.status().events == 0
 
-    notices = str(command.json("ingest", "a.log")["notices"])
+    monkeypatch.setenv("TZ", "Asia/Shanghai")
+    command.run("ingest", "a.log")
 
-    assert ("CST is read as UTC-06:00" in notices) == (zone == "UTC")
-    assert f"{catalog.profile('totals').last_run:%H:%M}" == utc
+    assert f"{catalog.profile('totals').last_run:%H:%M}" == "18:00"
+
+
+def test_the_end_of_summer_time_is_not_ambiguous(catalog, tmp_path):
+    (tmp_path / "a.log").write_text(line("ready", zone="PDT") + ran(DELETE, zone="PST"))
+
+    assert not catalog.ingest("a.log").rejected
+    assert f"{catalog.profile('totals').last_run:%H:%M}" == "10:00"
 
 
 @pytest.mark.parametrize(

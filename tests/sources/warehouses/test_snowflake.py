@@ -56,3 +56,15 @@ def test_rows_written_to_the_result_count_only_for_a_query(catalog, sql, rows):
     (event,) = catalog.export()
     metrics = event["run"]["facets"]["downriver_behaviour"]["metrics"]
     assert [value for name, value in metrics.items() if "rows" in name] == [rows] * bool(rows)
+
+
+@pytest.mark.parametrize(("rolling_back", "edges"), [("1", 0), ("2", 1)])
+def test_a_write_that_its_own_session_rolls_back(catalog, rolling_back, edges):
+    rows = [
+        snowflake(0, "BEGIN", session_id="1"),
+        snowflake(1, "INSERT INTO mart.totals SELECT * FROM raw.orders", session_id="1"),
+        snowflake(2, "ROLLBACK", session_id=rolling_back),
+    ]
+    catalog.ingest(save("history.csv", rows))
+
+    assert len(catalog.lineage().edges) == edges

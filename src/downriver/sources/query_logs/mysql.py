@@ -30,8 +30,10 @@ SCHEMA = re.compile(r" Schema: (.*?) {1,2}(?:QC_hit|Last_errno): ")
 USE = re.compile(r"^use `?(.*?)`?; *$", re.M)
 # A prepared statement is logged again, with its values, when it is executed.
 RUNS_NOTHING = re.compile(r"# administrator command: |\s*prepare\s", re.I)
+QUIT = "# administrator command: Quit;"
 # Clients greet a server with `SET NAMES` and the like before they choose a database.
 NAMES_A_TABLE = re.compile(r"\b(?:from|into|table|update|view)\s", re.I)
+UNKNOWN_CONNECTION = "0"
 SECOND = timedelta(seconds=1)
 LONGEST_SECONDS = 365 * 86_400
 
@@ -100,14 +102,16 @@ class SlowLogParser:
         database = self._database(header)
         if not sql.endswith(";"):
             raise InputError("the entry is cut short: its statement has no end")
+        fields = {name: float(value) for name, value in FIELD.findall(header)}
+        connection = f"{fields.get('Thread_id') or fields.get('Id', 0):.0f}"
+        if sql == QUIT and self._clock.latest != EPOCH:
+            yield self._rollback(entry, connection)
         if RUNS_NOTHING.match(sql):
             return
         is_unknown = database is None and self._last_used is None and "Schema: " not in header
         if is_unknown and NAMES_A_TABLE.search(sql):
             yield notice(entry.where, "no `use` line names the database: give --default-database")
-        fields = {name: float(value) for name, value in FIELD.findall(header)}
         seconds = fields.get("Query_time")
-        connection = f"{fields.get('Thread_id') or fields.get('Id', 0):.0f}"
         time = self._clock.tick(exact_end or _time_of(stamp))
         ended = time if exact_end else self._ends.estimate(time, seconds or 0, connection)
         error = fields.get("Errno") or fields.get("Last_errno")
@@ -125,6 +129,19 @@ class SlowLogParser:
             metrics={} if examined is None else {"rows_read": examined},
             rows=fields.get("Rows_sent") or fields.get("Rows_affected"),
             error=f"error {error:.0f}" if error else None,
+            shows_transactions=connection != UNKNOWN_CONNECTION,
+        )
+
+    def _rollback(self, entry: Entry, connection: str) -> Execution:
+        """The server rolls back what a client leaves open."""
+        return Execution(
+            entry.where,
+            key="",
+            sql="ROLLBACK",
+            namespace=self._defaults.namespace,
+            ended=self._clock.latest,
+            connection=connection,
+            shows_transactions=True,
         )
 
     def _database(self, header: str) -> str | None:

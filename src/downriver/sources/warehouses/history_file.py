@@ -109,6 +109,7 @@ class HistoryFile:
             rows=query.rows,
             error=query.error,
             destination=query.destination,
+            shows_transactions=bool(query.session and span),
         )
         return Entry(started, execution, query.parent, is_dated=span is not None)
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from datetime import UTC
 
 from downriver.sources.query_logs.formats import Beginning, Defaults
 from downriver.sources.query_logs.postgres.parser import PostgresParser
@@ -29,7 +30,7 @@ class PostgresFormat(ABC):
             return None
         line_end = head.find("\n", first.end())
         text = head[: first.end() + 1_000 if line_end < 0 else min(line_end, first.end() + 1_000)]
-        return Beginning(read_time(first["time"])[0], text)
+        return Beginning(read_time(first["time"]).astimezone(UTC), text)
 
     def parser(self, defaults: Defaults) -> PostgresParser:
         return PostgresParser(self.record, defaults)

@@ -7,7 +7,7 @@ own. `log_min_duration_statement` alone writes both at the end.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from downriver.sources.query_logs.clock import AMENDMENT, Clock
@@ -27,6 +27,7 @@ MESSAGE = re.compile(
     r"(?:duration: (?P<milliseconds>\d{1,15}(?:\.\d+)?) ms(?: +|\s*\Z))?"
     r"(?:(?P<stage>parse|bind|execute fetch from) |(?P<runs>statement|execute [^\n]*?): |\Z)"
 )
+BEGINS_OR_ENDS = ("connection authorized: ", "disconnection: ", "unexpected EOF on client")
 LOGIN = re.compile(r"connection authorized: user=(\S+) database=(\S+)")
 NO_DATABASE = "the log names no database: put %u@%d in log_line_prefix, or give --default-database"
 
@@ -47,11 +48,16 @@ class _Session:
     database: str | None
     path: SearchPath = field(default_factory=SearchPath)
     running: _Running | None = None
+    latest: Execution | None = None
 
     def move_on(self) -> list[Execution]:
         """Nothing more will be said of the running query."""
         running, self.running = self.running, None
         return running.executions if running and not running.is_given else []
+
+    def implied(self, sql: str, error: str | None = None) -> list[Execution]:
+        """Gives what the server did to the transaction, where it logs no statement for that."""
+        return [replace(self.latest, sql=sql, error=error)] if self.latest else []
 
 
 class PostgresParser:
@@ -63,6 +69,7 @@ class PostgresParser:
         self._serials = count()
         self._names_databases = False
         self._doubts: list[str] = []
+        self._offset: timedelta | None = None
 
     @property
     def latest(self) -> datetime:
@@ -72,6 +79,8 @@ class PostgresParser:
         record = self._read_record(entry.text)
         if record is None:
             return
+        if self._offset is None:
+            self._time_of(record)
         self._names_databases |= bool(record.database)
         if self._names_databases and not record.database and record.severity in FAILURES:
             # A parallel worker, which has no client, repeats the error of its leader.
@@ -82,7 +91,7 @@ class PostgresParser:
         elif record.severity in FAILURES and record.statement:
             yield from self._enter(record)
             yield from self._failure(entry, record)
-        elif record.message.startswith(("connection authorized: ", "disconnection: ")):
+        elif record.severity == "FATAL" or record.message.startswith(BEGINS_OR_ENDS):
             yield from self._close(record.connection)
             if login := LOGIN.match(record.message):
                 yield from self._enter(record._replace(user=login[1], database=login[2]))
@@ -114,6 +123,7 @@ class PostgresParser:
             yield from session.move_on()
             # What the server could not parse never ran, and is no fault of the log.
             if record.message.startswith(("syntax error at", "unterminated ")):
+                yield from session.implied("SELECT 1", error="syntax error")
                 return
             self._start(entry, record._replace(detail=""), record.statement)
         yield from self._end(record, error=describe_error(record))
@@ -135,12 +145,15 @@ class PostgresParser:
                 namespace=defaults.namespace,
                 ended=time + AMENDMENT if entry.is_amended else time,
                 database=database,
-                schema=session.path.schema or defaults.schema or "public",
+                schema=next(iter(session.path.schemas), defaults.schema or "public"),
                 user=record.user or session.user,
                 connection=str(session.serial),
                 binds=binds,
+                search_path=session.path.schemas,
+                shows_transactions=True,
             )
             running.executions.append(execution)
+            session.latest = execution
             session.path = session.path.after(sql)
         return running
 
@@ -163,10 +176,9 @@ class PostgresParser:
         return ended
 
     def _time_of(self, record: Record) -> datetime:
-        time, doubt = read_time(record.time)
-        if doubt:
-            self._doubts.append(doubt)
-        return time
+        time = read_time(record.time, self._offset)
+        self._offset = time.utcoffset()
+        return time.astimezone(UTC)
 
     def _enter(self, record: Record) -> list[Execution]:
         """Make the record's session the latest, giving what was running in any that it ousts."""
@@ -175,7 +187,7 @@ class PostgresParser:
         if session and record.database and record.database != session.database:
             ousted, session = session.move_on(), None
         if len(self._sessions) >= MOST_CONNECTIONS:
-            ousted += self._close(next(iter(self._sessions)))
+            ousted += self._sessions.pop(next(iter(self._sessions))).move_on()
         self._sessions[record.connection] = session or _Session(
             next(self._serials), record.user, record.database
         )
@@ -183,7 +195,7 @@ class PostgresParser:
 
     def _close(self, connection: str) -> list[Execution]:
         session = self._sessions.pop(connection, None)
-        return session.move_on() if session else []
+        return session.move_on() + session.implied("ROLLBACK") if session else []
 
 
 def _share_duration(executions: list[Execution], seconds: float) -> None:

@@ -1,4 +1,4 @@
-"""Following the schema in which a connection looks for unqualified names."""
+"""Following the schemas in which a connection looks for unqualified names."""
 
 import re
 from typing import NamedTuple
@@ -15,17 +15,18 @@ CHANGE = re.compile(
     re.I | re.S | re.X,
 )
 NAME = re.compile(r""""([^"]*)"|'([^']*)'|([\w$]+)""")
+COMMENT = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 NOT_A_USERS_SCHEMA = {"", "$user", "default", "pg_catalog", "pg_temp"}
 
 
 class SearchPath(NamedTuple):
-    """The first schema of the path, or None for the server's default."""
+    """The users' schemas in the path, or none for the server's default."""
 
-    session: str | None = None
-    transaction: str | None = None
+    session: tuple[str, ...] = ()
+    transaction: tuple[str, ...] = ()
 
     @property
-    def schema(self) -> str | None:
+    def schemas(self) -> tuple[str, ...]:
         return self.transaction or self.session
 
     def after(self, sql: str) -> "SearchPath":
@@ -34,11 +35,12 @@ class SearchPath(NamedTuple):
             return self
         if change["end"]:
             return SearchPath(self.session)
-        schema = _first_schema(change["path"] or change["config"] or "")
+        schemas = _schemas(change["path"] or change["config"] or "")
         is_local = change["local"] or change["config_local"]
-        return SearchPath(self.session, schema) if is_local else SearchPath(schema)
+        return SearchPath(self.session, schemas) if is_local else SearchPath(schemas)
 
 
-def _first_schema(path: str) -> str | None:
-    names = (quoted or text or bare.lower() for quoted, text, bare in NAME.findall(path))
-    return next((name for name in names if name not in NOT_A_USERS_SCHEMA), None)
+def _schemas(path: str) -> tuple[str, ...]:
+    found = NAME.findall(COMMENT.sub(" ", path))
+    names = (quoted or text or bare.lower() for quoted, text, bare in found)
+    return tuple(dict.fromkeys(name for name in names if name not in NOT_A_USERS_SCHEMA))

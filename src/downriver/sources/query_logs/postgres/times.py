@@ -1,10 +1,8 @@
 """The log's times, whose zone is only an abbreviation such as CET."""
 
 import re
-from collections import Counter
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cache, lru_cache
-from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from downriver.model.errors import InputError
@@ -12,41 +10,47 @@ from downriver.model.errors import InputError
 TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? (?:[A-Z][A-Za-z]{1,4}|[+-]\d\d(?:\d\d)?)"
 UNIX_TIME = r"(?<![\w.])\d{10}\.\d{3}(?![\w.])"
 OFFSET = re.compile(r"([+-])(\d\d)(\d\d)?")
+SEASONAL_SHIFT = timedelta(hours=1)
 
 
-class Zone(NamedTuple):
-    offset: timezone
-    doubt: str | None = None
+def read_time(text: str, earlier: timedelta | None = None) -> datetime:
+    """Gives the moment in its own zone. `earlier` is the offset of the log's earlier entries.
 
-
-def read_time(text: str) -> tuple[datetime, str | None]:
-    """The moment in UTC, and what to tell the user if its zone had to be guessed."""
+    Raises `InputError` rather than guess a zone, which could be half a day out.
+    """
     clock, _, abbreviation = text.rpartition(" ")
     try:
         if not clock:
-            return datetime.fromtimestamp(float(text), UTC), None
+            return datetime.fromtimestamp(float(text), UTC)
         local = datetime.fromisoformat(clock)
-        zone = _zone(abbreviation, local.year)
-        return local.replace(tzinfo=zone.offset).astimezone(UTC), zone.doubt
+        moment = local.replace(tzinfo=_zone(abbreviation, local.year, earlier))
+        # Fails at the calendar's ends.
+        moment.astimezone(UTC)
     except (ValueError, OverflowError, OSError):
         raise InputError("the entry's time is not a valid time") from None
+    return moment
 
 
 @lru_cache(maxsize=256)
-def _zone(abbreviation: str, year: int) -> Zone:
+def _zone(abbreviation: str, year: int, earlier: timedelta | None) -> timezone:
     if abbreviation in ("UTC", "GMT"):
-        return Zone(UTC)
+        return UTC
     if numeric := OFFSET.fullmatch(abbreviation):
         offset = timedelta(hours=int(numeric[2]), minutes=int(numeric[3] or 0))
-        return Zone(timezone(-offset if numeric[1] == "-" else offset))
+        return timezone(-offset if numeric[1] == "-" else offset)
     if own := _offsets(abbreviation, year, [None]):
-        return Zone(timezone(own[0]))
-    meanings = Counter(_offsets(abbreviation, year, _all_zones()))
+        return timezone(own[0])
+    meanings = sorted(set(_offsets(abbreviation, year, _all_zones())))
     if not meanings:
         raise InputError(f"unknown time zone {abbreviation[:10]}: set TZ to the server's zone")
-    likeliest = timezone(max(meanings, key=lambda offset: (meanings[offset], offset)))
-    doubt = f"{abbreviation} is read as {likeliest}; if that is wrong, set TZ to the server's zone"
-    return Zone(likeliest, doubt if len(meanings) > 1 else None)
+    if earlier is not None:
+        meanings = [one for one in meanings if abs(one - earlier) <= SEASONAL_SHIFT] or meanings
+    if len(meanings) == 1:
+        return timezone(meanings[0])
+    raise InputError(
+        f"{abbreviation} may be {' or '.join(str(timezone(one)) for one in meanings)}: "
+        "set TZ to the server's zone, such as TZ=America/Chicago"
+    )
 
 
 def _offsets(abbreviation: str, year: int, zones: list[ZoneInfo | None]) -> list[timedelta]:
