@@ -15,7 +15,6 @@ to the tests' fakes, and again once its incidents are resolved.
 import argparse
 import json
 import logging
-import os
 import re
 import shutil
 import sys
@@ -129,13 +128,13 @@ def openmetadata_check(folder, standard):
 
 def requests_to(fake, store):
     with tempfile.TemporaryDirectory() as folder, fakes.running(fake):
-        os.environ["DOWNRIVER_CATALOGS"] = json.dumps({"fake": fake.settings})
+        fake.token = None
         with downriver.open(shutil.copy(store, folder)) as catalog:
             fake.tables = {f"service.{dataset.name}" for dataset in catalog.lineage().datasets}
-            catalog.publish()
+            catalog.publish(fake.url, kind=fake.kind)
             for incident in catalog.incidents():
                 catalog.resolve(incident.id)
-            catalog.publish()
+            catalog.publish(fake.url, kind=fake.kind)
             if fake.kind == "marquez":
                 catalog.ingest(fake.url)
     return fake.requests

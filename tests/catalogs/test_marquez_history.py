@@ -1,6 +1,7 @@
 """Pulling the events that Marquez already holds."""
 
 import json
+from datetime import UTC, datetime, timedelta
 from threading import Event, Thread
 
 import pytest
@@ -23,6 +24,10 @@ def nights(*numbers):
     return [event(f"night{number}", ["a"], ["b"], day(number)) for number in numbers]
 
 
+def ago(job, days):
+    return event(job, time=datetime.now(UTC) - timedelta(days=days))
+
+
 def names(catalog):
     return sorted(logged["job"]["name"] for logged in catalog.export())
 
@@ -42,17 +47,28 @@ def test_every_run_event_comes_once_and_as_it_was_sent(facing):
 
 def test_a_second_pull_reads_only_the_last_day_again(facing):
     marquez, catalog = facing(Marquez)
-    marquez.events += nights(*range(-400, -390))
+    marquez.events += [ago(f"night{days}", days + 0.1) for days in range(0, 20, 2)]
     catalog.ingest(marquez.url)
-    marquez.events += nights(-391.5, -380)
+    marquez.events += [ago("late", 0.5), ago("new", 0)]
     report = catalog.ingest(f"{marquez.url}/api/v1/lineage")
-    assert (report.accepted, report.duplicates) == (2, 2)
+    assert (report.accepted, report.duplicates) == (2, 1)
+
+
+@pytest.mark.parametrize(("days_late", "read_again"), [(5, 2), (100, 3)])
+def test_an_event_that_reaches_marquez_late_is_found(facing, days_late, read_again):
+    marquez, catalog = facing(Marquez)
+    marquez.events += [ago("old", 200), ago("recent", 10), ago("today", 0)]
+    catalog.ingest(marquez.url)
+    marquez.events.append(ago("late", days_late))
+    report = catalog.ingest(marquez.url)
+    assert (report.accepted, report.duplicates) == (1, read_again)
+    assert catalog.ingest(marquez.url).duplicates == 1
 
 
 def test_a_pull_that_breaks_off_keeps_what_it_got_and_goes_on(facing):
     marquez, catalog = facing(Marquez)
     marquez.events += nights(*range(-400, -390))
-    marquez.answers += [(200, {"events": marquez.events[:4], "totalCount": 10}), (500, {})]
+    marquez.answers += [(200, {"events": marquez.events[:4], "totalCount": 10})] * 3 + [(500, {})]
     report = catalog.ingest(marquez.url)
     assert report.accepted == 4
     assert "it answered 500" in report.rejected[0].reason
@@ -70,6 +86,7 @@ def test_what_we_published_there_is_not_pulled_back(facing):
 @pytest.mark.both_engines
 def test_following(facing, monkeypatch):
     monkeypatch.setattr(source, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(source, "RECOUNT_SECONDS", 0.2)
     marquez, catalog = facing(Marquez, send=[])
     follower = Thread(
         target=catalog.ingest, args=[marquez.url], kwargs={"follow": (stop := Event())}
@@ -79,6 +96,8 @@ def test_following(facing, monkeypatch):
         eventually(lambda: marquez.requests)
         marquez.events += nights(-400)
         eventually(lambda: names(catalog) == ["night-400"])
+        marquez.events += nights(-500)
+        eventually(lambda: names(catalog) == ["night-400", "night-500"])
     finally:
         stop.set()
         follower.join()
@@ -119,7 +138,7 @@ def test_a_malformed_url_is_not_quoted(catalog, url):
 def test_an_event_that_is_nested_too_deeply_costs_only_itself(start, catalog):
     marquez = start(Marquez)
     page = json.dumps({"events": [event("deep", facets={"deep": "HERE"}), event("plain")]})
-    marquez.answers.append((200, page.replace('"HERE"', "[" * 600 + "]" * 600)))
+    marquez.answers += [(200, page.replace('"HERE"', "[" * 600 + "]" * 600))] * 3
     report = catalog.ingest(marquez.url)
     assert report.accepted + len(report.rejected) == 2
     assert catalog.job("plain")

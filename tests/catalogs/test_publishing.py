@@ -213,6 +213,35 @@ def test_an_environment_that_allows_no_request(facing, monkeypatch, variable, va
         posting.post_json(fake.url, b"{}")
 
 
+def test_a_new_url_under_the_same_name_is_sent_everything(facing, configure, location):
+    everything = {"send": ["lineage", "events"]}
+    old, catalog = facing(Receiver, at=location, **everything)
+    catalog.ingest(totalled(), label="serve")
+    assert published(catalog).sent == 3
+    new, catalog = facing(Receiver, at=location, **everything)
+    assert catalog.publish(dry_run=True)[0].sent == published(catalog).sent == 3
+    assert new.jobs == old.jobs
+    configure(new, url=f"{new.url}/api/v1/lineage?key=other", **everything)
+    with downriver.open(location) as respelled:
+        assert published(respelled).sent == 0
+
+
+@pytest.mark.both_engines
+def test_the_demo_is_published_only_on_its_own_and_by_url(facing, start):
+    fake, catalog = facing(Receiver)
+    catalog.ingest(totalled(), failed(1), finding(flow("x", "y")), label="demo")
+    assert published(catalog).sent == 0
+    trial, other = start(Receiver), start(Receiver)
+    trial.token = other.token = None
+    catalog.publish(trial.url)
+    assert {"total", "inferred.y", "incidents.shop.totals"} == set(trial.jobs)
+
+    catalog.ingest(run("copy", ["a"], ["b"]))
+    assert "datasets of the demo, with their jobs" in published(catalog).left_out
+    catalog.publish(other.url)
+    assert fake.jobs == other.jobs == ["copy"]
+
+
 def test_a_reset_sends_everything_again(facing):
     fake, catalog = facing(Receiver)
     catalog.ingest(totalled())

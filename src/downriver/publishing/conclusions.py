@@ -48,11 +48,16 @@ class Conclusions:
     """Valid for one read transaction."""
 
     def __init__(
-        self, connection: Connection, wanted: Collection[Matter], publisher: type[Publisher]
+        self,
+        connection: Connection,
+        wanted: Collection[Matter],
+        publisher: type[Publisher],
+        made_up: Collection[str],
     ) -> None:
         self._connection = connection
         self._wanted = wanted
         self._publisher = publisher
+        self._made_up = made_up
         self._profiles_by_output: defaultdict[str, dict[str, UsualBehaviour]] = defaultdict(dict)
         self._left_out: defaultdict[str, set[str]] = defaultdict(set)
 
@@ -158,7 +163,9 @@ class Conclusions:
         facts = read_facts(self._connection, {node: node for node in found}, [Fact.DESCRIPTION])
         assets = {}
         for node, dataset in found.items():
-            if dataset.kind not in self._publisher.kinds:
+            if node in self._made_up:
+                self._left_out["datasets of the demo, with their jobs"].add(node)
+            elif dataset.kind not in self._publisher.kinds:
                 self._left_out["dashboards and models"].add(node)
             elif not dataset.dropped:
                 name = Name(dataset.namespace, dataset.name)

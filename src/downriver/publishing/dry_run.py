@@ -18,12 +18,13 @@ def foresee_requests(
     feeder, queues = Feeder(store, name, catalog, page), publications.queues_of(name)
     projected(store)
     with store.reading() as connection:
-        events = publications.unsent(connection, queues.events)
-        position = cursors.read_position(connection, name) or 0
+        afresh = feeder.has_new_address(connection)
+        events = [] if afresh else publications.unsent(connection, queues.events)
+        position = 0 if afresh else cursors.read_position(connection, name) or 0
         while feeder.relays and position < log.last_seq(connection):
             found, position = feeder.events_after(connection, position)
             events += [Message("", body) for _, body in found]
-        updates = list(feeder.updates(connection, now))
+        updates = list(feeder.updates(connection, now, afresh=afresh))
         replaced = publications.message_ids(connection, name, [update.key for update in updates])
         waiting = publications.unsent(connection, queues.conclusions)
     letters = [message for message in waiting if message.id not in replaced]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -11,7 +12,7 @@ from sqlalchemy import Connection
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.incidents.readiness import is_judged_through
 from downriver.incidents.recalling import resolutions_of
-from downriver.model.errors import StoreError
+from downriver.model.errors import InputError, StoreError
 from downriver.model.findings import Resolution
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.settings import Matter, OtherCatalog
@@ -20,6 +21,9 @@ from downriver.outbound.publishers.letters import Conclusion, Health, Letter, Re
 from downriver.outbound.publishers.publisher import PUBLISHERS
 from downriver.projection.projector import catch_up, stored_identities
 from downriver.publishing.conclusions import Conclusions
+from downriver.publishing.made_up import demo_datasets, holds_only_the_demo
+from downriver.redaction import without_login
+from downriver.sources.variables import expanded
 from downriver.store import cursors, log, outbox, publications
 from downriver.store.publications import Update
 from downriver.store.queries import chunks
@@ -39,10 +43,23 @@ class Feeder:
         self._publisher = PUBLISHERS[catalog.kind]
         # What went out in other terms, such as before the kind was put right, goes again.
         self._terms = catalog.kind, catalog.env
+        self._address = _address_of(catalog)
         self._page = page
         self._queues = publications.queues_of(name)
         self.relays = Matter.EVENTS in catalog.send
         self.left_out: Counter[str] = Counter()
+
+    def has_new_address(self, connection: Connection) -> bool:
+        known = publications.read_address(connection, self._name)
+        return bool(known and self._address and known != self._address)
+
+    def note_address(self) -> None:
+        """A new one may be another server's, so everything is sent again."""
+        with self._store.writing() as connection:
+            if self.has_new_address(connection):
+                publications.start_over(connection, self._name)
+            if self._address:
+                publications.write_address(connection, self._name, self._address)
 
     def feed_conclusions(self, now: datetime) -> bool:
         """False where it must be called again, since another process got in the way."""
@@ -76,16 +93,21 @@ class Feeder:
                 cursors.write_position(connection, self._name, reached)
         return True
 
-    def updates(self, connection: Connection, now: datetime) -> Iterator[Update]:
+    def updates(
+        self, connection: Connection, now: datetime, *, afresh: bool = False
+    ) -> Iterator[Update]:
         def body(key: str, conclusion: Conclusion) -> str:
             if isinstance(conclusion, Health):
                 conclusion = replace(conclusion, ended=self._ended(connection, key, conclusion))
             return msgspec.json.encode(Letter(key, now, self._page, conclusion)).decode()
 
         standing = publications.standing_digests(connection, self._name)
-        conclusions = Conclusions(connection, self._wanted, self._publisher)
+        conclusions = Conclusions(
+            connection, self._wanted, self._publisher, self._made_up(connection)
+        )
         for key, conclusion in conclusions:
-            if standing.pop(key, None) != (digest := id_of(self._terms, conclusion.digest())):
+            digest = id_of(self._terms, conclusion.digest())
+            if standing.pop(key, None) != digest or afresh:
                 withdrawal = msgspec.json.encode(conclusion.withdrawn()).decode()
                 yield Update(key, conclusion.subject, body(key, conclusion), digest, withdrawal)
         for key, stored in publications.withdrawals(connection, self._name, [*standing]).items():
@@ -121,6 +143,19 @@ class Feeder:
                 body = msgspec.json.encode(Relayed(job_id(name), event)).decode()
                 messages.append((f"the event of {name.name} at {event['eventTime']}", body))
         return messages, reached
+
+    def _made_up(self, connection: Connection) -> set[str]:
+        """To give a URL for a store of nothing else is to ask for the demo."""
+        is_asked_for = "://" in self._name and holds_only_the_demo(connection)
+        return set() if is_asked_for else demo_datasets(connection)
+
+
+def _address_of(catalog: OtherCatalog) -> str | None:
+    """A digest of the server's URL, less its login, options and lineage route."""
+    with suppress(InputError):
+        url = without_login(expanded(catalog.url)).rstrip("/")
+        return id_of(url.removesuffix(PUBLISHERS[catalog.kind].route))
+    return None
 
 
 def projected(store: Store) -> int:

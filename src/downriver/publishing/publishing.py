@@ -53,6 +53,7 @@ class Publishing:
         }
         self._dispatcher = Dispatcher(store, senders, clock, keeps_sent=False)
         self._sent = 0
+        self._has_noted_address = False
         self._on_sent: Callable[[], None] = lambda: None
         self._on_failure: Callable[[str], None] = self._warn
         self._looking: Thread | None = None
@@ -61,6 +62,7 @@ class Publishing:
 
     def advance(self) -> None:
         """One turn of a long-running process. It waits neither for the catalog nor for a look."""
+        self._note_address()
         self._feed_events()
         if self._clock() >= self._rest_until and not (self._looking and self._looking.is_alive()):
             self._looking = Thread(target=self._look, daemon=True)
@@ -72,6 +74,7 @@ class Publishing:
         if progress:
             self._on_sent = lambda: progress(f"Sending to {self._name}", self._sent, None)
         self._on_failure = lambda _: None
+        self._note_address()
         if not self._feed_conclusions():
             raise StoreUnavailableError("other processes kept the store too busy to publish")
         with self._store.writing() as connection:
@@ -93,6 +96,12 @@ class Publishing:
         if self._looking:
             self._looking.join(PATIENCE_SECONDS)
         self._client.close()
+
+    def _note_address(self) -> None:
+        """Only once, or two processes whose settings differ would start over by turns."""
+        if not self._has_noted_address:
+            self._feeder.note_address()
+            self._has_noted_address = True
 
     def _feed_conclusions(self) -> bool:
         return any(self._feeder.feed_conclusions(self._clock()) for _ in range(MOST_LOOKS))

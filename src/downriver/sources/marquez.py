@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -26,13 +27,20 @@ POLL_SECONDS = 30
 # Marquez orders events by when they happened, not by when they came, so one may appear behind us.
 LOOK_BACK = timedelta(days=1)
 LOOK_BACK_WHILE_FOLLOWING = timedelta(minutes=10)
+# One that is later still shows in the number of events from before these ages. The older of the two
+# spares reading everything again.
+COUNTED_AGES = (LOOK_BACK, timedelta(days=30))
+RECOUNT_SECONDS = 3_600
 # Unless told, it leaves out all from 2030 on.
-END_OF_TIME = "3000-01-01T00:00:00Z"
+END_OF_TIME = datetime(3000, 1, 1, tzinfo=UTC)
+
+Counts = list[tuple[datetime, int | None]]
+"""How many events Marquez held from before each time, the latest time first."""
 
 
 class Page(msgspec.Struct, rename="camel"):
     events: list[dict[str, Any]]
-    total_count: int = 0
+    total_count: int | None = None
 
 
 class MarquezUrls:
@@ -50,12 +58,12 @@ class MarquezUrls:
             raise InputError(f"Marquez: {error}") from None
         with client:
             history = _History(client, base, options)
-            yield from history.since(LOOK_BACK)
+            yield from history.pull()
             while options.follow:
                 yield Idle()
                 if options.follow.wait(POLL_SECONDS):
                     return
-                yield from history.since(LOOK_BACK_WHILE_FOLLOWING)
+                yield from history.pull()
 
 
 class _History:
@@ -64,23 +72,47 @@ class _History:
         self._url = base + ROUTE
         self._where = without_login(base)
         self._key = f"marquez {self._where}"
-        mark = options.bookmarks(self._key).get(self._key)
-        self._reached = parse_time(mark) if mark else None
+        self._counts_key = f"{self._key} counts"
+        marks = options.bookmarks(self._key)
+        self._reached = parse_time(marks[self._key]) if self._key in marks else None
+        self._counts = msgspec.json.decode(marks.get(self._counts_key, "[]"), type=Counts)
+        self._recount_due = monotonic()
         self._has_answered = False
 
-    def since(self, look_back: timedelta) -> Iterator[Reading]:
+    def pull(self) -> Iterator[Reading]:
         try:
-            yield from self._pages(self._reached - look_back if self._reached else EPOCH)
+            if is_thorough := monotonic() >= self._recount_due:
+                yield from self._rewind_for_late_events()
+            look_back = LOOK_BACK if is_thorough else LOOK_BACK_WHILE_FOLLOWING
+            start = self._reached - look_back if self._reached else EPOCH
+            yield from self._pages(max(start, EPOCH))
+            if is_thorough:
+                self._recount_due = monotonic() + RECOUNT_SECONDS
         except InputError as error:
             if not self._has_answered:
                 raise InputError(f"{self._where}: {error}") from None
             yield rejected(self._where, f"{error}; another `ingest` goes on from there")
 
+    def _rewind_for_late_events(self) -> Iterator[Reading]:
+        """Goes back to the latest time before which Marquez has gained nothing."""
+        # Counted first, so that whatever is in these numbers is also read.
+        now = datetime.now(UTC)
+        counts = [(now - age, self._count_before(now - age)) for age in COUNTED_AGES]
+        if self._reached:
+            unchanged = (t for t, n in self._counts if n is not None and n == self._count_before(t))
+            self._reached = min(self._reached, next(unchanged, EPOCH) + LOOK_BACK)
+            yield Bookmark(self._key, self._reached.isoformat())
+        self._counts = counts
+        yield Bookmark(self._counts_key, msgspec.json.encode(counts).decode())
+
+    def _count_before(self, time: datetime) -> int | None:
+        return self._get(EPOCH, 1, before=time).total_count
+
     def _pages(self, after: datetime) -> Iterator[Reading]:
         """By time and not by offset, since events of one moment come in no fixed order."""
         is_first, limit, given = self._reached is None, PAGE, 0
         page = self._get(after, limit)
-        held, seen = page.total_count, dict[bytes, datetime]()
+        held, seen = page.total_count or 0, dict[bytes, datetime]()
         while True:
             for event in page.events:
                 if (content := msgspec.json.encode(event)) not in seen:
@@ -101,11 +133,11 @@ class _History:
             reason = "are Job or Dataset events, which Marquez does not give out, or are repeats"
             yield notice(self._where, f"{held - given:,} of its {held:,} events {reason}")
 
-    def _get(self, after: datetime, limit: int) -> Page:
+    def _get(self, after: datetime, limit: int, before: datetime = END_OF_TIME) -> Page:
         import httpx
 
-        since = after.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        query = {"sortDirection": "asc", "after": since, "before": END_OF_TIME, "limit": str(limit)}
+        since, until = (time.strftime("%Y-%m-%dT%H:%M:%S.%fZ") for time in (after, before))
+        query = {"sortDirection": "asc", "after": since, "before": until, "limit": str(limit)}
         try:
             answer = self._client.get(self._url, params=query)
         except httpx.HTTPError as error:

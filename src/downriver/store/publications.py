@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from downriver.model.alerts import DeliveryStatus
 from downriver.model.reports import Problem
-from downriver.store.cursors import read_position, remove_cursor
+from downriver.store.cursors import read_position, remove_cursor, write_position
 from downriver.store.durable import publications
 from downriver.store.outbox import IS_FAILED, IS_WAITING, Message, enqueue, outbox
 from downriver.store.properties import read_property, write_property
@@ -85,6 +85,24 @@ def reset(connection: Connection, catalog: str) -> None:
     connection.execute(publications.delete().where(publications.c.catalog == catalog))
     connection.execute(outbox.delete().where(outbox.c.receiver.in_(queues_of(catalog))))
     remove_cursor(connection, catalog)
+    _raise_revision(connection, catalog)
+
+
+def read_address(connection: Connection, catalog: str) -> str | None:
+    return read_property(connection, f"publications_address:{catalog}")
+
+
+def write_address(connection: Connection, catalog: str, digest: str) -> None:
+    write_property(connection, f"publications_address:{catalog}", digest)
+
+
+def start_over(connection: Connection, catalog: str) -> None:
+    """Everything goes again. Unlike a reset, this can still withdraw what was sent before."""
+    its_own = publications.update().where(publications.c.catalog == catalog)
+    connection.execute(its_own.values(digest=""))
+    connection.execute(outbox.delete().where(outbox.c.receiver == queues_of(catalog).events))
+    if read_position(connection, catalog) is not None:
+        write_position(connection, catalog, 0)
     _raise_revision(connection, catalog)
 
 
