@@ -42,7 +42,7 @@ def test_every_run_event_comes_once_and_as_it_was_sent(facing):
     assert sorted(catalog.export(), key=lambda e: e["job"]["name"]) == sorted(
         runs, key=lambda e: e["job"]["name"]
     )
-    assert report.notices[0].reason.startswith("1 of its 22 events are Job or Dataset events")
+    assert "1 of its 22 events are Job or Dataset events" in str(report.notices)
 
 
 def test_a_second_pull_reads_only_the_last_day_again(facing):

@@ -192,17 +192,22 @@ def test_a_database_is_asked_for_only_where_a_table_needs_one(catalog, tmp_path,
         ("SET autocommit = 0", ["ROLLBACK"], False),
         ("SET autocommit = 0", ["COMMIT", "ROLLBACK"], True),
         ("START TRANSACTION", ["CREATE TABLE more (x int)", "ROLLBACK"], True),
-        ("BEGIN", [], False),
     ],
 )
-def test_a_write_counts_only_if_it_lasts(catalog, server, shop, log, before, after, lasts):
-    with server.connect(shop, "etl") as connection, connection.cursor() as cursor:
-        for statement in (before, FILL, *after):
-            cursor.execute(statement)
-    eventually(lambda: "Quit;" in log.read_text().partition(FILL)[2])
+def test_a_write_counts_only_if_it_lasts(catalog, server, shop, log, run, before, after, lasts):
+    run(before, FILL, *after)
 
     catalog.ingest(log)
 
     with server.connect(shop) as connection, connection.cursor() as cursor:
         assert bool(cursor.execute("SELECT * FROM totals")) == lasts
     assert bool(catalog.lineage().edges) == lasts
+
+
+def test_what_a_mysql_client_leaves_open_is_rolled_back(catalog, tmp_path):
+    said = ["BEGIN", "DELETE FROM totals", "# administrator command: Quit"]
+    (tmp_path / "slow.log").write_text("".join(mysql_entry(sql, n) for n, sql in enumerate(said)))
+
+    catalog.ingest("slow.log")
+
+    assert catalog.profile("totals").failures == 1
