@@ -65,8 +65,10 @@ def test_the_default_folder_ignores_itself_also_if_it_was_there():
     downriver.open().close()
     assert untracked() == ""
     Path(".downriver/.gitignore").unlink()
+    Path(".downriver").chmod(0o750)
     assert "store.db" in untracked()
     downriver.open().close()
+    assert modes(".downriver")[".gitignore"] == 0o640
     assert untracked() == ""
 
 

@@ -29,6 +29,8 @@ def make_folder(folder: Path) -> None:
         if each.name == DEFAULT_FOLDER and not each.is_symlink():
             with suppress(OSError):
                 write_new_file(each / ".gitignore", b"*\n")
+                # Git must be able to read it for whoever can see the folder.
+                _set_mode(each / ".gitignore", each.stat().st_mode & 0o666)
 
 
 def write_new_file(path: Path, content: bytes = b"") -> None:

@@ -200,3 +200,14 @@ def test_following_polls_again_and_outlasts_a_restart(bank, catalog):
         eventually(lambda: sum(executions(catalog)) == 2)
 
     assert "a poll was missed" in reasons(follower.report.notices)
+
+
+def test_a_counters_tables_are_each_found_in_their_own_schema(bank, catalog):
+    bank.run("ALTER TABLE totals SET SCHEMA mart", RESET, "SET search_path = mart, public", FILL)
+
+    catalog.ingest(bank.url)
+
+    assert standing(catalog) == {ORDERS, "postgres.mart.totals"}
+    (edge,) = catalog.lineage().edges
+    assert edge.job.name == "postgres.mart.totals"
+    assert edges(catalog.lineage()) == {(ORDERS, "postgres.mart.totals")}

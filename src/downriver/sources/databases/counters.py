@@ -80,6 +80,7 @@ class CounterRuns:
 
     def _execution(self, counter: Counter) -> Execution:
         snapshot = self._snapshot
+        path = self._schemas.search_path(counter.sql, self._default_schema)
         return Execution(
             where=f"{self._label}: queryid {counter.key.split()[1]}",
             key=f"{snapshot.namespace} {snapshot.database} {counter.key}",
@@ -87,7 +88,8 @@ class CounterRuns:
             namespace=snapshot.namespace,
             ended=snapshot.time,
             database=snapshot.database,
-            schema=self._schemas.likeliest(counter.sql, self._default_schema),
+            schema=path[0],
+            search_path=path,
             user=counter.user,
             connection=counter.user,
             executions=0,
