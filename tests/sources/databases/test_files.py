@@ -106,3 +106,14 @@ def test_a_store_is_passed_over(catalog, command, tmp_path):
     report = catalog.ingest("other.db")
 
     assert (report.accepted, reasons(report.notices)) == (0, "passed over: it is a Downriver store")
+
+
+def test_a_duckdb_view_over_tables_of_two_schemas(catalog):
+    with duckdb.connect("shop.duckdb") as shop:
+        shop.execute("CREATE SCHEMA mart; CREATE TABLE a (x int); CREATE TABLE mart.b (x int)")
+        shop.execute("CREATE VIEW mart.v AS SELECT x FROM a JOIN b USING (x)")
+
+    catalog.ingest("shop.duckdb")
+
+    made = "shop.mart.v"
+    assert edges(catalog.lineage()) == {("shop.main.a", made), ("shop.mart.b", made)}

@@ -77,7 +77,10 @@ class Ingests:
         self.rejected = []
 
     def run(self, follow, on_event=lambda: None):
-        options = ReadOptions("pg", bookmarks=lambda _: self._bookmarks, follow=follow)
+        def bookmarks(prefix):
+            return {key: mark for key, mark in self._bookmarks.items() if key.startswith(prefix)}
+
+        options = ReadOptions("pg", bookmarks=bookmarks, follow=follow)
         for stream in open_streams([str(self._source)], options, None):
             for reading in stream.readings:
                 match reading:

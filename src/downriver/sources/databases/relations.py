@@ -56,8 +56,9 @@ class RelationEvents:
         snapshot = self._snapshot
         # Only DuckDB keeps names as they were written, and looks for them in several schemas.
         is_open = snapshot.dialect == "duckdb"
-        schema = schemas.likeliest(definition, view.schema) if is_open else view.schema
-        context = SqlContext(snapshot.namespace, snapshot.database, schema)
+        path = schemas.search_path(definition, view.schema) if is_open else [view.schema]
+        several = path if len(path) > 1 else []
+        context = SqlContext(snapshot.namespace, snapshot.database, path[0], search_path=several)
         facets = stated(Sql(definition, snapshot.dialect), context)
         event = self._builder.job_event(self._time, self._job(view.name), facets)
         return self._found("view", view.name, event)
