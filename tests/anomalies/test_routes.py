@@ -3,10 +3,11 @@
 import httpx
 
 from tests.anomalies.nights import QUIET, nights
+from tests.support.serving import NOT_AWAITED
 
 
 def test_an_incident_from_its_chart_to_its_resolution(command, catalog):
-    catalog.ingest(nights(*[{}] * QUIET, {"seconds": 600}))
+    catalog.ingest(nights(*[{}] * QUIET, {"seconds": 600}), label=NOT_AWAITED)
     with (
         command.serving() as address,
         httpx.Client(base_url=f"{address}/api/v1", timeout=60) as api,

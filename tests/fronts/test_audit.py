@@ -1,7 +1,7 @@
 from getpass import getuser
 
 from tests.page.stories import suddenly_slow
-from tests.support.serving import client, served_here
+from tests.support.serving import NOT_AWAITED, client, served_here
 
 
 def done(actions):
@@ -10,7 +10,8 @@ def done(actions):
 
 def test_who_did_what_is_listed_and_shown_on_the_incident(location, either_catalog):
     catalog, me = either_catalog, f"user:{getuser()}"
-    catalog.ingest(suddenly_slow("clean", ["a"], ["b"]), suddenly_slow("other", ["c"], ["d"]))
+    history = suddenly_slow("clean", ["a"], ["b"]) + suddenly_slow("other", ["c"], ["d"])
+    catalog.ingest(history, label=NOT_AWAITED)
     key = next(i.id for i in catalog.incidents() if i.root_cause.job.name == "clean")
     with served_here(location) as address:
         with client(address) as http:

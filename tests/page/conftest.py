@@ -4,6 +4,7 @@ import downriver
 from tests.page.browsing import chromium, tab
 from tests.support.command import Command
 from tests.support.example import shared_example
+from tests.support.serving import NOT_AWAITED
 
 
 # Playwright holds the thread's event loop while it is open, so it must not outlive these tests.
@@ -36,7 +37,7 @@ def own(events, tmp_path_factory):
     """The command, on a store that holds the module's `events`."""
     store = tmp_path_factory.mktemp("page") / "store.db"
     with downriver.open(store) as catalog:
-        assert not catalog.ingest(events).rejected
+        assert not catalog.ingest(events, label=NOT_AWAITED).rejected
     return Command(store)
 
 

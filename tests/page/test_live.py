@@ -2,6 +2,7 @@ from playwright.sync_api import expect
 
 from tests.page.browsing import check_accessibility, faulty_step, node, tab
 from tests.page.stories import steady, suddenly_slow
+from tests.support.serving import NOT_AWAITED
 
 NEXT_POLL = "00:05"
 
@@ -13,7 +14,7 @@ def test_an_empty_store_fills_and_incidents_arrive_without_a_reload(browser, com
         expect(page.get_by_text(f"export OPENLINEAGE_URL={address}")).to_be_visible()
         check_accessibility(page)
 
-        catalog.ingest(suddenly_slow("clean", ["raw"], ["orders"]))
+        catalog.ingest(suddenly_slow("clean", ["raw"], ["orders"]), label=NOT_AWAITED)
         page.clock.fast_forward(NEXT_POLL)
         expect(faulty_step(page)).to_have_accessible_name("Faulty step clean")
         page.get_by_role("link", name="Open the incident").click()
@@ -22,7 +23,7 @@ def test_an_empty_store_fills_and_incidents_arrive_without_a_reload(browser, com
         place = node(page, "orders").bounding_box()
 
         worse = suddenly_slow("load", ["feed"], ["prices"]) + steady("value", ["prices"], ["book"])
-        catalog.ingest(worse)
+        catalog.ingest(worse, label=NOT_AWAITED)
         page.clock.fast_forward(NEXT_POLL)
         expect(page.get_by_role("link", name="Home 2 open incidents")).to_be_visible()
         expect(faulty_step(page)).to_have_accessible_name("Faulty step clean")
@@ -32,7 +33,7 @@ def test_an_empty_store_fills_and_incidents_arrive_without_a_reload(browser, com
 
 
 def test_a_quiet_store_says_so_and_a_lost_server_is_reported(browser, command, catalog):
-    catalog.ingest(steady("clean", ["raw"], ["orders"]))
+    catalog.ingest(steady("clean", ["raw"], ["orders"]), label=NOT_AWAITED)
     with command.serving() as address, tab(browser, address, tolerating=["ERR_FAILED"]) as page:
         page.goto("/")
         expect(page.get_by_text("Watching 1 job and 2 datasets")).to_be_visible()

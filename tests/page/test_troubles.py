@@ -21,6 +21,7 @@ from tests.page.browsing import (
 )
 from tests.support.command import Command
 from tests.support.events import dataset, day, event, run
+from tests.support.serving import NOT_AWAITED
 
 QUIET = [{}] * 20
 MARKUP = '<img src="x" id="injected">'
@@ -75,6 +76,7 @@ def fill(store):
             run("newcomer", ["rates"], ["fresh"]),
             list(stream()),
             list(logged()),
+            label=NOT_AWAITED,
         )
 
 

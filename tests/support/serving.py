@@ -7,10 +7,14 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
+from downriver.incidents.readiness import DEMO
 from downriver.model.settings import Settings
 from downriver.server.app import create_app
 from downriver.server.serving import address_of, listen
 from downriver.store.store import Store
+
+NOT_AWAITED = DEMO
+"""A label for history that ended long ago. Under any other, a server reports its jobs missing."""
 
 
 @contextmanager

@@ -32,6 +32,7 @@ DECLARATIONS = (
     .where(shapes.c.declared)
     .group_by(shapes.c.job_id)
 )
+HAS_SQL = select(shapes.c.id, shapes.c.has_sql)
 DROPS = (
     RUNS_TOUCHING.add_columns(func.max(runs.c.last_seen))
     .where(accesses.c.access == Access.DROP)
@@ -70,6 +71,7 @@ class Currency:
         self._last_drop: dict[str, datetime | None] = {}
         self._dropped: set[str] = set()
         self._activity: dict[str, _Activity] = {}
+        self._has_sql: dict[str, bool] = {}
         self._completions: dict[str, list[datetime]] = {}
 
     def prepare(self, nodes: Iterable[str], job_ids: Iterable[str] = ()) -> None:
@@ -91,6 +93,17 @@ class Currency:
         if seen.ever_declared and activity.last_declared and activity.last_declared > seen.last:
             return False
         return not self._has_gone_on(job_id, seen, activity.last, SHORTEST_GRACE)
+
+    def stays_declared(self, job_id: str | None, columns: Sightings, later: Iterable[str]) -> bool:
+        """Whether the job's latest declaration has these columns, and the `later` shapes no SQL."""
+        activity = self._activity.get(job_id or "")
+        declared = activity and activity.last_declared
+        if not (declared and columns.ever_declared) or declared > columns.last:
+            return False
+        wanted = set(later)
+        found = select_in(self._connection, HAS_SQL, shapes.c.id, wanted - self._has_sql.keys())
+        self._has_sql |= {row.id: row.has_sql for row in found}
+        return not any(self._has_sql[shape_id] for shape_id in wanted)
 
     def is_replaced(self, job_id: str | None, columns: Sightings, edge: Sightings) -> bool:
         """Whether the edge has gone on without these columns. An edit shows soon."""

@@ -227,9 +227,14 @@ class LineageGraph:
         return [arcs[key] for key in sorted(arcs)]
 
     def _still_holds(self, arc: Arc, columns: Sightings) -> bool:
-        if not self._currency.is_current(arc.source, arc.target, arc.job_id, columns):
+        is_current = self._currency.is_current(arc.source, arc.target, arc.job_id, columns)
+        if is_current and not self._currency.is_replaced(arc.job_id, columns, arc.seen):
+            return True
+        # Runs that show neither columns nor SQL do not contradict what is declared.
+        later = [row for row, seen in arc.parts if seen.last > columns.last]
+        if not arc.current or any(row.columns_known for row in later):
             return False
-        return not self._currency.is_replaced(arc.job_id, columns, arc.seen)
+        return self._currency.stays_declared(arc.job_id, columns, (row.shape_id for row in later))
 
     def _sightings_until_then(self, rows: Sequence[EdgeRow]) -> dict[str, tuple[datetime, int]]:
         if (at := self._at) is None:

@@ -102,6 +102,13 @@ def test_columns_stay_current_through_months_of_runs(catalog):
     assert followed_columns(catalog) == 3
 
 
+def test_columns_stay_current_through_months_of_runs_with_no_sql(catalog):
+    catalog.ingest(target("compiled", manifest(0)))
+    for day in range(1, 200, 40):
+        catalog.ingest(target(str(day), manifest(day, compiled=""), run_results(day)))
+    assert followed_columns(catalog) == 3
+
+
 def test_an_owner_that_is_removed_goes(catalog):
     owned = manifest(0)
     owned["nodes"]["model.desk.a"]["meta"] = {"owner": ["Finance", "Risk"]}
