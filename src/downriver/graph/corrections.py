@@ -4,11 +4,13 @@ Airflow and others parse SQL without knowing any columns. So they take a tempora
 dataset, give an unqualified column to the first table, and state no roles.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import msgspec
 
 from downriver.graph.flows import Access, Flows, Link
+from downriver.graph.registry import leaf_of
 from downriver.graph.shapes import Script, Shape
 from downriver.model.events import Facets
 from downriver.model.facets import ColumnLineage, read_facet
@@ -24,11 +26,15 @@ def without_temporary_tables(shape: Shape, script: Script) -> Shape:
     if script.context or "temp" not in script.text.lower():
         return shape
     lineage = sql_lineage(script.text, dialect=script.dialect)
-    tables = {*lineage.reads, *lineage.writes}
+    tables: defaultdict[str, set[str]] = defaultdict(set)
+    for table in (*lineage.reads, *lineage.writes):
+        tables[leaf_of(table)].add(table)
+    temporary = set(lineage.temporary)
 
     def is_temporary(name: Name) -> bool:
-        named = {table for table in tables if has_suffix(name.name.lower(), table.lower())}
-        return bool(named) and named.issubset(lineage.temporary)
+        alike = tables[leaf_of(name.name)]
+        named = {table for table in alike if has_suffix(name.name.lower(), table.lower())}
+        return bool(named) and named <= temporary
 
     def kept(datasets: list[tuple[Name, Facets]]) -> list[tuple[Name, Facets]]:
         return [
@@ -42,27 +48,28 @@ def without_temporary_tables(shape: Shape, script: Script) -> Shape:
     return msgspec.structs.replace(shape, inputs=kept(shape.inputs), outputs=kept(shape.outputs))
 
 
-def beside_the_stated(table: str, shape: Shape) -> Name | None:
-    """A `schema.table` that the producer missed, if all that it states is in one database."""
+def shared_database(shape: Shape) -> Name | None:
+    """The database of all that the producer states, where a table that it missed will be too."""
     stated = [name for name, _ in shape.inputs + shape.outputs]
     homes = {(name.namespace, *name.name.split(".")[:-2]) for name in stated}
-    if len(homes) != 1 or table.count(".") != 1:
+    if len(homes) != 1:
         return None
     namespace, *database = homes.pop()
     is_a_database = len(database) == 1 and known_dialect(scheme_of(namespace))
-    return Name(namespace, f"{database[0]}.{table}") if is_a_database else None
+    return Name(namespace, database[0]) if is_a_database else None
 
 
 def correct_guesses(flows: Flows, shape: Shape, parsed: Parsed) -> None:
     """Drops what the run's own schemas refute, and gives the rest the roles that we found."""
     guessed = {name for name, facets in shape.outputs if _states_no_roles(facets)}
     pairs = [pair for pair in flows.between if pair[1] in guessed and parsed.get(pair)]
+    columns = {key: {c.name.lower() for c in its} for key, its in flows.stated_schemas.items()}
     refuted = {
         (target, link.target_column)
         for source, target in pairs
         for link in flows.between[source, target].links
-        if _lacks(flows, source, Access.READ, link.source_column)
-        or _lacks(flows, target, Access.WRITE, link.target_column)
+        if _lacks(columns.get((source, Access.READ)), link.source_column)
+        or _lacks(columns.get((target, Access.WRITE)), link.target_column)
     }
     for pair in pairs:
         ours: dict[tuple[str, str], list[Link]] = {}
@@ -85,8 +92,7 @@ def _states_no_roles(facets: Facets) -> bool:
     )
 
 
-def _lacks(flows: Flows, dataset: Name, access: Access, column: str | None) -> bool:
-    names = {each.name.lower() for each in flows.stated_schemas.get((dataset, access), ())}
+def _lacks(names: set[str] | None, column: str | None) -> bool:
     return bool(names and column and column.lower() not in names)
 
 

@@ -21,6 +21,7 @@ RECENT = timedelta(days=14)
 # Every change brings a new shape, so only the newest shapes' jobs and datasets need a look.
 NEWEST_SHAPES = 200
 MOST_COLUMNS_NAMED = 5
+MAX_EDGES_COMPARED = 25_000
 
 
 def recent_changes(connection: Connection, limit: int) -> GraphChanges:
@@ -45,7 +46,12 @@ def recent_changes(connection: Connection, limit: int) -> GraphChanges:
     dropped = [dataset.id for dataset in lens.graph.datasets(nodes).values() if dataset.dropped]
     new_jobs = list(_new_jobs(lens.graph, job_ids, since))
     told = {change.job.id for change in new_jobs if change.job}
-    arcs = [*lens.arcs(nodes, "upstream"), *lens.arcs(dropped, "downstream")]
+    wide = _ends_of_wide_bundles(lens, nodes, dropped)
+    arcs = [
+        *lens.arcs([node for node in nodes if node not in wide], "upstream"),
+        *lens.arcs([node for node in dropped if node not in wide], "downstream"),
+    ]
+    arcs = [arc for arc in arcs if arc.target not in wide]
     changes = [
         *_logic_changes(lens.graph, since, limit),
         *new_jobs,
@@ -54,6 +60,21 @@ def recent_changes(connection: Connection, limit: int) -> GraphChanges:
     ]
     changes.sort(key=lambda change: change.time, reverse=True)
     return GraphChanges(since, tuple(changes[:limit]))
+
+
+def _ends_of_wide_bundles(lens: Lens, nodes: Sequence[str], dropped: Sequence[str]) -> set[str]:
+    """Their edges are too many to compare one by one. The narrowest bundles are compared."""
+    touching = {
+        *lens.graph.bundles(nodes, "upstream", lapsed=True),
+        *lens.graph.bundles(dropped, "downstream", lapsed=True),
+    }
+    wide: set[str] = set()
+    compared = 0
+    for bundle in sorted(touching, key=lambda b: (len(b.sources) * len(b.targets), b.key)):
+        compared += len(bundle.sources) * len(bundle.targets)
+        if compared > MAX_EDGES_COMPARED:
+            wide.update(bundle.targets, set(bundle.sources).intersection(dropped))
+    return wide
 
 
 def edge_changes(lens: Lens, arcs: Sequence[Arc]) -> Iterator[GraphChange]:

@@ -1,7 +1,7 @@
 """Reading the graph, a neighbourhood at a time, as it stood at any moment."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -14,12 +14,14 @@ import msgspec
 from sqlalchemy import Connection, func, select
 
 from downriver.graph.assets import describe_datasets, describe_jobs
+from downriver.graph.bundles import MAX_EDGES, Bundle, Bundles
 from downriver.graph.currency import Currency, Sightings
 from downriver.graph.edge_rows import KNOWN_ROWS, SOURCE, TARGET, EdgeRow
 from downriver.graph.edge_rows import Direction as Direction
 from downriver.graph.flows import Link
 from downriver.graph.inferred.claims import Claim, Claims
 from downriver.graph.inferred.placing import Placed, Placer
+from downriver.model.errors import TooManyEdgesError
 from downriver.model.flows import FlowColumn
 from downriver.model.lineage import ColumnEdge, Dataset, Edge, Evidence, Job, Lineage
 from downriver.model.names import Name
@@ -28,6 +30,8 @@ from downriver.store.queries import select_in
 
 STRENGTH = list(Evidence).index
 LINKS = msgspec.msgpack.Decoder(list[Link])
+
+Pair = tuple[Bundle, str, str]
 
 
 @dataclass(eq=False)
@@ -61,14 +65,22 @@ class Arc:
 
 
 class LineageGraph:
-    """Valid for one read transaction. With `at`, it knows nothing that happened later."""
+    """Valid for one read transaction. With `at`, it knows nothing that happened later.
+
+    A wide job's edges are stored as bundles. `arcs`, `walk` and `whole` spell those out, and raise
+    `TooManyEdgesError` past `MAX_EDGES` in all. What must never refuse takes `unbundled_arcs` and
+    `bundles`, or else `spanning_arcs`.
+    """
 
     def __init__(self, connection: Connection, at: datetime | None = None) -> None:
         self.connection = connection
         self._at = at
         self._currency = Currency(connection, at)
-        self._neighbours: dict[tuple[str, Direction], list[Arc]] = {}
-        self._known: dict[tuple[str, Direction], list[Arc]] = {}
+        self._bundles = Bundles(connection, self._sighted, self._currency)
+        self._spelled_out = 0
+        # By node, direction, and whether bundles are included.
+        self._neighbours: dict[tuple[str, Direction, bool], list[Arc]] = {}
+        self._known: dict[tuple[str, Direction, bool], list[Arc]] = {}
         self._claims = Claims(connection, self._sighted, self._currency)
         self._placer = Placer(self._claims, self._known_hops)
         self._turned: set[Claim] = set()
@@ -77,7 +89,8 @@ class LineageGraph:
 
     def whole(self, *, columns: bool = False) -> Lineage:
         """Every edge ever seen; with `at`, only what stood then."""
-        arcs = self._gather(self.connection.execute(KNOWN_ROWS).all())
+        pairs = self._pairs({b: b.sources for b in self._bundles.all()}, "downstream")
+        arcs = self._gather(self.connection.execute(KNOWN_ROWS).all(), pairs)
         arcs += [_inferred_arc(flow) for flow in self.inferred() if flow.is_edge]
         nodes = select(datasets.c.node_id).distinct()
         if self._at is None:
@@ -101,10 +114,20 @@ class LineageGraph:
             frontier, hops = sorted(reached - seen), hops + 1
             seen |= reached
 
+    def spanning_walk(self, start: Iterable[str], direction: Direction) -> Iterator[Arc]:
+        """Reaches what `walk` does, by routes as short, but crosses each bundle only once."""
+        seen, frontier, crossed = set(start), sorted(start), set[Bundle]()
+        while frontier:
+            arcs = self.spanning_arcs(frontier, direction, crossed)
+            yield from arcs
+            reached = {arc.target if direction == "downstream" else arc.source for arc in arcs}
+            frontier = sorted(reached - seen)
+            seen |= reached
+
     def routes_from(self, start: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """A shortest route to each node of `start` and downstream of it, nearest first."""
         routes: dict[str, tuple[str, ...]] = {node: (node,) for node in sorted(start)}
-        for arc in self.walk(list(routes), "downstream"):
+        for arc in self.spanning_walk(list(routes), "downstream"):
             routes.setdefault(arc.target, (*routes[arc.source], arc.target))
         return routes
 
@@ -112,9 +135,10 @@ class LineageGraph:
     def leading_away_from(self, origin: str) -> Iterator[None]:
         """Turn each inferred edge of unknown direction so that a change at `origin` follows it."""
         seen, frontier, turned = {origin}, [origin], []
+        crossed: set[Bundle] = set()
         while frontier:
-            reached = {arc.target for arc in self.arcs(frontier, "downstream")}
-            for arc in self.arcs(frontier, "upstream"):
+            reached = {arc.target for arc in self.spanning_arcs(frontier, "downstream", crossed)}
+            for arc in self.unbundled_arcs(frontier, "upstream"):
                 if arc.inferred and arc.inferred.may_run_either_way and arc.source not in seen:
                     turned.append(arc.inferred.claim)
                     reached.add(arc.source)
@@ -129,28 +153,80 @@ class LineageGraph:
     def _turn(self, claims: Sequence[Claim]) -> None:
         self._turned ^= set(claims)
         ends = {end for claim in claims for end in (claim.source, claim.target)}
-        for key in product(ends, get_args(Direction)):
+        for key in product(ends, get_args(Direction), (False, True)):
             self._neighbours.pop(key, None)
+
+    def sources_upstream(self, start: Iterable[str]) -> defaultdict[str, set[str]]:
+        """What each node at or above `start` is made from. A bundle's key is a node too."""
+        sources: defaultdict[str, set[str]] = defaultdict(set)
+        seen, frontier = set(start), sorted(start)
+        while frontier:
+            reached = set()
+            for arc in self.unbundled_arcs(frontier, "upstream"):
+                sources[arc.target].add(arc.source)
+                reached.add(arc.source)
+            for bundle, targets in self.bundles(frontier, "upstream").items():
+                if bundle.key not in sources:
+                    sources[bundle.key].update(bundle.sources)
+                    reached.update(bundle.sources)
+                for target in targets:
+                    sources[target].add(bundle.key)
+            frontier = sorted(reached - seen)
+            seen |= reached
+        return sources
 
     def arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
         """The current edges out of, or into, these nodes."""
-        unread = [node for node in nodes if (node, direction) not in self._neighbours]
-        self.known_arcs(unread, direction)
-        self._neighbours |= {(node, direction): [*self._known[node, direction]] for node in unread}
-        asked = set(unread)
-        for placed in self._placer.place_all(self._claims.touching(unread)):
-            flow = placed.turned() if placed.claim in self._turned else placed
-            near = flow.source if direction == "downstream" else flow.target
-            if near in asked and flow.is_edge and flow.claim.current:
-                self._neighbours[near, direction].append(_inferred_arc(flow))
-        return [arc for node in nodes for arc in self._neighbours[node, direction]]
+        return self._arcs(nodes, direction, self._bundles.exist)
+
+    def unbundled_arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
+        """Those of `arcs` that are not in `bundles`."""
+        return self._arcs(nodes, direction, bundled=False)
+
+    def bundles(
+        self, nodes: Collection[str], direction: Direction, *, lapsed: bool = False
+    ) -> dict[Bundle, list[str]]:
+        """The current bundles out of, or into, these nodes, each with the nodes that it has."""
+        if lapsed:
+            return self._bundles.at(nodes, direction)
+        found = {}
+        for bundle, near in self._bundles.at(nodes, direction).items():
+            if (current := bundle.current) and (live := current.among(near, direction)):
+                found[current] = live
+        return found
+
+    def spanning_arcs(
+        self, nodes: Sequence[str], direction: Direction, crossed: set[Bundle] | None = None
+    ) -> list[Arc]:
+        """Like `arcs`, with only enough of a bundle's to touch each of its ends.
+
+        Bundles in `crossed` are left out, and the others are added to it.
+        """
+        arcs = self.unbundled_arcs(nodes, direction)
+        return arcs + self._spanning(nodes, direction, set() if crossed is None else crossed)
 
     def known_arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
         """Those of `arcs` that are not inferred."""
-        unread = [node for node in nodes if (node, direction) not in self._known]
-        if unread:
-            self._read_known(unread, direction)
-        return [arc for node in nodes for arc in self._known[node, direction]]
+        return self._known_arcs(nodes, direction, self._bundles.exist)
+
+    def arcs_of_jobs(self, job_ids: Collection[str | None], targets: Sequence[str]) -> list[Arc]:
+        """Those of `known_arcs` into the targets that are these jobs' own."""
+        bundled = self._bundles.at(targets, "upstream")
+        pairs = self._pairs({b: n for b, n in bundled.items() if b.job_id in job_ids}, "upstream")
+        rows = select_in(self.connection, KNOWN_ROWS, TARGET.c.node_id, targets)
+        arcs = self._gather([row for row in rows if row.job_id in job_ids], pairs)
+        return [arc for arc in arcs if arc.current]
+
+    def check_edges(self, count: int, widest: Bundle) -> None:
+        """Refuse to go on where a question takes so many edges of bundles."""
+        if count > MAX_EDGES:
+            job = self.jobs([widest.job_id]).get(widest.job_id or "")
+            raise TooManyEdgesError(
+                f"the answer takes over {MAX_EDGES:,} edges, which is the limit: "
+                f"{f'the job {job.name}' if job else 'an event'} joins each of "
+                f"{len(widest.sources):,} inputs to each of {len(widest.targets):,} outputs. "
+                "Ask about one dataset, to a smaller depth"
+            )
 
     def inferred(self) -> list[Placed]:
         """Every flow that inference ever found, whether or not it is an edge."""
@@ -195,16 +271,61 @@ class LineageGraph:
             columns=tuple(edge for edge in links if lapsed or edge.current) if columns else None,
         )
 
-    def _read_known(self, unread: Sequence[str], direction: Direction) -> None:
-        self._known |= {(node, direction): [] for node in unread}
-        end = SOURCE if direction == "downstream" else TARGET
-        for arc in self._gather(select_in(self.connection, KNOWN_ROWS, end.c.node_id, unread)):
-            if arc.current:
-                near = arc.source if direction == "downstream" else arc.target
-                self._known[near, direction].append(arc)
+    def _arcs(self, nodes: Sequence[str], direction: Direction, bundled: bool) -> list[Arc]:
+        unread = [node for node in nodes if (node, direction, bundled) not in self._neighbours]
+        self._known_arcs(unread, direction, bundled)
+        for node in unread:
+            self._neighbours[node, direction, bundled] = [*self._known[node, direction, bundled]]
+        asked = set(unread)
+        for placed in self._placer.place_all(self._claims.touching(unread)):
+            flow = placed.turned() if placed.claim in self._turned else placed
+            near = flow.source if direction == "downstream" else flow.target
+            if near in asked and flow.is_edge and flow.claim.current:
+                self._neighbours[near, direction, bundled].append(_inferred_arc(flow))
+        return [arc for node in nodes for arc in self._neighbours[node, direction, bundled]]
+
+    def _known_arcs(self, nodes: Sequence[str], direction: Direction, bundled: bool) -> list[Arc]:
+        if unread := [node for node in nodes if (node, direction, bundled) not in self._known]:
+            pairs = self._pairs(self._bundles.at(unread, direction) if bundled else {}, direction)
+            end = SOURCE if direction == "downstream" else TARGET
+            rows = select_in(self.connection, KNOWN_ROWS, end.c.node_id, unread)
+            self._known |= {(node, direction, bundled): [] for node in unread}
+            for arc in self._gather(rows, pairs):
+                if arc.current:
+                    near = arc.source if direction == "downstream" else arc.target
+                    self._known[near, direction, bundled].append(arc)
+        return [arc for node in nodes for arc in self._known[node, direction, bundled]]
+
+    def _pairs(self, ends: Mapping[Bundle, Sequence[str]], direction: Direction) -> list[Pair]:
+        """Spell out the edges that lead on from these ends of each bundle."""
+        sizes = {bundle: len(near) * len(bundle.far(direction)) for bundle, near in ends.items()}
+        if sizes:
+            total = self._spelled_out + sum(sizes.values())
+            self.check_edges(total, max(sizes, key=sizes.__getitem__))
+            self._spelled_out = total
+        return [
+            (bundle, one, other) if direction == "downstream" else (bundle, other, one)
+            for bundle, near in ends.items()
+            for one, other in product(near, bundle.far(direction))
+        ]
+
+    def _spanning(
+        self, nodes: Sequence[str], direction: Direction, crossed: set[Bundle]
+    ) -> list[Arc]:
+        arcs = []
+        for bundle, (first, *others) in self.bundles(nodes, direction).items():
+            if bundle not in crossed:
+                crossed.add(bundle)
+                far = bundle.far(direction)
+                for pair in (*product([first], far), *product(others, far[:1])):
+                    arcs.append(
+                        arc_in(bundle, *(pair if direction == "downstream" else pair[::-1]))
+                    )
+        return arcs
 
     def _known_hops(self, nodes: Sequence[str], direction: Direction) -> list[tuple[str, str]]:
-        return [(arc.source, arc.target) for arc in self.known_arcs(nodes, direction)]
+        arcs = self._known_arcs(nodes, direction, bundled=False)
+        return [(arc.source, arc.target) for arc in arcs + self._spanning(nodes, direction, set())]
 
     def _sighted(self, rows: Sequence[EdgeRow]) -> Iterator[tuple[EdgeRow, Sightings]]:
         until_then = self._sightings_until_then(rows)
@@ -213,12 +334,16 @@ class LineageGraph:
                 last, count = until_then.get(row.shape_id) or (row.last_seen, row.sightings)
                 yield row, Sightings(row.first_seen, last, count, row.declared)
 
-    def _gather(self, rows: Sequence[EdgeRow]) -> list[Arc]:
+    def _gather(self, rows: Sequence[EdgeRow], pairs: Iterable[Pair]) -> list[Arc]:
         arcs: dict[tuple[str, str, str], Arc] = {}
         for row, seen in self._sighted(rows):
             key = (row.source, row.target, row.job_id or "")
             arc = arcs.get(key) or arcs.setdefault(key, Arc(row.source, row.target, row.job_id))
             arc.parts.append((row, seen))
+        for bundle, source, target in pairs:
+            key = (source, target, bundle.job_id or "")
+            arc = arcs.get(key) or arcs.setdefault(key, Arc(source, target, bundle.job_id))
+            arc.parts += bundle.parts
         self._currency.prepare({end for key in arcs for end in key[:2]}, {key[2] for key in arcs})
         for arc in arcs.values():
             arc.current = self._currency.is_current(arc.source, arc.target, arc.job_id, arc.seen)
@@ -266,7 +391,7 @@ class LineageGraph:
     def _stated_column_edges(self, arc: Arc) -> list[ColumnEdge]:
         found: defaultdict[tuple[str, str, str], list[tuple[Link, Sightings]]] = defaultdict(list)
         for row, seen in arc.parts:
-            for link in LINKS.decode(row.links):
+            for link in LINKS.decode(row.links) if row.links else ():
                 found[link.source_column, link.target_column or "", link.role].append((link, seen))
         return [self._column_edge(arc, found[key]) for key in sorted(found)]
 
@@ -287,6 +412,11 @@ class LineageGraph:
             last_seen=seen.last,
             current=self._still_holds(arc, seen),
         )
+
+
+def arc_in(bundle: Bundle, source: str, target: str) -> Arc:
+    """One edge of a current bundle."""
+    return Arc(source, target, bundle.job_id, bundle.parts, current=True)
 
 
 def _edge(arc: Arc, job: Job | None) -> Edge:

@@ -16,12 +16,22 @@ from downriver.graph.schemas import Columns, choose_current_schemas, current_sch
 from downriver.graph.shapes import Shape
 from downriver.graph.stated_flows import connect_the_rest, stated_flows
 from downriver.model.lineage import Evidence
-from downriver.model.names import Name, dataset_id
-from downriver.store.derived import accesses, edges, shapes, sought, stale_shapes, unresolved
+from downriver.model.names import Name, dataset_id, id_of
+from downriver.store.derived import (
+    accesses,
+    bundle_ends,
+    bundles,
+    edges,
+    shapes,
+    sought,
+    stale_shapes,
+    unresolved,
+)
 from downriver.store.entries import decompress
 from downriver.store.queries import delete_in, insert, insert_new, select_in
 
 NAMED = select(accesses.c.name_id, accesses.c.dataset_id)
+BUNDLES = select(bundles.c.bundle_id)
 # A run that states a dataset's schema, or makes it, does not depend on today's.
 DEPENDENT = (
     select(accesses.c.shape_id)
@@ -56,6 +66,7 @@ class Linker:
                 (accesses, self._access_rows(flows, schema_ids)),
                 (edges, self._edge_rows(flows)),
                 (sought, [{"dataset_id": self._registry.dataset_id(n)} for n in flows.sought]),
+                (bundles, self._store_bundle_ends(flows)),
                 (unresolved, [{"reason": reason} for reason in set(flows.unresolved)]),
             ):
                 rows[table] += [{"shape_id": shape_id, **row} for row in made]
@@ -65,8 +76,11 @@ class Linker:
     def unlink(self, shape_ids: Collection[str]) -> None:
         rows = select_in(self._connection, NAMED, accesses.c.shape_id, shape_ids)
         self._unlinked += [(name, dataset) for name, dataset in rows]
-        for table in (accesses, edges, unresolved, sought, stale_shapes):
+        bundled = set(select_in(self._connection, BUNDLES, bundles.c.shape_id, shape_ids))
+        for table in (accesses, edges, bundles, unresolved, sought, stale_shapes):
             delete_in(self._connection, table.c.shape_id, shape_ids)
+        used = select_in(self._connection, BUNDLES, bundles.c.bundle_id, [k for (k,) in bundled])
+        delete_in(self._connection, bundle_ends.c.bundle_id, [k for (k,) in bundled - set(used)])
 
     def relink(self, shape_ids: list[str]) -> None:
         bodies = select(shapes.c.id, shapes.c.body)
@@ -114,6 +128,23 @@ class Linker:
             )
         return rows
 
+    def _store_bundle_ends(self, flows: Flows) -> list[dict[str, Any]]:
+        """Gives the rows that tie the shape to its bundles."""
+        rows = []
+        for read, written, evidence in flows.bundles:
+            sources, targets = (
+                sorted(set(map(self._registry.dataset_id, names))) for names in (read, written)
+            )
+            key = id_of(sources, targets)
+            ends = [
+                {"bundle_id": key, "is_source": side is sources, "dataset_id": dataset}
+                for side in (sources, targets)
+                for dataset in side
+            ]
+            insert_new(self._connection, bundle_ends, ends)
+            rows.append({"bundle_id": key, "evidence": evidence})
+        return rows
+
     def _edge_rows(self, flows: Flows) -> list[dict[str, Any]]:
         known = [(ends, f.evidence, f.columns_known, f.links) for ends, f in flows.between.items()]
         inferred = [
@@ -145,5 +176,9 @@ def next_stale_shapes(connection: Connection) -> list[str]:
         else:
             readers.append((shape_id, dataset))
     everything = set(connection.scalars(select(stale_shapes.c.shape_id)))
-    blocked = {shape_id for shape_id, dataset in readers if writers[dataset] - {shape_id}}
+    blocked = {
+        shape_id
+        for shape_id, dataset in readers
+        if len(writers[dataset]) > (shape_id in writers[dataset])
+    }
     return sorted(everything - blocked or everything)

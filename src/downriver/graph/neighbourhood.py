@@ -23,15 +23,8 @@ def around_dataset(
     return msgspec.structs.replace(graph.describe([node], arcs, columns=columns), focus=(node,))
 
 
-def around_job(
-    graph: LineageGraph,
-    job_id: str,
-    directions: Sequence[Direction],
-    depth: int | None,
-    *,
-    columns: bool,
-) -> Lineage:
-    """The job's own edges, then `depth` hops on from its inputs and from its outputs."""
+def datasets_of_job(graph: LineageGraph, job_id: str) -> tuple[set[str], list[str]]:
+    """What a job reads, going by its current edges where it has any; and what it writes."""
     touched = (
         select(datasets.c.node_id, accesses.c.access)
         .join(accesses, accesses.c.dataset_id == datasets.c.id)
@@ -41,8 +34,21 @@ def around_job(
     )
     rows = graph.connection.execute(touched).all()
     written = sorted(node for node, access in rows if access == Access.WRITE)
+    read = {arc.source for arc in graph.spanning_arcs(written, "upstream") if arc.job_id == job_id}
+    return read or {node for node, access in rows if access == Access.READ}, written
+
+
+def around_job(
+    graph: LineageGraph,
+    job_id: str,
+    directions: Sequence[Direction],
+    depth: int | None,
+    *,
+    columns: bool,
+) -> Lineage:
+    """The job's own edges, then `depth` hops on from its inputs and from its outputs."""
+    read, written = datasets_of_job(graph, job_id)
     own: list[Arc] = [arc for arc in graph.arcs(written, "upstream") if arc.job_id == job_id]
-    read = {arc.source for arc in own} or {node for node, access in rows if access == Access.READ}
     starts = {"upstream": read, "downstream": set(written)}
     further = [arc for way in directions for arc in graph.walk(starts[way], way, depth)]
     lineage = graph.describe([*read, *written], own + further, columns=columns)

@@ -1,10 +1,13 @@
 """The flows that a run's SQL adds to those that it states."""
 
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
-from downriver.graph.corrections import beside_the_stated, correct_guesses
+from downriver.graph.corrections import correct_guesses, shared_database
 from downriver.graph.flows import Access, Flows, Link
+from downriver.graph.registry import leaf_of
 from downriver.graph.search_paths import default_schema_of, place_tables
 from downriver.graph.shapes import Script, Shape
 from downriver.graph.stated_flows import stated_evidence
@@ -14,6 +17,10 @@ from downriver.model.lineage import Column, Evidence
 from downriver.model.names import Name, has_suffix, name_of_relation
 from downriver.sql import SqlLineage, sql_lineage
 
+STAR = re.compile(r"(?:select|distinct|[.,])\s*+\*", re.IGNORECASE)
+MAX_EXPANDED = 250_000
+"""Of a script's stars times the columns of its widest table."""
+
 Schemas = Callable[[Iterable[Name]], Mapping[Name, tuple[Column, ...]]]
 
 
@@ -22,7 +29,10 @@ def add_parsed_flows(flows: Flows, shape: Shape, script: Script, schemas: Schema
     datasets = _datasets(lineage, shape, script)
     datasets |= place_tables(flows, lineage, datasets, script, schemas)
     known = {**schemas(datasets.values()), **_own_schemas(flows)}
-    if columns := {table: known[name] for table, name in datasets.items() if name in known}:
+    columns = {table: known[name] for table, name in datasets.items() if name in known}
+    if len(STAR.findall(script.text)) * max(map(len, columns.values()), default=0) > MAX_EXPANDED:
+        flows.unresolved.append(f"its stars stand for over {MAX_EXPANDED:,} columns, the limit")
+    elif columns:
         lineage = _parse(script, columns)
     flows.unresolved += [gap.reason for gap in lineage.unresolved]
     if script.context:
@@ -52,20 +62,22 @@ def _own_schemas(flows: Flows) -> dict[Name, tuple[Column, ...]]:
 
 def _datasets(lineage: SqlLineage, shape: Shape, script: Script) -> dict[str, Name]:
     """The dataset for each table of the SQL. With no context, those in or beside what is stated."""
-    spellings = [
-        (spelling.lower(), name)
-        for name, facets in shape.inputs + shape.outputs
-        for links in [read_facet(facets, Symlinks) or Symlinks()]
-        for spelling in [name.name, *(link.name for link in links.identifiers or ())]
-    ]
-    datasets = {}
+    # Names that are suffixes of one another end alike.
+    spellings: defaultdict[str, list[tuple[str, Name]]] = defaultdict(list)
+    for name, facets in shape.inputs + shape.outputs:
+        links = (read_facet(facets, Symlinks) or Symlinks()).identifiers or ()
+        for spelling in (name.name, *(link.name for link in links)):
+            spellings[leaf_of(spelling)].append((spelling.lower(), name))
+    home = shared_database(shape)
+    datasets, reads = {}, set(lineage.reads)
     for table in {*lineage.reads, *lineage.writes, *lineage.drops, *chain(*lineage.renames)}:
-        if stated := _stated_as(table.lower(), spellings, exactly=script.context is not None):
+        alike = spellings[leaf_of(table)]
+        if stated := _stated_as(table.lower(), alike, exactly=script.context is not None):
             datasets[table] = stated
         elif script.context:
             datasets[table] = name_of_relation(table, script.context.namespace)
-        elif table in lineage.reads and (missed := beside_the_stated(table, shape)):
-            datasets[table] = missed
+        elif table in reads and home and table.count(".") == 1:
+            datasets[table] = Name(home.namespace, f"{home.name}.{table}")
     return datasets
 
 
@@ -126,10 +138,11 @@ def _links_by_pair(
         for source, target in pairs
         if source in datasets and target in targets
     }
+    stated_pairs = set(lineage.tables)
     for edge in lineage.columns:
         # A DELETE or UPDATE picks its rows by its own columns, which makes no table feed itself.
         stays_put = edge.source == edge.target and edge.target_column in (None, edge.source_column)
-        if stays_put and (edge.source, edge.target) not in lineage.tables:
+        if stays_put and (edge.source, edge.target) not in stated_pairs:
             continue
         if edge.source in datasets and edge.target in targets:
             links.setdefault((datasets[edge.source], targets[edge.target]), set()).add(

@@ -76,12 +76,13 @@ def connect_the_rest(flows: Flows, shape: Shape) -> None:
     inputs = {name for name, _ in shape.inputs}
     explained = {target for _, target in flows.between}
     unplaced = inputs - {source for source, _ in flows.between}
-    for target, facets in written:
-        explicit = read_facet(facets, DatasetLineage)
-        if explicit and explicit.inputs is not None:
-            continue
-        for source in unplaced if target in explained else inputs:
-            flows.connect(source, target, stated_evidence(shape))
+    unsaid = {
+        name
+        for name, facets in written
+        if (read_facet(facets, DatasetLineage) or DatasetLineage()).inputs is None
+    }
+    flows.connect_all(unplaced, unsaid & explained, stated_evidence(shape))
+    flows.connect_all(inputs, unsaid - explained, stated_evidence(shape))
 
 
 def _touch(flows: Flows, name: Name, access: Access, facets: Facets) -> None:

@@ -81,9 +81,9 @@ class IncidentBoard:
     def details(self, incident_id: str) -> IncidentDetails:
         group = self._named(incident_id)
         root, graph = group.runs[0], self._graph
-        incoming = graph.arcs(sorted(root.writes), "upstream")
+        incoming = graph.spanning_arcs(sorted(root.writes), "upstream")
         arcs = [arc for arc in incoming if arc.job_id == root.job_id]
-        arcs += graph.walk(root.writes, "downstream")
+        arcs += graph.spanning_walk(root.writes, "downstream")
         lineage = graph.describe(root.reads | root.writes, arcs)
         return IncidentDetails(self._describe(group), lineage)
 

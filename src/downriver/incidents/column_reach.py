@@ -1,5 +1,6 @@
 """Whether trouble in some columns can reach a run, as far as column lineage knows."""
 
+from downriver.graph.bundles import Bundle
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.incidents.odd_runs import OddRun
 from downriver.model.findings import AnomalyKind
@@ -27,10 +28,10 @@ def _subjects_of(graph: LineageGraph, run: OddRun) -> set[str]:
 
 def reach_from(graph: LineageGraph, run: OddRun) -> Reach:
     waiting = [(node, column) for node in _subjects_of(graph, run) for column in columns_of(run)]
-    reached = set(waiting)
+    reached, crossed = set(waiting), set[Bundle]()
     while waiting:
         node, column = waiting.pop()
-        for arc in graph.arcs([node], "downstream"):
+        for arc in graph.spanning_arcs([node], "downstream", crossed):
             onward = {EVERY_COLUMN}
             if arc.columns_known and column != EVERY_COLUMN:
                 onward = {

@@ -8,10 +8,10 @@ from msgspec.structs import asdict
 
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.impact.context.landscape import Landscape
-from downriver.impact.prediction import reachable_datasets
+from downriver.impact.prediction import LIKELY, reachable_datasets
 from downriver.incidents.odd_runs import OddRun
 from downriver.model.changes import Change, ChangeKind, Outcome
-from downriver.model.errors import UnknownNameError
+from downriver.model.errors import TooManyEdgesError, UnknownNameError
 from downriver.model.findings import Anomaly, AnomalyKind
 from downriver.model.incidents import AssetAtRisk
 
@@ -54,6 +54,10 @@ class Risks:
     def _predict(self, change: Change) -> list[tuple[str, float, Outcome]]:
         try:
             assets = reachable_datasets(self._landscape, change.dataset, change)
+        except TooManyEdgesError:
+            # All that it may reach is at risk, though how likely each is cannot be worked out.
+            routes = self._graph.routes_from([change.dataset])
+            return [(node, LIKELY, Outcome.CHANGES) for node in routes]
         except UnknownNameError:
             # The column is an input's, or is gone already.
             whole = Change(ChangeKind.LOGIC, change.dataset)

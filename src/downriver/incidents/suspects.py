@@ -24,9 +24,7 @@ class Suspects:
     """`odd_runs` are in the order in which they ended."""
 
     def __init__(self, odd_runs: Sequence[OddRun], graph: LineageGraph) -> None:
-        self._sources: defaultdict[str, set[str]] = defaultdict(set)
-        for arc in graph.walk({node for run in odd_runs for node in run.reads}, "upstream"):
-            self._sources[arc.target].add(arc.source)
+        self._sources = graph.sources_upstream({node for run in odd_runs for node in run.reads})
         jobs = graph.jobs(run.job_id for run in odd_runs)
         self._names = {key: Name(job.namespace, job.name) for key, job in jobs.items()}
         self._parents = {self._names[key]: job.parent for key, job in jobs.items()}

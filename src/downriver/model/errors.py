@@ -14,6 +14,10 @@ class InputError(DownriverError):
     """An argument, a setting, a file or an event cannot be used as given."""
 
 
+class TooManyEdgesError(InputError):
+    """The answer would take more edges than the limit allows."""
+
+
 class UnknownNameError(DownriverError):
     """No dataset, column, job or incident has that name."""
 

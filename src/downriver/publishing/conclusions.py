@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from sqlalchemy import Connection, select
 
+from downriver.graph.bundles import BUNDLED_TARGETS, MAX_EDGES
 from downriver.graph.edge_rows import KNOWN_ROWS
 from downriver.graph.facts import Fact, read_facts
 from downriver.graph.flows import Access
 from downriver.graph.lineage_graph import Arc, LineageGraph
 from downriver.graph.schemas import current_schemas
 from downriver.incidents.recalling import latest_incidents
+from downriver.model.errors import TooManyEdgesError
 from downriver.model.facets import Spread, UsualBehaviour
 from downriver.model.incidents import Incident, IncidentStatus
 from downriver.model.lineage import DatasetKind
@@ -88,13 +90,23 @@ class Conclusions:
             select(edges.c.job_id, edges.c.target).distinct()
         ):
             outputs[job_id or NO_JOB][node] = True
+        for job_id, node in self._connection.execute(BUNDLED_TARGETS):
+            outputs[job_id or NO_JOB][node] = True
         return outputs
 
     def _jobs(self, outputs: Mapping[str, Mapping[str, bool]]) -> Iterator[Keyed]:
         graph = LineageGraph(self._connection)
         targets = sorted({node for nodes in outputs.values() for node in nodes})
         arcs: defaultdict[str, list[Arc]] = defaultdict(list)
-        for arc in graph.known_arcs(targets, "upstream"):
+        try:
+            found = graph.arcs_of_jobs({job_id or None for job_id in outputs}, targets)
+        except TooManyEdgesError:
+            if len(outputs) == 1:
+                self._left_out[f"jobs with over {MAX_EDGES:,} edges"].update(outputs)
+            for job_id in outputs if len(outputs) > 1 else ():
+                yield from self._jobs({job_id: outputs[job_id]})
+            return
+        for arc in found:
             arcs[arc.job_id or NO_JOB].append(arc)
         sources = {arc.source for job_id in outputs for arc in arcs[job_id]}
         assets = self._assets(graph, {*targets, *sources})
@@ -117,7 +129,7 @@ class Conclusions:
 
     def _inferred(self, targets: Sequence[str]) -> Iterator[Keyed]:
         graph = LineageGraph(self._connection)
-        arcs = [arc for arc in graph.arcs(targets, "upstream") if arc.inferred]
+        arcs = [arc for arc in graph.unbundled_arcs(targets, "upstream") if arc.inferred]
         assets = self._assets(graph, {end for arc in arcs for end in (arc.source, arc.target)})
         return stand_in_jobs("inferred", graph, arcs, assets)
 

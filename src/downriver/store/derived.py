@@ -171,6 +171,15 @@ _index_some(edges.c.shape_id, "inferred", IS_INFERRED)
 # The datasets that a search path may mean. The shape is resolved again if one gains a schema.
 sought = _table("sought", _link("shape_id"), _link("dataset_id"))
 
+# Edges from every source to every target of a bundle, whose id derives from those ends.
+bundles = _table("bundles", _link("shape_id"), _link("bundle_id"), _required("evidence"))
+bundle_ends = _table(
+    "bundle_ends",
+    _key("bundle_id"),
+    Column("is_source", Boolean, primary_key=True),
+    Column("dataset_id", Text, primary_key=True, index=True),
+)
+
 unresolved = _table("unresolved", _link("shape_id"), _required("reason"))
 
 # Runs and declarations. `events` lists the places in the log that still bear on one.

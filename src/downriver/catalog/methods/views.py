@@ -11,7 +11,7 @@ from downriver.graph.exploring import Reach, explore
 from downriver.graph.history import recent_changes
 from downriver.graph.lens import DIRECTIONS, Lens
 from downriver.graph.lookup import find
-from downriver.graph.neighbourhood import around_job
+from downriver.graph.neighbourhood import datasets_of_job
 from downriver.graph.overview import overview
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind, Evidence, Lineage
@@ -58,11 +58,13 @@ class ViewMethods(OpenStore):
             found = find(connection, name, namespace, "dataset", "job")
             if found.sort == "dataset":
                 return _focused(explore(lens, [found.id], reach), focus=(found.id,))
-            own = around_job(lens.graph, found.id, (), 0, columns=False)
-            start = dict.fromkeys([*(own.focus or ()), *(dataset.id for dataset in own.datasets)])
-            around = explore(lens, list(start), reach)
-            jobs = tuple(dict.fromkeys(around.lineage.jobs + own.jobs))
-            focus = tuple(key for key in own.focus or () if key in around.surroundings)
+            read, written = datasets_of_job(lens.graph, found.id)
+            own = lens.graph.describe([*read, *written], ()).datasets
+            foci = written or sorted(read)
+            around = explore(lens, list(dict.fromkeys([*foci, *(d.id for d in own)])), reach)
+            its = sorted(lens.graph.jobs([found.id]).values(), key=lambda j: (j.namespace, j.name))
+            jobs = tuple(dict.fromkeys([*around.lineage.jobs, *its]))
+            focus = tuple(key for key in foci if key in around.surroundings)
             return _focused(around, focus=focus, focus_job=found.id, jobs=jobs)
 
     def edge(self, source: str, target: str, *, at: date | str | None = None) -> Lineage:

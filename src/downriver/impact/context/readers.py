@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from downriver.graph.lineage_graph import Arc, LineageGraph
+from downriver.impact.context.inputs import OtherInputs
 from downriver.impact.context.statements import Demands, demands_of, script_of
 from downriver.impact.context.tables import Table, Values
 from downriver.model.lineage import ColumnEdge
@@ -20,8 +21,7 @@ class Reader:
     arc: Arc
     source: Table
     target: Table
-    others: list[Table]
-    """The target's other inputs."""
+    others: OtherInputs
     is_passed_over: bool
     """The job states column lineage for its other inputs, but not for this one."""
 
@@ -61,14 +61,13 @@ class Reader:
     @cached_property
     def leads(self) -> bool:
         """Whether the source seems to give the target its rows, rather than being looked up."""
-        if not self.others or (self.links and Role.JOIN not in self.roles):
+        if self.others.most_rows is None or (self.links and Role.JOIN not in self.roles):
             return True
         if self.is_passed_over or (self.links and not self._passed):
             return False
-        rivals = [other.rows for other in self.others]
         if self.source.rows == self.target.rows:
             return self.matched >= self.target.rows
-        return self.target.rows not in rivals and self.source.rows >= max(rivals)
+        return not self.others.matches_target and self.source.rows >= self.others.most_rows
 
     @cached_property
     def joins_in_vain(self) -> bool:

@@ -113,7 +113,7 @@ class Describer:
     def _table(self, node: str) -> tuple[list[float], int]:
         if node not in self._tables:
             landscape, table = self._landscape, self._landscape.tables[node]
-            degrees = len(landscape.inputs[node]), len(landscape.readers[node])
+            degrees = landscape.degrees(node)
             counts = table.rows, len(table.types), *degrees, *table.activity, table.schema_changes
             kinds = [float(table.dataset.kind is kind) for kind in ASSET_KINDS]
             self._tables[node] = [*map(log1p, counts), *kinds], key_of(node)

@@ -50,7 +50,7 @@ def step_features(step: Step) -> list[float]:
     made = target.values(output) if output else None
     roles = (link.role,) if link else reader.roles
     operations = link.operations if link else reader.operations
-    rows_read = source.rows + sum(other.rows for other in reader.others)
+    rows_read = source.rows + reader.others.rows
     return [
         step.odds,
         log1p(step.support),

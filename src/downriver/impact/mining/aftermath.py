@@ -71,7 +71,7 @@ def find_aftermaths(connection: Connection) -> list[Aftermath]:
         graph = LineageGraph(connection, cause.ended)
         arcs = [
             arc
-            for arc in graph.walk([cause.node], "downstream")
+            for arc in graph.spanning_walk([cause.node], "downstream")
             if arc.target not in (cause.node, arc.source)
         ]
         seen = history.follow(cause, arcs)

@@ -59,7 +59,7 @@ def _of_change(landscape: Landscape, origin: str, change: Change) -> list[Effect
 
 def _current_script(landscape: Landscape, origin: str) -> Script | None:
     """None where several jobs write the dataset, since any of them could be the one edited."""
-    arcs = landscape.inputs[origin]
+    arcs = landscape.inputs_of(origin)
     if len({arc.job_id for arc in arcs}) != 1:
         return None
     return exact_script_of(landscape.graph.connection, max(arcs, key=lambda arc: arc.seen.last))
@@ -69,7 +69,7 @@ def _of_edit(
     landscape: Landscape, origin: str, script: Script, sql: str
 ) -> tuple[list[Effect], Notes]:
     name = landscape.tables[origin].dataset.name
-    inputs = [landscape.tables[arc.source] for arc in landscape.inputs[origin]]
+    inputs = [landscape.tables[arc.source] for arc in landscape.inputs_of(origin)]
     edits = compare(
         script.text,
         _spelled_alike(landscape, script, sql),

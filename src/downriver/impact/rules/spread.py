@@ -1,11 +1,12 @@
 """Following a change's effects downstream."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
+from downriver.graph.bundles import Bundle
 from downriver.impact.context.landscape import Landscape
 from downriver.impact.context.readers import Reader
 from downriver.impact.rules.consequences import consequences
@@ -59,13 +60,13 @@ class Rules:
         """Dijkstra's search, so each effect on each dataset is followed once and cycles end."""
         hits: dict[str, dict[Effect, Hit]] = {origin: {}}
         crossings: dict[tuple[str, str], tuple[float, Step]] = {}
-        order = count()
+        order, bundled = count(), _BundleCrossings(self.landscape)
         waiting = [(-1.0, next(order), origin, effect, Hit(1.0, 1.0, ())) for effect in effects]
         while waiting:
             _, _, node, effect, hit = heapq.heappop(waiting)
             if hits.setdefault(node, {}).setdefault(effect, hit) is not hit:
                 continue
-            for step in self._steps_from(node, effect):
+            for step in (*self._steps_from(node, effect), *bundled.steps_from(node, effect)):
                 odds, target = hit.odds * step.odds, step.target
                 crossed = crossings.get((node, target))
                 if (crossed is None or crossed[0] < odds) and target not in (node, origin):
@@ -83,6 +84,30 @@ class Rules:
             steps = [step for reader in readers for step in _steps_through(reader, effect)]
             self._steps[node, effect] = steps
         return steps
+
+
+class _BundleCrossings:
+    """Takes each effect to each target of a bundle once, from the likeliest source that has it."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self._landscape = landscape
+        self._unreached: dict[tuple[Bundle, Effect, bool], Sequence[str]] = {}
+        self._crossed = 0
+
+    def steps_from(self, node: str, effect: Effect) -> Iterator[Step]:
+        landscape = self._landscape
+        for bundle in landscape.bundles.get(node, ()):
+            # A source with no rows passes little on, so it must not speak for those that have some.
+            table = landscape.tables[node]
+            held = table.values(effect.column).filled if effect.column else table.rows
+            key = (bundle, effect, held > 0)
+            targets = self._unreached.get(key, bundle.targets)
+            self._crossed += len(targets)
+            landscape.graph.check_edges(self._crossed, bundle)
+            readers = {target: landscape.reader_in(bundle, node, target) for target in targets}
+            self._unreached[key] = [target for target in targets if readers[target] is None]
+            for reader in filter(None, readers.values()):
+                yield from _steps_through(reader, effect)
 
 
 def _steps_through(reader: Reader, cause: Effect) -> Iterator[Step]:
