@@ -4,8 +4,11 @@ import logging
 import os
 from collections.abc import Generator, Iterable, Mapping
 from datetime import date
+from functools import partial
 from threading import Event
 from typing import Any
+
+from msgspec.structs import replace
 
 from downriver.catalog import forgetting, ingesting
 from downriver.catalog.methods.access import AccessMethods
@@ -26,10 +29,12 @@ from downriver.graph.listing import list_datasets, list_jobs
 from downriver.graph.lookup import find
 from downriver.graph.neighbourhood import around_dataset, around_job
 from downriver.graph.search import search
-from downriver.model.errors import InputError, StoreError
+from downriver.model.errors import InputError, StoreError, StoreUnavailableError
 from downriver.model.lineage import DatasetDetails, DatasetPage, JobDetails, JobPage, Lineage, Match
 from downriver.model.reports import Forgotten, IngestReport, Progress, Status
-from downriver.projection.projector import catch_up
+from downriver.projection.isolation import Work, attempt_here, attempt_in_child
+from downriver.projection.projector import REBUILD, catch_up, refuse_if_stuck
+from downriver.projection.reading import catch_up_to_read, missing_notes
 from downriver.sources.source import ReadOptions
 from downriver.store import log, unredacted
 from downriver.store.formats import reset_derived
@@ -93,12 +98,14 @@ class Catalog(
         moment = moment_of(at)
         with self._graph(moment, judged=False) as graph:
             if name is None:
-                return graph.whole(columns=columns)
-            asked: dict[Direction, bool] = {"upstream": upstream, "downstream": downstream}
-            directions = [way for way in asked if asked[way]] or list(asked)
-            found = find(graph.connection, name, namespace, "dataset", "job")
-            around = around_dataset if found.sort == "dataset" else around_job
-            return around(graph, found.id, directions, depth, columns=columns)
+                lineage = graph.whole(columns=columns)
+            else:
+                asked: dict[Direction, bool] = {"upstream": upstream, "downstream": downstream}
+                directions = [way for way in asked if asked[way]] or list(asked)
+                found = find(graph.connection, name, namespace, "dataset", "job")
+                around = around_dataset if found.sort == "dataset" else around_job
+                lineage = around(graph, found.id, directions, depth, columns=columns)
+            return replace(lineage, notes=missing_notes(graph.connection))
 
     def dataset(self, name: str, *, namespace: str | None = None) -> DatasetDetails:
         """A dataset's columns, schema history, quality checks and readers."""
@@ -131,8 +138,11 @@ class Catalog(
 
     def status(self) -> Status:
         """What is loaded, what was not resolved, and which nodes look like duplicates."""
-        with self._graph() as graph:
-            return read_status(graph.connection, self._store.label)
+        behind = self._attempt(partial(catch_up_to_read, may_rebuild=not self._has_worker))
+        with self._store.reading() as connection:
+            if connection.scalar(REBUILD):
+                behind = behind or "the store is rebuilding"
+            return read_status(connection, self._store.label, behind)
 
     def export(self, *, numbered: bool = False) -> Generator[dict[str, Any], None, None]:
         """The log's events, each once, in the order in which they came.
@@ -155,9 +165,11 @@ class Catalog(
 
     def rebuild(self, *, progress: Progress | None = None) -> None:
         """Make the graph, profiles and anomalies again from the log. Decisions are kept."""
+        refuse_if_stuck(self._store)
         with self._store.writing() as connection:
             reset_derived(connection)
-        catch_up(self._store, progress)
+        if behind := self._attempt(catch_up, progress, is_patient=True):
+            raise StoreUnavailableError(behind)
         self._store.erase_deleted()
 
     def forget(
@@ -180,4 +192,24 @@ class Catalog(
         what = forgetting.Request(
             ingest, job, secret, namespace, event, values, self._settings.literal_key
         )
-        return forgetting.forget(self._store, what, lambda: catch_up(self._store), dry_run=dry_run)
+        return forgetting.forget(
+            self._store, what, partial(self._attempt, catch_up), dry_run=dry_run
+        )
+
+    def _attempt(
+        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
+    ) -> str | None:
+        """Catch up, for a method that must work anyway. Gives why that could not be finished."""
+        return attempt_here(self._store, work, progress)
+
+
+class IsolatingCatalog(Catalog):
+    """Its `status`, `forget` and `rebuild` survive an event that kills a process, or hangs.
+
+    They fork, so this is for a command that has nothing else open.
+    """
+
+    def _attempt(
+        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
+    ) -> str | None:
+        return attempt_in_child(self._store, work, progress, is_patient=is_patient)

@@ -15,7 +15,7 @@ from downriver.model.facets import LegacyParent, Parent, read_facet
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten, Ingest
 from downriver.model.runs import later_run_key
-from downriver.projection.projector import stored_identities
+from downriver.projection.projector import refuse_if_stuck, stored_identities
 from downriver.redaction import REMOVED, Hasher
 from downriver.store import (
     announcements,
@@ -49,12 +49,13 @@ class Request(NamedTuple):
 
 
 def forget(
-    store: Store, request: Request, catch_up: Callable[[], object], *, dry_run: bool
+    store: Store, request: Request, catch_up: Callable[[], str | None], *, dry_run: bool
 ) -> Forgotten:
-    """`catch_up` projects what it can. The log is edited and erased however far that gets."""
+    """`catch_up` gives why it fell short, if it did. The log is edited and erased anyway."""
     parts = (request.ingest, request.event, request.job, request.secret, request.values or None)
     if sum(part is not None for part in parts) != 1:
         raise InputError("say one thing to forget: an ingest, an event, a job, a secret or values")
+    refuse_if_stuck(store)
     if request.job is not None:
         catch_up()
     with store.writing() as connection:
@@ -66,7 +67,8 @@ def forget(
                 edit.rollback()
                 return forgotten
         reset_derived(connection)
-    catch_up()
+    if behind := catch_up():
+        forgotten = replace(forgotten, notes=(*forgotten.notes, f"Not rebuilt yet: {behind}."))
     store.erase_deleted()
     return forgotten
 

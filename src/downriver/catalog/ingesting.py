@@ -7,9 +7,9 @@ from dataclasses import replace
 import msgspec
 
 from downriver.catalog.worker import Worker
-from downriver.model.errors import InputError
-from downriver.model.reports import IngestReport, Progress
-from downriver.projection.projector import catch_up
+from downriver.model.errors import InputError, ProjectionBusyError
+from downriver.model.reports import IngestReport, Problem, Progress
+from downriver.projection.reading import catch_up_to_read, missing_notes
 from downriver.sources.dispatch import open_streams
 from downriver.sources.intake import Intake
 from downriver.sources.source import Found, Reading, ReadOptions, rejected
@@ -35,7 +35,7 @@ def ingest(
         if progress:
             progress("Reading events", events, None)
         if options.follow:
-            catch_up(store)
+            _project(store, None)
 
     dialect = require_dialect(options.dialect) or None
     options = replace(options, bookmarks=bookmarks, dialect=dialect)
@@ -51,11 +51,23 @@ def ingest(
         worker.start()
     try:
         intake.take(side_by_side(streams, options.follow) if options.follow else streams)
-        catch_up(store, progress)
+        notices = _project(store, progress)
     finally:
         worker.stop()
     report = intake.report()
-    return msgspec.structs.replace(report, notices=(*report.notices, *worker.send_the_rest()))
+    return msgspec.structs.replace(
+        report, notices=(*report.notices, *notices, *worker.send_the_rest())
+    )
+
+
+def _project(store: Store, progress: Progress | None) -> list[Problem]:
+    """The events are in the log by now, so what keeps them from the graph is only noted."""
+    try:
+        catch_up_to_read(store, progress)
+    except ProjectionBusyError as error:
+        return [Problem("the store", f"the events are logged, but not projected yet: {error}")]
+    with store.reading() as connection:
+        return [Problem("the store", note) for note in missing_notes(connection)]
 
 
 def _given_events(sources: Iterable[object], label: str) -> Iterator[Reading]:

@@ -3,7 +3,7 @@
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from downriver.catalog.keys import token_warnings
-from downriver.graph.health import possible_duplicates, unresolved_problems
+from downriver.graph.health import possible_duplicates, unresolved_problems, wide_events
 from downriver.model.reports import Problem, Status
 from downriver.model.runs import RunState
 from downriver.projection.misdated import misdated_problems
@@ -14,7 +14,7 @@ from downriver.store.formats import FORMAT
 from downriver.store.tokens import read_tokens
 
 
-def read_status(connection: Connection, label: str) -> Status:
+def read_status(connection: Connection, label: str, behind: str | None) -> Status:
     def count(table: Table, *conditions: ColumnElement[bool]) -> int:
         return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
 
@@ -36,4 +36,6 @@ def read_status(connection: Connection, label: str) -> Status:
         possible_duplicates=tuple(possible_duplicates(connection)),
         token_warnings=tuple(token_warnings(read_tokens(connection).values())),
         unredacted_events=count(events, events.c.seq <= unredacted.last_seq(connection)),
+        wide_events=tuple(wide_events(connection)),
+        behind=behind,
     )

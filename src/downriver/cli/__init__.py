@@ -27,3 +27,6 @@ def main() -> None:
 
         warn(f"Error: {error}")
         sys.exit(UNUSABLE)
+    except MemoryError:
+        print("Error: there is not enough memory for this", file=sys.stderr)
+        sys.exit(UNUSABLE)

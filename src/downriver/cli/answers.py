@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from downriver.catalog.catalog import Catalog
-from downriver.catalog.methods.changes import keep_predictions
+from downriver.catalog.methods.changes import is_incomplete, keep_predictions
 from downriver.cli.change_options import Gate
 from downriver.cli.changes import trips
 from downriver.cli.terminal import print_json, warn
@@ -65,6 +65,9 @@ class Answers:
             keep_predictions(catalog, self._to_keep)
         if self._tripped:
             warn(f"Stopped by --fail-on {self.gate}.")
+        elif self.gate and is_incomplete(catalog):
+            warn(f"--fail-on {self.gate} cannot pass while part of the log is not projected.")
+            return 2
         if self._refused and not self._answered:
             return 2
         return int(self._tripped or self._refused > 0)

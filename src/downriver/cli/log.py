@@ -71,7 +71,7 @@ def status(store: Store = None, as_json: AsJson = False) -> None:
     from downriver.cli.terminal import print_json
     from downriver.cli.views.log import show_status
 
-    with existing_catalog(store) as catalog:
+    with existing_catalog(store, is_repair=True) as catalog:
         found = catalog.status()
     print_json(found) if as_json else show_status(found)
 
@@ -108,11 +108,15 @@ def export(
 def rebuild(store: Store = None, as_json: AsJson = False) -> None:
     """Make the graph, profiles and anomalies again from the log."""
     from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import counted, print_json, progress_bar, show
+    from downriver.cli.terminal import counted, print_json, progress_bar, show, warn_of
 
-    with existing_catalog(store, must_exist=True) as catalog, progress_bar() as progress:
+    with (
+        existing_catalog(store, must_exist=True, is_repair=True) as catalog,
+        progress_bar() as progress,
+    ):
         catalog.rebuild(progress=progress)
         found = catalog.status()
+    warn_of("Not projected", found.skipped_events)
     print_json(found) if as_json else show(f"Rebuilt from {counted(found.events, 'event')}.")
 
 
@@ -163,7 +167,7 @@ def forget(
         "values": values,
         "namespace": namespace,
     }
-    with existing_catalog(store, must_exist=True) as catalog:
+    with existing_catalog(store, must_exist=True, is_repair=True) as catalog:
         if sys.stdin.isatty() and not (yes or dry_run):
             foreseen = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)
             confirm(f"{foreseen} This cannot be undone. Go on?", abort=True, err=True)

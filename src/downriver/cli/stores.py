@@ -1,15 +1,16 @@
 """Opening the store for a command."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from downriver.catalog.catalog import Catalog
+from downriver.catalog.catalog import Catalog, IsolatingCatalog
 from downriver.catalog.settings import load_settings, locate
 from downriver.cli.terminal import warn
 from downriver.model.errors import InputError, MissingStoreError
 from downriver.model.reports import Copied, Progress
+from downriver.projection.reading import missing_notes
 from downriver.store.copying import copy_store
 from downriver.store.store import Store
 
@@ -18,9 +19,16 @@ HOW_TO_MAKE_ONE = "`downriver ingest` or `demo` makes one."
 
 @contextmanager
 def existing_catalog(
-    store: str | None, *, must_exist: bool = False, is_optional: bool = False
+    store: str | None,
+    *,
+    must_exist: bool = False,
+    is_optional: bool = False,
+    is_repair: bool = False,
 ) -> Iterator[Catalog]:
-    """A missing store reads as empty, so that a mistyped path leaves nothing behind."""
+    """A missing store reads as empty, so that a mistyped path leaves nothing behind.
+
+    A command that `is_repair` must work whatever is in the log, and reports on that itself.
+    """
     settings = load_settings()
     location = locate(store, settings)
     with ExitStack() as scratch:
@@ -33,8 +41,18 @@ def existing_catalog(
                 warn(f"There is no store at {missing.label} yet. {HOW_TO_MAKE_ONE}")
             opened = Store(Path(scratch.enter_context(TemporaryDirectory()), "empty.db"))
             opened.label = missing.label
-        with Catalog(opened, settings) as catalog:
-            yield catalog
+        with (IsolatingCatalog if is_repair else Catalog)(opened, settings) as catalog:
+            try:
+                yield catalog
+            finally:
+                if not is_repair:
+                    _warn_if_incomplete(opened)
+
+
+def _warn_if_incomplete(store: Store) -> None:
+    with suppress(StoreError), store.reading() as connection:
+        for missing in missing_notes(connection):
+            warn(f"Warning: {missing}")
 
 
 def copy_moved_store(store: str | None, destination: str, progress: Progress) -> Copied:

@@ -69,7 +69,9 @@ class Bundles:
         connection: Connection,
         sighted: Callable[[Sequence[EdgeRow]], Iterator[Part]],
         currency: Currency,
+        closed: Collection[str],
     ) -> None:
+        self._closed = closed
         self._connection = connection
         self._sighted = sighted
         self._currency = currency
@@ -127,7 +129,7 @@ class Bundles:
         targets = [
             node
             for node in (bundle.targets if sources else ())
-            if currency.is_current(sources[0], node, job_id, seen)
+            if node not in self._closed and currency.is_current(sources[0], node, job_id, seen)
         ]
         return Bundle(bundle.key, job_id, sources, targets, bundle.parts) if targets else None
 

@@ -7,6 +7,7 @@ from downriver.graph.facts import Fact, read_facts
 from downriver.graph.flows import Access
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.graph.schemas import current_schemas, schema_history
+from downriver.model.events import read_event
 from downriver.model.facets import Sql, read_facet
 from downriver.model.lineage import (
     Check,
@@ -20,7 +21,6 @@ from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import RunState
 from downriver.store import log
 from downriver.store.derived import IS_PARENT, accesses, datasets, facts, jobs, runs, shapes
-from downriver.store.entries import read_logged
 from downriver.store.queries import CHUNK
 
 RECENT_RUNS = 60
@@ -111,8 +111,8 @@ def job_details(graph: LineageGraph, job_id: str) -> JobDetails:
 
 
 def _sql_of(connection: Connection, seqs: list[int]) -> str | None:
-    bodies = {logged.seq: logged.body for logged in log.read_at(connection, seqs)}
+    logged = {event.seq: event for event in log.read_at(connection, seqs)}
     for seq in reversed(seqs):
-        if sql := read_facet(read_logged(bodies[seq]).job_facets, Sql):
+        if sql := read_facet(read_event(logged[seq].document()).job_facets, Sql):
             return sql.query
     return None

@@ -2,11 +2,23 @@
 
 from collections import defaultdict
 
+import msgspec
 from sqlalchemy import Connection, func, select
 
+from downriver.graph.bundles import MAX_EDGES
 from downriver.model.names import Name, has_suffix
 from downriver.model.reports import Problem
-from downriver.store.derived import accesses, datasets, jobs, shapes, unresolved
+from downriver.model.wording import listed
+from downriver.store.derived import (
+    accesses,
+    bundle_ends,
+    bundles,
+    datasets,
+    jobs,
+    runs,
+    shapes,
+    unresolved,
+)
 
 # Beyond this many of one name, they are tenants or environments rather than mistakes.
 LARGEST_GROUP = 50
@@ -34,6 +46,31 @@ def unresolved_problems(connection: Connection) -> list[Problem]:
         .where(~(shapes.c.declared & replaced))
     )
     return sorted({Problem(where, reason) for where, reason in connection.execute(query)})
+
+
+def wide_events(connection: Connection) -> list[Problem]:
+    """The latest events behind each bundle whose edges are too many to list."""
+    sources = func.count().filter(bundle_ends.c.is_source)
+    sizes = select(bundle_ends.c.bundle_id, sources, func.count()).group_by(bundle_ends.c.bundle_id)
+    latest = select(shapes.c.id, jobs.c.name).join(bundles, bundles.c.shape_id == shapes.c.id)
+    latest = latest.join(jobs, jobs.c.id == shapes.c.job_id).order_by(shapes.c.last_seen.desc())
+    found = []
+    for key, inputs, ends in connection.execute(sizes).all():
+        if inputs * (ends - inputs) > MAX_EDGES:
+            shape_id, job = connection.execute(
+                latest.where(bundles.c.bundle_id == key).limit(1)
+            ).one()
+            reason = f"{job} joins each of {inputs:,} inputs to each of {ends - inputs:,} outputs"
+            found.append(Problem(events_of_shape(connection, shape_id), reason))
+    return sorted(found)
+
+
+def events_of_shape(connection: Connection, shape_id: str) -> str:
+    """The events of its latest run, by the numbers that `forget` takes."""
+    query = select(runs.c.events).where(runs.c.shape_id == shape_id)
+    places = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
+    seqs = [str(seq) for seq in sorted(msgspec.msgpack.decode(places))] if places else ["no run"]
+    return f"event{'s' if len(seqs) > 1 else ''} {listed(seqs)}"
 
 
 def possible_duplicates(connection: Connection) -> list[tuple[Name, ...]]:

@@ -72,11 +72,13 @@ class LineageGraph:
     `bundles`, or else `spanning_arcs`.
     """
 
-    def __init__(self, connection: Connection, at: datetime | None = None) -> None:
+    def __init__(self, connection: Connection, at: datetime | None = None, closed: Collection[str] = ()) -> None:
+        """No walk leads into the nodes that are `closed`."""
+        self._closed = closed
         self.connection = connection
         self._at = at
         self._currency = Currency(connection, at)
-        self._bundles = Bundles(connection, self._sighted, self._currency)
+        self._bundles = Bundles(connection, self._sighted, self._currency, closed)
         self._spelled_out = 0
         # By node, direction, and whether bundles are included.
         self._neighbours: dict[tuple[str, Direction, bool], list[Arc]] = {}
@@ -282,7 +284,8 @@ class LineageGraph:
             near = flow.source if direction == "downstream" else flow.target
             if near in asked and flow.is_edge and flow.claim.current:
                 self._neighbours[near, direction, bundled].append(_inferred_arc(flow))
-        return [arc for node in nodes for arc in self._neighbours[node, direction, bundled]]
+        arcs = (arc for node in nodes for arc in self._neighbours[node, direction, bundled])
+        return [arc for arc in arcs if arc.target not in self._closed]
 
     def _known_arcs(self, nodes: Sequence[str], direction: Direction, bundled: bool) -> list[Arc]:
         if unread := [node for node in nodes if (node, direction, bundled) not in self._known]:

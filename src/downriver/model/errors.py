@@ -46,6 +46,10 @@ class StoreMovedError(StoreUnavailableError):
     """The store is somewhere else. A sender's retry may reach a server that uses the new place."""
 
 
+class ProjectionBusyError(StoreUnavailableError):
+    """The log can be used, but what derives from it is being rebuilt, or is stuck."""
+
+
 def one_of(choices: type[Choice], text: str, what: str) -> Choice:
     try:
         return choices(text.lower())

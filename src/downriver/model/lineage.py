@@ -111,6 +111,8 @@ class Lineage(Value, frozen=True, omit_defaults=True):
     """The ids of the datasets that the traversal began at."""
     focus_job: str | None = None
     """The id of the job, where the traversal began at one."""
+    notes: tuple[str, ...] = ()
+    """Reasons to doubt the answer."""
 
 
 class SchemaVersion(Value, frozen=True):

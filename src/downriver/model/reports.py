@@ -50,6 +50,10 @@ class Status(Value, frozen=True):
     """Tokens that are suspended, have expired, or soon will."""
     unredacted_events: int
     """Logged by an earlier release, with values that `export` shows until they are forgotten."""
+    wide_events: tuple[Problem, ...] = ()
+    """Events that are projected, but make too many edges for one answer to list."""
+    behind: str | None = None
+    """Why the projection has not caught up. All but the events and sources may then be short."""
 
 
 class Forgotten(Value, frozen=True, omit_defaults=True):

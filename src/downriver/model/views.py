@@ -62,3 +62,5 @@ class Overview(Value, frozen=True):
     datasets: int
     jobs: int
     hubs: tuple[Hub, ...]
+    notes: tuple[str, ...] = ()
+    """Reasons to doubt every answer from the store."""

@@ -2,28 +2,40 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
+from itertools import accumulate
 from time import monotonic
+from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, bindparam, func, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.exc import OperationalError
 
 from downriver.anomalies.judge import Judge
+from downriver.graph.health import events_of_shape
 from downriver.graph.linking import Linker, next_stale_shapes
 from downriver.graph.registry import Registry
-from downriver.model.errors import StoreUnavailableError
+from downriver.model.errors import ProjectionBusyError, StoreUnavailableError
+from downriver.model.events import storable
 from downriver.model.identity import Identities
 from downriver.model.reports import Progress
+from downriver.projection.attempts import (
+    Stage,
+    Turn,
+    taking_turn,
+    what_hangs,
+)
 from downriver.projection.judging import judge_job
 from downriver.projection.runs import project_events
 from downriver.store import log
-from downriver.store.derived import cursor, skipped, stale_jobs, stale_shapes
+from downriver.store.derived import cursor, jobs, skipped, stale_jobs, stale_shapes
+from downriver.store.entries import plain_size
 from downriver.store.formats import reset_derived
 from downriver.store.properties import read_property, write_property
-from downriver.store.queries import chunks, delete_in, upsert
-from downriver.store.store import Store
+from downriver.store.queries import delete_in, upsert
+from downriver.store.store import Store, is_past_a_limit
 
 logger = logging.getLogger(__name__)
 
@@ -31,51 +43,78 @@ logger = logging.getLogger(__name__)
 TURN_SECONDS = 0.5
 SMALLEST_GROUP = 64
 LARGEST_GROUP = 4_096
+MAX_GROUP_BYTES = 32 << 20
+MAX_JOBS_AT_ONCE = 512
 # Only SQL that feeds on its own output could need resolving for ever.
 MOST_RESOLUTIONS = 100
 NAMESPACES = "namespaces"
+BUILDING = "Building the graph"
+FATAL = "projecting it ended the process, or took over a minute"
 
+Backlog = Row[*tuple[Any, ...]]
 Projection = Callable[[Connection, list[log.Logged], Identities], None]
+Turns = Callable[[Stage], AbstractContextManager[Turn]]
 
 POSITION = select(cursor.c.seq)
+REBUILD = select(cursor.c.rebuild)
 ADVANCE = cursor.update()
 BACKLOG = select(
-    func.coalesce(POSITION.scalar_subquery(), 0),
-    func.coalesce(log.LAST_SEQ.scalar_subquery(), 0),
-    select(stale_shapes).exists(),
+    func.coalesce(POSITION.scalar_subquery(), 0).label("position"),
+    func.coalesce(log.LAST_SEQ.scalar_subquery(), 0).label("last"),
+    select(stale_shapes).exists().label("is_stale"),
+    REBUILD.scalar_subquery().label("rebuild"),
 )
-STALE_JOBS = select(stale_jobs.c.job_id)
+STALE_JOBS = select(stale_jobs.c.job_id).order_by(stale_jobs.c.job_id)
 ANY_STALE_SHAPE = select(stale_shapes).limit(1)
 CLAIM = (
     stale_jobs.delete().where(stale_jobs.c.job_id == bindparam("job")).returning(stale_jobs.c.since)
 )
 
 
+class RebuildBeganError(Exception):
+    """The projections were emptied during a catch-up."""
+
+
 def catch_up(store: Store, progress: Progress | None = None) -> None:
     """Project all that was in the log when called. Any number of processes may do so at once."""
-    catch_up_graph(store, progress)
-    # Judging comes last, so that a history that arrives backwards is replayed once.
-    with store.reading() as connection:
-        waiting = list(connection.scalars(STALE_JOBS))
-    while waiting:
-        _judge_some(store, waiting)
+    while True:
+        with store.reading() as connection:
+            backlog = connection.execute(BACKLOG).one()
+        with suppress(RebuildBeganError):
+            return advance(store, backlog, progress, judged=True)
 
 
-def catch_up_graph(store: Store, progress: Progress | None = None) -> None:
-    """The part of `catch_up` that is enough to read runs and lineage by."""
-    with store.reading() as connection:
-        start, goal, is_stale = connection.execute(BACKLOG).one()
-    if start >= goal and not is_stale:
-        return
+def advance(store: Store, backlog: Backlog, progress: Progress | None, *, judged: bool) -> None:
+    """Work off a row of `BACKLOG`. Runs and lineage can be read without being `judged`."""
+    turns = partial(_turn, store, backlog.rebuild)
+    start, goal = backlog.position, backlog.last
     position, size = start, SMALLEST_GROUP
     while position < goal:
         began = monotonic()
-        position = _project_group(store, size, goal)
+        position = _project_group(turns, size, goal)
         is_quick = monotonic() - began < TURN_SECONDS
         size = min(size * 2, LARGEST_GROUP) if is_quick else max(size // 2, SMALLEST_GROUP)
         if progress:
-            progress("Building the graph", min(position, goal) - start, goal - start)
-    _resolve_stale_shapes(store)
+            progress(BUILDING, min(position, goal) - start, goal - start)
+    if start < goal or backlog.is_stale:
+        _resolve_stale_shapes(store, turns)
+    if judged or backlog.rebuild:
+        # Judging comes last, so that a history that arrives backwards is replayed once.
+        with store.reading() as connection:
+            waiting = list(connection.scalars(STALE_JOBS))
+        while waiting:
+            del waiting[: _judge_some(turns, waiting[:MAX_JOBS_AT_ONCE])]
+    if backlog.rebuild:
+        with store.writing() as connection:
+            connection.execute(
+                ADVANCE.where(cursor.c.rebuild == backlog.rebuild), {"rebuild": None}
+            )
+
+
+def refuse_if_stuck(store: Store) -> None:
+    """On SQLite nobody can take the lock from a process that hangs, so do not wait for it."""
+    if store.file and (stuck := what_hangs(store)):
+        raise ProjectionBusyError(f"{stuck} for over a minute. Stop it if it hangs")
 
 
 def use_namespaces(store: Store, namespaces: Mapping[str, str]) -> None:
@@ -100,30 +139,52 @@ def _position(connection: Connection) -> int:
     return int(connection.scalar(POSITION) or 0)
 
 
-def _project_group(store: Store, size: int, goal: int) -> int:
+@contextmanager
+def _turn(store: Store, rebuild: str | None, stage: Stage) -> Iterator[Turn]:
+    refuse_if_stuck(store)
+    with taking_turn(store, stage) as turn:
+        if turn.connection.scalar(REBUILD) not in (None, rebuild):
+            raise RebuildBeganError
+        yield turn
+
+
+def _project_group(turns: Turns, size: int, goal: int) -> int:
     """A savepoint copies every page that changes, so one is set only after a failure."""
     try:
-        return _advance(store, size, goal, project_events)
-    except (StoreUnavailableError, MemoryError):
+        return _advance(turns, size, goal, _project)
+    except (StoreUnavailableError, RebuildBeganError):
         raise
     except Exception:
-        return _advance(store, size, goal, _project_or_split)
+        logger.debug("projection failed", exc_info=True)
+    # Outside the handler, where the error would hold on to all the memory that was taken.
+    return _advance(turns, size, goal, _project_or_split)
 
 
-def _advance(store: Store, size: int, goal: int, project: Projection) -> int:
-    with store.writing() as connection:
-        group = log.read_after(connection, _position(connection), size)
+def _advance(turns: Turns, size: int, goal: int, project: Projection) -> int:
+    with turns(Stage.EVENTS) as turn:
+        connection = turn.connection
+        group = log.read_stored_after(connection, _position(connection), size)
         if not group:
             return goal
-        project(connection, group, stored_identities(connection))
-        connection.execute(ADVANCE, {"seq": group[-1].seq})
-    return group[-1].seq
+        sizes = accumulate(plain_size(logged.body) for logged in group)
+        fitting = max(sum(total <= MAX_GROUP_BYTES for total in sizes), 1)
+        seqs, is_fatal = turn.begin([logged.seq for logged in group[:fitting]])
+        if is_fatal:
+            _skip(connection, f"event {seqs[0]}", FATAL)
+        else:
+            project(connection, group[: len(seqs)], stored_identities(connection))
+        connection.execute(ADVANCE, {"seq": seqs[-1]})
+    return seqs[-1]
+
+
+def _project(connection: Connection, group: list[log.Logged], identities: Identities) -> None:
+    project_events(connection, log.redacted(connection, group), identities)
 
 
 def _project_or_split(
     connection: Connection, group: list[log.Logged], identities: Identities
 ) -> None:
-    failure = _attempt(connection, lambda: project_events(connection, group, identities))
+    failure = _attempt(connection, lambda: _project(connection, group, identities))
     if failure and len(group) == 1:
         _skip(connection, f"event {group[0].seq}", failure)
     elif failure:
@@ -132,7 +193,7 @@ def _project_or_split(
         _project_or_split(connection, group[middle:], identities)
 
 
-def _resolve_stale_shapes(store: Store) -> None:
+def _resolve_stale_shapes(store: Store, turns: Turns) -> None:
     times_resolved: Counter[str] = Counter()
     while True:
         with store.reading() as connection:
@@ -140,12 +201,27 @@ def _resolve_stale_shapes(store: Store) -> None:
         if not ready:
             return
         times_resolved.update(ready)
-        for chunk in chunks(ready, SMALLEST_GROUP):
-            with store.writing() as connection:
+        while ready:
+            with turns(Stage.SQL) as turn:
+                connection = turn.connection
+                chunk, is_fatal = turn.begin(ready[:SMALLEST_GROUP])
                 delete_in(connection, stale_shapes.c.shape_id, chunk)
                 due = [key for key in chunk if times_resolved[key] <= MOST_RESOLUTIONS]
-                if failure := _attempt(connection, partial(_relink, connection, due)):
-                    _skip(connection, f"the SQL of shape {chunk[0]} or those after it", failure)
+                if is_fatal:
+                    _skip(connection, _place_of_shape(connection, chunk[0]), FATAL)
+                elif _attempt(connection, partial(_relink, connection, due)):
+                    _relink_each(connection, due)
+            del ready[: len(chunk)]
+
+
+def _relink_each(connection: Connection, shape_ids: list[str]) -> None:
+    for shape_id in shape_ids:
+        if failure := _attempt(connection, partial(_relink, connection, [shape_id])):
+            _skip(connection, _place_of_shape(connection, shape_id), failure)
+
+
+def _place_of_shape(connection: Connection, shape_id: str) -> str:
+    return f"the SQL of {events_of_shape(connection, shape_id)}"
 
 
 def _relink(connection: Connection, shape_ids: list[str]) -> None:
@@ -154,35 +230,42 @@ def _relink(connection: Connection, shape_ids: list[str]) -> None:
     linker.finish()
 
 
-def _judge_some(store: Store, waiting: list[str]) -> None:
-    with store.writing() as connection:
+def _judge_some(turns: Turns, waiting: list[str]) -> int:
+    """Gives how many of these jobs were dealt with, from the first on."""
+    with turns(Stage.RUNS) as turn:
+        connection = turn.connection
+        job_ids, is_fatal = turn.begin(waiting)
         judge, deadline = Judge(connection), monotonic() + TURN_SECONDS
-        while waiting:
-            job_id = waiting.pop()
-            since = connection.scalar(CLAIM, {"job": job_id})
-            if since and (
-                failure := _attempt(
-                    connection, partial(judge_job, connection, judge, job_id, since)
-                )
-            ):
-                _skip(connection, f"the runs of job {job_id}", failure)
+        for done, job_id in enumerate(job_ids, 1):
+            if since := connection.scalar(CLAIM, {"job": job_id}):
+                work = partial(judge_job, connection, judge, job_id, since)
+                if failure := FATAL if is_fatal else _attempt(connection, work):
+                    name = connection.scalar(select(jobs.c.name).where(jobs.c.id == job_id))
+                    _skip(connection, f"the runs of job {name and name[:200]}", failure)
             if monotonic() > deadline:
-                return
+                return done
+        return len(job_ids)
 
 
-def _attempt(connection: Connection, work: Callable[[], None]) -> Exception | None:
-    """A fault of ours that one event trips must not block the events behind it."""
+def _attempt(connection: Connection, work: Callable[[], None]) -> str | None:
+    """Gives why the work failed. A fault that one event trips must not block those behind it."""
     try:
         with connection.begin_nested():
             work()
-    except (OperationalError, MemoryError):
-        raise
+    except OperationalError as error:
+        if not is_past_a_limit(error):
+            raise
+        return _reason(error)
     except Exception as error:
         logger.debug("projection failed", exc_info=True)
-        return error
+        return _reason(error)
     return None
 
 
-def _skip(connection: Connection, place: str, error: Exception) -> None:
+def _reason(error: Exception) -> str:
     cause = str(getattr(error, "orig", error)).partition("\n")[0][:200]
-    upsert(connection, skipped, [{"place": place, "reason": f"{type(error).__name__}: {cause}"}])
+    return f"{type(error).__name__}: {cause}".removesuffix(": ")
+
+
+def _skip(connection: Connection, place: str, reason: str) -> None:
+    upsert(connection, skipped, [{"place": place, "reason": storable(reason)}])

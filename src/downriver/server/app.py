@@ -69,10 +69,10 @@ def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) ->
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.catalog = Catalog(store, settings)
+    app.state.catalog = Catalog(store, settings, has_worker=True)
     app.state.store, app.state.keyring = store, keyring
     app.router.routes += [
-        Route("/healthz", health.ready),
+        Route("/healthz", health.Readiness(store).route),
         Route("/livez", health.alive),
         Route("/metrics", metrics.route),
     ]

@@ -2,6 +2,7 @@
 
 from downriver.model.errors import InputError
 from downriver.server.responses import TooLargeError
+from downriver.sources.json_values import MAX_VALUES
 
 LARGEST_BODY = 64 << 20
 LARGEST_QUESTION = 4 << 20
@@ -9,8 +10,7 @@ LARGEST_QUESTION = 4 << 20
 LONGEST_BATCH = 10_000
 MOST_SPANS = 100_000
 DEEPEST_NESTING = 128
-# Decoded, each takes about 70 bytes, however few it was written in.
-MOST_VALUES = 4_000_000
+MOST_VALUES = MAX_VALUES
 
 AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 NOT_OPENING = bytes(set(range(256)) - set(b"[{"))

@@ -4,13 +4,16 @@ import gzip
 import io
 import json
 import os
+import re
 import sys
+import weakref
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import IO, cast
+from tempfile import TemporaryFile
+from typing import IO, Any, cast
 
 import zstandard
 
@@ -24,12 +27,68 @@ GZIP_MAGIC = b"\x1f\x8b"
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 READ_ERRORS = (OSError, EOFError, zlib.error, zstandard.ZstdError, UnicodeError)
 NOT_DATA = {"__pycache__", "node_modules"}
+LINE = re.compile(".+")
+BLOCK = 1 << 20
+# As much as the server takes in one body.
+MAX_RECORD = 64 << 20
+"""Of one line or one JSON value, in characters."""
+MAX_WHOLE_FILE = 512 << 20
+"""Of a file that has to be read whole, in bytes once uncompressed."""
+MAX_PIPED = 4 << 30
+MAX_PIPED_IN_MEMORY = 16 << 20
+
+
+def over_the_limit(what: str, limit: int) -> str:
+    return f"{what} is over the limit of {limit >> 20:,} MiB"
+
+
+class Piped:
+    """A copy of much piped input, in a temporary file that has no name."""
+
+    def __init__(self, start: bytes, rest: IO[bytes]) -> None:
+        self._file = TemporaryFile()  # noqa: SIM115 (closed with this object)
+        weakref.finalize(self, self._file.close)
+        self.size = self._file.write(start)
+        while block := rest.read(BLOCK):
+            self.size += self._file.write(block)
+            if self.size > MAX_PIPED:
+                raise OSError(f"{over_the_limit('piped input', MAX_PIPED)}; save it as a file")
+
+    def read_at(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
+
+
+class _PipedReader(io.RawIOBase):
+    """Each reader of a copy has its own position."""
+
+    def __init__(self, piped: Piped) -> None:
+        self._piped = piped
+        self._offset = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._piped.size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        block = self._piped.read_at(self._offset, len(buffer))
+        buffer[: len(block)] = block
+        self._offset += len(block)
+        return len(block)
 
 
 class InputFile:
     """A file to ingest. `label` is how messages name it; piped input has no `path`."""
 
-    def __init__(self, label: str, content: Path | bytes, folder: Path | None = None) -> None:
+    def __init__(
+        self, label: str, content: Path | bytes | Piped, folder: Path | None = None
+    ) -> None:
         self.label = label
         self.folder = folder
         """The folder that the user named, when the file was found by walking it."""
@@ -53,10 +112,8 @@ class InputFile:
     @contextmanager
     def binary(self) -> Iterator[io.BufferedReader]:
         """The uncompressed bytes. Reading may raise one of `READ_ERRORS`."""
-        content = self._content
         with ExitStack() as stack:
-            raw = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
-            stream: IO[bytes] = stack.enter_context(raw)
+            stream = stack.enter_context(self._open())
             magic = stream.read(4)
             stream.seek(0)
             if magic.startswith(GZIP_MAGIC):
@@ -66,19 +123,42 @@ class InputFile:
                 stream = zstandard.ZstdDecompressor().stream_reader(stream, read_across_frames=True)
             yield stack.enter_context(io.BufferedReader(cast(io.RawIOBase, stream)))
 
+    def _open(self) -> IO[bytes]:
+        content = self._content
+        if isinstance(content, Piped):
+            return io.BufferedReader(_PipedReader(content))
+        return content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+
     @contextmanager
     def text(self) -> Iterator[IO[str]]:
         """UTF-8, -16 or -32, with any line ending. A byte that is none becomes a surrogate."""
         with self.binary() as stream, as_text(stream) as text:
             yield text
 
+    def whole_text(self) -> str:
+        """Raises one of `READ_ERRORS`, before it takes any memory where the file is too large."""
+        size = 0
+        with self.binary() as stream:
+            while block := stream.read(BLOCK):
+                if (size := size + len(block)) > MAX_WHOLE_FILE:
+                    raise OSError(over_the_limit("a file of this kind", MAX_WHOLE_FILE))
+        with self.text() as text:
+            return text.read()
+
     def read(self) -> str:
         """The whole of a text that a person wrote. Raises `InputError` with the label."""
         try:
-            with self.text() as text:
-                return "".join(map(or_windows_1252, text))
+            return LINE.sub(lambda line: or_windows_1252(line[0]), self.whole_text())
         except READ_ERRORS as error:
             raise InputError(f"{self.label}: {describe_read_error(error)}") from None
+
+
+def bounded_lines(text: IO[str]) -> Iterator[str]:
+    """Raises one of `READ_ERRORS` at a line that is too long to hold."""
+    for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD), ""), 1):
+        if len(line) == MAX_RECORD:
+            raise OSError(over_the_limit(f"line {number}", MAX_RECORD))
+        yield line
 
 
 def open_files(argument: str) -> list[InputFile]:
@@ -90,16 +170,24 @@ def open_files(argument: str) -> list[InputFile]:
 
 
 def open_file(argument: str) -> InputFile:
-    if argument == STANDARD_INPUT:
-        return InputFile("<stdin>", sys.stdin.buffer.read())
     path = Path(argument)
     try:
-        # A pipe can be read only once.
-        return InputFile(argument, path if path.is_file() else path.read_bytes())
+        if argument == STANDARD_INPUT:
+            return InputFile("<stdin>", _copy_of(sys.stdin.buffer))
+        if path.is_file():
+            return InputFile(argument, path)
+        with path.open("rb") as pipe:
+            return InputFile(argument, _copy_of(pipe))
     except FileNotFoundError:
         raise InputError(f"{without_secrets(argument)}: no such file or folder") from None
     except OSError as error:
         raise InputError(f"{without_secrets(argument)}: {describe_read_error(error)}") from None
+
+
+def _copy_of(pipe: IO[bytes]) -> bytes | Piped:
+    """A pipe can be read only once."""
+    start = pipe.read(MAX_PIPED_IN_MEMORY)
+    return start if len(start) < MAX_PIPED_IN_MEMORY else Piped(start, pipe)
 
 
 def _walk(folder: Path) -> Iterator[Path]:

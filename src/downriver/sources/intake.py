@@ -20,6 +20,8 @@ from downriver.store.store import Store
 
 GROUP = 1_000
 GROUP_BYTES = 16 << 20
+# Each is kept for the report, and input with so many faults is not what the user takes it for.
+MAX_REJECTED = 100_000
 
 
 def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry:
@@ -56,7 +58,12 @@ class Intake:
             self._take(stream.readings, storable(without_secrets(stream.source)))
 
     def _take(self, readings: Iterable[Reading], source: str) -> None:
+        enough = len(self._rejected) + MAX_REJECTED
         for reading in readings:
+            if len(self._rejected) >= enough:
+                reason = f"the rest was not read: {MAX_REJECTED:,} rejections is the limit"
+                self._rejected.append(Problem(source, reason))
+                break
             match reading:
                 case Found():
                     self._add(reading, source)

@@ -3,11 +3,11 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import Connection, func, select
 
 from downriver.model.alerts import DeliveryStatus
 from downriver.store import cursors, formats, log
-from downriver.store.derived import cursor, skipped, stale_jobs
+from downriver.store.derived import cursor, skipped, stale_jobs, stale_shapes
 from downriver.store.outbox import IS_WAITING, outbox
 from downriver.store.store import Store
 
@@ -22,9 +22,26 @@ class Backlog(NamedTuple):
     waiting_since: datetime | None
 
 
-def check_store(store: Store) -> None:
-    with store.reading() as connection:
-        formats.check_not_overtaken(connection, store.label)
+class Position(NamedTuple):
+    """How far the projection has come. It stays equal only while none of the backlog gets done."""
+
+    seq: int
+    stale_shapes: int
+    stale_jobs: int
+    has_backlog: bool
+    is_rebuilding: bool
+    has_skipped: bool
+
+
+def read_position(connection: Connection, label: str) -> Position:
+    formats.check_not_overtaken(connection, label)
+    seq, rebuild = connection.execute(select(cursor.c.seq, cursor.c.rebuild)).one()
+    shapes, jobs, skips = (
+        connection.scalar(select(func.count()).select_from(table)) or 0
+        for table in (stale_shapes, stale_jobs, skipped)
+    )
+    has_backlog = seq < log.last_seq(connection) or shapes + jobs > 0
+    return Position(seq, shapes, jobs, has_backlog, rebuild is not None, skips > 0)
 
 
 def read_backlog(store: Store) -> Backlog:

@@ -66,7 +66,19 @@ def _index_for_search(table: Table, only: ColumnElement[bool] | None = None) -> 
     Index(f"ix_{table.name}_search", *columns, sqlite_where=only).ddl_if(dialect="sqlite")
 
 
-cursor = _table("cursor", _required("seq", BigInteger))
+# `rebuild` is a random id, from when the tables are emptied until they are whole again.
+cursor = _table("cursor", _required("seq", BigInteger), Column("rebuild", Text))
+
+# The items that each stage took last. `process` is set until they are done, and `suspects` are
+# those of an attempt whose process died.
+attempts = _table(
+    "attempts",
+    _key("stage"),
+    _required("items", LargeBinary),
+    _required("suspects", LargeBinary),
+    Column("process", Text),
+    _required("began", Moment),
+)
 
 skipped = _table("skipped", _key("place"), _required("reason"))
 

@@ -68,6 +68,14 @@ def read_logged(body: bytes) -> Event:
     return decode_event(decompress(body))
 
 
+def plain_size(body: bytes) -> int:
+    """Of the event's JSON, without decompressing it. Nothing, for a damaged one."""
+    try:
+        return zstandard.frame_content_size(body)
+    except zstandard.ZstdError:
+        return 0
+
+
 def compress(data: bytes) -> bytes:
     return _codecs.compressor.compress(data)
 

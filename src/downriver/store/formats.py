@@ -1,11 +1,13 @@
 """The store's format version, and the migrations between versions."""
 
 from pathlib import Path
+from secrets import token_hex
 
 from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table, text
 
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store import derived, unredacted
+from downriver.store.durable import events
 from downriver.store.properties import read_property, write_property
 
 FORMAT = 12
@@ -66,7 +68,7 @@ def reset_derived(connection: Connection) -> None:
     # On PostgreSQL, dropping a table would wait for its readers, or deadlock with them.
     for derived_table in derived.metadata.tables.values():
         connection.execute(derived_table.delete())
-    connection.execute(derived.cursor.insert().values(seq=0))
+    _begin_rebuild(connection)
 
 
 def _remake_derived(connection: Connection) -> None:
@@ -75,8 +77,13 @@ def _remake_derived(connection: Connection) -> None:
         if name.startswith(derived.PREFIX):
             connection.exec_driver_sql(f"DROP TABLE {quote(name)}")
     derived.metadata.create_all(connection, checkfirst=False)
-    connection.execute(derived.cursor.insert().values(seq=0))
+    _begin_rebuild(connection)
     write_property(connection, DERIVED_VERSION, str(derived.VERSION))
+
+
+def _begin_rebuild(connection: Connection) -> None:
+    rebuild = token_hex(8) if connection.scalar(select(select(events).exists())) else None
+    connection.execute(derived.cursor.insert().values(seq=0, rebuild=rebuild))
 
 
 def durable_tables(connection: Connection) -> dict[str, Table]:

@@ -107,11 +107,16 @@ def read_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logg
     return redacted(connection, connection.execute(AFTER, {"seq": seq, "most": limit}).all())
 
 
+def read_stored_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logged]:
+    """Not yet `redacted`, so nothing in them has been looked at."""
+    return [Logged(*row) for row in connection.execute(AFTER, {"seq": seq, "most": limit}).all()]
+
+
 def read_all(connection: Connection) -> Iterator[Logged]:
     """The events exactly as they are stored, to export or edit them."""
     seq = 0
-    while page := connection.execute(AFTER, {"seq": seq, "most": PAGE}).all():
-        yield from (Logged(*row) for row in page)
+    while page := read_stored_after(connection, seq):
+        yield from page
         seq = page[-1].seq
 
 

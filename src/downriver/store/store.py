@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from filelock import Timeout
@@ -25,6 +25,7 @@ POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
 # It may also be set to end a transaction that idles.
 PASSING_STATES = ("25006", "25P03")
+LIMIT_STATES = "54"
 
 
 class Store:
@@ -35,6 +36,7 @@ class Store:
         if not create and isinstance(location, Path) and not os.path.exists(location):  # noqa: PTH110
             raise MissingStoreError(str(location))
         self._backend = _backend_for(location)
+        self.location = location
         self.label = self._backend.label
         self.file = location.resolve() if isinstance(location, Path) else None
         self._even_if_moved = even_if_moved
@@ -83,6 +85,13 @@ class Store:
         with self.reading() as connection:
             return read_hasher(connection, literal_key)
 
+    def aside(self, writer: Connection) -> AbstractContextManager[Connection]:
+        return self._backend.aside(writer)
+
+    def is_locked(self) -> bool:
+        with self._explained():
+            return self._backend.is_locked()
+
     def erase_deleted(self) -> None:
         with self._explained():
             self._backend.erase_deleted()
@@ -101,11 +110,18 @@ class Store:
         except PoolTimeoutError:
             raise StoreUnavailableError(f"every connection to {self.label} is busy") from None
         except (OperationalError, sqlite3.OperationalError, OSError) as error:
+            if is_past_a_limit(error):
+                raise StoreError(f"cannot use {self.label}: {_cause(error)}") from None
             raise StoreUnavailableError(f"cannot use {self.label}: {_cause(error)}") from None
         except (DatabaseError, sqlite3.DatabaseError) as error:
             state = getattr(getattr(error, "orig", None), "sqlstate", None)
             kind = StoreUnavailableError if state in PASSING_STATES else StoreError
             raise kind(f"cannot use {self.label}: {_cause(error)}") from None
+
+
+def is_past_a_limit(error: Exception) -> bool:
+    """Whether PostgreSQL found a value or a statement too large, which no retry will change."""
+    return str(getattr(getattr(error, "orig", None), "sqlstate", "")).startswith(LIMIT_STATES)
 
 
 def _cause(error: Exception) -> str:

@@ -8,12 +8,15 @@ from typing import Self
 from downriver.graph.lineage_graph import LineageGraph
 from downriver.model.settings import Settings
 from downriver.projection.judging import use_tuning
-from downriver.projection.projector import catch_up, catch_up_graph, use_namespaces
+from downriver.projection.projector import use_namespaces
+from downriver.projection.reading import catch_up_to_read, reading_caught_up
 from downriver.store.store import Store
 
 
 class OpenStore:
-    def __init__(self, store: Store, settings: Settings) -> None:
+    def __init__(self, store: Store, settings: Settings, *, has_worker: bool = False) -> None:
+        """With `has_worker`, a rebuild is left to the process's `Worker`, and no read does one."""
+        self._has_worker = has_worker
         self._store = store
         self._settings = settings
         if settings.namespaces is not None:
@@ -30,9 +33,13 @@ class OpenStore:
         """Leaving a `with` block does this too."""
         self._store.close()
 
+    def _catch_up_to_read(self) -> None:
+        catch_up_to_read(self._store, may_rebuild=not self._has_worker)
+
     @contextmanager
     def _graph(self, at: datetime | None = None, *, judged: bool = True) -> Iterator[LineageGraph]:
         """A read that shows no profile or anomaly need not wait for runs to be `judged`."""
-        (catch_up if judged else catch_up_graph)(self._store)
-        with self._store.reading() as connection:
+        with reading_caught_up(
+            self._store, judged=judged, may_rebuild=not self._has_worker
+        ) as connection:
             yield LineageGraph(connection, at)

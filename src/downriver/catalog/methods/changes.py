@@ -22,6 +22,7 @@ from downriver.model.patterns import Patterns
 from downriver.model.predictions import PredictionList
 from downriver.model.rehearsals import Rehearsal
 from downriver.model.reports import Progress
+from downriver.projection.reading import missing_notes
 from downriver.redaction import Hasher
 from downriver.sources.definitions.versions import read_versions
 from downriver.sources.source import ReadOptions
@@ -56,9 +57,9 @@ class ChangeMethods(OpenStore):
         comparison = Comparison(versions.before, versions.after)
         with draft_graph(comparison) as own, self._graph() as stored:
             reach = Reach(comparison, own, stored.connection, namespace)
-            answer = reach.answer()
+            answer, missing = reach.answer(), missing_notes(stored.connection)
         keep_predictions(self, reach.asked_of_the_store)
-        return replace(answer, notes=(*versions.notes, *answer.notes))
+        return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
     def predictions(self) -> PredictionList:
         """The kept predictions, newest first, each beside what then happened."""
@@ -126,6 +127,12 @@ def has_dataset(catalog: OpenStore, namespace: str | None, name: str) -> bool:
         except UnknownNameError:
             return False
     return True
+
+
+def is_incomplete(catalog: OpenStore) -> bool:
+    """Whether some of the log could not be projected."""
+    with catalog._store.reading() as connection:
+        return bool(missing_notes(connection))
 
 
 def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:

@@ -4,10 +4,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from downriver.catalog.methods.base import OpenStore
 from downriver.model.changes import Change, Impact, read_change
 from downriver.model.evaluations import Evaluation, TrainingReport
 from downriver.model.reports import Progress
+from downriver.projection.reading import missing_notes
 
 
 class ImpactMethods(OpenStore):
@@ -19,7 +22,8 @@ class ImpactMethods(OpenStore):
 
         checked = read_change(change)
         with self._graph() as graph:
-            return predict(graph, checked)
+            found = predict(graph, checked)
+            return replace(found, notes=(*found.notes, *missing_notes(graph.connection)))
 
     def train(
         self,

@@ -19,7 +19,6 @@ from downriver.model.incidents import (
     Release,
     Silence,
 )
-from downriver.projection.projector import catch_up
 from downriver.store.silences import read_silences
 
 
@@ -35,7 +34,7 @@ class IncidentMethods(OpenStore):
         wanted = one_of(IncidentStatus, status, "a status") if status else None
         now = datetime.now(UTC)
         if overdue:
-            catch_up(self._store)
+            self._catch_up_to_read()
             require_judged_runs(self._store)
             notice_absences(self._store, now)
         with self._graph() as graph:

@@ -16,6 +16,7 @@ from downriver.graph.overview import overview
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind, Evidence, Lineage
 from downriver.model.views import GraphChanges, Neighbourhood, Overview
+from downriver.projection.reading import missing_notes
 
 
 class ViewMethods(OpenStore):
@@ -82,7 +83,7 @@ class ViewMethods(OpenStore):
     def overview(self) -> Overview:
         """How many datasets and jobs there are, and the datasets with most readers."""
         with self._graph() as graph:
-            return overview(graph)
+            return msgspec.structs.replace(overview(graph), notes=missing_notes(graph.connection))
 
 
 def _check(words: Collection[str], known: Sequence[str]) -> None:

@@ -36,6 +36,7 @@ def show_status(status: Status) -> None:
         ("Jobs", f"{status.jobs:,}"),
         ("Runs", f"{status.runs:,}{unfinished}"),
     ]
+    rows += [("Not up to date", status.behind)] if status.behind else []
     show(table(["", ""], rows))
     if status.ingests:
         sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
@@ -44,7 +45,8 @@ def show_status(status: Status) -> None:
     if status.unredacted_events:
         show(heading("Not redacted"), plain(REMEDY))
     _show_problems("Not resolved", status.unresolved)
-    _show_problems("Logged, but not projected", status.skipped_events)
+    _show_problems("Logged, but not projected; `forget --event` removes one", status.skipped_events)
+    _show_problems("Too many edges to list at once", status.wide_events)
     if groups := status.possible_duplicates:
         show(heading("These may be one dataset; the `namespaces` setting joins namespaces"))
         for group in groups[:MOST_LISTED]:

@@ -24,17 +24,6 @@ from downriver.store.derived import datasets
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
 
 
-class Pruned(LineageGraph):
-    """A graph in which nothing leads into some datasets."""
-
-    def __init__(self, connection: Connection, closed: set[str]) -> None:
-        super().__init__(connection)
-        self._closed = closed
-
-    def arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
-        return [arc for arc in super().arcs(nodes, direction) if arc.target not in self._closed]
-
-
 class Reach:
     def __init__(
         self, comparison: Comparison, own: LineageGraph, store: Connection, namespace: str | None
@@ -96,7 +85,7 @@ class Reach:
     def _beyond(self, change: Change, adapted: set[str], *, keeps: bool) -> list[AssetImpact]:
         if (node := self._in_store(change.dataset)) is None:
             return []
-        graph = Pruned(self._store, set(filter(None, map(self._in_store, adapted))))
+        graph = LineageGraph(self._store, closed=set(filter(None, map(self._in_store, adapted))))
         impact = _predict(graph, replace(change, dataset=node))
         self._notes += impact.notes
         if keeps:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from downriver.model.errors import InputError
 from downriver.sources.dbt.formats import Arguments, Metadata, RunResults
 from downriver.sources.dbt.loading import decode
-from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
+from downriver.sources.files import READ_ERRORS, InputFile, bounded_lines, describe_read_error
 from downriver.sources.source import Rejected, rejected
 
 # `dbt compile` finishes nodes too, but logs none of these.
@@ -61,7 +61,7 @@ def read_log(file: InputFile) -> Iterator[RunResults | Rejected]:
     invocations: defaultdict[str, _Invocation] = defaultdict(_Invocation)
     try:
         with file.text() as text:
-            for line in _lines(text, file.label):
+            for line in _lines(bounded_lines(text), file.label):
                 if isinstance(line, Rejected):
                     yield line
                 else:

@@ -20,8 +20,7 @@ MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 def load(file: InputFile, form: type[T]) -> T:
     """Raises `InputError` with the reason."""
     try:
-        with file.text() as text:
-            return decode(text.read(), form)
+        return decode(file.whole_text(), form)
     except READ_ERRORS as error:
         raise InputError(describe_read_error(error)) from None
 

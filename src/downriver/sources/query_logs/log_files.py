@@ -53,8 +53,7 @@ def open_log(file: InputFile, formats: Sequence[LogFormat]) -> LogFile | None:
         is_wide = b"\0" in stream.read(4)
     if is_wide:
         # PowerShell saves what it is piped as UTF-16. No server goes on writing such a file.
-        with file.text() as text:
-            file = InputFile(file.label, text.read().encode(errors="replace"), file.folder)
+        file = InputFile(file.label, file.whole_text().encode(errors="replace"), file.folder)
     beginning = log_format.beginning(file.head)
     if beginning is None and len(file.head.encode()) >= HEAD_BYTES:
         beginning = Beginning(EPOCH, file.head[: HEAD_BYTES // 4])

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from downriver.sources.decoding import or_windows_1252
-from downriver.sources.files import InputFile
+from downriver.sources.files import InputFile, bounded_lines
 from downriver.sources.source import Rejected, rejected
 from downriver.sources.tabular.rows import Columns, Record, column_name
 
@@ -65,7 +65,7 @@ def records(file: InputFile, layout: Layout) -> Iterator[Record | Rejected]:
 def cells(file: InputFile, layout: Layout) -> Iterator[tuple[int, list[str]] | Rejected]:
     """Each row's line, and at least as many cells as the header has."""
     with file.text() as text:
-        for line, found, fault in _parse(map(or_windows_1252, text), layout):
+        for line, found, fault in _parse(map(or_windows_1252, bounded_lines(text)), layout):
             if fault:
                 yield rejected(f"{file.label}:{line}", fault)
             elif not _repeats_header(found, layout):

@@ -24,6 +24,15 @@ class Backend(Protocol):
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction while no other writes, so that the log's order is its commit order."""
 
+    def aside(self, writer: Connection) -> AbstractContextManager[Connection]:
+        """A transaction that commits while `writer`, which has written nothing, keeps the lock.
+
+        What it writes outlasts the process, but maybe not the machine.
+        """
+
+    def is_locked(self) -> bool:
+        """Whether anyone is writing."""
+
     def adopt(self) -> None:
         """Set up what the database keeps, once it is known to be ours to change."""
 

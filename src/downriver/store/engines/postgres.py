@@ -41,6 +41,7 @@ TAKE_LOCK = text("""
             replace(current_setting('synchronous_commit'), 'off', 'local'), true),
         pg_advisory_xact_lock(:key)
 """)
+TRY_LOCK = text("SELECT pg_try_advisory_xact_lock(:key)")
 END_SILENT_HOLDER = text("""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
@@ -96,6 +97,16 @@ class PostgresBackend:
                 _end_silent_holder(connection)
             yield connection
             connection.commit()
+
+    @contextmanager
+    def aside(self, writer: Connection) -> Iterator[Connection]:
+        with self.engine.begin() as connection:
+            connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
+            yield connection
+
+    def is_locked(self) -> bool:
+        with self.reading() as connection:
+            return not connection.scalar(TRY_LOCK, {"key": LOCK_KEY})
 
     def adopt(self) -> None:
         with self.reading() as connection:

@@ -57,6 +57,23 @@ class SqliteBackend:
             yield connection
 
     @contextmanager
+    def aside(self, writer: Connection) -> Iterator[Connection]:
+        writer.exec_driver_sql("COMMIT")
+        try:
+            writer.exec_driver_sql("PRAGMA synchronous = NORMAL")
+            yield writer
+        finally:
+            writer.exec_driver_sql("PRAGMA synchronous = FULL")
+            writer.exec_driver_sql("BEGIN")
+
+    def is_locked(self) -> bool:
+        try:
+            with self._file_locks[-1].acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    @contextmanager
     def _turn(self) -> Iterator[None]:
         """Threads wait among themselves first, since a file's lock has to be polled."""
         with self._holding(*self._thread_locks), self._holding(*self._file_locks):
