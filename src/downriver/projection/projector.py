@@ -52,7 +52,7 @@ BUILDING = "Building the graph"
 FATAL = "projecting it ended the process, or took over a minute"
 
 Backlog = Row[*tuple[Any, ...]]
-Projection = Callable[[Connection, list[log.Logged], Identities], None]
+Projection = Callable[[Connection, list[log.Logged], Identities], int]
 Turns = Callable[[Stage], AbstractContextManager[Turn]]
 
 POSITION = select(cursor.c.seq)
@@ -91,9 +91,11 @@ def advance(store: Store, backlog: Backlog, progress: Progress | None, *, judged
     position, size = start, SMALLEST_GROUP
     while position < goal:
         began = monotonic()
-        position = _project_group(turns, size, goal)
+        position, longest_run = _project_group(turns, size, goal)
         is_quick = monotonic() - began < TURN_SECONDS
         size = min(size * 2, LARGEST_GROUP) if is_quick else max(size // 2, SMALLEST_GROUP)
+        # Each group puts its runs together anew, so small ones would make a long run quadratic.
+        size = max(size, longest_run)
         if progress:
             progress(BUILDING, min(position, goal) - start, goal - start)
     if start < goal or backlog.is_stale:
@@ -148,7 +150,7 @@ def _turn(store: Store, rebuild: str | None, stage: Stage) -> Iterator[Turn]:
         yield turn
 
 
-def _project_group(turns: Turns, size: int, goal: int) -> int:
+def _project_group(turns: Turns, size: int, goal: int) -> tuple[int, int]:
     """A savepoint copies every page that changes, so one is set only after a failure."""
     try:
         return _advance(turns, size, goal, _project)
@@ -160,30 +162,32 @@ def _project_group(turns: Turns, size: int, goal: int) -> int:
     return _advance(turns, size, goal, _project_or_split)
 
 
-def _advance(turns: Turns, size: int, goal: int, project: Projection) -> int:
+def _advance(turns: Turns, size: int, goal: int, project: Projection) -> tuple[int, int]:
+    """Gives the position reached, and the number of events in the group's longest run."""
+    longest_run = 0
     with turns(Stage.EVENTS) as turn:
         connection = turn.connection
-        group = log.read_stored_after(connection, _position(connection), size)
+        group = log.read_after(connection, _position(connection), size)
         if not group:
-            return goal
+            return goal, 0
         sizes = accumulate(plain_size(logged.body) for logged in group)
         fitting = max(sum(total <= MAX_GROUP_BYTES for total in sizes), 1)
         seqs, is_fatal = turn.begin([logged.seq for logged in group[:fitting]])
         if is_fatal:
             _skip(connection, f"event {seqs[0]}", FATAL)
         else:
-            project(connection, group[: len(seqs)], stored_identities(connection))
+            longest_run = project(connection, group[: len(seqs)], stored_identities(connection))
         connection.execute(ADVANCE, {"seq": seqs[-1]})
-    return seqs[-1]
+    return seqs[-1], longest_run
 
 
-def _project(connection: Connection, group: list[log.Logged], identities: Identities) -> None:
-    project_events(connection, log.redacted(connection, group), identities)
+def _project(connection: Connection, group: list[log.Logged], identities: Identities) -> int:
+    return project_events(connection, log.redacted(connection, group), identities)
 
 
 def _project_or_split(
     connection: Connection, group: list[log.Logged], identities: Identities
-) -> None:
+) -> int:
     failure = _attempt(connection, lambda: _project(connection, group, identities))
     if failure and len(group) == 1:
         _skip(connection, f"event {group[0].seq}", failure)
@@ -191,6 +195,7 @@ def _project_or_split(
         middle = len(group) // 2
         _project_or_split(connection, group[:middle], identities)
         _project_or_split(connection, group[middle:], identities)
+    return 0
 
 
 def _resolve_stale_shapes(store: Store, turns: Turns) -> None:
@@ -247,7 +252,7 @@ def _judge_some(turns: Turns, waiting: list[str]) -> int:
         return len(job_ids)
 
 
-def _attempt(connection: Connection, work: Callable[[], None]) -> str | None:
+def _attempt(connection: Connection, work: Callable[[], object]) -> str | None:
     """Gives why the work failed. A fault that one event trips must not block those behind it."""
     try:
         with connection.begin_nested():

@@ -33,7 +33,8 @@ from downriver.store.queries import delete_in, insert, upsert
 
 def project_events(
     connection: Connection, group: Sequence[log.Logged], identities: Identities
-) -> None:
+) -> int:
+    """Gives the most events that any one of their runs was put together from."""
     registry = Registry(connection, identities)
     arrived = set_aside_misdated(connection, [read_placed(logged) for logged in group])
     merged = registry.record([placed.event for placed in arrived])
@@ -70,6 +71,7 @@ def project_events(
     mark_echoes(connection, rows, merged, staleness)
     staleness.mark_later_readers(connection, rows)
     staleness.write(connection)
+    return max(map(len, by_run.values()))
 
 
 def _remove_redivided(

@@ -104,10 +104,6 @@ def last_seq(connection: Connection) -> int:
 
 
 def read_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logged]:
-    return redacted(connection, connection.execute(AFTER, {"seq": seq, "most": limit}).all())
-
-
-def read_stored_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logged]:
     """Not yet `redacted`, so nothing in them has been looked at."""
     return [Logged(*row) for row in connection.execute(AFTER, {"seq": seq, "most": limit}).all()]
 
@@ -115,7 +111,7 @@ def read_stored_after(connection: Connection, seq: int, limit: int = PAGE) -> li
 def read_all(connection: Connection) -> Iterator[Logged]:
     """The events exactly as they are stored, to export or edit them."""
     seq = 0
-    while page := read_stored_after(connection, seq):
+    while page := read_after(connection, seq):
         yield from page
         seq = page[-1].seq
 

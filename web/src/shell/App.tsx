@@ -30,6 +30,11 @@ function Shell() {
         Skip to the view
       </button>
       <TopBar />
+      {overview?.notes?.map((note) => (
+        <p key={note} className="store-note" role="note">
+          {note}
+        </p>
+      ))}
       <main ref={main} tabIndex={-1}>
         {isEmpty(overview) && !report ? <EmptyStore /> : <Views />}
       </main>
