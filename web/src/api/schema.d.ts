@@ -910,6 +910,8 @@ export interface components {
             focus?: string[] | null;
             /** @default null */
             focus_job?: string | null;
+            /** @default [] */
+            notes?: string[];
         };
         /** Dataset */
         Dataset: {
@@ -1250,6 +1252,10 @@ export interface components {
             possible_duplicates: components["schemas"]["Name"][][];
             token_warnings: components["schemas"]["Problem"][];
             unredacted_events: number;
+            /** @default [] */
+            wide_events?: components["schemas"]["Problem"][];
+            /** @default null */
+            behind?: string | null;
         };
         /** Ingest */
         Ingest: {
@@ -1324,6 +1330,8 @@ export interface components {
             datasets: number;
             jobs: number;
             hubs: components["schemas"]["Hub"][];
+            /** @default [] */
+            notes?: string[];
         };
         /** Hub */
         Hub: {

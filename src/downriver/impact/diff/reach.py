@@ -10,7 +10,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
-from downriver.graph.lineage_graph import Arc, Direction, LineageGraph
+from downriver.graph.lineage_graph import LineageGraph
 from downriver.graph.lookup import find
 from downriver.impact.diff.projects import Comparison
 from downriver.impact.prediction import predict
