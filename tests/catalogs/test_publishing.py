@@ -3,6 +3,7 @@
 import pytest
 
 import downriver
+from downriver.graph import lineage_graph
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.outbound import posting
 from downriver.outbound.sending import UndeliveredError
@@ -274,3 +275,24 @@ def test_the_command(command, catalog, start, configure):
     configure(start(Marquez))
     assert command.run("publish", "--dry-run").stdout.startswith('POST /api/v1/lineage\n{"event')
     assert command.json("publish")["catalogs"][0]["sent"] == 1
+
+
+def test_a_job_with_too_many_edges_is_left_out_and_holds_up_no_other(facing, monkeypatch):
+    monkeypatch.setattr(lineage_graph, "MAX_EDGES", 2_000)
+    fake, catalog = facing(Receiver)
+    for job, width in (("wide", 40), ("too_wide", 50)):
+        ins, outs = ([f"{side}{number}" for number in range(width)] for side in "io")
+        catalog.ingest(run(job, ins, outs))
+    report = published(catalog)
+    assert [(sent["job"]["name"], len(sent["inputs"])) for sent in fake.events] == [("wide", 40)]
+    assert "jobs with over" in str(report.left_out)
+
+
+def test_what_a_rebuild_sets_aside_is_not_withdrawn(start, configure, store_at, monkeypatch):
+    configure(start(Receiver))
+    with downriver.open(store_at) as catalog:
+        catalog.ingest(totalled())
+        assert published(catalog).sent == 1
+        monkeypatch.setattr("downriver.projection.runs.observe", None)
+        catalog.rebuild()
+        assert published(catalog).sent == 0

@@ -75,6 +75,7 @@ def ask_everything(location):
         (incident,) = catalog.incidents()
         assert incident.root_cause.job.name == "wide"
         assert {anomaly.job.name for anomaly in incident.anomalies} == {"wide", "report"}
+        assert {asset.name for asset in incident.at_risk} == {*outs, "last"}
         assert len(catalog.incident(incident.id).lineage.datasets) == 2 * WIDTH + 1
         assert catalog.neighbourhood("in5").surroundings
         assert catalog.overview().hubs[1].readers == WIDTH

@@ -15,7 +15,7 @@ from downriver.model.errors import TooManyEdgesError, UnknownNameError
 from downriver.model.findings import Anomaly, AnomalyKind
 from downriver.model.incidents import AssetAtRisk
 
-# Each is a prediction of its own, and the first few reach nearly all that the rest do.
+# Each is a prediction of its own, so what lies past further outputs is listed at even odds.
 MOST_CHANGES = 12
 DELAYING = (AnomalyKind.FRESHNESS, AnomalyKind.DURATION, AnomalyKind.CPU, AnomalyKind.MEMORY)
 
@@ -43,6 +43,9 @@ class Risks:
             for node, probability, outcome in self._reached_by(change):
                 if probability > odds.get(node, (-1.0,))[0]:
                     odds[node] = probability, outcome
+        unasked = root.writes - {change.dataset for change in changes[:MOST_CHANGES]}
+        for node in self._graph.routes_from(unasked):
+            odds.setdefault(node, (LIKELY, Outcome.CHANGES))
         known = self._graph.datasets(odds)
         assets = [
             AssetAtRisk(**asdict(known[node]), outcome=outcome, probability=probability)

@@ -94,8 +94,8 @@ class Turn:
         }
         self.has_begun, done = True, set(items)
         self._suspects = [item for item in suspects if item not in done]
-        with self._store.aside(self.connection) as aside:
-            upsert(aside, attempts, [row])
+        with self._store.committing_early(self.connection):
+            upsert(self.connection, attempts, [row])
         return items, is_fatal
 
     def finish(self) -> None:

@@ -20,6 +20,7 @@ from downriver.model.witnesses import OWN_PRODUCER, PUBLISHER
 from downriver.outbound.publishers.letters import Conclusion, Health, Letter, Relayed
 from downriver.outbound.publishers.publisher import PUBLISHERS
 from downriver.projection.projector import catch_up, stored_identities
+from downriver.projection.reading import missing_notes
 from downriver.publishing.conclusions import Conclusions
 from downriver.publishing.made_up import demo_datasets, holds_only_the_demo
 from downriver.redaction import without_login
@@ -110,7 +111,9 @@ class Feeder:
             if standing.pop(key, None) != digest or afresh:
                 withdrawal = msgspec.json.encode(conclusion.withdrawn()).decode()
                 yield Update(key, conclusion.subject, body(key, conclusion), digest, withdrawal)
-        for key, stored in publications.withdrawals(connection, self._name, [*standing]).items():
+        # What seems to be gone may only have been set aside.
+        absent = [] if missing_notes(connection) else [*standing]
+        for key, stored in publications.withdrawals(connection, self._name, absent).items():
             gone: Conclusion = msgspec.json.decode(stored, type=Conclusion)
             yield Update(key, gone.subject, body(key, gone), "", None)
         self.left_out |= conclusions.left_out

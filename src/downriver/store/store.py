@@ -85,8 +85,8 @@ class Store:
         with self.reading() as connection:
             return read_hasher(connection, literal_key)
 
-    def aside(self, writer: Connection) -> AbstractContextManager[Connection]:
-        return self._backend.aside(writer)
+    def committing_early(self, writer: Connection) -> AbstractContextManager[None]:
+        return self._backend.committing_early(writer)
 
     def is_locked(self) -> bool:
         with self._explained():

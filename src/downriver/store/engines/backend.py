@@ -24,10 +24,10 @@ class Backend(Protocol):
     def writing(self) -> AbstractContextManager[Connection]:
         """A transaction while no other writes, so that the log's order is its commit order."""
 
-    def aside(self, writer: Connection) -> AbstractContextManager[Connection]:
-        """A transaction that commits while `writer`, which has written nothing, keeps the lock.
+    def committing_early(self, writer: Connection) -> AbstractContextManager[None]:
+        """Commits what the block writes, and keeps the lock. `writer` must have written nothing.
 
-        What it writes outlasts the process, but maybe not the machine.
+        That commit outlasts the process, but maybe not the machine.
         """
 
     def is_locked(self) -> bool:

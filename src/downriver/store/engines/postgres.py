@@ -99,10 +99,20 @@ class PostgresBackend:
             connection.commit()
 
     @contextmanager
-    def aside(self, writer: Connection) -> Iterator[Connection]:
-        with self.engine.begin() as connection:
-            connection.exec_driver_sql("SET LOCAL synchronous_commit = off")
-            yield connection
+    def committing_early(self, writer: Connection) -> Iterator[None]:
+        """The session keeps the lock meanwhile. To PgBouncer, a chain is one transaction."""
+        key = {"key": LOCK_KEY}
+        writer.exec_driver_sql("SET LOCAL synchronous_commit = off")
+        yield
+        try:
+            writer.execute(text("SELECT pg_advisory_lock(:key)"), key)
+            writer.exec_driver_sql("COMMIT AND CHAIN")
+            _take_lock(writer)
+            writer.execute(text("SELECT pg_advisory_unlock(:key)"), key)
+        except BaseException:
+            # Only the end of the session is sure to release its lock.
+            writer.invalidate()
+            raise
 
     def is_locked(self) -> bool:
         with self.reading() as connection:

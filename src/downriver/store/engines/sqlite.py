@@ -57,11 +57,11 @@ class SqliteBackend:
             yield connection
 
     @contextmanager
-    def aside(self, writer: Connection) -> Iterator[Connection]:
+    def committing_early(self, writer: Connection) -> Iterator[None]:
         writer.exec_driver_sql("COMMIT")
         try:
             writer.exec_driver_sql("PRAGMA synchronous = NORMAL")
-            yield writer
+            yield
         finally:
             writer.exec_driver_sql("PRAGMA synchronous = FULL")
             writer.exec_driver_sql("BEGIN")
