@@ -132,7 +132,7 @@ def test_a_damaged_event_is_in_nothings_way_and_no_answer_hides_it(command, stor
         with served_here(store_at) as address, client(address) as http:
             assert http.get("/healthz").json() == {"status": "incomplete"}
         assert "may be incomplete" in command.run("incidents").stderr
-        command.run("impact", "--late", "t", "--fail-on", "fails", status=2)
+        command.run("impact", "--late", "t", "--fail-on", "fails", status=1)
         catalog.forget(event=2)
         assert catalog.overview().notes == ()
 

@@ -67,7 +67,7 @@ class Answers:
             warn(f"Stopped by --fail-on {self.gate}.")
         elif self.gate and is_incomplete(catalog):
             warn(f"--fail-on {self.gate} cannot pass while part of the log is not projected.")
-            return 2
+            self._tripped = True
         if self._refused and not self._answered:
             return 2
         return int(self._tripped or self._refused > 0)

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from downriver.catalog.catalog import Catalog, IsolatingCatalog
 from downriver.catalog.settings import load_settings, locate
 from downriver.cli.terminal import warn
-from downriver.model.errors import InputError, MissingStoreError
+from downriver.model.errors import InputError, MissingStoreError, StoreError
 from downriver.model.reports import Copied, Progress
 from downriver.projection.reading import missing_notes
 from downriver.store.copying import copy_store

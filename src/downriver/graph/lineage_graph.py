@@ -72,7 +72,9 @@ class LineageGraph:
     `bundles`, or else `spanning_arcs`.
     """
 
-    def __init__(self, connection: Connection, at: datetime | None = None, closed: Collection[str] = ()) -> None:
+    def __init__(
+        self, connection: Connection, at: datetime | None = None, closed: Collection[str] = ()
+    ) -> None:
         """No walk leads into the nodes that are `closed`."""
         self._closed = closed
         self.connection = connection

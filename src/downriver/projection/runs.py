@@ -71,7 +71,7 @@ def project_events(
     mark_echoes(connection, rows, merged, staleness)
     staleness.mark_later_readers(connection, rows)
     staleness.write(connection)
-    return max(map(len, by_run.values()))
+    return max(map(len, by_run.values()), default=0)
 
 
 def _remove_redivided(
