@@ -1,5 +1,7 @@
 """A collapse stays an open incident until the data is back, or a person accepts it."""
 
+from datetime import UTC, datetime
+
 import pytest
 
 from tests.anomalies.nights import QUIET, anomalies, flagged, night, nights
@@ -210,3 +212,17 @@ def test_pruning_and_rebuilding_do_not_change_what_is_normal(catalog, is_accepte
     catalog.ingest(load(range(-5, 0), 0))
 
     assert outcomes(catalog) == ([] if is_accepted else [("volume", "open")])
+
+
+def test_the_command_says_how_an_incident_ended(command, catalog):
+    catalog.ingest(nights(*USUAL, *[{"rows": 40_000}] * 10))
+
+    listed = command.run("incidents", "--status", "resolved").stdout
+    assert "RESOLVED (settled at a new level)" in listed
+
+
+def test_the_gate_sees_a_collapse_that_the_limit_leaves_out(command, catalog):
+    today = (datetime.now(UTC) - day(0)).days
+    catalog.ingest(nights(*USUAL, *[EMPTY] * 10, start=today - 23, seconds=0))
+
+    command.run("incidents", "--status", "resolved", "--limit", "1", "--fail-on", "high", status=1)
