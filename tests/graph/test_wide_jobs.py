@@ -141,6 +141,12 @@ def test_a_change_crosses_a_bundle_from_whichever_input_it_reaches(either_catalo
     assert {asset.name for asset in assets if asset.outcome == "fails"} == {"in7", *outs}
 
 
+def test_a_job_whose_edges_are_past_the_limit_can_be_shown(catalog, command):
+    catalog.ingest(event("wide", names("in", 600), names("out", 600)))
+    assert "250,000 edges, which is the limit" in command.run("lineage", "wide", status=2).stderr
+    assert command.json("show", "wide")["job"]["name"] == "wide"
+
+
 def test_an_incident_is_listed_where_its_impact_is_past_the_limit(catalog, monkeypatch):
     monkeypatch.setattr(lineage_graph, "MAX_EDGES", 10)
     catalog.ingest(

@@ -16,8 +16,10 @@ from downriver.store import durable, formats, log
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 from tests.sources.query_logs.logs import eventually
-from tests.support.capped import COMMAND, run_capped
+from tests.support.capped import CAP
+from tests.support.command import PATIENCE, Command
 from tests.support.events import event
+from tests.support.forking import run_forked
 from tests.support.graphs import edges
 from tests.support.serving import client, served_here
 
@@ -46,9 +48,11 @@ def log_only(location, events):
             log.append(connection, [prepare(sent, scrubber) for sent in events], "sent")
 
 
-def cursed(location, fault, *arguments, where=PROJECTING, **options):
-    code = CURSE.format(fault=fault) + where + COMMAND
-    return run_capped(code, "--store", location, *arguments, "--json", **options).stdout
+def cursed(location, fault, *arguments, where=PROJECTING, status=0):
+    line = Command(location).line(*arguments, "--json")
+    done = run_forked(line, "", PATIENCE, CAP + CURSE.format(fault=fault) + where)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+    return done.stdout
 
 
 @pytest.mark.parametrize(
@@ -89,10 +93,9 @@ def test_a_process_that_keeps_dying_gets_past_the_event(tmp_path):
 
 def test_status_names_a_job_that_it_cannot_judge_in_time(tmp_path):
     log_only(location := tmp_path / "store.db", SENT[:1])
-    where = "isolation.GROUP_SECONDS = attempts.STUCK_SECONDS = 0.5\n" + JUDGING
     with closing(Store(location)) as store:
         reading.catch_up_to_read(store, judged=False)
-    status = json.loads(cursed(location, "time.sleep(3600)", "status", where=where))
+    status = json.loads(cursed(location, "time.sleep(3600)", "status", where=IMPATIENT + JUDGING))
     assert status["behind"].endswith("has not got past the runs of one")
     with downriver.open(location) as catalog:
         assert (catalog.profile("one").runs, catalog.status().skipped_events) == (1, ())

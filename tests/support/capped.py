@@ -7,24 +7,19 @@ import sys
 MEMORY = 2 << 30
 CPU_SECONDS = 120
 
-PROGRAM = f"""
+CAP = f"""
 import resource, sys
 resource.setrlimit(resource.RLIMIT_AS, ({MEMORY}, {MEMORY}))
 resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-exec(sys.argv.pop(1))
 """
 COMMAND = "from downriver.cli import main; main()"
 # Each thread reserves address space, and a larger machine would start more of them.
 FEW_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
 
 
-def capped_line(code, *arguments):
-    return [sys.executable, "-c", PROGRAM, code, *map(str, arguments)]
-
-
 def run_capped(code, *arguments, status=0, **options):
-    line, environment = capped_line(code, *arguments), os.environ | FEW_THREADS
+    line = [sys.executable, "-c", CAP + code, *map(str, arguments)]
+    environment = os.environ | FEW_THREADS
     done = subprocess.run(line, env=environment, capture_output=True, text=True, **options)
     assert "Traceback" not in done.stderr, done.stderr
     assert done.returncode == status, done.stderr

@@ -17,11 +17,14 @@ FORKS.set_forkserver_preload(
 )
 
 
-def run_forked(line, stdin, timeout):
+def run_forked(line, stdin, timeout, prelude=""):
+    """`prelude` is code for the process to run first."""
     with TemporaryDirectory() as folder:
         files = [Path(folder, name) for name in STREAMS]
         files[0].write_text(stdin)
-        child = FORKS.Process(target=_become_the_command, args=(line, dict(os.environ), files))
+        child = FORKS.Process(
+            target=_become_the_command, args=(line, dict(os.environ), files, prelude)
+        )
         child.start()
         try:
             child.join(timeout)
@@ -32,7 +35,7 @@ def run_forked(line, stdin, timeout):
         return CompletedProcess(line, child.exitcode, files[1].read_text(), files[2].read_text())
 
 
-def _become_the_command(line, environment, files):
+def _become_the_command(line, environment, files, prelude):
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
@@ -42,4 +45,5 @@ def _become_the_command(line, environment, files):
             os.dup2(opened.fileno(), number)
         setattr(sys, name, os.fdopen(number, mode, closefd=False))
     sys.argv = line
+    exec(prelude, {})
     main()

@@ -99,14 +99,14 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a dataset's schema and readers, or a job's runs."""
+    from downriver.catalog.methods.views import id_if_job
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
     from downriver.cli.views.assets import show_dataset, show_job
 
     with existing_catalog(store) as catalog:
-        found = catalog.lineage(name, namespace=namespace, depth=0)
-        if found.focus_job:
-            job = catalog.job(found.focus_job)
+        if job_id := id_if_job(catalog, name, namespace):
+            job = catalog.job(job_id)
             print_json(job) if as_json else show_job(job)
         else:
             dataset = catalog.dataset(name, namespace=namespace)

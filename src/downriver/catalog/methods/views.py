@@ -86,6 +86,13 @@ class ViewMethods(OpenStore):
             return msgspec.structs.replace(overview(graph), notes=missing_notes(graph.connection))
 
 
+def id_if_job(catalog: OpenStore, name: str, namespace: str | None) -> str | None:
+    """None where the name is a dataset's. Raises where it is nothing's."""
+    with catalog._graph(judged=False) as graph:
+        found = find(graph.connection, name, namespace, "dataset", "job")
+    return found.id if found.sort == "job" else None
+
+
 def _check(words: Collection[str], known: Sequence[str]) -> None:
     if unknown := [word for word in words if word not in known]:
         raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}")
