@@ -134,7 +134,7 @@ def test_ingest_beside_a_busy_server(served, http):
     def post(number):
         return http.post("/lineage", json=event("posted", ["a"], ["p"], day(0, number))).status_code
 
-    lines = as_lines(nightly("piped", ["a"], ["q"], range(600)))
+    lines = as_lines(nightly("piped", ["a"], ["q"], range(-600, 0)))
     with ThreadPoolExecutor(5) as pool:
         ingested = pool.submit(served[0].json, "ingest", "-", stdin=lines)
         posted = 0
