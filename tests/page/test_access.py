@@ -9,7 +9,7 @@ from tests.page.browsing import PATIENCE_MS, check_accessibility, tab
 from tests.page.neighbours import another_site, tls_proxy
 from tests.page.stories import suddenly_slow
 from tests.support.events import event
-from tests.support.serving import client, metrics, served_here
+from tests.support.serving import NOT_AWAITED, client, metrics, served_here
 
 # Requests that a browser sends without asking the server's leave first, cookies and all.
 ATTEMPTS = """async ({ address, writes }) => {
@@ -27,7 +27,7 @@ ATTEMPTS = """async ({ address, writes }) => {
 
 @pytest.fixture(autouse=True)
 def _an_incident(catalog):
-    catalog.ingest(suddenly_slow("clean", ["raw_orders"], ["orders"]))
+    catalog.ingest(suddenly_slow("clean", ["raw_orders"], ["orders"]), label=NOT_AWAITED)
 
 
 def sign_in(page, token):
