@@ -25,6 +25,8 @@ from tests.support.serving import NOT_AWAITED
 
 QUIET = [{}] * 20
 MARKUP = '<img src="x" id="injected">'
+# An error's quoted values are hashed, so this has none.
+UNQUOTED_MARKUP = "<b class=injected>here</b>"
 
 
 def ending_in(job, *last, **usual):
@@ -65,9 +67,9 @@ def fill(store):
         catalog.ingest(ending_in("absent"))
         catalog.incidents(overdue=True)
         checks = {"job": "check", "reads": ["customers"], "writes": [], "after": 600}
-        rates = [{"parameters": {MARKUP: [5]}}] * 20 + [{"parameters": {MARKUP: [500]}}]
+        rates = [{"parameters": {MARKUP: [1]}}] * 20 + [{"parameters": {MARKUP: [9]}}]
         catalog.ingest(
-            ending_in("broken", {"error": f"division by zero\n  at {MARKUP}"}),
+            ending_in("broken", {"error": f"division by zero\n  at {UNQUOTED_MARKUP}"}),
             ending_in("reshape", {"columns": ["id text"]}, columns=["id integer", "rate decimal"]),
             ending_in("customers", {}),
             nights(*QUIET, {"nulls": {"email": 600}}, nulls={"email": 10}, **checks),
@@ -114,7 +116,7 @@ def test_a_run_that_never_came(page):
 def test_a_failure_shows_its_whole_error(page):
     open_incident(page, "broken")
 
-    expect(panel(page, "Error")).to_contain_text(f"at {MARKUP}")
+    expect(panel(page, "Error")).to_contain_text(f"at {UNQUOTED_MARKUP}")
     expect(panel(page, "Duration")).to_contain_text("Failed")
 
 
@@ -124,11 +126,11 @@ def test_changes_show_their_diffs_and_who_ran_them(page):
     open_incident(page, "total")
     expect(panel(page, "Change of logic")).to_contain_text("Run by maintenance")
     open_incident(page, "tuned")
-    expect(panel(page, "Change of parameters")).to_contain_text(f"+{MARKUP}: 500")
+    expect(panel(page, "Change of parameters")).to_contain_text(f"+{MARKUP}: 9")
 
     page.get_by_role("link", name="The job's runs").click()
     show(page, "Behaviour")
-    expect(panel(page, "Parameters")).to_contain_text(["5 to 500"])
+    expect(panel(page, "Parameters")).to_contain_text(["1 to 9"])
     svg = ElementTree.fromstring(downloaded(page, "Export Parameters as SVG"))
     assert {MARKUP, "20 times"} <= set(svg.itertext())
     expect(page.locator("#injected")).to_have_count(0)

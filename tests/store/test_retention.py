@@ -257,17 +257,17 @@ def test_forget_reaches_what_was_pruned(either_catalog, tmp_path):
         return [e for n in range(-230, 0) for e in night(n, job, writes=[job], sql=sql_of(n))]
 
     def sql_of(number):
-        return query(4111222233334444 if number == -225 else 1)
+        return query(41112223 if number == -225 else 1)
 
     either_catalog.ingest(history("one-sesame"), label="first")
     either_catalog.ingest(history("two"), label="second")
     for incident in either_catalog.incidents(status="open"):
         either_catalog.resolve(incident.id)
     assert either_catalog.prune(HORIZON).events
-    assert b"4111222233334444" in stored_bytes(either_catalog, tmp_path)
+    assert b"41112223" in stored_bytes(either_catalog, tmp_path)
 
-    either_catalog.forget(secret="4111222233334444")
-    assert b"4111222233334444" not in stored_bytes(either_catalog, tmp_path)
+    either_catalog.forget(secret="41112223")
+    assert b"41112223" not in stored_bytes(either_catalog, tmp_path)
     either_catalog.forget(secret="-sesame")
     assert either_catalog.profile("one***").runs == 230
     assert either_catalog.forget(job="one***").removed == 460
