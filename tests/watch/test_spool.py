@@ -103,7 +103,9 @@ def test_a_spool_that_cannot_be_made(catalog, store_at, away, tmp_path, monkeypa
     assert "1 run of a" in lost(catalog) and "could not be written" in lost(catalog)
 
 
-@pytest.mark.parametrize("damage", [b"", b"damaged", gzip.compress(b"[1]"), gzip.compress(b"{")])
+@pytest.mark.parametrize(
+    "damage", [b"", b"damaged", gzip.compress(b"[1]", mtime=0), gzip.compress(b"{", mtime=0)]
+)
 def test_a_damaged_file_is_kept_and_blocks_nothing(catalog, store_at, kept, damage):
     kept.put(parcel("a")).write_bytes(damage)
     kept.put(parcel("b"))
