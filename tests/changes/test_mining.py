@@ -1,6 +1,6 @@
 """`raw` feeds `staged` and `other`; `staged` feeds `mart`. Each runs nightly, in that order."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -124,7 +124,7 @@ def test_a_cycle_ends(mined):
 
 
 def test_a_prediction_is_compared_with_what_then_happened(either_catalog):
-    catalog, tomorrow = either_catalog, (datetime.now(UTC) - START).days + 2
+    catalog, tomorrow = either_catalog, (datetime.now(UTC) - START) / timedelta(days=1) + 0.5
     catalog.ingest(night(tomorrow - 4), night(tomorrow - 3))
     asked = [{"kind": "drop", "dataset": "raw", "column": name} for name in ("amount", "id")]
     keep_predictions(catalog, [catalog.impact(change) for change in asked * 2])

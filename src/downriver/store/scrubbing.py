@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache, partial
 from typing import Any
 
@@ -41,6 +41,8 @@ from downriver.sql import known_dialect
 from downriver.sql.redaction import redact_code, redact_executed, redact_executed_binds
 
 MAX_REMEMBERED = 250_000
+MAX_SHORT_TEXTS = 32_768
+MAX_SHORT_LENGTH = 200
 
 LOOKS_LIKE_SQL = re.compile(
     r"(?:\s|--.*|/\*(?s:.*?)\*/)*+"
@@ -51,10 +53,12 @@ LOOKS_LIKE_SQL = re.compile(
 HAS_PROSE = re.compile(r'escription":"[^"]')
 
 
-class Holds(Enum):
+class Holds(IntEnum):
     """What a field holds, going by its key."""
 
     NAME = auto()
+    COLUMN = auto()
+    """The name of a column or a key, which data can give, as after a pivot."""
     PERSON = auto()
     """Who owns or ran something, which users need to know."""
     PROSE = auto()
@@ -80,6 +84,7 @@ KEYS = {
     " environmentvariables extraenv",
 }
 PAIRS = (("key", "value"), ("name", "value"), ("Name", "Value"), ("Key", "Value"))
+HIDDEN = (Holds.SECRET, Holds.ARGUMENTS)
 FACET_SECTIONS = {"facets", "inputFacets", "outputFacets"}
 PARTS = {"run", "job", "dataset", "inputs", "outputs"}
 SEQUENCES = (list, tuple)
@@ -97,6 +102,8 @@ class Scrubber:
     def __init__(self, hasher: Hasher = UNKEYED) -> None:
         self._hasher = hasher
         self._harmless: set[int] = set()
+        # Keys, names and labels come again in event after event.
+        self._short_text = lru_cache(MAX_SHORT_TEXTS)(self._any_text)
 
     def event(self, document: Document) -> Document:
         """Takes an event that `read_event` accepts, and gives a copy that may share its parts."""
@@ -224,8 +231,16 @@ class Scrubber:
             return self._object(value, {"message": self._field(key, value.get("message"))})
         return self._value(value)
 
-    def _text(self, holds: Holds, text: str) -> str:
+    def _text(self, holds: Holds | None, text: str) -> str:
+        return (self._short_text if len(text) <= MAX_SHORT_LENGTH else self._any_text)(holds, text)
+
+    def _any_text(self, holds: Holds | None, text: str) -> str:
         match holds:
+            case None if LOOKS_LIKE_SQL.match(text):
+                return self._any_text(Holds.SQL, text)
+            case Holds.COLUMN:
+                name = redact_name(text, self._hasher)
+                return name if "/" in name else replace_personal_values(name, self._hasher.text)
             case Holds.NAME:
                 return redact_name(text, self._hasher)
             case Holds.SQL:
@@ -239,7 +254,7 @@ class Scrubber:
     def _value(self, value: Any) -> Any:
         """Of no known kind, so only what has a telling name or form can be found in it."""
         if isinstance(value, str):
-            return self._text(Holds.SQL if LOOKS_LIKE_SQL.match(value) else Holds.PROSE, value)
+            return self._text(None, value)
         if isinstance(value, dict):
             return self._unless_harmless("", value, self._object)
         if isinstance(value, SEQUENCES):
@@ -252,8 +267,7 @@ class Scrubber:
             for key, value in fields.items()
         }
         for name, value in PAIRS:
-            label = str(fields.get(name))
-            if value in fields and _holds(label) in (Holds.SECRET, Holds.ARGUMENTS):
+            if value in fields and _holds(label := str(fields.get(name))) in HIDDEN:
                 scrubbed[value] = self._field(label, fields[value])
         # A constant in a plan or a condition.
         if "value" in fields and str(fields.get("class") or fields.get("type"))[-6:] == "iteral":
@@ -295,9 +309,7 @@ class Scrubber:
         return self._text(Holds.SQL if is_sql else Holds.PROSE, value)
 
     def _column(self, name: str) -> str:
-        """Data can name a column or a key, as after a pivot."""
-        name = redact_name(name, self._hasher)
-        return name if "/" in name else replace_personal_values(name, self._hasher.text)
+        return self._text(Holds.COLUMN, name)
 
 
 def _plain(key: str) -> str:
