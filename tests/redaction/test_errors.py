@@ -43,6 +43,12 @@ connection to server at "db.internal" (10.0.0.5), port 5432 failed: Connection r
 ValueError: operands could not be broadcast together with shapes (3,4) (2,)
 ComputeError: could not parse `«ada»` as dtype `i64` at column 'n' (column number 2)
 Not found: Table proj-1:ds.orders was not found in location US
+KeyError: 'Net Revenue'
+column "«Lovelace»" does not exist
+No such file or directory: 'statements/«Ada_Lovelace.pdf»'
+bad row {'birth_date': datetime.date(«1985, 3, 4»), 'address': '«1 Long Loop»', 'user_id': «42»}
+Usecols do not match columns, columns expected but not found: ['loyalty_tier']
+[FAILED_READ_FILE] SQLSTATE: KD001; timed out after 0.9999317119999 seconds
 ValueError: cut short at '«ada lovel»
 RuntimeError: The ledger is out of balance; can't post 2026-01-31 at 02:00"""
 
@@ -69,6 +75,12 @@ def test_only_the_values_are_hashed(case):
 def test_a_failed_command_keeps_only_its_program_and_flags(command, expected):
     message = "Command '{}' returned non-zero exit status 1."
     assert redact_error(message.format(command), HASHER) == message.format(expected)
+
+
+def test_a_statement_goes_and_the_cause_after_it_stays():
+    start, cause = "Execution failed on sql", "duplicate key\nDETAIL:  Key (customer_id)="
+    message = f"{start} 'INSERT INTO t (a) VALUES ('Ada')': {cause}(7) already exists."
+    assert redact_error(message, HASHER) == f"{start} '***': {cause}*** already exists."
 
 
 @rounds(100)

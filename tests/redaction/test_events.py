@@ -6,6 +6,7 @@ import downriver
 from downriver.agent import tallies
 from downriver.redaction import is_secret_name, redact_text, without_login
 from downriver.store.scrubbing import Scrubber
+from tests.sources.dbt import artifacts as dbt
 from tests.support.events import column_lineage, dataset, day, event, schema, symlink, used
 from tests.support.graphs import stored_bytes
 
@@ -240,3 +241,22 @@ def test_new_sql_is_compared_with_the_very_literals_that_last_ran(catalog, integ
     assert ("Bob" in catalog.job("make").sql) is (integration == "DBT")
     assert "just as it is now" in said("Bob")
     assert "any row may differ" in said("Ada")
+
+
+def test_what_a_dbt_variable_fills_in_is_hashed_and_what_was_written_is_kept(catalog):
+    def query(erased, day):
+        return f"select x from u where a <> 'Ada' and b <> 'Bob' and c <> '{erased}' and d > {day}"
+
+    manifest = dbt.manifest(models={"t": ["raw"]})
+    manifest["macros"] = {
+        "macro.desk.staff": {"macro_sql": "{% macro staff() %}'Bob'{% endmacro %}"}
+    }
+    source = query("{{ var('erase') }}", "{{ var('day') }}").replace("'Bob'", "{{ staff() }}")
+    compiled = query("Cy Lovelace", "'2026-01-31'")
+    manifest["nodes"]["model.desk.t"] |= {"raw_code": source, "compiled_code": compiled}
+    catalog.ingest(dbt.target("target", manifest))
+
+    hashed = catalog._store.hasher(None).text("Cy Lovelace")
+    assert catalog.job("t").sql.endswith(query(hashed, "'2026-01-31'"))
+    same = catalog.impact({"kind": "logic", "dataset": "t", "sql": compiled})
+    assert "gives the same result" in same.notes[0]

@@ -36,6 +36,7 @@ DATA = [
     ("CASE surname WHEN {} THEN 1 END = 1", "'ada'"),
     ("created_by = {}", "'alovelace'"),
     ("date_of_birth = DATE {}", "'1985-03-04'"),
+    ("birth_date::date BETWEEN {} AND now()", "'1985-03-04'"),
     ("customerId = {}", "48213"),
     ("id IN (1, {})", "42"),
     ("pin = {}", "1234"),

@@ -16,7 +16,7 @@ from .hooks import natives, probes
 from .hooks.imports import when_imported
 from .journal import FOLDER_VARIABLE, journal
 
-LONGEST_ERROR = 500
+LONGEST_ERROR = 20_000
 LEFT_ALONE = ("dbt", "downriver", "pyspark.daemon", "pyspark.worker")
 
 # The module to wait for, and the function in `libraries` that then watches it.

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.parameters import DATE_WITHIN, Holds, is_plain, read_place
+from downriver.redaction.secrets import REMOVED
 from downriver.redaction.text import FLAG, redact_command, redact_text
 from downriver.redaction.words import is_common_word
 
@@ -23,13 +24,16 @@ CONTEXT_LENGTH = 40
 _COMMAND = re.compile(
     r"(?<=\bCommand ')(.+?)(?=' (?:returned non-zero|timed out|died with)|\Z)", re.S
 )
+# pandas puts the whole statement before the cause.
+_STATEMENT = re.compile(r"(?<=Execution failed on sql ').+?(?=': [(A-Za-z]|\Z)", re.S)
 _TABLE_ROW = re.compile(r"^[ \t]*+(?:[|│┆].*|\S++(?: \S++)*+(?: {2,}+|\t)[^\s^].*)$", re.M)
 
 _PIECE = re.compile(
     r"""(?<!\w)(?P<prefix>[bruNE]?\\?)(?P<quote>['"`])(?P<quoted>"""
     r"""(?:\\(?!(?P=quote)(?!\w)).|(?P=quote){2}|(?P=quote)(?=\w)|(?!\\?(?P=quote)).){0,2000}+"""
     r"""(?=\\?(?P=quote))|[^\n]*+)(?P<close>\\?(?P=quote))?"""
-    r"""|(?<![\w)\]])[(\[](?P<row>[^()\[\]'"`\n,]{0,200}+,[^()\[\]'"`\n]{0,2000}+)(?=[)\]])"""
+    r"""|(?:(?<![\w)\]])|(?<=\.date)|(?<=\.datetime))"""
+    r"""[(\[](?P<row>[^()\[\]'"`\n,]{0,200}+,[^()\[\]'"`\n]{0,2000}+)(?=[)\]])"""
     r"""|(?P<bare>(?:[^\s'"`()\[\]{}<>]|(?<=\w)'(?=\w))++)""",
     re.S,
 )
@@ -40,7 +44,11 @@ _OBJECTS = (
     "|with name"
 )
 _BEFORE_A_NAME = re.compile(rf"\b(?:{_OBJECTS})(?:s|\(s\))?[:?=]? ?[(\[{{]*\Z", re.I)
-_BEFORE_A_KEY = re.compile(r"""(?:KeyError: |NotFoundError: |near )["(\[]*\Z""")
+_BEFORE_A_KEY = re.compile(
+    r"""(?:KeyError: |NotFoundError: |near |(?:found|missing): (?=\[))["(\[]*\Z"""
+)
+_BEFORE_A_VALUE = re.compile(r"""(?:['"]: ?|= ?)\Z""")
+_CAPITALISED = re.compile(r"(?<![A-Za-z])[A-Z][a-z]+(?![A-Za-z])")
 _AFTER_A_NAME = re.compile(r"\]? (?:object|is not defined|not in index|not found in axis)")
 _BETWEEN_NAMES = re.compile(r", ?|\.| and | or ")
 _NAME = re.compile(r"[^\W\d][\w$.:-]{0,127}(?: \w{1,30}){0,3}")
@@ -61,7 +69,7 @@ _CODE = re.compile(r"[\w$.]{0,200}?(?:_|::|\.\w+\.|\.(?:py|java|scala|sql|csv|pa
 _CLASS = re.compile(r"\w+(?:Error|Exception|Warning|Violation)")
 _RANDOM = re.compile(r"\d{5}|\d[A-Za-z]+\d+[A-Za-z]|[a-z][A-Z]{2,}[a-z][A-Z\d]|[a-z]{21}")
 _HUMPS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_LAST_WORD = re.compile(r"(\w+)(?: is| was)?[ :=#(\[]{1,3}\Z")
+_LAST_WORD = re.compile(r"(\w+)(?: is| was|['\"])?[ :=#(\[]{1,3}\Z")
 _REDACTED = re.compile(rf"{HASH.pattern}|\*\*\*|<redacted>")
 
 
@@ -74,7 +82,8 @@ def redact_error(message: str, hasher: Hasher) -> str:
     # A hash can take away the word that vouched for a name beside it, so go on until none does.
     for _ in range(MAX_PASSES):
         text = _COMMAND.sub(lambda found: redact_command(found[0]), _shortened(message))
-        text = _TABLE_ROW.sub(lambda row: _unless_prose(row[0], hasher), redact_text(text, hasher))
+        text = redact_text(_STATEMENT.sub(REMOVED, text), hasher)
+        text = _TABLE_ROW.sub(lambda row: _unless_prose(row[0], hasher), text)
         if (text := _redact(text, hasher, 0)) == message:
             break
         message = text
@@ -106,13 +115,18 @@ def _redact(message: str, hasher: Hasher, depth: int) -> str:
             name_ended = piece.end()
         elif _is_path(text):
             text = _path(text, hasher)
-        elif depth < MAX_NESTING and (_is_prose(text) or before.endswith("Command ")):
+        elif depth < MAX_NESTING and _is_message(text, before):
             text = _redact(text, hasher, depth + 1)
         elif not _is_harmless(text):
             text = hasher.text(text)
         return piece["prefix"] + piece["quote"] + text + (piece["close"] or "")
 
     return _PIECE.sub(redacted, message)
+
+
+def _is_message(quoted: str, before: str) -> bool:
+    """Drivers quote a whole message within their own."""
+    return before.endswith("Command ") or (_is_prose(quoted) and not _BEFORE_A_VALUE.search(before))
 
 
 def _row(items: str, before: str, hasher: Hasher, depth: int) -> str:
@@ -125,11 +139,21 @@ def _row(items: str, before: str, hasher: Hasher, depth: int) -> str:
 
 def _is_name(quoted: str, before: str, after: str, *, is_listed: bool) -> bool:
     """Whether quoted text is the name of a table, a column or the like."""
-    if _RANDOM.search(DATE_WITHIN.sub("", quoted)):
+    if _looks_like_data(quoted):
         return False
+    if after.startswith(": ") and before.endswith(("{", ", ")) and "_" in quoted:
+        return bool(_KEY.fullmatch(quoted))
     if _BEFORE_A_NAME.search(before) or _AFTER_A_NAME.match(after):
         return bool(_NAME.fullmatch(quoted)) or _is_private_address(quoted)
-    return bool((is_listed or _BEFORE_A_KEY.search(before)) and _KEY.fullmatch(quoted))
+    is_key = _KEY.fullmatch(quoted) or all(map(is_common_word, quoted.split()))
+    return bool((is_listed or _BEFORE_A_KEY.search(before)) and is_key)
+
+
+def _looks_like_data(name: str) -> bool:
+    """A value that lacks its quotes is reported as a column, and a file may be named after one."""
+    if _RANDOM.search(DATE_WITHIN.sub("", _REDACTED.sub("", name))):
+        return True
+    return not all(map(is_common_word, _CAPITALISED.findall(name)))
 
 
 def _is_harmless(text: str) -> bool:
@@ -140,11 +164,10 @@ def _is_harmless(text: str) -> bool:
 
 
 def _is_prose(text: str) -> bool:
-    """Drivers quote a whole message within their own."""
     unquoted = re.sub(r"""(?<!\w)(['"`]).{0,200}?\1""", "", text)
     words = [word for word in unquoted.split() if not _REDACTED.search(word)]
     common = sum(is_common_word(word.strip(".,:;?")) for word in words)
-    return common >= 2 and common * 2 > len(words)
+    return common >= 2 and common * 2 > len(words) and any(map(str.islower, words))
 
 
 def _unless_prose(line: str, hasher: Hasher) -> str:
@@ -171,21 +194,24 @@ def _explains(word: str, before: str, after: str) -> bool:
         return True
     previous = _LAST_WORD.search(before)
     place = previous[1] if previous else ""
-    if _CLASS.fullmatch(word) or _ERROR_CODE.fullmatch(word):
+    if _CLASS.fullmatch(word) or _ERROR_CODE.fullmatch(word) or place == "SQLSTATE":
         return True
     if _NUMBER.fullmatch(word):
         is_code = bool(re.match(r" \(\w{5}\):|\):", after)) and len(word) <= 6
-        is_count = len(word) <= 11 and bool(_COUNTED.search(before) or _UNIT.match(after))
+        is_count = len(word.partition(".")[0]) <= 11 and bool(
+            _COUNTED.search(before) or _UNIT.match(after)
+        )
         return is_code or is_count or is_plain(word, f"{place} = ?")
     if word[0].isdigit():
         return is_plain(word, place) or _is_private_address(word)
     if _RANDOM.search(DATE_WITHIN.sub("", rest)):
         return False
-    if _BEFORE_A_NAME.search(before) and _KEY.fullmatch(word):
+    if (_BEFORE_A_NAME.search(before) or before.endswith("Key (")) and _KEY.fullmatch(word):
         return True
     is_value = place.lower() in ("value", "values") or read_place(place).holds >= Holds.IDENTIFIERS
     if _CODE.fullmatch(word):
-        return not is_value
+        is_file = word.endswith((".csv", ".parquet")) and _looks_like_data(word)
+        return not (is_value or is_file)
     stands_alone = before.endswith(": ") and after[:1] in "\n" and not _CLASS.fullmatch(place)
     parts = re.split(r"[-.:/]", rest.lstrip("-"))
     return all(_is_word(part, is_value or stands_alone) for part in parts)
@@ -215,12 +241,9 @@ def _is_path(text: str) -> bool:
 
 
 def _path(path: str, hasher: Hasher) -> str:
-    """A file or URL, without its query and the parts that look like keys."""
+    """A file or URL, without its query and the parts that look like data."""
     path, mark, query = path.partition("?")
-    parts = [
-        hasher.text(part) if _RANDOM.search(DATE_WITHIN.sub("", _REDACTED.sub("", part))) else part
-        for part in path.split("/")
-    ]
+    parts = [hasher.text(part) if _looks_like_data(part) else part for part in path.split("/")]
     return "/".join(parts) + mark + (query and hasher.text(query))
 
 

@@ -67,6 +67,12 @@ def as_hash(value: str) -> str | None:
     return "#" + found[1] if found else None
 
 
+def is_unkeyed(value: str) -> bool:
+    """Whether it is a hash to which no key has been applied yet."""
+    number = _HASHED_NUMBER.fullmatch(value)
+    return bool(number[1] if number else _UNKEYED_TEXT.match(value))
+
+
 def is_whole(number: str) -> bool:
     return number.isdigit() or number[:2] in ("0x", "0X") or set(number).isdisjoint(".eE")
 

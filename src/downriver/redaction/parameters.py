@@ -179,9 +179,10 @@ def _held_under(name: str) -> Holds:
 @lru_cache(maxsize=16_384)
 def _is_plain_at(text: str, place: Place) -> bool:
     if _DATE.fullmatch(text):
-        return place.is_bound or place.holds < (
-            Holds.IDENTIFIERS if text.isdecimal() else Holds.PERSONAL
-        )
+        if place.holds is Holds.PERSONAL:
+            # A narrow range of birthdays picks somebody out as well as one does.
+            return place.is_bound and text.endswith(("-01-01", "-12-31"))
+        return place.is_bound or place.holds is not Holds.IDENTIFIERS or not text.isdecimal()
     if number := _NUMBER.fullmatch(text):
         return _is_plain_number(number["whole"], number["fraction"] or "", place)
     if not any(map(str.isalnum, text)):

@@ -4,7 +4,7 @@ Each function works on any text, even broken or cut short, and never raises.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from downriver.redaction import (
@@ -14,6 +14,7 @@ from downriver.redaction import (
     redact_name,
     without_secrets,
 )
+from downriver.redaction.hashing import is_unkeyed
 from downriver.redaction.parameters import Place, hash_value, is_plain_at
 from downriver.redaction.personal import EMAIL, replace_personal_values
 from downriver.redaction.secrets import may_hold_secret, without_tokens
@@ -53,11 +54,19 @@ def redact_executed(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> 
     return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
 
 
-def redact_code(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> str:
-    """SQL that somebody wrote, which loses only its secrets and the rows that it inserts."""
+def redact_code(
+    sql: str,
+    dialect: str | None,
+    hasher: Hasher = UNKEYED,
+    is_written: Callable[[str], bool] = lambda _: True,
+) -> str:
+    """SQL that somebody wrote, which loses only its secrets and the rows that it inserts.
+
+    A literal that a template filled in, of which `is_written` is false, counts as executed.
+    """
     if hasher.hashes_all:
         return redact_executed(sql, dialect, hasher)
-    return _Redactor(known_dialect(dialect) or GENERIC, None, is_code=True).text(sql)
+    return _Redactor(known_dialect(dialect) or GENERIC, hasher, is_written).text(sql)
 
 
 def redact_binds(
@@ -84,14 +93,19 @@ class _Redactor:
     dialect: str
     hasher: Hasher | None
     """With none, the literals that are neither secret nor written stay as they are."""
-    is_code: bool = False
+    is_written: Callable[[str], bool] | None = None
+    """For code: whether its author wrote a literal."""
+
+    @property
+    def hides_data(self) -> bool:
+        return self.hasher is not None and self.is_written is None
 
     def text(self, sql: str, depth: int = 0) -> str:
         sql = without_tokens(without_inline_data(sql), UNQUOTED_MASK)
-        if self.hasher and "@" in sql:
+        if self.hides_data and "@" in sql:
             sql = _UNQUOTED_EMAIL.sub(rf"\1{UNQUOTED_MASK}", sql)
         shape, fillers = scan(sql, self.dialect)
-        plan = outline(shape, len(sql), is_code=self.is_code)
+        plan = outline(shape, len(sql), is_code=self.is_written is not None)
         for slot in plan.structural:
             if plan.uses[slot] is Use.BODY:
                 fillers[slot] = self._body(fillers[slot], depth)
@@ -140,7 +154,7 @@ class _Redactor:
         opening, content, closing = parts.groups() if parts else ("", comment, "")
         if opening not in ("/*", "{#"):
             content, closing = content + closing, ""
-        if self.hasher is None:
+        if not self.hides_data:
             return opening + without_secrets(content, MASK) + closing
         # Its lines stay, so that line numbers hold.
         return f"{opening} …" + ("\n" * content.count("\n") or " " * bool(closing)) + closing
@@ -169,10 +183,12 @@ class _Redactor:
             value = literal if is_number else unquote(literal, self.dialect)
             if literal == MASKED or (not hasher.hashes_all and is_plain_at(value, place)):
                 continue
+            if self.is_written and self.is_written(value) and not is_unkeyed(value):
+                continue
             fillers[slot] = (
                 hasher.number(value) if is_number else f"'{hash_value(value, place, hasher)}'"
             )
-        for slot in plan.structural:
+        for slot in plan.structural if self.hides_data else ():
             if plan.uses[slot] is Use.STRUCTURE and shape.slots[slot] == "s":
                 name = redact_name(unquote(fillers[slot], self.dialect), hasher)
                 if "/" not in name:

@@ -14,7 +14,7 @@ from downriver.model.edits import EditKind
 from downriver.model.errors import UnknownNameError
 from downriver.redaction import as_hash
 from downriver.sql import known_dialect
-from downriver.sql.redaction import redact_executed
+from downriver.sql.redaction import redact_code
 from downriver.sql.text.outline import MASK
 from downriver.store.properties import read_hasher
 
@@ -93,7 +93,8 @@ def _spelled_alike(landscape: Landscape, script: Script, sql: str) -> str:
     """Equal values have equal hashes. Values that were removed cannot be shown to be equal."""
     if MASK in script.text or not any(map(as_hash, re.findall(r"#?\d{15,}", script.text))):
         return sql
-    return redact_executed(sql, script.dialect, read_hasher(landscape.graph.connection))
+    hasher = read_hasher(landscape.graph.connection)
+    return redact_code(sql, script.dialect, hasher, is_written=script.text.__contains__)
 
 
 def _check_column(landscape: Landscape, origin: str, column: str) -> Notes:

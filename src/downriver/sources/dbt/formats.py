@@ -48,9 +48,11 @@ class Node(Struct):
 
     checksum: Any = None
     language: str | None = None
+    raw_code: str | None = None
     compiled_code: str | None = None
+    raw_sql: str | None = None
     compiled_sql: str | None = None
-    """The name of `compiled_code` before v7."""
+    """This and `raw_sql` are the names of those two before v7."""
 
     meta: dict[str, Any] | None = None
     source_meta: dict[str, Any] | None = None
@@ -65,6 +67,10 @@ class Node(Struct):
     @property
     def parents(self) -> list[str]:
         return (self.depends_on and self.depends_on.nodes) or []
+
+
+class Macro(Struct):
+    macro_sql: str = ""
 
 
 class Group(Struct):
@@ -83,6 +89,7 @@ class Manifest(Struct):
     semantic_models: dict[str, Any] | None = None
     saved_queries: dict[str, Any] | None = None
     groups: dict[str, Group] | None = None
+    macros: dict[str, Macro] | None = None
 
     @property
     def all_nodes(self) -> dict[str, Any]:

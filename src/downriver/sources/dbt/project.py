@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from hashlib import md5
 from statistics import mode
 
@@ -15,6 +16,7 @@ from downriver.sources.dbt.loading import convert_each
 from downriver.sources.dbt.owners import owners_of, ownership
 from downriver.sources.source import ReadOptions
 from downriver.sql import known_dialect
+from downriver.sql.redaction import redact_code
 
 BUILDER = EventBuilder("dbt")
 OWN_NAMESPACE = "dbt"
@@ -25,6 +27,7 @@ SCHEMES = {"athena": "awsathena", "fabric": "fabric-warehouse"}
 DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburst": "trino"}
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
+BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
 
 
 def resource_type(unique_id: str) -> str:
@@ -39,6 +42,7 @@ class Project:
         self.adapter = adapter = manifest.metadata.adapter_type or ""
         self.namespace = options.namespace or self._default_namespace()
         self._dialect = known_dialect(DIALECTS.get(adapter, adapter)) or options.dialect
+        self._macros = manifest.macros or {}
         self._group_owners = {g.name: g.owner for g in (manifest.groups or {}).values()}
         self.tables = {
             key: self._table(node)
@@ -82,7 +86,7 @@ class Project:
         if sql:
             node = self.nodes[unique_id]
             context = SqlContext(self.namespace, _database_of(node), node.schema)
-            facets |= stated(Sql(sql, self._dialect), context)
+            facets |= stated(Sql(self._without_variables(sql, node), self._dialect), context)
         return facets
 
     def sql(self, unique_id: str, as_run: str | None = None) -> str | None:
@@ -96,6 +100,22 @@ class Project:
             return query
         what = "view" if node.config.materialized == "view" else "table"
         return f"create {what} {node.relation_name} as\n{query}"
+
+    def _without_variables(self, sql: str, node: Node) -> str:
+        """What `var` or `env_var` filled in is a run's argument, and no part of the code."""
+        if not (source := node.raw_code or node.raw_sql):
+            return sql
+        return redact_code(
+            sql, self._dialect, is_written=lambda value: value in source or value in self._literals
+        )
+
+    @cached_property
+    def _literals(self) -> set[str]:
+        """Those of the macros and ephemeral models, which are compiled into other models."""
+        ephemeral = [n for n in self.nodes.values() if n.config.materialized == "ephemeral"]
+        sources = [node.raw_code or node.raw_sql or "" for node in ephemeral]
+        sources += [macro.macro_sql for macro in self._macros.values()]
+        return {text for source in sources for text in BETWEEN_QUOTES.findall(source)}
 
     def _default_namespace(self) -> str:
         """A manifest names no host. DuckDB has none, and goes by its file's name instead."""
