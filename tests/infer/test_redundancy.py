@@ -70,3 +70,13 @@ def test_all_that_is_offered_can_go_together(found, sources):
     for candidate in reversed(offered):
         assert_remade(candidate, left | {candidate.table: tables[candidate.table]})
         left[candidate.table] = candidate.sql
+
+
+@pytest.mark.parametrize("changed", ["bytes + 1", "(SELECT max(bytes) FROM tracks)"])
+def test_a_change_in_a_column_that_tells_rows_apart_is_a_differing_row(shop, changed):
+    tracks = """WITH tracks AS (SELECT n + 1 AS track_id, word(n % 900, 'title') AS title,
+        1000000 + n * 7919 % 3001 * 1013 AS bytes FROM range(3000) t(n))"""
+    copy = f"SELECT track_id, title, if(track_id = 2999, {changed}, bytes) AS bytes FROM tracks"
+    sources = {"a": shop.write(t=f"{tracks} FROM tracks"), "b": shop.write(t=f"{tracks} {copy}")}
+    found = infer(sources, ordered=True)
+    assert found.redundancy.drifted == (Drift("b.t", "a.t", ("bytes",), 0.9997, 1, 0, 0),)

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from downriver.infer.aligning.exploring import MOST_ROWS, Exploration
 from downriver.infer.aligning.frames import Frame
-from downriver.infer.aligning.joins import Joins
+from downriver.infer.aligning.joins import Joins, Node
 from downriver.infer.candidates.copies import Proposal
 from downriver.infer.columns import Kind
-from downriver.infer.deriving.derivation import MOSTLY, Derivation
+from downriver.infer.deriving.derivation import MOSTLY, NEARLY_ALL, Derivation
 from downriver.infer.deriving.settling import settle
 from downriver.infer.deriving.trials import GROUP_KEYS, LIKELY, Trial, best_trial
 from downriver.infer.tables import Table
@@ -124,7 +124,31 @@ class _Search:
 
     def _run(self, trial: Trial, slots: int, patience: int) -> bool:
         tried = int(slots / trial.coverage / trial.root.table.fraction)
-        frame = Frame.anchored(self._joins, self._target, trial.root, tried, MOST_ROWS)
-        derivation = settle(Exploration(frame).search(patience), frame) if len(frame) else None
+        derivation = self._derive(trial.root, tried, patience)
+        if derivation and (root := _by_primary_key(derivation, self._joins)):
+            by_key = self._derive(root, tried, patience)
+            derivation = by_key if by_key and _aligns_better(by_key, derivation) else derivation
         self.found += filter(None, [derivation])
         return derivation is not None
+
+    def _derive(self, root: Node, tried: int, patience: int) -> Derivation | None:
+        frame = Frame.anchored(self._joins, self._target, root, tried, MOST_ROWS)
+        return settle(Exploration(frame).search(patience), frame) if len(frame) else None
+
+
+def _by_primary_key(derivation: Derivation, joins: Joins) -> Node | None:
+    """Give another way to align the rows, where the column that did may itself have drifted."""
+    root, key = derivation.root, joins.primary_keys[derivation.target]
+    finding = derivation.findings.get(key[0]) if len(key) == 1 else None
+    if not finding or not finding.is_copy or finding.nodes != {root}:
+        return None
+    source = finding.terms[0].column
+    is_amiss = derivation.coverage < 1 or finding.match < 1
+    is_other = key != root.previous_columns and source.is_unique
+    return Node(root.table, (source,), None, key) if is_amiss and is_other else None
+
+
+def _aligns_better(by_key: Derivation, first: Derivation) -> bool:
+    """Many rows that share only an id are another source's, and have not drifted."""
+    gain, added = by_key.completeness - first.completeness, by_key.coverage - first.coverage
+    return gain > (0 if first.coverage >= NEARLY_ALL else max(added, 0) / 2)
