@@ -100,6 +100,31 @@ def test_a_dash_may_stand_in_a_row_of_units(tmp_path):
     assert (len(columns["amount"][1]), said) == (9, ["passed over a row of units"])
 
 
+FIRMS = "".join(f"Firm {letter},Paris,{n + 1}\n" for n, letter in enumerate("ABCDEFGHIJKL"))
+
+
+@pytest.mark.parametrize("header", ["", "name,city,staff\n"])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"Babbage,London,pending\n{FIRMS}",
+        f"Babbage,London,SW1Y 4JH\n{FIRMS}",
+        f"Babbage,,kg\n{FIRMS}",
+        f"{FIRMS},,\nTotal,Paris,9\n",
+        f"{FIRMS}Total,,9\n",
+    ],
+)
+def test_no_row_of_data_is_passed_over_as_units_or_totals(tmp_path, header, rows):
+    columns, said = read(tmp_path, **{"t.csv": header + rows})
+    assert len(next(iter(columns.values()))[1]) == 13
+    assert not any("passed over" in notice for notice in said)
+
+
+def test_a_last_row_that_adds_up_is_of_totals(tmp_path):
+    _, said = read(tmp_path, **{"t.csv": f"name,city,staff\n{FIRMS}Total,all,78\n"})
+    assert said == ["passed over a row of totals"]
+
+
 def test_a_first_row_is_not_taken_for_names_and_stored(tmp_path):
     columns, said = read(tmp_path, **{"t.csv": "1,Ada,1815-12-10\n2,Alan,1912-06-23\n"})
     assert list(columns) == ["column1", "column2", "column3"]
@@ -124,6 +149,14 @@ def test_a_first_row_is_not_taken_for_names_and_stored(tmp_path):
         "Bill,Price\nAlan,Turing\n",
         "Ada Byron,Rose Cottage\nAlan Turing,2 Elm Rd\nGrace Hopper,7 Oak St\nEd Codd,9 Ash St\n",
         "ada\nalan\ngrace\n",
+        "Ada,Byron,12 Elm St,SW1Y 4JH\nAlan,Turing,Ringweg 3,14700\nEd,Codd,Torget 1,1010\n",
+        "Ada Byron,W1A 1AA\nAlan Turing,14700\n",
+        "Ada,Retired\nAlan,41\nGrace,85\n",
+        "Ada,Byron,London,retired,never\nAlan,Turing,Wilmslow,41,2026-01-31\n",
+        "Ada,Byron,in_review\nAlan,Turing,41\n",
+        "Ada,Byron,ask manager\nAlan,Turing,41\n",
+        "Ada,no date\nAlan,2026-01-31\n",
+        "Ada,Rose Cottage,vacant\nAlan,2 Elm Rd,41\n",
         "Ada Byron,,,\nAlan Turing,41,Wilmslow,7\nGrace Hopper,85,Arlington,9\n",
     ],
 )
@@ -142,6 +175,11 @@ def test_a_first_row_in_doubt_is_a_row(tmp_path, text):
         ("kunde,ort\nAda,London\nAlan,Wilmslow\nGrace,Arlington\n", "kunde,ort"),
         ("Land,2024,2025\nNord,5,9\n", "Land,2024,2025"),
         ("id,email\n", "id,email"),
+        ("x,y\n1,2\n", "x,y"),
+        ("sepal_len\n5.1\n", "sepal_len"),
+        ("species,wingspan\nRobin,21\n", "species,wingspan"),
+        ("Bird,Wingspan,Clutch\nRobin,21,5\n", "Bird,Wingspan,Clutch"),
+        ("Shop,Q1 2024,Q2 2024\nNorth,21,5\n", "Shop,Q1 2024,Q2 2024"),
         ("id,who\n1,Ada\nid,who\n2,Alan\n", "id,who"),
         ("Customer,Ada Byron\ndate,amount\n2026-01-31,5\n2026-02-01,6\n", "date,amount"),
         ("id,size,mass,8812345\n1,2,3,4\n", "id,size,mass,column4"),

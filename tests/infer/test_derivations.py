@@ -142,3 +142,15 @@ def test_minute_amounts_do_not_agree_with_everything(shop):
     own = "SELECT order_id, status, pick(order_id, 'p', 9999) * 1e-15 AS chance FROM orders"
     found = infer({"a": source, "b": shop.write(t=own)}, ordered=True)
     assert {edge.target_column for edge in found.columns} == {"order_id", "status"}
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [("tier", "'byron'"), *((n, "?") for n in ("sales_rep", "Agent", "lineManager", "column3"))],
+)
+def test_a_value_in_an_expression_is_judged_by_its_columns_name(shop, name, shown):
+    chosen = f"if(status = 'paid', 'byron', 'turing') AS {name}"
+    mart = shop.write(t=f"SELECT order_id, freight, {chosen} FROM orders")
+    found = infer({"core": shop.write(orders="FROM orders"), "mart": mart}, ordered=True)
+    (expression,) = {edge.expression for edge in found.columns if edge.target_column == name}
+    assert f"WHEN 'paid' THEN {shown}" in expression

@@ -256,3 +256,26 @@ def test_past_a_limit_nothing_is_offered(engines, monkeypatch):
         assert "more than 999 cells" in why_not(redundancy(duck, lite))
     monkeypatch.setattr(comparing, "MAX_MEMORY", "100kB")
     assert "needs more than 100kB" in why_not(redundancy(duck, lite))
+
+
+ADDRESSES = "".join(f"Kin{n * 37:x}a,{n * 7} Elm Rd,{14_000 + n * 13}\n" for n in range(1, 41))
+HEADER = "last_name,address,postal_code\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "is_offered"),
+    [
+        (ADDRESSES, True),
+        (f"Byron,12 Square St,SW1Y 4JH\n{ADDRESSES}", False),
+        (f"{HEADER},,km\n{ADDRESSES}", False),
+        (f"{HEADER}{ADDRESSES},,Total\n", False),
+        (f"Byron,,\n{HEADER}{ADDRESSES}", False),
+        (f"Byron,,\n{HEADER}{ADDRESSES}".replace("\n", "\r"), False),
+    ],
+    ids=["same", "first row", "units", "totals", "title", "title with carriage returns"],
+)
+def test_a_line_that_is_nowhere_else_keeps_a_file(tmp_path, text, is_offered):
+    (core := tmp_path / "core.csv").write_text(HEADER + ADDRESSES)
+    (mart := tmp_path / "mart.csv").write_bytes(text.encode())
+    found = redundancy(core, mart)
+    assert (len(found.removal_candidates), len(found.not_offered)) == (is_offered, not is_offered)

@@ -14,9 +14,11 @@ _ATTRIBUTES = word_set(
     postal postcode salary ssn street surname tel telephone username zip zipcode"""
 )
 _PEOPLE = word_set(
-    """applicant author beneficiary borrower buyer client contact cust customer driver employee
-    first given guest holder last login maiden member middle owner patient payee payer person
-    recipient sender student subscriber user who"""
+    """adviser advisor agent applicant approver assignee author beneficiary borrower buyer cashier
+    clerk client contact cust customer doctor driver employee first given guest holder last login
+    maiden manager member middle nurse officer owner passenger patient payee payer person physician
+    recipient rep representative reviewer salesman salesperson salesrep seller sender staff student
+    subscriber supervisor teacher technician user who"""
 )
 # As the last word of a name, these say that it holds one of a few labels.
 CATEGORIES = word_set(

@@ -7,7 +7,7 @@ import numpy as np
 
 from downriver.infer.columns import SECONDS_A_DAY, Column, Kind, as_times
 from downriver.redaction import is_plain
-from downriver.sources.tabular.rows import column_name
+from downriver.redaction.column_names import place_of
 
 HIDDEN = "?"
 LONGEST_SHOWN = 24
@@ -23,7 +23,7 @@ def text_literal(text: str) -> str:
 def fixed_text_literal(column: Column, text: str) -> str:
     """Spell a text that stands in each of a column's values, such as a separator or a prefix."""
     word = text.strip(punctuation + " ")
-    return text_literal(text) if len(word) <= 1 or is_plain(word, _place(column)) else HIDDEN
+    return text_literal(text) if len(word) <= 1 or is_plain(word, place_of(column.name)) else HIDDEN
 
 
 def number_literal(number: float) -> str:
@@ -42,16 +42,12 @@ def category_literal(column: Column, key: np.uint64) -> str:
     if column.distinct > MOST_CATEGORIES or len(rows) < LEAST_ROWS_SHARING:
         return HIDDEN
     (text,) = column.texts_at(rows[:1])
-    if not is_plain(text, _place(column)):
+    if not is_plain(text, place_of(column.name)):
         return HIDDEN
     if column.kind is Kind.NUMBER and not column.spellings:
         is_flag = column.type.upper().startswith("BOOL")
         return str(text != "0").upper() if is_flag else text
     return text_literal(text)
-
-
-def _place(column: Column) -> str:
-    return f"{column_name(column.name)} = ?"
 
 
 def round_boundary(kind: Kind, below: float, above: float) -> str | None:

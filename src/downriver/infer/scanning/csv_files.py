@@ -1,7 +1,6 @@
 """CSV as people save it, read so that its values are those of a clean file."""
 
 import csv
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from string import whitespace
@@ -9,17 +8,9 @@ from string import whitespace
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.infer.scanning import sampling
-from downriver.infer.scanning.csv_cells import (
-    CELLS_TO_JUDGE_BY,
-    MOSTLY,
-    Cells,
-    Habits,
-    cleaned,
-    is_absent,
-    is_id,
-    is_number,
-)
+from downriver.infer.scanning.csv_cells import Cells, Habits, cleaned, is_id
 from downriver.infer.scanning.csv_layout import Header, find_header
+from downriver.infer.scanning.csv_stray_rows import stray_rows
 from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.scanning.encoding import objects
 from downriver.infer.scanning.source import RawColumn, Rows, file_id
@@ -33,7 +24,6 @@ from downriver.sources.tabular.rows import NULLS, column_name
 
 MOST_PROBLEMS = 5
 PADDING = whitespace + "\0\x1a\u00a0\ufeff"
-TOTAL = re.compile(r"(?:grand )?(?:total[e]?|sum|summe|gesamt|totaal):?\Z", re.IGNORECASE)
 Partition = Mapping[str, str]
 
 
@@ -147,7 +137,7 @@ def table_of(
     label: str, header: Header, rows: Sequence[Cells], total: int, key: int | None
 ) -> Rows:
     """From a file's rows, or from a sample of them by the column at `key`."""
-    stray = _stray_rows(rows) if total == len(rows) else {}
+    stray = stray_rows(rows, has_header=not header.is_missing) if total == len(rows) else {}
     rows = [row for place, row in enumerate(rows) if place not in stray]
     notices = [Problem(label, f"passed over {what}") for what in stray.values()]
     if header.is_missing:
@@ -164,21 +154,6 @@ def table_of(
         columns.append(RawColumn(name, type_name, values))
     sampled_by = None if key is None else header.names[key]
     return Rows(columns, total - len(stray), sampled_by, notices=notices)
-
-
-def _stray_rows(rows: Sequence[Cells]) -> dict[int, str]:
-    """By their places: what a spreadsheet has under its header, and at its foot."""
-    body = list(zip(*rows[1:-1][:CELLS_TO_JUDGE_BY], strict=True)) if len(rows) > 4 else []
-    numeric = [
-        p for p, cells in enumerate(body) if sum(map(is_number, cells)) >= MOSTLY * len(cells)
-    ]
-    stray = {}
-    units = list(filter(None, (rows[0][place] for place in numeric)))
-    if units and not any(is_number(unit) for unit in units) and not all(map(is_absent, units)):
-        stray[0] = "a row of units"
-    if numeric and TOTAL.match(next(filter(None, rows[-1]), "")):
-        stray[len(rows) - 1] = "a row of totals"
-    return stray
 
 
 def _few(problems: list[Problem], file: InputFile) -> list[Problem]:

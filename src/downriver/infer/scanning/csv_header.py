@@ -3,43 +3,38 @@
 Names are stored and rows are not, so a first row is data unless there is evidence that it is not.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from enum import Enum
 from itertools import pairwise
 
-from downriver.infer import names
 from downriver.infer.scanning.csv_cells import MOSTLY, Cells, is_absent, is_date, is_number
-from downriver.redaction import has_personal_value, is_personal_name, without_secrets
-from downriver.redaction.personal import CATEGORIES, names_a_person
-from downriver.redaction.words import word_set
+from downriver.redaction import has_personal_value, without_secrets
+from downriver.redaction.column_names import (
+    is_header_word,
+    is_identifier,
+    is_key_name,
+    is_like_a_value,
+    is_only_a_name,
+    may_be_a_name,
+)
 
-MAX_NAME_LENGTH = 255
 MAX_UNIT_LENGTH = 5
 MIN_ROWS_FOR_A_PATTERN = 3
+ENOUGH_TEXTS_ABOVE_NUMBERS = 3
 YEARS = range(1950, 2100)
-LIKE_A_VALUE = re.compile(r"\S@\S|://|\d{5}|\d[-/.: ]\d+[-/.: ]\d")
-PLACEHOLDERS = word_set("missing nil none null pending redacted tba tbc tbd unknown xxx ?")
-COLUMN_WORDS = (
-    names.KEY_WORDS
-    | CATEGORIES
-    | word_set(
-        """amount balance city comment company count county date day department description item
-        label month name note price quantity rate row text time title total town url value year"""
-    )
-)
 
 
 class Sign(Enum):
     """What one cell of the first row shows, beside the cells under it."""
 
-    NONE = "it shows nothing"
+    NONE = "it could be one more of the values under it"
     LABEL = "it is empty, or counts up as a pivot table's labels do"
     VALUE = "it is like a value"
     SPELLING = "it is spelled more plainly than every value"
     WORD = "it is a word that columns are often named by"
-    NAME = "it stands above numbers or dates, or only a column would be called so"
+    TEXT = "it is some text above numbers or dates, as a stray value would be too"
+    NAME = "it is a column's word above numbers or dates, or only a column would be called so"
 
 
 def column_labels(first: Cells, rows: Sequence[Cells]) -> list[str] | None:
@@ -51,18 +46,28 @@ def column_labels(first: Cells, rows: Sequence[Cells]) -> list[str] | None:
     hints, judged = count[Sign.WORD] + count[Sign.SPELLING], len(signs) - count[Sign.LABEL]
     is_worded = count[Sign.WORD] and 2 * hints > judged
     is_spelled = hints == judged and len(rows) >= MIN_ROWS_FOR_A_PATTERN
-    is_outvoted = count[Sign.NAME] + hints <= 2 * count[Sign.VALUE]
-    if is_outvoted or not (count[Sign.NAME] or is_worded or is_spelled):
+    is_outvoted = count[Sign.NAME] + count[Sign.TEXT] + hints <= 2 * count[Sign.VALUE]
+    is_named = count[Sign.NAME] or is_worded or is_spelled or _are_enough_texts(first, signs)
+    if is_outvoted or not is_named:
         return None
     return ["" if sign is Sign.VALUE else cell for cell, sign in zip(first, signs, strict=True)]
+
+
+def _are_enough_texts(first: Cells, signs: Sequence[Sign]) -> bool:
+    """Whether the texts above numbers, with other hints, outweigh the cells that may be values."""
+    signed = list(zip(first, signs, strict=True))
+    texts = len({cell for cell, sign in signed if sign is Sign.TEXT})
+    hints = sum(s is Sign.WORD or (s is Sign.SPELLING and cell.islower()) for cell, s in signed)
+    is_most = texts + hints > max(signs.count(Sign.NONE), 1)
+    return texts >= ENOUGH_TEXTS_ABOVE_NUMBERS or bool(texts and is_most)
 
 
 def is_title(first: Cells, rows: Sequence[Cells]) -> bool:
     """Whether the row after it has the better claim to be the header."""
     second, *rest = rows
-    if second == first or all(map(_is_column_word, first)):
+    if second == first or all(map(is_header_word, first)):
         return False
-    is_named = 2 * sum(map(_is_column_word, second)) >= len(second)
+    is_named = 2 * sum(map(is_header_word, second)) >= len(second)
     return is_named and Sign.NAME in _signs(second, rest) and bool(column_labels(second, rest))
 
 
@@ -84,15 +89,16 @@ def _sign(top: str, column: Cells) -> Sign:
     values = [cell for cell in column if not is_absent(cell)]
     if not top:
         return Sign.LABEL
-    if _is_typed(top) or _is_like_a_value(top) or top in values:
+    if _is_typed(top) or is_absent(top) or is_like_a_value(top) or top in values:
         return Sign.VALUE
-    if values and all(map(_is_typed, values)):
-        return Sign.NAME
-    if _is_column_word(top) and sum(map(_is_column_word, values)) <= (1 - MOSTLY) * len(values):
-        is_typed = values and sum(map(_is_typed, values)) >= MOSTLY * len(values)
-        words = names.words(top)
-        is_compound = len(words) > 1 and words[-1] in ("id", "name", "code")
-        return Sign.NAME if is_typed or is_compound else Sign.WORD
+    typed = sum(map(_is_typed, values))
+    if _is_worded(top) and sum(map(_is_worded, values)) <= (1 - MOSTLY) * len(values):
+        is_typed = values and typed >= MOSTLY * len(values)
+        return Sign.NAME if (is_typed and is_only_a_name(top)) or is_key_name(top) else Sign.WORD
+    if not may_be_a_name(top):
+        return Sign.NONE
+    if values and typed == len(values):
+        return Sign.TEXT
     shapes = set(map(_shape, values))
     is_unlike = all(shape > _shape(top) for shape in shapes)
     return Sign.SPELLING if is_unlike and values else Sign.NONE
@@ -108,17 +114,8 @@ def _is_typed(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
 
 
-def _is_like_a_value(cell: str) -> bool:
-    is_placeholder = is_absent(cell) or cell.lower() in PLACEHOLDERS
-    return is_placeholder or len(cell) > MAX_NAME_LENGTH or bool(LIKE_A_VALUE.search(cell))
-
-
-def _is_column_word(cell: str) -> bool:
-    """Whether it ends as the names of columns do. A place may too, as `Mexico City` does."""
-    words = names.words(cell)
-    is_known = [w in COLUMN_WORDS or is_personal_name(w) or names_a_person(w) for w in words]
-    is_proper = " " in cell and cell.istitle() and words[-1] not in ("name", *names.KEY_WORDS)
-    return (all(is_known) if is_proper else is_known[-1]) and not LIKE_A_VALUE.search(cell)
+def _is_worded(cell: str) -> bool:
+    return (is_identifier(cell) or is_header_word(cell)) and may_be_a_name(cell)
 
 
 def _is_year(cell: str) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from downriver.infer.scanning.csv_header import column_labels, is_title
 from downriver.model.errors import InputError
+from downriver.redaction.column_names import numbered
 from downriver.sources.decoding import or_windows_1252
 from downriver.sources.files import HEAD_BYTES, InputFile
 from downriver.sources.tabular import delimited
@@ -53,10 +54,9 @@ def find_header(file: InputFile) -> Header | None:
         head = "".join(map(or_windows_1252, text.readlines(HEAD_BYTES)))
     if len(CONTROL.findall(head)) > MOST_CONTROLS * len(head):
         raise InputError("it is not text; save it as CSV")
-    lines = io.StringIO(head, newline=None).readlines()[:LINES_TO_JUDGE_BY]
+    written = io.StringIO(head, newline=None).readlines()[:LINES_TO_JUDGE_BY]
     declared = delimited.DECLARED_DELIMITER.match(head)
-    if declared:
-        lines[0] = "\n"
+    lines = ["\n", *written[1:]] if declared else written
     guesses = [_guess(lines, d) for d in (declared[1] if declared else delimited.DELIMITERS)]
     _, delimiter, rows, place, width = max(guesses, key=lambda guess: guess.merit)
     if not width:
@@ -72,7 +72,7 @@ def find_header(file: InputFile) -> Header | None:
         cells = labels = [""] * width
     names, skipped = _unique(labels[: len(cells)]), place + (not is_missing)
     layout = Layout(skipped, [column_name(cell) for cell in cells], delimiter, {})
-    above = [_cells(line, delimiter) for line in head.split("\n")[:skipped]]
+    above = [_cells(line, delimiter) for line in written[:skipped]]
     return Header(
         delimited.best_quoting(head, layout), names, width, above, is_missing, rows[place]
     )
@@ -107,6 +107,6 @@ def _without_empty_end(cells: list[str]) -> list[str]:
 def _unique(cells: list[str]) -> list[str]:
     names: list[str] = []
     for number, cell in enumerate(cells, 1):
-        name = cell or f"column{number}"
+        name = cell or numbered(number)
         names.append(f"{name}_{number}" if name in names else name)
     return names
