@@ -32,7 +32,6 @@ from downriver.store import (
 from downriver.store.derived import anomalies, jobs, runs
 from downriver.store.formats import reset_derived
 from downriver.store.properties import read_hasher
-from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 SHORTEST_SECRET = 4
@@ -109,8 +108,9 @@ def _replace(connection: Connection, replacements: Mapping[str, str]) -> Forgott
 
 def _purge(connection: Connection, hasher: Hasher) -> Forgotten:
     """Redact all that is stored as it would be if it came now."""
+    purged = unredacted.event_purger(connection, hasher)
     unredacted.purge_beside_log(connection, hasher)
-    return forgetting.edit_events(connection, _following_runs(connection, Scrubber(hasher).event))
+    return forgetting.edit_events(connection, _following_runs(connection, purged))
 
 
 def _job(connection: Connection, name: str, namespace: str | None) -> Name:

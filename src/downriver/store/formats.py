@@ -9,6 +9,7 @@ from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.store import derived, unredacted
 from downriver.store.durable import events
 from downriver.store.properties import read_property, write_property
+from downriver.store.publications import drop_unsent_conclusions
 
 FORMAT = 12
 """The revision of the latest migration."""
@@ -42,6 +43,8 @@ def upgrade(connection: Connection, label: str) -> None:
     if stored_format < FORMAT:
         _migrate(connection)
     if 0 < stored_format <= LAST_UNREDACTED_FORMAT:
+        if unredacted.judge_inferences(connection):
+            drop_unsent_conclusions(connection)
         unredacted.redact_messages(connection)
     if derived_version < derived.VERSION:
         _remake_derived(connection)

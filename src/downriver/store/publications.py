@@ -106,6 +106,15 @@ def start_over(connection: Connection, catalog: str) -> None:
     _raise_revision(connection, catalog)
 
 
+def drop_unsent_conclusions(connection: Connection) -> None:
+    """Have them worded again by the next publication. A withdrawal stays as it is."""
+    is_standing = publications.c.withdrawal.is_not(None)
+    is_unsent = publications.c.message_id.in_(select(outbox.c.id))
+    connection.execute(publications.update().where(is_standing, is_unsent).values(digest=""))
+    standing = select(publications.c.message_id).where(is_standing)
+    connection.execute(outbox.delete().where(outbox.c.id.in_(standing)))
+
+
 def drop_relayed(connection: Connection) -> None:
     connection.execute(outbox.delete().where(outbox.c.receiver.startswith(queues_of("").events)))
 

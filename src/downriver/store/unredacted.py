@@ -5,7 +5,8 @@ today's redaction, so nothing that is derived from them holds a value, and a par
 matches the same one now.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,15 +14,40 @@ import msgspec
 from sqlalchemy import Connection, select
 
 from downriver.model.checkpoints import Checkpoint
+from downriver.model.events import Document
 from downriver.redaction import Hasher, is_plain, redact_error, redact_parameter, redact_text
 from downriver.sql.redaction import redact_executed
-from downriver.store.durable import bookmark_sources, bookmarks, checkpoints, properties
-from downriver.store.entries import UNREADABLE, canonical, compress, read_document
+from downriver.store.durable import (
+    bookmark_sources,
+    bookmarks,
+    checkpoints,
+    events,
+    properties,
+    subjects,
+)
+from downriver.store.entries import (
+    UNREADABLE,
+    canonical,
+    compress,
+    decompress,
+    digest_of,
+    read_document,
+)
+from downriver.store.old_inferences import (
+    FACETS,
+    Numbers,
+    Renamer,
+    column_edge_ids,
+    doubtful_tables,
+)
 from downriver.store.outbox import outbox
-from downriver.store.properties import read_hasher, read_property
+from downriver.store.properties import read_hasher, read_property, write_property
+from downriver.store.queries import delete_in
 from downriver.store.scrubbing import Scrubber
+from downriver.store.verdicts import read_verdicts, write_verdict
 
 THROUGH = "unredacted_through"
+DOUBTFUL_TABLES = "doubtful_tables"
 REMEDY = (
     "Events that an earlier release logged may hold values in clear, which only `export` shows. "
     "`downriver forget --values` hashes them for good."
@@ -37,16 +63,61 @@ def last_seq(connection: Connection) -> int:
 
 
 def body_redactor(connection: Connection) -> Callable[[bytes], bytes]:
-    scrubber = _scrubber(read_hasher(connection))
+    scrubber, renamer = _scrubber(read_hasher(connection)), _renamer(connection)
 
     def redacted(body: bytes) -> bytes:
         try:
-            return compress(canonical(scrubber.event(read_document(body))))
+            return compress(canonical(scrubber.event(renamer.event(read_document(body)))))
         except UNREADABLE:
             # Whoever reads this finds it damaged.
             return b""
 
     return redacted
+
+
+def judge_inferences(connection: Connection) -> bool:
+    """Record which inferred tables may have a row for the names of their columns.
+
+    Say whether any event of inference is read otherwise than it was logged.
+    """
+    if not (found := dict(_inferences(connection))):
+        return False
+    numbers = doubtful_tables(found.values(), read_hasher(connection))
+    write_property(connection, DOUBTFUL_TABLES, msgspec.json.encode(numbers).decode())
+    renamer, verdicts, changed = _renamer(connection), read_verdicts(connection), []
+    for digest, event in found.items():
+        was, old_ids = digest_of(event), list(column_edge_ids(event))
+        if digest_of(renamer.event(event)) != was:
+            changed.append(digest)
+        for old, new in zip(old_ids, column_edge_ids(event), strict=True):
+            if old in verdicts:
+                write_verdict(connection, new, verdicts[old])
+    # The next run must log its findings even if they are the same, to restore true names.
+    delete_in(connection, subjects.c.digest, changed)
+    return bool(changed)
+
+
+def event_purger(connection: Connection, hasher: Hasher) -> Callable[[Document], Document]:
+    """Make what redacts an event for good. Call this before `purge_beside_log`."""
+    scrubber, renamer = Scrubber(hasher), _renamer(connection)
+    renamed = {digest_of(event): renamer.event(event) for _, event in _inferences(connection)}
+    return lambda event: scrubber.event(renamed.get(digest_of(event), event) if renamed else event)
+
+
+def _inferences(connection: Connection) -> Iterator[tuple[bytes, Document]]:
+    query = select(events.c.digest, events.c.body).where(events.c.seq <= last_seq(connection))
+    marks = [key.encode() for key in FACETS]
+    for digest, body in connection.execute(
+        query.order_by(events.c.seq).execution_options(yield_per=1_000)
+    ):
+        with suppress(*UNREADABLE):
+            if any(map(decompress(body).__contains__, marks)):
+                yield digest, read_document(body)
+
+
+def _renamer(connection: Connection) -> Renamer:
+    numbers = msgspec.json.decode(read_property(connection, DOUBTFUL_TABLES) or "{}", type=Numbers)
+    return Renamer(numbers, read_hasher(connection))
 
 
 def purge_beside_log(connection: Connection, hasher: Hasher) -> None:
@@ -62,7 +133,7 @@ def purge_beside_log(connection: Connection, hasher: Hasher) -> None:
             fields[SQL_FIELD] = redact_executed(fields[SQL_FIELD], key.split(":")[1], hasher)
             update = table.update().where(table.c.key == key, table.c.value == value)
             connection.execute(update.values(value=msgspec.json.encode(fields).decode()))
-    connection.execute(properties.delete().where(properties.c.key == THROUGH))
+    connection.execute(properties.delete().where(properties.c.key.in_([THROUGH, DOUBTFUL_TABLES])))
 
 
 def redact_checkpoint(checkpoint: Checkpoint, hasher: Hasher) -> Checkpoint:
@@ -76,11 +147,11 @@ def redact_checkpoint(checkpoint: Checkpoint, hasher: Hasher) -> Checkpoint:
 
 def redact_messages(connection: Connection) -> None:
     """Alerts and messages to catalogs were worded before they were due to be sent."""
-    hasher = read_hasher(connection)
+    hasher, renamer = read_hasher(connection), _renamer(connection)
 
     def redacted(value: Any, key: str = "") -> Any:
         if key == "event":
-            return _scrubber(hasher).event(value)
+            return _scrubber(hasher).event(renamer.event(value))
         if isinstance(value, dict):
             return {key: redacted(item, key) for key, item in value.items()}
         if isinstance(value, list):

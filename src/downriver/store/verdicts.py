@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from sqlalchemy import Column, Connection, Table, Text, select
 
 from downriver.model.flows import Verdict
+from downriver.model.identity import identify
+from downriver.model.names import Name, id_of
 from downriver.store.durable import metadata
 from downriver.store.queries import delete_in, upsert
 
@@ -18,6 +20,11 @@ verdicts = Table(
     Column("edge_id", Text, primary_key=True),
     Column("verdict", Text, nullable=False),
 )
+
+
+def edge_id_of(source: Name, target: Name, *columns: str | None) -> str:
+    """Identify an edge by its tables and its two columns, which are None for a table's edge."""
+    return id_of(identify(source).name, identify(target).name, *columns)
 
 
 def read_verdicts(connection: Connection) -> dict[str, Verdict]:

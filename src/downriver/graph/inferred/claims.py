@@ -15,11 +15,10 @@ from downriver.graph.currency import Currency, Sightings
 from downriver.graph.edge_rows import ANY_INFERRED, INFERRED_ROWS, SOURCE, TARGET, EdgeRow
 from downriver.model.facets import InferredFlow
 from downriver.model.flows import FlowColumn, Verdict
-from downriver.model.identity import identify
 from downriver.model.inferred import InferredTableEdge
-from downriver.model.names import Name, id_of
+from downriver.model.names import Name
 from downriver.store.queries import select_in
-from downriver.store.verdicts import read_verdicts
+from downriver.store.verdicts import edge_id_of, read_verdicts
 
 Sighted = tuple[EdgeRow, Sightings]
 
@@ -44,8 +43,7 @@ class Ends(NamedTuple):
 
     @property
     def id(self) -> str:
-        tables = identify(self.source).name, identify(self.target).name
-        return id_of(*tables, self.source_column, self.target_column)
+        return edge_id_of(*self)
 
     def reversed(self) -> "Ends":
         return Ends(self.target, self.source, self.target_column, self.source_column)
