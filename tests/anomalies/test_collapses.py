@@ -9,6 +9,7 @@ from tests.anomalies.test_streams import stream, traffic
 from tests.support.events import dataset, day, run
 
 FULL, EMPTY, BROKEN = {"rows": 100_000}, {"rows": 0}, {"error": "down"}
+DIP = {"rows": 20_000}
 USUAL = [FULL] * QUIET
 
 
@@ -85,7 +86,41 @@ def test_accepting_one_empty_night_does_not_accept_a_lasting_collapse(catalog):
     catalog.ingest(nights(*[FULL] * 5, EMPTY, *[FULL] * 5, *[EMPTY] * 8, start=15))
 
     assert outcomes(catalog) == [("volume", "accepted"), ("volume", "open")]
-    assert flagged(catalog, "volume") == [14, 31, 32, 33]
+    assert flagged(catalog, "volume") == [14, *range(27, 34)]
+
+
+@pytest.mark.parametrize("rows", [0, 20_000])
+@pytest.mark.parametrize(("length", "between"), [(1, 6), (1, 20), (2, 5), (3, 5)])
+def test_what_was_accepted_alerts_once_it_lasts_longer(catalog, rows, length, between):
+    catalog.ingest(nights(*USUAL, *[{"rows": rows}] * length))
+    catalog.accept(catalog.incidents()[0].id)
+    catalog.ingest(nights(*[FULL] * between, *[{"rows": rows}] * (length + 1), start=14 + length))
+
+    assert outcomes(catalog) == [("volume", "accepted"), ("volume", "open")]
+    assert [n for n in flagged(catalog, "volume") if n >= 14 + length] == [
+        14 + 2 * length + between
+    ]
+
+
+@pytest.mark.parametrize("rows", [0, 20_000])
+def test_an_accepted_loss_goes_on_across_empty_weekends(catalog, rows):
+    def week(numbers, rows):
+        return [night(n, rows=rows * (day(n).weekday() < 5))[1] for n in numbers]
+
+    catalog.ingest(week(range(30), 100_000), week(range(30, 33), rows))
+    catalog.accept(catalog.incidents()[0].id)
+    catalog.ingest(week(range(33, 70), rows))
+
+    assert outcomes(catalog) == [("volume", "accepted")]
+
+
+@pytest.mark.parametrize("loss", [EMPTY, DIP])
+def test_a_loss_that_was_once_accepted_is_no_recovery_from_a_failure(catalog, loss):
+    catalog.ingest(nights(*USUAL, loss))
+    catalog.accept(catalog.incidents()[0].id)
+    catalog.ingest(nights(*[FULL] * 3, BROKEN, loss, start=15))
+
+    assert outcomes(catalog)[1:] == [("failure", "superseded"), ("volume", "open")]
 
 
 @pytest.mark.parametrize("accepted", [12_000, 5_000])
@@ -142,6 +177,24 @@ STORIES = {
     "and none ever again": ([{}] * 15, [("volume", "unmeasured")]),
     "or until they are back": ([{}, {}, FULL], [("volume", "recovered")]),
     "one run without them": ([{}, FULL], []),
+    "a fourth dip": ([DIP, FULL] * 4, [("volume", "recovered")] * 3),
+    "a fourth dip that lasts": (
+        [*[DIP, FULL] * 3, DIP, DIP],
+        [*[("volume", "recovered")] * 3, ("volume", "open")],
+    ),
+    "a fourth dip after a failure": (
+        [*[DIP, FULL] * 3, BROKEN, DIP],
+        [*[("volume", "recovered")] * 3, ("failure", "superseded"), ("volume", "open")],
+    ),
+    "a fourth dip after a collapse": (
+        [*[DIP, FULL] * 3, EMPTY, *[DIP] * 10],
+        [*[("volume", "recovered")] * 3, ("volume", "open")],
+    ),
+    "a drop that becomes a collapse": (
+        [{"rows": 80_000}, EMPTY, EMPTY],
+        [("volume", "open")] * 2,
+    ),
+    "and is mended": ([{"rows": 80_000}, EMPTY, FULL], [("volume", "recovered")] * 2),
     "a fourth empty load": ([EMPTY, FULL] * 5, [("volume", "recovered")] * 5),
 }
 

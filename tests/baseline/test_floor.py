@@ -143,10 +143,64 @@ def test_the_end_of_a_surge_is_no_collapse():
     assert alerts(spaced(noisy([FULL] * 40 + [20 * FULL] * 12 + [FULL] * 40))) == [40]
 
 
-def test_a_partial_return_may_settle_but_is_no_recovery():
-    verdicts = replay(spaced(noisy([FULL] * 20 + [0] * 10 + [0.4 * FULL] * 20)))
-    assert [n for n, v in enumerate(verdicts) if v and v.troubled] == list(range(20, 37))
-    assert verdicts[37].settled
+@pytest.mark.parametrize("share", [0.12, 0.4, 0.75])
+@pytest.mark.parametrize(
+    ("step", "before"), [(NIGHT, 10), (NIGHT, 20), (HOUR, 240), (7 * NIGHT, 5)], ids=str
+)
+def test_a_partial_return_does_not_end_a_collapse(share, step, before):
+    values = noisy([FULL] * before + [0] * 3 + [share * FULL] * 80 + [FULL] * 40, spread=0.01)
+    verdicts = replay(spaced(values, step))[before:]
+    assert all(v.abnormal and v.collapse for v in verdicts[:83])
+    assert not any(v and (v.abnormal or v.settled) for v in verdicts[83:])
+    assert not verdicts[-1].troubled
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nor_does_one_that_a_wide_band_would_allow(seed):
+    values = noisy([FULL] * 60, spread=0.4, seed=seed) + [0] * 3 + [0.2 * FULL] * 30 + [FULL]
+    assert [v.troubled for v in replay(spaced(values))[60:]] == [True] * 33 + [False]
+
+
+def test_nor_does_a_weekend_that_is_always_small():
+    usual = [FULL if night % 7 < 5 else 0.3 * FULL for night in range(70)]
+    values = [*usual[:37], 0, *[0.3 * FULL] * 18, *usual[56:]]
+    verdicts = replay(spaced(noisy(values)))
+    assert [n for n in range(30, 70) if verdicts[n].troubled] == list(range(37, 56))
+
+
+@pytest.mark.parametrize(("days", "runs"), [(2, 8), (3, 5), (7, 3), (7, 13), (14, 3), (30, 6)])
+def test_a_job_that_runs_less_than_daily_alerts_on_its_first_empty_run(days, runs):
+    values = noisy([FULL] * runs + [0] * 3 + [FULL, 0])
+    assert alerts(spaced(values, days * NIGHT)) == [runs, runs + 4]
+
+
+def test_a_few_trial_runs_do_not_make_the_first_empty_weekend_a_collapse():
+    points = spaced(noisy([FULL] * 70))
+    points = [(time, rows * (time.weekday() < 5)) for time, rows in points[:3] + points[21:]]
+    assert abnormal(points) == []
+
+
+@pytest.mark.parametrize("length", [1, 2])
+@pytest.mark.parametrize(
+    ("metric", "usual", "dip"),
+    [("rows_written", FULL, FULL / 5), ("rows_written", FULL, 3 * FULL), ("null_share", 0, 0.5)],
+)
+@pytest.mark.parametrize(("step", "before", "calm"), [(NIGHT, 21, 2), (HOUR, 240, 9)], ids=str)
+def test_a_habit_excuses_a_departure_only_for_as_long_as_it_used_to_last(
+    metric, usual, dip, step, before, calm, length
+):
+    values = [usual] * before + ([dip] * length + [usual] * calm) * 3
+    found = alerts(spaced(values + [dip] * 14, step), metric)
+    assert [n - len(values) for n in found if n >= len(values)] == [length]
+
+
+def test_a_shortfall_that_settled_and_was_mended_alerts_when_it_comes_again():
+    values = [FULL] * 30 + [FULL / 5] * 10 + [FULL] * 10 + [FULL / 5] * 10
+    assert alerts(spaced(noisy(values))) == [30, 50]
+
+
+def test_a_collapse_that_comes_and_goes_within_an_episode_alerts_once():
+    assert alerts(spaced(noisy([FULL] * 240 + [0, FULL] * 5), HOUR)) == [240]
 
 
 def test_going_back_just_as_a_level_is_learned_is_a_recovery():

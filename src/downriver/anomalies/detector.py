@@ -71,6 +71,7 @@ class Evidence:
     records: Records
     is_backfill: bool = False
     is_released: bool = False
+    follows_failure: bool = False
     bands: list[Measurement] = field(default_factory=list)
     """Where detectors leave each band that they judged by, for charts."""
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
-from downriver.anomalies.detector import Evidence
+from downriver.anomalies.detector import WHOLE_RUN, Evidence
 from downriver.anomalies.detectors import DETECTORS, OF_BACKFILLS
 from downriver.anomalies.examining import Examination, examine
 from downriver.anomalies.pruned_past import PrunedPast
 from downriver.anomalies.records import StoredRecords
 from downriver.anomalies.tuning import read_tuning
+from downriver.model.findings import AnomalyKind
 from downriver.model.names import id_of
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import RunState
@@ -85,6 +86,7 @@ class Judge:
             expected=self._accepted.get(occasion_id) or set(),
             expected_before=track.expected,
             records=self._records,
+            follows_failure=_has_failed(track),
         )
         is_backfill = did.nominal_time and history.schedule.goes_back_to(did.nominal_time, run.time)
         run.is_backfill, track.expected = bool(is_backfill), sorted(run.expected)
@@ -106,3 +108,9 @@ class Judge:
             name = self._connection.scalar(select(jobs.c.name).where(jobs.c.id == job_id))
             self._sensitivities[job_id] = self._tuning.sensitivity_of(name or "")
         return self._sensitivities[job_id]
+
+
+def _has_failed(track: Track) -> bool:
+    """Whether a failure of the run itself, and not of a check, has yet to clear."""
+    failures = track.troubles.get(AnomalyKind.FAILURE, ())
+    return any(WHOLE_RUN in trouble.subjects for trouble in failures)

@@ -52,7 +52,8 @@ class Reading(NamedTuple):
 
 
 def tolerance_of(run: Evidence, metric: str) -> Tolerance:
-    return tolerance_for(metric.partition(":")[0], run.sensitivity)
+    tolerance = tolerance_for(metric.partition(":")[0], run.sensitivity)
+    return replace(tolerance, follows_failure=True) if run.follows_failure else tolerance
 
 
 def measure(

@@ -25,8 +25,6 @@ NOTABLE = 0.4
 """Precedents are looked up only for a point this far towards the band's edge."""
 MOST_LEARNED = 0.75
 """The share of the way to the band's edge that one point can pull the norm."""
-BACK_TO_USUAL = 0.7
-"""The share of its former amount at which a metric with no forecast to go by has recovered."""
 
 
 class Baseline(Struct):
@@ -95,10 +93,11 @@ class Baseline(Struct):
         custom = 0.0
         if abs(surprise) > NOTABLE and self.precedents.kept:
             before = episode.start if episode else inf
-            habit = self.precedents.habit(seconds, error, before, norm.gap) * norm.leniency
+            points = self._points_to_excuse(error, tolerance)
+            habit = self.precedents.habit(seconds, error, before, norm.gap, points) * norm.leniency
             room = max(room, _room_for(predicted, side * habit) / sensitivity)
             fall, rise = (fall, room) if side > 0 else (room, rise)
-            custom, occasion = self.precedents.custom(seconds, predicted, error, norm.gap)
+            custom, occasion = self.precedents.custom(seconds, predicted, error, norm.gap, points)
         lowest, highest = self.records.bounds(least_fall, least_rise)
         low = expected - max(min(fall, (expected - lowest) / sensitivity), least_fall)
         high = expected + max(min(rise, (highest - expected) / sensitivity), least_rise)
@@ -122,6 +121,22 @@ class Baseline(Struct):
         found = (expected, low, high, deviation, abnormal, alerts, troubled, when, surprise)
         return Verdict(*found, settled=settled)
 
+    def _points_to_excuse(self, error: float, tolerance: Tolerance) -> float:
+        """How many points in a row a precedent must have lasted, to excuse this departure.
+
+        It is infinite where an excuse would pass for the end of a fault.
+        """
+        if tolerance.empty is None:
+            return 0
+        is_at_fault = self.collapse or (self.episode and not self.episode.calm)
+        points, is_loss = self._points_in_a_row(error), tolerance.is_loss(error)
+        if (is_at_fault and (is_loss or points > 1)) or (is_loss and tolerance.follows_failure):
+            return inf
+        return points
+
+    def _points_in_a_row(self, error: float) -> int:
+        return self.streak.points + 1 if self.streak and self.streak.goes_on_with(error) else 1
+
     def _by_floor(
         self,
         floor: Floor,
@@ -133,21 +148,24 @@ class Baseline(Struct):
         amount, earlier = tolerance.amount_at(value), floor.collapse
         missed = self._missed(seconds, amount, tolerance, verdict) if verdict else None
         collapse = floor.judge(seconds, amount, missed, tolerance)
+        if earlier and verdict and _is_still_short(floor, earlier, value, tolerance, verdict):
+            collapse = earlier
         if collapse is None:
             if earlier is None:
                 return verdict
             if verdict and not earlier.is_gradual:
                 return replace(verdict, alerts=False)
-            settled = amount < BACK_TO_USUAL * earlier.usual
-            return replace(_beside(earlier, value, tolerance), settled=settled)
+            return _beside(earlier, value, tolerance)
         if verdict and abs(verdict.surprise) <= 1 and not verdict.abnormal:
-            if earlier and floor.is_idle(seconds) and not floor.is_overdue(seconds):
-                # Nothing at an hour that is idle anyway is no fault, and no recovery either.
+            is_idle = floor.is_idle(seconds) and not floor.is_overdue(seconds)
+            is_partial = not (collapse.is_gradual or tolerance.is_collapse(collapse.usual, amount))
+            if earlier and (is_idle or is_partial):
+                # Little at a time that is quiet anyway is no fault, and no recovery either.
                 return replace(verdict, troubled=True, collapse=collapse)
             verdict = None
         if verdict is None or not verdict.abnormal or collapse.is_gradual:
             verdict = _beside(collapse, value, tolerance)
-        alerts = earlier is None and self.episode is None
+        alerts = earlier is None and not (self.episode and self.episode.has_collapsed)
         return replace(verdict, abnormal=True, alerts=alerts, troubled=True, collapse=collapse)
 
     def _missed(
@@ -182,9 +200,11 @@ class Baseline(Struct):
             floor = self._learn_floor(seconds, amount, tolerance, verdict, expected)
             if verdict and verdict.abnormal and floor.collapse:
                 self._follow_collapse(seconds, root, is_warm=floor.is_warm)
+                if self.episode:
+                    self.episode.has_collapsed = True
                 return
         if self.norm:
-            self._learn_band(self.norm, seconds, root, verdict, expected)
+            self._learn_band(self.norm, seconds, root, tolerance, verdict, expected)
             return
         self.episode = None
         if not tolerance.collapses_only:
@@ -230,7 +250,13 @@ class Baseline(Struct):
         return norm.is_unfamiliar(slots) and (not self.episode or self.episode.is_first_sight)
 
     def _learn_band(
-        self, norm: Norm, seconds: float, root: float, verdict: Verdict | None, expected: bool
+        self,
+        norm: Norm,
+        seconds: float,
+        root: float,
+        tolerance: Tolerance,
+        verdict: Verdict | None,
+        expected: bool,
     ) -> None:
         self.records.learn(from_root(root))
         slots, clock, cycle, predicted = norm.forecast(seconds, root)
@@ -239,9 +265,11 @@ class Baseline(Struct):
         error = root - predicted
         surprise = abs(verdict.surprise) if verdict else 0.0
         abnormal = verdict is not None and verdict.abnormal and not expected
+        points = self._points_in_a_row(error)
+        self.precedents.follow_accepted(predicted, error, points)
 
         if verdict and (self.episode or verdict.abnormal or surprise > NOTABLE):
-            departure = Precedent(seconds, seconds, predicted, error)
+            departure = Precedent(seconds, seconds, predicted, error, points=points)
             if expected:
                 self._accept(departure)
             else:
@@ -261,7 +289,7 @@ class Baseline(Struct):
             if not abnormal:
                 # A band of no width, around a metric that was all zeros, could never grow.
                 norm.learn_stray(slots, root, limit if surprise < NO_WIDTH else abs(error) / 2)
-            self._follow_streak(norm, seconds, predicted, root)
+            self._follow_streak(norm, seconds, predicted, root, tolerance)
 
     def _learn_opening(self, seconds: float, root: float) -> None:
         self.opening.append((seconds, root))
@@ -275,7 +303,7 @@ class Baseline(Struct):
 
     def _accept(self, departure: Precedent) -> None:
         self.episode = None
-        departure.origin = Origin.EXPECTED
+        departure.origin, departure.goes_on = Origin.EXPECTED, departure.error != 0
         self.precedents.note(departure, since=-inf)
 
     def _follow_episode(self, seconds: float, abnormal: bool, is_unfamiliar: bool) -> None:
@@ -289,23 +317,43 @@ class Baseline(Struct):
         elif episode:
             episode.calm += 1
 
-    def _follow_streak(self, norm: Norm, seconds: float, predicted: float, root: float) -> None:
+    def _follow_streak(
+        self, norm: Norm, seconds: float, predicted: float, root: float, tolerance: Tolerance
+    ) -> None:
         streak = self.streak
-        if streak is None or (streak.seen > streak.predicted) != (root > predicted):
+        if streak is None or not streak.goes_on_with(root - predicted):
             self.streak = Streak(seconds, predicted, root)
             return
         streak.extend(predicted, root)
         if streak.has_lasted(seconds):
             norm.move(streak.predicted, streak.seen, streak.noise)
             back = streak.predicted - streak.seen
-            former = Precedent(seconds, seconds, streak.seen, back, Origin.FORMER_LEVEL)
-            self.precedents.note(former, inf)
+            # Once the data is back, the level of its shortfall is none to return to in silence.
+            is_return = self.episode is None and self.precedents.former_levels(seconds)
+            if not (is_return and tolerance.is_loss(back)):
+                former = Precedent(seconds, seconds, streak.seen, back, Origin.FORMER_LEVEL)
+                self.precedents.note(former, inf)
+            self.precedents.settle_accepted()
             self.way_back = (self.way_back or 0.0) + back if self.episode else None
             self.episode = self.streak = None
 
 
 def _may_be_a_cycle(norm: Norm, slots: Slots, error: float) -> bool:
     return norm.clock <= DAY or (error < 0) == is_weekend(slots)
+
+
+def _is_still_short(
+    floor: Floor, collapse: Collapse, value: float, tolerance: Tolerance, verdict: Verdict
+) -> bool:
+    """Whether there is too little by the band, and by the amount from before the collapse too.
+
+    The band alone will not do, since its trend has gone on unchecked.
+    """
+    usual = tolerance.value_at(max(collapse.usual, floor.usual_lowest))
+    is_short = tolerance.is_loss(value - usual) and (
+        abs(value - usual) > min(tolerance.least_departures(usual))
+    )
+    return is_short and verdict.abnormal and tolerance.is_loss(verdict.deviation)
 
 
 def _beside(collapse: Collapse, value: float, tolerance: Tolerance) -> Verdict:

@@ -18,6 +18,7 @@ class Episode(Struct, array_like=True):
     """It began at an hour that had not been seen, so it may be part of a cycle."""
     abnormal: int = 0
     calm: int = 0
+    has_collapsed: bool = False
 
     def ends_with_calm_at(self, seconds: float) -> bool:
         calm, quiet = self.calm + 1, seconds - self.latest
@@ -34,6 +35,9 @@ class Streak(Struct, array_like=True):
     seen: float
     points: int = 1
     noise: float = 0.0
+
+    def goes_on_with(self, error: float) -> bool:
+        return (self.seen > self.predicted) == (error > 0)
 
     def extend(self, predicted: float, seen: float) -> None:
         self.points += 1

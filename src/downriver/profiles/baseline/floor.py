@@ -1,6 +1,7 @@
 """Telling when an amount of data has collapsed, which only a person can declare normal."""
 
 from math import ceil, inf
+from statistics import median_low
 
 from msgspec import Struct
 
@@ -14,6 +15,9 @@ MAX_WARM_UP_DAYS = 14
 MIN_LOW_DAYS = 3
 # Two weeks, so that one busy weekend does not end the habit of idle ones.
 IDLE_LAGS = (7 * 24, 14 * 24)
+BACK_TO_USUAL = 0.7
+"""A collapse goes on at least until this share of the usual amount is back."""
+BACK_TO_LOWEST = 0.9
 
 
 class Day(Struct, array_like=True):
@@ -49,6 +53,10 @@ class Floor(Struct, array_like=True):
     accepted: float | None = None
     """The lowest collapse that a person said was expected."""
     is_accepted_now: bool = False
+    low_points: int = 0
+    """How many points in a row have had a tenth or less of the level, leaving idle hours out."""
+    accepted_points: int = 0
+    """The most of them that an accepted collapse had."""
     collapse: Collapse | None = None
     """The one under way."""
 
@@ -61,14 +69,42 @@ class Floor(Struct, array_like=True):
         falls_from = tolerance.is_collapse
         # A trend can carry a forecast far past anything that was seen.
         missed = missed and min(missed, self._highest)
-        if self.accepted is None or falls_from(self.accepted, amount):
+        if not self._is_accepted(amount, tolerance):
             if missed and falls_from(missed, amount) and not self.is_idle(seconds):
-                return Collapse(seconds, missed, COLLAPSED_SHARE * missed)
-            if falls_from(self.lowest, amount) and self.is_warm_at(seconds):
-                return Collapse(seconds, max(self.level, self.lowest), self.lowest / 2)
+                return self._sudden_collapse(seconds, missed, COLLAPSED_SHARE * missed)
+            if falls_from(self.lowest, amount) and self._knows_day_of(seconds):
+                usual = max(self.level, self.lowest)
+                return self._sudden_collapse(seconds, usual, BACK_TO_LOWEST * self.lowest)
         if falls_from(self.level, amount) and not self.is_accepted_now and self.is_overdue(seconds):
-            return Collapse(seconds, self.level, self.level / 2, is_gradual=True)
+            return Collapse(seconds, self.level, BACK_TO_USUAL * self.level, is_gradual=True)
         return None
+
+    @property
+    def usual_lowest(self) -> float:
+        """The least of an ordinary day lately, which a few dips do not lower."""
+        return median_low([day.lowest for day in self.days[-7:]] or [0.0])
+
+    def _sudden_collapse(self, seconds: float, usual: float, least: float) -> Collapse:
+        return Collapse(seconds, usual, max(least, BACK_TO_USUAL * min(usual, self.usual_lowest)))
+
+    def _is_accepted(self, amount: float, tolerance: Tolerance) -> bool:
+        if self.accepted is None or tolerance.is_collapse(self.accepted, amount):
+            return False
+        is_brief = self.low_points < self.accepted_points and not tolerance.follows_failure
+        return self.is_accepted_now or is_brief
+
+    def _knows_day_of(self, seconds: float) -> bool:
+        """Whether so little could not be a day of rest that the job has yet to show.
+
+        A job that runs less than daily may never meet all seven days of the week.
+        """
+        if self.is_warm_at(seconds):
+            return True
+        days_ago = [int(seconds // DAY) - day.number for day in self.days]
+        if len(days_ago) < MIN_DAYS_FOR_A_LEVEL:
+            return False
+        is_infrequent = days_ago[0] >= MAX_WARM_UP_DAYS and days_ago[-1] > 1
+        return is_infrequent or any(ago > 0 and ago % 7 == 0 for ago in days_ago[1:])
 
     def is_warm_at(self, seconds: float) -> bool:
         return self.is_warm or (self.has_seen_a_week and seconds // DAY != self.today)
@@ -97,17 +133,27 @@ class Floor(Struct, array_like=True):
             self.days, self.level, self.low_days, self.is_accepted_now = [], 0.0, 0, False
         else:
             self.low_days += is_new_day
-        if self.collapse and collapse is None and not self.is_warm:
+        if self.collapse and collapse is None and not self._knows_day_of(self.collapse.start):
             self._learn_first_rest(self.collapse.start, seconds)
         self.today, self.collapse = int(seconds // DAY), collapse
+        is_low = tolerance.is_collapse(self.level or self._highest, amount)
+        if not is_low:
+            self.low_points = 0
+        elif not self.is_idle(seconds):
+            self.low_points += 1
+            if self.is_accepted_now:
+                self.accepted_points = max(self.accepted_points, self.low_points)
+            # Learned as ordinary, an accepted collapse would excuse one of any length.
+            if self.accepted is not None and self.low_points <= self.accepted_points:
+                return
         if collapse is None:
             self._learn_day(self.today, amount)
-        usual = self.level or self._highest
-        if tolerance.is_collapse(usual, amount) and (collapse is None or self.is_idle(seconds)):
+        if is_low and (collapse is None or self.is_idle(seconds)):
             self._learn_idle_hour(int(seconds // HOUR))
 
     def accept(self, amount: float) -> None:
-        """So little is normal for as long as it goes on, and for a few days at a time later."""
+        """So little is normal for as long as it goes on, and for as long again later."""
+        self.accepted_points = max(self.accepted_points, 1)
         self.accepted = amount if self.accepted is None else min(self.accepted, amount)
         self.is_accepted_now, self.collapse = True, None
 
@@ -116,7 +162,8 @@ class Floor(Struct, array_like=True):
         return max([day.highest for day in self.days], default=0.0)
 
     def _end_low_days(self, is_new_day: bool) -> None:
-        if self.low_days and self.collapse is None:
+        was_accepted = 0 < self.low_points <= self.accepted_points
+        if self.low_days and self.collapse is None and not was_accepted:
             self.usual_low_days = max(self.usual_low_days, self.low_days - (not is_new_day))
         self.low_days, self.is_accepted_now = 0, False
 

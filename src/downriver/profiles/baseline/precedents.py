@@ -1,6 +1,7 @@
 """Earlier departures from the norm, and when they excuse another."""
 
 from enum import IntEnum
+from math import inf
 
 from msgspec import Struct
 
@@ -12,6 +13,8 @@ HABIT_MEMORY = 17 * DAY
 WEEK_MEMORY = 5 * WEEK
 MONTH_MEMORY = 100 * DAY
 FREQUENT = 6 * HOUR
+MAX_ERROR_WHEN_BACK = 0.25
+"""The share of an accepted departure that may be left once it is over."""
 
 
 class Origin(IntEnum):
@@ -27,6 +30,10 @@ class Precedent(Struct, array_like=True):
     error: float
     """The largest. Like the prediction, it is a root."""
     origin: Origin = Origin.SEEN
+    points: int = 1
+    """The most in a row that it lasted."""
+    goes_on: bool = False
+    """It was accepted, and the metric has not come back since."""
 
     def size_at(self, predicted: float) -> float:
         """It grows with the metric."""
@@ -37,19 +44,23 @@ class Precedent(Struct, array_like=True):
 class Precedents(Struct, array_like=True):
     """An incident is kept here and out of the norm, so it excuses no repeat by itself.
 
-    It takes a habit, the same part of a week or of a month, or a person's word.
+    It takes a habit, the same part of a week or of a month, or a person's word. Neither
+    a habit nor a word about the past excuses a departure of more `points` in a row than it had.
     """
 
     kept: list[Precedent] = []
 
-    def habit(self, seconds: float, error: float, before: float, gap: float) -> float:
+    def habit(
+        self, seconds: float, error: float, before: float, gap: float, points: float
+    ) -> float:
         """The size of departure on this side that has lately been common, or was the level."""
         recent = [
             each
             for each in self.kept
             if each.error * error > 0 and seconds - HABIT_MEMORY < each.end < before
         ]
-        sizes = sorted(abs(each.error) for each in recent if each.origin is Origin.SEEN)
+        seen = [each for each in recent if each.origin is Origin.SEEN and each.points >= points]
+        sizes = sorted(abs(each.error) for each in seen)
         times = 2 if gap < FREQUENT else 3
         former = [abs(each.error) for each in recent if each.origin is Origin.FORMER_LEVEL]
         return max([sizes[-times] if len(sizes) >= times else 0.0, *former])
@@ -63,16 +74,37 @@ class Precedents(Struct, array_like=True):
         ]
 
     def custom(
-        self, seconds: float, predicted: float, error: float, gap: float
+        self, seconds: float, predicted: float, error: float, gap: float, points: float
     ) -> tuple[float, str | None]:
         """The size of departure on this side that is due now or was declared expected, and when."""
         alike = [each for each in self.kept if each.error * error > 0]
         found: list[tuple[float, str | None]] = [(0.0, None)]
-        found += [(p.size_at(predicted), None) for p in alike if p.origin is Origin.EXPECTED]
-        if alike and gap < WEEK / 2:
+        found += [
+            (each.size_at(predicted), None)
+            for each in alike
+            if each.origin is Origin.EXPECTED and (each.goes_on or each.points >= points)
+        ]
+        if alike and gap < WEEK / 2 and points < inf:
             seen = [each for each in alike if each.origin is not Origin.FORMER_LEVEL]
             found += _monthly(seen, seconds, predicted) + _weekly(seen, seconds, predicted, gap)
         return max(found, key=lambda custom: custom[0])
+
+    def follow_accepted(self, predicted: float, error: float, points: int) -> None:
+        """Count a point towards the accepted departures that go on, or let it end them."""
+        for each in self.kept:
+            if not each.goes_on:
+                continue
+            if error / each.error > MAX_ERROR_WHEN_BACK:
+                each.points = max(each.points, points)
+            # An idle weekend is as forecast whether or not the weekdays are back.
+            elif abs(predicted - each.predicted) < abs(each.error) / 2:
+                each.goes_on = False
+
+    def settle_accepted(self) -> None:
+        """Those that have become the level say nothing of how long a further one may last."""
+        for each in self.kept:
+            if each.goes_on:
+                each.points, each.goes_on = 1, False
 
     def note(self, precedent: Precedent, since: float) -> None:
         """It joins the last one of its kind if that went on until `since`."""
@@ -80,7 +112,8 @@ class Precedents(Struct, array_like=True):
             if last.origin is precedent.origin and last.error * precedent.error > 0:
                 if not since <= last.end <= precedent.end:
                     break
-                last.end = precedent.end
+                last.end, last.goes_on = precedent.end, precedent.goes_on
+                last.points = max(last.points, precedent.points)
                 if abs(precedent.error) > abs(last.error):
                     last.predicted, last.error = precedent.predicted, precedent.error
                 return

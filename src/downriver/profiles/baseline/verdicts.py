@@ -26,6 +26,8 @@ class Tolerance(Struct, frozen=True):
     """The value at which there is no data left, for a metric that can collapse."""
     collapses_only: bool = False
     """Nothing short of a collapse matters, so it needs no forecast."""
+    follows_failure: bool = False
+    """The point is to show a recovery, which a loss that is merely tolerated does not."""
 
     def amount_at(self, value: float) -> float:
         """How much data there is at this value: the rows, say, or the share that is not null."""
@@ -34,6 +36,10 @@ class Tolerance(Struct, frozen=True):
 
     def value_at(self, amount: float) -> float:
         return (self.empty or 0.0) + (-amount if self.rises_only else amount)
+
+    def is_loss(self, change: float) -> bool:
+        """Whether a change of the value in this direction leaves less data."""
+        return self.empty is not None and (change > 0) == self.rises_only
 
     def is_collapse(self, usual: float, amount: float) -> bool:
         """Whether an amount is next to nothing beside a usual one, by more than is trivial."""
