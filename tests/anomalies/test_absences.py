@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 import pytest
 
 from downriver.incidents.absences import notice_absences
+from downriver.incidents.board import IncidentBoard
+from downriver.model.incidents import IncidentStatus
+from downriver.profiles.norms.schedule import Schedule
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import START, day, run
 
@@ -49,6 +52,77 @@ def test_a_run_that_never_ended(catalog):
     (incident,) = catalog.incidents()
     assert {"freshness", "duration"} <= {anomaly.kind for anomaly in incident.anomalies}
     assert catalog.incident(waited).incident == incident
+
+
+@pytest.mark.parametrize("idle", [2, 3, 5, 6, 30, 365])
+@pytest.mark.parametrize("count", [10, 16, 45])
+def test_a_gap_after_a_trial_run_is_no_usual_pause(idle, count):
+    for first in range(7):
+        schedule = learned([first, *range(first + idle + 1, first + idle + 1 + count)])
+        assert schedule.due().overdue - schedule.last < 28 * HOUR
+
+
+def learned(days):
+    schedule = Schedule()
+    for time in (day(number).timestamp() for number in days):
+        due = schedule.due()
+        schedule.learn(time, was_reported=bool(due and due.is_missed_by(time)), is_accepted=False)
+    return schedule
+
+
+def days_to_next(days):
+    schedule = learned(days)
+    return (schedule.due().expected - schedule.last) / (24 * HOUR)
+
+
+def test_a_long_pause_is_expected_only_in_its_turn_once_it_has_come_twice():
+    first_ten = [30 * month + number for month in range(3) for number in range(10)]
+    assert [days_to_next(first_ten[:count]) for count in (20, 24, 30)] == [1, 1, 21]
+
+
+def test_weekends_are_remembered_over_a_long_stop():
+    weekdays = [n for n in (*range(4, 30), *range(95, 100)) if day(n).weekday() < 5]
+    assert days_to_next(weekdays) == 3
+
+
+def test_two_trial_runs_do_not_widen_the_grace():
+    schedule = learned([0, 30, *range(66, 80)])
+    assert schedule.due().overdue - schedule.last < 28 * HOUR
+
+
+def test_a_job_with_a_trial_run_long_ago_is_missed_on_the_first_night(catalog):
+    catalog.ingest(night(-365), nights(*[{}] * QUIET))
+    ((_, status, details),) = look(catalog, day(QUIET, 3 * HOUR))
+    assert (status, details[:11]) == ("open", "Did not run")
+
+
+@pytest.mark.both_engines
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_runs_that_hang_are_one_incident_until_one_completes(catalog, is_killed):
+    catalog.ingest(nights(*[{}] * QUIET))
+    for number in range(QUIET, QUIET + 4):
+        started, killed = night(number, seconds=2 * HOUR, error="timed out")
+        catalog.ingest(started)
+        assert [status for _, status, _ in look(catalog, day(number, HOUR))] == ["open"]
+        catalog.ingest([killed] if is_killed else [])
+        assert standing(catalog, day(number, HOUR)) == [catalog.incidents()[0].id]
+    catalog.ingest(nights({}, {}, start=QUIET + 4), night(QUIET + 6)[0])
+    assert [status for _, status, _ in look(catalog, day(QUIET + 6, HOUR))] == ["open", "resolved"]
+
+
+def standing(catalog, since):
+    """The open incidents as alerts see them, which do not read what was over by `since`."""
+    with catalog._graph() as graph:
+        return [found.id for found in IncidentBoard(graph, since).incidents(IncidentStatus.OPEN, 9)]
+
+
+@pytest.mark.both_engines
+def test_a_miss_that_is_over_does_not_open_again_as_it_ages(catalog):
+    catalog.ingest(nights(*[{}] * QUIET))
+    look(catalog, day(QUIET, 3 * HOUR))
+    catalog.ingest(night(QUIET + 1))
+
+    assert [standing(catalog, day(QUIET + later, HOUR)) for later in range(5)] == [[]] * 5
 
 
 def test_a_pipeline_that_did_not_run_is_one_incident(catalog):

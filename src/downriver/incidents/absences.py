@@ -48,6 +48,12 @@ NEXT_BEAT = (
     .limit(1)
 )
 NEXT_SIGNS = select(NEXT_START.scalar_subquery(), NEXT_BEAT.scalar_subquery())
+LAST_COMPLETED = (
+    select(runs.c.id)
+    .where(runs.c.job_id == JOB, runs.c.last_seen < AFTER, runs.c.state == RunState.COMPLETED)
+    .order_by(runs.c.last_seen.desc(), runs.c.id)
+    .limit(1)
+)
 KNOWN = select(absences.c.id)
 
 
@@ -119,6 +125,14 @@ def end_of(connection: Connection, absence: AnyRow, job_id: str) -> datetime | N
     )
     ended: datetime | None = connection.scalar(query)
     return ended
+
+
+def episode_of(connection: Connection, absence: AnyRow, job_id: str) -> str:
+    """Runs that hang are one trouble until a run of their job completes."""
+    if not absence.has_begun:
+        return str(absence.id)
+    completed = connection.scalar(LAST_COMPLETED, {"job": job_id, "after": absence.after})
+    return id_of(job_id, "hangs after", completed)
 
 
 def _next_sign_of_life(connection: Connection, job_id: str, after: datetime) -> datetime | None:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, false, select
 
 from downriver.anomalies.detectors import DETECTORS
-from downriver.incidents.absences import AnyRow, end_of
+from downriver.incidents.absences import AnyRow, end_of, episode_of
 from downriver.model.findings import (
     Anomaly,
     AnomalyKind,
@@ -58,7 +58,8 @@ class Symptom:
 
 def read_symptoms(connection: Connection, since: datetime | None) -> list[Symptom]:
     """Oldest first, leaving out those that had cleared by `since`."""
-    found, absent = list(_judged(connection, since)), list(_absent(connection, since))
+    found, absent = list(_judged(connection, since)), dict(_absent(connection, since))
+    past = {symptom for symptom, is_past in absent.items() if is_past}
     awaited = {(s.anomaly.job_id, s.cleared): s for s in absent}
     for symptom in found:
         moments = (symptom.began, symptom.anomaly.time) if symptom.is_late_run else ()
@@ -66,8 +67,11 @@ def read_symptoms(connection: Connection, since: datetime | None) -> list[Sympto
             # People have heard of it as a run that never came, and now it has.
             if absence := awaited.get((symptom.anomaly.job_id, moment)):
                 symptom.episode, symptom.cleared = absence.episode, absence.cleared
+                if absence in past:
+                    past.add(symptom)
     return sorted(
-        found + absent, key=lambda s: (s.anomaly.time, s.occasion, CAUSES_FIRST.index(s.kind))
+        (symptom for symptom in (*found, *absent) if symptom not in past),
+        key=lambda s: (s.anomaly.time, s.occasion, CAUSES_FIRST.index(s.kind)),
     )
 
 
@@ -141,25 +145,43 @@ def _stands_at(now: datetime) -> ColumnElement[bool]:
     return due.is_(None) | (anomalies.c.retried.is_(None) & (due < now) & ~under_way.exists())
 
 
-def _absent(connection: Connection, since: datetime | None) -> Iterator[Symptom]:
+def _is_over_by(since: datetime) -> ColumnElement[bool]:
+    """Of an absence. A run that hung and then failed has not ended the trouble."""
+    later = runs.alias()
+    ran_since = select(later).where(
+        later.c.job_id == runs.c.job_id,
+        later.c.last_seen.between(absences.c.after, since),
+        absences.c.has_begun | (later.c.first_seen > absences.c.after),
+        later.c.state.in_(FINISHED),
+        ~absences.c.has_begun | (later.c.state == RunState.COMPLETED),
+    )
+    return ran_since.correlate(runs, absences).exists()
+
+
+def _may_clear_a_late_run(since: datetime) -> ColumnElement[bool]:
+    """Of an absence: whether a late run from before `since` would seem to stand without it."""
+    late = select(anomalies.c.job_id).where(
+        anomalies.c.kind == AnomalyKind.FRESHNESS,
+        anomalies.c.began <= since,
+        anomalies.c.cleared.is_(None) | (anomalies.c.cleared >= since),
+    )
+    return runs.c.job_id.in_(late)
+
+
+def _absent(connection: Connection, since: datetime | None) -> Iterator[tuple[Symptom, bool]]:
+    """Each with whether it was over by `since`, and is read only for its late run's sake."""
+    is_over = _is_over_by(since) if since else false()
     query = (
-        select(absences, runs.c.job_id, *OF_RUN)
+        select(absences, runs.c.job_id, *OF_RUN, is_over.label("is_over"))
         .join(runs, runs.c.id == absences.c.run_key)
         .join(jobs, jobs.c.id == runs.c.job_id)
     )
     if since:
-        later = runs.alias()
-        ran_since = select(later).where(
-            later.c.job_id == runs.c.job_id,
-            later.c.last_seen.between(absences.c.after, since),
-            later.c.first_seen > absences.c.after,
-            later.c.state.in_(FINISHED),
-        )
-        query = query.where(~ran_since.exists())
+        query = query.where(_may_clear_a_late_run(since) | ~is_over)
     for row in connection.execute(query).all():
         ended = end_of(connection, row, row.job_id)
         # A run that was on time, and whose events were merely slow to arrive, was never absent.
-        if ended and ended <= max(row.due, since or row.due):
+        if ended and ended <= row.due:
             continue
         anomaly = Anomaly(
             id=row.id,
@@ -179,6 +201,15 @@ def _absent(connection: Connection, since: datetime | None) -> Iterator[Symptom]
             user=None,
         )
         occasion = row.run_key if row.has_begun else row.id
-        yield Symptom(
-            anomaly, occasion, row.id, row.shape_id, row.after, row.expected, ended, is_absence=True
+        episode = episode_of(connection, row, row.job_id)
+        symptom = Symptom(
+            anomaly,
+            occasion,
+            episode,
+            row.shape_id,
+            row.after,
+            row.expected,
+            ended,
+            is_absence=True,
         )
+        yield symptom, bool(row.is_over and since and ended and ended <= since)

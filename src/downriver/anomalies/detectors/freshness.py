@@ -18,7 +18,8 @@ class Freshness:
             return None
         is_learning, due = schedule.is_learning, schedule.due(run.sensitivity)
         is_late = due is not None and due.is_missed_by(run.time)
-        schedule.learn(run.time, was_reported=is_late and self.kind not in run.expected)
+        is_accepted = self.kind in run.expected
+        schedule.learn(run.time, was_reported=is_late and not is_accepted, is_accepted=is_accepted)
         if due is None:
             return LEARNING if is_learning else None
         delay = run.time - due.expected

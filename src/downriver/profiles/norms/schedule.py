@@ -15,6 +15,7 @@ GAPS_KEPT = 20
 PAUSES_KEPT = 40
 LAGS_KEPT = 9
 PAUSE_MEMORY = 5 * WEEK
+DOUBTED, TRUSTED = 1, 2
 ALIKE = 0.25
 REGULAR_SHARE = 0.65
 # A job that has gone on for this long does not stop for the night.
@@ -30,7 +31,28 @@ class Pause(Struct, array_like=True):
     start: float
     end: float
     trust: int
-    """A pause that was reported counts half, so it must come twice before it is expected."""
+    """It takes `TRUSTED` to expect a pause, so one of less must come twice."""
+
+    @property
+    def length(self) -> float:
+        return self.end - self.start
+
+    @property
+    def is_night_or_weekend(self) -> bool:
+        until_weekend = (WEEKEND[0] - self.start) % WEEK
+        is_weekend = until_weekend < self.length or WEEKEND[0] <= self.start % WEEK < WEEKEND[1]
+        return self.length < DAY or (is_weekend and self.length <= LONGEST_WEEKEND + ALIKE * DAY)
+
+    def left_at(self, time: float) -> float:
+        """How much of it would be left at `time`, if it came back each day or week."""
+        early = SUMMER_TIME if self.length > 4 * SUMMER_TIME else 0
+        into = (time + early - self.start) % (DAY if self.length < DAY else WEEK) - early
+        return self.length - into
+
+    def is_belied_by(self, time: float, interval: float) -> bool:
+        """Whether a run at `time` falls well inside it."""
+        margin = interval / 2 + (SUMMER_TIME if self.length > 4 * SUMMER_TIME else 0)
+        return margin < self.left_at(time) < self.length - margin
 
 
 class Due(NamedTuple):
@@ -67,6 +89,8 @@ class Schedule(Struct, array_like=True):
     latest_nominal: float = 0.0
     lags: list[float] = []
     """How long after its nominal time each recent run began."""
+    long_pauses: list[Pause] = []
+    """The last two of a week or more, which have no place in the day or the week."""
 
     @property
     def is_learning(self) -> bool:
@@ -99,12 +123,13 @@ class Schedule(Struct, array_like=True):
         expected = self._next_after(self.last, interval)
         # Clocks may have been changed in a pause, or in a long interval.
         clock_change = min(SUMMER_TIME + ONE_TURN, (expected - self.last) / 2)
-        grace = max(2 * ONE_TURN, clock_change, interval / 10, 3 * max(self.delays))
+        jitter = max((d for d in self.delays if d <= _most_jitter(interval)), default=0)
+        grace = max(2 * ONE_TURN, clock_change, interval / 10, 3 * jitter)
         is_weekend = WEEKEND[0] <= expected % WEEK < WEEKEND[1]
         is_young = self.last - self.first < WEEK
         return Due(expected, expected + grace / sensitivity, interval, is_young and is_weekend)
 
-    def learn(self, time: float, *, was_reported: bool) -> None:
+    def learn(self, time: float, *, was_reported: bool, is_accepted: bool) -> None:
         last, self.last = self.last, time
         if last is None:
             self.first = time
@@ -112,17 +137,42 @@ class Schedule(Struct, array_like=True):
         gap = time - last
         interval = self._interval if self.gaps else gap
         delay = gap - interval
+        self._review_pauses(last, time, interval)
         if gap > HOUR and (delay > ALIKE * interval or not self.gaps):
             delay = time - self._next_after(last, interval)
-            kept = [pause for pause in self.pauses if pause.end > time - PAUSE_MEMORY]
-            self.pauses = [*kept[1 - PAUSES_KEPT :], Pause(last, time, 1 if was_reported else 2)]
-        is_jitter = not was_reported and delay <= max(ALIKE * interval, HOUR)
+            pause = Pause(last, time, DOUBTED)
+            if is_accepted or (pause.is_night_or_weekend and not was_reported):
+                pause.trust = TRUSTED
+            if gap < WEEK:
+                self.pauses = [*self.pauses[1 - PAUSES_KEPT :], pause]
+            else:
+                self.long_pauses = [*self.long_pauses[-1:], pause]
+        if len(self.gaps) == 1 and interval > max(LONGEST_WEEKEND + DAY, 2 * gap):
+            # The first run was a trial, and the job's life begins with the second.
+            self.first, self.watched = last, 0
+        is_jitter = not was_reported and delay <= _most_jitter(interval)
         self.delays = [*self.delays[1 - GAPS_KEPT :], delay if is_jitter else 0.0]
         self.foreseen = (self.foreseen << 1 | (abs(delay) <= ALIKE * interval)) % 2**GAPS_KEPT
         self.gaps = [*self.gaps[1 - GAPS_KEPT :], gap]
         is_break = self.watched < LONGEST_DAY and gap > max(DAY, 2 * interval)
         self.watched = 0 if is_break else self.watched + gap
         self.least_gap = max(ONE_TURN, ALIKE * interval if self._is_kept else 0)
+
+    def _review_pauses(self, last: float, time: float, interval: float) -> None:
+        """Forget old pauses, and doubt those that the job has run through.
+
+        Whole weeks in which it did not run say nothing of its pauses, and do not age them.
+        """
+        idle = (time - last) // WEEK * WEEK
+        self.pauses = [
+            Pause(
+                pause.start + idle,
+                pause.end + idle,
+                DOUBTED if pause.is_belied_by(time, interval) else pause.trust,
+            )
+            for pause in self.pauses
+            if pause.end + idle > time - PAUSE_MEMORY
+        ]
 
     @property
     def _is_kept(self) -> bool:
@@ -137,9 +187,21 @@ class Schedule(Struct, array_like=True):
         """One interval on, or the end of a known pause that would begin here."""
         probe, ends = time + interval / 2, []
         for pause in self.pauses:
-            length = pause.end - pause.start
-            early = SUMMER_TIME if length > 4 * SUMMER_TIME else 0
-            into = (probe + early - pause.start) % (DAY if length < DAY else WEEK) - early
-            if into < length and length > (1 + ALIKE) * interval:
-                ends += [probe - into + length] * pause.trust
-        return max(time + interval, sorted(ends)[-2] if len(ends) > 1 else time)
+            if pause.length > (1 + ALIKE) * interval and (left := pause.left_at(probe)) > 0:
+                ends += [probe + left] * pause.trust
+        end = sorted(ends)[-TRUSTED] if len(ends) >= TRUSTED else time
+        return max(time + interval, end, time + self._long_pause_at(time, interval))
+
+    def _long_pause_at(self, time: float, interval: float) -> float:
+        """The length of one that has come twice, if the job has run for as long as between them."""
+        if len(self.long_pauses) < 2:
+            return 0
+        earlier, later = self.long_pauses
+        shorter, longer = sorted((earlier.length, later.length))
+        worked, usual = time - later.end, later.start - earlier.end
+        is_its_time = abs(worked - usual) <= max(ALIKE * usual, interval / 2)
+        return longer if is_its_time and longer <= (1 + ALIKE) * shorter else 0
+
+
+def _most_jitter(interval: float) -> float:
+    return max(ALIKE * interval, HOUR)
