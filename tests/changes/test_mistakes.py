@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from tests.changes.test_diffs import harmed
+from tests.changes.test_diffs import edits, harmed
 
 MISTAKEN = [
     "SELECT day, sum(amont) AS total FROM staged GROUP BY day",
@@ -46,6 +46,63 @@ def test_a_table_is_broken_just_where_duckdb_refuses_it(catalog, shop, database,
     found = catalog.impact_of_diff(shop("old"), shop("new", totals=sql), dialect="duckdb")
     outcomes = [harmed(found).get(table) == "fails" for table in ("totals", "report")]
     assert outcomes == [sql in MISTAKEN] * 2
+
+
+REPORT = "CREATE VIEW report AS SELECT day, total / 100 AS euros FROM totals"
+GARBLED = [
+    f"<<<<<<< HEAD\n{REPORT}\n=======\n{REPORT} WHERE total > 0\n>>>>>>> theirs",
+    f"<<<<<<< HEAD\n{REPORT};\n=======\n{REPORT} WHERE total > 0;\n>>>>>>> theirs",
+    f"{REPORT};\n>>>>>>> theirs",
+    f"{REPORT} WHERE ((",
+    f"{REPORT} WHERE day = '2026",
+    f"{REPORT} /* in euros",
+    REPORT.replace("SELECT", "SELEC"),
+    REPORT.replace("CREATE", "CRATE"),
+]
+
+
+@pytest.mark.parametrize("sql", GARBLED)
+def test_a_file_that_no_longer_parses_is_broken(catalog, shop, sql):
+    found = catalog.impact_of_diff(shop("old"), shop("new", report=sql))
+    assert (edits(found), harmed(found)) == ([("report", "broken", None)], {"report": "fails"})
+    assert "report.sql:" in found.edits[0].what
+
+
+@pytest.mark.parametrize("sql", ["SELEC day FROM staged", "SELECT day FROM staged WHERE (("])
+def test_the_readers_of_a_query_that_no_longer_parses_fail(catalog, shop, sql):
+    found = catalog.impact_of_diff(shop("old"), shop("new", totals=sql))
+    assert harmed(found) == {"totals": "fails", "report": "fails"}
+
+
+def test_a_file_that_is_moved_and_garbled_is_broken(catalog, shop):
+    found = catalog.impact_of_diff(shop("old"), shop("new", report=None, euros=GARBLED[0]))
+    assert harmed(found) == {"report": "fails"}
+    assert "euros.sql" in found.edits[0].what
+
+
+@pytest.mark.parametrize("garbage", ["\n=======\nSELECT 1", " WHERE a = 'open"])
+def test_a_dbt_model_that_no_longer_parses_is_broken(catalog, tmp_path, garbage):
+    for version, ending in (("old", ""), ("new", garbage)):
+        (tmp_path / version / "models").mkdir(parents=True)
+        (tmp_path / version / "dbt_project.yml").write_text("name: shop")
+        (tmp_path / version / "models/leaf.sql").write_text("SELECT a FROM {{ ref('t') }}" + ending)
+    found = catalog.impact_of_diff(tmp_path / "old", tmp_path / "new")
+    assert harmed(found) == {"leaf": "fails"}
+    assert "models/leaf.sql" in found.edits[0].what
+
+
+def test_only_sql_that_parsed_before_trips_the_gate(command, shop):
+    def gate(status, file, before, after):
+        old, new = (
+            shop(f"{file}{status}", **{file: before}),
+            shop(f"{file}{status}b", **{file: after}),
+        )
+        return command.run("impact", "--diff", old, new, "--fail-on", "fails", status=status).stdout
+
+    assert "report.sql:1" in gate(1, "report", REPORT, f"{REPORT} WHERE ((")
+    assert "any row may differ" in gate(0, "report", f"{REPORT} WHERE (", f"{REPORT} WHERE ((")
+    said = gate(1, "setup", "SET threads = 2;", "SET threads = 2;\n>>>>>>> theirs")
+    assert ("setup.sql:2" in said, "harmless" in said) == (True, False)
 
 
 def test_a_new_table_is_checked_too_and_a_near_name_is_offered(catalog, shop):

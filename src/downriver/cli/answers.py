@@ -13,7 +13,7 @@ from downriver.cli.terminal import print_json, warn
 from downriver.cli.views.impact import show_diff, show_impact
 from downriver.cli.views.markdown import as_markdown
 from downriver.model.changes import Change, Impact
-from downriver.model.edits import DiffImpact
+from downriver.model.edits import DiffImpact, EditKind
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.reports import Problem
 from downriver.sources.changes import read_changes
@@ -35,6 +35,9 @@ class Answers:
     def give(self, answer: Impact | DiffImpact) -> None:
         self._answered += 1
         self._tripped |= trips(self.gate, (asset.outcome for asset in answer.assets))
+        if self.gate and isinstance(answer, DiffImpact):
+            # A broken file that writes no table has no asset to fail.
+            self._tripped |= any(edit.kind is EditKind.BROKEN for edit in answer.edits)
         if isinstance(answer, Impact) and self._answered <= MOST_KEPT:
             self._to_keep.append(answer)
         if self.as_json:

@@ -31,6 +31,16 @@ class Definition:
 
 
 @dataclass(frozen=True)
+class SqlFile:
+    """What one file of a SQL folder writes, and whether it can be parsed."""
+
+    tables: frozenset[str]
+    """By their names in lower case."""
+    error: Problem | None
+    """The first statement that cannot be parsed."""
+
+
+@dataclass(frozen=True)
 class Definitions:
     definitions: tuple[Definition, ...]
     schemas: Mapping[Name, Mapping[str, str | None]] = field(default_factory=dict)
@@ -38,3 +48,4 @@ class Definitions:
     problems: tuple[Problem, ...] = ()
     other_files: Mapping[str, str] = field(default_factory=dict)
     """A digest of each SQL file that writes no table, such as one of functions."""
+    files: Mapping[str, SqlFile] = field(default_factory=dict)

@@ -26,7 +26,7 @@ class Edit(Value, frozen=True):
     what: str
     """In plain words, to follow the dataset's name."""
     change: Change | None
-    """None where the edit is harmless."""
+    """None where the edit is harmless, or breaks a file that writes no table."""
 
 
 class DiffImpact(Value, frozen=True):

@@ -34,21 +34,25 @@ def verdict_on(diff: DiffImpact) -> str:
     edits = counted(len(diff.edits), "edit")
     if diff.assets:
         return f"{edits}; downstream, {tally(asset.outcome for asset in diff.assets)}"
-    if any(edit.change for edit in diff.edits):
+    if not all(map(_is_harmless, diff.edits)):
         return f"{edits}, with nothing known downstream"
     return f"{edits}, harmless"
+
+
+def _is_harmless(edit: Edit) -> bool:
+    return edit.change is None and edit.kind is not EditKind.BROKEN
 
 
 def edits_in_words(edits: Iterable[Edit]) -> list[tuple[str, str]]:
     """The harmful first. Edits that differ only in their column share a line."""
     alike: dict[tuple[str, str], list[Edit]] = {}
-    for edit in sorted(edits, key=lambda edit: edit.change is None):
+    for edit in sorted(edits, key=_is_harmless):
         alike.setdefault((edit.dataset, WORDING.get(edit.kind, edit.what)), []).append(edit)
     rows = []
     for (dataset, wording), (first, *others) in alike.items():
         columns = ", ".join(edit.column or "" for edit in (first, *others))
         what = wording.format(columns) if first.kind in WORDING else first.what
-        rows.append((dataset, what if first.change else f"{what}: harmless"))
+        rows.append((dataset, f"{what}: harmless" if _is_harmless(first) else what))
     return rows
 
 

@@ -8,6 +8,7 @@ from downriver.impact.diff.meanings import Aspect, Meaning, Term
 from downriver.impact.diff.scripts import Script
 from downriver.model.changes import Change, ChangeKind
 from downriver.model.edits import Edit, EditKind
+from downriver.model.reports import Problem
 from downriver.sql.text.templates import with_placeholders
 
 
@@ -17,6 +18,10 @@ def cosmetic(dataset: str) -> Edit:
 
 def broken(dataset: str, why: str) -> Edit:
     return Edit(dataset, EditKind.BROKEN, None, why, Change(ChangeKind.DROP, dataset))
+
+
+def unparsed(error: Problem) -> str:
+    return f"can no longer be parsed ({error.where}: {error.reason})"
 
 
 def any_row(dataset: str, what: str) -> Edit:

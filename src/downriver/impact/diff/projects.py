@@ -6,15 +6,17 @@ from difflib import get_close_matches
 
 from msgspec import structs
 
-from downriver.impact.diff.edits import any_row, broken, cosmetic, edits_between
+from downriver.impact.diff.edits import any_row, broken, cosmetic, edits_between, unparsed
 from downriver.impact.diff.macros import gone_from_macros
 from downriver.impact.diff.meanings import Meaning
 from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.syntax import new_syntax_errors
 from downriver.impact.diff.versions import Version
 from downriver.model.changes import Change, ChangeKind
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.edits import Edit, EditKind
 from downriver.model.lineage import DatasetKind
+from downriver.model.reports import Problem
 from downriver.sql.lineage.names import Names
 
 # What the rules follow by themselves, through a table whose SQL is as it was.
@@ -24,13 +26,18 @@ PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDE
 class Comparison:
     def __init__(self, before: Definitions, after: Definitions) -> None:
         self.old, self.new = Version(before), Version(after)
-        self.edits: list[Edit] = []
         self.notes: list[str] = []
         old, new = self.old.definitions, self.new.definitions
         self.edited = {table for table in old | new if _is_edited(old.get(table), new.get(table))}
-        self._removed = sorted(
-            t for t in old.keys() - new.keys() if old[t].kind is DatasetKind.TABLE
-        )
+        self._errors, self.edits = new_syntax_errors(before, after, self.edited)
+        self.edited |= self._errors.keys()
+        gone = sorted(t for t in old.keys() - new.keys() if old[t].kind is DatasetKind.TABLE)
+        self._removed = [table for table in gone if table not in self._errors]
+        self.edits += [
+            broken(old[table].target.name, unparsed(self._errors[table]))
+            for table in gone
+            if table in self._errors
+        ]
         self._sources = self._edits_of_sources()
         reached = self.new.with_descendants(self.edited | self._sources)
         self._before: dict[str, Script] = {}
@@ -67,7 +74,12 @@ class Comparison:
 
     def _compare(self, table: str, *, is_reached: bool) -> None:
         name, after = self.new.definitions[table].target.name, self.new.read(table)
-        if (before := self._before.get(table)) is None:
+        before = self._before.get(table)
+        if error := self._new_syntax_error(table, before, after):
+            self.new.publish(table, after.result, table, {})
+            self.edits.append(broken(name, unparsed(error)))
+            return
+        if before is None:
             is_new = table not in self.old.definitions
             self.new.publish(table, after.result, self._add(table, after) if is_new else table, {})
             return
@@ -93,6 +105,15 @@ class Comparison:
             self.edits += [*self._mistakes(table, after, before), *edits] or [cosmetic(name)]
             if unread := after.unread or before.unread:
                 self.notes.append(f"{name} was compared word by word: {unread}.")
+
+    def _new_syntax_error(self, table: str, before: Script | None, after: Script) -> Problem | None:
+        """A model of dbt, or a table whose file was moved, has no file to compare with its own."""
+        if table in self._errors or table not in self.edited:
+            return self._errors.get(table)
+        was_parsed = before and self.old.definitions[table].sql and not before.syntax_error
+        if was_parsed and after.syntax_error:
+            return Problem(self.new.definitions[table].where, after.syntax_error)
+        return None
 
     def _add(self, table: str, script: Script) -> str:
         """Gives the table's former name."""

@@ -14,9 +14,9 @@ from downriver.impact.diff.scopes import Scope, Statement
 from downriver.sql.lineage.names import Names
 from downriver.sql.logic.fingerprints import digest
 from downriver.sql.logic.kinds import is_housekeeping
-from downriver.sql.parsing import parse, reason_for
+from downriver.sql.parsing import UnreadableError, parse, reason_for
 from downriver.sql.text.clients import plain_script
-from downriver.sql.text.lexer import scan
+from downriver.sql.text.lexer import scan, unclosed
 from downriver.sql.text.steps import steps
 from downriver.sql.text.templates import first_branches, with_placeholders
 from downriver.sql.text.tokens import Kind, Step, Token, tokenize, without_comments
@@ -48,12 +48,16 @@ class Script:
     missing: dict[str, list[str]] = field(default_factory=dict)
     unread: str | None = None
     """Why a statement could be compared only word by word."""
+    syntax_error: str | None = None
+    """Why the text cannot be parsed, as against a statement that parses and is not understood."""
     _other: list[tuple[Aspect, str]] = field(default_factory=list)
     _has_macros: bool = False
     _has_variables: bool = False
 
     def read(self, sql: str, target: str) -> Self:
-        tokens = tokenize(*scan(plain_script(sql, self.dialect), self.dialect))
+        scanned = scan(plain_script(sql, self.dialect), self.dialect)
+        self.syntax_error = unclosed(*scanned)
+        tokens = tokenize(*scanned)
         self._other += (unrendered := list(_unrendered(tokens)))
         self._has_variables = any(token.word in DECLARE_VARIABLES for token in tokens)
         for step in steps(tokens, self.dialect):
@@ -85,6 +89,8 @@ class Script:
                 self._apply(tree, Scope(statement), words)
             except Exception as error:
                 self.unread = reason_for(error)
+                if isinstance(error, UnreadableError):
+                    self.syntax_error = self.syntax_error or self.unread
                 self._other.append((Aspect.OTHER, words))
 
     def _table(self, name: str) -> Meaning:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from io import StringIO
 from pathlib import Path, PurePosixPath
 
-from downriver.model.definitions import Definition, Definitions
+from downriver.model.definitions import Definition, Definitions, SqlFile
 from downriver.model.names import id_of, name_of_relation
 from downriver.sources.files import InputFile
-from downriver.sources.source import ReadOptions
+from downriver.sources.source import ReadOptions, Rejected
 from downriver.sources.sql_folder.models import name_models
 from downriver.sources.sql_folder.reading import DEFAULT_NAMESPACE
 from downriver.sources.sql_folder.recipes import Recipe, as_one_script, recipes_of
@@ -27,9 +27,14 @@ def of_scripts(files: Sequence[InputFile], options: ReadOptions) -> Definitions:
     scripts = {place: _whole_script(texts[place], str(place), parser) for place in texts}
     name_models(list(scripts.items()), parser)
     recipes: defaultdict[str, dict[str, Recipe]] = defaultdict(dict)
+    by_place = {}
     for place, script in scripts.items():
-        for table, recipe in recipes_of(script.steps).items():
+        made = recipes_of(script.steps)
+        for table, recipe in made.items():
             recipes[table][str(place)] = recipe
+        tables = frozenset(name_of_relation(table, namespace).name.lower() for table in made)
+        errors = (item.problem for item in script.problems if isinstance(item, Rejected))
+        by_place[str(place)] = SqlFile(tables, next(errors, None))
     definitions = (
         Definition(
             name_of_relation(table, namespace),
@@ -45,7 +50,7 @@ def of_scripts(files: Sequence[InputFile], options: ReadOptions) -> Definitions:
     problems = (item.problem for script in scripts.values() for item in script.problems)
     writing = {place for by_file in recipes.values() for place in by_file}
     others = {str(p): id_of("".join(texts[p]).split()) for p in texts if str(p) not in writing}
-    return Definitions(tuple(definitions), {}, tuple(problems), others)
+    return Definitions(tuple(definitions), {}, tuple(problems), others, by_place)
 
 
 def _place(file: InputFile) -> PurePosixPath:
