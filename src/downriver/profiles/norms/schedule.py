@@ -37,11 +37,13 @@ class Pause(Struct, array_like=True):
     def length(self) -> float:
         return self.end - self.start
 
-    @property
-    def is_night_or_weekend(self) -> bool:
+    def looks_like_a_rest(self, first_run: float) -> bool:
+        """Whether it is a night, a weekend, or a weekend's worth of the job's first week."""
+        if self.length > LONGEST_WEEKEND + ALIKE * DAY:
+            return False
         until_weekend = (WEEKEND[0] - self.start) % WEEK
         is_weekend = until_weekend < self.length or WEEKEND[0] <= self.start % WEEK < WEEKEND[1]
-        return self.length < DAY or (is_weekend and self.length <= LONGEST_WEEKEND + ALIKE * DAY)
+        return self.length < DAY or is_weekend or self.end - first_run < WEEK + ALIKE * DAY
 
     def left_at(self, time: float) -> float:
         """How much of it would be left at `time`, if it came back each day or week."""
@@ -141,7 +143,7 @@ class Schedule(Struct, array_like=True):
         if gap > HOUR and (delay > ALIKE * interval or not self.gaps):
             delay = time - self._next_after(last, interval)
             pause = Pause(last, time, DOUBTED)
-            if is_accepted or (pause.is_night_or_weekend and not was_reported):
+            if is_accepted or (pause.looks_like_a_rest(self.first) and not was_reported):
                 pause.trust = TRUSTED
             if gap < WEEK:
                 self.pauses = [*self.pauses[1 - PAUSES_KEPT :], pause]
