@@ -177,8 +177,8 @@ def test_what_spark_does_not_read_is_said(spark, shop, tmp_path):
     folder = shop.write(fine="SELECT placed_at::TIMESTAMP_NS AS at FROM orders")
     (folder / "ragged.csv").write_text("1,x\n2\n3,z\n")
     (folder / "parts").mkdir()
-    (folder / "parts/part-0.csv").write_text("a,b\n1,x\n")
-    (folder / "parts/part-1.csv").write_text("b,a\ny,2\n")
+    (folder / "parts/part-0.csv").write_text("id,b\n1,x\n")
+    (folder / "parts/part-1.csv").write_text("b,id\ny,2\n")
     with closing(sqlite3.connect(tmp_path / "lite.db")) as connection:
         connection.execute("CREATE TABLE t AS SELECT 1 AS one")
     found = spark.infer({"db": folder, "lite": tmp_path / "lite.db"})
