@@ -15,7 +15,7 @@ def read_series(file: InputFile, *, is_count: bool) -> tuple[list[Point], list[P
     table = find_table(file, COLUMNS.issubset)
     if table is None:
         cause = "needs a header with the columns timestamp and value"
-        raise InputError(f"{file.label}: {cause if file.head.strip() else 'the file is empty'}")
+        raise InputError(f"{file.label}: {cause if file.read().strip() else 'the file is empty'}")
     points, problems = [], []
     for row in table.rows():
         if isinstance(row, Rejected):
