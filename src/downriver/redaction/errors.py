@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.parameters import DATE_WITHIN, Holds, is_plain, read_place
+from downriver.redaction.personal import NAME_PART
 from downriver.redaction.secrets import REMOVED
 from downriver.redaction.text import FLAG, redact_command, redact_text
 from downriver.redaction.words import is_common_word
@@ -68,7 +69,6 @@ _NUMBER = re.compile(r"[-+$]?\d[\d,]*(?:\.\d+)?%?")
 _CODE = re.compile(r"[\w$.]{0,200}?(?:_|::|\.\w+\.|\.(?:py|java|scala|sql|csv|parquet)\b)[\w$.:-]*")
 _CLASS = re.compile(r"\w+(?:Error|Exception|Warning|Violation)")
 _RANDOM = re.compile(r"\d{5}|\d[A-Za-z]+\d+[A-Za-z]|[a-z][A-Z]{2,}[a-z][A-Z\d]|[a-z]{21}")
-_HUMPS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LAST_WORD = re.compile(r"(\w+)(?: is| was|['\"])?[ :=#(\[]{1,3}\Z")
 _REDACTED = re.compile(rf"{HASH.pattern}|\*\*\*|<redacted>")
 
@@ -231,7 +231,7 @@ def _is_word(word: str, is_value: bool) -> bool:
 
 
 def _has_common_humps(word: str) -> bool:
-    return all(map(is_common_word, _HUMPS.findall(word)))
+    return all(map(is_common_word, NAME_PART.findall(word)))
 
 
 def _is_path(text: str) -> bool:

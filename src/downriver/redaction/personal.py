@@ -29,7 +29,7 @@ CATEGORIES = word_set(
 )
 _MEASURES = word_set("count enabled len length size total")
 
-_PARTS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+NAME_PART = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _MAY_HOLD_ONE = re.compile(r"@|%40|\d(?:[ .()A-Z-]{0,6}\d){8}")
 EMAIL = re.compile(
     r"(?<![\w.%+#-])(?<!://)(?!git@)(?:[\w.+-]|(?<=\w)'(?=\w)|%(?!40)){1,64}+(?:@|%40)"
@@ -49,7 +49,7 @@ _NUMBERS = re.compile(
 @lru_cache(maxsize=8_192)
 def parts_of(name: str) -> tuple[str, ...]:
     """The words of a name in lower case, however they were joined."""
-    return tuple(part.lower() for part in _PARTS.findall(name[-200:]))
+    return tuple(part.lower() for part in NAME_PART.findall(name[-200:]))
 
 
 def is_personal_name(name: str) -> bool:

@@ -75,6 +75,12 @@ def redact_name(name: str, hasher: Hasher) -> str:
     return scheme + slashes + "/".join([first, *redacted])
 
 
+def redact_column_or_path(name: str, hasher: Hasher) -> str:
+    """The name of a column or a key, which data can give, as after a pivot; or else a path."""
+    name = redact_name(name, hasher)
+    return name if "/" in name else replace_personal_values(name, hasher.text)
+
+
 def _redact_folder(folder: str, hasher: Hasher) -> str:
     stem = _ENDING.sub("", folder)
     return replace_personal_values(stem, hasher.text) + folder[len(stem) :]

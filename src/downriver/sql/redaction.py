@@ -11,13 +11,13 @@ from downriver.redaction import (
     UNKEYED,
     Hasher,
     is_secret_name,
-    redact_name,
     without_secrets,
 )
 from downriver.redaction.hashing import is_unkeyed
 from downriver.redaction.parameters import Place, hash_value, is_plain_at
-from downriver.redaction.personal import EMAIL, replace_personal_values
+from downriver.redaction.personal import EMAIL
 from downriver.redaction.secrets import may_hold_secret, without_tokens
+from downriver.redaction.text import redact_column_or_path
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.text.inline_data import without_inline_data
 from downriver.sql.text.lexer import Shape, requote, scan, unquote
@@ -190,7 +190,5 @@ class _Redactor:
             )
         for slot in plan.structural if self.hides_data else ():
             if plan.uses[slot] is Use.STRUCTURE and shape.slots[slot] == "s":
-                name = redact_name(unquote(fillers[slot], self.dialect), hasher)
-                if "/" not in name:
-                    name = replace_personal_values(name, hasher.text)
+                name = redact_column_or_path(unquote(fillers[slot], self.dialect), hasher)
                 fillers[slot] = self._edited(fillers[slot], name)

@@ -35,8 +35,9 @@ from downriver.redaction import (
     redact_text,
     without_secrets,
 )
-from downriver.redaction.personal import may_hold_personal_value, replace_personal_values
+from downriver.redaction.personal import may_hold_personal_value
 from downriver.redaction.secrets import TOKEN
+from downriver.redaction.text import redact_column_or_path
 from downriver.sql import known_dialect
 from downriver.sql.redaction import redact_code, redact_executed, redact_executed_binds
 
@@ -239,8 +240,7 @@ class Scrubber:
             case None if LOOKS_LIKE_SQL.match(text):
                 return self._any_text(Holds.SQL, text)
             case Holds.COLUMN:
-                name = redact_name(text, self._hasher)
-                return name if "/" in name else replace_personal_values(name, self._hasher.text)
+                return redact_column_or_path(text, self._hasher)
             case Holds.NAME:
                 return redact_name(text, self._hasher)
             case Holds.SQL:
