@@ -15,8 +15,8 @@ import json
 import time
 from pathlib import Path
 
-from downriver.anomalies.replay import replay
-from downriver.anomalies.tolerances import DEFAULT
+from downriver.monitoring.backtest import replay
+from downriver.monitoring.metrics import DEFAULT
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
 

@@ -18,23 +18,23 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from impact_data import catalog_of, histories_of, labelled_changes, lines_of, pipelines_in
 
-from downriver.impact.models import choosing
+from downriver.impact.models import files
 from downriver.impact.models.files import write_model
 from downriver.impact.training.history import describe_history
-from downriver.impact.training.pretraining import Pretraining
-from downriver.impact.training.scoring import scores_of
+from downriver.impact.training.trainer import Pretraining
+from downriver.impact.training.validation import scores_of
 
 HIDING = {"as it is": None, "lineage hidden": 1}
 
 
 @contextmanager
 def shipping(model, scratch):
-    real, choosing.SHIPPED = choosing.SHIPPED, scratch / "shipped.npz"
-    choosing.SHIPPED.write_bytes(write_model(model))
-    choosing.shipped_model.cache_clear()
+    real, files.SHIPPED = files.SHIPPED, scratch / "shipped.npz"
+    files.SHIPPED.write_bytes(write_model(model))
+    files.shipped_model.cache_clear()
     yield
-    choosing.SHIPPED = real
-    choosing.shipped_model.cache_clear()
+    files.SHIPPED = real
+    files.shipped_model.cache_clear()
 
 
 def answers(catalog, changes):

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 import downriver
 from downriver.impact.training.history import describe_history
-from downriver.sources.histories import read_history
+from downriver.sources.changes import read_history
 
 
 def pipelines_in(*folders):

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from impact_data import histories_of, pipelines_in
 
-from downriver.cli.views.training import show_evaluation
-from downriver.impact.models.choosing import SHIPPED
-from downriver.impact.models.files import write_model
-from downriver.impact.training.pretraining import Pretraining
+from downriver.cli.training import show_evaluation
+from downriver.impact.models.files import SHIPPED, write_model
+from downriver.impact.training.trainer import Pretraining
 
 
 def main():

@@ -21,9 +21,9 @@ from pathlib import Path
 
 import numpy as np
 
-from downriver.infer.scanning import Selection, scan
-from downriver.infer.steps import analyse
-from downriver.model.inferred import DEFAULT_SAMPLE_ROWS
+from downriver.infer.pipeline import analyse
+from downriver.infer.scanning.scan import Selection, scan
+from downriver.model.inference import DEFAULT_SAMPLE_ROWS
 
 VARIANTS = ("given", "scrambled", "unordered")
 

@@ -21,7 +21,7 @@ from measuring import measure
 
 
 def downriver_matcher():
-    from downriver.infer import infer
+    from downriver.infer.pipeline import infer
 
     return lambda folders: infer({f"db{n}": f for n, f in enumerate(folders)}, ordered=True)
 

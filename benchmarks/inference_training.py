@@ -16,12 +16,11 @@ import numpy as np
 from inference_data import Maker
 from scipy.optimize import minimize
 
-from downriver.infer.candidates.copies import copy_candidates
-from downriver.infer.candidates.ranker import WEIGHTS, Candidates, Ranker
-from downriver.infer.keys.foreign import reference_candidates
-from downriver.infer.keys.primary import primary_key
+from downriver.infer.candidates import copy_candidates
+from downriver.infer.keys import primary_key, reference_candidates
+from downriver.infer.ranker import WEIGHTS, Candidates, Ranker
+from downriver.infer.scanning.base import RawColumn
 from downriver.infer.scanning.encoding import encode
-from downriver.infer.scanning.source import RawColumn
 from downriver.infer.tables import Declared, Table
 from downriver.model.names import Name
 

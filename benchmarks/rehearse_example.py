@@ -18,31 +18,27 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from downriver.example import warehouse
-from downriver.example.jobs.check import Check
-from downriver.example.jobs.dashboard import RefreshDashboard
-from downriver.example.jobs.train import TrainModel
-from downriver.example.jobs.transform import Transform
+from downriver.example import night
+from downriver.example.jobs import Check, RefreshDashboard, TrainModel, Transform
 from downriver.example.night import Night
 from downriver.example.orchestrator import Orchestrator
 from downriver.example.pipelines import bank_pipelines
 from downriver.example.source_systems import SourceSystems
-from downriver.impact.severity import SEVERITY
-from downriver.model.definitions import Definition
+from downriver.model.changes import SEVERITY, Definition
 from downriver.model.names import Name
 from downriver.rehearsal.generation import play_many
+from downriver.rehearsal.pipeline import Reader
 from downriver.rehearsal.projects import staged
-from downriver.rehearsal.stage import Reader
 
 DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 
 
 def run_nights(folder, pipelines):
     sources = SourceSystems(opening_day=DAYS[0])
-    warehouse.create(folder)
+    night.create(folder)
     for day in DAYS:
         sources.deliver(day, folder)
-        with warehouse.connect(folder) as database:
+        with night.connect(folder) as database:
             yield from Orchestrator(Night(day, folder, database)).run(pipelines)
 
 

@@ -6,11 +6,11 @@ import re
 import msgspec
 import pytest
 
-from downriver.catalog.catalog import Catalog
+from downriver.api.catalog import Catalog
+from downriver.model.anomalies import AnomalyKind
 from downriver.model.facets import OWN_FACETS
-from downriver.model.findings import AnomalyKind
 from downriver.server.routes import PREFIX, ROUTERS
-from downriver.sources.building import own_schema_id
+from downriver.sources.events import own_schema_id
 from tests.public.manual import PAGES, ROOT, page
 from tests.public.reference import reference
 

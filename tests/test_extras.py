@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from downriver.extras import install_command
+from downriver.plugins.extras import install_command
 
 COMMIT = {"vcs": "git", "commit_id": "3f2a"}
 

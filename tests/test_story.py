@@ -6,7 +6,7 @@ import sqlite3
 import sys
 from contextlib import closing
 
-from downriver.impact.mining import mine_changes
+from downriver.impact.outcome_labels import mine_changes
 from downriver.store.store import Store
 from tests.alerts.receivers import SECRET, endpoint
 

@@ -26,7 +26,7 @@ from benchmarks.faults.mishaps import (
     undelivered,
     waits,
 )
-from downriver.example.faults import LOST_JOIN_CONDITION, ROUNDED_FEATURE
+from downriver.example.bank import LOST_JOIN_CONDITION, ROUNDED_FEATURE
 
 
 class When(Enum):

@@ -9,10 +9,9 @@ from datetime import timedelta
 from pathlib import Path
 from random import Random
 
-from downriver.example.faults import edit_sql
-from downriver.example.feeds import FEEDS
-from downriver.example.jobs.job import Job
-from downriver.example.jobs.train import TrainModel
+from downriver.example.bank import edit_sql
+from downriver.example.jobs import Job, TrainModel
+from downriver.example.night import FEEDS
 
 FEED_NAMED = {feed.name: feed for feed in FEEDS}
 MEGABYTE = 1_000_000

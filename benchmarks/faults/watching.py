@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from benchmarks.faults.executing import Truth
 from benchmarks.webhook import receiving
-from downriver.catalog.alerting import Alerting
-from downriver.catalog.catalog import Catalog
-from downriver.incidents.absences import notice_absences
+from downriver.api.alerts import Alerting
+from downriver.api.catalog import Catalog
+from downriver.incidents.missing_runs import record_missing_runs
 from downriver.model.incidents import Incident
 from downriver.model.settings import Settings
 from downriver.store.store import Store
@@ -89,7 +89,7 @@ class Watcher:
             events = events[len(due) :]
             if due:
                 assert not self.catalog.ingest(due).rejected
-            notice_absences(self._store, now)
+            record_missing_runs(self._store, now)
             Alerting(self._store, self._settings, lambda now=now: now).finish(PATIENCE_SECONDS)
         alerts = [alert["incident"] for alert in self._inbox if alert["type"] == "incident.opened"]
         self._inbox.clear()

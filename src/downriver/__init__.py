@@ -7,19 +7,19 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from downriver.catalog.backtesting import backtest
-    from downriver.catalog.catalog import Catalog
-    from downriver.catalog.opening import open_catalog as open
+    from downriver.api.catalog import Catalog
+    from downriver.api.catalog import open_catalog as open
+    from downriver.api.profiles import backtest
     from downriver.model.errors import DownriverError
     from downriver.sql import sql_lineage
 
 __all__ = ["Catalog", "DownriverError", "backtest", "open", "sql_lineage"]
 
 _HOMES = {
-    "Catalog": ("downriver.catalog.catalog", "Catalog"),
+    "Catalog": ("downriver.api.catalog", "Catalog"),
     "DownriverError": ("downriver.model.errors", "DownriverError"),
-    "backtest": ("downriver.catalog.backtesting", "backtest"),
-    "open": ("downriver.catalog.opening", "open_catalog"),
+    "backtest": ("downriver.api.profiles", "backtest"),
+    "open": ("downriver.api.catalog", "open_catalog"),
     "sql_lineage": ("downriver.sql", "sql_lineage"),
 }
 

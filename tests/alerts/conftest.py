@@ -4,10 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from downriver.catalog import worker
-from downriver.catalog.methods import alerts
-from downriver.outbound import posting
-from downriver.outbound.destinations import StoreDestination
+from downriver.api import alerts, worker
+from downriver.delivery import sending
+from downriver.delivery.watched_runs import StoreDestination
 from downriver.store.store import Store
 from tests.alerts.receivers import endpoint
 
@@ -16,7 +15,7 @@ from tests.alerts.receivers import endpoint
 def _patient(monkeypatch):
     monkeypatch.setattr(worker, "PATIENCE_SECONDS", 120)
     monkeypatch.setattr(alerts, "PATIENCE_SECONDS", 120)
-    monkeypatch.setattr(posting, "TIMEOUT", 120)
+    monkeypatch.setattr(sending, "TIMEOUT", 120)
     monkeypatch.setattr(StoreDestination, "patience_seconds", 120)
 
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 
 import downriver
-from downriver.catalog.alerting import Alerting
-from downriver.catalog.settings import load_settings
-from downriver.incidents.announcing import Announcer
-from downriver.incidents.risks import Risks
-from downriver.store import announcements, log
+from downriver.api.alerts import Alerting
+from downriver.api.settings import load_settings
+from downriver.delivery.alerts import AlertScheduler
+from downriver.incidents.board import Risks
+from downriver.store import log, outbox
 from downriver.store.formats import reset_derived
 from tests.alerts.receivers import SECRET, TOKEN
 from tests.alerts.runs import BEGAN, failed, ran, usual
@@ -170,7 +170,7 @@ def test_a_rebuild_under_way_is_no_recovery(alerting, store, hook, clock):
     with store.writing() as connection:
         reset_derived(connection)
         through = log.last_seq(connection)
-    assert not Announcer(store, load_settings()).announce(through, clock(), timedelta(0))
+    assert not AlertScheduler(store, load_settings()).announce(through, clock(), timedelta(0))
     assert len(alerting.alerts()) == 1
 
 
@@ -219,7 +219,7 @@ def test_the_wait_lets_a_cause_and_its_symptom_arrive_as_one(quiet, alerting, st
 
 def test_an_idle_process_does_not_read_incidents(quiet, alerting, store, clock, monkeypatch):
     looks = []
-    monkeypatch.setattr(Announcer, "announce", lambda *_: looks.append(clock()) or True)
+    monkeypatch.setattr(AlertScheduler, "announce", lambda *_: looks.append(clock()) or True)
     running = Alerting(store, load_settings(), clock)
     for _ in range(18):
         running.advance()
@@ -234,7 +234,7 @@ def test_an_incident_is_not_worked_out_at_every_look(
     quiet.ingest(failed("load"), failed("apart"))
     asked, risks_of = [], Risks.of
     monkeypatch.setattr(Risks, "of", lambda *given: asked.append(1) or risks_of(*given))
-    announcer, counts = Announcer(store, load_settings()), []
+    announcer, counts = AlertScheduler(store, load_settings()), []
     for minutes in (0, 1, 1, 1, 10):
         clock.advance(minutes=minutes)
         announcer.announce(0, clock(), timedelta(seconds=30))
@@ -271,7 +271,7 @@ def test_old_records_go_but_not_those_of_an_open_incident(alerting, store, hook,
     alerting.ingest(ran("apart", hours=1))
     clock.advance(days=40)
     with store.writing() as connection:
-        announcements.prune(connection, clock())
+        outbox.prune_announcements(connection, clock())
     assert [delivery.subject for delivery in alerting.alerts()] == [
         "High-severity incident in load"
     ]

@@ -9,10 +9,10 @@ import httpx
 import pytest
 
 import downriver
-from downriver.catalog.settings import load_settings
-from downriver.catalog.watching import route_to, watch
+from downriver.api.settings import load_settings
+from downriver.api.watch import route_to, watch
 from downriver.model.names import Name
-from downriver.sources.source import ReadOptions
+from downriver.sources.base import ReadOptions
 from tests.alerts.receivers import SECRET, TOKEN, endpoint, eventually
 from tests.alerts.runs import failed, ran
 from tests.support.events import as_lines, run

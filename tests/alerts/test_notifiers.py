@@ -11,13 +11,13 @@ from email.utils import format_datetime
 import msgspec
 import pytest
 
-from downriver.model.alerts import Alert, AlertType, Summary, Trouble
+from downriver.delivery.notifiers.base import sender_for
+from downriver.delivery.sending import RefusedError, UndeliveredError
+from downriver.model.anomalies import Resolution, Severity
+from downriver.model.delivery import Alert, AlertType, Summary, Trouble
 from downriver.model.errors import InputError
-from downriver.model.findings import Resolution, Severity
 from downriver.model.names import Name
 from downriver.model.settings import Receiver, ReceiverKind
-from downriver.outbound.notifiers.notifier import sender_for
-from downriver.outbound.sending import RefusedError, UndeliveredError
 from downriver.store.outbox import Message
 from tests.alerts.receivers import PATIENT, SECRET, TOKEN, endpoint, mailbox
 

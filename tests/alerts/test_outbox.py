@@ -5,8 +5,8 @@ from contextlib import closing
 from datetime import timedelta
 from threading import Event
 
-from downriver.outbound.dispatcher import CLAIM, Dispatcher
-from downriver.outbound.sending import RefusedError, UndeliveredError
+from downriver.delivery.dispatcher import CLAIM, Dispatcher
+from downriver.delivery.sending import RefusedError, UndeliveredError
 from downriver.store import outbox
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import pytest
 
-from downriver.incidents.absences import notice_absences
 from downriver.incidents.board import IncidentBoard
+from downriver.incidents.missing_runs import record_missing_runs
 from downriver.model.incidents import IncidentStatus
-from downriver.profiles.norms.schedule import Schedule
+from downriver.monitoring.schedule import Schedule
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import START, day, run
 
@@ -15,7 +15,7 @@ HOUR = 3_600
 
 
 def look(catalog, moment):
-    notice_absences(catalog._store, moment)
+    record_missing_runs(catalog._store, moment)
     return [(i.root_cause.job.name, i.status, i.root_cause.details) for i in catalog.incidents()]
 
 

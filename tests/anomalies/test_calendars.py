@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from downriver.incidents.absences import notice_absences
+from downriver.incidents.missing_runs import record_missing_runs
 from tests.anomalies.nights import anomalies, flagged, kinds
 from tests.support.events import dataset, day, run
 
@@ -75,7 +75,7 @@ def test_a_young_hourly_job_is_late_on_any_day(catalog, first, count):
 def test_a_job_that_runs_every_minute_is_missed_within_the_hour(catalog):
     moments = every(MINUTE, 1_500)
     catalog.ingest([event for moment in moments for event in turn(moment)])
-    notice_absences(catalog._store, moments[-1] + HOUR)
+    record_missing_runs(catalog._store, moments[-1] + HOUR)
 
     (incident,) = catalog.incidents()
     assert "every 10.0 min or less" in incident.root_cause.details
@@ -96,10 +96,10 @@ def test_a_backfill_is_judged_by_the_days_that_it_is_for(catalog):
             for e in turn(at, night, daily_rows(night))
         ],
     )
-    notice_absences(catalog._store, nights[-1] + 23 * HOUR)
+    record_missing_runs(catalog._store, nights[-1] + 23 * HOUR)
     assert [anomaly.details for anomaly in anomalies(catalog)] == []
 
-    notice_absences(catalog._store, nights[-1] + 28 * HOUR)
+    record_missing_runs(catalog._store, nights[-1] + 28 * HOUR)
     assert kinds(catalog) == {"freshness"}
 
 
@@ -107,7 +107,7 @@ def test_a_burst_of_runs_by_hand_is_no_new_schedule(catalog):
     nights = every(24 * HOUR, 20)
     burst = every(15 * MINUTE, 25, nights[-1] + 8 * HOUR)
     catalog.ingest([event for moment in nights + burst for event in turn(moment)])
-    notice_absences(catalog._store, nights[-1] + 23 * HOUR)
+    record_missing_runs(catalog._store, nights[-1] + 23 * HOUR)
 
     assert flagged(catalog, "freshness") == []
 
@@ -118,7 +118,7 @@ def test_a_job_that_is_moved_to_a_faster_schedule_learns_it(catalog):
     catalog.ingest([event for moment in nights + hours for event in turn(moment)])
     assert flagged(catalog, "freshness") == []
 
-    notice_absences(catalog._store, hours[-1] + 2 * HOUR)
+    record_missing_runs(catalog._store, hours[-1] + 2 * HOUR)
     assert "freshness" in kinds(catalog)
 
 

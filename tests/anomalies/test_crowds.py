@@ -1,7 +1,7 @@
 """Very many anomalies at once, or over the years."""
 
-from downriver.incidents import board, grouping, recalling
-from downriver.incidents.absences import notice_absences
+from downriver.incidents import board, grouping
+from downriver.incidents.missing_runs import record_missing_runs
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import day
 
@@ -20,9 +20,9 @@ def test_a_scheduler_that_stops_is_one_incident(catalog):
     for number in range(6):
         catalog.ingest(nights(*[{}] * QUIET, after=number * HOUR / 2, **apart(number)))
 
-    notice_absences(catalog._store, day(14, 3 * HOUR))
+    record_missing_runs(catalog._store, day(14, 3 * HOUR))
     assert causes(catalog) == ["job_0", "job_1"]
-    notice_absences(catalog._store, day(14, 6 * HOUR))
+    record_missing_runs(catalog._store, day(14, 6 * HOUR))
     (incident,) = catalog.incidents()
     assert incident.causes[0].why.startswith("It was the first of many")
 
@@ -34,7 +34,7 @@ def test_so_are_two_whole_pipelines_that_do_not_start(catalog):
             nights(*[{}] * QUIET, job=dag, reads=[], writes=[], after=600 * number),
             nights(*[{}] * QUIET, pipeline=dag, after=600 * number + 1, **apart(number)),
         )
-    notice_absences(catalog._store, day(14, 6 * HOUR))
+    record_missing_runs(catalog._store, day(14, 6 * HOUR))
 
     assert causes(catalog) == ["dag_0"]
 
@@ -69,12 +69,12 @@ def test_a_run_is_weighed_against_few_others_however_many_there_are(catalog, mon
 
 def test_old_incidents_are_read_only_when_they_are_asked_for(either_catalog, monkeypatch):
     either_catalog.ingest(nights(*[{"error": "boom"}, *[{}] * 9] * 12))
-    notice_absences(either_catalog._store, day(121))
+    record_missing_runs(either_catalog._store, day(121))
     either_catalog.ingest(nights(*[{"error": "boom"}, *[{}] * 9] * 4, {"error": "boom"}, start=122))
     everything = either_catalog.incidents()
 
     read, gather = [], board.gather
-    monkeypatch.setattr(recalling, "RECENT_ANOMALIES", 6)
+    monkeypatch.setattr(board, "RECENT_ANOMALIES", 6)
     monkeypatch.setattr(board, "gather", lambda *a: read.append(len(a[1])) or gather(*a))
     assert either_catalog.incidents(status="open") == everything[:1]
     assert either_catalog.incidents(limit=2) == everything[:2]

@@ -6,8 +6,8 @@ from itertools import accumulate
 import pytest
 
 import downriver
-from downriver.anomalies.detectors import DETECTORS
-from downriver.model.findings import CHANGES_OF_CODE, AnomalyKind
+from downriver.model.anomalies import CHANGES_OF_CODE, AnomalyKind
+from downriver.monitoring.detectors import DETECTORS
 from tests.anomalies.nights import QUIET, anomalies, flagged, kinds, nights
 from tests.support.events import dataset, day
 

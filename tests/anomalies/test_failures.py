@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.executions import Execution, StatementReader
 from tests.anomalies.nights import flagged, night, nights
 from tests.support.events import day, event, run
 

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from downriver.model.errors import UnknownNameError
-from downriver.profiles.stored import load_history
+from downriver.monitoring.profiles import load_history
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import day
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from downriver.incidents.absences import notice_absences
+from downriver.incidents.missing_runs import record_missing_runs
 from tests.anomalies.nights import QUIET, night
 from tests.support.events import day
 
@@ -45,7 +45,7 @@ STORIES = {
 def test_tasks_are_linked_by_their_order(catalog, story):
     told, causes = STORIES[story]
     catalog.ingest(*map(dag_run, range(QUIET)), dag_run(14, **told))
-    notice_absences(catalog._store, day(14, 6 * HOUR))
+    record_missing_runs(catalog._store, day(14, 6 * HOUR))
     assert sorted(incident.root_cause.job.name for incident in catalog.incidents()) == causes
 
     catalog.ingest(dag_run(15))

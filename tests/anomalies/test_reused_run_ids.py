@@ -8,7 +8,10 @@ from sqlalchemy import select
 
 import downriver
 from downriver.projection import run_events
-from downriver.store import derived
+from downriver.store.graph_tables import signatures as signatures_table
+from downriver.store.runs import heartbeats as heartbeats_table
+from downriver.store.runs import runs as runs_table
+from downriver.store.runs import superseded as superseded_table
 from downriver.store.store import Store
 from tests.anomalies.nights import QUIET, nights
 from tests.store.test_retention import HORIZON, assert_pruning_keeps_the_picture, load
@@ -87,7 +90,7 @@ def test_a_restarted_stream_stays_one_run(catalog):
 @pytest.mark.parametrize("seed", range(8))
 def test_any_order_gives_what_a_rebuild_does(catalog, store_at, seed):
     def stored():
-        tables = (derived.runs, derived.beats, derived.superseded, derived.shapes)
+        tables = (runs_table, heartbeats_table, superseded_table, signatures_table)
         with closing(Store(store_at)) as store, store.reading() as connection:
             return [set(connection.execute(select(table))) for table in tables], troubles(catalog)
 

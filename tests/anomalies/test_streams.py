@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import pytest
 
-from downriver.incidents.absences import notice_absences
+from downriver.incidents.missing_runs import record_missing_runs
 from tests.anomalies.nights import anomalies, kinds
 from tests.support.events import dataset, day, event
 
@@ -69,9 +69,9 @@ def test_a_stream_that_falls_silent_is_missed(catalog):
     catalog.ingest(stream(traffic(330)))
     end = day(0, 330 * BEAT)
 
-    notice_absences(catalog._store, day(0, 333 * BEAT))
+    record_missing_runs(catalog._store, day(0, 333 * BEAT))
     assert catalog.incidents() == []
-    notice_absences(catalog._store, day(0, 340 * BEAT))
+    record_missing_runs(catalog._store, day(0, 340 * BEAT))
     assert catalog.incidents()[0].root_cause.details.startswith(
         f"Has said nothing since {end:%F %R}"
     )

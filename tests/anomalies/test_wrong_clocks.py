@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.store.column_types import microseconds
 from downriver.store.entries import make_entry
+from downriver.store.queries import microseconds
 from tests.anomalies.nights import QUIET, night, nights
 from tests.sources.dbt import artifacts as dbt
 from tests.support.events import (

@@ -4,8 +4,8 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
-from downriver.anomalies.tolerances import tolerance_for
-from downriver.profiles.baseline import Baseline
+from downriver.monitoring.baseline.baseline import Baseline
+from downriver.monitoring.metrics import tolerance_for
 
 MONDAY = datetime(2026, 3, 2, 2, tzinfo=UTC)
 NIGHT, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)

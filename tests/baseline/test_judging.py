@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from downriver.anomalies.tolerances import TOLERANCES, tolerance_for
-from downriver.profiles.baseline import Baseline
+from downriver.monitoring.baseline.baseline import Baseline
+from downriver.monitoring.metrics import TOLERANCES, tolerance_for
 from tests.baseline.histories import HOUR, MINUTE, MONDAY, NIGHT, alerts, replay, spaced
 
 

@@ -5,7 +5,7 @@ from itertools import permutations
 import pytest
 
 import downriver
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.executions import Execution, StatementReader
 from tests.support.events import day, event, run
 
 

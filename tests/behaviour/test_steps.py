@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.executions import Execution, StatementReader
 from tests.support.events import day
 
 CLEAR = "DELETE FROM total WHERE day = 1"

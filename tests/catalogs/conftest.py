@@ -4,14 +4,14 @@ from contextlib import ExitStack
 import pytest
 
 import downriver
-from downriver.outbound import posting
+from downriver.delivery import sending
 from tests.catalogs.fakes import running
 from tests.catalogs.standard import check_event
 
 
 @pytest.fixture(autouse=True)
 def _patient_and_past_any_proxy(monkeypatch):
-    monkeypatch.setattr(posting, "TIMEOUT", 120)
+    monkeypatch.setattr(sending, "TIMEOUT", 120)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
 

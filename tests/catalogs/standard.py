@@ -8,7 +8,7 @@ import msgspec
 from openlineage.client import event_v2, generated
 
 from downriver.model.facets import OWN_FACETS
-from downriver.sources.building import own_schema_id
+from downriver.sources.events import own_schema_id
 
 FACETS = {
     kind.__name__: kind

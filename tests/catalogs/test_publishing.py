@@ -3,11 +3,11 @@
 import pytest
 
 import downriver
-from downriver.graph import lineage_graph
+from downriver.delivery import sending
+from downriver.delivery.sending import UndeliveredError
+from downriver.lineage import graph
 from downriver.model.errors import InputError, UnknownNameError
-from downriver.outbound import posting
-from downriver.outbound.sending import UndeliveredError
-from downriver.sources import web
+from downriver.sources import http
 from tests.catalogs.fakes import TOKEN, DataHub, Marquez, OpenMetadata, Receiver
 from tests.catalogs.shop import failed, published, totalled
 from tests.inferred.found import finding, flow
@@ -206,12 +206,12 @@ def test_a_kind_that_is_put_right_sends_everything_again(start, catalog):
 def test_an_environment_that_allows_no_request(facing, monkeypatch, variable, value, complaint):
     fake, catalog = facing(Marquez)
     monkeypatch.setenv(variable, value)
-    web._trusted.cache_clear()
+    http._trusted.cache_clear()
     for attempt in (catalog.publish, lambda: catalog.ingest(fake.url)):
         with pytest.raises(InputError, match=complaint):
             attempt()
     with pytest.raises(UndeliveredError, match=complaint):
-        posting.post_json(fake.url, b"{}")
+        sending.post_json(fake.url, b"{}")
 
 
 def test_a_new_url_under_the_same_name_is_sent_everything(facing, configure, location):
@@ -278,7 +278,7 @@ def test_the_command(command, catalog, start, configure):
 
 
 def test_a_job_with_too_many_edges_is_left_out_and_holds_up_no_other(facing, monkeypatch):
-    monkeypatch.setattr(lineage_graph, "MAX_EDGES", 2_000)
+    monkeypatch.setattr(graph, "MAX_EDGES", 2_000)
     fake, catalog = facing(Receiver)
     for job, width in (("wide", 40), ("too_wide", 50)):
         ins, outs = ([f"{side}{number}" for number in range(width)] for side in "io")
@@ -293,6 +293,6 @@ def test_what_a_rebuild_sets_aside_is_not_withdrawn(start, configure, store_at, 
     with downriver.open(store_at) as catalog:
         catalog.ingest(totalled())
         assert published(catalog).sent == 1
-        monkeypatch.setattr("downriver.projection.runs.observe", None)
+        monkeypatch.setattr("downriver.projection.runs.read_behaviour", None)
         catalog.rebuild()
         assert published(catalog).sent == 0

@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 import downriver
-from downriver.catalog.settings import load_settings
-from downriver.publishing import feeding
-from downriver.publishing.publishing import Publishing
-from downriver.store import cursors, log
+from downriver.api.settings import load_settings
+from downriver.delivery import feed
+from downriver.delivery.publishing import Publishing
+from downriver.store import log, publications
 from downriver.store.store import Store
 from tests.alerts import runs
 from tests.alerts.receivers import endpoint, eventually
@@ -26,7 +26,7 @@ def receive(catalog, *events):
 
 def lag(location):
     with closing(Store(location)) as store, store.reading() as connection:
-        position = cursors.lowest_position(connection)
+        position = publications.lowest_position(connection)
         return None if position is None else log.last_seq(connection) - position
 
 
@@ -42,7 +42,7 @@ def test_only_what_was_received_is_relayed_and_it_is_scrubbed(facing):
 
 
 def test_a_backlog_stays_in_the_log_and_leaves_in_order(facing, location, monkeypatch):
-    monkeypatch.setattr(feeding, "AT_ONCE", 4)
+    monkeypatch.setattr(feed, "AT_ONCE", 4)
     fake, catalog = facing(Receiver, at=location, send=["events"])
     jobs = [f"job{number}" for number in range(10)]
     receive(catalog, *map(event, jobs))

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from downriver.impact.diff import compare
+from downriver.impact.diff.edits import compare
 
 SCHEMA = {"t": ["id", "a", "b"], "u": ["id", "c"]}
 TEXT = Path(__file__).with_name("comparisons.txt").read_text()

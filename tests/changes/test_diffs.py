@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from downriver.cli.views.markdown import as_markdown
+from downriver.cli.impact import as_markdown
 from downriver.model.errors import InputError
 from tests.support.events import column_lineage, dataset, event, used
 

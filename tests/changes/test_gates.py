@@ -10,7 +10,7 @@ import pytest
 from sqlalchemy import create_engine, inspect
 
 from downriver.model.errors import InputError
-from downriver.store import derived
+from downriver.store.runs import skipped as skipped_table
 from tests.sources.dbt.artifacts import manifest, target
 from tests.support.command import Command
 from tests.support.events import day, event, job_event, run
@@ -71,7 +71,7 @@ def test_an_event_that_could_not_be_projected_stops_the_gate(catalog, command):
     catalog.ingest(run("load"))
     command.run(*STORE_GATES[0])
     with catalog._store.writing() as connection:
-        connection.execute(derived.skipped.insert().values(place="event 3", reason="too odd"))
+        connection.execute(skipped_table.insert().values(place="event 3", reason="too odd"))
     assert "Not judged: event 3" in command.run(*STORE_GATES[0], status=1).stderr
     catalog.rebuild()
 

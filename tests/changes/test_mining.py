@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import downriver
-from downriver.catalog.methods.changes import keep_predictions
-from downriver.impact.mining import mine_changes
+from downriver.api.changes import keep_predictions
+from downriver.impact.outcome_labels import mine_changes
 from downriver.store.store import Store
 from tests.support.events import START, dataset, day, parent, run, schema
 

@@ -8,8 +8,8 @@ from benchmarks.faults.mishaps import Mishap, hoards, overwritten, truncated, un
 from benchmarks.faults.planning import OPENING_DAY, PIPELINES, Blow, Trial, plan, reach
 from benchmarks.faults.scoring import results
 from benchmarks.faults.watching import watch
-from downriver.example.faults import Fault, inject
-from downriver.model.findings import AnomalyKind
+from downriver.example.bank import Fault, inject
+from downriver.model.anomalies import AnomalyKind
 
 SECOND_NIGHT = OPENING_DAY + timedelta(days=1)
 

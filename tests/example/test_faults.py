@@ -1,7 +1,7 @@
 import pytest
 
 from downriver.example import FAULTS, Fault
-from downriver.example.faults import LOST_JOIN_CONDITION, ROUNDED_FEATURE, edit_sql
+from downriver.example.bank import LOST_JOIN_CONDITION, ROUNDED_FEATURE, edit_sql
 from tests.example.history import History
 
 

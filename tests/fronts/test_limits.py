@@ -8,15 +8,15 @@ from hypothesis import strategies as st
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from downriver.model.errors import InputError
-from downriver.server.limits import (
+from downriver.server.bodies import (
     DEEPEST_NESTING,
     LARGEST_BODY,
     LARGEST_QUESTION,
     LONGEST_BATCH,
-    MOST_SPANS,
-    MOST_VALUES,
+    MAX_SPANS,
     check_shape,
 )
+from downriver.sources.json_values import MAX_VALUES
 from tests.support.events import event
 from tests.support.serving import client, served_here
 
@@ -49,7 +49,7 @@ def test_what_is_over_a_limit_is_refused_and_what_is_at_it_is_stored(location, e
         ("/api/v1/impact", padded(LARGEST_QUESTION + 1), 413, "limit of 4 MiB"),
         ("/api/v1/session", gzip.compress(padded(5_000)), 413, "4 KiB once uncompressed"),
         (BATCH, json.dumps([event("many")] * (LONGEST_BATCH + 1)), 413, "at most 10,000 events"),
-        (BATCH, b"[" + b"0," * MOST_VALUES + b"0]", 413, "4,000,000 JSON values"),
+        (BATCH, b"[" + b"0," * MAX_VALUES + b"0]", 413, "4,000,000 JSON values"),
         (ONE, json.dumps(nested(DEEPEST_NESTING + 1)), 400, "more than 128 levels"),
         *((to, b"[" * 10**5 + b"]" * 10**5, 400, "more than 128") for to in (BATCH, TRACES)),
         (ONE, b"[" * 10**5, 400, "nested too deeply"),
@@ -68,7 +68,7 @@ def test_what_is_over_a_limit_is_refused_and_what_is_at_it_is_stored(location, e
 
 
 def test_too_many_spans(store_at):
-    traces = TracesData(resource_spans=[{"scope_spans": [{"spans": [{}] * (MOST_SPANS + 1)}]}])
+    traces = TracesData(resource_spans=[{"scope_spans": [{"spans": [{}] * (MAX_SPANS + 1)}]}])
     with served_here(store_at) as address, client(address) as http:
         answer = http.post(TRACES, content=traces.SerializeToString())
     assert (answer.status_code, "at most 100,000 spans" in answer.text) == (413, True)

@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import downriver
-from downriver.catalog.worker import Worker
+from downriver.api.worker import Worker
 from downriver.server import commit_queue
-from downriver.store import cursors, outbox
+from downriver.store import outbox, publications
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually
 from tests.support.events import day, event
@@ -36,7 +36,7 @@ def test_metrics(location, either_catalog, monkeypatch):
     monkeypatch.setattr(Worker, "_work", lambda _: None)
     with closing(Store(location)) as store, store.writing() as connection:
         outbox.enqueue(connection, "slack", "late", "{}", datetime.now(UTC) - timedelta(hours=1))
-        cursors.write_position(connection, "marquez", 1)
+        publications.write_position(connection, "marquez", 1)
     with served_here(location) as address, client(address) as http:
         for number in (0, 1, 2, 2):
             http.post(ONE, json=event("job", time=day(number)))
@@ -66,7 +66,7 @@ def test_metrics(location, either_catalog, monkeypatch):
     assert after["downriver_request_seconds_count GET /api/v1/jobs/{job_id}/profile 200"] == 1
 
 
-@pytest.mark.parametrize("bound", [("MOST_REQUESTS", 3), ("MOST_BYTES", 35_000)], ids=str)
+@pytest.mark.parametrize("bound", [("MAX_REQUESTS", 3), ("MAX_BYTES", 35_000)], ids=str)
 def test_a_full_queue_answers_503_and_recovers(location, either_catalog, monkeypatch, bound):
     monkeypatch.setattr(commit_queue, *bound)
     with served_here(location) as address, client(address) as http, ThreadPoolExecutor(3) as pool:

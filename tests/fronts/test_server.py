@@ -10,7 +10,7 @@ from openlineage.client import event_v2 as sent
 from openlineage.client.facet_v2 import column_lineage_dataset, schema_dataset, sql_job
 from openlineage.client.transport.http import HttpCompression, HttpConfig, HttpTransport
 
-from downriver.server.limits import LARGEST_BODY
+from downriver.server.bodies import LARGEST_BODY
 from tests.support.command import Command
 from tests.support.events import as_lines, dataset, day, event, nightly
 

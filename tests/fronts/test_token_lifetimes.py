@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.catalog.keys import begin_session, end_session
+from downriver.api.keys import begin_session, end_session
 from downriver.model.errors import StoreUnavailableError
-from downriver.server import keyring
+from downriver.server import guard
 from downriver.server.guard import COOKIE
 from downriver.store.durable import tokens
 from downriver.store.store import Store
@@ -66,9 +66,9 @@ def test_a_token_expires_while_the_store_is_away(catalog, store_at, monkeypatch)
 
     token = catalog.create_token("ana", scope="read", expires=DAY).token
     with served_here(store_at) as address:
-        monkeypatch.setattr(keyring, "read_keys", away)
+        monkeypatch.setattr(guard, "read_keys", away)
         assert ask(address, token).status_code == 200
-        monkeypatch.setattr(keyring, "datetime", Later)
+        monkeypatch.setattr(guard, "datetime", Later)
         assert ask(address, token).status_code == 503
 
 

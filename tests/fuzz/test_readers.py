@@ -9,7 +9,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import DownriverError, InputError
-from downriver.sources.source import Found
+from downriver.sources.base import SourceEvent
 from downriver.sources.spans import SpanReader
 from downriver.sql import redact, split_statements
 from tests.fuzz import samples
@@ -112,7 +112,7 @@ def test_damaged_spans(chance):
     def events(_folder):
         with suppress(InputError):
             readings = SpanReader().read(damaged_json(chance, samples.TRACE))
-            yield from (reading.event for reading in readings if isinstance(reading, Found))
+            yield from (reading.event for reading in readings if isinstance(reading, SourceEvent))
 
     survives(events)
 

@@ -10,13 +10,12 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.catalog.settings import load_settings
+from downriver.api.settings import load_settings
 from downriver.model.errors import InputError
-from downriver.sources.changes import read_changes
+from downriver.sources.base import ReadOptions, Rejected, SourceEvent
+from downriver.sources.changes import read_changes, read_history
 from downriver.sources.definitions.reading import read_definitions
 from downriver.sources.dispatch import open_streams
-from downriver.sources.histories import read_history
-from downriver.sources.source import Found, ReadOptions, Rejected
 from downriver.sources.sql_text import read_schema_file, read_sql_file
 from tests.fuzz import samples
 
@@ -27,7 +26,7 @@ def ingested(argument):
     readings = [reading for stream in streams for reading in stream.readings]
     if rejections := [reading.problem for reading in readings if isinstance(reading, Rejected)]:
         raise InputError(rejections[0].reason)
-    events = [reading.event for reading in readings if isinstance(reading, Found)]
+    events = [reading.event for reading in readings if isinstance(reading, SourceEvent)]
     return [event if "run" in event else event | {"eventTime": None} for event in events]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from downriver.graph.lookup import suggest
+from downriver.lineage.search import suggest
 from downriver.model.errors import InputError
 from tests.support.events import dataset, event, symlink
 

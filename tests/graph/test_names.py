@@ -2,8 +2,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
-from downriver.model.identity import identify
-from downriver.model.names import Name
+from downriver.model.names import Name, identify
 from tests.support.events import dataset, dataset_event, day, event, lifecycle, schema, symlink
 from tests.support.graphs import edges
 

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import downriver
-from downriver.graph import flows, lineage_graph
+from downriver.lineage import edges
+from downriver.lineage import graph as lineage_graph
 from downriver.model.errors import TooManyEdgesError
 from tests.graph.test_any_order import EVENTS
 from tests.support.capped import run_capped
@@ -26,7 +27,7 @@ def answers(events, pairs_per_dataset):
         tempfile.TemporaryDirectory() as folder,
         downriver.open(folder) as catalog,
     ):
-        patch.setattr(flows, "MAX_PAIRS_PER_DATASET", pairs_per_dataset)
+        patch.setattr(edges, "MAX_PAIRS_PER_DATASET", pairs_per_dataset)
         for sent in (events[:3], events[3:]):
             catalog.ingest(sent)
         graph = catalog.lineage(columns=True)

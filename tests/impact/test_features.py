@@ -3,10 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from downriver.impact.context.types import Family, family_of
-from downriver.impact.features.describing import NODE_FEATURES
-from downriver.impact.features.structure import structure_features
-from downriver.impact.features.track_record import TrackRecord, with_running_record
+from downriver.impact.features import NODE_FEATURES, structure_features
+from downriver.impact.tables import Family, family_of
+from downriver.impact.track_record import TrackRecord, with_running_record
 from downriver.impact.training import history as describing_history
 from downriver.model.changes import Change, ChangeKind, LabelledChange, Origin, Outcome
 from tests.support.events import dataset, day, run, schema
@@ -46,7 +45,7 @@ def test_a_change_from_before_the_lineage_is_left_out(catalog):
 
 
 def test_in_a_long_history_neighbours_share_an_earlier_view(catalog, monkeypatch):
-    monkeypatch.setattr(describing_history, "MOST_EXACT_TIMES", 2)
+    monkeypatch.setattr(describing_history, "MAX_EXACT_TIMES", 2)
     monkeypatch.setattr(describing_history, "SNAPSHOTS", 2)
     catalog.ingest(*(night(number, 1 + number, "x") for number in range(4)))
     nodes = described(catalog, *(day(number + 0.5) for number in range(4)))[0].cases.nodes

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 
 from downriver.model.changes import Change, ChangeKind, LabelledChange, Origin, Outcome
-from downriver.store.labelled_changes import add_labelled_changes, read_labelled_changes
+from downriver.store.impact import add_labelled_changes, read_labelled_changes
 
 LATE = Change(ChangeKind.LATE, "raw.trades")
 NOON = datetime(2026, 1, 1, 12, tzinfo=UTC)

@@ -10,16 +10,20 @@ from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_info
 
-from downriver.impact.features.track_record import with_running_record
-from downriver.impact.models import choosing, network
-from downriver.impact.models.ensemble import Model
+from downriver.impact.models import files, network
+from downriver.impact.models.ensemble import Model, logistic
 from downriver.impact.models.files import UnusableModelError, read_model, write_model
-from downriver.impact.models.scorers import logistic
+from downriver.impact.track_record import with_running_record
 from downriver.impact.training import network_learner
-from downriver.impact.training.blending import fit_blend, log_loss
-from downriver.impact.training.learners import learners
-from downriver.impact.training.pretraining import Pretraining
-from downriver.impact.training.tree_learners import boosting_of, fit_boosting, fit_forest, forest_of
+from downriver.impact.training.learners import (
+    boosting_of,
+    fit_boosting,
+    fit_forest,
+    forest_of,
+    learners,
+)
+from downriver.impact.training.trainer import Pretraining
+from downriver.impact.training.validation import fit_blend, log_loss
 
 LEARNERS = learners(gnn=True)[0]
 
@@ -38,7 +42,7 @@ def saved_forest(cases):
 @pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
 def test_each_model_beats_the_rules_and_survives_being_saved(learner, cases):
     model = Model(((1.0, learner.fit(cases, learner.settings[-1])),))
-    said, rules = model.log_odds(cases), choosing.RULES_ALONE.log_odds(cases)
+    said, rules = model.log_odds(cases), files.RULES_ALONE.log_odds(cases)
     labels = cases.labels[cases.learnable]
     assert log_loss(said[cases.learnable], labels) < log_loss(rules[cases.learnable], labels)
     assert np.array_equal(read_model(write_model(model)).log_odds(cases), said)
@@ -157,17 +161,17 @@ def test_arrays_that_do_not_fit_are_refused(saved_forest, name, spoil, words):
 
 
 def test_no_dataset_is_likelier_than_its_inputs(history):
-    model = replace(choosing.RULES_ALONE, bias=-6.0)
+    model = replace(files.RULES_ALONE, bias=-6.0)
     cases = replace(history.cases, odds=np.linspace(1, 0.1, len(history.cases.odds))[::-1])
     likely = model.probabilities(cases)
     assert (likely[cases.receivers] <= likely[cases.senders]).all()
 
 
 def test_a_damaged_shipped_model_leaves_the_rules(warehouse, tmp_path, monkeypatch, request):
-    (tmp_path / "shipped.npz").write_bytes(choosing.SHIPPED.read_bytes()[:1000])
-    monkeypatch.setattr(choosing, "SHIPPED", tmp_path / "shipped.npz")
-    choosing.shipped_model.cache_clear()
-    request.addfinalizer(choosing.shipped_model.cache_clear)
+    (tmp_path / "shipped.npz").write_bytes(files.SHIPPED.read_bytes()[:1000])
+    monkeypatch.setattr(files, "SHIPPED", tmp_path / "shipped.npz")
+    files.shipped_model.cache_clear()
+    request.addfinalizer(files.shipped_model.cache_clear)
     impact = warehouse.impact({"kind": "nulls", "dataset": "loans", "column": "fee"})
     assert "The shipped model is damaged" in impact.notes[0]
     assert {a.name: a.probability for a in impact.assets}["loans_scores"] == 0.75

@@ -6,7 +6,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import InputError
-from downriver.store.trained_models import replace_trained_model
+from downriver.store.impact import replace_trained_model
 from tests.support.events import as_lines, dataset, day, run, schema
 from tests.support.warehouse import build_warehouse, past_changes
 

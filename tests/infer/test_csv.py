@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from downriver.infer import infer
-from downriver.infer.scanning import Selection, scan
+from downriver.infer.pipeline import infer
+from downriver.infer.scanning.scan import Selection, scan
 from tests.infer.saved import PRICES, SAVED, german, spelled
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from downriver.infer import infer
-from downriver.model.inferred import UsedColumn
+from downriver.infer.pipeline import infer
+from downriver.model.inference import UsedColumn
 from downriver.model.roles import Role
 
 CASES = re.split(r"^== ", Path(__file__).with_name("derivations.txt").read_text(), flags=re.M)[1:]

@@ -1,6 +1,6 @@
 import pytest
 
-from downriver.infer import infer
+from downriver.infer.pipeline import infer
 
 
 def flows(found):

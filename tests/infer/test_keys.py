@@ -3,7 +3,7 @@ from contextlib import closing
 
 import pytest
 
-from downriver.infer import infer
+from downriver.infer.pipeline import infer
 
 REFERENCES = {
     ("customers", ("region_id",), "regions"),

@@ -1,7 +1,7 @@
 import pytest
 
-from downriver.infer import infer
-from downriver.model.inferred import Drift, RemovalKind
+from downriver.infer.pipeline import infer
+from downriver.model.inference import Drift, RemovalKind
 from tests.infer.remaking import assert_remade, files_of
 
 

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from sqlalchemy.dialects import registry
 
-from downriver.infer import infer
+from downriver.infer.pipeline import infer
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from tests.infer.saved import spelled

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from downriver.infer import infer
+from downriver.infer.pipeline import infer
 from downriver.model.errors import InputError
 from tests.infer.remaking import assert_remade
 from tests.support.mariadb import running_mariadb

@@ -11,7 +11,7 @@ from multiprocessing import get_context
 
 import pytest
 
-from downriver.infer import infer
+from downriver.infer.pipeline import infer
 from downriver.model.errors import InputError
 from tests.infer.remaking import assert_remade, files_of
 from tests.infer.saved import SAVED
@@ -38,7 +38,7 @@ def settle_in(folder):
 
 
 def run_sql(*statements):
-    from downriver.infer.scanning.spark.session import users_session
+    from downriver.infer.scanning.spark import users_session
 
     return [users_session().sql(statement).collect() for statement in statements][-1]
 

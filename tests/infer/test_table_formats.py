@@ -14,8 +14,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent
 from pyiceberg.types import StringType
 
-from downriver.infer import infer
-from downriver.infer.scanning import Selection, scan
+from downriver.infer.pipeline import infer
+from downriver.infer.scanning.scan import Selection, scan
 
 ORDERS = "SELECT order_id::BIGINT AS id, status, shipped_on, freight::DOUBLE AS freight FROM orders"
 

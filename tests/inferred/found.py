@@ -1,6 +1,6 @@
 """What a run of inference might find, so that the graph can be tested without the engine."""
 
-from downriver.model.inferred import (
+from downriver.model.inference import (
     Inference,
     InferredColumnEdge,
     InferredTableEdge,

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 from fastapi import FastAPI
 
-from downriver.server.openapi import complete_document
+from downriver.server.responses import complete_document
 from downriver.server.routes import PREFIX, ROUTERS
 
 WEB = Path(__file__).parents[2] / "web"

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import downriver
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.executions import Execution, StatementReader
 from tests.anomalies.nights import nights
 from tests.page.browsing import (
     chart,

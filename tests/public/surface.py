@@ -12,7 +12,7 @@ from typer.main import get_command
 
 import downriver
 from downriver.cli.app import app
-from downriver.model.settings import OtherCatalog, Receiver, Settings
+from downriver.model.settings import CatalogSettings, Receiver, Settings
 from downriver.server.app import create_app, intake_readers
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
@@ -91,7 +91,7 @@ def _http():
 
 
 def _settings():
-    for table in (Settings, Receiver, OtherCatalog):
+    for table in (Settings, Receiver, CatalogSettings):
         fields = msgspec.structs.fields(table)
         yield f"TOML {table.__name__}", [field.name + "!" * field.required for field in fields]
 

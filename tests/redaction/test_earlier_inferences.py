@@ -11,8 +11,8 @@ import pytest
 
 import downriver
 from downriver.model.names import Name
+from downriver.store.decisions import edge_id_of
 from downriver.store.entries import make_entry
-from downriver.store.verdicts import edge_id_of
 from tests.redaction.planting import assert_none_in, shown, stored
 from tests.redaction.test_earlier_stores import RELEASED
 from tests.support.command import Command

@@ -15,7 +15,7 @@ import msgspec
 import pytest
 
 import downriver
-from downriver.sources.source import Found
+from downriver.sources.base import SourceEvent
 from downriver.sources.spans import SpanReader
 from tests.alerts.receivers import endpoint
 from tests.fuzz import samples
@@ -124,7 +124,7 @@ def spans(n, sql, error, value):
 
 
 def span_events(request):
-    return [found.event for found in SpanReader().read(request) if isinstance(found, Found)]
+    return [found.event for found in SpanReader().read(request) if isinstance(found, SourceEvent)]
 
 
 def spark_log(n, _, error, value):

@@ -4,7 +4,7 @@ import json
 from hashlib import sha256
 
 from downriver.model.times import EPOCH
-from downriver.store.silences import read_silences
+from downriver.store.decisions import read_silences
 from tests.support.graphs import column_edges
 
 CHANGE = {"kind": "nulls", "dataset": "trades", "column": "fee"}

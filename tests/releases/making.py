@@ -15,8 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import downriver
-from downriver.catalog.keys import begin_session
-from downriver.catalog.methods.changes import keep_predictions
+from downriver.api.changes import keep_predictions
+from downriver.api.keys import begin_session
 from downriver.sources.intake import prepare
 from downriver.store import log
 from downriver.store.formats import durable_tables

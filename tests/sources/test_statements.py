@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from downriver.sources.source import Found, Rejected
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.base import Rejected, SourceEvent
+from downriver.sources.executions import Execution, StatementReader
 from tests.support.graphs import edges
 
 NIGHT = datetime(2026, 3, 1, 2, tzinfo=UTC)
@@ -85,7 +85,7 @@ def test_a_swap_by_renaming_belongs_to_the_table_that_is_replaced():
 def test_an_unparseable_statement_is_rejected_with_its_place():
     bad, good = read(execution("SELECT * FROM a WHERE x =", 1), execution("DELETE FROM a", 2))
 
-    assert (type(bad), bad.problem.where, type(good)) == (Rejected, "log:1", Found)
+    assert (type(bad), bad.problem.where, type(good)) == (Rejected, "log:1", SourceEvent)
 
 
 def test_a_temporary_table_belongs_to_its_connection(catalog):

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from downriver.model.errors import InputError
-from downriver.sql import behaviour, known_dialect, redact, sql_lineage
+from downriver.sql import known_dialect, redact, sql_behaviour, sql_lineage
 from downriver.sql.redaction import redact_code, redact_executed
 from tests.sql.lineage_cases import describe, read_cases
 
@@ -33,7 +33,9 @@ def test_redaction_keeps_lineage_and_logic(case, redaction):
     redacted = redaction(case.sql, dialect)
     before, after = (sql_lineage(sql, **case.arguments) for sql in (case.sql, redacted))
     assert (after.columns, after.tables) == (before.columns, before.tables)
-    assert behaviour(redacted, dialect).fingerprint == behaviour(case.sql, dialect).fingerprint
+    assert (
+        sql_behaviour(redacted, dialect).fingerprint == sql_behaviour(case.sql, dialect).fingerprint
+    )
 
 
 def test_result_as_json():

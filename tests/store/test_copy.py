@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import BigInteger, Boolean, Integer, LargeBinary, select
 
 import downriver
-from downriver.cli.views.copies import warn_of_copy
+from downriver.cli.ingest import warn_of_copy
 from downriver.model.errors import DownriverError, StoreError
 from downriver.store import log
 from downriver.store.formats import durable_tables

@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from downriver.catalog.methods.changes import keep_predictions
+from downriver.api.changes import keep_predictions
 from downriver.model.errors import DownriverError
 from downriver.store.engines import backend
 from tests.support.events import as_lines, dataset, event, parent

@@ -29,7 +29,7 @@ def test_export_returns_unknown_facets_and_fields(either_catalog):
 
 
 def test_an_event_that_trips_the_projection_blocks_nothing(location, monkeypatch):
-    def observe(run, sql, real=runs.observe):
+    def observe(run, sql, real=runs.read_behaviour):
         if run.job.name == "cursed":
             raise ZeroDivisionError("a fault of ours")
         return real(run, sql)

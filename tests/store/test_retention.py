@@ -9,10 +9,11 @@ from sqlalchemy import select
 
 import downriver
 from downriver.model.errors import InputError
-from downriver.retention import streams
+from downriver.retention import pruning
 from downriver.retention.pruning import prune_in_steps
 from downriver.store import derived, durable
 from downriver.store.formats import reset_derived
+from downriver.store.graph_tables import signatures as signatures_table
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually
 from tests.anomalies.nights import night
@@ -196,7 +197,7 @@ def test_a_job_that_names_a_new_partition_each_night(either_catalog):
 def test_the_sightings_of_pruned_partitions_still_count(catalog, store_at):
     def sightings():
         with closing(Store(store_at)) as store, store.reading() as connection:
-            spans = select(*derived.shapes.c["id", "first_seen", "last_seen", "sightings"])
+            spans = select(*signatures_table.c["id", "first_seen", "last_seen", "sightings"])
             return sorted(connection.execute(spans))
 
     four_a_day = (n / 4 - 10 for n in range(-400, 0))
@@ -237,7 +238,7 @@ def test_every_event_of_a_run_goes_with_it(catalog):
 
 @pytest.mark.parametrize("told", [list, accumulate], ids=["each", "total"])
 def test_a_streams_heartbeats(either_catalog, told, monkeypatch):
-    monkeypatch.setattr(streams, "MOST_LESSONS", 200)
+    monkeypatch.setattr(pruning, "MAX_LESSONS", 200)
     chance = random.Random(2)
     counts = told(chance.randrange(950, 1050) for _ in range(600))
     events = [event("enrich", ["in"], ["out"], day(-20), kind="START", run_id="r", **STREAMING)]

@@ -10,7 +10,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import ProjectionBusyError, StoreError
-from downriver.projection import attempts, projector, reading, runs
+from downriver.projection import attempts, projector, runs
 from downriver.sources.intake import prepare
 from downriver.store import durable, formats, log
 from downriver.store.scrubbing import Scrubber
@@ -94,7 +94,7 @@ def test_a_process_that_keeps_dying_gets_past_the_event(tmp_path):
 def test_status_names_a_job_that_it_cannot_judge_in_time(tmp_path):
     log_only(location := tmp_path / "store.db", SENT[:1])
     with closing(Store(location)) as store:
-        reading.catch_up_to_read(store, judged=False)
+        projector.catch_up_to_read(store, judged=False)
     status = json.loads(cursed(location, "time.sleep(3600)", "status", where=IMPATIENT + JUDGING))
     assert status["behind"].endswith("has not got past the runs of one")
     with downriver.open(location) as catalog:
@@ -145,7 +145,7 @@ def held_up(monkeypatch, work):
     """Does the work in a thread, which stays in the projection for the length of the block."""
     has_arrived, may_go_on = Event(), Event()
 
-    def observe(run, sql, real=runs.observe):
+    def observe(run, sql, real=runs.read_behaviour):
         has_arrived.set()
         may_go_on.wait()
         return real(run, sql)
@@ -177,7 +177,7 @@ def test_readiness_tells_of_a_projection_that_hangs(location, monkeypatch):
 
 
 def test_readiness_tells_a_backlog_that_stands_from_one_that_advances(location, monkeypatch):
-    monkeypatch.setattr("downriver.catalog.worker.catch_up", lambda _: None)
+    monkeypatch.setattr("downriver.api.worker.catch_up", lambda _: None)
     monkeypatch.setattr(attempts, "STUCK_SECONDS", 0)
     with served_here(location) as address, client(address) as http:
         for sent in SENT:
@@ -189,9 +189,9 @@ def test_readiness_tells_a_backlog_that_stands_from_one_that_advances(location, 
 
 @pytest.fixture
 def long_log(monkeypatch):
-    monkeypatch.setattr(reading, "MAX_SHORT_LOG", 0)
+    monkeypatch.setattr(projector, "MAX_SHORT_LOG", 0)
     for name in ("ABANDONED_SECONDS", "REBUILD_WAIT_SECONDS"):
-        monkeypatch.setattr(reading, name, 0.05)
+        monkeypatch.setattr(projector, name, 0.05)
 
 
 @pytest.mark.parametrize("work", [{}, {"event": 2}], ids=["rebuild", "forget"])
@@ -225,11 +225,11 @@ def test_intake_goes_on_during_a_rebuild(either_catalog, location, monkeypatch, 
 def test_a_read_that_a_rebuild_overtakes_is_not_empty(either_catalog):
     def overtaken(store, **options):
         patch.undo()
-        reading.catch_up_to_read(store, **options)
+        projector.catch_up_to_read(store, **options)
         with store.writing() as connection:
             formats.reset_derived(connection)
 
     either_catalog.ingest(SENT)
     patch = pytest.MonkeyPatch()
-    patch.setattr(reading, "catch_up_to_read", overtaken)
+    patch.setattr(projector, "catch_up_to_read", overtaken)
     assert len(either_catalog.lineage().edges) == 3

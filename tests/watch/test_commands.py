@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from downriver.sources.watching import process
-from downriver.sources.watching.job_names import default_job_name
+from downriver.sources.watch import run as process
+from downriver.sources.watch.run import default_job_name
 
 ECHO = 'cat; echo "$1 $MARK"; echo problem >&2; echo more >&3; exit 3'
 WAITS = "echo ready; while :; do sleep 0.05; done"

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from downriver.model.names import Name
-from downriver.sources.source import ReadOptions
-from downriver.sources.watching.watch import watch_command
+from downriver.sources.base import ReadOptions
+from downriver.sources.watch.run import watch_command
 from tests.support.postgres import free_port
 
 ECHO = ("--job", "job", "--", "echo", "ran")

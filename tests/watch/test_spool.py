@@ -12,13 +12,12 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.catalog.watching import route_to
+from downriver.api.watch import route_to
+from downriver.delivery import spool
+from downriver.delivery.spool import Spool, SpooledRun
+from downriver.delivery.watched_runs import RunSender, ServerDestination, StoreDestination
 from downriver.model.names import id_of
 from downriver.model.settings import Settings
-from downriver.outbound import losses, spool
-from downriver.outbound.courier import Courier
-from downriver.outbound.destinations import ServerDestination, StoreDestination
-from downriver.outbound.spool import Parcel, Spool
 from tests.alerts.receivers import endpoint, eventually
 from tests.support.events import event
 from tests.support.serving import served_here
@@ -40,16 +39,16 @@ def kept(tmp_path):
 
 
 def parcel(job, events=1):
-    return Parcel([(event(f"{job}{n or ''}"), None) for n in range(events)], job=job)
+    return SpooledRun([(event(f"{job}{n or ''}"), None) for n in range(events)], job=job)
 
 
 def finish(url, kept, run):
-    courier = Courier(ServerDestination(url, kept), kept)
+    courier = RunSender(ServerDestination(url, kept), kept)
     return courier.finish(run), "\n".join(courier.alarms)
 
 
 def flush(location, kept, **options):
-    courier = Courier(StoreDestination(location), kept)
+    courier = RunSender(StoreDestination(location), kept)
     courier.send_waiting(**options)
     return courier
 
@@ -80,7 +79,7 @@ def test_a_full_spool_drops_nothing_and_tells_of_what_it_refused(
 
 
 def test_the_limit_in_bytes_and_that_of_the_notes(catalog, store_at, away, kept, monkeypatch):
-    monkeypatch.setattr(losses, "MAX_NOTES", 2)
+    monkeypatch.setattr(spool, "MAX_NOTES", 2)
     small = Spool(kept.folder, max_bytes=kept.put(parcel("a")).stat().st_size + 10)
     assert all("the spool is full" in finish(away, small, parcel("b"))[1] for _ in range(3))
     assert flush(store_at, kept).sent == 1
@@ -89,7 +88,7 @@ def test_the_limit_in_bytes_and_that_of_the_notes(catalog, store_at, away, kept,
 
 def test_a_later_loss_does_not_hide_an_earlier_one(catalog, store_at, kept):
     for job in ("first", "second"):
-        losses.Losses(kept.folder).note(losses.Cause.FULL, job)
+        spool.Losses(kept.folder).note(spool.Cause.FULL, job)
         flush(store_at, kept)
     assert "of first" in lost(catalog) and "of second" in lost(catalog)
 
@@ -99,7 +98,7 @@ def test_a_spool_that_cannot_be_made(catalog, store_at, away, tmp_path, monkeypa
     Path("home").touch()
     broken = Spool(tmp_path / "home/spool")
     assert "the run is lost" in finish(away, broken, parcel("a"))[1]
-    assert Courier(StoreDestination(store_at), broken).finish(parcel("b"))
+    assert RunSender(StoreDestination(store_at), broken).finish(parcel("b"))
     assert "1 run of a" in lost(catalog) and "could not be written" in lost(catalog)
 
 
@@ -128,7 +127,7 @@ def test_a_refused_run_is_kept_for_another_try(catalog, store_at, kept):
 
 
 def test_an_event_that_a_store_or_a_server_cannot_take(catalog, store_at, kept):
-    bad = Parcel([({"eventTime": "never"}, None)], job="bad")
+    bad = SpooledRun([({"eventTime": "never"}, None)], job="bad")
     kept.put(bad)
     kept.put(parcel("b"))
     assert flush(store_at, kept).sent == 1

@@ -12,7 +12,7 @@ from .journal import Entry, journal
 from .own_code import is_the_job
 from .traces import UNTRACED, Trace, escape, read_from, stacked
 
-MOST_FILES = 2_000
+MAX_FILES = 2_000
 NOT_DATA = (".py", ".pyc", ".log", ".lock", ".pid", ".env", ".pem", ".key")
 NOT_FILES = ("/dev/", "/proc/", "/sys/", "/etc/")
 OPENS_FOR_ITS_CALLER = (
@@ -148,7 +148,7 @@ def renaming(old: object, new: object, *_folders: object) -> None:
 
 
 def _transfer(kind: str, location: str) -> Transfer | None:
-    if (kind, location) not in _transfers and len(_transfers) >= MOST_FILES:
-        journal.remark("gap", f"only the first {MOST_FILES} files of a process are recorded")
+    if (kind, location) not in _transfers and len(_transfers) >= MAX_FILES:
+        journal.remark("gap", f"only the first {MAX_FILES} files of a process are recorded")
         return None
     return _transfers.setdefault((kind, location), Transfer(kind, location))

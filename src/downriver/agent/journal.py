@@ -16,8 +16,8 @@ from .signals import raise_if_the_jobs
 
 FOLDER_VARIABLE = "DOWNRIVER_AGENT_FOLDER"
 SECONDS_BETWEEN_FLUSHES = 1.0
-MOST_REPLACED_LINES = 10_000
-MOST_REMARKS = 50
+MAX_REPLACED_LINES = 10_000
+MAX_REMARKS = 50
 
 
 class Entry:
@@ -69,7 +69,7 @@ class Journal:
             self.flush()
 
     def remark(self, kind: str, text: str) -> None:
-        if text not in self._remarks and (len(self._remarks) < MOST_REMARKS or kind == "error"):
+        if text not in self._remarks and (len(self._remarks) < MAX_REMARKS or kind == "error"):
             self._remarks.add(text)
             entry = Entry(text)
             entry.kind = kind
@@ -83,7 +83,7 @@ class Journal:
             self.due = perf_counter() + SECONDS_BETWEEN_FLUSHES
             changed = [entry for entry in self._entries if entry.count != entry.count_on_disk]
             self._replaced_lines += len(changed)
-            if self._replaced_lines > MOST_REPLACED_LINES:
+            if self._replaced_lines > MAX_REPLACED_LINES:
                 self._rewrite()
             elif changed:
                 self._write(changed, self.name)

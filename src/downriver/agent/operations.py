@@ -14,7 +14,7 @@ from .faults import absorb
 from .hooks.natives import disguises, is_disguise
 from .hooks.probes import (
     HAS_SNAPSHOTS,
-    MOST_OPEN_CALLS,
+    MAX_OPEN_CALLS,
     PROBED_FRAME,
     Probe,
     attach,
@@ -164,7 +164,7 @@ class Operation(Probe):
                 absorb(error)
                 plan = unknown(call)
             changed = ref(subject) if self.mutates or arguments.get("inplace") is True else None
-            if len(self.open_calls) > MOST_OPEN_CALLS:
+            if len(self.open_calls) > MAX_OPEN_CALLS:
                 self.open_calls.clear()
                 _looked_into.clear()
             if type(plan) is StepByStep:

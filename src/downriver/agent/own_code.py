@@ -12,10 +12,10 @@ from .hooks.probes import PROBED_FRAME, Probe, identity, probed, variables_of
 from .journal import Entry, journal
 from .tallies import SAMPLED_CALLS, note_literals, tally_of
 
-MOST_CALLS = 100_000
+MAX_CALLS = 100_000
 """Counting costs more than a tiny function does, so it stops here."""
-MOST_FUNCTIONS = 20_000
-MOST_MODULES = 100
+MAX_FUNCTIONS = 20_000
+MAX_MODULES = 100
 IS_FUNCTION = 0x1
 NOT_OWN = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<")
 INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
@@ -53,7 +53,7 @@ class OwnFunction(Probe):
 
     def started(self) -> None:
         tally = self.tally
-        if SAMPLED_CALLS < tally.count < MOST_CALLS:
+        if SAMPLED_CALLS < tally.count < MAX_CALLS:
             tally.count += 1
             return
         try:
@@ -61,7 +61,7 @@ class OwnFunction(Probe):
                 self._sample(sys._getframe(PROBED_FRAME))
                 return
             tally.seconds = None
-            tally.is_capped = tally.count >= MOST_CALLS
+            tally.is_capped = tally.count >= MAX_CALLS
             tally.count_on_disk = 0
             self.is_on, self.follows_returns = not tally.is_capped, False
             self.open_calls.clear()
@@ -90,13 +90,13 @@ class OwnFunction(Probe):
 
 def watch(module: CodeType) -> None:
     """Given a module's code just before it runs."""
-    if module.co_filename not in _modules and len(_modules) < MOST_MODULES:
+    if module.co_filename not in _modules and len(_modules) < MAX_MODULES:
         _modules.add(module.co_filename)
         journal.count(Module(os.path.abspath(module.co_filename)))
     if CodeType not in map(type, module.co_consts):
         note_literals(module.co_consts)
         return
-    if identity(module) in _originals or len(_originals) > MOST_FUNCTIONS:
+    if identity(module) in _originals or len(_originals) > MAX_FUNCTIONS:
         return
     _originals[identity(module)] = module, module
     folder, file = os.path.split(os.path.splitext(module.co_filename)[0])

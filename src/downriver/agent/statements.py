@@ -14,9 +14,9 @@ from .journal import Entry, journal
 from .traces import PLAIN, Trace, read_from, stacked
 
 STATEMENT_KEY = "sql "
-MOST_SHAPES = 2_000
-MOST_SAMPLES = 3
-MOST_BINDS = 100
+MAX_SHAPES = 2_000
+MAX_SAMPLES = 3
+MAX_BINDS = 100
 LONGEST_BIND = 200
 LONGEST_TEXT = 200_000
 LONGEST_REMEMBERED_TEXT = 4_000
@@ -93,7 +93,7 @@ class Shape(Entry):
             latest.query = self
         elif self.verb in ("insert", "copy"):
             latest.insert = self
-        if self.count < MOST_SAMPLES:
+        if self.count < MAX_SAMPLES:
             text = _without_rows(sql)
             self.samples.append(
                 {
@@ -131,7 +131,7 @@ class Database:
         if shape is None:
             shape = self._look_up(sql)
             if shape and len(sql) <= LONGEST_REMEMBERED_TEXT:
-                if len(_by_text) >= MOST_SHAPES:
+                if len(_by_text) >= MAX_SHAPES:
                     _by_text.clear()
                 _by_text[self, sql] = shape
         return shape
@@ -149,8 +149,8 @@ class Database:
         form = text if SCHEMA_CHANGE.match(text) else LIST.sub("?", LITERAL.sub(blank, text))
         key = self, hash(form)
         if key not in _by_form:
-            if len(_by_form) >= MOST_SHAPES:
-                journal.remark("gap", f"only {MOST_SHAPES} shapes of SQL a process are recorded")
+            if len(_by_form) >= MAX_SHAPES:
+                journal.remark("gap", f"only {MAX_SHAPES} shapes of SQL a process are recorded")
                 return None
             _by_form[key] = Shape(self, text, inserts_only_rows=text is not sql)
         return _by_form[key]
@@ -162,7 +162,7 @@ _by_form: dict[tuple[Database, int], Shape] = {}
 
 
 def database_at(**address: Any) -> Database:
-    if len(_databases) >= MOST_SHAPES:
+    if len(_databases) >= MAX_SHAPES:
         _databases.clear()
     return _databases.setdefault(tuple(sorted(address.items())), Database(address))
 
@@ -181,12 +181,12 @@ def _unless_a_path(literal: re.Match[str]) -> str:
 
 def _spelled(binds: object) -> dict[str, str | None]:
     if isinstance(binds, (list, tuple)):
-        binds = dict(enumerate(binds[:MOST_BINDS], 1))
+        binds = dict(enumerate(binds[:MAX_BINDS], 1))
     if not isinstance(binds, Mapping):
         return {}
     return {
         str(name): None if value is None else str(value)[:LONGEST_BIND]
-        for name, value in list(binds.items())[:MOST_BINDS]
+        for name, value in list(binds.items())[:MAX_BINDS]
         if not isinstance(value, bytes) and (isinstance(value, PLAIN) or _is_decimal(value))
     }
 

@@ -14,11 +14,11 @@ from typing import Any
 from .journal import Entry
 
 SAMPLED_CALLS = 200
-MOST_VALUES = 5
-MOST_ARGUMENTS = 20
-FEWEST_FOR_A_MEAN = 5
+MAX_VALUES = 5
+MAX_ARGUMENTS = 20
+MIN_FOR_A_MEAN = 5
 LONGEST_TEXT = 80
-MOST_LITERALS = 50_000
+MAX_LITERALS = 50_000
 LARGEST_NUMBER = 2**63
 SCALARS = (bool, int, float, str)
 RECEIVERS = ("self", "cls")
@@ -35,7 +35,7 @@ def note_literals(values: Iterable[object]) -> None:
     for value in values:
         if type(value) is tuple:
             note_literals(value)
-        elif type(value) in SCALARS and len(_literals) < MOST_LITERALS:
+        elif type(value) in SCALARS and len(_literals) < MAX_LITERALS:
             _literals.add(value)
 
 
@@ -61,13 +61,13 @@ class Summary:
         self.are_literals &= value in _literals
         self.values.append(value)
         is_setting = self.are_literals or (len(self.values) == 1 and not self.is_text)
-        if not (may_keep and is_setting) or len(self.values) > MOST_VALUES:
+        if not (may_keep and is_setting) or len(self.values) > MAX_VALUES:
             self.values = None
 
     def details(self) -> dict[str, Any]:
         if self.values is not None:
             return {"values": list(self.values)}
-        if self.count < FEWEST_FOR_A_MEAN:
+        if self.count < MIN_FOR_A_MEAN:
             return {}
         mean = float(f"{self.total / self.count:.2g}")
         return {"mean_length" if self.is_text else "mean": mean}
@@ -86,7 +86,7 @@ class Tally(Entry):
 
     def note_types(self, arguments: Mapping[str, object]) -> None:
         for name, value in arguments.items():
-            if name not in RECEIVERS and len(self.types) < MOST_ARGUMENTS:
+            if name not in RECEIVERS and len(self.types) < MAX_ARGUMENTS:
                 self.types.add((name, type(value).__name__))
 
     def sample(
@@ -95,7 +95,7 @@ class Tally(Entry):
         """A library that calls the job's function, as `apply` does, passes it data."""
         for name, value in arguments.items():
             if _is_scalar(value) and not re.search(SECRET_NAME, name):
-                if name not in self.arguments and len(self.arguments) >= MOST_ARGUMENTS:
+                if name not in self.arguments and len(self.arguments) >= MAX_ARGUMENTS:
                     continue
                 summary = self.arguments.setdefault(name, Summary())
                 is_known = summary.values is None or value in summary.values

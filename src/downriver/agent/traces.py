@@ -25,8 +25,8 @@ UNTRACED_SOURCE = "?"
 NOTHING: frozenset[Any] = frozenset()
 SOME_COLUMNS = frozenset([(UNTRACED_SOURCE, "", IDENTITY)])
 """Stands for the unknown ones among the columns that steer a frame."""
-MOST_SCALARS = 64
-FEWEST_LINKS_TO_SWEEP = 256
+MAX_SCALARS = 64
+MIN_LINKS_TO_SWEEP = 256
 SIMPLEST = {str, int, float, bool, type(None)}
 PLAIN = (str, int, float, bytes, type, type(None), slice, datetime.date, datetime.timedelta)
 
@@ -139,7 +139,7 @@ class Escape(Entry):
 
 
 _links: dict[int, tuple[ref[Any], Trace]] = {}
-_links_before_a_sweep = FEWEST_LINKS_TO_SWEEP
+_links_before_a_sweep = MIN_LINKS_TO_SWEEP
 _scalars: dict[int, tuple[object, Trace]] = {}
 _escaped = {UNTRACED_SOURCE}
 
@@ -193,7 +193,7 @@ def follow(value: object, trace: Trace) -> None:
 
 def follow_scalar(value: object, trace: Trace) -> None:
     """A NumPy scalar takes no weak reference, so the last few are held."""
-    if len(_scalars) >= MOST_SCALARS:
+    if len(_scalars) >= MAX_SCALARS:
         _scalars.clear()
     _scalars[identity(value)] = value, trace
 
@@ -212,4 +212,4 @@ def _sweep() -> None:
     for key in list(_links):
         if (link := _links.get(key)) and link[0]() is None and _links.get(key) is link:
             _links.pop(key, None)
-    _links_before_a_sweep = FEWEST_LINKS_TO_SWEEP + 2 * len(_links)
+    _links_before_a_sweep = MIN_LINKS_TO_SWEEP + 2 * len(_links)

@@ -1,11 +1,18 @@
 """The `tokens` command with its subcommands, and `audit`."""
 
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
+from downriver.cli.incidents import ID_SHOWN
 from downriver.cli.options import AsJson, Limit, Store, duration_of, hand_down
+from downriver.cli.terminal import show, table, warn, when
+from downriver.model.access import Action, NewToken, Token
 from downriver.model.errors import InputError
+
+# MERGED cli.access
 
 app = Typer(rich_markup_mode=None)
 
@@ -24,7 +31,6 @@ def list_tokens(store: Store = None, as_json: AsJson = False) -> None:
     """List them, revoked ones too."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.access import show_tokens
 
     with existing_catalog(store) as catalog:
         found = catalog.tokens()
@@ -45,9 +51,8 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make one, and print it this once."""
-    from downriver.catalog.opening import open_catalog
+    from downriver.api.catalog import open_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.access import show_new_token
 
     ending = expires if expires is None or "-" in expires else duration_of(expires, "--expires")
     with open_catalog(store) as catalog:
@@ -99,8 +104,44 @@ def audit(
     """List who accepted, silenced or confirmed what."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.access import show_actions
 
     with existing_catalog(store) as catalog:
         found = catalog.audit(limit=limit)
     print_json({"actions": found}) if as_json else show_actions(found)
+
+
+# MERGED cli.views.access
+
+NO_TOKENS = "No tokens, so `serve` stays on loopback. `downriver tokens create` makes one."
+
+
+def show_tokens(tokens: Sequence[Token]) -> None:
+    rows = [(t.name, t.scope, when(t.created), when(t.expires), _state(t)) for t in tokens]
+    show(table(["name", "scope", "created", "expires", "state"], rows) if rows else NO_TOKENS)
+
+
+def _state(token: Token) -> str:
+    if token.revoked:
+        return f"revoked {when(token.revoked)}"
+    if token.has_expired(datetime.now(UTC)):
+        return "expired"
+    return "suspended" if token.suspended else "in force"
+
+
+def show_new_token(made: NewToken, is_first: bool) -> None:
+    """Only the token goes to stdout, so that a script can capture it."""
+    warn(f"Created the {made.scope} token {made.name}. Copy it now: it is not shown again.")
+    if made.expires:
+        warn(f"It expires at {when(made.expires)}.")
+    if is_first:
+        warn("From now on, servers of this store ask every caller for a token.")
+    print(made.token)
+
+
+def show_actions(actions: Sequence[Action]) -> None:
+    rows = [
+        (when(a.time), a.by, a.action, a.subject, (a.incident_id or "")[:ID_SHOWN], a.note or "")
+        for a in actions
+    ]
+    headers = ["when", "who", "did", "what", "incident", "note"]
+    show(table(headers, rows) if rows else "Nobody has decided anything yet.")

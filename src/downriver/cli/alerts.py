@@ -1,10 +1,17 @@
 """The `alerts` command and its subcommands."""
 
+import json
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
+from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
 from downriver.cli.options import AsJson, Limit, Store, hand_down
+from downriver.cli.terminal import MAX_LISTED, counted, plain, show, table, the_rest, warn, when
+from downriver.model.delivery import Delivery, DeliveryStatus, Publication
+
+# MERGED cli.alerts
 
 app = Typer(rich_markup_mode=None)
 
@@ -24,7 +31,6 @@ def alerts(
         return
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.alerts import show_deliveries
 
     with existing_catalog(store) as catalog:
         found = catalog.alerts(status=status, limit=limit)
@@ -41,7 +47,6 @@ def send(
     """Look for missing runs, announce new incidents, and send all that waits."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.alerts import show_deliveries
 
     with existing_catalog(store, must_exist=True) as catalog:
         handled = catalog.send_alerts(failed=failed)
@@ -57,11 +62,130 @@ def test(
     as_json: AsJson = False,
 ) -> None:
     """Send a test message to receivers."""
-    from downriver.catalog.methods.alerts import send_test
-    from downriver.catalog.settings import load_settings
+    from downriver.api.alerts import send_test
+    from downriver.api.settings import load_settings
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.alerts import show_tests
 
     tried = send_test(load_settings(), receivers or [])
     print_json({"alerts": tried}) if as_json else show_tests(tried)
     raise Exit(1 if any(delivery.error for delivery in tried) else 0)
+
+
+# MERGED cli.views.alerts
+
+STYLES = {
+    DeliveryStatus.WAITING: "bold yellow",
+    DeliveryStatus.SENT: "green",
+    DeliveryStatus.FAILED: "bold red",
+}
+
+
+def show_deliveries(deliveries: Sequence[Delivery], if_none: str) -> None:
+    rows = [(_status(d), when(d.created), d.receiver, d.subject, _trouble(d)) for d in deliveries]
+    show(table(["status", "made", "receiver", "alert", ""], rows) if rows else if_none)
+
+
+def show_tests(deliveries: Sequence[Delivery]) -> None:
+    show(table(["", "", ""], [(_status(d), d.receiver, d.error or "") for d in deliveries]))
+
+
+def _status(delivery: Delivery) -> Text:
+    return Text(delivery.status, STYLES[delivery.status])
+
+
+def _trouble(delivery: Delivery) -> str:
+    if delivery.error and delivery.next_attempt:
+        tried = counted(delivery.attempts, "attempt")
+        return f"{delivery.error} ({tried}; the next after {when(delivery.next_attempt)})"
+    return delivery.error or ""
+
+
+# MERGED cli.publish
+# The `publish` command.
+
+
+def publish(
+    catalogs: Annotated[
+        list[str] | None,
+        Argument(metavar="CATALOG", help="Names from the settings, or URLs. By default, all."),
+    ] = None,
+    kind: Annotated[
+        str | None,
+        Option(
+            metavar="KIND",
+            help="Of a URL: marquez, datahub, openmetadata, or by default openlineage.",
+        ),
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Print the requests, and send nothing.")
+    ] = False,
+    reset: Annotated[
+        bool, Option("--reset", help="Forget what these catalogs were sent, and send nothing.")
+    ] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Send lineage, profiles and incidents to other catalogs."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json, progress_bar
+    from downriver.model.errors import InputError
+
+    named = catalogs or []
+    if reset and (dry_run or not named):
+        raise InputError("--reset needs the catalogs' names, and has no dry run")
+    with existing_catalog(store, must_exist=True) as catalog:
+        if reset:
+            for name in named:
+                catalog.reset_publishing(name)
+            print_json({"catalogs": []}) if as_json else show_reset()
+            return
+        with progress_bar() as progress:
+            done = catalog.publish(*named, kind=kind, dry_run=dry_run, progress=progress)
+    if as_json:
+        print_json({"catalogs": done})
+    else:
+        show_requests(done) if dry_run else show_publications(done)
+    raise Exit(1 if any(one.waiting or one.refused for one in done) else 0)
+
+
+# MERGED cli.views.publishing
+
+
+def show_publications(publications: Sequence[Publication]) -> None:
+    show(*(line for publication in publications for line in _outcome(publication)))
+
+
+def show_requests(publications: Sequence[Publication]) -> None:
+    for publication in publications:
+        for request in publication.requests:
+            body = "" if request.body is None else f"{json.dumps(request.body)}\n"
+            print(f"{request.method} {request.path}\n{body}")
+        requests = counted(len(publication.requests), "request")
+        warn(f"{publication.catalog}: {requests} would be made.")
+        for line in _left_out(publication):
+            warn(line.plain)
+
+
+def show_reset() -> None:
+    show("Forgotten. The next `publish` there sends everything.")
+
+
+def _outcome(publication: Publication) -> Iterator[Text]:
+    refused = publication.refused
+    if publication.sent or publication.waiting or refused:
+        yield plain(f"{publication.catalog}: {counted(publication.sent, 'message')} sent.")
+    else:
+        yield plain(f"{publication.catalog}: nothing new to send.")
+    if publication.waiting:
+        yield plain(f"  {publication.waiting:,} waiting: {publication.error}", "yellow")
+    if refused:
+        yield plain(f"  {len(refused):,} refused, and kept for the next time:", "red")
+        yield from (plain(f"    {one.where}: {one.reason}") for one in refused[:MAX_LISTED])
+    if len(refused) > MAX_LISTED:
+        yield plain(f"    {the_rest(refused)}", "dim")
+    yield from _left_out(publication)
+
+
+def _left_out(publication: Publication) -> Iterator[Text]:
+    for what, count in publication.left_out.items():
+        yield plain(f"  It has no place for {what}: {count:,} left out.", "dim")

@@ -1,32 +1,90 @@
-"""The commands, in the order in which `--help` lists them."""
+"""Lists the commands, and imports each one only when it is run."""
 
-from collections.abc import Callable
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Annotated, Any, NamedTuple
 
 import typer
+from typer.core import TyperGroup
+from typer.main import get_command
 
-from downriver.cli import (
-    access,
-    alerts,
-    backtest,
-    explore,
-    impact,
-    incidents,
-    infer,
-    inferred,
-    keeping,
-    log,
-    profile,
-    publish,
-    rehearse,
-    serve,
-    sql,
-    train,
-    watch,
-)
 from downriver.cli.options import Store, hand_down
 
+
+class Entry(NamedTuple):
+    target: str
+    """A function, or a group of subcommands, within `downriver.cli`."""
+    summary: str
+
+
+COMMANDS = {
+    "demo": Entry("serve:demo", "Run an example bank, and serve the page."),
+    "ingest": Entry("ingest:ingest", "Read lineage from files and databases."),
+    "watch": Entry("watch:watch", "Run a program unchanged, and record what it did."),
+    "serve": Entry("serve:run_server", "Take events over HTTP, and serve the API and the page."),
+    "status": Entry("ingest:status", "Show what is loaded, and what could not be read."),
+    "search": Entry("lineage:search", "Find datasets, jobs and columns by name."),
+    "list": Entry("lineage:list_", "List datasets or jobs."),
+    "lineage": Entry("lineage:lineage", "Show where data comes from, and where it goes."),
+    "show": Entry("lineage:show_asset", "Describe a dataset or a job."),
+    "profile": Entry("profile:profile", "Show how a job behaves."),
+    "backtest": Entry("profile:backtest", "Replay a metric's history through the detector."),
+    "incidents": Entry("incidents:app", "List anomalies by root cause, and act on them."),
+    "alerts": Entry("alerts:app", "List, send and test alerts."),
+    "infer": Entry("infer:infer", "Find keys, lineage and redundancy from data alone."),
+    "inferred": Entry("infer:app", "Review what `infer` found."),
+    "impact": Entry("impact:impact", "Show what a change would break."),
+    "rehearse": Entry("training:rehearse", "Try changes on a scratch copy of a pipeline."),
+    "predictions": Entry("training:predictions", "Compare past predictions with what happened."),
+    "patterns": Entry("training:patterns", "List what recurs in the graph and its history."),
+    "train": Entry("training:train", "Fit and evaluate the impact models."),
+    "sql": Entry("sql:sql", "Print the lineage of SQL text, and store nothing."),
+    "export": Entry("ingest:export", "Print the events of the log, or a diagram."),
+    "publish": Entry("alerts:publish", "Send lineage and findings to other catalogs."),
+    "flush": Entry("watch:flush", "Deliver the watched runs that are waiting."),
+    "rebuild": Entry("ingest:rebuild", "Make everything that is derived again from the log."),
+    "forget": Entry("ingest:forget", "Remove an ingest, a job or a secret for good."),
+    "copy": Entry("ingest:copy", "Back up or move the store."),
+    "prune": Entry("ingest:prune", "Remove old runs."),
+    "tokens": Entry("access:app", "Manage who may use the server."),
+    "audit": Entry("access:audit", "Show who did what."),
+}
+
+
+class LazyCommands(Mapping[str, Any]):
+    """Builds a command when it is looked up."""
+
+    def __getitem__(self, name: str) -> Any:
+        target = resolve_name(f"downriver.cli.{COMMANDS[name].target}")
+        holder = typer.Typer(add_completion=False, rich_markup_mode=None)
+        if isinstance(target, typer.Typer):
+            holder.add_typer(target, name=name)
+            return get_command(holder).commands[name]  # type: ignore[attr-defined]
+        # All that follows a watched program's name is its own, even with no `--` before it.
+        holder.command(name, context_settings={"allow_interspersed_args": name != "watch"})(target)
+        return get_command(holder)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(COMMANDS)
+
+    def __len__(self) -> int:
+        return len(COMMANDS)
+
+
+class LazyGroup(TyperGroup):
+    """Keeps `--help` quick: it prints the summaries without importing any command."""
+
+    def __init__(self, **options: Any) -> None:
+        options["commands"] = LazyCommands()
+        super().__init__(**options)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+
+
 app = typer.Typer(
+    cls=LazyGroup,
     help="Data lineage, job behaviour, incidents and change impact. Start with `downriver demo`.",
     no_args_is_help=True,
     add_completion=False,
@@ -55,41 +113,3 @@ def _before_any_command(
     ] = False,
 ) -> None:
     hand_down(context, store=store)
-
-
-commands: tuple[Callable[..., None], ...] = (
-    serve.demo,
-    log.ingest,
-    watch.watch,
-    serve.serve,
-    log.status,
-    explore.search,
-    explore.list_,
-    explore.lineage,
-    explore.show,
-    profile.profile,
-    backtest.backtest,
-    infer.infer,
-    impact.impact,
-    rehearse.rehearse,
-    rehearse.predictions,
-    rehearse.patterns,
-    train.train,
-    sql.sql,
-    log.export,
-    publish.publish,
-    watch.flush,
-    log.rebuild,
-    log.forget,
-    keeping.copy,
-    keeping.prune,
-    access.audit,
-)
-for command in commands:
-    # All that follows the program's name is the program's own, even with no `--` before it.
-    settings = {"allow_interspersed_args": command is not watch.watch}
-    app.command(command.__name__.rstrip("_"), context_settings=settings)(command)
-app.add_typer(incidents.app, name="incidents")
-app.add_typer(alerts.app, name="alerts")
-app.add_typer(inferred.app, name="inferred")
-app.add_typer(access.app, name="tokens")

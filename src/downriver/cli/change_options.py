@@ -1,9 +1,21 @@
-"""The flags that say what changes, which `impact` and `rehearse` share."""
+"""Changes as the command line's flags give them."""
 
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Annotated, Any
 
 from typer import Option
+
+from downriver.cli.terminal import warn
+from downriver.model.changes import NEEDS, ChangeKind, Outcome, Rehearsal
+from downriver.model.errors import InputError
+from downriver.model.formatting import format_list
+from downriver.model.reports import Problem
+from downriver.sources.changes import read_changes
+from downriver.sources.sql_text import read_sql_file
+
+# MERGED cli.change_options
+# The flags that say what changes, which `impact` and `rehearse` share.
 
 Given = list[str] | None
 
@@ -31,3 +43,79 @@ Each = Annotated[Given, _change("FILE", "Answer each change in a JSON Lines file
 FailOn = Annotated[
     Gate | None, Option(help="Exit with 1 if anything downstream fails; or fails or changes.")
 ]
+
+
+# MERGED cli.changes
+
+VALUE_OF = {
+    ChangeKind.RENAME: "to",
+    ChangeKind.RETYPE: "to",
+    ChangeKind.RESCALE: "factor",
+    ChangeKind.NULLS: "fraction",
+    ChangeKind.DUPLICATE_ROWS: "fraction",
+    ChangeKind.LOSE_ROWS: "fraction",
+}
+OF_ROWS = (ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS, ChangeKind.LATE)
+
+
+def given_flags(parameters: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Each flag that names a change or a file of them, with its text."""
+    if parameters["sql"] and not parameters["logic"]:
+        raise InputError("--sql goes with --logic TABLE")
+    return [(flag, text) for flag in (*ChangeKind, "each") for text in parameters[flag] or ()]
+
+
+def change_from_flag(
+    flag: str, text: str, sql_file: str | None, is_dataset: Callable[[str], bool]
+) -> dict[str, Any]:
+    kind = ChangeKind(flag)
+    change: dict[str, Any] = {"kind": kind, "dataset": text}
+    if kind in VALUE_OF and "=" in text:
+        change["dataset"], _, change[VALUE_OF[kind]] = text.rpartition("=")
+    if kind not in OF_ROWS:
+        must_split = "column" in NEEDS.get(kind, ())
+        change["dataset"], change["column"] = _split(change["dataset"], is_dataset, must_split)
+    if sql_file:
+        change["sql"] = read_sql_file(sql_file)
+    return change
+
+
+def changes_to_rehearse(flag: str, text: str, sql_file: str | None) -> list[dict[str, Any]]:
+    """Where a table's name ends is left to the rehearsal, which knows the tables."""
+    if flag != "each":
+        return [change_from_flag(flag, text, sql_file, lambda _: True)]
+    changes = []
+    for item in read_changes(text):
+        if isinstance(item, Problem):
+            raise InputError(f"{item.where}: {item.reason}")
+        changes.append(item[1].to_dict())
+    return changes
+
+
+def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
+    barred = {Outcome.FAILS, Outcome(gate)} if gate else set()
+    return not barred.isdisjoint(outcomes)
+
+
+def rehearsal_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
+    """A gate passes only if it could judge everything that the changes reach."""
+    changes = rehearsal.changes
+    if gate is None or any(trips(gate, one.outcomes.values()) for one in changes):
+        return int(gate is not None)
+    unknown = {name for one in changes for name in one.not_run}
+    if gate is Gate.CHANGES:
+        unknown.update(name for one in changes for name in one.not_compared)
+    if not unknown:
+        return 0
+    warn(f"Stopped by --fail-on {gate}: {format_list(sorted(unknown))} could not be judged.")
+    return 1 if any(one.outcomes for one in changes) else 2
+
+
+def _split(
+    text: str, is_dataset: Callable[[str], bool], must_split: bool
+) -> tuple[str, str | None]:
+    """Both a table's name and a column's may hold dots, so ask where one ends."""
+    cuts = [(text[:at], text[at + 1 :]) for at in range(len(text) - 2, 0, -1) if text[at] == "."]
+    if not cuts or (not must_split and is_dataset(text)):
+        return text, None
+    return next((cut for cut in cuts if is_dataset(cut[0])), cuts[0])

@@ -1,12 +1,28 @@
 """The `infer` command."""
 
 import re
-from typing import Annotated
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Exit, Option
+from rich.console import RenderableType
+from rich.padding import Padding
+from rich.text import Text
+from typer import Argument, Context, Exit, Option, Typer
 
-from downriver.cli.options import AsJson, Store
+from downriver.cli.options import AsJson, Store, hand_down
+from downriver.cli.terminal import counted, heading, lines, percent, plain, show, table
 from downriver.model.errors import InputError
+from downriver.model.formatting import format_list, format_metric
+from downriver.model.inference import (
+    Drift,
+    Findings,
+    Flow,
+    FlowColumn,
+    Redundancy,
+    RemovalCandidate,
+)
+
+# MERGED cli.infer
 
 NAMED_SOURCE = re.compile(r"([\w-]+)=(.+)", re.DOTALL)
 Patterns = list[str] | None
@@ -37,10 +53,9 @@ def infer(
     as_json: AsJson = False,
 ) -> None:
     """Find keys, lineage and redundancy from data alone."""
-    from downriver.catalog.opening import open_catalog
+    from downriver.api.catalog import open_catalog
     from downriver.cli.terminal import print_json, progress_bar, warn_of
-    from downriver.cli.views.inferred import show_summary
-    from downriver.model.inferred import DEFAULT_SAMPLE_ROWS
+    from downriver.model.inference import DEFAULT_SAMPLE_ROWS
 
     named = _named(sources)
     with open_catalog(store) as catalog:
@@ -74,3 +89,356 @@ def _named(arguments: list[str]) -> dict[str, str]:
             raise InputError(f"two sources are named {parts[1]}")
         named[parts[1]] = parts[2]
     return named
+
+
+# MERGED cli.inferred
+# The `inferred` command and its subcommands.
+
+if TYPE_CHECKING:
+    from downriver.api.catalog import Catalog
+    from downriver.model.inference import Findings, Flow
+
+app = Typer(rich_markup_mode=None)
+
+Databases = Annotated[
+    list[str] | None,
+    Argument(metavar="DATABASE", help="Only what was found among these databases."),
+]
+Source = Annotated[str, Argument(metavar="FROM", help="The table that the data comes from.")]
+Target = Annotated[str, Argument(metavar="TO", help="The table that it goes to.")]
+Columns = Annotated[
+    tuple[str, str] | None, Option(metavar="FROM TO", help="Only the edge between these columns.")
+]
+
+
+@app.callback(invoke_without_command=True)
+def inferred(context: Context, store: Store = None, as_json: AsJson = False) -> None:
+    """Review what `infer` found, without running it again."""
+    if hand_down(context, store=store, as_json=as_json):
+        return
+    from downriver.cli.terminal import print_json
+
+    found = _findings(store, None)
+    print_json(found) if as_json else show_summary(found)
+
+
+@app.command()
+def flows(
+    databases: Databases = None,
+    unexplained: Annotated[
+        bool, Option("--unexplained", help="Only those that no known job explains.")
+    ] = False,
+    columns: Annotated[bool, Option("--columns", help="Show each column's expression.")] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List which tables come from which, and how."""
+    from downriver.cli.terminal import print_json
+
+    found = [f for f in _findings(store, databases).flows if f.unexplained or not unexplained]
+    print_json({"flows": found}) if as_json else show_flows(found, columns=columns)
+
+
+@app.command()
+def keys(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
+    """List primary and foreign keys."""
+    from downriver.cli.terminal import print_json
+
+    found = _findings(store, databases)
+    listed = {"primary_keys": found.primary_keys, "foreign_keys": found.foreign_keys}
+    print_json(listed) if as_json else show_keys(found)
+
+
+@app.command()
+def redundancy(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
+    """Show what is held twice, what has drifted, and what could go."""
+    from downriver.cli.terminal import print_json
+
+    found = _findings(store, databases).redundancy
+    print_json(found) if as_json else show_redundancy(found)
+
+
+@app.command()
+def confirm(
+    source: Source,
+    target: Target,
+    columns: Columns = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Vouch for an edge and its direction, so that it stays."""
+    _review(lambda catalog: catalog.confirm_flow(source, target, columns=columns), store, as_json)
+
+
+@app.command()
+def reject(
+    source: Source,
+    target: Target,
+    columns: Columns = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Take an edge out of the graph, and keep it out."""
+    _review(lambda catalog: catalog.reject_flow(source, target, columns=columns), store, as_json)
+
+
+@app.command()
+def restore(
+    source: Source,
+    target: Target,
+    columns: Columns = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Undo a confirmation or a rejection."""
+    _review(lambda catalog: catalog.restore_flow(source, target, columns=columns), store, as_json)
+
+
+def _findings(store: str | None, databases: list[str] | None) -> "Findings":
+    from downriver.cli.stores import existing_catalog
+
+    with existing_catalog(store) as catalog:
+        return catalog.inferred(*databases or ())
+
+
+def _review(decide: Callable[["Catalog"], "Flow"], store: str | None, as_json: bool) -> None:
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    with existing_catalog(store, must_exist=True) as catalog:
+        flow = decide(catalog)
+    print_json(flow) if as_json else show_flows([flow], columns=True)
+
+
+# MERGED cli.views.redundancy
+
+MAX_COLUMNS = 20
+
+
+def total_line(found: Redundancy) -> Text:
+    said = f"None of the {_size(found.total_bytes)} repeats another table."
+    if found.redundant_bytes:
+        said = (
+            f"{_size(found.redundant_bytes)} of {_size(found.total_bytes)} "
+            f"({percent(found.redundant_bytes / found.total_bytes)}) repeats other tables, "
+            f"with {counted(found.redundant_rows, 'whole row')}."
+        )
+    if found.sampled:
+        said += (
+            f" Counts and matches are estimates from a sample of {format_list(found.sampled, 3)}."
+        )
+    return plain(said)
+
+
+def show_redundancy(found: Redundancy) -> None:
+    show(total_line(found))
+    _section(
+        "Between databases",
+        ["from", "to", "tables>", "columns>", "repeated>", "of the target>"],
+        [
+            (d.source, d.target, d.tables, d.columns, _size(d.redundant_bytes), percent(d.share))
+            for d in found.databases
+        ],
+    )
+    _section(
+        "Replicas",
+        ["original", "copies", "rows>", "repeated>"],
+        [
+            (
+                f"{group.original}{'' if group.certain else ' (perhaps)'}",
+                format_list([name for name in group.tables if name != group.original]),
+                f"{group.redundant_rows:,}",
+                _size(group.redundant_bytes),
+            )
+            for group in found.groups
+        ],
+    )
+    _section(
+        "Tables",
+        ["table", "times held>", "copied>", "derivable>", "repeated>"],
+        [
+            (
+                t.table,
+                f"{t.degree:.1f}",
+                percent(t.copied),
+                percent(t.derivable),
+                _size(t.redundant_bytes),
+            )
+            for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table))
+        ],
+    )
+    _section(
+        "Columns",
+        ["original", "times held>", "also in"],
+        [
+            (column.column, f"{column.degree:.1f}", format_list(column.copies, 2))
+            for column in sorted(found.columns, key=lambda c: (-c.degree, c.column))
+        ],
+        MAX_COLUMNS,
+    )
+    show_drift(found)
+    show_candidates(found)
+
+
+def show_drift(found: Redundancy, most: int | None = None) -> None:
+    rows = [(drift.table, drift.source, _differences(drift)) for drift in found.drifted]
+    _section("Copies that have drifted", ["copy", "of", "how"], rows, most)
+
+
+def show_candidates(found: Redundancy, most: int | None = None) -> None:
+    rows = [(c.table, _size(c.bytes), c.why, _readers(c)) for c in found.removal_candidates]
+    _section("Candidates for removal", ["table", "size>", "why", "read by"], rows, most)
+    for candidate in found.removal_candidates[:most]:
+        show("", plain(f"-- Makes {candidate.table} again", "dim"))
+        show(lines(f"{candidate.sql};"))
+    kept = [(c.table, format_list(c.sources, 2), c.why) for c in found.not_offered]
+    _section("Not offered for removal", ["table", "much like", "why not"], kept, most)
+
+
+def _readers(candidate: RemovalCandidate) -> str:
+    known = format_list([*candidate.read_by, *candidate.feeds], 2)
+    if candidate.usage_known:
+        return known or "nothing seen"
+    return f"{known}; who queries it is not known" if known else "not known: ingest a query log"
+
+
+def _differences(drift: Drift) -> str:
+    parts = (
+        (drift.differing_rows, f"with another {format_list(drift.columns, 2) or 'value'}"),
+        (drift.missing_rows, "missing"),
+        (drift.extra_rows, "extra"),
+    )
+    counts = ", ".join(f"{counted(rows, 'row')} {how}" for rows, how in parts if rows)
+    return f"{counts} (sampled)" if drift.sampled else counts
+
+
+def _section(
+    title: str, headers: Sequence[str], rows: Sequence[Sequence[object]], most: int | None = None
+) -> None:
+    if rows:
+        show(heading(title), table(headers, rows[:most]))
+    if most and len(rows) > most:
+        show(plain(f"and {len(rows) - most:,} more", "dim"))
+
+
+def _size(amount: int) -> str:
+    return format_metric("bytes", amount)
+
+
+# MERGED cli.views.inferred
+
+MAX_FLOWS = 25
+MAX_OF_THE_REST = 5
+NOTHING_YET = "Nothing has been inferred yet. Try `downriver infer NAME=SOURCE...`."
+
+
+def show_summary(found: Findings) -> None:
+    if not found.databases:
+        show(NOTHING_YET)
+        return
+    keyed = sum(map(bool, found.primary_keys.values()))
+    unexplained = [flow for flow in found.flows if flow.unexplained]
+    show(
+        plain(
+            f"{counted(len(found.scanned), 'table')} in "
+            f"{format_list([database.name for database in found.databases])}: "
+            f"{counted(keyed, 'primary key')}, {counted(len(found.foreign_keys), 'foreign key')} "
+            f"and {counted(len(found.flows), 'flow')} between tables."
+        ),
+        total_line(found.redundancy),
+    )
+    if unexplained:
+        show(heading(f"{counted(len(unexplained), 'flow')} that no known job explains"))
+        show_flows(unexplained[:MAX_FLOWS])
+        if len(unexplained) > MAX_FLOWS:
+            show(plain(f"and {len(unexplained) - MAX_FLOWS:,} more", "dim"))
+    show_drift(found.redundancy, MAX_OF_THE_REST)
+    show_candidates(found.redundancy, MAX_OF_THE_REST)
+    show("", plain("More: downriver inferred flows --columns | keys | redundancy", "dim"))
+
+
+def show_flows(flows: Sequence[Flow], *, columns: bool = False) -> None:
+    if not flows:
+        show("No flows.")
+    elif columns:
+        for flow in flows:
+            _show_in_full(flow)
+    else:
+        rows = [
+            (f.source, _arrow(f), f.target, percent(f.confidence), percent(f.match), _notes(f))
+            for f in flows
+        ]
+        show(table(["from", "", "to", "confidence>", "match>", ""], rows))
+        if not all(flow.directed for flow in flows):
+            show(plain("↔ The data cannot tell which is the original.", "dim"))
+
+
+def show_keys(found: Findings) -> None:
+    if not found.databases:
+        show(NOTHING_YET)
+        return
+    keys = [
+        (name, ", ".join(key) or plain("none", "dim")) for name, key in found.primary_keys.items()
+    ]
+    references = [
+        (
+            f"{key.source} ({', '.join(key.source_columns)})",
+            f"{key.target} ({', '.join(key.target_columns)})",
+            "declared" if key.declared else percent(key.confidence),
+        )
+        for key in found.foreign_keys
+    ]
+    show(table(["table", "primary key"], keys), "")
+    show(
+        table(["foreign key", "refers to", "confidence>"], references)
+        if references
+        else "No foreign keys."
+    )
+
+
+def _show_in_full(flow: Flow) -> None:
+    about = ", ".join(filter(None, [f"{percent(flow.confidence)} confident", _standing(flow)]))
+    title = plain(f"{flow.source} {_arrow(flow)} {flow.target}", "bold")
+    clauses = [
+        *(f"JOIN ON {join}" for join in flow.joins),
+        *([f"WHERE {flow.filter}"] if flow.filter else []),
+        *([f"GROUP BY {', '.join(flow.group_by)}"] if flow.group_by else []),
+    ]
+    rows = [
+        (column.target_column, f"= {column.expression or column.source_column}", _remark(column))
+        for column in flow.columns
+        if column.target_column
+    ]
+    parts: list[RenderableType] = [
+        plain(f"Direction: {flow.direction}", "dim"),
+        *([table(["", "", ""], dict.fromkeys(rows))] if rows else []),
+        *map(plain, clauses),
+    ]
+    show(
+        Text.assemble(title, plain(f"  {about}", "dim")),
+        *(Padding.indent(part, 2) for part in parts),
+        "",
+    )
+
+
+def _remark(column: FlowColumn) -> str:
+    partial = f"{percent(column.match)} match" if column.match not in (None, 1) else ""
+    verdict = f"from {column.source_column}: {column.verdict}" if column.verdict else ""
+    return ", ".join(filter(None, [partial, verdict]))
+
+
+def _arrow(flow: Flow) -> str:
+    return "→" if flow.directed else "↔"
+
+
+def _notes(flow: Flow) -> Text:
+    made = {column.target_column for column in flow.columns if column.target_column}
+    steps = {"joined": flow.joins, "filtered": flow.filter, "grouped": flow.group_by}
+    notes = [counted(len(made), "column")] if made else []
+    notes += [*(step for step in steps if steps[step]), _standing(flow)]
+    return plain(", ".join(filter(None, notes)), "dim")
+
+
+def _standing(flow: Flow) -> str:
+    explained = f"by {format_list(flow.explained_by, 2)}" if flow.explained_by else ""
+    return ", ".join(filter(None, [flow.verdict, explained]))

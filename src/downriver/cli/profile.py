@@ -1,11 +1,31 @@
 """The `profile` command."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from downriver.cli.options import AsJson, Namespace, Store
+from downriver.cli.terminal import counted, diff_lines, heading, plain, show, table, warn_of, when
+from downriver.model.anomalies import Backtest, ReplayedSeries
 from downriver.model.errors import InputError
+from downriver.model.formatting import format_list, format_metric, format_number
+from downriver.model.profiles import (
+    CPU,
+    DURATION,
+    MEMORY,
+    Bottlenecks,
+    Comparison,
+    Cost,
+    Difference,
+    JudgedRun,
+    ParameterSummary,
+    Profile,
+    TransformationProfile,
+)
+from downriver.model.times import format_duration
+
+# MERGED cli.profile
 
 
 def profile(
@@ -36,8 +56,6 @@ def profile(
     """Show how a job behaves, or where the time goes."""
     from downriver.cli.stores import existing_catalog
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.bottlenecks import show_bottlenecks
-    from downriver.cli.views.profile import show_comparison, show_profile, show_runs
 
     if sum(map(bool, (runs, compare, bottlenecks))) > 1:
         raise InputError("give one of --runs, --compare and --bottlenecks")
@@ -56,3 +74,206 @@ def profile(
         else:
             found = catalog.profile(name, namespace=namespace)
             print_json(found) if as_json else show_profile(found)
+
+
+# MERGED cli.views.profile
+
+VALUES_SHOWN = 3
+ID_SHOWN = 13
+MAIN_METRICS = (DURATION, CPU, MEMORY, "rows_read", "rows_written")
+
+
+def show_profile(profile: TransformationProfile) -> None:
+    show(plain(profile.job.name, "bold") + plain(f"  job in {profile.job.namespace}"))
+    show(*_standing(profile))
+    if len(profile.steps) <= 1:
+        _show_one(profile)
+        return
+    for step in profile.steps:
+        show(heading(f"Step {step.name}"))
+        _show_one(step)
+
+
+def show_runs(runs: Sequence[JudgedRun]) -> None:
+    metrics = [name for name in MAIN_METRICS if any(name in run.metrics for run in runs)]
+    rows = [
+        (
+            when(run.time),
+            run.run_id[:ID_SHOWN] + (f" step {run.step}" if run.step else ""),
+            *(format_metric(name, run.metrics.get(name)) for name in metrics),
+            "" if run.similarity is None else f"{run.similarity:.2f}",
+            ", ".join(run.anomalies),
+        )
+        for run in runs
+    ]
+    headers = ["ended", "run", *(f"{name}>" for name in metrics), "similarity>", "anomalies"]
+    show(table(headers, rows) if rows else "No finished runs.")
+
+
+def show_comparison(compared: Comparison) -> None:
+    show(plain(compared.job.name, "bold"))
+    show(f"Before: {_span(compared.before)}", f"After:  {_span(compared.after)}")
+    for title, differences in (
+        ("metric", compared.metrics),
+        ("calls a run", compared.functions),
+        ("uses of types a run", compared.types),
+    ):
+        rows = [_difference(found, is_metric=title == "metric") for found in differences]
+        if rows:
+            show("", table([title, "before>", "after>", "change>"], rows))
+    if compared.parameters:
+        places = [(p.name, _few(p.before), _few(p.after)) for p in compared.parameters]
+        show("", table(["parameter", "before", "after"], places))
+    if compared.diff:
+        show(heading("Code"), diff_lines(compared.diff))
+
+
+def _difference(found: Difference, *, is_metric: bool) -> tuple[str, ...]:
+    before, after, unit = found.before, found.after, found.name if is_metric else ""
+    change = "new" if before is None else "gone" if after is None else ""
+    if before and after is not None:
+        change = f"{after / before:,.0f}x" if after >= 10 * before else f"{after / before - 1:+.0%}"
+    return found.name, format_metric(unit, before), format_metric(unit, after), change
+
+
+def _few(values: Sequence[object]) -> str:
+    return ", ".join([*map(repr, values[:VALUES_SHOWN]), *["…"] * (len(values) > VALUES_SHOWN)])
+
+
+def _span(profile: Profile) -> str:
+    if profile.runs <= 1:
+        state = "failed run" if profile.failures else "run"
+        return f"1 {state}, at {when(profile.last_run)}" if profile.runs else "No finished runs."
+    failed = f", {profile.failures:,} failed" if profile.failures else ""
+    return (
+        f"{profile.runs:,} runs from {when(profile.first_run)} to {when(profile.last_run)}{failed}"
+    )
+
+
+def _standing(profile: TransformationProfile) -> Iterator[str]:
+    if schedule := profile.schedule:
+        interval = format_duration(schedule.interval_seconds)
+        yield f"Runs every {interval}; the next is late after {when(schedule.next_due)}."
+    if profile.similarity is not None:
+        yield f"Its last run's similarity to its history was {profile.similarity:.2f}."
+    if profile.learning:
+        yield f"Still learning what is normal for {format_list(profile.learning, most=16)}."
+
+
+def _show_one(profile: Profile) -> None:
+    show(_span(profile))
+    if profile.metrics:
+        rows = [
+            (name, *(format_metric(name, value) for value in (m.median, m.p95, m.max, m.last)))
+            for name, m in profile.metrics.items()
+        ]
+        show("", table(["metric", "median>", "p95>", "max>", "last>"], rows))
+    _show_counts("function", "calls>", profile.functions)
+    if profile.parameters:
+        places = [(place, _values(summary)) for place, summary in profile.parameters.items()]
+        show("", table(["parameter", "latest values"], places))
+    _show_counts("type", "uses>", profile.types)
+
+
+def _show_counts(what: str, unit: str, counts: Mapping[str, int]) -> None:
+    if counts:
+        show("", table([what, unit], [(name, f"{count:,}") for name, count in counts.items()]))
+
+
+def _values(summary: ParameterSummary) -> str:
+    shown = [
+        f"{seen.value!r}{f' ({seen.count:,} times)' if seen.count > 1 else ''}"
+        for seen in summary.values[:VALUES_SHOWN]
+    ]
+    return ", ".join([*shown, "…"] if len(summary.values) > VALUES_SHOWN else shown)
+
+
+# MERGED cli.views.bottlenecks
+
+BAR = 20
+
+
+def show_bottlenecks(found: Bottlenecks) -> None:
+    if not found.costliest:
+        show("No job here has a finished run with a duration.")
+        return
+    if legs := found.critical_path:
+        total = sum(leg.seconds for leg in legs)
+        rows = [
+            (
+                leg.job.name,
+                leg.dataset,
+                format_duration(leg.seconds),
+                "█" * round(BAR * leg.seconds / total),
+            )
+            for leg in legs
+        ]
+        title = f"Critical path to {legs[-1].dataset}: {format_duration(total)}"
+        show(plain(title, "bold"), table(["job", "writes", "takes>", ""], rows))
+    _show_costs("Costliest", found.costliest)
+    _show_costs("Fastest-growing", found.fastest_growing)
+
+
+def _show_costs(title: str, costs: Sequence[Cost]) -> None:
+    rows = [
+        (
+            f"{cost.job.name} ({cost.step})" if cost.step else cost.job.name,
+            format_duration(cost.seconds),
+            format_number(round(cost.runs_per_day, 1)) if cost.runs_per_day else "",
+            f"{cost.growth - 1:+.0%}" if cost.growth else "",
+        )
+        for cost in costs
+    ]
+    if rows:
+        show(heading(title), table(["job", "takes>", "runs a day>", "growth>"], rows))
+
+
+# MERGED cli.backtest
+# The `backtest` command.
+
+
+def backtest(
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE", help="Tables with the columns timestamp and value, or -."),
+    ],
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Judge as this metric, such as duration_seconds."),
+    ] = None,
+    sensitivity: Annotated[
+        float,
+        Option(metavar="N", help="From 0.1 to 10. At 2, half the usual departure is abnormal."),
+    ] = 1.0,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Also draw them, in a .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show when a metric's history would have alerted."""
+    from downriver.api import profiles
+    from downriver.cli.terminal import print_json
+
+    report = profiles.backtest(*files, metric=metric, sensitivity=sensitivity, plot=plot)
+    print_json(report) if as_json else show_backtest(report)
+    if report.rejected:
+        raise Exit(1)
+
+
+# MERGED cli.views.backtest
+
+
+def show_backtest(report: Backtest) -> None:
+    warn_of("Rejected", report.rejected)
+    for series in report.series:
+        show(plain(series.file, "bold") + plain(f": {_outcome(series)}"))
+        if series.alerts:
+            rows = zip(series.alerts, series.reasons, strict=True)
+            show(table(["", ""], [(f"  {time}", reason) for time, reason in rows]))
+
+
+def _outcome(series: ReplayedSeries) -> str:
+    points = counted(series.points, "point")
+    if not series.judged:
+        return f"still learning after {points}."
+    return f"{counted(len(series.alerts), 'alert')}; {len(series.flagged):,} of {points} flagged."

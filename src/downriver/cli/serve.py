@@ -1,13 +1,28 @@
 """The commands that run the server."""
 
+import logging
 import os
-from contextlib import ExitStack
+import shlex
+import sys
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from socket import socket
 from typing import Annotated
 
 from typer import Option
 
+from downriver.api.catalog import Catalog
+from downriver.api.keys import read_keys, token_warnings
+from downriver.api.settings import load_settings, locate
+from downriver.cli.incidents import show_incidents
 from downriver.cli.options import AsJson, Store
+from downriver.cli.terminal import counted, plain, show, warn
+from downriver.model.errors import InputError
+from downriver.server.guard import is_loopback
+from downriver.server.serving import address_of, listen, log_as_json, serve
+from downriver.store.store import Store as ListeningStore
+
+# MERGED cli.serve
 
 Host = Annotated[
     str | None, Option(metavar="HOST", help="By default 127.0.0.1. Any but loopback needs tokens.")
@@ -18,9 +33,8 @@ Port = Annotated[
 ]
 
 
-def serve(host: Host = None, port: Port = None, store: Store = None) -> None:
+def run_server(host: Host = None, port: Port = None, store: Store = None) -> None:
     """Take events over HTTP, and serve the API and the page."""
-    from downriver.cli.listening import open_listener, serve_on
 
     with open_listener(host, port, store) as listener:
         _link_alerts_to(listener)
@@ -35,11 +49,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run an example bank, faults and all, and serve the page."""
-    from downriver.catalog.demo import run_demo
-    from downriver.catalog.opening import open_catalog
-    from downriver.cli.listening import open_listener, serve_on
+    from downriver.api.catalog import open_catalog
+    from downriver.api.demo import run_demo
     from downriver.cli.terminal import print_json, progress_bar, warn
-    from downriver.cli.views.demo import show_demo
 
     with ExitStack() as stack:
         # Before the wait, so that a port in use is reported at once.
@@ -58,3 +70,78 @@ def _link_alerts_to(listener: socket) -> None:
     """The flags, and the port that 0 turned out to be, win over the other settings."""
     host, port = listener.getsockname()[:2]
     os.environ.update(DOWNRIVER_HOST=host, DOWNRIVER_PORT=str(port))
+
+
+# MERGED cli.listening
+# Running the server until the user stops it.
+
+logger = logging.getLogger(__name__)
+
+
+def open_listener(host: str | None, port: int | None, location: str | None) -> socket:
+    settings = load_settings()
+    host = host or settings.host
+    if not is_loopback(host) and not _has_tokens(locate(location, settings)):
+        raise InputError(
+            f"will not listen on {host}: with no token in force, the server stays on loopback. "
+            "Make one with `downriver tokens create NAME --scope admin`"
+        )
+    return listen(host, settings.port if port is None else port)
+
+
+def serve_on(listener: socket, location: str | None) -> None:
+    settings = load_settings()
+    address = address_of(listener)
+    if settings.log_format == "json":
+        log_as_json()
+
+    def announce() -> None:
+        say_where()
+        for problem in token_warnings(read_keys(store).tokens.values()):
+            logger.warning("%s %s", problem.where, problem.reason)
+
+    def say_where() -> None:
+        if settings.log_format == "json":
+            logger.info("listening", extra={"fields": {"address": address, "store": store.label}})
+            return
+        sys.stdout.flush()
+        key = " OPENLINEAGE_API_KEY=<a send token>" if read_keys(store).are_needed else ""
+        warn(f"Downriver is at {address} (Ctrl+C stops it). The store is {store.label}.")
+        warn(f"To send it OpenLineage events: export OPENLINEAGE_URL={address}{key}")
+
+    with closing(ListeningStore(locate(location, settings))) as store, suppress(KeyboardInterrupt):
+        serve(store, settings, listener, announce)
+    logger.info("stopped")
+
+
+def _has_tokens(location: Path | str) -> bool:
+    if isinstance(location, Path) and not location.exists():
+        return False
+    with closing(ListeningStore(location)) as store:
+        return bool(read_keys(store).tokens)
+
+
+# MERGED cli.views.demo
+
+THINGS_TO_TRY = (
+    "lineage risk_overview --upstream --depth 2",
+    "profile simulate_scenarios",
+    "lineage trading_review --columns --depth 0",
+    "inferred flows treasury bank --columns",
+    "inferred redundancy",
+    "impact --drop staging.customers.credit_score",
+    "forget --ingest demo",
+)
+
+
+def show_demo(catalog: Catalog, store: str | None) -> None:
+    status = catalog.status()
+    held = (counted(status.datasets, "dataset"), counted(status.jobs, "job"))
+    show(f"The store holds {', '.join(held)} and {counted(status.runs, 'run')}.", "")
+    show_incidents(catalog.incidents())
+    if unexplained := sum(flow.unexplained for flow in catalog.inferred().flows):
+        show(
+            f"The data itself shows {counted(unexplained, 'flow')} that no known job explains.", ""
+        )
+    flag = f" --store {shlex.quote(status.store)}" if store else ""
+    show("Try:", *(plain(f"  downriver {command}{flag}") for command in THINGS_TO_TRY), "")

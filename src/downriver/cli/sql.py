@@ -5,6 +5,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect
+from downriver.cli.terminal import show, table, warn
+from downriver.sql import SqlLineage
+
+# MERGED cli.sql
 
 
 def sql(
@@ -20,7 +24,6 @@ def sql(
 ) -> None:
     """Show the lineage of SQL text. Stores nothing."""
     from downriver.cli.terminal import print_json
-    from downriver.cli.views.sql import show_sql_lineage
     from downriver.sources.sql_text import read_schema_file, read_sql_file
     from downriver.sql import sql_lineage
 
@@ -32,3 +35,28 @@ def sql(
         default_schema=default_schema,
     )
     print_json(found.to_dict()) if as_json else show_sql_lineage(found, file)
+
+
+# MERGED cli.views.sql
+
+RESULT = "(result)"
+
+
+def show_sql_lineage(lineage: SqlLineage, file: str) -> None:
+    rows: list[tuple[str, str, str]] = [
+        (
+            f"{edge.target or RESULT}.{edge.target_column}"
+            if edge.target_column
+            else f"{edge.target or RESULT} (all rows)",
+            edge.role,
+            f"{edge.source}.{edge.source_column}",
+        )
+        for edge in lineage.columns
+    ]
+    explained = {(edge.source, edge.target) for edge in lineage.columns}
+    rows += [
+        (to, "table", source) for source, to in lineage.tables if (source, to) not in explained
+    ]
+    show(table(["column", "role", "from"], rows) if rows else "No lineage.")
+    for gap in lineage.unresolved:
+        warn(f"Not resolved: {file}:{gap.line}: {gap.reason}")

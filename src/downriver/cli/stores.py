@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from downriver.catalog.catalog import Catalog, IsolatingCatalog
-from downriver.catalog.settings import load_settings, locate
+from downriver.api.catalog import Catalog, IsolatingCatalog
+from downriver.api.settings import load_settings, locate
 from downriver.cli.terminal import warn
 from downriver.model.errors import InputError, MissingStoreError, StoreError
 from downriver.model.reports import Copied, Progress
-from downriver.projection.reading import missing_notes
+from downriver.projection.projector import missing_notes
 from downriver.store.copying import copy_store
 from downriver.store.store import Store
 

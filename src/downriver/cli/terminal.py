@@ -13,12 +13,12 @@ from rich.table import Table
 from rich.text import Text
 
 from downriver.model.reports import Problem, Progress
-from downriver.model.times import spell_time
+from downriver.model.times import format_time
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # A pipe has no width, and a name that is folded cannot be found with grep.
 WIDTH_OF_A_PIPE = 10_000
-MOST_LISTED = 20
+MAX_LISTED = 20
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -50,14 +50,14 @@ def warn(message: str) -> None:
 
 
 def warn_of(label: str, problems: Sequence[Problem]) -> None:
-    for problem in problems[:MOST_LISTED]:
+    for problem in problems[:MAX_LISTED]:
         warn(f"{label}: {plain(problem.where).plain}: {problem.reason}")
-    if len(problems) > MOST_LISTED:
+    if len(problems) > MAX_LISTED:
         warn(the_rest(problems))
 
 
 def the_rest(listed: Sequence[object]) -> str:
-    return f"… and {len(listed) - MOST_LISTED:,} more, which --json lists."
+    return f"… and {len(listed) - MAX_LISTED:,} more, which --json lists."
 
 
 def print_json(value: object) -> None:
@@ -80,7 +80,7 @@ def heading(text: str) -> Text:
 
 
 def when(time: datetime | None) -> str:
-    return spell_time(time) if time else "never"
+    return format_time(time) if time else "never"
 
 
 def counted(number: int, noun: str) -> str:

@@ -40,12 +40,11 @@ def watch(
     store: Store = None,
 ) -> None:
     """Run an unchanged program, and record what it did."""
-    from downriver.catalog.settings import load_settings
-    from downriver.catalog.watching import route_to, watch
+    from downriver.api.settings import load_settings
+    from downriver.api.watch import route_to, watch
     from downriver.model.names import Name
-    from downriver.sources.source import ReadOptions
-    from downriver.sources.watching.job_names import default_job_name
-    from downriver.sources.watching.process import end_as
+    from downriver.sources.base import ReadOptions
+    from downriver.sources.watch.run import default_job_name, end_as
 
     try:
         settings = load_settings()
@@ -95,15 +94,15 @@ def flush(
     as_json: AsJson = False,
 ) -> None:
     """Deliver the runs that `watch` could not."""
-    from downriver.catalog.settings import load_settings
-    from downriver.catalog.watching import alert_from, other_spools, route_to
+    from downriver.api.settings import load_settings
+    from downriver.api.watch import alert_from, other_spools, route_to
     from downriver.cli.terminal import counted, print_json, show, warn
-    from downriver.outbound.courier import Courier
-    from downriver.outbound.spool import Spool
+    from downriver.delivery.spool import Spool
+    from downriver.delivery.watched_runs import RunSender
 
     settings = load_settings()
     route = route_to(url, store, settings)
-    courier = Courier(route.destination, Spool(other.absolute()) if other else route.spool)
+    courier = RunSender(route.destination, Spool(other.absolute()) if other else route.spool)
     try:
         courier.send_waiting(refused_too=True)
     finally:

@@ -5,7 +5,6 @@ and writes, and so its place in the night, are taken from the statement. Jobs of
 listed in `pipelines.py`, and what can go wrong with them in `faults.py`.
 """
 
-from downriver.example.bank import NIGHTS, run_bank
-from downriver.example.faults import FAULTS, Fault
+from downriver.example.bank import FAULTS, NIGHTS, Fault, run_bank
 
 __all__ = ["FAULTS", "NIGHTS", "Fault", "run_bank"]

@@ -1,17 +1,111 @@
 """Run the bank, night after night."""
 
-from collections.abc import Iterator, Sequence
-from datetime import date, timedelta
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from downriver.example import warehouse
-from downriver.example.faults import FAULTS, Fault, inject
+from downriver.example import night as warehouse
+from downriver.example.jobs import Job, Transform
 from downriver.example.night import Night
 from downriver.example.openlineage import Json
-from downriver.example.orchestrator import Orchestrator
-from downriver.example.pipelines import bank_pipelines
+from downriver.example.orchestrator import JOB_NAMESPACE, Orchestrator
+from downriver.example.pipelines import Pipeline, bank_pipelines
 from downriver.example.source_systems import SourceSystems
-from downriver.example.watched import Watch, run_trading_review
+from downriver.model.events import map_strings
+from downriver.model.names import Name
+
+# MERGED example.faults
+# What goes wrong on the last night.
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`job` is the name in the events; `strike` turns that job into the one that runs instead."""
+
+    job: str
+    description: str
+    strike: Callable[[Job], Job]
+
+
+def edit_sql(replacements: Mapping[str, str]) -> Callable[[Job], Job]:
+    """Strike as a careless commit would, by replacing pieces of a job's query."""
+
+    def strike(job: Job) -> Job:
+        if not isinstance(job, Transform):
+            raise TypeError(f"{job.name} has no SQL to edit")
+        query = job.query
+        for old, new in replacements.items():
+            if query.count(old) != 1:
+                raise ValueError(f"{old!r} must occur exactly once in the SQL of {job.name}")
+            query = query.replace(old, new)
+        return replace(job, query=query)
+
+    return strike
+
+
+LOST_JOIN_CONDITION = Fault(
+    "risk.simulate_scenarios",
+    "An edit that floors returns loses a join condition, so every position meets every return.",
+    edit_sql(
+        {
+            "* history.daily_return": "* greatest(history.daily_return, -0.25)",
+            "history.instrument_id = positions.instrument_id\n    AND ": "",
+        }
+    ),
+)
+ROUNDED_FEATURE = Fault(
+    "analytics.build_loan_features",
+    "A tidy-up rounds debt-to-income to a whole number, blunting a feature of the default model.",
+    edit_sql(
+        {
+            "loans.outstanding / customers.annual_income": (
+                "round(loans.outstanding / customers.annual_income)"
+            )
+        }
+    ),
+)
+
+FAULTS = (LOST_JOIN_CONDITION, ROUNDED_FEATURE)
+
+
+def inject(faults: Sequence[Fault], pipelines: Sequence[Pipeline]) -> list[Pipeline]:
+    jobs = {pipeline.name_of(job): job for pipeline in pipelines for job in pipeline.jobs}
+    for fault in faults:
+        if fault.job not in jobs:
+            raise ValueError(f"The bank has no job named {fault.job}")
+        jobs[fault.job] = fault.strike(jobs[fault.job])
+    return [
+        replace(pipeline, jobs=[jobs[pipeline.name_of(job)] for job in pipeline.jobs])
+        for pipeline in pipelines
+    ]
+
+
+# MERGED example.watched
+# The bank's pandas job, which sends no events of its own: all that is known of it is watched.
+
+Watch = Callable[[Sequence[str], Name], list[Json]]
+"""Runs a command as a job under `watch`, and gives the events."""
+
+JOB = Name(JOB_NAMESPACE, "trading_review")
+SCRIPT = Path(__file__).with_name("scripts") / "trading_review.py"
+
+
+def run_trading_review(watch: Watch, folder: Path, at: datetime) -> list[Json]:
+    """Its events are back-dated to `at`, and name files from the bank's folder, as others do."""
+    root = folder.resolve()
+    back = datetime.now(UTC) - at
+    files = (SCRIPT, root / "landing", root / "reports" / "trading_review.csv")
+    events = watch([sys.executable, *map(str, files)], JOB)
+    return [
+        map_strings(event, lambda text: text.replace(root.as_posix(), ""))
+        | {"eventTime": (datetime.fromisoformat(event["eventTime"]) - back).isoformat()}
+        for event in events
+    ]
+
+
+# MERGED example.bank
 
 NIGHTS = 28
 

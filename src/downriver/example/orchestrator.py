@@ -1,14 +1,105 @@
 """Execute one night's pipelines, measuring each job and telling of it in OpenLineage."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import datetime
+from threading import Event, Thread
+from time import thread_time
+from uuid import uuid4
 
-from downriver.example import warehouse
-from downriver.example.jobs.job import Job, Outcome
-from downriver.example.meters import count_nulls, count_rows, metering
+import psutil
+from duckdb import DuckDBPyConnection
+
+from downriver.example import night as warehouse
+from downriver.example.jobs import Job, Outcome
 from downriver.example.night import Night
-from downriver.example.openlineage import Dataset, Json, facet, schema_facet
+from downriver.example.openlineage import (
+    PRODUCER,
+    RUN_EVENT_SCHEMA,
+    Dataset,
+    Json,
+    facet,
+    schema_facet,
+)
 from downriver.example.pipelines import Pipeline
-from downriver.example.runs import Run
+
+# MERGED example.meters
+# What a well-instrumented pipeline measures of its jobs and their tables.
+
+SAMPLE_SECONDS = 0.01
+
+
+@contextmanager
+def metering() -> Iterator[dict[str, float]]:
+    """Fills in the metrics as the block ends. Jobs share a process, so memory is what one added."""
+    process, ended = psutil.Process(), Event()
+    sizes = [process.memory_info().rss]
+
+    def sample() -> None:
+        while not ended.wait(SAMPLE_SECONDS):
+            sizes.append(process.memory_info().rss)
+
+    metrics: dict[str, float] = {}
+    sampler = Thread(target=sample, daemon=True)
+    sampler.start()
+    cpu_before = thread_time()
+    try:
+        yield metrics
+    finally:
+        metrics["cpu_seconds"] = round(thread_time() - cpu_before, 6)
+        ended.set()
+        sampler.join()
+        metrics["peak_memory_bytes"] = max(*sizes, process.memory_info().rss) - sizes[0]
+
+
+def count_rows(database: DuckDBPyConnection, table: str) -> int:
+    [(rows,)] = database.execute(f"SELECT count(*) FROM {table}").fetchall()
+    return int(rows)
+
+
+def count_nulls(
+    database: DuckDBPyConnection, table: str, columns: list[str], latest_rows: int
+) -> tuple[int, dict[str, int]]:
+    """The rows of the whole table, and the nulls among those last written."""
+    rows = count_rows(database, table)
+    query = f"SELECT count(COLUMNS(*)) FROM {table} WHERE rowid >= {rows - latest_rows}"
+    [filled] = database.execute(query).fetchall()
+    return rows, {name: latest_rows - count for name, count in zip(columns, filled, strict=True)}
+
+
+# MERGED example.runs
+# One run of a job or pipeline, and the events that tell of it.
+
+JOB_NAMESPACE = "bank"
+
+
+@dataclass(frozen=True)
+class Run:
+    job_name: str
+    job_facets: Json
+    facets: Json
+    id: str = field(default_factory=lambda: str(uuid4()))
+
+    def as_parent(self) -> Json:
+        job = {"namespace": JOB_NAMESPACE, "name": self.job_name}
+        return facet("parent", run={"runId": self.id}, job=job)
+
+    def event(
+        self, event_type: str, at: datetime, facets: Json | None = None, **datasets: list[Json]
+    ) -> Json:
+        return {
+            "eventType": event_type,
+            "eventTime": at.isoformat(timespec="microseconds"),
+            "producer": PRODUCER,
+            "schemaURL": RUN_EVENT_SCHEMA,
+            "run": {"runId": self.id, "facets": self.facets | (facets or {})},
+            "job": {"namespace": JOB_NAMESPACE, "name": self.job_name, "facets": self.job_facets},
+            **datasets,
+        }
+
+
+# MERGED example.orchestrator
 
 
 class Orchestrator:

@@ -5,19 +5,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from downriver.graph.details import usage_of
-from downriver.graph.lineage_graph import LineageGraph
-from downriver.graph.lookup import find
-from downriver.impact.context.landscape import Landscape
-from downriver.impact.features.describing import Describer
-from downriver.impact.models.choosing import current_model
-from downriver.impact.rules.beginnings import first_effects
-from downriver.impact.rules.effects import FAILURE, Effect
-from downriver.impact.rules.spread import Hit, Rules
-from downriver.impact.severity import SEVERITY
-from downriver.model.changes import AssetImpact, Change, Impact, Outcome
+from downriver.impact.direct_effects import FAILURE, Effect, first_effects
+from downriver.impact.features import Describer
+from downriver.impact.models.files import current_model
+from downriver.impact.propagation import Hit, Rules
+from downriver.impact.subgraph import DownstreamSubgraph
+from downriver.lineage.details import usage_of
+from downriver.lineage.graph import LineageGraph
+from downriver.lineage.search import find
+from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome
 
-MOST_NAMED = 8
+MAX_NAMED = 8
 LIKELY = 0.5
 
 
@@ -33,7 +31,7 @@ def predict(graph: LineageGraph, change: Change) -> Impact:
 
 
 def _predict_from(graph: LineageGraph, origin: str, change: Change) -> Impact:
-    landscape = Landscape(graph)
+    landscape = DownstreamSubgraph(graph)
     reached, notes = _reach(landscape, origin, change)
     verdicts = {
         node: _verdict(landscape, route, reached.get(node))
@@ -45,7 +43,9 @@ def _predict_from(graph: LineageGraph, origin: str, change: Change) -> Impact:
     return Impact(change, tuple(sorted(assets, key=_worst_first)), notes)
 
 
-def reachable_datasets(landscape: Landscape, origin: str, change: Change) -> list[AssetImpact]:
+def reachable_datasets(
+    landscape: DownstreamSubgraph, origin: str, change: Change
+) -> list[AssetImpact]:
     """That part of `predict`, for one who asks of many changes in one landscape."""
     reached, _ = _reach(landscape, origin, change)
     verdicts = [_verdict(landscape, (origin, n), reached[n]) for n in reached if n != origin]
@@ -53,7 +53,7 @@ def reachable_datasets(landscape: Landscape, origin: str, change: Change) -> lis
 
 
 def _reach(
-    landscape: Landscape, origin: str, change: Change
+    landscape: DownstreamSubgraph, origin: str, change: Change
 ) -> tuple[dict[str, _Reached], tuple[str, ...]]:
     landscape.survey(origin)
     effects, notes = first_effects(landscape, origin, change)
@@ -66,12 +66,14 @@ def _reach(
 
 def _other_readers(graph: LineageGraph, nodes: set[str]) -> tuple[str, ...]:
     readers = [use.user for use in usage_of(graph.connection, nodes)]
-    more = f" and {len(readers) - MOST_NAMED} more" if len(readers) > MOST_NAMED else ""
-    named = ", ".join(readers[:MOST_NAMED]) + more
+    more = f" and {len(readers) - MAX_NAMED} more" if len(readers) > MAX_NAMED else ""
+    named = ", ".join(readers[:MAX_NAMED]) + more
     return (f"What changes is also read, with no output stated, by {named}.",) if readers else ()
 
 
-def _verdict(landscape: Landscape, route: tuple[str, ...], reached: _Reached | None) -> AssetImpact:
+def _verdict(
+    landscape: DownstreamSubgraph, route: tuple[str, ...], reached: _Reached | None
+) -> AssetImpact:
     dataset = landscape.tables[route[-1]].dataset
     outcome, probability, why = Outcome.UNAFFECTED, 0.0, "uses no column that the change reaches"
     if reached:
@@ -99,7 +101,7 @@ def _verdict(landscape: Landscape, route: tuple[str, ...], reached: _Reached | N
 
 
 def _pipelines(
-    landscape: Landscape, origin: str, verdicts: Mapping[str, AssetImpact]
+    landscape: DownstreamSubgraph, origin: str, verdicts: Mapping[str, AssetImpact]
 ) -> Iterator[AssetImpact]:
     """A pipeline fares as the worst of the datasets that its jobs write."""
     for pipeline, written in landscape.descendants(origin).pipelines.items():

@@ -1,23 +1,25 @@
 """The incidents as they stand, and people's decisions about them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import cache, partial
+from typing import Any
 
-from downriver.anomalies.tuning import matches
-from downriver.graph.lineage_graph import LineageGraph
+from msgspec.structs import asdict
+
+from downriver.impact.prediction import LIKELY, reachable_datasets
+from downriver.impact.subgraph import DownstreamSubgraph
+from downriver.incidents.anomalous_runs import OddRun, gather
+from downriver.incidents.causality import REACH
 from downriver.incidents.grouping import Group, group_by_cause
-from downriver.incidents.odd_runs import gather
-from downriver.incidents.outcomes import Outcomes
-from downriver.incidents.outlines import Outline
-from downriver.incidents.paths import SEEN_BY_PEOPLE, affected_path
-from downriver.incidents.ranking import rank_causes
-from downriver.incidents.risks import Risks
-from downriver.incidents.suspects import REACH
-from downriver.incidents.symptoms import Symptom, read_symptoms
-from downriver.model.audit import Action
-from downriver.model.errors import UnknownNameError
-from downriver.model.findings import Anomaly, Resolution, Severity
+from downriver.incidents.outcomes import Outcomes, Outline
+from downriver.incidents.root_cause import SEEN_BY_PEOPLE, affected_path, rank_causes
+from downriver.incidents.symptoms import Symptom, horizon, read_symptoms
+from downriver.lineage.graph import LineageGraph
+from downriver.model.access import Action
+from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
+from downriver.model.changes import Change, ChangeKind, Outcome
+from downriver.model.errors import TooManyEdgesError, UnknownNameError
 from downriver.model.incidents import (
     AssetAtRisk,
     Incident,
@@ -26,12 +28,86 @@ from downriver.model.incidents import (
     RootCause,
     Silence,
 )
-from downriver.store.audit import actions_on, silencings
-from downriver.store.decisions import read_decisions
-from downriver.store.silences import read_silences
+from downriver.monitoring.detection import matches
+from downriver.store.access import actions_on, silencings
+from downriver.store.decisions import read_decisions, read_silences
+
+# MERGED incidents.risks
+# What an incident puts at risk: its root cause, as a change for the impact model to follow.
+
+# Each is a prediction of its own, so what lies past further outputs is listed at even odds.
+MAX_CHANGES = 12
+DELAYING = (AnomalyKind.FRESHNESS, AnomalyKind.DURATION, AnomalyKind.CPU, AnomalyKind.MEMORY)
+
+
+class Risks:
+    """Valid for one read transaction."""
+
+    def __init__(self, graph: LineageGraph) -> None:
+        self._graph = graph
+        self._landscape = DownstreamSubgraph(graph)
+        self._reached_by = cache(self._predict)
+
+    def prepare(self, roots: Iterable[OddRun]) -> None:
+        """Reading what lies downstream of many at once takes no more queries than of one."""
+        self._landscape.survey(*(node for root in roots for node in root.writes))
+
+    def of(self, root: OddRun) -> tuple[AssetAtRisk, ...]:
+        broke = root.kind is AnomalyKind.FAILURE and not root.symptoms[0].is_failed_check
+        odds = dict.fromkeys(
+            sorted(root.writes), (1.0, Outcome.FAILS if broke else Outcome.CHANGES)
+        )
+        faults = _faults(root.symptoms[0].anomaly, broke)
+        changes = [Change(dataset=node, **fault) for fault in faults for node in odds]
+        for change in changes[:MAX_CHANGES]:
+            for node, probability, outcome in self._reached_by(change):
+                if probability > odds.get(node, (-1.0,))[0]:
+                    odds[node] = probability, outcome
+        unasked = root.writes - {change.dataset for change in changes[:MAX_CHANGES]}
+        for node in self._graph.routes_from(unasked):
+            odds.setdefault(node, (LIKELY, Outcome.CHANGES))
+        known = self._graph.datasets(odds)
+        assets = [
+            AssetAtRisk(**asdict(known[node]), outcome=outcome, probability=probability)
+            for node, (probability, outcome) in odds.items()
+            if node in known
+        ]
+        return tuple(sorted(assets, key=lambda asset: -asset.probability))
+
+    def _predict(self, change: Change) -> list[tuple[str, float, Outcome]]:
+        try:
+            assets = reachable_datasets(self._landscape, change.dataset, change)
+        except TooManyEdgesError:
+            # All that it may reach is at risk, though how likely each is cannot be worked out.
+            routes = self._graph.routes_from([change.dataset])
+            return [(node, LIKELY, Outcome.CHANGES) for node in routes]
+        except UnknownNameError:
+            # The column is an input's, or is gone already.
+            whole = Change(ChangeKind.LOGIC, change.dataset)
+            return [] if change == whole else self._reached_by(whole)
+        return [(a.id, a.probability, a.outcome) for a in assets]
+
+
+def _faults(anomaly: Anomaly, broke: bool) -> list[dict[str, Any]]:
+    seen = anomaly.measurement
+    if broke or anomaly.kind in DELAYING:
+        return [{"kind": ChangeKind.LATE}]
+    if anomaly.kind is AnomalyKind.NULLS and seen:
+        fraction = round(seen.seen, 2)
+        return [
+            {"kind": ChangeKind.NULLS, "column": c, "fraction": fraction} for c in anomaly.columns
+        ]
+    if anomaly.kind is AnomalyKind.VOLUME and seen:
+        kind = ChangeKind.LOSE_ROWS if seen.seen < seen.expected else ChangeKind.DUPLICATE_ROWS
+        fraction = min(abs(seen.seen - seen.expected) / max(seen.expected, 1), 1.0)
+        return [{"kind": kind, "fraction": round(fraction, 2)}]
+    return [{"kind": ChangeKind.LOGIC, "column": column} for column in anomaly.columns or [None]]
+
+
+# MERGED incidents.board
 
 SHORTEST_ID = 4
-LIKELY = 0.5
+BOARD_LIKELY = 0.5
 
 
 class IncidentBoard:
@@ -195,5 +271,45 @@ def _severity(group: Group, at_risk: tuple[AssetAtRisk, ...]) -> Severity:
     """A grave fault is critical once it has spread, and is likely to reach people."""
     gravest = _gravest(group)
     has_spread = len({run.job_id for run in group.runs}) > 1
-    is_seen = any(a.kind in SEEN_BY_PEOPLE and a.probability >= LIKELY for a in at_risk)
+    is_seen = any(a.kind in SEEN_BY_PEOPLE and a.probability >= BOARD_LIKELY for a in at_risk)
     return Severity.CRITICAL if gravest is Severity.HIGH and has_spread and is_seen else gravest
+
+
+# MERGED incidents.recalling
+# Reading only as far back as a question needs, so that years of incidents cost it nothing.
+
+RECENT_ANOMALIES = 2_000
+WIDENING = 8
+
+
+def latest_incidents(
+    graph: LineageGraph, status: IncidentStatus | None, limit: int
+) -> list[Incident]:
+    for board in _ever_longer(graph):
+        if status not in (None, IncidentStatus.RESOLVED) or board.count_since() >= limit:
+            break
+    return board.incidents(status, limit)
+
+
+def board_with(graph: LineageGraph, incident_id: str) -> IncidentBoard:
+    """The whole board, where no shorter one has that incident."""
+    for board in _ever_longer(graph):
+        if board.has_whole(incident_id):
+            break
+    return board
+
+
+def resolutions_of(graph: LineageGraph, anomaly_ids: Collection[str]) -> dict[str, Resolution]:
+    """How the incidents of these anomalies ended. One that is open or gone has no entry."""
+    for board in _ever_longer(graph):
+        if board.has_all(anomaly_ids):
+            break
+    return board.resolutions(anomaly_ids)
+
+
+def _ever_longer(graph: LineageGraph) -> Iterator[IncidentBoard]:
+    count = RECENT_ANOMALIES
+    while since := horizon(graph.connection, count):
+        yield IncidentBoard(graph, since)
+        count *= WIDENING
+    yield IncidentBoard(graph)

@@ -1,17 +1,104 @@
 """Tracing each odd run to the one that went wrong first."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from datetime import timedelta
 from functools import cache
 from typing import NamedTuple
 
-from downriver.graph.lineage_graph import LineageGraph
-from downriver.incidents.column_reach import columns_of, reach_from, reaches
-from downriver.incidents.crowds import TOGETHER, crowds
-from downriver.incidents.odd_runs import OF_DATA, OddRun
-from downriver.incidents.plausibility import holds_back, plausibility
-from downriver.incidents.suspects import Suspects
-from downriver.model.findings import AnomalyKind
+from downriver.incidents.anomalous_runs import OF_DATA, OddRun
+from downriver.incidents.causality import Suspects, holds_back, plausibility
+from downriver.lineage.bundles import Bundle
+from downriver.lineage.graph import LineageGraph
+from downriver.model.anomalies import AnomalyKind
+from downriver.model.roles import Role
 from downriver.model.runs import CLOCK_SKEW
+
+# MERGED incidents.column_reach
+# Whether trouble in some columns can reach a run, as far as column lineage knows.
+
+EVERY_COLUMN = "*"
+ASIDE = (AnomalyKind.BEHAVIORAL_DEVIATION, AnomalyKind.TYPE_USAGE)
+
+Reach = set[tuple[str, str]]
+
+
+def columns_of(run: OddRun) -> frozenset[str]:
+    """The columns that its trouble is confined to, or none."""
+    stated = [symptom.anomaly.columns for symptom in run.symptoms if symptom.kind not in ASIDE]
+    return frozenset(name.lower() for names in stated for name in names if all(stated))
+
+
+def _subjects_of(graph: LineageGraph, run: OddRun) -> set[str]:
+    """The datasets that its trouble shows in; all that it touches, where that is not known."""
+    named = {symptom.anomaly.dataset for symptom in run.symptoms if symptom.kind not in ASIDE}
+    touched = graph.datasets(run.writes | run.reads)
+    found = {node for node, dataset in touched.items() if dataset.name in named}
+    return found if len(found) >= len(named) else set(touched)
+
+
+def reach_from(graph: LineageGraph, run: OddRun) -> Reach:
+    waiting = [(node, column) for node in _subjects_of(graph, run) for column in columns_of(run)]
+    reached, crossed = set(waiting), set[Bundle]()
+    while waiting:
+        node, column = waiting.pop()
+        for arc in graph.spanning_arcs([node], "downstream", crossed):
+            onward = {EVERY_COLUMN}
+            if arc.columns_known and column != EVERY_COLUMN:
+                onward = {
+                    (link.target_column or EVERY_COLUMN).lower()
+                    for link in graph.column_edges(arc)
+                    if link.source_column.lower() == column and link.role is not Role.UNUSED
+                }
+            new = {(arc.target, name) for name in onward} - reached
+            reached |= new
+            waiting += new
+    return reached
+
+
+def reaches(reach: Reach, run: OddRun) -> bool:
+    wanted = columns_of(run)
+    nodes = run.writes | run.reads if wanted else run.writes or run.reads
+    return any(
+        node in nodes and (not wanted or column in wanted or (column == EVERY_COLUMN))
+        for node, column in reach
+    )
+
+
+# MERGED incidents.crowds
+# Troubles that no lineage links, but that are too many at once to be chance.
+
+TOGETHER = timedelta(hours=1)
+MANY_JOBS = 5
+MANY_PIPELINES = 2
+
+
+def crowds(roots: list[OddRun], suspects: Suspects) -> Iterator[list[OddRun]]:
+    """Late together, they share a scheduler; failing with one error, perhaps a warehouse."""
+    for spell in _spells(roots, suspects):
+        unstarted = [run for run in spell if run.is_unstarted and suspects.is_pipeline(run)]
+        if _count_jobs(spell) >= MANY_JOBS:
+            yield spell
+        elif _count_jobs(unstarted) >= MANY_PIPELINES:
+            yield unstarted
+
+
+def _spells(roots: list[OddRun], suspects: Suspects) -> Iterator[list[OddRun]]:
+    under_way: defaultdict[Hashable, list[OddRun]] = defaultdict(list)
+    for run in sorted(roots, key=lambda run: run.began):
+        if run.kind is AnomalyKind.FRESHNESS or run.error:
+            key = suspects.job_of(run).namespace, run.error
+            if under_way[key] and run.began - under_way[key][-1].began > TOGETHER:
+                yield under_way.pop(key)
+            under_way[key].append(run)
+    yield from under_way.values()
+
+
+def _count_jobs(runs: list[OddRun]) -> int:
+    return len({run.job_id for run in runs})
+
+
+# MERGED incidents.grouping
 
 OWN_TASK = 2.0
 OWN_PIPELINE = 1.5

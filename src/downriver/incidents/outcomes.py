@@ -1,15 +1,18 @@
 """Deciding whether an incident is over, and how it ended."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
+from typing import NamedTuple
 
 from downriver.incidents.grouping import Group
 from downriver.incidents.symptoms import Symptom
-from downriver.model.findings import AnomalyKind, Resolution, Severity
-from downriver.model.incidents import Decision, IncidentStatus
+from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
+from downriver.model.incidents import Decision, Incident, IncidentStatus
 from downriver.store.decisions import Made
+
+# MERGED incidents.outcomes
 
 BY_DECISION = {Decision.ACCEPTED: Resolution.ACCEPTED, Decision.RESOLVED: Resolution.CLOSED}
 OF_OUTPUT = (AnomalyKind.FAILURE, AnomalyKind.VOLUME, AnomalyKind.NULLS)
@@ -83,3 +86,16 @@ class Outcomes:
         for symptom in first.values():
             by_job[symptom.anomaly.job_id].append(symptom)
         return by_job
+
+
+# MERGED incidents.outlines
+# An incident without its causes and assets at risk, which cost far more to work out.
+
+
+class Outline(NamedTuple):
+    status: IncidentStatus
+    anomalies: tuple[Anomaly, ...]
+    in_full: Callable[[], Incident]
+    """Valid as long as the board is."""
+    missing: frozenset[str] = frozenset()
+    """The ids of its anomalies that are runs which still have not come, or not ended."""

@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 import msgspec
 from sqlalchemy import ColumnElement, Connection, false, select
 
-from downriver.anomalies.detectors import DETECTORS
-from downriver.incidents.absences import AnyRow, end_of, episode_of
-from downriver.model.findings import (
+from downriver.incidents.missing_runs import AnyRow, end_of, episode_of
+from downriver.model.anomalies import (
     Anomaly,
     AnomalyKind,
     Finding,
@@ -19,14 +18,17 @@ from downriver.model.findings import (
 )
 from downriver.model.names import Name
 from downriver.model.runs import CLOCK_SKEW, FINISHED, RunState
-from downriver.store.derived import anomalies, jobs, runs
+from downriver.monitoring.detectors import DETECTORS
 from downriver.store.durable import absences
+from downriver.store.graph_tables import jobs
+from downriver.store.monitoring import anomalies
+from downriver.store.runs import runs
 
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
 SEQS = msgspec.msgpack.Decoder(list[int])
 CAUSES_FIRST = [*(detector.kind for detector in DETECTORS), AnomalyKind.BEHAVIORAL_DEVIATION]
-OF_RUN = (*runs.c["run_id", "shape_id", "user"], *jobs.c["namespace", "name"])
+OF_RUN = (*runs.c["run_id", "signature_id", "user"], *jobs.c["namespace", "name"])
 
 
 @dataclass(eq=False)
@@ -34,7 +36,7 @@ class Symptom:
     anomaly: Anomaly
     occasion: str
     episode: str
-    shape_id: str | None
+    signature_id: str | None
     previous: datetime | None
     began: datetime
     cleared: datetime | None
@@ -111,7 +113,7 @@ def _judged(connection: Connection, since: datetime | None) -> Iterator[Symptom]
             anomaly,
             row.occasion,
             row.episode,
-            row.shape_id,
+            row.signature_id,
             row.previous,
             row.began,
             None if is_doubted else row.cleared,
@@ -206,7 +208,7 @@ def _absent(connection: Connection, since: datetime | None) -> Iterator[tuple[Sy
             anomaly,
             occasion,
             episode,
-            row.shape_id,
+            row.signature_id,
             row.after,
             row.expected,
             ended,

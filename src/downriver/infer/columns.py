@@ -5,13 +5,21 @@ float's own bits. That of a text is a hash of it, trimmed and in lower case.
 """
 
 import math
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+
+from downriver.model.times import in_utc
+
+# MERGED infer.columns
 
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float64]
@@ -21,10 +29,10 @@ Mask = NDArray[np.bool_]
 NULL = np.array(np.nan).view(np.uint64)[()]
 NO_ROW = -1
 SECONDS_A_DAY = 86_400
-MOST_DECIMALS = 9
+MAX_DECIMALS = 9
 ENOUGH_TO_JUDGE = 200
 ENOUGH_FOR_A_SHAPE = 20
-MOST_BITS = 12
+MAX_BITS = 12
 
 
 class Kind(Enum):
@@ -111,8 +119,8 @@ class Column:
     @cached_property
     def decimals(self) -> int:
         some = self.values[:: max(1, self.distinct // ENOUGH_TO_JUDGE)]
-        exact = (d for d in range(MOST_DECIMALS) if (some.round(d) == some).all())
-        return next(exact, MOST_DECIMALS)
+        exact = (d for d in range(MAX_DECIMALS) if (some.round(d) == some).all())
+        return next(exact, MAX_DECIMALS)
 
     @cached_property
     def width(self) -> float:
@@ -123,13 +131,13 @@ class Column:
     def specificity(self) -> float:
         """About how many bits it takes to guess a value: none for an id that counts up."""
         if self.kind is Kind.TEXT:
-            return min(self.width, MOST_BITS)
+            return min(self.width, MAX_BITS)
         low, high = self.span
         step = (
             SECONDS_A_DAY if self.is_date else 1 if self.kind is Kind.TIME else 10**-self.decimals
         )
         sparseness = math.log2(((high - low) / step + 1) / self.distinct)
-        return min(max(sparseness, 0) + (3 if self.kind is Kind.TIME else 0), MOST_BITS)
+        return min(max(sparseness, 0) + (3 if self.kind is Kind.TIME else 0), MAX_BITS)
 
     @cached_property
     def tapers(self) -> bool:
@@ -185,3 +193,97 @@ def combined(parts: list[Keys]) -> Keys:
     for part in parts[1:]:
         keys = mixed(keys + np.uint64(1)) ^ part
     return keys
+
+
+# MERGED infer.values
+# The keys of values, which are equal whichever engine and type a value came in.
+
+SIGNIFICANT_DIGITS = 13
+# A float tells whole numbers apart only up to 15 digits, and 12e34 is more often a code.
+NUMBER = re.compile(r"[+-]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e[+-]\d\d?)?", re.ASCII)
+TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[ t]\d\d:\d\d[\d:.]*(?: ?(?:z|[+-][\d:]{2,5}))?)?", re.ASCII)
+TRUTHS = {"true": 1.0, "false": 0.0}
+STARTS = frozenset("0123456789+-.")
+
+
+def rounded(numbers: Floats) -> Floats:
+    """Without the last digits, in which a decimal and a float of the same amount differ."""
+    numbers = np.where(np.isfinite(numbers), numbers, np.nan) + 0.0
+    broken = np.flatnonzero((numbers != np.floor(numbers)) & (np.abs(numbers) > 1e-9))
+    some = numbers[broken]
+    scale = 10.0 ** (SIGNIFICANT_DIGITS - 1 - np.floor(np.log10(np.abs(some))).clip(max=10))
+    numbers[broken] = np.round(some * scale) / scale
+    return numbers
+
+
+def text_keys(folded: Sequence[str]) -> tuple[Kind, Keys]:
+    """A text that spells a number or a time has that key, so that mixed columns compare too."""
+    keys = pd.util.hash_array(np.fromiter(folded, object, len(folded)), categorize=False)
+    numbers: dict[int, float] = {}
+    times: dict[int, float] = {}
+    for place, text in enumerate(folded):
+        if text[0] not in STARTS:
+            if text in TRUTHS:
+                numbers[place] = TRUTHS[text]
+        elif NUMBER.fullmatch(text):
+            numbers[place] = float(text)
+        elif TIME.fullmatch(text) and (seconds := _seconds(text)) is not None:
+            times[place] = seconds
+    keys[list(numbers)] = rounded(np.array(list(numbers.values()), float)).view(np.uint64)
+    keys[list(times)] = np.array(list(times.values()), float).view(np.uint64)
+    if folded and len(folded) in (len(numbers), len(times)):
+        return Kind.NUMBER if numbers else Kind.TIME, keys
+    return Kind.TEXT, keys
+
+
+def _seconds(text: str) -> float | None:
+    try:
+        moment = in_utc(datetime.fromisoformat(text.upper()))
+    except (ValueError, OverflowError):
+        return None
+    whole = int(moment.replace(microsecond=0).timestamp())
+    return (whole * 1000 + moment.microsecond // 1000) / 1000
+
+
+# MERGED infer.arrays
+# What NumPy does too, but several times as slowly at the sizes that a search has.
+
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+SPARE_BITS = 4
+
+
+def share(mask: Mask) -> float:
+    return int(np.count_nonzero(mask)) / max(len(mask), 1)
+
+
+def run_starts(values: NDArray[Any]) -> Ints:
+    """The places at which a run of equal values begins."""
+    is_start = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    return is_start.nonzero()[0]
+
+
+def distinct_of(values: NDArray[Any]) -> NDArray[Any]:
+    """In order."""
+    ordered = np.sort(values)
+    return ordered[run_starts(ordered)]
+
+
+class KeySet:
+    """Most keys that it lacks are ruled out by one look at a table of its own keys' hashes."""
+
+    def __init__(self, keys: Keys) -> None:
+        self.ordered = distinct_of(keys)
+        bits = len(self.ordered).bit_length() + SPARE_BITS
+        self._shift = np.uint64(64 - bits)
+        self._marks = np.zeros(1 << bits, bool)
+        self._marks[self._hashes(self.ordered)] = True
+
+    def holds(self, keys: Keys) -> Mask:
+        found: Mask = self._marks.take(self._hashes(keys))
+        likely = keys[found]
+        found[found] = self.ordered.take(self.ordered.searchsorted(likely), mode="clip") == likely
+        return found
+
+    def _hashes(self, keys: Keys) -> Ints:
+        return ((keys * GOLDEN_RATIO) >> self._shift).view(np.int64)

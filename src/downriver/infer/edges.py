@@ -4,16 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from downriver.infer.aligning.checking import Finding
-from downriver.infer.aligning.joins import Node
+from downriver.connectors.base import quoted
+from downriver.infer.alignment.checking import Finding
+from downriver.infer.alignment.frames import Node
 from downriver.infer.columns import Column
-from downriver.infer.deriving.choosing import Origins, Use
-from downriver.infer.deriving.trees import tree_of
+from downriver.infer.derivation.derivation import tree_of
+from downriver.infer.derivation.ranking import Origins, Use
 from downriver.infer.formulas.formula import Shape, Sql, Term, sql
 from downriver.infer.tables import Table
-from downriver.model.inferred import InferredColumnEdge, InferredTableEdge, UsedColumn
+from downriver.model.inference import InferredColumnEdge, InferredTableEdge, UsedColumn
 from downriver.model.roles import Role
-from downriver.sources.databases.snapshots import quoted
 
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 ROLES = {Shape.COPY: Role.IDENTITY, Shape.AGGREGATE: Role.AGGREGATION}

@@ -16,10 +16,10 @@ from downriver.infer.columns import (
     Kind,
     Spellings,
     as_times,
+    text_keys,
 )
-from downriver.infer.values import text_keys
 
-MOST_TEXTS_TO_SPLIT = 5_000
+MAX_TEXTS_TO_SPLIT = 5_000
 COMMON_DAYS = range(-36_525, 54_787)
 """From 1870 to 2120, counted from 1970."""
 SEPARATOR = re.compile(r"\s*[,;:|/]\s*|\s+-\s+|\s+")
@@ -177,11 +177,7 @@ def periods(column: Column) -> list[Column]:
 
 def first_words(column: Column) -> list[Column]:
     """What stands before the first separator, if every text has one."""
-    if (
-        column.kind is not Kind.TEXT
-        or not column.spellings
-        or column.distinct > MOST_TEXTS_TO_SPLIT
-    ):
+    if column.kind is not Kind.TEXT or not column.spellings or column.distinct > MAX_TEXTS_TO_SPLIT:
         return []
     words = []
     for text in column.spellings.at(np.arange(column.distinct)):

@@ -1,6 +1,8 @@
 """A proposed change to a dataset, and what it would do."""
 
 import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
@@ -9,7 +11,12 @@ import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.events import map_strings, storable
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import Name
+from downriver.model.reports import Problem
 from downriver.model.values import Value
+
+# MERGED model.changes
 
 
 class ChangeKind(StrEnum):
@@ -50,9 +57,9 @@ def read_change(document: object) -> Change:
     except (msgspec.ValidationError, RecursionError, TypeError) as error:
         kinds = f"; the kinds are {', '.join(ChangeKind)}" if "$.kind" in str(error) else ""
         raise InputError(f"not a change: {error}{kinds}") from None
-    for field in NEEDS.get(change.kind, ()):
-        if not getattr(change, field):
-            raise InputError(f"a {change.kind} change needs `{field}`")
+    for needed in NEEDS.get(change.kind, ()):
+        if not getattr(change, needed):
+            raise InputError(f"a {change.kind} change needs `{needed}`")
     if change.fraction is not None and not 0 <= change.fraction <= 1:
         raise InputError(f"`fraction` must be between 0 and 1, not {change.fraction}")
     return change
@@ -112,3 +119,143 @@ class Impact(Value, frozen=True):
     assets: tuple[AssetImpact, ...]
     notes: tuple[str, ...]
     """Reasons to doubt the answer."""
+
+
+# MERGED model.edits
+# What differs between two versions of a pipeline, and what that would do.
+
+
+class EditKind(StrEnum):
+    NEW_TABLE = "new_table"
+    REMOVED_TABLE = "removed_table"
+    BROKEN = "broken"
+    DROPPED = "dropped"
+    RENAMED = "renamed"
+    RETYPED = "retyped"
+    EXPRESSION = "expression"
+    ROWS = "rows"
+    ADDED = "added"
+    COSMETIC = "cosmetic"
+
+
+class Edit(Value, frozen=True):
+    dataset: str
+    kind: EditKind
+    column: str | None
+    what: str
+    """In plain words, to follow the dataset's name."""
+    change: Change | None
+    """None where the edit is harmless, or breaks a file that writes no table."""
+
+
+class DiffImpact(Value, frozen=True):
+    edits: tuple[Edit, ...]
+    assets: tuple[AssetImpact, ...]
+    """Each asset once, with the worst that any of the edits does to it."""
+    notes: tuple[str, ...]
+
+
+# MERGED model.predictions
+# Past predictions, beside what then happened.
+
+
+class PredictedAsset(Value, frozen=True):
+    id: str
+    name: str
+    kind: str
+    predicted: Outcome
+    probability: float
+    observed: Outcome | None = None
+    """None until the change is made and the asset's job has run."""
+
+
+class KeptPrediction(Value, frozen=True):
+    time: datetime
+    change: Change
+    assets: tuple[PredictedAsset, ...]
+    made: datetime | None = None
+    """When such a change was next seen."""
+
+
+class PredictionList(Value, frozen=True):
+    predictions: tuple[KeptPrediction, ...]
+    right: int
+    missed: int
+    """Assets that fared worse than was predicted."""
+    overstated: int
+
+
+# MERGED model.rehearsals
+# What changes did when they were really made, in a copy of the data.
+
+
+class RehearsedChange(Value, frozen=True):
+    change: Change
+    outcomes: dict[str, Outcome]
+    """Of each descendant, but for those that were set aside or lie behind one that cannot run."""
+    details: dict[str, str]
+    """For what fails, the error; for what changes, how."""
+    not_run: tuple[str, ...] = ()
+    """Descendants that may fail or change, since they or what they read could not be run."""
+    not_compared: tuple[str, ...] = ()
+    """Descendants that ran, but whose contents cannot show whether they change."""
+
+
+class Rehearsal(Value, frozen=True):
+    changes: tuple[RehearsedChange, ...]
+    set_aside: tuple[Problem, ...]
+    """The tables that could not be judged, and why."""
+    notes: tuple[str, ...] = ()
+
+
+# MERGED impact.severity
+# The order of outcomes, worst first.
+
+SEVERITY = list(Outcome).index
+
+
+# MERGED model.definitions
+# A pipeline as its code defines it.
+
+
+@dataclass(frozen=True)
+class Definition:
+    """How one dataset is made."""
+
+    target: Name
+    where: str
+    sql: str | None = None
+    """All the statements that write it. None for a seed, an exposure or a model with no SQL."""
+    dialect: str | None = None
+    default_database: str | None = None
+    default_schema: str | None = None
+    inputs: tuple[Name, ...] = ()
+    kind: DatasetKind = DatasetKind.TABLE
+    owners: tuple[str, ...] = ()
+    key: str | None = None
+    """dbt's id of the node, which is the same wherever it is built."""
+    relation: str | None = None
+    """The target as compiled SQL spells it."""
+    checksum: str | None = None
+    """Of the file that it comes from."""
+
+
+@dataclass(frozen=True)
+class SqlFile:
+    """What one file of a SQL folder writes, and whether it can be parsed."""
+
+    tables: frozenset[str]
+    """By their names in lower case."""
+    error: Problem | None
+    """The first statement that cannot be parsed."""
+
+
+@dataclass(frozen=True)
+class Definitions:
+    definitions: tuple[Definition, ...]
+    schemas: Mapping[Name, Mapping[str, str | None]] = field(default_factory=dict)
+    """The columns of tables that no SQL here makes, where they are known."""
+    problems: tuple[Problem, ...] = ()
+    other_files: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each SQL file that writes no table, such as one of functions."""
+    files: Mapping[str, SqlFile] = field(default_factory=dict)

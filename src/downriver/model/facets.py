@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from downriver.model.events import Facets
-from downriver.model.inferred import (
+from downriver.model.inference import (
     ForeignKey,
     InferredColumnEdge,
     InferredTableEdge,

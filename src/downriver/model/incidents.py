@@ -6,9 +6,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from downriver.model.audit import Action
+from downriver.model.access import Action
+from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
 from downriver.model.changes import Outcome
-from downriver.model.findings import Anomaly, AnomalyKind, Resolution, Severity
 from downriver.model.lineage import Dataset, Lineage
 from downriver.model.names import Name
 from downriver.model.values import Value

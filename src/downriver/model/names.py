@@ -1,10 +1,16 @@
 """Names of datasets and jobs, and the ids that derive from them."""
 
+import re
+from collections.abc import Mapping
+from functools import lru_cache
 from hashlib import blake2b
+from typing import NamedTuple
 
 import msgspec
 
 from downriver.model.values import Value
+
+# MERGED model.names
 
 READS_JOB = "queries"
 """The one job of a database's logged statements that write nothing."""
@@ -42,3 +48,96 @@ def name_of_relation(relation: str, namespace: str) -> Name:
     if is_url or ("/" in relation and not relation.startswith("@")):
         return Name("file", rest or relation)
     return Name(namespace, relation)
+
+
+# MERGED model.identity
+# Which names mean the same dataset, going by their spelling alone.
+
+SCHEME_SYNONYMS = {
+    "postgresql": "postgres",
+    "mariadb": "mysql",
+    "sqlserver": "mssql",
+    "s3a": "s3",
+    "s3n": "s3",
+    "gcs": "gs",
+    "abfs": "abfss",
+    "wasb": "wasbs",
+}
+DEFAULT_PORTS = {"postgres": 5432, "mysql": 3306, "redshift": 5439, "mssql": 1433}
+DEFAULT_SCHEMAS = {"postgres": "public", "redshift": "public", "mssql": "dbo"}
+CASE_BLIND = {"snowflake", "redshift", "duckdb", "sqlite", "mssql", "hive", "databricks", "trino"}
+CASE_BLIND |= {"awsathena", "unitycatalog", "unity-catalog"}
+OBJECT_STORES = {"s3", "gs", "abfss", "wasbs"}
+FILE_SYSTEMS = OBJECT_STORES | {"file", "hdfs", "dbfs", "ftp", "sftp"}
+
+_DAY = r"(?:19|20)\d\d[-_/]?(?:0[1-9]|1[0-2])[-_/]?(?:0[1-9]|[12]\d|3[01])"
+_CLOCK = r"(?:[-_T/]?\d\d(?:[-_:]?\d\d){0,2}Z?)?"
+# A folder such as `table=orders` says which dataset it is, not which part of one.
+_NAMING_KEY = (
+    "(?i:table|dataset|topic|entity|schema|db|database|layer|zone|stage|env|source)(?:_name)?"
+)
+_GENERATED_FILE = r"(?:part-\d|data_\d+\.|\d{5,6}[-_]\d|[\da-f]{8}-[\da-f-]{27}[-_.])[^/]*"
+PATH_FOLDS = (
+    (re.compile(rf"(?<=[^/])/(?!{_NAMING_KEY}=)[A-Za-z_]\w*=[^/]*"), ""),
+    (re.compile(rf"(?<=[^/])/{_GENERATED_FILE}\Z"), ""),
+    (re.compile(rf"(?<![A-Za-z\d]){_DAY}{_CLOCK}(?![A-Za-z\d])"), "*"),
+)
+TABLE_FOLDS = (
+    (re.compile(r"__dbt_(?:tmp|backup)_?\d*\Z", re.IGNORECASE), ""),
+    (re.compile(r"\$(?:19|20)\d{4,8}\Z"), ""),
+    (re.compile(rf"(?<=_)p?{_DAY}{_CLOCK}\Z"), "*"),
+    (re.compile(r"([^\W_]_+te?mp_)(?=[a-f_]*\d)[\da-f_]{6,}\Z", re.IGNORECASE), r"\1*"),
+)
+
+
+class Identity(NamedTuple):
+    name: Name
+    is_part: bool
+    """The name is one shard, partition or temporary copy: dropping it leaves the dataset."""
+
+
+def scheme_of(namespace: str) -> str:
+    scheme = namespace.partition(":")[0].lower()
+    return SCHEME_SYNONYMS.get(scheme, scheme)
+
+
+def normal_namespace(namespace: str) -> str:
+    scheme = scheme_of(namespace)
+    _, is_url, rest = namespace.partition("://")
+    if not is_url:
+        return namespace
+    host, slash, path = rest.rstrip("/").partition("/")
+    if scheme in DEFAULT_PORTS and host and not re.search(r":\d+\Z", host):
+        host = f"{host}:{DEFAULT_PORTS[scheme]}"
+    return f"{scheme}://{host.lower()}{slash}{path}" if host or path else scheme
+
+
+@lru_cache(maxsize=65_536)
+def identify(name: Name) -> Identity:
+    scheme = scheme_of(name.namespace)
+    spelled = name.name.lower() if scheme in CASE_BLIND else name.name
+    # In Snowflake, `@stage/folder` is a path too.
+    is_path = scheme in FILE_SYSTEMS or spelled.startswith("@")
+    if is_path:
+        trimmed = spelled.strip("/") if scheme in OBJECT_STORES else spelled.rstrip("/")
+        spelled = trimmed or "/"
+    folded = spelled
+    for pattern, replacement in PATH_FOLDS if is_path else TABLE_FOLDS:
+        folded = pattern.sub(replacement, folded)
+    return Identity(Name(normal_namespace(name.namespace), folded), is_part=folded != spelled)
+
+
+class Identities:
+    """`identify`, after the user's own mapping of namespaces."""
+
+    def __init__(self, namespaces: Mapping[str, str]) -> None:
+        self._namespaces = {normal_namespace(old): new for old, new in namespaces.items()}
+
+    def mapped(self, name: Name) -> Name:
+        if not self._namespaces:
+            return name
+        namespace = self._namespaces.get(normal_namespace(name.namespace), name.namespace)
+        return Name(namespace, name.name)
+
+    def of(self, name: Name) -> Identity:
+        return identify(self.mapped(name))

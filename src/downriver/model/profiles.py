@@ -4,8 +4,8 @@ from datetime import datetime
 
 import msgspec
 
+from downriver.model.anomalies import AnomalyKind, Measurement, SimilarityPart
 from downriver.model.facets import Scalar
-from downriver.model.findings import AnomalyKind, Measurement, SimilarityPart
 from downriver.model.names import Name
 from downriver.model.runs import RunState
 from downriver.model.values import Value

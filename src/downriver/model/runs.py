@@ -5,11 +5,13 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 import msgspec
+from msgspec import Struct
 
 from downriver.model.events import Event, EventDataset, Facets
-from downriver.model.facets import JobType, read_facet
-from downriver.model.identity import identify
-from downriver.model.names import Name, id_of
+from downriver.model.facets import JobType, Scalar, Statement, plain_facet, read_facet
+from downriver.model.names import Name, id_of, identify
+
+# MERGED model.runs
 
 
 class RunState(StrEnum):
@@ -193,3 +195,76 @@ def _subjects(event: Event) -> Iterator[tuple[str, ...]]:
             name = identify(Name(dataset.namespace, dataset.name)).name
             yield side, name.namespace, name.name
             yield from ((side, name.namespace, name.name, key) for key in dataset.all_facets)
+
+
+# MERGED model.witnesses
+# Who reported a run. When two sources report the same one, the closer witness counts.
+
+OWN_PRODUCER = "urn:downriver:"
+PUBLISHER = "publish"
+"""After `OWN_PRODUCER`, in the events that carry our conclusions to other catalogs."""
+
+
+class SourcePriority(StrEnum):
+    """The values sort closest first."""
+
+    PRODUCER = "1 producer"
+    ARTIFACT = "2 artifact"
+    QUERY_LOG = "3 query log"
+    COUNTER = "4 counter"
+
+
+def priority_of(run: Run) -> str:
+    """A `Witness`. Logs add their format, since one server may write the same log in two."""
+    statement = plain_facet(run.run_facets, Statement.key)
+    if not isinstance(statement, dict):
+        return (
+            SourcePriority.ARTIFACT
+            if run.producer.startswith(OWN_PRODUCER)
+            else SourcePriority.PRODUCER
+        )
+    if statement.get("executions") is not None:
+        return SourcePriority.COUNTER
+    return f"{SourcePriority.QUERY_LOG} {run.producer}"
+
+
+# MERGED model.checkpoints
+# What is kept of pruned runs.
+#
+# This is stored as JSON, and every later release must read it. So it holds only sums of what was
+# seen, and nothing that a detector has learned. Names are values, where `forget` can replace them.
+
+
+class Numbers(Struct):
+    count: int
+    total: float
+    min: int | float
+    max: int | float
+
+
+class ParameterTotals(Struct):
+    place: str
+    count: int
+    values: list[tuple[Scalar, int]]
+    numbers: Numbers | None
+
+
+class Totals(Struct):
+    executions: int = 0
+    failures: int = 0
+    functions: list[tuple[str, int]] = []
+    types: list[tuple[str, int]] = []
+    metrics: list[tuple[str, Numbers]] = []
+    parameters: list[ParameterTotals] = []
+
+
+class Checkpoint(Struct):
+    """It belongs to a run that was kept, and stands for the like runs just before that one."""
+
+    runs: int
+    totals: Totals
+    until: datetime
+    """When the last of them ended."""
+    since: datetime | None = None
+    """Only a stream has this, and stands for its own windows between these two heartbeats."""
+    version: int = 1

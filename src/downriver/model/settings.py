@@ -1,11 +1,11 @@
 """What a user can configure."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
-from downriver.model.findings import Severity
+from downriver.model.anomalies import Severity
 
 ReceiverName = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,64}$")]
 
@@ -35,7 +35,7 @@ class CatalogKind(StrEnum):
     OPENMETADATA = "openmetadata"
 
 
-class Matter(StrEnum):
+class Topic(StrEnum):
     LINEAGE = "lineage"
     PROFILES = "profiles"
     INCIDENTS = "incidents"
@@ -43,13 +43,13 @@ class Matter(StrEnum):
     """Those that `serve` received, relayed."""
 
 
-class OtherCatalog(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class CatalogSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Where to publish, and what. In `url` and `token`, `${NAME}` is an environment variable."""
 
     kind: CatalogKind
     url: str
     token: str = ""
-    send: frozenset[Matter] = frozenset(Matter) - {Matter.EVENTS}
+    send: frozenset[Topic] = frozenset(Topic) - {Topic.EVENTS}
     env: Annotated[str, msgspec.Meta(pattern=r"^[A-Z_]+$")] = "PROD"
     """The last part of DataHub's dataset URNs."""
 
@@ -100,8 +100,10 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What was older than this when a receiver was set up is not announced, but for outages."""
     retention_days: Annotated[int, msgspec.Meta(ge=1, le=36_500)] | None = None
     """Each day, `serve` [prunes](store.md#retention) what is older."""
-    catalogs: dict[ReceiverName, OtherCatalog] = {}
+    catalogs: dict[ReceiverName, CatalogSettings] = {}
     """The [other catalogs](catalogs.md#publishing) to publish to."""
+    plugins: dict[str, dict[str, dict[str, Any]]] = {}
+    """The settings of each [plug-in](plugins.md), by its kind and name."""
 
     def all_receivers(self) -> dict[str, Receiver]:
         short = {

@@ -4,6 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 from downriver.model.errors import InputError
 
+# MERGED model.times
+
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEFORE_ANY_EVENT = EPOCH.replace(year=1969)
 MAX_CLOCK_LEAD = timedelta(days=1)
@@ -35,12 +37,12 @@ def is_future(moment: datetime) -> bool:
 def explain_misdated(count: int, latest: datetime) -> str:
     what = "an event was dated" if count == 1 else f"{count:,} events were dated up to"
     return (
-        f"{what} {spell_time(latest)}, more than a day in the future: check the clock. "
+        f"{what} {format_time(latest)}, more than a day in the future: check the clock. "
         "Such events stay in the log, but only their failures count"
     )
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 120:
@@ -50,9 +52,17 @@ def spell_duration(seconds: float) -> str:
     return f"{seconds / 3_600:.1f} h" if seconds < 259_200 else f"{seconds / 86_400:.1f} days"
 
 
-def spell_time(moment: datetime) -> str:
+def format_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M} UTC"
 
 
 def from_seconds(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=seconds)
+
+
+# MERGED profiles.seconds
+# Lengths of time in seconds, as baselines and norms count them.
+
+HOUR = 3_600
+DAY = 24 * HOUR
+WEEK = 7 * DAY

@@ -17,9 +17,10 @@ import msgspec
 from sqlalchemy import Connection, bindparam, select
 
 from downriver.model.errors import StoreError
-from downriver.model.wording import listed
-from downriver.store.derived import attempts, jobs
+from downriver.model.formatting import format_list
+from downriver.store.graph_tables import jobs
 from downriver.store.queries import select_in, upsert
+from downriver.store.runs import attempts
 from downriver.store.store import Store
 
 Item = TypeVar("Item", int, str)
@@ -47,7 +48,7 @@ class Stage(StrEnum):
 class Attempt(NamedTuple):
     stage: Stage
     items: list[int] | list[str]
-    """Places in the log, ids of shapes or ids of jobs, by the stage."""
+    """Places in the log, ids of signatures or ids of jobs, by the stage."""
     process: str
     began: datetime
 
@@ -164,7 +165,7 @@ def describe_attempt(connection: Connection, attempt: Attempt) -> str:
         work = f"event {first}" if first == last else f"events {first} to {last}"
     elif attempt.stage is Stage.RUNS:
         names = select_in(connection, select(jobs.c.name), jobs.c.id, attempt.items)
-        work = f"the runs of {listed(sorted(name for (name,) in names))}"
+        work = f"the runs of {format_list(sorted(name for (name,) in names))}"
     else:
         work = "SQL whose tables have changed"
     return f"{attempt.process.rpartition(' ')[0]} has not got past {work}"

@@ -6,36 +6,35 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from itertools import accumulate
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Row, bindparam, func, select
 from sqlalchemy.exc import OperationalError
 
-from downriver.anomalies.judge import Judge
-from downriver.graph.health import events_of_shape
-from downriver.graph.linking import Linker, next_stale_shapes
-from downriver.graph.registry import Registry
+from downriver.lineage.projection import Linker, next_stale_signatures
+from downriver.lineage.registry import Registry
+from downriver.lineage.status import events_of_signature
 from downriver.model.errors import ProjectionBusyError, StoreUnavailableError
 from downriver.model.events import storable
-from downriver.model.identity import Identities
+from downriver.model.names import Identities
 from downriver.model.reports import Progress
-from downriver.projection.attempts import (
-    Stage,
-    Turn,
-    taking_turn,
-    what_hangs,
-)
-from downriver.projection.judging import judge_job
+from downriver.monitoring.detection import JobMonitor
+from downriver.monitoring.projection import monitor_job
+from downriver.projection.attempts import Stage, Turn, taking_turn, what_hangs
 from downriver.projection.runs import project_events
 from downriver.store import log
-from downriver.store.derived import cursor, jobs, skipped, stale_jobs, stale_shapes
 from downriver.store.entries import plain_size
 from downriver.store.formats import reset_derived
+from downriver.store.graph_tables import jobs, stale_signatures
+from downriver.store.monitoring import stale_jobs
 from downriver.store.properties import read_property, write_property
 from downriver.store.queries import delete_in, upsert
+from downriver.store.runs import cursor, skipped
 from downriver.store.store import Store, is_past_a_limit
+
+# MERGED projection.projector
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +45,7 @@ LARGEST_GROUP = 4_096
 MAX_GROUP_BYTES = 32 << 20
 MAX_JOBS_AT_ONCE = 512
 # Only SQL that feeds on its own output could need resolving for ever.
-MOST_RESOLUTIONS = 100
+MAX_RESOLUTIONS = 100
 NAMESPACES = "namespaces"
 BUILDING = "Building the graph"
 FATAL = "projecting it ended the process, or took over a minute"
@@ -61,11 +60,11 @@ ADVANCE = cursor.update()
 BACKLOG = select(
     func.coalesce(POSITION.scalar_subquery(), 0).label("position"),
     func.coalesce(log.LAST_SEQ.scalar_subquery(), 0).label("last"),
-    select(stale_shapes).exists().label("is_stale"),
+    select(stale_signatures).exists().label("is_stale"),
     REBUILD.scalar_subquery().label("rebuild"),
 )
 STALE_JOBS = select(stale_jobs.c.job_id).order_by(stale_jobs.c.job_id)
-ANY_STALE_SHAPE = select(stale_shapes).limit(1)
+ANY_STALE_SIGNATURE = select(stale_signatures).limit(1)
 CLAIM = (
     stale_jobs.delete().where(stale_jobs.c.job_id == bindparam("job")).returning(stale_jobs.c.since)
 )
@@ -99,7 +98,7 @@ def advance(store: Store, backlog: Backlog, progress: Progress | None, *, judged
         if progress:
             progress(BUILDING, min(position, goal) - start, goal - start)
     if start < goal or backlog.is_stale:
-        _resolve_stale_shapes(store, turns)
+        _resolve_stale_signatures(store, turns)
     if judged or backlog.rebuild:
         # Judging comes last, so that a history that arrives backwards is replayed once.
         with store.reading() as connection:
@@ -198,11 +197,13 @@ def _project_or_split(
     return 0
 
 
-def _resolve_stale_shapes(store: Store, turns: Turns) -> None:
+def _resolve_stale_signatures(store: Store, turns: Turns) -> None:
     times_resolved: Counter[str] = Counter()
     while True:
         with store.reading() as connection:
-            ready = next_stale_shapes(connection) if connection.scalar(ANY_STALE_SHAPE) else []
+            ready = (
+                next_stale_signatures(connection) if connection.scalar(ANY_STALE_SIGNATURE) else []
+            )
         if not ready:
             return
         times_resolved.update(ready)
@@ -210,28 +211,28 @@ def _resolve_stale_shapes(store: Store, turns: Turns) -> None:
             with turns(Stage.SQL) as turn:
                 connection = turn.connection
                 chunk, is_fatal = turn.begin(ready[:SMALLEST_GROUP])
-                delete_in(connection, stale_shapes.c.shape_id, chunk)
-                due = [key for key in chunk if times_resolved[key] <= MOST_RESOLUTIONS]
+                delete_in(connection, stale_signatures.c.signature_id, chunk)
+                due = [key for key in chunk if times_resolved[key] <= MAX_RESOLUTIONS]
                 if is_fatal:
-                    _skip(connection, _place_of_shape(connection, chunk[0]), FATAL)
+                    _skip(connection, _place_of_signature(connection, chunk[0]), FATAL)
                 elif _attempt(connection, partial(_relink, connection, due)):
                     _relink_each(connection, due)
             del ready[: len(chunk)]
 
 
-def _relink_each(connection: Connection, shape_ids: list[str]) -> None:
-    for shape_id in shape_ids:
-        if failure := _attempt(connection, partial(_relink, connection, [shape_id])):
-            _skip(connection, _place_of_shape(connection, shape_id), failure)
+def _relink_each(connection: Connection, signature_ids: list[str]) -> None:
+    for signature_id in signature_ids:
+        if failure := _attempt(connection, partial(_relink, connection, [signature_id])):
+            _skip(connection, _place_of_signature(connection, signature_id), failure)
 
 
-def _place_of_shape(connection: Connection, shape_id: str) -> str:
-    return f"the SQL of {events_of_shape(connection, shape_id)}"
+def _place_of_signature(connection: Connection, signature_id: str) -> str:
+    return f"the SQL of {events_of_signature(connection, signature_id)}"
 
 
-def _relink(connection: Connection, shape_ids: list[str]) -> None:
+def _relink(connection: Connection, signature_ids: list[str]) -> None:
     linker = Linker(connection, Registry(connection, stored_identities(connection)))
-    linker.relink(shape_ids)
+    linker.relink(signature_ids)
     linker.finish()
 
 
@@ -240,10 +241,10 @@ def _judge_some(turns: Turns, waiting: list[str]) -> int:
     with turns(Stage.RUNS) as turn:
         connection = turn.connection
         job_ids, is_fatal = turn.begin(waiting)
-        judge, deadline = Judge(connection), monotonic() + TURN_SECONDS
+        judge, deadline = JobMonitor(connection), monotonic() + TURN_SECONDS
         for done, job_id in enumerate(job_ids, 1):
             if since := connection.scalar(CLAIM, {"job": job_id}):
-                work = partial(judge_job, connection, judge, job_id, since)
+                work = partial(monitor_job, connection, judge, job_id, since)
                 if failure := FATAL if is_fatal else _attempt(connection, work):
                     name = connection.scalar(select(jobs.c.name).where(jobs.c.id == job_id))
                     _skip(connection, f"the runs of job {name and name[:200]}", failure)
@@ -274,3 +275,71 @@ def _reason(error: Exception) -> str:
 
 def _skip(connection: Connection, place: str, reason: str) -> None:
     upsert(connection, skipped, [{"place": place, "reason": storable(reason)}])
+
+
+# MERGED projection.reading
+# Reading the projections: whole and up to date, or else a prompt refusal that says why.
+
+# A log as short as this is projected in about the time that waiting would take.
+MAX_SHORT_LOG = 2_000
+# Whoever rebuilds holds the write lock nearly all the time.
+ABANDONED_SECONDS = 1
+REBUILD_WAIT_SECONDS = 2
+POLL_SECONDS = 0.02
+
+SKIPPED = select(func.count()).select_from(skipped)
+
+
+@contextmanager
+def reading_caught_up(store: Store, *, judged: bool, may_rebuild: bool) -> Iterator[Connection]:
+    """A read transaction that sees all that was in the log, and never half a rebuild."""
+    while True:
+        catch_up_to_read(store, judged=judged, may_rebuild=may_rebuild)
+        with store.reading() as connection:
+            if connection.scalar(REBUILD) is None:
+                yield connection
+                return
+
+
+def catch_up_to_read(
+    store: Store, progress: Progress | None = None, *, judged: bool = True, may_rebuild: bool = True
+) -> None:
+    """Like `catch_up`, but raises `ProjectionBusyError` while another process rebuilds.
+
+    A rebuild that nobody is at, as after an upgrade, is done here if `may_rebuild`.
+    """
+    while True:
+        with store.reading() as connection:
+            backlog = connection.execute(BACKLOG).one()
+        if backlog.rebuild and backlog.last > MAX_SHORT_LOG and _is_rebuilt(store, may_rebuild):
+            continue
+        with suppress(RebuildBeganError):
+            return advance(store, backlog, progress, judged=judged)
+
+
+def _is_rebuilt(store: Store, may_rebuild: bool) -> bool:
+    """Waits a moment for that. False where the rebuild is left to the caller."""
+    began, is_attended = monotonic(), not may_rebuild
+    while True:
+        with store.reading() as connection:
+            backlog = connection.execute(BACKLOG).one()
+        if backlog.rebuild is None:
+            return True
+        is_attended = is_attended or store.is_locked()
+        if not is_attended and monotonic() > began + ABANDONED_SECONDS:
+            return False
+        if is_attended and monotonic() > began + REBUILD_WAIT_SECONDS:
+            share = min(backlog.position / max(backlog.last, 1), 0.99)
+            raise ProjectionBusyError(f"the store is rebuilding ({share:.0%} done); try again soon")
+        sleep(POLL_SECONDS)
+
+
+def missing_notes(connection: Connection) -> tuple[str, ...]:
+    """A caveat for any answer, where part of the log is not in the projections."""
+    if count := connection.scalar(SKIPPED):
+        parts = "1 part of the log" if count == 1 else f"{count:,} parts of the log"
+        return (
+            f"{parts} could not be projected, so this may be incomplete. "
+            "`downriver status` says why.",
+        )
+    return ()

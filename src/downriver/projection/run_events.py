@@ -12,21 +12,25 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Row, bindparam, exists, select
+from sqlalchemy import Connection, Row, bindparam, exists, func, select
 
 from downriver.model.events import Event
 from downriver.model.names import id_of
+from downriver.model.reports import Problem
 from downriver.model.runs import event_order, is_milestone, later_run_key, run_starts
+from downriver.model.times import explain_misdated
 from downriver.store import log
-from downriver.store.derived import runs, superseded
 from downriver.store.entries import read_logged
-from downriver.store.queries import select_in
+from downriver.store.queries import insert, select_in
+from downriver.store.runs import misdated, runs, superseded
+
+# MERGED projection.run_events
 
 StoredRun = Row[*tuple[Any, ...]]
 
 _LATER = runs.alias()
 STORED = select(
-    *runs.c["id", "job_id", "events", "shape_id", "first_seen", "last_seen"],
+    *runs.c["id", "job_id", "events", "signature_id", "first_seen", "last_seen"],
     *runs.c["profiled", "is_stream"],
     exists().where(superseded.c.run_key == runs.c.id).label("has_superseded"),
     exists().where(_LATER.c.reuses == runs.c.id).label("is_reused"),
@@ -169,3 +173,40 @@ class _Assigner:
             logged = log.read_at(self._connection, missing)
             self._read |= {one.seq: read_placed(one) for one in logged}
         return [self._read[seq] for seq in seqs]
+
+
+# MERGED projection.misdated
+# Setting aside the events that were dated in the future when they arrived.
+#
+# Such an event would outrank every true one until its date. Nobody knows when it happened, so it
+# stays in the log and signatures nothing. A failure still counts, as of its arrival.
+
+FAILURES = ("FAIL", "ABORT")
+
+
+def set_aside_misdated(connection: Connection, arrived: Sequence[Placed]) -> list[Placed]:
+    """Records the misdated events for `status`, and gives the events that count."""
+    rows = [
+        {"seq": placed.logged.seq, "subject": _subject(placed), "stated": placed.stated}
+        for placed in arrived
+        if _is_misdated(placed)
+    ]
+    insert(connection, misdated, rows)
+    return [p for p in arrived if not _is_misdated(p) or p.event.type in FAILURES]
+
+
+def misdated_problems(connection: Connection) -> list[Problem]:
+    """One for each job or dataset that has had such events."""
+    query = select(misdated.c.subject, func.count(), func.max(misdated.c.stated))
+    return [
+        Problem(subject, explain_misdated(count, latest))
+        for subject, count, latest in connection.execute(query.group_by(misdated.c.subject))
+    ]
+
+
+def _is_misdated(placed: Placed) -> bool:
+    return placed.stated > placed.logged.time
+
+
+def _subject(placed: Placed) -> str:
+    return (placed.event.job or placed.event.outputs[0]).name

@@ -2,8 +2,13 @@
 
 import re
 
-from downriver.redaction.personal import CATEGORIES, is_personal_name, names_a_person, parts_of
-from downriver.redaction.words import word_set
+from downriver.redaction.personal import (
+    CATEGORIES,
+    is_personal_name,
+    names_a_person,
+    parts_of,
+    word_set,
+)
 
 MAX_NAME_LENGTH = 255
 NUMBERED = re.compile(r"column\d+")

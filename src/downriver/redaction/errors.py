@@ -10,10 +10,9 @@ from contextlib import suppress
 
 from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.parameters import DATE_WITHIN, Holds, is_plain, read_place
-from downriver.redaction.personal import NAME_PART
+from downriver.redaction.personal import NAME_PART, is_common_word
 from downriver.redaction.secrets import REMOVED
 from downriver.redaction.text import FLAG, redact_command, redact_text
-from downriver.redaction.words import is_common_word
 
 MAX_LENGTH = 100_000
 MAX_PASSES = 4

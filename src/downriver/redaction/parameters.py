@@ -15,12 +15,13 @@ from downriver.redaction.hashing import HASH, Hasher
 from downriver.redaction.personal import (
     CATEGORIES,
     has_personal_value,
+    is_common_word,
     is_personal_name,
     names_a_person,
     parts_of,
+    word_set,
 )
 from downriver.redaction.secrets import REMOVED, is_secret_name, without_secrets
-from downriver.redaction.words import is_common_word, word_set
 
 Scalar = str | int | float | bool | None
 

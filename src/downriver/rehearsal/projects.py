@@ -8,19 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from downriver.graph.lookup import suggest
-from downriver.model.changes import Change, ChangeKind
-from downriver.model.definitions import Definition
+from downriver.lineage.search import suggest
+from downriver.model.changes import Change, ChangeKind, Definition, Rehearsal
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import has_suffix
-from downriver.model.rehearsals import Rehearsal
 from downriver.model.reports import Problem, Progress
 from downriver.rehearsal.generation import play_many, without_unstable
+from downriver.rehearsal.pipeline import Reader, Stage
 from downriver.rehearsal.scratch import scratch_copy
-from downriver.rehearsal.stage import Reader, Stage
-from downriver.sources.definitions import is_dbt_project, read_definitions
-from downriver.sources.source import ReadOptions
+from downriver.sources.base import ReadOptions
+from downriver.sources.definitions.reading import is_dbt_project, read_definitions
 
 
 def rehearse(

@@ -14,23 +14,17 @@ from starlette.middleware import Middleware
 from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 
-from downriver.catalog.catalog import Catalog
-from downriver.catalog.worker import Worker
+from downriver.api.catalog import Catalog
+from downriver.api.worker import Worker
 from downriver.model.errors import DownriverError
 from downriver.model.settings import Settings
-from downriver.server import health
+from downriver.server import observability
 from downriver.server.commit_queue import CommitQueue
-from downriver.server.guard import Guard
-from downriver.server.intake import IntakeRoutes, Reader
-from downriver.server.keyring import Keyring
-from downriver.server.metrics import Metrics
-from downriver.server.openapi import complete_document
-from downriver.server.openlineage import read_batch, read_one
-from downriver.server.permissions import BATCH, ONE_EVENT, TRACES
-from downriver.server.recording import Recording
-from downriver.server.responses import answer_to, failure
+from downriver.server.guard import BATCH, ONE_EVENT, TRACES, Guard, Keyring
+from downriver.server.intake import IntakeRoutes, Reader, read_batch, read_one, read_traces
+from downriver.server.observability import Metrics, Recording
+from downriver.server.responses import answer_to, complete_document, failure
 from downriver.server.routes import PREFIX, ROUTERS
-from downriver.server.traces import read_traces
 from downriver.sources.spans import SpanReader
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
@@ -72,8 +66,8 @@ def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) ->
     app.state.catalog = Catalog(store, settings, has_worker=True)
     app.state.store, app.state.keyring = store, keyring
     app.router.routes += [
-        Route("/healthz", health.Readiness(store).route),
-        Route("/livez", health.alive),
+        Route("/healthz", observability.Readiness(store).route),
+        Route("/livez", observability.alive),
         Route("/metrics", metrics.route),
     ]
     for router in ROUTERS:

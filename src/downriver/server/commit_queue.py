@@ -11,8 +11,8 @@ from downriver.store.store import Store
 
 logger = logging.getLogger(__name__)
 
-MOST_REQUESTS = 1_000
-MOST_BYTES = 256 << 20
+MAX_REQUESTS = 1_000
+MAX_BYTES = 256 << 20
 ENOUGH_FOR_A_GROUP = 256
 FULL = "too many events are waiting to be stored"
 
@@ -94,14 +94,14 @@ class Place:
         self._queue.requests -= self._is_counted
 
     def grow(self, size: int) -> None:
-        if self._queue.bytes + size > MOST_BYTES:
+        if self._queue.bytes + size > MAX_BYTES:
             raise StoreUnavailableError(FULL)
         self._queue.bytes += size
         self._bytes += size
 
     def join(self) -> None:
         """Once its body is whole, so that idle connections cannot fill the queue."""
-        if self._queue.requests >= MOST_REQUESTS:
+        if self._queue.requests >= MAX_REQUESTS:
             raise StoreUnavailableError(FULL)
         self._queue.requests += 1
         self._is_counted = True

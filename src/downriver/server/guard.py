@@ -1,14 +1,202 @@
 """Every request passes here first: where it comes from, who sends it, and whether they may."""
 
+import asyncio
+import logging
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from ipaddress import ip_address
+from time import monotonic
+from urllib.parse import urlsplit
+
 from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from downriver.model.access import Caller, TokenScope
-from downriver.model.errors import DownriverError
-from downriver.server import origins
-from downriver.server.keyring import Keyring
-from downriver.server.permissions import scope_needed
+from downriver.api.keys import PREFIX, digest_of, read_keys, why_refused
+from downriver.model.access import Caller, Token, TokenScope
+from downriver.model.errors import DownriverError, StoreError, StoreUnavailableError
 from downriver.server.responses import ForbiddenError, UnknownCallerError, answer_to
+from downriver.store.store import Store
+
+# MERGED server.origins
+# Telling where a request comes from: this machine, a proxy, or another site in the browser.
+
+RawHeaders = Mapping[bytes, bytes]
+
+# The standard ones, and what Envoy, IIS, Varnish, Tailscale and the large CDNs add.
+PROXY_HEADER = re.compile(
+    rb"via|cdn-loop|x-varnish|(?:x-)?forwarded(?:-.*)?|.*(?:real|client|connecting)-?ip"
+    rb"|(?:x-envoy|x-original|x-arr|tailscale)-.*"
+)
+# What Docker, Podman, Lima, minikube and their kin call the machine that they run on.
+HOST_OF_A_CONTAINER = re.compile(r"(?:host|gateway)\.[a-z\d-]+\.internal(?::\d+)?", re.I)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def asks_for_loopback(headers: RawHeaders) -> bool:
+    """A site can point its own name at 127.0.0.1, and is then the same origin as the server."""
+    return _is_local_url(f"//{_text(headers, b'host')}")
+
+
+def _is_local_url(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "localhost")
+    except ValueError:
+        return False
+
+
+def asks_for_its_host(headers: RawHeaders) -> bool:
+    """A container reaches this machine's loopback under a name that means nothing elsewhere."""
+    return bool(HOST_OF_A_CONTAINER.fullmatch(_text(headers, b"host")))
+
+
+def sign_of_a_proxy(headers: RawHeaders, http_version: str) -> str | None:
+    """Gives what shows that a request was passed on, in words."""
+    if name := next(filter(PROXY_HEADER.fullmatch, headers), None):
+        return f"its header {name.decode('latin-1')}"
+    is_own_page = headers.get(b"sec-fetch-site", b"same-origin") == b"same-origin"
+    if is_own_page and b"referer" in headers and not _is_local_url(_text(headers, b"referer")):
+        return "the address of its page"
+    # Before 1.30, a bare `proxy_pass` of nginx adds no header but speaks what clients have left.
+    return "its use of HTTP/1.0" if http_version == "1.0" else None
+
+
+def is_from_a_page(headers: RawHeaders) -> bool:
+    """A browser sends one of these with whatever could change something."""
+    return b"origin" in headers or b"sec-fetch-site" in headers
+
+
+def is_from_another_site(headers: RawHeaders, page_url: str) -> bool:
+    """A proxy may rewrite the host, but not what the browser says of where a request began."""
+    if site := headers.get(b"sec-fetch-site"):
+        return site not in (b"same-origin", b"none")
+    # Over plain HTTP to anywhere but loopback, browsers say only this.
+    origin, host = _text(headers, b"origin"), _text(headers, b"host")
+    ours = (f"http://{host}", f"https://{host}", "/".join(page_url.lower().split("/")[:3]))
+    return bool(origin) and origin not in ours
+
+
+def is_a_followed_link(headers: RawHeaders) -> bool:
+    return headers.get(b"sec-fetch-dest") == b"document" and b"origin" not in headers
+
+
+def _text(headers: RawHeaders, name: bytes) -> str:
+    return headers.get(name, b"").decode("latin-1")
+
+
+# MERGED server.keyring
+# Telling who is calling, from a copy of the store's keys that is at most a second old.
+
+logger = logging.getLogger(__name__)
+
+FRESH_SECONDS = 1.0
+WARNING_INTERVAL_SECONDS = 3_600
+PATIENCE_SECONDS = 3.0
+ANYONE = Caller(None, TokenScope.ADMIN)
+NOBODY = Caller(None, None)
+
+
+class Keyring:
+    """Once it has asked for tokens it always will, whatever becomes of the store."""
+
+    def __init__(self, store: Store, *, is_exposed: bool) -> None:
+        self._store = store
+        self._keys = read_keys(store)
+        self.is_locked = is_exposed or self._keys.are_needed
+        self._read_at = monotonic()
+        self._could_read = True
+        self._one_reader = asyncio.Lock()
+        self._warned_at: dict[str, float] = {}
+
+    async def caller(self, token: str = "", session: str = "") -> Caller:
+        if self.is_locked and not (token or session):
+            # So that a probe of liveness never waits for the store.
+            return NOBODY
+        now = monotonic()
+        if now - self._read_at > FRESH_SECONDS:
+            await self.refresh(since=now - FRESH_SECONDS)
+        found = self._find(token, session)
+        if found is None and (token or session).startswith(PREFIX):
+            # It may have been made or resumed a moment ago, by another process.
+            await self.refresh(since=now)
+            found = self._find(token, session)
+            if found is None and not self._could_read:
+                raise StoreUnavailableError("the store cannot be reached to check the token")
+        return found or (NOBODY if self.is_locked else ANYONE)
+
+    async def refresh(self, since: float) -> None:
+        """Those who wait together share one reading. While the store is away, the copy stands."""
+        async with self._one_reader:
+            if self._read_at >= since:
+                return
+            began = monotonic()
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    self._keys = await asyncio.to_thread(read_keys, self._store)
+                self._read_at, self._could_read = began, True
+            except (StoreError, TimeoutError):
+                self._read_at, self._could_read = monotonic(), False
+            self.is_locked |= self._keys.are_needed
+
+    def refusal(self, token: str = "", session: str = "") -> str | None:
+        """Says why a known token opens nothing. It is logged too: a sender may tell nobody."""
+        known = self._token(token, session)
+        reason = known and why_refused(known, datetime.now(UTC))
+        if known is None or not reason:
+            return None
+        refusal, last = f"the token {known.name} {reason}", self._warned_at.get(known.name)
+        if last is None or monotonic() - last > WARNING_INTERVAL_SECONDS:
+            self._warned_at[known.name] = monotonic()
+            logger.warning("requests are being refused: %s", refusal)
+        return refusal
+
+    def _find(self, token: str, session: str) -> Caller | None:
+        known = self._token(token, session)
+        if known is None or why_refused(known, datetime.now(UTC)):
+            return None
+        return Caller(known.name, known.scope)
+
+    def _token(self, token: str, session: str) -> Token | None:
+        known = self._keys.tokens if token else self._keys.sessions
+        return known.get(digest_of(token or session))
+
+
+# MERGED server.permissions
+# The scope that each request needs. What is not listed here is closed, so a new route is too.
+
+ONE_EVENT = "/api/v1/lineage"
+BATCH = "/api/v1/lineage/batch"
+TRACES = "/v1/traces"
+SESSION = "/api/v1/session"
+PAGE_FILES = ("/", "/index.html", "/third-party-licences.txt")
+PAGE_ASSETS = "/assets/"
+
+SPECIAL: dict[tuple[str, str], TokenScope | None] = {
+    **{("POST", path): TokenScope.SEND for path in (ONE_EVENT, BATCH, TRACES)},
+    **{(method, SESSION): None for method in ("GET", "POST", "DELETE")},
+    **{("GET", path): None for path in ("/healthz", "/livez", *PAGE_FILES)},
+    ("POST", "/api/v1/impact"): TokenScope.READ,
+    ("GET", "/api/v1/audit"): TokenScope.ADMIN,
+}
+
+
+def scope_needed(method: str, path: str) -> TokenScope | None:
+    """None where anyone may ask."""
+    method = "GET" if method == "HEAD" else method
+    if (method, path) in SPECIAL:
+        return SPECIAL[method, path]
+    if method == "GET":
+        return None if path.startswith(PAGE_ASSETS) else TokenScope.READ
+    return TokenScope.ADMIN
+
+
+# MERGED server.guard
 
 COOKIE = "downriver_session"
 CALLER = "downriver.caller"
@@ -35,7 +223,7 @@ class Guard:
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         needed = scope_needed(scope["method"], scope["path"])
-        is_producer = needed is TokenScope.SEND and not origins.is_from_a_page(headers)
+        is_producer = needed is TokenScope.SEND and not is_from_a_page(headers)
         secrets = _token_and_session(headers)
         try:
             scope[CALLER] = caller = await self._keyring.caller(*secrets)
@@ -51,25 +239,25 @@ class Guard:
             return await answer_to(error, scope)(scope, receive, send)
         return await self._app(scope, receive, send if is_producer else _with_policy(send))
 
-    def _check_origin(self, headers: origins.RawHeaders, needed: TokenScope | None) -> None:
-        opens_the_page = needed is None and origins.is_a_followed_link(headers)
-        if origins.is_from_another_site(headers, self._page_url) and not opens_the_page:
+    def _check_origin(self, headers: RawHeaders, needed: TokenScope | None) -> None:
+        opens_the_page = needed is None and is_a_followed_link(headers)
+        if is_from_another_site(headers, self._page_url) and not opens_the_page:
             raise ForbiddenError(
                 "this request came from another web site; behind a proxy, set `page_url`"
             )
 
 
-def _token_and_session(headers: origins.RawHeaders) -> tuple[str, str]:
+def _token_and_session(headers: RawHeaders) -> tuple[str, str]:
     scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
     if scheme.lower() == "bearer":
         return token.strip(), ""
     return "", cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
 
 
-def _check_is_local(headers: origins.RawHeaders, http_version: str, is_producer: bool) -> None:
-    if sign := origins.sign_of_a_proxy(headers, http_version):
+def _check_is_local(headers: RawHeaders, http_version: str, is_producer: bool) -> None:
+    if sign := sign_of_a_proxy(headers, http_version):
         rule = f"no request that came through a proxy, as {sign} suggests"
-    elif origins.asks_for_loopback(headers) or (is_producer and origins.asks_for_its_host(headers)):
+    elif asks_for_loopback(headers) or (is_producer and asks_for_its_host(headers)):
         return
     else:
         rule = "only as localhost"

@@ -12,7 +12,7 @@ import httpx
 import msgspec
 from fastapi import FastAPI
 
-from downriver.catalog.catalog import Catalog
+from downriver.api.catalog import Catalog
 from downriver.model.lineage import Dataset, Job, Lineage
 from downriver.server.app import PAGE
 from downriver.server.routes import PREFIX, ROUTERS
@@ -33,9 +33,9 @@ RECORDED = {
     "job": ("/jobs/{}", "/jobs/{}/profile"),
     "odd job": ("/jobs/{}/runs",),
 }
-MOST_DETAILED = 500
+MAX_DETAILED = 500
 # Each one's runs, with their bands, take about 70 kB.
-MOST_ODD_JOBS = 30
+MAX_ODD_JOBS = 30
 
 POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; "
@@ -90,13 +90,13 @@ def _questions(lineage: Lineage, catalog: Catalog) -> list[str]:
         "once": [""],
         "incident": [incident.id for incident in incidents],
         "dataset": [*(lineage.focus or ()), *_in_turns(part.datasets for part in parts)],
-        "job": [*list(odd_jobs)[:MOST_ODD_JOBS], *_in_turns(part.jobs for part in parts)],
-        "odd job": list(odd_jobs)[:MOST_ODD_JOBS],
+        "job": [*list(odd_jobs)[:MAX_ODD_JOBS], *_in_turns(part.jobs for part in parts)],
+        "odd job": list(odd_jobs)[:MAX_ODD_JOBS],
     }
     return [
         PREFIX + question.format(key)
         for sort, questions in RECORDED.items()
-        for key in list(dict.fromkeys(ids[sort]))[:MOST_DETAILED]
+        for key in list(dict.fromkeys(ids[sort]))[:MAX_DETAILED]
         for question in questions
     ]
 

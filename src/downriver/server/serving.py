@@ -1,17 +1,23 @@
 """Listening for requests, until told to stop."""
 
 import gc
+import json
+import logging
 import signal
 import socket
 from collections.abc import Callable
+from datetime import UTC, datetime
 
 import uvicorn
 
 from downriver.model.errors import InputError
 from downriver.model.settings import Settings
+from downriver.redaction import redact_text
 from downriver.server.app import create_app
-from downriver.server.origins import is_loopback
+from downriver.server.guard import is_loopback
 from downriver.store.store import Store
+
+# MERGED server.serving
 
 # With the last commit and the last alerts, within the 30 s that Kubernetes allows.
 DRAINING_SECONDS = 15
@@ -56,3 +62,30 @@ def serve(
     gc.freeze()
     announce()
     server.run([listener])
+
+
+# MERGED server.logs
+# The server's log as JSON, one object a line, on stderr.
+
+
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": redact_text(record.getMessage().strip()),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["exception"] = redact_text(self.formatException(record.exc_info))
+        return json.dumps(line)
+
+
+def log_as_json() -> None:
+    """Libraries' warnings too, so that every line can be parsed."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("downriver").setLevel(logging.INFO)

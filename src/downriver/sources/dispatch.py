@@ -6,6 +6,18 @@ from pathlib import Path
 
 from downriver.model.errors import InputError
 from downriver.redaction import without_login
+from downriver.sources.base import (
+    FileSource,
+    ReadOptions,
+    SourceItem,
+    Stream,
+    UrlSource,
+    notice,
+    rejected,
+)
+from downriver.sources.databases import DatabaseFiles, DatabaseUrls
+from downriver.sources.datahub.source import DataHubFiles
+from downriver.sources.dbt.source import DbtArtifacts
 from downriver.sources.files import (
     READ_ERRORS,
     STANDARD_INPUT,
@@ -13,11 +25,30 @@ from downriver.sources.files import (
     describe_read_error,
     open_files,
 )
-from downriver.sources.openlineage import OpenLineageFiles
-from downriver.sources.registry import FILE_SOURCES, URL_SOURCES
-from downriver.sources.source import FileSource, Reading, ReadOptions, notice, rejected
-from downriver.sources.sql_folder.reading import SQL_FILE_NAME, withdraw_folder
-from downriver.sources.streams import Stream
+from downriver.sources.openlineage import MarquezUrls, OpenLineageFiles
+from downriver.sources.query_logs.source import MysqlSlowLogs, PostgresLogs
+from downriver.sources.spark.source import SparkEventLogs
+from downriver.sources.sql_folder.source import SQL_FILE_NAME, SqlFiles, withdraw_folder
+from downriver.sources.warehouses.source import WarehouseExports
+
+# MERGED sources.registry
+# The formats that `ingest` knows, in the order in which they are asked.
+
+FILE_SOURCES: tuple[FileSource, ...] = (
+    SparkEventLogs(),
+    DataHubFiles(),
+    DbtArtifacts(),
+    DatabaseFiles(),
+    PostgresLogs(),
+    MysqlSlowLogs(),
+    WarehouseExports(),
+    SqlFiles(),
+    OpenLineageFiles(),
+)
+URL_SOURCES: tuple[UrlSource, ...] = (DatabaseUrls(), MarquezUrls())
+
+
+# MERGED sources.dispatch
 
 IS_URL = re.compile(r"[A-Za-z][\w+.-]+://")
 LOOKS_LIKE_JSON = re.compile(r"\s*[\[{]")
@@ -58,7 +89,7 @@ def open_streams(
     return streams
 
 
-def _read_url(url: str, options: ReadOptions) -> Iterator[Reading]:
+def _read_url(url: str, options: ReadOptions) -> Iterator[SourceItem]:
     for source in URL_SOURCES:
         if source.recognises(url):
             return source.read(url, options)
@@ -83,7 +114,7 @@ def _source_of(file: InputFile) -> FileSource | None:
     return None
 
 
-def _explain(file: InputFile) -> Reading:
+def _explain(file: InputFile) -> SourceItem:
     try:
         with file.binary() if file.folder else file.text() as stream:
             stream.read(1)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from downriver.connectors.urls import label_of, parse_url
 from downriver.model.events import map_strings, storable
 from downriver.model.facets import (
     InferredFlow,
@@ -19,12 +20,10 @@ from downriver.model.facets import (
     SchemaField,
     Survey,
 )
-from downriver.model.identity import identify
-from downriver.model.inferred import Inference, InferredColumnEdge, ScannedTable
-from downriver.model.names import Name, id_of
-from downriver.sources.building import EventBuilder, stated
-from downriver.sources.databases.urls import label_of, parse_url
-from downriver.sources.source import Found
+from downriver.model.inference import Inference, InferredColumnEdge, ScannedTable
+from downriver.model.names import Name, id_of, identify
+from downriver.sources.base import SourceEvent
+from downriver.sources.events import EventBuilder, stated
 
 JOB_NAMESPACE = "downriver"
 BUILDER = EventBuilder("infer")
@@ -70,7 +69,7 @@ def with_storable_names(found: Inference) -> Inference:
     return msgspec.convert(map_strings(plain, storable), Inference)
 
 
-def events_of(look: Look, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[Found]:
+def events_of(look: Look, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[SourceEvent]:
     """An earlier flow is withdrawn where this run looked for both its ends, and did not find it."""
     yield _survey(look)
     flows = {_subject(*ends): (ends[1], facet) for ends, facet in _flows(look)}
@@ -81,7 +80,7 @@ def events_of(look: Look, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[F
             flows.setdefault(_subject(source.dataset, target.dataset), (target.dataset, withdrawal))
     for subject, (dataset, facet) in flows.items():
         event = BUILDER.dataset_event(look.time, BUILDER.dataset(dataset, stated(facet)))
-        yield Found(dataset.name, event, subject)
+        yield SourceEvent(dataset.name, event, subject)
 
 
 class _Scope:
@@ -99,13 +98,13 @@ class _Scope:
         return database is not None and f"{database}.{table}" not in self._unreadable
 
 
-def _survey(look: Look) -> Found:
+def _survey(look: Look) -> SourceEvent:
     found = look.found
     keys = [PrimaryKey(table, list(columns)) for table, columns in found.primary_keys.items()]
     survey = Survey(list(found.scanned), keys, list(found.foreign_keys), found.redundancy)
     inputs = [BUILDER.dataset(_name(table), stated(_schema(table))) for table in found.scanned]
     event = BUILDER.job_event(look.time, Name(JOB_NAMESPACE, look.label), stated(survey), inputs)
-    return Found(look.label, event, subject=look.label)
+    return SourceEvent(look.label, event, subject=look.label)
 
 
 def _flows(look: Look) -> Iterator[tuple[tuple[Name, Name], InferredFlow]]:

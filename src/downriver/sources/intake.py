@@ -5,18 +5,47 @@ from datetime import datetime
 from typing import Any
 
 from downriver.model.errors import InputError
-from downriver.model.events import storable
+from downriver.model.events import Document, Event, read_event, storable
 from downriver.model.reports import IngestReport, Problem
 from downriver.model.times import explain_misdated
 from downriver.redaction import redact_text, without_secrets
-from downriver.sources.checking import checked
+from downriver.sources.base import Bookmark, Idle, Notice, Rejected, SourceEvent, SourceItem, Stream
 from downriver.sources.json_values import TOO_DEEP
-from downriver.sources.source import Bookmark, Found, Idle, Notice, Reading, Rejected
-from downriver.sources.streams import Stream
 from downriver.store import log
 from downriver.store.entries import Entry, digest_of, make_entry
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
+
+# MERGED sources.checking
+# Checking and scrubbing one event. This needs no store, so `watch` can do it before it has one.
+
+MAX_DATASETS = 100_000
+# An answer repeats a name for each edge that has it.
+MAX_NAME = 10_000
+
+
+def checked(event: Any, scrubber: Scrubber) -> tuple[Document, datetime]:
+    """The event scrubbed, and its time. Raises `InputError` where it is no usable event."""
+    try:
+        read = read_event(event)
+        _check_limits(read)
+        return scrubber.event(event), read.time
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
+    except UnicodeError:
+        raise InputError("a field's name is not valid Unicode") from None
+
+
+def _check_limits(event: Event) -> None:
+    datasets = event.datasets
+    if len(datasets) > MAX_DATASETS:
+        raise InputError(f"an event names at most {MAX_DATASETS:,} datasets, not {len(datasets):,}")
+    for named in (*datasets, event.job):
+        if named and len(named.namespace) + len(named.name) > MAX_NAME:
+            raise InputError(f"a name and its namespace have at most {MAX_NAME:,} characters")
+
+
+# MERGED sources.intake
 
 GROUP = 1_000
 GROUP_BYTES = 16 << 20
@@ -57,7 +86,7 @@ class Intake:
         for stream in streams:
             self._take(stream.readings, storable(without_secrets(stream.source)))
 
-    def _take(self, readings: Iterable[Reading], source: str) -> None:
+    def _take(self, readings: Iterable[SourceItem], source: str) -> None:
         enough = len(self._rejected) + MAX_REJECTED
         for reading in readings:
             if len(self._rejected) >= enough:
@@ -65,7 +94,7 @@ class Intake:
                 self._rejected.append(Problem(source, reason))
                 break
             match reading:
-                case Found():
+                case SourceEvent():
                     self._add(reading, source)
                 case Bookmark(key, value):
                     self._bookmarks[storable(key)] = storable(value)
@@ -86,7 +115,7 @@ class Intake:
             self._accepted, self._duplicates, tuple(self._rejected), (*misdated, *self._notices)
         )
 
-    def _add(self, found: Found, source: str) -> None:
+    def _add(self, found: SourceEvent, source: str) -> None:
         try:
             entry = prepare(found.event, self._scrubber, found.subject)
         except InputError as error:

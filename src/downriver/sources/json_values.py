@@ -9,16 +9,17 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from downriver.model.errors import InputError
-from downriver.sources.decoding import NOT_UTF_8, UNDECODED_BYTE
+from downriver.sources.base import Rejected, rejected
 from downriver.sources.files import (
     BLOCK,
     MAX_RECORD,
+    NOT_UTF_8,
     READ_ERRORS,
+    UNDECODED_BYTE,
     InputFile,
     describe_read_error,
     over_the_limit,
 )
-from downriver.sources.source import Rejected, rejected
 
 BETWEEN_VALUES = re.compile(r"[\s,\[\]\ufeff\x1a\x1e]*")
 WHOLE_LINE_OBJECT = re.compile(r'^\{[ \t]*".*\}[ \t\r]*$', re.MULTILINE)

@@ -1,11 +1,12 @@
 """Files of `timestamp,value` rows."""
 
-from downriver.model.backtests import Point
+from downriver.model.anomalies import Point
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
+from downriver.sources.base import Rejected
 from downriver.sources.files import InputFile
-from downriver.sources.source import Rejected
-from downriver.sources.tabular import Row, find_table
+from downriver.sources.tabular.rows import Row
+from downriver.sources.tabular.tables import find_table
 
 COLUMNS = frozenset({"timestamp", "value"})
 

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from downriver.connectors.urls import server_namespace
 from downriver.model.errors import InputError
 from downriver.model.events import storable
-from downriver.model.identity import DEFAULT_PORTS, DEFAULT_SCHEMAS, scheme_of
+from downriver.model.names import DEFAULT_PORTS, DEFAULT_SCHEMAS, scheme_of
 from downriver.model.times import EPOCH
-from downriver.sources.databases.urls import server_namespace
-from downriver.sources.source import Reading, rejected
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.base import SourceItem, rejected
+from downriver.sources.executions import Execution, StatementReader
 from downriver.sql import known_dialect
 
 SYSTEMS = {
@@ -94,7 +94,7 @@ class SpanReader:
     def __init__(self) -> None:
         self._statements: dict[str, StatementReader] = {}
 
-    def read(self, request: object) -> Iterator[Reading]:
+    def read(self, request: object) -> Iterator[SourceItem]:
         """Takes an OTLP request in its JSON form. Spans that ran no SQL are passed over."""
         try:
             resources = msgspec.convert(request, _Request, strict=False).resource_spans
@@ -106,7 +106,7 @@ class SpanReader:
             for span in sorted(spans, key=lambda span: span.start_time_unix_nano):
                 yield from self._read_span(span, service)
 
-    def _read_span(self, span: _Span, service: str | None) -> Iterator[Reading]:
+    def _read_span(self, span: _Span, service: str | None) -> Iterator[SourceItem]:
         attributes = _Attributes.of(span.attributes)
         sql = attributes.first("db.query.text", "db.statement")
         named = attributes.first("db.system.name", "db.system") or ""

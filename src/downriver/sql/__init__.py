@@ -1,10 +1,10 @@
 """SQL text to column lineage, behaviour and a form that is safe to store. No I/O."""
 
+from downriver.sql.behaviour.profile import SqlBehaviour, analysis_of, sql_behaviour
 from downriver.sql.dialects import known_dialect
 from downriver.sql.lineage.extraction import sql_lineage
 from downriver.sql.lineage.result import ColumnEdge, SqlLineage
 from downriver.sql.lineage.script import Unresolved
-from downriver.sql.logic.behaviour import SqlBehaviour, analysis_of, behaviour
 from downriver.sql.redaction import redact, redact_binds
 from downriver.sql.text.lexer import UNCLOSED_COMMENT, UNCLOSED_QUOTE
 from downriver.sql.text.splitting import Statement, split_statements
@@ -18,10 +18,10 @@ __all__ = [
     "Statement",
     "Unresolved",
     "analysis_of",
-    "behaviour",
     "known_dialect",
     "redact",
     "redact_binds",
     "split_statements",
+    "sql_behaviour",
     "sql_lineage",
 ]

@@ -5,19 +5,47 @@ The parser never sees a parameter's value, so statements that differ only in tho
 
 import logging
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
 
+import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError
 
-from downriver.sql.dialects import TSQL_FAMILY, grammar
-from downriver.sql.stacks import call_with_stack
-from downriver.sql.text.options import dispensable
-from downriver.sql.text.rewording import ORIGINAL, rewordings
+from downriver.sql.dialects import TSQL_FAMILY, grammar, known_dialect
+from downriver.sql.text.rewriting import ORIGINAL, dispensable, rewordings
 from downriver.sql.text.templates import stand_in, with_stand_ins
 from downriver.sql.text.tokens import LITERALS, Kind, Step, Use, at
+
+# MERGED sql.stacks
+# Give a call a stack of its own.
+#
+# sqlglot's compiled parser recurses without Python's depth check, so a long enough statement could
+# overflow the usual stack and end the process.
+
+Result = TypeVar("Result")
+
+_MEBIBYTE = 1 << 20
+_stack_size_lock = threading.Lock()
+
+
+def call_with_stack(function: Callable[[], Result], mebibytes: int) -> Result:
+    """The stack is address space, which takes memory only as far as it is used."""
+    with ThreadPoolExecutor(max_workers=1) as executor:
+        with _stack_size_lock:
+            usual = threading.stack_size(mebibytes * _MEBIBYTE)
+            try:
+                future = executor.submit(function)
+            finally:
+                threading.stack_size(usual)
+        return future.result()
+
+
+# MERGED sql.parsing
 
 MAX_TOKENS = 100_000
 MAX_DEPTH = 100
@@ -168,3 +196,17 @@ def _describe(error: ParseError) -> str:
     if re.fullmatch(r"[A-Za-z_]\w{0,60}|[^\w'\"]{1,3}", near):
         return f"cannot parse near {near!r}"
     return "cannot parse"
+
+
+# MERGED sql.layout
+# SQL in one standard layout, so that two versions differ only where their logic does.
+
+
+def format_sql(sql: str, dialect: str | None) -> str:
+    """Text that does not parse comes back as it is."""
+    name = known_dialect(dialect) or None
+    try:
+        with quietly():
+            return ";\n".join(sqlglot.transpile(sql, name, pretty=True, comments=False))
+    except Exception:
+        return sql

@@ -19,11 +19,11 @@ from downriver.redaction.personal import EMAIL
 from downriver.redaction.secrets import may_hold_secret, without_tokens
 from downriver.redaction.text import redact_column_or_path
 from downriver.sql.dialects import GENERIC, known_dialect
-from downriver.sql.text.inline_data import without_inline_data
+from downriver.sql.text.clients import without_inline_data
 from downriver.sql.text.lexer import Shape, requote, scan, unquote
+from downriver.sql.text.literals import MAX_BODY_DEPTH
 from downriver.sql.text.outline import MASK, MASKED, Outline, outline
 from downriver.sql.text.tokens import Use
-from downriver.sql.text.uses import MAX_BODY_DEPTH
 
 # A program may put a value into its SQL with no quotes, where this must still read as a word.
 UNQUOTED_MASK = "_redacted_"

@@ -6,13 +6,13 @@ from datetime import datetime
 import msgspec
 from sqlalchemy import Connection, func, select
 
-from downriver.model.checkpoints import Checkpoint, ParameterTotals
+from downriver.model.runs import Checkpoint, ParameterTotals
 from downriver.store import unredacted
-from downriver.store.derived import runs
 from downriver.store.durable import checkpoints, events, kept_anomalies, pruned_events
 from downriver.store.entries import Entry
 from downriver.store.properties import read_hasher
 from downriver.store.queries import delete_in, insert, insert_new, select_in
+from downriver.store.runs import runs
 from downriver.store.sources import uncount
 
 SHORTEST_PART = 4

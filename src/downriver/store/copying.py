@@ -12,12 +12,12 @@ from sqlalchemy.exc import DataError
 
 from downriver.model.errors import StoreError
 from downriver.model.reports import Copied, Progress
-from downriver.store import tokens
+from downriver.store import access
 from downriver.store.durable import actions, events, properties
 from downriver.store.formats import durable_tables
 from downriver.store.log import PAGE
-from downriver.store.moving import MOVED_TO, mark_moved
 from downriver.store.private_files import make_folder
+from downriver.store.properties import MOVED_TO, mark_moved
 from downriver.store.queries import insert
 from downriver.store.store import Store
 
@@ -98,12 +98,12 @@ def _copy_into(
         rows = _copy_tables(old, new, tables, progress)
         new.execute(properties.delete().where(properties.c.key == MOVED_TO))
         if keeps_tokens:
-            for digest, token in tokens.read_tokens(old).items():
+            for digest, token in access.read_tokens(old).items():
                 if not token.suspended:
-                    tokens.mark_valid(new, digest)
+                    access.mark_valid(new, digest)
         else:
-            tokens.suspend_all(new)
-        suspended = tuple(t.name for t in tokens.read_tokens(new).values() if t.suspended)
+            access.suspend_all(new)
+        suspended = tuple(t.name for t in access.read_tokens(new).values() if t.suspended)
         return Copied(destination.label, rows[events.name], suspended_tokens=suspended)
 
 

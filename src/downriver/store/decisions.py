@@ -5,12 +5,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, select
+from msgspec.structs import asdict
+from sqlalchemy import Column, Connection, Table, Text, select
 
-from downriver.model.findings import AnomalyKind
-from downriver.model.incidents import Decision
-from downriver.store.durable import decisions
-from downriver.store.queries import select_in, upsert
+from downriver.model.anomalies import AnomalyKind
+from downriver.model.incidents import Decision, Silence
+from downriver.model.inference import Verdict
+from downriver.model.names import Name, id_of, identify
+from downriver.store.durable import decisions, metadata, silences
+from downriver.store.queries import delete_in, select_in, upsert
+
+# MERGED store.decisions
 
 ACCEPTED = select(*decisions.c["occasion", "kind"]).where(decisions.c.decision == Decision.ACCEPTED)
 
@@ -56,3 +61,57 @@ def record_decision(
         if decision is not Decision.ACKNOWLEDGED or made.decision is decision
     ]
     upsert(connection, decisions, rows)
+
+
+# MERGED store.silences
+# Jobs that are to alert nobody for a while.
+
+
+def read_silences(connection: Connection, now: datetime) -> list[Silence]:
+    query = select(silences).where(silences.c.until > now).order_by(*silences.c["until", "id"])
+    return [
+        Silence(
+            row.id, row.job, row.namespace, row.kind and AnomalyKind(row.kind), row.until, row.note
+        )
+        for row in connection.execute(query)
+    ]
+
+
+def write_silences(connection: Connection, new: list[Silence], now: datetime) -> None:
+    connection.execute(silences.delete().where(silences.c.until <= now))
+    upsert(connection, silences, [asdict(silence) for silence in new])
+
+
+def delete_silences(connection: Connection, ids: list[str]) -> None:
+    delete_in(connection, silences.c.id, ids)
+
+
+# MERGED store.verdicts
+# What people decided about inferred edges.
+#
+# An edge is a digest of its ends' names as they were sent. So a verdict outlasts a rebuild and a
+# merged alias, and there is nothing in it to forget.
+
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("edge_id", Text, primary_key=True),
+    Column("verdict", Text, nullable=False),
+)
+
+
+def edge_id_of(source: Name, target: Name, *columns: str | None) -> str:
+    """Identify an edge by its tables and its two columns, which are None for a table's edge."""
+    return id_of(identify(source).name, identify(target).name, *columns)
+
+
+def read_verdicts(connection: Connection) -> dict[str, Verdict]:
+    return {edge: Verdict(verdict) for edge, verdict in connection.execute(select(verdicts))}
+
+
+def write_verdict(connection: Connection, edge_id: str, verdict: Verdict) -> None:
+    upsert(connection, verdicts, [{"edge_id": edge_id, "verdict": verdict.value}])
+
+
+def delete_verdicts(connection: Connection, edge_ids: Iterable[str]) -> None:
+    delete_in(connection, verdicts.c.edge_id, edge_ids)

@@ -2,7 +2,7 @@
 
 from sqlalchemy import BigInteger, Boolean, Column, LargeBinary, MetaData, Table, Text
 
-from downriver.store.column_types import Moment, Serial
+from downriver.store.queries import Moment, Serial
 
 metadata = MetaData()
 

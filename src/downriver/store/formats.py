@@ -6,7 +6,7 @@ from secrets import token_hex
 from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table, text
 
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.store import derived, unredacted
+from downriver.store import derived, graph_tables, monitoring, runs, unredacted
 from downriver.store.durable import events
 from downriver.store.properties import read_property, write_property
 from downriver.store.publications import drop_unsent_conclusions
@@ -16,6 +16,8 @@ FORMAT = 12
 
 UNMARKED_BACKUPS_FORMAT = 8
 LAST_UNREDACTED_FORMAT = 8
+# Importing these declares their tables.
+DERIVED_MODULES = (graph_tables, monitoring, runs)
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "downriver_format"
 DERIVED_VERSION = "derived_version"
@@ -86,7 +88,7 @@ def _remake_derived(connection: Connection) -> None:
 
 def _begin_rebuild(connection: Connection) -> None:
     rebuild = token_hex(8) if connection.scalar(select(select(events).exists())) else None
-    connection.execute(derived.cursor.insert().values(seq=0, rebuild=rebuild))
+    connection.execute(runs.cursor.insert().values(seq=0, rebuild=rebuild))
 
 
 def durable_tables(connection: Connection) -> dict[str, Table]:

@@ -13,8 +13,8 @@ from downriver.model.events import Document
 from downriver.model.facets import InferredFlow, Schema, Survey, read_facet
 from downriver.model.names import Name
 from downriver.redaction import Hasher, column_names, is_plain
-from downriver.redaction.words import word_set
-from downriver.store.verdicts import edge_id_of
+from downriver.redaction.personal import word_set
+from downriver.store.decisions import edge_id_of
 
 Numbers = dict[str, dict[str, int]]
 """For each doubtful table, its columns' numbers by the hashes of their names."""

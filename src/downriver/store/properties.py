@@ -2,9 +2,12 @@
 
 from sqlalchemy import Connection, bindparam, select
 
+from downriver.model.errors import StoreMovedError
 from downriver.redaction import Hasher
 from downriver.store.durable import properties
 from downriver.store.queries import upsert
+
+# MERGED store.properties
 
 HASH_KEY = "hash_key"
 VALUE = select(properties.c.value).where(properties.c.key == bindparam("key"))
@@ -22,3 +25,21 @@ def write_property(connection: Connection, key: str, value: str) -> None:
 def read_hasher(connection: Connection, literal_key: str | None = None) -> Hasher:
     """Hashes under the key that was made with the store, unless the settings give one."""
     return Hasher.for_setting(literal_key, (read_property(connection, HASH_KEY) or "").encode())
+
+
+# MERGED store.moving
+# The mark on a store that was moved, which stops anything from using the old place.
+
+MOVED_TO = "moved_to"
+
+
+def mark_moved(connection: Connection, destination: str) -> None:
+    """The destination is a store's label, and so holds no password."""
+    write_property(connection, MOVED_TO, destination)
+
+
+def check_not_moved(connection: Connection, label: str) -> None:
+    if destination := read_property(connection, MOVED_TO):
+        raise StoreMovedError(
+            f"{label} was moved to {destination}. Name that with --store or the `store` setting"
+        )

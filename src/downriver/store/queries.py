@@ -5,25 +5,62 @@ often is built once, as a constant, and what these functions make of it is cache
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from itertools import islice
 from typing import Any, TypeVar
 
 from sqlalchemy import (
+    BigInteger,
     ColumnElement,
     Connection,
     Delete,
+    Dialect,
     Insert,
+    Integer,
     Row,
     Select,
     Table,
+    TypeDecorator,
     Update,
     bindparam,
     tuple_,
+    types,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 
-from downriver.store.column_types import Moment, microseconds
+from downriver.model.times import EPOCH
+
+# MERGED store.column_types
+# Column types that behave the same on SQLite and PostgreSQL.
+
+MICROSECOND = timedelta(microseconds=1)
+
+# SQLite generates keys only for a column whose type is spelled INTEGER.
+Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+# Ordered by code point, as in SQLite and Python, whatever the database's locale.
+Text = types.Text().with_variant(types.Text(collation="C"), "postgresql")
+
+
+def microseconds(moment: datetime | None) -> int | None:
+    return None if moment is None else (moment - EPOCH) // MICROSECOND
+
+
+class Moment(TypeDecorator[datetime]):
+    """Microseconds since 1970, so that both databases compare and return times alike."""
+
+    impl = BigInteger
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
+        return microseconds(value)
+
+    def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else EPOCH + value * MICROSECOND
+
+
+# MERGED store.queries
 
 T = TypeVar("T")
 Rows = Sequence[Mapping[str, Any]]

@@ -13,13 +13,12 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from downriver.model.errors import MissingStoreError, StoreError, StoreUnavailableError
 from downriver.redaction import Hasher
-from downriver.store import formats, tokens
+from downriver.store import access, formats
 from downriver.store.engines.backend import Backend
 from downriver.store.engines.postgres import PostgresBackend
 from downriver.store.engines.sqlite import SqliteBackend
-from downriver.store.moving import check_not_moved
 from downriver.store.private_files import make_folder
-from downriver.store.properties import read_hasher
+from downriver.store.properties import check_not_moved, read_hasher
 
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
@@ -61,7 +60,7 @@ class Store:
             )
             formats.upgrade(connection, self.label)
             if is_backup:
-                tokens.suspend_all(connection)
+                access.suspend_all(connection)
             return self._check_not_moved(connection)
 
     def _check_not_moved(self, connection: Connection) -> None:

@@ -13,10 +13,11 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, select
 
-from downriver.model.checkpoints import Checkpoint
 from downriver.model.events import Document
+from downriver.model.runs import Checkpoint
 from downriver.redaction import Hasher, is_plain, redact_error, redact_parameter, redact_text
 from downriver.sql.redaction import redact_executed
+from downriver.store.decisions import read_verdicts, write_verdict
 from downriver.store.durable import (
     bookmark_sources,
     bookmarks,
@@ -44,7 +45,6 @@ from downriver.store.outbox import outbox
 from downriver.store.properties import read_hasher, read_property, write_property
 from downriver.store.queries import delete_in
 from downriver.store.scrubbing import Scrubber
-from downriver.store.verdicts import read_verdicts, write_verdict
 
 THROUGH = "unredacted_through"
 DOUBTFUL_TABLES = "doubtful_tables"

@@ -55,7 +55,7 @@ def test_a_missing_driver_gives_its_install_command(
     catalog, monkeypatch, closed_port, extra, driver
 ):
     monkeypatch.setitem(sys.modules, driver, None)
-    monkeypatch.delitem(sys.modules, f"downriver.sources.databases.engines.{extra}", raising=False)
+    monkeypatch.delitem(sys.modules, f"downriver.connectors.{extra}", raising=False)
 
     with pytest.raises(InputError, match=rf"pip install .*\[{extra}\]"):
         catalog.ingest(f"{extra}://127.0.0.1:{closed_port}/bank")

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from downriver.sources.dbt.query_comments import LoggedTargets
+from downriver.sources.dbt.targets import LoggedTargets
 
 
 def built_by(target):

@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 import downriver
-from downriver.sources.query_logs.framing import LONGEST_ENTRY
+from downriver.sources.query_logs.formats import LONGEST_ENTRY
 from tests.sources.query_logs.logs import SUFFIXES, line, ran, reasons, statements
 
 DELETE = "DELETE FROM totals"

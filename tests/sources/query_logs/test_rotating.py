@@ -8,8 +8,8 @@ from threading import Event
 import pytest
 import zstandard
 
+from downriver.sources.base import Bookmark, ReadOptions, Rejected, SourceEvent
 from downriver.sources.dispatch import open_streams
-from downriver.sources.source import Bookmark, Found, ReadOptions, Rejected
 from tests.sources.query_logs.logs import ran, reasons
 
 
@@ -84,7 +84,7 @@ class Ingests:
         for stream in open_streams([str(self._source)], options, None):
             for reading in stream.readings:
                 match reading:
-                    case Found(_, event):
+                    case SourceEvent(_, event):
                         self.jobs.append(event["job"]["facets"])
                         on_event()
                     case Bookmark(key, value):

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from downriver.model.names import Name
-from downriver.sources.source import ReadOptions
-from downriver.sources.watching.observer import Observed, Watched
-from downriver.sources.watching.spark import SparkObserver
+from downriver.sources.base import ReadOptions
+from downriver.sources.spark.watch import SparkObserver
+from downriver.sources.watch.observer import Observed, Watched
 from tests.sources.spark.logs import application, application_end, copy, execution, saved, scan
 
 LOADER = Path(find_spec("pyspark").origin).parent / "bin/load-spark-env.sh"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from downriver.sources.spark.plans.summaries import PlanInfo
+from downriver.sources.spark.plans.operators import PlanInfo
 from downriver.sources.spark.plans.tracing import trace
 from tests.sources.spark.logs import WRITE, column_edges, node, saved, scan, whole_log, write
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from downriver.sources.statements import Execution, StatementReader
+from downriver.sources.executions import Execution, StatementReader
 from tests.support.graphs import column_edges, edges, stored_bytes
 
 CHAIN = {

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from downriver.model.errors import DownriverError, InputError
 from downriver.sources.files import InputFile
-from downriver.sources.tabular import Row, find_table
+from downriver.sources.tabular.rows import Row
+from downriver.sources.tabular.tables import find_table
 
 
 def table_in(content):

@@ -18,7 +18,7 @@ LONGEST_RANGE = 254
 NO_LINE = 128
 LOCATION = re.compile(rb"[\x80-\xff][\x00-\x7f]*")
 SAME_LINE_NO_COLUMNS = 0x80 | 13 << 3
-MOST_UNITS_PER_LOCATION = 8
+MAX_UNITS_PER_LOCATION = 8
 FIRST_OF_ENTRY, CONTINUES, SIX_BITS = 0x80, 0x40, 0x3F
 
 
@@ -57,7 +57,7 @@ def _locations(table: bytes, moved: Mover) -> bytes:
         shift += 2 * added
         filler = b""
         while added:
-            units = min(added, MOST_UNITS_PER_LOCATION)
+            units = min(added, MAX_UNITS_PER_LOCATION)
             filler += bytes((SAME_LINE_NO_COLUMNS | units - 1, 0))
             added -= units
         entries.append(filler + entry)

@@ -21,7 +21,7 @@ Listener = Callable[[tuple[Any, ...], dict[str, Any], Any, float], None]
 """Given the arguments, the keywords, the result and the seconds of a call that returned."""
 
 CALLS_IN_DISGUISE = 200
-MOST_TEXTS = 200
+MAX_TEXTS = 200
 LONGEST_TEXT = 4_000
 IS_FUNCTION = 0x1
 # The warnings module passes over frames of a file with such a name.
@@ -89,7 +89,7 @@ def variables_seen_by(frame: FrameType) -> dict[str, Any]:
 
 
 def _remember(text: str | None, texts: set[str | None]) -> None:
-    if len(texts) >= MOST_TEXTS:
+    if len(texts) >= MAX_TEXTS:
         texts.clear()
     if text is None or len(text) <= LONGEST_TEXT:
         texts.add(text)

@@ -16,7 +16,7 @@ PROBED_FRAME = 2 if USES_MONITORING else 1
 HAS_SNAPSHOTS = sys.version_info < (3, 13)
 """Reading `f_locals` leaves a copy of the variables on the frame."""
 UNRESERVED_TOOLS = (4, 3)
-MOST_OPEN_CALLS = 1_000
+MAX_OPEN_CALLS = 1_000
 """A call that raises stays open."""
 
 # Unlike `id`, it raises no audit event.

@@ -17,11 +17,11 @@ from weakref import finalize
 
 from ..faults import absorb
 from ..hooks import natives
-from ..hooks.probes import MOST_OPEN_CALLS, PROBED_FRAME, Probe, attach, identity, variables_of
+from ..hooks.probes import MAX_OPEN_CALLS, PROBED_FRAME, Probe, attach, identity, variables_of
 from ..journal import journal
 from ..statements import Database, database_at
 
-MOST_CONNECTIONS = 10_000
+MAX_CONNECTIONS = 10_000
 SEARCH_PATH = re.compile(r"""search_path=(?:"?\$user"?,\s*)?"?(\w+)""")
 
 Arguments = tuple[Any, ...]
@@ -37,7 +37,7 @@ def connected(connection: object, database: Database) -> None:
         # An sqlite3 connection takes no weak reference, but a new one replaces its entry.
         with suppress(TypeError):
             finalize(connection, _databases.pop, key, None).atexit = False
-    if len(_databases) >= MOST_CONNECTIONS:
+    if len(_databases) >= MAX_CONNECTIONS:
         del _databases[next(iter(_databases))]
     _databases[key] = database
 
@@ -134,7 +134,7 @@ class Execute(Probe):
     def started(self) -> None:
         try:
             frame = sys._getframe(PROBED_FRAME)
-            if len(self.open_calls) > MOST_OPEN_CALLS:
+            if len(self.open_calls) > MAX_OPEN_CALLS:
                 self.open_calls.clear()
             # PyMySQL goes on to fill the values into its text.
             self.open_calls[identity(frame)] = variables_of(frame)[self.sql], perf_counter()

@@ -15,7 +15,7 @@ from ..rules import Call, Plan
 from ..tallies import tally_of
 from ..traces import Trace, escape, follow, known_trace, table_level, trace_of
 
-MOST_IN_A_BUNDLE = 100
+MAX_IN_A_BUNDLE = 100
 FITS_FOR_ITS_CALLER = ("fit_transform", "fit_predict", "wrapped")
 
 
@@ -60,7 +60,7 @@ def _changed(estimator: object, settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _fitted_among(saved: Any) -> Iterator[Trace]:
-    is_bundle = type(saved) in (dict, list, tuple) and len(saved) <= MOST_IN_A_BUNDLE
+    is_bundle = type(saved) in (dict, list, tuple) and len(saved) <= MAX_IN_A_BUNDLE
     parts = (saved.values() if type(saved) is dict else saved) if is_bundle else [saved]
     for part in parts:
         if hasattr(type(part), "fit") and (trace := known_trace(part)):

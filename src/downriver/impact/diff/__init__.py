@@ -1,5 +1,1 @@
-"""Working out what changed between two versions of SQL."""
-
-from downriver.impact.diff.comparison import compare
-
-__all__ = ["compare"]
+"""MERGED: a new package."""

@@ -1,15 +1,20 @@
 """The edits that lead from one meaning of a table to another."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from downriver.impact.diff.meanings import Aspect, Meaning, Term
+from downriver.impact.diff.canonical import Aspect, Meaning, Term
 from downriver.impact.diff.scripts import Script
-from downriver.model.changes import Change, ChangeKind
-from downriver.model.edits import Edit, EditKind
+from downriver.model.changes import Change, ChangeKind, Definitions, Edit, EditKind
+from downriver.model.names import has_suffix
 from downriver.model.reports import Problem
+from downriver.sql.dialects import require_dialect
+from downriver.sql.lineage.script import Names, Schema
 from downriver.sql.text.templates import with_placeholders
+
+# MERGED impact.diff.edits
 
 
 def cosmetic(dataset: str) -> Edit:
@@ -114,3 +119,69 @@ def _of_rows(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
 
 def _count(aspect: Aspect, meaning: Meaning) -> int:
     return sum(other is aspect for other, _ in meaning.rows)
+
+
+# MERGED impact.diff.comparison
+# Two versions of one table's SQL, compared column by column.
+
+
+def compare(
+    before: str,
+    after: str,
+    dataset: str,
+    *,
+    dialect: str | None = None,
+    schema: Schema | None = None,
+    default_database: str | None = None,
+    default_schema: str | None = None,
+) -> list[Edit]:
+    """What differs between two queries, statements or scripts that make `dataset`.
+
+    An edit that can do harm has a `change`. SQL that cannot be parsed is compared word by word.
+
+    >>> edits = compare("SELECT a, b + 1 AS c FROM t", "SELECT t.a AS id, b + 2 AS c FROM t", "v")
+    >>> [edit.what for edit in edits]
+    ['renames a to id', 'computes c differently']
+    """
+    known = {table.lower(): columns for table, columns in (schema or {}).items()}
+
+    def table(name: str) -> Meaning | None:
+        alike = [key for key in known if has_suffix(key, name) or has_suffix(name, key)]
+        columns = known.get(name) or (known[alike[0]] if len(alike) == 1 else None)
+        if not columns:
+            return None
+        types = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
+        return Meaning.of_table(name, types)
+
+    grammar = require_dialect(dialect)
+    names = Names(grammar, default_database, default_schema)
+    old, new = (Script(table, names, grammar).read(sql, dataset) for sql in (before, after))
+    edits = edits_between(dataset, old, new)
+    return edits or ([] if before == after else [cosmetic(dataset)])
+
+
+# MERGED impact.diff.syntax
+# Finding the tables whose files could be parsed before an edit, and cannot be after it.
+
+
+class SyntaxErrors(NamedTuple):
+    by_table: dict[str, Problem]
+    """Tables go by their names in lower case."""
+    elsewhere: list[Edit]
+    """Of the files that write no table."""
+
+
+def new_syntax_errors(old: Definitions, new: Definitions, edited: Collection[str]) -> SyntaxErrors:
+    """A file's error falls on its edited tables, or on all of its tables if none is edited."""
+    found = SyntaxErrors({}, [])
+    still_made = {definition.target.name.lower() for definition in new.definitions}
+    for place, file in sorted(new.files.items()):
+        was = old.files.get(place)
+        if file.error is None or was is None or was.error:
+            continue
+        tables = file.tables | (was.tables - still_made)
+        for table in tables.intersection(edited) or tables:
+            found.by_table.setdefault(table, file.error)
+        if not tables:
+            found.elsewhere.append(Edit(place, EditKind.BROKEN, None, unparsed(file.error), None))
+    return found

@@ -1,23 +1,123 @@
 """Two versions of a whole pipeline, compared table by table."""
 
-from collections.abc import Iterable
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 
 from msgspec import structs
 
-from downriver.impact.diff.edits import any_row, broken, cosmetic, edits_between, unparsed
-from downriver.impact.diff.macros import gone_from_macros
-from downriver.impact.diff.meanings import Meaning
+from downriver.impact.diff.canonical import Meaning, Star, Term
+from downriver.impact.diff.edits import (
+    any_row,
+    broken,
+    cosmetic,
+    edits_between,
+    new_syntax_errors,
+    unparsed,
+)
 from downriver.impact.diff.scripts import Script
-from downriver.impact.diff.syntax import new_syntax_errors
-from downriver.impact.diff.versions import Version
-from downriver.model.changes import Change, ChangeKind
-from downriver.model.definitions import Definition, Definitions
-from downriver.model.edits import Edit, EditKind
+from downriver.model.changes import Change, ChangeKind, Definition, Definitions, Edit, EditKind
 from downriver.model.lineage import DatasetKind
 from downriver.model.reports import Problem
-from downriver.sql.lineage.names import Names
+from downriver.sql.dialects import require_dialect
+from downriver.sql.lineage.script import Names
+
+# MERGED impact.diff.versions
+# One version of a pipeline: its tables' SQL, and their columns as their readers see them.
+
+
+class Version:
+    """Tables go by their names in lower case."""
+
+    def __init__(self, code: Definitions) -> None:
+        self.definitions = {d.target.name.lower(): d for d in code.definitions}
+        self.tables = {
+            name.name.lower(): Meaning.of_table(name.name.lower(), columns)
+            for name, columns in code.schemas.items()
+        }
+        """As their readers see them."""
+
+    def inputs(self, table: str) -> list[str]:
+        found = self.definitions.get(table)
+        return [name.name.lower() for name in found.inputs] if found else []
+
+    def with_descendants(self, tables: Iterable[str]) -> set[str]:
+        readers = defaultdict(list)
+        for table in self.definitions:
+            for source in self.inputs(table):
+                readers[source].append(table)
+        reached, waiting = set(tables), list(tables)
+        while waiting:
+            waiting += (new := set(readers[waiting.pop()]) - reached)
+            reached |= new
+        return reached
+
+    def upstream_first(self, tables: Iterable[str]) -> Iterator[str]:
+        """These and their ancestors, each once, even in a cycle."""
+        entered: set[str] = set()
+        waiting = [(table, False) for table in sorted(tables, reverse=True)]
+        while waiting:
+            table, is_ready = waiting.pop()
+            if is_ready:
+                yield table
+            elif table not in entered and table in self.definitions:
+                entered.add(table)
+                waiting += [(table, True), *((source, False) for source in self.inputs(table))]
+
+    def read(self, table: str) -> Script:
+        found = self.definitions[table]
+        dialect = require_dialect(found.dialect)
+        names = Names(dialect, found.default_database, found.default_schema)
+        script = Script(self.tables.get, names, dialect)
+        if found.sql:
+            script.read(found.sql, table)
+        else:
+            script.result = self.tables.get(table) or Meaning.opaque(table)
+        return script
+
+    def publish(self, table: str, made: Meaning, was: str, former: dict[str, str]) -> None:
+        """Under their former names, so that to follow a rename is seen to change nothing."""
+        columns = {
+            name: Term(f"{was}.{former.get(name, name)}", term.type)
+            for name, term in made.columns.items()
+        }
+        stars = (Star(f"{was}."),) if made.stars or not columns else ()
+        self.tables[table] = replace(
+            Meaning.opaque(was), columns=columns, stars=stars, is_partial=made.is_partial
+        )
+
+
+# MERGED impact.diff.macros
+# Columns that a template hands to a macro as strings, where no parser of SQL sees them.
+
+TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.S)
+NO_COLUMNS = re.compile(
+    r"\{#.*?#\}|--[^\n]*|\{\{-?\s*config\s*\(.*?\}\}|\b(?:ref|source|var|env_var)\s*\([^()]*\)",
+    re.S,
+)
+COLUMN_IN_QUOTES = re.compile(r"""(['"])(?:\w+\.)?(\w+)\1""")
+
+
+def gone_from_macros(table: str, old: Version, new: Version) -> list[str]:
+    """Those that its sources had, and that neither they nor the template itself now make."""
+    text = NO_COLUMNS.sub("", new.definitions[table].sql or "").lower()
+    given = {found[2] for tag in TAG.findall(text) for found in COLUMN_IN_QUOTES.finditer(tag)}
+    own = set(re.findall(r"\bas\s+(\w+)", text))
+    if not given or not set(new.inputs(table)) <= set(old.inputs(table)) | new.tables.keys():
+        # A new source whose columns are unknown may have any of them.
+        return []
+    before, after = (_columns_read(table, version) for version in (old, new))
+    return sorted((given & before) - after - own)
+
+
+def _columns_read(table: str, version: Version) -> set[str]:
+    sources = [version.tables[name] for name in version.inputs(table) if name in version.tables]
+    return {column.lower() for source in sources for column in source.columns}
+
+
+# MERGED impact.diff.projects
 
 # What the rules follow by themselves, through a table whose SQL is as it was.
 PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED}

@@ -10,16 +10,24 @@ from contextlib import suppress
 from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
-from downriver.graph.lineage_graph import LineageGraph
-from downriver.graph.lookup import find
 from downriver.impact.diff.projects import Comparison
 from downriver.impact.prediction import predict
-from downriver.impact.severity import SEVERITY
-from downriver.model.changes import AssetImpact, Change, ChangeKind, Impact, Outcome
-from downriver.model.edits import DiffImpact, Edit, EditKind
+from downriver.lineage.graph import LineageGraph
+from downriver.lineage.search import find
+from downriver.model.changes import (
+    SEVERITY,
+    AssetImpact,
+    Change,
+    ChangeKind,
+    DiffImpact,
+    Edit,
+    EditKind,
+    Impact,
+    Outcome,
+)
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.model.names import has_suffix
-from downriver.store.derived import datasets
+from downriver.store.graph_tables import datasets
 
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
 

@@ -8,16 +8,16 @@ from typing import Self
 
 from sqlglot import exp
 
-from downriver.impact.diff.meanings import Aspect, Meaning, Term, before_step, stacked
+from downriver.impact.diff.canonical import Aspect, Meaning, Term, before_step, stacked
 from downriver.impact.diff.queries import meaning_of_query, with_ctes
 from downriver.impact.diff.scopes import Scope, Statement
-from downriver.sql.lineage.names import Names
-from downriver.sql.logic.fingerprints import digest
-from downriver.sql.logic.kinds import is_housekeeping
+from downriver.sql.behaviour.fingerprints import digest
+from downriver.sql.behaviour.kinds import is_housekeeping
+from downriver.sql.lineage.script import Names
 from downriver.sql.parsing import UnreadableError, parse, reason_for
 from downriver.sql.text.clients import plain_script
 from downriver.sql.text.lexer import scan, unclosed
-from downriver.sql.text.steps import steps
+from downriver.sql.text.procedural import steps
 from downriver.sql.text.templates import first_branches, with_placeholders
 from downriver.sql.text.tokens import Kind, Step, Token, tokenize, without_comments
 

@@ -1,13 +1,56 @@
 """Several models' opinions, as one calibrated probability."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import ClassVar, Protocol
 
 import numpy as np
 
-from downriver.impact.features.cases import Array, Cases
-from downriver.impact.features.track_record import LONGEST_PATH, TrackRecord
-from downriver.impact.models.scorers import RulesScorer, Scorer, logistic
-from downriver.model.evaluations import Evaluation
+from downriver.impact.features import EDGE_FEATURES, NODE_FEATURES, Array, Cases
+from downriver.impact.track_record import (
+    LONGEST_PATH,
+    RECORD_EDGE_FEATURES,
+    RECORD_NODE_FEATURES,
+    TrackRecord,
+)
+from downriver.model.training import Evaluation
+
+# MERGED impact.models.scorers
+# What every model is once it is fitted: named arrays that give log odds.
+
+NODE_INPUTS = (*NODE_FEATURES, *RECORD_NODE_FEATURES)
+EDGE_INPUTS = (*EDGE_FEATURES, *RECORD_EDGE_FEATURES)
+SUREST = 0.995
+
+
+class Scorer(Protocol):
+    kind: ClassVar[str]
+    arrays: Mapping[str, Array]
+
+    def log_odds(self, cases: Cases) -> Array:
+        """For each node. The cases must have their track record."""
+
+
+class RulesScorer:
+    kind: ClassVar[str] = "rules"
+
+    def __init__(self, arrays: Mapping[str, Array] | None = None) -> None:
+        self.arrays = arrays or {}
+
+    def log_odds(self, cases: Cases) -> Array:
+        return logit(cases.odds)
+
+
+def logit(probabilities: Array) -> Array:
+    bounded = np.clip(probabilities, 1 - SUREST, SUREST)
+    return np.asarray(np.log(bounded / (1 - bounded)))
+
+
+def logistic(log_odds: Array) -> Array:
+    return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
+
+
+# MERGED impact.models.ensemble
 
 
 @dataclass(frozen=True)
@@ -43,3 +86,55 @@ def as_probabilities(cases: Cases, log_odds: Array) -> Array:
         if np.array_equal(likely, before):
             break
     return np.asarray(likely * cases.confidence)
+
+
+# MERGED impact.models.trees
+# Decision trees, all walked at once.
+
+DEEPEST = 16
+ROWS_AT_ONCE = 2_000
+
+
+class Trees:
+    """The arrays are `roots`, and for each node its `feature`, `threshold`, `children` and `value`.
+
+    A leaf is its own child.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.arrays = arrays
+
+    def total(self, rows: Array) -> Array:
+        """The sum, for each row, of the values of the leaves that it falls in."""
+        starts = range(0, len(rows), ROWS_AT_ONCE)
+        return np.concatenate([self._total(rows[at : at + ROWS_AT_ONCE]) for at in starts])
+
+    def _total(self, rows: Array) -> Array:
+        feature, threshold = self.arrays["feature"], self.arrays["threshold"]
+        children, values = self.arrays["children"].ravel(), rows.astype(np.float32).ravel()
+        offsets = np.arange(len(rows))[:, None] * rows.shape[1]
+        places = np.tile(self.arrays["roots"], (len(rows), 1))
+        for _ in range(DEEPEST):
+            goes_right = values[offsets + feature[places]] > threshold[places]
+            places, before = children[2 * places + goes_right], places
+            if np.array_equal(places, before):
+                break
+        return np.asarray(self.arrays["value"][places].sum(axis=1))
+
+
+class Forest(Trees):
+    """Each leaf holds its share of a probability."""
+
+    kind: ClassVar[str] = "forest"
+
+    def log_odds(self, cases: Cases) -> Array:
+        return logit(self.total(cases.nodes))
+
+
+class Boosting(Trees):
+    """Each leaf holds its share of the log odds."""
+
+    kind: ClassVar[str] = "boosting"
+
+    def log_odds(self, cases: Cases) -> Array:
+        return self.total(cases.nodes)

@@ -1,19 +1,33 @@
 """A model as bytes: a numpy archive of plain arrays, with a JSON header. Nothing in it is code."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
+from importlib.resources import files
 from io import BytesIO
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from sqlalchemy import Connection
 
-from downriver.impact.features.cases import Array, Cases
-from downriver.impact.features.track_record import TrackRecord
-from downriver.impact.models.ensemble import Model
+from downriver.impact.features import Array, Cases
+from downriver.impact.models.ensemble import (
+    EDGE_INPUTS,
+    NODE_INPUTS,
+    RULES_ALONE,
+    Boosting,
+    Forest,
+    Model,
+    RulesScorer,
+    Scorer,
+)
 from downriver.impact.models.network import Network
-from downriver.impact.models.scorers import EDGE_INPUTS, NODE_INPUTS, RulesScorer, Scorer
-from downriver.impact.models.trees import Boosting, Forest
+from downriver.impact.track_record import TrackRecord
 from downriver.model.errors import DownriverError
-from downriver.model.evaluations import Evaluation
+from downriver.model.training import Evaluation
+from downriver.store.impact import read_evaluation, read_trained_model, trained_model_id
+
+# MERGED impact.models.files
 
 SCORERS: dict[str, Callable[[Mapping[str, Array]], Scorer]] = {
     scorer.kind: scorer for scorer in (RulesScorer, Forest, Boosting, Network)
@@ -102,3 +116,56 @@ def _trial() -> Cases:
     two, one = np.zeros(2, np.int32), np.zeros(1, np.int32)
     nodes, edges = np.zeros((2, len(NODE_INPUTS))), np.zeros((1, len(EDGE_INPUTS)))
     return Cases(nodes, two, two, two, two, two, two, edges, one, one, one, one + 1)
+
+
+# MERGED impact.models.choosing
+# The model in use: the store's own, or else the shipped one, or else the rules alone.
+
+SHIPPED = files("downriver.impact.models") / "shipped.npz"
+
+
+class Chosen(NamedTuple):
+    model: Model
+    name: str
+    notes: tuple[str, ...] = ()
+    """Why a better one could not be used."""
+
+
+_last_read: dict[str, Chosen] = {}
+
+
+def current_model(connection: Connection) -> Chosen:
+    if (digest := trained_model_id(connection)) is None:
+        return shipped_model()
+    if (chosen := _last_read.get(digest)) is None:
+        chosen = _trained_model(read_trained_model(connection))
+        _last_read.clear()
+        _last_read[digest] = chosen
+    return chosen
+
+
+def latest_evaluation(connection: Connection) -> Evaluation:
+    if found := read_evaluation(connection) or shipped_model().model.evaluation:
+        return found
+    return Evaluation("shipped", None, 0, (), {}, adopted=False, notes=shipped_model().notes)
+
+
+def _trained_model(data: bytes) -> Chosen:
+    try:
+        return Chosen(read_model(data), "the model trained earlier")
+    except UnusableModelError as error:
+        model, name, notes = shipped_model()
+        note = (
+            f"The store's model {error}, so Downriver uses {name}. `downriver train` replaces it."
+        )
+        return Chosen(model, name, (note, *notes))
+
+
+@cache
+def shipped_model() -> Chosen:
+    try:
+        return Chosen(read_model(SHIPPED.read_bytes()), "the shipped model")
+    except (UnusableModelError, OSError) as error:
+        cause = "cannot be read" if isinstance(error, OSError) else error
+        note = f"The shipped model {cause}, so the odds are the rules' own. Reinstall Downriver."
+        return Chosen(RULES_ALONE, "the rules", (note,))

@@ -13,8 +13,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from downriver.impact.features.cases import Array, Cases
-from downriver.impact.models.scorers import logit
+from downriver.impact.features import Array, Cases
+from downriver.impact.models.ensemble import logit
 
 ROUNDS = 3
 HEADS = 2

@@ -10,13 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from sqlalchemy import Connection
 
-from downriver.graph.lineage_graph import LineageGraph
-from downriver.graph.lookup import find
-from downriver.impact.context.landscape import Landscape
-from downriver.impact.features.cases import Array, Cases, joined, key_of
-from downriver.impact.features.describing import Describer
-from downriver.impact.rules.beginnings import first_effects
-from downriver.impact.rules.spread import Rules
+from downriver.impact.direct_effects import first_effects
+from downriver.impact.features import Array, Cases, Describer, joined, key_of
+from downriver.impact.propagation import Rules
+from downriver.impact.subgraph import DownstreamSubgraph
+from downriver.lineage.graph import LineageGraph
+from downriver.lineage.search import find
 from downriver.model.changes import Change, ChangeKind, LabelledChange, Outcome
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.model.lineage import DatasetKind
@@ -26,7 +25,7 @@ from downriver.model.reports import Progress
 ASSET_TYPES = (*DatasetKind, "pipeline")
 CHANGE_KINDS = tuple(ChangeKind)
 # Reading the graph afresh for every change of a long history would take hours.
-MOST_EXACT_TIMES, SNAPSHOTS = 500, 20
+MAX_EXACT_TIMES, SNAPSHOTS = 500, 20
 JUST_BEFORE = timedelta(microseconds=1)
 CHANGE = np.dtype([("key", "i8"), ("group", "i8"), ("kind", "i1"), ("time", "f8")])
 PAIR = np.dtype([("change", "i4"), ("type", "i1"), ("affected", "?")])
@@ -57,7 +56,7 @@ class _View:
     """The graph at one time."""
 
     def __init__(self, connection: Connection, at: datetime | None) -> None:
-        self.landscape = Landscape(LineageGraph(connection, at), at)
+        self.landscape = DownstreamSubgraph(LineageGraph(connection, at), at)
         self._rules, self._describer = Rules(self.landscape), Describer(self.landscape)
         self._assets: dict[str, dict[str, _Asset]] = {}
 
@@ -187,7 +186,7 @@ def describe_history(
 
 def _snapshots(times: list[datetime]) -> list[datetime]:
     """When to read the graph for each change. In a long history, neighbours share the earliest."""
-    together = 1 if len(set(times)) <= MOST_EXACT_TIMES else -(-len(times) // SNAPSHOTS)
+    together = 1 if len(set(times)) <= MAX_EXACT_TIMES else -(-len(times) // SNAPSHOTS)
     return [times[place - place % together] - JUST_BEFORE for place in range(len(times))]
 
 

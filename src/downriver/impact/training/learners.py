@@ -1,13 +1,133 @@
 """The kinds of model, and the settings that are tried for each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from downriver.extras import needs_extra
-from downriver.impact.features.cases import Cases
-from downriver.impact.models.scorers import Scorer
-from downriver.impact.training.tree_learners import fit_boosting, fit_forest
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from threadpoolctl import threadpool_limits
+
+from downriver.impact.features import Array, Cases
+from downriver.impact.models.ensemble import DEEPEST, NODE_INPUTS, Boosting, Forest, Scorer
+from downriver.plugins.extras import needs_extra
+
+# MERGED impact.training.tree_learners
+# Random forests (Breiman, 2001) and gradient boosting (Friedman, 2001), by scikit-learn.
+
+FOREST_SIZE = 60
+ROWS_A_TREE = 30_000
+LEAVES_A_TREE = 400
+BOOSTING_ROUNDS = 100
+# More of these never makes a change less likely, which keeps boosting sane on a new pipeline.
+RISING = {
+    *(
+        "odds",
+        "odds_caught",
+        "caught",
+        "share",
+        "odds_by_any_path",
+        "odds_on_record",
+        "odds_of_failing",
+    ),
+    *("least_odds", "least_support", "last_odds", "last_support"),
+    *("path_surprise", "asset_surprise", "pair_surprise"),
+}
+
+
+class _Tree(NamedTuple):
+    is_leaf: Array
+    feature: Array
+    threshold: Array
+    left: Array
+    right: Array
+    value: Array
+
+
+def fit_forest(cases: Cases, smallest_leaf: int) -> Forest:
+    labels = cases.labels[cases.learnable]
+    forest = RandomForestClassifier(
+        FOREST_SIZE,
+        max_depth=DEEPEST,
+        max_leaf_nodes=LEAVES_A_TREE,
+        min_samples_leaf=smallest_leaf,
+        max_features=0.2,
+        max_samples=min(len(labels), ROWS_A_TREE),
+        random_state=0,
+    )
+    return forest_of(forest.fit(cases.nodes[cases.learnable], labels))
+
+
+def forest_of(forest: RandomForestClassifier) -> Forest:
+    trees = (
+        _Tree(
+            tree.children_left < 0,
+            tree.feature,
+            tree.threshold,
+            tree.children_left,
+            tree.children_right,
+            tree.value[:, 0, 1] / len(forest.estimators_),
+        )
+        for tree in (estimator.tree_ for estimator in forest.estimators_)
+    )
+    return Forest(_flattened(trees))
+
+
+def fit_boosting(cases: Cases, depth: int) -> Boosting:
+    labels = cases.labels[cases.learnable]
+    boosting = HistGradientBoostingClassifier(
+        max_iter=BOOSTING_ROUNDS,
+        learning_rate=0.07,
+        max_depth=depth,
+        min_samples_leaf=int(np.clip(len(labels) // 50, 3, 40)),
+        l2_regularization=1.0,
+        max_features=0.3,
+        monotonic_cst=[int(name in RISING) for name in NODE_INPUTS],
+        early_stopping=False,
+        random_state=0,
+    )
+    # OpenMP's threads spin while they wait for each other: ten times slower on a busy machine.
+    with threadpool_limits(1, "openmp"):
+        return boosting_of(boosting.fit(cases.nodes[cases.learnable], labels))
+
+
+def boosting_of(boosting: HistGradientBoostingClassifier) -> Boosting:
+    # scikit-learn has no public way to these trees. A test checks that they agree with it.
+    start = boosting._baseline_prediction.item() / len(boosting._predictors)
+    trees = (
+        _Tree(
+            nodes["is_leaf"].astype(bool),
+            nodes["feature_idx"],
+            nodes["num_threshold"],
+            nodes["left"],
+            nodes["right"],
+            nodes["value"] + start,
+        )
+        for nodes in (predictor.nodes for (predictor,) in boosting._predictors)
+    )
+    return Boosting(_flattened(trees))
+
+
+def _flattened(trees: Iterable[_Tree]) -> dict[str, Array]:
+    roots, features, thresholds, children, values = [0], [], [], [], []
+    for tree in trees:
+        own = np.arange(len(tree.value))[:, None]
+        below = np.where(tree.is_leaf[:, None], own, np.column_stack([tree.left, tree.right]))
+        children.append(roots[-1] + below)
+        features.append(np.where(tree.is_leaf, 0, tree.feature))
+        thresholds.append(np.where(tree.is_leaf, 0, tree.threshold))
+        values.append(np.where(tree.is_leaf, tree.value, 0))
+        roots.append(roots[-1] + len(own))
+    return {
+        "roots": np.array(roots[:-1], np.int32),
+        "feature": np.concatenate(features).astype(np.int16),
+        "threshold": np.concatenate(thresholds).astype(np.float32),
+        "children": np.concatenate(children).astype(np.int32),
+        "value": np.concatenate(values).astype(np.float32),
+    }
+
+
+# MERGED impact.training.learners
 
 NO_GNN = needs_extra("The graph neural network was left out, since it", "gnn")
 

@@ -10,17 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from downriver.impact.features.cases import Array, Cases
+from downriver.impact.features import Array, Cases
 from downriver.impact.models import network
+from downriver.impact.models.ensemble import EDGE_INPUTS, NODE_INPUTS
 from downriver.impact.models.network import HEADS, ROUNDS, Backend, Inputs, Network
-from downriver.impact.models.scorers import EDGE_INPUTS, NODE_INPUTS
 
 WIDTH = 24
 DROPOUT = 0.2
 LEARNING_RATE = 0.004
 # Every batch is padded to one shape, so that the step is compiled once.
 NODES_A_BATCH = 256
-FEWEST_STEPS, MOST_STEPS = 20, 1_500
+MIN_STEPS, MAX_STEPS = 20, 1_500
 JAX = Backend(jnp, jax.ops.segment_sum)
 OPTIMISER = optax.chain(
     optax.clip_by_global_norm(1.0), optax.scale_by_adam(), optax.add_decayed_weights(0.1)
@@ -64,8 +64,8 @@ class _Batch(NamedTuple):
 def fit_network(cases: Cases, epochs: int) -> Network:
     scales = _scales("nodes", cases.nodes) | _scales("edges", cases.edges)
     chance = np.random.default_rng(0)
-    batches = list(islice(_batches(cases, scales, chance), MOST_STEPS))
-    steps = int(np.clip(epochs * len(batches), FEWEST_STEPS, MOST_STEPS))
+    batches = list(islice(_batches(cases, scales, chance), MAX_STEPS))
+    steps = int(np.clip(epochs * len(batches), MIN_STEPS, MAX_STEPS))
     layers, state = _start()
     for number, batch in enumerate(islice(cycle(batches), steps)):
         rate = np.array(LEARNING_RATE * (1 - number / steps), np.float32)

@@ -3,36 +3,41 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 from sqlalchemy import Connection
 
-from downriver.impact.features.cases import Array
-from downriver.impact.features.track_record import TrackRecord
-from downriver.impact.models.choosing import Chosen, current_model, shipped_model
+from downriver.impact.features import Array, Cases, joined
 from downriver.impact.models.ensemble import RULES_ALONE, Model
-from downriver.impact.training.blending import log_loss
+from downriver.impact.models.files import Chosen, current_model, shipped_model
+from downriver.impact.track_record import TrackRecord
 from downriver.impact.training.history import History, describe_history
 from downriver.impact.training.learners import learners
-from downriver.impact.training.scoring import score_split
 from downriver.impact.training.validation import (
+    Blend,
     Fold,
+    Recipe,
     Validation,
     fit_model,
     has_both_outcomes,
+    log_loss,
     probabilities_of,
+    score_split,
     validate,
     validate_once,
 )
 from downriver.model.changes import LabelledChange
-from downriver.model.evaluations import Evaluation
 from downriver.model.reports import Progress
+from downriver.model.training import Evaluation
+
+# MERGED impact.training.trainer
 
 FOLDS = 4
-FEWEST_CHANGES = 12
+MIN_CHANGES = 12
 LATEST_SHARE = 0.25
-LEAST_GAIN = 0.01
+MIN_GAIN = 0.01
 NO_TIMES = "Too few of the changes have a time for a split by time."
 TOO_LITTLE = "There are too few outcomes of one kind or the other to trust these figures."
 
@@ -98,9 +103,9 @@ def _obstacle(history: History) -> str | None:
         return f"Every labelled asset was {outcome}, and learning needs both outcomes"
     if not has_both_outcomes(cases):
         return "Among the assets that the rules leave open there is at most one outcome"
-    if (count := len(_open_groups(history))) < FEWEST_CHANGES:
+    if (count := len(_open_groups(history))) < MIN_CHANGES:
         return (
-            f"Training needs {FEWEST_CHANGES} different changes that the rules do not settle, "
+            f"Training needs {MIN_CHANGES} different changes that the rules do not settle, "
             f"and there are {count}"
         )
     return None
@@ -119,7 +124,7 @@ def _by_change(history: History) -> list[Fold]:
 
 def _by_time(history: History) -> Fold | None:
     times = history.changes["time"]
-    if len(known := times[~np.isnan(times)]) < FEWEST_CHANGES:
+    if len(known := times[~np.isnan(times)]) < MIN_CHANGES:
         return None
     border = np.quantile(known, 1 - LATEST_SHARE)
     return Fold(times <= border, times > border) if (times > border).any() else None
@@ -137,7 +142,7 @@ def _compare(history: History, validation: Validation, current: Chosen) -> tuple
     else:
         old, new = model.loss, _loss(history, validation.log_odds["combined"], validation.tested)
     losses = f"log loss {new:.3f} against {old:.3f}"
-    if new < old * (1 - LEAST_GAIN):
+    if new < old * (1 - MIN_GAIN):
         return True, f"The new model beats {current.name} ({losses}), and is now in use."
     return False, f"The new model is no better than {current.name} ({losses}), which stays in use."
 
@@ -145,3 +150,74 @@ def _compare(history: History, validation: Validation, current: Chosen) -> tuple
 def _loss(history: History, log_odds: Array, changes: Array) -> float:
     judged = changes[history.cases.change] & history.cases.learnable
     return log_loss(log_odds[judged], history.cases.labels[judged])
+
+
+# MERGED impact.training.pretraining
+# Making the shipped model, from the histories of several pipelines.
+
+READY = {"rules": RULES_ALONE}
+
+
+class Pretraining:
+    """Each pipeline is left out in turn. Its first history is scored; any others are variants.
+
+    Each history is learned twice: with its track record, and as on a first day, with none.
+    """
+
+    def __init__(self, pipelines: Sequence[Sequence[History]], *, gnn: bool = True) -> None:
+        parts: list[History] = []
+        owners, scored = [], []
+        for owner, histories in enumerate(pipelines):
+            for (variant, history), remembers in product(enumerate(histories), (False, True)):
+                cases = _apart(history.cases, len(parts), remembers=remembers)
+                parts.append(replace(history, cases=cases))
+                owners += [owner] * len(history.changes)
+                scored += [not variant and not remembers] * len(history.changes)
+        self._whole, self._scored = _together(parts), np.array(scored)
+        left_out = (np.equal(owners, owner) for owner in range(len(pipelines)))
+        self._folds = [Fold(~own, own) for own in left_out]
+        self._validation = validate(self._whole, self._folds, learners(gnn=gnn)[0], READY, None)
+
+    def model(self, *notes: str) -> Model:
+        """With no track record, since these pipelines are nobody else's."""
+        whole, validation = self._whole, self._validation
+        tested = validation.tested & self._scored
+        split = score_split("pipeline", whole, tested, probabilities_of(whole, validation))
+        shares = validation.recipe.blend.rounded_shares
+        evaluation = Evaluation("shipped", None, split.changes, (split,), shares, True, notes)
+        everything = np.ones(len(whole.changes), bool)
+        model = fit_model(whole.cases, everything, validation.recipe, READY)
+        return replace(model, evaluation=evaluation)
+
+    def without(self, pipeline: int) -> dict[str, Model]:
+        """Each model alone, and combined, as fitted to the other pipelines and chosen by them."""
+        cases, past = self._whole.cases, self._folds[pipeline].past
+        tuned, blend = self._validation.recipes[pipeline]
+        alone = READY | {
+            one.name: fit_model(cases, past, Recipe([one], Blend({one.name: 1}, 1, 0)), {})
+            for one in tuned
+        }
+        return alone | {"combined": fit_model(cases, past, Recipe([], blend), alone)}
+
+
+def _apart(cases: Cases, seed: int, *, remembers: bool) -> Cases:
+    """With keys that no other history has; or that no other change has."""
+    salts = np.random.default_rng(seed).integers(2**62, size=(cases.change[-1] + 1, 1))
+    salt = salts[cases.change * (not remembers)]
+    return replace(
+        cases, node_keys=cases.node_keys ^ salt, edge_keys=cases.edge_keys ^ salt[cases.senders]
+    )
+
+
+def _together(parts: Sequence[History]) -> History:
+    cases, pairs, members = [], [], []
+    changes, before = 0, np.zeros(2, np.int32)
+    for part in parts:
+        cases.append(replace(part.cases, change=part.cases.change + changes))
+        pairs.append(part.pairs.copy())
+        pairs[-1]["change"] += changes
+        members.append(part.members + before)
+        changes += len(part.changes)
+        before = before + np.array([len(part.pairs), len(part.cases.change)], np.int32)
+    all_changes = np.concatenate([part.changes for part in parts])
+    return History(joined(cases), all_changes, np.concatenate(pairs), np.concatenate(members))

@@ -1,23 +1,89 @@
 """Tuning and combining the models on changes that they have not seen."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize
+from sklearn.metrics import roc_auc_score
 
-from downriver.impact.features.cases import Array, Cases
-from downriver.impact.features.track_record import TrackRecord, with_running_record
-from downriver.impact.models.ensemble import Model, as_probabilities
-from downriver.impact.models.scorers import Scorer
-from downriver.impact.training.blending import Blend, fit_blend, log_loss
-from downriver.impact.training.history import History
+from downriver.impact.features import Array, Cases
+from downriver.impact.models.ensemble import Model, Scorer, as_probabilities, logistic
+from downriver.impact.prediction import LIKELY
+from downriver.impact.track_record import TrackRecord, with_running_record
+from downriver.impact.training.history import ASSET_TYPES, CHANGE_KINDS, History
 from downriver.impact.training.learners import Learner
 from downriver.model.reports import Progress
+from downriver.model.training import CalibrationBin, ModelScores, Scores, Split
+
+# MERGED impact.training.blending
+# Choosing which models to combine, and calibrating the result.
+
+MIN_SHARE = 0.1
+SHARING = 0.02
+"""How strongly weight is spread among models that say much the same."""
+CAUTION = 5.0
+"""How strongly calibration is drawn towards changing nothing, in outcomes' worth."""
+
+
+class Blend(NamedTuple):
+    shares: dict[str, float]
+    slope: float
+    bias: float
+
+    @property
+    def rounded_shares(self) -> dict[str, float]:
+        return {name: round(share, 3) for name, share in self.shares.items()}
+
+    def log_odds(self, opinions: Mapping[str, Array]) -> Array:
+        mixed = sum(share * opinions[name] for name, share in self.shares.items())
+        return np.asarray(self.slope * mixed + self.bias)
+
+
+def log_loss(log_odds: Array, labels: Array) -> float:
+    return float(np.mean(np.logaddexp(0, log_odds) - labels * log_odds)) if len(labels) else 0.0
+
+
+def fit_blend(opinions: Mapping[str, Array], labels: Array) -> Blend:
+    """The opinions are log odds, from models that had not seen these labels.
+
+    A logistic regression on them, with no negative weight, both combines and calibrates them: see
+    Breiman, "Stacked regressions" (1996). A model that earns little weight is dropped.
+    """
+    names = list(opinions)
+    while True:
+        weights, bias = _stack(np.column_stack([opinions[name] for name in names]), labels)
+        slope = float(weights.sum())
+        if weights.min() >= MIN_SHARE * slope:
+            return Blend(dict(zip(names, (weights / slope).tolist(), strict=True)), slope, bias)
+        del names[weights.argmin()]
+
+
+def _stack(opinions: Array, labels: Array) -> tuple[Array, float]:
+    count, size = max(len(labels), 1), opinions.shape[1]
+
+    def cost(terms: Array) -> tuple[float, Array]:
+        weights, bias = terms[:-1], terms[-1]
+        said = opinions @ weights + bias
+        errors = (logistic(said) - labels) / count
+        uneven, excess, caution = weights - weights.mean(), weights.sum() - 1, CAUTION / count
+        penalty = SHARING * uneven @ uneven + caution * (excess**2 + bias**2)
+        slopes = errors @ opinions + SHARING * uneven + caution * excess
+        return log_loss(said, labels) + penalty / 2, np.append(
+            slopes, errors.sum() + caution * bias
+        )
+
+    bounds = [*[(1e-6, None)] * size, (None, None)]
+    terms = minimize(cost, [*[1 / size] * size, 0.0], jac=True, bounds=bounds).x
+    return terms[:-1], float(terms[-1])
+
+
+# MERGED impact.training.validation
 
 # Bound the time and memory of a long history. All of it still counts in the track record.
-MOST_TO_TUNE_ON = 20_000
-MOST_TO_TEST_ON = 30_000
-MOST_TO_FIT_ON = 500_000
+MAX_TO_TUNE_ON = 20_000
+MAX_TO_TEST_ON = 30_000
+MAX_TO_FIT_ON = 500_000
 
 Opinions = dict[str, dict[int, Array]]
 """Log odds, by model and setting."""
@@ -57,7 +123,7 @@ def validate(
     A fold is scored with the settings and the blend that the other folds chose.
     """
     cases = history.cases
-    folds = [fold._replace(tested=sample(cases, fold.tested, MOST_TO_TEST_ON)) for fold in folds]
+    folds = [fold._replace(tested=sample(cases, fold.tested, MAX_TO_TEST_ON)) for fold in folds]
     tried = _opinions(cases, folds, learners, ready, progress)
     tested = np.any([fold.tested for fold in folds], axis=0)
     judged = _with_equal_say(cases, folds)[cases.change] & cases.learnable
@@ -75,7 +141,7 @@ def validate_once(
     history: History, fold: Fold, earlier: Validation, ready: Mapping[str, Model]
 ) -> Validation:
     """With the settings and the blend that were chosen `earlier`."""
-    fold = fold._replace(tested=sample(history.cases, fold.tested, MOST_TO_TEST_ON))
+    fold = fold._replace(tested=sample(history.cases, fold.tested, MAX_TO_TEST_ON))
     tried = _opinions(history.cases, [fold], earlier.recipe.learners, ready, None)
     return earlier._replace(tested=fold.tested, log_odds=_following(earlier.recipe, tried))
 
@@ -93,7 +159,7 @@ def fit_model(cases: Cases, changes: Array, recipe: Recipe, ready: Mapping[str, 
         members += [(slope * shares[name] * weight, one) for weight, one in ready[name].members]
         bias += slope * shares[name] * ready[name].bias
     if chosen := [learner for learner in recipe.learners if learner.name in shares]:
-        training = with_running_record(cases, changes, sample(cases, changes, MOST_TO_FIT_ON))
+        training = with_running_record(cases, changes, sample(cases, changes, MAX_TO_FIT_ON))
         members += [(slope * shares[name], fit(training, best)) for name, fit, (best,) in chosen]
     return Model(tuple(members), bias)
 
@@ -134,7 +200,7 @@ def _opinions(
         if progress:
             progress("Cross-validating", number, len(folds))
         own = fold.tested[cases.change]
-        training = with_running_record(cases, fold.past, sample(cases, fold.past, MOST_TO_TUNE_ON))
+        training = with_running_record(cases, fold.past, sample(cases, fold.past, MAX_TO_TUNE_ON))
         testing = TrackRecord.of(cases, fold.past).added_to(cases.where(own))
         for name, model in ready.items():
             opinions[name][0][own] = model.log_odds(testing)
@@ -162,3 +228,75 @@ def _as_tuned(learners: Sequence[Learner], tried: Opinions) -> dict[str, Array]:
 def _following(recipe: Recipe, tried: Opinions) -> dict[str, Array]:
     opinions = _as_tuned(recipe.learners, tried)
     return opinions | {"combined": recipe.blend.log_odds(opinions)}
+
+
+# MERGED impact.training.scoring
+# Predictions against outcomes.
+
+ENOUGH_OF_EACH = 10
+BINS = 5
+
+
+def scores_of(affected: Array, probabilities: Array) -> Scores:
+    said, hits = probabilities >= LIKELY, int(affected.sum())
+    right, spared = (said & affected).sum(), len(affected) - hits
+    return Scores(
+        pairs=len(affected),
+        affected=hits,
+        accuracy=_ratio((said == affected).sum(), len(affected)),
+        precision=_ratio(right, said.sum()),
+        recall=_ratio(right, hits),
+        f1=_ratio(2 * right, said.sum() + hits),
+        auc=round(float(roc_auc_score(affected, probabilities)), 3) if hits and spared else None,
+        enough=min(hits, spared) >= ENOUGH_OF_EACH,
+    )
+
+
+def score_split(
+    by: Literal["change", "time", "pipeline"],
+    history: History,
+    tested: Array,
+    probabilities: Mapping[str, Array],
+) -> Split:
+    """`tested` marks the changes that were held out. Each model gives a probability a node."""
+    scored = tested[history.pairs["change"]]
+    pairs = history.pairs[scored]
+    affected, kinds = pairs["affected"], history.changes["kind"][pairs["change"]]
+    by_pair = {name: history.by_pair(nodes)[scored] for name, nodes in probabilities.items()}
+
+    def apart(codes: Array, names: Sequence[str], said: Array) -> dict[str, Scores]:
+        return {
+            str(names[code]): scores_of(affected[codes == code], said[codes == code])
+            for code in np.unique(codes)
+        }
+
+    models = tuple(
+        ModelScores(
+            name,
+            scores_of(affected, said),
+            apart(pairs["type"], ASSET_TYPES, said),
+            apart(kinds, CHANGE_KINDS, said),
+        )
+        for name, said in by_pair.items()
+    )
+    changes = len(np.unique(pairs["change"]))
+    return Split(by, changes, models, _calibration(affected, by_pair["combined"]))
+
+
+def _calibration(affected: Array, probabilities: Array) -> tuple[CalibrationBin, ...]:
+    """Of what the rules reach, since the rest is given no chance at all."""
+    places = np.minimum(probabilities * BINS, BINS - 1).astype(int)
+    bins = [(places == place) & (probabilities > 0) for place in range(BINS)]
+    return tuple(
+        CalibrationBin(
+            int(inside.sum()),
+            round(float(probabilities[inside].mean()), 3),
+            round(float(affected[inside].mean()), 3),
+        )
+        for inside in bins
+        if inside.any()
+    )
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return round(float(part / whole), 3) if whole else None

@@ -2,19 +2,98 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.aligning.frames import Frame
-from downriver.infer.columns import NULL, Column, Floats, Kind, Mask, mixed
-from downriver.infer.formulas.conditions import Condition, conditions
-from downriver.infer.formulas.formula import Formula, Shape, Sql, Term, sql
-from downriver.infer.formulas.measures import FLOAT_ERROR, Fit, Measure, fits, measures
-from downriver.infer.formulas.probe import LEAST_AGREEMENT, Probe
+from downriver.infer.alignment.frames import Frame
+from downriver.infer.columns import NULL, Column, Floats, Keys, Kind, Mask, distinct_of, mixed
+from downriver.infer.formulas.arithmetic import FLOAT_ERROR, Fit, Measure, fits, measures
+from downriver.infer.formulas.formula import (
+    MIN_AGREEMENT,
+    Formula,
+    Probe,
+    Shape,
+    Sql,
+    Term,
+    category_literal,
+    sql,
+)
+from downriver.infer.parts import YEAR
+
+# MERGED infer.formulas.conditions
+# The conditions that an aggregate may apply to its rows.
+
+MAX_CATEGORIES = 12
+MAX_CONDITIONS = 250
+
+
+class Condition(NamedTuple):
+    term: Term
+    test: Callable[[Keys], Mask]
+    spell: Callable[[], str]
+
+    @property
+    def sql(self) -> Sql:
+        return sql(self.term, self.spell())
+
+    def holds(self, frame: Frame) -> Mask:
+        return self.test(self.term.keys(frame))
+
+
+def conditions(probe: Probe) -> tuple[list[Condition], Floats]:
+    """Those that hold for some of the rows, each with a row of ones and zeros."""
+    found, rows = [], []
+    for condition, keys in islice(_conditions(probe), MAX_CONDITIONS):
+        holds = condition.test(keys)
+        if 0 < np.count_nonzero(holds) < len(holds):
+            found.append(condition)
+            rows.append(holds)
+    return found, np.array(rows, float).reshape(len(rows), len(probe.frame))
+
+
+def _conditions(probe: Probe) -> Iterator[tuple[Condition, Keys]]:
+    for term, keys in zip(probe.terms, probe.keys, strict=True):
+        column = term.column
+        if column.filled < column.rows:
+            yield Condition(term, lambda keys: keys != NULL, lambda: " IS NOT NULL"), keys
+            yield Condition(term, lambda keys: keys == NULL, lambda: " IS NULL"), keys
+        if column.kind is Kind.NUMBER and column.span[0] <= 0 and column.distinct > 2:
+            yield Condition(term, lambda keys: keys.view(float) > 0, lambda: " > 0"), keys
+            yield Condition(term, lambda keys: keys.view(float) < 0, lambda: " < 0"), keys
+        if column.kind is Kind.TIME:
+            years = (year := term._replace(part=YEAR)).keys(probe.frame)
+            for key in distinct_of(years[years != NULL])[-MAX_CATEGORIES:]:
+                spell = partial(" = {:.0f}".format, key.view(float))
+                yield Condition(year, partial(np.equal, key), spell), years
+        elif _has_categories(column):
+            for key in distinct_of(keys[keys != NULL]):
+                equal = partial(_compared, "=", term, key)
+                yield Condition(term, partial(np.equal, key), equal), keys
+                if column.distinct > 2:
+                    unequal = partial(_compared, "<>", term, key)
+                    yield Condition(term, partial(_differs, key), unequal), keys
+
+
+def _has_categories(column: Column) -> bool:
+    repeats_a_few = column.distinct <= MAX_CATEGORIES and not column.is_unique
+    return repeats_a_few or column.rows <= MAX_CATEGORIES
+
+
+def _differs(key: np.uint64, keys: Keys) -> Mask:
+    return np.asarray((keys != key) & (keys != NULL))
+
+
+def _compared(operator: str, term: Term, key: np.uint64) -> str:
+    return f" {operator} {category_literal(term.column, key)}"
+
+
+# MERGED infer.formulas.aggregates
 
 SLOTS_FOR_CONDITIONS = 8
 MEASURES_FOR_CONDITIONS = 160
-MOST_GUESSES = 4
+MAX_GUESSES = 4
 
 Reduce = Callable[[Frame, Floats], Floats]
 """From values along the last axis, with NaN for null, to one for each slot."""
@@ -112,8 +191,8 @@ def _exact(
     telling = np.flatnonzero(np.nan_to_num(wanted))
     if len(telling) and found:
         agreement = (values[:, telling] == wanted[telling]).mean(axis=1)
-        for place in np.argsort(-agreement, kind="stable")[:MOST_GUESSES].tolist():
-            if agreement[place] >= LEAST_AGREEMENT:
+        for place in np.argsort(-agreement, kind="stable")[:MAX_GUESSES].tolist():
+            if agreement[place] >= MIN_AGREEMENT:
                 name, term = found[place]
                 yield _formula(name, sql(term), partial(_present, term), Fit(column))
 
@@ -151,9 +230,9 @@ def conditional_totals(probe: Probe, column: Column) -> Iterator[Formula]:
             return
     # Of conditions that agree where the target is not zero, the narrowest also explains its zeros.
     for name, agreeing in (("sum(", sums), ("avg(", averages)):
-        best = np.argwhere(agreeing >= max(agreeing.max(initial=0), LEAST_AGREEMENT * len(telling)))
+        best = np.argwhere(agreeing >= max(agreeing.max(initial=0), MIN_AGREEMENT * len(telling)))
         order = np.lexsort((holds.sum(axis=1)[best[:, 1]], best[:, 0]))
-        for measure, test in ((known[m], tests[t]) for m, t in best[order[:MOST_GUESSES]].tolist()):
+        for measure, test in ((known[m], tests[t]) for m, t in best[order[:MAX_GUESSES]].tolist()):
             if measure is not known[0]:
                 fit = _plainest(name, measure, test, column, frame)
                 yield _formula(name, measure.sql, measure.values, fit, test)

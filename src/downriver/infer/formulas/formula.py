@@ -1,16 +1,23 @@
 """A guess at how a column was made, and what it is made of."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from functools import cached_property
+from itertools import islice
+from string import punctuation
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from downriver.infer.aligning.frames import Frame
-from downriver.infer.aligning.joins import Node
-from downriver.infer.columns import Column, Floats, Keys, Mask
+from downriver.infer.alignment.frames import Frame, Node
+from downriver.infer.columns import SECONDS_A_DAY, Column, Floats, Keys, Kind, Mask, as_times
 from downriver.infer.parts import part_of_times
+from downriver.redaction import is_plain
+from downriver.redaction.column_names import place_of
+
+# MERGED infer.formulas.formula
 
 
 class Term(NamedTuple):
@@ -82,3 +89,131 @@ class Formula:
     """Terms that choose among values, rather than flow into them."""
     where: Sql | None = None
     """An aggregate's condition."""
+
+
+# MERGED infer.formulas.probe
+# The few aligned rows in which formulas are looked for.
+
+MAX_MEASURES = 12
+MANY_ROWS = 20
+MAX_TERMS = 200
+MIN_AGREEMENT = 0.6
+"""In the rows searched, for a formula to be worth checking on others."""
+
+T = TypeVar("T")
+
+
+class Probe:
+    """Keeps what several families want of its rows."""
+
+    def __init__(self, frame: Frame, fresh: Sequence[Node]) -> None:
+        self.frame = frame
+        self.fresh = fresh
+        """The nodes that no earlier search has seen."""
+        self._fresh_nodes = frozenset(fresh)
+        self._shared: dict[object, Any] = {}
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        first = self.fresh[0]
+        nodes = dict.fromkeys([first, *reversed(first.path), *self.fresh, *self.frame.nodes])
+        terms = (Term(n, c) for n in nodes for c in n.table.columns if c.distinct)
+        return list(islice(terms, MAX_TERMS))
+
+    def shared(self, make: Callable[["Probe"], T]) -> T:
+        """Made once for all of the target's columns."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return cast(T, self._shared[make])
+
+    def is_fresh(self, terms: Iterable[Term]) -> bool:
+        return not self._fresh_nodes.isdisjoint([term.node for term in terms])
+
+    def of_kind(self, kind: Kind) -> list[Term]:
+        if kind not in self._shared:
+            self._shared[kind] = [term for term in self.terms if term.column.kind is kind]
+        return cast(list[Term], self._shared[kind])
+
+    @cached_property
+    def amounts(self) -> list[Term]:
+        """Numbers that it makes sense to compute with."""
+        numbers = self.of_kind(Kind.NUMBER)
+        return [term for term in numbers if not self.frame.joins.is_id(term.column)][:MAX_MEASURES]
+
+    @cached_property
+    def keys(self) -> Keys:
+        """A row for each term."""
+        return np.array([term.keys(self.frame) for term in self.terms])
+
+    @cached_property
+    def heads(self) -> "Probe":
+        """With one row for each slot."""
+        return Probe(self.frame.heads, self.fresh) if self.frame.fans_out else self
+
+    def texts(self, term: Term, slot: int) -> set[str]:
+        """Those that are not null, in lower case."""
+        if (term, slot) not in self._shared:
+            start = self.frame.starts[slot]
+            rows = self.frame.rows(term.node)[start : start + self.frame.sizes[slot]]
+            if len(rows) > MANY_ROWS:
+                rows = rows[np.unique(term.column.codes[rows], return_index=True)[1]]
+            self._shared[term, slot] = {text.lower() for text in term.column.texts_at(rows) if text}
+        return cast(set[str], self._shared[term, slot])
+
+
+# MERGED infer.formulas.literals
+# Values in expressions. Results are stored, so only what is plainly a parameter may show.
+
+HIDDEN = "?"
+LONGEST_SHOWN = 24
+MAX_CATEGORIES = 30
+MIN_ROWS_SHARING = 10
+MAX_DIGITS_SHOWN = 3
+
+
+def text_literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'" if len(text) <= LONGEST_SHOWN else HIDDEN
+
+
+def fixed_text_literal(column: Column, text: str) -> str:
+    """Spell a text that stands in each of a column's values, such as a separator or a prefix."""
+    word = text.strip(punctuation + " ")
+    return text_literal(text) if len(word) <= 1 or is_plain(word, place_of(column.name)) else HIDDEN
+
+
+def number_literal(number: float) -> str:
+    return f"{number:.12g}"
+
+
+def offset_literal(number: float) -> str:
+    """Spell a number that is added to make a column, which may be the start of an account's."""
+    spelled = number_literal(number)
+    return spelled if is_plain(spelled) else HIDDEN
+
+
+def category_literal(column: Column, key: np.uint64) -> str:
+    """Spell one of a column's few values, if many rows share it and it is plainly a category."""
+    rows = np.flatnonzero(column.keys_at() == key)
+    if column.distinct > MAX_CATEGORIES or len(rows) < MIN_ROWS_SHARING:
+        return HIDDEN
+    (text,) = column.texts_at(rows[:1])
+    if not is_plain(text, place_of(column.name)):
+        return HIDDEN
+    if column.kind is Kind.NUMBER and not column.spellings:
+        is_flag = column.type.upper().startswith("BOOL")
+        return str(text != "0").upper() if is_flag else text
+    return text_literal(text)
+
+
+def round_boundary(kind: Kind, below: float, above: float) -> str | None:
+    """A round value over `below` and at most `above`, as a person would have chosen."""
+    if kind is Kind.TIME:
+        last = as_times(np.array([above]))
+        days = (last.astype(f"datetime64[{unit}]").astype("datetime64[D]")[0] for unit in "YM")
+        return next((f"'{day}'" for day in days if day.astype(int) * SECONDS_A_DAY > below), None)
+    if below < 0 <= above:
+        return "0"
+    top = math.floor(math.log10(max(abs(above), abs(below))))
+    steps = (10.0**power for power in range(top, top - MAX_DIGITS_SHOWN, -1))
+    rounded = (math.floor(above / step + 1e-9) * step for step in steps)
+    return next((number_literal(value) for value in rounded if value > below + 1e-9), None)

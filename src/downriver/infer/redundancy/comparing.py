@@ -7,19 +7,26 @@ Sums can be added batch by batch, so a query that works row by row needs no tabl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from operator import add
 from typing import NamedTuple
 
 import duckdb
+import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
+from downriver.connectors.base import quoted
+from downriver.infer.alignment.checking import Finding
 from downriver.infer.columns import Column, Kind
+from downriver.infer.derivation.derivation import agreeing
+from downriver.infer.derivation.ranking import Use
 from downriver.infer.scanning.duck import text_literal
 from downriver.infer.scanning.folders import READING_FILES
 from downriver.infer.tables import Field, Table
 from downriver.model.errors import InputError
-from downriver.sources.databases.snapshots import quoted
 from downriver.sources.tabular.rows import NULLS
+
+# MERGED infer.redundancy.comparing
 
 MAX_MEMORY = "1GB"
 MAX_KEYS = 5_000_000
@@ -167,3 +174,90 @@ def _loose_key(column: Column) -> str:
     if column.kind is Kind.TEXT:
         return f"hash(lower({text}))"
     return f"hash(CAST({text} AS {KEY_TYPES[column.kind]}))"
+
+
+# MERGED infer.redundancy.cells
+# The cells of a derived table that its sources account for.
+
+MIN_SHARE_COPIED = 0.6
+MIN_SIZE = 0.5
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Those of one column that a finding accounts for."""
+
+    table: Table
+    finding: Finding
+    share: float
+
+    @property
+    def source(self) -> Field:
+        term = self.finding.terms[0]
+        return Field(term.node.table, term.column)
+
+    @property
+    def bytes(self) -> int:
+        return round(self.share * self.finding.column.bytes / self.table.fraction)
+
+
+@dataclass(frozen=True)
+class Derived:
+    table: Table
+    uses: Sequence[Use]
+
+    @cached_property
+    def cells(self) -> list[Cells]:
+        return [
+            Cells(self.table, finding, finding.match * use.derivation.coverage)
+            for use in self.uses
+            for finding in use.findings
+            if finding.column.distinct
+        ]
+
+    @cached_property
+    def copies(self) -> list[Cells]:
+        return [cells for cells in self.cells if cells.finding.is_copy]
+
+    @property
+    def width(self) -> int:
+        return sum(bool(column.distinct) for column in self.table.columns)
+
+    def share(self, cells: Sequence[Cells]) -> float:
+        return round(min(sum(own.share for own in cells) / self.width, 1), 4)
+
+    @property
+    def redundant_bytes(self) -> int:
+        return sum(cells.bytes for cells in self.copies)
+
+    @cached_property
+    def redundant_rows(self) -> int:
+        parts = [[use] for use in self.uses] if self.uses[0].is_union else [self.uses]
+        share = 0.0
+        for uses in parts:
+            copies = [f for use in uses for f in use.findings if f.is_copy and f.column.distinct]
+            if len(copies) == self.width and not uses[0].derivation.emptied:
+                share += agreement(copies) * uses[0].derivation.coverage
+        return round(min(share, 1) * self.table.total_rows)
+
+    @property
+    def sources(self) -> list[Table]:
+        return list(dict.fromkeys(source for use in self.uses for source in use.sources))
+
+    @property
+    def replicates(self) -> Table | None:
+        """The table of which it holds most rows and columns, and little else."""
+        source = self.uses[0].sources[0]
+        own = [cells for cells in self.copies if cells.source.table is source]
+        is_as_large = (
+            len(own) >= MIN_SIZE * len(source.columns)
+            and self.table.total_rows >= MIN_SIZE * source.total_rows
+        )
+        is_copied = self.share(own) >= MIN_SHARE_COPIED
+        return source if is_as_large and is_copied and self.uses[0].derivation.grain else None
+
+
+def agreement(copies: Sequence[Finding]) -> float:
+    """The share of aligned rows that agree in all."""
+    least = min(copies, key=lambda finding: finding.tried)
+    return float(np.count_nonzero(agreeing(copies)) / least.checked)

@@ -6,11 +6,17 @@ from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from downriver.infer import names
-from downriver.infer.values import NUMBER, TIME
+from downriver.infer.columns import NUMBER, TIME
 from downriver.model.errors import InputError
-from downriver.sources.tabular.numbers import parse_number, shown_decimal_mark
-from downriver.sources.tabular.rows import NO_NUMBER, NULLS
-from downriver.sources.tabular.timestamps import SPREADSHEET_DAYS, parse_timestamp, shown_day_first
+from downriver.sources.tabular.rows import (
+    NO_NUMBER,
+    NULLS,
+    SPREADSHEET_DAYS,
+    parse_number,
+    parse_timestamp,
+    shown_day_first,
+    shown_decimal_mark,
+)
 
 MOSTLY = 0.9
 CELLS_TO_JUDGE_BY = 2_000

@@ -1,28 +1,100 @@
 """CSV as people save it, read so that its values are those of a clean file."""
 
 import csv
+import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from string import whitespace
 
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from downriver.infer.scanning import sampling
-from downriver.infer.scanning.csv_cells import Cells, Habits, cleaned, is_id
+from downriver.connectors.base import quoted
+from downriver.infer.scanning import base
+from downriver.infer.scanning.base import RawColumn, Rows, file_id
+from downriver.infer.scanning.csv_cells import (
+    CELLS_TO_JUDGE_BY,
+    CURRENCY,
+    MOSTLY,
+    Cells,
+    Habits,
+    cleaned,
+    is_absent,
+    is_id,
+    is_number,
+)
 from downriver.infer.scanning.csv_layout import Header, find_header
-from downriver.infer.scanning.csv_stray_rows import stray_rows
 from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.scanning.encoding import objects
-from downriver.infer.scanning.source import RawColumn, Rows, file_id
 from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
-from downriver.sources.databases.snapshots import quoted
+from downriver.redaction.personal import word_set
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.tabular import delimited
-from downriver.sources.tabular.rows import NULLS, column_name
+from downriver.sources.tabular.rows import NULLS, column_name, parse_number
 
-MOST_PROBLEMS = 5
+# MERGED infer.scanning.csv_stray_rows
+# Recognising the rows of units and totals that a spreadsheet has. One in doubt is data.
+
+MIN_ROWS = 5
+TOTAL = re.compile(r"(?:grand )?(?:total[e]?|sum|summe|gesamt|totaal):?\Z", re.IGNORECASE)
+UNITS = word_set(
+    """$ € £ ¥ ₹ % ‰ # aud cad chf cny eur gbp inr jpy usd mg g kg t lb lbs oz mm cm m km ft mi m2
+    m² m3 m³ ml l ms s sec min h hours days years °c °f k v w kw kwh mwh hz pa kpa bar kb mb gb
+    bytes pcs units"""
+)
+
+
+def stray_rows(rows: Sequence[Cells], *, has_header: bool) -> dict[int, str]:
+    """Say what each is, by its place among all of a file's rows."""
+    if len(rows) < MIN_ROWS:
+        return {}
+    body = list(zip(*rows[1:-1][:CELLS_TO_JUDGE_BY], strict=True))
+    numeric = {
+        p for p, cells in enumerate(body) if sum(map(is_number, cells)) >= MOSTLY * len(cells)
+    }
+    stray = {}
+    if has_header and _is_of_units(rows[0], numeric):
+        stray[0] = "a row of units"
+    if numeric and _is_of_totals(rows, numeric):
+        stray[len(rows) - 1] = "a row of totals"
+    return stray
+
+
+def _is_of_units(row: Cells, numeric: set[int]) -> bool:
+    """It has known units above numbers, and nothing else."""
+    filled = {place: cell for place, cell in enumerate(row) if not is_absent(cell)}
+    units = (unit for cell in filled.values() for unit in cell.strip("[]()").lower().split("/"))
+    return bool(filled) and filled.keys() <= numeric and UNITS.issuperset(units)
+
+
+def _is_of_totals(rows: Sequence[Cells], numeric: set[int]) -> bool:
+    """A firm may be called Total, so the last row must also add up, or hold only figures."""
+    *above, last = rows
+    label, *rest = [cell for cell in last if cell] or [""]
+    if not TOTAL.match(label):
+        return False
+    is_bare = all(map(is_number, rest)) and last.index(label) in numeric
+    return is_bare or any(_adds_up([row[p] for row in above], last[p]) for p in numeric)
+
+
+def _adds_up(cells: Cells, total: str) -> bool:
+    numbers = [CURRENCY.sub("", cell, count=1) for cell in (*cells, total) if is_number(cell)]
+    for mark in ".," if is_number(total) else ():
+        *parts, whole = (_read_csv_stray_rows(number, mark) for number in numbers)
+        if whole and math.isclose(sum(parts), whole, rel_tol=1e-4):
+            return True
+    return False
+
+
+def _read_csv_stray_rows(number: str, decimal_mark: str) -> float:
+    return parse_number(number, lambda: decimal_mark)
+
+
+# MERGED infer.scanning.csv_files
+
+MAX_PROBLEMS = 5
 PADDING = whitespace + "\0\x1a\u00a0\ufeff"
 Partition = Mapping[str, str]
 
@@ -56,12 +128,12 @@ def _read(parts: Mapping[InputFile, Partition], limit: int) -> Rows:
                     problems[row.problem] = None
 
     rest = every_row()
-    start = list(islice(rest, max(limit, sampling.HEAD_ROWS)))
+    start = list(islice(rest, max(limit, base.HEAD_ROWS)))
     total = len(start) + sum(1 for _ in rest)
-    rows, place = sampling.draw(
+    rows, place = base.draw(
         total,
         limit,
-        lambda: only_ids(start[: sampling.HEAD_ROWS]),
+        lambda: only_ids(start[: base.HEAD_ROWS]),
         lambda cut: cut.of(start if cut.place is None else every_row()),
         len,
     )
@@ -129,7 +201,7 @@ def _places(wanted: Sequence[str], held: Sequence[str]) -> list[int]:
     return [exact.get(name, loose.get(column_name(name), -1)) for name in wanted]
 
 
-def only_ids(head: Sequence[Cells]) -> sampling.Head:
+def only_ids(head: Sequence[Cells]) -> base.Head:
     return [[cell if is_id(cell) else None for cell in row] for row in head]
 
 
@@ -157,6 +229,6 @@ def table_of(
 
 
 def _few(problems: list[Problem], file: InputFile) -> list[Problem]:
-    more = len(problems) - MOST_PROBLEMS
+    more = len(problems) - MAX_PROBLEMS
     rest = [Problem(file.label, f"{more:,} more rows are malformed")] if more > 0 else []
-    return problems[:MOST_PROBLEMS] + rest
+    return problems[:MAX_PROBLEMS] + rest

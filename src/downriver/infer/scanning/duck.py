@@ -14,14 +14,14 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from numpy.typing import NDArray
 from sqlalchemy import URL
 
-from downriver.infer.scanning import sampling
-from downriver.infer.scanning.source import Listed, RawColumn, Rows, file_id
+from downriver.connectors import duckdb as engine
+from downriver.connectors.base import quoted
+from downriver.connectors.urls import existing_file
+from downriver.infer.scanning import base
+from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
 from downriver.infer.tables import Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.names import Name
-from downriver.sources.databases.engines import duckdb as engine
-from downriver.sources.databases.snapshots import quoted
-from downriver.sources.databases.urls import existing_file
 
 NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DOUBLE", "DECIMAL", "BOOLEAN")
 WHOLE = re.compile(r"(?:[A-Z]*INT(?:EGER)?|DECIMAL\(\d+,0\))\Z")
@@ -104,18 +104,18 @@ def read_relation(
     whole = connection.sql(f"FROM {relation}")
     ((total,),) = whole.aggregate("count(*)").fetchall()
 
-    def head() -> sampling.Head:
+    def head() -> base.Head:
         ids = (quoted(n) if WHOLE.match(t) or t in TEXTS else "NULL" for n, t in _types(whole))
-        return whole.limit(sampling.HEAD_ROWS).select(", ".join(ids)).fetchall()
+        return whole.limit(base.HEAD_ROWS).select(", ".join(ids)).fetchall()
 
-    def fetch(cut: sampling.Cut) -> list[RawColumn]:
+    def fetch(cut: base.Cut) -> list[RawColumn]:
         if cut.place is None:
             return raw_columns(whole.limit(cut.most))
         digest = f"md5(lower(trim({quoted(whole.columns[cut.place])}::VARCHAR)))"
         return raw_columns(whole.filter(f"{digest} < '{cut.below}'").limit(cut.most))
 
     preferred = whole.columns.index(key[0]) if key else None
-    columns, place = sampling.draw(total, limit, head, fetch, lambda c: len(c[0].values), preferred)
+    columns, place = base.draw(total, limit, head, fetch, lambda c: len(c[0].values), preferred)
     return Rows(columns, total, None if place is None else whole.columns[place])
 
 

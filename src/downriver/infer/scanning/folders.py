@@ -8,16 +8,15 @@ from typing import Any
 
 import duckdb
 
-from downriver.extras import needs_extra
+from downriver.connectors.duckdb import SETTINGS
 from downriver.infer.scanning import delta
+from downriver.infer.scanning.base import Rows, file_id
 from downriver.infer.scanning.csv_files import read_csv
 from downriver.infer.scanning.duck import file_list, read_relation, selected
-from downriver.infer.scanning.file_tables import FileTable
-from downriver.infer.scanning.source import Rows, file_id
-from downriver.infer.scanning.table_formats import Snapshot, TableFormat
+from downriver.infer.scanning.file_tables import FileTable, Snapshot, TableFormat
 from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
-from downriver.sources.databases.engines.duckdb import SETTINGS
+from downriver.plugins.extras import needs_extra
 from downriver.sources.files import InputFile
 
 # With no folder to spill to, DuckDB writes nothing.

@@ -12,19 +12,16 @@ import sqlalchemy as sa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SAWarning, SQLAlchemyError
 
-from downriver.infer.scanning import sampling
-from downriver.infer.scanning.encoding import objects
-from downriver.infer.scanning.source import Listed, RawColumn, Rows, file_id
-from downriver.infer.scanning.streaming import StreamedColumn, streamed
+from downriver.connectors.base import ENGINES, SECONDS_FOR_A_QUERY, Relation, engine_for
+from downriver.connectors.urls import existing_file
+from downriver.infer.scanning import base
+from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
+from downriver.infer.scanning.encoding import StreamedColumn, objects, streamed
 from downriver.infer.tables import Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
-from downriver.model.identity import normal_namespace
-from downriver.model.names import Name
+from downriver.model.names import Name, normal_namespace
 from downriver.redaction import UNKEYED, redact_error
-from downriver.sources.databases.drivers import ENGINES, SECONDS_FOR_A_QUERY, engine_for
-from downriver.sources.databases.snapshots import Relation
-from downriver.sources.databases.urls import existing_file
 
 DIALECTS = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
 FETCHED_AT_ONCE = 5_000
@@ -88,7 +85,7 @@ def _known(url: sa.URL, stack: ExitStack) -> "_Server":
         for type_name in ("date", "timestamp", "timestamptz", "json", "jsonb"):
             raw.adapters.register_loader(type_name, TextLoader)
     if snapshot.dialect == "sqlite":
-        raw.create_function("md5", 1, sampling.digest, deterministic=True)
+        raw.create_function("md5", 1, base.digest, deterministic=True)
         raw.text_factory = partial(bytes.decode, errors="replace")
     relations = list(snapshot.relations.values())
     query = SERVER_IDS.get(engine.dialect.name)
@@ -220,10 +217,10 @@ class _Server:
     ) -> tuple[list[Sequence[Any]], int | None]:
         query = sa.select(*(_widened(c) if c.name in floats else c for c in table.columns))
 
-        def head() -> sampling.Head:
-            return self._connection.execute(query.limit(sampling.HEAD_ROWS)).all()
+        def head() -> base.Head:
+            return self._connection.execute(query.limit(base.HEAD_ROWS)).all()
 
-        def fetch(cut: sampling.Cut) -> list[Sequence[Any]]:
+        def fetch(cut: base.Cut) -> list[Sequence[Any]]:
             if cut.place is None:
                 return list(self._connection.execute(query.limit(cut.most)))
             if self._can_hash:
@@ -234,7 +231,7 @@ class _Server:
             with closing(self._connection.execute(streamed)) as rows:
                 return cut.of(rows)
 
-        return sampling.draw(total, limit, head, fetch, len, key)
+        return base.draw(total, limit, head, fetch, len, key)
 
 
 def _full_scan(

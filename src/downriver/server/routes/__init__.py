@@ -1,15 +1,7 @@
 """The API. Each route answers with the JSON of the matching command."""
 
-from downriver.server.routes import (
-    access,
-    impact,
-    incidents,
-    inference,
-    lineage,
-    patterns,
-    profiles,
-)
+from downriver.server.routes import access, impact, incidents, lineage
 
 PREFIX = "/api/v1"
-AREAS = (lineage, profiles, incidents, impact, patterns, inference, access)
+AREAS = (lineage, incidents, impact, access)
 ROUTERS = tuple(area.router for area in AREAS)

@@ -6,14 +6,11 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from downriver.catalog.keys import SESSION_LASTS, begin_session, end_session
-from downriver.model.access import Caller, SignIn, TokenScope
-from downriver.model.audit import ActionList
+from downriver.api.keys import SESSION_LASTS, begin_session, end_session
+from downriver.model.access import ActionList, Caller, SignIn, TokenScope
 from downriver.server.bodies import read_value
-from downriver.server.guard import CALLER, COOKIE
-from downriver.server.keyring import Keyring
-from downriver.server.openapi import answers
-from downriver.server.responses import ForbiddenError, UnknownCallerError, as_json
+from downriver.server.guard import CALLER, COOKIE, Keyring
+from downriver.server.responses import ForbiddenError, UnknownCallerError, answers, as_json
 from downriver.server.routes.dependencies import OpenCatalog
 
 router = APIRouter()

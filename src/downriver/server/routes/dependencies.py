@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
-from downriver.catalog.catalog import Catalog
+from downriver.api.catalog import Catalog
 from downriver.server.guard import CALLER
 
 

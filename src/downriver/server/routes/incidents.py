@@ -17,8 +17,7 @@ from downriver.model.incidents import (
     SilenceRequest,
 )
 from downriver.server.bodies import read_value
-from downriver.server.openapi import answers
-from downriver.server.responses import as_json
+from downriver.server.responses import answers, as_json
 from downriver.server.routes.dependencies import Actor, OpenCatalog
 
 router = APIRouter()

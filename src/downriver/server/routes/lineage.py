@@ -7,15 +7,16 @@ from fastapi import APIRouter, Query, Response
 from downriver.model.lineage import (
     DatasetDetails,
     DatasetPage,
+    GraphChanges,
     JobDetails,
     JobPage,
     Lineage,
     MatchList,
+    Neighbourhood,
+    Overview,
 )
 from downriver.model.reports import Status
-from downriver.model.views import GraphChanges, Neighbourhood, Overview
-from downriver.server.openapi import answers
-from downriver.server.responses import as_json
+from downriver.server.responses import answers, as_json
 from downriver.server.routes.dependencies import OpenCatalog
 
 router = APIRouter()

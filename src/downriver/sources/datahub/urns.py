@@ -3,8 +3,7 @@
 import re
 from typing import NamedTuple
 
-from downriver.model.identity import scheme_of
-from downriver.model.names import Name
+from downriver.model.names import Name, scheme_of
 
 URN = re.compile(r"urn:li:(\w+):(.+)", re.DOTALL)
 PRODUCTION = "PROD"

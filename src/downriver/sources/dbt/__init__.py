@@ -1,5 +1,1 @@
-"""dbt's manifests, catalogs, run results and JSON logs."""
-
-from downriver.sources.dbt.reading import DbtArtifacts
-
-__all__ = ["DbtArtifacts"]
+"""MERGED: a new package."""

@@ -4,6 +4,7 @@ An archive may hold years of artifacts, so only an outline of each is kept until
 """
 
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,14 +12,119 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from msgspec import Struct
+
 from downriver.model.errors import InputError
 from downriver.model.times import parse_time
-from downriver.sources.dbt.formats import Arguments, Catalog, Manifest, RunResults
-from downriver.sources.dbt.json_logs import read_log
-from downriver.sources.dbt.loading import load
-from downriver.sources.dbt.recognition import Kind, kind_of
-from downriver.sources.files import InputFile
-from downriver.sources.source import Reading, Rejected, notice, rejected
+from downriver.sources.base import Rejected, SourceItem, notice, rejected
+from downriver.sources.dbt.formats import (
+    Arguments,
+    Catalog,
+    Kind,
+    Manifest,
+    Metadata,
+    RunResults,
+    decode,
+    kind_of,
+    load,
+)
+from downriver.sources.files import READ_ERRORS, InputFile, bounded_lines, describe_read_error
+
+# MERGED sources.dbt.json_logs
+# dbt's JSON logs, as the run results of each invocation in them.
+
+# `dbt compile` finishes nodes too, but logs none of these.
+EXECUTED = ("LogModelResult", "LogSeedResult", "LogSnapshotResult", "LogTestResult")
+QUOTED_EVENTS = [
+    f'"{name}"' for name in ("MainReportArgs", "ConcurrencyLine", "NodeFinished", *EXECUTED)
+]
+
+
+class Info(Struct):
+    name: str
+    invocation_id: str
+    ts: str
+
+
+class NodeRelation(Struct):
+    relation_name: str | None = None
+
+
+class NodeInfo(Struct):
+    unique_id: str
+    node_relation: NodeRelation | None = None
+    node_started_at: str | None = None
+    node_finished_at: str | None = None
+
+
+class Data(Struct):
+    args: dict[str, Any] = {}
+    target_name: str | None = None
+    node_info: NodeInfo | None = None
+    run_result: dict[str, Any] | None = None
+
+
+class Line(Struct):
+    info: Info
+    data: Data
+
+
+@dataclass
+class _Invocation:
+    ended: str = ""
+    executed: bool = False
+    arguments: Arguments = field(default_factory=Arguments)
+    results: list[dict[str, Any]] = field(default_factory=list)
+
+
+def read_log(file: InputFile) -> Iterator[RunResults | Rejected]:
+    invocations: defaultdict[str, _Invocation] = defaultdict(_Invocation)
+    try:
+        with file.text() as text:
+            for line in _lines(bounded_lines(text), file.label):
+                if isinstance(line, Rejected):
+                    yield line
+                else:
+                    _add(line, invocations[line.info.invocation_id])
+    except READ_ERRORS as error:
+        yield rejected(file.label, describe_read_error(error))
+    for invocation_id, seen in invocations.items():
+        if seen.executed and seen.results:
+            yield RunResults(Metadata(seen.ended, invocation_id), seen.results, seen.arguments)
+
+
+def _lines(text: Iterable[str], label: str) -> Iterator[Line | Rejected]:
+    for number, line in enumerate(text, 1):
+        if '"info":' in line and any(event in line for event in QUOTED_EVENTS):
+            try:
+                yield decode(line, Line)
+            except InputError as error:
+                yield rejected(f"{label}:{number}", str(error))
+
+
+def _add(line: Line, invocation: _Invocation) -> None:
+    data, arguments = line.data, invocation.arguments
+    invocation.ended = line.info.ts
+    invocation.executed |= line.info.name in EXECUTED
+    arguments.target = data.target_name or arguments.target
+    if flags := str(data.args.get("invocation_command") or "").split():
+        arguments.empty = "--empty" in flags
+        arguments.sample = any(flag.startswith("--sample") for flag in flags)
+    if (node := data.node_info) and (result := data.run_result):
+        whole = {
+            "name": "node",
+            "started_at": node.node_started_at,
+            "completed_at": node.node_finished_at,
+        }
+        known = {
+            "unique_id": node.unique_id,
+            "timing": result.get("timing_info") or [whole],
+            "relation_name": node.node_relation and node.node_relation.relation_name,
+        }
+        invocation.results.append(result | known)
+
+
+# MERGED sources.dbt.artifacts
 
 Content = TypeVar("Content", Manifest, RunResults, Catalog)
 
@@ -62,7 +168,7 @@ class Archive:
         self._logged: list[Artifact[RunResults]] = []
         self._catalogs: list[Artifact[Catalog]] = []
 
-    def add(self, file: InputFile) -> Iterator[Reading]:
+    def add(self, file: InputFile) -> Iterator[SourceItem]:
         try:
             match kind_of(file):
                 case Kind.MANIFEST:
@@ -94,7 +200,7 @@ class Archive:
                 strays.append(catalog.label)
         return bundles, [rejected(label, NO_MANIFEST) for label in dict.fromkeys(strays)]
 
-    def _add_log(self, file: InputFile) -> Iterator[Reading]:
+    def _add_log(self, file: InputFile) -> Iterator[SourceItem]:
         found = list(read_log(file))
         for item in found:
             if isinstance(item, Rejected):

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from downriver.model.events import Document, Facets
-from downriver.model.facets import Gaps
-from downriver.model.names import Name, id_of
-from downriver.sources.building import stated
+from downriver.model.facets import Gaps, Schema, SchemaField
+from downriver.model.names import Name, has_suffix, id_of
+from downriver.sources.base import SourceItem, notice
+from downriver.sources.dbt.artifacts import Artifact
+from downriver.sources.dbt.formats import Catalog, CatalogTable, Relation, convert_each
 from downriver.sources.dbt.ledger import JOB, Ledger
-from downriver.sources.dbt.owners import ownership
-from downriver.sources.dbt.project import BUILDER, OWN_NAMESPACE, Project, resource_type
-from downriver.sources.source import Reading, notice
+from downriver.sources.dbt.project import BUILDER, OWN_NAMESPACE, Project, ownership, resource_type
+from downriver.sources.events import stated
+
+# MERGED sources.dbt.declarations
 
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL; `dbt compile` adds it"
 NOT_SQL = "no column lineage: the model is not written in SQL"
@@ -28,7 +31,7 @@ class Declarations:
         self._label = label
         self._time = time
 
-    def read(self) -> Iterator[Reading]:
+    def read(self) -> Iterator[SourceItem]:
         project, ledger = self._project, self._ledger
         exposures = [key for key in project.nodes if resource_type(key) == "exposure"]
         listed = {JOB + project.job(key).name for key in project.built}
@@ -45,7 +48,7 @@ class Declarations:
             yield from self._withdraw(topic, time)
         yield from self._explain_missing_columns()
 
-    def _declare_model(self, key: str) -> Iterator[Reading]:
+    def _declare_model(self, key: str) -> Iterator[SourceItem]:
         """dbt compiles only what is selected, so SQL stands while its file and inputs do."""
         project, time = self._project, self._time
         job, inputs, sql = project.job(key), project.inputs(key), project.sql(key)
@@ -77,7 +80,7 @@ class Declarations:
             return None
         return NOT_COMPILED if self._project.nodes[key].language in (None, "sql") else NOT_SQL
 
-    def _declare_exposure(self, key: str) -> Iterator[Reading]:
+    def _declare_exposure(self, key: str) -> Iterator[SourceItem]:
         project = self._project
         name = Name(OWN_NAMESPACE, key.partition(".")[2])
         kind = "MODEL" if project.nodes[key].type == "ml" else "DASHBOARD"
@@ -87,7 +90,7 @@ class Declarations:
         yield from self._tell(key, JOB + key, event, self._time)
         yield from self._describe(key, name)
 
-    def _describe(self, key: str, name: Name) -> Iterator[Reading]:
+    def _describe(self, key: str, name: Name) -> Iterator[SourceItem]:
         """Takes back only what dbt itself once said: another source may know the rest."""
         facets: Facets = {}
         if description := (self._project.nodes[key].description or "").strip():
@@ -102,13 +105,13 @@ class Declarations:
             event = BUILDER.dataset_event(self._time, BUILDER.dataset(name, deleted | facets))
             yield from self._tell(key, f"about {key} {name.name}", event, self._time)
 
-    def _withdraw(self, topic: str, time: datetime) -> Iterator[Reading]:
+    def _withdraw(self, topic: str, time: datetime) -> Iterator[SourceItem]:
         if self._ledger.said[topic].confirmed < time:
             job = Name(self._project.namespace, topic.removeprefix(JOB))
             yield from self._tell(job.name, topic, BUILDER.withdrawal(time, job), time)
             self._ledger.said[topic].withdrawn = True
 
-    def _explain_missing_columns(self) -> Iterator[Reading]:
+    def _explain_missing_columns(self) -> Iterator[SourceItem]:
         project = self._project
         missing = [
             key
@@ -122,9 +125,40 @@ class Declarations:
             reason = f"only table lineage for {some}, for want of compiled SQL: run `dbt compile`"
             yield notice(self._label, reason)
 
-    def _tell(self, key: str, topic: str, event: Document, time: datetime) -> Iterator[Reading]:
+    def _tell(self, key: str, topic: str, event: Document, time: datetime) -> Iterator[SourceItem]:
         return self._ledger.tell(f"{self._label}: {key}", topic, event, time)
 
 
 def _datasets(names: list[Name]) -> list[Document]:
     return [BUILDER.dataset(name) for name in names]
+
+
+# MERGED sources.dbt.schemas
+# The columns of each table, as `dbt docs generate` found them in the warehouse.
+
+ELSEWHERE = "passed over in part: it describes the tables of another target than its manifest does"
+
+
+def read_schemas(
+    catalog: Artifact[Catalog], project: Project, ledger: Ledger
+) -> Iterator[SourceItem]:
+    content = catalog.load()
+    tables, rejections = convert_each(content.nodes | content.sources, CatalogTable, catalog.label)
+    yield from rejections
+    for key, table in tables.items():
+        name = project.tables.get(key)
+        if name is None or not table.columns:
+            continue
+        if not has_suffix(_dotted(table.metadata), name.name.lower()):
+            yield notice(catalog.label, ELSEWHERE)
+            continue
+        columns = sorted(table.columns.values(), key=lambda column: column.index)
+        schema = Schema([SchemaField(column.name, column.type) for column in columns])
+        event = BUILDER.dataset_event(catalog.time, BUILDER.dataset(name, stated(schema)))
+        yield from ledger.tell(
+            f"{catalog.label}: {key}", f"schema {name.name}", event, catalog.time
+        )
+
+
+def _dotted(relation: Relation) -> str:
+    return ".".join(filter(None, (relation.database, relation.schema, relation.name))).lower()

@@ -1,8 +1,22 @@
 """The parts of dbt's artifacts that are read, in the spellings of all their versions."""
 
-from typing import Any
+import os
+import re
+from collections.abc import Mapping
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct, field
+
+from downriver.model.errors import InputError
+from downriver.model.events import map_strings, storable
+from downriver.sources.base import Rejected, rejected
+from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
+from downriver.sources.json_values import decode_json
+
+# MERGED sources.dbt.formats
 
 
 class Metadata(Struct):
@@ -157,3 +171,131 @@ class Catalog(Struct):
     metadata: Metadata
     nodes: dict[str, Any]
     sources: dict[str, Any] = {}
+
+
+# MERGED sources.dbt.loading
+# From a file to one of dbt's formats, or to the reason why not.
+
+T = TypeVar("T")
+
+MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+
+
+def load(file: InputFile, form: type[T]) -> T:
+    """Raises `InputError` with the reason."""
+    try:
+        return decode(file.whole_text(), form)
+    except READ_ERRORS as error:
+        raise InputError(describe_read_error(error)) from None
+
+
+def decode(text: str, form: type[T]) -> T:
+    value = decode_json(text.rstrip("\x1a"))
+    if MAY_BE_UNSTORABLE.search(text):
+        # Names become keys in the store before intake has cleaned them.
+        value = map_strings(value, storable)
+    return _convert(value, form)
+
+
+def _convert(value: object, form: type[T]) -> T:
+    try:
+        return msgspec.convert(value, form, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"not as dbt writes it: {error}") from None
+
+
+def convert_each(
+    values: Mapping[str, Any], form: type[T], label: str
+) -> tuple[dict[str, T], list[Rejected]]:
+    converted, rejections = {}, []
+    for key, value in values.items():
+        try:
+            converted[key] = _convert(value, form)
+        except InputError as error:
+            rejections.append(rejected(f"{label}: {key}", str(error)))
+    return converted, rejections
+
+
+# MERGED sources.dbt.recognition
+# Telling dbt's artifacts, and the rest of a dbt project, from other files.
+
+SHORTEST_ARTIFACT = 100
+PROJECT_FILE = "dbt_project.yml"
+PACKAGE_FOLDERS = {"dbt_packages", "dbt_modules", "dbt_internal_packages"}
+ONLY_IN_A_TARGET = ("manifest.json", "manifest.json.gz", "run_results.json", "graph.gpickle")
+TARGET_FOLDERS = {"compiled", "run", "assets"}
+TARGET_FILES = {"graph.gpickle", "graph_summary.json", "index.html", "static_index.html"}
+TARGET_FILES |= {"partial_parse.msgpack", "perf_info.json", "semantic_manifest.json"}
+TARGET_FILES |= {"osi_document.json"}
+
+SCHEMA_VERSION = re.compile(r'"dbt_schema_version"\s*:\s*"[^"]*dbt\\?/([\w-]+)\\?/v\d+')
+# With its keys sorted or reordered, a manifest's metadata comes too late to be seen.
+MANIFEST_SECTION = re.compile(
+    r'\s*\{\s*"(?:child_map|parent_map|nodes|unit_tests)"\s*:\s*\{\s*'
+    r'"(?:analysis|exposure|metric|model|operation|seed|snapshot|source|test|unit_test)\.\w+\.'
+)
+LOG_LINE = re.compile(
+    r'^\{(?!.*"(?:dbt_schema_version|eventTime)")'
+    r'(?=.*"invocation_id":)(?=.*"code": ?"[A-Z]\d{3}")',
+    re.MULTILINE,
+)
+
+
+class Kind(Enum):
+    MANIFEST = "manifest"
+    RUN_RESULTS = "run-results"
+    CATALOG = "catalog"
+    LOG = "log"
+    OTHER = "other"
+
+
+BY_NAME = {
+    "manifest.json": Kind.MANIFEST,
+    "run_results.json": Kind.RUN_RESULTS,
+    "catalog.json": Kind.CATALOG,
+}
+
+
+def kind_of(file: InputFile) -> Kind | None:
+    """By its content; by its name only where it is too damaged to show any."""
+    head = file.head
+    if len(head) < SHORTEST_ARTIFACT and "}" not in head and file.path and project_of(file):
+        return BY_NAME.get(file.path.name.removesuffix(".gz"))
+    if '"invocation_id"' in head and LOG_LINE.search(head):
+        return Kind.LOG
+    is_json = file.suffix == ".json" or head.lstrip().startswith("{")
+    if not is_json or '"eventTime"' in head:
+        return None
+    if version := SCHEMA_VERSION.search(head):
+        return next((kind for kind in Kind if kind.value == version[1]), Kind.OTHER)
+    return Kind.MANIFEST if MANIFEST_SECTION.match(head) else None
+
+
+def project_of(file: InputFile) -> Path | None:
+    """The outermost dbt project around the file, within the folder that the user named."""
+    return next((f for f in _folders_above(file) if _holds(f, PROJECT_FILE)), None)
+
+
+def is_in_a_package(file: InputFile) -> bool:
+    """An installed package may ship the artifacts of its own documentation site."""
+    return any(folder.name in PACKAGE_FOLDERS for folder in _folders_above(file)[1:])
+
+
+def is_by_product(file: InputFile) -> bool:
+    """What dbt writes into a target folder beside the artifacts."""
+    if file.path is None:
+        return False
+    parts = [folder for folder in _folders_above(file)[1:] if folder.name in TARGET_FOLDERS]
+    parts += [file.path] if file.folder and file.path.name in TARGET_FILES else []
+    return any(_holds(part.parent, name) for part in parts for name in ONLY_IN_A_TARGET)
+
+
+def _folders_above(file: InputFile) -> list[Path]:
+    """From the folder that the user named, downwards."""
+    if file.path is None or file.folder is None:
+        return []
+    return [file.folder / folder for folder in reversed(file.path.relative_to(file.folder).parents)]
+
+
+def _holds(folder: Path, name: str) -> bool:
+    return os.path.isfile(folder / name)  # noqa: PTH113 (never raises)

@@ -9,8 +9,8 @@ import msgspec
 from downriver.model.events import Document
 from downriver.model.names import id_of
 from downriver.model.times import EPOCH, is_future
+from downriver.sources.base import Bookmark, ReadOptions, SourceEvent
 from downriver.sources.dbt.targets import Production
-from downriver.sources.source import Bookmark, Found, ReadOptions
 from downriver.store.entries import make_entry
 
 JOB = "job "
@@ -83,17 +83,19 @@ class Ledger:
     def bookmark(self) -> Bookmark:
         return Bookmark(self._key, msgspec.json.encode(self._stored).decode())
 
-    def tell(self, where: str, topic: str, event: Document, time: datetime) -> Iterator[Found]:
+    def tell(
+        self, where: str, topic: str, event: Document, time: datetime
+    ) -> Iterator[SourceEvent]:
         """An artifact that comes late adds history, but never replaces what a later one said."""
         subject, said = f"{self._key} {topic}", self.said.get(topic)
         if said and time < said.confirmed:
             if time < said.since:
-                yield Found(where, event, f"{subject} earlier")
+                yield SourceEvent(where, event, f"{subject} earlier")
             return
         digest = make_entry(event, time, subject).content
         since = said.since if said and said.digest == digest else time
         self.said[topic] = Said(digest, since, time)
-        yield Found(where, event, subject)
+        yield SourceEvent(where, event, subject)
 
     def removed(self, listed: Set[str], time: datetime) -> dict[str, datetime]:
         """The jobs that a manifest shows to be gone, and when. Ask before telling of it.

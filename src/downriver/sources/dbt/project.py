@@ -1,22 +1,51 @@
 """A manifest's nodes in OpenLineage's terms: their datasets, jobs, inputs and SQL."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from hashlib import md5
 from statistics import mode
+from typing import Any
 
 from downriver.model.events import Facets
 from downriver.model.facets import Sql, SqlContext
-from downriver.model.identity import identify, scheme_of
-from downriver.model.names import Name, name_of_relation
-from downriver.sources.building import EventBuilder, stated
-from downriver.sources.dbt.formats import Manifest, Node
-from downriver.sources.dbt.loading import convert_each
-from downriver.sources.dbt.owners import owners_of, ownership
-from downriver.sources.source import ReadOptions
+from downriver.model.names import Name, identify, name_of_relation, scheme_of
+from downriver.sources.base import ReadOptions
+from downriver.sources.dbt.formats import Manifest, Node, convert_each
+from downriver.sources.events import EventBuilder, stated
 from downriver.sql import known_dialect
 from downriver.sql.redaction import redact_code
+
+# MERGED sources.dbt.owners
+# Who owns a node. dbt has a field for that only on exposures and groups.
+
+
+def owners_of(node: Node, group_owners: Mapping[str, Any]) -> list[str]:
+    """The most particular statement wins."""
+    metas = [meta or {} for meta in (node.meta, node.config.meta, node.source_meta)]
+    group = node.group or node.config.group
+    statements = [
+        node.owner,
+        *(meta.get(key) for meta in metas for key in ("owner", "owners")),
+        group_owners.get(group or ""),
+        group,
+    ]
+    return next((names for stated in statements if (names := sorted(set(_names(stated))))), [])
+
+
+def ownership(owners: list[str]) -> dict[str, Any]:
+    return {"owners": [{"name": name} for name in owners]}
+
+
+def _names(stated: object) -> Iterator[str]:
+    for owner in stated if isinstance(stated, list) else [stated]:
+        name = (owner.get("name") or owner.get("email")) if isinstance(owner, dict) else owner
+        for text in name if isinstance(name, list) else [name]:
+            if isinstance(text, str) and text.strip():
+                yield text.strip()
+
+
+# MERGED sources.dbt.project
 
 BUILDER = EventBuilder("dbt")
 OWN_NAMESPACE = "dbt"

@@ -1,24 +1,111 @@
 """One invocation's results as runs: one for each model, and one for the tests of each table."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 
 from downriver.model.errors import InputError
 from downriver.model.events import Document, Facets
-from downriver.model.facets import Behaviour, Environment, QualityAssertions
+from downriver.model.facets import Assertion, Behaviour, Environment, QualityAssertions
 from downriver.model.names import Name
 from downriver.model.profiles import DURATION
 from downriver.model.times import parse_time
-from downriver.sources.building import error_facet, run_uuid, stated
+from downriver.sources.base import SourceEvent, SourceItem, notice, rejected
 from downriver.sources.dbt.artifacts import Artifact
-from downriver.sources.dbt.checks import assertion_of, by_tested_table
-from downriver.sources.dbt.formats import Result, RunResults
+from downriver.sources.dbt.formats import Node, Result, RunResults, convert_each
 from downriver.sources.dbt.ledger import Ledger
-from downriver.sources.dbt.loading import convert_each
 from downriver.sources.dbt.project import BUILDER, BUILT, OWN_NAMESPACE, Project, resource_type
-from downriver.sources.dbt.row_counts import RowCounts
-from downriver.sources.source import Found, Reading, notice, rejected
+from downriver.sources.events import error_facet, run_uuid, stated
+
+# MERGED sources.dbt.checks
+# dbt's test results as assertions about the tables that they test.
+
+REFERENCE = re.compile(r"\b(?:ref|source)\(([^()=]*)")
+QUOTED_NAME = re.compile(r"""['"]([^'"]+)['"]""")
+
+
+def by_tested_table(results: Iterable[Result], project: Project) -> dict[str, list[Result]]:
+    grouped: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in sorted(results, key=lambda result: result.unique_id):
+        for key in _tested(project.nodes[result.unique_id]):
+            if key in project.tables:
+                grouped[key].append(result)
+    return grouped
+
+
+def assertion_of(result: Result, test: Node) -> Assertion:
+    """A test that only warns has still found rows that break it."""
+    generic = test.test_metadata
+    column = test.column_name or (generic.kwargs.get("column_name") if generic else None)
+    return Assertion(
+        assertion=generic.name if generic else test.name,
+        success=result.status in ("pass", "success"),
+        column=column.strip('"`') if isinstance(column, str) else None,
+        name=test.name,
+    )
+
+
+def _tested(test: Node) -> list[str]:
+    """A generic test is about one table, even if it reads two. One in plain SQL is about all."""
+    if test.attached_node:
+        return [test.attached_node]
+    if test.test_metadata is None:
+        return list(dict.fromkeys(test.parents))
+    reference = REFERENCE.search(str(test.test_metadata.kwargs.get("model")))
+    names = QUOTED_NAME.findall(reference[1]) if reference else []
+    named = [key for key in test.parents if names and key.endswith("." + ".".join(names))]
+    return (named or test.parents)[-1:]
+
+
+# MERGED sources.dbt.row_counts
+# How many rows a model's run wrote, from its adapter's response.
+
+# Snowflake fills these by itself, so the statement that makes one counts nothing.
+FILLED_LATER = ("dynamic_table", "interactive_table", "materialized_view")
+
+
+class RowCounts:
+    """Snowflake answers CREATE TABLE with one row, which says that it did so.
+
+    Its newer adapters put the number of rows inserted in that 1's place, unless there were none.
+    So where an adapter is known to count, a bare 1 means an empty table.
+    """
+
+    def __init__(self, project: Project, ledger: Ledger, time: datetime) -> None:
+        self._project = project
+        self._ledger = ledger
+        self._time = time
+
+    def learn(self, result: Result) -> None:
+        """Call this for each result of an invocation before asking about any."""
+        response = result.adapter_response
+        if response and self._project.adapter == "snowflake" and self._kind(result) == "table":
+            has_counted = response.rows_inserted is not None or (response.rows_affected or 0) > 1
+            if has_counted:
+                self._ledger.note_row_count(self._time)
+
+    def written_by(self, result: Result) -> int | None:
+        response, kind = result.adapter_response, self._kind(result)
+        rows = response.rows_affected if response else None
+        if response is None or rows is None or not 0 <= rows < 2**63 or kind == "view":
+            return None
+        if self._project.adapter != "snowflake" or rows != 1:
+            return int(rows)
+        changed = (response.rows_inserted, response.rows_updated, response.rows_deleted)
+        if kind in FILLED_LATER:
+            return None
+        if any(count is not None for count in changed):
+            return int(any(changed))
+        if kind == "table":
+            return 0 if self._ledger.counts_rows_at(self._time) else None
+        return 1
+
+    def _kind(self, result: Result) -> str | None:
+        return self._project.nodes[result.unique_id].config.materialized
+
+
+# MERGED sources.dbt.runs
 
 # Other commands, such as `compile` and `docs generate`, report success for what they never ran.
 EXECUTING_COMMANDS = (None, "build", "run", "seed", "snapshot", "test", "retry")
@@ -45,7 +132,7 @@ class Invocation:
         self._row_counts = RowCounts(project, ledger, artifact.time)
         self._spans: dict[str, Span] = {}
 
-    def read(self) -> Iterator[Reading]:
+    def read(self) -> Iterator[SourceItem]:
         label, project = self._artifact.label, self._project
         if self._artifact.arguments.which not in EXECUTING_COMMANDS:
             return
@@ -90,7 +177,7 @@ class Invocation:
         relations = {result.relation_name, node.relation_name}
         return len(relations) == 1 or not all(relations)
 
-    def _model_run(self, result: Result) -> Iterator[Reading]:
+    def _model_run(self, result: Result) -> Iterator[SourceItem]:
         project, key = self._project, result.unique_id
         rows = self._row_counts.written_by(result)
         statistics = {} if rows is None else {"outputStatistics": {"rowCount": rows}}
@@ -107,7 +194,7 @@ class Invocation:
 
     def _test_run(
         self, key: str, results: Sequence[Result], still_failing: Sequence[Result]
-    ) -> Iterator[Reading]:
+    ) -> Iterator[SourceItem]:
         project, standing = self._project, [*results, *still_failing]
         checks = [assertion_of(result, project.nodes[result.unique_id]) for result in standing]
         failed = [project.nodes[r.unique_id].name for r in standing if r.status in FAILED]
@@ -135,7 +222,7 @@ class Invocation:
         job_facets: Facets,
         inputs: Sequence[Document],
         outputs: Sequence[Document] = (),
-    ) -> Iterator[Reading]:
+    ) -> Iterator[SourceItem]:
         invocation, pipeline = self._artifact.invocation, self._project.name
         if not self._environment.production:
             # Under names of its own and with no datasets, it cannot touch production's graph.
@@ -152,12 +239,12 @@ class Invocation:
             facets |= error_facet(error, "SQL")
         starts, ends = zip(*(self._spans[result.unique_id] for result in results), strict=True)
         where = f"{self._artifact.label}: {results[0].unique_id}"
-        yield Found(where, BUILDER.run_event("START", min(starts), job, run_id))
+        yield SourceEvent(where, BUILDER.run_event("START", min(starts), job, run_id))
         ending = "FAIL" if error else "COMPLETE"
         event = BUILDER.run_event(
             ending, max(ends), job, run_id, facets, job_facets, inputs, outputs
         )
-        yield Found(where, event)
+        yield SourceEvent(where, event)
 
 
 def _cause_of(result: Result) -> str:

@@ -13,6 +13,8 @@ from msgspec import Struct
 from downriver.model.facets import Environment
 from downriver.sources.dbt.formats import Arguments
 
+# MERGED sources.dbt.targets
+
 PRODUCTION_WORDS = {"prod", "production", "prd", "live"}
 TRIAL_WORDS = {"ci", "pr", "mr", "test", "testing", "qa", "uat", "stage", "staging", "stg"}
 TRIAL_WORDS |= {"sandbox", "preview", "pre", "preprod", "non", "nonprod"}
@@ -71,3 +73,35 @@ class Production(Struct):
         if self.is_named:
             return name in UNNAMED and builds_there
         return standing is Standing.UNKNOWN or builds_there or not self.schemas
+
+
+# MERGED sources.dbt.query_comments
+# The target that dbt names in a comment on each query, as a log or a history shows it.
+
+COMMENT = re.compile(r'/\* \{"app": "dbt", (?P<fields>[^\n]{0,1000})')
+FIELD = re.compile(r'"(profile_name|target_name)": "([^"]*)"')
+
+
+class LoggedTargets:
+    def __init__(self, production_targets: Collection[str] | None) -> None:
+        self._production_targets = production_targets
+        self._profiles_with_production: set[str | None] = set()
+
+    def why_left_out(self, sql: str) -> str | None:
+        """A target called `dev` may be a project's only one, so it needs another beside it."""
+        if not (comment := COMMENT.search(sql)):
+            return None
+        fields = dict(FIELD.findall(comment["fields"]))
+        profile, target = fields.get("profile_name"), fields.get("target_name")
+        standing = standing_of(Arguments(target=target), self._production_targets)
+        if standing is Standing.PRODUCTION:
+            self._profiles_with_production.add(profile)
+        is_development = (
+            standing is Standing.DEVELOPMENT and profile in self._profiles_with_production
+        )
+        if standing is Standing.TRIAL or is_development:
+            return (
+                f"left out the statements of dbt's target {target!r}, "
+                "which is not production (see `production_targets`)"
+            )
+        return None

@@ -6,11 +6,17 @@ from datetime import UTC, datetime, timedelta
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH, parse_time
-from downriver.sources.query_logs.clock import AMENDMENT, TICK, Clock
-from downriver.sources.query_logs.formats import Beginning, Defaults, Entry
-from downriver.sources.query_logs.long_statements import bounded
-from downriver.sources.source import Notice, notice
-from downriver.sources.statements import Execution
+from downriver.sources.base import Notice, notice
+from downriver.sources.executions import Execution
+from downriver.sources.query_logs.formats import (
+    AMENDMENT,
+    TICK,
+    Beginning,
+    Clock,
+    Defaults,
+    Entry,
+    bounded,
+)
 from downriver.sql import analysis_of
 from downriver.sql.text.lexer import UNCLOSED_QUOTE
 

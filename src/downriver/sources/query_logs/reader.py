@@ -1,33 +1,131 @@
 """Reading a set of log files so that each statement is taken once, however often it is met."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import groupby, takewhile
+from threading import Event
 from typing import IO
 
 import msgspec
 
+from downriver.model.errors import InputError
 from downriver.model.names import id_of
-from downriver.sources.dbt.query_comments import LoggedTargets
-from downriver.sources.files import READ_ERRORS, describe_read_error
-from downriver.sources.query_logs.copies import extent_of, holds, without_copies
-from downriver.sources.query_logs.cursor import Cursor, Server
-from downriver.sources.query_logs.formats import Defaults
-from downriver.sources.query_logs.framing import LONGEST_ENTRY, START, Position, advance
-from downriver.sources.query_logs.log_files import LogFile, Stamp, oldest_first
-from downriver.sources.query_logs.pinning import RotatedError
-from downriver.sources.source import (
+from downriver.sources.base import (
     Bookmark,
-    Found,
-    Reading,
+    Notice,
     ReadOptions,
     Rejected,
+    SourceEvent,
+    SourceItem,
     notice,
     rejected,
 )
-from downriver.sources.statements import StatementReader
+from downriver.sources.dbt.targets import LoggedTargets
+from downriver.sources.executions import Execution, StatementReader
+from downriver.sources.files import READ_ERRORS, describe_read_error
+from downriver.sources.query_logs.formats import (
+    LONGEST_ENTRY,
+    START,
+    Defaults,
+    Entry,
+    Frame,
+    Parser,
+    Position,
+    advance,
+    decode,
+    read_frames,
+)
+from downriver.sources.query_logs.log_files import (
+    LogFile,
+    RotatedError,
+    Stamp,
+    extent_of,
+    holds,
+    oldest_first,
+    without_copies,
+)
 from downriver.store.log import QUERY_LOG_BOOKMARKS
+
+# MERGED sources.query_logs.cursor
+# Reading on through one log, from wherever the last reading stopped.
+#
+# A bookmark holds a position and nothing of the log's text. What connections had set before that
+# position (search paths, temporary tables, running statements) is recovered by parsing up to it
+# again in silence.
+
+ENTRIES_BETWEEN_STOPS = 5_000
+
+
+@dataclass
+class Server:
+    """What is known of one server's connections. It passes from each log file to the next."""
+
+    parser: Parser
+    statements: StatementReader
+    has_statements: bool = False
+
+
+@dataclass
+class Cursor:
+    server: Server
+    taken: Position
+    """How far the log's statements have been given to intake, by this ingest or an earlier one."""
+    parsed: Position = START
+    inode: int | None = None
+    was_stopped: bool = False
+
+    def read(self, log: LogFile, stream: IO[bytes], stop: Event | None) -> Iterator[SourceItem]:
+        """The stream must stand at `parsed`."""
+        self.inode = log.stamp.inode if log.stamp else None
+        for count, frame in enumerate(read_frames(stream, self.parsed, log.format), 1):
+            if frame.end.offset <= self.taken.offset:
+                self._recall(self._parse(frame, log.file.label))
+            else:
+                if self.parsed.offset <= self.taken.offset:
+                    # Whatever was unfinished at the bookmark was given before it was set.
+                    self._recall(self.server.parser.unfinished())
+                yield from self._take(self._parse(frame, log.file.label))
+            self.parsed = frame.end
+            if stop and count % ENTRIES_BETWEEN_STOPS == 0 and stop.is_set():
+                self.was_stopped = True
+                break
+
+    def pause(self) -> Iterator[SourceItem]:
+        """Give the statements that are held back for their end, so that `taken` can move."""
+        if self.parsed.offset > self.taken.offset:
+            yield from self._take(self.server.parser.unfinished())
+            self.taken = self.parsed
+        else:
+            self._recall(self.server.parser.unfinished())
+
+    def _parse(self, frame: Frame, label: str) -> Iterator[Execution | Notice | Rejected]:
+        where = f"{label}:{self.parsed.line}"
+        if frame.content is None:
+            yield rejected(where, f"the entry is longer than {LONGEST_ENTRY >> 20} MB")
+            return
+        is_amended = self.parsed.offset < self.taken.offset < frame.end.offset
+        try:
+            yield from self.server.parser.feed(Entry(where, decode(frame.content), is_amended))
+        except InputError as error:
+            yield rejected(where, str(error))
+
+    def _take(self, found: Iterable[Execution | Notice | Rejected]) -> Iterator[SourceItem]:
+        for item in found:
+            if isinstance(item, Execution):
+                self.server.has_statements = True
+                yield from self.server.statements.read(item)
+            else:
+                yield item
+
+    def _recall(self, found: Iterable[Execution | Notice | Rejected]) -> None:
+        for item in found:
+            if isinstance(item, Execution):
+                self.server.has_statements = True
+                self.server.statements.recall(item)
+
+
+# MERGED sources.query_logs.reader
 
 OVERLAP_AT_ROTATION = timedelta(seconds=1)
 
@@ -59,17 +157,17 @@ class LogReader:
     def knows(self, log: LogFile) -> bool:
         return log.identity in self._progress
 
-    def read_all(self, logs: Sequence[LogFile]) -> Iterator[Reading]:
+    def read_all(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
         """The first reading, which passes over old files that have nothing new."""
         for _, series in groupby(oldest_first(without_copies(logs)), key=lambda log: log.series):
             yield from self._read_series(list(series))
 
-    def read_changed(self, logs: Sequence[LogFile]) -> Iterator[Reading]:
+    def read_changed(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
         for log in oldest_first(without_copies(logs)):
             if not self._is_copy_under_way(log):
                 yield from self._read(log)
 
-    def _read_series(self, logs: Sequence[LogFile]) -> Iterator[Reading]:
+    def _read_series(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
         last, before = logs[-1], self._positions(logs)
         done = len(list(takewhile(self._is_done, logs)))
         # This source holds these logs too, whichever one read them.
@@ -88,7 +186,7 @@ class LogReader:
     def _positions(self, logs: Sequence[LogFile]) -> list[Position]:
         return [self._progress[log.identity].position for log in logs if self.knows(log)]
 
-    def _read(self, log: LogFile) -> Iterator[Reading]:
+    def _read(self, log: LogFile) -> Iterator[SourceItem]:
         options, label = self._options, log.file.label
         if self._was_stopped:
             return
@@ -123,9 +221,9 @@ class LogReader:
         progress = msgspec.json.encode(self._progress[log.identity]).decode()
         return Bookmark(self._prefix + log.identity, progress)
 
-    def _marked(self, log: LogFile, readings: Iterator[Reading]) -> Iterator[Reading]:
+    def _marked(self, log: LogFile, readings: Iterator[SourceItem]) -> Iterator[SourceItem]:
         key = self._prefix + log.identity
-        return (replace(r, bookmark=key) if isinstance(r, Found) else r for r in readings)
+        return (replace(r, bookmark=key) if isinstance(r, SourceEvent) else r for r in readings)
 
     def _start(self, log: LogFile) -> Cursor:
         taken = self._taken_from(log)

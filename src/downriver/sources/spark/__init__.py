@@ -1,5 +1,1 @@
-"""Spark's event logs."""
-
-from downriver.sources.spark.source import SparkEventLogs
-
-__all__ = ["SparkEventLogs"]
+"""MERGED: a new package."""

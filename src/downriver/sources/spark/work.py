@@ -1,24 +1,132 @@
 """What some of an application's actions read and wrote, under the datasets' own names."""
 
+import re
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from downriver.model.identity import identify
-from downriver.model.names import Name
+from downriver.model.events import Document, Facets
+from downriver.model.facets import (
+    Behaviour,
+    ColumnLineage,
+    DatasetLineage,
+    InputField,
+    OutputField,
+    Reference,
+    Scalar,
+    Schema,
+    SchemaField,
+    Symlinks,
+)
+from downriver.model.names import DEFAULT_SCHEMAS, Name, identify, scheme_of
 from downriver.model.roles import Role
+from downriver.redaction import Hasher
+from downriver.sources.events import EventBuilder, input_field, stated
 from downriver.sources.spark.application import Action, Application
-from downriver.sources.spark.naming import Dataset, Naming, catalog_namespace
-from downriver.sources.spark.plans.columns import UNKNOWN, Column, Lineage, Place, Use
-from downriver.sources.spark.plans.tracing import Traced
-from downriver.sources.spark.plans.usage import Usage
-from downriver.sources.spark.plans.writes import Write
+from downriver.sources.spark.plans.scope import NUMBER, UNKNOWN, Column, Lineage, Place, Usage, Use
+from downriver.sources.spark.plans.tracing import Traced, Write
 
-MOST_DATASETS = 10_000
+# MERGED sources.spark.naming
+# Names for Spark's datasets and jobs, by OpenLineage's conventions.
+
+SPARK = "spark"
+UNKNOWN_SERVER = "jdbc"
+SESSION_CATALOGS = ("spark_catalog.", "hive_metastore.")
+
+URI = re.compile(r"(?:([A-Za-z][\w+.-]*):)?(?://([^/]*))?(.*)", re.DOTALL)
+JDBC_URL = re.compile(r"jdbc:(\w+)://([\w.:-]+)(?:/([\w-]+)|.*?;database(?:Name)?=([\w-]+))?", re.I)
+
+_UUID = r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+_CLOCK = r"[T _-]?\d\d(?:[:_-]?\d\d){0,2}(?:\.\d+)?(?:Z|[+]\d\d:?\d\d)?"
+_MOMENT = rf"(?:19|20)\d\d([-_/]?)\d\d\1\d\d(?:{_CLOCK})?"
+OF_ONE_RUN = re.compile(
+    rf"(?<![A-Za-z\d])(?:{_UUID}|{_MOMENT}|\d{{9,}}|[\da-f]{{32}})(?![A-Za-z\d])"
+)
+
+
+class Dataset(NamedTuple):
+    name: Name
+    table: Name | None = None
+    """The catalog's name for what is at a path."""
+
+
+@dataclass(frozen=True)
+class Naming:
+    catalog: str
+    """The namespace of the catalog's tables."""
+    databases: dict[str, str]
+
+    def dataset(self, place: Place) -> Dataset:
+        if place.is_jdbc:
+            return Dataset(_jdbc_name(place))
+        table = Name(self.catalog, self._qualified(place.table)) if place.table else None
+        if place.path is None and table:
+            return Dataset(table)
+        return Dataset(path_name(place.path or "/"), table)
+
+    def _qualified(self, spelled: str) -> str:
+        table = _table_name(spelled)
+        return f"{self.databases[table]}.{table}" if table in self.databases else table
+
+
+def catalog_namespace(metastore: str | None, warehouse: str | None) -> str:
+    if host := re.match(r"thrift://([\w.:-]+)", metastore or ""):
+        return f"hive://{host[1]}"
+    return warehouse.rstrip("/") if warehouse and warehouse.strip("/") else SPARK
+
+
+def path_name(uri: str) -> Name:
+    found = URI.fullmatch(uri)
+    assert found, "the pattern matches any text"
+    scheme, authority, path = found[1] or "file", found[2], found[3].rstrip("/") or "/"
+    if not authority or scheme == "file":
+        return Name(scheme, path)
+    is_bucket = not scheme.endswith(("hdfs", "ftp", "viewfs"))
+    return Name(f"{scheme}://{authority}", (path.lstrip("/") or "/") if is_bucket else path)
+
+
+def application_job(app_name: str) -> Name:
+    """Without the dates and ids that schedulers put in a name."""
+    words = re.findall(r"[^\W_]+", OF_ONE_RUN.sub(" ", app_name).lower())
+    return Name(SPARK, "_".join(words)[:200] or "application")
+
+
+def write_job(application: Name, verb: str, place: Place | None) -> Name:
+    """Such as `nightly.append.shop.orders`."""
+    target = "unknown"
+    if place and place.table:
+        target = identify(Name(SPARK, _table_name(place.table))).name.name
+    elif place and place.path:
+        target = identify(path_name(place.path)).name.name.strip("/")
+    return Name(SPARK, f"{application.name}.{verb}.{OF_ONE_RUN.sub('*', target)}")
+
+
+def _table_name(spelled: str) -> str:
+    name = re.sub(r'[`"\[\]]', "", spelled).lower()
+    for catalog in SESSION_CATALOGS:
+        name = name.removeprefix(catalog)
+    return name or "unknown"
+
+
+def _jdbc_name(place: Place) -> Name:
+    table = _table_name(place.table or "")
+    url = JDBC_URL.match(place.url or "")
+    if url is None:
+        return Name(UNKNOWN_SERVER, table)
+    scheme = scheme_of(url[1])
+    levels = [url[3] or url[4], *filter(None, [DEFAULT_SCHEMAS.get(scheme)])]
+    missing = levels[: max(len(levels) - table.count("."), 0)]
+    return Name(f"{scheme}://{url[2]}", ".".join([*filter(None, missing), table]))
+
+
+# MERGED sources.spark.work
+
+MAX_DATASETS = 10_000
 NAMES_IN_A_GAP = 5
 
 NO_TARGET = "it writes to a place that the plan does not name"
 NO_QUERY = "the log does not show which query's columns were written"
 NO_SERVER = "Spark leaves JDBC addresses out of its log, so such tables are in the namespace jdbc"
-TOO_MANY = f"only the first {MOST_DATASETS} datasets that it reads and writes are kept"
+TOO_MANY = f"only the first {MAX_DATASETS} datasets that it reads and writes are kept"
 
 Sources = dict[tuple[Name, str, Role], frozenset[str]]
 """A dataset's column in a role, and the operations on the way."""
@@ -76,7 +184,7 @@ class Work:
 
     def _has_room(self, name: Name) -> bool:
         is_known = name in self.inputs or name in self.outputs
-        if is_known or len(self.inputs) + len(self.outputs) < MOST_DATASETS:
+        if is_known or len(self.inputs) + len(self.outputs) < MAX_DATASETS:
             return True
         self.gaps.add(TOO_MANY)
         return False
@@ -188,3 +296,71 @@ def _named(place: Place, naming: Naming, work: Work) -> Dataset:
 def _key(dataset: Dataset) -> Name:
     """One for all the partitions and days of a dataset."""
     return identify(dataset.name).name
+
+
+# MERGED sources.spark.documents
+# Spark's work, in OpenLineage's datasets and facets.
+
+BUILDER = EventBuilder("spark")
+TRUTHS = {"true": True, "false": False}
+
+
+def inputs_of(work: Work, *, with_schemas: bool) -> list[Document]:
+    return [
+        _dataset(read.dataset, stated(_schema(read.types) if with_schemas else None))
+        for _, read in sorted(work.inputs.items(), key=lambda item: item[0])
+    ]
+
+
+def outputs_of(work: Work) -> list[Document]:
+    return [_output(output) for output in work.outputs.values()]
+
+
+def behaviour_of(usage: Usage, metrics: dict[str, float | None], key: str | None) -> Behaviour:
+    parameters = {
+        place: [_value(text, key) for text in values] for place, values in usage.parameters.items()
+    }
+    return Behaviour(metrics, dict(usage.functions), parameters, dict(usage.types))
+
+
+def _output(output: Output) -> Document:
+    fields = {name: OutputField(_input_fields(sources)) for name, sources in output.columns.items()}
+    lineage = ColumnLineage(fields, _input_fields(output.whole_result)) if fields else None
+    facets = stated(_schema(output.types), lineage)
+    if output.rows is not None:
+        facets["outputStatistics"] = {"rowCount": output.rows, "size": output.size}
+    # Without this, whatever else the run reads would be taken to feed the output.
+    facets[DatasetLineage.key] = {
+        "inputs": [
+            {"type": "DATASET", "namespace": name.namespace, "name": name.name}
+            for name in sorted(output.inputs)
+        ],
+    }
+    return _dataset(output.dataset, facets)
+
+
+def _dataset(dataset: Dataset, facets: Facets) -> Document:
+    if table := dataset.table:
+        facets |= stated(Symlinks([Reference(table.namespace, table.name, "TABLE")]))
+    return BUILDER.dataset(dataset.name, facets)
+
+
+def _schema(types: dict[str, str | None]) -> Schema | None:
+    return Schema([SchemaField(name, kind) for name, kind in types.items()]) if types else None
+
+
+def _input_fields(sources: Sources) -> list[InputField]:
+    return [
+        input_field(name, column, role, operations)
+        for (name, column, role), operations in sorted(sources.items(), key=lambda item: item[0])
+    ]
+
+
+def _value(text: str, key: str | None) -> Scalar:
+    if text in TRUTHS:
+        return TRUTHS[text]
+    if key:
+        return Hasher.for_setting(key).text(text)
+    if not NUMBER.fullmatch(text) or (text.startswith("0") and text[1:2].isdigit()):
+        return text
+    return int(text) if text.lstrip("-").isdigit() else float(text)

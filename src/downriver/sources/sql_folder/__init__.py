@@ -1,5 +1,1 @@
-"""SQL files and folders of them."""
-
-from downriver.sources.sql_folder.reading import SqlFiles
-
-__all__ = ["SqlFiles"]
+"""MERGED: a new package."""

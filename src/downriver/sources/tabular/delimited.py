@@ -9,14 +9,13 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from downriver.sources.decoding import or_windows_1252
-from downriver.sources.files import InputFile, bounded_lines
-from downriver.sources.source import Rejected, rejected
+from downriver.sources.base import Rejected, rejected
+from downriver.sources.files import InputFile, bounded_lines, or_windows_1252
 from downriver.sources.tabular.rows import Columns, Record, column_name
 
 DELIMITERS = ",;\t|"
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)', re.IGNORECASE)
-MOST_LINES_ABOVE_HEADER = 30
+MAX_LINES_ABOVE_HEADER = 30
 LONGEST_CELL = 1 << 26
 PADDING = " \t\x1a\0"
 
@@ -37,7 +36,7 @@ class _Parsed(NamedTuple):
 def find_layout(head: str, is_header: Callable[[Columns], object]) -> Layout | None:
     lines = io.StringIO(head, newline=None).readlines()
     declared = DECLARED_DELIMITER.match(head)
-    for number, line in enumerate(lines[:MOST_LINES_ABOVE_HEADER], 1):
+    for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
         for delimiter in declared[1] if declared else DELIMITERS:
             names = _names(line, delimiter)
             if is_header(frozenset(names)):

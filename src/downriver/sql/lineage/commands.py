@@ -1,20 +1,170 @@
 """Statements that are read from their words, because the parser has no tree for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from downriver.sql.lineage.definitions import create_from, rename_column, renamed_table
-from downriver.sql.lineage.relations import Column, Relation, Write
+from sqlglot import exp
+
+from downriver.sql.behaviour.kinds import inserts_from_call, is_bare_call, moves_rows
+from downriver.sql.lineage.ddl import create_from, rename_column, renamed_table
+from downriver.sql.lineage.relations import STAR, Column, Relation, Write, reading, unknown_relation
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.lineage.script import Script
-from downriver.sql.lineage.targets import Target
-from downriver.sql.lineage.transfers import load, unload
-from downriver.sql.lineage.unparsed import name_at
-from downriver.sql.logic.kinds import inserts_from_call, is_bare_call, moves_rows
+from downriver.sql.lineage.targets import Target, target_of
 from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.text.lexer import unquote
-from downriver.sql.text.statements import defines_routine, script_tokens
-from downriver.sql.text.steps import steps
-from downriver.sql.text.tokens import NAMES, Kind, Step, Use, at, closing
+from downriver.sql.text.procedural import steps
+from downriver.sql.text.splitting import defines_routine, script_tokens
+from downriver.sql.text.templates import stand_in
+from downriver.sql.text.tokens import NAMES, Kind, Step, Use, at, closing, words
+
+# MERGED sql.lineage.transfers
+# COPY and EXPORT, which move rows between tables and files.
+
+_CLIENT = ("stdin", "stdout", "pstdin", "pstdout", "program")
+
+
+def copy(node: exp.Copy, scope: Scope) -> None:
+    ends = [end for end in node.args.get("files") or [] if end.name.lower() not in _CLIENT]
+    if not node.args.get("kind"):
+        unload(_rows(node.this, scope), [_path(end) for end in ends[:1]], scope)
+    elif _is_path(node.this):
+        unload(_rows(ends[0], scope), [_path(node.this)], scope)
+    elif ends and isinstance(ends[0], exp.Query) and not _is_path(ends[0].unnest()):
+        target, rows = target_of(node.this, scope), scope.query(ends[0])
+        scope.resolution.writes.append(Write(target.name, target.filled(rows), rows.steering))
+    else:
+        load(target_of(node.this, scope), [_path(end) for end in ends])
+
+
+def export(node: exp.Export, scope: Scope) -> None:
+    options = node.args["options"].expressions
+    paths = [option.text("value") for option in options if option.name.lower() == "uri"]
+    unload(scope.query(node.this), paths, scope)
+
+
+def load(target: Target, paths: list[str]) -> None:
+    """A file's columns are called what the table calls them, since most files name none."""
+    script = target.scope.script
+    script.reads.update(paths)
+    files = unknown_relation(*paths)
+    names = target.listed or [name for name, _ in script.definition(target.name) or ()]
+    columns = target.spelled([files.columns[0].member(name) for name in names])
+    target.scope.resolution.writes.append(Write(target.name, columns, files.steering))
+
+
+def unload(rows: Relation, paths: list[str], scope: Scope) -> None:
+    """With no path, the rows go to the client."""
+    target = paths[0] if paths else None
+    scope.resolution.writes.append(Write(target, rows.columns, rows.steering, replaces=True))
+
+
+def _rows(node: exp.Expr, scope: Scope) -> Relation:
+    if not isinstance(node, exp.Schema):
+        return scope.query(node)
+    table = scope.query(node.this)
+    columns: list[Column] = []
+    for name in map(scope.script.names.column, node.expressions):
+        found = table.named(name) or [star.member(name) for star in table.named(STAR)]
+        columns += map(scope.mention, found)
+    return Relation(columns, table.steering)
+
+
+def _is_path(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Literal) or (
+        isinstance(node, exp.Table) and isinstance(node.this, exp.Literal | exp.Var)
+    )
+
+
+def _path(node: exp.Expr) -> str:
+    return node.unnest().name
+
+
+# MERGED sql.lineage.unparsed
+# The tables that a statement's words plainly name, for when it has no usable tree.
+
+_RESERVED = words(
+    """AS EXISTS FROM GROUP IF JOIN LATERAL NOT ON ONLY ORDER OVERWRITE SELECT SET TABLE UNNEST
+    VALUES WHERE WITH"""
+)
+
+
+def keep_tables(step: Step, script: Script) -> None:
+    ctes = {
+        token.text.lower()
+        for index, token in enumerate(step)
+        if at(step, index - 1).word in ("WITH", "RECURSIVE", ",")
+        and at(step, index + 1).word in ("AS", "(")
+    }
+    sources = {
+        script.names.qualified(parts)
+        for parts in _sources(step, script)
+        if ".".join(parts).lower() not in ctes
+    }
+    target = _written_table(step, script)
+    if step[0].word in ("DELETE", "UPDATE"):
+        sources -= {target}
+    script.reads |= sources
+    if target and step[0].word == "CREATE":
+        script.create(target, None, temporary=at(step, 1).word in ("TEMP", "TEMPORARY"))
+    elif target and step[0].word == "ALTER":
+        script.defined[target] = None
+    if target or sources:
+        script.writes.append(Write(target, [], reading(sources)))
+
+
+def _sources(step: Step, script: Script) -> Iterator[list[str]]:
+    # FROM also occurs in EXTRACT and the like, which have no SELECT at their own depth.
+    in_query = [step[0].word in ("UPDATE", "MERGE")]
+    for index, token in enumerate(step):
+        if token.word == "(":
+            in_query.append(False)
+        elif token.word == ")" and len(in_query) > 1:
+            in_query.pop()
+        elif token.word == "SELECT":
+            in_query[-1] = True
+        elif token.word in ("FROM", "JOIN", "USING") and at(step, index - 1).word != "DISTINCT":
+            parts, end = name_at(step, index + 1, script)
+            if parts and in_query[-1] and at(step, end).word != "(":
+                yield parts
+
+
+def _written_table(step: Step, script: Script) -> str | None:
+    depth = 0
+    defines = step[0].word in ("CREATE", "ALTER", "TRUNCATE")
+    for index, token in enumerate(step):
+        depth += (token.word == "(") - (token.word == ")")
+        before, after = at(step, index - 1).word, at(step, index + 1).word
+        if depth == 0 and (
+            (token.word in ("TABLE", "VIEW") and (defines or before == "OVERWRITE"))
+            or (token.word == "INTO" and step[0].word != "SELECT")
+            or (token.word == "FROM" and before == "DELETE")
+            or (token.word == "UPDATE" and before != "FOR" and after != "SET")
+        ):
+            while at(step, index + 1).word in ("IF", "NOT", "EXISTS", "TABLE", "ONLY"):
+                index += 1
+            parts, _ = name_at(step, index + 1, script)
+            return script.names.qualified(parts) if parts else None
+    return None
+
+
+def name_at(step: Step, index: int, script: Script) -> tuple[list[str], int]:
+    """The parts of the dotted name that starts here, and where it ends."""
+    parts: list[str] = []
+    while (token := at(step, index)).kind in NAMES and (parts or token.word not in _RESERVED):
+        text = stand_in(token.text) if token.kind is Kind.TEMPLATE else token.text.strip('"`[]')
+        glued = bool(parts) and at(step, index - 1).word != "."
+        part = script.names.part(text, token.kind is Kind.NAME)
+        parts.append(parts.pop() + part if glued else part)
+        index += 1
+        if at(step, index).word in (".", "-") and not at(step, index).space:
+            parts[-1] += "-" * (step[index].word == "-")
+            index += 1
+        elif at(step, index).space:
+            break
+    return parts, index
+
+
+# MERGED sql.lineage.commands
 
 
 def command_for(step: Step) -> Callable[[Step, Scope], None] | None:

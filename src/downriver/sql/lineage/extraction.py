@@ -6,36 +6,33 @@ from typing import Any
 from sqlglot import exp
 
 from downriver.model.roles import Role
+from downriver.sql.behaviour.kinds import is_housekeeping
 from downriver.sql.dialects import TSQL_FAMILY, require_dialect
-from downriver.sql.lineage import definitions, transfers
-from downriver.sql.lineage.commands import command_for
+from downriver.sql.lineage import commands, ddl
+from downriver.sql.lineage.commands import command_for, keep_tables
 from downriver.sql.lineage.modifications import relation_of
-from downriver.sql.lineage.names import Names
 from downriver.sql.lineage.queries import with_ctes
 from downriver.sql.lineage.relations import STAR, Origin, Relation, Write, reading
 from downriver.sql.lineage.result import SqlLineage, lineage_of
 from downriver.sql.lineage.scopes import Resolution, Scope
-from downriver.sql.lineage.script import Schema, Script
+from downriver.sql.lineage.script import Names, Schema, Script
 from downriver.sql.lineage.targets import target_of
-from downriver.sql.lineage.unparsed import keep_tables
-from downriver.sql.logic.kinds import is_housekeeping
 from downriver.sql.parsing import NOT_A_STATEMENT, UnreadableError, parse, reason_for
 from downriver.sql.text.clients import plain_script
 from downriver.sql.text.lexer import scan, unclosed, unquote
-from downriver.sql.text.options import output_file
-from downriver.sql.text.rewording import output_table
-from downriver.sql.text.steps import steps
+from downriver.sql.text.procedural import steps
+from downriver.sql.text.rewriting import output_file, output_table
 from downriver.sql.text.templates import other_branches
 from downriver.sql.text.tokens import Kind, Step, Token, tokenize
 
 _HANDLERS: dict[type[exp.Expr], Callable[[Any, Scope], None]] = {
-    exp.Alter: definitions.alter,
-    exp.Cache: definitions.cache,
-    exp.Copy: transfers.copy,
-    exp.Create: definitions.create,
-    exp.Drop: definitions.drop,
-    exp.Export: transfers.export,
-    exp.TruncateTable: definitions.truncate,
+    exp.Alter: ddl.alter,
+    exp.Cache: ddl.cache,
+    exp.Copy: commands.copy,
+    exp.Create: ddl.create,
+    exp.Drop: ddl.drop,
+    exp.Export: commands.export,
+    exp.TruncateTable: ddl.truncate,
 }
 _MODIFICATIONS = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.MultitableInserts)
 
@@ -80,7 +77,7 @@ def _add_step(step: Step, script: Script) -> None:
             command(step, scope)
         elif file := output_file(step):
             rows = scope.query(parse(step, script.dialect))
-            transfers.unload(rows, [unquote(file, script.dialect)], scope)
+            commands.unload(rows, [unquote(file, script.dialect)], scope)
         elif script.dialect in TSQL_FAMILY and (into := output_table(step)):
             _output(scope.query(parse(step, script.dialect)), step[into.start : into.stop], scope)
         elif not is_housekeeping(step):
@@ -119,7 +116,7 @@ def _resolve_query(tree: exp.Expr, scope: Scope) -> None:
     into = first.args.get("into") if isinstance(first, exp.Select) else None
     if into and isinstance(into.this, exp.Table) and not _fills_variable(into.this, scope.script):
         temporary = bool(into.args.get("temporary"))
-        definitions.create_from(target_of(into.this, scope), rows, temporary=temporary)
+        ddl.create_from(target_of(into.this, scope), rows, temporary=temporary)
     else:
         scope.resolution.writes.append(Write(None, rows.columns, rows.steering))
 

@@ -7,11 +7,11 @@ from sqlglot import exp
 from downriver.model.roles import Role
 from downriver.sql.dialects import TSQL_FAMILY
 from downriver.sql.lineage.expressions import origins_of, steer
-from downriver.sql.lineage.outputs import output_columns
+from downriver.sql.lineage.from_clause import add_joins, add_sources, source_of
 from downriver.sql.lineage.queries import query_relation, with_ctes
 from downriver.sql.lineage.relations import STAR, Column, Relation, Write, reading
 from downriver.sql.lineage.scopes import Scope, Source
-from downriver.sql.lineage.sources import add_joins, add_sources, source_of
+from downriver.sql.lineage.select_list import output_columns
 from downriver.sql.lineage.targets import Target, target_of
 
 

@@ -4,10 +4,9 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
+from downriver.sql.lineage.from_clause import by_position, file_paths
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation
 from downriver.sql.lineage.scopes import Scope
-from downriver.sql.lineage.sources import by_position
-from downriver.sql.lineage.table_functions import file_paths
 from downriver.sql.parsing import UnreadableError
 
 

@@ -11,8 +11,8 @@ from time import monotonic, sleep
 from sqlalchemy import Connection, create_engine, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, OperationalError, ProgrammingError
 
-from downriver.extras import needs_extra
 from downriver.model.errors import StoreError, StoreUnavailableError
+from downriver.plugins.extras import needs_extra
 from downriver.store.engines import backend
 
 LOCK_KEY = int.from_bytes(b"downrivr")

@@ -5,11 +5,24 @@ from dataclasses import replace
 
 from downriver.model.roles import Role
 from downriver.redaction import is_secret_name
-from downriver.sources.spark.plans.attributes import ID, Attribute, read_attributes
-from downriver.sources.spark.plans.brackets import split_outside, square_lists
-from downriver.sources.spark.plans.columns import UNKNOWN, Column, Lineage, Place, Relation, Use
+from downriver.sources.spark.plans.expressions import (
+    ID,
+    Attribute,
+    read_attributes,
+    split_outside,
+    square_lists,
+)
 from downriver.sources.spark.plans.operators import Operator, Plan
-from downriver.sources.spark.plans.scope import Findings, Scope
+from downriver.sources.spark.plans.scope import (
+    UNKNOWN,
+    Column,
+    Findings,
+    Lineage,
+    Place,
+    Relation,
+    Scope,
+    Use,
+)
 
 TABLE = r"[\w`][\w`.$-]{0,500}"
 NAMED_SCAN = re.compile(rf"(?:(?:Photon|File)?Scan \w+|BatchScan) ({TABLE}\.{TABLE})")

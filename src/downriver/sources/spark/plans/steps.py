@@ -6,12 +6,16 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from downriver.model.roles import Role
-from downriver.sources.spark.plans.attributes import LEFT_OUT, Attribute, read_attributes
-from downriver.sources.spark.plans.brackets import split_outside, square_lists, unwrapped
-from downriver.sources.spark.plans.columns import UNKNOWN, Column, Lineage, Relation, merged
-from downriver.sources.spark.plans.operators import Operator
-from downriver.sources.spark.plans.scope import Scope
-from downriver.sources.spark.plans.summaries import AGGREGATES, UNFINISHED
+from downriver.sources.spark.plans.expressions import (
+    LEFT_OUT,
+    Attribute,
+    read_attributes,
+    split_outside,
+    square_lists,
+    unwrapped,
+)
+from downriver.sources.spark.plans.operators import AGGREGATES, UNFINISHED, Operator
+from downriver.sources.spark.plans.scope import UNKNOWN, Column, Lineage, Relation, Scope, merged
 
 Step = Callable[[Operator, list[Relation], Scope], Relation]
 

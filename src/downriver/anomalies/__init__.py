@@ -1,1 +1,0 @@
-"""Judging each run against the runs before it."""

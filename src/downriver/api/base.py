@@ -1,0 +1,106 @@
+"""What every part of the catalog stands on."""
+
+import getpass
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime
+from typing import Self
+
+from sqlalchemy import select
+
+from downriver.lineage.graph import LineageGraph
+from downriver.model.access import Action, ActionKind
+from downriver.model.errors import InputError
+from downriver.model.events import storable
+from downriver.model.settings import Settings
+from downriver.model.times import parse_time
+from downriver.monitoring.projection import use_tuning
+from downriver.projection.projector import catch_up_to_read, reading_caught_up, use_namespaces
+from downriver.redaction import without_secrets
+from downriver.store.monitoring import expected_runs
+from downriver.store.store import Store
+
+# MERGED catalog.methods.base
+
+
+class OpenStore:
+    def __init__(self, store: Store, settings: Settings, *, has_worker: bool = False) -> None:
+        """With `has_worker`, a rebuild is left to the process's `Worker`, and no read does one."""
+        self._has_worker = has_worker
+        self._store = store
+        self._settings = settings
+        if settings.namespaces is not None:
+            use_namespaces(store, settings.namespaces)
+        use_tuning(store, settings)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Leaving a `with` block does this too."""
+        self._store.close()
+
+    def _catch_up_to_read(self) -> None:
+        catch_up_to_read(self._store, may_rebuild=not self._has_worker)
+
+    @contextmanager
+    def _graph(self, at: datetime | None = None, *, judged: bool = True) -> Iterator[LineageGraph]:
+        """A read that shows no profile or anomaly need not wait for runs to be `judged`."""
+        with reading_caught_up(
+            self._store, judged=judged, may_rebuild=not self._has_worker
+        ) as connection:
+            yield LineageGraph(connection, at)
+
+
+# MERGED catalog.methods.arguments
+# The arguments that methods of several areas take.
+
+MAX_LISTED = 10**9
+
+
+def bounded(limit: int) -> int:
+    """A limit that a database takes."""
+    return min(max(limit, 0), MAX_LISTED)
+
+
+def moment_of(time: date | str | None) -> datetime | None:
+    return None if time is None else parse_time(str(time))
+
+
+# MERGED catalog.gates
+# Refusing to give an all-clear where there is nothing to judge.
+
+
+def require_judged_runs(store: Store) -> None:
+    """Raises `InputError` unless some job has a run that was judged. Catch up first."""
+    with store.reading() as connection:
+        if connection.scalar(select(expected_runs.c.job_id).limit(1)) is None:
+            raise InputError(
+                f"nothing to judge: {store.label} holds no finished production run. "
+                "`downriver status` shows what it holds and what was set aside"
+            )
+
+
+# MERGED catalog.auditing
+# Saying who did a thing, for the record.
+
+
+def action_by(
+    by: str | None, action: ActionKind, subject: str, note: str | None = None, **about: str | None
+) -> Action:
+    """Done now; with no `by`, by the operating system's user."""
+    actor = storable(by or f"user:{_user()}")
+    safe_note = note and storable(without_secrets(note))
+    return Action(datetime.now(UTC), actor, action, storable(subject), safe_note, **about)
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # A container may run as a number that has no name.
+        return str(os.getuid())

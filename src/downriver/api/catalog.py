@@ -1,0 +1,209 @@
+"""The catalog: every command, route and script goes through it."""
+
+import logging
+import os
+from collections.abc import Generator, Iterable, Mapping
+from functools import partial
+from threading import Event
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, func, select
+
+from downriver.api import forget
+from downriver.api import ingest as ingesting
+from downriver.api.access import AccessMethods
+from downriver.api.alerts import AlertMethods
+from downriver.api.changes import ChangeMethods
+from downriver.api.impact import ImpactMethods
+from downriver.api.incidents import IncidentMethods
+from downriver.api.inference import InferenceMethods
+from downriver.api.keys import token_warnings
+from downriver.api.lineage import LineageMethods
+from downriver.api.maintenance import KeepingMethods
+from downriver.api.profiles import ProfileMethods
+from downriver.api.publishing import PublishMethods
+from downriver.api.settings import load_settings, locate
+from downriver.lineage.status import possible_duplicates, unresolved_problems, wide_events
+from downriver.model.errors import StoreError, StoreUnavailableError
+from downriver.model.reports import Forgotten, IngestReport, Problem, Progress, Status
+from downriver.model.runs import RunState
+from downriver.projection.isolation import Work, attempt_here, attempt_in_child
+from downriver.projection.projector import (
+    REBUILD,
+    catch_up,
+    catch_up_to_read,
+    refuse_if_stuck,
+)
+from downriver.projection.run_events import misdated_problems
+from downriver.sources.base import ReadOptions
+from downriver.store import log, sources, unredacted
+from downriver.store.access import read_tokens
+from downriver.store.durable import events
+from downriver.store.formats import FORMAT, reset_derived
+from downriver.store.graph_tables import datasets, jobs
+from downriver.store.runs import runs, skipped
+from downriver.store.store import Store
+
+# MERGED catalog.status
+# What the store holds.
+
+
+def read_status(connection: Connection, label: str, behind: str | None) -> Status:
+    def count(table: Table, *conditions: ColumnElement[bool]) -> int:
+        return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
+
+    span = select(func.min(runs.c.first_seen), func.max(runs.c.last_seen))
+    first_event, last_event = connection.execute(span).one()
+    return Status(
+        store=label,
+        format=FORMAT,
+        events=count(events),
+        first_event=first_event,
+        last_event=last_event,
+        datasets=count(datasets, datasets.c.id == datasets.c.node_id),
+        jobs=count(jobs),
+        runs=count(runs, runs.c.state != RunState.DECLARED, runs.c.duplicate_of.is_(None)),
+        unfinished_runs=count(runs, runs.c.state == RunState.RUNNING),
+        ingests=tuple(sources.list_ingests(connection)),
+        unresolved=(*sorted(misdated_problems(connection)), *unresolved_problems(connection)),
+        skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
+        possible_duplicates=tuple(possible_duplicates(connection)),
+        token_warnings=tuple(token_warnings(read_tokens(connection).values())),
+        unredacted_events=count(events, events.c.seq <= unredacted.last_seq(connection)),
+        wide_events=tuple(wide_events(connection)),
+        behind=behind,
+    )
+
+
+# MERGED catalog.catalog
+
+logger = logging.getLogger(__name__)
+
+
+class Catalog(
+    ProfileMethods,
+    IncidentMethods,
+    ImpactMethods,
+    AlertMethods,
+    InferenceMethods,
+    ChangeMethods,
+    LineageMethods,
+    PublishMethods,
+    KeepingMethods,
+    AccessMethods,
+):
+    """An open store, from `downriver.open`. Safe to share between threads.
+
+    Each method that reads first catches up with the log. Results have `to_dict()`, which gives
+    what the command prints with `--json`. Failures are `DownriverError`s.
+    """
+
+    def ingest(
+        self,
+        *sources: str | os.PathLike[str] | Mapping[str, Any] | Iterable[Mapping[str, Any]],
+        namespace: str | None = None,
+        dialect: str | None = None,
+        default_database: str | None = None,
+        default_schema: str | None = None,
+        label: str = "python",
+        follow: Event | None = None,
+        progress: Progress | None = None,
+    ) -> IngestReport:
+        """Read files, folders, `-`, database URLs, or OpenLineage events as dictionaries.
+
+        `label` names the dictionaries in `status` and `forget`. With `follow`, logs and databases
+        are read until it is set. `progress` is given a stage, how much is done, and any total.
+        """
+        options = ReadOptions(
+            namespace, dialect, default_database, default_schema, self._settings, follow=follow
+        )
+        return ingesting.ingest(self._store, sources, options, label, progress)
+
+    def status(self) -> Status:
+        """What is loaded, what was not resolved, and which nodes look like duplicates."""
+        behind = self._attempt(partial(catch_up_to_read, may_rebuild=not self._has_worker))
+        with self._store.reading() as connection:
+            if connection.scalar(REBUILD):
+                behind = behind or "the store is rebuilding"
+            return read_status(connection, self._store.label, behind)
+
+    def export(self, *, numbered: bool = False) -> Generator[dict[str, Any], None, None]:
+        """The log's events, each once, in the order in which they came.
+
+        With `numbered`, each is `{"number": …, "event": …}`. A damaged one is raised at the end.
+        """
+        damage = None
+        with self._store.reading() as connection:
+            if unredacted.last_seq(connection):
+                logger.warning(unredacted.REMEDY)
+            for logged in log.read_all(connection):
+                try:
+                    event = logged.document()
+                except StoreError as error:
+                    damage = damage or error
+                else:
+                    yield {"number": logged.seq, "event": event} if numbered else event
+        if damage:
+            raise damage
+
+    def rebuild(self, *, progress: Progress | None = None) -> None:
+        """Make the graph, profiles and anomalies again from the log. Decisions are kept."""
+        refuse_if_stuck(self._store)
+        with self._store.writing() as connection:
+            reset_derived(connection)
+        if behind := self._attempt(catch_up, progress, is_patient=True):
+            raise StoreUnavailableError(behind)
+        self._store.erase_deleted()
+
+    def forget(
+        self,
+        *,
+        ingest: int | str | None = None,
+        event: int | None = None,
+        job: str | None = None,
+        secret: str | None = None,
+        values: bool = False,
+        namespace: str | None = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Take one thing out of the log for good, leaving no trace in the store's files.
+
+        `ingest` is a number or a source from `status`; what other sources brought too stays.
+        `event` is a number from `status` or `export`. A `secret` is replaced wherever it stands.
+        `values` redacts what an earlier release stored in clear.
+        """
+        what = forget.Request(
+            ingest, job, secret, namespace, event, values, self._settings.literal_key
+        )
+        return forget.forget(self._store, what, partial(self._attempt, catch_up), dry_run=dry_run)
+
+    def _attempt(
+        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
+    ) -> str | None:
+        """Catch up, for a method that must work anyway. Gives why that could not be finished."""
+        return attempt_here(self._store, work, progress)
+
+
+class IsolatingCatalog(Catalog):
+    """Its `status`, `forget` and `rebuild` survive an event that kills a process, or hangs.
+
+    They fork, so this is for a command that has nothing else open.
+    """
+
+    def _attempt(
+        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
+    ) -> str | None:
+        return attempt_in_child(self._store, work, progress, is_patient=is_patient)
+
+
+# MERGED catalog.opening
+# Opening the store.
+
+
+def open_catalog(store: str | os.PathLike[str] | None = None) -> Catalog:
+    """Open the store at a file path or a `postgresql://` URL, creating it if need be.
+
+    With none given, it is the one that the `downriver` command would use.
+    """
+    settings = load_settings()
+    return Catalog(Store(locate(store, settings)), settings)

@@ -1,0 +1,148 @@
+"""The catalog's methods for working out and rehearsing changes."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from downriver.api.base import OpenStore
+from downriver.api.drafts import draft_graph
+from downriver.impact.diff.projects import Comparison
+from downriver.impact.patterns import find_patterns
+from downriver.impact.prediction_log import compare_with_history, keep
+from downriver.lineage.search import find
+from downriver.model.changes import (
+    Change,
+    DiffImpact,
+    Impact,
+    LabelledChange,
+    Origin,
+    PredictionList,
+    Rehearsal,
+    read_change,
+)
+from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
+from downriver.model.reports import Progress
+from downriver.model.training import Patterns
+from downriver.projection.projector import missing_notes
+from downriver.redaction import Hasher
+from downriver.sources.base import ReadOptions
+from downriver.sources.definitions.versions import read_versions
+from downriver.sql.redaction import redact_code
+from downriver.store.impact import add_labelled_changes
+
+FilePath = str | os.PathLike[str]
+
+
+class ChangeMethods(OpenStore):
+    """What needs numpy or DuckDB is imported on first use."""
+
+    def impact_of_diff(
+        self,
+        before: FilePath,
+        after: FilePath = ".",
+        *,
+        namespace: str | None = None,
+        dialect: str | None = None,
+        default_database: str | None = None,
+        default_schema: str | None = None,
+    ) -> DiffImpact:
+        """What differs between two dbt manifests or SQL folders, and what that would do.
+
+        `before` may instead be a git revision, or a range of two, of the path `after`.
+        What it predicts of the store's assets is kept for `predictions`.
+        """
+        from downriver.impact.diff.reach import Reach
+
+        options = ReadOptions(namespace, dialect, default_database, default_schema)
+        versions = read_versions(os.fspath(before), os.fspath(after), options)
+        comparison = Comparison(versions.before, versions.after)
+        with draft_graph(comparison) as own, self._graph() as stored:
+            reach = Reach(comparison, own, stored.connection, namespace)
+            answer, missing = reach.answer(), missing_notes(stored.connection)
+        keep_predictions(self, reach.asked_of_the_store)
+        return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
+
+    def predictions(self) -> PredictionList:
+        """The kept predictions, newest first, each beside what then happened."""
+        with self._graph() as graph:
+            return compare_with_history(graph.connection)
+
+    def patterns(self, *, limit: int = 10) -> Patterns:
+        """What recurs in the lineage, in failures and in changes: so many of each kind."""
+        if limit < 1:
+            raise InputError(f"the limit must be at least 1, not {limit}")
+        with self._graph() as graph:
+            return find_patterns(graph, limit)
+
+    def rehearse(
+        self,
+        project: FilePath,
+        changes: int | Iterable[Mapping[str, Any] | Change] = 200,
+        *,
+        database: FilePath | None = None,
+        seed: int = 0,
+        namespace: str | None = None,
+        progress: Progress | None = None,
+    ) -> Rehearsal:
+        """Make changes to a scratch copy of a dbt or SQL pipeline on DuckDB, and see what they do.
+
+        Given a number, it draws so many changes, and keeps their outcomes for `train`.
+        """
+        from downriver.rehearsal.projects import rehearse
+
+        if isinstance(changes, int) and changes < 1:
+            raise InputError(f"the number of changes must be at least 1, not {changes}")
+        asked = changes if isinstance(changes, int) else [read_change(one) for one in changes]
+        if not asked:
+            raise InputError("no change was given to rehearse")
+        file = None if database is None else Path(database)
+        rehearsal = rehearse(os.fspath(project), file, asked, seed, progress)
+        return self._keep_outcomes(rehearsal, namespace) if isinstance(asked, int) else rehearsal
+
+    def _keep_outcomes(self, rehearsal: Rehearsal, namespace: str | None) -> Rehearsal:
+        hasher = Hasher.for_setting(self._settings.literal_key)
+
+        def scrubbed(change: Change) -> Change:
+            sql = change.sql and redact_code(change.sql, "duckdb", hasher)
+            return replace(change, sql=sql, namespace=namespace)
+
+        labelled = [
+            LabelledChange(scrubbed(one.change), one.outcomes, None, Origin.REHEARSED)
+            for one in rehearsal.changes
+            if one.outcomes
+        ]
+        with self._store.writing() as connection:
+            add_labelled_changes(connection, labelled)
+        with suppress(AmbiguousNameError):
+            if labelled and not has_dataset(self, namespace, labelled[0].change.dataset):
+                note = "The store does not know these tables. Ingest the pipeline before `train`."
+                return replace(rehearsal, notes=(note,))
+        return rehearsal
+
+
+def has_dataset(catalog: OpenStore, namespace: str | None, name: str) -> bool:
+    """Whether a dataset has this name or suffix. Raises where several have."""
+    with catalog._graph() as graph:
+        try:
+            find(graph.connection, name, namespace, "dataset")
+        except UnknownNameError:
+            return False
+    return True
+
+
+def is_incomplete(catalog: OpenStore) -> bool:
+    """Whether some of the log could not be projected."""
+    with catalog._store.reading() as connection:
+        return bool(missing_notes(connection))
+
+
+def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:
+    """A store that cannot be written keeps none."""
+    if impacts := [impact for impact in impacts if impact.assets]:
+        with suppress(StoreError), catalog._store.writing() as connection:
+            keep(connection, impacts, datetime.now(UTC))

@@ -1,0 +1,69 @@
+"""A scratch store that holds the lineage of a version that is not deployed yet."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from downriver.api.ingest import ingest
+from downriver.impact.diff.projects import Comparison
+from downriver.lineage.graph import LineageGraph
+from downriver.model.events import Document, Facets
+from downriver.model.facets import Sql, SqlContext
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import Name
+from downriver.sources.base import ReadOptions
+from downriver.sources.dbt.project import ownership
+from downriver.sources.events import EventBuilder, stated
+from downriver.store.store import Store
+
+BUILDER = EventBuilder("draft")
+DATASET_TYPES = {DatasetKind.DASHBOARD: "DASHBOARD", DatasetKind.ML_MODEL: "MODEL"}
+
+
+@contextmanager
+def draft_graph(comparison: Comparison) -> Iterator[LineageGraph]:
+    """What is downstream of the harmful edits, in the new version."""
+    with TemporaryDirectory(prefix="downriver-") as folder:
+        store = Store(Path(folder, "draft.db"))
+        try:
+            ingest(store, [list(_events(comparison))], ReadOptions(), "draft", None)
+            with store.reading() as connection:
+                yield LineageGraph(connection)
+        finally:
+            store.close()
+
+
+def _events(comparison: Comparison) -> Iterator[Document]:
+    old, new, now = comparison.old, comparison.new, datetime.now(UTC)
+    harmed = {edit.dataset.lower() for edit in comparison.edits if edit.change}
+    names = {
+        name.name.lower(): name
+        for definition in (*old.definitions.values(), *new.definitions.values())
+        for name in (*definition.inputs, definition.target)
+    }
+
+    def dataset(name: Name, facets: Facets) -> Document:
+        return BUILDER.dataset(name, facets | _schema(comparison, name.name.lower()))
+
+    for table in sorted(new.with_descendants(harmed) & names.keys()):
+        if (found := new.definitions.get(table)) is None:
+            yield BUILDER.dataset_event(now, dataset(names[table], {}))
+            continue
+        about: Facets = {"ownership": ownership(list(found.owners))}
+        if found.kind in DATASET_TYPES:
+            about["datasetType"] = {"datasetType": DATASET_TYPES[found.kind]}
+        context = SqlContext(found.target.namespace, found.default_database, found.default_schema)
+        code = stated(Sql(found.sql, found.dialect), context) if found.sql else {}
+        inputs = [dataset(name, {}) for name in found.inputs]
+        yield BUILDER.job_event(now, found.target, code, inputs, [dataset(found.target, about)])
+
+
+def _schema(comparison: Comparison, table: str) -> Facets:
+    """With the columns that it loses, so that those who still read them are found."""
+    versions = [v.tables[table] for v in (comparison.new, comparison.old) if table in v.tables]
+    if not versions or any(version.stars for version in versions):
+        return {}
+    types = {name: term.type for version in versions for name, term in version.columns.items()}
+    return {"schema": {"fields": [{"name": name, "type": type_} for name, type_ in types.items()]}}

@@ -1,0 +1,89 @@
+"""The catalog's methods for how jobs behave."""
+
+from datetime import date
+from os import PathLike, fspath
+from pathlib import Path
+
+from downriver.api.base import OpenStore, bounded, moment_of
+from downriver.lineage.search import find
+from downriver.model.anomalies import Backtest
+from downriver.model.errors import InputError
+from downriver.model.events import storable
+from downriver.model.profiles import Bottlenecks, Comparison, JudgedRun, TransformationProfile
+from downriver.monitoring.backtest import replay
+from downriver.monitoring.backtest_plot import check_plot, save_plot
+from downriver.monitoring.bottlenecks import find_bottlenecks
+from downriver.monitoring.metrics import chosen_tolerance
+from downriver.monitoring.profiles import compare, read_profile
+from downriver.monitoring.timeline import judged_runs
+from downriver.sources.files import open_file
+from downriver.sources.series import read_series
+
+# MERGED catalog.methods.profiles
+
+
+class ProfileMethods(OpenStore):
+    def profile(self, job: str, *, namespace: str | None = None) -> TransformationProfile:
+        """How a job behaves. An edge's `job_id` will do for `job`."""
+        with self._graph() as graph:
+            return read_profile(graph.connection, find(graph.connection, job, namespace, "job").id)
+
+    def runs(
+        self,
+        job: str,
+        *,
+        namespace: str | None = None,
+        limit: int = 60,
+        until: date | str | None = None,
+    ) -> list[JudgedRun]:
+        """A job's latest runs, oldest first, each beside what was expected of it."""
+        moment = moment_of(until)
+        with self._graph() as graph:
+            job_id = find(graph.connection, job, namespace, "job").id
+            return judged_runs(graph.connection, job_id, bounded(limit), moment)
+
+    def compare(
+        self, job: str, before: str, after: str, *, namespace: str | None = None
+    ) -> Comparison:
+        """Each side is a run's id, `last`, `previous`, a date, or a period: `START..END`."""
+        with self._graph() as graph:
+            job_id = find(graph.connection, job, namespace, "job").id
+            return compare(graph.connection, job_id, storable(before), storable(after))
+
+    def bottlenecks(
+        self, dataset: str | None = None, *, namespace: str | None = None, limit: int = 10
+    ) -> Bottlenecks:
+        """The critical path, costliest steps and fastest-growing: to a dataset, or of all."""
+        with self._graph() as graph:
+            node = find(graph.connection, dataset, namespace, "dataset").id if dataset else None
+            return find_bottlenecks(graph, node, bounded(limit))
+
+
+# MERGED catalog.backtesting
+# Replaying files through the live baseline, which needs no store.
+
+
+def backtest(
+    *files: str | PathLike[str],
+    metric: str | None = None,
+    sensitivity: float = 1.0,
+    plot: str | PathLike[str] | None = None,
+) -> Backtest:
+    """When each `timestamp,value` history would have alerted. `plot` names a picture to write."""
+    if not files:
+        raise InputError("backtest needs at least one file")
+    tolerance = chosen_tolerance(metric, sensitivity)
+    if plot is not None:
+        check_plot(Path(plot), len(files))
+    series, rejected, drawn = [], [], []
+    for file in files:
+        name = fspath(file)
+        points, problems = read_series(open_file(name), is_count=tolerance.is_count)
+        replayed = replay(name, points, tolerance)
+        series.append(replayed.summary())
+        rejected += problems
+        if plot is not None:
+            drawn.append(replayed)
+    if plot is not None:
+        save_plot(drawn, Path(plot), rises_only=tolerance.rises_only)
+    return Backtest(tuple(series), tuple(rejected))

@@ -1,0 +1,115 @@
+"""Settings: `DOWNRIVER_*` variables, over the nearest `downriver.toml`."""
+
+import json
+import os
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from downriver.model.anomalies import Severity
+from downriver.model.errors import InputError, StoreError
+from downriver.model.settings import (
+    CatalogKind,
+    CatalogSettings,
+    Receiver,
+    ReceiverKind,
+    Settings,
+    Topic,
+)
+from downriver.store.private_files import DEFAULT_FOLDER
+
+FILE_NAME = "downriver.toml"
+PREFIX = "DOWNRIVER_"
+FILE_IN_FOLDER = "store.db"
+# Each named table's fields, the choices for its `kind`, and those for its one other such field.
+TABLES: dict[str, tuple[type[msgspec.Struct], Iterable[str], Iterable[str]]] = {
+    "$.receivers": (Receiver, ReceiverKind, Severity),
+    "$.catalogs": (CatalogSettings, CatalogKind, Topic),
+}
+
+
+def load_settings() -> Settings:
+    values = _from_file()
+    for name in Settings.__struct_fields__:
+        variable = PREFIX + name.upper()
+        if text := os.environ.get(variable):
+            values |= _checked({name: _from_text(name, text)}, variable)
+    return msgspec.convert(values, Settings, strict=False)
+
+
+def locate(store: str | os.PathLike[str] | None, settings: Settings) -> Path | str:
+    """The store's file or URL."""
+    given = os.fspath(store) if store else settings.store
+    if not given:
+        return (_nearest(DEFAULT_FOLDER) or Path(DEFAULT_FOLDER)) / FILE_IN_FOLDER
+    if "://" in given:
+        return given
+    path = _expanded(given)
+    try:
+        return path / FILE_IN_FOLDER if path.is_dir() or given.endswith(("/", os.sep)) else path
+    except OSError as error:
+        raise StoreError(f"{path} cannot be a store: {error.strerror}") from None
+
+
+def _expanded(path: str) -> Path:
+    try:
+        return Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        raise InputError(f"{path}: no user has that home folder") from None
+
+
+def _nearest(name: str) -> Path | None:
+    """In the current folder, or the nearest one above it."""
+    here = Path.cwd()
+    return next((f / name for f in (here, *here.parents) if (f / name).exists()), None)
+
+
+def _from_file() -> dict[str, Any]:
+    path = _nearest(FILE_NAME)
+    if path is None:
+        return {}
+    from downriver.sources.files import InputFile
+
+    try:
+        values = tomllib.loads(InputFile(str(path), path).read())
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {error}") from None
+    for name in _checked(values, str(path)).keys() & {"store", "spool"}:
+        if values[name] and "://" not in values[name]:
+            values[name] = str(path.parent / _expanded(values[name]))
+    return values
+
+
+def _from_text(name: str, text: str) -> object:
+    if name in ("receivers", "catalogs"):
+        try:
+            return json.loads(text)
+        except ValueError as error:
+            raise InputError(f"{PREFIX}{name.upper()} is not JSON: {error}") from None
+    items = [item.strip() for item in text.split(",")]
+    if name in ("namespaces", "sensitivity"):
+        pairs = [item.partition("=") for item in items]
+        return {old.strip(): new.strip() or None for old, _, new in pairs}
+    return items if name == "production_targets" else text
+
+
+def _checked(values: dict[str, Any], where: str) -> dict[str, Any]:
+    try:
+        msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{where}: {error}{_hint(str(error))}") from None
+    return values
+
+
+def _hint(error: str) -> str:
+    table, kinds, others = next(
+        (its for path, its in TABLES.items() if path in error), (Settings, (), ())
+    )
+    if "unknown field" in error:
+        return f"; the settings are {', '.join(table.__struct_fields__)}"
+    if "enum value" in error and kinds:
+        return f"; it is one of {', '.join(kinds if error.endswith('.kind`') else others)}"
+    return ""

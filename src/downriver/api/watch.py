@@ -1,0 +1,156 @@
+"""`watch`: run a command, and deliver what it did. It needs no working store to run the command."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
+from pathlib import Path
+from threading import Thread
+from typing import NamedTuple
+
+from platformdirs import user_state_path
+
+from downriver.api.settings import locate
+from downriver.delivery.spool import REFUSED, WAITING, Cause, Spool, SpooledRun
+from downriver.delivery.watched_runs import (
+    Destination,
+    RunSender,
+    ServerDestination,
+    StoreDestination,
+)
+from downriver.model.errors import DownriverError, InputError
+from downriver.model.events import map_strings, storable
+from downriver.model.names import Name, id_of
+from downriver.model.settings import Settings
+from downriver.redaction import Hasher
+from downriver.sources.base import Bookmark, ReadOptions, Rejected, SourceEvent, SourceItem
+from downriver.sources.intake import checked
+from downriver.sources.spark.watch import SparkObserver
+from downriver.sources.watch.dbt import DbtObserver
+from downriver.sources.watch.observer import Observer
+from downriver.sources.watch.python.observer import PythonObserver
+from downriver.sources.watch.run import watch_command
+from downriver.store.scrubbing import Scrubber
+
+PASSWORD = re.compile(r"(?<=://)([^:/@]*):[^/]*(?=@)|(?<=[?&])password=[^&]*")
+
+
+class WatchReport(NamedTuple):
+    status: int
+    """The command's exit status; or, negated, the signal that killed it."""
+    refusal: str | None
+    """Why the command could not be started."""
+    is_delivered: bool
+    problems: list[str]
+    alarms: list[str]
+    """What was lost, or waits for a person."""
+
+
+class Route(NamedTuple):
+    destination: Destination
+    spool: Spool
+    store: Path | str | None
+    """None where the destination is a server."""
+
+
+def route_to(url: str | None, store: str | None, settings: Settings) -> Route:
+    """A store that is given beats a URL in the settings. Each destination has its own spool."""
+    url = url or (None if store else settings.url)
+    location = locate(store, settings)
+    location = location.absolute() if isinstance(location, Path) else location
+    spools = Path(settings.spool) if settings.spool else user_state_path("downriver") / "spool"
+    spool = _spool_for(str(url or location).rstrip("/"), spools.absolute())
+    if url:
+        return Route(ServerDestination(url, spool, settings.token), spool, None)
+    return Route(StoreDestination(location), spool, location)
+
+
+def _spool_for(destination: str, spools: Path) -> Spool:
+    """A new password leads to the same spool. Release 0.1.0 named the folder with the password."""
+    folder = spools / id_of(PASSWORD.sub(r"\1", destination))
+    with suppress(OSError):
+        (spools / id_of(destination)).rename(folder)
+    return Spool(folder)
+
+
+def other_spools(route: Route) -> dict[Path, int]:
+    """Counts the runs that wait for other destinations, which nobody may name again."""
+    own = route.spool.folder
+    counts = {folder: len(Spool(folder).files(WAITING, REFUSED)) for folder in own.parent.glob("*")}
+    return {folder: runs for folder, runs in sorted(counts.items()) if runs and folder != own}
+
+
+def observers() -> list[Observer]:
+    return [PythonObserver(), SparkObserver(), DbtObserver()]
+
+
+def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions) -> WatchReport:
+    def bookmarks(prefix: str) -> dict[str, str]:
+        with suppress(DownriverError):
+            return route.destination.bookmarks(prefix)
+        return {}
+
+    courier = RunSender(route.destination, route.spool)
+    packer = _Packer(job.name, Scrubber(Hasher.for_setting(options.settings.literal_key)))
+    outcome = watch_command(
+        command,
+        os.environ,
+        job,
+        observers(),
+        replace(options, bookmarks=bookmarks),
+        announce=lambda start: courier.begin(packer.pack([start])),
+    )
+    parcel = packer.pack(outcome.readings)
+    if packer.unusable:
+        courier.lose(Cause.UNUSABLE, job.name, f"part of the run is lost: {packer.unusable[0]}")
+    is_delivered = courier.finish(parcel)
+    problems = [*outcome.gaps, *courier.problems]
+    if is_delivered:
+        problems += alert_from(route, options.settings)
+    return WatchReport(outcome.status, outcome.refusal, is_delivered, problems, [*courier.alarms])
+
+
+def alert_from(route: Route, settings: Settings) -> list[str]:
+    """Gives what went wrong. It never raises, and keeps the finished job waiting only so long."""
+    problems: list[str] = []
+
+    def alert(location: Path | str) -> None:
+        from downriver.api.worker import Worker
+        from downriver.store.store import Store
+
+        try:
+            with closing(Store(location)) as store:
+                unsent = Worker(store, settings).send_the_rest()
+            problems.extend(f"{problem.where}: {problem.reason}" for problem in unsent)
+        except Exception as error:
+            problems.append(f"cannot send alerts: {error}")
+
+    if route.store and settings.all_receivers():
+        thread = Thread(target=alert, args=(route.store,), daemon=True)
+        thread.start()
+        thread.join(route.destination.patience_seconds)
+    return problems
+
+
+class _Packer:
+    def __init__(self, job: str, scrubber: Scrubber) -> None:
+        self._job = storable(job)
+        self._scrubber = scrubber
+        self.unusable: list[str] = []
+
+    def pack(self, readings: Iterable[SourceItem]) -> SpooledRun:
+        parcel = SpooledRun(job=self._job)
+        for reading in readings:
+            match reading:
+                case SourceEvent(where, event, subject):
+                    try:
+                        scrubbed, _ = checked(event, self._scrubber)
+                        parcel.events.append((map_strings(scrubbed, storable), subject))
+                    except InputError as error:
+                        self.unusable.append(f"{where}: {error}")
+                case Bookmark(key, value):
+                    parcel.bookmarks[key] = value
+                case Rejected(problem):
+                    self.unusable.append(f"{problem.where}: {problem.reason}")
+        return parcel

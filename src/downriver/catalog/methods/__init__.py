@@ -1,1 +1,0 @@
-"""The methods of `Catalog`, a module for each area."""

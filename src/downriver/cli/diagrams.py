@@ -1,0 +1,183 @@
+"""Lineage as text for other programs to draw."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from downriver.api.catalog import Catalog
+from downriver.cli.terminal import plain
+from downriver.model.lineage import DatasetKind, Evidence, Lineage
+
+# MERGED cli.formats.drawing
+# What a diagram of some lineage holds, whatever its language.
+
+LONGEST_LABEL = 200
+
+
+class Box(NamedTuple):
+    id: str
+    label: str
+    kind: DatasetKind
+    is_focus: bool
+    columns: dict[str, str]
+    """The labels of those with edges, by id."""
+
+
+class Arrow(NamedTuple):
+    source: str
+    target: str
+    label: str
+    evidence: Evidence
+
+
+def boxes(lineage: Lineage) -> Iterator[Box]:
+    namesakes = Counter(dataset.name for dataset in lineage.datasets)
+    columns: dict[str, dict[str, str]] = {dataset.id: {} for dataset in lineage.datasets}
+    for (node, column), key in _column_ids(lineage).items():
+        columns[node][key] = _label_drawing(column)
+    for dataset in lineage.datasets:
+        notes = [dataset.namespace] if namesakes[dataset.name] > 1 else []
+        label = _label_drawing(dataset.name, *notes, *["dropped"] * dataset.dropped)
+        is_focus = dataset.id in (lineage.focus or ())
+        yield Box(f"d{dataset.id}", label, dataset.kind, is_focus, columns[dataset.id])
+
+
+def arrows(lineage: Lineage) -> Iterator[Arrow]:
+    """Where column lineage says more than an edge does, it stands in for the edge."""
+    ids = _column_ids(lineage)
+    told = set()
+    for link in lineage.columns or ():
+        if link.target_column:
+            told.add((link.source, link.target))
+            ends = ids[link.source, link.source_column], ids[link.target, link.target_column]
+            yield Arrow(
+                *ends,
+                _label_drawing(link.role, *_notes(link.evidence, link.current)),
+                link.evidence,
+            )
+    for edge in lineage.edges:
+        if (edge.source, edge.target) not in told:
+            label = _label_drawing(
+                edge.job.name if edge.job else "", *_notes(edge.evidence, edge.current)
+            )
+            yield Arrow(f"d{edge.source}", f"d{edge.target}", label, edge.evidence)
+
+
+def _column_ids(lineage: Lineage) -> dict[tuple[str, str], str]:
+    ends = {
+        end
+        for link in lineage.columns or ()
+        if link.target_column
+        for end in ((link.source, link.source_column), (link.target, link.target_column))
+    }
+    return {end: f"c{number}" for number, end in enumerate(sorted(ends))}
+
+
+def _notes(evidence: Evidence, is_current: bool) -> list[str]:
+    notes: list[str] = [] if evidence is Evidence.OBSERVED else [evidence]
+    return notes if is_current else [*notes, "not current"]
+
+
+def _label_drawing(name: str, *notes: str) -> str:
+    short = name if len(name) <= LONGEST_LABEL else f"{name[:LONGEST_LABEL]}…"
+    return plain(f"{short} ({', '.join(notes)})".lstrip() if notes else short).plain
+
+
+# MERGED cli.formats.dot
+# Lineage in Graphviz's DOT language.
+
+SHAPES = {
+    DatasetKind.TABLE: "box",
+    DatasetKind.FILE: "note",
+    DatasetKind.TOPIC: "cds",
+    DatasetKind.DASHBOARD: "tab",
+    DatasetKind.ML_MODEL: "hexagon",
+}
+LINES = {
+    Evidence.OBSERVED: "style=solid",
+    Evidence.PARSED: "style=dashed",
+    Evidence.DECLARED: "style=dotted",
+    Evidence.INFERRED: "style=dashed, arrowhead=empty",
+}
+# Graphviz reads HTML's entities even in a plain label.
+ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+
+
+def as_dot(lineage: Lineage) -> str:
+    lines = [
+        "graph [rankdir=LR, fontname=Helvetica]",
+        "node [shape=box, fontname=Helvetica]",
+        "edge [fontname=Helvetica, fontsize=10]",
+        *(line for box in boxes(lineage) for line in _box(box)),
+        *(
+            f"{arrow.source} -> {arrow.target} [{_label(arrow.label)}, {LINES[arrow.evidence]}]"
+            for arrow in arrows(lineage)
+        ),
+    ]
+    return "digraph lineage {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _box(box: Box) -> list[str]:
+    weight = ", penwidth=3" if box.is_focus else ""
+    node = f"{box.id} [{_label(box.label)}, shape={SHAPES[box.kind]}{weight}]"
+    if not box.columns:
+        return [node]
+    columns = (f"  {key} [{_label(label)}, shape=plaintext]" for key, label in box.columns.items())
+    return [f"subgraph cluster_{box.id} {{", f"  {node}", *columns, "}"]
+
+
+def _label(text: str) -> str:
+    return f'label="{text.translate(ESCAPES)}"'
+
+
+# MERGED cli.formats.mermaid
+# Lineage as a Mermaid flowchart.
+
+MERMAID_SHAPES = {
+    DatasetKind.TABLE: "[{}]",
+    DatasetKind.FILE: "[/{}/]",
+    DatasetKind.TOPIC: "([{}])",
+    DatasetKind.DASHBOARD: "[[{}]]",
+    DatasetKind.ML_MODEL: "{{{{{}}}}}",
+}
+# Mermaid reads HTML, Markdown, formulas, icons and directives in a label, even a quoted one.
+MEANINGFUL = re.compile(r"[^\w .,()/-]|(?<![^\W_])_|_(?![^\W_])|^-|(?<=\d)[.)](?= )")
+
+
+def as_mermaid(lineage: Lineage) -> str:
+    lines = [line for box in boxes(lineage) for line in _box_mermaid(box)]
+    for arrow in arrows(lineage):
+        line = "-->" if arrow.evidence is Evidence.OBSERVED else "-.->"
+        label = f"|{_quoted(arrow.label)}|" if arrow.label else ""
+        lines.append(f"{arrow.source} {line}{label} {arrow.target}")
+    return "flowchart LR\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def _box_mermaid(box: Box) -> list[str]:
+    if box.columns:
+        columns = (f"  {key}[{_quoted(label)}]" for key, label in box.columns.items())
+        lines = [f"subgraph {box.id}[{_quoted(box.label)}]", *columns, "end"]
+    else:
+        lines = [box.id + MERMAID_SHAPES[box.kind].format(_quoted(box.label))]
+    return [*lines, f"style {box.id} stroke-width:3px"] if box.is_focus else lines
+
+
+def _quoted(text: str) -> str:
+    escaped = MEANINGFUL.sub(lambda found: f"#{ord(found[0])};", text)
+    return f'"{escaped or " "}"'
+
+
+# MERGED cli.formats
+
+
+def print_as(form: str, lineage: Lineage, catalog: Catalog) -> None:
+    """`form` is `mermaid`, `dot` or `html`."""
+    if form == "html":
+        from downriver.server.report import as_report
+
+        text = as_report(lineage, catalog)
+    else:
+        text = as_mermaid(lineage) if form == "mermaid" else as_dot(lineage)
+    sys.stdout.buffer.write(text.encode())

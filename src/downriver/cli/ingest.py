@@ -1,0 +1,331 @@
+"""The commands that fill, inspect and empty the log."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from threading import Event
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option, confirm, prompt
+
+from downriver.cli.options import (
+    AsJson,
+    DefaultDatabase,
+    DefaultSchema,
+    Dialect,
+    Namespace,
+    Store,
+    Yes,
+)
+from downriver.cli.terminal import (
+    MAX_LISTED,
+    counted,
+    heading,
+    plain,
+    show,
+    table,
+    the_rest,
+    warn,
+    warn_of,
+    when,
+)
+from downriver.model.errors import InputError
+from downriver.model.reports import Copied, Forgotten, IngestReport, Problem, Status
+from downriver.store.unredacted import REMEDY
+
+# MERGED cli.log
+
+
+def ingest(
+    sources: Annotated[
+        list[str],
+        Argument(metavar="SOURCE", help="Files, folders, database or Marquez URLs, or -."),
+    ],
+    namespace: Annotated[
+        str | None,
+        Option(metavar="NAME", help="The namespace of tables, for sources that do not say."),
+    ] = None,
+    dialect: Dialect = None,
+    default_database: DefaultDatabase = None,
+    default_schema: DefaultSchema = None,
+    follow: Annotated[
+        bool, Option("--follow", help="Keep reading logs and databases until interrupted.")
+    ] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read lineage from files and databases, recognising the format."""
+    from downriver.api.catalog import open_catalog
+    from downriver.cli.terminal import print_json, progress_bar
+
+    with open_catalog(store) as catalog, progress_bar() as progress:
+        report = catalog.ingest(
+            *sources,
+            namespace=namespace,
+            dialect=dialect,
+            default_database=default_database,
+            default_schema=default_schema,
+            follow=_until_interrupted() if follow else None,
+            progress=progress,
+        )
+    print_json(report) if as_json else show_ingest(report)
+    if report.rejected:
+        raise Exit(1 if report.accepted or report.duplicates else 2)
+
+
+def _until_interrupted() -> Event:
+    stop = Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def status(store: Store = None, as_json: AsJson = False) -> None:
+    """Show what is loaded, and what was not resolved."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    with existing_catalog(store, is_repair=True) as catalog:
+        found = catalog.status()
+    print_json(found) if as_json else show_status(found)
+
+
+def export(
+    form: Annotated[
+        Literal["openlineage", "mermaid", "dot", "html"],
+        Option("--format", help="In place of the events: the whole graph, or a report."),
+    ] = "openlineage",
+    numbered: Annotated[
+        bool, Option("--numbered", help="Give each event with its number, for `forget --event`.")
+    ] = False,
+    store: Store = None,
+    as_json: Annotated[
+        bool, Option("--json", help="The events are JSON with or without it.")
+    ] = False,
+) -> None:
+    """Print the log's events, each once, as OpenLineage JSON Lines."""
+    from downriver.cli.diagrams import print_as
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    if as_json and form != "openlineage":
+        raise InputError("give --format or --json, not both")
+    with existing_catalog(store, must_exist=True) as catalog:
+        if form != "openlineage":
+            print_as(form, catalog.lineage(columns=form == "html"), catalog)
+            return
+        with closing(catalog.export(numbered=numbered)) as events:
+            for event in events:
+                print_json(event)
+
+
+def rebuild(store: Store = None, as_json: AsJson = False) -> None:
+    """Make the graph, profiles and anomalies again from the log."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import counted, print_json, progress_bar, show, warn_of
+
+    with (
+        existing_catalog(store, must_exist=True, is_repair=True) as catalog,
+        progress_bar() as progress,
+    ):
+        catalog.rebuild(progress=progress)
+        found = catalog.status()
+    warn_of("Not projected", found.skipped_events)
+    print_json(found) if as_json else show(f"Rebuilt from {counted(found.events, 'event')}.")
+
+
+def forget(
+    ingest: Annotated[
+        str | None,
+        Option(
+            metavar="SOURCE",
+            help="All that only this source brought: its number or path in `status`.",
+        ),
+    ] = None,
+    event: Annotated[
+        int | None,
+        Option(metavar="NUMBER", help="One event: its number in `status` or `export --numbered`."),
+    ] = None,
+    job: Annotated[str | None, Option(metavar="NAME", help="Every event of a job.")] = None,
+    secret: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="Text to replace wherever it stands; - reads it from stdin."),
+    ] = None,
+    values: Annotated[
+        bool, Option("--values", help="The values that an earlier release stored in clear.")
+    ] = False,
+    namespace: Namespace = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count what would go.")] = False,
+    yes: Yes = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a wrong ingest, an event, a job, a leaked secret or old values, for good."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json, show
+    from downriver.sources.files import open_file
+
+    if secret == "-":
+        is_typed = sys.stdin.isatty()
+        secret = (
+            prompt("Secret", hide_input=True, err=True)
+            if is_typed
+            else open_file(secret).read().strip()
+        )
+    what: dict[str, Any] = {
+        "ingest": ingest,
+        "event": event,
+        "job": job,
+        "secret": secret,
+        "values": values,
+        "namespace": namespace,
+    }
+    with existing_catalog(store, must_exist=True, is_repair=True) as catalog:
+        if sys.stdin.isatty() and not (yes or dry_run):
+            foreseen = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)
+            confirm(f"{foreseen} This cannot be undone. Go on?", abort=True, err=True)
+        forgotten = catalog.forget(**what, dry_run=dry_run)
+    print_json(forgotten) if as_json else show(describe_forgotten(forgotten, done=not dry_run))
+
+
+# MERGED cli.views.log
+
+
+def show_ingest(report: IngestReport) -> None:
+    warn_of("Note", report.notices)
+    warn_of("Rejected", report.rejected)
+    parts = [f"Accepted {counted(report.accepted, 'event')}"]
+    parts += [f"{report.duplicates:,} already known"] if report.duplicates else []
+    parts += [f"{len(report.rejected):,} rejected"] if report.rejected else []
+    show(f"{', '.join(parts)}.")
+
+
+def show_status(status: Status) -> None:
+    span = (
+        f", from {when(status.first_event)} to {when(status.last_event)}" if status.events else ""
+    )
+    unfinished = f" ({status.unfinished_runs:,} unfinished)" if status.unfinished_runs else ""
+    rows = [
+        ("Store", f"{status.store} (format {status.format})"),
+        ("Events", f"{status.events:,}{span}"),
+        ("Datasets", f"{status.datasets:,}"),
+        ("Jobs", f"{status.jobs:,}"),
+        ("Runs", f"{status.runs:,}{unfinished}"),
+    ]
+    rows += [("Not up to date", status.behind)] if status.behind else []
+    show(table(["", ""], rows))
+    if status.ingests:
+        sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
+        show(heading("Sources"), table(["#>", "events>", "last read", "source"], sources))
+    _show_problems("Tokens", status.token_warnings)
+    if status.unredacted_events:
+        show(heading("Not redacted"), plain(REMEDY))
+    _show_problems("Not resolved", status.unresolved)
+    _show_problems("Logged, but not projected; `forget --event` removes one", status.skipped_events)
+    _show_problems("Too many edges to list at once", status.wide_events)
+    if groups := status.possible_duplicates:
+        show(heading("These may be one dataset; the `namespaces` setting joins namespaces"))
+        for group in groups[:MAX_LISTED]:
+            show(plain(" = ".join(f"{name.name} ({name.namespace})" for name in group)))
+        if len(groups) > MAX_LISTED:
+            show(the_rest(groups))
+
+
+def _show_problems(title: str, problems: Sequence[Problem]) -> None:
+    if problems:
+        show(heading(title), table(["", ""], [(p.where, p.reason) for p in problems[:MAX_LISTED]]))
+    if len(problems) > MAX_LISTED:
+        show(the_rest(problems))
+
+
+def describe_forgotten(forgotten: Forgotten, *, done: bool) -> str:
+    removed, rewritten = counted(forgotten.removed, "event"), f"{forgotten.rewritten:,}"
+    said = [
+        f"Removed {removed} and rewrote {rewritten}."
+        if done
+        else f"Would remove {removed} and rewrite {rewritten}."
+    ]
+    if forgotten.kept:
+        verb = "Kept" if done else "Would keep"
+        said.append(f"{verb} {counted(forgotten.kept, 'event')} that other sources brought too.")
+    return " ".join([*said, *forgotten.notes])
+
+
+# MERGED cli.keeping
+# The commands that look after the store.
+
+
+def copy(
+    destination: Annotated[
+        str,
+        Argument(
+            metavar="DESTINATION", help="A new file, or the postgresql:// URL of an empty database."
+        ),
+    ],
+    move: Annotated[
+        bool,
+        Option("--move", help="Miss no write, keep the tokens working, and close the old store."),
+    ] = False,
+    from_moved: Annotated[
+        bool, Option("--from-moved", help="Copy a store that was moved away, as it was then.")
+    ] = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Back the store up, restore it, or move it between SQLite and PostgreSQL."""
+    from downriver.cli.stores import copy_moved_store, existing_catalog
+    from downriver.cli.terminal import print_json, progress_bar
+
+    with progress_bar() as progress:
+        if from_moved and not move:
+            copied = copy_moved_store(store, destination, progress)
+        else:
+            with existing_catalog(store, must_exist=True) as catalog:
+                copied = catalog.copy(destination, move=move, progress=progress)
+    print_json(copied) if as_json else show_copied(copied, is_moved=move)
+    warn_of_copy(copied)
+
+
+def prune(
+    before: Annotated[
+        str | None, Option(metavar="TIME", help="By default, `retention_days` before now.")
+    ] = None,
+    yes: Yes = False,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Remove old runs for good, keeping the graph, profiles and open incidents."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import counted, print_json, progress_bar, show, when
+
+    if before and sys.stdin.isatty() and not yes:
+        confirm(f"Pruning up to {before} cannot be undone. Go on?", abort=True, err=True)
+    with existing_catalog(store, must_exist=True) as catalog, progress_bar() as progress:
+        pruned = catalog.prune(before, progress=progress)
+    told = f"Pruned {counted(pruned.events, 'event')} from before {when(pruned.before)}."
+    print_json(pruned) if as_json else show(told)
+
+
+# MERGED cli.views.copies
+
+
+def show_copied(copied: Copied, *, is_moved: bool) -> None:
+    what = f"{counted(copied.events, 'event')}, and all that is kept beside them"
+    show(plain(f"{'Moved' if is_moved else 'Copied'} {what}, to {copied.store}."))
+    if is_moved:
+        show("The old store refuses all use. Point servers, jobs and settings at the new one.")
+    else:
+        show("Later writes are not copied. To move a store, use --move.")
+
+
+def warn_of_copy(copied: Copied) -> None:
+    missed = {"event": copied.missed_events, "recorded action": copied.missed_actions}
+    for noun, number in missed.items():
+        if number:
+            warn(f"The copy lacks what came while it was made: {counted(number, noun)}.")
+    if copied.suspended_tokens:
+        warn(
+            f"These tokens are suspended in the copy: {', '.join(copied.suspended_tokens)}. Before "
+            "you serve it, `downriver tokens resume` those that have not been revoked since."
+        )

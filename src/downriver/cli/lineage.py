@@ -1,0 +1,343 @@
+"""The commands that look at the graph and the profiles."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from typing import Annotated, Literal
+
+from rich.text import Text
+from typer import Argument, Option
+
+from downriver.cli.options import AsJson, Namespace, Store
+from downriver.cli.terminal import counted, heading, lines, percent, plain, show, table, when
+from downriver.model.errors import InputError
+from downriver.model.formatting import format_metric
+from downriver.model.lineage import (
+    Column,
+    ColumnEdge,
+    Dataset,
+    DatasetDetails,
+    DatasetKind,
+    DatasetPage,
+    Edge,
+    Evidence,
+    JobDetails,
+    JobPage,
+    Lineage,
+    Match,
+    with_nested,
+)
+from downriver.model.profiles import DURATION
+
+# MERGED cli.explore
+
+
+def search(
+    text: Annotated[str, Argument(metavar="TEXT", help="Words that the name holds, in any case.")],
+    limit: Annotated[int, Option(metavar="N", min=1, max=100_000, help="The most to list.")] = 20,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find datasets, jobs and columns by name."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    with existing_catalog(store) as catalog:
+        matches = catalog.search(text, limit=limit)
+    print_json({"matches": matches}) if as_json else show_matches(matches, text)
+
+
+def list_(
+    what: Annotated[Literal["datasets", "jobs"], Argument(metavar="WHAT", help="Which to list.")],
+    namespace: Annotated[
+        str | None, Option(metavar="NAME", help="Only those in this namespace.")
+    ] = None,
+    after: Annotated[str | None, Option(metavar="ID", help="Go on from an earlier page.")] = None,
+    limit: Annotated[
+        int, Option(metavar="N", min=1, max=1_000_000, help="The most to list.")
+    ] = 100,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """List datasets or jobs by name, a page at a time."""
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    with existing_catalog(store) as catalog:
+        listing = catalog.datasets if what == "datasets" else catalog.jobs
+        page = listing(namespace=namespace, after=after, limit=limit)
+    print_json(page) if as_json else show_page(page)
+
+
+def lineage(
+    name: Annotated[
+        str | None, Argument(metavar="NAME", help="A dataset or job. By default, all.")
+    ] = None,
+    columns: Annotated[bool, Option("--columns", help="Include column lineage.")] = False,
+    upstream: Annotated[bool, Option("--upstream", help="Only what it comes from.")] = False,
+    downstream: Annotated[bool, Option("--downstream", help="Only what it feeds.")] = False,
+    depth: Annotated[
+        int | None, Option(metavar="N", min=0, help="The most hops to follow.")
+    ] = None,
+    at: Annotated[
+        str | None, Option(metavar="TIME", help="The graph as it stood then (ISO 8601).")
+    ] = None,
+    form: Annotated[
+        Literal["mermaid", "dot", "html"] | None,
+        Option("--format", help="Print a diagram, or a report that opens with no server."),
+    ] = None,
+    namespace: Namespace = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show where data comes from and where it goes."""
+    from downriver.cli.diagrams import print_as
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    if form and as_json:
+        raise InputError("give --format or --json, not both")
+    with existing_catalog(store) as catalog:
+        graph = catalog.lineage(
+            name,
+            namespace=namespace,
+            columns=columns or form == "html",
+            upstream=upstream,
+            downstream=downstream,
+            depth=depth,
+            at=at,
+        )
+        if form:
+            print_as(form, graph, catalog)
+        else:
+            print_json(graph) if as_json else show_lineage(graph)
+
+
+def show_asset(
+    name: Annotated[str, Argument(metavar="NAME", help="A dataset or job.")],
+    namespace: Namespace = None,
+    store: Store = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a dataset's schema and readers, or a job's runs."""
+    from downriver.api.lineage import id_if_job
+    from downriver.cli.stores import existing_catalog
+    from downriver.cli.terminal import print_json
+
+    with existing_catalog(store) as catalog:
+        if job_id := id_if_job(catalog, name, namespace):
+            job = catalog.job(job_id)
+            print_json(job) if as_json else show_job(job)
+        else:
+            dataset = catalog.dataset(name, namespace=namespace)
+            print_json(dataset) if as_json else show_dataset(dataset)
+
+
+# MERGED cli.views.assets
+
+RUNS_SHOWN = 10
+
+
+def show_matches(matches: Sequence[Match], text: str) -> None:
+    rows = [
+        (
+            match.kind,
+            f"{match.name}.{match.column}" if match.column else match.name,
+            match.namespace,
+        )
+        for match in matches
+    ]
+    show(
+        table(["kind", "name", "namespace"], rows) if rows else plain(f"Nothing matches {text!r}.")
+    )
+
+
+def show_page(page: DatasetPage | JobPage) -> None:
+    listed = page.datasets if isinstance(page, DatasetPage) else page.jobs
+    rows = [(each.name, each.namespace, ", ".join(each.owners)) for each in listed]
+    show(table(["name", "namespace", "owners"], rows) if rows else plain("There are none."))
+    if page.next:
+        show(plain(f"There are more: add --after {page.next}", "dim"))
+
+
+def show_dataset(details: DatasetDetails) -> None:
+    dataset = details.dataset
+    dropped = ", dropped" if dataset.dropped else ""
+    show(plain(dataset.name, "bold") + plain(f"  {dataset.kind} in {dataset.namespace}{dropped}"))
+    _show_facts(
+        ("About", details.description),
+        ("Owners", ", ".join(dataset.owners)),
+        *(("Alias", f"{alias.name} ({alias.namespace})") for alias in dataset.aliases[:10]),
+        ("Rows", details.rows is not None and f"{details.rows:,.0f} when last reported"),
+    )
+    if details.columns:
+        show(
+            heading("Columns"),
+            table(["", ""], [(c.name, c.type or "") for c in with_nested(details.columns)]),
+        )
+    if len(details.schema_history) > 1:
+        changes = [
+            (when(new.since), ", ".join(_differences(old.columns, new.columns)) or "reordered")
+            for old, new in pairwise(details.schema_history)
+        ]
+        show(heading("Schema changes"), table(["", ""], changes))
+    if details.checks:
+        checks = [("ok" if c.passed else "FAILED", c.name, c.column or "") for c in details.checks]
+        show(heading("Latest checks"), table(["", "", ""], checks))
+    if details.usage:
+        reads = [(u.user, counted(u.reads, "read"), when(u.last_read)) for u in details.usage]
+        show(heading("Read by"), table(["", "", ""], reads))
+
+
+def _differences(old: Sequence[Column], new: Sequence[Column]) -> Iterator[str]:
+    before, after = (
+        {column.name: column.type for column in with_nested(side)} for side in (old, new)
+    )
+    yield from (f"added {name}" for name in after if name not in before)
+    yield from (f"dropped {name}" for name in before if name not in after)
+    for name, kind in after.items():
+        if before.get(name, kind) != kind:
+            yield f"{name} from {before[name]} to {kind}"
+
+
+def show_job(details: JobDetails) -> None:
+    job = details.job
+    show(plain(job.name, "bold") + plain(f"  job in {job.namespace}"))
+    _show_facts(
+        ("About", details.description),
+        ("Owners", ", ".join(job.owners)),
+        ("Pipeline", job.parent and job.parent.name),
+        ("Tasks", ", ".join(child.name for child in details.children)),
+    )
+    if details.sql:
+        show(heading("Latest SQL"), lines(details.sql))
+    if details.recent_runs:
+        runs = [
+            (
+                when(run.time),
+                run.state,
+                format_metric(DURATION, run.metrics.get(DURATION)),
+                format_metric("rows_written", run.metrics.get("rows_written")),
+                (run.error or "").partition("\n")[0][:100],
+            )
+            for run in details.recent_runs[:RUNS_SHOWN]
+        ]
+        show(heading("Latest runs"), table(["time", "state", "took>", "rows>", ""], runs))
+
+
+def _show_facts(*facts: tuple[str, object]) -> None:
+    if known := [fact for fact in facts if fact[1]]:
+        show(table(["", ""], known))
+
+
+# MERGED cli.views.lineage
+
+Labels = Mapping[str, Text]
+
+
+def show_lineage(graph: Lineage) -> None:
+    labels = _labels(graph.datasets)
+    if graph.focus is None:
+        _show_all(graph, labels)
+    if job := next((job for job in graph.jobs if job.id == graph.focus_job), None):
+        verb = "writes" if any(edge.job_id == job.id for edge in graph.edges) else "touches"
+        show(plain(f"The job {job.name} {verb if graph.focus else 'states no datasets'}", "dim"))
+    for node in graph.focus or ():
+        show(Text.assemble(labels[node], style="bold"))
+        for title, tree in (
+            ("Upstream", list(_tree(node, graph, labels, downstream=False))),
+            ("Downstream", list(_tree(node, graph, labels, downstream=True))),
+        ):
+            if tree:
+                show(heading(title), Text("\n").join(tree))
+    if graph.focus is not None and not graph.edges:
+        show("No current edges.")
+    if graph.columns is not None:
+        _show_columns(graph)
+
+
+def _labels(datasets: tuple[Dataset, ...]) -> dict[str, Text]:
+    namesakes = Counter(dataset.name for dataset in datasets)
+    labels = {}
+    for dataset in datasets:
+        notes = [dataset.namespace] if namesakes[dataset.name] > 1 else []
+        notes += [dataset.kind.replace("_", " ")] if dataset.kind is not DatasetKind.TABLE else []
+        notes += ["dropped"] if dataset.dropped else []
+        suffix = plain(f" ({', '.join(notes)})" if notes else "", "cyan")
+        labels[dataset.id] = Text.assemble(plain(dataset.name), suffix)
+    return labels
+
+
+def _show_all(graph: Lineage, labels: Labels) -> None:
+    rows = [
+        (
+            labels[edge.source],
+            labels[edge.target],
+            edge.job.name if edge.job else "",
+            _evidence(edge),
+            f"{edge.last_seen:%Y-%m-%d}{'' if edge.current else ' (not current)'}",
+        )
+        for edge in sorted(
+            graph.edges, key=lambda e: (labels[e.target].plain, labels[e.source].plain)
+        )
+    ]
+    if rows:
+        show(table(["from", "to", "job", "evidence", "last seen"], rows), "")
+    connected = {end for edge in graph.edges for end in (edge.source, edge.target)}
+    if alone := [label for node, label in labels.items() if node not in connected]:
+        show(Text("With no edges: ") + Text(", ").join(alone))
+    show(f"{counted(len(graph.datasets), 'dataset')}, {counted(len(graph.edges), 'edge')}.")
+
+
+def _tree(root: str, graph: Lineage, labels: Labels, *, downstream: bool) -> Iterator[Text]:
+    """Depth first without recursion, since a chain can be thousands of tables long."""
+    children: defaultdict[str, list[tuple[str, Edge]]] = defaultdict(list)
+    for edge in graph.edges:
+        near, far = (edge.source, edge.target) if downstream else (edge.target, edge.source)
+        children[near].append((far, edge))
+
+    def branches(node: str, indent: str) -> list[tuple[str, Edge, str, bool]]:
+        ordered = sorted(children[node], key=lambda child: labels[child[0]].plain, reverse=True)
+        return [(far, edge, indent, index == 0) for index, (far, edge) in enumerate(ordered)]
+
+    shown, waiting = {root}, branches(root, "")
+    while waiting:
+        node, edge, indent, is_last = waiting.pop()
+        notes = [f"by {edge.job.name}"] if edge.job else []
+        notes += [_evidence(edge)] if edge.evidence is not Evidence.OBSERVED else []
+        notes += ["continued above"] if node in shown and children[node] else []
+        guide = (f"{indent}{'└─' if is_last else '├─'} ", "dim")
+        yield Text.assemble(guide, labels[node], plain(f"  {', '.join(notes)}", "dim"))
+        if node not in shown:
+            shown.add(node)
+            waiting += branches(node, indent + ("   " if is_last else "│  "))
+
+
+def _show_columns(graph: Lineage) -> None:
+    names = {dataset.id: dataset.name for dataset in graph.datasets}
+    rows = sorted(
+        (
+            f"{names[edge.target]}.{edge.target_column}"
+            if edge.target_column
+            else f"{names[edge.target]} (all rows)",
+            edge.role,
+            f"{names[edge.source]}.{edge.source_column}",
+            _inference(edge),
+        )
+        for edge in graph.columns or ()
+    )
+    show(heading("Columns"), table(["column", "role", "from", ""], rows) if rows else "None known.")
+
+
+def _evidence(edge: Edge | ColumnEdge) -> str:
+    if edge.confidence is None:
+        return edge.evidence
+    doubt = "" if edge.directed else ", direction unknown"
+    return f"{edge.evidence}, {percent(edge.confidence)} confident{doubt}"
+
+
+def _inference(edge: ColumnEdge) -> str:
+    if edge.evidence is not Evidence.INFERRED:
+        return ""
+    partial = f" ({percent(edge.match)} match)" if edge.match not in (None, 1) else ""
+    return ": ".join(filter(None, [_evidence(edge), edge.expression])) + partial

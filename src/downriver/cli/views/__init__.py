@@ -1,1 +1,0 @@
-"""Each result, laid out for a person."""

@@ -1,0 +1,130 @@
+"""Draining the outbox: in order for each receiver, and each receiver in a thread of its own."""
+
+import logging
+from collections.abc import Callable, Mapping
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from threading import Event, Thread
+from time import monotonic
+
+from sqlalchemy import Connection
+
+from downriver.delivery.sending import RefusedError, Sender, UndeliveredError
+from downriver.model.errors import StoreError
+from downriver.store import outbox
+from downriver.store.outbox import Message
+from downriver.store.store import Store
+
+logger = logging.getLogger(__name__)
+
+# Well over the time that a sender allows one attempt.
+CLAIM = timedelta(minutes=1)
+FIRST_BACKOFF = timedelta(seconds=5)
+LONGEST_BACKOFF = timedelta(minutes=10)
+
+Clock = Callable[[], datetime]
+utc_now: Clock = partial(datetime.now, UTC)
+
+
+class Dispatcher:
+    """Any number may drain one store. A message is repeated only if its answer was lost."""
+
+    def __init__(
+        self,
+        store: Store,
+        senders: Mapping[str, Sender],
+        clock: Clock = utc_now,
+        *,
+        keeps_sent: bool = True,
+    ) -> None:
+        self._store = store
+        self._senders = senders
+        self._clock = clock
+        self._keeps_sent = keeps_sent
+        self._threads: dict[str, Thread] = {}
+        self._stopping = Event()
+
+    def start(self, *, eager: bool = False) -> None:
+        """Begin to send what is due, without waiting. `eager` cuts any backoff short."""
+        idle = [name for name in self._senders if not self._is_busy(name)]
+        with self._store.reading() as connection:
+            due = [n for n in idle if outbox.ready(connection, n, self._clock(), eager=eager)]
+        for name in due:
+            self._threads[name] = Thread(
+                target=self._drain_or_warn, args=(name, eager), daemon=True
+            )
+            self._threads[name].start()
+
+    def finish(self, patience_seconds: float, *, eager: bool = False) -> None:
+        """Send what can be sent in that time, and then begin nothing more."""
+        deadline = monotonic() + patience_seconds
+        # A thread that was about to end has not seen the latest messages, hence the second turn.
+        for is_eager in (eager, False):
+            if monotonic() < deadline:
+                self.start(eager=is_eager)
+            self._join(deadline)
+        self._stopping.set()
+
+    def stop(self, patience_seconds: float) -> None:
+        """Begin nothing more, and wait that long for the answers to what is under way."""
+        self._stopping.set()
+        self._join(monotonic() + patience_seconds)
+
+    def drain(self, receiver: str, *, eager: bool = False) -> None:
+        """Send in this thread, until nothing is left or a message must wait."""
+        with self._store.writing() as connection:
+            message = self._claim(connection, receiver, eager)
+        while message:
+            failure = attempt(self._senders[receiver], message)
+            with self._store.writing() as connection:
+                may_go_on = self._settle(connection, message, failure)
+                message = self._claim(connection, receiver, eager) if may_go_on else None
+
+    def _join(self, deadline: float) -> None:
+        for thread in self._threads.values():
+            thread.join(max(deadline - monotonic(), 0))
+
+    def _is_busy(self, receiver: str) -> bool:
+        return receiver in self._threads and self._threads[receiver].is_alive()
+
+    def _drain_or_warn(self, receiver: str, eager: bool) -> None:
+        try:
+            self.drain(receiver, eager=eager)
+        except StoreError as error:
+            logger.warning("cannot use the outbox, and will try again: %s", error)
+
+    def _claim(self, connection: Connection, receiver: str, eager: bool) -> Message | None:
+        if self._stopping.is_set():
+            return None
+        now = self._clock()
+        return outbox.claim(connection, receiver, now, now + CLAIM, eager=eager)
+
+    def _settle(
+        self, connection: Connection, message: Message, failure: UndeliveredError | None
+    ) -> bool:
+        """Whether the message after it may follow."""
+        now = self._clock()
+        if failure is None:
+            (outbox.mark_sent if self._keeps_sent else outbox.remove)(connection, message)
+        elif isinstance(failure, RefusedError):
+            outbox.mark_failed(connection, message, str(failure), now)
+        else:
+            due, held_until = now + _backoff(message.attempt), now + failure.retry_after
+            outbox.postpone(connection, message, str(failure), due, held_until)
+            return False
+        return True
+
+
+def attempt(send: Sender, message: Message) -> UndeliveredError | None:
+    try:
+        send(message)
+    except UndeliveredError as failure:
+        return failure
+    except Exception as error:
+        # Its text might quote the URL. It is final, since it would block the queue for ever.
+        return RefusedError(f"sending raised {type(error).__name__}")
+    return None
+
+
+def _backoff(failures: int) -> timedelta:
+    return min(FIRST_BACKOFF * (1 << min(failures - 1, 16)), LONGEST_BACKOFF)

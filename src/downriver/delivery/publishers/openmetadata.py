@@ -1,0 +1,157 @@
+"""OpenMetadata: lineage through its OpenLineage route, and the rest as a test on each table."""
+
+from typing import ClassVar
+from urllib.parse import quote, urlencode
+
+from msgspec.structs import replace
+
+from downriver.delivery.publishers import payloads
+from downriver.delivery.publishers.client import Client
+from downriver.delivery.publishers.payloads import (
+    BUILDER,
+    Asset,
+    Health,
+    JobLineage,
+    Letter,
+    Output,
+)
+from downriver.delivery.sending import RefusedError
+from downriver.model.delivery import Request
+from downriver.model.events import Document, Facets
+from downriver.model.lineage import Column, DatasetKind
+from downriver.model.names import Name
+from downriver.model.settings import CatalogSettings
+
+TEST_CASES = "/api/v1/dataQuality/testCases"
+TEST = "downriver"
+DEFINITION = {
+    "name": TEST,
+    "description": "Fails while Downriver has an open incident that began at this table.",
+    "entityType": "TABLE",
+    "testPlatforms": ["Other"],
+}
+
+
+class OpenMetadataPublisher:
+    route: ClassVar[str] = "/api/v1/openlineage/lineage"
+    kinds: ClassVar[frozenset[DatasetKind]] = frozenset(
+        {DatasetKind.TABLE, DatasetKind.FILE, DatasetKind.TOPIC}
+    )
+    keeps_jobs: ClassVar[bool] = False
+
+    def __init__(self, client: Client, catalog: CatalogSettings) -> None:
+        self._client = client
+        self._has_definition = False
+
+    @staticmethod
+    def why_not_relay(event: Document) -> str | None:
+        is_taken = event.get("run") and event.get("eventType") == "COMPLETE" and _edges_in(event)
+        return None if is_taken else "events that do not complete a run with inputs and outputs"
+
+    def relay(self, event: Document) -> None:
+        """It answers 200 even where it knew none of the datasets."""
+        expected = _edges_in(event)
+        request = Request("POST", self.route, event)
+        answer = self._client.call(request, {"lineageEdgesCreated": expected})
+        if (made := answer.body.get("lineageEdgesCreated") or 0) < expected:
+            raise RefusedError(f"it made {made} of {expected} edges; it may not know the datasets")
+
+    def send_lineage(self, letter: Letter, lineage: JobLineage) -> None:
+        """An event for each output, since it joins every input to every output."""
+        refusals = []
+        for output in lineage.outputs:
+            sources = set(output.sources) - {output.asset.name}
+            inputs = [
+                BUILDER.dataset(a.name, _schema(a)) for a in lineage.inputs if a.name in sources
+            ]
+            try:
+                if inputs:
+                    self.relay(
+                        payloads.mirror_run(letter, lineage.job, {}, inputs, [_written(output)])
+                    )
+            except RefusedError as refusal:
+                refusals.append(f"into {output.asset.name.name}, {refusal}")
+        if refusals:
+            raise RefusedError(refusals[0])
+
+    def send_health(self, letter: Letter, health: Health) -> None:
+        """A failed result opens an incident there. A passed one does not close it."""
+        match self._tables_named(health.asset.name):
+            case [table]:
+                self._report(letter, health, table)
+            case found if health.incidents or health.profiles:
+                many, name = len(found) or "no", health.asset.name.name
+                raise RefusedError(f"it has {many} tables whose names end in {name}")
+
+    def _report(self, letter: Letter, health: Health, table: str) -> None:
+        if not self._has_definition:
+            self._client.call(Request("PUT", "/api/v1/dataQuality/testDefinitions", DEFINITION))
+            self._has_definition = True
+        case = {"name": TEST, "testDefinition": TEST, "entityLink": f"<#E::table::{table}>"}
+        self._client.call(Request("PUT", TEST_CASES, case))
+        name = f"{table}.{TEST}"
+        in_path = quote(name, safe="")
+        if not health.incidents and self._has_incident(in_path):
+            resolution = {
+                "testCaseReference": name,
+                "testCaseResolutionStatusType": "Resolved",
+                "testCaseResolutionStatusDetails": {
+                    "testCaseFailureReason": "Other",
+                    "testCaseFailureComment": health.ending(),
+                },
+            }
+            self._client.call(Request("POST", f"{TEST_CASES}/testCaseIncidentStatus", resolution))
+        result = _result(letter, health)
+        self._client.call(Request("POST", f"{TEST_CASES}/testCaseResults/{in_path}", result))
+
+    def _has_incident(self, case: str) -> bool:
+        request = Request("GET", f"{TEST_CASES}/name/{case}?fields=incidentId")
+        return bool(self._client.call(request).body.get("incidentId"))
+
+    def _tables_named(self, name: Name) -> list[str]:
+        """Its full name there begins with a service's name, which only OpenMetadata knows."""
+        ending = "." + ".".join(name.name.split(".")[-3:])
+        query = {"fieldName": "fullyQualifiedName", "fieldValue": f"*{ending}", "size": 10}
+        query |= {"index": "table_search_index", "deleted": "false"}
+        assumed = {"hits": {"hits": [{"_source": {"fullyQualifiedName": f"SERVICE{ending}"}}]}}
+        request = Request("GET", f"/api/v1/search/fieldQuery?{urlencode(query)}")
+        hits = self._client.call(request, assumed).body.get("hits", {}).get("hits", ())
+        names: list[str] = [hit["_source"]["fullyQualifiedName"] for hit in hits]
+        return [full for full in names if full.lower().endswith(ending.lower())]
+
+
+def _edges_in(event: Document) -> int:
+    inputs, outputs = (
+        {(dataset["namespace"], dataset["name"]) for dataset in event.get(side) or ()}
+        for side in ("inputs", "outputs")
+    )
+    return len(inputs) * len(outputs) - len(inputs & outputs)
+
+
+def _schema(asset: Asset) -> Facets:
+    """For a table that it makes because it did not have it. Every field needs a type."""
+    columns = tuple(Column(column.name, column.type or "UNKNOWN") for column in asset.columns)
+    return payloads.described(replace(asset, columns=columns))
+
+
+def _written(output: Output) -> Document:
+    """Its earlier releases look for column lineage only among `outputFacets`."""
+    lineage = payloads.column_lineage(output)
+    dataset = BUILDER.dataset(output.asset.name, _schema(output.asset) | lineage)
+    return dataset | {"outputFacets": BUILDER.stamped(lineage, "Dataset")}
+
+
+def _result(letter: Letter, health: Health) -> Document:
+    troubles = [f"{one.title}. {one.details} {letter.link(one)}" for one in health.incidents]
+    profiles = [f"{job}. {payloads.profile_in_words(p)}" for job, p in health.profiles.items()]
+    values = [
+        {"name": f"{job}: median {metric}", "value": str(spread.median)}
+        for job, profile in health.profiles.items()
+        for metric, spread in profile.metrics.items()
+    ]
+    return {
+        "timestamp": int(letter.time.timestamp() * 1_000),
+        "testCaseStatus": "Failed" if troubles else "Success",
+        "result": "\n\n".join([*(troubles or ["No open incident."]), *profiles]),
+        "testResultValue": values,
+    }

@@ -1,0 +1,205 @@
+"""Parcels that wait on disk for their destination. Any number of processes may share a folder.
+
+Only delivery takes a parcel away. A spool that is full refuses the next one.
+"""
+
+import gzip
+import os
+import re
+import socket
+import stat
+import tempfile
+import time
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from enum import Enum
+from pathlib import Path
+from uuid import uuid4
+
+import msgspec
+
+from downriver.model.events import Document, storable
+from downriver.model.facets import Environment, Gaps
+from downriver.model.names import Name, id_of
+from downriver.model.times import format_time, from_seconds
+from downriver.sources.events import EventBuilder, run_uuid, stated
+from downriver.store.private_files import make_folder, write_new_file
+
+# MERGED outbound.spool
+
+MAX_BYTES = 64 << 20
+MAX_PARCELS = 10_000
+WAITING = ".json.gz"
+REFUSED = ".refused"
+DAMAGED = ".damaged"
+
+
+class SpooledRun(msgspec.Struct):
+    """What one run has to deliver, already scrubbed."""
+
+    events: list[tuple[Document, str | None]] = []
+    """Each with its subject, if it has one."""
+    bookmarks: dict[str, str] = {}
+    job: str = ""
+
+
+class SpoolFullError(OSError):
+    pass
+
+
+class Spool:
+    def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
+        self.folder = folder
+        self._max_bytes = max_bytes
+
+    def put(self, parcel: SpooledRun) -> Path:
+        """Gives the parcel's file. Raises `OSError` where it cannot be kept."""
+        content = gzip.compress(msgspec.json.encode(parcel))
+        held = self.files(WAITING, REFUSED, DAMAGED)
+        if len(held) >= MAX_PARCELS or sum(map(_size, held)) + len(content) > self._max_bytes:
+            raise SpoolFullError(0, "the spool is full")
+        return self.write(unique_name(WAITING), content)
+
+    def files(self, *suffixes: str) -> list[Path]:
+        """Oldest first."""
+        return files_in(self.folder, *suffixes)
+
+    def write(self, name: str, content: bytes) -> Path:
+        """Whole or not at all."""
+        make_folder(self.folder)
+        draft = self.folder / f".{uuid4().hex}.draft"
+        try:
+            write_new_file(draft, content)
+            return draft.replace(self.folder / name)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def read_parcel(path: Path) -> SpooledRun | None:
+    """None where the file is damaged. Raises `FileNotFoundError` if another process has sent it."""
+    try:
+        return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=SpooledRun)
+    except FileNotFoundError:
+        raise
+    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
+        return None
+
+
+def set_aside(path: Path, suffix: str) -> Path:
+    """Keeps the file where it blocks no other. Gives its place."""
+    with suppress(OSError):
+        return path.rename(path.with_name(path.name.removesuffix(suffix) + suffix))
+    return path
+
+
+def remove(path: Path) -> None:
+    """A file that stays is sent again, which changes nothing."""
+    with suppress(OSError):
+        path.unlink()
+
+
+def unique_name(suffix: str) -> str:
+    """Names sort by age. Containers that share a folder may also share a process id."""
+    return f"{time.time_ns():020}-{uuid4().hex[:12]}{suffix}"
+
+
+def files_in(folder: Path, *suffixes: str) -> list[Path]:
+    with suppress(OSError), os.scandir(folder) as found:
+        return sorted(Path(entry.path) for entry in found if entry.name.endswith(suffixes))
+    return []
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
+# MERGED outbound.losses
+# Remembering the watched runs that were not recorded, and telling their destination of them.
+#
+# Each loss is a note whose name says when and why: a full disk often takes an empty file.
+
+JOB = Name("downriver", "lost-runs")
+SUFFIX = ".lost"
+MAX_NOTES = 10_000
+
+
+class Cause(Enum):
+    FULL = "the spool was full"
+    UNWRITABLE = "the spool could not be written"
+    REFUSED = "the destination refused events"
+    DAMAGED = "a file in the spool was damaged"
+    UNUSABLE = "events could not be used"
+
+
+NOTE = re.compile(rf"(\d{{20}})-\w+\.({'|'.join(Cause.__members__)}){re.escape(SUFFIX)}")
+
+
+class Losses:
+    def __init__(self, spool: Path) -> None:
+        self._spool = spool
+
+    def note(self, cause: Cause, job: str) -> None:
+        """Never raises. Where the spool takes nothing, the note goes to the temporary folder."""
+        if len(self.notes()) >= MAX_NOTES:
+            return
+        name = unique_name(f".{cause.name}{SUFFIX}")
+        for folder in self._folders(making=True):
+            for content in (job.encode(errors="replace"), b""):
+                with suppress(OSError):
+                    make_folder(folder)
+                    write_new_file(folder / name, content)
+                    return
+
+    def notes(self) -> list[Path]:
+        found = (path for folder in self._folders() for path in files_in(folder, SUFFIX))
+        return [path for path in found if NOTE.fullmatch(path.name)]
+
+    def _folders(self, *, making: bool = False) -> Iterator[Path]:
+        yield self._spool
+        with suppress(OSError):
+            spare = Path(
+                tempfile.gettempdir(), f"downriver-{os.getuid()}-{id_of(str(self._spool))}"
+            )
+            if making:
+                make_folder(spare)
+            # Anyone may have made a folder of that name.
+            found = spare.lstat()
+            if stat.S_ISDIR(found.st_mode) and found.st_uid == os.getuid():
+                yield spare
+
+
+def report_of(notes: Sequence[Path]) -> SpooledRun:
+    """Gives one event, whose gaps `status` lists. The same notes give the same event."""
+    times: defaultdict[tuple[str, Cause], list[datetime]] = defaultdict(list)
+    for path in notes:
+        nanoseconds, cause = NOTE.findall(path.name)[0]
+        times[_job_of(path), Cause[cause]].append(from_seconds(int(nanoseconds) / 1e9))
+    reasons = [_in_words(job, cause, when) for (job, cause), when in times.items()]
+    if len(notes) >= MAX_NOTES:
+        reasons.append(f"later losses on {socket.gethostname()} were not counted")
+    event = EventBuilder("watch").run_event(
+        "COMPLETE",
+        max(map(max, times.values())),
+        JOB,
+        run_uuid(*(path.name for path in notes)),
+        stated(Environment("spool", production=False)),
+        stated(Gaps(sorted(reasons))),
+    )
+    return SpooledRun([(event, None)])
+
+
+def _job_of(note: Path) -> str:
+    with suppress(OSError):
+        return storable(note.read_text("utf-8", errors="replace"))
+    return ""
+
+
+def _in_words(job: str, cause: Cause, times: Sequence[datetime]) -> str:
+    runs = f"{len(times):,} run{'s' if len(times) > 1 else ''} of {job or 'an unknown job'}"
+    span = " to ".join(dict.fromkeys([format_time(min(times)), format_time(max(times))]))
+    return f"not recorded in full: {runs} on {socket.gethostname()}, {span}, since {cause.value}"

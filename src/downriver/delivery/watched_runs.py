@@ -1,0 +1,301 @@
+"""Delivering parcels in the background, so that no destination can hold up a job for long."""
+
+import gzip
+from contextlib import closing, suppress
+from pathlib import Path
+from queue import SimpleQueue
+from threading import Lock, Thread
+from typing import Protocol
+
+import msgspec
+
+from downriver.delivery.spool import (
+    DAMAGED,
+    REFUSED,
+    WAITING,
+    Cause,
+    Losses,
+    Spool,
+    SpooledRun,
+    SpoolFullError,
+    read_parcel,
+    remove,
+    report_of,
+    set_aside,
+)
+from downriver.model.errors import InputError, StoreMovedError, StoreUnavailableError
+from downriver.model.events import Document
+from downriver.redaction import redact_text, without_login
+from downriver.store.scrubbing import Scrubber
+
+# MERGED outbound.destinations
+# Where a watched run's events go: a store, or a server.
+
+SOURCE = "watch"
+BOOKMARKS = "bookmarks.json"
+EVENTS_PER_REQUEST = 200
+REQUEST_SECONDS = 5
+TOO_LARGE = 413
+# The server will not take this parcel as it is, so it must not block those behind it.
+REFUSED_FOR_GOOD = (400, TOO_LARGE, 422)
+NOT_ALLOWED = (401, 403)
+BUSY = (408, 425, 429)
+
+
+class MisdirectedError(StoreUnavailableError):
+    """The server's address or the token is wrong, so waiting alone will not help."""
+
+
+class Destination(Protocol):
+    patience_seconds: float
+    """How long a finished job may be kept waiting for it."""
+
+    def bookmarks(self, prefix: str) -> dict[str, str]: ...
+
+    def deliver(self, parcel: SpooledRun) -> list[str]:
+        """Gives the reasons for any events that were refused. Raises where a retry may help."""
+
+
+class StoreDestination:
+    """The store is imported on first use, since most of that can overlap with the job."""
+
+    patience_seconds = 30.0
+
+    def __init__(self, location: Path | str) -> None:
+        self._location = location
+
+    def bookmarks(self, prefix: str) -> dict[str, str]:
+        from downriver.store import log
+        from downriver.store.store import Store
+
+        with closing(Store(self._location)) as store, store.reading() as connection:
+            return log.read_bookmarks(connection, prefix)
+
+    def deliver(self, parcel: SpooledRun) -> list[str]:
+        from downriver.sources.intake import prepare
+        from downriver.store import log
+        from downriver.store.store import Store
+
+        with closing(Store(self._location)) as store:
+            # The run was scrubbed without the store's key.
+            scrubber = Scrubber(store.hasher(None))
+            entries = [prepare(event, scrubber, subject) for event, subject in parcel.events]
+            with store.writing() as connection:
+                log.append(connection, entries, SOURCE)
+                log.write_bookmarks(connection, parcel.bookmarks, SOURCE)
+        return []
+
+
+class ServerDestination:
+    """A server keeps no bookmarks for its senders, so they stay beside the spool."""
+
+    patience_seconds = 6.0
+
+    def __init__(self, url: str, spool: Spool, token: str | None = None) -> None:
+        if not url.lower().startswith(("http://", "https://")):
+            raise InputError(f"{redact_text(url)} is not a URL such as http://127.0.0.1:7575")
+        self._route = f"{url.rstrip('/').removesuffix('/api/v1/lineage')}/api/v1/lineage/batch"
+        self._spool = spool
+        token = (token or "").strip()
+        # httpx would quote a bad header, secret and all, in its error.
+        if not (token.isascii() and token.isprintable()):
+            raise InputError("the `token` setting holds characters that no token has")
+        self._login = {"authorization": f"Bearer {token}"} if token else {}
+
+    def bookmarks(self, prefix: str) -> dict[str, str]:
+        with suppress(OSError, ValueError):
+            stored = (self._spool.folder / BOOKMARKS).read_bytes()
+            known = msgspec.json.decode(stored, type=dict[str, str])
+            return {key: value for key, value in known.items() if key.startswith(prefix)}
+        return {}
+
+    def deliver(self, parcel: SpooledRun) -> list[str]:
+        events = [event for event, _ in parcel.events]
+        refusals = [
+            reason
+            for start in range(0, len(events), EVENTS_PER_REQUEST)
+            for reason in self._post(events[start : start + EVENTS_PER_REQUEST])
+        ]
+        if parcel.bookmarks:
+            with suppress(OSError):
+                known = self.bookmarks("") | parcel.bookmarks
+                self._spool.write(BOOKMARKS, msgspec.json.encode(known))
+        return refusals
+
+    def _post(self, events: list[Document]) -> list[str]:
+        import httpx
+
+        where = without_login(self._route)
+        headers = {"content-type": "application/json", "content-encoding": "gzip", **self._login}
+        body = gzip.compress(msgspec.json.encode(events))
+        try:
+            answer = httpx.post(self._route, content=body, headers=headers, timeout=REQUEST_SECONDS)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            raise StoreUnavailableError(f"cannot reach {where}: {error}") from None
+        if answer.status_code == TOO_LARGE and (half := len(events) // 2):
+            # A proxy may allow far less than the server: nginx's default is 1 MB.
+            return self._post(events[:half]) + self._post(events[half:])
+        if answer.status_code in REFUSED_FOR_GOOD:
+            return [f"{where} answered {answer.status_code}: {answer.text[:200]}"]
+        if answer.status_code in NOT_ALLOWED:
+            raise MisdirectedError(
+                f"{where} answered {answer.status_code}: set DOWNRIVER_TOKEN to a send token "
+                "that is in force"
+            )
+        if answer.is_server_error or answer.status_code in BUSY:
+            raise StoreUnavailableError(f"{where} answered {answer.status_code}")
+        if answer.is_success:
+            with suppress(ValueError):
+                summary = msgspec.json.decode(answer.content or b"{}", type=_BatchAnswer)
+                return [failed.reason for failed in summary.failed_events]
+        raise MisdirectedError(f"{where} answered {answer.status_code}, and not as Downriver does")
+
+
+class _FailedEvent(msgspec.Struct):
+    reason: str = "refused"
+
+
+class _BatchAnswer(msgspec.Struct):
+    failed_events: list[_FailedEvent] = []
+
+
+# MERGED outbound.courier
+
+
+class RunSender:
+    """Only `send_waiting` raises. Otherwise what went wrong is in `problems` and `alarms`."""
+
+    def __init__(self, destination: Destination, spool: Spool) -> None:
+        self._destination = destination
+        self._spool = spool
+        self._losses = Losses(spool.folder)
+        self._unkept: SimpleQueue[SpooledRun | None] = SimpleQueue()
+        self._worker: Thread | None = None
+        self._failure: Exception | None = None
+        self._is_finished = False
+        self._start_file: Path | None = None
+        self._keeping = Lock()
+        self._delivered: set[Path | None] = set()
+        """The parcels' files, and None for the run's own parcel where it has no file."""
+        self._refused: set[Path | None] = set()
+        self.problems: list[str] = []
+        """What will pass by itself."""
+        self.alarms: list[str] = []
+        """What was lost, or will wait until a person acts."""
+
+    @property
+    def sent(self) -> int:
+        return len(self._delivered)
+
+    def begin(self, start: SpooledRun | None) -> None:
+        """Sends what has been waiting, and then the run's start."""
+        self._worker = Thread(target=self._work, args=(start,), daemon=True)
+        self._worker.start()
+
+    def finish(self, parcel: SpooledRun) -> bool:
+        """Gives whether the parcel was delivered. It is spooled first, in case we are killed."""
+        file = None
+        with suppress(OSError):
+            file = self._keep(parcel)
+        self._unkept.put(None if file else parcel)
+        if self._worker is None:
+            self.begin(None)
+        if self._worker:
+            self._worker.join(self._destination.patience_seconds)
+        if file in self._refused:
+            return False
+        if file in self._delivered or (file and not file.exists()):
+            return True
+        self._leave_waiting(parcel, file)
+        return False
+
+    def lose(self, cause: Cause, job: str, alarm: str) -> None:
+        self.alarms.append(alarm)
+        self._losses.note(cause, job)
+
+    def send_waiting(self, *, refused_too: bool = False) -> None:
+        """Sends the spool oldest first, and then tells of any losses."""
+        for file in self._spool.files(WAITING, *[REFUSED] * refused_too):
+            self._send_file(file)
+        self._report_losses()
+
+    def _work(self, start: SpooledRun | None) -> None:
+        try:
+            if start:
+                self.send_waiting()
+                self._deliver(start)
+        except Exception as error:
+            self._failure = error
+            # Should we be killed, this is all that tells of the run.
+            with self._keeping, suppress(OSError):
+                if start and not self._is_finished:
+                    self._start_file = self._spool.put(start)
+        unkept = self._unkept.get()
+        try:
+            self.send_waiting()
+            if unkept:
+                self._send(unkept, None)
+                self._report_losses()
+        except Exception as error:
+            self._failure = error
+
+    def _keep(self, parcel: SpooledRun) -> Path:
+        with self._keeping:
+            self._is_finished = True
+            file = self._spool.put(parcel)
+            if self._start_file:
+                remove(self._start_file)
+            return file
+
+    def _leave_waiting(self, parcel: SpooledRun, file: Path | None) -> None:
+        folder, failure = self._spool.folder, self._failure
+        why = str(failure or "the destination did not answer in time")
+        try:
+            # What was sent meanwhile may have made room.
+            file = file or self._keep(parcel)
+        except OSError as error:
+            cause = Cause.FULL if isinstance(error, SpoolFullError) else Cause.UNWRITABLE
+            self.lose(cause, parcel.job, f"{why}; the run is lost: {folder}: {error.strerror}")
+            return
+        if isinstance(failure, StoreMovedError | MisdirectedError):
+            self.alarms += [why, f"the run waits in {folder}; `downriver flush --from` sends that"]
+        else:
+            self.problems += [why, f"the run waits in {folder}, for the next `watch`"]
+
+    def _send_file(self, file: Path) -> None:
+        try:
+            parcel = read_parcel(file)
+        except FileNotFoundError:
+            return
+        if parcel:
+            self._send(parcel, file)
+        else:
+            alarm = f"a run is lost: its file is damaged, and kept as {set_aside(file, DAMAGED)}"
+            self.lose(Cause.DAMAGED, "", alarm)
+
+    def _send(self, parcel: SpooledRun, file: Path | None) -> None:
+        refusals = self._deliver(parcel)
+        if not refusals:
+            self._delivered.add(file)
+            if file:
+                remove(file)
+            return
+        self._refused.add(file)
+        alarm = f"a run of {parcel.job or 'a job'} was refused: {refusals[0]}"
+        if file:
+            alarm += f"; `downriver flush` tries {set_aside(file, REFUSED)} again"
+        if file and file.name.endswith(REFUSED):
+            self.alarms.append(alarm)
+        else:
+            self.lose(Cause.REFUSED, parcel.job, alarm)
+
+    def _report_losses(self) -> None:
+        if (notes := self._losses.notes()) and not self._deliver(report_of(notes)):
+            for note in notes:
+                remove(note)
+
+    def _deliver(self, parcel: SpooledRun) -> list[str]:
+        try:
+            return self._destination.deliver(parcel)
+        except InputError as error:
+            return [str(error)]

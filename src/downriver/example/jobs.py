@@ -1,0 +1,375 @@
+"""What the orchestrator needs of any job."""
+
+import json
+import math
+import re
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from functools import cache
+from importlib.resources.abc import Traversable
+from operator import mul
+from statistics import fmean
+from typing import Any, ClassVar, NamedTuple, Self
+
+from duckdb import DuckDBPyConnection
+
+from downriver.example import night as warehouse
+from downriver.example.night import Feed, Night
+from downriver.example.openlineage import Column, Dataset, Json, column_lineage_facet, facet
+from downriver.model.roles import VALUE_ROLES
+from downriver.sql import ColumnEdge, sql_lineage
+
+# MERGED example.jobs.job
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run learned by running. The orchestrator adds its time and its table's schema."""
+
+    rows_written: int | None = None
+    input_facets: Json = field(default_factory=dict)
+    output_facets: Json = field(default_factory=dict)
+    behaviour: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    kind: ClassVar[str]
+
+    name: str
+    description: str
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Dataset]: ...
+
+    @property
+    @abstractmethod
+    def output(self) -> Dataset | None: ...
+
+    @abstractmethod
+    def run(self, night: Night) -> Outcome: ...
+
+    def facets(self, day: date) -> Json:
+        """The job facets peculiar to this kind of job."""
+        return {}
+
+
+# MERGED example.jobs.check
+# A job that measures a table's quality, and reports without stopping the night.
+
+
+@dataclass(frozen=True)
+class Check(Job):
+    kind = "TEST"
+
+    table: str
+    key: str
+    required: tuple[str, ...]
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        return [warehouse.table(self.table)]
+
+    @property
+    def output(self) -> None:
+        return None
+
+    def run(self, night: Night) -> Outcome:
+        measures = ", ".join(
+            f"{{nullCount: count(*) - count({name}), distinctCount: count(DISTINCT {name})}}"
+            for name in (self.key, *self.required)
+        )
+        query = f"SELECT count(*), {measures} FROM {self.table}"
+        [(rows, *measured)] = night.database.execute(query).fetchall()
+        metrics = dict(zip((self.key, *self.required), measured, strict=True))
+        results = [("unique", self.key, metrics[self.key]["distinctCount"] == rows)]
+        results += [("not_null", name, metrics[name]["nullCount"] == 0) for name in metrics]
+        assertions = [
+            {"assertion": assertion, "column": column, "success": success}
+            for assertion, column, success in results
+        ]
+        return Outcome(
+            input_facets=facet("dataQualityMetrics", rowCount=rows, columnMetrics=metrics)
+            | facet("dataQualityAssertions", assertions=assertions)
+        )
+
+
+# MERGED example.parsing
+# What a query reads, according to DuckDB's own parser.
+
+
+@cache
+def tables_read(query: str) -> tuple[str, ...]:
+    """The `schema.table` names in a query. A name with no schema is taken for a CTE."""
+    names = {
+        f"{node['schema_name']}.{node['table_name']}"
+        for node in _nodes(query, "BASE_TABLE")
+        if node["schema_name"]
+    }
+    return tuple(sorted(names))
+
+
+def _nodes(query: str, node_type: str) -> list[Json]:
+    """A query that does not parse has no nodes; running it will report why."""
+    [(tree,)] = _parser().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    nodes: list[Json] = []
+    json.loads(tree, object_hook=nodes.append)
+    return [node for node in nodes if node.get("type") == node_type]
+
+
+@cache
+def _parser() -> DuckDBPyConnection:
+    return warehouse.connect_in_memory()
+
+
+# MERGED example.jobs.dashboard
+# A job that refreshes a dashboard by running the query behind each of its tiles.
+
+
+@dataclass(frozen=True)
+class RefreshDashboard(Job):
+    """Like a BI tool, it states which columns each tile uses, but not the tile's SQL."""
+
+    kind = "DASHBOARD_REFRESH"
+
+    dashboard: str
+    tiles: Mapping[str, str]
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        names = {name for query in self.tiles.values() for name in tables_read(query)}
+        return [warehouse.table(name) for name in sorted(names)]
+
+    @property
+    def output(self) -> Dataset:
+        return Dataset("dashboards://bank", self.dashboard)
+
+    def show(self, database: DuckDBPyConnection) -> dict[str, list[tuple[Any, ...]]]:
+        return {tile: database.execute(query).fetchall() for tile, query in self.tiles.items()}
+
+    def run(self, night: Night) -> Outcome:
+        shown = self.show(night.database)
+        (night.folder / f"{self.dashboard}.json").write_text(json.dumps(shown, default=str))
+        schema = {name: warehouse.column_types(night.database, name) for _, name in self.inputs}
+        fields = {
+            tile: {
+                "inputFields": list(map(_input_field, sql_lineage(query, "duckdb", schema).columns))
+            }
+            for tile, query in self.tiles.items()
+        }
+        return Outcome(
+            rows_written=sum(map(len, shown.values())),
+            output_facets=facet("datasetType", datasetType="DASHBOARD")
+            | facet("columnLineage", fields=fields),
+        )
+
+
+def _input_field(edge: ColumnEdge) -> Json:
+    step = {
+        "type": "DIRECT" if edge.role in VALUE_ROLES else "INDIRECT",
+        "subtype": edge.role.upper(),
+    }
+    if description := "*" if edge.via_star else ", ".join(edge.operations):
+        step["description"] = description
+    source = warehouse.table(edge.source)._asdict()
+    return source | {"field": edge.source_column, "transformations": [step]}
+
+
+# MERGED example.jobs.load
+# A job that copies a landing file into a raw table.
+
+
+@dataclass(frozen=True)
+class Load(Job):
+    kind = "LOAD"
+
+    feed: Feed
+
+    @classmethod
+    def from_feed(cls, feed: Feed) -> Self:
+        return cls(f"load_{feed.name}", f"Loads {feed.contents}.", feed)
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        return [Dataset("file", f"/{self.feed.path}")]
+
+    @property
+    def output(self) -> Dataset:
+        return warehouse.table(f"raw.{self.feed.name}")
+
+    def run(self, night: Night) -> Outcome:
+        path = str(night.folder / self.feed.path).replace("'", "''")
+        options = f"header = true, auto_detect = false, columns = {self.feed.columns}"
+        query = f"SELECT * FROM read_csv('{path}', {options})"
+        rows = warehouse.write(
+            night.database, self.output.name, query, appends=self.feed.incremental
+        )
+        [file] = self.inputs
+        copies = {name: [Column(file, name)] for name in self.feed.columns}
+        size = (night.folder / self.feed.path).stat().st_size
+        return Outcome(
+            rows_written=rows,
+            input_facets=facet("inputStatistics", rowCount=rows, size=size),
+            output_facets=column_lineage_facet(copies, "IDENTITY"),
+        )
+
+
+# MERGED example.jobs.train
+# A job that fits a logistic regression and saves its coefficients.
+
+Rows = list[tuple[Any, ...]]
+
+
+class Fit(NamedTuple):
+    coefficients: dict[str, float]
+    steps: int
+    rows: Rows
+
+
+@dataclass(frozen=True)
+class TrainModel(Job):
+    kind = "TRAINING"
+
+    model: str
+    table: str
+    features: tuple[str, ...]
+    label: str
+    epochs: int = 4
+    learning_rate: float = 0.02
+    standardises: bool = False
+    """It scales the features itself, and takes the rows in an order of its own."""
+    skips_incomplete_rows: bool = False
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        return [warehouse.table(self.table)]
+
+    @property
+    def output(self) -> Dataset:
+        return Dataset("models://bank", self.model)
+
+    def fit(self, database: DuckDBPyConnection) -> Fit:
+        columns = ", ".join((*self.features, self.label))
+        order = " ORDER BY ALL" if self.standardises else ""
+        rows = database.execute(f"SELECT {columns} FROM {self.table}{order}").fetchall()
+        if self.skips_incomplete_rows:
+            rows = [row for row in rows if None not in row]
+        scaling: dict[str, float] = {}
+        if self.standardises:
+            rows, scaling = _standardised(rows, self.features)
+        regression = _LogisticRegression(len(self.features), self.learning_rate)
+        for _ in range(self.epochs):
+            for *features, label in rows:
+                regression.learn(features, label)
+        coefficients = dict(zip(("intercept", *self.features), regression.weights, strict=True))
+        return Fit(coefficients | scaling, regression.steps, rows)
+
+    def run(self, night: Night) -> Outcome:
+        coefficients, steps, rows = self.fit(night.database)
+        (night.folder / f"{self.model}.json").write_text(json.dumps(coefficients, indent=2))
+        columns = (*self.features, self.label)
+        sources = {"coefficients": [Column(warehouse.table(self.table), name) for name in columns]}
+        return Outcome(
+            output_facets=facet("datasetType", datasetType="MODEL")
+            | column_lineage_facet(sources, "AGGREGATION"),
+            behaviour={
+                "functions": {"learn": steps},
+                "parameters": {"epochs": [self.epochs], "learning_rate": [self.learning_rate]},
+                "types": dict(Counter(type(value).__name__ for row in rows for value in row)),
+            },
+        )
+
+
+def _standardised(rows: Rows, features: Sequence[str]) -> tuple[Rows, dict[str, float]]:
+    """The rows with their features scaled, and the scaling, which is part of the model."""
+    *columns, labels = zip(*rows, strict=True)
+    scaled = []
+    scaling: dict[str, float] = {}
+    for name, column in zip(features, columns, strict=True):
+        values = list(map(float, column))
+        mean = fmean(values)
+        spread = math.sqrt(fmean((value - mean) ** 2 for value in values)) or 1.0
+        scaled.append([(value - mean) / spread for value in values])
+        scaling |= {f"{name}_mean": mean, f"{name}_spread": spread}
+    return list(zip(*scaled, labels, strict=True)), scaling
+
+
+class _LogisticRegression:
+    """Learns by stochastic gradient descent. The first weight is the intercept."""
+
+    def __init__(self, feature_count: int, learning_rate: float) -> None:
+        self.weights = [0.0] * (1 + feature_count)
+        self.steps = 0
+        self._learning_rate = learning_rate
+
+    def learn(self, features: Sequence[float], label: bool) -> None:
+        values = (1.0, *features)
+        # The logistic function, in a form that cannot overflow.
+        predicted = (1 + math.tanh(sum(map(mul, self.weights, values)) / 2)) / 2
+        step = self._learning_rate * (label - predicted)
+        self.weights = [w + step * value for w, value in zip(self.weights, values, strict=True)]
+        self.steps += 1
+
+
+# MERGED example.jobs.transform
+# A job that is one SQL statement.
+
+_SQL_FILE = re.compile(
+    r"-- (?P<description>[^\n]+)\n"
+    r"(?:CREATE OR REPLACE TABLE (?P<replaced>\S+) AS|INSERT INTO (?P<appended>\S+))\n"
+    r"(?P<query>.+)",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Transform(Job):
+    """Writes a query's rows to a table. `{{ night }}` in the query stands for the date."""
+
+    kind = "QUERY"
+
+    table: str
+    query: str
+    appends: bool = False
+
+    @classmethod
+    def from_file(cls, file: Traversable) -> Self:
+        parts = _SQL_FILE.fullmatch(file.read_text(encoding="utf-8").strip())
+        if parts is None:
+            raise ValueError(
+                f"{file.name} must hold a one-line comment, then a line "
+                "`CREATE OR REPLACE TABLE name AS` or `INSERT INTO name`, then a query"
+            )
+        return cls(
+            name=file.name.removesuffix(".sql"),
+            description=parts["description"],
+            table=parts["replaced"] or parts["appended"],
+            query=parts["query"],
+            appends=parts["appended"] is not None,
+        )
+
+    @property
+    def inputs(self) -> list[Dataset]:
+        return [warehouse.table(name) for name in tables_read(self.query)]
+
+    @property
+    def output(self) -> Dataset:
+        return warehouse.table(self.table)
+
+    def statement(self, day: date) -> str:
+        return warehouse.writing(self.table, self._query_for(day), appends=self.appends)
+
+    def facets(self, day: date) -> Json:
+        return facet("sql", query=self.statement(day), dialect="duckdb")
+
+    def run(self, night: Night) -> Outcome:
+        query = self._query_for(night.day)
+        rows = warehouse.write(night.database, self.table, query, appends=self.appends)
+        return Outcome(rows_written=rows)
+
+    def _query_for(self, day: date) -> str:
+        return self.query.replace("{{ night }}", day.isoformat())

@@ -1,1 +1,0 @@
-"""The kinds of job that the bank runs, one to a module."""

@@ -1,1 +1,0 @@
-"""What was known of the datasets and their readers before a change."""

@@ -1,1 +1,0 @@
-"""Changes and what they reach, as numbers."""

@@ -1,1 +1,0 @@
-"""What a change must break, and what it could."""

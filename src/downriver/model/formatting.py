@@ -1,0 +1,48 @@
+"""Amounts and lists, as a sentence has them."""
+
+from collections.abc import Sequence
+
+from downriver.model.profiles import NULL_SHARE
+from downriver.model.times import format_duration
+
+MAX_NAMED = 6
+
+
+def format_metric(metric: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    unit = metric.partition(":")[0]
+    if "seconds" in unit:
+        return format_duration(value)
+    if "bytes" in unit:
+        return _spell_bytes(value)
+    if unit == NULL_SHARE:
+        return f"{value:.0%}" if value >= 0.1 or not value else f"{value:.1%}"
+    return format_number(round(value) if unit.startswith("rows") else value)
+
+
+def format_number(value: float) -> str:
+    is_whole = abs(value) < 1e15 and (abs(value) >= 100 or value == int(value))
+    return f"{value:,.0f}" if is_whole else f"{value:.3g}"
+
+
+def format_range(low: float, high: float) -> str:
+    """One number, if both ends read the same."""
+    return " to ".join(dict.fromkeys(map(format_number, (low, high))))
+
+
+def _spell_bytes(amount: float) -> str:
+    for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
+        if amount >= 10**power:
+            return f"{amount / 10**power:,.1f} {unit}"
+    return f"{amount:.0f} bytes"
+
+
+def format_list(items: Sequence[str], most: int = MAX_NAMED) -> str:
+    """
+    >>> listed(["a", "b", "c"])
+    'a, b and c'
+    """
+    if len(items) > most + 1:
+        items = [*items[:most], f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

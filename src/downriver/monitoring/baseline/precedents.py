@@ -1,0 +1,238 @@
+"""Earlier departures from the norm, and when they excuse another."""
+
+from enum import IntEnum
+from math import inf
+
+from msgspec import Struct
+
+from downriver.model.times import DAY, HOUR, WEEK
+from downriver.monitoring.baseline.forecast import WHOLE_WEEK, month_places, slots_of, spell_slot
+
+# MERGED profiles.baseline.precedents
+
+MAX_KEPT = 24
+HABIT_MEMORY = 17 * DAY
+WEEK_MEMORY = 5 * WEEK
+MONTH_MEMORY = 100 * DAY
+FREQUENT = 6 * HOUR
+MAX_ERROR_WHEN_BACK = 0.25
+"""The share of an accepted departure that may be left once it is over."""
+
+
+class Origin(IntEnum):
+    SEEN = 0
+    FORMER_LEVEL = 1
+    EXPECTED = 2
+
+
+class Precedent(Struct, array_like=True):
+    start: float
+    end: float
+    predicted: float
+    error: float
+    """The largest. Like the prediction, it is a root."""
+    origin: Origin = Origin.SEEN
+    points: int = 1
+    """The most in a row that it lasted."""
+    goes_on: bool = False
+    """It was accepted, and the metric has not come back since."""
+
+    def size_at(self, predicted: float) -> float:
+        """It grows with the metric."""
+        growth = predicted / self.predicted if self.predicted else 1.0
+        return abs(self.error) * min(max(growth, 1.0), 2.0)
+
+
+class Precedents(Struct, array_like=True):
+    """An incident is kept here and out of the norm, so it excuses no repeat by itself.
+
+    It takes a habit, the same part of a week or of a month, or a person's word. Neither
+    a habit nor a word about the past excuses a departure of more `points` in a row than it had.
+    """
+
+    kept: list[Precedent] = []
+
+    def habit(
+        self, seconds: float, error: float, before: float, gap: float, points: float
+    ) -> float:
+        """The size of departure on this side that has lately been common, or was the level."""
+        recent = [
+            each
+            for each in self.kept
+            if each.error * error > 0 and seconds - HABIT_MEMORY < each.end < before
+        ]
+        seen = [each for each in recent if each.origin is Origin.SEEN and each.points >= points]
+        sizes = sorted(abs(each.error) for each in seen)
+        times = 2 if gap < FREQUENT else 3
+        former = [abs(each.error) for each in recent if each.origin is Origin.FORMER_LEVEL]
+        return max([sizes[-times] if len(sizes) >= times else 0.0, *former])
+
+    def former_levels(self, seconds: float) -> list[float]:
+        """The roots of the levels that it has lately left."""
+        return [
+            each.predicted + each.error
+            for each in self.kept
+            if each.origin is Origin.FORMER_LEVEL and seconds - each.end < HABIT_MEMORY
+        ]
+
+    def custom(
+        self, seconds: float, predicted: float, error: float, gap: float, points: float
+    ) -> tuple[float, str | None]:
+        """The size of departure on this side that is due now or was declared expected, and when."""
+        alike = [each for each in self.kept if each.error * error > 0]
+        found: list[tuple[float, str | None]] = [(0.0, None)]
+        found += [
+            (each.size_at(predicted), None)
+            for each in alike
+            if each.origin is Origin.EXPECTED and (each.goes_on or each.points >= points)
+        ]
+        if alike and gap < WEEK / 2 and points < inf:
+            seen = [each for each in alike if each.origin is not Origin.FORMER_LEVEL]
+            found += _monthly(seen, seconds, predicted) + _weekly(seen, seconds, predicted, gap)
+        return max(found, key=lambda custom: custom[0])
+
+    def follow_accepted(self, predicted: float, error: float, points: int) -> None:
+        """Count a point towards the accepted departures that go on, or let it end them."""
+        for each in self.kept:
+            if not each.goes_on:
+                continue
+            if error / each.error > MAX_ERROR_WHEN_BACK:
+                each.points = max(each.points, points)
+            # An idle weekend is as forecast whether or not the weekdays are back.
+            elif abs(predicted - each.predicted) < abs(each.error) / 2:
+                each.goes_on = False
+
+    def settle_accepted(self) -> None:
+        """Those that have become the level say nothing of how long a further one may last."""
+        for each in self.kept:
+            if each.goes_on:
+                each.points, each.goes_on = 1, False
+
+    def note(self, precedent: Precedent, since: float) -> None:
+        """It joins the last one of its kind if that went on until `since`."""
+        for last in reversed(self.kept):
+            if last.origin is precedent.origin and last.error * precedent.error > 0:
+                if not since <= last.end <= precedent.end:
+                    break
+                last.end, last.goes_on = precedent.end, precedent.goes_on
+                last.points = max(last.points, precedent.points)
+                if abs(precedent.error) > abs(last.error):
+                    last.predicted, last.error = precedent.predicted, precedent.error
+                return
+        if len(self.kept) >= MAX_KEPT:
+            self.kept.remove(min(self.kept, key=lambda each: _worth(each, precedent.end)))
+        self.kept.append(precedent)
+
+
+def _monthly(seen: list[Precedent], now: float, predicted: float) -> list[tuple[float, str | None]]:
+    places = month_places(now, now)
+    return [
+        (each.size_at(predicted), "at month end" if min(places)[1] < 0 else "as a month begins")
+        for each in seen
+        if places
+        and 3 * WEEK < now - each.end < MONTH_MEMORY
+        and places & month_places(each.start, each.end)
+    ]
+
+
+def _weekly(
+    seen: list[Precedent], now: float, predicted: float, gap: float
+) -> list[tuple[float, str | None]]:
+    slack = max(gap / 2, HOUR / 2)
+    sizes = sorted(
+        each.size_at(predicted)
+        for each in seen
+        if DAY < now - each.end < WEEK_MEMORY
+        and (now - each.start + slack) % WEEK <= each.end - each.start + 2 * slack
+    )
+    if len(sizes) < 2:
+        return []
+    return [(sizes[-2], spell_slot(WHOLE_WEEK, slots_of(now, by_hour=gap < FREQUENT)))]
+
+
+def _worth(precedent: Precedent, now: float) -> tuple[bool, float]:
+    age = now - precedent.end
+    if precedent.origin is Origin.EXPECTED:
+        return age < MONTH_MEMORY, precedent.end
+    memory = MONTH_MEMORY if month_places(precedent.start, precedent.end) else WEEK_MEMORY
+    return age < memory, abs(precedent.error)
+
+
+# MERGED profiles.baseline.records
+# The highest and lowest that a long history has been.
+
+MIN_POINTS = 700
+POINT_MARGIN = 0.33
+MEAN_MARGIN = 0.55
+MEAN_GAIN = 0.09
+CENTRE_POINTS = 500
+LAG = 16
+FADING = LAG / 12_000
+WILDEST = 20
+
+
+class Records(Struct, array_like=True):
+    """Extremes of single values and of their short moving mean, incidents included.
+
+    A busy metric has a wide band, and a forecast follows a slow slide. Going well past all that
+    was ever seen is news in either case. Records only narrow the band, so they mask nothing.
+    """
+
+    points: int = 0
+    centre: float = 0.0
+    mean: float = 0.0
+    lowest: float = inf
+    highest: float = -inf
+    lowest_mean: float = inf
+    highest_mean: float = -inf
+    limits: tuple[float, float, float, float] | None = None
+    """Set only now and then, or a steady climb would keep raising its own limit."""
+
+    def bounds(self, least_fall: float, least_rise: float) -> tuple[float, float]:
+        """The next values that would break a record. Those of the mean are off by the least."""
+        if self.limits is None:
+            return -inf, inf
+        low, high, low_mean, high_mean = self.limits
+        mean, centre = self.mean, self.centre
+        return (
+            max(low, min(low_mean, centre - least_fall, mean + (low_mean - mean) / MEAN_GAIN)),
+            min(high, max(high_mean, centre + least_rise, mean + (high_mean - mean) / MEAN_GAIN)),
+        )
+
+    def learn(self, value: float) -> None:
+        self.points = points = self.points + 1
+        centre = self.centre
+        if value > self.highest:
+            if self.limits and self.highest > centre:
+                value = min(value, centre + WILDEST * (self.highest - centre))
+            self.highest = value
+        if value < self.lowest:
+            if self.limits and self.lowest < centre:
+                value = max(value, centre + WILDEST * (self.lowest - centre))
+            self.lowest = value
+        self.centre += (value - centre) / (points if points < CENTRE_POINTS else CENTRE_POINTS)
+        if points * MEAN_GAIN < 1:
+            self.mean = self.centre
+            return
+        self.mean = mean = self.mean + (value - self.mean) * MEAN_GAIN
+        if mean > self.highest_mean:
+            self.highest_mean = mean
+        if mean < self.lowest_mean:
+            self.lowest_mean = mean
+        if points >= MIN_POINTS and points % LAG == 0:
+            self._set_limits()
+
+    def _set_limits(self) -> None:
+        extremes = (self.lowest, self.highest, self.lowest_mean, self.highest_mean)
+        self.limits = (
+            self._beyond(self.lowest, POINT_MARGIN),
+            self._beyond(self.highest, POINT_MARGIN),
+            self._beyond(self.lowest_mean, MEAN_MARGIN),
+            self._beyond(self.highest_mean, MEAN_MARGIN),
+        )
+        self.lowest, self.highest, self.lowest_mean, self.highest_mean = (
+            self._beyond(extreme, -FADING) for extreme in extremes
+        )
+
+    def _beyond(self, extreme: float, margin: float) -> float:
+        return extreme + margin * (extreme - self.centre)

@@ -1,0 +1,193 @@
+"""What one run did, read from its facets and its SQL."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import islice
+from zlib import crc32
+
+from downriver.model.errors import InputError
+from downriver.model.events import Facets
+from downriver.model.facets import (
+    AirflowTask,
+    Assertion,
+    Behaviour,
+    ErrorMessage,
+    ExecutionParameters,
+    InputStatistics,
+    NominalTime,
+    OutputStatistics,
+    Program,
+    QualityAssertions,
+    QualityMetrics,
+    Scalar,
+    SourceCode,
+    SparkException,
+    Sql,
+    SqlContext,
+    Statement,
+    Statistics,
+    read_facet,
+)
+from downriver.model.names import Name, id_of, identify
+from downriver.model.profiles import DURATION, FAILED_CHECKS, NULL_SHARE, RunBehaviour
+from downriver.model.runs import Run, RunState
+from downriver.model.times import parse_time
+from downriver.monitoring.code import parts_of
+from downriver.sql import sql_behaviour
+
+MAX_VALUES = 20
+MAX_OUTPUTS = MAX_COLUMNS = MAX_CHECKS = 1_000
+MAX_METRICS = MAX_OUTPUTS + MAX_COLUMNS + 200
+LARGEST_METRIC = 1e30
+LONGEST_VALUE = 200
+LONGEST_ERROR = 2_000
+LARGEST_COUNT = 2**40
+
+
+def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
+    seen = RunBehaviour(metrics=dict(_measured(run)))
+    statement = read_facet(run.run_facets, Statement)
+    if statement and statement.executions:
+        seen.executions = _count(statement.executions)
+    if sql:
+        _add_sql(seen, sql, statement)
+        if context := read_facet(run.job_facets, SqlContext):
+            _add_temporaries(seen, context.temporary_tables, sql.dialect)
+    elif code := read_facet(run.job_facets, SourceCode):
+        seen.fingerprint = id_of(code.source_code.split())
+    elif program := read_facet(run.job_facets, Program):
+        seen.logic_parts = list(parts_of(program))
+    _add_checks(seen, run)
+    if given := read_facet(run.run_facets, ExecutionParameters):
+        seen.parameters |= bounded({p.key: [p.value] for p in given.parameters})
+    if stated := read_facet(run.run_facets, Behaviour):
+        _add_stated(seen, stated)
+    if not statement and (nominal := read_facet(run.run_facets, NominalTime)):
+        with suppress(InputError):
+            seen.nominal_time = parse_time(nominal.nominal_start_time).timestamp()
+    error = read_facet(run.run_facets, ErrorMessage) or read_facet(run.run_facets, SparkException)
+    seen.error = error.message[:LONGEST_ERROR] if error else None
+    if task := read_facet(run.run_facets, AirflowTask):
+        seen.try_number = task.try_number
+        seen.will_be_retried = run.state is RunState.FAILED and task.has_tries_left
+    seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < LARGEST_METRIC}
+    return seen
+
+
+def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
+    did = sql_behaviour(sql.query, sql.dialect, statement.binds if statement else None)
+    seen.functions = None if did.error else dict(did.functions)
+    seen.parameters = bounded(did.parameters)
+    seen.types = dict(did.types)
+    seen.fingerprint = did.fingerprint
+    seen.statement_kind = did.kind if statement else None
+
+
+def _add_temporaries(seen: RunBehaviour, statements: Sequence[str], dialect: str | None) -> None:
+    """Those that filled a temporary table are no runs, so what they called counts here."""
+    if seen.functions is not None:
+        for statement in statements:
+            seen.functions = dict(sql_behaviour(statement, dialect).functions) | seen.functions
+
+
+def _add_stated(seen: RunBehaviour, stated: Behaviour) -> None:
+    seen.metrics |= {name: value for name, value in stated.metrics.items() if value is not None}
+    seen.parameters |= bounded(stated.parameters)
+    seen.types |= {name: _count(uses) for name, uses in stated.types.items()}
+    if stated.functions:
+        calls = {name: _count(calls) for name, calls in stated.functions.items()}
+        seen.functions = (seen.functions or {}) | calls
+
+
+def _add_checks(seen: RunBehaviour, run: Run) -> None:
+    checks = [
+        (name, check)
+        for name, facets in (*run.inputs.items(), *run.outputs.items())
+        if (stated := read_facet(facets, QualityAssertions))
+        for check in stated.assertions
+    ]
+    if checks:
+        failed = [_spell_check(name, check) for name, check in checks if not check.success]
+        seen.metrics[FAILED_CHECKS] = len(failed)
+        seen.failed_checks = sorted(set(failed))[:MAX_CHECKS]
+        passed = {_spell_check(name, check) for name, check in checks}.difference(failed)
+        seen.passed_checks = sorted(map(digest_of_check, passed))
+
+
+def digest_of_check(spelled: str) -> int:
+    return crc32(spelled.encode())
+
+
+def _spell_check(dataset: Name, check: Assertion) -> str:
+    subject = ".".join(filter(None, [_plain_name(dataset), check.column]))
+    return f"{check.name or check.assertion} of {subject}"[:LONGEST_VALUE]
+
+
+def _measured(run: Run) -> Iterator[tuple[str, float]]:
+    if run.started and run.ended:
+        yield DURATION, (run.ended - run.started).total_seconds()
+    yield from _volumes(run.inputs, InputStatistics, "read")
+    yield from _volumes(run.outputs, OutputStatistics, "written")
+    yield from islice(_null_shares(run), MAX_COLUMNS)
+
+
+def _volumes(
+    datasets: Mapping[Name, Facets], kind: type[Statistics], verb: str
+) -> Iterator[tuple[str, float]]:
+    rows: defaultdict[str, float] = defaultdict(float)
+    sizes = []
+    for name, facets in datasets.items():
+        if stated := read_facet(facets, kind):
+            count, size = stated.row_count, stated.size
+        elif quality := read_facet(facets, QualityMetrics):
+            count, size = quality.row_count, quality.bytes
+        else:
+            continue
+        if count is not None and count >= 0:
+            rows[_plain_name(name)] += count
+        if size is not None and size >= 0:
+            sizes.append(size)
+    if rows:
+        yield f"rows_{verb}", sum(rows.values())
+    if sizes:
+        yield f"bytes_{verb}", sum(sizes)
+    # In the sum, a small table that comes out empty would hide behind a large one.
+    if verb == "written" and len(rows) > 1:
+        outputs = sorted(rows.items())[:MAX_OUTPUTS]
+        yield from ((f"rows_written:{name}", count) for name, count in outputs)
+
+
+def _null_shares(run: Run) -> Iterator[tuple[str, float]]:
+    for name, facets in (*run.outputs.items(), *run.inputs.items()):
+        quality = read_facet(facets, QualityMetrics)
+        if quality is None or not quality.column_metrics:
+            continue
+        written = read_facet(facets, OutputStatistics)
+        rows = quality.row_count or (written.row_count if written else None)
+        for column, measured in sorted(quality.column_metrics.items()):
+            if rows and measured.null_count is not None:
+                share = min(measured.null_count / rows, 1.0)
+                yield f"{NULL_SHARE}:{_plain_name(name)}:{column}", share
+
+
+def _plain_name(dataset: Name) -> str:
+    """The same for each night's partition."""
+    return identify(dataset).name.name
+
+
+def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar]]:
+    return {
+        place: [_small(value) for value in values[:MAX_VALUES]]
+        for place, values in parameters.items()
+    }
+
+
+def _small(value: Scalar) -> Scalar:
+    if isinstance(value, int | float) and not abs(value) < 2**63:
+        value = str(value)
+    return value[:LONGEST_VALUE] if isinstance(value, str) else value
+
+
+def _count(number: int) -> int:
+    return min(max(number, 0), LARGEST_COUNT)

@@ -1,0 +1,1 @@
+"""The protocols that plug-ins implement, and their discovery by entry point."""

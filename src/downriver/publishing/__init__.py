@@ -1,1 +1,0 @@
-"""Choosing what other catalogs are told, and keeping their queues filled."""

@@ -1,0 +1,285 @@
+"""A pipeline that has run once in a scratch copy, and on which changes can be played."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+
+from duckdb import DuckDBPyConnection
+
+from downriver.model.changes import Change, ChangeKind, Definition, Outcome, RehearsedChange
+from downriver.model.errors import InputError
+from downriver.rehearsal.scratch import (
+    CannotRunError,
+    Contents,
+    Scratch,
+    Version,
+    altered_columns,
+    difference,
+    first_line,
+    quoted,
+)
+from downriver.sql import analysis_of
+
+# MERGED rehearsal.faults
+# Making a change to a table's schema or data, in the scratch copy.
+
+USUAL_FRACTION = 0.3
+USUAL_FACTOR = 100
+NEWEST_FRACTION = 0.1
+PLACE = "downriver_place"
+
+
+def inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> None:
+    name, source = scratch.name(change.dataset), scratch.name(change.dataset, Version.BASELINE)
+    if change.column is None and change.kind in (ChangeKind.DROP, ChangeKind.RENAME):
+        scratch.drop(change.dataset)
+        return
+    column = quoted(change.column or "")
+    fraction = USUAL_FRACTION if change.fraction is None else change.fraction
+    chosen = (
+        f"{PLACE} IN (SELECT rowid FROM {source} ORDER BY hash(rowid, {seed}) "
+        f"LIMIT {round(table.rows * fraction) or int(fraction > 0)})"
+    )
+    numbered = f"(SELECT *, rowid AS {PLACE} FROM {source})"
+    rest = f"* EXCLUDE ({PLACE})"
+    match change.kind:
+        case ChangeKind.DROP:
+            query = f"SELECT * EXCLUDE ({column}) FROM {source}"
+        case ChangeKind.RENAME:
+            query = f"SELECT * RENAME ({column} AS {quoted(change.to or '')}) FROM {source}"
+        case ChangeKind.RETYPE:
+            query = (
+                f"SELECT * REPLACE ({column}::{_type(change, scratch)} AS {column}) FROM {source}"
+            )
+        case ChangeKind.RESCALE:
+            factor = USUAL_FACTOR if change.factor is None else change.factor
+            scaled = f"CAST({column} * '{factor}'::DOUBLE AS {table.columns[change.column or '']})"
+            query = f"SELECT * REPLACE ({scaled} AS {column}) FROM {source}"
+        case ChangeKind.NULLS:
+            blanked = f"CASE WHEN NOT {chosen} THEN {column} END AS {column}"
+            query = f"SELECT {rest} REPLACE ({blanked}) FROM {numbered} ORDER BY {PLACE}"
+        case ChangeKind.LOSE_ROWS:
+            query = f"SELECT {rest} FROM {numbered} WHERE NOT {chosen} ORDER BY {PLACE}"
+        case ChangeKind.DUPLICATE_ROWS:
+            query = f"FROM {source} UNION ALL SELECT {rest} FROM {numbered} WHERE {chosen}"
+        case _:
+            query = f"FROM {source} WHERE {_has_arrived(table, source)}"
+    scratch.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
+
+
+def clock_of(table: Contents) -> str | None:
+    """The column that says when each row came, by the look of it."""
+    dated = (
+        name for name, type_ in table.columns.items() if type_.startswith(("DATE", "TIMESTAMP"))
+    )
+    return next((name for name in dated if not table.columns[name].endswith("]")), None)
+
+
+def _has_arrived(table: Contents, source: str) -> str:
+    """A late table lacks its last day. Without dates, it lacks its last rows."""
+    if not (clock := clock_of(table)):
+        return f"rowid < {int(table.rows * (1 - NEWEST_FRACTION))}"
+    day = f"{quoted(clock)}::DATE"
+    return f"{day} IS DISTINCT FROM (SELECT max({day}) FROM {source})"
+
+
+def _type(change: Change, scratch: Scratch) -> str:
+    """As DuckDB spells it, so that nothing but a type gets into the statement."""
+    try:
+        with scratch.session() as cursor:
+            return str(cursor.sqltype(change.to or ""))
+    except CannotRunError:
+        raise CannotRunError(f"DuckDB has no type {change.to!r}") from None
+
+
+# MERGED rehearsal.stage
+
+UNSTABLE = "differs from one run to the next"
+# A model that dbt builds incrementally reads itself, so it must be replaced.
+AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
+
+
+@dataclass(frozen=True)
+class Reader:
+    """What reads tables and makes something else, such as a dashboard or a model."""
+
+    name: str
+    inputs: tuple[str, ...]
+    result: Callable[[DuckDBPyConnection], object]
+
+
+class Stage:
+    def __init__(
+        self, scratch: Scratch, definitions: Sequence[Definition], readers: Sequence[Reader] = ()
+    ) -> None:
+        self.scratch = scratch
+        self.definitions = {d.target.name: d for d in definitions}
+        self.inputs = {d.target.name: [name.name for name in d.inputs] for d in definitions}
+        self.inputs |= {reader.name: list(reader.inputs) for reader in readers}
+        self.tables: dict[str, Contents] = {}
+        """Those that can be changed, as they are before any change."""
+        self.set_aside: dict[str, str] = {}
+        self._readers = {reader.name: reader for reader in readers}
+        self._appending: set[str] = set()
+        self._results: dict[str, object] = {}
+        self._order = self._in_dependency_order()
+        self._run_baseline()
+
+    def descendants(self, table: str) -> list[str]:
+        reached = {table: None}
+        for name in self._order:
+            if any(source in reached for source in self.inputs.get(name, ())):
+                reached[name] = None
+        return list(reached)[1:]
+
+    def can_run(self, name: str) -> bool:
+        return name in self._results
+
+    def find_unstable(self) -> None:
+        """Runs everything again. Worth repeating later, for what depends on the clock."""
+        for name in filter(self.can_run, self._order):
+            try:
+                if self._run(name) != self._results[name]:
+                    self.set_aside[name] = UNSTABLE
+            except CannotRunError:
+                self.set_aside[name] = UNSTABLE
+        self._restore(list(self._results))
+
+    def play(self, change: Change, seed: int = 0) -> RehearsedChange:
+        """Raises `InputError` where the change itself cannot be made."""
+        touched = [change.dataset]
+        try:
+            try:
+                if change.kind is ChangeKind.LOGIC:
+                    self._run(change.dataset, change.sql)
+                else:
+                    inject(change, self.tables[change.dataset], self.scratch, seed)
+            except CannotRunError as error:
+                raise InputError(f"cannot make this change to {change.dataset}: {error}") from None
+            return self._run_descendants(change, touched)
+        finally:
+            self._restore(touched)
+
+    def _run_descendants(self, change: Change, touched: list[str]) -> RehearsedChange:
+        outcomes: dict[str, Outcome] = {}
+        details: dict[str, str] = {}
+        differing = {change.dataset}
+        not_run: list[str] = []
+        not_compared: list[str] = []
+        for name in self.descendants(change.dataset):
+            inputs = self.inputs[name]
+            if failed := [source for source in inputs if outcomes.get(source) is Outcome.FAILS]:
+                outcomes[name], details[name] = Outcome.FAILS, f"reads {failed[0]}, which fails"
+            elif differing.intersection(inputs) and self.can_run(name):
+                touched.append(name)
+                try:
+                    if (result := self._run(name)) != self._results[name]:
+                        differing.add(name)
+                        if name not in self.set_aside:
+                            outcomes[name] = Outcome.CHANGES
+                            details[name] = difference(self._results[name], result)
+                except CannotRunError as error:
+                    outcomes[name], details[name] = Outcome.FAILS, str(error)
+            if name in outcomes:
+                continue
+            is_reached = not differing.isdisjoint(inputs)
+            is_in_doubt = any(
+                source in not_compared for source in inputs if source not in differing
+            )
+            if any(source in not_run for source in inputs) or (
+                (is_reached or is_in_doubt) and not self.can_run(name)
+            ):
+                not_run.append(name)
+            elif is_in_doubt or (
+                is_reached and (name in self.set_aside or self._may_change_later(name, differing))
+            ):
+                not_compared.append(name)
+            elif name not in self.set_aside:
+                outcomes[name] = Outcome.UNAFFECTED
+        return RehearsedChange(change, outcomes, details, tuple(not_run), tuple(not_compared))
+
+    def _may_change_later(self, name: str, differing: set[str]) -> bool:
+        """Whether it is a dbt incremental model that uses what differs. It ran on new rows only."""
+        if name not in self._appending or not self.definitions[name].key:
+            return False
+        sql = (self.definitions[name].sql or "").lower()
+        for source in differing.intersection(self.inputs[name]) - {name}:
+            altered = altered_columns(self.tables[source], self.scratch.contents(source))
+            if altered is None or "*" in sql or any(column.lower() in sql for column in altered):
+                return True
+        return False
+
+    def _in_dependency_order(self) -> list[str]:
+        while True:
+            needs = {
+                name: [] if name in self.set_aside else [s for s in inputs if s != name]
+                for name, inputs in self.inputs.items()
+            }
+            try:
+                return list(TopologicalSorter(needs).static_order())
+            except CycleError as cycle:
+                self.set_aside[min(cycle.args[1])] = "is made from what is made from it"
+
+    def _run_baseline(self) -> None:
+        for name in self._order:
+            if name in self.inputs and name not in self.set_aside:
+                try:
+                    self._results[name] = self._run_first(name)
+                except CannotRunError as error:
+                    self.set_aside[name] = f"cannot run: {error}"
+                    self.scratch.restore(name, Version.ORIGINAL)
+            if self._only_declares(name):
+                del self._results[name], self.definitions[name]
+                self.scratch.restore(name, Version.ORIGINAL)
+            if name not in self._readers and (
+                self.can_run(name) or self.scratch.has(name, Version.ORIGINAL)
+            ):
+                self.scratch.shelve(name, Version.BASELINE)
+                self._restore([name])
+                self.tables[name] = self.scratch.contents(name)
+        self.find_unstable()
+
+    def _only_declares(self, name: str) -> bool:
+        """A source's CREATE TABLE may be in the folder, while its rows are in the database."""
+        made = self._results.get(name)
+        is_empty = isinstance(made, Contents) and not made.rows
+        return is_empty and not self.inputs[name] and self.scratch.has(name, Version.ORIGINAL)
+
+    def _run_first(self, name: str) -> object:
+        """SQL that does not make its table anew starts from what the database held."""
+        try:
+            return self._run(name)
+        except CannotRunError:
+            if not self.scratch.has(name, Version.ORIGINAL):
+                raise
+            self._appending.add(name)
+            return self._run(name)
+
+    def _run(self, name: str, sql: str | None = None) -> object:
+        if reader := self._readers.get(name):
+            with self.scratch.session() as cursor:
+                try:
+                    return reader.result(cursor)
+                except Exception as error:
+                    raise CannotRunError(first_line(error)) from None
+        definition = self.definitions.get(name)
+        statement = self._statement(name, sql or (definition.sql if definition else None))
+        if name in self._appending or not definition:
+            self.scratch.restore_as_declared(name)
+        else:
+            self.scratch.drop(name)
+        self.scratch.run(statement, definition.default_schema if definition else None)
+        return self.scratch.contents(name)
+
+    def _statement(self, name: str, sql: str | None) -> str:
+        if not sql:
+            raise CannotRunError("it has no compiled SQL, or is a snapshot")
+        if analysis_of(sql, "duckdb").kind == "select":
+            return f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
+        return AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql)
+
+    def _restore(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self._readers:
+                self.scratch.restore(name, Version.BASELINE)

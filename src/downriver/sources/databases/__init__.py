@@ -1,5 +1,0 @@
-"""Live databases, read-only: their schemas, their views and PostgreSQL's statement counters."""
-
-from downriver.sources.databases.sources import DatabaseFiles, DatabaseUrls
-
-__all__ = ["DatabaseFiles", "DatabaseUrls"]

@@ -1,0 +1,332 @@
+"""Executed SQL statements as runs, whichever log or history they were read from.
+
+The statements that write one table are the runs of one job, named after that table. Those that
+only read are the runs of a single job, `queries`, and count as usage of what they read.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from downriver.model.events import Facets
+from downriver.model.facets import Behaviour, Environment, Sql, SqlContext, Statement
+from downriver.model.names import READS_JOB, Name, identify, name_of_relation
+from downriver.model.profiles import DURATION
+from downriver.sources.base import SourceEvent, SourceItem, notice, rejected
+from downriver.sources.events import EventBuilder, error_facet, run_uuid, stated
+from downriver.sources.transactions import Transactions
+from downriver.sql import analysis_of, sql_lineage
+from downriver.sql.dialects import GENERIC
+
+# MERGED sources.system_tables
+# Telling an engine's own tables from its users'.
+#
+# Elsewhere the same names are a user's: a warehouse may hold `raw.mysql.orders` or `raw.pg_orders`.
+
+SCHEMAS_OF_ANY = {"information_schema", "pg_catalog", "performance_schema"}
+SCHEMAS_OF_ANY |= {"account_usage", "organization_usage"}
+SCHEMAS = {"mysql": {"mysql", "sys"}, "tsql": {"sys"}, "oracle": {"sys"}, GENERIC: {"mysql", "sys"}}
+PREFIXES = {
+    "postgres": ("pg_",),
+    "redshift": ("pg_",),
+    "sqlite": ("sqlite_", "pragma_"),
+    "duckdb": ("pg_", "sqlite_", "duckdb_", "pragma_"),
+    GENERIC: ("pg_",),
+}
+
+
+def is_system_table(table: str, dialect: str) -> bool:
+    *qualifiers, name = table.lower().split(".")
+    is_in_system_catalog = len(qualifiers) == 2 and qualifiers[0] == "system"
+    schemas = SCHEMAS_OF_ANY.union(SCHEMAS.get(dialect, ()))
+    return (
+        is_in_system_catalog
+        or name.startswith(PREFIXES.get(dialect, ()))
+        or not schemas.isdisjoint(qualifiers)
+    )
+
+
+# MERGED sources.statements
+
+MAX_SHAPES = 20_000
+MAX_TEMPORARY_STATEMENTS = 50
+MAX_CONNECTIONS = 10_000
+JUST_AFTER = timedelta(microseconds=1)
+MAY_BE_TEMPORARY = re.compile(r"temp|volatile|#", re.I)
+DEFINES_ROUTINE = re.compile(
+    r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?"
+    r"(?:function|procedure|trigger|event)\s+(?:if\s+not\s+exists\s+)?([^\s(]+)",
+    re.I | re.S,
+)
+
+
+@dataclass(slots=True)
+class Execution:
+    where: str
+    key: str
+    """What tells it from every other, and is the same when it is read again."""
+    sql: str
+    namespace: str
+    ended: datetime
+    seconds: float | None = None
+    database: str | None = None
+    schema: str | None = None
+    user: str | None = None
+    connection: str | None = None
+    """Statements with the same one share their temporary tables. Give them in order."""
+    binds: Mapping[str, str | None] = field(default_factory=dict)
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    rows: float | None = None
+    """Counted as written or as returned, according to the statement."""
+    error: str | None = None
+    destination: str | None = None
+    """The table that the result went to, where the engine says so and the SQL does not."""
+    executions: int | None = None
+    """For a counter. With zero, the statement gives lineage but stays out of profiles."""
+    counted_since: datetime | None = None
+    """With `executions`, for a counter: the time of the poll before."""
+    search_path: Sequence[str] = ()
+    """Where unqualified tables are sought. It begins with `schema`."""
+    shows_transactions: bool = False
+    """Whether `connection` is one session, whose BEGIN, COMMIT and ROLLBACK are given too."""
+
+
+class _Tables(NamedTuple):
+    target: str | None
+    reads_user_data: bool
+    local_target: str | None
+    """This and the rest lack the default schema, which has no bearing on a temporary table."""
+    touched: frozenset[str]
+    temporary: frozenset[str]
+
+
+@dataclass(slots=True)
+class _Temporaries:
+    """One connection's temporary tables, each with the statements that filled it."""
+
+    filled: dict[str, list[str]] = field(default_factory=dict)
+    last_dropped_by: str | None = None
+    """A log can give a statement twice: as it starts, and as it ends."""
+    unclaimed_seconds: dict[str, float] = field(default_factory=dict)
+    """Spent on filling each table, and not yet counted in any run."""
+    last_claim: tuple[str, float] = ("", 0.0)
+
+    def claim_seconds(self, key: str, tables: frozenset[str]) -> float:
+        if self.last_claim[0] != key:
+            self.last_claim = key, sum(self.unclaimed_seconds.pop(t, 0.0) for t in sorted(tables))
+        return self.last_claim[1]
+
+
+class _Preparation(NamedTuple):
+    """What the temporary tables that a statement uses took to fill."""
+
+    statements: Sequence[str] = ()
+    seconds: float = 0.0
+
+
+class StatementReader:
+    def __init__(
+        self, source: str, dialect: str, why_left_out: Callable[[str], str | None] | None = None
+    ) -> None:
+        self._why_left_out = why_left_out
+        self._builder = EventBuilder(source)
+        self._dialect = dialect
+        self._tables: dict[tuple[str, str | None, str | None], _Tables] = {}
+        self._temporary: dict[str, _Temporaries] = {}
+        self._transactions = Transactions[Execution](dialect)
+
+    def read(self, execution: Execution) -> Iterator[SourceItem]:
+        """Nothing for a statement that touches no user's table, such as SET or BEGIN."""
+        for undone in self._undone_by(execution):
+            yield from self._rolled_back(undone, by=execution)
+        if self._why_left_out and (reason := self._why_left_out(execution.sql)):
+            yield notice(execution.where, reason)
+            return
+        did = analysis_of(execution.sql, self._dialect)
+        if did.error:
+            if did.kind != "select" or not self._reads_only_the_catalog(execution.sql):
+                yield rejected(execution.where, did.error)
+            return
+        if did.kind == "other":
+            return
+        tables = self._tables_of(execution, did.lineage_key)
+        if routine := DEFINES_ROUTINE.match(execution.sql):
+            if tables.target and not execution.error:
+                yield self._declaration(execution, routine[1])
+            return
+        earlier, is_temporary = self._follow_temporaries(execution, tables)
+        target = execution.destination or tables.target
+        if not is_temporary and (target or tables.reads_user_data):
+            self._note_write(execution)
+            if earlier.seconds and execution.seconds is not None:
+                execution = replace(execution, seconds=execution.seconds + earlier.seconds)
+            yield from self._events(execution, target, earlier.statements)
+
+    def recall(self, execution: Execution) -> None:
+        """Note the temporary tables and transaction of a statement that an earlier ingest read."""
+        self._undone_by(execution)
+        if self._why_left_out and self._why_left_out(execution.sql):
+            return
+        if execution.connection in self._temporary or MAY_BE_TEMPORARY.search(execution.sql):
+            did = analysis_of(execution.sql, self._dialect)
+            if not did.error and did.kind != "other" and not DEFINES_ROUTINE.match(execution.sql):
+                tables = self._tables_of(execution, did.lineage_key)
+                if self._follow_temporaries(execution, tables)[1]:
+                    return
+        self._note_write(execution)
+
+    def has_claimed_time(self, execution: Execution) -> bool:
+        """Whether the statement just read was given the time spent on a temporary table."""
+        known = self._temporary.get(execution.connection or "")
+        return bool(known and known.last_claim[0] == execution.key and known.last_claim[1])
+
+    def _undone_by(self, execution: Execution) -> list[Execution]:
+        if not (execution.shows_transactions and execution.connection):
+            return []
+        failed = bool(execution.error)
+        undone = self._transactions.follow(execution.connection, execution.sql, failed=failed)
+        # A log can give a statement twice: as it starts, and as it ends.
+        latest = {earlier.key: earlier for earlier in undone}
+        return [
+            one for one in latest.values() if one.sql != execution.sql or one.key != execution.key
+        ]
+
+    def _note_write(self, execution: Execution) -> None:
+        """Takes any statement that may be one, since few are ever rolled back."""
+        if execution.shows_transactions and execution.connection and not execution.error:
+            self._transactions.add(execution.connection, execution)
+
+    def _rolled_back(self, execution: Execution, by: Execution) -> Iterator[SourceItem]:
+        """Amends the run of a statement whose write did not last."""
+        did = analysis_of(execution.sql, self._dialect)
+        if did.error or did.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
+            return
+        if target := execution.destination or self._tables_of(execution, did.lineage_key).target:
+            event = self._builder.run_event(
+                "FAIL" if by.error else "ABORT",
+                execution.ended + JUST_AFTER,
+                job_writing(target, execution.namespace),
+                run_uuid(self._builder.producer, execution.key),
+                error_facet("its transaction was rolled back", "SQL"),
+            )
+            yield SourceEvent(execution.where, event)
+
+    def _reads_only_the_catalog(self, sql: str) -> bool:
+        """Clients and backup tools ask it things in every corner of a dialect."""
+        found = sql_lineage(sql, self._dialect)
+        return bool(found.reads) and not found.writes and all(map(self._is_system, found.reads))
+
+    def _is_system(self, table: str) -> bool:
+        return is_system_table(table, self._dialect)
+
+    def _tables_of(self, execution: Execution, lineage_key: str) -> _Tables:
+        key = (lineage_key, execution.database, execution.schema)
+        if key not in self._tables:
+            if len(self._tables) >= MAX_SHAPES:
+                self._tables.clear()
+            found = sql_lineage(
+                execution.sql,
+                dialect=self._dialect,
+                default_database=execution.database,
+                default_schema=execution.schema,
+            )
+            # A swap moves the old table aside before it puts the new one in its place.
+            changed = [*found.writes, *(new for _, new in reversed(found.renames)), *found.drops]
+            lasting = [table for table in changed if table not in found.temporary] or changed
+            target = next((table for table in lasting if not self._is_system(table)), None)
+            default = "".join(f"{part}." for part in key[1:] if part)
+            self._tables[key] = _Tables(
+                target=target,
+                reads_user_data=not all(map(self._is_system, found.reads)),
+                local_target=target and target.removeprefix(default),
+                touched=frozenset(t.removeprefix(default) for t in (*found.reads, *changed)),
+                temporary=frozenset(t.removeprefix(default) for t in found.temporary),
+            )
+        return self._tables[key]
+
+    def _follow_temporaries(
+        self, execution: Execution, tables: _Tables
+    ) -> tuple[_Preparation, bool]:
+        """What went into the temporary tables it uses, and whether it fills one."""
+        key = execution.connection or ""
+        known = self._temporary.get(key) or _Temporaries()
+        if known.last_dropped_by == execution.key:
+            return _Preparation(), True
+        filled = known.filled
+        if not filled and not tables.temporary:
+            return _Preparation(), False
+        needed = sorted(tables.touched - tables.temporary)
+        earlier = list(dict.fromkeys(sql for table in needed for sql in filled.get(table, ())))
+        target = tables.local_target
+        if target is None or not (target in tables.temporary or target in filled):
+            writes = (target or execution.destination) and not execution.error
+            seconds = known.claim_seconds(execution.key, tables.touched) if writes else 0.0
+            return _Preparation(earlier, seconds), False
+        if key and not execution.error:
+            filled[target] = [*earlier[:MAX_TEMPORARY_STATEMENTS], execution.sql]
+            spent = known.claim_seconds(execution.key, tables.touched)
+            known.unclaimed_seconds[target] = spent + (execution.seconds or 0.0)
+            if analysis_of(execution.sql, self._dialect).kind == "drop":
+                for table in tables.touched:
+                    filled.pop(table, None)
+                    known.unclaimed_seconds.pop(table, None)
+                known.last_dropped_by = execution.key
+            self._temporary[key] = self._temporary.pop(key, known)
+            if len(self._temporary) > MAX_CONNECTIONS:
+                del self._temporary[next(iter(self._temporary))]
+        return _Preparation(), True
+
+    def _declaration(self, execution: Execution, routine: str) -> SourceEvent:
+        """Defining a routine runs nothing, but its calls will not show what it does."""
+        parts = [part.strip('"`') for part in routine.split(".")]
+        qualifiers = [part for part in (execution.database, execution.schema) if part]
+        missing = qualifiers[: max(len(qualifiers) + 1 - len(parts), 0)]
+        job = Name(execution.namespace, ".".join([*missing, *parts]) + "()")
+        context = SqlContext(execution.namespace, execution.database, execution.schema)
+        facets = stated(Sql(execution.sql, self._dialect), context)
+        return SourceEvent(execution.where, self._builder.job_event(execution.ended, job, facets))
+
+    def _events(
+        self, execution: Execution, target: str | None, earlier: Sequence[str]
+    ) -> Iterator[SourceItem]:
+        namespace = execution.namespace
+        job = job_writing(target, namespace) if target else Name(namespace, READS_JOB)
+        run_id = run_uuid(self._builder.producer, execution.key)
+        if execution.counted_since:
+            start = self._builder.run_event("START", execution.counted_since, job, run_id)
+            yield SourceEvent(execution.where, start)
+        path = list(execution.search_path) if len(execution.search_path) > 1 else []
+        context = SqlContext(namespace, execution.database, execution.schema, list(earlier), path)
+        destinations = [Name(namespace, execution.destination)] if execution.destination else []
+        event = self._builder.run_event(
+            "FAIL" if execution.error else "COMPLETE",
+            execution.ended,
+            job,
+            run_id,
+            _run_facets(execution, writes=target is not None),
+            stated(Sql(execution.sql, self._dialect), context),
+            outputs=[self._builder.dataset(name) for name in destinations],
+        )
+        yield SourceEvent(execution.where, event)
+
+
+def job_writing(table: str, namespace: str) -> Name:
+    return identify(name_of_relation(table, namespace)).name
+
+
+def _run_facets(execution: Execution, *, writes: bool) -> Facets:
+    metrics: dict[str, float | None] = dict(execution.metrics)
+    if execution.seconds is not None:
+        metrics[DURATION] = execution.seconds
+    if execution.rows is not None:
+        metrics["rows_written" if writes else "rows_returned"] = execution.rows
+    facets = stated(
+        Statement(execution.user, dict(execution.binds), execution.executions), Behaviour(metrics)
+    )
+    if execution.executions == 0:
+        facets |= stated(Environment("before the first poll", production=False))
+    if execution.error:
+        facets |= error_facet(execution.error, "SQL")
+    return facets

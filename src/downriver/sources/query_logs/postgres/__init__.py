@@ -1,1 +1,0 @@
-"""PostgreSQL's server log, in its three formats."""

@@ -1,0 +1,256 @@
+"""What the three formats share."""
+
+import csv
+import re
+from abc import ABC, abstractmethod
+from datetime import UTC
+from functools import lru_cache
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
+
+from downriver.model.errors import InputError
+from downriver.sources.query_logs.formats import LONGEST_ENTRY, Beginning, Defaults
+from downriver.sources.query_logs.postgres import TIME, UNIX_TIME, PostgresParser, Record, read_time
+
+# MERGED sources.query_logs.postgres.log_format
+
+
+class PostgresFormat(ABC):
+    dialect = "postgres"
+    default_namespace = "postgres://localhost:5432"
+    how_to_log_statements = "set log_min_duration_statement = 0 and lc_messages = 'C'"
+    first_line: re.Pattern[str]
+    """Matches an entry's first line, with its `time`."""
+
+    @abstractmethod
+    def record(self, text: str) -> Record | None:
+        """None for text that is not the server's. Raises `InputError` where it is malformed."""
+
+    def recognises(self, head: str) -> bool:
+        return bool(self.first_line.search(head))
+
+    def beginning(self, head: str) -> Beginning | None:
+        first = self.first_line.search(head)
+        if first is None:
+            return None
+        line_end = head.find("\n", first.end())
+        text = head[: first.end() + 1_000 if line_end < 0 else min(line_end, first.end() + 1_000)]
+        return Beginning(read_time(first["time"]).astimezone(UTC), text)
+
+    def parser(self, defaults: Defaults) -> PostgresParser:
+        return PostgresParser(self.record, defaults)
+
+
+# MERGED sources.query_logs.postgres.csvlog
+# `log_destination = csvlog`. Newer servers only add columns at the end.
+
+MIN_COLUMNS = 22
+RECORD_COLUMNS = itemgetter(0, 5, 1, 2, 11, 13, 14, 18, 19)
+
+# It ends in an odd run of quotes, which cannot occur inside a quoted statement.
+_FIRST_LINE = rf'"?(?P<time>{TIME})"?,.{{0,999}}?,"?[A-Z]+\d?"?,"?[\dA-Z]{{5}}"?,(?!(?:"")++[^"])'
+ENTRY_START = re.compile(_FIRST_LINE.encode())
+
+
+class CsvLog(PostgresFormat):
+    name = "postgres-csvlog"
+    first_line = re.compile(f"^{_FIRST_LINE}", re.M)
+
+    def continues(self, line: bytes) -> bool:
+        return not ENTRY_START.match(line)
+
+    def is_whole(self, lines: bytes, half_line: bytes) -> bool:
+        return lines.count(b'"') % 2 == 0
+
+    def record(self, text: str) -> Record | None:
+        if len(text) > csv.field_size_limit():
+            csv.field_size_limit(LONGEST_ENTRY)
+        try:
+            rows = list(csv.reader(text.rstrip().splitlines(keepends=True), strict=True))
+        except csv.Error as error:
+            raise InputError(f"not a csvlog entry: {error}") from None
+        if not rows or rows[0][:1] == ["log_time"]:
+            return None
+        if len(rows) > 1 or len(rows[0]) < MIN_COLUMNS:
+            raise InputError("not a csvlog entry: it is cut short, or runs into other text")
+        return Record(*RECORD_COLUMNS(rows[0]))
+
+
+# MERGED sources.query_logs.postgres.jsonlog
+# `log_destination = jsonlog`: one object a line.
+
+
+class _Line(msgspec.Struct):
+    timestamp: str
+    error_severity: str = ""
+    message: str = ""
+    session_id: str = ""
+    pid: int = 0
+    user: str | None = None
+    dbname: str | None = None
+    detail: str = ""
+    context: str = ""
+    statement: str = ""
+
+
+DECODER = msgspec.json.Decoder(_Line)
+
+
+class JsonLog(PostgresFormat):
+    name = "postgres-jsonlog"
+    first_line = re.compile(
+        rf'^\{{(?=.{{0,2000}}?"error_severity": ?")'
+        rf'(?=.*?"timestamp": ?"(?P<time>{TIME})")',
+        re.M,
+    )
+
+    def continues(self, line: bytes) -> bool:
+        return False
+
+    def is_whole(self, lines: bytes, half_line: bytes) -> bool:
+        return True
+
+    def record(self, text: str) -> Record | None:
+        if not text.strip():
+            return None
+        try:
+            line = DECODER.decode(text)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise InputError(f"not a jsonlog entry: {error}") from None
+        return Record(
+            line.timestamp,
+            line.session_id or str(line.pid),
+            line.user,
+            line.dbname,
+            line.error_severity,
+            line.message,
+            line.detail,
+            line.context,
+            line.statement,
+        )
+
+
+# MERGED sources.query_logs.postgres.prefixes
+# Reading any usual `log_line_prefix` without being told it, by the look of each escape.
+
+_NAME = r"[^\s,;:=@/\[\]()<>{}|]+"
+CONNECTIONS = (
+    re.compile(r"(?<![\w.])([\da-f]{8}\.[\da-f]{1,8})(?![\w.])"),
+    re.compile(r"\b(?:pid|proc|process)[=:] *(\d+)"),
+    re.compile(r"\[ *(\d+) *[\]:/]|\[(\d+)-\d+\]"),
+    re.compile(r"(?<![^\s:|<,])(\d+)(?![^\s:|>,])"),
+)
+USER = re.compile(rf"\b(?:user|usr|username|u)=((?:{_NAME}@)?{_NAME})")
+DATABASE = re.compile(rf"\b(?:db|database|dbname|d)=({_NAME})")
+USER_AT_DATABASE = re.compile(rf"((?:{_NAME}@)?{_NAME})\]? *@ *\[?({_NAME})")
+
+
+class Origin(NamedTuple):
+    connection: str
+    user: str | None
+    database: str | None
+
+
+@lru_cache(maxsize=4_096)
+def read_origin(prefix: str) -> Origin:
+    """Takes the prefix without its times."""
+    prefix = prefix.replace("[unknown]", "|")
+    found = next(filter(None, (pattern.search(prefix) for pattern in CONNECTIONS)), None)
+    connection = "".join(found.groups("")) if found else ""
+    user, database = USER.search(prefix), DATABASE.search(prefix)
+    if not (user or database) and (both := USER_AT_DATABASE.search(prefix)):
+        return Origin(connection, both[1], both[2])
+    return Origin(connection, user[1] if user else None, database[1] if database else None)
+
+
+# MERGED sources.query_logs.postgres.stderr
+# `log_destination = stderr`: a prefixed line for each part of a message, continued by tabs.
+
+LONGEST_PREFIX = 500
+_SEVERITIES = r"LOG|ERROR|FATAL|PANIC|WARNING|NOTICE|INFO|DEBUG"
+_ATTACHMENTS = r"DETAIL|HINT|QUERY|CONTEXT|LOCATION|STATEMENT|BACKTRACE"
+
+# With log_error_verbosity = verbose, a message begins with its SQLSTATE.
+LABEL = re.compile(rf"({_SEVERITIES}):  (?:[\dA-Z]{{5}}: )?|({_ATTACHMENTS}):  ")
+ANY_LABEL = re.compile(rf"(?:{_SEVERITIES}):  |({_ATTACHMENTS}):  ".encode())
+TIMES = re.compile(f"({TIME}|{UNIX_TIME})")
+NEW_PART = re.compile(r"\n(?=\S)")
+UNDATED_STATEMENT = re.compile(r'^[^\n"]{0,200}?LOG:  (?:statement: |duration: \d)', re.M)
+SYSLOG = re.compile(r"^.{0,100}?\w\[\d+\]: \[\d+(?:-\d+)?\] ", re.M)
+
+# What Docker Compose, `logs --timestamps` and journalctl put before every line.
+_COLLECTORS = (
+    r"[\w.-]{1,200}+ ++\| ",
+    r"\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]{5}) ",
+    r"[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S++ [\w.@-]++\[\d++\]: ",
+)
+_COLLECTED = f"(?:{'|'.join(_COLLECTORS)}){{1,2}}"
+# journalctl prints a tab as eight spaces.
+COLLECTED = re.compile(rf"^{_COLLECTED}(\t| {{8}})?", re.M)
+COLLECTED_CONTINUATION = re.compile(rf"{_COLLECTED}(?:\t| {{8}})".encode())
+
+
+class StderrLog(PostgresFormat):
+    name = "postgres-stderr"
+    first_line = re.compile(
+        rf'^(?!\s)[^\n"]{{0,200}}?(?P<time>{TIME}|{UNIX_TIME})[^\n"]{{0,300}}?(?:{_SEVERITIES}):  ',
+        re.M,
+    )
+
+    def recognises(self, head: str) -> bool:
+        # An export or an event may quote a log in one of its values.
+        is_labelled = ":  " in head and not head.lstrip().startswith(("{", "[{", "[\n"))
+        return is_labelled and bool(self.first_line.search(head) or UNDATED_STATEMENT.search(head))
+
+    def beginning(self, head: str) -> Beginning | None:
+        if SYSLOG.match(head):
+            raise InputError("syslog splits statements: add csvlog or jsonlog to log_destination")
+        beginning = super().beginning(head)
+        if beginning is None:
+            raise InputError("the log has no times: put %m in log_line_prefix")
+        return beginning
+
+    def continues(self, line: bytes) -> bool:
+        if line[:1].isspace() and not line.startswith(b" "):
+            return True
+        if COLLECTED_CONTINUATION.match(line):
+            return True
+        label = ANY_LABEL.search(line, 0, LONGEST_PREFIX)
+        return bool(label[1]) if label else line.startswith(b" ")
+
+    def is_whole(self, lines: bytes, half_line: bytes) -> bool:
+        return not self.continues(half_line)
+
+    def record(self, text: str) -> Record | None:
+        if COLLECTED.match(text):
+            text = COLLECTED.sub(lambda prefix: "\t" if prefix[1] else "", text)
+        first, *others = NEW_PART.split(text.rstrip("\n"))
+        label = LABEL.search(first, 0, LONGEST_PREFIX)
+        if label is None or label[1] is None or first.startswith("\t"):
+            return None
+        pieces = TIMES.split(first[: label.start()])
+        if len(pieces) == 1:
+            raise InputError("the entry has no time: put %m in log_line_prefix")
+        # The prefix may also hold when the session began, which never has milliseconds.
+        times = pieces[1::2]
+        time = next((time for time in times if "." in time), None) or max(times)
+        attached = {
+            found[2]: _unfolded(part[found.end() :])
+            for part in others
+            if (found := LABEL.search(part, 0, LONGEST_PREFIX))
+        }
+        return Record(
+            time,
+            *read_origin(" ".join(pieces[::2])),
+            label[1],
+            _unfolded(first[label.end() :]),
+            attached.get("DETAIL", ""),
+            attached.get("CONTEXT", ""),
+            attached.get("STATEMENT", ""),
+        )
+
+
+def _unfolded(text: str) -> str:
+    return text.replace("\n\t", "\n")

@@ -1,0 +1,121 @@
+"""The run's inputs and outputs as OpenLineage datasets, and what is uncertain about them."""
+
+from collections.abc import Iterable, Iterator
+
+from downriver.model.events import Document, Facets
+from downriver.model.facets import (
+    ColumnLineage,
+    ColumnMetrics,
+    DatasetLineage,
+    DatasetType,
+    InputField,
+    InputStatistics,
+    Lifecycle,
+    OutputField,
+    OutputStatistics,
+    QualityMetrics,
+    Schema,
+    SchemaField,
+)
+from downriver.model.names import Name
+from downriver.sources.events import EventBuilder, input_field, stated
+from downriver.sources.watch.python.flows import Flows, Origin, Use
+
+MAX_NAMED = 8
+
+
+def inputs_of(flows: Flows, builder: EventBuilder) -> list[Document]:
+    return [
+        builder.dataset(name, stated(_schema(use), _counted(InputStatistics, use)))
+        for name, use in sorted(flows.inputs.items())
+    ]
+
+
+def outputs_of(flows: Flows, builder: EventBuilder) -> list[Document]:
+    outputs = []
+    for name, use in sorted(flows.outputs.items()):
+        if name in flows.dropped:
+            continue
+        facets = _facets(use) | {DatasetLineage.key: _table_lineage(use, flows)}
+        outputs.append(builder.dataset(name, facets))
+    return outputs + [
+        builder.dataset(name, stated(Lifecycle("DROP"))) for name in sorted(flows.dropped)
+    ]
+
+
+def doubts_about(flows: Flows) -> Iterator[str]:
+    for name, use in sorted(flows.outputs.items()):
+        if _possible_sources(use, flows):
+            yield (
+                f"{name.name}: some of its data came through plain Python values, so it is linked"
+                " at table level to the inputs that were turned into such values"
+            )
+        elif use.provenance.datasets and not (use.is_left_to_sql or use.is_model):
+            unknown = _unknown_columns(use)
+            if unknown or not use.provenance.columns:
+                more = ", …" if len(unknown) > MAX_NAMED else ""
+                which = ", ".join(unknown[:MAX_NAMED]) + more or "its columns"
+                yield f"{name.name}: lineage is only at table level for {which}"
+            elif not use.provenance.is_steering_known:
+                yield f"{name.name}: not all the columns that choose its rows are known"
+
+
+def _unknown_columns(use: Use) -> list[str]:
+    columns = use.provenance.columns
+    return [column for column in use.schema or columns if columns.get(column) is None]
+
+
+def _table_lineage(use: Use, flows: Flows) -> Document:
+    """An input that names no field, under a column or with a role, is known only as a whole."""
+    names = sorted(use.provenance.datasets | _possible_sources(use, flows))
+    inputs = [{"type": "DATASET", "namespace": each.namespace, "name": each.name} for each in names]
+    fields = {column: {"inputs": inputs} for column in _unknown_columns(use) if inputs}
+    role = {} if use.provenance.is_steering_known else {"transformations": [{"type": "INDIRECT"}]}
+    return {"inputs": [each | role for each in inputs], "fields": fields}
+
+
+def _possible_sources(use: Use, flows: Flows) -> set[Name]:
+    """For data that cannot be followed. An input that is known to go elsewhere is a last resort."""
+    if not use.provenance.is_untraced:
+        return set()
+    escaped = {name for name, time in flows.escaped.items() if time <= use.last}
+    escaped = {name for name in escaped if flows.outputs.get(name) is not use}
+    if not use.provenance.datasets:
+        return escaped
+    return escaped.difference(*(other.provenance.datasets for other in flows.outputs.values()))
+
+
+def _facets(use: Use) -> Facets:
+    fields = {
+        column: OutputField(_input_fields(origins))
+        for column, origins in use.provenance.columns.items()
+        if origins
+    }
+    steering = _input_fields(use.provenance.steering)
+    return stated(
+        _schema(use),
+        _counted(OutputStatistics, use),
+        _quality(use),
+        DatasetType("MODEL") if use.is_model else None,
+        ColumnLineage(fields, steering) if fields else None,
+    )
+
+
+def _schema(use: Use) -> Schema | None:
+    fields = [SchemaField(name, kind or None) for name, kind in use.schema.items()]
+    return Schema(fields) if fields else None
+
+
+def _quality(use: Use) -> QualityMetrics | None:
+    columns = {name: ColumnMetrics(null_count=count) for name, count in use.nulls.items()}
+    return QualityMetrics(row_count=use.rows, column_metrics=columns) if columns else None
+
+
+def _counted(
+    kind: type[InputStatistics | OutputStatistics], use: Use
+) -> InputStatistics | OutputStatistics | None:
+    return None if use.rows is None else kind(row_count=use.rows)
+
+
+def _input_fields(origins: Iterable[Origin]) -> list[InputField]:
+    return [input_field(dataset, column, role) for dataset, column, role in sorted(origins)]

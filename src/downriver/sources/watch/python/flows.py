@@ -1,0 +1,395 @@
+"""Puts the agent's traces and the job's SQL together: what reached each output, and from where.
+
+Frames, in-memory tables and tables that the job makes and drops again are not datasets.
+Lineage runs through them.
+"""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from downriver.agent.statements import STATEMENT_KEY
+from downriver.agent.traces import UNTRACED_SOURCE, after
+from downriver.connectors.urls import server_namespace
+from downriver.model.names import Name, name_of_relation
+from downriver.sources.executions import is_system_table
+from downriver.sources.watch.python.reports import (
+    Address,
+    Entry,
+    Escape,
+    Opened,
+    Read,
+    Rename,
+    Report,
+    Statement,
+    Trace,
+    Transfer,
+    Write,
+)
+from downriver.sql import SqlLineage, analysis_of, sql_lineage
+
+# MERGED sources.watching.python.places
+# Dataset names for the agent's paths and connections, as the other sources spell them.
+
+IN_MEMORY = "memory://"
+FILE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".txt", ".xlsx")
+FILE_ENDINGS_COMPRESSED = (".gz", ".zst")
+
+
+def file_named(location: str) -> Name:
+    return name_of_relation(location, "file")
+
+
+def namespace_of(address: Address) -> str:
+    if address.memory:
+        return IN_MEMORY + address.memory
+    if address.dialect == "sqlite":
+        return f"sqlite://{address.path}"
+    if address.dialect == "duckdb":
+        return f"duckdb://{address.database}"
+    return server_namespace(address.dialect, address.host, address.port)
+
+
+def is_relative_path(relation: str, statement: Statement) -> bool:
+    is_file = "/" in relation or relation.endswith(FILE_ENDINGS + FILE_ENDINGS_COMPRESSED)
+    return bool(statement.folder) and is_file and "://" not in relation and relation[0] != "/"
+
+
+def relation_named(relation: str, statement: Statement) -> Name:
+    if is_relative_path(relation, statement):
+        return file_named(os.path.normpath(f"{statement.folder}/{relation}"))
+    return name_of_relation(relation, namespace_of(statement.database))
+
+
+# MERGED sources.watching.python.provenance
+# Which datasets and columns something was made from.
+
+
+class Origin(NamedTuple):
+    dataset: Name
+    column: str
+    role: str
+
+
+@dataclass
+class Provenance:
+    datasets: set[Name] = field(default_factory=set)
+    columns: dict[str, set[Origin] | None] = field(default_factory=dict)
+    """None for a column of unknown origin."""
+    steering: set[Origin] = field(default_factory=set)
+    is_untraced: bool = False
+    """Some of its data came through plain Python values."""
+    is_steering_known: bool = True
+    table: Name | None = None
+    """Set where it is simply this dataset, whatever columns that has."""
+
+    @classmethod
+    def of(cls, dataset: Name) -> "Provenance":
+        return cls({dataset}, table=dataset)
+
+    def origins(self, column: str, role: str) -> set[Origin] | None:
+        """Of one of its columns, once that has played `role` in a further step."""
+        if self.table:
+            return {Origin(self.table, column, role)}
+        # SQL folds the case of names.
+        spellings = [name for name in self.columns if name.lower() == column.lower()]
+        found = self.columns.get(spellings[0] if len(spellings) == 1 else column)
+        return found and {origin._replace(role=after(origin.role, role)) for origin in found}
+
+    def draw_on(self, other: "Provenance") -> None:
+        self.datasets |= other.datasets
+        self.steering |= other.steering
+        self.is_untraced |= other.is_untraced
+        self.is_steering_known &= other.is_steering_known
+
+    def steer(self, origins: set[Origin] | None) -> None:
+        self.steering |= origins or set()
+        self.is_steering_known &= origins is not None
+
+    def add_column(self, name: str, parts: Iterable[set[Origin] | None]) -> None:
+        known = [self.columns.get(name, set()), *parts]
+        is_known = None not in known
+        self.columns[name] = {o for part in known for o in part or ()} if is_known else None
+
+    def add_rows(self, other: "Provenance") -> None:
+        self.draw_on(other)
+        for name, origins in other.columns.items():
+            self.add_column(name, [origins])
+
+
+# MERGED sources.watching.python.scripts
+# The job's statements, parsed.
+
+TAKES_VALUES = re.compile(r"\bvalues\b|\bfrom\s+stdin\b|=\s*(?:\?|%s|%\(|[:$]\w)", re.I)
+ONLY_A_STAR = re.compile(
+    r"\s*(?:select\s+\*\s+)?from\s+[^\s(,]+(?!.*\b(?:join|select)\b)", re.I | re.S
+)
+
+
+@dataclass
+class Script:
+    statement: Statement
+    kind: str
+    lineage: SqlLineage
+
+    @property
+    def takes_values(self) -> bool:
+        """Whether it writes what the job worked out in Python."""
+        is_write = self.kind in ("insert", "update", "copy", "merge")
+        text = self.statement.samples[0].sql
+        return is_write and bool(TAKES_VALUES.search(re.split(r"(?i)\bwhere\b", text)[0]))
+
+    @property
+    def selects_everything(self) -> bool:
+        return len(self.lineage.reads) == 1 and bool(
+            ONLY_A_STAR.match(self.statement.samples[0].sql)
+        )
+
+    def name(self, table: str) -> Name:
+        return relation_named(table, self.statement)
+
+    def tables(self) -> list[str]:
+        return _tables(self.lineage)
+
+    def written(self) -> list[Name]:
+        tables = [*self.lineage.writes, *dict(self.lineage.renames).values()]
+        return [self.name(table) for table in tables]
+
+    def frame_called(self, table: str) -> Trace | None:
+        address = self.statement.database
+        default = "".join(f"{part}." for part in (address.database, address.schema) if part)
+        frames = {name.lower(): trace for name, trace in self.statement.frames.items()}
+        return frames.get(table.lower().removeprefix(default.lower()))
+
+    def resolved(self, schema: Mapping[str, Sequence[str]]) -> SqlLineage:
+        return _parse(self.statement, schema) if schema else self.lineage
+
+
+def scripts_of(statements: Iterable[Statement]) -> dict[str, Script]:
+    """Those that concern the job's data, by key. Drivers also ask the catalog many things."""
+    scripts = {}
+    for statement in statements:
+        dialect = statement.database.dialect
+        kind = analysis_of(statement.samples[0].sql, dialect).kind
+        lineage = _parse(statement, {})
+        if kind != "other" and not all(is_system_table(t, dialect) for t in _tables(lineage)):
+            scripts[statement.key] = Script(statement, kind, lineage)
+    return scripts
+
+
+def _parse(statement: Statement, schema: Mapping[str, Sequence[str]]) -> SqlLineage:
+    address = statement.database
+    return sql_lineage(
+        statement.samples[0].sql,
+        address.dialect,
+        schema,
+        default_database=address.database,
+        default_schema=address.schema,
+    )
+
+
+def _tables(lineage: SqlLineage) -> list[str]:
+    renamed = [table for pair in lineage.renames for table in pair]
+    return [*lineage.reads, *lineage.writes, *lineage.drops, *renamed]
+
+
+# MERGED sources.watching.python.flows
+
+
+@dataclass
+class Use:
+    """All that the run read from a dataset, or all that it wrote to one."""
+
+    schema: dict[str, str] = field(default_factory=dict)
+    rows: int | None = None
+    nulls: Counter[str] = field(default_factory=Counter)
+    provenance: Provenance = field(default_factory=Provenance)
+    last: float = 0.0
+    is_model: bool = False
+    is_left_to_sql: bool = False
+    """A logged statement gives its column lineage, against schemas that are not known here."""
+
+    def add(self, schema: dict[str, str], rows: int | None, last: float) -> None:
+        self.schema |= schema
+        self.last = max(self.last, last)
+        if rows is not None:
+            self.rows = (self.rows or 0) + rows
+
+
+class Flows:
+    def __init__(self, report: Report) -> None:
+        self.inputs: defaultdict[Name, Use] = defaultdict(Use)
+        self.outputs: defaultdict[Name, Use] = defaultdict(Use)
+        self.escaped: dict[Name, float] = {}
+        """When each input's data first went into plain Python values."""
+        self.loggable: list[Statement] = []
+        self.gaps: list[str] = []
+        self._results: dict[str, Provenance] = {}
+        self._passing: dict[Name, Provenance] = {}
+        self._scripts = scripts_of(report.of(Statement))
+        self.statements = [each for each in report.of(Statement) if each.key in self._scripts]
+        self._moves = {rename.key: rename.target for rename in report.of(Rename)}
+        self._short_lived = _short_lived(list(self._scripts.values()))
+        self._written_by_a_library = {write.key for write in report.of(Write)}
+        for entry in sorted(report.entries, key=_is_write_of_a_file):
+            match entry:
+                case Read():
+                    self.inputs[file_named(entry.key)].add(entry.schema, entry.rows, entry.last)
+                case Statement():
+                    self._execute(entry)
+                case Write():
+                    self._write(entry)
+                case Opened() if entry.key not in self._written_by_a_library:
+                    self._store(self._final(entry.key), Provenance(is_untraced=True), entry)
+                    self.outputs[self._final(entry.key)].last = float("inf")
+                case Escape():
+                    self._escape(self._source(entry.key), entry.first)
+        self.dropped = _finally_dropped(list(self._scripts.values())) - self._short_lived
+
+    def _final(self, location: str) -> Name:
+        return file_named(self._moves.get(location, location))
+
+    def _is_passing(self, name: Name) -> bool:
+        return name.namespace.startswith(IN_MEMORY) or name in self._short_lived
+
+    def _source(self, key: str) -> Provenance:
+        if key in self._results:
+            return self._results[key]
+        if key == UNTRACED_SOURCE or key.startswith(STATEMENT_KEY):
+            return Provenance(is_untraced=True)
+        return Provenance.of(file_named(key))
+
+    def _traced(self, trace: Trace) -> Provenance:
+        found = Provenance()
+        for key in trace.sources:
+            found.draw_on(self._source(key))
+        for name, origins in trace.columns.items():
+            parts = [self._source(key).origins(column, role) for key, column, role in origins or ()]
+            found.add_column(name, [None] if origins is None else parts)
+        for key, column, role in trace.steering:
+            found.steer(self._source(key).origins(column, role))
+        return found
+
+    def _escape(self, provenance: Provenance, time: float) -> None:
+        for dataset in provenance.datasets:
+            self.escaped.setdefault(dataset, time)
+
+    def _write(self, write: Write) -> None:
+        targets = [self._final(write.key)]
+        if write.key.startswith(STATEMENT_KEY):
+            script = self._scripts.get(write.key)
+            targets = script.written() if script else []
+        for target in targets:
+            self._store(target, self._traced(write.trace), write)
+            if not self._is_passing(target):
+                self.outputs[target].nulls.update(write.nulls)
+            if write.is_model:
+                self.outputs[target].is_model = True
+
+    def _store(self, target: Name, provenance: Provenance, by: Transfer | None = None) -> None:
+        if self._is_passing(target):
+            self._passing.setdefault(target, Provenance()).add_rows(provenance)
+            return
+        use = self.outputs[target]
+        use.provenance.add_rows(provenance)
+        if by:
+            use.add(by.schema, by.rows, by.last)
+
+    def _execute(self, statement: Statement) -> None:
+        script = self._scripts.get(statement.key)
+        if script is None:
+            return
+        tables = {table: self._table(table, script) for table in script.lineage.reads}
+        lineage = script.resolved(
+            {table: list(known.columns) for table, known in tables.items() if known.columns}
+        )
+        is_logged = all(known.table for known in tables.values()) and not any(
+            self._is_passing(script.name(table)) or is_relative_path(table, statement)
+            for table in script.tables()
+        )
+        if is_logged:
+            self.loggable.append(statement)
+        elif not script.selects_everything:
+            self.gaps += [gap.reason for gap in lineage.unresolved]
+        read = [known.table for known in tables.values() if known.table]
+        for name in read:
+            is_whole_result = len(tables) == 1 and not lineage.writes
+            self.inputs[name].add({}, statement.rows if is_whole_result else None, statement.last)
+        if lineage.writes or lineage.renames or lineage.drops:
+            self._change(statement, script, lineage, tables, is_logged)
+            return
+        result = self._results[statement.key] = _made(None, lineage, tables)
+        if len(read) == 1 and script.selects_everything:
+            result.table = read[0]
+        if statement.count > statement.followed:
+            self._escape(result, statement.first)
+
+    def _change(
+        self,
+        statement: Statement,
+        script: Script,
+        lineage: SqlLineage,
+        tables: dict[str, Provenance],
+        is_logged: bool,
+    ) -> None:
+        for table in lineage.writes:
+            target, made = script.name(table), _made(table, lineage, tables)
+            if table in lineage.schemas or script.kind == "create":
+                self._passing.pop(target, None)
+            is_of_a_frame = statement.key in self._written_by_a_library
+            made.is_untraced |= script.takes_values and not is_of_a_frame
+            if is_logged:
+                made = Provenance(made.datasets, is_untraced=made.is_untraced)
+                self.outputs[target].is_left_to_sql |= bool(made.datasets)
+            self._store(target, made)
+            if not self._is_passing(target):
+                counts = len(lineage.writes) == 1 and not is_of_a_frame and script.kind != "delete"
+                self.outputs[target].add({}, statement.rows if counts else None, statement.last)
+        for old, new in lineage.renames:
+            source = script.name(old)
+            self._store(script.name(new), self._passing.get(source) or Provenance({source}))
+
+    def _table(self, table: str, script: Script) -> Provenance:
+        name = script.name(table)
+        if frame := script.frame_called(table):
+            return self._traced(frame)
+        if self._is_passing(name):
+            return self._passing.get(name) or Provenance(is_untraced=True)
+        return Provenance.of(name)
+
+
+def _is_write_of_a_file(entry: Entry) -> bool:
+    """These come last, since a file that is appended to may draw on queries that ran later."""
+    return isinstance(entry, Write) and not entry.key.startswith(STATEMENT_KEY)
+
+
+def _made(target: str | None, lineage: SqlLineage, tables: dict[str, Provenance]) -> Provenance:
+    made = Provenance()
+    feeding = [s for s, t in lineage.tables if t == target] if target else list(tables)
+    for table in filter(tables.__contains__, feeding):
+        made.draw_on(tables[table])
+    for edge in lineage.columns:
+        if edge.target == target and edge.source in tables:
+            origins = tables[edge.source].origins(edge.source_column, edge.role.value)
+            if edge.target_column:
+                made.add_column(edge.target_column, [origins])
+            else:
+                made.steer(origins)
+    return made
+
+
+def _finally_dropped(scripts: list[Script]) -> set[Name]:
+    gone: set[Name] = set()
+    for script in sorted(scripts, key=lambda script: script.statement.last):
+        gone |= {script.name(t) for t in (*script.lineage.drops, *dict(script.lineage.renames))}
+        gone -= set(script.written())
+    return gone
+
+
+def _short_lived(scripts: list[Script]) -> set[Name]:
+    temporary = {script.name(table) for script in scripts for table in script.lineage.temporary}
+    created = {name for script in scripts if script.kind == "create" for name in script.written()}
+    return temporary | (created & _finally_dropped(scripts))

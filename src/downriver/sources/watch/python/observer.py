@@ -1,0 +1,250 @@
+"""Injects the agent into a job's Python processes, and turns their reports into events."""
+
+import ast
+import os
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+from downriver import agent
+from downriver.agent.journal import FOLDER_VARIABLE
+from downriver.model.facets import Behaviour, Program, ProgramStatement, Scalar
+from downriver.redaction import Hasher, is_secret_name
+from downriver.sources.base import Notice, Rejected, SourceItem
+from downriver.sources.events import EventBuilder
+from downriver.sources.executions import Execution, StatementReader
+from downriver.sources.watch.observer import Observed, Watched
+from downriver.sources.watch.python.datasets import doubts_about, inputs_of, outputs_of
+from downriver.sources.watch.python.flows import Flows, namespace_of
+from downriver.sources.watch.python.reports import (
+    Error,
+    Function,
+    Gap,
+    Module,
+    Report,
+    Statement,
+    read_report,
+)
+from downriver.sql import analysis_of, redact, redact_binds, sql_behaviour
+
+# MERGED sources.watching.python.behaviour
+# The watched run's profile: its calls, their arguments, its types and where its time went.
+
+MAX_STEPS = 20
+MAX_VALUES = 20
+STEP_SECONDS = "seconds:"
+
+
+def behaviour_of(report: Report, flows: Flows, literal_key: str | None) -> Behaviour:
+    key = literal_key.encode() if literal_key else None
+    functions: Counter[str] = Counter()
+    types = Counter(
+        kind.lower()
+        for use in (*flows.inputs.values(), *flows.outputs.values())
+        for kind in use.schema.values()
+        if kind
+    )
+    given = {(each.key, *argument) for each in report.of(Function) for argument in each.types}
+    types.update(kind.lower() for *_, kind in given)
+    parameters: defaultdict[str, list[Scalar]] = defaultdict(list)
+    for function in report.of(Function):
+        functions[function.key] += function.count
+        for place, values in _arguments(function):
+            parameters[place] += [_hashed(value, key) for value in values]
+    for statement in flows.statements:
+        dialect = statement.database.dialect
+        for sample in statement.samples:
+            binds = redact_binds(sample.sql, dialect, sample.binds, hash_key=key)
+            did = sql_behaviour(redact(sample.sql, dialect, hash_key=key), dialect, binds)
+            for place, literals in did.parameters.items():
+                parameters[place] += literals
+        functions.update({name: n * statement.count for name, n in did.functions.items()})
+        types.update(did.types)
+    return Behaviour(
+        metrics=_steps(report.of(Function), flows.statements),
+        functions=dict(functions),
+        parameters={p: list(dict.fromkeys(v))[:MAX_VALUES] for p, v in parameters.items() if v},
+        types=dict(types),
+    )
+
+
+def capped_counts(report: Report) -> Iterator[str]:
+    for function in report.of(Function):
+        if function.is_capped:
+            yield f"calls of {function.key} were counted only up to {function.count} a process"
+
+
+def _arguments(function: Function) -> Iterator[tuple[str, list[Scalar]]]:
+    for name, argument in function.arguments.items():
+        place = f"{function.key}({name})"
+        if is_secret_name(name):
+            continue
+        yield place, argument.values
+        if argument.mean is not None:
+            yield f"mean of {place}", [argument.mean]
+        if argument.mean_length is not None:
+            yield f"mean length of {place}", [argument.mean_length]
+
+
+def _hashed(value: Scalar, key: bytes | None) -> Scalar:
+    """Without `literal_key`, which values stay in clear is decided as the run is scrubbed."""
+    is_kept = key is None or isinstance(value, bool | None)
+    return value if is_kept else Hasher(key, hashes_all=True).text(str(value))
+
+
+def _steps(functions: list[Function], statements: Iterable[Statement]) -> dict[str, float | None]:
+    untimed = {function.key for function in functions if function.seconds is None}
+    seconds: defaultdict[str, float] = defaultdict(float)
+    for function in functions:
+        if function.seconds and function.key not in untimed:
+            seconds[function.key] += function.seconds
+    for statement in statements:
+        seconds["sql"] += statement.seconds
+    longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:MAX_STEPS]
+    return {STEP_SECONDS + name: round(seconds[name], 6) for name in longest}
+
+
+# MERGED sources.watching.python.program
+# The watched run's logic: the job's own modules without their values, and the SQL that it ran.
+
+MAX_STATEMENTS = 200
+MAX_CHARACTERS = 200_000
+COLUMN_NAME = re.compile(r"[^\W\d][\w ]{0,39}")
+
+
+def program_of(
+    files: list[str], statements: list[Statement], *, keeps_columns: bool
+) -> tuple[Program, list[str]]:
+    """With what was left out of it."""
+    modules, gaps, room = [], [], MAX_CHARACTERS
+    for path in map(Path, dict.fromkeys(files)):
+        try:
+            text = f"# {path.name}\n{without_values(path.read_bytes(), keeps_columns)}"
+        except OSError:
+            continue
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            gaps.append(f"changes to {path.name} are not seen: Downriver's Python cannot parse it")
+            continue
+        if (room := room - len(text)) < 0:
+            gaps.append(f"changes to {path.name} and later modules are not seen: too much code")
+            break
+        modules.append(text)
+    distinct: dict[str | None, ProgramStatement] = {}
+    for statement in statements:
+        sql, dialect = statement.samples[0].sql, statement.database.dialect
+        fingerprint = analysis_of(sql, dialect).fingerprint
+        if fingerprint not in distinct and len(distinct) < MAX_STATEMENTS:
+            distinct[fingerprint] = ProgramStatement(sql, dialect)
+    return Program(modules, list(distinct.values())), gaps
+
+
+def without_values(source: bytes | str, keeps_columns: bool = True) -> str:
+    """Code in a standard layout, with no comments, and `...` for each number and text.
+
+    A name in square brackets stays, since in a data job that is a column.
+    """
+    with warnings.catch_warnings(action="ignore"):
+        return ast.unparse(_Blanker(keeps_columns).visit(ast.parse(source)))
+
+
+class _Blanker(ast.NodeTransformer):
+    def __init__(self, keeps_columns: bool) -> None:
+        self._keeps_columns = keeps_columns
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_Constant(self, node: ast.Constant) -> ast.AST:
+        return node if isinstance(node.value, bool | None) else ast.Constant(...)
+
+    def visit_JoinedStr(self, _: ast.JoinedStr) -> ast.AST:
+        return ast.Constant(...)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        keys = node.slice.elts if isinstance(node.slice, ast.List) else [node.slice]
+        if self._keeps_columns and all(map(_names_a_column, keys)):
+            return ast.Subscript(self.visit(node.value), node.slice)
+        return self.generic_visit(node)
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        """A table of values is one value, however long it grows."""
+        node = super().generic_visit(node)
+        match node:
+            case ast.List(items) | ast.Tuple(items) | ast.Set(items) if _are_blank(items):
+                return ast.Constant(...)
+            case ast.Dict(keys, values) if _are_blank([*keys, *values]):
+                return ast.Constant(...)
+            case ast.UnaryOp(ast.USub(), number) if _are_blank([number]):
+                return number
+        return node
+
+
+def _names_a_column(node: ast.expr) -> bool:
+    text = node.value if isinstance(node, ast.Constant) else None
+    return isinstance(text, str) and bool(COLUMN_NAME.fullmatch(text))
+
+
+def _are_blank(nodes: Sequence[ast.expr | None]) -> bool:
+    return bool(nodes) and all(isinstance(node, ast.Constant) for node in nodes)
+
+
+# MERGED sources.watching.python.observer
+
+SOURCE = "python"
+BOOT_FOLDER = Path(agent.__file__).with_name("boot")
+
+
+class PythonObserver:
+    def prepare(self, watched: Watched, environment: Mapping[str, str]) -> Mapping[str, str]:
+        path = filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")])
+        return {
+            "PYTHONPATH": os.pathsep.join(path),
+            FOLDER_VARIABLE: str(watched.scratch.resolve()),
+        }
+
+    def collect(self, watched: Watched) -> Observed:
+        report = read_report(watched.scratch)
+        flows = Flows(report)
+        builder = EventBuilder(SOURCE)
+        gaps = [gap.key for gap in report.of(Gap)]
+        gaps += [*flows.gaps, *doubts_about(flows), *capped_counts(report)]
+        errors = report.of(Error)
+        literal_key = watched.options.settings.literal_key
+        files = [module.key for module in report.of(Module)]
+        program, unseen = program_of(files, flows.statements, keeps_columns=not literal_key)
+        return Observed(
+            inputs=inputs_of(flows, builder),
+            outputs=outputs_of(flows, builder),
+            behaviour=behaviour_of(report, flows, literal_key),
+            program=program if program.modules or program.statements else None,
+            gaps=list(dict.fromkeys(gaps + unseen)),
+            error=errors[-1].key if errors else None,
+            readings=list(_statement_runs(flows.loggable, watched)),
+        )
+
+
+def _statement_runs(statements: list[Statement], watched: Watched) -> Iterator[SourceItem]:
+    dialects = {statement.database.dialect for statement in statements}
+    readers = {dialect: StatementReader(SOURCE, dialect) for dialect in dialects}
+    for number, statement in enumerate(statements):
+        address = statement.database
+        for index, sample in enumerate(statement.samples):
+            execution = Execution(
+                where=watched.job.name,
+                key=f"{watched.run_id} {number} {index}",
+                sql=sample.sql,
+                namespace=namespace_of(address),
+                ended=datetime.fromtimestamp(sample.ended, UTC),
+                seconds=sample.seconds,
+                database=address.database,
+                schema=address.schema,
+                user=address.user,
+                binds=sample.binds,
+                rows=sample.rows,
+            )
+            for reading in readers[address.dialect].read(execution):
+                # The job ran it, so SQL that cannot be read is no input to reject.
+                yield Notice(reading.problem) if isinstance(reading, Rejected) else reading

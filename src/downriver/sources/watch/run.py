@@ -1,0 +1,310 @@
+"""One watched run: prepare the observers, run the command, and gather what they saw."""
+
+import errno
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import dropwhile, pairwise
+from pathlib import Path, PurePath
+from threading import Event, Thread, current_thread, main_thread
+from typing import NamedTuple
+from uuid import uuid4
+
+import msgspec
+import psutil
+
+from downriver.model.events import Document
+from downriver.model.facets import Behaviour, Gaps
+from downriver.model.names import Name
+from downriver.model.profiles import DURATION
+from downriver.redaction import REMOVED, is_secret_name
+from downriver.sources.base import ReadOptions, SourceEvent, SourceItem
+from downriver.sources.events import EventBuilder, error_facet, stated
+from downriver.sources.watch.observer import Observed, Observer, Watched
+
+# MERGED sources.watching.process
+# Running a command as if nothing stood between it and its caller, and measuring what it cost.
+
+FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+PASSED_ON = (*FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+FIRST_SAMPLE_SECONDS = 0.02
+SLOWEST_SAMPLE_SECONDS = 1.0
+BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Ending(NamedTuple):
+    status: int
+    """The exit status; or, negated, the signal that killed it."""
+    seconds: float
+    cpu_seconds: float
+    peak_memory_bytes: int
+
+
+def run_command(
+    command: Sequence[str], environment: Mapping[str, str], once_started: Callable[[], None]
+) -> Ending:
+    """It shares our files, terminal and process group. Raises `OSError` if it cannot start."""
+    began = time.monotonic()
+    with _signals_passed_on() as pass_to:
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+        pass_to(child.pid)
+        memory = _MemoryOfTree(child.pid)
+        once_started()
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.monotonic() - began
+    child.returncode = os.waitstatus_to_exitcode(status)
+    # The kernel's figure for a child starts from our own size, so it tells only when it is larger.
+    is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    largest_process = usage.ru_maxrss * BYTES_PER_RSS_UNIT if is_its_own else 0
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Ending(child.returncode, seconds, cpu_seconds, max(memory.stop(), largest_process))
+
+
+def end_as(status: int) -> None:
+    """Leave this process as the command left its own: by the same status, or the same signal."""
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        with suppress(OSError):  # SIGKILL has no handler to reset.
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    # A delivery that hangs may hold a lock which an orderly exit would wait for.
+    os._exit(status if status >= 0 else 128 - status)
+
+
+@contextmanager
+def _signals_passed_on() -> Iterator[Callable[[int], None]]:
+    """Gives a function to name the child with. A signal that comes before that waits for it."""
+    child: list[int] = []
+    early: list[int] = []
+
+    def pass_on(number: int, _: object = None) -> None:
+        if not child:
+            early.append(number)
+        elif not (number in FROM_THE_KEYBOARD and _is_in_the_foreground()):
+            with suppress(ProcessLookupError):
+                os.kill(child[0], number)
+
+    def pass_to(pid: int) -> None:
+        child.append(pid)
+        for number in early:
+            pass_on(number)
+
+    # What we were told to ignore, as by nohup, the command must inherit.
+    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    can_handle = current_thread() is main_thread()
+    before = {number: signal.signal(number, pass_on) for number in heeded if can_handle}
+    try:
+        yield pass_to
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _is_in_the_foreground() -> bool:
+    """Then the terminal has sent the keyboard's signal to the command as well."""
+    for descriptor in range(3):
+        with suppress(OSError):
+            return os.tcgetpgrp(descriptor) == os.getpgrp()
+    return False
+
+
+class _MemoryOfTree:
+    """The kernel knows only the largest single process, so the sum over all has to be sampled."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._peak = self._sample()
+        self._stopped = Event()
+        self._sampler = Thread(target=self._keep_sampling, daemon=True)
+        self._sampler.start()
+
+    def stop(self) -> int:
+        self._stopped.set()
+        self._sampler.join()
+        return self._peak
+
+    def _keep_sampling(self) -> None:
+        pause = FIRST_SAMPLE_SECONDS
+        while not self._stopped.wait(pause):
+            self._peak = max(self._peak, self._sample())
+            pause = min(pause * 1.2, SLOWEST_SAMPLE_SECONDS)
+
+    def _sample(self) -> int:
+        total = 0
+        with suppress(psutil.Error, OSError):
+            root = psutil.Process(self._pid)
+            for process in (root, *root.children(recursive=True)):
+                with suppress(psutil.Error):
+                    total += process.memory_info().rss
+        return total
+
+
+# MERGED sources.watching.watch
+
+# As a shell reports them.
+NOT_FOUND = 127
+CANNOT_EXECUTE = 126
+
+MIN_SECRET_LENGTH = 4
+
+BUILDER = EventBuilder("watch")
+
+
+@dataclass
+class Outcome:
+    status: int
+    """As `Ending.status`."""
+    readings: list[SourceItem]
+    gaps: list[str]
+    refusal: str | None = None
+    """Why the command could not be started."""
+
+
+def watch_command(
+    command: Sequence[str],
+    environment: Mapping[str, str],
+    job: Name,
+    observers: Sequence[Observer],
+    options: ReadOptions,
+    announce: Callable[[SourceEvent], None],
+) -> Outcome:
+    """`announce` is given the START event while the command runs, and must not block."""
+    watched = Watched(command, job, str(uuid4()), datetime.now(UTC), Path(), options)
+    seen = Observed()
+    with ExitStack() as scratches:
+        prepared, environment = _prepare(observers, watched, environment, scratches, seen)
+        start = _event("START", datetime.now(UTC), watched, Observed())
+        try:
+            ending, refusal = run_command(command, environment, lambda: announce(start)), None
+        except OSError as error:
+            status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
+            ending, refusal = Ending(status, 0, 0, 0), f"cannot run {command[0]}: {error.strerror}"
+        ended = datetime.now(UTC)
+        for observer, its_own in prepared:
+            with _noting_failure(observer, seen):
+                _add(seen, observer.collect(its_own))
+    _add(seen, Observed(behaviour=_costs(ending), error=refusal))
+    seen.error = _failure(ending.status, _without_given_secrets(seen.error, command, environment))
+    end = _event("FAIL" if ending.status else "COMPLETE", ended, watched, seen)
+    return Outcome(ending.status, [start, end, *seen.readings], seen.gaps, refusal)
+
+
+def _prepare(
+    observers: Sequence[Observer],
+    watched: Watched,
+    environment: Mapping[str, str],
+    scratches: ExitStack,
+    seen: Observed,
+) -> tuple[list[tuple[Observer, Watched]], Mapping[str, str]]:
+    prepared = []
+    for observer in observers:
+        with _noting_failure(observer, seen):
+            folder = tempfile.TemporaryDirectory(prefix="downriver-", ignore_cleanup_errors=True)
+            its_own = replace(watched, scratch=Path(scratches.enter_context(folder)))
+            environment = {**environment, **observer.prepare(its_own, environment)}
+            prepared.append((observer, its_own))
+    return prepared, environment
+
+
+@contextmanager
+def _noting_failure(observer: Observer, seen: Observed) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        seen.gaps.append(f"{type(observer).__name__} failed: {type(error).__name__}: {error}")
+
+
+def _add(seen: Observed, more: Observed) -> None:
+    seen.inputs += more.inputs
+    seen.outputs += more.outputs
+    seen.gaps += more.gaps
+    seen.readings += more.readings
+    seen.error = seen.error or more.error
+    seen.program = seen.program or more.program
+    for part, values in msgspec.structs.asdict(more.behaviour).items():
+        getattr(seen.behaviour, part).update(values)
+
+
+def _costs(ending: Ending) -> Behaviour:
+    metrics: dict[str, float | None] = {
+        DURATION: ending.seconds,
+        "cpu_seconds": ending.cpu_seconds,
+        "peak_memory_bytes": ending.peak_memory_bytes,
+    }
+    return Behaviour(metrics)
+
+
+def _without_given_secrets(
+    error: str | None, command: Sequence[str], environment: Mapping[str, str]
+) -> str | None:
+    """In an error a password may read like any word, but here it is known to be one."""
+    words = [word for argument in command for word in argument.split("=", 1)]
+    flags = [(flag, word) for flag, word in pairwise(words) if flag.startswith("-")]
+    for name, value in (*flags, *environment.items()):
+        if error and len(value) >= MIN_SECRET_LENGTH and name != "PWD" and is_secret_name(name):
+            error = error.replace(value, REMOVED)
+    return error
+
+
+def _failure(status: int, cause: str | None) -> str | None:
+    if status == 0:
+        return None
+    how = f"exited with status {status}"
+    if status < 0:
+        how = f"killed by signal {-status} ({signal.strsignal(-status)})"
+    return f"{how}: {cause}" if cause else how
+
+
+def _event(kind: str, time: datetime, watched: Watched, seen: Observed) -> SourceEvent:
+    facets = stated(seen.behaviour) if seen.behaviour.metrics else {}
+    if seen.error:
+        facets |= error_facet(seen.error, "unknown")
+    gaps = Gaps(sorted(set(seen.gaps))) if seen.gaps else None
+    of_job = stated(gaps, seen.program)
+    event: Document = BUILDER.run_event(
+        kind, time, watched.job, watched.run_id, facets, of_job, seen.inputs, seen.outputs
+    )
+    return SourceEvent(watched.job.name, event)
+
+
+# MERGED sources.watching.job_names
+# A job's name, from its command line. It must be the same every night, so it holds no values.
+
+RUNS_A_SCRIPT = re.compile(
+    r"(python|pypy)[\d.]*|spark-submit|(ba|z|da)?sh|java|node|Rscript|uv|poetry|env"
+)
+SCRIPT_SUFFIXES = {".py", ".sh", ".jar", ".js", ".R"}
+DBT_COMMANDS = {"build", "run", "test", "seed", "snapshot", "compile", "retry", "docs", "source"}
+# Each of these takes files that the job uses, which are not the job.
+LISTS_FILES = {"--jars", "--py-files", "--files", "--archives", "--driver-class-path", "-cp"}
+
+
+def default_job_name(command: Sequence[str]) -> str:
+    program = PurePath(command[0])
+    if subcommand := dbt_subcommand(command):
+        return f"dbt {subcommand}"
+    if RUNS_A_SCRIPT.fullmatch(program.name):
+        for before, word in pairwise(command):
+            if before == "-m":
+                return word
+            if before == "-c":
+                break
+            is_script = PurePath(word).suffix in SCRIPT_SUFFIXES and "=" not in word
+            if is_script and before not in LISTS_FILES:
+                return PurePath(word).stem
+    return (program.stem if program.suffix in SCRIPT_SUFFIXES else program.name) or "command"
+
+
+def dbt_subcommand(command: Sequence[str]) -> str | None:
+    """Also when a launcher comes first, as in `uv run dbt build`."""
+    from_dbt_on = dropwhile(lambda word: PurePath(word).name != "dbt", command)
+    return next((word for word in from_dbt_on if word in DBT_COMMANDS), None)

@@ -1,0 +1,240 @@
+"""Flatten a script, its routine bodies and its control flow into plain statements."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise, takewhile
+
+from downriver.sql.dialects import TSQL_FAMILY
+from downriver.sql.text.lexer import unquote
+from downriver.sql.text.literals import MAX_BODY_DEPTH, mark_uses
+from downriver.sql.text.splitting import defines_routine, script_tokens, statements
+from downriver.sql.text.templates import after_macros, first_branches
+from downriver.sql.text.tokens import Kind, Step, Token, Use, at, closing, without_comments, words
+
+# MERGED sql.text.routines
+# Procedural SQL: the statements within its control flow, and the variables it declares.
+
+VERBS = words(
+    """ALTER CALL COPY CREATE DELETE DROP EXEC EXECUTE INSERT MERGE REFRESH SELECT TRUNCATE UNLOAD
+    UPDATE WITH"""
+)
+_CONTROL = words(
+    """BEGIN CASE DECLARE ELSE ELSEIF ELSIF END EXCEPTION FOR FOREACH IF LET LOOP OPEN PREPARE
+    REPEAT RETURN WHEN WHILE"""
+)
+_ENDING_A_HEADER = words("AS BEGIN DO IS RETURN ROW")
+
+
+def without_control_flow(piece: Step) -> Iterator[Step]:
+    """The statements that follow a routine's header, a label, `IF … THEN` and the like."""
+    if not _is_procedural(piece):
+        yield piece
+        return
+    in_header = defines_routine(piece)
+    index = 1
+    while index < len(piece):
+        word, before = piece[index].word, piece[index - 1].word
+        if word == "(":
+            end = closing(piece, index)
+            if before in ("RETURN", "AS", "IN") and at(piece, index + 1).word in ("SELECT", "WITH"):
+                yield piece[index + 1 : end]
+            index = end
+        elif word in _ENDING_A_HEADER:
+            in_header = False
+        elif word in VERBS and not in_header:
+            end = next((i for i in range(index, len(piece)) if piece[i].word == "LOOP"), len(piece))
+            yield piece[index:end]
+            index = end
+        index += 1
+
+
+def declared_names(piece: Step) -> Iterator[str]:
+    if defines_routine(piece):
+        yield from _parameters(piece)
+    if _is_procedural(piece):
+        prefix = [piece[0], *takewhile(lambda token: token.word not in VERBS, piece[1:])]
+        for keyword, name in pairwise(prefix):
+            if keyword.word in ("DECLARE", "LET", "FOR", "IS") and name.kind is Kind.WORD:
+                yield name.text.lower()
+    if piece[0].word == "DECLARE":
+        index = 2
+        while at(piece, index).word == ",":
+            yield at(piece, index + 1).text.lower()
+            index += 2
+
+
+def opens_declarations(piece: Step, dialect: str) -> bool:
+    """Whether the pieces after this one declare a variable each, with no keyword, until BEGIN."""
+    if any(token.word == "BEGIN" for token in piece):
+        return False
+    if defines_routine(piece):
+        return dialect == "oracle"
+    has_sections = dialect in ("oracle", "postgres", "redshift", "snowflake")
+    return has_sections and piece[0].word == "DECLARE"
+
+
+def is_declaration(piece: Step) -> bool:
+    return piece[0].word not in VERBS and not _is_procedural(piece)
+
+
+def _is_procedural(piece: Step) -> bool:
+    labelled = at(piece, 1).word.startswith(":") or piece[0].word == "<"
+    return piece[0].word in _CONTROL or labelled or defines_routine(piece)
+
+
+def is_written_in_sql(routine: Step) -> bool:
+    languages = [name.word for keyword, name in pairwise(routine) if keyword.word == "LANGUAGE"]
+    return set(languages) <= {"SQL", "PLPGSQL", ""}
+
+
+def _parameters(header: Step) -> Iterator[str]:
+    if any(token.word == "TRIGGER" for token in header[:20]):
+        yield from ("new", "old")
+    opening = next((index for index, token in enumerate(header[:16]) if token.word == "("), None)
+    for index in range(opening + 1, closing(header, opening)) if opening else ():
+        follows_mode = header[index - 1].word in ("(", ",", "IN", "OUT", "INOUT")
+        is_typed = at(header, index + 1).kind is Kind.WORD
+        if follows_mode and is_typed and header[index].kind is Kind.WORD:
+            yield header[index].text.lower()
+
+
+# MERGED sql.text.tsql
+# Split T-SQL, which needs no semicolons, into its statements.
+
+_VERBS = VERBS | words(
+    """BEGIN BREAK BULK CLOSE COMMIT CONTINUE DBCC DEALLOCATE DECLARE ELSE END FETCH GOTO IF OPEN
+    PRINT RAISERROR RETURN ROLLBACK SET USE WAITFOR WHILE"""
+)
+_CONTINUING = words("ALL AS EXCEPT FOR INTERSECT ON THEN UNION , . GRANT AFTER OF")
+_FOLLOWERS = {
+    "WITH": words("SELECT INSERT UPDATE DELETE MERGE"),
+    "INSERT": words("SELECT EXEC EXECUTE VALUES"),
+    "BULK": words("INSERT"),
+    "UPDATE": words("SET"),
+    "ALTER": words("ALTER DROP SET"),
+    "CREATE": words("ALTER"),
+}
+
+
+def unterminated(piece: Step) -> Iterator[Step]:
+    """A verb starts a statement unless the last one expects it."""
+    if defines_routine(piece):
+        piece = _after_header(piece)
+    start = depth = open_cases = 0
+    verb = at(piece, 0).word
+    for index, token in enumerate(piece):
+        word = token.word
+        depth += (word == "(") - (word == ")")
+        if depth or index == start:
+            continue
+        if word == "CASE" or (open_cases and word in ("ELSE", "END")):
+            open_cases += (word == "CASE") - (word == "END")
+        elif word in _FOLLOWERS.get(verb, ()) or (word, verb) == ("WITH", "CREATE"):
+            verb = word
+        elif word in _VERBS and _starts_statement(piece, index, verb):
+            yield _as_creation(piece[start:index])
+            start, verb = index, word
+    if piece:
+        yield _as_creation(piece[start:])
+
+
+def _as_creation(step: Step) -> Step:
+    """`DECLARE @rows TABLE (…)` creates a temporary table."""
+    keyword = 2 + (at(step, 2).word == "AS")
+    if step[0].word != "DECLARE" or at(step, keyword).word != "TABLE":
+        return step
+    create = replace(step[0], text="CREATE", word="CREATE")
+    return [create, step[keyword], step[1], *step[keyword + 1 :]]
+
+
+def _after_header(routine: Step) -> Step:
+    for index, (before, token) in enumerate(pairwise(routine), 2):
+        if token.word == "AS" and before.word not in ("EXEC", "EXECUTE") and not before.bind:
+            return routine[index:]
+    return []
+
+
+def _starts_statement(piece: Step, index: int, verb: str) -> bool:
+    word, before = piece[index].word, piece[index - 1].word
+    if word == "WITH":
+        is_cte = at(piece, index + 1).kind is not Kind.SYMBOL
+        return is_cte and at(piece, index + 2).word in ("AS", "(") and before not in _CONTINUING
+    if before == "ON" and verb == "SET":
+        return True
+    if word == "MERGE":
+        return at(piece, index + 1).word != "JOIN"
+    if word == "FETCH":
+        return before not in ("ROW", "ROWS")
+    if word == "IF":
+        return at(piece, index + 1).word != "EXISTS" or at(piece, index + 2).word == "("
+    if word == "SET":
+        return before != "UPDATE" and before != "DELETE"
+    return before not in _CONTINUING and not (verb == "CREATE" and before == "OR")
+
+
+# MERGED sql.text.steps
+
+
+def steps(
+    tokens: Sequence[Token], dialect: str, variables: set[str] | None = None, depth: int = 0
+) -> Iterator[Step]:
+    """While each step is handled, `variables` holds the names that are declared around it."""
+    variables = set() if variables is None else variables
+    for before, token in pairwise(tokens):
+        if before.kind is Kind.COMMENT or before.text.startswith("{%"):
+            token.space = " "
+    code = without_comments(tokens)
+    mark_uses(code)
+    declaring = False
+    for pieces in statements(first_branches(code), dialect):
+        is_block = pieces[0][0].word == "DO" or defines_routine(pieces[0])
+        outer = set(variables) if is_block else variables
+        for piece in map(after_macros, pieces):
+            if declaring and is_declaration(piece):
+                variables.add(piece[0].text.lower())
+                continue
+            declaring = opens_declarations(piece, dialect)
+            variables.update(declared_names(piece))
+            yield from _piece_steps(piece, dialect, variables, depth)
+        if is_block:
+            variables &= outer
+
+
+def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> Iterator[Step]:
+    body = next((token for token in piece if token.use is Use.BODY), None)
+    is_tsql = dialect in TSQL_FAMILY
+    if body and not is_tsql and _is_defined_by(piece, body):
+        if is_written_in_sql(piece):
+            inner = _body_steps(body, dialect, variables, depth)
+            yield from (step for step in inner if step[0].word in VERBS)
+        else:
+            yield piece
+        return
+    for part in unterminated(piece) if is_tsql else [piece]:
+        for step in without_control_flow(part):
+            if executed := _executed_text(step):
+                yield from _body_steps(executed, dialect, variables, depth)
+            else:
+                yield step
+
+
+def _is_defined_by(piece: Step, body: Token) -> bool:
+    """Whether the string is all of a routine, rather than something that the routine executes."""
+    if defines_routine(piece):
+        return any(before.word == "AS" and token is body for before, token in pairwise(piece))
+    return piece[0].word in ("DO", "PREPARE")
+
+
+def _body_steps(body: Token, dialect: str, variables: set[str], depth: int) -> Iterator[Step]:
+    if depth < MAX_BODY_DEPTH:
+        tokens = script_tokens(unquote(body.text, dialect), dialect, body.line)
+        for token in tokens:
+            token.slot = -1
+        yield from steps(tokens, dialect, variables, depth + 1)
+
+
+def _executed_text(step: Step) -> Token | None:
+    """The string that an EXECUTE runs, unless the statement is put together at run time."""
+    if step[0].word not in ("EXEC", "EXECUTE") or any(t.word in ("||", "+") for t in step):
+        return None
+    return next((token for token in step[:4] if token.use is Use.BODY), None)
