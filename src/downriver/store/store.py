@@ -20,6 +20,8 @@ from downriver.store.engines.sqlite import SqliteBackend
 from downriver.store.private_files import make_folder
 from downriver.store.properties import check_not_moved, read_hasher
 
+__all__ = ["Connection", "Store", "is_past_a_limit"]
+
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
 # It may also be set to end a transaction that idles.
