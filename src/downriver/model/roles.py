@@ -1,4 +1,4 @@
-"""How a source column bears on a result."""
+"""The roles that a source column can play in a result, and the rule for composing them."""
 
 from enum import StrEnum
 
@@ -21,3 +21,24 @@ VALUE_ROLES = frozenset({Role.IDENTITY, Role.TRANSFORMATION, Role.AGGREGATION})
 
 WHOLE_RESULT_ROLES = frozenset({Role.FILTER, Role.JOIN, Role.GROUP_BY, Role.SORT, Role.UNUSED})
 """The column bears on the whole result, so its edge has no output column."""
+
+_RANKS = {
+    Role.IDENTITY: 0,
+    Role.TRANSFORMATION: 1,
+    Role.AGGREGATION: 2,
+    Role.CONDITIONAL: 3,
+    Role.WINDOW: 3,
+    **dict.fromkeys(WHOLE_RESULT_ROLES, 4),
+}
+
+
+def compose(inner: Role, outer: Role) -> Role:
+    """Give the role of a column that plays `inner` in a value, which then plays `outer`.
+
+    A role that bears on the whole result outranks one that steers a column, which outranks one
+    whose values flow. Within a rank the later step wins, but an aggregate stays an aggregate.
+
+    >>> compose(Role.AGGREGATION, Role.TRANSFORMATION), compose(Role.FILTER, Role.WINDOW)
+    (<Role.AGGREGATION: 'aggregation'>, <Role.FILTER: 'filter'>)
+    """
+    return inner if _RANKS[inner] > _RANKS[outer] else outer

@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from downriver.model.roles import Role
+from downriver.model.roles import Role, compose
 from downriver.sql.lineage.relations import (
     STAR,
     Column,
     Origin,
     Origins,
     Relation,
-    compose,
     through,
 )
 from downriver.sql.lineage.scopes import Scope

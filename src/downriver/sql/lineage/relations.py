@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from downriver.model.roles import VALUE_ROLES, WHOLE_RESULT_ROLES, Role
+from downriver.model.roles import Role, compose
 
 STAR = "*"
 UNNAMED = "_col_"
@@ -30,16 +30,6 @@ def through(origins: Iterable[Origin], role: Role, operations: Iterable[str] = (
     return frozenset(
         [Origin(o.table, o.column, compose(o.role, role), o.operations | added) for o in origins]
     )
-
-
-def compose(inner: Role, outer: Role) -> Role:
-    if outer in WHOLE_RESULT_ROLES:
-        return outer
-    if inner in WHOLE_RESULT_ROLES or outer is Role.IDENTITY:
-        return inner
-    if outer not in VALUE_ROLES:
-        return outer
-    return outer if inner in (Role.IDENTITY, Role.TRANSFORMATION) else inner
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from downriver.model.roles import VALUE_ROLES, Role
+from downriver.model.roles import Role, compose
 from downriver.redaction import is_secret_name
 from downriver.sources.spark.plans.expressions import (
     NO_COLUMN,
@@ -25,7 +25,6 @@ from downriver.sql.text.literals import SECRET_ARGUMENTS
 # MERGED sources.spark.plans.columns
 # Where the values of a column come from.
 
-STRENGTH = (Role.IDENTITY, Role.TRANSFORMATION, Role.AGGREGATION)
 RANKS = {"rank", "dense_rank", "percent_rank"}
 PICKS_A_ROW = {"lag", "lead", "nth_value", "first_value", "last_value"}
 KEEPS_THE_VALUE = {
@@ -74,7 +73,7 @@ class Lineage:
         added = frozenset([operation] if operation else [])
         uses: dict[Use, frozenset[str]] = {}
         for use, operations in self.uses.items():
-            changed = use._replace(role=_combined(use.role, role))
+            changed = use._replace(role=compose(use.role, role))
             uses[changed] = uses.get(changed, added) | operations
         return Lineage(uses, None, self.is_complete)
 
@@ -147,12 +146,6 @@ def _role_in(window: Call) -> Role:
     if name in RANKS:
         return Role.WINDOW
     return Role.TRANSFORMATION if name in PICKS_A_ROW else Role.AGGREGATION
-
-
-def _combined(inner: Role, outer: Role) -> Role:
-    if outer not in VALUE_ROLES:
-        return outer
-    return max(inner, outer, key=STRENGTH.index) if inner in VALUE_ROLES else inner
 
 
 # MERGED sources.spark.plans.usage
