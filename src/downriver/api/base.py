@@ -3,13 +3,13 @@
 import getpass
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime
 from typing import Self
 
 from sqlalchemy import select
 
-from downriver.lineage.graph import LineageGraph
+from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.access import Action, ActionKind
 from downriver.model.errors import InputError
 from downriver.model.events import storable
@@ -19,7 +19,7 @@ from downriver.monitoring.projection import use_tuning
 from downriver.projection.projector import catch_up_to_read, reading_caught_up, use_namespaces
 from downriver.redaction import without_secrets
 from downriver.store.monitoring import expected_runs
-from downriver.store.store import Store
+from downriver.store.store import Connection, Store
 
 # MERGED catalog.methods.base
 
@@ -47,13 +47,14 @@ class OpenStore:
     def _catch_up_to_read(self) -> None:
         catch_up_to_read(self._store, may_rebuild=not self._has_worker)
 
+    def _reading(self, *, judged: bool = True) -> AbstractContextManager[Connection]:
+        """Catch up with the log, then read. Only anomalies need the runs to be `judged`."""
+        return reading_caught_up(self._store, judged=judged, may_rebuild=not self._has_worker)
+
     @contextmanager
     def _graph(self, at: datetime | None = None, *, judged: bool = True) -> Iterator[LineageGraph]:
-        """A read that shows no profile or anomaly need not wait for runs to be `judged`."""
-        with reading_caught_up(
-            self._store, judged=judged, may_rebuild=not self._has_worker
-        ) as connection:
-            yield LineageGraph(connection, at)
+        with self._reading(judged=judged) as connection:
+            yield stored_graph(connection, at)
 
 
 # MERGED catalog.methods.arguments

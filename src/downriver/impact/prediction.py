@@ -14,6 +14,7 @@ from downriver.lineage.details import usage_of
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.search import find
 from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome
+from downriver.store.store import Connection
 
 MAX_NAMED = 8
 LIKELY = 0.5
@@ -24,7 +25,7 @@ class _Reached(NamedTuple):
     probability: float
 
 
-def predict(graph: LineageGraph, change: Change) -> Impact:
+def predict(graph: LineageGraph, change: Change, connection: Connection | None = None) -> Impact:
     origin = find(graph.connection, change.dataset, change.namespace, "dataset").id
     with graph.leading_away_from(origin):
         return _predict_from(graph, origin, change)

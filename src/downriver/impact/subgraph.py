@@ -20,6 +20,7 @@ from downriver.model.lineage import ColumnEdge, Job
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, Role
 from downriver.monitoring.code import read_run, sql_of
+from downriver.redaction import Hasher
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.text.clients import plain_script
@@ -28,6 +29,7 @@ from downriver.sql.text.procedural import steps
 from downriver.sql.text.tokens import tokenize
 from downriver.store.entries import decompress
 from downriver.store.graph_tables import signatures
+from downriver.store.properties import read_hasher
 from downriver.store.runs import runs
 
 # MERGED impact.context.inputs
@@ -147,6 +149,10 @@ class Reader:
     others: OtherInputs
     is_passed_over: bool
     """The job states column lineage for its other inputs, but not for this one."""
+
+    @property
+    def edge(self) -> Arc:
+        return self.arc
 
     @cached_property
     def links(self) -> list[ColumnEdge]:
@@ -269,9 +275,12 @@ class Descendants(NamedTuple):
 class DownstreamSubgraph:
     """`at` must be the time that `graph` was opened at."""
 
-    def __init__(self, graph: LineageGraph, at: datetime | None = None) -> None:
+    def __init__(
+        self, graph: LineageGraph, connection: Connection | datetime | None = None
+    ) -> None:
         self.graph = graph
-        self.at = at
+        self.at = graph._at
+        self.connection = graph.connection
         self.tables: dict[str, Table] = {}
         self.readers: dict[str, list[Reader]] = {}
         """Without the readers in `bundles`, which `reader_in` makes when they are needed."""
@@ -285,6 +294,13 @@ class DownstreamSubgraph:
         """By target and job: the sources that have column lineage."""
         self._pipelines: dict[str | None, Job] = {}
         """By the id of a job in it."""
+
+    @property
+    def hasher(self) -> Hasher | None:
+        return read_hasher(self.connection)
+
+    def latest_script(self, edge: Arc) -> Script | None:
+        return exact_script_of(self.connection, edge)
 
     def survey(self, *origins: str) -> None:
         """Read these datasets, all that is downstream of them, and the other inputs of those."""

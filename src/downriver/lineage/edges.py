@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from enum import StrEnum
 from itertools import product
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Row, func, select
@@ -25,6 +24,8 @@ from downriver.model.facets import (
     is_deleted,
     read_facet,
 )
+from downriver.model.graph import Access as Access
+from downriver.model.graph import Direction as Direction
 from downriver.model.lineage import Column, Evidence
 from downriver.model.names import Name, id_of
 from downriver.model.roles import Role
@@ -36,14 +37,6 @@ from downriver.store.graph_tables import IS_INFERRED, datasets, edges, signature
 
 # Up to 32 inputs by 32 outputs, or any number by 16, each pair is stored as an edge of its own.
 MAX_PAIRS_PER_DATASET = 16
-
-
-class Access(StrEnum):
-    READ = "read"
-    WRITE = "write"
-    DROP = "drop"
-    MENTION = "mention"
-    """No sign that it exists, or that it does not: a description, or a drop of one shard."""
 
 
 class Link(NamedTuple):
@@ -94,7 +87,6 @@ class Flows:
 # MERGED graph.edge_rows
 # The stored edges, between nodes, with when their signatures were seen.
 
-Direction = Literal["upstream", "downstream"]
 EdgeRow = Row[*tuple[Any, ...]]
 
 SOURCE, TARGET = datasets.alias("source"), datasets.alias("target")
@@ -161,7 +153,7 @@ def signature_of(run: Run, job_id: str | None, sql: Sql | None) -> tuple[str, Si
     if run.state in UNDONE and Statement.key in run.run_facets:
         # It moved no data, and often failed because a table that it names does not exist.
         return None
-    gaps = (read_facet(run.job_facets, Gaps) or Gaps([])).reasons
+    gaps = [gap.reason for gap in (read_facet(run.job_facets, Gaps) or Gaps()).all]
     context = read_facet(run.job_facets, SqlContext) if sql else None
     outputs = _with_stated_targets(run)
     declared = run.state is RunState.DECLARED

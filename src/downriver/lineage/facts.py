@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime
-from enum import StrEnum
 from functools import cache
 from typing import Any
 from zlib import crc32
@@ -24,19 +23,9 @@ from downriver.model.facets import (
     is_deleted,
     read_facet,
 )
+from downriver.model.graph import Fact as Fact
 from downriver.store.graph_tables import facts
 from downriver.store.queries import Query, select_in, upsert
-
-
-class Fact(StrEnum):
-    OWNERS = "owners"
-    DESCRIPTION = "description"
-    TYPE = "type"
-    PARENT = "parent"
-    ROWS = "rows"
-    COLUMN_METRICS = "column_metrics"
-    ASSERTIONS = "assertions"
-    SURVEY = "survey"
 
 
 def _owners(facet: Ownership) -> list[str]:

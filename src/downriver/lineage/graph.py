@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property, reduce
 from itertools import product
 from operator import add
-from typing import get_args
+from typing import TYPE_CHECKING, Literal, get_args
 
 import msgspec
 from sqlalchemy import Connection, func, select
@@ -16,16 +16,23 @@ from sqlalchemy import Connection, func, select
 from downriver.lineage.assets import describe_datasets, describe_jobs
 from downriver.lineage.bundles import MAX_EDGES, Bundle, Bundles
 from downriver.lineage.edges import KNOWN_ROWS, SOURCE, TARGET, Direction, EdgeRow, Link
+from downriver.lineage.facts import Fact, read_facts
 from downriver.lineage.inferred.claims import Claim, Claims
 from downriver.lineage.inferred.placement import Placed, Placer
+from downriver.lineage.schemas import Columns, current_schemas
+from downriver.lineage.status import unresolved_problems
 from downriver.lineage.validity import Currency, Sightings
 from downriver.model.errors import TooManyEdgesError
+from downriver.model.gaps import Gap
 from downriver.model.inference import FlowColumn
 from downriver.model.lineage import ColumnEdge, Dataset, Edge, Evidence, Job, Lineage
 from downriver.model.names import Name
 from downriver.store.graph_tables import accesses, datasets, signatures
 from downriver.store.queries import select_in
 from downriver.store.runs import runs
+
+if TYPE_CHECKING:
+    from downriver.lineage.search import Found
 
 STRENGTH = list(Evidence).index
 LINKS = msgspec.msgpack.Decoder(list[Link])
@@ -89,6 +96,38 @@ class LineageGraph:
         self._turned: set[Claim] = set()
         self._datasets: dict[str, Dataset] = {}
         self._column_edges: dict[Arc, list[ColumnEdge]] = {}
+
+    def edges(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
+        return self.arcs(nodes, direction)
+
+    def unbundled_edges(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
+        return self.unbundled_arcs(nodes, direction)
+
+    def spanning_edges(
+        self, nodes: Sequence[str], direction: Direction, crossed: set[Bundle] | None = None
+    ) -> list[Arc]:
+        return self.spanning_arcs(nodes, direction, crossed)
+
+    def edges_of_jobs(self, job_ids: Collection[str | None], targets: Sequence[str]) -> list[Arc]:
+        return self.arcs_of_jobs(job_ids, targets)
+
+    def find(self, text: str, namespace: str | None, *sorts: Literal["dataset", "job"]) -> "Found":
+        from downriver.lineage.search import find
+
+        return find(self.connection, text, namespace, *sorts)
+
+    def schemas(self, nodes: Iterable[str]) -> dict[str, Columns]:
+        return current_schemas(self.connection, nodes)
+
+    def descriptions(self, ids: Iterable[str]) -> dict[str, str]:
+        found = read_facts(self.connection, {key: key for key in ids}, [Fact.DESCRIPTION])
+        return {key: of[Fact.DESCRIPTION] for key, of in found.items() if of[Fact.DESCRIPTION]}
+
+    def gaps(self) -> tuple[Gap, ...]:
+        return tuple(Gap(p.where, p.reason) for p in unresolved_problems(self.connection))
+
+    def gaps_upstream(self, job_id: str) -> tuple[Gap, ...]:
+        return ()
 
     def whole(self, *, columns: bool = False) -> Lineage:
         """Every edge ever seen; with `at`, only what stood then."""
@@ -418,6 +457,15 @@ class LineageGraph:
             last_seen=seen.last,
             current=self._still_holds(arc, seen),
         )
+
+
+GraphEdge = Arc
+
+
+def stored_graph(
+    connection: Connection, at: datetime | None = None, closed: Collection[str] = ()
+) -> LineageGraph:
+    return LineageGraph(connection, at, closed)
 
 
 def arc_in(bundle: Bundle, source: str, target: str) -> Arc:

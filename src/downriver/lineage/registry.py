@@ -10,18 +10,14 @@ from downriver.lineage.facts import TELLING, Fact, FactWriter
 from downriver.model.events import Event, Facets
 from downriver.model.facets import LegacyParent, Parent, Reference, Symlinks, read_facet
 from downriver.model.names import FILE_SYSTEMS, Identities, Name, dataset_id, job_id, scheme_of
+from downriver.model.names import leaf_of as leaf_of
 from downriver.model.times import EPOCH
 from downriver.store.graph_tables import accesses, datasets, jobs, names, symlinks
 from downriver.store.queries import chunks, execute_many, insert_new, select_in, upsert
 
-LEAF_LENGTH = 100
 LINKS = select(symlinks)
 DATASETS = select(datasets)
 MOVE = datasets.update().where(datasets.c.id == bindparam("member"))
-
-
-def leaf_of(name: str) -> str:
-    return name.rpartition("/")[2].rpartition(".")[2].lower()[-LEAF_LENGTH:]
 
 
 class Registry:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import msgspec
 
 from downriver.model.events import Facets
+from downriver.model.gaps import Gap
 from downriver.model.inference import (
     ForeignKey,
     InferredColumnEdge,
@@ -322,10 +323,16 @@ class Environment(Facet):
 
 
 class Gaps(Facet):
-    """Job facet: what the source could not see, in words for the user."""
+    """Job or dataset facet: what the source could not read."""
 
     key = "downriver_gaps"
-    reasons: list[str]
+    reasons: list[str] = []
+    """Gaps of which only the reason is known."""
+    gaps: list[Gap] = []
+
+    @property
+    def all(self) -> list[Gap]:
+        return [*(Gap("", reason) for reason in self.reasons), *self.gaps]
 
 
 class InferredFlow(Facet):

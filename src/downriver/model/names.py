@@ -12,6 +12,7 @@ from downriver.model.values import Value
 
 # MERGED model.names
 
+MAX_LEAF_LENGTH = 100
 READS_JOB = "queries"
 """The one job of a database's logged statements that write nothing."""
 
@@ -37,6 +38,11 @@ def job_id(name: Name) -> str:
 def has_suffix(name: str, suffix: str) -> bool:
     """Whether `suffix` is the name or its last dotted parts, or the last parts of its path."""
     return name == suffix or name.endswith((f".{suffix}", f"/{suffix}"))
+
+
+def leaf_of(name: str) -> str:
+    """The last part of a name, in lower case. Names that are suffixes of one another share it."""
+    return name.rpartition("/")[2].rpartition(".")[2].lower()[-MAX_LEAF_LENGTH:]
 
 
 def name_of_relation(relation: str, namespace: str) -> Name:

@@ -11,8 +11,8 @@ from functools import cache, cached_property
 import msgspec
 
 from downriver.lineage.edges import Direction
-from downriver.lineage.inferred.claims import Claim, Claims
-from downriver.model.inference import FlowColumn, Verdict
+from downriver.lineage.inferred.claims import Claim, Claims, Ends
+from downriver.model.inference import FlowColumn, InferredTableEdge, Verdict
 from downriver.model.roles import Role
 
 Hop = tuple[str, str]
@@ -38,6 +38,26 @@ class Placed:
     """It is an edge of its own in the graph."""
     is_replaced: bool = False
     """A later run found it the other way round, and any verdict went with it."""
+
+    @property
+    def withdrawn(self) -> bool:
+        return self.claim.withdrawn
+
+    @property
+    def current(self) -> bool:
+        return self.claim.current
+
+    @property
+    def places(self) -> tuple[str, str]:
+        return self.claim.places
+
+    @property
+    def ends(self) -> Ends:
+        return self.claim.ends
+
+    @property
+    def found(self) -> InferredTableEdge:
+        return self.claim.found
 
     @property
     def source(self) -> str:
