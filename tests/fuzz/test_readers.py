@@ -9,7 +9,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import DownriverError, InputError
-from downriver.sources.base import SourceEvent
+from downriver.plugins.sources import SourceEvent
 from downriver.sources.spans import SpanReader
 from downriver.sql import redact, split_statements
 from tests.fuzz import samples

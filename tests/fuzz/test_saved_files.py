@@ -12,7 +12,7 @@ import pytest
 import downriver
 from downriver.api.settings import load_settings
 from downriver.model.errors import InputError
-from downriver.sources.base import ReadOptions, Rejected, SourceEvent
+from downriver.plugins.sources import ReadOptions, Rejected, SourceEvent
 from downriver.sources.changes import read_changes, read_history
 from downriver.sources.definitions.reading import read_definitions
 from downriver.sources.dispatch import open_streams

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from downriver.sources.base import Rejected, SourceEvent
+from downriver.plugins.sources import Rejected, SourceEvent
 from downriver.sources.executions import Execution, StatementReader
 from tests.support.graphs import edges
 

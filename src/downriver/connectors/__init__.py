@@ -1,1 +1,1 @@
-"""One module for each database engine, with its driver and its catalog queries."""
+"""The built-in connectors: one module for each engine, with its driver and catalog queries."""

@@ -1,100 +1,77 @@
-"""The contract of a database engine, and the engines, each imported only when it is used."""
+"""A live database, reached through the connector that its URL's scheme names."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from datetime import datetime
-from importlib import import_module
-from typing import Any, NamedTuple, Protocol, cast
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
 
-import msgspec
-from sqlalchemy import URL
+import sqlalchemy as sa
 
+from downriver.connectors.urls import label_of, scheme_in, without_passwords
 from downriver.model.errors import InputError
-from downriver.model.facets import SchemaField
-from downriver.plugins.extras import needs_extra
+from downriver.model.settings import Settings
+from downriver.plugins.connectors import Snapshot as Snapshot
+from downriver.plugins.connectors import registry
 
-# MERGED sources.databases.snapshots
-# What a database says about itself at one moment.
-
-
-class Relation(NamedTuple):
-    name: str
-    """Fully qualified."""
-    schema: str
-    is_view: bool
-    columns: Sequence[SchemaField]
-    """Empty where they cannot all be seen."""
-    definition: str | None = None
-    """A view's whole CREATE statement, where the login may see it."""
-    description: str | None = None
-
-
-class Counter(msgspec.Struct):
-    """The totals of one statement in pg_stat_statements."""
-
-    key: str
-    user: str
-    sql: str
-    calls: int
-    milliseconds: float
-    rows: int
-    since: str | None
-    """When its counting began, on servers that say."""
-
-
-class Counters(NamedTuple):
-    statements: Sequence[Counter]
-    only_of: str | None
-    """The login, where it may see no one else's statements."""
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    origin: str
-    """Tells this database from every other, and holds no login."""
-    namespace: str
-    dialect: str
-    time: datetime
-    database: str | None
-    relations: Mapping[str, Relation]
-    counters: Counters | None = None
-    remarks: Sequence[str] = ()
-    is_hidden: Callable[[str], bool] = lambda _name: False
-    """Whether a relation that is no longer listed may only be out of the login's sight."""
-
-
-def quoted(*parts: str, quote: str = '"') -> str:
-    return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)
-
-
-# MERGED sources.databases.drivers
-
-ENGINES = {
-    "postgresql": "postgres",
-    "postgres": "postgres",
-    "mysql": "mysql",
-    "mariadb": "mysql",
-    "sqlite": "sqlite",
-    "duckdb": "duckdb",
-}
 SECONDS_TO_CONNECT = 10
 SECONDS_FOR_A_QUERY = 60
 
 
-class Engine(Protocol):
-    """A module of `downriver.connectors`."""
+class Database:
+    """Calls a connector, and turns its failures into an `InputError` that holds no password."""
 
-    def look(self, url: URL) -> AbstractContextManager[Snapshot]:
-        """Connect read-only for the length of the block. Raises `InputError` with the cause."""
+    def __init__(self, url: sa.URL, settings: Settings) -> None:
+        self.url = url
+        self.label = label_of(url)
+        self._connector = registry.configured(url.drivername, settings)
 
-    def connect(self, url: URL) -> Any:
-        """The driver's own connection, which cannot write. Raises the driver's errors."""
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        with self._explained(), self._connector.snapshot(self.url) as snapshot:
+            yield snapshot
+
+    def connect(self) -> Any:
+        """Open a read-only DB-API connection. A built-in connector raises its driver's errors."""
+        with self._explained():
+            return self._connector.connect(self.url)
+
+    def engine(self) -> sa.Engine:
+        """Make a SQLAlchemy engine whose connections cannot write."""
+        with self._explained():
+            dialect = self._connector.sqlalchemy_dialect
+            return sa.create_engine(f"{dialect}://", creator=self.connect, poolclass=sa.NullPool)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(without_passwords(str(error), self.url)) from None
+        except Exception as error:
+            if registry.is_built_in(name := self.url.drivername):
+                raise
+            reason = f"the connector {name!r} failed: {type(error).__name__}: {error}"
+            raise InputError(without_passwords(reason, self.url)) from None
 
 
-def engine_for(scheme: str) -> Engine:
-    name = ENGINES[scheme]
-    try:
-        return cast(Engine, import_module(f"downriver.connectors.{name}"))
-    except ImportError:
-        raise InputError(needs_extra(f"reading {scheme}://", name)) from None
+def has_connector(url: str) -> bool:
+    return scheme_in(url) in registry.names()
+
+
+def quoted(*parts: str, quote: str = '"') -> str:
+    """Format the parts of a name as a quoted SQL identifier."""
+    return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)
+
+
+# OVERLAP
+from downriver.plugins import connectors as _new  # noqa: E402
+
+Relation = _new.Relation
+Counter = _new.StatementCounter
+Counters = _new.Counters
+ENGINES = ("postgresql", "postgres", "mysql", "mariadb", "sqlite", "duckdb")
+
+
+def engine_for(scheme: str) -> Any:
+    connector: Any = registry.configured(scheme, Settings())
+    connector.look = connector.snapshot
+    return connector

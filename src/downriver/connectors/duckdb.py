@@ -1,4 +1,4 @@
-"""DuckDB files."""
+"""The connector for DuckDB files."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,12 +6,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import duckdb
-from sqlalchemy import URL
 
-from downriver.connectors.base import Relation, Snapshot
 from downriver.connectors.urls import existing_file
-from downriver.model.errors import InputError
-from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, InputError, Relation, SchemaField, Snapshot
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,
@@ -31,32 +28,40 @@ COLUMNS = f"""
 """
 
 
-@contextmanager
-def look(url: URL) -> Iterator[Snapshot]:
-    path = existing_file(url)
-    now = datetime.now(UTC)
-    columns = defaultdict(list)
-    try:
-        with connect(url) as connection:
-            ((database,),) = connection.execute("SELECT current_database()").fetchall()
-            rows = connection.execute(RELATIONS).fetchall()
-            for schema, table, column, type_name in connection.execute(COLUMNS).fetchall():
-                columns[schema, table].append(SchemaField(column, type_name))
-    except duckdb.Error as error:
-        raise InputError(str(error).partition("\n")[0]) from None
-    relations = [
-        Relation(f"{database}.{schema}.{name}", schema, bool(sql), columns[schema, name], sql, note)
-        for schema, name, sql, note in rows
-    ]
-    yield Snapshot(
-        origin=f"duckdb://{path.as_posix()}",
-        namespace=f"duckdb://{database}",
-        dialect="duckdb",
-        time=now,
-        database=database,
-        relations={relation.name: relation for relation in relations},
-    )
+class DuckDB:
+    sqlalchemy_dialect = "duckdb"
+
+    @contextmanager
+    def snapshot(self, url: URL) -> Iterator[Snapshot]:
+        path = existing_file(url)
+        now = datetime.now(UTC)
+        columns = defaultdict(list)
+        try:
+            with self.connect(url) as connection:
+                ((database,),) = connection.execute("SELECT current_database()").fetchall()
+                rows = connection.execute(RELATIONS).fetchall()
+                for schema, table, column, type_name in connection.execute(COLUMNS).fetchall():
+                    columns[schema, table].append(SchemaField(column, type_name))
+        except duckdb.Error as error:
+            raise InputError(str(error).partition("\n")[0]) from None
+        relations = [
+            Relation(
+                f"{database}.{schema}.{name}", schema, bool(sql), columns[schema, name], sql, note
+            )
+            for schema, name, sql, note in rows
+        ]
+        yield Snapshot(
+            origin=f"duckdb://{path.as_posix()}",
+            namespace=f"duckdb://{database}",
+            dialect="duckdb",
+            time=now,
+            database=database,
+            relations={relation.name: relation for relation in relations},
+        )
+
+    def connect(self, url: URL) -> duckdb.DuckDBPyConnection:
+        return duckdb.connect(existing_file(url), read_only=True, config=SETTINGS)
 
 
-def connect(url: URL) -> duckdb.DuckDBPyConnection:
-    return duckdb.connect(existing_file(url), read_only=True, config=SETTINGS)
+# OVERLAP
+look, connect = DuckDB().snapshot, DuckDB().connect

@@ -1,4 +1,4 @@
-"""MySQL and MariaDB, through `information_schema`, which shows only what a login may use."""
+"""The connector for MySQL and MariaDB, whose catalog shows only what a login may use."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -6,21 +6,17 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-import pymysql
-from pymysql.constants import ER
-from pymysql.cursors import Cursor
-from sqlalchemy import URL
-
-from downriver.connectors.base import (
-    SECONDS_FOR_A_QUERY,
-    SECONDS_TO_CONNECT,
-    Relation,
-    Snapshot,
-    quoted,
-)
+from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, quoted
 from downriver.connectors.urls import options_of, server_namespace
-from downriver.model.errors import InputError
-from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, InputError, Relation, SchemaField, Snapshot
+from downriver.plugins.extras import needs_extra
+
+try:
+    import pymysql
+    from pymysql.constants import ER
+    from pymysql.cursors import Cursor
+except ImportError:
+    raise InputError(needs_extra("reading mysql://", "mysql")) from None
 
 DEFAULT_PORT = 3306
 TEXT_OPTIONS = ("charset", "unix_socket", "read_default_file", "ssl_ca", "ssl_cert", "ssl_key")
@@ -38,24 +34,26 @@ GRANTED_BY_COLUMN = f"""SELECT DISTINCT table_schema, table_name
     FROM information_schema.column_privileges WHERE {_IN_SCOPE}"""
 
 
-@contextmanager
-def look(url: URL) -> Iterator[Snapshot]:
-    try:
-        with connect(url) as connection, connection.cursor() as cursor:
-            yield _snapshot(cursor, url)
-    except UnicodeError:
-        raise InputError("the login or the host cannot be encoded") from None
-    except (pymysql.Error, OSError, RuntimeError) as error:
-        raise InputError(str(error.args[-1] if error.args else error)) from None
+class MySQL:
+    sqlalchemy_dialect = "mysql+pymysql"
 
+    @contextmanager
+    def snapshot(self, url: URL) -> Iterator[Snapshot]:
+        try:
+            with self.connect(url) as connection, connection.cursor() as cursor:
+                yield _snapshot(cursor, url)
+        except UnicodeError:
+            raise InputError("the login or the host cannot be encoded") from None
+        except (pymysql.Error, OSError, RuntimeError) as error:
+            raise InputError(str(error.args[-1] if error.args else error)) from None
 
-def connect(url: URL) -> "pymysql.Connection[Cursor]":
-    return pymysql.connect(
-        connect_timeout=SECONDS_TO_CONNECT,
-        read_timeout=SECONDS_FOR_A_QUERY,
-        init_command="SET SESSION TRANSACTION READ ONLY",
-        **url.translate_connect_args(username="user") | _options(url),
-    )
+    def connect(self, url: URL) -> "pymysql.Connection[Cursor]":
+        return pymysql.connect(
+            connect_timeout=SECONDS_TO_CONNECT,
+            read_timeout=SECONDS_FOR_A_QUERY,
+            init_command="SET SESSION TRANSACTION READ ONLY",
+            **url.translate_connect_args(username="user") | _options(url),
+        )
 
 
 def _options(url: URL) -> dict[str, Any]:
@@ -111,8 +109,8 @@ def _relations(cursor: Cursor) -> Iterator[Relation]:
 
 
 def _rows(cursor: Cursor, query: str) -> list[tuple[Any, ...]]:
-    """MySQL 8 gives some of the catalog's text as bytes."""
     cursor.execute(query)
+    # MySQL 8 gives some of the catalog's text as bytes.
     return [
         tuple(value.decode() if isinstance(value, bytes) else value for value in row)
         for row in cursor.fetchall()
@@ -120,7 +118,7 @@ def _rows(cursor: Cursor, query: str) -> list[tuple[Any, ...]]:
 
 
 def _refusal(cursor: Cursor, schema: str, table: str) -> int | None:
-    """The server's error number, if it will not show the whole of a table's definition."""
+    """Ask for a table's whole definition, and return the error number if that is refused."""
     try:
         cursor.execute(f"SHOW CREATE TABLE {quoted(schema, table, quote='`')}")
     except pymysql.DatabaseError as error:

@@ -1,25 +1,27 @@
-"""PostgreSQL, through `pg_catalog`, which shows every login the same."""
+"""The connector for PostgreSQL. It reads `pg_catalog`, which shows every login the same."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import psycopg
-from psycopg import sql
-from sqlalchemy import URL
-
-from downriver.connectors.base import (
-    SECONDS_FOR_A_QUERY,
-    SECONDS_TO_CONNECT,
-    Counter,
-    Counters,
-    Relation,
-    Snapshot,
-    quoted,
-)
+from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, quoted
 from downriver.connectors.urls import options_of, server_namespace
-from downriver.model.errors import InputError
-from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import (
+    URL,
+    Counters,
+    InputError,
+    Relation,
+    SchemaField,
+    Snapshot,
+    StatementCounter,
+)
+from downriver.plugins.extras import needs_extra
+
+try:
+    import psycopg
+    from psycopg import sql
+except ImportError:
+    raise InputError(needs_extra("reading postgresql://", "postgres")) from None
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -60,29 +62,41 @@ COUNTERS = sql.SQL("""
 LAST_RESET = sql.SQL("SELECT extract(epoch FROM stats_reset)::text FROM {}.pg_stat_statements_info")
 
 
-@contextmanager
-def look(url: URL) -> Iterator[Snapshot]:
-    try:
-        with connect(url) as connection:
-            connection.execute(SETTINGS)
-            yield _snapshot(connection)
-    except (psycopg.Error, UnicodeError) as error:
-        raise InputError(_first_line(error)) from None
+class PostgreSQL:
+    sqlalchemy_dialect = "postgresql+psycopg"
 
+    @contextmanager
+    def snapshot(self, url: URL) -> Iterator[Snapshot]:
+        try:
+            with self.connect(url) as connection:
+                connection.execute(SETTINGS)
+                yield _snapshot(connection)
+        except (psycopg.Error, UnicodeError) as error:
+            raise InputError(_first_line(error)) from None
 
-def connect(url: URL) -> Connection:
-    stated = url.translate_connect_args(username="user", database="dbname")
-    defaults = {"connect_timeout": SECONDS_TO_CONNECT, "application_name": "downriver"}
-    settings: dict[str, Any] = defaults | stated | options_of(url)
-    conninfo = psycopg.conninfo.make_conninfo("", **settings)
-    connection = psycopg.connect(conninfo, client_encoding="utf8")
-    connection.read_only = True
-    return connection
+    def connect(self, url: URL) -> Connection:
+        stated = url.translate_connect_args(username="user", database="dbname")
+        defaults = {"connect_timeout": SECONDS_TO_CONNECT, "application_name": "downriver"}
+        settings: dict[str, Any] = defaults | stated | options_of(url)
+        conninfo = psycopg.conninfo.make_conninfo("", **settings)
+        connection = psycopg.connect(conninfo, client_encoding="utf8")
+        connection.read_only = True
+        return connection
 
 
 def _snapshot(connection: Connection) -> Snapshot:
     ((database, now),) = connection.execute("SELECT current_database(), clock_timestamp()")
-    relations = [_relation(database, *row) for row in connection.execute(RELATIONS)]
+    relations = [
+        Relation(
+            f"{database}.{schema}.{name}",
+            schema,
+            is_view,
+            [SchemaField(*column) for column in columns or ()],
+            query and f"CREATE VIEW {quoted(schema, name)} AS\n{query.rstrip(';')}",
+            description,
+        )
+        for schema, name, is_view, query, description, columns in connection.execute(RELATIONS)
+    ]
     namespace = server_namespace("postgres", connection.info.host, connection.info.port)
     counters, remarks = _counters(connection)
     return Snapshot(
@@ -95,25 +109,6 @@ def _snapshot(connection: Connection) -> Snapshot:
         counters=counters,
         remarks=remarks,
         is_hidden=lambda name: connection.execute(IS_PARTITION, [name]).rowcount > 0,
-    )
-
-
-def _relation(
-    database: str,
-    schema: str,
-    name: str,
-    is_view: bool,
-    query: str | None,
-    description: str | None,
-    columns: list[list[str]] | None,
-) -> Relation:
-    return Relation(
-        f"{database}.{schema}.{name}",
-        schema,
-        is_view,
-        [SchemaField(column, type_name) for column, type_name in columns or ()],
-        query and f"CREATE VIEW {quoted(schema, name)} AS\n{query.rstrip(';')}",
-        description,
     )
 
 
@@ -131,7 +126,7 @@ def _counters(connection: Connection) -> tuple[Counters | None, list[str]]:
     # With track = all, CREATE TABLE AS is counted again as a statement nested in itself.
     outermost = {(user, row["query"]) for row, user in rows if row.get("toplevel")}
     statements = [
-        Counter(
+        StatementCounter(
             key=f"{row['userid']} {row['queryid']} {int(row.get('toplevel', True))}",
             user=user,
             sql=row["query"],

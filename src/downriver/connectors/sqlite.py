@@ -1,4 +1,4 @@
-"""SQLite files."""
+"""The connector for SQLite files."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,12 +6,8 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import URL
-
-from downriver.connectors.base import Relation, Snapshot
 from downriver.connectors.urls import existing_file
-from downriver.model.errors import InputError
-from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, InputError, Relation, SchemaField, Snapshot
 from downriver.store.formats import VERSION_TABLE
 
 WAL_FLAG_AT = 18
@@ -25,36 +21,38 @@ RELATIONS = r"""
 COLUMNS = "SELECT name, nullif(type, '') FROM pragma_table_xinfo(?) WHERE hidden <> 1 ORDER BY cid"
 
 
-@contextmanager
-def look(url: URL) -> Iterator[Snapshot]:
-    path = existing_file(url)
-    now = datetime.now(UTC)
-    try:
-        with closing(connect(url)) as connection:
-            rows = connection.execute(RELATIONS).fetchall()
-            is_store = any(name == VERSION_TABLE for name, _, _ in rows)
-            relations = [] if is_store else [_relation(connection, *row) for row in rows]
-    except sqlite3.Error as error:
-        raise InputError(str(error)) from None
-    except OSError as error:
-        raise InputError(f"cannot be read: {str(error.strerror).lower()}") from None
-    yield Snapshot(
-        origin=f"sqlite://{path.as_posix()}",
-        namespace=f"sqlite://{path.as_posix()}",
-        dialect="sqlite",
-        time=now,
-        database=None,
-        relations={relation.name: relation for relation in relations},
-        remarks=["passed over: it is a Downriver store"] if is_store else [],
-    )
+class SQLite:
+    sqlalchemy_dialect = "sqlite"
+
+    @contextmanager
+    def snapshot(self, url: URL) -> Iterator[Snapshot]:
+        path = existing_file(url)
+        now = datetime.now(UTC)
+        try:
+            with closing(self.connect(url)) as connection:
+                rows = connection.execute(RELATIONS).fetchall()
+                is_store = any(name == VERSION_TABLE for name, _, _ in rows)
+                relations = [] if is_store else [_relation(connection, *row) for row in rows]
+        except sqlite3.Error as error:
+            raise InputError(str(error)) from None
+        except OSError as error:
+            raise InputError(f"cannot be read: {str(error.strerror).lower()}") from None
+        yield Snapshot(
+            origin=f"sqlite://{path.as_posix()}",
+            namespace=f"sqlite://{path.as_posix()}",
+            dialect="sqlite",
+            time=now,
+            database=None,
+            relations={relation.name: relation for relation in relations},
+            remarks=["passed over: it is a Downriver store"] if is_store else [],
+        )
+
+    def connect(self, url: URL) -> sqlite3.Connection:
+        return sqlite3.connect(_read_only_uri(existing_file(url)), uri=True)
 
 
-def connect(url: URL) -> sqlite3.Connection:
-    return sqlite3.connect(_read_only(existing_file(url)), uri=True)
-
-
-def _read_only(path: Path) -> str:
-    """Even a read-only connection leaves files beside a WAL database that nobody has open."""
+def _read_only_uri(path: Path) -> str:
+    # Even a read-only connection leaves files beside a WAL database that nobody has open.
     with path.open("rb") as file:
         is_wal = file.read(WAL_FLAG_AT + 1)[WAL_FLAG_AT:] == b"\2"
     is_at_rest = is_wal and not Path(f"{path}-wal").exists()

@@ -1,4 +1,4 @@
-"""Database URLs, and how to speak of them without their passwords."""
+"""Parses database URLs, and formats them without their passwords."""
 
 import os
 from pathlib import Path
@@ -18,7 +18,7 @@ def scheme_in(text: str) -> str:
 
 
 def parse_url(text: str) -> URL:
-    """An error quotes none of the text: where it is malformed, any part may be the password."""
+    """Parse a URL. An error quotes none of it, since any part may be the password."""
     scheme = scheme_in(text)
     rest = text.partition("://")[2]
     if rest.startswith("/") and scheme in ("sqlite", "duckdb"):
@@ -35,18 +35,13 @@ def parse_url(text: str) -> URL:
     return url
 
 
-def _passwords(url: URL) -> list[str]:
-    stated = [value for key, value in options_of(url).items() if is_secret_name(key)]
-    return list(filter(None, [url.password, *stated]))
-
-
 def label_of(url: URL) -> str:
     place = URL.create(url.drivername, host=url.host, port=url.port)
     return f"{place}/{url.database or ''}"
 
 
 def options_of(url: URL) -> dict[str, str]:
-    """Those that are meant for the driver."""
+    """Return the URL's options that are meant for the driver."""
     return {key: values[-1] for key, values in url.normalized_query.items() if key != POLL_OPTION}
 
 
@@ -61,19 +56,20 @@ def poll_seconds_of(url: URL) -> float:
 
 
 def without_passwords(message: str, url: URL) -> str:
-    for secret in _passwords(url):
+    in_options = [value for key, value in options_of(url).items() if is_secret_name(key)]
+    for secret in filter(None, [url.password, *in_options]):
         message = message.replace(secret, REMOVED)
     return message
 
 
 def server_namespace(scheme: str, host: str | None, port: int) -> str:
-    """A Unix socket is on this machine."""
+    """Format a server's namespace. A Unix socket counts as localhost."""
     host = host if host and not host.startswith(("/", "@")) else "localhost"
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def existing_file(url: URL) -> Path:
-    """Checked first, since an engine would create what is missing."""
+    """Return the file that a URL names. It must exist, or the engine would create it."""
     scheme, path = url.drivername, url.database
     if url.host or not path:
         raise InputError(f"give a file as {scheme}:///relative/path or {scheme}:////absolute/path")

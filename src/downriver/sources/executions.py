@@ -14,7 +14,7 @@ from downriver.model.events import Facets
 from downriver.model.facets import Behaviour, Environment, Sql, SqlContext, Statement
 from downriver.model.names import READS_JOB, Name, identify, name_of_relation
 from downriver.model.profiles import DURATION
-from downriver.sources.base import SourceEvent, SourceItem, notice, rejected
+from downriver.plugins.sources import SourceEvent, SourceItem, notice, rejected
 from downriver.sources.events import EventBuilder, error_facet, run_uuid, stated
 from downriver.sources.transactions import Transactions
 from downriver.sql import analysis_of, sql_lineage

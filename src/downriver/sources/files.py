@@ -171,6 +171,13 @@ class InputFile:
         with self.binary() as stream, as_text(stream) as text:
             yield text
 
+    def lines(self) -> Iterator[str]:
+        with self.text() as text:
+            for number, line in enumerate(bounded_lines(text), 1):
+                if UNDECODED_BYTE.search(line):
+                    raise OSError(f"line {number}: {NOT_UTF_8}")
+                yield line
+
     def whole_text(self) -> str:
         """Raises one of `READ_ERRORS`, before it takes any memory where the file is too large."""
         size = 0

@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 import msgspec
 
 from downriver.model.errors import InputError
-from downriver.sources.base import Rejected, rejected
+from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import (
     BLOCK,
     MAX_RECORD,

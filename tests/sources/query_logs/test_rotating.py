@@ -8,7 +8,7 @@ from threading import Event
 import pytest
 import zstandard
 
-from downriver.sources.base import Bookmark, ReadOptions, Rejected, SourceEvent
+from downriver.plugins.sources import Bookmark, ReadOptions, Rejected, SourceEvent
 from downriver.sources.dispatch import open_streams
 from tests.sources.query_logs.logs import ran, reasons
 

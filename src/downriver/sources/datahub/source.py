@@ -10,7 +10,7 @@ from downriver.model.events import Document, Facets
 from downriver.model.facets import ColumnLineage, InputField, OutputField
 from downriver.model.names import Name, id_of
 from downriver.model.roles import Role
-from downriver.sources.base import ReadOptions, SourceEvent, SourceItem, notice, rejected
+from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem, notice, rejected
 from downriver.sources.datahub import entities as aspects
 from downriver.sources.datahub import urns
 from downriver.sources.datahub.entities import Entity, add_record

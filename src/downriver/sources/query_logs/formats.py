@@ -8,7 +8,7 @@ from typing import IO, NamedTuple, Protocol
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH
-from downriver.sources.base import Notice
+from downriver.plugins.sources import Notice
 from downriver.sources.executions import Execution
 from downriver.sources.files import or_windows_1252
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH, parse_time
-from downriver.sources.base import Notice, notice
+from downriver.plugins.sources import Notice, notice
 from downriver.sources.executions import Execution
 from downriver.sources.query_logs.formats import (
     AMENDMENT,

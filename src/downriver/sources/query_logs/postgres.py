@@ -14,8 +14,8 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from downriver.model.errors import InputError
+from downriver.plugins.sources import Notice, notice
 from downriver.redaction import REMOVED
-from downriver.sources.base import Notice, notice
 from downriver.sources.executions import Execution
 from downriver.sources.query_logs.formats import AMENDMENT, Clock, Defaults, Entry, bounded
 from downriver.sql import analysis_of, split_statements

@@ -11,7 +11,7 @@ import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.names import id_of
-from downriver.sources.base import (
+from downriver.plugins.sources import (
     Bookmark,
     Notice,
     ReadOptions,

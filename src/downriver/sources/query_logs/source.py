@@ -8,7 +8,7 @@ from threading import Event
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH
-from downriver.sources.base import (
+from downriver.plugins.sources import (
     Idle,
     ReadOptions,
     SourceItem,

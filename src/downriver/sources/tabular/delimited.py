@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from downriver.sources.base import Rejected, rejected
+from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import InputFile, bounded_lines, or_windows_1252
 from downriver.sources.tabular.rows import Columns, Record, column_name
 

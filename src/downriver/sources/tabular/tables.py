@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
-from downriver.sources.base import Rejected, rejected
+from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import Located, decode_json, read_values
 from downriver.sources.tabular import delimited

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from downriver.model.errors import InputError
 from downriver.model.names import normal_namespace
-from downriver.sources.base import Bookmark, Notice, ReadOptions, Rejected, notice, rejected
+from downriver.plugins.sources import Bookmark, Notice, ReadOptions, Rejected, notice, rejected
 from downriver.sources.events import run_uuid
 from downriver.sources.executions import Execution
 from downriver.sources.sql_text import plain_sql

@@ -14,7 +14,7 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.facets import Schema, SchemaField
 from downriver.model.names import Name, id_of
-from downriver.sources.base import (
+from downriver.plugins.sources import (
     Bookmark,
     ReadOptions,
     Rejected,

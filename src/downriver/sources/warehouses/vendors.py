@@ -8,8 +8,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from downriver.model.errors import InputError
+from downriver.plugins.sources import ReadOptions
 from downriver.redaction import Hasher
-from downriver.sources.base import ReadOptions
 from downriver.sources.tabular.rows import Columns, Row
 from downriver.sql import analysis_of, split_statements
 from downriver.sql.redaction import redact_executed
