@@ -1,17 +1,19 @@
-"""Anomalies: what was expected of a run, and what was seen."""
+"""Anomalies: what was expected of a job or a dataset, and what was seen."""
 
+from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from downriver.model.names import Name
+from msgspec.structs import force_setattr
+
 from downriver.model.reports import Problem
 from downriver.model.values import Value
 
-# MERGED model.findings
-
 
 class AnomalyKind(StrEnum):
+    """The built-in kinds. A detector from another package adds its own, so a kind is any text."""
+
     DURATION = "duration"
     CPU = "cpu"
     MEMORY = "memory"
@@ -30,19 +32,38 @@ class AnomalyKind(StrEnum):
     BEHAVIORAL_DEVIATION = "behavioral_deviation"
 
 
-CHANGES_OF_CODE = frozenset(
-    {
-        AnomalyKind.LOGIC_CHANGE,
-        AnomalyKind.NEW_FUNCTION,
-        AnomalyKind.NEW_SOURCE,
-        AnomalyKind.NEW_DESTINATION,
-    }
+CAUSES_FIRST = (
+    AnomalyKind.LOGIC_CHANGE,
+    AnomalyKind.NEW_SOURCE,
+    AnomalyKind.NEW_DESTINATION,
+    AnomalyKind.NEW_FUNCTION,
+    AnomalyKind.PARAMETER_SHIFT,
+    AnomalyKind.SCHEMA,
+    AnomalyKind.TYPE_USAGE,
+    AnomalyKind.FAILURE,
+    AnomalyKind.VOLUME,
+    AnomalyKind.NULLS,
+    AnomalyKind.CALL_FREQUENCY,
+    AnomalyKind.FRESHNESS,
+    AnomalyKind.DURATION,
+    AnomalyKind.CPU,
+    AnomalyKind.MEMORY,
 )
+"""The built-in detectors, in the order in which they run: changes before their effects."""
+
+CHANGES_OF_CODE = frozenset(CAUSES_FIRST[: CAUSES_FIRST.index(AnomalyKind.NEW_FUNCTION) + 1])
 """Nothing upstream explains these, and they stay open until a person accepts them."""
 
 
+def cause_order(kind: str) -> tuple[int, str]:
+    """Sort the built-in kinds causes first, then other kinds by name, and the summary last."""
+    if kind in CAUSES_FIRST:
+        return CAUSES_FIRST.index(kind), kind
+    return len(CAUSES_FIRST) + (kind == AnomalyKind.BEHAVIORAL_DEVIATION), kind
+
+
 class Resolution(StrEnum):
-    """How a trouble ended. An incident takes the first of these that any part of it has."""
+    """How an episode ended. An incident takes the first of these that any part of it has."""
 
     ACCEPTED = "accepted"
     """A person said that it was expected."""
@@ -76,7 +97,7 @@ _RESOLUTIONS = {
 
 
 class Severity(StrEnum):
-    """Mildest first."""
+    """How urgent an anomaly is, mildest first."""
 
     LOW = "low"
     MEDIUM = "medium"
@@ -106,9 +127,9 @@ class SimilarityPart(Value, frozen=True):
 
 
 class Finding(Value, frozen=True, omit_defaults=True):
-    """A detector's verdict on one run."""
+    """What a detector found wrong. With its time and place, it becomes an `Anomaly`."""
 
-    kind: AnomalyKind
+    kind: Any
     details: str
     """One sentence: what was expected, and what was seen."""
     severity: Severity
@@ -117,15 +138,22 @@ class Finding(Value, frozen=True, omit_defaults=True):
     columns: tuple[str, ...] = ()
     """The columns concerned, where it is known that the others are not."""
     diff: str | None = None
-    """For changed logic or parameters: a unified diff from the run before."""
+    """For changed logic, parameters or schemas: a unified diff from the run before."""
+
+    def __post_init__(self) -> None:  # TEMP
+        if self.kind in set(AnomalyKind):
+            force_setattr(self, "kind", AnomalyKind(self.kind))
 
 
 class Anomaly(Value, frozen=True):
+    """Something abnormal in one run of a job, or in one Dataset event."""
+
     id: str
-    job: Name
-    job_id: str
+    job: Any
+    """None for a dataset's own anomaly. Then `dataset` says where it is."""
+    job_id: Any
     run_id: str | None
-    """None for a run that never came."""
+    """None for a missing run, and where there is no job."""
     time: datetime
     kind: AnomalyKind
     severity: Severity
@@ -139,30 +167,61 @@ class Anomaly(Value, frozen=True):
     diff: str | None
     user: str | None
     """Who ran it."""
+    dataset_id: str | None = None
+    """Set where there is no job."""
 
 
-# MERGED model.backtests
-# The history of one metric, and what `backtest` makes of it.
+@dataclass(eq=False)
+class StoredAnomaly:
+    """An anomaly, with the episode that it is part of."""
+
+    anomaly: Anomaly
+    subject_id: str
+    """The id of its job or dataset."""
+    observation_id: str
+    episode: str
+    signature_id: str | None
+    previous: datetime | None
+    """When the observation before this one began."""
+    began: datetime
+    cleared: datetime | None
+    resolution: Resolution | None = None
+    accepted_ahead: bool = False
+    is_missing_run: bool = False
+
+    @property
+    def kind(self) -> Any:
+        return self.anomaly.kind
+
+    @property
+    def is_failed_check(self) -> bool:
+        return self.kind == AnomalyKind.FAILURE and self.anomaly.measurement is not None
+
+    @property
+    def is_late_run(self) -> bool:
+        return self.kind == AnomalyKind.FRESHNESS and not self.is_missing_run
 
 
 class Point(NamedTuple):
+    """One value in the history of a metric."""
+
     time: datetime
     value: float
     timestamp: str
-    """The time as its file spells it."""
+    """The time as its file writes it."""
 
 
 class ReplayedSeries(Value, frozen=True):
     file: str
     points: int
     judged: int
-    """The points that came after the baseline had learned enough."""
+    """The points that came after the baseline's warm-up."""
     alerts: tuple[str, ...]
-    """When a person would have been told."""
+    """When a person would have been alerted."""
     reasons: tuple[str, ...]
     """For each alert, what was seen and what was expected."""
     flagged: tuple[str, ...]
-    """Every point that was judged abnormal."""
+    """Every abnormal point."""
 
 
 class Backtest(Value, frozen=True):

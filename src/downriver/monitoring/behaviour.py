@@ -21,6 +21,7 @@ from downriver.model.facets import (
     QualityAssertions,
     QualityMetrics,
     Scalar,
+    Schema,
     SourceCode,
     SparkException,
     Sql,
@@ -73,6 +74,11 @@ def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
         seen.will_be_retried = run.state is RunState.FAILED and task.has_tries_left
     seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < LARGEST_METRIC}
     return seen
+
+
+def is_measured(run: Run, behaviour: RunBehaviour) -> bool:
+    """Say whether a Dataset event states anything that detectors examine."""
+    return bool(behaviour.metrics) or any(Schema.key in facets for facets in run.outputs.values())
 
 
 def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
