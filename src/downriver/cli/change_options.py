@@ -93,7 +93,7 @@ def changes_to_rehearse(flag: str, text: str, sql_file: str | None) -> list[dict
 
 
 def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
-    barred = {Outcome.FAILS, Outcome(gate)} if gate else set()
+    barred = set(Outcome) - {Outcome.UNAFFECTED} if gate is Gate.CHANGES else {gate}
     return not barred.isdisjoint(outcomes)
 
 

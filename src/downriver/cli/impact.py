@@ -99,7 +99,7 @@ def impact(
 
 # MERGED cli.views.impact
 
-STYLES = {Outcome.FAILS: "bold red", Outcome.CHANGES: "yellow", Outcome.UNAFFECTED: "green"}
+STYLES = dict(zip(Outcome, ("bold red", "yellow", "cyan", "green"), strict=True))
 WORDING = {
     EditKind.DROPPED: "drops {}",
     EditKind.EXPRESSION: "changes the expression of {}",

@@ -1,4 +1,4 @@
-"""A proposed change to a dataset, and what it would do."""
+"""Changes to datasets and to code, and their predicted or rehearsed outcomes."""
 
 import re
 from collections.abc import Mapping
@@ -11,12 +11,11 @@ import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.events import map_strings, storable
+from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.model.values import Value
-
-# MERGED model.changes
 
 
 class ChangeKind(StrEnum):
@@ -51,6 +50,7 @@ class Change(Value, frozen=True, omit_defaults=True):
 
 
 def read_change(document: object) -> Change:
+    """Check a change that a user gave. Raises `InputError` with the cause."""
     fields = document.to_dict() if isinstance(document, Change) else document
     try:
         change = msgspec.convert(_tidied(map_strings(fields, storable)), Change, strict=False)
@@ -66,7 +66,7 @@ def read_change(document: object) -> Change:
 
 
 def _tidied(document: object) -> object:
-    """A misspelt `column` must not be passed over: the change would be to the whole dataset."""
+    """Normalise keys and the kind. A misspelt `column` would mean the whole dataset: refuse it."""
     if not isinstance(document, dict):
         return document
     fields = {key.strip().lower(): value for key, value in document.items()}
@@ -80,7 +80,14 @@ def _tidied(document: object) -> object:
 class Outcome(StrEnum):
     FAILS = "fails"
     CHANGES = "changes"
+    MAY_CHANGE = "may_change"
+    """Not known: only a prediction can say this."""
     UNAFFECTED = "unaffected"
+
+
+SEVERITY = list(Outcome).index
+"""Sorts outcomes, worst first."""
+KNOWN_OUTCOMES = (Outcome.FAILS, Outcome.CHANGES, Outcome.UNAFFECTED)
 
 
 class Origin(StrEnum):
@@ -119,10 +126,8 @@ class Impact(Value, frozen=True):
     assets: tuple[AssetImpact, ...]
     notes: tuple[str, ...]
     """Reasons to doubt the answer."""
-
-
-# MERGED model.edits
-# What differs between two versions of a pipeline, and what that would do.
+    unchecked: tuple[Gap, ...] = ()
+    """What bears on the answer and could not be read."""
 
 
 class EditKind(StrEnum):
@@ -153,10 +158,7 @@ class DiffImpact(Value, frozen=True):
     assets: tuple[AssetImpact, ...]
     """Each asset once, with the worst that any of the edits does to it."""
     notes: tuple[str, ...]
-
-
-# MERGED model.predictions
-# Past predictions, beside what then happened.
+    unchecked: tuple[Gap, ...] = ()
 
 
 class PredictedAsset(Value, frozen=True):
@@ -185,10 +187,6 @@ class PredictionList(Value, frozen=True):
     overstated: int
 
 
-# MERGED model.rehearsals
-# What changes did when they were really made, in a copy of the data.
-
-
 class RehearsedChange(Value, frozen=True):
     change: Change
     outcomes: dict[str, Outcome]
@@ -206,16 +204,6 @@ class Rehearsal(Value, frozen=True):
     set_aside: tuple[Problem, ...]
     """The tables that could not be judged, and why."""
     notes: tuple[str, ...] = ()
-
-
-# MERGED impact.severity
-# The order of outcomes, worst first.
-
-SEVERITY = list(Outcome).index
-
-
-# MERGED model.definitions
-# A pipeline as its code defines it.
 
 
 @dataclass(frozen=True)
@@ -238,6 +226,11 @@ class Definition:
     """The target as compiled SQL spells it."""
     checksum: str | None = None
     """Of the file that it comes from."""
+    branches: Mapping[str, str] = field(default_factory=dict)
+    """For a template, the SQL that it makes when other conditions hold, by those conditions."""
+    macro_arguments: frozenset[str] = frozenset()
+    """The strings that a template gives to macros which were not run."""
+    gaps: tuple[Gap, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -252,6 +245,8 @@ class SqlFile:
 
 @dataclass(frozen=True)
 class Definitions:
+    """One version of a pipeline, as its code defines it."""
+
     definitions: tuple[Definition, ...]
     schemas: Mapping[Name, Mapping[str, str | None]] = field(default_factory=dict)
     """The columns of tables that no SQL here makes, where they are known."""
