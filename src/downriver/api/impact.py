@@ -9,9 +9,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore
-from downriver.impact.models.files import write_model
-from downriver.impact.outcome_labels import mine_changes
-from downriver.impact.training.trainer import train
 from downriver.lineage.search import find
 from downriver.model.changes import Change, Impact, LabelledChange, Origin, read_change
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
@@ -70,6 +67,10 @@ Given = Iterable[tuple[str, LabelledChange] | Problem]
 def train_store(
     store: Store, given: Given, *, gnn: bool, reset: bool, progress: Progress | None
 ) -> TrainingReport:
+    from downriver.impact.models.files import write_model
+    from downriver.impact.outcome_labels import mine_changes
+    from downriver.impact.training.trainer import train
+
     catch_up(store)
     imported, rejected = _import(store, given, reset=reset)
     with store.reading() as connection:
