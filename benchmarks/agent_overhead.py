@@ -15,7 +15,7 @@ from pathlib import Path
 from statistics import median
 
 from downriver.agent.journal import FOLDER_VARIABLE
-from downriver.sources.watch.python.observer import BOOT_FOLDER
+from downriver.sources.watch.python import BOOT_FOLDER
 
 FRAME = """\
 import sys, time

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from downriver.agent.journal import FOLDER_VARIABLE
-from downriver.sources.watch.python.observer import BOOT_FOLDER
-from downriver.sources.watch.python.reports import Function, Gap, read_report
+from downriver.sources.watch.python import BOOT_FOLDER
+from downriver.sources.watch.reports import Function, Gap, read_report
 from tests.support.graphs import column_edges, edges
 
 ROOT = Path(__file__).parents[2]

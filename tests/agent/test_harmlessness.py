@@ -12,7 +12,7 @@ for name, module in list(sys.modules.items()):
     if name == "_downriver_agent.tallies":
         module.Tally.sample = broken
     if name == "_downriver_agent.startup":
-        __import__("_downriver_agent.statements", fromlist=["*"]).Shape.executed = broken
+        __import__("_downriver_agent.statements", fromlist=["*"]).Statement.executed = broken
 """
 
 

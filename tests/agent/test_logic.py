@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from downriver.sources.watch.python.observer import program_of, without_values
+from downriver.sources.watch.python import program_of, without_values
 from tests.anomalies.nights import QUIET, nights
 
 LOAD = "insert into b select x from a where n > 100"

@@ -22,8 +22,8 @@ def test_there_are_several_faults_of_every_kind_and_each_fits_its_job():
     assert all(sum(f.kind == kind for f in FAULTS) >= 3 for kind in AnomalyKind)
     for mishap in (mishap for f in FAULTS for mishap in f.places):
         assert mishap.job in reach(mishap)
-        if mishap.strike:
-            assert inject([Fault(mishap.job, "", mishap.strike)], PIPELINES) != PIPELINES
+        if mishap.apply:
+            assert inject([Fault(mishap.job, "", mishap.apply)], PIPELINES) != PIPELINES
 
 
 def test_the_seed_picks_jobs_and_nights_that_suit_each_fault():

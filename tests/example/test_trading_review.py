@@ -2,7 +2,7 @@ from datetime import date
 
 import pandas as pd
 
-from downriver.example.scripts import trading_review
+from downriver.example import trading_review
 from downriver.example.source_systems import SourceSystems
 
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 import downriver
-from downriver.agent import tallies
+from downriver.agent import calls
 from downriver.redaction import is_secret_name, redact_text, without_login
 from downriver.store.scrubbing import Scrubber
 from tests.sources.dbt import artifacts as dbt
@@ -223,7 +223,7 @@ def test_each_store_has_a_key_of_its_own_which_a_copy_keeps(tmp_path):
 
 @pytest.mark.parametrize("name", ["password", "db_pass", "license_key", "ssh_key", "signature"])
 def test_the_agent_which_can_import_nothing_knows_the_names_of_secrets_too(name):
-    assert is_secret_name(name) and re.search(tallies.SECRET_NAME, name)
+    assert is_secret_name(name) and re.search(calls.SECRET_NAME, name)
 
 
 @pytest.mark.parametrize("integration", ["DBT", "AIRFLOW"])

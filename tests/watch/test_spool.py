@@ -38,19 +38,19 @@ def kept(tmp_path):
     return Spool(tmp_path / "spool")
 
 
-def parcel(job, events=1):
+def spooled(job, events=1):
     return SpooledRun([(event(f"{job}{n or ''}"), None) for n in range(events)], job=job)
 
 
 def finish(url, kept, run):
-    courier = RunSender(ServerDestination(url, kept), kept)
-    return courier.finish(run), "\n".join(courier.alarms)
+    sender = RunSender(ServerDestination(url, kept), kept)
+    return sender.finish(run), "\n".join(sender.alarms)
 
 
 def flush(location, kept, **options):
-    courier = RunSender(StoreDestination(location), kept)
-    courier.send_waiting(**options)
-    return courier
+    sender = RunSender(StoreDestination(location), kept)
+    sender.send_waiting(**options)
+    return sender
 
 
 def jobs(catalog):
@@ -64,11 +64,11 @@ def lost(catalog):
 def test_a_full_spool_drops_nothing_and_tells_of_what_it_refused(
     location, either_catalog, away, kept, monkeypatch
 ):
-    monkeypatch.setattr(spool, "MAX_PARCELS", 2)
-    alarms = [finish(away, kept, parcel(job))[1] for job in ("a", "b", "late", "late")]
+    monkeypatch.setattr(spool, "MAX_RUNS", 2)
+    alarms = [finish(away, kept, spooled(job))[1] for job in ("a", "b", "late", "late")]
     assert ["the run is lost" in alarm for alarm in alarms] == [False, False, True, True]
     with served_here(location) as address:
-        assert finish(address, kept, parcel("c")) == (True, "")
+        assert finish(address, kept, spooled("c")) == (True, "")
     assert jobs(either_catalog) == ["a", "b", "lost-runs", "c"]
     assert f"2 runs of late on {socket.gethostname()}" in lost(either_catalog)
     assert "the spool was full" in lost(either_catalog)
@@ -80,8 +80,8 @@ def test_a_full_spool_drops_nothing_and_tells_of_what_it_refused(
 
 def test_the_limit_in_bytes_and_that_of_the_notes(catalog, store_at, away, kept, monkeypatch):
     monkeypatch.setattr(spool, "MAX_NOTES", 2)
-    small = Spool(kept.folder, max_bytes=kept.put(parcel("a")).stat().st_size + 10)
-    assert all("the spool is full" in finish(away, small, parcel("b"))[1] for _ in range(3))
+    small = Spool(kept.folder, max_bytes=kept.put(spooled("a")).stat().st_size + 10)
+    assert all("the spool is full" in finish(away, small, spooled("b"))[1] for _ in range(3))
     assert flush(store_at, kept).sent == 1
     assert "2 runs of b" in lost(catalog) and "were not counted" in lost(catalog)
 
@@ -97,8 +97,8 @@ def test_a_spool_that_cannot_be_made(catalog, store_at, away, tmp_path, monkeypa
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     Path("home").touch()
     broken = Spool(tmp_path / "home/spool")
-    assert "the run is lost" in finish(away, broken, parcel("a"))[1]
-    assert RunSender(StoreDestination(store_at), broken).finish(parcel("b"))
+    assert "the run is lost" in finish(away, broken, spooled("a"))[1]
+    assert RunSender(StoreDestination(store_at), broken).finish(spooled("b"))
     assert "1 run of a" in lost(catalog) and "could not be written" in lost(catalog)
 
 
@@ -106,8 +106,8 @@ def test_a_spool_that_cannot_be_made(catalog, store_at, away, tmp_path, monkeypa
     "damage", [b"", b"damaged", gzip.compress(b"[1]", mtime=0), gzip.compress(b"{", mtime=0)]
 )
 def test_a_damaged_file_is_kept_and_blocks_nothing(catalog, store_at, kept, damage):
-    kept.put(parcel("a")).write_bytes(damage)
-    kept.put(parcel("b"))
+    kept.put(spooled("a")).write_bytes(damage)
+    kept.put(spooled("b"))
     assert "its file is damaged" in flush(store_at, kept).alarms[0]
     assert not flush(store_at, kept, refused_too=True).alarms
     assert [path.read_bytes() for path in kept.folder.iterdir()] == [damage]
@@ -118,7 +118,7 @@ def test_a_damaged_file_is_kept_and_blocks_nothing(catalog, store_at, kept, dama
 def test_a_refused_run_is_kept_for_another_try(catalog, store_at, kept):
     with endpoint() as server:
         server.answers += [(400, {}, "The plain HTTP request was sent to HTTPS port")] * 2
-        is_delivered, alarm = finish(server.url, kept, parcel("a"))
+        is_delivered, alarm = finish(server.url, kept, spooled("a"))
     assert not is_delivered and "a run of a was refused" in alarm
     assert flush(store_at, kept).sent == 0
     assert "1 run of a" in lost(catalog) and "refused" in lost(catalog)
@@ -129,7 +129,7 @@ def test_a_refused_run_is_kept_for_another_try(catalog, store_at, kept):
 def test_an_event_that_a_store_or_a_server_cannot_take(catalog, store_at, kept):
     bad = SpooledRun([({"eventTime": "never"}, None)], job="bad")
     kept.put(bad)
-    kept.put(parcel("b"))
+    kept.put(spooled("b"))
     assert flush(store_at, kept).sent == 1
     with served_here(store_at) as address:
         assert "was refused" in finish(address, kept, bad)[1]
@@ -142,7 +142,7 @@ def test_an_event_that_a_store_or_a_server_cannot_take(catalog, store_at, kept):
 def test_an_answer_that_is_not_downrivers_is_no_delivery(kept, answer):
     with endpoint() as server:
         server.answers.append(answer)
-        is_delivered, alarm = finish(server.url, kept, parcel("a"))
+        is_delivered, alarm = finish(server.url, kept, spooled("a"))
     assert not is_delivered and "not as Downriver does" in alarm
     assert (len(server.requests), len(kept.files(spool.WAITING))) == (1, 1)
 
@@ -150,7 +150,7 @@ def test_an_answer_that_is_not_downrivers_is_no_delivery(kept, answer):
 def test_a_body_that_is_too_large_for_a_proxy_is_split(kept):
     with endpoint() as server:
         server.answers += [(413, {}, ""), (204, {}, ""), (204, {}, "")]
-        assert finish(server.url, kept, parcel("a", events=5)) == (True, "")
+        assert finish(server.url, kept, spooled("a", events=5)) == (True, "")
     assert [len(json.loads(gzip.decompress(body))) for _, body in server.requests] == [5, 2, 3]
 
 
@@ -158,7 +158,7 @@ def test_a_new_password_keeps_the_spool(tmp_path):
     def spool_of(url):
         return route_to(None, url, Settings(spool=str(tmp_path))).spool
 
-    Spool(tmp_path / id_of("postgresql://etl:old@db/lineage")).put(parcel("a"))
+    Spool(tmp_path / id_of("postgresql://etl:old@db/lineage")).put(spooled("a"))
     for password in ("old", "new"):
         assert len(spool_of(f"postgresql://etl:{password}@db/lineage").files(spool.WAITING)) == 1
     assert not spool_of("postgresql://etl:new@db/other").files(spool.WAITING)
@@ -167,7 +167,7 @@ def test_a_new_password_keeps_the_spool(tmp_path):
 def test_the_spool_is_private_under_any_umask(tmp_path):
     usual = os.umask(0)
     try:
-        file = Spool(tmp_path / "state/spool").put(parcel("a"))
+        file = Spool(tmp_path / "state/spool").put(spooled("a"))
     finally:
         os.umask(usual)
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (file, *file.parents[:2])]

@@ -1,4 +1,5 @@
-"""What runs inside a watched job's interpreter: Python 3.9 or later, the standard library only.
+"""The agent, which runs inside a watched job's interpreter.
 
-`boot/sitecustomize.py` loads this package under another name, so its imports are all relative.
+It supports Python 3.9 or later, and imports only the standard library. `boot/sitecustomize.py`
+loads this package under another name, so its imports are all relative.
 """

@@ -1,4 +1,4 @@
-"""The files that the job reads and writes."""
+"""Records the files that the job reads and writes."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ _renames: dict[str, Rename] = {}
 
 
 def location_of(target: Any) -> str | None:
-    """An absolute path or a URL without its login and query, given one or an open file."""
+    """Turn a path, a URL or an open file into an absolute path, or a URL with no login or query."""
     if not isinstance(target, (str, bytes, os.PathLike)):
         target = getattr(target, "name", None)
         if not isinstance(target, (str, os.PathLike)):
@@ -112,7 +112,7 @@ def write(
     *,
     is_model: bool = False,
 ) -> None:
-    """The location may also be the key of the statement that wrote to a table."""
+    """Record a write to a file, or to a table by the key of the statement that wrote it."""
     if transfer := _transfer("write", location):
         transfer.is_model |= is_model
         for name, count in (nulls or {}).items():
@@ -122,7 +122,7 @@ def write(
 
 
 def opening(path: object, mode: str | None, _flags: int) -> None:
-    """The job's own `open`. What it does with the contents cannot be seen."""
+    """Record the job's own call of `open`. What it does with the contents cannot be seen."""
     if mode is None or isinstance(path, int):
         return
     caller = sys._getframe(1).f_back
@@ -139,7 +139,7 @@ def opening(path: object, mode: str | None, _flags: int) -> None:
 
 
 def renaming(old: object, new: object, *_folders: object) -> None:
-    """A careful job writes under a temporary name, and then moves the file into place."""
+    """Record a move, since a careful job writes under a temporary name first."""
     source, target = location_of(old), location_of(new)
     if source and target and (("write", source) in _transfers or ("opened", source) in _transfers):
         rename = _renames.setdefault(source, Rename(source))
@@ -149,6 +149,6 @@ def renaming(old: object, new: object, *_folders: object) -> None:
 
 def _transfer(kind: str, location: str) -> Transfer | None:
     if (kind, location) not in _transfers and len(_transfers) >= MAX_FILES:
-        journal.remark("gap", f"only the first {MAX_FILES} files of a process are recorded")
+        journal.note("gap", f"only the first {MAX_FILES} files of a process are recorded")
         return None
     return _transfers.setdefault((kind, location), Transfer(kind, location))

@@ -1,23 +1,40 @@
-"""One process's report: a file of JSON lines, where a later line replaces one with its key.
+"""Writes one process's report, including the agent's own failures.
 
-What is new is written at once, so that a killed job keeps it. Totals follow about once a second.
-No thread is started and no file is held open, since the job could notice either.
+The report is a file of JSON lines, where a later line replaces one with its key. What is new is
+written at once, so that a killed job keeps it. Totals follow about once a second. No thread is
+started and no file is held open, since the job could notice either.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import sys
 from _thread import allocate_lock
 from time import perf_counter, time
 from typing import Any
 
-from .signals import raise_if_the_jobs
+
+def reraise_job_error(error: Exception) -> None:
+    """Raise an error again if it came from one of the job's signal handlers.
+
+    A handler can run in the middle of the agent's code, and an alarm's `TimeoutError` is an
+    `OSError` too. So call this before dropping any error.
+    """
+    signals = sys.modules["_signal"]
+    handlers = [signals.getsignal(number) for number in range(1, signals.NSIG)]
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    step = error.__traceback__
+    while step:
+        if step.tb_frame.f_code in codes:
+            raise error
+        step = step.tb_next
+
 
 FOLDER_VARIABLE = "DOWNRIVER_AGENT_FOLDER"
 SECONDS_BETWEEN_FLUSHES = 1.0
 MAX_REPLACED_LINES = 10_000
-MAX_REMARKS = 50
+MAX_NOTES = 50
 
 
 class Entry:
@@ -42,20 +59,20 @@ class Journal:
     def __init__(self) -> None:
         self._folder = ""
         self._entries: list[Entry] = []
-        self.start_afresh()
+        self.reset()
 
     def open(self, folder: str) -> None:
         self._folder = folder
-        self.remark("process", "started")
+        self.note("process", "started")
 
-    def start_afresh(self) -> None:
-        """After a fork, the parent goes on reporting what came before it."""
+    def reset(self) -> None:
+        """Start a new report. After a fork, the parent goes on reporting what came before it."""
         for entry in self._entries:
             entry.reset()
         self.name = f"{os.getpid()}-{os.urandom(4).hex()}"
         self.due = perf_counter() + SECONDS_BETWEEN_FLUSHES
         self._entries = []
-        self._remarks: set[str] = set()
+        self._notes: set[str] = set()
         self._replaced_lines = 0
         self._flushing = allocate_lock()
 
@@ -68,9 +85,9 @@ class Journal:
         elif perf_counter() > self.due:
             self.flush()
 
-    def remark(self, kind: str, text: str) -> None:
-        if text not in self._remarks and (len(self._remarks) < MAX_REMARKS or kind == "error"):
-            self._remarks.add(text)
+    def note(self, kind: str, text: str) -> None:
+        if text not in self._notes and (len(self._notes) < MAX_NOTES or kind == "error"):
+            self._notes.add(text)
             entry = Entry(text)
             entry.kind = kind
             self.count(entry)
@@ -97,7 +114,7 @@ class Journal:
             try:
                 os.replace(os.path.join(self._folder, draft), os.path.join(self._folder, self.name))
             except OSError as error:
-                raise_if_the_jobs(error)
+                reraise_job_error(error)
 
     def _write(self, entries: list[Entry], name: str) -> bool:
         # Each line begins with the break, so that one cut short by a full disk spoils no other.
@@ -110,7 +127,7 @@ class Journal:
             finally:
                 os.close(descriptor)
         except OSError as error:
-            raise_if_the_jobs(error)
+            reraise_job_error(error)
             is_whole = False
         for entry in entries:
             entry.count_on_disk = entry.count if is_whole else 0
@@ -123,3 +140,20 @@ def _line(entry: Entry) -> str:
 
 
 journal = Journal()
+
+
+def record_failure(error: Exception) -> None:
+    """Record the agent's own failure as a gap, unless the error is the job's."""
+    if isinstance(error, RecursionError):
+        return
+    reraise_job_error(error)
+    place = ""
+    step = error.__traceback__
+    while step:
+        if step.tb_frame.f_globals.get("__name__", "").startswith(__package__):
+            place = f"{os.path.basename(step.tb_frame.f_code.co_filename)}:{step.tb_lineno}"
+        step = step.tb_next
+    try:
+        journal.note("gap", f"the agent failed at {place} with {type(error).__name__}")
+    except Exception as another:
+        reraise_job_error(another)

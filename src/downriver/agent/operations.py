@@ -1,4 +1,7 @@
-"""Calls of a data library's functions: each is counted, and its rule traces its result."""
+"""Counts the calls of a data library's functions, and traces each result by a rule.
+
+A rule says how one operation moves data from its arguments to its result.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +9,14 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from time import perf_counter
 from types import FrameType, FunctionType
-from typing import Any
+from typing import Any, Union
 from weakref import ref
 
 from . import traces
-from .faults import absorb
-from .hooks.natives import disguises, is_disguise
-from .hooks.probes import (
+from .calls import call_stats
+from .journal import journal, record_failure
+from .natives import is_proxy_frame, proxy_calls
+from .probes import (
     HAS_SNAPSHOTS,
     MAX_OPEN_CALLS,
     PROBED_FRAME,
@@ -22,32 +26,87 @@ from .hooks.probes import (
     innermost,
     variables_of,
 )
-from .journal import journal
-from .rules import Again, Call, Rule, StepByStep, unknown
-from .tallies import tally_of
-from .traces import Trace, follow, trace_of
+from .traces import Trace, follow, known_trace, table_level, trace_of, traces_among
+
+
+class Call:
+    """One call, as a rule sees it. What the rule returns must not refer to it."""
+
+    __slots__ = ("arguments", "caller", "subject", "this")
+
+    arguments: dict[str, Any]
+    caller: FrameType
+    subject: Any
+    """The first argument, or the frame that an accessor such as `loc` stands for."""
+    this: Trace
+    """The subject's."""
+
+
+class Again:
+    """Asks for the rule to run again on return, since only the library may consume an iterator."""
+
+
+class StepByStep:
+    """Follow the operations that it is made of, as if the job had called them."""
+
+    def __init__(self, call: Call) -> None:
+        self._otherwise = unknown(call)
+
+    def __call__(self, result: object) -> Trace:
+        return known_trace(result) or self._otherwise
+
+
+Finish = Callable[[Any], Union[Trace, None]]
+Plan = Union[Trace, Finish, type[Again], None]
+Rule = Callable[[Call], Plan]
+"""Gives the result's trace, a function from the result to its trace, or None for no data."""
+
+
+def unknown(call: Call) -> Trace:
+    """Link all the arguments to the result at table level, where no other rule applies."""
+    return table_level([call.this, *traces_among(call.arguments.values())])
+
+
+def by_name(*groups: tuple[Any, str]) -> dict[str, Any]:
+    return {name: rule for rule, names in groups for name in names.split()}
+
+
+def listed(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
 
 SAMPLED_CALLS = 20
 IS_GENERATOR = 0x20
 INSIDE, BETWEEN, JOB = "inside", "between", "job"
-INSIDERS = {"pandas", "polars", "pyarrow", "duckdb", __package__}
+LIBRARY_PACKAGES = {"pandas", "polars", "pyarrow", "duckdb", __package__}
 """Their calls are the workings of an operation that is already being followed."""
-GO_BETWEENS = {"sklearn", "narwhals", "numpy", "scipy", "joblib", "matplotlib", "seaborn", "copy"}
+PASS_THROUGH_PACKAGES = {
+    "sklearn",
+    "narwhals",
+    "numpy",
+    "scipy",
+    "joblib",
+    "matplotlib",
+    "seaborn",
+    "copy",
+}
 """Their calls carry the job's data, but are not the job's own choice of operations."""
 UNSAMPLED = {"self", "sql", "query", "con", "connection", "uri", "key", "name", "item"}
 UNSAMPLED_WORDS = ("path", "file", "source")
 
 
-class Standings(dict[Any, str]):
+class CallerKinds(dict[Any, str]):
     def __missing__(self, module: object) -> str:
         package = str(module).partition(".")[0]
-        is_go_between = package in GO_BETWEENS
-        self[module] = INSIDE if package in INSIDERS else BETWEEN if is_go_between else JOB
+        passes_through = package in PASS_THROUGH_PACKAGES
+        self[module] = INSIDE if package in LIBRARY_PACKAGES else BETWEEN if passes_through else JOB
         return self[module]
 
 
-_standings = Standings()
-_looked_into: set[int] = set()
+_caller_kinds = CallerKinds()
+_stepped_into: set[int] = set()
 
 
 class Operation(Probe):
@@ -81,22 +140,26 @@ class Operation(Probe):
         code = innermost(function).__code__
         self.first_argument = code.co_varnames[0] if code.co_argcount else ""
         self.is_generator = bool(code.co_flags & IS_GENERATOR)
-        self.tally = tally_of(name)
+        self.stats = call_stats(name)
 
     def started(self) -> None:
         try:
             frame = sys._getframe(PROBED_FRAME)
             caller = frame.f_back if self.is_called_directly else self._caller_of(frame)
-            standing = _standings[caller.f_globals.get("__name__")] if caller else INSIDE
-            if standing is INSIDE and caller and (self.has_exceptions or _looked_into):
-                standing = self._standing_within(caller)
-            if standing is not INSIDE and caller and not (disguises and is_disguise(caller)):
-                self._begin(frame, caller, standing is JOB)
+            caller_kind = _caller_kinds[caller.f_globals.get("__name__")] if caller else INSIDE
+            if caller_kind is INSIDE and caller and (self.has_exceptions or _stepped_into):
+                caller_kind = self._caller_kind_within(caller)
+            if (
+                caller_kind is not INSIDE
+                and caller
+                and not (proxy_calls and is_proxy_frame(caller))
+            ):
+                self._begin(frame, caller, caller_kind is JOB)
             elif self.open_calls:
                 # A call that raised never returned, and this frame may have its address.
                 self.open_calls.pop(identity(frame), None)
         except Exception as error:
-            absorb(error)
+            record_failure(error)
 
     def returned(self, result: object) -> None:
         try:
@@ -105,30 +168,30 @@ class Operation(Probe):
             if opened is None:
                 return
             plan, changed, began = opened
-            self.tally.seconds += perf_counter() - began
+            self.stats.seconds += perf_counter() - began
             if type(plan) is not Trace:
-                plan = self._settled(plan, frame, result)
+                plan = self._resolve_plan(plan, frame, result)
             if changed is not None:
                 result = changed()
             if plan is not None:
                 (follow if _carries_traces[type(result)] else deliver)(result, plan)
         except Exception as error:
-            absorb(error)
+            record_failure(error)
 
-    def _settled(self, plan: Any, frame: FrameType, result: object) -> Any:
+    def _resolve_plan(self, plan: Any, frame: FrameType, result: object) -> Any:
         if type(plan) is StepByStep:
-            _looked_into.discard(identity(frame))
+            _stepped_into.discard(identity(frame))
         if plan is Again and self.rule:
             plan = self.rule(_call_again(frame))
         return plan(result) if callable(plan) else plan
 
-    def _standing_within(self, caller: FrameType) -> str:
+    def _caller_kind_within(self, caller: FrameType) -> str:
         if self.even_inside:
             return JOB
-        if identity(caller) in _looked_into:
+        if identity(caller) in _stepped_into:
             return BETWEEN
         if self.also_through and caller.f_code is self.also_through and caller.f_back:
-            return _standings[caller.f_back.f_globals.get("__name__")]
+            return _caller_kinds[caller.f_back.f_globals.get("__name__")]
         return INSIDE
 
     def _caller_of(self, frame: FrameType) -> FrameType | None:
@@ -144,8 +207,8 @@ class Operation(Probe):
         arguments = frame.f_locals if HAS_SNAPSHOTS else dict(frame.f_locals)
         try:
             if is_counted:
-                if self.tally.count > SAMPLED_CALLS and perf_counter() < journal.due:
-                    self.tally.count += 1
+                if self.stats.count > SAMPLED_CALLS and perf_counter() < journal.due:
+                    self.stats.count += 1
                 else:
                     self._count(arguments, caller)
             if self.rule is None:
@@ -161,26 +224,26 @@ class Operation(Probe):
             try:
                 plan = self.rule(call)
             except Exception as error:
-                absorb(error)
+                record_failure(error)
                 plan = unknown(call)
             changed = ref(subject) if self.mutates or arguments.get("inplace") is True else None
             if len(self.open_calls) > MAX_OPEN_CALLS:
                 self.open_calls.clear()
-                _looked_into.clear()
+                _stepped_into.clear()
             if type(plan) is StepByStep:
-                _looked_into.add(identity(frame))
+                _stepped_into.add(identity(frame))
             self.open_calls[identity(frame)] = plan, changed, perf_counter()
         finally:
             # pandas counts the references to a frame to warn of chained assignment.
             arguments.clear()
 
     def _count(self, arguments: dict[str, Any], caller: FrameType) -> None:
-        if self.tally.count < SAMPLED_CALLS:
-            self.tally.sample(self._chosen(arguments), caller.f_globals, by_the_job=True)
-        journal.count(self.tally)
+        if self.stats.count < SAMPLED_CALLS:
+            self.stats.sample(self._chosen(arguments), caller.f_globals, by_the_job=True)
+        journal.count(self.stats)
 
     def _chosen(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Those that the caller chose, leaving out names of data, which are recorded as such."""
+        """Select the arguments that the caller gave, except the names of data."""
         function = innermost(self.function)
         code, positional = function.__code__, function.__defaults__ or ()
         names = code.co_varnames[code.co_argcount - len(positional) : code.co_argcount]
@@ -215,7 +278,7 @@ def deliver(result: Any, trace: Trace) -> None:
 
 
 class Carriers(dict[type, bool]):
-    """Whether a type's operations are all watched, so that its data cannot slip away unseen."""
+    """Caches whether all of a type's operations are watched, so that its data stays traced."""
 
     def __missing__(self, kind: type) -> bool:
         self[kind] = any(base in _watched_classes for base in kind.__mro__)
@@ -243,7 +306,7 @@ def watch_class(
     mutators: Iterable[str] = (),
     **options: Any,
 ) -> None:
-    """Its public methods, and whatever else has a rule. An inherited one is named for its base."""
+    """Watch a class's public methods, and any others that have a rule."""
     _watched_classes.add(kind)
     _carries_traces.clear()
     for base in kind.__mro__[:-1]:
@@ -256,7 +319,7 @@ def watch_class(
 
 
 def _decorators_of(function: Any) -> list[object]:
-    """Their globals, innermost first. A frame's code would tell more, but is slow to ask for."""
+    """List the decorators' globals, innermost first. A frame's code is too slow to ask for."""
     function = getattr(function, "__func__", function)
     scopes: list[object] = []
     while hasattr(function, "__wrapped__"):

@@ -1,4 +1,4 @@
-"""The job's own functions: those outside the standard library and installed packages."""
+"""Watches the job's own functions: those outside the standard library and installed packages."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ import sys
 from time import perf_counter
 from types import CodeType, FrameType, FunctionType
 
-from .faults import absorb
-from .hooks.probes import PROBED_FRAME, Probe, identity, probed, variables_of
-from .journal import Entry, journal
-from .tallies import SAMPLED_CALLS, note_literals, tally_of
+from .calls import SAMPLED_CALLS, call_stats, note_literals
+from .journal import Entry, journal, record_failure
+from .probes import PROBED_FRAME, Probe, identity, probed, variables_of
 
 MAX_CALLS = 100_000
 """Counting costs more than a tiny function does, so it stops here."""
@@ -49,47 +48,47 @@ class Module(Entry):
 class OwnFunction(Probe):
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.tally = tally_of(name)
+        self.stats = call_stats(name)
 
     def started(self) -> None:
-        tally = self.tally
-        if SAMPLED_CALLS < tally.count < MAX_CALLS:
-            tally.count += 1
+        stats = self.stats
+        if SAMPLED_CALLS < stats.count < MAX_CALLS:
+            stats.count += 1
             return
         try:
-            if tally.count < SAMPLED_CALLS:
+            if stats.count < SAMPLED_CALLS:
                 self._sample(sys._getframe(PROBED_FRAME))
                 return
-            tally.seconds = None
-            tally.is_capped = tally.count >= MAX_CALLS
-            tally.count_on_disk = 0
-            self.is_on, self.follows_returns = not tally.is_capped, False
+            stats.seconds = None
+            stats.is_capped = stats.count >= MAX_CALLS
+            stats.count_on_disk = 0
+            self.is_on, self.follows_returns = not stats.is_capped, False
             self.open_calls.clear()
             if self.is_on:
-                journal.count(tally)
+                journal.count(stats)
         except Exception as error:
-            absorb(error)
+            record_failure(error)
 
     def returned(self, result: object) -> None:
         began = self.open_calls.pop(identity(sys._getframe(PROBED_FRAME)), None)
-        if began is not None and self.tally.seconds is not None:
-            self.tally.seconds += perf_counter() - began
-            self.tally.count_on_disk = 0
+        if began is not None and self.stats.seconds is not None:
+            self.stats.seconds += perf_counter() - began
+            self.stats.count_on_disk = 0
 
     def _sample(self, frame: FrameType) -> None:
         code, variables = frame.f_code, variables_of(frame)
         names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         arguments = {name: variables.get(name) for name in names}
         by_the_job = is_the_job(frame.f_back)
-        self.tally.sample(arguments, frame.f_globals, by_the_job=by_the_job)
+        self.stats.sample(arguments, frame.f_globals, by_the_job=by_the_job)
         if by_the_job:
-            self.tally.note_types(arguments)
-        journal.count(self.tally)
+            self.stats.note_types(arguments)
+        journal.count(self.stats)
         self.open_calls[identity(frame)] = perf_counter()
 
 
 def watch(module: CodeType) -> None:
-    """Given a module's code just before it runs."""
+    """Add probes to the functions of a module that is about to run."""
     if module.co_filename not in _modules and len(_modules) < MAX_MODULES:
         _modules.add(module.co_filename)
         journal.count(Module(os.path.abspath(module.co_filename)))
@@ -107,7 +106,7 @@ def watch(module: CodeType) -> None:
 
 
 def inspecting(owner: object, attribute: str) -> None:
-    """Before 3.12: whoever reads a function's code, as Numba does, gets the original."""
+    """Restore a function's code for a library that reads it, such as Numba. Only before 3.12."""
     if attribute != "__code__" or type(owner) is not FunctionType:
         return
     reader = sys._getframe(2)
@@ -116,11 +115,11 @@ def inspecting(owner: object, attribute: str) -> None:
     if known := _originals.get(identity(owner.__code__)):
         owner.__code__ = known[1]
         reason = "a library read its bytecode"
-        journal.remark("gap", f"calls of {owner.__qualname__} are not all counted: {reason}")
+        journal.note("gap", f"calls of {owner.__qualname__} are not all counted: {reason}")
 
 
 def original_code(function: FunctionType) -> CodeType:
-    """Without the calls to the agent."""
+    """Return a function's code without the calls to the agent."""
     code = function.__code__
     return _originals.get(identity(code), (code, code))[1]
 
@@ -146,7 +145,7 @@ def _watched(original: CodeType, name: str) -> CodeType:
 
 
 def _overwrite(constants: tuple[object, ...], index: int, value: object) -> None:
-    """The interpreter is about to run this very code object, and will take no other."""
+    """Replace a constant in place, since the interpreter is about to run this very code object."""
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

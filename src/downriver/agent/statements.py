@@ -1,4 +1,4 @@
-"""The SQL that the job executes: totals for each shape of statement, and its first few texts."""
+"""Records the SQL that the job executes: totals for each normalized statement, and a few texts."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ from .journal import Entry, journal
 from .traces import PLAIN, Trace, read_from, stacked
 
 STATEMENT_KEY = "sql "
-MAX_SHAPES = 2_000
+MAX_STATEMENTS = 2_000
 MAX_SAMPLES = 3
 MAX_BINDS = 100
-LONGEST_BIND = 200
-LONGEST_TEXT = 200_000
-LONGEST_REMEMBERED_TEXT = 4_000
+MAX_BIND_LENGTH = 200
+MAX_TEXT_LENGTH = 200_000
+MAX_CACHED_TEXT_LENGTH = 4_000
 
 _STRING = r"'[^']*(?:''[^']*)*'"
 _NUMBER = r"(?<![\w$\"`])\d+(?:\.\d+)?"
@@ -37,17 +37,19 @@ READING_VERBS = {"select", "with", "from", "table", "values"}
 
 
 class Latest(_local):
-    """How a DataFrame is tied to the statement that a driver ran for it, in the same thread."""
+    """The thread's last query and insert, which tie a DataFrame to the statement behind it."""
 
-    query: Shape | None = None
-    insert: Shape | None = None
+    query: Statement | None = None
+    insert: Statement | None = None
 
 
 latest = Latest()
 _numbers = count()
 
 
-class Shape(Entry):
+class Statement(Entry):
+    """All the executions of one statement, whatever their literals."""
+
     kind = "statement"
 
     def __init__(self, database: Database, sql: str, *, inserts_only_rows: bool) -> None:
@@ -72,7 +74,7 @@ class Shape(Entry):
         self.followed = 0
 
     def result(self, names: Iterable[Any], rows: int | None) -> Trace:
-        """For the frame that an execution filled. Other results went into plain Python values."""
+        """Trace the frame that an execution filled. Other results went into plain values."""
         self.followed += 1
         self.count_on_disk = 0
         if rows is not None and not self.counts_rows:
@@ -98,7 +100,7 @@ class Shape(Entry):
             self.samples.append(
                 {
                     "sql": text or sql,
-                    "binds": {} if text else _spelled(binds),
+                    "binds": {} if text else _binds_as_text(binds),
                     "rows": rows if rows >= 0 else None,
                     "seconds": seconds,
                     "ended": self.last,
@@ -126,49 +128,49 @@ class Database:
         self.address = address
         self.dialect = address["dialect"]
 
-    def shape_of(self, sql: str) -> Shape | None:
-        shape = _by_text.get((self, sql))
-        if shape is None:
-            shape = self._look_up(sql)
-            if shape and len(sql) <= LONGEST_REMEMBERED_TEXT:
-                if len(_by_text) >= MAX_SHAPES:
+    def statement_for(self, sql: str) -> Statement | None:
+        statement = _by_text.get((self, sql))
+        if statement is None:
+            statement = self._look_up(sql)
+            if statement and len(sql) <= MAX_CACHED_TEXT_LENGTH:
+                if len(_by_text) >= MAX_STATEMENTS:
                     _by_text.clear()
-                _by_text[self, sql] = shape
-        return shape
+                _by_text[self, sql] = statement
+        return statement
 
     def using(self, schema: str) -> Database:
         return database_at(**{**self.address, "schema": schema})
 
-    def _look_up(self, sql: str) -> Shape | None:
+    def _look_up(self, sql: str) -> Statement | None:
         text = _without_rows(sql) or sql
-        if len(text) > LONGEST_TEXT:
-            journal.remark("gap", f"a statement of over {LONGEST_TEXT} characters was passed over")
+        if len(text) > MAX_TEXT_LENGTH:
+            journal.note("gap", f"a statement of over {MAX_TEXT_LENGTH} characters was passed over")
             return None
-        # In DuckDB a string may name a file, which is no less a part of the shape than a table.
+        # In DuckDB a string may name a file, which is no less a part of the statement than a table.
         blank = _unless_a_path if self.dialect == "duckdb" else "?"
         form = text if SCHEMA_CHANGE.match(text) else LIST.sub("?", LITERAL.sub(blank, text))
         key = self, hash(form)
         if key not in _by_form:
-            if len(_by_form) >= MAX_SHAPES:
-                journal.remark("gap", f"only {MAX_SHAPES} shapes of SQL a process are recorded")
+            if len(_by_form) >= MAX_STATEMENTS:
+                journal.note("gap", f"only {MAX_STATEMENTS} shapes of SQL a process are recorded")
                 return None
-            _by_form[key] = Shape(self, text, inserts_only_rows=text is not sql)
+            _by_form[key] = Statement(self, text, inserts_only_rows=text is not sql)
         return _by_form[key]
 
 
 _databases: dict[tuple[Any, ...], Database] = {}
-_by_text: dict[tuple[Database, str], Shape] = {}
-_by_form: dict[tuple[Database, int], Shape] = {}
+_by_text: dict[tuple[Database, str], Statement] = {}
+_by_form: dict[tuple[Database, int], Statement] = {}
 
 
 def database_at(**address: Any) -> Database:
-    if len(_databases) >= MAX_SHAPES:
+    if len(_databases) >= MAX_STATEMENTS:
         _databases.clear()
     return _databases.setdefault(tuple(sorted(address.items())), Database(address))
 
 
 def _without_rows(sql: str) -> str | None:
-    """For an INSERT of values and no more, a text that names only where they go."""
+    """Replace the rows of a plain `INSERT … VALUES` by one row of NULLs."""
     head = INSERTED_ROWS.match(sql)
     if head is None or "select" in head[0].lower() or MORE_THAN_ROWS.search(sql, head.end()):
         return None
@@ -179,13 +181,13 @@ def _unless_a_path(literal: re.Match[str]) -> str:
     return literal[0] if PATH.fullmatch(literal[0]) else "?"
 
 
-def _spelled(binds: object) -> dict[str, str | None]:
+def _binds_as_text(binds: object) -> dict[str, str | None]:
     if isinstance(binds, (list, tuple)):
         binds = dict(enumerate(binds[:MAX_BINDS], 1))
     if not isinstance(binds, Mapping):
         return {}
     return {
-        str(name): None if value is None else str(value)[:LONGEST_BIND]
+        str(name): None if value is None else str(value)[:MAX_BIND_LENGTH]
         for name, value in list(binds.items())[:MAX_BINDS]
         if not isinstance(value, bytes) and (isinstance(value, PLAIN) or _is_decimal(value))
     }

@@ -1,4 +1,4 @@
-"""Where the data in an object came from, kept beside the object for as long as it lives."""
+"""Traces where the data in an object came from, for as long as the object lives."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any, Optional
 from weakref import ref
 
-from .hooks.probes import identity
 from .journal import Entry, journal
+from .probes import identity
 
 Origins = frozenset[tuple[str, str, str]]
 """Each is a source, its column, and the role that the column plays."""
@@ -19,57 +19,58 @@ Columns = dict[Any, Optional[Origins]]
 IDENTITY, TRANSFORMATION, AGGREGATION = "identity", "transformation", "aggregation"
 CONDITIONAL, WINDOW = "conditional", "window"
 FILTER, JOIN, GROUP_BY, SORT = "filter", "join", "group_by", "sort"
-STRENGTHS = {IDENTITY: 0, TRANSFORMATION: 1, AGGREGATION: 2}
+RANKS = {IDENTITY: 0, TRANSFORMATION: 1, AGGREGATION: 2, CONDITIONAL: 3, WINDOW: 3}
+WHOLE_RESULT_RANK = 4
 
 UNTRACED_SOURCE = "?"
 NOTHING: frozenset[Any] = frozenset()
 SOME_COLUMNS = frozenset([(UNTRACED_SOURCE, "", IDENTITY)])
-"""Stands for the unknown ones among the columns that steer a frame."""
+"""Stands for the unknown ones among the columns that bear indirectly on a frame."""
 MAX_SCALARS = 64
 MIN_LINKS_TO_SWEEP = 256
 SIMPLEST = {str, int, float, bool, type(None)}
 PLAIN = (str, int, float, bytes, type, type(None), slice, datetime.date, datetime.timedelta)
 
-remembered = lru_cache(maxsize=256)
+cached = lru_cache(maxsize=256)
 """For a step from traces to a trace: a loop takes the same steps again and again."""
 
 
 class Trace:
-    """Never changed once made, so objects share them."""
+    """The sources and column lineage of one object. It never changes, so objects share it."""
 
-    __slots__ = ("columns", "sources", "steering", "values")
+    __slots__ = ("columns", "indirect", "sources", "values")
 
     def __init__(
         self,
         sources: frozenset[str],
         columns: Columns,
-        steering: Origins = NOTHING,
+        indirect: Origins = NOTHING,
         values: Origins | None = None,
     ) -> None:
         self.sources = sources
         self.columns = columns
-        self.steering = steering
+        self.indirect = indirect
         """The columns that bear on the whole of it, as a filter does."""
         self.values = values
         """For a single column, such as a Series."""
 
     def with_columns(self, columns: Columns) -> Trace:
-        return Trace(self.sources, columns, self.steering)
+        return Trace(self.sources, columns, self.indirect)
 
     def with_values(self, values: Origins | None) -> Trace:
-        return Trace(self.sources, self.columns, self.steering, values)
+        return Trace(self.sources, self.columns, self.indirect, values)
 
-    def steered(self, by: Origins | None, role: str) -> Trace:
-        steering = self.steering | cast(SOME_COLUMNS if by is None else by, role)
-        return Trace(self.sources, self.columns, steering, self.values)
+    def with_indirect(self, by: Origins | None, role: str) -> Trace:
+        indirect = self.indirect | cast(SOME_COLUMNS if by is None else by, role)
+        return Trace(self.sources, self.columns, indirect, self.values)
 
-    def drawing_on(self, other: Trace) -> Trace:
+    def with_sources_of(self, other: Trace) -> Trace:
         if other.sources <= self.sources:
             return self
-        return Trace(self.sources | other.sources, self.columns, self.steering, self.values)
+        return Trace(self.sources | other.sources, self.columns, self.indirect, self.values)
 
     def origins_of(self, names: Iterable[Any]) -> Origins:
-        return for_steering([self.columns.get(name) for name in names])
+        return known_or_placeholder([self.columns.get(name) for name in names])
 
     def details(self) -> dict[str, Any]:
         return {
@@ -78,7 +79,7 @@ class Trace:
                 str(name): None if origins is None else list(origins)
                 for name, origins in self.columns.items()
             },
-            "steering": list(self.steering),
+            "indirect": list(self.indirect),
         }
 
 
@@ -96,7 +97,7 @@ def table_level(traces: Sequence[Trace]) -> Trace:
 
 
 def stacked(traces: Sequence[Trace], names: Sequence[Iterable[Any]]) -> Trace:
-    """Rows of several frames, each with the columns named."""
+    """Trace the union of several frames, each with the columns named."""
     parts: dict[Any, list[Origins | None]] = {}
     for trace, own in zip(traces, names):
         for name in own:
@@ -104,7 +105,7 @@ def stacked(traces: Sequence[Trace], names: Sequence[Iterable[Any]]) -> Trace:
     return Trace(
         table_level(traces).sources,
         {name: mixed(origins, IDENTITY) for name, origins in parts.items()},
-        NOTHING.union(*[trace.steering for trace in traces]),
+        NOTHING.union(*[trace.indirect for trace in traces]),
         mixed([trace.values for trace in traces], IDENTITY),
     )
 
@@ -116,20 +117,20 @@ def mixed(parts: Sequence[Origins | None], role: str) -> Origins | None:
     return origins if role == IDENTITY else cast(origins, role)
 
 
-def for_steering(parts: Iterable[Origins | None]) -> Origins:
+def known_or_placeholder(parts: Iterable[Origins | None]) -> Origins:
     return NOTHING.union(*[SOME_COLUMNS if part is None else part for part in parts])
 
 
 @lru_cache(maxsize=1024)
 def cast(origins: Origins, role: str) -> Origins:
-    """The same columns after one more step."""
-    return frozenset((source, name, after(earlier, role)) for source, name, earlier in origins)
+    """Compose each origin's role with that of one more step."""
+    return frozenset((source, name, compose(earlier, role)) for source, name, earlier in origins)
 
 
-def after(earlier: str, later: str) -> str:
-    if later not in STRENGTHS:
-        return later
-    return earlier if STRENGTHS.get(earlier, len(STRENGTHS)) > STRENGTHS[later] else later
+def compose(inner: str, outer: str) -> str:
+    """Compose two roles. This copies `model.roles.compose`, which the agent cannot import."""
+    is_stronger = RANKS.get(inner, WHOLE_RESULT_RANK) > RANKS.get(outer, WHOLE_RESULT_RANK)
+    return inner if is_stronger else outer
 
 
 class Escape(Entry):
@@ -169,7 +170,7 @@ def _is_numpy_integer(kind: type) -> bool:
 
 
 def traces_among(values: Iterable[Any]) -> list[Trace]:
-    """Of the values, and of the first level of any lists and dictionaries among them."""
+    """Find the traces of values, and of the first level of lists and dictionaries among them."""
     found = []
     for value in values:
         kind = type(value)
@@ -192,7 +193,7 @@ def follow(value: object, trace: Trace) -> None:
 
 
 def follow_scalar(value: object, trace: Trace) -> None:
-    """A NumPy scalar takes no weak reference, so the last few are held."""
+    """Trace a NumPy scalar. It takes no weak reference, so the last few are held."""
     if len(_scalars) >= MAX_SCALARS:
         _scalars.clear()
     _scalars[identity(value)] = value, trace
@@ -207,7 +208,7 @@ def escape(trace: Trace) -> None:
 
 
 def _sweep() -> None:
-    """A callback on each reference would cost more, and would swallow the job's Ctrl-C."""
+    """Drop dead references. A callback on each would cost more, and swallow the job's Ctrl-C."""
     global _links_before_a_sweep
     for key in list(_links):
         if (link := _links.get(key)) and link[0]() is None and _links.get(key) is link:

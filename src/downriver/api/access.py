@@ -33,7 +33,7 @@ class AccessMethods(OpenStore):
         expires: timedelta | date | str | None = None,
         by: str | None = None,
     ) -> NewToken:
-        """A token to `send`, `read` or `admin`. From the first one on, servers ask for tokens.
+        """Create a `send`, `read` or `admin` token. From the first one on, servers ask for one.
 
         It `expires` after a length of time, at a time, or never. It replaces one of the same name
         that has expired or is suspended.
@@ -56,12 +56,12 @@ class AccessMethods(OpenStore):
         return NewToken(name, allowed, secret, token.expires)
 
     def tokens(self) -> list[Token]:
-        """Oldest first, revoked ones too."""
+        """List the tokens, oldest first, revoked ones too."""
         with self._store.reading() as connection:
             return list(read_tokens(connection).values())
 
     def revoke_token(self, name: str, *, by: str | None = None) -> Token:
-        """Within a second every server refuses it, and those who signed in with it."""
+        """Revoke a token and its sessions. Every server refuses them within a second."""
         with self._store.writing() as connection:
             return _revoke(connection, *_named(connection, name), by)
 

@@ -19,7 +19,7 @@ from downriver.api.incidents import IncidentMethods
 from downriver.api.inference import InferenceMethods
 from downriver.api.keys import token_warnings
 from downriver.api.lineage import LineageMethods
-from downriver.api.maintenance import KeepingMethods
+from downriver.api.maintenance import MaintenanceMethods
 from downriver.api.profiles import ProfileMethods
 from downriver.api.publishing import PublishMethods
 from downriver.api.settings import load_settings, locate
@@ -43,9 +43,6 @@ from downriver.store.formats import FORMAT, reset_derived
 from downriver.store.graph_tables import datasets, jobs
 from downriver.store.runs import runs, skipped
 from downriver.store.store import Store
-
-# MERGED catalog.status
-# What the store holds.
 
 
 def read_status(connection: Connection, label: str, behind: str | None) -> Status:
@@ -75,8 +72,6 @@ def read_status(connection: Connection, label: str, behind: str | None) -> Statu
     )
 
 
-# MERGED catalog.catalog
-
 logger = logging.getLogger(__name__)
 
 
@@ -89,7 +84,7 @@ class Catalog(
     ChangeMethods,
     LineageMethods,
     PublishMethods,
-    KeepingMethods,
+    MaintenanceMethods,
     AccessMethods,
 ):
     """An open store, from `downriver.open`. Safe to share between threads.
@@ -120,7 +115,7 @@ class Catalog(
         return ingesting.ingest(self._store, sources, options, label, progress)
 
     def status(self) -> Status:
-        """What is loaded, what was not resolved, and which nodes look like duplicates."""
+        """Report what is loaded, what was not resolved, and which nodes look like duplicates."""
         behind = self._attempt(partial(catch_up_to_read, may_rebuild=not self._has_worker))
         with self._store.reading() as connection:
             if connection.scalar(REBUILD):
@@ -128,7 +123,7 @@ class Catalog(
             return read_status(connection, self._store.label, behind)
 
     def export(self, *, numbered: bool = False) -> Generator[dict[str, Any], None, None]:
-        """The log's events, each once, in the order in which they came.
+        """Yield the log's events, each once, in the order in which they came.
 
         With `numbered`, each is `{"number": …, "event": …}`. A damaged one is raised at the end.
         """
@@ -180,12 +175,12 @@ class Catalog(
     def _attempt(
         self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
     ) -> str | None:
-        """Catch up, for a method that must work anyway. Gives why that could not be finished."""
+        """Catch up, for a method that must work anyway. Return why that could not be finished."""
         return attempt_here(self._store, work, progress)
 
 
 class IsolatingCatalog(Catalog):
-    """Its `status`, `forget` and `rebuild` survive an event that kills a process, or hangs.
+    """A catalog whose `status`, `forget` and `rebuild` survive an event that kills or hangs.
 
     They fork, so this is for a command that has nothing else open.
     """
@@ -194,10 +189,6 @@ class IsolatingCatalog(Catalog):
         self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
     ) -> str | None:
         return attempt_in_child(self._store, work, progress, is_patient=is_patient)
-
-
-# MERGED catalog.opening
-# Opening the store.
 
 
 def open_catalog(store: str | os.PathLike[str] | None = None) -> Catalog:

@@ -1,4 +1,4 @@
-"""Running the example bank into a catalog."""
+"""Runs the example bank into a store."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,15 +22,13 @@ from downriver.sources.base import ReadOptions, SourceEvent
 from downriver.sources.inferences import Look, events_of
 from downriver.sources.watch.run import watch_command
 
-# MERGED catalog.discovering
-# The demo's run of inference, over the bank and its departments.
-
 BANK = "bank"
 # Reading the whole warehouse, with its millions of scenarios, would slow the demo down.
 BANK_TABLES = ("core.customers", "core.loans", "risk.position_risk")
 
 
 def discover_copies(folder: Path, progress: Progress) -> Iterator[Document]:
+    """Infer lineage between the bank and its departments."""
     from downriver.infer.pipeline import infer
 
     folder = folder.resolve()
@@ -47,7 +45,7 @@ def discover_copies(folder: Path, progress: Progress) -> Iterator[Document]:
 
 
 def _as_events_name_it(table: ScannedTable, folder: Path) -> ScannedTable:
-    """The bank's jobs leave their database's name out, and its folder is only temporary."""
+    """Name a table as the bank's jobs do: with no database, and no temporary folder."""
     if table.database == BANK:
         return replace(table, name=table.name.removeprefix(f"{BANK}."))
     namespace, name = (
@@ -56,15 +54,13 @@ def _as_events_name_it(table: ScannedTable, folder: Path) -> ScannedTable:
     return replace(table, namespace=namespace, name=name)
 
 
-# MERGED catalog.demo
-
 LABEL = "demo"
 # The bank's night begins at 02:00 UTC, and its last one must be over.
 NIGHT_IS_OVER = timedelta(hours=3)
 
 
 def run_demo(catalog: Catalog, progress: Progress) -> IngestReport:
-    """Replaces an earlier demo, whose nights would otherwise be counted twice."""
+    """Run the bank, replacing an earlier demo, whose nights would otherwise count twice."""
     if any(ingest.source == LABEL for ingest in catalog.status().ingests):
         catalog.forget(ingest=LABEL)
 

@@ -1,4 +1,4 @@
-"""Turning a request to forget something into an edit of the log."""
+"""Turns a request to forget something into an edit of the log."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -34,7 +34,7 @@ from downriver.store.properties import read_hasher
 from downriver.store.runs import runs
 from downriver.store.store import Store
 
-SHORTEST_SECRET = 4
+MIN_SECRET_LENGTH = 4
 
 
 class Request(NamedTuple):
@@ -50,7 +50,7 @@ class Request(NamedTuple):
 def forget(
     store: Store, request: Request, catch_up: Callable[[], str | None], *, dry_run: bool
 ) -> Forgotten:
-    """`catch_up` gives why it fell short, if it did. The log is edited and erased anyway."""
+    """Edit the log, rebuild, and erase. The erasing is done even if `catch_up` falls short."""
     parts = (request.ingest, request.event, request.job, request.secret, request.values or None)
     if sum(part is not None for part in parts) != 1:
         raise InputError("say one thing to forget: an ingest, an event, a job, a secret or values")
@@ -116,7 +116,10 @@ def _purge(connection: Connection, hasher: Hasher) -> Forgotten:
 
 
 def _job(connection: Connection, name: str, namespace: str | None) -> Name:
-    """A job whose events could not be projected is found in the log, by its whole name."""
+    """Find a job.
+
+    One whose events could not be projected is sought in the log, by its whole name.
+    """
     try:
         found = find(connection, name, namespace, "job")
     except UnknownNameError:
@@ -156,7 +159,7 @@ def _ingest(connection: Connection, given: str) -> Ingest:
 
 
 def _without_job(connection: Connection, unwanted: str) -> forgetting.Edit:
-    """Its own events go. Its tasks stay, and stop naming it as their parent."""
+    """Make an edit that removes a job's events, and the job as the parent of its tasks."""
     identities = stored_identities(connection)
 
     def is_unwanted(namespace: str, name: str) -> bool:
@@ -180,15 +183,15 @@ def _without_job(connection: Connection, unwanted: str) -> forgetting.Edit:
 
 
 def _checked(secret: str) -> str:
-    if len(secret) < SHORTEST_SECRET:
-        raise InputError(f"text under {SHORTEST_SECRET} characters would match far too much")
+    if len(secret) < MIN_SECRET_LENGTH:
+        raise InputError(f"text under {MIN_SECRET_LENGTH} characters would match far too much")
     return storable(secret)
 
 
 def _following_runs(
     connection: Connection, change: Callable[[Document], Document]
 ) -> forgetting.Edit:
-    """A run keeps its checkpoint where the change renames it."""
+    """Wrap a change, so that a run keeps its checkpoint if the change renames it."""
 
     def edit(document: Document) -> Document:
         edited = change(document)

@@ -1,4 +1,4 @@
-"""The secrets that open a server: those of tokens, and of the page's sessions."""
+"""Makes and checks the secrets that open a server: tokens, and the page's sessions."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -30,7 +30,7 @@ def new_secret() -> str:
 
 
 def digest_of(secret: str) -> bytes:
-    """192 random bits cannot be guessed, so a slow or salted hash would add nothing."""
+    """Hash a secret. 192 random bits cannot be guessed, so a slow or salted hash adds nothing."""
     return sha256(secret.encode(errors="replace")).digest()
 
 
@@ -44,7 +44,7 @@ def read_keys(store: Store) -> Keys:
 
 
 def why_refused(token: Token, now: datetime) -> str | None:
-    """Says why a token that is not revoked opens nothing, and what to do. None where it works."""
+    """Say why an unrevoked token does not work, and what to do. None where it works."""
     if token.expires and token.has_expired(now):
         return f"expired at {format_time(token.expires)}; `downriver tokens create` makes another"
     if token.suspended:
@@ -56,7 +56,7 @@ def why_refused(token: Token, now: datetime) -> str | None:
 
 
 def token_warnings(every: Iterable[Token]) -> list[Problem]:
-    """Lists the tokens that have stopped working, or soon will, without anyone revoking them."""
+    """List the tokens that have stopped working, or soon will, without being revoked."""
     now, warnings = datetime.now(UTC), []
     for token in (token for token in every if not token.revoked):
         where = f"the {token.scope} token {token.name}"

@@ -1,4 +1,4 @@
-"""The catalog's methods for looking after the store."""
+"""Copies and prunes the store, on request or on the schedule of `retention_days`."""
 
 import logging
 import os
@@ -14,9 +14,6 @@ from downriver.model.times import format_time, parse_time
 from downriver.retention.pruning import prune_in_steps
 from downriver.store.copying import copy_store, move_store
 from downriver.store.store import Store
-
-# MERGED catalog.retaining
-# Applying the `retention_days` setting in a process that stays up.
 
 logger = logging.getLogger(__name__)
 
@@ -56,10 +53,7 @@ class Retaining:
             logger.info("pruned %d events from over %d days ago", self._pruned, self._days)
 
 
-# MERGED catalog.methods.keeping
-
-
-class KeepingMethods(OpenStore):
+class MaintenanceMethods(OpenStore):
     def copy(
         self,
         destination: str | os.PathLike[str],

@@ -1,4 +1,4 @@
-"""`watch`: run a command, and deliver what it did. It needs no working store to run the command."""
+"""Runs a command under `watch`, and delivers what it did. The command runs even with no store."""
 
 import os
 import re
@@ -29,7 +29,7 @@ from downriver.sources.intake import checked
 from downriver.sources.spark.watch import SparkObserver
 from downriver.sources.watch.dbt import DbtObserver
 from downriver.sources.watch.observer import Observer
-from downriver.sources.watch.python.observer import PythonObserver
+from downriver.sources.watch.python import PythonObserver
 from downriver.sources.watch.run import watch_command
 from downriver.store.scrubbing import Scrubber
 
@@ -55,7 +55,7 @@ class Route(NamedTuple):
 
 
 def route_to(url: str | None, store: str | None, settings: Settings) -> Route:
-    """A store that is given beats a URL in the settings. Each destination has its own spool."""
+    """Choose the destination and its spool. A store that is given beats a URL in the settings."""
     url = url or (None if store else settings.url)
     location = locate(store, settings)
     location = location.absolute() if isinstance(location, Path) else location
@@ -67,7 +67,10 @@ def route_to(url: str | None, store: str | None, settings: Settings) -> Route:
 
 
 def _spool_for(destination: str, spools: Path) -> Spool:
-    """A new password leads to the same spool. Release 0.1.0 named the folder with the password."""
+    """Find a destination's spool, whatever its password.
+
+    Release 0.1.0 named the folder by the whole URL.
+    """
     folder = spools / id_of(PASSWORD.sub(r"\1", destination))
     with suppress(OSError):
         (spools / id_of(destination)).rename(folder)
@@ -75,7 +78,7 @@ def _spool_for(destination: str, spools: Path) -> Spool:
 
 
 def other_spools(route: Route) -> dict[Path, int]:
-    """Counts the runs that wait for other destinations, which nobody may name again."""
+    """Count the runs that wait for other destinations, which nobody may name again."""
     own = route.spool.folder
     counts = {folder: len(Spool(folder).files(WAITING, REFUSED)) for folder in own.parent.glob("*")}
     return {folder: runs for folder, runs in sorted(counts.items()) if runs and folder != own}
@@ -85,34 +88,36 @@ def observers() -> list[Observer]:
     return [PythonObserver(), SparkObserver(), DbtObserver()]
 
 
-def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions) -> WatchReport:
+def watch(
+    command: Sequence[str], job: Name, route: Route, options: ReadOptions
+) -> WatchReport:
     def bookmarks(prefix: str) -> dict[str, str]:
         with suppress(DownriverError):
             return route.destination.bookmarks(prefix)
         return {}
 
-    courier = RunSender(route.destination, route.spool)
-    packer = _Packer(job.name, Scrubber(Hasher.for_setting(options.settings.literal_key)))
+    sender = RunSender(route.destination, route.spool)
+    builder = _RunBuilder(job.name, Scrubber(Hasher.for_setting(options.settings.literal_key)))
     outcome = watch_command(
         command,
         os.environ,
         job,
         observers(),
         replace(options, bookmarks=bookmarks),
-        announce=lambda start: courier.begin(packer.pack([start])),
+        on_start=lambda start: sender.begin(builder.build([start])),
     )
-    parcel = packer.pack(outcome.readings)
-    if packer.unusable:
-        courier.lose(Cause.UNUSABLE, job.name, f"part of the run is lost: {packer.unusable[0]}")
-    is_delivered = courier.finish(parcel)
-    problems = [*outcome.gaps, *courier.problems]
+    run = builder.build(outcome.readings)
+    if builder.unusable:
+        sender.lose(Cause.UNUSABLE, job.name, f"part of the run is lost: {builder.unusable[0]}")
+    is_delivered = sender.finish(run)
+    problems = [*outcome.gaps, *sender.problems]
     if is_delivered:
-        problems += alert_from(route, options.settings)
-    return WatchReport(outcome.status, outcome.refusal, is_delivered, problems, [*courier.alarms])
+        problems += send_alerts(route, options.settings)
+    return WatchReport(outcome.status, outcome.refusal, is_delivered, problems, [*sender.alarms])
 
 
-def alert_from(route: Route, settings: Settings) -> list[str]:
-    """Gives what went wrong. It never raises, and keeps the finished job waiting only so long."""
+def send_alerts(route: Route, settings: Settings) -> list[str]:
+    """Send the store's alerts within a time limit, and return what went wrong. It never raises."""
     problems: list[str] = []
 
     def alert(location: Path | str) -> None:
@@ -133,24 +138,24 @@ def alert_from(route: Route, settings: Settings) -> list[str]:
     return problems
 
 
-class _Packer:
+class _RunBuilder:
     def __init__(self, job: str, scrubber: Scrubber) -> None:
         self._job = storable(job)
         self._scrubber = scrubber
         self.unusable: list[str] = []
 
-    def pack(self, readings: Iterable[SourceItem]) -> SpooledRun:
-        parcel = SpooledRun(job=self._job)
-        for reading in readings:
-            match reading:
+    def build(self, items: Iterable[SourceItem]) -> SpooledRun:
+        run = SpooledRun(job=self._job)
+        for item in items:
+            match item:
                 case SourceEvent(where, event, subject):
                     try:
                         scrubbed, _ = checked(event, self._scrubber)
-                        parcel.events.append((map_strings(scrubbed, storable), subject))
+                        run.events.append((map_strings(scrubbed, storable), subject))
                     except InputError as error:
                         self.unusable.append(f"{where}: {error}")
                 case Bookmark(key, value):
-                    parcel.bookmarks[key] = value
+                    run.bookmarks[key] = value
                 case Rejected(problem):
                     self.unusable.append(f"{problem.where}: {problem.reason}")
-        return parcel
+        return run

@@ -6,13 +6,13 @@ from typing import Annotated
 
 from typer import Argument, Context, Option, Typer
 
+from downriver.api.catalog import open_catalog
 from downriver.cli.incidents import ID_SHOWN
 from downriver.cli.options import AsJson, Limit, Store, duration_of, hand_down
-from downriver.cli.terminal import show, table, warn, when
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import print_json, show, table, warn, when
 from downriver.model.access import Action, NewToken, Token
 from downriver.model.errors import InputError
-
-# MERGED cli.access
 
 app = Typer(rich_markup_mode=None)
 
@@ -29,9 +29,6 @@ def tokens(context: Context, store: Store = None, as_json: AsJson = False) -> No
 @app.command("list")
 def list_tokens(store: Store = None, as_json: AsJson = False) -> None:
     """List them, revoked ones too."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         found = catalog.tokens()
     print_json({"tokens": found}) if as_json else show_tokens(found)
@@ -51,9 +48,6 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make one, and print it this once."""
-    from downriver.api.catalog import open_catalog
-    from downriver.cli.terminal import print_json
-
     ending = expires if expires is None or "-" in expires else duration_of(expires, "--expires")
     with open_catalog(store) as catalog:
         made = catalog.create_token(name, scope=scope, expires=ending)
@@ -64,9 +58,6 @@ def create(
 @app.command()
 def revoke(name: Name, store: Store = None, as_json: AsJson = False) -> None:
     """End one, and sign out those who used it."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, show
-
     with existing_catalog(store, must_exist=True) as catalog:
         token = catalog.revoke_token(name)
     print_json(token) if as_json else show(f"Revoked the {token.scope} token {token.name}.")
@@ -84,33 +75,21 @@ def resume(
     as_json: AsJson = False,
 ) -> None:
     """Let the suspended tokens of a restored store work again."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, show
-
     if bool(names) == every:
         raise InputError("give the tokens' names, or --all; `downriver tokens` lists them")
     with existing_catalog(store, must_exist=True) as catalog:
         chosen = names or [token.name for token in catalog.tokens() if token.suspended]
         resumed = catalog.resume_tokens(*chosen)
-    told = f"Resumed {', '.join(token.name for token in resumed) or 'none: none was suspended'}."
-    print_json({"tokens": resumed}) if as_json else show(told)
+    message = f"Resumed {', '.join(token.name for token in resumed) or 'none: none was suspended'}."
+    print_json({"tokens": resumed}) if as_json else show(message)
 
 
-def audit(
-    limit: Limit = 100,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
+def audit(limit: Limit = 100, store: Store = None, as_json: AsJson = False) -> None:
     """List who accepted, silenced or confirmed what."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         found = catalog.audit(limit=limit)
     print_json({"actions": found}) if as_json else show_actions(found)
 
-
-# MERGED cli.views.access
 
 NO_TOKENS = "No tokens, so `serve` stays on loopback. `downriver tokens create` makes one."
 
@@ -129,7 +108,7 @@ def _state(token: Token) -> str:
 
 
 def show_new_token(made: NewToken, is_first: bool) -> None:
-    """Only the token goes to stdout, so that a script can capture it."""
+    """Print a new token. Only the token goes to stdout, so that a script can capture it."""
     warn(f"Created the {made.scope} token {made.name}. Copy it now: it is not shown again.")
     if made.expires:
         warn(f"It expires at {when(made.expires)}.")

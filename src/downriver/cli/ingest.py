@@ -1,4 +1,4 @@
-"""The commands that fill, inspect and empty the log."""
+"""The commands that fill, inspect, copy and empty the store."""
 
 import signal
 import sys
@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Exit, Option, confirm, prompt
 
+from downriver.api.catalog import open_catalog
 from downriver.cli.options import (
     AsJson,
     DefaultDatabase,
@@ -18,11 +19,14 @@ from downriver.cli.options import (
     Store,
     Yes,
 )
+from downriver.cli.stores import copy_moved_store, existing_catalog
 from downriver.cli.terminal import (
     MAX_LISTED,
     counted,
     heading,
     plain,
+    print_json,
+    progress_bar,
     show,
     table,
     the_rest,
@@ -32,9 +36,8 @@ from downriver.cli.terminal import (
 )
 from downriver.model.errors import InputError
 from downriver.model.reports import Copied, Forgotten, IngestReport, Problem, Status
+from downriver.sources.files import open_file
 from downriver.store.unredacted import REMEDY
-
-# MERGED cli.log
 
 
 def ingest(
@@ -56,9 +59,6 @@ def ingest(
     as_json: AsJson = False,
 ) -> None:
     """Read lineage from files and databases, recognising the format."""
-    from downriver.api.catalog import open_catalog
-    from downriver.cli.terminal import print_json, progress_bar
-
     with open_catalog(store) as catalog, progress_bar() as progress:
         report = catalog.ingest(
             *sources,
@@ -83,9 +83,6 @@ def _until_interrupted() -> Event:
 
 def status(store: Store = None, as_json: AsJson = False) -> None:
     """Show what is loaded, and what was not resolved."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store, is_repair=True) as catalog:
         found = catalog.status()
     print_json(found) if as_json else show_status(found)
@@ -106,8 +103,6 @@ def export(
 ) -> None:
     """Print the log's events, each once, as OpenLineage JSON Lines."""
     from downriver.cli.diagrams import print_as
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
 
     if as_json and form != "openlineage":
         raise InputError("give --format or --json, not both")
@@ -122,9 +117,6 @@ def export(
 
 def rebuild(store: Store = None, as_json: AsJson = False) -> None:
     """Make the graph, profiles and anomalies again from the log."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import counted, print_json, progress_bar, show, warn_of
-
     with (
         existing_catalog(store, must_exist=True, is_repair=True) as catalog,
         progress_bar() as progress,
@@ -162,10 +154,6 @@ def forget(
     as_json: AsJson = False,
 ) -> None:
     """Remove a wrong ingest, an event, a job, a leaked secret or old values, for good."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, show
-    from downriver.sources.files import open_file
-
     if secret == "-":
         is_typed = sys.stdin.isatty()
         secret = (
@@ -183,13 +171,10 @@ def forget(
     }
     with existing_catalog(store, must_exist=True, is_repair=True) as catalog:
         if sys.stdin.isatty() and not (yes or dry_run):
-            foreseen = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)
-            confirm(f"{foreseen} This cannot be undone. Go on?", abort=True, err=True)
+            preview = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)
+            confirm(f"{preview} This cannot be undone. Go on?", abort=True, err=True)
         forgotten = catalog.forget(**what, dry_run=dry_run)
     print_json(forgotten) if as_json else show(describe_forgotten(forgotten, done=not dry_run))
-
-
-# MERGED cli.views.log
 
 
 def show_ingest(report: IngestReport) -> None:
@@ -241,19 +226,15 @@ def _show_problems(title: str, problems: Sequence[Problem]) -> None:
 
 def describe_forgotten(forgotten: Forgotten, *, done: bool) -> str:
     removed, rewritten = counted(forgotten.removed, "event"), f"{forgotten.rewritten:,}"
-    said = [
+    parts = [
         f"Removed {removed} and rewrote {rewritten}."
         if done
         else f"Would remove {removed} and rewrite {rewritten}."
     ]
     if forgotten.kept:
         verb = "Kept" if done else "Would keep"
-        said.append(f"{verb} {counted(forgotten.kept, 'event')} that other sources brought too.")
-    return " ".join([*said, *forgotten.notes])
-
-
-# MERGED cli.keeping
-# The commands that look after the store.
+        parts.append(f"{verb} {counted(forgotten.kept, 'event')} that other sources brought too.")
+    return " ".join([*parts, *forgotten.notes])
 
 
 def copy(
@@ -274,9 +255,6 @@ def copy(
     as_json: AsJson = False,
 ) -> None:
     """Back the store up, restore it, or move it between SQLite and PostgreSQL."""
-    from downriver.cli.stores import copy_moved_store, existing_catalog
-    from downriver.cli.terminal import print_json, progress_bar
-
     with progress_bar() as progress:
         if from_moved and not move:
             copied = copy_moved_store(store, destination, progress)
@@ -296,18 +274,12 @@ def prune(
     as_json: AsJson = False,
 ) -> None:
     """Remove old runs for good, keeping the graph, profiles and open incidents."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import counted, print_json, progress_bar, show, when
-
     if before and sys.stdin.isatty() and not yes:
         confirm(f"Pruning up to {before} cannot be undone. Go on?", abort=True, err=True)
     with existing_catalog(store, must_exist=True) as catalog, progress_bar() as progress:
         pruned = catalog.prune(before, progress=progress)
-    told = f"Pruned {counted(pruned.events, 'event')} from before {when(pruned.before)}."
-    print_json(pruned) if as_json else show(told)
-
-
-# MERGED cli.views.copies
+    message = f"Pruned {counted(pruned.events, 'event')} from before {when(pruned.before)}."
+    print_json(pruned) if as_json else show(message)
 
 
 def show_copied(copied: Copied, *, is_moved: bool) -> None:

@@ -40,7 +40,7 @@ DefaultSchema = Annotated[
 
 
 def hand_down(context: Context, **given: object) -> bool:
-    """An option before a subcommand counts as if it came after. Gives whether there is one."""
+    """Pass a group's options on to its subcommand, and return whether there is one."""
     if context.invoked_subcommand:
         context.default_map = {context.invoked_subcommand: given}
     return context.invoked_subcommand is not None

@@ -11,18 +11,16 @@ from typing import Annotated
 
 from typer import Option
 
-from downriver.api.catalog import Catalog
+from downriver.api.catalog import Catalog, open_catalog
 from downriver.api.keys import read_keys, token_warnings
 from downriver.api.settings import load_settings, locate
 from downriver.cli.incidents import show_incidents
 from downriver.cli.options import AsJson, Store
-from downriver.cli.terminal import counted, plain, show, warn
+from downriver.cli.terminal import counted, plain, print_json, progress_bar, show, warn
 from downriver.model.errors import InputError
 from downriver.server.guard import is_loopback
 from downriver.server.serving import address_of, listen, log_as_json, serve
-from downriver.store.store import Store as ListeningStore
-
-# MERGED cli.serve
+from downriver.store import store as stores
 
 Host = Annotated[
     str | None, Option(metavar="HOST", help="By default 127.0.0.1. Any but loopback needs tokens.")
@@ -35,7 +33,6 @@ Port = Annotated[
 
 def run_server(host: Host = None, port: Port = None, store: Store = None) -> None:
     """Take events over HTTP, and serve the API and the page."""
-
     with open_listener(host, port, store) as listener:
         _link_alerts_to(listener)
         serve_on(listener, store)
@@ -49,9 +46,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run an example bank, faults and all, and serve the page."""
-    from downriver.api.catalog import open_catalog
     from downriver.api.demo import run_demo
-    from downriver.cli.terminal import print_json, progress_bar, warn
 
     with ExitStack() as stack:
         # Before the wait, so that a port in use is reported at once.
@@ -67,13 +62,10 @@ def demo(
 
 
 def _link_alerts_to(listener: socket) -> None:
-    """The flags, and the port that 0 turned out to be, win over the other settings."""
+    """Make alerts link to where the server listens, whatever the other settings say."""
     host, port = listener.getsockname()[:2]
     os.environ.update(DOWNRIVER_HOST=host, DOWNRIVER_PORT=str(port))
 
-
-# MERGED cli.listening
-# Running the server until the user stops it.
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +101,7 @@ def serve_on(listener: socket, location: str | None) -> None:
         warn(f"Downriver is at {address} (Ctrl+C stops it). The store is {store.label}.")
         warn(f"To send it OpenLineage events: export OPENLINEAGE_URL={address}{key}")
 
-    with closing(ListeningStore(locate(location, settings))) as store, suppress(KeyboardInterrupt):
+    with closing(stores.Store(locate(location, settings))) as store, suppress(KeyboardInterrupt):
         serve(store, settings, listener, announce)
     logger.info("stopped")
 
@@ -117,11 +109,9 @@ def serve_on(listener: socket, location: str | None) -> None:
 def _has_tokens(location: Path | str) -> bool:
     if isinstance(location, Path) and not location.exists():
         return False
-    with closing(ListeningStore(location)) as store:
+    with closing(stores.Store(location)) as store:
         return bool(read_keys(store).tokens)
 
-
-# MERGED cli.views.demo
 
 THINGS_TO_TRY = (
     "lineage risk_overview --upstream --depth 2",

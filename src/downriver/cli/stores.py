@@ -1,4 +1,4 @@
-"""Opening the store for a command."""
+"""Opens the store for a command."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -25,7 +25,7 @@ def existing_catalog(
     is_optional: bool = False,
     is_repair: bool = False,
 ) -> Iterator[Catalog]:
-    """A missing store reads as empty, so that a mistyped path leaves nothing behind.
+    """Open a store without creating it. A missing one reads as empty, unless it `must_exist`.
 
     A command that `is_repair` must work whatever is in the log, and reports on that itself.
     """
@@ -56,7 +56,7 @@ def _warn_if_incomplete(store: Store) -> None:
 
 
 def copy_moved_store(store: str | None, destination: str, progress: Progress) -> Copied:
-    """The way back, should the place that a store was moved to be lost."""
+    """Copy a store that was moved away, in case its new place is lost."""
     settings = load_settings()
     location = locate(store, settings)
     if not destination:

@@ -1,4 +1,4 @@
-"""Printing. Users' text stays text: it is never markup, and never an escape sequence."""
+"""Prints for a person. Users' text stays text: never markup, and never an escape sequence."""
 
 import re
 import sys
@@ -65,7 +65,7 @@ def print_json(value: object) -> None:
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """A header that ends in `>` is of a column that is aligned right."""
+    """Build a table. A header that ends in `>` aligns its column to the right."""
     grid = Table(box=None, pad_edge=False, header_style="dim", show_header=any(headers))
     for header in headers:
         title = header.removesuffix(">")
@@ -88,7 +88,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Nearly all must not read as all, nor a little as none."""
+    """Format a share so that nearly all does not read as all, nor a little as none."""
     if share is None:
         return ""
     return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"

@@ -8,8 +8,16 @@ from typing import Annotated, NoReturn
 
 from typer import Argument, Exit, Option
 
+from downriver.api.settings import load_settings
+from downriver.api.watch import other_spools, route_to, send_alerts
+from downriver.api.watch import watch as record_command
 from downriver.cli.options import AsJson, Store
+from downriver.delivery.spool import Spool
+from downriver.delivery.watched_runs import RunSender
 from downriver.model.errors import DownriverError, InputError
+from downriver.model.names import Name
+from downriver.sources.base import ReadOptions
+from downriver.sources.watch.run import default_job_name, end_as
 
 Url = Annotated[
     str | None,
@@ -40,28 +48,22 @@ def watch(
     store: Store = None,
 ) -> None:
     """Run an unchanged program, and record what it did."""
-    from downriver.api.settings import load_settings
-    from downriver.api.watch import route_to, watch
-    from downriver.model.names import Name
-    from downriver.sources.base import ReadOptions
-    from downriver.sources.watch.run import default_job_name, end_as
-
     try:
         settings = load_settings()
         route = route_to(url, store, settings)
     except DownriverError as error:
-        _say([str(error), "running the command without recording it"])
-        _become(command)
+        _warn([str(error), "running the command without recording it"])
+        _exec(command)
     name = Name(job_namespace, job or default_job_name(command))
-    report = watch(command, name, route, ReadOptions(namespace, settings=settings))
-    _say(([report.refusal] if report.refusal else []) + report.alarms)
+    report = record_command(command, name, route, ReadOptions(namespace, settings=settings))
+    _warn(([report.refusal] if report.refusal else []) + report.alarms)
     # In a pipe or a scheduler's log, only a loss may be added to the job's own output.
     if verbose or os.isatty(2):
-        _say(report.problems + ([f"recorded a run of {name.name}"] if report.is_delivered else []))
+        _warn(report.problems + ([f"recorded a run of {name.name}"] if report.is_delivered else []))
     end_as(report.status)
 
 
-def _say(messages: list[str]) -> None:
+def _warn(messages: list[str]) -> None:
     if messages:
         from downriver.cli.terminal import warn
 
@@ -69,7 +71,7 @@ def _say(messages: list[str]) -> None:
             warn("\n".join(f"downriver: {message}" for message in messages))
 
 
-def _become(command: list[str]) -> NoReturn:
+def _exec(command: list[str]) -> NoReturn:
     # Python ignores SIGPIPE, and the command would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
@@ -94,23 +96,19 @@ def flush(
     as_json: AsJson = False,
 ) -> None:
     """Deliver the runs that `watch` could not."""
-    from downriver.api.settings import load_settings
-    from downriver.api.watch import alert_from, other_spools, route_to
     from downriver.cli.terminal import counted, print_json, show, warn
-    from downriver.delivery.spool import Spool
-    from downriver.delivery.watched_runs import RunSender
 
     settings = load_settings()
     route = route_to(url, store, settings)
-    courier = RunSender(route.destination, Spool(other.absolute()) if other else route.spool)
+    sender = RunSender(route.destination, Spool(other.absolute()) if other else route.spool)
     try:
-        courier.send_waiting(refused_too=True)
+        sender.send_waiting(refused_too=True)
     finally:
-        _say(courier.alarms)
-    for problem in alert_from(route, settings) if courier.sent else []:
+        _warn(sender.alarms)
+    for problem in send_alerts(route, settings) if sender.sent else []:
         warn(f"Note: {problem}")
     for folder, runs in other_spools(route).items():
         warn(f"Note: {folder} holds {counted(runs, 'run')} for another destination; see --from.")
-    sent = courier.sent
+    sent = sender.sent
     print_json({"sent": sent}) if as_json else show(f"Delivered {counted(sent, 'run')}.")
-    raise Exit(1 if courier.alarms else 0)
+    raise Exit(1 if sender.alarms else 0)

@@ -1,6 +1,7 @@
-"""Parcels that wait on disk for their destination. Any number of processes may share a folder.
+"""Keeps watched runs on disk until they are delivered, and records those that were lost.
 
-Only delivery takes a parcel away. A spool that is full refuses the next one.
+Any number of processes may share a folder. Only delivery takes a run away, so a spool that is full
+refuses the next one.
 """
 
 import gzip
@@ -28,10 +29,8 @@ from downriver.model.times import format_time, from_seconds
 from downriver.sources.events import EventBuilder, run_uuid, stated
 from downriver.store.private_files import make_folder, write_new_file
 
-# MERGED outbound.spool
-
 MAX_BYTES = 64 << 20
-MAX_PARCELS = 10_000
+MAX_RUNS = 10_000
 WAITING = ".json.gz"
 REFUSED = ".refused"
 DAMAGED = ".damaged"
@@ -55,20 +54,20 @@ class Spool:
         self.folder = folder
         self._max_bytes = max_bytes
 
-    def put(self, parcel: SpooledRun) -> Path:
-        """Gives the parcel's file. Raises `OSError` where it cannot be kept."""
-        content = gzip.compress(msgspec.json.encode(parcel))
+    def put(self, run: SpooledRun) -> Path:
+        """Store a run and return its file. Raise `OSError` where it cannot be kept."""
+        content = gzip.compress(msgspec.json.encode(run))
         held = self.files(WAITING, REFUSED, DAMAGED)
-        if len(held) >= MAX_PARCELS or sum(map(_size, held)) + len(content) > self._max_bytes:
+        if len(held) >= MAX_RUNS or sum(map(_size, held)) + len(content) > self._max_bytes:
             raise SpoolFullError(0, "the spool is full")
         return self.write(unique_name(WAITING), content)
 
     def files(self, *suffixes: str) -> list[Path]:
-        """Oldest first."""
+        """List the files with these endings, oldest first."""
         return files_in(self.folder, *suffixes)
 
     def write(self, name: str, content: bytes) -> Path:
-        """Whole or not at all."""
+        """Write a file whole, or not at all."""
         make_folder(self.folder)
         draft = self.folder / f".{uuid4().hex}.draft"
         try:
@@ -78,8 +77,8 @@ class Spool:
             draft.unlink(missing_ok=True)
 
 
-def read_parcel(path: Path) -> SpooledRun | None:
-    """None where the file is damaged. Raises `FileNotFoundError` if another process has sent it."""
+def read_spooled_run(path: Path) -> SpooledRun | None:
+    """Read a run; None if it is damaged. `FileNotFoundError` means that another process sent it."""
     try:
         return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=SpooledRun)
     except FileNotFoundError:
@@ -89,20 +88,20 @@ def read_parcel(path: Path) -> SpooledRun | None:
 
 
 def set_aside(path: Path, suffix: str) -> Path:
-    """Keeps the file where it blocks no other. Gives its place."""
+    """Rename a file so that it blocks no other, and return its path."""
     with suppress(OSError):
         return path.rename(path.with_name(path.name.removesuffix(suffix) + suffix))
     return path
 
 
 def remove(path: Path) -> None:
-    """A file that stays is sent again, which changes nothing."""
+    """Delete a file if possible. One that stays is sent again, which changes nothing."""
     with suppress(OSError):
         path.unlink()
 
 
 def unique_name(suffix: str) -> str:
-    """Names sort by age. Containers that share a folder may also share a process id."""
+    """Make a name that sorts by age. Containers that share a folder may share a process id."""
     return f"{time.time_ns():020}-{uuid4().hex[:12]}{suffix}"
 
 
@@ -117,11 +116,6 @@ def _size(path: Path) -> int:
         return path.stat().st_size
     return 0
 
-
-# MERGED outbound.losses
-# Remembering the watched runs that were not recorded, and telling their destination of them.
-#
-# Each loss is a note whose name says when and why: a full disk often takes an empty file.
 
 JOB = Name("downriver", "lost-runs")
 SUFFIX = ".lost"
@@ -140,11 +134,13 @@ NOTE = re.compile(rf"(\d{{20}})-\w+\.({'|'.join(Cause.__members__)}){re.escape(S
 
 
 class Losses:
+    """Notes each lost run in a file's name, since a full disk often still takes an empty file."""
+
     def __init__(self, spool: Path) -> None:
         self._spool = spool
 
     def note(self, cause: Cause, job: str) -> None:
-        """Never raises. Where the spool takes nothing, the note goes to the temporary folder."""
+        """Note a loss in the spool, or else in the temporary folder. It never raises."""
         if len(self.notes()) >= MAX_NOTES:
             return
         name = unique_name(f".{cause.name}{SUFFIX}")
@@ -173,13 +169,13 @@ class Losses:
                 yield spare
 
 
-def report_of(notes: Sequence[Path]) -> SpooledRun:
-    """Gives one event, whose gaps `status` lists. The same notes give the same event."""
+def loss_report(notes: Sequence[Path]) -> SpooledRun:
+    """Make one event, whose gaps `status` lists. The same notes give the same event."""
     times: defaultdict[tuple[str, Cause], list[datetime]] = defaultdict(list)
     for path in notes:
         nanoseconds, cause = NOTE.findall(path.name)[0]
         times[_job_of(path), Cause[cause]].append(from_seconds(int(nanoseconds) / 1e9))
-    reasons = [_in_words(job, cause, when) for (job, cause), when in times.items()]
+    reasons = [_describe_loss(job, cause, when) for (job, cause), when in times.items()]
     if len(notes) >= MAX_NOTES:
         reasons.append(f"later losses on {socket.gethostname()} were not counted")
     event = EventBuilder("watch").run_event(
@@ -199,7 +195,7 @@ def _job_of(note: Path) -> str:
     return ""
 
 
-def _in_words(job: str, cause: Cause, times: Sequence[datetime]) -> str:
+def _describe_loss(job: str, cause: Cause, times: Sequence[datetime]) -> str:
     runs = f"{len(times):,} run{'s' if len(times) > 1 else ''} of {job or 'an unknown job'}"
     span = " to ".join(dict.fromkeys([format_time(min(times)), format_time(max(times))]))
     return f"not recorded in full: {runs} on {socket.gethostname()}, {span}, since {cause.value}"

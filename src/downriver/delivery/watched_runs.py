@@ -1,4 +1,4 @@
-"""Delivering parcels in the background, so that no destination can hold up a job for long."""
+"""Sends watched runs to a store or a server in the background, so that no job waits for long."""
 
 import gzip
 from contextlib import closing, suppress
@@ -18,9 +18,9 @@ from downriver.delivery.spool import (
     Spool,
     SpooledRun,
     SpoolFullError,
-    read_parcel,
+    loss_report,
+    read_spooled_run,
     remove,
-    report_of,
     set_aside,
 )
 from downriver.model.errors import InputError, StoreMovedError, StoreUnavailableError
@@ -28,15 +28,12 @@ from downriver.model.events import Document
 from downriver.redaction import redact_text, without_login
 from downriver.store.scrubbing import Scrubber
 
-# MERGED outbound.destinations
-# Where a watched run's events go: a store, or a server.
-
 SOURCE = "watch"
 BOOKMARKS = "bookmarks.json"
 EVENTS_PER_REQUEST = 200
 REQUEST_SECONDS = 5
 TOO_LARGE = 413
-# The server will not take this parcel as it is, so it must not block those behind it.
+# The server will not take this run as it is, so it must not block those behind it.
 REFUSED_FOR_GOOD = (400, TOO_LARGE, 422)
 NOT_ALLOWED = (401, 403)
 BUSY = (408, 425, 429)
@@ -52,12 +49,12 @@ class Destination(Protocol):
 
     def bookmarks(self, prefix: str) -> dict[str, str]: ...
 
-    def deliver(self, parcel: SpooledRun) -> list[str]:
-        """Gives the reasons for any events that were refused. Raises where a retry may help."""
+    def deliver(self, run: SpooledRun) -> list[str]:
+        """Send a run, and return why any events were refused. Raise where a retry may help."""
 
 
 class StoreDestination:
-    """The store is imported on first use, since most of that can overlap with the job."""
+    """Writes runs to a store, which is imported on first use to overlap with the job."""
 
     patience_seconds = 30.0
 
@@ -71,7 +68,7 @@ class StoreDestination:
         with closing(Store(self._location)) as store, store.reading() as connection:
             return log.read_bookmarks(connection, prefix)
 
-    def deliver(self, parcel: SpooledRun) -> list[str]:
+    def deliver(self, run: SpooledRun) -> list[str]:
         from downriver.sources.intake import prepare
         from downriver.store import log
         from downriver.store.store import Store
@@ -79,15 +76,15 @@ class StoreDestination:
         with closing(Store(self._location)) as store:
             # The run was scrubbed without the store's key.
             scrubber = Scrubber(store.hasher(None))
-            entries = [prepare(event, scrubber, subject) for event, subject in parcel.events]
+            entries = [prepare(event, scrubber, subject) for event, subject in run.events]
             with store.writing() as connection:
                 log.append(connection, entries, SOURCE)
-                log.write_bookmarks(connection, parcel.bookmarks, SOURCE)
+                log.write_bookmarks(connection, run.bookmarks, SOURCE)
         return []
 
 
 class ServerDestination:
-    """A server keeps no bookmarks for its senders, so they stay beside the spool."""
+    """Posts runs to a server. A server keeps no bookmarks, so they stay beside the spool."""
 
     patience_seconds = 6.0
 
@@ -109,16 +106,16 @@ class ServerDestination:
             return {key: value for key, value in known.items() if key.startswith(prefix)}
         return {}
 
-    def deliver(self, parcel: SpooledRun) -> list[str]:
-        events = [event for event, _ in parcel.events]
+    def deliver(self, run: SpooledRun) -> list[str]:
+        events = [event for event, _ in run.events]
         refusals = [
             reason
             for start in range(0, len(events), EVENTS_PER_REQUEST)
             for reason in self._post(events[start : start + EVENTS_PER_REQUEST])
         ]
-        if parcel.bookmarks:
+        if run.bookmarks:
             with suppress(OSError):
-                known = self.bookmarks("") | parcel.bookmarks
+                known = self.bookmarks("") | run.bookmarks
                 self._spool.write(BOOKMARKS, msgspec.json.encode(known))
         return refusals
 
@@ -159,11 +156,8 @@ class _BatchAnswer(msgspec.Struct):
     failed_events: list[_FailedEvent] = []
 
 
-# MERGED outbound.courier
-
-
 class RunSender:
-    """Only `send_waiting` raises. Otherwise what went wrong is in `problems` and `alarms`."""
+    """Delivers runs through the spool. Only `send_waiting` raises: see `problems` and `alarms`."""
 
     def __init__(self, destination: Destination, spool: Spool) -> None:
         self._destination = destination
@@ -176,7 +170,7 @@ class RunSender:
         self._start_file: Path | None = None
         self._keeping = Lock()
         self._delivered: set[Path | None] = set()
-        """The parcels' files, and None for the run's own parcel where it has no file."""
+        """The spooled files, and None for the current run where it has no file."""
         self._refused: set[Path | None] = set()
         self.problems: list[str] = []
         """What will pass by itself."""
@@ -188,16 +182,16 @@ class RunSender:
         return len(self._delivered)
 
     def begin(self, start: SpooledRun | None) -> None:
-        """Sends what has been waiting, and then the run's start."""
+        """Send what has been waiting, and then the run's start."""
         self._worker = Thread(target=self._work, args=(start,), daemon=True)
         self._worker.start()
 
-    def finish(self, parcel: SpooledRun) -> bool:
-        """Gives whether the parcel was delivered. It is spooled first, in case we are killed."""
+    def finish(self, run: SpooledRun) -> bool:
+        """Spool the run in case we are killed, send it, and return whether it was delivered."""
         file = None
         with suppress(OSError):
-            file = self._keep(parcel)
-        self._unkept.put(None if file else parcel)
+            file = self._keep(run)
+        self._unkept.put(None if file else run)
         if self._worker is None:
             self.begin(None)
         if self._worker:
@@ -206,7 +200,7 @@ class RunSender:
             return False
         if file in self._delivered or (file and not file.exists()):
             return True
-        self._leave_waiting(parcel, file)
+        self._leave_waiting(run, file)
         return False
 
     def lose(self, cause: Cause, job: str, alarm: str) -> None:
@@ -214,7 +208,7 @@ class RunSender:
         self._losses.note(cause, job)
 
     def send_waiting(self, *, refused_too: bool = False) -> None:
-        """Sends the spool oldest first, and then tells of any losses."""
+        """Send the spool oldest first, and then report any losses."""
         for file in self._spool.files(WAITING, *[REFUSED] * refused_too):
             self._send_file(file)
         self._report_losses()
@@ -239,23 +233,23 @@ class RunSender:
         except Exception as error:
             self._failure = error
 
-    def _keep(self, parcel: SpooledRun) -> Path:
+    def _keep(self, run: SpooledRun) -> Path:
         with self._keeping:
             self._is_finished = True
-            file = self._spool.put(parcel)
+            file = self._spool.put(run)
             if self._start_file:
                 remove(self._start_file)
             return file
 
-    def _leave_waiting(self, parcel: SpooledRun, file: Path | None) -> None:
+    def _leave_waiting(self, run: SpooledRun, file: Path | None) -> None:
         folder, failure = self._spool.folder, self._failure
         why = str(failure or "the destination did not answer in time")
         try:
             # What was sent meanwhile may have made room.
-            file = file or self._keep(parcel)
+            file = file or self._keep(run)
         except OSError as error:
             cause = Cause.FULL if isinstance(error, SpoolFullError) else Cause.UNWRITABLE
-            self.lose(cause, parcel.job, f"{why}; the run is lost: {folder}: {error.strerror}")
+            self.lose(cause, run.job, f"{why}; the run is lost: {folder}: {error.strerror}")
             return
         if isinstance(failure, StoreMovedError | MisdirectedError):
             self.alarms += [why, f"the run waits in {folder}; `downriver flush --from` sends that"]
@@ -264,38 +258,38 @@ class RunSender:
 
     def _send_file(self, file: Path) -> None:
         try:
-            parcel = read_parcel(file)
+            run = read_spooled_run(file)
         except FileNotFoundError:
             return
-        if parcel:
-            self._send(parcel, file)
+        if run:
+            self._send(run, file)
         else:
             alarm = f"a run is lost: its file is damaged, and kept as {set_aside(file, DAMAGED)}"
             self.lose(Cause.DAMAGED, "", alarm)
 
-    def _send(self, parcel: SpooledRun, file: Path | None) -> None:
-        refusals = self._deliver(parcel)
+    def _send(self, run: SpooledRun, file: Path | None) -> None:
+        refusals = self._deliver(run)
         if not refusals:
             self._delivered.add(file)
             if file:
                 remove(file)
             return
         self._refused.add(file)
-        alarm = f"a run of {parcel.job or 'a job'} was refused: {refusals[0]}"
+        alarm = f"a run of {run.job or 'a job'} was refused: {refusals[0]}"
         if file:
             alarm += f"; `downriver flush` tries {set_aside(file, REFUSED)} again"
         if file and file.name.endswith(REFUSED):
             self.alarms.append(alarm)
         else:
-            self.lose(Cause.REFUSED, parcel.job, alarm)
+            self.lose(Cause.REFUSED, run.job, alarm)
 
     def _report_losses(self) -> None:
-        if (notes := self._losses.notes()) and not self._deliver(report_of(notes)):
+        if (notes := self._losses.notes()) and not self._deliver(loss_report(notes)):
             for note in notes:
                 remove(note)
 
-    def _deliver(self, parcel: SpooledRun) -> list[str]:
+    def _deliver(self, run: SpooledRun) -> list[str]:
         try:
-            return self._destination.deliver(parcel)
+            return self._destination.deliver(run)
         except InputError as error:
             return [str(error)]

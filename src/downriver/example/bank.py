@@ -1,4 +1,4 @@
-"""Run the bank, night after night."""
+"""Runs the bank night after night, with faults on the last one."""
 
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,23 +16,20 @@ from downriver.example.source_systems import SourceSystems
 from downriver.model.events import map_strings
 from downriver.model.names import Name
 
-# MERGED example.faults
-# What goes wrong on the last night.
-
 
 @dataclass(frozen=True)
 class Fault:
-    """`job` is the name in the events; `strike` turns that job into the one that runs instead."""
+    """Something that goes wrong with a job. `apply` returns the job that runs instead."""
 
     job: str
     description: str
-    strike: Callable[[Job], Job]
+    apply: Callable[[Job], Job]
 
 
 def edit_sql(replacements: Mapping[str, str]) -> Callable[[Job], Job]:
-    """Strike as a careless commit would, by replacing pieces of a job's query."""
+    """Make a fault as a careless commit would, by replacing pieces of a job's query."""
 
-    def strike(job: Job) -> Job:
+    def apply(job: Job) -> Job:
         if not isinstance(job, Transform):
             raise TypeError(f"{job.name} has no SQL to edit")
         query = job.query
@@ -42,7 +39,7 @@ def edit_sql(replacements: Mapping[str, str]) -> Callable[[Job], Job]:
             query = query.replace(old, new)
         return replace(job, query=query)
 
-    return strike
+    return apply
 
 
 LOST_JOIN_CONDITION = Fault(
@@ -75,25 +72,22 @@ def inject(faults: Sequence[Fault], pipelines: Sequence[Pipeline]) -> list[Pipel
     for fault in faults:
         if fault.job not in jobs:
             raise ValueError(f"The bank has no job named {fault.job}")
-        jobs[fault.job] = fault.strike(jobs[fault.job])
+        jobs[fault.job] = fault.apply(jobs[fault.job])
     return [
         replace(pipeline, jobs=[jobs[pipeline.name_of(job)] for job in pipeline.jobs])
         for pipeline in pipelines
     ]
 
 
-# MERGED example.watched
-# The bank's pandas job, which sends no events of its own: all that is known of it is watched.
-
 Watch = Callable[[Sequence[str], Name], list[Json]]
 """Runs a command as a job under `watch`, and gives the events."""
 
 JOB = Name(JOB_NAMESPACE, "trading_review")
-SCRIPT = Path(__file__).with_name("scripts") / "trading_review.py"
+SCRIPT = Path(__file__).with_name("trading_review.py")
 
 
 def run_trading_review(watch: Watch, folder: Path, at: datetime) -> list[Json]:
-    """Its events are back-dated to `at`, and name files from the bank's folder, as others do."""
+    """Watch the pandas job, which sends no events of its own, and back-date its run to `at`."""
     root = folder.resolve()
     back = datetime.now(UTC) - at
     files = (SCRIPT, root / "landing", root / "reports" / "trading_review.csv")
@@ -104,8 +98,6 @@ def run_trading_review(watch: Watch, folder: Path, at: datetime) -> list[Json]:
         for event in events
     ]
 
-
-# MERGED example.bank
 
 NIGHTS = 28
 
@@ -120,7 +112,7 @@ def run_bank(
 ) -> Iterator[list[Json]]:
     """Build `folder/bank.duckdb` anew, yielding each night's OpenLineage events once it has run.
 
-    The faults strike on the last night only. The database is closed between nights, so the caller
+    The faults apply on the last night only. The database is closed between nights, so the caller
     may open or copy it. With `watch`, the pandas job runs too, once a week.
     """
     clean = bank_pipelines()

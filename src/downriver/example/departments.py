@@ -1,4 +1,4 @@
-"""Making the departments' tables from the bank's."""
+"""Copies the bank's data into departments' own databases, for `infer` to find."""
 
 import sqlite3
 from collections.abc import Callable, Sequence
@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from downriver.example import night
+from downriver.example import night as warehouse
 
 QUERIES = Path(__file__).with_name("sql") / "departments"
 
-# MERGED example.departments.saving
-# The ways in which the departments keep their tables.
 
 WIDEST_SPREADSHEET = 3
 
@@ -53,9 +51,6 @@ def _for_sqlite(value: object) -> object:
     return value.isoformat() if isinstance(value, date) else value
 
 
-# MERGED example.departments.copying
-
-
 class Department(NamedTuple):
     name: str
     path: str
@@ -86,7 +81,7 @@ DEPARTMENTS = (
 
 
 def copy_data(folder: Path, *, nights_to_come: int) -> None:
-    """Call after each of the bank's nights. Each department takes its copy on one of them."""
+    """Let the departments whose turn it is take their copies. Call this after each night."""
     for department in DEPARTMENTS:
         if department.nights_behind == nights_to_come:
             _copy(department, folder)
@@ -95,7 +90,7 @@ def copy_data(folder: Path, *, nights_to_come: int) -> None:
 def _copy(department: Department, folder: Path) -> None:
     target = folder / department.path
     target.parent.mkdir(exist_ok=True)
-    with night.connect(folder) as database:
+    with warehouse.connect(folder) as database:
         for table in department.tables:
             query = (QUERIES / department.name / f"{table}.sql").read_text()
             database.execute(f"CREATE TEMPORARY TABLE {table} AS\n{query}")

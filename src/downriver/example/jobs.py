@@ -1,4 +1,4 @@
-"""What the orchestrator needs of any job."""
+"""The kinds of job that the bank runs: loads, SQL, quality checks, dashboards and training."""
 
 import json
 import math
@@ -17,12 +17,11 @@ from typing import Any, ClassVar, NamedTuple, Self
 from duckdb import DuckDBPyConnection
 
 from downriver.example import night as warehouse
-from downriver.example.night import Feed, Night
+from downriver.example.night import Night
 from downriver.example.openlineage import Column, Dataset, Json, column_lineage_facet, facet
+from downriver.example.source_systems import Feed
 from downriver.model.roles import VALUE_ROLES
 from downriver.sql import ColumnEdge, sql_lineage
-
-# MERGED example.jobs.job
 
 
 @dataclass(frozen=True)
@@ -58,12 +57,10 @@ class Job(ABC):
         return {}
 
 
-# MERGED example.jobs.check
-# A job that measures a table's quality, and reports without stopping the night.
-
-
 @dataclass(frozen=True)
 class Check(Job):
+    """Measures a table's quality, and reports it without stopping the night."""
+
     kind = "TEST"
 
     table: str
@@ -98,13 +95,9 @@ class Check(Job):
         )
 
 
-# MERGED example.parsing
-# What a query reads, according to DuckDB's own parser.
-
-
 @cache
 def tables_read(query: str) -> tuple[str, ...]:
-    """The `schema.table` names in a query. A name with no schema is taken for a CTE."""
+    """List the `schema.table` names in a query, by DuckDB's parser. A bare name is a CTE."""
     names = {
         f"{node['schema_name']}.{node['table_name']}"
         for node in _nodes(query, "BASE_TABLE")
@@ -114,7 +107,7 @@ def tables_read(query: str) -> tuple[str, ...]:
 
 
 def _nodes(query: str, node_type: str) -> list[Json]:
-    """A query that does not parse has no nodes; running it will report why."""
+    """List a query's nodes of one type. One that does not parse has none; running it says why."""
     [(tree,)] = _parser().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
     nodes: list[Json] = []
     json.loads(tree, object_hook=nodes.append)
@@ -126,13 +119,9 @@ def _parser() -> DuckDBPyConnection:
     return warehouse.connect_in_memory()
 
 
-# MERGED example.jobs.dashboard
-# A job that refreshes a dashboard by running the query behind each of its tiles.
-
-
 @dataclass(frozen=True)
 class RefreshDashboard(Job):
-    """Like a BI tool, it states which columns each tile uses, but not the tile's SQL."""
+    """Runs each tile's query. Like a BI tool, it states the columns used, but not the SQL."""
 
     kind = "DASHBOARD_REFRESH"
 
@@ -179,12 +168,10 @@ def _input_field(edge: ColumnEdge) -> Json:
     return source | {"field": edge.source_column, "transformations": [step]}
 
 
-# MERGED example.jobs.load
-# A job that copies a landing file into a raw table.
-
-
 @dataclass(frozen=True)
 class Load(Job):
+    """Copies a landing file into a raw table."""
+
     kind = "LOAD"
 
     feed: Feed
@@ -218,9 +205,6 @@ class Load(Job):
         )
 
 
-# MERGED example.jobs.train
-# A job that fits a logistic regression and saves its coefficients.
-
 Rows = list[tuple[Any, ...]]
 
 
@@ -232,6 +216,8 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainModel(Job):
+    """Fits a logistic regression, and saves its coefficients."""
+
     kind = "TRAINING"
 
     model: str
@@ -285,7 +271,7 @@ class TrainModel(Job):
 
 
 def _standardised(rows: Rows, features: Sequence[str]) -> tuple[Rows, dict[str, float]]:
-    """The rows with their features scaled, and the scaling, which is part of the model."""
+    """Scale the features, and return the rows with the scaling, which is part of the model."""
     *columns, labels = zip(*rows, strict=True)
     scaled = []
     scaling: dict[str, float] = {}
@@ -314,9 +300,6 @@ class _LogisticRegression:
         self.weights = [w + step * value for w, value in zip(self.weights, values, strict=True)]
         self.steps += 1
 
-
-# MERGED example.jobs.transform
-# A job that is one SQL statement.
 
 _SQL_FILE = re.compile(
     r"-- (?P<description>[^\n]+)\n"

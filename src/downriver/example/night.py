@@ -1,17 +1,15 @@
-"""One night's batch: its date, its files, its database and its back-dated clock."""
+"""The bank's DuckDB warehouse, and one night's batch on it with its back-dated clock."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time, timedelta
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from time import perf_counter
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
 from downriver.example.openlineage import Dataset
-
-# MERGED example.night
+from downriver.example.source_systems import FEEDS  # noqa: F401
 
 BATCH_START = time(2, 0, tzinfo=UTC)
 
@@ -35,9 +33,6 @@ class Night:
         """Move the clock on, as if nothing had run for that long."""
         self._began -= span.total_seconds()
 
-
-# MERGED example.warehouse
-# The bank's DuckDB database.
 
 NAMESPACE = "duckdb://bank"
 SCHEMAS = ("raw", "staging", "core", "securitisation", "risk", "regulatory", "analytics")
@@ -93,130 +88,3 @@ def write(database: duckdb.DuckDBPyConnection, name: str, query: str, *, appends
 def column_types(database: duckdb.DuckDBPyConnection, name: str) -> dict[str, str]:
     relation = database.table(name)
     return dict(zip(relation.columns, map(str, relation.types), strict=True))
-
-
-# MERGED example.feeds
-# The files that the bank's source systems deliver every night.
-
-Rows = Iterable[Sequence[object]]
-
-MONEY = "DECIMAL(18, 2)"
-
-
-@dataclass(frozen=True)
-class Feed:
-    """An incremental feed holds only what is new; any other is a whole snapshot."""
-
-    name: str
-    contents: str
-    columns: dict[str, str]
-    incremental: bool = False
-
-    @property
-    def path(self) -> PurePosixPath:
-        return PurePosixPath("landing", f"{self.name}.csv")
-
-
-CUSTOMERS = Feed(
-    "customers",
-    "the customer master",
-    {
-        "customer_id": "INTEGER",
-        "segment": "VARCHAR",
-        "country": "VARCHAR",
-        "credit_score": "INTEGER",
-        "annual_income": MONEY,
-        "joined_on": "DATE",
-    },
-)
-ACCOUNTS = Feed(
-    "accounts",
-    "the deposit accounts",
-    {
-        "account_id": "INTEGER",
-        "customer_id": "INTEGER",
-        "product": "VARCHAR",
-        "currency": "VARCHAR",
-        "opening_balance": MONEY,
-    },
-)
-TRANSACTIONS = Feed(
-    "transactions",
-    "the day's account movements",
-    {
-        "transaction_id": "INTEGER",
-        "account_id": "INTEGER",
-        "direction": "VARCHAR",
-        "amount": MONEY,
-        "booked_on": "DATE",
-    },
-    incremental=True,
-)
-LOANS = Feed(
-    "loans",
-    "the loan book",
-    {
-        "loan_id": "INTEGER",
-        "customer_id": "INTEGER",
-        "product": "VARCHAR",
-        "principal": MONEY,
-        "interest_rate": "DOUBLE",
-        "term_months": "INTEGER",
-        "originated_on": "DATE",
-        "days_past_due": "INTEGER",
-    },
-)
-LOAN_PAYMENTS = Feed(
-    "loan_payments",
-    "the day's loan instalments",
-    {"loan_id": "INTEGER", "principal_paid": MONEY, "interest_paid": MONEY, "paid_on": "DATE"},
-    incremental=True,
-)
-INSTRUMENTS = Feed(
-    "instruments",
-    "the securities master",
-    {
-        "instrument_id": "INTEGER",
-        "ticker": "VARCHAR",
-        "asset_class": "VARCHAR",
-        "currency": "VARCHAR",
-    },
-)
-PRICES = Feed(
-    "prices",
-    "recent closing prices",
-    {"instrument_id": "INTEGER", "price_date": "DATE", "close_price": "DOUBLE"},
-)
-FX_RATES = Feed(
-    "fx_rates",
-    "the day's exchange rates",
-    {"currency": "VARCHAR", "rate_date": "DATE", "eur_per_unit": "DOUBLE"},
-    incremental=True,
-)
-TRADES = Feed(
-    "trades",
-    "the day's trades",
-    {
-        "trade_id": "INTEGER",
-        "book": "VARCHAR",
-        "instrument_id": "INTEGER",
-        "side": "VARCHAR",
-        "quantity": "INTEGER",
-        "price": "DOUBLE",
-        "status": "VARCHAR",
-        "traded_on": "DATE",
-    },
-    incremental=True,
-)
-
-FEEDS = (
-    CUSTOMERS,
-    ACCOUNTS,
-    TRANSACTIONS,
-    LOANS,
-    LOAN_PAYMENTS,
-    INSTRUMENTS,
-    PRICES,
-    FX_RATES,
-    TRADES,
-)

@@ -1,4 +1,4 @@
-"""Execute one night's pipelines, measuring each job and telling of it in OpenLineage."""
+"""Runs one night's pipelines, measures each job, and reports it in OpenLineage."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -24,15 +24,12 @@ from downriver.example.openlineage import (
 )
 from downriver.example.pipelines import Pipeline
 
-# MERGED example.meters
-# What a well-instrumented pipeline measures of its jobs and their tables.
-
 SAMPLE_SECONDS = 0.01
 
 
 @contextmanager
 def metering() -> Iterator[dict[str, float]]:
-    """Fills in the metrics as the block ends. Jobs share a process, so memory is what one added."""
+    """Measure a block's CPU time and memory. Jobs share a process, so memory is what one added."""
     process, ended = psutil.Process(), Event()
     sizes = [process.memory_info().rss]
 
@@ -61,15 +58,12 @@ def count_rows(database: DuckDBPyConnection, table: str) -> int:
 def count_nulls(
     database: DuckDBPyConnection, table: str, columns: list[str], latest_rows: int
 ) -> tuple[int, dict[str, int]]:
-    """The rows of the whole table, and the nulls among those last written."""
+    """Count the rows of the whole table, and the nulls among those last written."""
     rows = count_rows(database, table)
     query = f"SELECT count(COLUMNS(*)) FROM {table} WHERE rowid >= {rows - latest_rows}"
     [filled] = database.execute(query).fetchall()
     return rows, {name: latest_rows - count for name, count in zip(columns, filled, strict=True)}
 
-
-# MERGED example.runs
-# One run of a job or pipeline, and the events that tell of it.
 
 JOB_NAMESPACE = "bank"
 
@@ -99,11 +93,8 @@ class Run:
         }
 
 
-# MERGED example.orchestrator
-
-
 class Orchestrator:
-    """A job that fails holds back those downstream of it; the rest of the night goes on."""
+    """Runs pipelines in order. A job that fails holds back only those downstream of it."""
 
     def __init__(self, night: Night) -> None:
         self._night = night

@@ -7,10 +7,7 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from downriver.example.jobs import Check, Job, Load, RefreshDashboard, TrainModel, Transform
-from downriver.example.night import FEEDS
-
-# MERGED example.models
-# The models that the bank trains.
+from downriver.example.source_systems import FEEDS
 
 LOAN_DEFAULT = TrainModel(
     "train_loan_default",
@@ -83,9 +80,6 @@ MODELS = {
 }
 
 
-# MERGED example.pipelines
-
-
 @dataclass(frozen=True)
 class Pipeline:
     name: str
@@ -106,10 +100,7 @@ class Pipeline:
 
 
 def bank_pipelines(*, whole: bool = False) -> list[Pipeline]:
-    """In running order: a pipeline reads only what it, or an earlier one, has written.
-
-    The demo runs the first six. `whole` adds the other departments.
-    """
+    """List the pipelines in running order: the demo's six, or with `whole` all of them."""
     return _lending_and_risk() + (_other_departments() if whole else [])
 
 

@@ -1,20 +1,139 @@
-"""Seeded simulations of the systems that feed the warehouse."""
+"""Simulates, from a seed, the systems that deliver the bank's files every night."""
 
 import csv
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, timedelta
 from itertools import chain, count
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from random import Random
 from typing import NamedTuple
 
-from downriver.example import night
-from downriver.example.night import Feed, Rows
+Rows = Iterable[Sequence[object]]
 
-# MERGED example.source_systems.retail
-# Customers, their accounts and their loans.
+MONEY = "DECIMAL(18, 2)"
+
+
+@dataclass(frozen=True)
+class Feed:
+    """A nightly file. An incremental one holds only what is new; any other is a snapshot."""
+
+    name: str
+    contents: str
+    columns: dict[str, str]
+    incremental: bool = False
+
+    @property
+    def path(self) -> PurePosixPath:
+        return PurePosixPath("landing", f"{self.name}.csv")
+
+
+CUSTOMERS = Feed(
+    "customers",
+    "the customer master",
+    {
+        "customer_id": "INTEGER",
+        "segment": "VARCHAR",
+        "country": "VARCHAR",
+        "credit_score": "INTEGER",
+        "annual_income": MONEY,
+        "joined_on": "DATE",
+    },
+)
+ACCOUNTS = Feed(
+    "accounts",
+    "the deposit accounts",
+    {
+        "account_id": "INTEGER",
+        "customer_id": "INTEGER",
+        "product": "VARCHAR",
+        "currency": "VARCHAR",
+        "opening_balance": MONEY,
+    },
+)
+TRANSACTIONS = Feed(
+    "transactions",
+    "the day's account movements",
+    {
+        "transaction_id": "INTEGER",
+        "account_id": "INTEGER",
+        "direction": "VARCHAR",
+        "amount": MONEY,
+        "booked_on": "DATE",
+    },
+    incremental=True,
+)
+LOANS = Feed(
+    "loans",
+    "the loan book",
+    {
+        "loan_id": "INTEGER",
+        "customer_id": "INTEGER",
+        "product": "VARCHAR",
+        "principal": MONEY,
+        "interest_rate": "DOUBLE",
+        "term_months": "INTEGER",
+        "originated_on": "DATE",
+        "days_past_due": "INTEGER",
+    },
+)
+LOAN_PAYMENTS = Feed(
+    "loan_payments",
+    "the day's loan instalments",
+    {"loan_id": "INTEGER", "principal_paid": MONEY, "interest_paid": MONEY, "paid_on": "DATE"},
+    incremental=True,
+)
+INSTRUMENTS = Feed(
+    "instruments",
+    "the securities master",
+    {
+        "instrument_id": "INTEGER",
+        "ticker": "VARCHAR",
+        "asset_class": "VARCHAR",
+        "currency": "VARCHAR",
+    },
+)
+PRICES = Feed(
+    "prices",
+    "recent closing prices",
+    {"instrument_id": "INTEGER", "price_date": "DATE", "close_price": "DOUBLE"},
+)
+FX_RATES = Feed(
+    "fx_rates",
+    "the day's exchange rates",
+    {"currency": "VARCHAR", "rate_date": "DATE", "eur_per_unit": "DOUBLE"},
+    incremental=True,
+)
+TRADES = Feed(
+    "trades",
+    "the day's trades",
+    {
+        "trade_id": "INTEGER",
+        "book": "VARCHAR",
+        "instrument_id": "INTEGER",
+        "side": "VARCHAR",
+        "quantity": "INTEGER",
+        "price": "DOUBLE",
+        "status": "VARCHAR",
+        "traded_on": "DATE",
+    },
+    incremental=True,
+)
+
+FEEDS = (
+    CUSTOMERS,
+    ACCOUNTS,
+    TRANSACTIONS,
+    LOANS,
+    LOAN_PAYMENTS,
+    INSTRUMENTS,
+    PRICES,
+    FX_RATES,
+    TRADES,
+)
+
 
 _OPENING_CUSTOMERS = 1200
 _NEW_CUSTOMERS_A_DAY = 12
@@ -73,19 +192,19 @@ class Retail:
         self._loans: list[Loan] = []
         self._transaction_ids = count(1)
         for _ in range(_OPENING_CUSTOMERS):
-            self._welcome(opening_day - timedelta(days=random.randint(1, 1000)), opening_day)
+            self._add_customer(opening_day - timedelta(days=random.randint(1, 1000)), opening_day)
 
     def do_business(self, day: date, activity: float) -> Iterator[tuple[Feed, Rows]]:
         for _ in range(round(_NEW_CUSTOMERS_A_DAY * activity)):
-            self._welcome(day, day)
+            self._add_customer(day, day)
         transaction_count = round(_TRANSACTIONS_A_DAY * activity)
-        yield night.CUSTOMERS, self._customers
-        yield night.ACCOUNTS, self._accounts
-        yield night.TRANSACTIONS, [self._transaction(day) for _ in range(transaction_count)]
-        yield night.LOANS, self._loans
-        yield night.LOAN_PAYMENTS, self._instalments(day)
+        yield CUSTOMERS, self._customers
+        yield ACCOUNTS, self._accounts
+        yield TRANSACTIONS, [self._transaction(day) for _ in range(transaction_count)]
+        yield LOANS, self._loans
+        yield LOAN_PAYMENTS, self._instalments(day)
 
-    def _welcome(self, joined_on: date, today: date) -> None:
+    def _add_customer(self, joined_on: date, today: date) -> None:
         random = self._random
         [segment] = random.choices(list(_TYPICAL_INCOMES), weights=(80, 15, 5))
         has_credit_history = random.random() < 0.97
@@ -110,7 +229,7 @@ class Retail:
         self._accounts.append(Account(account_id, customer.customer_id, product, currency, balance))
 
     def _lend(self, customer: Customer, today: date) -> None:
-        """Low scores and heavy debts fall into arrears, which gives the model something to find."""
+        """Grant a loan. Low scores and heavy debts fall into arrears, for the model to find."""
         product = self._random.choice(_LOAN_PRODUCTS)
         debt_to_income = product.multiple_of_income * self._random.uniform(0.5, 1.5)
         log_odds = -3 + (680 - (customer.credit_score or 600)) / 60 + 0.35 * debt_to_income
@@ -150,9 +269,6 @@ class Retail:
         ]
 
 
-# MERGED example.source_systems.trading
-# Markets, and the bank's trades in them.
-
 _INSTRUMENTS = 200
 _DAYS_OF_PRICES = 41
 _TRADES_A_DAY = 450
@@ -182,10 +298,10 @@ class Trading:
     def do_business(self, day: date, activity: float) -> Iterator[tuple[Feed, Rows]]:
         self._move_markets(day)
         fx_rates = {"EUR": 1.0} | self._fx_rates
-        yield night.INSTRUMENTS, self._instruments
-        yield night.PRICES, chain.from_iterable(self._closes)
-        yield night.FX_RATES, [(name, day, round(rate, 5)) for name, rate in fx_rates.items()]
-        yield night.TRADES, [self._trade(day) for _ in range(round(_TRADES_A_DAY * activity))]
+        yield INSTRUMENTS, self._instruments
+        yield PRICES, chain.from_iterable(self._closes)
+        yield FX_RATES, [(name, day, round(rate, 5)) for name, rate in fx_rates.items()]
+        yield TRADES, [self._trade(day) for _ in range(round(_TRADES_A_DAY * activity))]
 
     def _list(self, number: int) -> Instrument:
         asset_class = self._random.choice(list(_DAILY_VOLATILITIES))
@@ -219,8 +335,6 @@ class Trading:
             day,
         )
 
-
-# MERGED example.source_systems
 
 _SEED = 1694
 _SATURDAY = 5

@@ -1,11 +1,9 @@
-"""Who may use the server, and for what."""
+"""Tokens, callers, and the audit trail of who did what."""
 
 from datetime import datetime
 from enum import StrEnum
 
 from downriver.model.values import Value
-
-# MERGED model.access
 
 
 class TokenScope(StrEnum):
@@ -52,10 +50,6 @@ class Caller(Value, frozen=True):
 
 class SignIn(Value, frozen=True, forbid_unknown_fields=True):
     token: str
-
-
-# MERGED model.audit
-# The record of who did what.
 
 
 class ActionKind(StrEnum):

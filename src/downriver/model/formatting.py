@@ -1,4 +1,4 @@
-"""Amounts and lists, as a sentence has them."""
+"""Formats amounts and lists for messages."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def format_metric(metric: str, value: float | None) -> str:
     if "seconds" in unit:
         return format_duration(value)
     if "bytes" in unit:
-        return _spell_bytes(value)
+        return _format_bytes(value)
     if unit == NULL_SHARE:
         return f"{value:.0%}" if value >= 0.1 or not value else f"{value:.1%}"
     return format_number(round(value) if unit.startswith("rows") else value)
@@ -27,11 +27,11 @@ def format_number(value: float) -> str:
 
 
 def format_range(low: float, high: float) -> str:
-    """One number, if both ends read the same."""
+    """Format a range, as one number if both ends read the same."""
     return " to ".join(dict.fromkeys(map(format_number, (low, high))))
 
 
-def _spell_bytes(amount: float) -> str:
+def _format_bytes(amount: float) -> str:
     for power, unit in ((12, "TB"), (9, "GB"), (6, "MB"), (3, "kB")):
         if amount >= 10**power:
             return f"{amount / 10**power:,.1f} {unit}"
@@ -39,8 +39,9 @@ def _spell_bytes(amount: float) -> str:
 
 
 def format_list(items: Sequence[str], most: int = MAX_NAMED) -> str:
-    """
-    >>> listed(["a", "b", "c"])
+    """Join items as a sentence does, and count those past the limit.
+
+    >>> format_list(["a", "b", "c"])
     'a, b and c'
     """
     if len(items) > most + 1:

@@ -1,4 +1,4 @@
-"""What the commands that fill and look after the store report."""
+"""The results of the commands that fill and maintain the store."""
 
 from collections.abc import Callable
 from datetime import datetime

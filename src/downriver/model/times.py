@@ -1,10 +1,8 @@
-"""Moments in time, always in UTC."""
+"""Parses and formats times, which are always in UTC."""
 
 from datetime import UTC, datetime, timedelta
 
 from downriver.model.errors import InputError
-
-# MERGED model.times
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 BEFORE_ANY_EVENT = EPOCH.replace(year=1969)
@@ -15,9 +13,9 @@ MAX_CLOCK_LEAD = timedelta(days=1)
 def parse_time(text: str) -> datetime:
     """Read an ISO 8601 date or time. One without a zone is in UTC."""
     # Java's ZonedDateTime adds the region after the offset: 10:00+01:00[Europe/Paris].
-    spelled = text.partition("[")[0].strip().upper().removesuffix(" UTC")
+    iso = text.partition("[")[0].strip().upper().removesuffix(" UTC")
     try:
-        moment = datetime.fromisoformat(spelled)
+        moment = datetime.fromisoformat(iso)
         return in_utc(moment)
     except (ValueError, OverflowError):
         raise InputError(
@@ -60,9 +58,7 @@ def from_seconds(seconds: float) -> datetime:
     return EPOCH + timedelta(seconds=seconds)
 
 
-# MERGED profiles.seconds
-# Lengths of time in seconds, as baselines and norms count them.
-
+# In seconds, as baselines count time.
 HOUR = 3_600
 DAY = 24 * HOUR
 WEEK = 7 * DAY

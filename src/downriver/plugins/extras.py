@@ -1,4 +1,4 @@
-"""The command that installs an optional extra, from wherever this copy of Downriver came.
+"""Names the command that installs an optional extra, from wherever this copy of Downriver came.
 
 Many modules import this one and few call it, so what is slow to import waits until then.
 """
@@ -13,7 +13,7 @@ def needs_extra(what: str, extra: str) -> str:
 
 
 def install_command(extra: str, origin: str | None) -> str:
-    """Never by name alone, since no package index has Downriver. `origin` is as in PEP 610."""
+    """Build the command from `origin`, as in PEP 610. No package index has Downriver."""
     from urllib.request import url2pathname
 
     record = json.loads(origin or "{}")

@@ -1,4 +1,4 @@
-"""Telling the name of a column from a value, by its words and its spelling."""
+"""Tells the name of a column from a value, by its words and its spelling."""
 
 import re
 

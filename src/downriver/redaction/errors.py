@@ -1,4 +1,4 @@
-"""Redacting an error's message, which may quote any value that the failing program held.
+"""Redacts an error's message, which may quote any value that the failing program held.
 
 The message is read a word at a time. What explains the error stays: prose, the names of tables,
 columns, classes and files, error codes, and counts. Anything else becomes a hash.
@@ -73,7 +73,7 @@ _REDACTED = re.compile(rf"{HASH.pattern}|\*\*\*|<redacted>")
 
 
 def redact_error(message: str, hasher: Hasher) -> str:
-    """The message with the values that it quotes hashed, and its secrets removed.
+    """Hash the values that a message quotes, and remove its secrets.
 
     >>> redact_error('column "age" cannot hold "Ada" at line 3', Hasher(b"key"))
     'column "age" cannot hold "#698903455179363" at line 3'
@@ -90,7 +90,7 @@ def redact_error(message: str, hasher: Hasher) -> str:
 
 
 def _shortened(message: str) -> str:
-    """Java puts the cause first and Python last, so a vast one keeps whole lines from each end."""
+    """Keep both ends of a very long message, since Java puts the cause first and Python last."""
     if len(message) <= MAX_LENGTH:
         return message
     kept = MAX_LENGTH // 10
@@ -124,12 +124,12 @@ def _redact(message: str, hasher: Hasher, depth: int) -> str:
 
 
 def _is_message(quoted: str, before: str) -> bool:
-    """Drivers quote a whole message within their own."""
+    """Whether quoted text is itself a message, which drivers put within their own."""
     return before.endswith("Command ") or (_is_prose(quoted) and not _BEFORE_A_VALUE.search(before))
 
 
 def _row(items: str, before: str, hasher: Hasher, depth: int) -> str:
-    """A list in brackets is taken for a row of data."""
+    """Redact a list in brackets, which is taken for a row of data."""
     if all(map(_is_harmless, re.split(r"[,\s]+", items))):
         return items
     is_kept = _is_prose(items) or _BEFORE_A_NAME.search(before) or before.endswith("Key ")
@@ -149,7 +149,7 @@ def _is_name(quoted: str, before: str, after: str, *, is_listed: bool) -> bool:
 
 
 def _looks_like_data(name: str) -> bool:
-    """A value that lacks its quotes is reported as a column, and a file may be named after one."""
+    """Whether a name may be a value: unquoted SQL makes one a column, and files bear them."""
     if _RANDOM.search(DATE_WITHIN.sub("", _REDACTED.sub("", name))):
         return True
     return not all(map(is_common_word, _CAPITALISED.findall(name)))
@@ -170,7 +170,7 @@ def _is_prose(text: str) -> bool:
 
 
 def _unless_prose(line: str, hasher: Hasher) -> str:
-    """A line in columns is a row of a printed table."""
+    """Hash a line that is in columns, as a row of a printed table is."""
     return line if _is_prose(line) or re.match(r"\s*[A-Z]+: ", line) else hasher.text(line)
 
 
@@ -217,7 +217,7 @@ def _explains(word: str, before: str, after: str) -> bool:
 
 
 def _is_word(word: str, is_value: bool) -> bool:
-    """An unknown word is taken for prose only in lower case, and not after one such as `user`."""
+    """Whether a word is prose. An unknown one must be in lower case, and no value."""
     stem = word.rstrip("0123456789")
     if stem != word:
         return len(word) - len(stem) <= 4 and (len(stem) <= 1 or is_common_word(stem))
@@ -240,14 +240,14 @@ def _is_path(text: str) -> bool:
 
 
 def _path(path: str, hasher: Hasher) -> str:
-    """A file or URL, without its query and the parts that look like data."""
+    """Redact a file or URL: its query, and the parts that look like data."""
     path, mark, query = path.partition("?")
     parts = [hasher.text(part) if _looks_like_data(part) else part for part in path.split("/")]
     return "/".join(parts) + mark + (query and hasher.text(query))
 
 
 def _is_private_address(text: str) -> bool:
-    """A server's address says what could not be reached. A public one may be a person's."""
+    """Whether an address is a server's, and may stay. A public one may be a person's."""
     with suppress(ValueError):
         return ipaddress.ip_address(re.sub(r"(?<=\d):\d+\Z", "", text)).is_private
     return False

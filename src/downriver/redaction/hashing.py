@@ -35,7 +35,7 @@ class Hasher:
         return ("#" if self.key else "##") + self.digits(value)
 
     def number(self, literal: str) -> str:
-        """Another SQL number, of the same type."""
+        """Hash a SQL number into another of the same type."""
         if found := _HASHED_NUMBER.fullmatch(literal):
             if not (found[1] and self.key):
                 return literal
@@ -51,7 +51,7 @@ class Hasher:
         return _digest(unkeyed, self.key) if self.key else unkeyed
 
     def keyed(self, text: str) -> str:
-        """The text with this key applied to the hashes in it that were made without one."""
+        """Apply this key to the hashes in a text that were made without one."""
         key = self.key
         if key is None or "##" not in text:
             return text
@@ -62,7 +62,7 @@ UNKEYED = Hasher()
 
 
 def as_hash(value: str) -> str | None:
-    """The one spelling of a keyed hash, whether it stands for a text or a number."""
+    """Normalise a keyed hash, whether it stands for a text or a number."""
     found = _KEYED.fullmatch(value)
     return "#" + found[1] if found else None
 

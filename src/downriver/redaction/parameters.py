@@ -1,4 +1,4 @@
-"""Telling a parameter, which is stored in clear, from data, which is stored as a hash.
+"""Tells a parameter, which is stored in clear, from data, which is stored as a hash.
 
 A parameter is a date, a threshold, or a short category or code. The value alone cannot show that:
 `48213` is a threshold in `amount > ?`, and somebody's number in `customer_id = ?`. So each value is
@@ -119,7 +119,7 @@ def is_plain_at(text: str, place: Place) -> bool:
 
 
 def redact_parameter(value: Scalar, place: str, hasher: Hasher) -> Scalar:
-    """The value as it may be stored: itself, a hash, or nothing if it is a secret."""
+    """Return a value as it may be stored: itself, a hash, or a mask if it is a secret."""
     if value is None or isinstance(value, bool):
         return value
     if any(map(is_secret_name, _NAME.findall(place)[-1:])):
@@ -128,7 +128,7 @@ def redact_parameter(value: Scalar, place: str, hasher: Hasher) -> Scalar:
 
 
 def hash_value(text: str, place: Place, hasher: Hasher) -> str:
-    """The hash of a value that is not plain.
+    """Hash a value that is not plain.
 
     The date in a path stays beside it, so that one which stops advancing is still noticed.
     """

@@ -1,12 +1,9 @@
-"""Recognising personal values: by the name of what holds them, and by their form within a text."""
+"""Recognises personal values, by the name that holds them and by their form within a text."""
 
 import re
 from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.resources import files
-
-# MERGED redaction.words
-# The everyday words of errors and settings, which are known not to be anybody's name.
 
 _ENDING = re.compile(r"(?:s|es|d|ed|ing|ly|er|or|able)\Z")
 
@@ -16,7 +13,7 @@ def word_set(text: str) -> frozenset[str]:
 
 
 def is_common_word(word: str) -> bool:
-    """Whether the word, in any letter case and with a regular ending, is in the list."""
+    """Whether a word is an everyday one of errors and settings, and so nobody's name."""
     word, known = word.lower(), _common_words()
     if word in known or (word.endswith(("s", "d")) and len(word) > 3 and word[:-1] in known):
         return True
@@ -28,8 +25,6 @@ def is_common_word(word: str) -> bool:
 def _common_words() -> frozenset[str]:
     return word_set(files(__package__).joinpath("words.txt").read_text("utf-8"))
 
-
-# MERGED redaction.personal
 
 # Anywhere in a name, these say that it holds something about a person.
 _ATTRIBUTES = word_set(
@@ -73,7 +68,7 @@ _NUMBERS = re.compile(
 
 @lru_cache(maxsize=8_192)
 def parts_of(name: str) -> tuple[str, ...]:
-    """The words of a name in lower case, however they were joined."""
+    """Split a name into lower-case words, however they were joined."""
     return tuple(part.lower() for part in NAME_PART.findall(name[-200:]))
 
 
@@ -116,7 +111,7 @@ def replace_personal_values(text: str, replacement: Callable[[str], str]) -> str
 
 
 def _checks(found: re.Match[str]) -> bool:
-    """A run of digits is a card's only by Luhn's check. An IBAN has its own, from ISO 13616."""
+    """Verify a card number by Luhn's check, or an IBAN by that of ISO 13616."""
     if card := found["card"]:
         digits = [int(digit) for digit in reversed(card) if digit.isdecimal()]
         total = sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])

@@ -1,4 +1,4 @@
-"""Recognising secrets: by the name that they are given, and by their form within a text."""
+"""Recognises secrets, by the name that they are given and by their form within a text."""
 
 import re
 from functools import lru_cache, partial
@@ -95,12 +95,12 @@ def is_secret_name(name: str) -> bool:
 
 
 def without_secrets(text: str, mask: str = REMOVED) -> str:
-    """The text without the logins in its URLs, and with its passwords, keys and tokens masked."""
+    """Remove the logins from a text's URLs, and mask its passwords, keys and tokens."""
     return (_masked_once if len(text) <= MAX_CACHED_LENGTH else _masked)(text, mask)
 
 
 def without_tokens(text: str, mask: str = REMOVED) -> str:
-    """The text without the tokens that their issuers mark, which no name or code looks like."""
+    """Mask the tokens that their issuers mark, which no name or code looks like."""
     return TOKEN.sub(mask, text)
 
 
@@ -110,7 +110,7 @@ def may_hold_secret(text: str) -> bool:
 
 
 def without_login(url: str) -> str:
-    """A URL without its login and options, whatever its password holds."""
+    """Remove a URL's login and options, whatever its password holds."""
     scheme, _, rest = url.partition("://")
     before_options = re.split(r"\?\w+=", rest)[0]
     return f"{scheme}://{before_options.rpartition('@')[2]}"

@@ -1,4 +1,4 @@
-"""Redacting names, commands, and text of no known kind."""
+"""Redacts names, commands, and text of no known kind."""
 
 import re
 
@@ -24,7 +24,7 @@ _ENDING = re.compile(r"(?:\.(?:csv|tsv|txt|json|jsonl|parquet|avro|orc|xlsx|pdf|
 
 
 def redact_text(text: str, hasher: Hasher | None = None) -> str:
-    """The text without its secrets and quoted rows, and with personal values hashed.
+    """Remove secrets and quoted rows from a text, and hash its personal values.
 
     With no `hasher`, for a message that is only shown, those are removed too.
 
@@ -40,7 +40,7 @@ def redact_text(text: str, hasher: Hasher | None = None) -> str:
 
 
 def redact_command(command: str) -> str:
-    """A command's program and flags. Any argument may be a password, so none is even hashed.
+    """Keep a command's program and flags. Any argument may be a password, so none is hashed.
 
     >>> redact_command("['/usr/bin/mysql', '-u', 'etl', '-pabc', '--ssl']")
     'mysql -u *** -p*** --ssl'
@@ -57,7 +57,7 @@ def redact_command(command: str) -> str:
 
 
 def redact_name(name: str, hasher: Hasher) -> str:
-    """The name of a dataset or job without any login, or personal values in its path.
+    """Remove any login from a dataset's or job's name, and hash personal values in its path.
 
     Little else may go, since `price[token=A]` must stay apart from `price[token=B]`.
     """
@@ -76,7 +76,7 @@ def redact_name(name: str, hasher: Hasher) -> str:
 
 
 def redact_column_or_path(name: str, hasher: Hasher) -> str:
-    """The name of a column or a key, which data can give, as after a pivot; or else a path."""
+    """Redact a path, or the name of a column or key, which a pivot takes from data."""
     name = redact_name(name, hasher)
     return name if "/" in name else replace_personal_values(name, hasher.text)
 

@@ -1,4 +1,4 @@
-"""The page as one file, with its code and the server's answers inside it."""
+"""Renders the page as one HTML file, with its code and the server's answers inside it."""
 
 import asyncio
 import re
@@ -17,7 +17,7 @@ from downriver.model.lineage import Dataset, Job, Lineage
 from downriver.server.app import PAGE
 from downriver.server.routes import PREFIX, ROUTERS
 
-# The questions whose answers a report holds, spelled as the page asks them.
+# The requests whose answers a report holds, exactly as the page makes them.
 RECORDED = {
     "once": (
         "/incidents?status=open",
@@ -31,11 +31,11 @@ RECORDED = {
     "incident": ("/incidents/{}",),
     "dataset": ("/datasets/{}",),
     "job": ("/jobs/{}", "/jobs/{}/profile"),
-    "odd job": ("/jobs/{}/runs",),
+    "anomalous job": ("/jobs/{}/runs",),
 }
 MAX_DETAILED = 500
 # Each one's runs, with their bands, take about 70 kB.
-MAX_ODD_JOBS = 30
+MAX_ANOMALOUS_JOBS = 30
 
 POLICY = (
     "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; "
@@ -63,8 +63,8 @@ DOCUMENT = """<!doctype html>
 
 
 def as_report(lineage: Lineage, catalog: Catalog) -> str:
-    """This lineage, the incidents that are not resolved, the recent changes and the bottlenecks."""
-    answers = asyncio.run(_record(catalog, _questions(lineage, catalog)))
+    """Render this lineage, with unresolved incidents, recent changes and bottlenecks."""
+    answers = asyncio.run(_record(catalog, _requests(lineage, catalog)))
     report = {"made": datetime.now(UTC), "lineage": lineage, "answers": answers}
     assets = PAGE / "assets"
     return DOCUMENT.format(
@@ -77,10 +77,10 @@ def as_report(lineage: Lineage, catalog: Catalog) -> str:
     )
 
 
-def _questions(lineage: Lineage, catalog: Catalog) -> list[str]:
+def _requests(lineage: Lineage, catalog: Catalog) -> list[str]:
     incidents = [*catalog.incidents(status="open"), *catalog.incidents(status="acknowledged")]
     parts = [*(catalog.incident(incident.id).lineage for incident in incidents), lineage]
-    odd_jobs = dict.fromkeys(
+    anomalous_jobs = dict.fromkeys(
         [
             *(incident.root_cause.job_id for incident in incidents),
             *(anomaly.job_id for incident in incidents for anomaly in incident.anomalies),
@@ -89,25 +89,28 @@ def _questions(lineage: Lineage, catalog: Catalog) -> list[str]:
     ids = {
         "once": [""],
         "incident": [incident.id for incident in incidents],
-        "dataset": [*(lineage.focus or ()), *_in_turns(part.datasets for part in parts)],
-        "job": [*list(odd_jobs)[:MAX_ODD_JOBS], *_in_turns(part.jobs for part in parts)],
-        "odd job": list(odd_jobs)[:MAX_ODD_JOBS],
+        "dataset": [*(lineage.focus or ()), *_interleave(part.datasets for part in parts)],
+        "job": [
+            *list(anomalous_jobs)[:MAX_ANOMALOUS_JOBS],
+            *_interleave(part.jobs for part in parts),
+        ],
+        "anomalous job": list(anomalous_jobs)[:MAX_ANOMALOUS_JOBS],
     }
     return [
-        PREFIX + question.format(key)
-        for sort, questions in RECORDED.items()
+        PREFIX + path.format(key)
+        for sort, paths in RECORDED.items()
         for key in list(dict.fromkeys(ids[sort]))[:MAX_DETAILED]
-        for question in questions
+        for path in paths
     ]
 
 
-def _in_turns(groups: Iterable[Iterable[Dataset | Job]]) -> list[str]:
-    """So that a large group does not crowd the others out."""
+def _interleave(groups: Iterable[Iterable[Dataset | Job]]) -> list[str]:
+    """Take an asset from each group in turn, so that a large one hides no other."""
     return [asset.id for turn in zip_longest(*groups) for asset in turn if asset]
 
 
-async def _record(catalog: Catalog, questions: Iterable[str]) -> dict[str, msgspec.Raw]:
-    """Asks the routes themselves, within this process."""
+async def _record(catalog: Catalog, paths: Iterable[str]) -> dict[str, msgspec.Raw]:
+    """Call the routes themselves, within this process."""
     app = FastAPI(
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
     )
@@ -116,11 +119,11 @@ async def _record(catalog: Catalog, questions: Iterable[str]) -> dict[str, msgsp
         app.include_router(router, prefix=PREFIX)
     transport = httpx.ASGITransport(app)
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
-        return {path: msgspec.Raw((await client.get(path)).content) for path in questions}
+        return {path: msgspec.Raw((await client.get(path)).content) for path in paths}
 
 
 def _modules() -> dict[str, str]:
-    """A module in a data URL has no folder, so the modules import each other by bare names."""
+    """Embed the scripts. A data URL has no folder, so they import each other by bare names."""
     paths = sorted((PAGE / "assets").glob("*.js"))
     sibling = re.compile(rf"\./({'|'.join(re.escape(path.name) for path in paths)})".encode())
     return {
@@ -131,5 +134,5 @@ def _modules() -> dict[str, str]:
 
 
 def _embedded(value: object) -> str:
-    """JSON that cannot end the element that holds it."""
+    """Encode JSON that cannot end the element that holds it."""
     return msgspec.json.encode(value).decode().replace("<", "\\u003c")

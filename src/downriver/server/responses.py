@@ -1,4 +1,4 @@
-"""Answers in JSON, errors included."""
+"""Builds JSON responses and errors, and describes their msgspec types in the OpenAPI document."""
 
 from typing import Any
 
@@ -14,8 +14,6 @@ from downriver.model.errors import (
     StoreUnavailableError,
     UnknownNameError,
 )
-
-# MERGED server.responses
 
 REASON = "downriver.reason"
 
@@ -55,14 +53,11 @@ def failure(message: str, status: int) -> Response:
 
 
 def answer_to(error: Exception, scope: Scope) -> Response:
-    """Leaves the reason with the request, for the log."""
+    """Turn an error into a response, and leave its reason with the request for the log."""
     scope[REASON] = str(error)
     status = next((status for kind, status in STATUS_OF if isinstance(error, kind)), 500)
     return failure(str(error), status)
 
-
-# MERGED server.openapi
-# Describing the routes' msgspec types in the OpenAPI document, which FastAPI cannot.
 
 REFERENCE = "#/components/schemas/{name}"
 ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}

@@ -1,4 +1,4 @@
-"""Tokens, and the page's sessions. The store knows each by the digest of its secret alone."""
+"""Stores tokens, the page's sessions, and the audit trail. A secret is kept only as a digest."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,13 +11,11 @@ from downriver.model.access import Action, ActionKind, Token, TokenScope
 from downriver.store.durable import actions, sessions, tokens
 from downriver.store.queries import select_in
 
-# MERGED store.tokens
-
 MAX_SESSIONS_OF_A_TOKEN = 1_000
 
 
 def read_tokens(connection: Connection) -> dict[bytes, Token]:
-    """Oldest first, revoked ones too."""
+    """Read all tokens by digest, oldest first, revoked ones too."""
     rows = connection.execute(select(tokens).order_by(tokens.c.created)).all()
     here = _store_identity(connection) if rows else None
     return {
@@ -40,7 +38,7 @@ def write_token(connection: Connection, digest: bytes, token: Token) -> None:
 
 
 def suspend_all(connection: Connection) -> None:
-    """For a copy, which will not hear of the tokens that are revoked or the sessions that end."""
+    """Suspend the tokens of a copy, which will not hear of later revocations."""
     connection.execute(tokens.update().values(valid_in=None))
     connection.execute(sessions.delete())
 
@@ -51,14 +49,14 @@ def mark_valid(connection: Connection, digest: bytes) -> None:
 
 
 def _store_identity(connection: Connection) -> str:
-    """A dump that is restored gets a new table id. A replica and `pg_upgrade` keep the old one."""
+    """Identify this store. A restored dump gets a new table id; a replica keeps the old one."""
     if connection.dialect.name == "sqlite":
         return "file"
     return str(connection.scalar(text("SELECT 'tokens'::regclass::oid::text")))
 
 
 def mark_revoked(connection: Connection, digest: bytes, now: datetime) -> None:
-    """The row stays: a store that has ever had a token asks for one."""
+    """Revoke a token. Its row stays, since a store that has ever had a token asks for one."""
     connection.execute(tokens.update().where(tokens.c.digest == digest).values(revoked=now))
     delete_sessions_of(connection, digest)
 
@@ -68,7 +66,7 @@ def delete_sessions_of(connection: Connection, token: bytes) -> None:
 
 
 def read_sessions(connection: Connection, now: datetime) -> dict[bytes, bytes]:
-    """The digest of each one's token, by its own."""
+    """Map the digest of each live session to that of its token."""
     rows = connection.execute(select(sessions).where(sessions.c.until > now))
     return {row.digest: row.token_digest for row in rows}
 
@@ -88,9 +86,6 @@ def delete_session(connection: Connection, digest: bytes) -> None:
     connection.execute(sessions.delete().where(sessions.c.digest == digest))
 
 
-# MERGED store.audit
-# The record of who did what. Each line is written in the transaction that does the thing.
-
 RECORDED = select(*actions.c[Action.__struct_fields__])
 LATEST_FIRST = RECORDED.order_by(actions.c.seq.desc())
 
@@ -104,7 +99,7 @@ def latest_actions(connection: Connection, limit: int) -> list[Action]:
 
 
 def actions_on(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, list[Action]]:
-    """By the anomaly whose id the incident had at the time."""
+    """Read actions, by the anomaly whose id the incident had at the time."""
     found: dict[str, list[Action]] = {}
     for row in select_in(connection, RECORDED, actions.c.incident_id, anomaly_ids):
         found.setdefault(row.incident_id, []).append(_action(row))
@@ -112,7 +107,7 @@ def actions_on(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, 
 
 
 def silencings(connection: Connection, silence_ids: Iterable[str]) -> dict[str, Action]:
-    """What last began each silence."""
+    """Find the action that last began each silence."""
     query = RECORDED.where(actions.c.action == ActionKind.SILENCED.value).order_by(actions.c.seq)
     rows = select_in(connection, query, actions.c.silence_id, silence_ids)
     return {row.silence_id: _action(row) for row in rows}

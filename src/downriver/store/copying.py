@@ -1,4 +1,4 @@
-"""Copying all that nothing can make again, from one store to another of either kind."""
+"""Copies the durable tables from one store to another, on either engine."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ SQLITE_SEQUENCES = table("sqlite_sequence", column("name"), column("seq"))
 
 
 def copy_store(source: Store, destination: Path | str, progress: Progress | None) -> Copied:
-    """Copies the store as of one moment, with its tokens suspended, and counts what came after."""
+    """Copy the store as of one moment, suspend its tokens, and count what came after."""
     with source.reading() as old:
         copied = _copy(old, destination, progress, keeps_tokens=False)
         last_event, last_action = (old.scalar(select(func.max(t.c.seq))) or 0 for t in NUMBERED)
@@ -40,7 +40,7 @@ def copy_store(source: Store, destination: Path | str, progress: Progress | None
 
 
 def move_store(source: Store, destination: Path | str, progress: Progress | None) -> Copied:
-    """Copies the store and closes the old place. Writers wait meanwhile, and are then refused.
+    """Copy the store and close the old place. Writers wait meanwhile, and are then refused.
 
     The mark is committed with the lock's release, so a move that is cut short changes nothing.
     """

@@ -1,4 +1,4 @@
-"""Taking things out of the log as if they had never come. None of this needs the projections."""
+"""Removes events and text from the log and the other durable tables. It needs no projection."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -32,8 +32,6 @@ from downriver.store.entries import UNREADABLE, decompress, make_entry, read_doc
 from downriver.store.formats import durable_tables
 from downriver.store.properties import HASH_KEY, read_property
 from downriver.store.queries import chunks, delete_in, upsert
-
-# MERGED store.forgetting
 
 Edit = Callable[[Document], Document | None]
 """Gives an event as it should be kept, or None to remove it. It leaves its argument alone."""
@@ -77,17 +75,17 @@ def remove_ingest(connection: Connection, ingest_id: int) -> Forgotten:
 
 
 def _hand_over_events(connection: Connection, ingest_id: int) -> None:
-    """Each event that has a later source becomes that one's."""
+    """Give each event that a later source also brought to that source."""
     later = event_sources.c.digest == events.c.digest
-    heir = select(func.min(event_sources.c.ingest_id)).where(later).scalar_subquery()
-    update = events.update().where(events.c.ingest_id == ingest_id, heir.is_not(None))
-    connection.execute(update.values(ingest_id=heir))
+    next_source = select(func.min(event_sources.c.ingest_id)).where(later).scalar_subquery()
+    update = events.update().where(events.c.ingest_id == ingest_id, next_source.is_not(None))
+    connection.execute(update.values(ingest_id=next_source))
     is_first = select(events).where(later, events.c.ingest_id == event_sources.c.ingest_id)
     connection.execute(event_sources.delete().where(is_first.exists()))
 
 
 def _hand_over_checkpoints(connection: Connection, ingest_id: int) -> list[str]:
-    """A checkpoint's sums cannot be split, so it stays if another source brought any of it."""
+    """Keep each checkpoint that another source shares, since its sums cannot be split."""
     shared = connection.execute(
         select(
             checkpoints.c.run_key,
@@ -100,16 +98,16 @@ def _hand_over_checkpoints(connection: Connection, ingest_id: int) -> list[str]:
         .group_by(checkpoints.c.run_key)
         .having(func.count(event_sources.c.digest) > 0)
     ).all()
-    heirs = {run_key: heir for run_key, heir, _ in shared}
-    for run_key, heir in heirs.items():
+    next_sources = {run_key: next_source for run_key, next_source, _ in shared}
+    for run_key, next_source in next_sources.items():
         update = checkpoints.update().where(checkpoints.c.run_key == run_key)
-        connection.execute(update.values(ingest_id=heir))
+        connection.execute(update.values(ingest_id=next_source))
     unshared = sum(count for *_, count in shared)
     # A checkpoint counts only while the run that carries it is in the log.
-    for logged in log.read_all(connection) if heirs else ():
-        if logged.ingest_id == ingest_id and (heir := heirs.get(_run_key(logged))):
+    for logged in log.read_all(connection) if next_sources else ():
+        if logged.ingest_id == ingest_id and (next_source := next_sources.get(_run_key(logged))):
             unshared += not sources.later_sources(connection, [logged.digest])
-            sources.add_source(connection, heir, [logged.digest])
+            sources.add_source(connection, next_source, [logged.digest])
     note = (
         f"{unshared:,} events of this source alone still count, since pruning has summed them "
         "up with another source's. Forgetting that source too removes them."
@@ -125,7 +123,7 @@ def _run_key(logged: log.Logged) -> str | None:
 
 
 def _take_back_bookmarks(connection: Connection, ingest_id: int) -> None:
-    """Each bookmark that the source set last goes back to what another source had set."""
+    """Restore each bookmark that the source set last to what another source had set."""
     connection.execute(bookmark_sources.delete().where(bookmark_sources.c.ingest_id == ingest_id))
     its_keys = select(bookmarks.c.key).where(bookmarks.c.ingest_id == ingest_id)
     earlier = (
@@ -139,7 +137,7 @@ def _take_back_bookmarks(connection: Connection, ingest_id: int) -> None:
 
 
 def _reread_query_logs(connection: Connection) -> None:
-    """Without this, ingesting a copy of a forgotten log again would find nothing new in it."""
+    """Drop the query logs' bookmarks, so that a copy of a forgotten log is read again."""
     for table in (bookmarks, bookmark_sources):
         connection.execute(table.delete().where(table.c.key.startswith(log.QUERY_LOG_BOOKMARKS)))
 
@@ -164,11 +162,11 @@ def edit_events(connection: Connection, edit: Edit, *holding: str) -> Forgotten:
 def read_holding(
     connection: Connection, texts: Sequence[str], damaged: list[int]
 ) -> Iterator[tuple[log.Logged, Document]]:
-    """The events whose JSON has any of the texts. Unreadable ones are added to `damaged`."""
-    spelled = [msgspec.json.encode(text)[1:-1] for text in texts]
+    """Yield the events whose JSON has any of the texts. Unreadable ones go to `damaged`."""
+    encoded = [msgspec.json.encode(text)[1:-1] for text in texts]
     for logged in log.read_all(connection):
         try:
-            if spelled and not any(map(decompress(logged.body).__contains__, spelled)):
+            if encoded and not any(map(decompress(logged.body).__contains__, encoded)):
                 continue
             document = read_document(logged.body)
         except UNREADABLE:
@@ -178,7 +176,7 @@ def read_holding(
 
 
 def _rewrite(connection: Connection, logged: log.Logged, document: Document) -> bool:
-    """False where the edit makes the event a repeat of another."""
+    """Store an edited event. Return False where the edit makes it a repeat of another."""
     entry = make_entry(document, read_event(document).time)
     if entry.digest == logged.digest:
         return True
@@ -198,9 +196,6 @@ def _remove(connection: Connection, digests: Collection[bytes]) -> None:
     sources.drop_orphans(connection)
 
 
-# MERGED store.sweeping
-# Taking text out of the durable tables beside the log.
-
 LOG_TABLES = ("events", "subjects", "pruned_events", "event_sources", "bookmarked_events")
 # Losing a row of these could leave a server open.
 ACCESS_TABLES = ("tokens", "sessions")
@@ -215,7 +210,7 @@ PLAIN_KEY = re.compile(r"[A-Za-z_]+")
 
 
 def replace_text(connection: Connection, text: str, replacement: str) -> None:
-    """A row goes altogether where the text is in its key, or in bytes that we cannot edit."""
+    """Replace text beside the log. A row goes if the text is in its key, or in opaque bytes."""
 
     def replaced(value: str) -> str:
         return value.replace(text, replacement)
@@ -238,7 +233,7 @@ def replace_text(connection: Connection, text: str, replacement: str) -> None:
 
 
 def delete_mentions(connection: Connection, ids: Collection[str], job: Name) -> None:
-    """Every row that holds one of the ids anywhere, or names the job in a `job` column."""
+    """Delete each row that holds one of the ids, or names the job in a `job` column."""
     for table, row in _rows(connection, leaving=LOG_TABLES + ACCESS_TABLES + SOURCE_TABLES):
         texts = [v.decode("latin-1") if isinstance(v, bytes) else str(v) for v in row.values()]
         is_named = row.get("job") == job.name and row.get("namespace") in (None, job.namespace)
@@ -284,7 +279,7 @@ def _as_json(value: str | bytes) -> object:
 
 @cache
 def _own_words() -> frozenset[str]:
-    """Statuses, kinds and the like. A row with one of them changed could not be read again."""
+    """List our statuses, kinds and the like. A row with one changed could not be read again."""
     modules = [import_module(f"{model.__name__}.{m.name}") for m in iter_modules(model.__path__)]
     kinds = [kind for module in modules for kind in vars(module).values() if isinstance(kind, type)]
     return frozenset(word for kind in kinds if issubclass(kind, StrEnum) for word in kind)

@@ -1,4 +1,4 @@
-"""Making the files and folders that hold what Downriver keeps, for their owner alone."""
+"""Creates files and folders that only their owner can read."""
 
 import os
 import stat
@@ -15,7 +15,7 @@ _making_a_database = Lock()
 
 
 def make_folder(folder: Path) -> None:
-    """Makes whichever folders are missing. One that exists keeps its mode: a team may share it."""
+    """Create any missing folders. One that exists keeps its mode: a team may share it."""
     absolute = folder.absolute()
     for each in reversed([absolute, *absolute.parents]):
         if not each.is_dir():
@@ -34,7 +34,7 @@ def make_folder(folder: Path) -> None:
 
 
 def write_new_file(path: Path, content: bytes = b"") -> None:
-    """Writes a file through to the disk. Raises `FileExistsError` rather than replace one."""
+    """Write a file through to the disk. Raise `FileExistsError` rather than replace one."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, FILE_MODE)
     with os.fdopen(descriptor, "wb", buffering=0) as file:
         _set_mode(path, FILE_MODE)
@@ -48,7 +48,7 @@ def write_new_file(path: Path, content: bytes = b"") -> None:
 
 
 def make_database_file(path: Path) -> int:
-    """Makes an empty file for a new store, and gives the mode for the files that go beside it."""
+    """Create an empty file for a new store, and return the mode for the files beside it."""
     with _making_a_database, suppress(FileExistsError):
         write_new_file(path)
     found = path.stat()
@@ -58,6 +58,6 @@ def make_database_file(path: Path) -> int:
 
 
 def _set_mode(path: Path, mode: int) -> None:
-    """A umask can take away the owner's own rights, and some file systems have no modes."""
+    """Set a mode where the file system has them. A umask can remove the owner's own rights."""
     with suppress(OSError):
         path.chmod(mode)

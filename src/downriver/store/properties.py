@@ -1,4 +1,4 @@
-"""Single values that describe the store."""
+"""Reads and writes single values that describe the store, such as its hash key."""
 
 from sqlalchemy import Connection, bindparam, select
 
@@ -6,8 +6,6 @@ from downriver.model.errors import StoreMovedError
 from downriver.redaction import Hasher
 from downriver.store.durable import properties
 from downriver.store.queries import upsert
-
-# MERGED store.properties
 
 HASH_KEY = "hash_key"
 VALUE = select(properties.c.value).where(properties.c.key == bindparam("key"))
@@ -23,18 +21,15 @@ def write_property(connection: Connection, key: str, value: str) -> None:
 
 
 def read_hasher(connection: Connection, literal_key: str | None = None) -> Hasher:
-    """Hashes under the key that was made with the store, unless the settings give one."""
+    """Make the hasher with the store's own key, unless the settings give one."""
     return Hasher.for_setting(literal_key, (read_property(connection, HASH_KEY) or "").encode())
 
-
-# MERGED store.moving
-# The mark on a store that was moved, which stops anything from using the old place.
 
 MOVED_TO = "moved_to"
 
 
 def mark_moved(connection: Connection, destination: str) -> None:
-    """The destination is a store's label, and so holds no password."""
+    """Close a moved store to all use. The destination is a label, so it holds no password."""
     write_property(connection, MOVED_TO, destination)
 
 

@@ -1,1 +1,1 @@
-"""What each data library does, loaded once the job has imported it."""
+"""The rules for each data library, loaded once the job has imported it."""

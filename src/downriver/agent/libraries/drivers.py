@@ -1,4 +1,4 @@
-"""sqlite3, psycopg 2 and 3, and PyMySQL, and so SQLAlchemy and whatever else is built on them.
+"""Watches sqlite3, psycopg 2 and 3, and PyMySQL, and so whatever is built on them.
 
 Nothing is ever sent to a database: where a connection leads is read from the connection itself.
 """
@@ -15,10 +15,9 @@ from typing import Any
 from urllib.parse import unquote
 from weakref import finalize
 
-from ..faults import absorb
-from ..hooks import natives
-from ..hooks.probes import MAX_OPEN_CALLS, PROBED_FRAME, Probe, attach, identity, variables_of
-from ..journal import journal
+from .. import natives
+from ..journal import journal, record_failure
+from ..probes import MAX_OPEN_CALLS, PROBED_FRAME, Probe, attach, identity, variables_of
 from ..statements import Database, database_at
 
 MAX_CONNECTIONS = 10_000
@@ -60,10 +59,10 @@ def _executed(cursor: Any, sql: Any, binds: object, seconds: float, locate: Loca
         connected(connection, database)
     if type(sql) is not str:
         sql = _text_of(sql, cursor)
-    if shape := database.shape_of(sql):
-        shape.executed(sql, binds, cursor.rowcount, seconds)
-        if shape.new_schema:
-            connected(connection, database.using(shape.new_schema))
+    if statement := database.statement_for(sql):
+        statement.executed(sql, binds, cursor.rowcount, seconds)
+        if statement.new_schema:
+            connected(connection, database.using(statement.new_schema))
 
 
 def _text_of(sql: Any, cursor: object) -> str:
@@ -101,7 +100,7 @@ def watch_sqlite(sqlite3: Any) -> None:
 
 
 def _unknown_sqlite(connection: object) -> Database:
-    journal.remark("gap", "an sqlite3 connection was not made by connect(): its file is unknown")
+    journal.note("gap", "an sqlite3 connection was not made by connect(): its file is unknown")
     return in_memory("sqlite", connection)
 
 
@@ -125,7 +124,7 @@ def watch_psycopg2(psycopg2: Any) -> None:
 
 
 class Execute(Probe):
-    """For a cursor that is written in Python."""
+    """Records the statements of a cursor that is written in Python."""
 
     def __init__(self, sql: str, binds: str, locate: Locate) -> None:
         super().__init__()
@@ -139,7 +138,7 @@ class Execute(Probe):
             # PyMySQL goes on to fill the values into its text.
             self.open_calls[identity(frame)] = variables_of(frame)[self.sql], perf_counter()
         except Exception as error:
-            absorb(error)
+            record_failure(error)
 
     def returned(self, result: object) -> None:
         try:
@@ -149,7 +148,7 @@ class Execute(Probe):
                 given, seconds = variables_of(frame), perf_counter() - began
                 _executed(given["self"], sql, given.get(self.binds), seconds, self.locate)
         except Exception as error:
-            absorb(error)
+            record_failure(error)
 
 
 def watch_psycopg(psycopg: Any) -> None:

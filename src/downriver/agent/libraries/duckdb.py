@@ -1,4 +1,4 @@
-"""DuckDB's SQL and relations, and the frames that go in and come out."""
+"""Watches DuckDB's SQL and relations, and the frames that go in and come out."""
 
 from __future__ import annotations
 
@@ -10,13 +10,11 @@ from types import FrameType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from .. import files
-from ..hooks import natives
+from .. import files, natives
+from ..calls import call_stats
 from ..journal import journal
-from ..operations import deliver
-from ..rules import by_name, listed
-from ..statements import Database, Shape, database_at
-from ..tallies import tally_of
+from ..operations import by_name, deliver, listed
+from ..statements import Database, Statement, database_at
 from ..traces import UNTRACED, Trace, follow, stacked, table_level, trace_of, traces_among
 from .drivers import connected, database_of, in_memory
 
@@ -39,7 +37,7 @@ class Called(NamedTuple):
 class Session:
     def __init__(self) -> None:
         self.registered: dict[str, Trace] = {}
-        self.pending: Shape | None = None
+        self.pending: Statement | None = None
 
 
 class DefaultConnection:
@@ -72,21 +70,21 @@ def _is_frame(value: object) -> bool:
     return kind.__module__.partition(".")[0] in FRAME_LIBRARIES and hasattr(kind, "columns")
 
 
-def _run(called: Called, sql: str, binds: object = None, frame: Any = None) -> Shape | None:
-    shape = _database(called.owner).shape_of(sql)
-    if shape is None:
+def _run(called: Called, sql: str, binds: object = None, frame: Any = None) -> Statement | None:
+    statement = _database(called.owner).statement_for(sql)
+    if statement is None:
         return None
     if frame is not None:
-        shape.reads_frame(GIVEN_FRAME, _as_table(frame))
-    elif not shape.inserts_only_rows:
+        statement.reads_frame(GIVEN_FRAME, _as_table(frame))
+    elif not statement.inserts_only_rows:
         registered = _session(called.owner).registered
         scopes = natives.variables_seen_by(called.caller), called.caller.f_globals
         for word in set(TABLE_WORD.findall(sql)):
             value = scopes[0].get(word, scopes[1].get(word))
             if word in registered or _is_frame(value):
-                shape.reads_frame(word, registered.get(word) or _as_table(value))
-    shape.executed(sql, binds, -1, called.seconds)
-    return shape
+                statement.reads_frame(word, registered.get(word) or _as_table(value))
+    statement.executed(sql, binds, -1, called.seconds)
+    return statement
 
 
 def _connected(called: Called) -> None:
@@ -106,8 +104,8 @@ def _duplicated(called: Called) -> None:
 
 def _executed(called: Called) -> None:
     sql, *rest = called.arguments
-    shape = _run(called, getattr(sql, "query", sql), rest[0] if rest else None)
-    _session(called.owner).pending = shape
+    statement = _run(called, getattr(sql, "query", sql), rest[0] if rest else None)
+    _session(called.owner).pending = statement
 
 
 def _executed_many(called: Called) -> None:
@@ -115,9 +113,9 @@ def _executed_many(called: Called) -> None:
 
 
 def _fetched_frame(called: Called) -> None:
-    shape, frame = _session(called.owner).pending, called.result
-    if shape and _is_frame(frame) and type(frame).__name__ != "LazyFrame":
-        deliver(frame, shape.result(frame.columns, len(frame)))
+    statement, frame = _session(called.owner).pending, called.result
+    if statement and _is_frame(frame) and type(frame).__name__ != "LazyFrame":
+        deliver(frame, statement.result(frame.columns, len(frame)))
 
 
 def _related(called: Called, trace: Trace) -> None:
@@ -127,9 +125,9 @@ def _related(called: Called, trace: Trace) -> None:
 
 def _queried(called: Called, sql: Any = None) -> None:
     sql = sql or called.arguments[0]
-    shape = _run(called, getattr(sql, "query", sql), called.keywords.get("params"))
-    if shape and called.result is not None:
-        _related(called, shape.result(called.result.columns, None))
+    statement = _run(called, getattr(sql, "query", sql), called.keywords.get("params"))
+    if statement and called.result is not None:
+        _related(called, statement.result(called.result.columns, None))
 
 
 def _opened_table(called: Called) -> None:
@@ -221,11 +219,11 @@ def watch(duckdb: Any) -> None:
     for owner, handlers in owners.items():
         for name in handlers.keys() & dir(owner):
             listener = _listener(f"duckdb.{name}", handlers[name], is_method=owner is not duckdb)
-            natives.follow(owner, name, listener, inquirer="duckdb")
+            natives.follow(owner, name, listener, introspects="duckdb")
 
 
 def _listener(name: str, handler: Handler, *, is_method: bool) -> natives.Listener:
-    tally = tally_of(name)
+    stats = call_stats(name)
 
     def listener(
         arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any, seconds: float
@@ -233,8 +231,8 @@ def _listener(name: str, handler: Handler, *, is_method: bool) -> natives.Listen
         caller = sys._getframe(2)
         if natives.is_in_package(caller, "duckdb"):
             return
-        tally.seconds = (tally.seconds or 0) + seconds
-        journal.count(tally)
+        stats.seconds = (stats.seconds or 0) + seconds
+        journal.count(stats)
         owner = arguments[0] if is_method else keywords.pop("connection", None) or _default
         given = (*arguments[is_method:], *keywords.values())
         handler(Called(owner, given, keywords, result, seconds, caller))

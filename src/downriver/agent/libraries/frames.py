@@ -1,4 +1,4 @@
-"""What pandas and polars share: reading and writing, and joining two frames."""
+"""The rules that pandas and polars share: reading, writing and joining."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import files
 from ..journal import journal
-from ..rules import Call, Plan, Rule
+from ..operations import Call, Plan, Rule
 from ..statements import latest
 from ..traces import (
     IDENTITY,
@@ -59,7 +59,7 @@ def writing_file(describe: Describe, arguments: Collection[str]) -> Rule:
 def reading_query(describe: Describe) -> Rule:
     def finish(result: Any) -> Trace:
         if latest.query is None:
-            journal.remark("gap", "a frame was read through a database driver that is not watched")
+            journal.note("gap", "a frame was read through a database driver that is not watched")
             return UNTRACED
         if not hasattr(result, "columns"):
             return UNTRACED
@@ -79,7 +79,7 @@ def writing_table(
         if latest.insert:
             files.write(latest.insert.key, schema, rows, trace, nulls)
         elif rows:
-            journal.remark("gap", "a frame was written by a database driver that is not watched")
+            journal.note("gap", "a frame was written by a database driver that is not watched")
 
     latest.insert = None
     return finish
@@ -88,12 +88,12 @@ def writing_table(
 def joined(
     left: Trace, right: Trace, columns: Columns, keys: tuple[Sequence[Any], Sequence[Any]]
 ) -> Trace:
-    trace = Trace(table_level([left, right]).sources, columns, left.steering | right.steering)
-    return trace.steered(left.origins_of(keys[0]) | right.origins_of(keys[1]), JOIN)
+    trace = Trace(table_level([left, right]).sources, columns, left.indirect | right.indirect)
+    return trace.with_indirect(left.origins_of(keys[0]) | right.origins_of(keys[1]), JOIN)
 
 
 def shared_key(left: Trace, right: Trace, names: tuple[Any, Any], how: str) -> Columns:
-    """The one column that stands for the keys of both sides."""
+    """Trace the one column that stands for the keys of both sides."""
     sides = [left.columns.get(names[0]), right.columns.get(names[1])]
     taken = sides if how in ("outer", "full") else sides[1:] if how == "right" else sides[:1]
     return {names[0]: mixed(taken, IDENTITY)}

@@ -1,4 +1,4 @@
-"""A scikit-learn estimator carries the data that it was fitted on, to the file it is saved in."""
+"""Traces a scikit-learn estimator from its training data to the file it is saved in."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from .. import files
-from ..hooks import natives
-from ..hooks.probes import probed
+from .. import files, natives
+from ..calls import call_stats
 from ..journal import journal
-from ..operations import Operation, watch_function
-from ..rules import Call, Plan
-from ..tallies import tally_of
+from ..operations import Call, Operation, Plan, watch_function
+from ..probes import probed
 from ..traces import Trace, escape, follow, known_trace, table_level, trace_of
 
 MAX_IN_A_BUNDLE = 100
@@ -20,7 +18,7 @@ FITS_FOR_ITS_CALLER = ("fit_transform", "fit_predict", "wrapped")
 
 
 def watch_fits(base: Any) -> None:
-    """From scikit-learn 1.3, every `fit` runs inside the one wrapper that this decorator makes."""
+    """Probe the wrapper in which, from scikit-learn 1.3, every `fit` runs."""
     decorator = base._fit_context
     decorator.__code__ = _with_probed_wrapper(decorator.__code__)
 
@@ -29,8 +27,8 @@ def _with_probed_wrapper(code: CodeType) -> CodeType:
     if code.co_name == "wrapper":
         # No wrapper exists yet, so the operation is given a stand-in that has its code.
         cells = tuple(CellType() for _ in code.co_freevars)
-        stand_in = FunctionType(code, {}, closure=cells)
-        return probed(code, Operation("sklearn.fit", stand_in, _fitted))
+        placeholder = FunctionType(code, {}, closure=cells)
+        return probed(code, Operation("sklearn.fit", placeholder, _fitted))
     constants = [_with_probed_wrapper(c) if type(c) is CodeType else c for c in code.co_consts]
     return code.replace(co_consts=tuple(constants))
 
@@ -47,10 +45,10 @@ def _fitted(call: Call) -> Plan:
         data.append(call.this)
     trace = table_level(data)
     follow(estimator, trace)
-    tally = tally_of(f"sklearn.{type(estimator).__name__}.fit")
+    stats = call_stats(f"sklearn.{type(estimator).__name__}.fit")
     settings = {name: v for name, v in vars(estimator).items() if "_" not in (name[0], name[-1])}
-    tally.sample(_changed(estimator, settings), call.caller.f_globals, by_the_job=True)
-    journal.count(tally)
+    stats.sample(_changed(estimator, settings), call.caller.f_globals, by_the_job=True)
+    journal.count(stats)
     return None
 
 

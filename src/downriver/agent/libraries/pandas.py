@@ -1,4 +1,4 @@
-"""Which of pandas' functions follow which rule, and its readers and writers."""
+"""Watches pandas: assigns a rule to each function, and traces its readers and writers."""
 
 from __future__ import annotations
 
@@ -8,8 +8,16 @@ from types import FunctionType
 from typing import Any
 
 from .. import files
-from ..operations import watch_class, watch_function
-from ..rules import Call, Plan, StepByStep, by_name, listed, unknown
+from ..operations import (
+    Call,
+    Plan,
+    StepByStep,
+    by_name,
+    listed,
+    unknown,
+    watch_class,
+    watch_function,
+)
 from ..traces import FILTER, SORT, UNTRACED, Trace, table_level
 from . import frames
 from . import pandas_combining as combining
@@ -31,7 +39,7 @@ def describe(frame: Any) -> tuple[dict[Any, str], int | None]:
 
 
 def _nulls_in(frame: Any) -> dict[Any, int]:
-    """pandas' own `count` takes over three times as long."""
+    """Count each column's nulls. pandas' own `count` takes over three times as long."""
     names, count = rules.names_of(frame), sys.modules["numpy"].count_nonzero
     columns = (frame.iloc[:, place] for place in range(len(names))) if frame.ndim == 2 else [frame]
     return {name: int(count(column.array.isna())) for name, column in zip(names, columns)}
@@ -91,9 +99,9 @@ FRAME_RULES = by_name(
     (frames.same, "values to_numpy __array__ __iter__ __getstate__"),
     (rules.selected, "get"),
     (rules.queried, "query"),
-    (rules.steered_by("subset", FILTER), "dropna drop_duplicates"),
-    (rules.steered_by("columns", FILTER), "nlargest nsmallest"),
-    (rules.steered_by("by", SORT), "sort_values"),
+    (rules.indirect_from("subset", FILTER), "dropna drop_duplicates"),
+    (rules.indirect_from("columns", FILTER), "nlargest nsmallest"),
+    (rules.indirect_from("by", SORT), "sort_values"),
     (rules.set_item, "__setitem__ insert"),
     (rules.assigned, "assign"),
     (rules.renamed, "rename"),
@@ -169,7 +177,10 @@ def _watch_functions(pandas: Any) -> None:
 
 
 def _watch_columns(pandas: Any) -> None:
-    """pandas itself often calls `__getattr__` and a Series' `_set_axis`, so neither is probed."""
+    """Watch columns being read and set.
+
+    pandas itself often calls `__getattr__` and a Series' `_set_axis`, so neither is probed.
+    """
     frame = pandas.DataFrame
     for kind in (frame, pandas.Series):
         name = f"pandas.{kind.__name__}.__getitem__"

@@ -1,10 +1,10 @@
-"""How pandas merges, concatenates and groups."""
+"""The rules for how pandas merges, concatenates and groups."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from ..rules import Again, Call, Plan, listed, unknown
+from ..operations import Again, Call, Plan, listed, unknown
 from ..traces import (
     AGGREGATION,
     GROUP_BY,
@@ -123,7 +123,7 @@ def counted(call: Call) -> Plan:
 
 
 def windowed(call: Call) -> Plan:
-    """`transform`, `cumsum` and their like give each row a value from its group."""
+    """Trace `transform`, `cumsum` and the like, which give each row a value from its group."""
     keys = _group_keys(call)
     if keys is None or call.subject.ndim == 2:
         return unknown(call)
@@ -132,7 +132,7 @@ def windowed(call: Call) -> Plan:
 
 
 def grouped(call: Call) -> Plan:
-    return call.this.drawing_on(unknown(call))
+    return call.this.with_sources_of(unknown(call))
 
 
 def _group_keys(call: Call) -> Columns | None:
@@ -148,5 +148,5 @@ def _group_keys(call: Call) -> Columns | None:
 
 
 def _by_group(this: Trace, keys: Columns, columns: Columns, values: Origins | None) -> Trace:
-    trace = Trace(this.sources, {**columns, **keys}, this.steering, values)
-    return trace.steered(trace.origins_of(keys), GROUP_BY)
+    trace = Trace(this.sources, {**columns, **keys}, this.indirect, values)
+    return trace.with_indirect(trace.origins_of(keys), GROUP_BY)

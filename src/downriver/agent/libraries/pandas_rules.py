@@ -1,18 +1,22 @@
-"""How pandas' operations move columns. A rule that cannot be sure gives way to `unknown`.
+"""The rules for how pandas' operations move columns.
 
-A trace may name more columns than its frame has. That makes selecting free, and it is how a
-column that has moved into the index is found again.
+A rule that cannot be sure falls back on `unknown`. A trace may name more columns than its frame
+has. That makes selecting free, and it is how a column that has moved into the index is found again.
 """
 
 from __future__ import annotations
 
+import dis
 import re
+from contextlib import suppress
 from enum import Enum
+from types import FunctionType
 from typing import Any
 from weakref import ref
 
-from ..hooks.natives import variables_seen_by
-from ..rules import Call, Plan, Rule, StepByStep, listed, unknown
+from ..natives import variables_seen_by
+from ..operations import Call, Plan, Rule, StepByStep, listed, unknown
+from ..own_code import original_code
 from ..traces import (
     AGGREGATION,
     CONDITIONAL,
@@ -23,19 +27,59 @@ from ..traces import (
     TRANSFORMATION,
     UNTRACED,
     Trace,
+    cached,
     cast,
     known_trace,
     mixed,
-    remembered,
     table_level,
     trace_of,
     traces_among,
 )
-from .row_functions import LOOKUPS, looks_things_up, names_picked_by
+
+PICKS_BY_DOT = ("LOAD_ATTR", "LOAD_METHOD")
+LOOKUPS = (dict, list, set)
+
+
+def looks_things_up(function: object) -> bool:
+    """Whether it names an outer collection or frame, which may hold another input's data."""
+    if type(function) is not FunctionType:
+        return False
+    outside = [function.__globals__.get(name) for name in original_code(function).co_names]
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):
+            outside.append(cell.cell_contents)
+    return any(type(value) in LOOKUPS or known_trace(value) for value in outside)
+
+
+def names_picked_by(function: object) -> set[str] | None:
+    """Read from bytecode the names that a function uses as `row["name"]` or `row.name`.
+
+    Return None if it uses the row in any other way.
+    """
+    if type(function) is not FunctionType or looks_things_up(function):
+        return None
+    code = original_code(function)
+    if not code.co_argcount or code.co_varnames[0] in code.co_cellvars:
+        return None
+    row = code.co_varnames[0]
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    names = set()
+    for step, key, then in zip(steps, steps[1:], [*steps[2:], steps[-1]]):
+        # From 3.13 one instruction may name two variables.
+        variables = step.argval if type(step.argval) is tuple else (step.argval,)
+        if "FAST" not in step.opname or row not in variables:
+            continue
+        is_subscript = then.opname == "BINARY_SUBSCR" or then.argrepr == "[]"
+        is_picked = key.opname in PICKS_BY_DOT or (key.opname == "LOAD_CONST" and is_subscript)
+        if not is_picked or row in variables[:-1] or "LOAD" not in step.opname:
+            return None
+        names.add(key.argval)
+    return names
+
 
 ACROSS = (1, "columns")
 LABELS = (str, int, tuple)
-SPELLED_OUT = (list, set, tuple, Enum)
+LITERAL_COLLECTIONS = (list, set, tuple, Enum)
 TAKE_LOOKUPS = {"func", "arg", "values", "to_replace"}
 """`map`, `isin` and `replace` may be given what the job took out of another input."""
 LOOKED_UP = UNTRACED.with_values(NOTHING)
@@ -53,13 +97,13 @@ def as_frame(subject: Any, trace: Trace) -> Trace:
     return trace.with_columns({**trace.columns, subject.name: trace.values})
 
 
-def steered_by(argument: str, role: str) -> Rule:
+def indirect_from(argument: str, role: str) -> Rule:
     def rule(call: Call) -> Plan:
         this = call.this
         if call.subject.ndim == 1:
-            return this.steered(this.values, role)
+            return this.with_indirect(this.values, role)
         names = listed(call.arguments.get(argument)) or names_of(call.subject)
-        return this.steered(this.origins_of(filter(is_label, names)), role)
+        return this.with_indirect(this.origins_of(filter(is_label, names)), role)
 
     return rule
 
@@ -71,13 +115,13 @@ def selected(call: Call) -> Plan:
     return call.this if call.subject.ndim == 1 else _column(call.this, key)
 
 
-@remembered
+@cached
 def _column(this: Trace, name: Any) -> Trace:
     return this.with_values(this.columns.get(name))
 
 
 def indexed(call: Call) -> Plan:
-    """`loc`, `iloc`, `at` and `iat`."""
+    """Trace `loc`, `iloc`, `at` and `iat`."""
     key = call.arguments["key"]
     rows, column = key if type(key) is tuple and len(key) == 2 else (key, None)
     trace = _masked(call.this, rows)
@@ -89,7 +133,7 @@ def indexed(call: Call) -> Plan:
     return lambda result: trace if getattr(result, "ndim", 0) == 2 else _as_a_whole(trace)
 
 
-@remembered
+@cached
 def _as_a_whole(trace: Trace) -> Trace:
     return table_level([trace])
 
@@ -101,12 +145,12 @@ def _masked(this: Trace, key: Any) -> Trace:
         return this
     if getattr(key, "dtype", None) == "bool":
         return _filtered(this, UNTRACED)
-    return this.steered(None, FILTER) if callable(key) else this
+    return this.with_indirect(None, FILTER) if callable(key) else this
 
 
-@remembered
+@cached
 def _filtered(this: Trace, mask: Trace) -> Trace:
-    return this.drawing_on(mask).steered(mask.values, FILTER)
+    return this.with_sources_of(mask).with_indirect(mask.values, FILTER)
 
 
 def queried(call: Call) -> Plan:
@@ -118,15 +162,15 @@ def queried(call: Call) -> Plan:
         else:
             names.append(quoted or word)
     present = set(names_of(call.subject))
-    return trace.steered(trace.origins_of(present.intersection(names)), FILTER)
+    return trace.with_indirect(trace.origins_of(present.intersection(names)), FILTER)
 
 
-@remembered
+@cached
 def _with_column(this: Trace, name: Any, value: Trace) -> Trace:
     origins = value.values
-    if origins is not None and value.steering is not this.steering:
-        origins |= cast(value.steering - this.steering, CONDITIONAL)
-    return Trace(this.sources | value.sources, {**this.columns, name: origins}, this.steering)
+    if origins is not None and value.indirect is not this.indirect:
+        origins |= cast(value.indirect - this.indirect, CONDITIONAL)
+    return Trace(this.sources | value.sources, {**this.columns, name: origins}, this.indirect)
 
 
 def set_item(call: Call) -> Plan:
@@ -140,11 +184,11 @@ def set_item(call: Call) -> Plan:
 
 
 def _with_columns(this: Trace, names: list[str], given: Any) -> Trace:
-    """A frame's columns are assigned by position."""
+    """Assign a frame's columns, by position."""
     value = trace_of(given)
     theirs = names_of(given) if hasattr(given, "iloc") and given.ndim == 2 else []
     if len(theirs) != len(names):
-        return this.with_columns({**this.columns, **dict.fromkeys(names)}).drawing_on(value)
+        return this.with_columns({**this.columns, **dict.fromkeys(names)}).with_sources_of(value)
     for name, source in zip(names, theirs):
         this = _with_column(this, name, _column(value, source))
     return this
@@ -162,7 +206,7 @@ def set_cells(call: Call) -> Plan:
     old = this.columns.get(name) if name in call.subject.columns else NOTHING
     condition = mixed([mask.values], CONDITIONAL) if mask else NOTHING
     origins = mixed([mixed([old, value.values], TRANSFORMATION), condition], IDENTITY)
-    return _with_column(this.drawing_on(mask or this), name, value.with_values(origins))
+    return _with_column(this.with_sources_of(mask or this), name, value.with_values(origins))
 
 
 def assigned(call: Call) -> Plan:
@@ -175,7 +219,7 @@ def assigned(call: Call) -> Plan:
 
 
 def renamed(call: Call) -> Plan:
-    """Listing a frame's columns is slow, and a mapping makes it needless."""
+    """Trace `rename` from its mapping where possible, since listing a frame's columns is slow."""
     this = call.this
     mapping: Any = call.arguments.get("columns")
     is_simple = type(mapping) is dict and call.arguments["level"] is None
@@ -184,14 +228,14 @@ def renamed(call: Call) -> Plan:
     return _with_new_names(this, *mapping.items())
 
 
-@remembered
+@cached
 def _with_new_names(this: Trace, *pairs: tuple[Any, Any]) -> Trace:
     moved = {new: this.columns[old] for old, new in pairs if old in this.columns}
     return this.with_columns({**this.columns, **moved})
 
 
 def relabelled(call: Call) -> Plan:
-    """Renaming leaves each column where it was, so the names pair up by position."""
+    """Pair old and new column names by position."""
     this = call.this
     if call.subject.ndim == 1:
         return this
@@ -207,7 +251,7 @@ def relabelled(call: Call) -> Plan:
 
 
 def made_a_frame(call: Call) -> Plan:
-    """`reset_index` and `to_frame` put a Series in the last column."""
+    """Trace `reset_index` and `to_frame`, which put a Series in the last column."""
     this = call.this
     if call.subject.ndim == 2:
         return this
@@ -233,11 +277,11 @@ def constructed(call: Call) -> Plan:
 
 
 def transformed(call: Call) -> Plan:
-    """Each value from the same column's, and from those of any other Series that are given."""
+    """Derive each value from the same column, and from any other Series that is given."""
     this, arguments = call.this, call.arguments
     others = traces_among([value for value in arguments.values() if value is not call.subject])
     other = arguments.get("other", arguments.get("values"))
-    if other is not None and not isinstance(other, SPELLED_OUT):
+    if other is not None and not isinstance(other, LITERAL_COLLECTIONS):
         others.append(trace_of(other))
     if call.subject.ndim == 2:
         return _each_column(call, others)
@@ -250,16 +294,16 @@ def transformed(call: Call) -> Plan:
 
 
 def operated(call: Call) -> Plan:
-    """`transformed` for an operator, where speed matters most."""
+    """Trace an operator: a faster form of `transformed`."""
     this, other = call.this, trace_of(call.arguments["other"])
     if this.values is None or other.values is None or call.subject.ndim == 2:
         return transformed(call)
     return _combined(this, other, TRANSFORMATION)
 
 
-@remembered
+@cached
 def _combined(this: Trace, other: Trace, role: str) -> Trace:
-    return this.drawing_on(other).with_values(mixed([this.values, other.values], role))
+    return this.with_sources_of(other).with_values(mixed([this.values, other.values], role))
 
 
 def reduced(call: Call) -> Plan:
@@ -283,7 +327,7 @@ def _each_column(call: Call, others: list[Trace]) -> Plan:
 
 
 def applied(call: Call) -> Plan:
-    """A function that is given a whole row may use any of it, unless it only picks by name."""
+    """Trace `apply`. A function of a row may use any of it, unless it only picks by name."""
     if call.subject.ndim == 1:
         return transformed(call)
     given, anyhow = call.arguments, unknown(call)
@@ -297,7 +341,7 @@ def applied(call: Call) -> Plan:
 
 
 def converted(call: Call) -> Plan:
-    """`to_datetime` and its like."""
+    """Trace `to_datetime` and the like."""
     trace = call.this
     return trace.with_values(mixed([trace.values], TRANSFORMATION))
 

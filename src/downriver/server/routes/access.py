@@ -16,7 +16,7 @@ from downriver.server.routes.dependencies import OpenCatalog
 router = APIRouter()
 
 COOKIE_PATH = "/api/v1"
-LARGEST_SIGN_IN = 4 << 10
+MAX_SIGN_IN_BYTES = 4 << 10
 
 
 @router.get("/session", openapi_extra=answers(Caller))
@@ -28,11 +28,11 @@ async def session(request: Request) -> Response:
 @router.post("/session", openapi_extra=answers(Caller, given=SignIn))
 async def sign_in(request: Request) -> Response:
     """Trade a token for a cookie, so that the browser need not keep the token."""
-    token = (await read_value(request, SignIn, LARGEST_SIGN_IN)).token.strip()
+    token = (await read_value(request, SignIn, MAX_SIGN_IN_BYTES)).token.strip()
     keyring: Keyring = request.app.state.keyring
     caller = await keyring.caller(token)
     if caller.name is None:
-        raise UnknownCallerError(keyring.refusal(token) or "no token in force is spelled like that")
+        raise UnknownCallerError(keyring.refusal(token) or "that is not a valid token")
     if caller.scope is TokenScope.SEND:
         raise ForbiddenError("that token only sends events; the page needs one that reads")
     secret = await run_in_threadpool(begin_session, request.app.state.store, token)

@@ -1,4 +1,4 @@
-"""What routes are given."""
+"""The dependencies that FastAPI injects into routes."""
 
 from typing import Annotated, Any
 

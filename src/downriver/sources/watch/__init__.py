@@ -1,1 +1,1 @@
-"""Running an unchanged program, and turning what it did into events."""
+"""Runs an unchanged program, and turns what it did into events."""

@@ -1,4 +1,4 @@
-"""Picking up the artifacts that dbt leaves, also when a script called it."""
+"""Collects the artifacts that dbt leaves, also when a script called it."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence

@@ -38,10 +38,10 @@ class Observed:
 
 
 class Observer(Protocol):
-    """Whatever either method raises is reported as a warning, and never reaches the job."""
+    """One way of seeing inside a job. What it raises becomes a gap, and never reaches the job."""
 
     def prepare(self, watched: Watched, environment: Mapping[str, str]) -> Mapping[str, str]:
-        """The variables to add to the job's environment."""
+        """Return the variables to add to the job's environment."""
 
     def collect(self, watched: Watched) -> Observed:
         """Called once the job has ended, however it ended."""

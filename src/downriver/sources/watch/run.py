@@ -1,4 +1,4 @@
-"""One watched run: prepare the observers, run the command, and gather what they saw."""
+"""Runs a command under its observers, measures it, and gathers what they saw."""
 
 import errno
 import os
@@ -31,17 +31,14 @@ from downriver.sources.base import ReadOptions, SourceEvent, SourceItem
 from downriver.sources.events import EventBuilder, error_facet, stated
 from downriver.sources.watch.observer import Observed, Observer, Watched
 
-# MERGED sources.watching.process
-# Running a command as if nothing stood between it and its caller, and measuring what it cost.
-
 FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 FIRST_SAMPLE_SECONDS = 0.02
-SLOWEST_SAMPLE_SECONDS = 1.0
+MAX_SAMPLE_SECONDS = 1.0
 BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-class Ending(NamedTuple):
+class Exit(NamedTuple):
     status: int
     """The exit status; or, negated, the signal that killed it."""
     seconds: float
@@ -51,8 +48,8 @@ class Ending(NamedTuple):
 
 def run_command(
     command: Sequence[str], environment: Mapping[str, str], once_started: Callable[[], None]
-) -> Ending:
-    """It shares our files, terminal and process group. Raises `OSError` if it cannot start."""
+) -> Exit:
+    """Run a command with our files, terminal and process group, or raise `OSError`."""
     began = time.monotonic()
     with _signals_passed_on() as pass_to:
         child = subprocess.Popen(command, env=environment, close_fds=False)
@@ -66,7 +63,7 @@ def run_command(
     is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     largest_process = usage.ru_maxrss * BYTES_PER_RSS_UNIT if is_its_own else 0
     cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Ending(child.returncode, seconds, cpu_seconds, max(memory.stop(), largest_process))
+    return Exit(child.returncode, seconds, cpu_seconds, max(memory.stop(), largest_process))
 
 
 def end_as(status: int) -> None:
@@ -82,7 +79,7 @@ def end_as(status: int) -> None:
 
 @contextmanager
 def _signals_passed_on() -> Iterator[Callable[[int], None]]:
-    """Gives a function to name the child with. A signal that comes before that waits for it."""
+    """Forward signals to the child that the yielded function names. Early ones wait."""
     child: list[int] = []
     early: list[int] = []
 
@@ -110,7 +107,7 @@ def _signals_passed_on() -> Iterator[Callable[[int], None]]:
 
 
 def _is_in_the_foreground() -> bool:
-    """Then the terminal has sent the keyboard's signal to the command as well."""
+    """Tell whether the terminal sends the keyboard's signals to the command as well."""
     for descriptor in range(3):
         with suppress(OSError):
             return os.tcgetpgrp(descriptor) == os.getpgrp()
@@ -118,7 +115,7 @@ def _is_in_the_foreground() -> bool:
 
 
 class _MemoryOfTree:
-    """The kernel knows only the largest single process, so the sum over all has to be sampled."""
+    """Samples the memory of a process tree. The kernel knows only its largest process."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -136,7 +133,7 @@ class _MemoryOfTree:
         pause = FIRST_SAMPLE_SECONDS
         while not self._stopped.wait(pause):
             self._peak = max(self._peak, self._sample())
-            pause = min(pause * 1.2, SLOWEST_SAMPLE_SECONDS)
+            pause = min(pause * 1.2, MAX_SAMPLE_SECONDS)
 
     def _sample(self) -> int:
         total = 0
@@ -147,8 +144,6 @@ class _MemoryOfTree:
                     total += process.memory_info().rss
         return total
 
-
-# MERGED sources.watching.watch
 
 # As a shell reports them.
 NOT_FOUND = 127
@@ -162,7 +157,7 @@ BUILDER = EventBuilder("watch")
 @dataclass
 class Outcome:
     status: int
-    """As `Ending.status`."""
+    """As `Exit.status`."""
     readings: list[SourceItem]
     gaps: list[str]
     refusal: str | None = None
@@ -175,27 +170,27 @@ def watch_command(
     job: Name,
     observers: Sequence[Observer],
     options: ReadOptions,
-    announce: Callable[[SourceEvent], None],
+    on_start: Callable[[SourceEvent], None],
 ) -> Outcome:
-    """`announce` is given the START event while the command runs, and must not block."""
+    """Run and observe a command. `on_start` is given the START event, and must not block."""
     watched = Watched(command, job, str(uuid4()), datetime.now(UTC), Path(), options)
     seen = Observed()
     with ExitStack() as scratches:
         prepared, environment = _prepare(observers, watched, environment, scratches, seen)
         start = _event("START", datetime.now(UTC), watched, Observed())
         try:
-            ending, refusal = run_command(command, environment, lambda: announce(start)), None
+            result, refusal = run_command(command, environment, lambda: on_start(start)), None
         except OSError as error:
             status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
-            ending, refusal = Ending(status, 0, 0, 0), f"cannot run {command[0]}: {error.strerror}"
+            result, refusal = Exit(status, 0, 0, 0), f"cannot run {command[0]}: {error.strerror}"
         ended = datetime.now(UTC)
         for observer, its_own in prepared:
             with _noting_failure(observer, seen):
                 _add(seen, observer.collect(its_own))
-    _add(seen, Observed(behaviour=_costs(ending), error=refusal))
-    seen.error = _failure(ending.status, _without_given_secrets(seen.error, command, environment))
-    end = _event("FAIL" if ending.status else "COMPLETE", ended, watched, seen)
-    return Outcome(ending.status, [start, end, *seen.readings], seen.gaps, refusal)
+    _add(seen, Observed(behaviour=_costs(result), error=refusal))
+    seen.error = _failure(result.status, _without_given_secrets(seen.error, command, environment))
+    end = _event("FAIL" if result.status else "COMPLETE", ended, watched, seen)
+    return Outcome(result.status, [start, end, *seen.readings], seen.gaps, refusal)
 
 
 def _prepare(
@@ -234,11 +229,11 @@ def _add(seen: Observed, more: Observed) -> None:
         getattr(seen.behaviour, part).update(values)
 
 
-def _costs(ending: Ending) -> Behaviour:
+def _costs(result: Exit) -> Behaviour:
     metrics: dict[str, float | None] = {
-        DURATION: ending.seconds,
-        "cpu_seconds": ending.cpu_seconds,
-        "peak_memory_bytes": ending.peak_memory_bytes,
+        DURATION: result.seconds,
+        "cpu_seconds": result.cpu_seconds,
+        "peak_memory_bytes": result.peak_memory_bytes,
     }
     return Behaviour(metrics)
 
@@ -246,7 +241,7 @@ def _costs(ending: Ending) -> Behaviour:
 def _without_given_secrets(
     error: str | None, command: Sequence[str], environment: Mapping[str, str]
 ) -> str | None:
-    """In an error a password may read like any word, but here it is known to be one."""
+    """Remove from an error the secrets that the command was given, which may look like any word."""
     words = [word for argument in command for word in argument.split("=", 1)]
     flags = [(flag, word) for flag, word in pairwise(words) if flag.startswith("-")]
     for name, value in (*flags, *environment.items()):
@@ -276,9 +271,6 @@ def _event(kind: str, time: datetime, watched: Watched, seen: Observed) -> Sourc
     return SourceEvent(watched.job.name, event)
 
 
-# MERGED sources.watching.job_names
-# A job's name, from its command line. It must be the same every night, so it holds no values.
-
 RUNS_A_SCRIPT = re.compile(
     r"(python|pypy)[\d.]*|spark-submit|(ba|z|da)?sh|java|node|Rscript|uv|poetry|env"
 )
@@ -289,6 +281,7 @@ LISTS_FILES = {"--jars", "--py-files", "--files", "--archives", "--driver-class-
 
 
 def default_job_name(command: Sequence[str]) -> str:
+    """Name a job from its command line. The name holds no values, so it is the same each night."""
     program = PurePath(command[0])
     if subcommand := dbt_subcommand(command):
         return f"dbt {subcommand}"
@@ -305,6 +298,6 @@ def default_job_name(command: Sequence[str]) -> str:
 
 
 def dbt_subcommand(command: Sequence[str]) -> str | None:
-    """Also when a launcher comes first, as in `uv run dbt build`."""
+    """Find dbt's subcommand, also after a launcher, as in `uv run dbt build`."""
     from_dbt_on = dropwhile(lambda word: PurePath(word).name != "dbt", command)
     return next((word for word in from_dbt_on if word in DBT_COMMANDS), None)

@@ -16,10 +16,10 @@ from downriver.redaction import Hasher, is_secret_name
 from downriver.sources.base import Notice, Rejected, SourceItem
 from downriver.sources.events import EventBuilder
 from downriver.sources.executions import Execution, StatementReader
+from downriver.sources.watch.datasets import gaps_of, inputs_of, outputs_of
 from downriver.sources.watch.observer import Observed, Watched
-from downriver.sources.watch.python.datasets import doubts_about, inputs_of, outputs_of
-from downriver.sources.watch.python.flows import Flows, namespace_of
-from downriver.sources.watch.python.reports import (
+from downriver.sources.watch.provenance import RunLineage, namespace_of
+from downriver.sources.watch.reports import (
     Error,
     Function,
     Gap,
@@ -30,20 +30,18 @@ from downriver.sources.watch.python.reports import (
 )
 from downriver.sql import analysis_of, redact, redact_binds, sql_behaviour
 
-# MERGED sources.watching.python.behaviour
-# The watched run's profile: its calls, their arguments, its types and where its time went.
-
 MAX_STEPS = 20
 MAX_VALUES = 20
 STEP_SECONDS = "seconds:"
 
 
-def behaviour_of(report: Report, flows: Flows, literal_key: str | None) -> Behaviour:
+def behaviour_of(report: Report, run: RunLineage, literal_key: str | None) -> Behaviour:
+    """Profile the run: its calls, their arguments, its types and where its time went."""
     key = literal_key.encode() if literal_key else None
     functions: Counter[str] = Counter()
     types = Counter(
         kind.lower()
-        for use in (*flows.inputs.values(), *flows.outputs.values())
+        for use in (*run.inputs.values(), *run.outputs.values())
         for kind in use.schema.values()
         if kind
     )
@@ -54,7 +52,7 @@ def behaviour_of(report: Report, flows: Flows, literal_key: str | None) -> Behav
         functions[function.key] += function.count
         for place, values in _arguments(function):
             parameters[place] += [_hashed(value, key) for value in values]
-    for statement in flows.statements:
+    for statement in run.statements:
         dialect = statement.database.dialect
         for sample in statement.samples:
             binds = redact_binds(sample.sql, dialect, sample.binds, hash_key=key)
@@ -64,7 +62,7 @@ def behaviour_of(report: Report, flows: Flows, literal_key: str | None) -> Behav
         functions.update({name: n * statement.count for name, n in did.functions.items()})
         types.update(did.types)
     return Behaviour(
-        metrics=_steps(report.of(Function), flows.statements),
+        metrics=_steps(report.of(Function), run.statements),
         functions=dict(functions),
         parameters={p: list(dict.fromkeys(v))[:MAX_VALUES] for p, v in parameters.items() if v},
         types=dict(types),
@@ -90,7 +88,7 @@ def _arguments(function: Function) -> Iterator[tuple[str, list[Scalar]]]:
 
 
 def _hashed(value: Scalar, key: bytes | None) -> Scalar:
-    """Without `literal_key`, which values stay in clear is decided as the run is scrubbed."""
+    """Hash a value under `literal_key`. Without one, the scrubber decides what stays in clear."""
     is_kept = key is None or isinstance(value, bool | None)
     return value if is_kept else Hasher(key, hashes_all=True).text(str(value))
 
@@ -107,9 +105,6 @@ def _steps(functions: list[Function], statements: Iterable[Statement]) -> dict[s
     return {STEP_SECONDS + name: round(seconds[name], 6) for name in longest}
 
 
-# MERGED sources.watching.python.program
-# The watched run's logic: the job's own modules without their values, and the SQL that it ran.
-
 MAX_STATEMENTS = 200
 MAX_CHARACTERS = 200_000
 COLUMN_NAME = re.compile(r"[^\W\d][\w ]{0,39}")
@@ -118,7 +113,7 @@ COLUMN_NAME = re.compile(r"[^\W\d][\w ]{0,39}")
 def program_of(
     files: list[str], statements: list[Statement], *, keeps_columns: bool
 ) -> tuple[Program, list[str]]:
-    """With what was left out of it."""
+    """Collect the run's logic, its own modules and its SQL, and say what was left out."""
     modules, gaps, room = [], [], MAX_CHARACTERS
     for path in map(Path, dict.fromkeys(files)):
         try:
@@ -142,7 +137,7 @@ def program_of(
 
 
 def without_values(source: bytes | str, keeps_columns: bool = True) -> str:
-    """Code in a standard layout, with no comments, and `...` for each number and text.
+    """Format code with no comments, and with an ellipsis for each number and text.
 
     A name in square brackets stays, since in a data job that is a column.
     """
@@ -170,7 +165,7 @@ class _Blanker(ast.NodeTransformer):
         return self.generic_visit(node)
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
-        """A table of values is one value, however long it grows."""
+        """Blank a table of values as one value, however long it grows."""
         node = super().generic_visit(node)
         match node:
             case ast.List(items) | ast.Tuple(items) | ast.Set(items) if _are_blank(items):
@@ -191,8 +186,6 @@ def _are_blank(nodes: Sequence[ast.expr | None]) -> bool:
     return bool(nodes) and all(isinstance(node, ast.Constant) for node in nodes)
 
 
-# MERGED sources.watching.python.observer
-
 SOURCE = "python"
 BOOT_FOLDER = Path(agent.__file__).with_name("boot")
 
@@ -207,22 +200,22 @@ class PythonObserver:
 
     def collect(self, watched: Watched) -> Observed:
         report = read_report(watched.scratch)
-        flows = Flows(report)
+        run = RunLineage(report)
         builder = EventBuilder(SOURCE)
         gaps = [gap.key for gap in report.of(Gap)]
-        gaps += [*flows.gaps, *doubts_about(flows), *capped_counts(report)]
+        gaps += [*run.gaps, *gaps_of(run), *capped_counts(report)]
         errors = report.of(Error)
         literal_key = watched.options.settings.literal_key
         files = [module.key for module in report.of(Module)]
-        program, unseen = program_of(files, flows.statements, keeps_columns=not literal_key)
+        program, unseen = program_of(files, run.statements, keeps_columns=not literal_key)
         return Observed(
-            inputs=inputs_of(flows, builder),
-            outputs=outputs_of(flows, builder),
-            behaviour=behaviour_of(report, flows, literal_key),
+            inputs=inputs_of(run, builder),
+            outputs=outputs_of(run, builder),
+            behaviour=behaviour_of(report, run, literal_key),
             program=program if program.modules or program.statements else None,
             gaps=list(dict.fromkeys(gaps + unseen)),
             error=errors[-1].key if errors else None,
-            readings=list(_statement_runs(flows.loggable, watched)),
+            readings=list(_statement_runs(run.loggable, watched)),
         )
 
 

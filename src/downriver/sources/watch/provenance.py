@@ -1,7 +1,7 @@
-"""Puts the agent's traces and the job's SQL together: what reached each output, and from where.
+"""Works out what reached each output of a Python job, from the agent's traces and the job's SQL.
 
-Frames, in-memory tables and tables that the job makes and drops again are not datasets.
-Lineage runs through them.
+Frames, in-memory tables and tables that the job makes and drops again are not datasets. Lineage
+runs through them.
 """
 
 import os
@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from downriver.agent.statements import STATEMENT_KEY
-from downriver.agent.traces import UNTRACED_SOURCE, after
+from downriver.agent.traces import UNTRACED_SOURCE, compose
 from downriver.connectors.urls import server_namespace
 from downriver.model.names import Name, name_of_relation
 from downriver.sources.executions import is_system_table
-from downriver.sources.watch.python.reports import (
+from downriver.sources.watch.reports import (
     Address,
     Entry,
     Escape,
@@ -30,9 +30,6 @@ from downriver.sources.watch.python.reports import (
     Write,
 )
 from downriver.sql import SqlLineage, analysis_of, sql_lineage
-
-# MERGED sources.watching.python.places
-# Dataset names for the agent's paths and connections, as the other sources spell them.
 
 IN_MEMORY = "memory://"
 FILE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".txt", ".xlsx")
@@ -64,10 +61,6 @@ def relation_named(relation: str, statement: Statement) -> Name:
     return name_of_relation(relation, namespace_of(statement.database))
 
 
-# MERGED sources.watching.python.provenance
-# Which datasets and columns something was made from.
-
-
 class Origin(NamedTuple):
     dataset: Name
     column: str
@@ -76,13 +69,15 @@ class Origin(NamedTuple):
 
 @dataclass
 class Provenance:
+    """The datasets and columns that something was made from."""
+
     datasets: set[Name] = field(default_factory=set)
     columns: dict[str, set[Origin] | None] = field(default_factory=dict)
     """None for a column of unknown origin."""
-    steering: set[Origin] = field(default_factory=set)
+    indirect: set[Origin] = field(default_factory=set)
     is_untraced: bool = False
     """Some of its data came through plain Python values."""
-    is_steering_known: bool = True
+    is_indirect_known: bool = True
     table: Name | None = None
     """Set where it is simply this dataset, whatever columns that has."""
 
@@ -91,23 +86,23 @@ class Provenance:
         return cls({dataset}, table=dataset)
 
     def origins(self, column: str, role: str) -> set[Origin] | None:
-        """Of one of its columns, once that has played `role` in a further step."""
+        """Find the origins of one column, once it has played `role` in a further step."""
         if self.table:
             return {Origin(self.table, column, role)}
         # SQL folds the case of names.
-        spellings = [name for name in self.columns if name.lower() == column.lower()]
-        found = self.columns.get(spellings[0] if len(spellings) == 1 else column)
-        return found and {origin._replace(role=after(origin.role, role)) for origin in found}
+        matches = [name for name in self.columns if name.lower() == column.lower()]
+        found = self.columns.get(matches[0] if len(matches) == 1 else column)
+        return found and {origin._replace(role=compose(origin.role, role)) for origin in found}
 
-    def draw_on(self, other: "Provenance") -> None:
+    def add_sources_of(self, other: "Provenance") -> None:
         self.datasets |= other.datasets
-        self.steering |= other.steering
+        self.indirect |= other.indirect
         self.is_untraced |= other.is_untraced
-        self.is_steering_known &= other.is_steering_known
+        self.is_indirect_known &= other.is_indirect_known
 
-    def steer(self, origins: set[Origin] | None) -> None:
-        self.steering |= origins or set()
-        self.is_steering_known &= origins is not None
+    def add_indirect(self, origins: set[Origin] | None) -> None:
+        self.indirect |= origins or set()
+        self.is_indirect_known &= origins is not None
 
     def add_column(self, name: str, parts: Iterable[set[Origin] | None]) -> None:
         known = [self.columns.get(name, set()), *parts]
@@ -115,13 +110,10 @@ class Provenance:
         self.columns[name] = {o for part in known for o in part or ()} if is_known else None
 
     def add_rows(self, other: "Provenance") -> None:
-        self.draw_on(other)
+        self.add_sources_of(other)
         for name, origins in other.columns.items():
             self.add_column(name, [origins])
 
-
-# MERGED sources.watching.python.scripts
-# The job's statements, parsed.
 
 TAKES_VALUES = re.compile(r"\bvalues\b|\bfrom\s+stdin\b|=\s*(?:\?|%s|%\(|[:$]\w)", re.I)
 ONLY_A_STAR = re.compile(
@@ -169,7 +161,7 @@ class Script:
 
 
 def scripts_of(statements: Iterable[Statement]) -> dict[str, Script]:
-    """Those that concern the job's data, by key. Drivers also ask the catalog many things."""
+    """Parse the statements that concern the job's data, and not the driver's catalog queries."""
     scripts = {}
     for statement in statements:
         dialect = statement.database.dialect
@@ -196,11 +188,8 @@ def _tables(lineage: SqlLineage) -> list[str]:
     return [*lineage.reads, *lineage.writes, *lineage.drops, *renamed]
 
 
-# MERGED sources.watching.python.flows
-
-
 @dataclass
-class Use:
+class DatasetUse:
     """All that the run read from a dataset, or all that it wrote to one."""
 
     schema: dict[str, str] = field(default_factory=dict)
@@ -219,16 +208,16 @@ class Use:
             self.rows = (self.rows or 0) + rows
 
 
-class Flows:
+class RunLineage:
     def __init__(self, report: Report) -> None:
-        self.inputs: defaultdict[Name, Use] = defaultdict(Use)
-        self.outputs: defaultdict[Name, Use] = defaultdict(Use)
+        self.inputs: defaultdict[Name, DatasetUse] = defaultdict(DatasetUse)
+        self.outputs: defaultdict[Name, DatasetUse] = defaultdict(DatasetUse)
         self.escaped: dict[Name, float] = {}
         """When each input's data first went into plain Python values."""
         self.loggable: list[Statement] = []
         self.gaps: list[str] = []
         self._results: dict[str, Provenance] = {}
-        self._passing: dict[Name, Provenance] = {}
+        self._intermediates: dict[Name, Provenance] = {}
         self._scripts = scripts_of(report.of(Statement))
         self.statements = [each for each in report.of(Statement) if each.key in self._scripts]
         self._moves = {rename.key: rename.target for rename in report.of(Rename)}
@@ -252,7 +241,7 @@ class Flows:
     def _final(self, location: str) -> Name:
         return file_named(self._moves.get(location, location))
 
-    def _is_passing(self, name: Name) -> bool:
+    def _is_intermediate(self, name: Name) -> bool:
         return name.namespace.startswith(IN_MEMORY) or name in self._short_lived
 
     def _source(self, key: str) -> Provenance:
@@ -265,12 +254,12 @@ class Flows:
     def _traced(self, trace: Trace) -> Provenance:
         found = Provenance()
         for key in trace.sources:
-            found.draw_on(self._source(key))
+            found.add_sources_of(self._source(key))
         for name, origins in trace.columns.items():
             parts = [self._source(key).origins(column, role) for key, column, role in origins or ()]
             found.add_column(name, [None] if origins is None else parts)
-        for key, column, role in trace.steering:
-            found.steer(self._source(key).origins(column, role))
+        for key, column, role in trace.indirect:
+            found.add_indirect(self._source(key).origins(column, role))
         return found
 
     def _escape(self, provenance: Provenance, time: float) -> None:
@@ -284,14 +273,14 @@ class Flows:
             targets = script.written() if script else []
         for target in targets:
             self._store(target, self._traced(write.trace), write)
-            if not self._is_passing(target):
+            if not self._is_intermediate(target):
                 self.outputs[target].nulls.update(write.nulls)
             if write.is_model:
                 self.outputs[target].is_model = True
 
     def _store(self, target: Name, provenance: Provenance, by: Transfer | None = None) -> None:
-        if self._is_passing(target):
-            self._passing.setdefault(target, Provenance()).add_rows(provenance)
+        if self._is_intermediate(target):
+            self._intermediates.setdefault(target, Provenance()).add_rows(provenance)
             return
         use = self.outputs[target]
         use.provenance.add_rows(provenance)
@@ -307,7 +296,7 @@ class Flows:
             {table: list(known.columns) for table, known in tables.items() if known.columns}
         )
         is_logged = all(known.table for known in tables.values()) and not any(
-            self._is_passing(script.name(table)) or is_relative_path(table, statement)
+            self._is_intermediate(script.name(table)) or is_relative_path(table, statement)
             for table in script.tables()
         )
         if is_logged:
@@ -338,31 +327,31 @@ class Flows:
         for table in lineage.writes:
             target, made = script.name(table), _made(table, lineage, tables)
             if table in lineage.schemas or script.kind == "create":
-                self._passing.pop(target, None)
+                self._intermediates.pop(target, None)
             is_of_a_frame = statement.key in self._written_by_a_library
             made.is_untraced |= script.takes_values and not is_of_a_frame
             if is_logged:
                 made = Provenance(made.datasets, is_untraced=made.is_untraced)
                 self.outputs[target].is_left_to_sql |= bool(made.datasets)
             self._store(target, made)
-            if not self._is_passing(target):
+            if not self._is_intermediate(target):
                 counts = len(lineage.writes) == 1 and not is_of_a_frame and script.kind != "delete"
                 self.outputs[target].add({}, statement.rows if counts else None, statement.last)
         for old, new in lineage.renames:
             source = script.name(old)
-            self._store(script.name(new), self._passing.get(source) or Provenance({source}))
+            self._store(script.name(new), self._intermediates.get(source) or Provenance({source}))
 
     def _table(self, table: str, script: Script) -> Provenance:
         name = script.name(table)
         if frame := script.frame_called(table):
             return self._traced(frame)
-        if self._is_passing(name):
-            return self._passing.get(name) or Provenance(is_untraced=True)
+        if self._is_intermediate(name):
+            return self._intermediates.get(name) or Provenance(is_untraced=True)
         return Provenance.of(name)
 
 
 def _is_write_of_a_file(entry: Entry) -> bool:
-    """These come last, since a file that is appended to may draw on queries that ran later."""
+    """Sort writes of files last, since an appended file may draw on later queries."""
     return isinstance(entry, Write) and not entry.key.startswith(STATEMENT_KEY)
 
 
@@ -370,14 +359,14 @@ def _made(target: str | None, lineage: SqlLineage, tables: dict[str, Provenance]
     made = Provenance()
     feeding = [s for s, t in lineage.tables if t == target] if target else list(tables)
     for table in filter(tables.__contains__, feeding):
-        made.draw_on(tables[table])
+        made.add_sources_of(tables[table])
     for edge in lineage.columns:
         if edge.target == target and edge.source in tables:
             origins = tables[edge.source].origins(edge.source_column, edge.role.value)
             if edge.target_column:
                 made.add_column(edge.target_column, [origins])
             else:
-                made.steer(origins)
+                made.add_indirect(origins)
     return made
 
 

@@ -1,4 +1,4 @@
-"""What the agent's processes wrote, read back."""
+"""Reads the reports that the agent's processes wrote."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,7 +23,7 @@ class Entry(Struct, tag_field="kind", kw_only=True):
 class Trace(Struct):
     sources: list[str]
     columns: dict[str, list[AgentOrigin] | None]
-    steering: list[AgentOrigin]
+    indirect: list[AgentOrigin]
 
 
 class Argument(Struct):
@@ -50,7 +50,7 @@ class Read(Transfer, tag="read"):
 
 
 class Opened(Transfer, tag="opened"):
-    """For writing, by the job's own code."""
+    """A file that the job's own code opened for writing."""
 
 
 class Write(Transfer, tag="write"):

@@ -1,4 +1,4 @@
-"""Seeing a Python function start and return, without wrapping it.
+"""Sees a Python function start and return, without wrapping it.
 
 A wrapper would show in tracebacks, move warnings, and hide the caller's variables from
 `DataFrame.query`. From 3.12, `sys.monitoring` calls the probe; before that, the function does.
@@ -39,7 +39,7 @@ class Probe:
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
-    """Leaves no reference behind, which would keep alive what the job lets go of."""
+    """Copy a frame's variables, leaving no reference that would keep the job's objects alive."""
     snapshot = frame.f_locals
     variables = dict(snapshot)
     # The frame, this function and `getrefcount` hold it. A fourth is the job's own `locals()`.
@@ -62,7 +62,7 @@ def attach(function: Any, probe: Probe) -> None:
 
 
 if sys.version_info >= (3, 12):
-    from ..journal import journal
+    from .journal import journal
 
     _monitoring = sys.monitoring
     _probes: dict[int, Probe] = {}
@@ -71,7 +71,7 @@ if sys.version_info >= (3, 12):
 
     def start() -> None:
         if _tool is None:
-            journal.remark("gap", "other tools hold sys.monitoring, so no Python call was seen")
+            journal.note("gap", "other tools hold sys.monitoring, so no Python call was seen")
             return
         _monitoring.use_tool_id(_tool, "downriver")
         _monitoring.register_callback(_tool, _monitoring.events.PY_START, _started)

@@ -1,7 +1,7 @@
-"""How often a function was called, for how long, and with what scalar arguments.
+"""Records how often a function was called, for how long, and with what scalar arguments.
 
-The arguments of a function that is called for each row are the rows. So a value is kept only
-where the job's source or command line spells it, or it is a number that never varies.
+The arguments of a function that is called for each row are the rows. So a value is kept only where
+it stands in the job's source or command line, or is a number that never varies.
 """
 
 from __future__ import annotations
@@ -17,9 +17,9 @@ SAMPLED_CALLS = 200
 MAX_VALUES = 5
 MAX_ARGUMENTS = 20
 MIN_FOR_A_MEAN = 5
-LONGEST_TEXT = 80
+MAX_TEXT_LENGTH = 80
 MAX_LITERALS = 50_000
-LARGEST_NUMBER = 2**63
+MAX_NUMBER = 2**63
 SCALARS = (bool, int, float, str)
 RECEIVERS = ("self", "cls")
 SECRET_NAME = (
@@ -28,7 +28,7 @@ SECRET_NAME = (
 SECRET_TEXT = r"://|(?=[\w+/=-]*\d)(?=[\w+/=-]*[A-Za-z])[\w+/=-]{20,}"
 
 _literals: set[object] = set()
-_tallies: dict[str, Tally] = {}
+_call_stats: dict[str, CallStats] = {}
 
 
 def note_literals(values: Iterable[object]) -> None:
@@ -43,7 +43,7 @@ note_literals(argument.rpartition("=")[2] for argument in sys.argv[1:])
 
 
 class Summary:
-    """Of one argument: its values while all may be kept, and else their mean or mean length."""
+    """One argument's values while all may be kept, and otherwise their mean or mean length."""
 
     def __init__(self) -> None:
         self.values: list[Any] | None = []
@@ -73,7 +73,7 @@ class Summary:
         return {"mean_length" if self.is_text else "mean": mean}
 
 
-class Tally(Entry):
+class CallStats(Entry):
     kind = "function"
 
     def reset(self) -> None:
@@ -92,7 +92,7 @@ class Tally(Entry):
     def sample(
         self, arguments: Mapping[str, object], scope: Mapping[str, object], *, by_the_job: bool
     ) -> None:
-        """A library that calls the job's function, as `apply` does, passes it data."""
+        """Summarise a call's arguments. Those that a library passes, as `apply` does, are data."""
         for name, value in arguments.items():
             if _is_scalar(value) and not re.search(SECRET_NAME, name):
                 if name not in self.arguments and len(self.arguments) >= MAX_ARGUMENTS:
@@ -112,18 +112,18 @@ class Tally(Entry):
         }
 
 
-def tally_of(name: str) -> Tally:
-    return _tallies.setdefault(name, Tally(name))
+def call_stats(name: str) -> CallStats:
+    return _call_stats.setdefault(name, CallStats(name))
 
 
 def _is_scalar(value: Any) -> bool:
-    return type(value) is str or (type(value) in SCALARS and abs(value) < LARGEST_NUMBER)
+    return type(value) is str or (type(value) in SCALARS and abs(value) < MAX_NUMBER)
 
 
 def _looks_secret(value: object, scope: Mapping[str, object]) -> bool:
     if not isinstance(value, str):
         return False
-    if len(value) > LONGEST_TEXT or re.search(SECRET_TEXT, value):
+    if len(value) > MAX_TEXT_LENGTH or re.search(SECRET_TEXT, value):
         return True
     names = [name for name, held in list(scope.items()) if held is value]
     return any(re.search(SECRET_NAME, name) for name in names) or _follows_secret_flag(value)

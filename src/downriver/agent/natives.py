@@ -1,6 +1,7 @@
-"""Seeing calls of functions written in C. No probe is shown their arguments, so they are wrapped.
+"""Wraps functions that are written in C, since no probe is shown their arguments.
 
-The wrapper stays out of tracebacks and warnings, and shows the caller's variables to DuckDB.
+The wrapper calls through a proxy frame that looks like the caller's. So it stays out of tracebacks
+and warnings, and DuckDB still finds the caller's variables.
 """
 
 from __future__ import annotations
@@ -14,26 +15,29 @@ from time import perf_counter
 from types import FrameType, ModuleType
 from typing import Any
 
-from ..faults import absorb
+from .journal import record_failure
 from .probes import variables_of
 
 Listener = Callable[[tuple[Any, ...], dict[str, Any], Any, float], None]
 """Given the arguments, the keywords, the result and the seconds of a call that returned."""
 
-CALLS_IN_DISGUISE = 200
+MIN_PROXIED_CALLS = 200
 MAX_TEXTS = 200
-LONGEST_TEXT = 4_000
+MAX_TEXT_LENGTH = 4_000
 IS_FUNCTION = 0x1
 # The warnings module passes over frames of a file with such a name.
 UNSEEN_FILE = "<downriver, unseen like importlib._bootstrap>"
 _CALL = compile("__downriver_call__()", UNSEEN_FILE, "eval")
 
-disguises: list[object] = []
-"""One for each call in disguise that is under way, in any thread."""
+proxy_calls: list[object] = []
+"""One for each call through a proxy frame that is under way, in any thread."""
 
 
-def follow(owner: Any, name: str, listener: Listener, *, inquirer: str | None = None) -> None:
-    """An `inquirer` is a package that looks up the variables of whoever calls it."""
+def follow(owner: Any, name: str, listener: Listener, *, introspects: str | None = None) -> None:
+    """Wrap a function with a listener.
+
+    `introspects` names a package that reads its caller's variables.
+    """
     original = getattr(owner, name)
     calls = 0
     texts: set[str | None] = set()
@@ -44,11 +48,11 @@ def follow(owner: Any, name: str, listener: Listener, *, inquirer: str | None = 
         try:
             # C code blames its warnings on the nearest frame. They come with new SQL, or early.
             text = arguments[1] if len(arguments) > 1 and type(arguments[1]) is str else None
-            if inquirer or text not in texts or calls < CALLS_IN_DISGUISE:
+            if introspects or text not in texts or calls < MIN_PROXIED_CALLS:
                 calls += 1
                 _remember(text, texts)
                 call = partial(original, *arguments, **keywords)
-                result = _as_caller(call, sys._getframe().f_back, inquirer)
+                result = _as_caller(call, sys._getframe().f_back, introspects)
             else:
                 result = original(*arguments, **keywords)
         except BaseException as error:
@@ -57,7 +61,7 @@ def follow(owner: Any, name: str, listener: Listener, *, inquirer: str | None = 
         try:
             listener(arguments, keywords, result, perf_counter() - began)
         except Exception as error:
-            absorb(error)
+            record_failure(error)
         return result
 
     _install(owner, name, wrapper)
@@ -70,13 +74,13 @@ def precede(owner: Any, name: str, action: Callable[[], None]) -> None:
         try:
             action()
         except Exception as error:
-            absorb(error)
+            record_failure(error)
         return original(*arguments, **keywords)
 
     _install(owner, name, wrapper)
 
 
-def is_disguise(frame: FrameType) -> bool:
+def is_proxy_frame(frame: FrameType) -> bool:
     return frame.f_code.co_names == _CALL.co_names
 
 
@@ -91,12 +95,12 @@ def variables_seen_by(frame: FrameType) -> dict[str, Any]:
 def _remember(text: str | None, texts: set[str | None]) -> None:
     if len(texts) >= MAX_TEXTS:
         texts.clear()
-    if text is None or len(text) <= LONGEST_TEXT:
+    if text is None or len(text) <= MAX_TEXT_LENGTH:
         texts.add(text)
 
 
-def _as_caller(call: Callable[[], Any], caller: FrameType | None, inquirer: str | None) -> Any:
-    while inquirer and caller and is_in_package(caller, inquirer):
+def _as_caller(call: Callable[[], Any], caller: FrameType | None, introspects: str | None) -> Any:
+    while introspects and caller and is_in_package(caller, introspects):
         caller = caller.f_back
     if caller is None:
         return call()
@@ -105,17 +109,17 @@ def _as_caller(call: Callable[[], Any], caller: FrameType | None, inquirer: str 
         co_name=caller.f_code.co_name,
         co_firstlineno=caller.f_lineno or 1,
     )
-    variables = variables_seen_by(caller) if inquirer else {}
-    disguises.append(code)
+    variables = variables_seen_by(caller) if introspects else {}
+    proxy_calls.append(code)
     try:
         return eval(code, caller.f_globals, {**variables, _CALL.co_names[0]: call})
     finally:
-        disguises.pop()
+        proxy_calls.pop()
 
 
 def _hide_our_frames(error: BaseException) -> None:
     step = error.__traceback__
-    while step and (step.tb_frame.f_globals is globals() or is_disguise(step.tb_frame)):
+    while step and (step.tb_frame.f_globals is globals() or is_proxy_frame(step.tb_frame)):
         step = step.tb_next
     error.__traceback__ = step
     if sys.hexversion < 0x030B0000:
@@ -124,7 +128,7 @@ def _hide_our_frames(error: BaseException) -> None:
 
 
 def _set_exception_being_handled(error: BaseException) -> None:
-    """Before 3.11, a bare `raise` takes its traceback from the thread, not from the exception."""
+    """Set the thread's traceback, which a bare `raise` uses before 3.11."""
     import ctypes
 
     parts = [ctypes.py_object(part) for part in (type(error), error, error.__traceback__)]
@@ -148,7 +152,7 @@ def _install(owner: Any, name: str, wrapper: Any) -> None:
 
 
 def _set_on_immutable_type(owner: type, name: str, value: object) -> None:
-    """A subclass would change what `type` and `repr` say of the job's connections."""
+    """Patch a built-in type, since a subclass would change what `type` and `repr` say."""
     import ctypes
 
     (attributes,) = gc.get_referents(vars(owner))

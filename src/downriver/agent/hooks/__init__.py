@@ -1,1 +1,0 @@
-"""Ways of seeing calls that leave the job as it was."""

@@ -1,1 +1,0 @@
-"""Programs that know nothing of lineage, and are run under `watch`."""

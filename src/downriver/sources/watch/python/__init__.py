@@ -1,1 +1,0 @@
-"""MERGED: a new package."""
