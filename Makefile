@@ -1,13 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := install --quiet $(INSTALL_FLAGS)
+INSTALL := install --quiet --no-compile
 PINS := --constraint constraints/dev.txt
+PYTEST := -m pytest --numprocesses 2 --dist loadfile
+# They reach every dependency of a plain install, and need no Spark, dbt or browser.
+CORE_TESTS := tests/alerts tests/fronts/test_command.py tests/fronts/test_server.py \
+	tests/fronts/test_traces.py tests/graph/test_edges.py tests/impact/test_rules.py \
+	tests/infer/test_keys.py tests/releases tests/sql/test_lineage.py tests/store/test_log.py
 
-.PHONY: setup demo test lint wheel page-checks page constraints
+export PYTHON
+export PATH := $(CURDIR)/.venv-node/bin:$(PATH)
+# Compile each module once, when it is first used: most of what is installed never is.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: programs setup demo test lint wheel page-checks page constraints
+
+programs:
+	.ci/install-programs
 
 setup: .venv/installed
 
-.venv/installed: pyproject.toml constraints/dev.txt
+.venv/installed: pyproject.toml constraints/dev.txt | programs
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip $(INSTALL) $(PINS) pip
 	$(BIN)/python -m pip $(INSTALL) $(PINS) --editable . --group dev
@@ -15,6 +28,7 @@ setup: .venv/installed
 
 # The demo needs only the package itself, which installs far sooner than the development tools.
 $(BIN)/downriver: pyproject.toml
+	$(PYTHON) -c 'import ensurepip' || .ci/install-programs
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip $(INSTALL) $(PINS) --editable .
 	touch $@
@@ -22,8 +36,9 @@ $(BIN)/downriver: pyproject.toml
 demo: $(BIN)/downriver
 	$(BIN)/downriver demo $(DEMO_FLAGS)
 
-test: lint page-checks wheel .venv-dbt/installed .venv-other/installed .venv-oldest/installed
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
+test: lint page-checks wheel $(patsubst %,.venv-%/installed,dbt other oldest lowest)
+	$(BIN)/python $(PYTEST) $(if $(REPORTS),--junit-xml=$(REPORTS)/all.xml) $(PYTEST_FLAGS)
+	.venv-lowest/bin/python $(PYTEST) $(if $(REPORTS),--junit-xml=$(REPORTS)/lowest.xml) $(CORE_TESTS)
 
 lint: setup
 	$(BIN)/ruff check
@@ -48,6 +63,14 @@ lint: setup
 	python=$$(.ci/find-python 3.9) && "$$python" -m venv --clear --without-pip $(@D)
 	touch $@
 
+# Every dependency at the lowest version that pyproject.toml allows.
+.venv-lowest/installed: pyproject.toml | setup
+	$(PYTHON) -m venv --clear --without-pip $(@D)
+	$(BIN)/python .ci/lowest-versions > $(@D)/constraints.txt
+	$(BIN)/pip --python $(@D) $(INSTALL) --constraint $(@D)/constraints.txt \
+		--editable '.[apprise,postgres]' --group core-tests
+	touch $@
+
 # As a user has it: built, and installed with no extras.
 wheel: setup
 	rm -rf dist
@@ -55,7 +78,11 @@ wheel: setup
 	$(PYTHON) -m venv --clear --without-pip .venv-wheel
 	$(BIN)/pip --python .venv-wheel $(INSTALL) $(PINS) dist/*.whl
 
-web/node_modules/.package-lock.json: web/package-lock.json
+.venv-node/installed: | programs
+	.ci/install-node $(@D)
+	touch $@
+
+web/node_modules/.package-lock.json: web/package-lock.json | .venv-node/installed
 	npm --prefix web ci --no-audit --no-fund
 
 page-checks: web/node_modules/.package-lock.json
