@@ -1,6 +1,10 @@
-"""All that programs may rely on. Run as a module, this adds what is new to `surface.txt`."""
+"""What the manual shows, and so what programs may rely on.
+
+Run as a module, this adds to `surface.txt` whatever the manual has come to show.
+"""
 
 import inspect
+import re
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -12,10 +16,11 @@ from typer.main import get_command
 
 import downriver
 from downriver.cli.app import app
-from downriver.model.settings import CatalogSettings, Receiver, Settings
+from downriver.model.settings import Settings
 from downriver.server.app import create_app, intake_readers
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
+from tests.public.manual import PAGES
 
 PINNED = Path(__file__).with_name("surface.txt")
 
@@ -27,10 +32,41 @@ def commands(command=None, name="downriver"):
         yield from commands(child, f"{name} {word}")
 
 
-def current():
-    """For each name, its parts. One with a position has it as a prefix, and one that is required
-    ends in `!`."""
+def offered():
+    """Map each name that the program offers to its parts.
+
+    A part with a position has it as a prefix, and one that is required ends in `!`.
+    """
     return dict([*_python(), *_commands(), *_http(), *_settings()])
+
+
+def shown(surface, pages=PAGES):
+    """Keep the names and parts that the manual shows as code, and the parts that are required."""
+    text = "\n".join(page.read_text() for page in pages)
+    code = "\n".join(re.findall(r"^```.*?^```|`[^`]+`", text, re.MULTILINE | re.DOTALL))
+    words = set(re.findall(r"-*\w[\w-]*", code))
+    kept = {}
+    for name, parts in surface.items():
+        rest = name.partition(" ")[2]
+        if not rest and name not in ("downriver", "downriver.__all__"):
+            if calls := re.findall(rf"\b{name.rpartition('.')[2]}\(([^()]*)", code):
+                kept[name] = _shown_parameters(parts, calls)
+        elif "/" not in rest or re.sub(r"/\{\w+\}", "", rest) in re.sub(r"/\{\w+\}", "", code):
+            kept[name] = [p for p in parts if p[0].isdigit() or p[-1] == "!" or p in words]
+    return kept
+
+
+def _shown_parameters(parts, calls):
+    named = {word for call in calls for word in re.findall(r"(\w+)=", call)}
+    positions = max(
+        len(re.findall(r"[^,]+", re.split(r"\w+=|…", call)[0].strip())) for call in calls
+    )
+
+    def is_shown(part):
+        place, _, name = part.rpartition("=")
+        return part[-1] == "!" or name in named or (place and int(place) <= positions)
+
+    return list(filter(is_shown, parts))
 
 
 def pinned():
@@ -39,14 +75,24 @@ def pinned():
 
 
 def breaks(released, now):
-    """What a program that was written against `released` would miss, or not know to give."""
+    """List what a program that was written against `released` would miss, or not know to give."""
     for name, parts in released.items():
         if name not in now:
             yield f"{name} is gone"
             continue
-        offered = {*now[name], *(part.removesuffix("!") for part in now[name])}
-        yield from (f"{name} lost {p}" for p in parts if p.removesuffix("!") not in offered)
+        present = {*now[name], *(part.removesuffix("!") for part in now[name])}
+        yield from (f"{name} lost {p}" for p in parts if p.removesuffix("!") not in present)
         yield from (f"{name} now needs {p}" for p in now[name] if p[-1] == "!" and p not in parts)
+
+
+def extended(pins, more):
+    """Add to the pins. Nothing leaves them, since an earlier manual may have shown it."""
+    return pins | {name: [*dict.fromkeys(pins.get(name, []) + more[name])] for name in more}
+
+
+def write_pins(pins):
+    lines = (" ".join([f"{name}:", *parts]) for name, parts in sorted(pins.items()))
+    PINNED.write_text("\n".join(lines) + "\n")
 
 
 def _python():
@@ -86,19 +132,31 @@ def _http():
         for method, operation in operations.items():
             given = [p for p in operation.get("parameters", ()) if p["in"] == "query"]
             yield f"{method.upper()} {path}", [p["name"] + "!" * p["required"] for p in given]
-    for name, schema in sorted(document["components"]["schemas"].items()):
-        yield f"JSON {name}", list(schema.get("properties") or schema.get("enum") or ())
+            bodies = [operation["responses"]["200"], operation.get("requestBody")]
+            keys = _json_keys(bodies, document["components"]["schemas"], set())
+            yield f"JSON-{method.upper()} {path}", sorted(set(keys))
+
+
+def _json_keys(schema, components, seen):
+    """Yield the keys of a body at any depth. The names of its types are no part of the JSON."""
+    if isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        if (name := schema.get("$ref", "").rpartition("/")[2]) and name not in seen:
+            seen.add(name)
+            yield from _json_keys(components[name], components, seen)
+        schema = [v for k, v in schema.items() if k != "properties"] + [
+            *schema.get("properties", {}).values()
+        ]
+    for part in schema if isinstance(schema, list) else ():
+        yield from _json_keys(part, components, seen)
 
 
 def _settings():
-    for table in (Settings, Receiver, CatalogSettings):
-        fields = msgspec.structs.fields(table)
-        yield f"TOML {table.__name__}", [field.name + "!" * field.required for field in fields]
+    yield "TOML settings", [field.name for field in msgspec.structs.fields(Settings)]
 
 
 if __name__ == "__main__":
-    surface = current()
+    surface = offered()
     if broken := list(breaks(pinned(), surface)):
         sys.exit("\n".join(broken))
-    lines = [" ".join([f"{name}:", *parts]) for name, parts in surface.items()]
-    PINNED.write_text("\n".join(lines) + "\n")
+    write_pins(extended(pinned(), shown(surface)))

@@ -3,15 +3,31 @@ import inspect
 import pytest
 
 import downriver
-from tests.public.surface import breaks, current, pinned
+from tests.public.surface import breaks, extended, offered, pinned, shown
 
 
 def test_a_program_written_against_a_release_keeps_working():
-    assert list(breaks(pinned(), current())) == []
+    assert list(breaks(pinned(), offered())) == []
 
 
-def test_the_surface_grows_only_on_purpose():
-    assert current() == pinned(), "if this is meant, run `python -m tests.public.surface`"
+def test_all_that_the_manual_shows_is_pinned():
+    assert extended(pinned(), shown(offered())) == pinned(), "run `python -m tests.public.surface`"
+
+
+def test_what_the_manual_leaves_out_is_free_to_change(tmp_path):
+    (page := tmp_path / "page.md").write_text("`f(x, depth=1)`, `GET /a/{id}` and `--all`. g(y)")
+    surface = {
+        "Catalog.f": ["1=name", "2=at", "depth", "columns"],
+        "Catalog.g": ["1=name"],
+        "GET /a/{id}": ["limit"],
+        "GET /b": [],
+        "downriver list": ["--all", "--hidden"],
+    }
+    assert shown(surface, [page]) == {
+        "Catalog.f": ["1=name", "depth"],
+        "GET /a/{id}": [],
+        "downriver list": ["--all"],
+    }
 
 
 @pytest.mark.parametrize(
