@@ -9,8 +9,8 @@ import sys
 def broken(*arguments, **keywords):
     raise OSError("broken")
 for name, module in list(sys.modules.items()):
-    if name == "_downriver_agent.tallies":
-        module.Tally.sample = broken
+    if name == "_downriver_agent.calls":
+        module.CallStats.sample = broken
     if name == "_downriver_agent.startup":
         __import__("_downriver_agent.statements", fromlist=["*"]).Statement.executed = broken
 """
@@ -135,7 +135,7 @@ print(double(2))
     assert plain_jobs.run(job, agent=True) == plain_jobs.run(job, agent=False)
 
 
-FAILING_TO_SAMPLE = "import sys; sys.modules['_downriver_agent.tallies'].Tally.sample = None"
+FAILING_TO_SAMPLE = "import sys; sys.modules['_downriver_agent.calls'].CallStats.sample = None"
 ALARMED_WHILE_THE_AGENT_WRITES = """
 import os, signal
 

@@ -15,7 +15,7 @@ import msgspec
 import pytest
 
 import downriver
-from downriver.sources.base import SourceEvent
+from downriver.plugins.sources import SourceEvent
 from downriver.sources.spans import SpanReader
 from tests.alerts.receivers import endpoint
 from tests.fuzz import samples

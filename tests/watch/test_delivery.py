@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions
+from downriver.plugins.sources import ReadOptions
 from downriver.sources.watch.run import watch_command
 from tests.support.postgres import free_port
 

@@ -27,6 +27,7 @@ from downriver.lineage.status import possible_duplicates, unresolved_problems, w
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.model.reports import Forgotten, IngestReport, Problem, Progress, Status
 from downriver.model.runs import RunState
+from downriver.plugins.sources import ReadOptions
 from downriver.projection.isolation import Work, attempt_here, attempt_in_child
 from downriver.projection.projector import (
     REBUILD,
@@ -35,7 +36,6 @@ from downriver.projection.projector import (
     refuse_if_stuck,
 )
 from downriver.projection.run_events import misdated_problems
-from downriver.sources.base import ReadOptions
 from downriver.store import log, sources, unredacted
 from downriver.store.access import read_tokens
 from downriver.store.durable import events

@@ -18,7 +18,7 @@ from downriver.model.events import Document
 from downriver.model.inference import ScannedTable
 from downriver.model.names import Name
 from downriver.model.reports import IngestReport, Progress
-from downriver.sources.base import ReadOptions, SourceEvent
+from downriver.plugins.sources import ReadOptions, SourceEvent
 from downriver.sources.inferences import Look, events_of
 from downriver.sources.watch.run import watch_command
 

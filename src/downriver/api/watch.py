@@ -23,8 +23,8 @@ from downriver.model.errors import DownriverError, InputError
 from downriver.model.events import map_strings, storable
 from downriver.model.names import Name, id_of
 from downriver.model.settings import Settings
+from downriver.plugins.sources import Bookmark, ReadOptions, Rejected, SourceEvent, SourceItem
 from downriver.redaction import Hasher
-from downriver.sources.base import Bookmark, ReadOptions, Rejected, SourceEvent, SourceItem
 from downriver.sources.intake import checked
 from downriver.sources.spark.watch import SparkObserver
 from downriver.sources.watch.dbt import DbtObserver
@@ -88,9 +88,7 @@ def observers() -> list[Observer]:
     return [PythonObserver(), SparkObserver(), DbtObserver()]
 
 
-def watch(
-    command: Sequence[str], job: Name, route: Route, options: ReadOptions
-) -> WatchReport:
+def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions) -> WatchReport:
     def bookmarks(prefix: str) -> dict[str, str]:
         with suppress(DownriverError):
             return route.destination.bookmarks(prefix)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from time import monotonic
 
 import msgspec
 from rich import progress
@@ -19,6 +20,7 @@ CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]
 # A pipe has no width, and a name that is folded cannot be found with grep.
 WIDTH_OF_A_PIPE = 10_000
 MAX_LISTED = 20
+REDRAW_SECONDS = 0.1
 
 
 def plain(text: object, style: str = "") -> Text:
@@ -102,15 +104,22 @@ def progress_bar() -> Iterator[Progress]:
         *columns,
         console=console,
         transient=True,
+        # A refreshing thread would stop the process from forking its workers.
+        auto_refresh=False,
         redirect_stdout=False,
         disable=not console.is_terminal,
     )
     tasks: dict[str, progress.TaskID] = {}
+    drawn = 0.0
 
     def report(stage: str, done: int, total: int | None) -> None:
+        nonlocal drawn
         if stage not in tasks:
             tasks[stage] = bar.add_task(stage, total=total)
         bar.update(tasks[stage], completed=done)
+        if monotonic() > drawn + REDRAW_SECONDS:
+            bar.refresh()
+            drawn = monotonic()
 
     with bar:
         yield report

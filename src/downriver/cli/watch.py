@@ -16,7 +16,7 @@ from downriver.delivery.spool import Spool
 from downriver.delivery.watched_runs import RunSender
 from downriver.model.errors import DownriverError, InputError
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions
+from downriver.plugins.sources import ReadOptions
 from downriver.sources.watch.run import default_job_name, end_as
 
 Url = Annotated[

@@ -9,7 +9,7 @@ from typing import Protocol
 from downriver.model.events import Document
 from downriver.model.facets import Behaviour, Program
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions, SourceItem
+from downriver.plugins.sources import ReadOptions, SourceItem
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from pathlib import Path
 from downriver import agent
 from downriver.agent.journal import FOLDER_VARIABLE
 from downriver.model.facets import Behaviour, Program, ProgramStatement, Scalar
+from downriver.plugins.sources import Notice, Rejected, SourceItem
 from downriver.redaction import Hasher, is_secret_name
-from downriver.sources.base import Notice, Rejected, SourceItem
 from downriver.sources.events import EventBuilder
 from downriver.sources.executions import Execution, StatementReader
 from downriver.sources.watch.datasets import gaps_of, inputs_of, outputs_of

@@ -26,8 +26,8 @@ from downriver.model.events import Document
 from downriver.model.facets import Behaviour, Gaps
 from downriver.model.names import Name
 from downriver.model.profiles import DURATION
+from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem
 from downriver.redaction import REMOVED, is_secret_name
-from downriver.sources.base import ReadOptions, SourceEvent, SourceItem
 from downriver.sources.events import EventBuilder, error_facet, stated
 from downriver.sources.watch.observer import Observed, Observer, Watched
 
