@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from downriver.example import night as warehouse
+from downriver.example import night
 from downriver.example.jobs import Check, RefreshDashboard, TrainModel, Transform
 from downriver.example.night import Night
 from downriver.example.orchestrator import Orchestrator
@@ -35,10 +35,10 @@ DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 
 def run_nights(folder, pipelines):
     sources = SourceSystems(opening_day=DAYS[0])
-    warehouse.create(folder)
+    night.create(folder)
     for day in DAYS:
         sources.deliver(day, folder)
-        with warehouse.connect(folder) as database:
+        with night.connect(folder) as database:
             yield from Orchestrator(Night(day, folder, database)).run(pipelines)
 
 
