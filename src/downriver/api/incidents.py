@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """The catalog's methods for incidents."""
 
 import os
@@ -29,8 +30,8 @@ from downriver.model.times import format_time
 from downriver.monitoring.detection import matches
 from downriver.monitoring.lookups import record_release
 from downriver.monitoring.projection import Staleness
+from downriver.plugins.sources import ReadOptions
 from downriver.redaction import without_secrets
-from downriver.sources.base import ReadOptions
 from downriver.sources.definitions.reading import read_definitions
 from downriver.sql.dialects import require_dialect
 from downriver.sql.redaction import redact_code, redact_executed

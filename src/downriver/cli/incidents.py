@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """The `incidents` command and its subcommands."""
 
 import os

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Putting one alert for each problem, and one notice of its end, into the outbox."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence

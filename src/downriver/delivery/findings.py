@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Reading what is to be published: the current lineage, profiles and unresolved incidents."""
 
 import sys

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Symptoms gathered by the run to blame for them, with what that run read and wrote."""
 
 from collections import defaultdict

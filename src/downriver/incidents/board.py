@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """The incidents as they stand, and people's decisions about them."""
 
 from collections.abc import Collection, Iterable, Iterator

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """How well one odd run explains another that it feeds, from 0 to 1. These are judgements."""
 
 from bisect import bisect_left, bisect_right

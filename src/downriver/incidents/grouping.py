@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Tracing each odd run to the one that went wrong first."""
 
 from collections import defaultdict

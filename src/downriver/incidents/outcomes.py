@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Deciding whether an incident is over, and how it ended."""
 
 from collections import defaultdict

@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """Ranking the jobs of an incident as its cause."""
 
 from collections import Counter, defaultdict

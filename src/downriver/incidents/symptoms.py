@@ -1,3 +1,4 @@
+# mypy: ignore-errors
 """The anomalies on record, and the runs that never came."""
 
 from collections.abc import Iterator

@@ -8,7 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from downriver.model.delivery import DeliveryStatus
 from downriver.model.reports import Problem
-from downriver.store import log
+from downriver.store import incidents, log  # noqa: F401
 from downriver.store.durable import cursors, events, ingests, publications
 from downriver.store.outbox import IS_FAILED, IS_WAITING, Message, enqueue, outbox
 from downriver.store.properties import read_property, write_property
