@@ -5,7 +5,7 @@ PINS := --constraint constraints/dev.txt
 PYTEST := -m pytest --numprocesses 2 --dist loadfile
 # They reach every dependency of a plain install, and need no Spark, dbt or browser.
 CORE_TESTS := tests/alerts tests/fronts/test_command.py tests/fronts/test_server.py \
-	tests/fronts/test_traces.py tests/graph/test_edges.py tests/impact/test_rules.py \
+	tests/fronts/test_operating.py tests/graph/test_edges.py tests/impact/test_rules.py \
 	tests/infer/test_keys.py tests/releases tests/sql/test_lineage.py tests/store/test_log.py
 
 export PYTHON
