@@ -26,9 +26,9 @@ from downriver.example.pipelines import bank_pipelines
 from downriver.example.source_systems import SourceSystems
 from downriver.model.changes import SEVERITY, Definition
 from downriver.model.names import Name
-from downriver.rehearsal.generation import play_many
+from downriver.rehearsal.generation import rehearse_random
 from downriver.rehearsal.pipeline import Reader
-from downriver.rehearsal.projects import staged
+from downriver.rehearsal.projects import open_pipeline
 
 DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 
@@ -101,11 +101,11 @@ def main():
     ]
     with TemporaryDirectory() as bank:
         events = list(run_nights(Path(bank), pipelines))
-        with staged(Path(bank, "bank.duckdb"), definitions, readers) as stage:
-            played = play_many(stage, arguments.changes, arguments.seed)
+        with open_pipeline(Path(bank, "bank.duckdb"), definitions, readers) as rehearsed:
+            done = rehearse_random(rehearsed, arguments.changes, arguments.seed)
     changes = [
         one.change.to_dict() | {"outcomes": outcomes}
-        for one in played
+        for one in done
         if (outcomes := with_pipelines(one.outcomes, pipelines))
     ]
     arguments.folder.mkdir(parents=True, exist_ok=True)
@@ -122,7 +122,7 @@ def main():
     )
     for (kind, outcome), count in sorted(tally.items()):
         print(f"{kind:18} {outcome:11} {count:6}")
-    for table, why in stage.set_aside.items():
+    for table, why in rehearsed.set_aside.items():
         print(f"Set aside: {table} {why}")
 
 

@@ -1,4 +1,4 @@
-"""The catalog's methods for working out and rehearsing changes."""
+"""The catalog's methods for comparing and rehearsing changes."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -10,11 +10,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore
-from downriver.api.drafts import draft_graph
-from downriver.impact.diff.projects import Comparison
 from downriver.impact.patterns import find_patterns
 from downriver.impact.prediction_log import compare_with_history, keep
-from downriver.lineage.search import find
 from downriver.model.changes import (
     Change,
     DiffImpact,
@@ -28,10 +25,9 @@ from downriver.model.changes import (
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
 from downriver.model.reports import Progress
 from downriver.model.training import Patterns
+from downriver.plugins.sources import ReadOptions
 from downriver.projection.projector import missing_notes
 from downriver.redaction import Hasher
-from downriver.sources.base import ReadOptions
-from downriver.sources.definitions.versions import read_versions
 from downriver.sql.redaction import redact_code
 from downriver.store.impact import add_labelled_changes
 
@@ -39,7 +35,7 @@ FilePath = str | os.PathLike[str]
 
 
 class ChangeMethods(OpenStore):
-    """What needs numpy or DuckDB is imported on first use."""
+    """Comparisons and rehearsals. What is slow to import is imported on first use."""
 
     def impact_of_diff(
         self,
@@ -51,29 +47,40 @@ class ChangeMethods(OpenStore):
         default_database: str | None = None,
         default_schema: str | None = None,
     ) -> DiffImpact:
-        """What differs between two dbt manifests or SQL folders, and what that would do.
+        """Compare two dbt manifests or SQL folders, and predict what the edits would do.
 
         `before` may instead be a git revision, or a range of two, of the path `after`.
         What it predicts of the store's assets is kept for `predictions`.
         """
-        from downriver.impact.diff.reach import Reach
+        from downriver.api.drafts import draft_graph
+        from downriver.impact.diff.projects import Comparison
+        from downriver.sources.versions import read_versions
 
         options = ReadOptions(namespace, dialect, default_database, default_schema)
         versions = read_versions(os.fspath(before), os.fspath(after), options)
         comparison = Comparison(versions.before, versions.after)
-        with draft_graph(comparison) as own, self._graph() as stored:
-            reach = Reach(comparison, own, stored.connection, namespace)
-            answer, missing = reach.answer(), missing_notes(stored.connection)
-        keep_predictions(self, reach.asked_of_the_store)
+        answer = DiffImpact(
+            tuple(comparison.edits), (), tuple(comparison.notes), tuple(comparison.gaps)
+        )
+        predictions = []
+        with self._reading() as connection:
+            missing = missing_notes(connection)
+            if any(edit.change for edit in comparison.edits):
+                from downriver.impact.diff.reach import Reach
+
+                with draft_graph(comparison) as own:
+                    reach = Reach(comparison, own, connection, namespace)
+                    answer, predictions = reach.answer(), reach.predictions
+        keep_predictions(self, predictions)
         return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
     def predictions(self) -> PredictionList:
-        """The kept predictions, newest first, each beside what then happened."""
-        with self._graph() as graph:
-            return compare_with_history(graph.connection)
+        """List the kept predictions, newest first, each beside what then happened."""
+        with self._reading() as connection:
+            return compare_with_history(connection)
 
     def patterns(self, *, limit: int = 10) -> Patterns:
-        """What recurs in the lineage, in failures and in changes: so many of each kind."""
+        """Find what recurs in the lineage, in failures and in changes: `limit` of each kind."""
         if limit < 1:
             raise InputError(f"the limit must be at least 1, not {limit}")
         with self._graph() as graph:
@@ -126,23 +133,23 @@ class ChangeMethods(OpenStore):
 
 
 def has_dataset(catalog: OpenStore, namespace: str | None, name: str) -> bool:
-    """Whether a dataset has this name or suffix. Raises where several have."""
+    """Tell whether a dataset has this name or suffix. Raises if several have."""
     with catalog._graph() as graph:
         try:
-            find(graph.connection, name, namespace, "dataset")
+            graph.find(name, namespace, "dataset")
         except UnknownNameError:
             return False
     return True
 
 
 def is_incomplete(catalog: OpenStore) -> bool:
-    """Whether some of the log could not be projected."""
+    """Tell whether some of the log could not be projected."""
     with catalog._store.reading() as connection:
         return bool(missing_notes(connection))
 
 
 def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:
-    """A store that cannot be written keeps none."""
+    """Add predictions to the prediction log, unless the store cannot be written."""
     if impacts := [impact for impact in impacts if impact.assets]:
         with suppress(StoreError), catalog._store.writing() as connection:
             keep(connection, impacts, datetime.now(UTC))

@@ -8,18 +8,15 @@ from tempfile import TemporaryDirectory
 
 from downriver.api.ingest import ingest
 from downriver.impact.diff.projects import Comparison
-from downriver.lineage.graph import LineageGraph
+from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.events import Document, Facets
-from downriver.model.facets import Sql, SqlContext
-from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions
-from downriver.sources.dbt.project import ownership
-from downriver.sources.events import EventBuilder, stated
+from downriver.plugins.sources import ReadOptions
+from downriver.sources.events import EventBuilder
+from downriver.sources.ledger import code_facets, kind_facets, ownership
 from downriver.store.store import Store
 
 BUILDER = EventBuilder("draft")
-DATASET_TYPES = {DatasetKind.DASHBOARD: "DASHBOARD", DatasetKind.ML_MODEL: "MODEL"}
 
 
 @contextmanager
@@ -30,7 +27,7 @@ def draft_graph(comparison: Comparison) -> Iterator[LineageGraph]:
         try:
             ingest(store, [list(_events(comparison))], ReadOptions(), "draft", None)
             with store.reading() as connection:
-                yield LineageGraph(connection)
+                yield stored_graph(connection)
         finally:
             store.close()
 
@@ -51,11 +48,8 @@ def _events(comparison: Comparison) -> Iterator[Document]:
         if (found := new.definitions.get(table)) is None:
             yield BUILDER.dataset_event(now, dataset(names[table], {}))
             continue
-        about: Facets = {"ownership": ownership(list(found.owners))}
-        if found.kind in DATASET_TYPES:
-            about["datasetType"] = {"datasetType": DATASET_TYPES[found.kind]}
-        context = SqlContext(found.target.namespace, found.default_database, found.default_schema)
-        code = stated(Sql(found.sql, found.dialect), context) if found.sql else {}
+        about = {"ownership": ownership(found.owners)} | kind_facets(found)
+        code = code_facets(found, found.target.namespace)
         inputs = [dataset(name, {}) for name in found.inputs]
         yield BUILDER.job_event(now, found.target, code, inputs, [dataset(found.target, about)])
 

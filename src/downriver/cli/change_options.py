@@ -1,4 +1,4 @@
-"""Changes as the command line's flags give them."""
+"""The flags that name a change or a gate, which `impact` and `rehearse` share."""
 
 from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
@@ -14,8 +14,15 @@ from downriver.model.reports import Problem
 from downriver.sources.changes import read_changes
 from downriver.sources.sql_text import read_sql_file
 
-# MERGED cli.change_options
-# The flags that say what changes, which `impact` and `rehearse` share.
+VALUE_OF = {
+    ChangeKind.RENAME: "to",
+    ChangeKind.RETYPE: "to",
+    ChangeKind.RESCALE: "factor",
+    ChangeKind.NULLS: "fraction",
+    ChangeKind.DUPLICATE_ROWS: "fraction",
+    ChangeKind.LOSE_ROWS: "fraction",
+}
+OF_ROWS = (ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS, ChangeKind.LATE)
 
 Given = list[str] | None
 
@@ -41,25 +48,12 @@ NewSql = Annotated[str | None, Option("--sql", metavar="FILE", help="With --logi
 Late = Annotated[Given, _change("T", "A dataset arrives late.")]
 Each = Annotated[Given, _change("FILE", "Answer each change in a JSON Lines file.")]
 FailOn = Annotated[
-    Gate | None, Option(help="Exit with 1 if anything downstream fails; or fails or changes.")
+    Gate | None, Option(help="Exit with 1 if anything downstream fails; or fails or may change.")
 ]
 
 
-# MERGED cli.changes
-
-VALUE_OF = {
-    ChangeKind.RENAME: "to",
-    ChangeKind.RETYPE: "to",
-    ChangeKind.RESCALE: "factor",
-    ChangeKind.NULLS: "fraction",
-    ChangeKind.DUPLICATE_ROWS: "fraction",
-    ChangeKind.LOSE_ROWS: "fraction",
-}
-OF_ROWS = (ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS, ChangeKind.LATE)
-
-
 def given_flags(parameters: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each flag that names a change or a file of them, with its text."""
+    """List each flag that names a change or a file of them, with its text."""
     if parameters["sql"] and not parameters["logic"]:
         raise InputError("--sql goes with --logic TABLE")
     return [(flag, text) for flag in (*ChangeKind, "each") for text in parameters[flag] or ()]
@@ -81,7 +75,7 @@ def change_from_flag(
 
 
 def changes_to_rehearse(flag: str, text: str, sql_file: str | None) -> list[dict[str, Any]]:
-    """Where a table's name ends is left to the rehearsal, which knows the tables."""
+    """Read a flag's changes. The rehearsal, which knows the tables, splits off the column."""
     if flag != "each":
         return [change_from_flag(flag, text, sql_file, lambda _: True)]
     changes = []
@@ -98,7 +92,7 @@ def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
 
 
 def rehearsal_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
-    """A gate passes only if it could judge everything that the changes reach."""
+    """Give the exit status. A gate passes only if it could judge all that the changes reach."""
     changes = rehearsal.changes
     if gate is None or any(trips(gate, one.outcomes.values()) for one in changes):
         return int(gate is not None)
@@ -114,7 +108,7 @@ def rehearsal_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
 def _split(
     text: str, is_dataset: Callable[[str], bool], must_split: bool
 ) -> tuple[str, str | None]:
-    """Both a table's name and a column's may hold dots, so ask where one ends."""
+    """Split `table.column`. Either may hold dots, so ask which names are datasets."""
     cuts = [(text[:at], text[at + 1 :]) for at in range(len(text) - 2, 0, -1) if text[at] == "."]
     if not cuts or (not must_split and is_dataset(text)):
         return text, None

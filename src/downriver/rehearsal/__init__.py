@@ -1,1 +1,1 @@
-"""Making changes to a scratch copy of a pipeline on DuckDB, to see what they really do."""
+"""Make changes to a scratch copy of a pipeline on DuckDB, to see what they really do."""

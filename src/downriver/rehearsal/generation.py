@@ -1,4 +1,4 @@
-"""Drawing changes of every kind at random, and playing them."""
+"""Draw changes of every kind at random, including small edits of SQL, and rehearse them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -7,20 +7,22 @@ from itertools import cycle
 from random import Random
 from typing import TypeVar
 
-import msgspec
 import sqlglot
 from sqlglot import exp
 
-from downriver.model.changes import Change, ChangeKind, Outcome, RehearsedChange
+from downriver.model.changes import Change, ChangeKind, RehearsedChange
 from downriver.model.errors import InputError
 from downriver.model.reports import Progress
-from downriver.rehearsal.pipeline import Stage, clock_of
-
-# MERGED rehearsal.rewrites
-# Small edits of a statement, like those that people make: some matter, and some do not.
+from downriver.rehearsal.pipeline import Pipeline, date_column_of
 
 Node = TypeVar("Node", bound=exp.Expr)
 
+MAX_DRAWS = 25
+FRACTIONS = (0.05, 0.3, 0.6)
+FACTORS = (0.01, 100, 1000)
+NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
+# Edits of logic are the commonest changes, and the most varied.
+KINDS = (*ChangeKind, ChangeKind.LOGIC)
 SWAPS: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.Sum: exp.Avg,
     exp.Avg: exp.Median,
@@ -37,8 +39,73 @@ SWAPS: dict[type[exp.Expr], type[exp.Expr]] = {
 }
 
 
-def rewritten(sql: str, random: Random) -> str | None:
-    """None where the edit that was drawn does not apply. The result may well not run."""
+def rehearse_random(
+    pipeline: Pipeline, count: int, seed: int, progress: Progress | None = None
+) -> list[RehearsedChange]:
+    """Rehearse `count` changes, each kind in turn. A small pipeline may offer fewer."""
+    done = []
+    for rehearsed in _distinct_changes(pipeline, Random(seed)):
+        done.append(rehearsed)
+        if progress:
+            progress("Rehearsing changes", len(done), count)
+        if len(done) >= count:
+            break
+    return pipeline.without_unstable(done)
+
+
+def _distinct_changes(pipeline: Pipeline, random: Random) -> Iterator[RehearsedChange]:
+    tables = [
+        name
+        for name in sorted(pipeline.tables)
+        if any(map(pipeline.can_run, pipeline.descendants(name))) and pipeline.tables[name].rows
+    ]
+    drawn: set[Change] = set()
+    idle_turns = 0
+    for kind in cycle(KINDS if tables else ()):
+        idle_turns += 1
+        for _ in range(MAX_DRAWS):
+            change = _draw(kind, random.choice(tables), pipeline, random)
+            if change and change not in drawn:
+                drawn.add(change)
+                with suppress(InputError):
+                    yield pipeline.rehearse(change, random.randrange(2**31))
+                    idle_turns = 0
+                    break
+        if idle_turns >= len(KINDS):
+            return
+
+
+def _draw(kind: ChangeKind, table: str, pipeline: Pipeline, random: Random) -> Change | None:
+    contents = pipeline.tables[table]
+    column, type_ = random.choice(list(contents.columns.items()))
+    is_number = NUMBER.fullmatch(type_)
+    match kind:
+        case ChangeKind.DROP:
+            return Change(kind, table, column)
+        case ChangeKind.RENAME:
+            return Change(kind, table, column, to=f"{column}_renamed")
+        case ChangeKind.RETYPE if type_ != "VARCHAR":
+            others = ["DOUBLE", "BIGINT"] if is_number else ["TIMESTAMP"] * (type_ == "DATE")
+            to = random.choice(
+                [other for other in ("VARCHAR", "VARCHAR", *others) if other != type_]
+            )
+            return Change(kind, table, column, to=to)
+        case ChangeKind.NULLS:
+            return Change(kind, table, column, fraction=random.choice(FRACTIONS))
+        case ChangeKind.RESCALE if is_number:
+            return Change(kind, table, column, factor=random.choice(FACTORS))
+        case ChangeKind.DUPLICATE_ROWS | ChangeKind.LOSE_ROWS:
+            return Change(kind, table, fraction=random.choice(FRACTIONS))
+        case ChangeKind.LATE if date_column_of(contents):
+            return Change(kind, table)
+        case ChangeKind.LOGIC if pipeline.can_run(table):
+            sql = _rewritten(pipeline.definitions[table].sql or "", random)
+            return Change(kind, table, sql=sql) if sql else None
+    return None
+
+
+def _rewritten(sql: str, random: Random) -> str | None:
+    """Make one random edit of SQL, which may well not run. None if it does not apply."""
     try:
         trees = [tree for tree in sqlglot.parse(sql, "duckdb") if tree]
         queries = [tree for tree in trees if tree.find(exp.Select)]
@@ -138,97 +205,3 @@ REWRITES: tuple[Callable[[exp.Expr, Random], None], ...] = (
     _rename_an_output,
     _wrap_in_a_subquery,
 )
-
-
-# MERGED rehearsal.generation
-
-DRAWS_PER_TURN = 25
-FRACTIONS = (0.05, 0.3, 0.6)
-FACTORS = (0.01, 100, 1000)
-NUMBER = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\([\d, ]+\)")
-# Edits of logic are the commonest changes, and the most varied.
-KINDS = (*ChangeKind, ChangeKind.LOGIC)
-
-
-def play_many(
-    stage: Stage, count: int, seed: int, progress: Progress | None = None
-) -> list[RehearsedChange]:
-    """The kinds take turns. Fewer than `count` where the pipeline is too small to offer as many."""
-    played = []
-    for rehearsed in _distinct_changes(stage, Random(seed)):
-        played.append(rehearsed)
-        if progress:
-            progress("Rehearsing changes", len(played), count)
-        if len(played) >= count:
-            break
-    return without_unstable(stage, played)
-
-
-def without_unstable(stage: Stage, played: list[RehearsedChange]) -> list[RehearsedChange]:
-    known = set(stage.set_aside)
-    stage.find_unstable()
-    late = stage.set_aside.keys() - known
-    return [_without(one, late) for one in played]
-
-
-def _without(one: RehearsedChange, unstable: set[str]) -> RehearsedChange:
-    """A failure stands, since it does not rest on comparing contents."""
-    doubted = [name for name in one.outcomes if name in unstable]
-    doubted = [name for name in doubted if one.outcomes[name] is not Outcome.FAILS]
-    return msgspec.structs.replace(
-        one,
-        outcomes={name: outcome for name, outcome in one.outcomes.items() if name not in doubted},
-        details={name: detail for name, detail in one.details.items() if name not in doubted},
-        not_compared=(*one.not_compared, *doubted),
-    )
-
-
-def _distinct_changes(stage: Stage, random: Random) -> Iterator[RehearsedChange]:
-    tables = [
-        name
-        for name in sorted(stage.tables)
-        if any(map(stage.can_run, stage.descendants(name))) and stage.tables[name].rows
-    ]
-    drawn: set[Change] = set()
-    idle_turns = 0
-    for kind in cycle(KINDS if tables else ()):
-        idle_turns += 1
-        for _ in range(DRAWS_PER_TURN):
-            change = _draw(kind, random.choice(tables), stage, random)
-            if change and change not in drawn:
-                drawn.add(change)
-                with suppress(InputError):
-                    yield stage.play(change, random.randrange(2**31))
-                    idle_turns = 0
-                    break
-        if idle_turns >= len(KINDS):
-            return
-
-
-def _draw(kind: ChangeKind, table: str, stage: Stage, random: Random) -> Change | None:
-    contents = stage.tables[table]
-    column, type_ = random.choice(list(contents.columns.items()))
-    is_number = NUMBER.fullmatch(type_)
-    match kind:
-        case ChangeKind.DROP:
-            return Change(kind, table, column)
-        case ChangeKind.RENAME:
-            return Change(kind, table, column, to=f"{column}_renamed")
-        case ChangeKind.RETYPE if type_ != "VARCHAR":
-            others = ["DOUBLE", "BIGINT"] if is_number else ["TIMESTAMP"] * (type_ == "DATE")
-            to = random.choice(
-                [other for other in ("VARCHAR", "VARCHAR", *others) if other != type_]
-            )
-            return Change(kind, table, column, to=to)
-        case ChangeKind.NULLS:
-            return Change(kind, table, column, fraction=random.choice(FRACTIONS))
-        case ChangeKind.RESCALE if is_number:
-            return Change(kind, table, column, factor=random.choice(FACTORS))
-        case ChangeKind.DUPLICATE_ROWS | ChangeKind.LOSE_ROWS:
-            return Change(kind, table, fraction=random.choice(FRACTIONS))
-        case ChangeKind.LATE if clock_of(contents):
-            return Change(kind, table)
-        case ChangeKind.LOGIC if stage.can_run(table):
-            sql = rewritten(stage.definitions[table].sql or "", random)
-            return Change(kind, table, sql=sql) if sql else None
-    return None

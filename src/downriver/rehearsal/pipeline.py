@@ -1,4 +1,4 @@
-"""A pipeline that has run once in a scratch copy, and on which changes can be played."""
+"""Run a pipeline in a scratch copy, make a change, and run what is downstream again."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from duckdb import DuckDBPyConnection
+from msgspec.structs import replace
 
+from downriver.connectors.base import quoted
 from downriver.model.changes import Change, ChangeKind, Definition, Outcome, RehearsedChange
 from downriver.model.errors import InputError
 from downriver.rehearsal.scratch import (
@@ -17,84 +19,14 @@ from downriver.rehearsal.scratch import (
     altered_columns,
     difference,
     first_line,
-    quoted,
 )
 from downriver.sql import analysis_of
 
-# MERGED rehearsal.faults
-# Making a change to a table's schema or data, in the scratch copy.
-
-USUAL_FRACTION = 0.3
-USUAL_FACTOR = 100
+DEFAULT_FRACTION = 0.3
+DEFAULT_FACTOR = 100
 NEWEST_FRACTION = 0.1
-PLACE = "downriver_place"
-
-
-def inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> None:
-    name, source = scratch.name(change.dataset), scratch.name(change.dataset, Version.BASELINE)
-    if change.column is None and change.kind in (ChangeKind.DROP, ChangeKind.RENAME):
-        scratch.drop(change.dataset)
-        return
-    column = quoted(change.column or "")
-    fraction = USUAL_FRACTION if change.fraction is None else change.fraction
-    chosen = (
-        f"{PLACE} IN (SELECT rowid FROM {source} ORDER BY hash(rowid, {seed}) "
-        f"LIMIT {round(table.rows * fraction) or int(fraction > 0)})"
-    )
-    numbered = f"(SELECT *, rowid AS {PLACE} FROM {source})"
-    rest = f"* EXCLUDE ({PLACE})"
-    match change.kind:
-        case ChangeKind.DROP:
-            query = f"SELECT * EXCLUDE ({column}) FROM {source}"
-        case ChangeKind.RENAME:
-            query = f"SELECT * RENAME ({column} AS {quoted(change.to or '')}) FROM {source}"
-        case ChangeKind.RETYPE:
-            query = (
-                f"SELECT * REPLACE ({column}::{_type(change, scratch)} AS {column}) FROM {source}"
-            )
-        case ChangeKind.RESCALE:
-            factor = USUAL_FACTOR if change.factor is None else change.factor
-            scaled = f"CAST({column} * '{factor}'::DOUBLE AS {table.columns[change.column or '']})"
-            query = f"SELECT * REPLACE ({scaled} AS {column}) FROM {source}"
-        case ChangeKind.NULLS:
-            blanked = f"CASE WHEN NOT {chosen} THEN {column} END AS {column}"
-            query = f"SELECT {rest} REPLACE ({blanked}) FROM {numbered} ORDER BY {PLACE}"
-        case ChangeKind.LOSE_ROWS:
-            query = f"SELECT {rest} FROM {numbered} WHERE NOT {chosen} ORDER BY {PLACE}"
-        case ChangeKind.DUPLICATE_ROWS:
-            query = f"FROM {source} UNION ALL SELECT {rest} FROM {numbered} WHERE {chosen}"
-        case _:
-            query = f"FROM {source} WHERE {_has_arrived(table, source)}"
-    scratch.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
-
-
-def clock_of(table: Contents) -> str | None:
-    """The column that says when each row came, by the look of it."""
-    dated = (
-        name for name, type_ in table.columns.items() if type_.startswith(("DATE", "TIMESTAMP"))
-    )
-    return next((name for name in dated if not table.columns[name].endswith("]")), None)
-
-
-def _has_arrived(table: Contents, source: str) -> str:
-    """A late table lacks its last day. Without dates, it lacks its last rows."""
-    if not (clock := clock_of(table)):
-        return f"rowid < {int(table.rows * (1 - NEWEST_FRACTION))}"
-    day = f"{quoted(clock)}::DATE"
-    return f"{day} IS DISTINCT FROM (SELECT max({day}) FROM {source})"
-
-
-def _type(change: Change, scratch: Scratch) -> str:
-    """As DuckDB spells it, so that nothing but a type gets into the statement."""
-    try:
-        with scratch.session() as cursor:
-            return str(cursor.sqltype(change.to or ""))
-    except CannotRunError:
-        raise CannotRunError(f"DuckDB has no type {change.to!r}") from None
-
-
-# MERGED rehearsal.stage
-
+ROW_NUMBER = "downriver_place"
+DATE_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
 UNSTABLE = "differs from one run to the next"
 # A model that dbt builds incrementally reads itself, so it must be replaced.
 AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
@@ -109,7 +41,9 @@ class Reader:
     result: Callable[[DuckDBPyConnection], object]
 
 
-class Stage:
+class Pipeline:
+    """A pipeline that has run once in a scratch copy, which gives the baseline."""
+
     def __init__(
         self, scratch: Scratch, definitions: Sequence[Definition], readers: Sequence[Reader] = ()
     ) -> None:
@@ -136,8 +70,7 @@ class Stage:
     def can_run(self, name: str) -> bool:
         return name in self._results
 
-    def find_unstable(self) -> None:
-        """Runs everything again. Worth repeating later, for what depends on the clock."""
+    def _find_unstable(self) -> None:
         for name in filter(self.can_run, self._order):
             try:
                 if self._run(name) != self._results[name]:
@@ -146,15 +79,32 @@ class Stage:
                 self.set_aside[name] = UNSTABLE
         self._restore(list(self._results))
 
-    def play(self, change: Change, seed: int = 0) -> RehearsedChange:
-        """Raises `InputError` where the change itself cannot be made."""
+    def without_unstable(self, done: Sequence[RehearsedChange]) -> list[RehearsedChange]:
+        """Run everything once more, and withdraw comparisons of what proves to vary by itself."""
+        known = set(self.set_aside)
+        self._find_unstable()
+        unstable = self.set_aside.keys() - known
+
+        def corrected(one: RehearsedChange) -> RehearsedChange:
+            doubted = [n for n, o in one.outcomes.items() if n in unstable and o != Outcome.FAILS]
+            return replace(
+                one,
+                outcomes={name: one.outcomes[name] for name in one.outcomes if name not in doubted},
+                details={name: one.details[name] for name in one.details if name not in doubted},
+                not_compared=(*one.not_compared, *doubted),
+            )
+
+        return list(map(corrected, done))
+
+    def rehearse(self, change: Change, seed: int = 0) -> RehearsedChange:
+        """Make a change, see what it does, and undo it. Raises `InputError` for a bad change."""
         touched = [change.dataset]
         try:
             try:
                 if change.kind is ChangeKind.LOGIC:
                     self._run(change.dataset, change.sql)
                 else:
-                    inject(change, self.tables[change.dataset], self.scratch, seed)
+                    _inject(change, self.tables[change.dataset], self.scratch, seed)
             except CannotRunError as error:
                 raise InputError(f"cannot make this change to {change.dataset}: {error}") from None
             return self._run_descendants(change, touched)
@@ -200,7 +150,7 @@ class Stage:
         return RehearsedChange(change, outcomes, details, tuple(not_run), tuple(not_compared))
 
     def _may_change_later(self, name: str, differing: set[str]) -> bool:
-        """Whether it is a dbt incremental model that uses what differs. It ran on new rows only."""
+        """Tell whether an incremental dbt model, which ran on new rows only, uses what differs."""
         if name not in self._appending or not self.definitions[name].key:
             return False
         sql = (self.definitions[name].sql or "").lower()
@@ -235,19 +185,19 @@ class Stage:
             if name not in self._readers and (
                 self.can_run(name) or self.scratch.has(name, Version.ORIGINAL)
             ):
-                self.scratch.shelve(name, Version.BASELINE)
+                self.scratch.save(name, Version.BASELINE)
                 self._restore([name])
                 self.tables[name] = self.scratch.contents(name)
-        self.find_unstable()
+        self._find_unstable()
 
     def _only_declares(self, name: str) -> bool:
-        """A source's CREATE TABLE may be in the folder, while its rows are in the database."""
+        """Tell whether the SQL is only a source's CREATE TABLE, whose rows are in the database."""
         made = self._results.get(name)
         is_empty = isinstance(made, Contents) and not made.rows
         return is_empty and not self.inputs[name] and self.scratch.has(name, Version.ORIGINAL)
 
     def _run_first(self, name: str) -> object:
-        """SQL that does not make its table anew starts from what the database held."""
+        """Run a table's SQL. If it does not make the table anew, start from the database's."""
         try:
             return self._run(name)
         except CannotRunError:
@@ -274,7 +224,9 @@ class Stage:
 
     def _statement(self, name: str, sql: str | None) -> str:
         if not sql:
-            raise CannotRunError("it has no compiled SQL, or is a snapshot")
+            raise CannotRunError(
+                "it has no compiled SQL, or is a snapshot or a conditional template"
+            )
         if analysis_of(sql, "duckdb").kind == "select":
             return f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
         return AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql)
@@ -283,3 +235,65 @@ class Stage:
         for name in names:
             if name not in self._readers:
                 self.scratch.restore(name, Version.BASELINE)
+
+
+def _inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> None:
+    """Make a change to a table's schema or data."""
+    name, source = scratch.name(change.dataset), scratch.name(change.dataset, Version.BASELINE)
+    if change.column is None and change.kind in (ChangeKind.DROP, ChangeKind.RENAME):
+        scratch.drop(change.dataset)
+        return
+    column = quoted(change.column or "")
+    fraction = DEFAULT_FRACTION if change.fraction is None else change.fraction
+    chosen = (
+        f"{ROW_NUMBER} IN (SELECT rowid FROM {source} ORDER BY hash(rowid, {seed}) "
+        f"LIMIT {round(table.rows * fraction) or int(fraction > 0)})"
+    )
+    numbered = f"(SELECT *, rowid AS {ROW_NUMBER} FROM {source})"
+    rest = f"* EXCLUDE ({ROW_NUMBER})"
+    match change.kind:
+        case ChangeKind.DROP:
+            query = f"SELECT * EXCLUDE ({column}) FROM {source}"
+        case ChangeKind.RENAME:
+            query = f"SELECT * RENAME ({column} AS {quoted(change.to or '')}) FROM {source}"
+        case ChangeKind.RETYPE:
+            query = (
+                f"SELECT * REPLACE ({column}::{_type(change, scratch)} AS {column}) FROM {source}"
+            )
+        case ChangeKind.RESCALE:
+            factor = DEFAULT_FACTOR if change.factor is None else change.factor
+            scaled = f"CAST({column} * '{factor}'::DOUBLE AS {table.columns[change.column or '']})"
+            query = f"SELECT * REPLACE ({scaled} AS {column}) FROM {source}"
+        case ChangeKind.NULLS:
+            blanked = f"CASE WHEN NOT {chosen} THEN {column} END AS {column}"
+            query = f"SELECT {rest} REPLACE ({blanked}) FROM {numbered} ORDER BY {ROW_NUMBER}"
+        case ChangeKind.LOSE_ROWS:
+            query = f"SELECT {rest} FROM {numbered} WHERE NOT {chosen} ORDER BY {ROW_NUMBER}"
+        case ChangeKind.DUPLICATE_ROWS:
+            query = f"FROM {source} UNION ALL SELECT {rest} FROM {numbered} WHERE {chosen}"
+        case _:
+            query = f"FROM {source} WHERE {_has_arrived(table, source)}"
+    scratch.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
+
+
+def date_column_of(table: Contents) -> str | None:
+    """Guess which column says when each row came: the first date or timestamp."""
+    dated = (name for name, type_ in table.columns.items() if DATE_TYPE.fullmatch(type_))
+    return next(dated, None)
+
+
+def _has_arrived(table: Contents, source: str) -> str:
+    """Write the condition that leaves out a late table's last day, or else its last rows."""
+    if not (column := date_column_of(table)):
+        return f"rowid < {int(table.rows * (1 - NEWEST_FRACTION))}"
+    day = f"{quoted(column)}::DATE"
+    return f"{day} IS DISTINCT FROM (SELECT max({day}) FROM {source})"
+
+
+def _type(change: Change, scratch: Scratch) -> str:
+    """Have DuckDB format a type, so that nothing but a type gets into the statement."""
+    try:
+        with scratch.session() as cursor:
+            return str(cursor.sqltype(change.to or ""))
+    except CannotRunError:
+        raise CannotRunError(f"DuckDB has no type {change.to!r}") from None

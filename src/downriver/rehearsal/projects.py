@@ -1,4 +1,4 @@
-"""Rehearsing a dbt project or a folder of SQL."""
+"""Rehearse changes to a dbt project or a folder of SQL."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameEr
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import has_suffix
 from downriver.model.reports import Problem, Progress
-from downriver.rehearsal.generation import play_many, without_unstable
-from downriver.rehearsal.pipeline import Reader, Stage
+from downriver.plugins.sources import ReadOptions
+from downriver.rehearsal.generation import rehearse_random
+from downriver.rehearsal.pipeline import Pipeline, Reader
 from downriver.rehearsal.scratch import scratch_copy
-from downriver.sources.base import ReadOptions
-from downriver.sources.definitions.reading import is_dbt_project, read_definitions
+from downriver.sources.versions import is_dbt_project, read_definitions
 
 
 def rehearse(
@@ -28,44 +28,44 @@ def rehearse(
     seed: int,
     progress: Progress | None,
 ) -> Rehearsal:
-    """These changes, or so many drawn at random."""
+    """Rehearse these changes, or this many drawn at random."""
     read = read_definitions(project, ReadOptions(dialect="duckdb"))
     definitions = _runnable(project, read.definitions)
     folder = Path(project) if Path(project).is_dir() else Path(project).parent
     folder = folder.parent if is_dbt_project(str(folder.parent)) else folder
     database = database or _database_of(folder, definitions)
-    with staged(database, definitions, files=folder) as stage:
-        if not any(map(stage.can_run, stage.definitions)):
-            why = "".join(f". {table} {why}" for table, why in list(stage.set_aside.items())[:1])
+    with open_pipeline(database, definitions, files=folder) as pipeline:
+        if not any(map(pipeline.can_run, pipeline.definitions)):
+            why = "".join(f". {table} {why}" for table, why in list(pipeline.set_aside.items())[:1])
             advice = "" if database else ". Name the database that it reads with --database"
             raise InputError(f"{project}: nothing in it runs{why}{advice}")
         if isinstance(changes, int):
-            played = play_many(stage, changes, seed, progress)
+            done = rehearse_random(pipeline, changes, seed, progress)
         else:
-            exact = [_as_spelled(change, stage) for change in changes]
-            played = without_unstable(stage, [stage.play(change, seed) for change in exact])
-    set_aside = [Problem(*item) for item in sorted(stage.set_aside.items())]
-    return Rehearsal(tuple(played), (*read.problems, *set_aside))
+            exact = [_with_exact_names(change, pipeline) for change in changes]
+            done = pipeline.without_unstable([pipeline.rehearse(change, seed) for change in exact])
+    set_aside = [Problem(*item) for item in sorted(pipeline.set_aside.items())]
+    return Rehearsal(tuple(done), (*read.problems, *set_aside))
 
 
 @contextmanager
-def staged(
+def open_pipeline(
     database: Path | None,
     definitions: Sequence[Definition],
     readers: Sequence[Reader] = (),
     files: Path | None = None,
-) -> Iterator[Stage]:
+) -> Iterator[Pipeline]:
     if database and not database.is_file():
         raise InputError(f"{database}: no such file")
     tables = {name.name for d in definitions for name in (d.target, *d.inputs)}
     tables |= {name for reader in readers for name in reader.inputs}
     catalog = _catalog(definitions) or (database.stem if database else "memory")
     with scratch_copy(database, catalog, sorted(tables), files) as scratch:
-        yield Stage(scratch, definitions, readers)
+        yield Pipeline(scratch, definitions, readers)
 
 
 def _runnable(project: str, definitions: Sequence[Definition]) -> list[Definition]:
-    """Seeds and snapshots are taken as the database has them. A snapshot keeps its inputs."""
+    """Choose what to run. Seeds and snapshots stay as the database has them."""
     snapshots = [d for d in definitions if (d.key or "").startswith("snapshot.")]
     tables = [d for d in definitions if d.kind is DatasetKind.TABLE]
     tables = [d for d in tables if not d.key or d.key.startswith("model.")]
@@ -75,7 +75,7 @@ def _runnable(project: str, definitions: Sequence[Definition]) -> list[Definitio
         raise InputError(f"{project} holds no SQL that can be run{advice}")
     if others := {d.dialect for d in tables if d.sql} - {"duckdb"}:
         raise InputError(f"{project} is compiled for {others.pop()}: only DuckDB is rehearsed")
-    return [*tables, *(replace(snapshot, sql=None) for snapshot in snapshots)]
+    return [replace(d, sql=None) if d.branches or d in snapshots else d for d in tables + snapshots]
 
 
 def _catalog(definitions: Sequence[Definition]) -> str | None:
@@ -85,26 +85,28 @@ def _catalog(definitions: Sequence[Definition]) -> str | None:
 
 
 def _database_of(folder: Path, definitions: Sequence[Definition]) -> Path | None:
-    """dbt names the database after its file."""
+    """Find a dbt project's DuckDB file, after which dbt names the database."""
     catalog = _catalog(definitions)
     paths = (folder / f"{catalog}{suffix}" for suffix in (".duckdb", ".db"))
     return next((path for path in paths if catalog and path.is_file()), None)
 
 
-def _as_spelled(change: Change, stage: Stage) -> Change:
+def _with_exact_names(change: Change, pipeline: Pipeline) -> Change:
     name, column = change.dataset, change.column
     if (
         column is None
         and "." in name
-        and not _named(name, stage)
-        and _named(name.rpartition(".")[0], stage)
+        and not _named(name, pipeline)
+        and _named(name.rpartition(".")[0], pipeline)
     ):
         name, _, column = name.rpartition(".")
-    if len(tables := _named(name, stage)) > 1:
+    if len(tables := _named(name, pipeline)) > 1:
         raise AmbiguousNameError(f"{name!r} could be any of {', '.join(tables)}")
     if not tables:
-        raise UnknownNameError(f"no table that runs is named {name!r}{suggest(name, stage.tables)}")
-    columns = {spelled.lower(): spelled for spelled in stage.tables[tables[0]].columns}
+        raise UnknownNameError(
+            f"no table that runs is named {name!r}{suggest(name, pipeline.tables)}"
+        )
+    columns = {exact.lower(): exact for exact in pipeline.tables[tables[0]].columns}
     if column and column.lower() not in columns:
         raise UnknownNameError(f"{tables[0]} has no column {column!r}{suggest(column, columns)}")
     taken = columns.keys() - {column.lower()} if column else set()
@@ -117,6 +119,6 @@ def _as_spelled(change: Change, stage: Stage) -> Change:
     )
 
 
-def _named(name: str, stage: Stage) -> list[str]:
-    tables = [table for table in sorted(stage.tables) if has_suffix(table.lower(), name.lower())]
+def _named(name: str, pipeline: Pipeline) -> list[str]:
+    tables = [table for table in sorted(pipeline.tables) if has_suffix(table.lower(), name.lower())]
     return [table for table in tables if table.lower() == name.lower()] or tables

@@ -1,4 +1,4 @@
-"""A copy of a DuckDB database's tables, in memory, in which anything may be tried."""
+"""Copy a DuckDB database's tables into memory, where SQL can be tried and its results compared."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,32 +13,199 @@ import sqlglot
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
+from downriver.connectors.base import quoted
 from downriver.model.errors import DownriverError, InputError
 
-# MERGED rehearsal.quoting
-# Names and text, as DuckDB's SQL spells them.
-
-
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
-
-
-# MERGED rehearsal.contents
-# What a table holds, summed up so that two versions of it can be compared without their rows.
+SAVED = "downriver_saved"
+SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    # Or a missing table would be looked for among this program's variables.
+    "python_enable_replacements": False,
+    # With more threads, the order of rows and so the last digits of sums vary from run to run.
+    "threads": 1,
+}
+# Not COPY, ATTACH, EXPORT and the like, which could write outside the copy.
+HARMLESS = "SELECT CREATE INSERT UPDATE DELETE MERGE_INTO ALTER DROP MULTI"
+# These let a SELECT write a file. From DuckDB 2 on, the locked settings stop them too.
+WRITES_A_FILE = re.compile(r"\benable_(?:logging|profiling)\b", re.IGNORECASE)
+REFERENCES = re.compile(r"\breferences\b", re.IGNORECASE)
+MACROS = """
+    SELECT schema_name, function_name, parameters, function_type, macro_definition
+    FROM duckdb_functions() WHERE database_name = ? AND macro_definition IS NOT NULL
+"""
+# Each table's columns and constraints: what follows its name, which may hold a bracket too.
+DECLARATIONS = r"""
+    SELECT lower(schema_name), lower(table_name), regexp_replace(sql, '^([^"(]|"[^"]*")*', '')
+    FROM duckdb_tables() WHERE database_name = ?
+"""
 
 
 class Contents(NamedTuple):
+    """A summary of a table, by which two versions can be compared without their rows."""
+
     columns: dict[str, str]
     rows: int
     checksums: tuple[int | None, ...]
     """Of whole rows, and then of each column. The order of the rows plays no part."""
 
 
-def contents_of(cursor: DuckDBPyConnection, table: str) -> Contents:
+class Version(StrEnum):
+    ORIGINAL = "original"
+    BASELINE = "baseline"
+
+
+class CannotRunError(DownriverError):
+    """A statement failed, or is of a kind that is not rehearsed."""
+
+
+class Scratch:
+    """The copy. Tables go by their names in the pipeline's code, qualified or not."""
+
+    def __init__(self, connection: DuckDBPyConnection, catalog: str) -> None:
+        self._connection = connection
+        self._catalog = catalog
+        self._saved: set[tuple[Version, str]] = set()
+        self._declarations: dict[tuple[str, ...], str] = {}
+        connection.execute(f"ATTACH ':memory:' AS {SAVED}")
+
+    def copy(self, database: Path | None, tables: Iterable[str]) -> None:
+        """Copy those of the tables that the database has. It is only read, and then closed."""
+        tables, run = list(tables), self._connection.execute
+        catalog, macros = quoted(self._catalog), []
+        if database:
+            try:
+                run(f"ATTACH {_literal(str(database))} AS {catalog} (READ_ONLY, TYPE duckdb)")
+            except duckdb.Error as error:
+                raise InputError(f"{database}: cannot be read: {first_line(error)}") from None
+            run(f"USE {catalog}")
+            for table in tables:
+                with suppress(CannotRunError):
+                    self.save(table, Version.ORIGINAL)
+            macros = run(MACROS, [self._catalog]).fetchall()
+            declared = run(DECLARATIONS, [self._catalog]).fetchall()
+            self._declarations = {(schema, table): body for schema, table, body in declared}
+            run(f"USE {SAVED}; DETACH {catalog}")
+        run(f"ATTACH ':memory:' AS {catalog}; USE {catalog}")
+        for schema in {_parts(table)[0] for table in tables} | {macro[0] for macro in macros}:
+            run(f"CREATE SCHEMA IF NOT EXISTS {quoted(schema)}")
+        for table in tables:
+            self.restore(table, Version.ORIGINAL)
+        for schema, name, parameters, kind, body in macros:
+            head = f"{quoted(schema, name)}({', '.join(map(quoted, parameters))})"
+            with suppress(CannotRunError):
+                self.run(
+                    f"CREATE MACRO {head} AS {'TABLE' if kind == 'table_macro' else ''} {body}"
+                )
+
+    @contextmanager
+    def session(self, schema: str | None = None) -> Iterator[DuckDBPyConnection]:
+        """Open a connection whose temporary tables go with it."""
+        try:
+            with self._connection.cursor() as cursor:
+                cursor.execute(f"USE {quoted(self._catalog, schema or 'main')}")
+                yield cursor
+        except duckdb.Error as error:
+            raise CannotRunError(first_line(error)) from None
+
+    def run(self, sql: str, schema: str | None = None) -> None:
+        with self.session(schema) as cursor:
+            statements = cursor.extract_statements(sql)
+            if refused := {statement.type.name for statement in statements} - set(HARMLESS.split()):
+                raise CannotRunError(f"{min(refused)} statements are not rehearsed")
+            if called := WRITES_A_FILE.search(sql):
+                raise CannotRunError(f"{called[0]} is not rehearsed")
+            keyless = [_without_foreign_keys(statement.query) for statement in statements]
+            is_as_given = keyless == [statement.query for statement in statements]
+            cursor.execute(sql if is_as_given else "\n;".join(keyless))
+
+    def name(self, table: str, version: Version | None = None) -> str:
+        """Format the SQL name of a table, or of a saved version of it."""
+        if version:
+            return f"{SAVED}.main.{quoted('.'.join([version, *_parts(table)]))}"
+        return quoted(self._catalog, *_parts(table))
+
+    def has(self, table: str, version: Version) -> bool:
+        return (version, self.name(table)) in self._saved
+
+    def save(self, table: str, version: Version) -> None:
+        self._copy(self.name(table), self.name(table, version))
+        self._saved.add((version, self.name(table)))
+
+    def restore(self, table: str, version: Version) -> None:
+        """Put a saved version back as a plain table. With none, only drop the table."""
+        self.drop(table)
+        if self.has(table, version):
+            self._copy(self.name(table, version), self.name(table))
+
+    def restore_as_declared(self, table: str) -> None:
+        """Put the original back with its keys and defaults, which an INSERT may rely on."""
+        name, original = self.name(table), self.name(table, Version.ORIGINAL)
+        if body := self._declarations.get(_parts(table)):
+            self.drop(table)
+            with suppress(CannotRunError):
+                self.run(f"CREATE TABLE {name} {body}; INSERT INTO {name} FROM {original}")
+                return
+        self.restore(table, Version.ORIGINAL)
+
+    def drop(self, table: str) -> None:
+        try:
+            self.run(f"DROP TABLE IF EXISTS {self.name(table)}")
+        except CannotRunError:
+            self.run(f"DROP VIEW IF EXISTS {self.name(table)}")
+
+    def contents(self, table: str) -> Contents:
+        with self.session() as cursor:
+            return _contents_of(cursor, self.name(table))
+
+    def _copy(self, source: str, target: str) -> None:
+        try:
+            self._connection.execute(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
+        except duckdb.Error as error:
+            raise CannotRunError(first_line(error)) from None
+
+
+@contextmanager
+def scratch_copy(
+    database: Path | None, catalog: str, tables: Iterable[str], files: Path | None = None
+) -> Iterator[Scratch]:
+    """Make a scratch copy. `files` is where SQL finds the files that it reads by relative path."""
+    with TemporaryDirectory(prefix="downriver-") as folder:
+        settings = SETTINGS | {"temp_directory": folder}
+        with duckdb.connect(
+            Path(folder, "downriver_scratch.duckdb"), config=settings
+        ) as connection:
+            if files:
+                connection.execute(f"SET GLOBAL file_search_path = {_literal(str(files))}")
+            connection.execute("SET lock_configuration = true")
+            scratch = Scratch(connection, catalog)
+            scratch.copy(database, tables)
+            yield scratch
+
+
+def difference(before: object, after: object) -> str:
+    if isinstance(before, Contents) and isinstance(after, Contents):
+        return "; ".join(_differences(before, after)) or "its values are paired differently"
+    return "its result differs"
+
+
+def altered_columns(before: Contents, after: Contents) -> set[str] | None:
+    """Find the columns that are gone, new or different. None if the rows are others."""
+    old, new = (set(zip(c.columns.items(), c.checksums[1:], strict=True)) for c in (before, after))
+    altered = {name for (name, _), _ in old ^ new}
+    return altered if altered and before.rows == after.rows else None
+
+
+def first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
+def _parts(table: str) -> tuple[str, ...]:
+    return ("main", *table.lower().split("."))[-2:]
+
+
+def _contents_of(cursor: DuckDBPyConnection, table: str) -> Contents:
     relation = cursor.sql(f"FROM {table}")
     columns = dict(zip(relation.columns, map(str, relation.types), strict=True))
     values = [f"{_comparable(*column)} AS c{at}" for at, column in enumerate(columns.items())]
@@ -50,26 +217,13 @@ def contents_of(cursor: DuckDBPyConnection, table: str) -> Contents:
 
 
 def _comparable(column: str, type_: str) -> str:
-    """To ten digits, since a sum's last ones depend on the order of its rows."""
+    """Round a DOUBLE to ten digits, since a sum's last ones depend on the order of its rows."""
     name = quoted(column)
     if type_ != "DOUBLE":
         return name
     scale = f"pow(10, floor(log10(abs({name}))))"
     rounded = f"round({name} / {scale}, 9) * {scale}"
     return f"CASE WHEN {name} = 0 OR NOT isfinite({name}) THEN {name} ELSE {rounded} END"
-
-
-def difference(before: object, after: object) -> str:
-    if isinstance(before, Contents) and isinstance(after, Contents):
-        return "; ".join(_differences(before, after)) or "its values are paired differently"
-    return "its result differs"
-
-
-def altered_columns(before: Contents, after: Contents) -> set[str] | None:
-    """Those that are gone, new or hold other values. None where the rows are others."""
-    old, new = (set(zip(c.columns.items(), c.checksums[1:], strict=True)) for c in (before, after))
-    altered = {name for (name, _), _ in old ^ new}
-    return altered if altered and before.rows == after.rows else None
 
 
 def _differences(before: Contents, after: Contents) -> Iterator[str]:
@@ -88,14 +242,8 @@ def _differences(before: Contents, after: Contents) -> Iterator[str]:
     yield from (f"{verb} {', '.join(names)}" for verb, names in groups.items() if names)
 
 
-# MERGED rehearsal.declarations
-# A table's declaration, made fit for a copy in which its neighbours come and go.
-
-REFERENCES = re.compile(r"\breferences\b", re.IGNORECASE)
-
-
-def without_foreign_keys(statement: str) -> str:
-    """DuckDB would not let the table that one refers to be replaced."""
+def _without_foreign_keys(statement: str) -> str:
+    """Remove foreign keys, since DuckDB would not let the table they refer to be replaced."""
     if not REFERENCES.search(statement):
         return statement
     with suppress(sqlglot.errors.SqlglotError):
@@ -109,179 +257,5 @@ def without_foreign_keys(statement: str) -> str:
     return statement
 
 
-# MERGED rehearsal.scratch
-
-SHELF = "downriver_shelf"
-SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "allow_persistent_secrets": False,
-    # Or a missing table would be looked for among this program's variables.
-    "python_enable_replacements": False,
-    # With more threads, the order of rows and so the last digits of sums vary from run to run.
-    "threads": 1,
-}
-# Not COPY, ATTACH, EXPORT and the like, which could write outside the copy.
-HARMLESS = {
-    "SELECT",
-    "CREATE",
-    "INSERT",
-    "UPDATE",
-    "DELETE",
-    "MERGE_INTO",
-    "ALTER",
-    "DROP",
-    "MULTI",
-}
-# These let a SELECT write a file. From DuckDB 2 on, the locked settings stop them too.
-WRITES_A_FILE = re.compile(r"\benable_(?:logging|profiling)\b", re.IGNORECASE)
-MACROS = """
-    SELECT schema_name, function_name, parameters, function_type, macro_definition
-    FROM duckdb_functions() WHERE database_name = ? AND macro_definition IS NOT NULL
-"""
-# Each table's columns and constraints: what follows its name, which may hold a bracket too.
-DECLARATIONS = r"""
-    SELECT lower(schema_name), lower(table_name), regexp_replace(sql, '^([^"(]|"[^"]*")*', '')
-    FROM duckdb_tables() WHERE database_name = ?
-"""
-
-
-class Version(StrEnum):
-    ORIGINAL = "original"
-    BASELINE = "baseline"
-
-
-class CannotRunError(DownriverError):
-    """A statement failed, or is of a kind that is not rehearsed."""
-
-
-class Scratch:
-    """Tables go by their names in the pipeline's code, with or without a database and schema."""
-
-    def __init__(self, connection: duckdb.DuckDBPyConnection, catalog: str) -> None:
-        self._connection = connection
-        self._catalog = catalog
-        self._shelved: set[tuple[Version, str]] = set()
-        self._declarations: dict[tuple[str, ...], str] = {}
-        connection.execute(f"ATTACH ':memory:' AS {SHELF}")
-
-    def copy(self, database: Path | None, tables: Iterable[str]) -> None:
-        """Those of the tables that the database has. It is opened for reading only, and closed."""
-        tables, run = list(tables), self._connection.execute
-        catalog, macros = quoted(self._catalog), []
-        if database:
-            try:
-                run(f"ATTACH {literal(str(database))} AS {catalog} (READ_ONLY, TYPE duckdb)")
-            except duckdb.Error as error:
-                raise InputError(f"{database}: cannot be read: {first_line(error)}") from None
-            run(f"USE {catalog}")
-            for table in tables:
-                with suppress(CannotRunError):
-                    self.shelve(table, Version.ORIGINAL)
-            macros = run(MACROS, [self._catalog]).fetchall()
-            declared = run(DECLARATIONS, [self._catalog]).fetchall()
-            self._declarations = {(schema, table): body for schema, table, body in declared}
-            run(f"USE {SHELF}; DETACH {catalog}")
-        run(f"ATTACH ':memory:' AS {catalog}; USE {catalog}")
-        for schema in {_parts(table)[0] for table in tables} | {macro[0] for macro in macros}:
-            run(f"CREATE SCHEMA IF NOT EXISTS {quoted(schema)}")
-        for table in tables:
-            self.restore(table, Version.ORIGINAL)
-        for schema, name, parameters, kind, body in macros:
-            head = f"{quoted(schema)}.{quoted(name)}({', '.join(map(quoted, parameters))})"
-            with suppress(CannotRunError):
-                self.run(
-                    f"CREATE MACRO {head} AS {'TABLE' if kind == 'table_macro' else ''} {body}"
-                )
-
-    @contextmanager
-    def session(self, schema: str | None = None) -> Iterator[duckdb.DuckDBPyConnection]:
-        """A connection of its own, whose temporary tables go with it."""
-        try:
-            with self._connection.cursor() as cursor:
-                cursor.execute(f"USE {quoted(self._catalog)}.{quoted(schema or 'main')}")
-                yield cursor
-        except duckdb.Error as error:
-            raise CannotRunError(first_line(error)) from None
-
-    def run(self, sql: str, schema: str | None = None) -> None:
-        with self.session(schema) as cursor:
-            statements = cursor.extract_statements(sql)
-            if refused := {statement.type.name for statement in statements} - HARMLESS:
-                raise CannotRunError(f"{min(refused)} statements are not rehearsed")
-            if called := WRITES_A_FILE.search(sql):
-                raise CannotRunError(f"{called[0]} is not rehearsed")
-            keyless = [without_foreign_keys(statement.query) for statement in statements]
-            is_as_given = keyless == [statement.query for statement in statements]
-            cursor.execute(sql if is_as_given else "\n;".join(keyless))
-
-    def name(self, table: str, version: Version | None = None) -> str:
-        """As SQL: the table itself, or a version of it on the shelf."""
-        if version:
-            return f"{SHELF}.main.{quoted('.'.join([version, *_parts(table)]))}"
-        return ".".join(map(quoted, (self._catalog, *_parts(table))))
-
-    def has(self, table: str, version: Version) -> bool:
-        return (version, self.name(table)) in self._shelved
-
-    def shelve(self, table: str, version: Version) -> None:
-        self._copy(self.name(table), self.name(table, version))
-        self._shelved.add((version, self.name(table)))
-
-    def restore(self, table: str, version: Version) -> None:
-        """As a plain table, or not at all where there is no such version."""
-        self.drop(table)
-        if self.has(table, version):
-            self._copy(self.name(table, version), self.name(table))
-
-    def restore_as_declared(self, table: str) -> None:
-        """The original with its keys and defaults, which SQL that adds to it may rely on."""
-        name, original = self.name(table), self.name(table, Version.ORIGINAL)
-        if body := self._declarations.get(_parts(table)):
-            self.drop(table)
-            with suppress(CannotRunError):
-                self.run(f"CREATE TABLE {name} {body}; INSERT INTO {name} FROM {original}")
-                return
-        self.restore(table, Version.ORIGINAL)
-
-    def drop(self, table: str) -> None:
-        try:
-            self.run(f"DROP TABLE IF EXISTS {self.name(table)}")
-        except CannotRunError:
-            self.run(f"DROP VIEW IF EXISTS {self.name(table)}")
-
-    def contents(self, table: str) -> Contents:
-        with self.session() as cursor:
-            return contents_of(cursor, self.name(table))
-
-    def _copy(self, source: str, target: str) -> None:
-        try:
-            self._connection.execute(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
-        except duckdb.Error as error:
-            raise CannotRunError(first_line(error)) from None
-
-
-@contextmanager
-def scratch_copy(
-    database: Path | None, catalog: str, tables: Iterable[str], files: Path | None = None
-) -> Iterator[Scratch]:
-    """`files` is where SQL that reads a file by a relative path finds it."""
-    with TemporaryDirectory(prefix="downriver-") as folder:
-        settings = SETTINGS | {"temp_directory": folder}
-        with duckdb.connect(
-            Path(folder, "downriver_scratch.duckdb"), config=settings
-        ) as connection:
-            if files:
-                connection.execute(f"SET GLOBAL file_search_path = {literal(str(files))}")
-            connection.execute("SET lock_configuration = true")
-            scratch = Scratch(connection, catalog)
-            scratch.copy(database, tables)
-            yield scratch
-
-
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
-
-
-def _parts(table: str) -> tuple[str, ...]:
-    return ("main", *table.lower().split("."))[-2:]
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

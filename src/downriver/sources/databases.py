@@ -1,8 +1,8 @@
-"""The databases that `ingest` reads, once or again and again."""
+"""Poll a database: its tables and views, and the runs that pg_stat_statements has counted."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -13,22 +13,14 @@ from typing import NamedTuple
 import msgspec
 from sqlalchemy import URL
 
-from downriver.connectors.base import ENGINES, Counters, Relation, Snapshot, engine_for
-from downriver.connectors.base import Counter as CountersCounter
-from downriver.connectors.urls import (
-    DEFAULT_POLL_SECONDS,
-    label_of,
-    parse_url,
-    poll_seconds_of,
-    scheme_in,
-    without_passwords,
-)
+from downriver.connectors.base import Database, has_connector
+from downriver.connectors.urls import DEFAULT_POLL_SECONDS, parse_url, poll_seconds_of
 from downriver.model.errors import InputError
 from downriver.model.events import Facets
 from downriver.model.facets import DatasetType, Documentation, Lifecycle, Schema, Sql, SqlContext
 from downriver.model.names import Name, id_of
-from downriver.sources.base import (
-    Bookmark,
+from downriver.plugins.connectors import Counters, Relation, Snapshot, StatementCounter
+from downriver.plugins.sources import (
     Idle,
     ReadOptions,
     SourceEvent,
@@ -40,13 +32,200 @@ from downriver.sources.base import (
 from downriver.sources.events import EventBuilder, stated
 from downriver.sources.executions import Execution, StatementReader, job_writing
 from downriver.sources.files import READ_ERRORS, InputFile
+from downriver.sources.ledger import Ledger
 from downriver.sql import analysis_of, sql_lineage
 
-# MERGED sources.databases.resolution
-# Working out a statement's search path, which the database does not record, from its tables.
+SQLITE_MAGIC = b"SQLite format 3\0"
+DUCKDB_MAGIC = b"DUCK"
+DUCKDB_MAGIC_AT = 8
+MAKES_TEMPORARY = re.compile(r"\b(?:create|into|local|global)\s+temp(?:orary)?\s", re.I)
+DROPS_LAST = timedelta(microseconds=1)
+# A counter's statement ran before the poll, so it must not bring back what the poll found gone.
+AFTER_STATEMENTS = timedelta(milliseconds=1)
 
 
-class Schemas:
+class Totals(NamedTuple):
+    calls: int
+    milliseconds: float
+    rows: int
+    since: str | None = None
+
+
+class Poll(msgspec.Struct):
+    """The counters at one poll, without any statement's text."""
+
+    time: datetime
+    only_of: str | None
+    totals: dict[str, Totals]
+
+
+class DatabaseState(msgspec.Struct):
+    """What a database's ledger keeps between polls."""
+
+    listing: dict[str, bool] = {}
+    """The names of its relations, each with whether it is a view."""
+    poll: Poll | None = None
+
+
+class Databases:
+    """The source for database URLs, and for SQLite and DuckDB files."""
+
+    files_belong_together = False
+
+    def recognises_url(self, url: str) -> bool:
+        return has_connector(url)
+
+    def recognises(self, file: InputFile) -> bool:
+        return engine_of(file) is not None
+
+    def read_url(self, url: str, options: ReadOptions) -> Iterator[SourceItem]:
+        parsed = parse_url(url)
+        return each_problem_once(_read_url(Poller(parsed, options), poll_seconds_of(parsed)))
+
+    def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
+        return each_problem_once(_read_files(files, options))
+
+
+class Poller:
+    """Reports what has changed in one database since the last poll."""
+
+    def __init__(self, url: URL, options: ReadOptions, label: str | None = None) -> None:
+        self._database = Database(url, options.settings)
+        self.label = label or self._database.label
+        self.options = options
+        # Kept from poll to poll, since the last one's bookmark may not be committed yet.
+        self._ledger: Ledger[DatabaseState] | None = None
+
+    def poll(self) -> Iterator[SourceItem]:
+        """Poll once. Any `InputError` comes before the first item, and gives only the cause."""
+        with self._database.snapshot() as seen:
+            namespace = self.options.namespace or seen.namespace
+            snapshot = replace(seen, namespace=namespace, time=seen.time.astimezone(UTC))
+            key = f"database {id_of(snapshot.origin, namespace)}"
+            ledger = self._ledger = self._ledger or Ledger(key, DatabaseState, self.options, "")
+            before = ledger.state
+            unlisted = before.listing.keys() - snapshot.relations.keys()
+            listing = {name: before.listing[name] for name in unlisted if snapshot.is_hidden(name)}
+        listing |= {name: relation.is_view for name, relation in snapshot.relations.items()}
+        yield from (notice(self.label, remark) for remark in snapshot.remarks)
+        yield from self._declare(snapshot, listing, ledger)
+        poll = before.poll
+        if counters := snapshot.counters:
+            schema = self.options.default_schema or "public"
+            yield from CounterRuns(snapshot, self.label, schema).since(poll, counters)
+            totals = {
+                c.key: Totals(c.calls, c.milliseconds, c.rows, c.since) for c in counters.statements
+            }
+            poll = Poll(snapshot.time, counters.only_of, totals)
+        ledger.state = DatabaseState(listing, poll)
+        if ledger.state != before:
+            yield ledger.bookmark()
+
+    def _declare(
+        self, snapshot: Snapshot, listing: dict[str, bool], ledger: Ledger[DatabaseState]
+    ) -> Iterator[SourceEvent]:
+        """Declare each table, and each view's job. Withdraw those that have gone."""
+        builder, namespace = EventBuilder(f"{snapshot.dialect}-catalog"), snapshot.namespace
+        time, paths = snapshot.time + AFTER_STATEMENTS, SearchPaths(snapshot)
+
+        def describe(name: str, facets: Facets) -> SourceEvent:
+            event = builder.dataset_event(time, builder.dataset(Name(namespace, name), facets))
+            return ledger.declare(f"{self.label}: {name}", f"relation {namespace} {name}", event)
+
+        for name, relation in snapshot.relations.items():
+            if relation.columns or name not in ledger.state.listing:
+                yield describe(name, _dataset_facets(relation))
+            if sql := relation.definition:
+                # Only DuckDB keeps names as they were written, and seeks them in several schemas.
+                is_open = snapshot.dialect == "duckdb"
+                path = paths.search_path(sql, relation.schema) if is_open else [relation.schema]
+                several = path if path[1:] else []
+                context = SqlContext(namespace, snapshot.database, path[0], search_path=several)
+                facets = stated(Sql(sql, snapshot.dialect), context)
+                event = builder.job_event(time, job_writing(name, namespace), facets)
+                yield ledger.declare(f"{self.label}: {name}", f"view {namespace} {name}", event)
+        # Date-suffixed views share one job, which stands while any of them does.
+        jobs = {job_writing(name, namespace) for name, is_view in listing.items() if is_view}
+        for name, was_view in ledger.state.listing.items():
+            if was_view and (job := job_writing(name, namespace)) not in jobs:
+                yield ledger.withdraw(f"view {namespace} {name}", job, time, builder)
+            if name not in listing:
+                yield describe(name, stated(Lifecycle("DROP")))
+
+
+class CounterRuns:
+    """Turns what each statement of pg_stat_statements did between two polls into a run."""
+
+    def __init__(self, snapshot: Snapshot, label: str, default_schema: str) -> None:
+        self._snapshot = snapshot
+        self._label = label
+        self._default_schema = default_schema
+        self._schemas = SearchPaths(snapshot)
+        self._reader = StatementReader("pg_stat_statements", snapshot.dialect)
+
+    def since(self, before: Poll | None, counters: Counters) -> Iterator[SourceItem]:
+        changed = [
+            (counter, growth)
+            for counter in counters.statements
+            if (growth := _growth(counter, before)) is None or growth.calls
+        ]
+        if changed:
+            self._recall_temporaries(counters)
+        for counter, growth in changed:
+            kind = analysis_of(counter.sql, self._snapshot.dialect).kind
+            if kind == "select" and growth is None:
+                continue
+            execution = self._execution(counter)
+            if before and growth:
+                # Named for the poll before, so that a repeat after a crash is the same run.
+                execution.key += f" {before.time.timestamp()}"
+                execution.counted_since, execution.executions = before.time, growth.calls
+                execution.seconds = growth.milliseconds / growth.calls / 1000
+                execution.rows = growth.rows / growth.calls
+            if kind == "drop":
+                if self._was_made_again(execution):
+                    continue
+                execution.ended += DROPS_LAST
+            yield from self._reader.read(execution)
+
+    def _recall_temporaries(self, counters: Counters) -> None:
+        """Assume that each user makes temporary tables and fills them: counters have no order."""
+        making = [counter for counter in counters.statements if MAKES_TEMPORARY.search(counter.sql)]
+        users = {counter.user for counter in making}
+        filling = [
+            counter
+            for counter in counters.statements
+            if counter.user in users and analysis_of(counter.sql, "postgres").kind == "insert"
+        ]
+        for counter in making + filling:
+            self._reader.recall(self._execution(counter))
+
+    def _execution(self, counter: StatementCounter) -> Execution:
+        snapshot = self._snapshot
+        path = self._schemas.search_path(counter.sql, self._default_schema)
+        return Execution(
+            where=f"{self._label}: queryid {counter.key.split()[1]}",
+            key=f"{snapshot.namespace} {snapshot.database} {counter.key}",
+            sql=counter.sql,
+            namespace=snapshot.namespace,
+            ended=snapshot.time,
+            database=snapshot.database,
+            schema=path[0],
+            search_path=path,
+            user=counter.user,
+            connection=counter.user,
+            executions=0,
+        )
+
+    def _was_made_again(self, execution: Execution) -> bool:
+        """Tell whether a dropped table was made again, as it was if the poll still sees it."""
+        found = sql_lineage(execution.sql, "postgres", None, execution.database, execution.schema)
+        return any(table in self._snapshot.relations for table in found.drops)
+
+
+class SearchPaths:
+    """Works out a statement's search path, which the database does not record."""
+
     def __init__(self, snapshot: Snapshot) -> None:
         self._dialect = snapshot.dialect
         self._holding: defaultdict[str, list[str]] = defaultdict(list)
@@ -55,7 +234,7 @@ class Schemas:
             self._holding[bare.lower()].append(relation.schema)
 
     def search_path(self, sql: str, preferred: str) -> list[str]:
-        """Gives a path that finds each unqualified table which only one schema holds.
+        """Give a path that finds each unqualified table which only one schema holds.
 
         It begins with that of the table that is written. Failing that it begins with `preferred`,
         unless one other schema holds more of the tables.
@@ -75,298 +254,8 @@ class Schemas:
         return [schemas[0] for schemas in holders if len(schemas) == 1]
 
 
-@lru_cache(maxsize=10_000)
-def _unqualified(sql: str, dialect: str) -> tuple[frozenset[str], frozenset[str]]:
-    """Gives those that are read, and those that are written."""
-
-    def bare(names: Iterable[str]) -> frozenset[str]:
-        return frozenset(name.lower() for name in names if "." not in name)
-
-    found = sql_lineage(sql, dialect)
-    return bare(found.reads), bare(found.writes)
-
-
-# MERGED sources.databases.counters
-# pg_stat_statements as runs: what each statement did between one poll and the next.
-
-MAKES_TEMPORARY = re.compile(r"\b(?:create|into|local|global)\s+temp(?:orary)?\s", re.I)
-DROPS_LAST = timedelta(microseconds=1)
-
-
-class Totals(NamedTuple):
-    calls: int
-    milliseconds: float
-    rows: int
-    since: str | None = None
-
-
-class Poll(msgspec.Struct):
-    """What is remembered of a poll. It holds no statement's text."""
-
-    time: datetime
-    only_of: str | None
-    totals: dict[str, Totals]
-
-
-def remember(counters: Counters, time: datetime) -> Poll:
-    totals = {c.key: Totals(c.calls, c.milliseconds, c.rows, c.since) for c in counters.statements}
-    return Poll(time, counters.only_of, totals)
-
-
-class CounterRuns:
-    def __init__(self, snapshot: Snapshot, label: str, default_schema: str) -> None:
-        self._snapshot = snapshot
-        self._label = label
-        self._default_schema = default_schema
-        self._schemas = Schemas(snapshot)
-        self._reader = StatementReader("pg_stat_statements", snapshot.dialect)
-
-    def since(self, before: Poll | None, counters: Counters) -> Iterator[SourceItem]:
-        changed = [
-            (counter, growth)
-            for counter in counters.statements
-            if (growth := _growth(counter, before)) is None or growth.calls
-        ]
-        if changed:
-            self._recall_temporaries(counters)
-        for counter, growth in changed:
-            kind = analysis_of(counter.sql, self._snapshot.dialect).kind
-            if kind == "select" and growth is None:
-                continue
-            execution = self._execution(counter)
-            if before and growth:
-                _add_growth(execution, growth, before.time)
-            if kind == "drop":
-                if self._drops_what_stands(execution):
-                    continue
-                execution.ended += DROPS_LAST
-            yield from self._reader.read(execution)
-
-    def _recall_temporaries(self, counters: Counters) -> None:
-        """Counters have no order, so assume that a user makes temporary tables and fills them."""
-        making = [counter for counter in counters.statements if MAKES_TEMPORARY.search(counter.sql)]
-        users = {counter.user for counter in making}
-        filling = [
-            counter
-            for counter in counters.statements
-            if counter.user in users and analysis_of(counter.sql, "postgres").kind == "insert"
-        ]
-        for counter in making + filling:
-            self._reader.recall(self._execution(counter))
-
-    def _execution(self, counter: CountersCounter) -> Execution:
-        snapshot = self._snapshot
-        path = self._schemas.search_path(counter.sql, self._default_schema)
-        return Execution(
-            where=f"{self._label}: queryid {counter.key.split()[1]}",
-            key=f"{snapshot.namespace} {snapshot.database} {counter.key}",
-            sql=counter.sql,
-            namespace=snapshot.namespace,
-            ended=snapshot.time,
-            database=snapshot.database,
-            schema=path[0],
-            search_path=path,
-            user=counter.user,
-            connection=counter.user,
-            executions=0,
-        )
-
-    def _drops_what_stands(self, execution: Execution) -> bool:
-        """A table that a statement dropped was made again if the poll still sees it."""
-        found = sql_lineage(execution.sql, "postgres", None, execution.database, execution.schema)
-        return any(table in self._snapshot.relations for table in found.drops)
-
-
-def _growth(counter: CountersCounter, before: Poll | None) -> Totals | None:
-    """None where the last poll could not see the counter, so that it has no baseline."""
-    if before is None or before.only_of not in (None, counter.user):
-        return None
-    now = Totals(counter.calls, counter.milliseconds, counter.rows)
-    was = before.totals.get(counter.key)
-    if was is None or was.since != counter.since:
-        return now
-    growth = Totals(now.calls - was.calls, now.milliseconds - was.milliseconds, now.rows - was.rows)
-    was_evicted = min(growth.calls, growth.milliseconds, growth.rows) < 0
-    return now if was_evicted else growth
-
-
-def _add_growth(execution: Execution, growth: Totals, since: datetime) -> None:
-    # Named for the poll before, so that a poll which is repeated after a crash is the same run.
-    execution.key += f" {since.timestamp()}"
-    execution.counted_since = since
-    execution.executions = growth.calls
-    execution.seconds = growth.milliseconds / growth.calls / 1000
-    execution.rows = growth.rows / growth.calls
-
-
-# MERGED sources.databases.relations
-# Tables as Dataset events, views as declared jobs, and the end of those that have vanished.
-
-Listing = dict[str, bool]
-"""The names of relations, each with whether it is a view."""
-
-# A counter's statement ran before the poll, so it must not bring back what the poll found gone.
-AFTER_STATEMENTS = timedelta(milliseconds=1)
-
-
-class RelationEvents:
-    def __init__(self, snapshot: Snapshot, label: str, earlier: Mapping[str, bool]) -> None:
-        self._snapshot = snapshot
-        self._label = label
-        self._earlier = earlier
-        self._builder = EventBuilder(f"{snapshot.dialect}-catalog")
-        self._time = snapshot.time + AFTER_STATEMENTS
-        unlisted = earlier.keys() - snapshot.relations.keys()
-        self.listing: Listing = {
-            **{name: earlier[name] for name in unlisted if snapshot.is_hidden(name)},
-            **{name: relation.is_view for name, relation in snapshot.relations.items()},
-        }
-
-    def __iter__(self) -> Iterator[SourceEvent]:
-        schemas = Schemas(self._snapshot)
-        for relation in self._snapshot.relations.values():
-            if relation.columns or relation.name not in self._earlier:
-                yield self._dataset(relation.name, _facets(relation))
-            if relation.definition:
-                yield self._view(relation, relation.definition, schemas)
-        # Date-suffixed views share one job, which stands while any of them does.
-        standing = {self._job(name) for name, is_view in self.listing.items() if is_view}
-        for name, was_view in self._earlier.items():
-            if was_view and self._job(name) not in standing:
-                withdrawal = self._builder.withdrawal(self._time, self._job(name))
-                yield self._found("view", name, withdrawal)
-            if name not in self.listing:
-                yield self._dataset(name, stated(Lifecycle("DROP")))
-
-    def _dataset(self, name: str, facets: Facets) -> SourceEvent:
-        dataset = self._builder.dataset(Name(self._snapshot.namespace, name), facets)
-        return self._found("relation", name, self._builder.dataset_event(self._time, dataset))
-
-    def _view(self, view: Relation, definition: str, schemas: Schemas) -> SourceEvent:
-        snapshot = self._snapshot
-        # Only DuckDB keeps names as they were written, and looks for them in several schemas.
-        is_open = snapshot.dialect == "duckdb"
-        path = schemas.search_path(definition, view.schema) if is_open else [view.schema]
-        several = path if len(path) > 1 else []
-        context = SqlContext(snapshot.namespace, snapshot.database, path[0], search_path=several)
-        facets = stated(Sql(definition, snapshot.dialect), context)
-        event = self._builder.job_event(self._time, self._job(view.name), facets)
-        return self._found("view", view.name, event)
-
-    def _job(self, view: str) -> Name:
-        return job_writing(view, self._snapshot.namespace)
-
-    def _found(self, aspect: str, name: str, event: object) -> SourceEvent:
-        return SourceEvent(
-            f"{self._label}: {name}", event, f"{aspect} {self._snapshot.namespace} {name}"
-        )
-
-
-def _facets(relation: Relation) -> Facets:
-    return stated(
-        DatasetType("VIEW" if relation.is_view else "TABLE"),
-        Schema(list(relation.columns)) if relation.columns else None,
-        Documentation(relation.description) if relation.description else None,
-    )
-
-
-# MERGED sources.databases.polling
-# Looking at one database, and telling what has changed since the last look.
-
-
-class Memory(msgspec.Struct):
-    listing: Listing = {}
-    poll: Poll | None = None
-
-
-class Poller:
-    def __init__(self, url: URL, label: str, options: ReadOptions) -> None:
-        self.label = label
-        self._url = url
-        self._engine = engine_for(url.drivername)
-        self._options = options
-        self._memory: Memory | None = None
-
-    def poll(self) -> Iterator[SourceItem]:
-        """Raises `InputError` with the cause alone, before it gives anything."""
-        try:
-            with self._engine.look(self._url) as seen:
-                namespace = self._options.namespace or seen.namespace
-                snapshot = replace(seen, namespace=namespace, time=seen.time.astimezone(UTC))
-                key = f"database {id_of(snapshot.origin, namespace)}"
-                memory = self._recall(key)
-                relations = RelationEvents(snapshot, self.label, memory.listing)
-        except InputError as error:
-            raise InputError(without_passwords(str(error), self._url)) from None
-        yield from (notice(self.label, remark) for remark in snapshot.remarks)
-        yield from relations
-        poll = memory.poll
-        if snapshot.counters:
-            schema = self._options.default_schema or "public"
-            yield from CounterRuns(snapshot, self.label, schema).since(poll, snapshot.counters)
-            poll = remember(snapshot.counters, snapshot.time)
-        self._memory = Memory(relations.listing, poll)
-        if self._memory != memory:
-            yield Bookmark(key, msgspec.json.encode(self._memory).decode())
-
-    def _recall(self, key: str) -> Memory:
-        """From our own last poll if there was one, since its bookmark may not be committed yet."""
-        if self._memory is None and (saved := self._options.bookmarks(key).get(key)):
-            return msgspec.json.decode(saved, type=Memory)
-        return self._memory or Memory()
-
-
-# MERGED sources.databases.sources
-
-SQLITE_MAGIC = b"SQLite format 3\0"
-DUCKDB_MAGIC = b"DUCK"
-DUCKDB_MAGIC_AT = 8
-
-
-class DatabaseUrls:
-    def recognises(self, url: str) -> bool:
-        return scheme_in(url) in ENGINES
-
-    def read(self, url: str, options: ReadOptions) -> Iterator[SourceItem]:
-        parsed = parse_url(url)
-        poller = Poller(parsed, label_of(parsed), options)
-        return each_problem_once(self._read(poller, poll_seconds_of(parsed), options.follow))
-
-    def _read(self, poller: Poller, seconds: float, stop: Event | None) -> Iterator[SourceItem]:
-        try:
-            yield from poller.poll()
-        except InputError as error:
-            raise InputError(f"{poller.label}: {error}") from None
-        if stop:
-            yield from _follow([poller], seconds, stop)
-
-
-class DatabaseFiles:
-    files_belong_together = False
-
-    def recognises(self, file: InputFile) -> bool:
-        return engine_of(file) is not None
-
-    def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        return each_problem_once(self._read(files, options))
-
-    def _read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        pollers = []
-        for file in files:
-            engine = engine_of(file)
-            if engine is None or file.path is None or file.path.suffix in (".gz", ".zst"):
-                yield rejected(file.label, "a database must be given as an uncompressed file")
-                continue
-            pollers.append(Poller(URL.create(engine, database=str(file.path)), file.label, options))
-            try:
-                yield from pollers[-1].poll()
-            except InputError as error:
-                yield rejected(file.label, str(error))
-        if options.follow and pollers:
-            yield from _follow(pollers, DEFAULT_POLL_SECONDS, options.follow)
-
-
 def engine_of(file: InputFile) -> str | None:
+    """Recognise a SQLite or DuckDB file by its first bytes."""
     start = b""
     with suppress(*READ_ERRORS), file.binary() as stream:
         start = stream.read(len(SQLITE_MAGIC))
@@ -375,6 +264,31 @@ def engine_of(file: InputFile) -> str | None:
     # The version that follows has zero bytes, which no text does.
     is_duckdb = start.startswith(DUCKDB_MAGIC, DUCKDB_MAGIC_AT) and start.endswith(b"\0")
     return "duckdb" if is_duckdb else None
+
+
+def _read_url(poller: Poller, seconds: float) -> Iterator[SourceItem]:
+    try:
+        yield from poller.poll()
+    except InputError as error:
+        raise InputError(f"{poller.label}: {error}") from None
+    if poller.options.follow:
+        yield from _follow([poller], seconds, poller.options.follow)
+
+
+def _read_files(files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
+    pollers = []
+    for file in files:
+        engine = engine_of(file)
+        if engine is None or file.path is None or file.path.suffix in (".gz", ".zst"):
+            yield rejected(file.label, "a database must be given as an uncompressed file")
+            continue
+        pollers.append(Poller(URL.create(engine, database=str(file.path)), options, file.label))
+        try:
+            yield from pollers[-1].poll()
+        except InputError as error:
+            yield rejected(file.label, str(error))
+    if options.follow and pollers:
+        yield from _follow(pollers, DEFAULT_POLL_SECONDS, options.follow)
 
 
 def _follow(pollers: Sequence[Poller], seconds: float, stop: Event) -> Iterator[SourceItem]:
@@ -386,3 +300,47 @@ def _follow(pollers: Sequence[Poller], seconds: float, stop: Event) -> Iterator[
             except InputError as error:
                 yield notice(poller.label, f"a poll was missed: {error}")
         yield Idle()
+
+
+def _dataset_facets(relation: Relation) -> Facets:
+    return stated(
+        DatasetType("VIEW" if relation.is_view else "TABLE"),
+        Schema(list(relation.columns)) if relation.columns else None,
+        Documentation(relation.description) if relation.description else None,
+    )
+
+
+@lru_cache(maxsize=10_000)
+def _unqualified(sql: str, dialect: str) -> tuple[frozenset[str], frozenset[str]]:
+    """Find the unqualified tables that a statement reads, and those that it writes."""
+
+    def bare(names: Iterable[str]) -> frozenset[str]:
+        return frozenset(name.lower() for name in names if "." not in name)
+
+    found = sql_lineage(sql, dialect)
+    return bare(found.reads), bare(found.writes)
+
+
+def _growth(counter: StatementCounter, before: Poll | None) -> Totals | None:
+    """Work out how a counter has grown. None if the last poll could not see it."""
+    if before is None or before.only_of not in (None, counter.user):
+        return None
+    now = Totals(counter.calls, counter.milliseconds, counter.rows)
+    was = before.totals.get(counter.key)
+    if was is None or was.since != counter.since:
+        return now
+    growth = Totals(now.calls - was.calls, now.milliseconds - was.milliseconds, now.rows - was.rows)
+    was_evicted = min(growth.calls, growth.milliseconds, growth.rows) < 0
+    return now if was_evicted else growth
+
+
+# OVERLAP
+class DatabaseFiles:
+    files_belong_together = False
+    recognises = staticmethod(Databases().recognises)
+    read = staticmethod(Databases().read)
+
+
+class DatabaseUrls:
+    recognises = staticmethod(Databases().recognises_url)
+    read = staticmethod(Databases().read_url)

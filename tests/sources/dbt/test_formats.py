@@ -40,7 +40,7 @@ def test_an_uncompiled_manifest_gives_tables_and_says_why_no_more(catalog):
     (noticed,) = catalog.ingest(target("t", uncompiled)).notices
     assert "dbt compile" in noticed.reason
     assert short(edges(catalog.lineage())) == {"raw>a", "a>b", "b>c"}
-    assert ["dbt compile" in gap.reason for gap in catalog.status().unresolved] == [True] * 3
+    assert ["dbt compile" in gap.remedy for gap in catalog.status().unresolved] == [True] * 3
     assert catalog.dataset("a").columns == ()
 
 

@@ -241,11 +241,40 @@ def test_a_damaged_archive_is_rejected(catalog):
     assert "cut short" in catalog.ingest("a.sql.gz").rejected[0].reason
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(catalog, encoding):
     Path("A.SQL").write_bytes("-- café\r\nINSERT INTO t\r\nSELECT x FROM a;\r\n".encode(encoding))
     assert not catalog.ingest("A.SQL").rejected
     assert current(catalog) == {("a", "t")}
+
+
+def test_a_file_that_is_not_unicode_is_rejected_with_the_remedy(catalog):
+    Path("a.sql").write_bytes("-- café\nINSERT INTO t SELECT x FROM a".encode("cp1252"))
+    assert "UTF-8" in catalog.ingest("a.sql").rejected[0].reason
+
+
+def test_a_loop_gives_each_of_its_columns(catalog):
+    loop = "{% for c in ['x', 'y'] %}sum({{ c }}) AS {{ c }}_sum{{ ',' if not loop.last }}"
+    catalog.ingest(write({"sums.sql.j2": "SELECT " + loop + "{% endfor %} FROM a"}))
+    assert columns(catalog) == {"a.x -> sums.x_sum aggregation", "a.y -> sums.y_sum aggregation"}
+    assert not catalog.status().unresolved
+
+
+def test_every_branch_of_a_template_is_read(catalog):
+    sql = "SELECT {% if full %} x FROM a {% elif day > 3 %} x FROM b {% else %} y AS x FROM c"
+    catalog.ingest(write({"v.sql": sql + "{% endif %}"}))
+    assert columns(catalog) == {"a.x -> v.x identity", "b.x -> v.x identity", "c.y -> v.x identity"}
+
+
+def test_what_is_not_read_is_a_gap_on_the_graph(catalog):
+    files = {
+        "v.sql": "SELECT x {% for c in columns_of('a') %}, {{ c }}{% endfor %} FROM a",
+        "t.sql": "INSERT INTO t SELECT x FROM a;\nINSERT INTO t SELECT 'unclosed FROM b",
+    }
+    catalog.ingest(write(files))
+    gaps = {gap.where: gap.reason for gap in catalog.status().unresolved}
+    assert "the macro columns_of" in gaps["v.sql"]
+    assert "not read from here on" in gaps["t.sql:2"]
 
 
 def test_standard_input_adds_to_the_graph(command, catalog):

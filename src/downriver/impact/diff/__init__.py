@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Compare two versions of a pipeline's code, and follow the edits downstream."""

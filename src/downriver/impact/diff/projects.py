@@ -1,10 +1,10 @@
-"""Two versions of a whole pipeline, compared table by table."""
+"""Compare two versions of a whole pipeline, table by table, reading only what an edit bears on."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
+from itertools import pairwise
 
 from msgspec import structs
 
@@ -19,17 +19,19 @@ from downriver.impact.diff.edits import (
 )
 from downriver.impact.diff.scripts import Script
 from downriver.model.changes import Change, ChangeKind, Definition, Definitions, Edit, EditKind
+from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names
 
-# MERGED impact.diff.versions
-# One version of a pipeline: its tables' SQL, and their columns as their readers see them.
+# What the rules follow by themselves, through a table whose SQL is as it was.
+PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED}
+NOT_FOLLOWED = "differs, but writes no table, so it is not followed"
 
 
 class Version:
-    """Tables go by their names in lower case."""
+    """One version's definitions, and its tables' columns. Names are in lower case."""
 
     def __init__(self, code: Definitions) -> None:
         self.definitions = {d.target.name.lower(): d for d in code.definitions}
@@ -38,6 +40,8 @@ class Version:
             for name, columns in code.schemas.items()
         }
         """As their readers see them."""
+        self.consulted: defaultdict[str, set[str]] = defaultdict(set)
+        """For each table that was read, the tables that its SQL names."""
 
     def inputs(self, table: str) -> list[str]:
         found = self.definitions.get(table)
@@ -55,7 +59,7 @@ class Version:
         return reached
 
     def upstream_first(self, tables: Iterable[str]) -> Iterator[str]:
-        """These and their ancestors, each once, even in a cycle."""
+        """Yield these tables and their ancestors, each once, even in a cycle."""
         entered: set[str] = set()
         waiting = [(table, False) for table in sorted(tables, reverse=True)]
         while waiting:
@@ -66,19 +70,33 @@ class Version:
                 entered.add(table)
                 waiting += [(table, True), *((source, False) for source in self.inputs(table))]
 
-    def read(self, table: str) -> Script:
+    def read(self, table: str, branch: str | None = None) -> Script:
+        """Analyse a table's SQL, or one branch of its template."""
+
+        def consult(source: str) -> Meaning | None:
+            self.consulted[table].add(source)
+            return self.tables.get(source)
+
         found = self.definitions[table]
         dialect = require_dialect(found.dialect)
-        names = Names(dialect, found.default_database, found.default_schema)
-        script = Script(self.tables.get, names, dialect)
-        if found.sql:
-            script.read(found.sql, table)
+        script = Script(
+            consult, Names(dialect, found.default_database, found.default_schema), dialect
+        )
+        if sql := found.sql if branch is None else found.branches[branch]:
+            script.read(sql, table)
         else:
-            script.result = self.tables.get(table) or Meaning.opaque(table)
+            script.result = consult(table) or Meaning.opaque(table)
         return script
 
+    def columns_read(self, table: str) -> set[str]:
+        sources = [self.tables[name] for name in self.inputs(table) if name in self.tables]
+        return {column.lower() for source in sources for column in source.columns}
+
     def publish(self, table: str, made: Meaning, was: str, former: dict[str, str]) -> None:
-        """Under their former names, so that to follow a rename is seen to change nothing."""
+        """Show a table's columns to its readers, under their former names.
+
+        A reader that follows a rename is then seen to change nothing.
+        """
         columns = {
             name: Term(f"{was}.{former.get(name, name)}", term.type)
             for name, term in made.columns.items()
@@ -89,44 +107,16 @@ class Version:
         )
 
 
-# MERGED impact.diff.macros
-# Columns that a template hands to a macro as strings, where no parser of SQL sees them.
-
-TAG = re.compile(r"\{\{.*?\}\}|\{%.*?%\}", re.S)
-NO_COLUMNS = re.compile(
-    r"\{#.*?#\}|--[^\n]*|\{\{-?\s*config\s*\(.*?\}\}|\b(?:ref|source|var|env_var)\s*\([^()]*\)",
-    re.S,
-)
-COLUMN_IN_QUOTES = re.compile(r"""(['"])(?:\w+\.)?(\w+)\1""")
-
-
-def gone_from_macros(table: str, old: Version, new: Version) -> list[str]:
-    """Those that its sources had, and that neither they nor the template itself now make."""
-    text = NO_COLUMNS.sub("", new.definitions[table].sql or "").lower()
-    given = {found[2] for tag in TAG.findall(text) for found in COLUMN_IN_QUOTES.finditer(tag)}
-    own = set(re.findall(r"\bas\s+(\w+)", text))
-    if not given or not set(new.inputs(table)) <= set(old.inputs(table)) | new.tables.keys():
-        # A new source whose columns are unknown may have any of them.
-        return []
-    before, after = (_columns_read(table, version) for version in (old, new))
-    return sorted((given & before) - after - own)
-
-
-def _columns_read(table: str, version: Version) -> set[str]:
-    sources = [version.tables[name] for name in version.inputs(table) if name in version.tables]
-    return {column.lower() for source in sources for column in source.columns}
-
-
-# MERGED impact.diff.projects
-
-# What the rules follow by themselves, through a table whose SQL is as it was.
-PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED}
-
-
 class Comparison:
+    """The edits between two versions, and the gaps in reading them."""
+
     def __init__(self, before: Definitions, after: Definitions) -> None:
         self.old, self.new = Version(before), Version(after)
-        self.notes: list[str] = []
+        self.gaps = [Gap(problem.where, problem.reason) for problem in after.problems]
+        self.notes = [f"{gap.where}: {gap.reason}" for gap in self.gaps]
+        for file in sorted(dict(before.other_files.items() ^ after.other_files.items())):
+            self.gaps.append(Gap(file, NOT_FOLLOWED))
+            self.notes.append(f"{file} {NOT_FOLLOWED}.")
         old, new = self.old.definitions, self.new.definitions
         self.edited = {table for table in old | new if _is_edited(old.get(table), new.get(table))}
         self._errors, self.edits = new_syntax_errors(before, after, self.edited)
@@ -138,24 +128,26 @@ class Comparison:
             for table in gone
             if table in self._errors
         ]
-        self._sources = self._edits_of_sources()
-        reached = self.new.with_descendants(self.edited | self._sources)
+        reached = self.new.with_descendants(self.edited | self._compare_sources())
         self._before: dict[str, Script] = {}
         for table in self.old.upstream_first(reached):
             self._before[table] = self.old.read(table)
             self.old.publish(table, self._before[table].result, table, {})
         for table in self.new.upstream_first(reached):
-            self._compare(table, is_reached=table in reached)
+            if self._is_as_before(table):
+                self.new.tables[table] = self.old.tables[table]
+            else:
+                self._compare(table, is_reached=table in reached)
         for table in self._removed:
             name = old[table].target.name
             change = Change(ChangeKind.DROP, name)
             self.edits.append(Edit(name, EditKind.REMOVED_TABLE, None, "is no longer made", change))
-        self._note_what_is_uncompiled(reached)
-        self._note_what_is_unread()
+        self.gaps += [gap for table in sorted(self.edited & new.keys()) for gap in new[table].gaps]
+        self._ask_for_dialect()
         self._note_unknown_inputs()
 
-    def _edits_of_sources(self) -> set[str]:
-        """A catalog from only one side says what the columns are, but not that they changed."""
+    def _compare_sources(self) -> set[str]:
+        """Compare the sources that both catalogs have. One catalog alone shows no change."""
         both = self.old.tables.keys() & self.new.tables.keys()
         for table in self.edited & (self.old.tables.keys() - both):
             # An edited seed may have gained columns since.
@@ -172,6 +164,17 @@ class Comparison:
                 changed.add(table)
         return changed
 
+    def _is_as_before(self, table: str) -> bool:
+        """Tell whether a table has the same SQL over the same columns, so that `*` is the same."""
+        if table in self.edited or table not in self._before:
+            return False
+        sources = {*self.old.consulted[table], *self.new.inputs(table)} - {table}
+        pairs = ((self.old.tables.get(source), self.new.tables.get(source)) for source in sources)
+        return all(
+            old == new and (not old or not new or list(old.columns) == list(new.columns))
+            for old, new in pairs
+        )
+
     def _compare(self, table: str, *, is_reached: bool) -> None:
         name, after = self.new.definitions[table].target.name, self.new.read(table)
         before = self._before.get(table)
@@ -186,11 +189,10 @@ class Comparison:
         edits = edits_between(name, before, after) if is_reached else []
         renames = [edit.change for edit in edits if edit.kind is EditKind.RENAMED and edit.change]
         former = {change.to or "": change.column or "" for change in renames}
+        if is_reached:
+            edits = list(dict.fromkeys([*edits, *self._compare_branches(table)]))
+            self.edits += self._lost_macro_arguments(table)
         self.new.publish(table, after.result, table, former)
-        self.edits += [
-            broken(name, f"gives {column} to a macro, and its source no longer has it")
-            for column in (gone_from_macros(table, self.old, self.new) if is_reached else ())
-        ]
         if table not in self.edited:
             self.edits += self._side_effects(table, edits)
         elif not (self.old.definitions[table].sql and self.new.definitions[table].sql):
@@ -204,10 +206,39 @@ class Comparison:
         else:
             self.edits += [*self._mistakes(table, after, before), *edits] or [cosmetic(name)]
             if unread := after.unread or before.unread:
-                self.notes.append(f"{name} was compared word by word: {unread}.")
+                self.gaps.append(Gap(name, f"was compared word by word: {unread}"))
+                self.notes.append(f"{name} {self.gaps[-1].reason}.")
+
+    def _compare_branches(self, table: str) -> Iterator[Edit]:
+        """Compare the branches of a template, other than the first."""
+        old, new = self.old.definitions[table], self.new.definitions[table]
+        if old.branches.keys() != new.branches.keys():
+            yield any_row(
+                new.target.name, "changes its template's conditions, so any row may differ"
+            )
+        for branch in new.branches:
+            if branch in old.branches:
+                before, after = self.old.read(table, branch), self.new.read(table, branch)
+                if after.syntax_error and not before.syntax_error:
+                    yield broken(new.target.name, unparsed(Problem(new.where, after.syntax_error)))
+                yield from self._mistakes(table, after, before) if table in self.edited else ()
+                yield from edits_between(new.target.name, before, after)
+
+    def _lost_macro_arguments(self, table: str) -> list[Edit]:
+        """Find columns that a template names in a macro's arguments, and that are now gone."""
+        old, new, definition = self.old, self.new, self.new.definitions[table]
+        if not set(new.inputs(table)) <= set(old.inputs(table)) | new.tables.keys():
+            # A new source whose columns are unknown may have any of them.
+            return []
+        given = {argument.lower().rpartition(".")[2] for argument in definition.macro_arguments}
+        words = (definition.sql or "").lower().replace(",", " ").replace(")", " ").split()
+        own = {alias for keyword, alias in pairwise(words) if keyword == "as"}
+        lost = (given & old.columns_read(table)) - new.columns_read(table) - own
+        what = "gives {} to a macro, and its source no longer has it"
+        return [broken(definition.target.name, what.format(column)) for column in sorted(lost)]
 
     def _new_syntax_error(self, table: str, before: Script | None, after: Script) -> Problem | None:
-        """A model of dbt, or a table whose file was moved, has no file to compare with its own."""
+        """Find a new syntax error, also in a dbt model or in a table whose file was moved."""
         if table in self._errors or table not in self.edited:
             return self._errors.get(table)
         was_parsed = before and self.old.definitions[table].sql and not before.syntax_error
@@ -216,7 +247,7 @@ class Comparison:
         return None
 
     def _add(self, table: str, script: Script) -> str:
-        """Gives the table's former name."""
+        """Report a new table, or a renamed one, and give its former name."""
         definition = self.new.definitions[table]
         name = definition.target.name
         for old in self._removed:
@@ -232,7 +263,7 @@ class Comparison:
         return table
 
     def _mistakes(self, table: str, after: Script, before: Script | None = None) -> list[Edit]:
-        """A name that the old version lacked too is taken to be one that we do not know of."""
+        """Find columns that a source lacks. One that the old SQL named too is taken to exist."""
         name = self.new.definitions[table].target.name
         return [
             broken(name, f"names {column}, which its source lacks{_hint(column, known)}")
@@ -241,7 +272,7 @@ class Comparison:
         ]
 
     def _note_unknown_inputs(self) -> None:
-        """Only a note, since it may be a source that was not read before."""
+        """Note a table that may be misspelt. It may also be a source that was not read before."""
         known = {t for made in self.old.definitions for t in (made, *self.old.inputs(made))}
         known |= self.new.definitions.keys()
         for table in sorted(self.edited):
@@ -250,7 +281,7 @@ class Comparison:
                     self.notes.append(f"{table} reads {source}, which nothing here makes{hint}.")
 
     def _side_effects(self, table: str, edits: list[Edit]) -> list[Edit]:
-        """What columns that are added or moved upstream do to a UNION, an INSERT or a DISTINCT."""
+        """Find what columns added or moved upstream do to a UNION, an INSERT or a DISTINCT."""
         sources = [
             s for s in self.new.inputs(table) if s in self.old.tables and s in self.new.tables
         ]
@@ -264,21 +295,12 @@ class Comparison:
             if edit.kind not in PASSED_ON
         ]
 
-    def _note_what_is_unread(self) -> None:
-        """A failure in SQL that cannot be parsed goes unseen, and the gate would let it by."""
+    def _ask_for_dialect(self) -> None:
+        """Ask for the dialect, since a failure in SQL that cannot be parsed goes unseen."""
         unread = [self.old.definitions[t] for t, script in self._before.items() if script.unread]
         if names := [d.target.name for d in unread if not d.dialect]:
-            self.notes.append(f"No column is followed through {_some(names)}: give --dialect.")
-
-    def _note_what_is_uncompiled(self, reached: set[str]) -> None:
-        found = [d for t, d in self.new.definitions.items() if t in reached and not d.sql]
-        if names := [d.target.name for d in found if (d.key or "").startswith("model.")]:
-            some = _some(names)
-            self.notes.append(f"No column is followed through {some}, for want of compiled SQL.")
-
-
-def _some(names: list[str]) -> str:
-    return names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+            some = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
+            self.notes.append(f"No column is followed through {some}: give --dialect.")
 
 
 def _hint(name: str, known: Iterable[str]) -> str:
@@ -291,7 +313,9 @@ def _is_edited(old: Definition | None, new: Definition | None) -> bool:
         return True
     if old.kind is not DatasetKind.TABLE:
         return False
-    return old.sql != new.sql if old.sql and new.sql else old.checksum != new.checksum
+    if old.sql and new.sql:
+        return (old.sql, old.branches) != (new.sql, new.branches)
+    return old.checksum != new.checksum
 
 
 def _as_script(table: Meaning) -> Script:

@@ -1,4 +1,4 @@
-"""What a set of edits does downstream, in one answer.
+"""Follow a set of edits downstream, and give one answer.
 
 Inside the pipeline, each change is followed over the new version's own graph, so a reader that was
 adapted is seen to be. Beyond it, the store's graph is followed, but not through those readers.
@@ -8,12 +8,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
 
 from downriver.impact.diff.projects import Comparison
 from downriver.impact.prediction import predict
-from downriver.lineage.graph import LineageGraph
-from downriver.lineage.search import find
+from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.changes import (
     SEVERITY,
     AssetImpact,
@@ -27,9 +25,11 @@ from downriver.model.changes import (
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.model.names import has_suffix
-from downriver.store.graph_tables import datasets
+from downriver.store.store import Connection
 
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
+UNKNOWN = 0.5
+"""The probability of a change behind a gap, where nothing speaks for or against one."""
 
 
 class Reach:
@@ -38,12 +38,14 @@ class Reach:
     ) -> None:
         self._comparison = comparison
         self._own = own
-        self._store = store
+        self._connection = store
+        self._store = stored_graph(store)
+        self._gaps = list(comparison.gaps)
         self._namespace = namespace
         self._notes = list(comparison.notes)
         self._tables = comparison.old.definitions.keys() | comparison.new.definitions.keys()
         self._stored: dict[str, str | None] = {}
-        self.asked_of_the_store: list[Impact] = []
+        self.predictions: list[Impact] = []
 
     def answer(self) -> DiffImpact:
         edits = self._comparison.edits
@@ -51,15 +53,17 @@ class Reach:
         failing = {asset.name.lower() for asset in assets if asset.outcome is Outcome.FAILS}
         for table in sorted(failing & self._comparison.edited):
             # The store knows this table's old SQL, which may not fail.
-            beyond = self._beyond(Change(ChangeKind.DROP, table), set(), keeps=False)
+            beyond = self._beyond(Change(ChangeKind.DROP, table), set())
             assets += _because_it_fails(table, beyond)
+        assets += self._behind_gaps(assets)
         combined = [_with_own_edits(asset, edits) for asset in _worst_of_each(assets)]
         combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
-        return DiffImpact(tuple(edits), tuple(combined), tuple(dict.fromkeys(self._notes)))
+        notes, gaps = dict.fromkeys(self._notes), dict.fromkeys(self._gaps)
+        return DiffImpact(tuple(edits), tuple(combined), tuple(notes), tuple(gaps))
 
     def _follow(self, edit: Edit) -> Iterator[AssetImpact]:
         assert edit.change
-        inside = _predict(self._own, edit.change).assets
+        inside = self._predict(self._own, edit.change).assets
         still_hit = {
             asset.name.lower()
             for asset in inside
@@ -74,8 +78,30 @@ class Reach:
             yield self._broken(edit)
         yield from _because_it_fails(edit.dataset, found) if is_broken else found
 
+    def _behind_gaps(self, assets: Sequence[AssetImpact]) -> list[AssetImpact]:
+        """Doubt each partly read table whose input is reached, and all that lies behind it."""
+        new = self._comparison.new
+        reached = {asset.name.lower() for asset in assets if asset.reachable}
+        reached |= {edit.dataset.lower() for edit in self._comparison.edits if edit.change}
+        doubted: list[AssetImpact] = []
+        covered: set[str] = set()
+        for table in new.upstream_first(new.with_descendants(reached)):
+            definition = new.definitions[table]
+            if not definition.gaps or (reached | covered).isdisjoint(new.inputs(table)):
+                continue
+            self._gaps += definition.gaps
+            if table not in covered:
+                covered |= new.with_descendants([table])
+                change = Change(ChangeKind.LOGIC, definition.target.name)
+                behind = [*self._predict(self._own, change).assets, *self._beyond(change, set())]
+                why = f"depends on {definition.target.name}, which was not read in full"
+                doubted += [_doubted(a, why) for a in behind if a.reachable]
+                own = (asset for asset in assets if asset.name.lower() == table)
+                doubted += [_doubted(a, "was not read in full") for a in own]
+        return doubted
+
     def _broken(self, edit: Edit) -> AssetImpact:
-        node = find(self._own.connection, edit.dataset, None, "dataset").id
+        node = self._own.find(edit.dataset, None, "dataset").id
         table = self._own.datasets([node])[node]
         return AssetImpact(
             id=table.id,
@@ -90,29 +116,51 @@ class Reach:
             owners=table.owners,
         )
 
-    def _beyond(self, change: Change, adapted: set[str], *, keeps: bool) -> list[AssetImpact]:
+    def _beyond(
+        self, change: Change, adapted: set[str], *, keeps: bool = False
+    ) -> list[AssetImpact]:
+        """Follow a change in the store's graph. With `keeps`, it goes to the prediction log."""
         if (node := self._in_store(change.dataset)) is None:
             return []
-        graph = LineageGraph(self._store, closed=set(filter(None, map(self._in_store, adapted))))
-        impact = _predict(graph, replace(change, dataset=node))
+        graph = stored_graph(
+            self._connection, closed=set(filter(None, map(self._in_store, adapted)))
+        )
+        impact = self._predict(graph, replace(change, dataset=node), self._connection)
         self._notes += impact.notes
         if keeps:
-            self.asked_of_the_store.append(impact)
+            self.predictions.append(impact)
         return [a for a in impact.assets if a.kind == "pipeline" or not self._is_inside(a.name)]
+
+    def _predict(
+        self, graph: LineageGraph, change: Change, connection: Connection | None = None
+    ) -> Impact:
+        try:
+            impact = predict(graph, change, connection)
+        except UnknownNameError as error:
+            # The graph is older than the code, or the engine makes up the column's name.
+            whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset), connection)
+            impact = replace(
+                whole, notes=(*whole.notes, f"Taken as a change of every row: {error}")
+            )
+        self._gaps += impact.unchecked
+        return impact
 
     def _in_store(self, table: str) -> str | None:
         if table not in self._stored:
-            self._stored[table] = None
-            if self._store.scalar(select(select(datasets).exists())):
-                self._stored[table] = self._look_up(table)
+            self._stored[table] = None if self._is_empty() else self._look_up(table)
         return self._stored[table]
 
+    def _is_empty(self) -> bool:  # OVERLAP
+        from downriver.store.graph_tables import datasets
+
+        return self._connection.execute(datasets.select().limit(1)).first() is None
+
     def _look_up(self, table: str) -> str | None:
-        """The store may name it with its database, or without."""
+        """Find a table in the store, which may name it with its database or without."""
         for name in dict.fromkeys([table, ".".join(table.split(".")[-2:])]):
             try:
                 with suppress(UnknownNameError):
-                    return find(self._store, name, self._namespace, "dataset").id
+                    return self._store.find(name, self._namespace, "dataset").id
             except AmbiguousNameError:
                 self._notes.append(f"The store has more than one {name}: give --namespace.")
                 return None
@@ -125,7 +173,7 @@ class Reach:
 
 
 def _worth_following(edits: Sequence[Edit]) -> list[Edit]:
-    """Where any row may differ, a changed expression adds nothing."""
+    """Keep the harmful edits. Where any row may differ, a changed expression adds nothing."""
     wholly = {edit.dataset for edit in edits if edit.kind is EditKind.ROWS}
     return [
         e
@@ -134,13 +182,8 @@ def _worth_following(edits: Sequence[Edit]) -> list[Edit]:
     ]
 
 
-def _predict(graph: LineageGraph, change: Change) -> Impact:
-    try:
-        return predict(graph, change)
-    except UnknownNameError as error:
-        # The graph is older than the code, or the column's name is one that the engine makes up.
-        whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset))
-        return replace(whole, notes=(*whole.notes, f"Taken as a change of every row: {error}"))
+def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
+    return replace(asset, outcome=Outcome.MAY_CHANGE, probability=UNKNOWN, reachable=True, why=why)
 
 
 def _because_it_fails(table: str, assets: Iterable[AssetImpact]) -> list[AssetImpact]:
@@ -150,17 +193,17 @@ def _because_it_fails(table: str, assets: Iterable[AssetImpact]) -> list[AssetIm
 
 
 def _worst_of_each(assets: Iterable[AssetImpact]) -> Iterator[AssetImpact]:
-    verdicts: dict[str, list[AssetImpact]] = {}
+    by_id: dict[str, list[AssetImpact]] = {}
     for asset in assets:
-        verdicts.setdefault(asset.id, []).append(asset)
-    for found in verdicts.values():
+        by_id.setdefault(asset.id, []).append(asset)
+    for found in by_id.values():
         worst = min(found, key=lambda a: (SEVERITY(a.outcome), not a.reachable, -a.probability))
         yield replace(worst, probability=max(asset.probability for asset in found))
 
 
 def _with_own_edits(asset: AssetImpact, edits: Sequence[Edit]) -> AssetImpact:
     own = [edit for edit in edits if edit.change and edit.dataset.lower() == asset.name.lower()]
-    if not own or asset.outcome is not Outcome.UNAFFECTED:
+    if not own or asset.outcome in (Outcome.FAILS, Outcome.CHANGES):
         return asset
     why = f"is edited too, and {own[0].what}"
     return replace(asset, outcome=Outcome.CHANGES, probability=1.0, reachable=True, why=why)

@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Read dbt projects: their manifests, run results, catalogs, logs and templates."""

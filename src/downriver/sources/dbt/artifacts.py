@@ -1,26 +1,25 @@
-"""Finding the manifest that each run's results and each catalog belong to.
+"""Find the manifest that each run's results and each catalog belong to.
 
 An archive may hold years of artifacts, so only an outline of each is kept until its turn.
 """
 
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from msgspec import Struct
-
 from downriver.model.errors import InputError
 from downriver.model.times import parse_time
-from downriver.sources.base import Rejected, SourceItem, notice, rejected
+from downriver.plugins.sources import Rejected, SourceItem, notice, rejected
 from downriver.sources.dbt.formats import (
     Arguments,
     Catalog,
     Kind,
+    LogLine,
     Manifest,
     Metadata,
     RunResults,
@@ -28,104 +27,13 @@ from downriver.sources.dbt.formats import (
     kind_of,
     load,
 )
-from downriver.sources.files import READ_ERRORS, InputFile, bounded_lines, describe_read_error
-
-# MERGED sources.dbt.json_logs
-# dbt's JSON logs, as the run results of each invocation in them.
+from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 
 # `dbt compile` finishes nodes too, but logs none of these.
 EXECUTED = ("LogModelResult", "LogSeedResult", "LogSnapshotResult", "LogTestResult")
 QUOTED_EVENTS = [
     f'"{name}"' for name in ("MainReportArgs", "ConcurrencyLine", "NodeFinished", *EXECUTED)
 ]
-
-
-class Info(Struct):
-    name: str
-    invocation_id: str
-    ts: str
-
-
-class NodeRelation(Struct):
-    relation_name: str | None = None
-
-
-class NodeInfo(Struct):
-    unique_id: str
-    node_relation: NodeRelation | None = None
-    node_started_at: str | None = None
-    node_finished_at: str | None = None
-
-
-class Data(Struct):
-    args: dict[str, Any] = {}
-    target_name: str | None = None
-    node_info: NodeInfo | None = None
-    run_result: dict[str, Any] | None = None
-
-
-class Line(Struct):
-    info: Info
-    data: Data
-
-
-@dataclass
-class _Invocation:
-    ended: str = ""
-    executed: bool = False
-    arguments: Arguments = field(default_factory=Arguments)
-    results: list[dict[str, Any]] = field(default_factory=list)
-
-
-def read_log(file: InputFile) -> Iterator[RunResults | Rejected]:
-    invocations: defaultdict[str, _Invocation] = defaultdict(_Invocation)
-    try:
-        with file.text() as text:
-            for line in _lines(bounded_lines(text), file.label):
-                if isinstance(line, Rejected):
-                    yield line
-                else:
-                    _add(line, invocations[line.info.invocation_id])
-    except READ_ERRORS as error:
-        yield rejected(file.label, describe_read_error(error))
-    for invocation_id, seen in invocations.items():
-        if seen.executed and seen.results:
-            yield RunResults(Metadata(seen.ended, invocation_id), seen.results, seen.arguments)
-
-
-def _lines(text: Iterable[str], label: str) -> Iterator[Line | Rejected]:
-    for number, line in enumerate(text, 1):
-        if '"info":' in line and any(event in line for event in QUOTED_EVENTS):
-            try:
-                yield decode(line, Line)
-            except InputError as error:
-                yield rejected(f"{label}:{number}", str(error))
-
-
-def _add(line: Line, invocation: _Invocation) -> None:
-    data, arguments = line.data, invocation.arguments
-    invocation.ended = line.info.ts
-    invocation.executed |= line.info.name in EXECUTED
-    arguments.target = data.target_name or arguments.target
-    if flags := str(data.args.get("invocation_command") or "").split():
-        arguments.empty = "--empty" in flags
-        arguments.sample = any(flag.startswith("--sample") for flag in flags)
-    if (node := data.node_info) and (result := data.run_result):
-        whole = {
-            "name": "node",
-            "started_at": node.node_started_at,
-            "completed_at": node.node_finished_at,
-        }
-        known = {
-            "unique_id": node.unique_id,
-            "timing": result.get("timing_info") or [whole],
-            "relation_name": node.node_relation and node.node_relation.relation_name,
-        }
-        invocation.results.append(result | known)
-
-
-# MERGED sources.dbt.artifacts
-
 Content = TypeVar("Content", Manifest, RunResults, Catalog)
 
 NO_MANIFEST = "needs the manifest.json of its dbt project: name both in one ingest"
@@ -134,6 +42,8 @@ NO_RUNS_IN_LOG = "passed over: no runs in this dbt log; those need dbt 1.5 and t
 
 @dataclass(eq=False)
 class Artifact(Generic[Content]):
+    """The outline of an artifact, and a way to load the whole of it."""
+
     label: str
     load: Callable[[], Content]
     time: datetime
@@ -149,30 +59,36 @@ class Artifact(Generic[Content]):
 
 @dataclass
 class Bundle:
+    """A manifest, with the results and catalogs that belong to it."""
+
     manifest: Artifact[Manifest]
     results: list[Artifact[RunResults]] = field(default_factory=list)
     catalogs: list[Artifact[Catalog]] = field(default_factory=list)
 
     @property
     def arguments(self) -> Arguments:
-        """How dbt was called for the manifest, which itself does not say."""
+        """Work out from the nearest results how dbt was called, which a manifest does not say."""
         alike = [results for results in self.results if _may_share_target(results, self.manifest)]
         nearest = max(alike, key=partial(_closeness, self.manifest), default=None)
         return nearest.arguments if nearest else Arguments()
 
 
 class Archive:
+    """The artifacts of one ingest."""
+
     def __init__(self) -> None:
         self._manifests: list[Artifact[Manifest]] = []
         self._results: list[Artifact[RunResults]] = []
         self._logged: list[Artifact[RunResults]] = []
         self._catalogs: list[Artifact[Catalog]] = []
+        # Most ingests have one manifest, which is then decoded only once.
+        self._manifest = lru_cache(maxsize=1)(partial(load, form=Manifest))
 
     def add(self, file: InputFile) -> Iterator[SourceItem]:
         try:
             match kind_of(file):
                 case Kind.MANIFEST:
-                    self._manifests.append(_outline(file.label, partial(load, file, Manifest)))
+                    self._manifests.append(_outline(file.label, partial(self._manifest, file)))
                 case Kind.RUN_RESULTS:
                     self._results.append(_outline(file.label, partial(load, file, RunResults)))
                 case Kind.CATALOG:
@@ -185,7 +101,7 @@ class Archive:
             yield rejected(file.label, str(error))
 
     def bundles(self) -> tuple[list[Bundle], list[Rejected]]:
-        """Oldest first, and the artifacts that go with no manifest."""
+        """Group the artifacts, oldest first, and reject those that go with no manifest."""
         bundles = [Bundle(m) for m in sorted(self._manifests, key=lambda manifest: manifest.time)]
         strays = []
         for results in self._each_invocation_once():
@@ -201,26 +117,22 @@ class Archive:
         return bundles, [rejected(label, NO_MANIFEST) for label in dict.fromkeys(strays)]
 
     def _add_log(self, file: InputFile) -> Iterator[SourceItem]:
-        found = list(read_log(file))
+        found = list(_read_log(file))
         for item in found:
             if isinstance(item, Rejected):
                 yield item
             else:
-                self._logged.append(_outline(file.label, _holding(item)))
+                self._logged.append(_outline(file.label, partial(copy, item)))
         if not found and file.folder is None:
             yield notice(file.label, NO_RUNS_IN_LOG)
 
     def _each_invocation_once(self) -> Iterable[Artifact[RunResults]]:
-        """Run results say more than a log does, except that a log always names the target."""
+        """Prefer run results to a log, but take the target from the log, which always has it."""
         logged = {results.invocation: results for results in self._logged}
         for results in self._results:
             if log := logged.get(results.invocation):
                 results.arguments.target = results.arguments.target or log.arguments.target
         return (logged | {results.invocation: results for results in self._results}).values()
-
-
-def _holding(results: RunResults) -> Callable[[], RunResults]:
-    return lambda: results
 
 
 def _outline(label: str, load: Callable[[], Content]) -> Artifact[Content]:
@@ -268,3 +180,46 @@ def _closeness(manifest: Artifact[Manifest], other: Artifact[Any]) -> tuple[bool
 
 def _may_share_target(artifact: Artifact[Any], manifest: Artifact[Manifest]) -> bool:
     return not artifact.relations or not artifact.relations.isdisjoint(manifest.relations)
+
+
+def _read_log(file: InputFile) -> Iterator[RunResults | Rejected]:
+    """Turn a JSON log into the run results of each invocation that executed something."""
+    invocations: dict[str, RunResults] = {}
+    executed: set[str] = set()
+    try:
+        for number, text in enumerate(file.lines(), 1):
+            if '"info":' not in text or not any(event in text for event in QUOTED_EVENTS):
+                continue
+            try:
+                line = decode(text, LogLine)
+            except InputError as error:
+                yield rejected(f"{file.label}:{number}", str(error))
+                continue
+            key = line.info.invocation_id
+            _add_line(line, invocations.setdefault(key, RunResults(Metadata("", key), [])))
+            if line.info.name in EXECUTED:
+                executed.add(key)
+    except READ_ERRORS as error:
+        yield rejected(file.label, describe_read_error(error))
+    yield from (run for key, run in invocations.items() if key in executed and run.results)
+
+
+def _add_line(line: LogLine, invocation: RunResults) -> None:
+    data, arguments = line.data, invocation.args
+    invocation.metadata.generated_at = line.info.ts
+    arguments.target = data.target_name or arguments.target
+    if flags := str(data.args.get("invocation_command") or "").split():
+        arguments.empty = "--empty" in flags
+        arguments.sample = any(flag.startswith("--sample") for flag in flags)
+    if (node := data.node_info) and (result := data.run_result):
+        whole = {
+            "name": "node",
+            "started_at": node.node_started_at,
+            "completed_at": node.node_finished_at,
+        }
+        known = {
+            "unique_id": node.unique_id,
+            "timing": result.get("timing_info") or [whole],
+            "relation_name": node.node_relation and node.node_relation.relation_name,
+        }
+        invocation.results.append(result | known)

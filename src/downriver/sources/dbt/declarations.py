@@ -1,164 +1,198 @@
-"""What a manifest declares: a job for each model and exposure, and what is known of each table."""
+"""Declare a manifest's jobs and tables. Manifests may come in any order: the latest stands."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from msgspec import Struct, field
+
+from downriver.model.changes import Definition
 from downriver.model.events import Document, Facets
-from downriver.model.facets import Gaps, Schema, SchemaField
+from downriver.model.facets import Schema, SchemaField
 from downriver.model.names import Name, has_suffix, id_of
-from downriver.sources.base import SourceItem, notice
+from downriver.model.times import EPOCH, is_future
+from downriver.plugins.sources import SourceEvent, SourceItem, notice
 from downriver.sources.dbt.artifacts import Artifact
-from downriver.sources.dbt.formats import Catalog, CatalogTable, Relation, convert_each
-from downriver.sources.dbt.ledger import JOB, Ledger
-from downriver.sources.dbt.project import BUILDER, OWN_NAMESPACE, Project, ownership, resource_type
+from downriver.sources.dbt.formats import Catalog
+from downriver.sources.dbt.project import BUILDER, COMPILE, NOT_COMPILED, Project
+from downriver.sources.dbt.targets import Production
 from downriver.sources.events import stated
+from downriver.sources.ledger import Ledger, is_later_version, kind_facets, ownership
+from downriver.store.entries import digest_of
 
-# MERGED sources.dbt.declarations
-
-NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL; `dbt compile` adds it"
-NOT_SQL = "no column lineage: the model is not written in SQL"
+JOB = "job "
 AN_INSTANT = timedelta(microseconds=1)
+OTHER_TARGET = "passed over in part: it describes the tables of another target than its manifest"
 DELETED: Facets = {
     "documentation": {"description": "", "_deleted": True},
     "ownership": {"_deleted": True},
 }
 
 
-class Declarations:
-    def __init__(self, project: Project, ledger: Ledger, label: str, time: datetime) -> None:
-        self._project = project
-        self._ledger = ledger
-        self._label = label
-        self._time = time
+class Declared(Struct, array_like=True):
+    """The latest event about a topic."""
 
-    def read(self) -> Iterator[SourceItem]:
-        project, ledger = self._project, self._ledger
-        exposures = [key for key in project.nodes if resource_type(key) == "exposure"]
-        listed = {JOB + project.job(key).name for key in project.built}
-        listed |= {JOB + key for key in exposures}
+    digest: bytes | None
+    since: datetime
+    confirmed: datetime
+    """The time of the last artifact that gave the same."""
+    inputs_digest: str = ""
+    compiled: bool = False
+    withdrawn: bool = False
+    checksum: str = ""
+    """For a model, a digest of its file."""
+
+
+class ProjectState(Struct):
+    """What a project's ledger keeps between ingests."""
+
+    production: Production = field(default_factory=Production)
+    declared: dict[str, Declared] = field(default_factory=dict, name="said")
+    described: dict[str, dict[str, datetime]] = {}
+    """When each node was first given each facet, so that one can be taken back."""
+    counts_rows_since: datetime | None = None
+    """When the adapter first said how many rows a new table has."""
+    test_failures: dict[str, dict[datetime, bool]] = {}
+    """For each test that has ever failed, when it began to (true) and when it passed again."""
+
+
+@dataclass
+class Declarations:
+    """Turns one artifact into job and dataset events."""
+
+    project: Project
+    ledger: Ledger[ProjectState]
+    label: str
+    time: datetime
+
+    def of_manifest(self) -> Iterator[SourceItem]:
+        project, declared = self.project, self.ledger.state.declared
+        self._forget_future_dates()
+        jobs = {key: project.job(key).name for key in project.built}
+        listed = {JOB + job for job in (*jobs.values(), *project.exposures)}
         # A node that could not be read has not been removed.
-        removed = {} if project.rejections else ledger.removed(listed, self._time)
-        for key in project.built:
-            yield from self._declare_model(key)
-        for key in exposures:
-            yield from self._declare_exposure(key)
+        removed = {} if project.rejections else self._removed(listed)
+        uncompiled = []
+        for key, job in jobs.items():
+            model = project.definition(key)
+            yield from self._declare_model(key, job, model)
+            if _lacks_sql(model) and not declared[JOB + job].compiled:
+                uncompiled.append(key)
+        for key in project.exposures:
+            exposure = project.definition(key)
+            yield from self._declare(key, JOB + key, self._job_event(key, key, exposure, self.time))
+            yield from self._describe(key, exposure.target)
         for key, table in project.tables.items():
             yield from self._describe(key, table)
         for topic, time in removed.items():
-            yield from self._withdraw(topic, time)
-        yield from self._explain_missing_columns()
+            if declared[topic].confirmed < time:
+                name = Name(project.namespace, topic.removeprefix(JOB))
+                yield from self._in_order(topic, self.ledger.withdraw(topic, name, time, BUILDER))
+                declared[topic].withdrawn = True
+        if uncompiled:
+            some = f"{len(uncompiled):,} of the models" if uncompiled[1:] else uncompiled[0]
+            yield notice(self.label, f"only table lineage for {some}: {COMPILE} to add the SQL")
 
-    def _declare_model(self, key: str) -> Iterator[SourceItem]:
-        """dbt compiles only what is selected, so SQL stands while its file and inputs do."""
-        project, time = self._project, self._time
-        job, inputs, sql = project.job(key), project.inputs(key), project.sql(key)
-        topic, wiring = JOB + job.name, id_of(inputs)
-        gap = None if sql else self._gap(key)
-        said = self._ledger.said.get(topic)
-        stated_checksum = project.nodes[key].checksum
-        checksum = id_of(stated_checksum) if stated_checksum else ""
-        is_as_said = said and said.wiring == wiring and said.checksum in ("", checksum)
-        confirmed = max(time, said.confirmed) if said else time
-        if said and said.compiled and gap == NOT_COMPILED:
-            if is_as_said or time < confirmed:
-                said.confirmed = confirmed
-                return
-        elif said and sql and not said.compiled and is_as_said:
+    def of_catalog(self, catalog: Artifact[Catalog]) -> Iterator[SourceItem]:
+        """Declare each table's columns, as `dbt docs generate` found them in the warehouse."""
+        tables, rejections = catalog.load().tables(catalog.label)
+        yield from rejections
+        for key, table in tables.items():
+            name, found = self.project.tables.get(key), table.metadata
+            if name is None or not table.columns:
+                continue
+            dotted = ".".join(filter(None, (found.database, found.schema, found.name)))
+            if not has_suffix(dotted.lower(), name.name.lower()):
+                yield notice(catalog.label, OTHER_TARGET)
+                continue
+            schema = Schema([SchemaField(*column) for column in table.types.items()])
+            event = BUILDER.dataset_event(catalog.time, BUILDER.dataset(name, stated(schema)))
+            yield from self._declare(key, f"schema {name.name}", event)
+
+    def _declare_model(self, key: str, job: str, model: Definition) -> Iterator[SourceEvent]:
+        """Declare a model. dbt may compile only some, so old SQL stands until the model changes."""
+        declared, time, inputs = self.ledger.state.declared, self.time, id_of(list(model.inputs))
+        last = declared.get(JOB + job)
+        is_same = last and last.inputs_digest == inputs and last.checksum in ("", model.checksum)
+        confirmed = max(time, last.confirmed) if last else time
+        if last and last.compiled and _lacks_sql(model) and (is_same or time < confirmed):
+            last.confirmed = confirmed
+            return
+        if last and model.sql and not last.compiled and is_same:
             # However old, it must come after the declaration that lacked it.
-            time = max(confirmed, said.since + AN_INSTANT)
-        facets = project.job_facets(key, sql) | stated(Gaps([gap]) if gap else None)
-        output = BUILDER.dataset(project.tables[key])
-        event = BUILDER.job_event(time, job, facets, _datasets(inputs), [output])
-        yield from self._tell(key, topic, event, time)
+            time = max(confirmed, last.since + AN_INSTANT)
+        yield from self._declare(key, JOB + job, self._job_event(key, job, model, time))
         if time >= confirmed:
-            said = self._ledger.said[topic]
-            said.wiring, said.compiled, said.confirmed = wiring, sql is not None, confirmed
-            said.checksum = checksum
+            last = declared[JOB + job]
+            last.inputs_digest, last.checksum = inputs, model.checksum or ""
+            last.compiled, last.confirmed = model.sql is not None, confirmed
 
-    def _gap(self, key: str) -> str | None:
-        if resource_type(key) == "seed":
-            return None
-        return NOT_COMPILED if self._project.nodes[key].language in (None, "sql") else NOT_SQL
-
-    def _declare_exposure(self, key: str) -> Iterator[SourceItem]:
-        project = self._project
-        name = Name(OWN_NAMESPACE, key.partition(".")[2])
-        kind = "MODEL" if project.nodes[key].type == "ml" else "DASHBOARD"
-        output = BUILDER.dataset(name, {"datasetType": {"datasetType": kind}})
-        job, inputs = Name(project.namespace, key), _datasets(project.inputs(key))
-        event = BUILDER.job_event(self._time, job, project.job_facets(key), inputs, [output])
-        yield from self._tell(key, JOB + key, event, self._time)
-        yield from self._describe(key, name)
-
-    def _describe(self, key: str, name: Name) -> Iterator[SourceItem]:
-        """Takes back only what dbt itself once said: another source may know the rest."""
-        facets: Facets = {}
-        if description := (self._project.nodes[key].description or "").strip():
-            facets["documentation"] = {"description": description}
-        if owners := self._project.owners(key):
-            facets["ownership"] = ownership(owners)
-        given = self._ledger.described.get(key, {})
-        deleted = {facet: DELETED[facet] for facet, since in given.items() if since < self._time}
-        if facets or deleted:
-            firsts = {facet: min(given.get(facet, self._time), self._time) for facet in facets}
-            self._ledger.described[key] = given | firsts
-            event = BUILDER.dataset_event(self._time, BUILDER.dataset(name, deleted | facets))
-            yield from self._tell(key, f"about {key} {name.name}", event, self._time)
-
-    def _withdraw(self, topic: str, time: datetime) -> Iterator[SourceItem]:
-        if self._ledger.said[topic].confirmed < time:
-            job = Name(self._project.namespace, topic.removeprefix(JOB))
-            yield from self._tell(job.name, topic, BUILDER.withdrawal(time, job), time)
-            self._ledger.said[topic].withdrawn = True
-
-    def _explain_missing_columns(self) -> Iterator[SourceItem]:
-        project = self._project
-        missing = [
-            key
-            for key in project.built
-            if self._gap(key) == NOT_COMPILED
-            and not project.sql(key)
-            and not self._ledger.said[JOB + project.job(key).name].compiled
-        ]
-        if missing:
-            some = f"{len(missing):,} of the models" if missing[1:] else missing[0]
-            reason = f"only table lineage for {some}, for want of compiled SQL: run `dbt compile`"
-            yield notice(self._label, reason)
-
-    def _tell(self, key: str, topic: str, event: Document, time: datetime) -> Iterator[SourceItem]:
-        return self._ledger.tell(f"{self._label}: {key}", topic, event, time)
-
-
-def _datasets(names: list[Name]) -> list[Document]:
-    return [BUILDER.dataset(name) for name in names]
-
-
-# MERGED sources.dbt.schemas
-# The columns of each table, as `dbt docs generate` found them in the warehouse.
-
-ELSEWHERE = "passed over in part: it describes the tables of another target than its manifest does"
-
-
-def read_schemas(
-    catalog: Artifact[Catalog], project: Project, ledger: Ledger
-) -> Iterator[SourceItem]:
-    content = catalog.load()
-    tables, rejections = convert_each(content.nodes | content.sources, CatalogTable, catalog.label)
-    yield from rejections
-    for key, table in tables.items():
-        name = project.tables.get(key)
-        if name is None or not table.columns:
-            continue
-        if not has_suffix(_dotted(table.metadata), name.name.lower()):
-            yield notice(catalog.label, ELSEWHERE)
-            continue
-        columns = sorted(table.columns.values(), key=lambda column: column.index)
-        schema = Schema([SchemaField(column.name, column.type) for column in columns])
-        event = BUILDER.dataset_event(catalog.time, BUILDER.dataset(name, stated(schema)))
-        yield from ledger.tell(
-            f"{catalog.label}: {key}", f"schema {name.name}", event, catalog.time
+    def _job_event(self, key: str, job: str, definition: Definition, time: datetime) -> Document:
+        return BUILDER.job_event(
+            time,
+            Name(self.project.namespace, job),
+            self.project.job_facets(key, definition),
+            [BUILDER.dataset(name) for name in definition.inputs],
+            [BUILDER.dataset(definition.target, kind_facets(definition))],
         )
 
+    def _describe(self, key: str, name: Name) -> Iterator[SourceEvent]:
+        """Declare a description and owners. Delete only those that dbt itself once gave."""
+        facets: Facets = {}
+        if description := (self.project.nodes[key].description or "").strip():
+            facets["documentation"] = {"description": description}
+        if owners := self.project.owners(key):
+            facets["ownership"] = ownership(owners)
+        given = self.ledger.state.described.get(key, {})
+        deleted = {facet: DELETED[facet] for facet, since in given.items() if since < self.time}
+        if facets or deleted:
+            firsts = {facet: min(given.get(facet, self.time), self.time) for facet in facets}
+            self.ledger.state.described[key] = given | firsts
+            event = BUILDER.dataset_event(self.time, BUILDER.dataset(name, deleted | facets))
+            yield from self._declare(key, f"about {key} {name.name}", event)
 
-def _dotted(relation: Relation) -> str:
-    return ".".join(filter(None, (relation.database, relation.schema, relation.name))).lower()
+    def _declare(self, key: str, topic: str, event: Document) -> Iterator[SourceEvent]:
+        return self._in_order(topic, self.ledger.declare(f"{self.label}: {key}", topic, event))
+
+    def _in_order(self, topic: str, item: SourceEvent) -> Iterator[SourceEvent]:
+        """Let an artifact that comes late add history, but never replace what a later one said."""
+        assert isinstance(item.event, dict)
+        declared, time = self.ledger.state.declared, datetime.fromisoformat(item.event["eventTime"])
+        last = declared.get(topic)
+        if last is None or time >= last.confirmed:
+            digest = digest_of(item.event | {"eventTime": None})
+            since = last.since if last and last.digest == digest else time
+            declared[topic] = Declared(digest, since, time)
+            yield item
+        elif time < last.since:
+            yield replace(item, subject=f"{item.subject} earlier")
+
+    def _removed(self, listed: Set[str]) -> dict[str, datetime]:
+        """Find the jobs that this manifest, set beside the others, shows to be gone, and when."""
+        manifests: defaultdict[datetime, set[str]] = defaultdict(set)
+        for topic, last in self.ledger.state.declared.items():
+            if topic.startswith(JOB) and not last.withdrawn and last.confirmed != self.time:
+                manifests[last.confirmed].add(topic)
+        gone: dict[str, datetime] = {}
+        for then, jobs in sorted(manifests.items()):
+            earlier, later = (jobs, listed) if then < self.time else (listed, jobs)
+            tables = {topic for topic in earlier if not topic.startswith(f"{JOB}exposure.")}
+            if is_later_version(tables, later):
+                gone = dict.fromkeys(earlier - later, max(then, self.time)) | gone
+        return gone
+
+    def _forget_future_dates(self) -> None:
+        """Stop an artifact from the future, which the log sets aside, from outranking this one."""
+        declared = self.ledger.state.declared
+        doubted = {topic: last for topic, last in declared.items() if is_future(last.confirmed)}
+        since = [last.since for last in doubted.values() if not is_future(last.since)]
+        for topic, last in doubted.items():
+            if is_future(last.since):
+                last = declared[topic] = Declared(None, EPOCH, EPOCH)
+            # One time for all, since `_removed` knows a manifest's jobs by it.
+            last.confirmed = max(since, default=EPOCH)
+
+
+def _lacks_sql(model: Definition) -> bool:
+    return any(gap.reason == NOT_COMPILED for gap in model.gaps)

@@ -1,4 +1,4 @@
-"""The parts of dbt's artifacts that are read, in the spellings of all their versions."""
+"""Recognise dbt's artifacts, and decode the parts of them that are used, in any version."""
 
 import os
 import re
@@ -12,11 +12,45 @@ from msgspec import Struct, field
 
 from downriver.model.errors import InputError
 from downriver.model.events import map_strings, storable
-from downriver.sources.base import Rejected, rejected
+from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import decode_json
 
-# MERGED sources.dbt.formats
+T = TypeVar("T")
+
+MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+
+MIN_ARTIFACT_LENGTH = 100
+PROJECT_FILE = "dbt_project.yml"
+PACKAGE_FOLDERS = {"dbt_packages", "dbt_modules", "dbt_internal_packages"}
+ONLY_IN_A_TARGET = ("manifest.json", "manifest.json.gz", "run_results.json", "graph.gpickle")
+TARGET_FOLDERS = {"compiled", "run", "assets"}
+TARGET_FILES = {"graph.gpickle", "graph_summary.json", "index.html", "static_index.html"}
+TARGET_FILES |= {"partial_parse.msgpack", "perf_info.json", "semantic_manifest.json"}
+TARGET_FILES |= {"osi_document.json"}
+
+SCHEMA_VERSION = re.compile(r'"dbt_schema_version"\s*:\s*"[^"]*dbt\\?/([\w-]+)\\?/v\d+')
+# With its keys sorted or reordered, a manifest's metadata comes too late to be seen.
+MANIFEST_SECTION = re.compile(
+    r'\s*\{\s*"(?:child_map|parent_map|nodes|unit_tests)"\s*:\s*\{\s*'
+    r'"(?:analysis|exposure|metric|model|operation|seed|snapshot|source|test|unit_test)\.\w+\.'
+)
+LOG_LINE = re.compile(
+    r'^\{(?!.*"(?:dbt_schema_version|eventTime)")'
+    r'(?=.*"invocation_id":)(?=.*"code": ?"[A-Z]\d{3}")',
+    re.MULTILINE,
+)
+
+
+class Kind(Enum):
+    MANIFEST = "manifest"
+    RUN_RESULTS = "run-results"
+    CATALOG = "catalog"
+    LOG = "log"
+    OTHER = "other"
+
+
+KINDS = {kind.value: kind for kind in (Kind.MANIFEST, Kind.RUN_RESULTS, Kind.CATALOG)}
 
 
 class Metadata(Struct):
@@ -66,7 +100,7 @@ class Node(Struct):
     compiled_code: str | None = None
     raw_sql: str | None = None
     compiled_sql: str | None = None
-    """This and `raw_sql` are the names of those two before v7."""
+    """Before v7, `raw_code` and `compiled_code` were named `raw_sql` and `compiled_sql`."""
 
     meta: dict[str, Any] | None = None
     source_meta: dict[str, Any] | None = None
@@ -93,7 +127,7 @@ class Group(Struct):
 
 
 class Manifest(Struct):
-    """Nodes are left as JSON, so that a malformed one costs only itself."""
+    """A `manifest.json`. Its nodes stay JSON, so that a malformed one costs only itself."""
 
     metadata: Metadata
     nodes: dict[str, Any]
@@ -166,23 +200,58 @@ class CatalogTable(Struct):
     metadata: Relation
     columns: dict[str, CatalogColumn]
 
+    @property
+    def types(self) -> dict[str, str | None]:
+        return {c.name: c.type for c in sorted(self.columns.values(), key=lambda c: c.index)}
+
 
 class Catalog(Struct):
     metadata: Metadata
     nodes: dict[str, Any]
     sources: dict[str, Any] = {}
 
+    def tables(self, label: str) -> tuple[dict[str, CatalogTable], list[Rejected]]:
+        return convert_each(self.nodes | self.sources, CatalogTable, label)
 
-# MERGED sources.dbt.loading
-# From a file to one of dbt's formats, or to the reason why not.
 
-T = TypeVar("T")
+class ProjectFile(Struct, rename="kebab"):
+    model_paths: list[str] = field(default_factory=lambda: ["models"])
+    source_paths: list[str] = []
+    """The name of `model_paths` before dbt 1.0."""
+    target_path: str = "target"
 
-MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
+
+class LogInfo(Struct):
+    name: str
+    invocation_id: str
+    ts: str
+
+
+class NodeRelation(Struct):
+    relation_name: str | None = None
+
+
+class NodeInfo(Struct):
+    unique_id: str
+    node_relation: NodeRelation | None = None
+    node_started_at: str | None = None
+    node_finished_at: str | None = None
+
+
+class LogData(Struct):
+    args: dict[str, Any] = {}
+    target_name: str | None = None
+    node_info: NodeInfo | None = None
+    run_result: dict[str, Any] | None = None
+
+
+class LogLine(Struct):
+    info: LogInfo
+    data: LogData
 
 
 def load(file: InputFile, form: type[T]) -> T:
-    """Raises `InputError` with the reason."""
+    """Read a whole artifact. Raises `InputError` with the cause."""
     try:
         return decode(file.whole_text(), form)
     except READ_ERRORS as error:
@@ -207,6 +276,7 @@ def _convert(value: object, form: type[T]) -> T:
 def convert_each(
     values: Mapping[str, Any], form: type[T], label: str
 ) -> tuple[dict[str, T], list[Rejected]]:
+    """Convert each entry by itself, so that a malformed one is rejected alone."""
     converted, rejections = {}, []
     for key, value in values.items():
         try:
@@ -216,73 +286,33 @@ def convert_each(
     return converted, rejections
 
 
-# MERGED sources.dbt.recognition
-# Telling dbt's artifacts, and the rest of a dbt project, from other files.
-
-SHORTEST_ARTIFACT = 100
-PROJECT_FILE = "dbt_project.yml"
-PACKAGE_FOLDERS = {"dbt_packages", "dbt_modules", "dbt_internal_packages"}
-ONLY_IN_A_TARGET = ("manifest.json", "manifest.json.gz", "run_results.json", "graph.gpickle")
-TARGET_FOLDERS = {"compiled", "run", "assets"}
-TARGET_FILES = {"graph.gpickle", "graph_summary.json", "index.html", "static_index.html"}
-TARGET_FILES |= {"partial_parse.msgpack", "perf_info.json", "semantic_manifest.json"}
-TARGET_FILES |= {"osi_document.json"}
-
-SCHEMA_VERSION = re.compile(r'"dbt_schema_version"\s*:\s*"[^"]*dbt\\?/([\w-]+)\\?/v\d+')
-# With its keys sorted or reordered, a manifest's metadata comes too late to be seen.
-MANIFEST_SECTION = re.compile(
-    r'\s*\{\s*"(?:child_map|parent_map|nodes|unit_tests)"\s*:\s*\{\s*'
-    r'"(?:analysis|exposure|metric|model|operation|seed|snapshot|source|test|unit_test)\.\w+\.'
-)
-LOG_LINE = re.compile(
-    r'^\{(?!.*"(?:dbt_schema_version|eventTime)")'
-    r'(?=.*"invocation_id":)(?=.*"code": ?"[A-Z]\d{3}")',
-    re.MULTILINE,
-)
-
-
-class Kind(Enum):
-    MANIFEST = "manifest"
-    RUN_RESULTS = "run-results"
-    CATALOG = "catalog"
-    LOG = "log"
-    OTHER = "other"
-
-
-BY_NAME = {
-    "manifest.json": Kind.MANIFEST,
-    "run_results.json": Kind.RUN_RESULTS,
-    "catalog.json": Kind.CATALOG,
-}
-
-
 def kind_of(file: InputFile) -> Kind | None:
-    """By its content; by its name only where it is too damaged to show any."""
+    """Recognise an artifact by its content, or by its name if it is too damaged for that."""
     head = file.head
-    if len(head) < SHORTEST_ARTIFACT and "}" not in head and file.path and project_of(file):
-        return BY_NAME.get(file.path.name.removesuffix(".gz"))
+    if len(head) < MIN_ARTIFACT_LENGTH and "}" not in head and file.path and project_of(file):
+        return KINDS.get(file.path.name.partition(".json")[0].replace("_", "-"))
     if '"invocation_id"' in head and LOG_LINE.search(head):
         return Kind.LOG
     is_json = file.suffix == ".json" or head.lstrip().startswith("{")
     if not is_json or '"eventTime"' in head:
         return None
     if version := SCHEMA_VERSION.search(head):
-        return next((kind for kind in Kind if kind.value == version[1]), Kind.OTHER)
+        return KINDS.get(version[1], Kind.OTHER)
     return Kind.MANIFEST if MANIFEST_SECTION.match(head) else None
 
 
 def project_of(file: InputFile) -> Path | None:
-    """The outermost dbt project around the file, within the folder that the user named."""
+    """Find the outermost dbt project around a file, within the folder that the user named."""
     return next((f for f in _folders_above(file) if _holds(f, PROJECT_FILE)), None)
 
 
 def is_in_a_package(file: InputFile) -> bool:
-    """An installed package may ship the artifacts of its own documentation site."""
+    """Tell whether a file is an installed package's, which may ship artifacts of its own."""
     return any(folder.name in PACKAGE_FOLDERS for folder in _folders_above(file)[1:])
 
 
 def is_by_product(file: InputFile) -> bool:
-    """What dbt writes into a target folder beside the artifacts."""
+    """Tell whether dbt wrote a file into a target folder, beside the artifacts."""
     if file.path is None:
         return False
     parts = [folder for folder in _folders_above(file)[1:] if folder.name in TARGET_FOLDERS]
@@ -291,7 +321,7 @@ def is_by_product(file: InputFile) -> bool:
 
 
 def _folders_above(file: InputFile) -> list[Path]:
-    """From the folder that the user named, downwards."""
+    """List a file's folders, from the one that the user named downwards."""
     if file.path is None or file.folder is None:
         return []
     return [file.folder / folder for folder in reversed(file.path.relative_to(file.folder).parents)]

@@ -1,51 +1,46 @@
-"""A manifest's nodes in OpenLineage's terms: their datasets, jobs, inputs and SQL."""
+"""Read a dbt project's definitions from its manifest or, if it has none, from its templates."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from hashlib import md5
+from pathlib import Path
 from statistics import mode
-from typing import Any
 
+import msgspec
+import yaml
+from sqlglot import exp
+
+from downriver.model.changes import Definition, Definitions
+from downriver.model.errors import InputError
 from downriver.model.events import Facets
-from downriver.model.facets import Sql, SqlContext
-from downriver.model.names import Name, identify, name_of_relation, scheme_of
-from downriver.sources.base import ReadOptions
-from downriver.sources.dbt.formats import Manifest, Node, convert_each
-from downriver.sources.events import EventBuilder, stated
-from downriver.sql import known_dialect
+from downriver.model.gaps import Gap
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import Name, id_of, identify, name_of_relation, scheme_of
+from downriver.plugins.sources import ReadOptions
+from downriver.sources.dbt.formats import (
+    PROJECT_FILE,
+    Catalog,
+    CatalogTable,
+    Manifest,
+    Node,
+    ProjectFile,
+    convert_each,
+    load,
+)
+from downriver.sources.events import EventBuilder
+from downriver.sources.files import InputFile, open_file, open_files
+from downriver.sources.ledger import code_facets, ownership
+from downriver.sources.sql_folder.source import DEFAULT_NAMESPACE
+from downriver.sources.sql_text import read_sql_file
+from downriver.sources.templates import render_template
+from downriver.sql import known_dialect, sql_lineage
+from downriver.sql.dialects import require_dialect
 from downriver.sql.redaction import redact_code
-
-# MERGED sources.dbt.owners
-# Who owns a node. dbt has a field for that only on exposures and groups.
-
-
-def owners_of(node: Node, group_owners: Mapping[str, Any]) -> list[str]:
-    """The most particular statement wins."""
-    metas = [meta or {} for meta in (node.meta, node.config.meta, node.source_meta)]
-    group = node.group or node.config.group
-    statements = [
-        node.owner,
-        *(meta.get(key) for meta in metas for key in ("owner", "owners")),
-        group_owners.get(group or ""),
-        group,
-    ]
-    return next((names for stated in statements if (names := sorted(set(_names(stated))))), [])
-
-
-def ownership(owners: list[str]) -> dict[str, Any]:
-    return {"owners": [{"name": name} for name in owners]}
-
-
-def _names(stated: object) -> Iterator[str]:
-    for owner in stated if isinstance(stated, list) else [stated]:
-        name = (owner.get("name") or owner.get("email")) if isinstance(owner, dict) else owner
-        for text in name if isinstance(name, list) else [name]:
-            if isinstance(text, str) and text.strip():
-                yield text.strip()
-
-
-# MERGED sources.dbt.project
+from downriver.sql.text.templates import stand_in
 
 BUILDER = EventBuilder("dbt")
 OWN_NAMESPACE = "dbt"
@@ -57,13 +52,18 @@ DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburs
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
 BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
+NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
+NOT_SQL = "no column lineage: the model is not written in SQL"
+COMPILE = "run `dbt compile`"
 
 
-def resource_type(unique_id: str) -> str:
-    return unique_id.partition(".")[0]
+def resource_type(key: str) -> str:
+    return key.partition(".")[0]
 
 
 class Project:
+    """The nodes of one manifest. Each goes by its `unique_id`, here called its key."""
+
     def __init__(self, manifest: Manifest, label: str, options: ReadOptions) -> None:
         nodes, self.rejections = convert_each(manifest.all_nodes, Node, label)
         self.nodes = {key: node for key, node in nodes.items() if node.config.enabled is not False}
@@ -71,6 +71,7 @@ class Project:
         self.adapter = adapter = manifest.metadata.adapter_type or ""
         self.namespace = options.namespace or self._default_namespace()
         self._dialect = known_dialect(DIALECTS.get(adapter, adapter)) or options.dialect
+        self._label = label
         self._macros = manifest.macros or {}
         self._group_owners = {g.name: g.owner for g in (manifest.groups or {}).values()}
         self.tables = {
@@ -84,70 +85,104 @@ class Project:
             # A model of another project stands in the manifest without a file.
             if resource_type(key) in BUILT and self.nodes[key].original_file_path != ""
         }
+        self.exposures = [key for key in self.nodes if resource_type(key) == "exposure"]
 
     @property
     def schemas(self) -> list[str]:
-        """Where each model is built. That is what differs between targets."""
+        """List the schema of each model, which is what differs between targets."""
         return [
             f"{node.database}.{node.schema}".lower()
             for key, node in self.built.items()
             if resource_type(key) == "model" and not node.deferred
         ]
 
-    def job(self, unique_id: str) -> Name:
-        """Named after its table, as the job is that a query log sees."""
-        table = self.tables[unique_id]
+    def job(self, key: str) -> Name:
+        """Name a node's job after its table, as a query log does."""
+        table = self.tables[key]
         identity = identify(table)
         return Name(self.namespace, table.name if identity.is_part else identity.name.name)
 
-    def inputs(self, unique_id: str) -> list[Name]:
-        return sorted(set(self._tables_under(unique_id)))
+    def owners(self, key: str) -> list[str]:
+        """Find a node's owners. The most specific setting wins."""
+        node = self.nodes[key]
+        metas = [meta or {} for meta in (node.meta, node.config.meta, node.source_meta)]
+        group = node.group or node.config.group
+        settings = [
+            node.owner,
+            *(meta.get(field) for meta in metas for field in ("owner", "owners")),
+            self._group_owners.get(group or ""),
+            group,
+        ]
+        return next(filter(None, (sorted(set(_owner_names(one))) for one in settings)), [])
 
-    def owners(self, unique_id: str) -> list[str]:
-        return owners_of(self.nodes[unique_id], self._group_owners)
+    def definition(self, key: str, as_run: str | None = None) -> Definition:
+        """Describe how a node is made. `as_run` is the SQL that a run compiled for it."""
+        node, sql = self.nodes[key], self._statement(key, as_run)
+        kind, gaps = DatasetKind.TABLE, []
+        if resource_type(key) == "exposure":
+            kind = DatasetKind.ML_MODEL if node.type == "ml" else DatasetKind.DASHBOARD
+        elif node.language not in (None, "sql"):
+            gaps = [Gap(key, NOT_SQL)]
+        elif not sql and resource_type(key) != "seed":
+            gaps = [Gap(key, NOT_COMPILED, COMPILE)]
+        return Definition(
+            self.tables.get(key) or Name(OWN_NAMESPACE, key.partition(".")[2]),
+            node.original_file_path or f"{self._label}: {key}",
+            sql,
+            self._dialect,
+            _database_of(node),
+            node.schema,
+            tuple(sorted(set(self._tables_under(key)))),
+            kind,
+            tuple(self.owners(key)),
+            key,
+            node.relation_name,
+            id_of(node.checksum) if node.checksum else "",
+            gaps=tuple(gaps),
+        )
 
-    def job_facets(self, unique_id: str, sql: str | None = None) -> Facets:
-        job_type = resource_type(unique_id).upper()
+    def job_facets(self, key: str, definition: Definition | None = None) -> Facets:
+        """Give a node's job facets, with its code if there is a definition."""
+        job_type = resource_type(key).upper()
         facets: Facets = {
             "jobType": {"processingType": "BATCH", "integration": "DBT", "jobType": job_type},
-            "ownership": ownership(self.owners(unique_id)),
+            "ownership": ownership(self.owners(key)),
         }
-        if sql:
-            node = self.nodes[unique_id]
-            context = SqlContext(self.namespace, _database_of(node), node.schema)
-            facets |= stated(Sql(self._without_variables(sql, node), self._dialect), context)
-        return facets
+        if definition is None:
+            return facets
+        source = self.nodes[key].raw_code or self.nodes[key].raw_sql
+        if definition.sql and source:
+            # What `var` or `env_var` filled in is a run's argument, and no part of the code.
+            sql = redact_code(
+                definition.sql,
+                self._dialect,
+                is_written=lambda value: value in source or value in self._literals,
+            )
+            definition = replace(definition, sql=sql)
+        return facets | code_facets(definition, self.namespace)
 
-    def sql(self, unique_id: str, as_run: str | None = None) -> str | None:
-        """The compiled query, in the statement that makes its result the model's columns."""
-        node = self.nodes[unique_id]
+    def _statement(self, key: str, as_run: str | None) -> str | None:
+        """Wrap the compiled query in the statement that makes its result the model's columns."""
+        node = self.nodes[key]
         query = (as_run or node.compiled_code or node.compiled_sql or "").strip()
         if not query or node.language not in (None, "sql"):
             return None
-        if resource_type(unique_id) != "model" or not node.relation_name:
+        if resource_type(key) != "model" or not node.relation_name:
             # A snapshot has more columns than its query does.
             return query
         what = "view" if node.config.materialized == "view" else "table"
         return f"create {what} {node.relation_name} as\n{query}"
 
-    def _without_variables(self, sql: str, node: Node) -> str:
-        """What `var` or `env_var` filled in is a run's argument, and no part of the code."""
-        if not (source := node.raw_code or node.raw_sql):
-            return sql
-        return redact_code(
-            sql, self._dialect, is_written=lambda value: value in source or value in self._literals
-        )
-
     @cached_property
     def _literals(self) -> set[str]:
-        """Those of the macros and ephemeral models, which are compiled into other models."""
+        """Collect the strings of the macros and ephemeral models, which end up in other models."""
         ephemeral = [n for n in self.nodes.values() if n.config.materialized == "ephemeral"]
         sources = [node.raw_code or node.raw_sql or "" for node in ephemeral]
         sources += [macro.macro_sql for macro in self._macros.values()]
         return {text for source in sources for text in BETWEEN_QUOTES.findall(source)}
 
     def _default_namespace(self) -> str:
-        """A manifest names no host. DuckDB has none, and goes by its file's name instead."""
+        """Name the warehouse by its kind, as a manifest has no host. DuckDB goes by its file."""
         databases = [
             node.database for key, node in self.nodes.items() if resource_type(key) in BUILT
         ]
@@ -161,9 +196,9 @@ class Project:
         parts = (_database_of(node), node.schema, node.identifier or node.alias or node.name)
         return Name(self.namespace, ".".join(part.strip('"`') for part in parts if part))
 
-    def _tables_under(self, unique_id: str) -> Iterator[Name]:
-        """Looks through what has no table: ephemeral models, metrics and semantic models."""
-        waiting, seen = list(self.nodes[unique_id].parents), {unique_id}
+    def _tables_under(self, key: str) -> Iterator[Name]:
+        """Yield the tables that a node reads, through ephemeral models and metrics."""
+        waiting, seen = list(self.nodes[key].parents), {key}
         while waiting:
             if (key := waiting.pop()) in self.tables:
                 yield self.tables[key]
@@ -172,7 +207,7 @@ class Project:
                 waiting += self.nodes[key].parents
 
     def _root_package(self, manifest: Manifest) -> str:
-        """Before v10, the manifest holds only a digest of the project's name."""
+        """Find the project's name. Before v10, a manifest holds only a digest of it."""
         packages = [node.package_name for node in self.nodes.values() if node.package_name]
         for package in set(packages):
             digest = md5(package.encode(), usedforsecurity=False).hexdigest()
@@ -181,7 +216,72 @@ class Project:
         return mode(packages or ["project"])
 
 
+def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
+    """Read a manifest's definitions, and its sources' columns if a catalog lies beside it."""
+    try:
+        project = Project(load(file, Manifest), file.label, options)
+    except InputError as error:
+        raise InputError(f"{file.label}: not a dbt manifest that can be read: {error}") from None
+    definitions = tuple(map(project.definition, [*project.built, *project.exposures]))
+    made = {definition.key for definition in definitions if definition.sql}
+    tables: dict[str, CatalogTable] = {}
+    if file.path and (path := file.path.with_name("catalog.json")).is_file():
+        with suppress(InputError):
+            tables, _ = load(open_file(str(path)), Catalog).tables(str(path))
+    schemas = {
+        project.tables[key]: table.types
+        for key, table in tables.items()
+        if key in project.tables and key not in made
+    }
+    return Definitions(definitions, schemas, tuple(item.problem for item in project.rejections))
+
+
+def read_templates(project: Path, options: ReadOptions) -> Definitions:
+    """Read the models of a project that is not compiled. Each is a view named after its file."""
+    settings = read_project_file(project)
+    folders = [project / name for name in settings.source_paths or settings.model_paths]
+    paths = [file.path for folder in folders if folder.is_dir() for file in open_files(str(folder))]
+    models = [path for path in paths if path and path.suffix == ".sql"]
+    return Definitions(tuple(_read_template(path, project, options) for path in models))
+
+
+def read_project_file(project: Path) -> ProjectFile:
+    path = project / PROJECT_FILE
+    try:
+        return msgspec.convert(yaml.safe_load(read_sql_file(str(path))) or {}, ProjectFile)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{path}: not as dbt reads it: {' '.join(str(error).split())}") from None
+
+
+def _read_template(path: Path, project: Path, options: ReadOptions) -> Definition:
+    namespace = options.namespace or DEFAULT_NAMESPACE
+    dialect = require_dialect(options.dialect) or known_dialect(namespace)
+    rendering = render_template(read_sql_file(str(path)), dialect)
+    header = f"CREATE VIEW {exp.to_identifier(path.stem).sql(dialect)} AS\n"
+    branches = {conditions: header + sql for conditions, sql in rendering.branches.items()}
+    sql, where = branches.pop(""), Path(os.path.relpath(path, project)).as_posix()
+    inputs = set(map(stand_in, rendering.relations)) or sql_lineage(sql, dialect).reads
+    return Definition(
+        Name(namespace, path.stem.lower()),
+        where,
+        sql,
+        dialect,
+        inputs=tuple(Name(namespace, table.lower()) for table in sorted(inputs)),
+        branches=branches,
+        macro_arguments=frozenset(rendering.macro_arguments),
+        gaps=(Gap(where, rendering.gap, COMPILE),) if rendering.gap else (),
+    )
+
+
+def _owner_names(setting: object) -> Iterator[str]:
+    for owner in setting if isinstance(setting, list) else [setting]:
+        name = (owner.get("name") or owner.get("email")) if isinstance(owner, dict) else owner
+        for text in name if isinstance(name, list) else [name]:
+            if isinstance(text, str) and text.strip():
+                yield text.strip()
+
+
 def _database_of(node: Node) -> str | None:
-    """Where names have two parts, as in MySQL and Spark, dbt may repeat the schema here."""
+    """Give a node's database. With two-part names, as in MySQL, dbt may put the schema there."""
     has_two_parts = node.relation_name is not None and node.relation_name.count(".") == 1
     return None if has_two_parts else node.database or None

@@ -1,10 +1,11 @@
-"""dbt's artifacts, however they are given: as files, target folders, archives or projects."""
+"""Ingest dbt's artifacts, given as files, target folders, archives or projects."""
 
 from collections.abc import Iterator, Sequence
 
 from downriver.model.errors import InputError
 from downriver.model.facets import Environment
-from downriver.sources.base import (
+from downriver.model.names import id_of
+from downriver.plugins.sources import (
     Idle,
     Notice,
     ReadOptions,
@@ -14,7 +15,7 @@ from downriver.sources.base import (
     rejected,
 )
 from downriver.sources.dbt.artifacts import Archive, Bundle
-from downriver.sources.dbt.declarations import Declarations, read_schemas
+from downriver.sources.dbt.declarations import Declarations, ProjectState
 from downriver.sources.dbt.formats import (
     Arguments,
     Kind,
@@ -23,11 +24,11 @@ from downriver.sources.dbt.formats import (
     kind_of,
     project_of,
 )
-from downriver.sources.dbt.ledger import Ledger
 from downriver.sources.dbt.project import Project
 from downriver.sources.dbt.runs import Invocation
-from downriver.sources.dbt.targets import standing_of
+from downriver.sources.dbt.targets import classify_target
 from downriver.sources.files import InputFile
+from downriver.sources.ledger import Ledger
 
 NEVER_COMPILED = "a dbt project with no manifest.json: run `dbt compile` in it first"
 EVENT_SUFFIXES = (".jsonl", ".ndjson")
@@ -37,7 +38,7 @@ class DbtArtifacts:
     files_belong_together = True
 
     def recognises(self, file: InputFile) -> bool:
-        """Also claims the rest of a project, whose SQL the manifest already accounts for."""
+        """Claim artifacts, and the rest of a project, whose SQL the manifest accounts for."""
         if kind_of(file) or is_by_product(file):
             return True
         return file.suffix not in EVENT_SUFFIXES and project_of(file) is not None
@@ -54,39 +55,42 @@ def _read(files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceIt
     yield from strays
     yield from _projects_without_manifest(files)
     settings = options.settings
-    bundles.sort(key=lambda bundle: standing_of(bundle.arguments, settings.production_targets))
-    ledgers: dict[tuple[str, str], Ledger] = {}
+    bundles.sort(key=lambda bundle: classify_target(bundle.arguments, settings.production_targets))
+    ledgers: dict[str, Ledger[ProjectState]] = {}
     for bundle in bundles:
         try:
             project = Project(bundle.manifest.load(), bundle.manifest.label, options)
-            key = (project.name, options.namespace or project.adapter)
-            ledger = ledgers.get(key) or ledgers.setdefault(key, Ledger(*key, options))
+            key = f"dbt {id_of(project.name, options.namespace or project.adapter)}"
+            ledger = ledgers.get(key) or ledgers.setdefault(key, Ledger(key, ProjectState, options))
             yield from _read_bundle(bundle, project, ledger, options)
         except InputError as error:
             yield rejected(bundle.manifest.label, str(error))
 
 
 def _read_bundle(
-    bundle: Bundle, project: Project, ledger: Ledger, options: ReadOptions
+    bundle: Bundle, project: Project, ledger: Ledger[ProjectState], options: ReadOptions
 ) -> Iterator[SourceItem]:
-    def judge(arguments: Arguments) -> Environment:
-        standing = standing_of(arguments, options.settings.production_targets)
-        return ledger.production.judge(standing, arguments.target, project.schemas)
+    def environment_of(arguments: Arguments) -> Environment:
+        kind = classify_target(arguments, options.settings.production_targets)
+        return ledger.state.production.environment_of(kind, arguments.target, project.schemas)
 
     manifest = bundle.manifest
     yield from project.rejections
-    environment = judge(bundle.arguments)
+    environment = environment_of(bundle.arguments)
     if environment.production:
-        ledger.forget_future_dates()
-        yield from Declarations(project, ledger, manifest.label, manifest.time).read()
+        yield from Declarations(project, ledger, manifest.label, manifest.time).of_manifest()
         for catalog in bundle.catalogs:
-            yield from read_schemas(catalog, project, ledger)
+            yield from Declarations(project, ledger, catalog.label, catalog.time).of_catalog(
+                catalog
+            )
     else:
         yield _left_out(manifest.label, environment, bundle.arguments)
     # The log compares a subject with what is committed, so one manifest's must be before the next.
     yield from (ledger.bookmark(), Idle())
     for results in sorted(bundle.results, key=lambda results: results.time):
-        yield from Invocation(results, project, judge(results.arguments), ledger).read()
+        yield from Invocation(
+            results, project, environment_of(results.arguments), ledger.state
+        ).read()
     yield ledger.bookmark()
 
 

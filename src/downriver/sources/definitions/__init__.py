@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""OVERLAP."""

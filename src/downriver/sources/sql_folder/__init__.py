@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Read folders of SQL files."""

@@ -1,46 +1,55 @@
-"""SQL files as declarations: one job for each table that they write."""
+"""Read SQL files as definitions, and declare one job for each table that they write."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from io import StringIO
 from pathlib import Path, PurePosixPath
-from typing import IO
 
 import msgspec
 
+from downriver.model.changes import Definition, Definitions, SqlFile
 from downriver.model.events import storable
-from downriver.model.facets import Sql, SqlContext
 from downriver.model.formatting import format_list
-from downriver.model.names import Name, identify, name_of_relation
-from downriver.sources.base import Bookmark, ReadOptions, SourceEvent, SourceItem, notice, rejected
-from downriver.sources.events import EventBuilder, stated
-from downriver.sources.files import (
-    NOT_UTF_8,
-    READ_ERRORS,
-    UNDECODED_BYTE,
-    InputFile,
-    describe_read_error,
-    or_windows_1252,
-)
+from downriver.model.gaps import Gap
+from downriver.model.names import Name, id_of, identify, name_of_relation
+from downriver.model.reports import Problem
+from downriver.plugins.sources import ReadOptions, Rejected, SourceItem, notice
+from downriver.sources.events import EventBuilder
+from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
+from downriver.sources.ledger import Ledger, code_facets, is_later_version
 from downriver.sources.sql_folder.scripts import (
     FILE_ENDINGS,
     WRAPPERS,
     Parser,
-    Recipe,
     Script,
+    TableSteps,
     as_one_script,
     name_models,
-    recipes_of,
+    steps_by_table,
 )
 from downriver.sources.sql_text import plain_sql
+from downriver.sources.templates import render_template
 from downriver.sql import known_dialect
+from downriver.sql.dialects import require_dialect
 
-# MERGED sources.sql_folder.ledger
-# Which files each job was last declared from, so that it can be replaced or withdrawn.
+BUILDER = EventBuilder("sql-files")
+LEDGER_PREFIX = "sql-files "
+DEFAULT_NAMESPACE = "sql"
 
-PREFIX = "sql-files "
+# The SQL parser reads plain placeholders by itself, so only a file with logic is rendered.
+JINJA_LOGIC = re.compile(r"\{%[-+]?\s*(?:if|for|set|macro)\b")
+SQL_FILE_NAME = re.compile(
+    rf"\.(?:{'|'.join(FILE_ENDINGS)})(?:\.(?:{'|'.join(WRAPPERS)}))*\Z", re.IGNORECASE
+)
+STARTS_LIKE_SQL = re.compile(
+    r"(?:[\s\ufeff(;]++|(?:--|#|\\)[^\n]*+|/\*.*?\*/|\{#.*?#\}|\{%.*?%\}|\{\{.*?\}\})*+"
+    r"(?:alter|begin|copy|create|declare|delete|drop|insert|merge|replace|select|set|truncate"
+    r"|update|use|with)[\s;(*]",
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
@@ -61,249 +70,248 @@ class Place(msgspec.Struct, frozen=True, order=True, array_like=True):
 
 
 class Declared(msgspec.Struct, array_like=True):
+    """What the ledger keeps of a job: its table, and the files that write it."""
+
     table: str
     places: list[Place]
 
 
-@dataclass
-class Survey:
-    """What one ingest looked at."""
-
-    writers: dict[str, list[Place]] = field(default_factory=dict)
-    """The files that write each table."""
-    files: set[Place] = field(default_factory=set)
-    folders: set[str] = field(default_factory=set)
-    faulty: set[Place] = field(default_factory=set)
-    """Files with a part that could not be read, and that may therefore write more."""
-
-
-@dataclass
-class Settlement:
-    jobs: dict[str, str]
-    """The job to declare for each table."""
-    withdrawn: list[str]
-    bookmark: Bookmark
+@dataclass(eq=False)
+class ParsedFile:
+    file: InputFile
+    place: Place
+    scripts: dict[str, Script] = field(default_factory=lambda: {"": Script()})
+    """One for each branch of a template, keyed as in `Rendering`."""
+    problems: list[Problem] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    macro_arguments: set[str] = field(default_factory=set)
 
 
-def namespaces_declared_from(folder: str, options: ReadOptions) -> list[str]:
-    """Those in which a job stands that a file under this folder declared."""
-    return [
-        key.removeprefix(PREFIX)
-        for key, stored in sorted(options.bookmarks(PREFIX).items())
-        if any(
-            place.root and place.path.is_relative_to(folder)
-            for declared in msgspec.json.decode(stored, type=dict[str, Declared]).values()
-            for place in declared.places
+class SqlFolder:
+    """SQL files that are read together, for `ingest`, `impact --diff` and `rehearse` alike."""
+
+    def __init__(
+        self, files: Sequence[InputFile], options: ReadOptions, *, keeps_repeats: bool = False
+    ) -> None:
+        self.namespace = options.namespace or DEFAULT_NAMESPACE
+        dialect = require_dialect(options.dialect) or known_dialect(self.namespace)
+        self._parser = Parser(
+            dialect, options.default_database, options.default_schema, keeps_repeats
         )
-    ]
+        # A file that is named as well as found counts once, and the order given does not count.
+        found_last = sorted(files, key=lambda file: file.folder is not None)
+        unique = {file.path.resolve() if file.path else file: file for file in found_last}
+        self.files = sorted(
+            map(self._parse, unique.values()), key=lambda one: (one.place.relative, one.file.label)
+        )
+        scripts = [
+            (PurePosixPath(one.place.relative) if one.file.path else None, script)
+            for one in self.files
+            for script in one.scripts.values()
+        ]
+        name_models(scripts, self._parser)
 
+    def tables(
+        self, name_of: Callable[[str], str] = str
+    ) -> dict[str, tuple[Definition, list[ParsedFile]]]:
+        """Define each table that is written, or each group of them that `name_of` names alike."""
+        writers: defaultdict[str, list[tuple[ParsedFile, dict[str, TableSteps]]]] = defaultdict(
+            list
+        )
+        for one in self.files:
+            made = {key: steps_by_table(script.steps) for key, script in one.scripts.items()}
+            for table in dict.fromkeys(table for tables in made.values() for table in tables):
+                branches = {key: tables.get(table, []) for key, tables in made.items()}
+                writers[name_of(table)].append((one, branches))
+        return {
+            table: (self._definition(table, found), [one for one, _ in found])
+            for table, found in writers.items()
+        }
 
-def settle(survey: Survey, namespace: str, options: ReadOptions) -> Settlement:
-    """A table's job bears its name, unless files outside this ingest have declared that job.
-
-    Declaring it again would then lose their edges, so these files get a job of their own.
-    """
-    key = PREFIX + namespace
-    stored = options.bookmarks(key).get(key, "{}")
-    ledger = msgspec.json.decode(stored, type=dict[str, Declared])
-    outdated = _outdated(ledger, survey)
-    standing = ledger.keys() - outdated
-    jobs = {
-        table: _free_name(table, places[0], standing) for table, places in survey.writers.items()
-    }
-    faulty = {place.relative for place in survey.faulty} | {str(p.path) for p in survey.faulty}
-    withdrawn = [
-        job
-        for job in sorted(outdated - set(jobs.values()))
-        if not any({place.relative, str(place.path)} & faulty for place in ledger[job].places)
-    ]
-    for job in withdrawn:
-        del ledger[job]
-    ledger |= {job: Declared(table, survey.writers[table]) for table, job in jobs.items()}
-    return Settlement(jobs, withdrawn, Bookmark(key, msgspec.json.encode(ledger).decode()))
-
-
-def _outdated(ledger: Mapping[str, Declared], survey: Survey) -> set[str]:
-    """The jobs all of whose files were read again, here or in another checkout, or are gone."""
-    writes = {(p.relative, table) for table, places in survey.writers.items() for p in places}
-    paths = {place.path for place in survey.files}
-    roots = {place.root for place in survey.files}
-    folders = survey.folders | _other_checkouts(ledger, survey)
-
-    def is_accounted_for(place: Place, table: str) -> bool:
-        if (place.relative, table) in writes:
-            return True
-        return bool(place.root) and (
-            place.path in paths
-            or any(place.path.is_relative_to(folder) for folder in folders)
-            or (place.root in roots and not place.path.exists())
+    def _definition(
+        self, table: str, writers: Sequence[tuple[ParsedFile, dict[str, TableSteps]]]
+    ) -> Definition:
+        firsts = [next(filter(None, branches.values())) for _, branches in writers]
+        branches = {
+            f"{one.place.relative}: {key}": as_one_script([steps] if steps else [])
+            for (one, by_key), first in zip(writers, firsts, strict=True)
+            for key, steps in by_key.items()
+            if [step.text for step in steps] != [step.text for step in first]
+        }
+        steps = [step for _, by_key in writers for steps in by_key.values() for step in steps]
+        own = {target for step in steps for target in step.targets}
+        reads = sorted({read for step in steps for read in step.tables.reads} - own)
+        return Definition(
+            name_of_relation(table, self.namespace),
+            f"{writers[0][0].file.label}:{firsts[0][-1].line}",
+            as_one_script(firsts),
+            self._parser.dialect,
+            self._parser.default_database,
+            self._parser.default_schema,
+            tuple(name_of_relation(read, self.namespace) for read in reads),
+            branches=branches,
+            macro_arguments=frozenset(a for one, _ in writers for a in one.macro_arguments),
+            gaps=tuple(gap for one, _ in writers for gap in one.gaps),
         )
 
-    return {
-        job
-        for job, declared in ledger.items()
-        if all(is_accounted_for(place, declared.table) for place in declared.places)
-    }
-
-
-def _other_checkouts(ledger: Mapping[str, Declared], survey: Survey) -> set[str]:
-    """Earlier folders, at least half of whose files are in these ones and write what they did."""
-    now = {
-        (place.relative, table)
-        for table, places in survey.writers.items()
-        for place in places
-        if place.root in survey.folders
-    }
-    before: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
-    for declared in ledger.values():
-        for place in declared.places:
-            before[place.root].add((place.relative, declared.table))
-    return {
-        root for root, writes in before.items() if root and 2 * len(writes & now) >= len(writes)
-    }
-
-
-def _free_name(table: str, place: Place, taken: Collection[str]) -> str:
-    names = (table, f"{table} ({place.relative})")
-    return next((name for name in names if name not in taken), f"{table} ({place.path})")
-
-
-# MERGED sources.sql_folder.reading
-
-BUILDER = EventBuilder("sql-files")
-DEFAULT_NAMESPACE = "sql"
-LONGEST_LINE = 1_000_000
-
-SQL_FILE_NAME = re.compile(
-    rf"\.(?:{'|'.join(FILE_ENDINGS)})(?:\.(?:{'|'.join(WRAPPERS)}))*\Z", re.IGNORECASE
-)
-STARTS_LIKE_SQL = re.compile(
-    r"(?:[\s\ufeff(;]++|(?:--|#|\\)[^\n]*+|/\*.*?\*/|\{#.*?#\}|\{%.*?%\}|\{\{.*?\}\})*+"
-    r"(?:alter|begin|copy|create|declare|delete|drop|insert|merge|replace|select|set|truncate"
-    r"|update|use|with)[\s;(*]",
-    re.IGNORECASE | re.DOTALL,
-)
+    def _parse(self, file: InputFile) -> ParsedFile:
+        one, parse = ParsedFile(file, Place.of(file)), self._parser.script
+        try:
+            if JINJA_LOGIC.search(file.head):
+                rendering = render_template(plain_sql(file.whole_text()), self._parser.dialect)
+                one.scripts = {key: parse(StringIO(sql)) for key, sql in rendering.branches.items()}
+                one.gaps = [Gap(one.place.relative, rendering.gap)] if rendering.gap else []
+                one.macro_arguments = rendering.macro_arguments
+            else:
+                one.scripts[""] = parse(map(plain_sql, file.lines()))
+        except READ_ERRORS as error:
+            one.problems.append(Problem(file.label, describe_read_error(error)))
+        # A later branch may join conditions that never hold together, so it rejects nothing.
+        one.problems += [
+            Problem(f"{file.label}:{e.line}", e.reason) for e in one.scripts[""].errors
+        ]
+        errors = dict.fromkeys(e for script in one.scripts.values() for e in script.errors)
+        # The projection finds the gaps in what is logged.
+        one.gaps += [
+            Gap(f"{one.place.relative}:{e.line}", e.reason) for e in errors if e.is_left_out
+        ]
+        return one
 
 
 class SqlFiles:
     files_belong_together = True
 
     def recognises(self, file: InputFile) -> bool:
-        """In a folder only by name, since prose too can begin with "Use" or "Create"."""
+        """Go by name alone in a folder, since prose too can begin with "Use" or "Create"."""
         if SQL_FILE_NAME.search(file.label):
             return True
         return file.folder is None and bool(STARTS_LIKE_SQL.match(file.head))
 
     def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        namespace = options.namespace or DEFAULT_NAMESPACE
-        dialect = options.dialect or known_dialect(namespace)
-        parser = Parser(dialect, options.default_database, options.default_schema)
-        scripts = {file: _parse(file, parser) for file in _each_once(files)}
-        yield from (problem for script in scripts.values() for problem in script.problems)
-        name_models([(_path_of(file), script) for file, script in scripts.items()], parser)
-        yield from _note_queries(scripts)
-        yield from _declare(scripts, parser, namespace, options)
+        folder = SqlFolder(files, options)
+        yield from (Rejected(problem) for one in folder.files for problem in one.problems)
+        queries = [
+            f"{one.file.label}:{step.line}"
+            for one in folder.files
+            for step in one.scripts[""].steps
+            if step.kind == "select" and not step.targets
+        ]
+        if queries:
+            others = f", like {len(queries) - 1:,} more" if queries[1:] else ""
+            yield notice(queries[0], f"passed over{others}: a query that writes no table")
+        yield from _declare(folder, options)
+
+    def withdraw_missing(
+        self, folder: str, files: Sequence[InputFile], options: ReadOptions
+    ) -> Iterator[SourceItem]:
+        """Withdraw the jobs that were declared from a folder which holds no SQL file any more."""
+        if any(SQL_FILE_NAME.search(file.label) for file in files):
+            return
+        for key in sorted(options.bookmarks(LEDGER_PREFIX)):
+            ledger = Ledger(key, dict[str, Declared], options)
+            if gone := sorted(_outdated(ledger.state, {}, [], {storable(folder)})):
+                yield notice(folder, f"holds no SQL any more: {format_list(gone)} withdrawn")
+                yield from _withdraw(ledger, gone, key.removeprefix(LEDGER_PREFIX))
 
 
-def withdraw_folder(folder: str, options: ReadOptions) -> list[SourceItem]:
-    """Withdraws the jobs that were declared from a folder which holds no SQL file any more."""
-    readings: list[SourceItem] = []
-    for namespace in namespaces_declared_from(storable(folder), options):
-        settlement = settle(Survey(folders={storable(folder)}), namespace, options)
-        if settlement.withdrawn:
-            reason = f"holds no SQL any more: {format_list(settlement.withdrawn)} withdrawn"
-            readings += [notice(folder, reason), *_withdrawals(settlement, namespace)]
-    return readings
+def read_sql_files(files: Sequence[InputFile], options: ReadOptions) -> Definitions:
+    """Read every statement, to compare or to run it. Files are named from their folder down."""
+    for file in files:
+        file.label = Place.of(file).relative
+    folder = SqlFolder(files, options, keeps_repeats=True)
+    tables = folder.tables().values()
+    written: defaultdict[ParsedFile, set[str]] = defaultdict(set)
+    for definition, writers in tables:
+        for one in writers:
+            written[one].add(definition.target.name.lower())
+    return Definitions(
+        tuple(definition for definition, _ in tables),
+        problems=tuple(problem for one in folder.files for problem in one.problems),
+        other_files={
+            one.file.label: id_of(plain_sql(one.file.read()).split())
+            for one in folder.files
+            if not written[one]
+        },
+        files={
+            one.file.label: SqlFile(frozenset(written[one]), next(iter(one.problems), None))
+            for one in folder.files
+        },
+    )
 
 
-def _each_once(files: Sequence[InputFile]) -> list[InputFile]:
-    """In an order that does not depend on how the arguments were given."""
-    found_in_folders_last = sorted(files, key=lambda file: file.folder is not None)
-    unique = {file.path.resolve() if file.path else file: file for file in found_in_folders_last}
-    return sorted(unique.values(), key=lambda file: (Place.of(file).relative, file.label))
-
-
-def _parse(file: InputFile, parser: Parser) -> Script:
-    undecoded: list[int] = []
-    try:
-        with file.text() as stream:
-            script = parser.script(_lines(stream, undecoded), file.label)
-    except READ_ERRORS as error:
-        return Script(problems=[rejected(file.label, describe_read_error(error))])
-    for line in undecoded:
-        script.problems.append(notice(f"{file.label}:{line}", f"read as Windows-1252: {NOT_UTF_8}"))
-    return script
-
-
-def _lines(stream: IO[str], undecoded: list[int]) -> Iterator[str]:
-    """A very long line comes in parts. The first line that is not UTF-8 goes in `undecoded`."""
-    number = 1
-    while line := stream.readline(LONGEST_LINE):
-        if not undecoded and UNDECODED_BYTE.search(line):
-            undecoded.append(number)
-        number += line.endswith("\n")
-        yield plain_sql(or_windows_1252(line))
-
-
-def _path_of(file: InputFile) -> PurePosixPath | None:
-    return PurePosixPath(Place.of(file).relative) if file.path else None
-
-
-def _note_queries(scripts: Mapping[InputFile, Script]) -> Iterator[SourceItem]:
-    places = [
-        f"{file.label}:{step.line}"
-        for file, script in scripts.items()
-        for step in script.steps
-        if step.kind == "select" and not step.targets
+def _declare(folder: SqlFolder, options: ReadOptions) -> Iterator[SourceItem]:
+    namespace, now = folder.namespace, datetime.now(UTC)
+    ledger = Ledger(LEDGER_PREFIX + namespace, dict[str, Declared], options)
+    tables = folder.tables(lambda table: _job_name(table, namespace))
+    places = {table: [one.place for one in writers] for table, (_, writers) in tables.items()}
+    roots = {one.place.root for one in folder.files if one.file.folder}
+    outdated = _outdated(ledger.state, places, [one.place for one in folder.files], roots)
+    taken = ledger.state.keys() - outdated
+    for table, (definition, _) in tables.items():
+        # To declare a job that other files have declared would lose their edges.
+        names = (table, f"{table} ({places[table][0].relative})")
+        job = next((n for n in names if n not in taken), f"{table} ({places[table][0].path})")
+        outdated.discard(job)
+        ledger.state[job] = Declared(table, places[table])
+        event = BUILDER.job_event(now, Name(namespace, job), code_facets(definition, namespace))
+        yield ledger.declare(definition.where, job, event)
+    # A file that could not be read in full may still write its table.
+    faulty = [one.place for one in folder.files if one.problems]
+    kept = {name for place in faulty for name in (place.relative, str(place.path))}
+    gone = [
+        job
+        for job in sorted(outdated)
+        if all(kept.isdisjoint((p.relative, str(p.path))) for p in ledger.state[job].places)
     ]
-    if places:
-        others = f", like {len(places) - 1:,} more" if len(places) > 1 else ""
-        yield notice(places[0], f"passed over{others}: a query that writes no table")
+    yield from _withdraw(ledger, gone, namespace)
 
 
-def _declare(
-    scripts: Mapping[InputFile, Script], parser: Parser, namespace: str, options: ReadOptions
+def _withdraw(
+    ledger: Ledger[dict[str, Declared]], jobs: Sequence[str], namespace: str
 ) -> Iterator[SourceItem]:
-    survey = Survey()
-    recipes: defaultdict[str, list[Recipe]] = defaultdict(list)
-    where: dict[str, str] = {}
-    for file, script in scripts.items():
-        place = Place.of(file)
-        survey.files.add(place)
-        if file.folder:
-            survey.folders.add(place.root)
-        if script.is_faulty:
-            survey.faulty.add(place)
-        for written, recipe in recipes_of(script.steps).items():
-            table = _job_name(written, namespace)
-            recipes[table].append(recipe)
-            survey.writers.setdefault(table, []).append(place)
-            where.setdefault(table, f"{file.label}:{recipe[-1].line}")
-
-    settlement = settle(survey, namespace, options)
-    now = datetime.now(UTC)
-    context = SqlContext(namespace, parser.default_database, parser.default_schema)
-    for table, job in settlement.jobs.items():
-        facets = stated(Sql(as_one_script(recipes[table]), parser.dialect), context)
-        event = BUILDER.job_event(now, Name(namespace, job), facets)
-        yield SourceEvent(where[table], event, _subject(namespace, job))
-    yield from _withdrawals(settlement, namespace)
+    for job in jobs:
+        del ledger.state[job]
+        yield ledger.withdraw(job, Name(namespace, job), datetime.now(UTC), BUILDER)
+    yield ledger.bookmark()
 
 
-def _withdrawals(settlement: Settlement, namespace: str) -> Iterator[SourceItem]:
-    now = datetime.now(UTC)
-    for job in settlement.withdrawn:
-        yield SourceEvent(
-            job, BUILDER.withdrawal(now, Name(namespace, job)), _subject(namespace, job)
+def _outdated(
+    jobs: Mapping[str, Declared],
+    writers: Mapping[str, list[Place]],
+    files: Sequence[Place],
+    folders: set[str],
+) -> set[str]:
+    """Find the jobs all of whose files were read again, in any checkout, or are gone."""
+    writes = {(place.relative, table) for table, places in writers.items() for place in places}
+    in_folders = {(p.relative, t) for t, ps in writers.items() for p in ps if p.root in folders}
+    before: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+    for declared in jobs.values():
+        for place in declared.places:
+            before[place.root].add((place.relative, declared.table))
+    checkouts = folders | {r for r in before if r and is_later_version(before[r], in_folders)}
+    paths, roots = {place.path for place in files}, {place.root for place in files}
+
+    def is_accounted_for(place: Place, table: str) -> bool:
+        if (place.relative, table) in writes:
+            return True
+        return bool(place.root) and (
+            place.path in paths
+            or any(place.path.is_relative_to(folder) for folder in checkouts)
+            or (place.root in roots and not place.path.exists())
         )
-    yield settlement.bookmark
+
+    return {
+        job
+        for job, declared in jobs.items()
+        if all(is_accounted_for(place, declared.table) for place in declared.places)
+    }
 
 
 def _job_name(table: str, namespace: str) -> str:
-    """As a query log names the job that writes the table. A file keeps its whole address."""
+    """Name a job as a query log does. One that writes a file keeps the whole address."""
     name = name_of_relation(table, namespace)
     return identify(name).name.name if name.namespace == namespace else table
 
 
-def _subject(namespace: str, job: str) -> str:
-    return f"sql-files {namespace} {job}"
+def withdraw_folder(folder: str, options: ReadOptions) -> Iterator[SourceItem]:  # OVERLAP
+    return SqlFiles().withdraw_missing(folder, [], options)

@@ -1,0 +1,57 @@
+"""Time `ingest` and `impact --diff` on a compiled dbt project, as ratios of CPU time.
+
+    python benchmarks/dbt_project.py PROJECT [--store URL] [--baseline PATH/TO/downriver]
+
+`ingest` is set beside one call of `sql_lineage` for each model. The comparison of the project with
+itself is set beside the same by `--baseline`, another release. Each is a whole process, start-up
+included. `--store` names an empty PostgreSQL database, whose server's time is not counted.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from measuring import downriver, measure
+
+LINEAGE_OF_EACH_MODEL = """
+import json, sys, downriver
+manifest = json.load(open(sys.argv[1], encoding="utf-8"))
+for key, node in manifest["nodes"].items():
+    if key.startswith("model.") and node.get("compiled_code"):
+        downriver.sql_lineage(node["compiled_code"], dialect=manifest["metadata"]["adapter_type"])
+"""
+
+
+def cpu_seconds(name, command):
+    cost = measure(command)
+    print(f"{name:28} {cost.cpu_seconds:6.2f} CPU s {cost.wall_seconds:6.2f} s")
+    return cost.cpu_seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("project", type=Path)
+    parser.add_argument("--store", metavar="URL")
+    parser.add_argument("--baseline", type=Path, metavar="PROGRAM")
+    arguments = parser.parse_args()
+    manifest = arguments.project / "target" / "manifest.json"
+    models = [key for key in json.loads(manifest.read_bytes())["nodes"] if key.startswith("model.")]
+    print(f"{len(models)} models")
+
+    diff = ["impact", "--diff", manifest, manifest, "--json"]
+    with TemporaryDirectory() as folder:
+        store = arguments.store or Path(folder, "store.db")
+        floor = cpu_seconds("sql_lineage", [sys.executable, "-c", LINEAGE_OF_EACH_MODEL, manifest])
+        ingest = cpu_seconds("ingest", downriver(store, "ingest", manifest, "--json"))
+        compare = cpu_seconds("compare", downriver(store, *diff))
+    print(f"ingest / sql_lineage         {ingest / floor:6.2f}")
+    print(f"compare / sql_lineage        {compare / floor:6.2f}")
+    if arguments.baseline:
+        baseline = cpu_seconds("compare, by the baseline", [arguments.baseline, *diff])
+        print(f"compare / baseline's         {compare / baseline:6.2f}")
+
+
+if __name__ == "__main__":
+    main()

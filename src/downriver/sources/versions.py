@@ -1,0 +1,263 @@
+"""Read a pipeline's code from a path or from git, and line up two versions of it."""
+
+import io
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+from os.path import isfile
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from downriver.model.changes import Definition, Definitions
+from downriver.model.errors import InputError
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import Name
+from downriver.plugins.sources import ReadOptions
+from downriver.sources.dbt.formats import PROJECT_FILE, kind_of
+from downriver.sources.dbt.project import read_manifest, read_templates, resource_type
+from downriver.sources.files import describe_read_error, open_file, open_files
+from downriver.sources.sql_folder.source import SQL_FILE_NAME, read_sql_files
+
+MANIFESTS = ("manifest.json", "manifest.json.gz", "target/manifest.json")
+GIT_REGULAR_FILE = b"100"
+TEMPLATES = (
+    "The dbt models were compared as templates, so edits of macros, variables and seeds are not "
+    "seen, nor all that a macro reads or makes. Compare two compiled manifests to see those."
+)
+RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
+
+
+class Versions(NamedTuple):
+    before: Definitions
+    after: Definitions
+    notes: tuple[str, ...]
+
+
+def read_definitions(path: str, options: ReadOptions, *, compiled: bool = True) -> Definitions:
+    """Read a manifest, a dbt project or SQL files. Without `compiled`, a project's templates."""
+    if (manifest := _manifest_in(path)) and (compiled or not is_dbt_project(path)):
+        return read_manifest(open_file(manifest), options)
+    if is_dbt_project(path):
+        return read_templates(Path(path), options)
+    files = open_files(path)
+    if Path(path).is_dir():
+        return read_sql_files([file for file in files if SQL_FILE_NAME.search(file.label)], options)
+    if files[0].suffix == ".json" or kind_of(files[0]):
+        return read_manifest(files[0], options)
+    return read_sql_files(files, options)
+
+
+def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
+    """Read two versions so that only edits differ. `before` is a path, or revisions of `after`."""
+    if not os.path.exists(after):  # noqa: PTH110 (never raises)
+        raise InputError(f"{after}: no such file or folder")
+    if os.path.exists(before):  # noqa: PTH110
+        return _read(before, after, (before, after), options)
+    commits = _commits_of(before, Path(after))
+    with TemporaryDirectory(prefix="downriver-") as folder:
+        path, into = Path(after), Path(folder)
+        old, new = (_check_out(c, path, into) if c else _working_files(path, into) for c in commits)
+        return _read(str(old), str(new), (f"{after} at {before}", after), options)
+
+
+def _manifest_in(folder: str) -> str | None:
+    return next(filter(isfile, (str(Path(folder, name)) for name in MANIFESTS)), None)
+
+
+def is_dbt_project(path: str) -> bool:
+    return isfile(Path(path, PROJECT_FILE))  # noqa: PTH113 (never raises)
+
+
+def _project_within(path: str, label: str) -> str:
+    """Find the dbt project in a folder that holds no other SQL. With none, give the folder."""
+    if not Path(path).is_dir() or is_dbt_project(path) or _manifest_in(path):
+        return path
+    files = [file.path for file in open_files(path) if file.path]
+    found = {file.parent for file in files if file.name == PROJECT_FILE}
+    projects = sorted(folder for folder in found if found.isdisjoint(folder.parents))
+    if not projects:
+        return path
+    if projects[1:] or any(
+        SQL_FILE_NAME.search(file.name) and projects[0] not in file.parents for file in files
+    ):
+        names = ", ".join(Path(label, folder.relative_to(path)).as_posix() for folder in projects)
+        raise InputError(
+            f"{label} holds more than one pipeline, with dbt in {names}: name one folder to compare"
+        )
+    return str(projects[0])
+
+
+def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions) -> Versions:
+    before, after = (_project_within(path, labels[1]) for path in (before, after))
+    compiled = not any(is_dbt_project(path) and not _manifest_in(path) for path in (before, after))
+    old, new = (read_definitions(path, options, compiled=compiled) for path in (before, after))
+    sides = ((labels[1], new, "the new version"), (labels[0], old, "the version before"))
+    for label, version, which in sides:
+        # A checkout or a compile that went wrong looks like this, and must not pass for no edit.
+        if not any(map(_is_model, version.definitions)):
+            raise InputError(
+                f"nothing to compare: {label} holds no dbt model, and no SQL that writes a table, "
+                f"so {which} has none to check"
+            )
+    if bool(old.definitions[0].key) != bool(new.definitions[0].key):
+        raise InputError("only one of the two is a dbt manifest: compare like with like")
+    notes = [] if compiled else [TEMPLATES]
+    if (moved := _relocated(new, old)) is not new:
+        notes.append(RELOCATED)
+    return Versions(old, _as_built_before(moved, old), tuple(notes))
+
+
+def _is_model(definition: Definition) -> bool:
+    is_seed = resource_type(definition.key or "") == "seed"
+    return definition.kind is DatasetKind.TABLE and not is_seed
+
+
+def _relocated(new: Definitions, old: Definitions) -> Definitions:
+    """Name the tables as production does, if the new version was compiled for another schema."""
+    was = {d.key: d for d in old.definitions if d.key and d.relation}
+    shared = [(was[d.key], d) for d in new.definitions if d.key in was and d.relation]
+    moved = [(o, n) for o, n in shared if o.target != n.target and _leaf(o) == _leaf(n)]
+    if 2 * len(moved) <= len(shared):
+        return new
+    namespace = moved[0][0].target.namespace
+    names = {n.target: o.target for o, n in moved}
+    relations = {n.relation or "": o.relation or "" for o, n in moved}
+    # A DuckDB target may have a file of its own, whose name is then in each source's too.
+    databases = {(n.default_database, o.default_database) for o, n in moved}
+    was_read = {table for d in old.definitions for table in d.inputs}
+    for table in {table for d in new.definitions for table in d.inputs} - names.keys():
+        database, _, rest = table.name.partition(".")
+        for ours, theirs in databases:
+            if ours == database != theirs and Name(namespace, f"{theirs}.{rest}") in was_read:
+                names[table] = Name(namespace, f"{theirs}.{rest}")
+                relations[_quoted(table)] = _quoted(names[table])
+    pattern = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, relations))})(?!\w)")
+
+    def named(name: Name) -> Name:
+        is_ours = name.namespace == moved[0][1].target.namespace
+        return names.get(name) or (Name(namespace, name.name) if is_ours else name)
+
+    definitions = (
+        replace(
+            d,
+            target=named(d.target),
+            inputs=tuple(map(named, d.inputs)),
+            sql=d.sql and pattern.sub(lambda found: relations[found[0]], d.sql),
+            default_database=was.get(d.key or "", d).default_database,
+            default_schema=was.get(d.key or "", d).default_schema,
+        )
+        for d in new.definitions
+    )
+    schemas = {named(table): columns for table, columns in new.schemas.items()}
+    return Definitions(tuple(definitions), schemas, new.problems)
+
+
+def _as_built_before(new: Definitions, old: Definitions) -> Definitions:
+    """Ignore that an incremental model compiles otherwise where its table does not exist yet."""
+    was = {d.key: d for d in old.definitions if d.key}
+
+    def steady(now: Definition) -> Definition:
+        then = was.get(now.key or "", now)
+        is_same_file = then.sql != now.sql and then.checksum == now.checksum
+        if is_same_file and _reads_itself(then) != _reads_itself(now):
+            return replace(now, sql=then.sql or now.sql)
+        return now
+
+    return replace(new, definitions=tuple(map(steady, new.definitions)))
+
+
+def _reads_itself(definition: Definition) -> bool:
+    header = re.match(r"create \w+ (.*) as\n", sql := definition.sql or "")
+    return header is not None and len(re.findall(rf"{re.escape(header[1])}(?!\w)", sql)) > 1
+
+
+def _leaf(definition: Definition) -> str:
+    return definition.target.name.rpartition(".")[2]
+
+
+def _quoted(table: Name) -> str:
+    return ".".join(f'"{part}"' for part in table.name.split("."))
+
+
+def _commits_of(revisions: str, path: Path) -> tuple[str, str | None]:
+    """Resolve `A`, `A..B` or `A...B` as `git diff` does. With no `B`, the second is None."""
+    first, dots, second = revisions.partition("..." if "..." in revisions else "..")
+    before, after = _commit(first, path), _commit(second, path) if second else None
+    if dots == "...":
+        problem = f"{revisions}: the two share no commit here; a shallow clone may lack it"
+        before = _git(path, problem, "merge-base", before, after or "HEAD").decode().strip()
+    return before, after
+
+
+def _check_out(commit: str, path: Path, into: Path) -> Path:
+    """Copy the code at `path` in a commit. The copy is empty if the commit has no such path."""
+    copy = into / commit / path.resolve().name
+    folder = copy if path.is_dir() else copy.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    problem = f"{path} cannot be read at {commit}"
+    listed = _git(
+        path, problem, "ls-tree", "-rz", commit, "--", "." if path.is_dir() else path.name
+    )
+    entries = [
+        entry.split(b"\t", 1) for entry in listed.split(b"\0") if entry.startswith(GIT_REGULAR_FILE)
+    ]
+    blobs = {Path(os.fsdecode(name)): about.split()[2] for about, name in entries}
+    wanted = {
+        name: blob
+        for name, blob in blobs.items()
+        if ".." not in name.parts
+        if not path.is_dir() or _is_code(name)
+    }
+    contents = io.BytesIO(
+        _git(path, problem, "cat-file", "--batch", given=b"\n".join(wanted.values()))
+    )
+    for name in wanted:
+        if not (size := contents.readline().split()[-1]).isdigit():
+            raise InputError(f"{problem}: the clone lacks {name}")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(contents.read(int(size) + 1)[:-1])
+    return copy if copy.exists() else folder
+
+
+def _working_files(path: Path, into: Path) -> Path:
+    """Copy the folder's code without what git ignores, which no revision has."""
+    if not path.is_dir():
+        return path
+    copy = into / "working" / path.resolve().name
+    copy.mkdir(parents=True)
+    listed = _git(path, f"{path} cannot be listed", "ls-files", "-zco", "--exclude-standard")
+    for name in map(Path, map(os.fsdecode, listed.split(b"\0"))):
+        if _is_code(name) and (path / name).is_file() and not (path / name).is_symlink():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            try:
+                shutil.copyfile(path / name, copy / name)
+            except OSError as error:
+                raise InputError(f"{path / name}: {describe_read_error(error)}") from None
+    return copy
+
+
+def _is_code(name: Path) -> bool:
+    return bool(SQL_FILE_NAME.search(name.name)) or name.name == PROJECT_FILE
+
+
+def _commit(revision: str, path: Path) -> str:
+    problem = f"{revision!r} is no file or folder, nor a revision that git knows in {path}"
+    arguments = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+    return _git(path, problem, *arguments).decode().strip()
+
+
+def _git(path: Path, problem: str, *arguments: str, given: bytes = b"") -> bytes:
+    folder = path if path.is_dir() else path.parent
+    try:
+        done = subprocess.run(
+            ["git", "--literal-pathspecs", *arguments], cwd=folder, input=given, capture_output=True
+        )
+    except (OSError, ValueError):
+        raise InputError(f"{problem} (git cannot be run)") from None
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").partition("\n")[0].removeprefix("fatal: ")
+        raise InputError(f"{problem} ({cause})" if cause else problem)
+    return done.stdout

@@ -1,0 +1,68 @@
+"""Rendering untrusted Jinja."""
+
+import pytest
+
+from downriver.sources.templates import MAX_BRANCHES, render_template
+
+DOUBLING = "{% set ns = namespace(a=START) %}{% for _ in range(99) %}{% set ns.a = STEP %}"
+
+
+def doubled(start, step):
+    return DOUBLING.replace("START", start).replace("STEP", step) + "{% endfor %}{{ ns.a }}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+        "{% set text %}{% for a in range(9999) %}" + "x" * 9999 + "{% endfor %}{% endset %}",
+        "{% set a = [1] %}{% for _ in a %}{% do a.append(1) %}{% endfor %}",
+        "{% macro m() %}{{ m() }}{{ m() }}{% endmacro %}{{ m() }}",
+        doubled("'x'", "ns.a ~ ns.a"),
+        doubled("'x'", "ns.a + ns.a"),
+        doubled("[1]", "[ns.a, ns.a]"),
+        doubled("3", "ns.a * ns.a"),
+        doubled("'xx'", "ns.a.replace('x', ns.a)"),
+        doubled("'xx'", "ns.a | join(ns.a)"),
+        doubled("day", "f(ns.a, ns.a)"),
+        "{{ 'x' * 9999999999 }}",
+        "{{ 9 ** 9999999999 }}",
+        "{{ '%9999999999d' % 1 }}",
+        "{{ '{:9999999999}'.format(1) }}",
+        "{{ 'x'.ljust(9999999999) }}",
+        "{{ 'x' | center(9999999999) }}",
+        "{{ ''.__class__.__mro__ }}",
+        "{% include 'secrets.sql' %}",
+        "{% if a %}",
+    ],
+    ids=lambda source: source[-60:],
+)
+def test_a_template_that_is_costly_or_unsafe_is_a_gap(source):
+    rendering = render_template(source, None)
+    assert rendering.branches == {"": source}
+    assert "cannot be rendered" in rendering.gap
+
+
+def test_a_macro_with_side_effects_is_not_run():
+    rendering = render_template("{% do run_query('drop table t') %}select 1", None)
+    assert rendering.branches == {"": "select 1"}
+    assert rendering.gap == "not rendered: the macro run_query"
+
+
+def test_one_condition_holds_throughout_a_branch():
+    source = "{% if a == 1 %}({% endif %}x{% if a == 1 %}){% endif %}"
+    assert render_template(source, None).branches == {"": "(x)", "a == 1": "x"}
+
+
+def test_branches_are_bounded():
+    source = "".join(f"{{% if a{n} %}}x{{% endif %}}" for n in range(MAX_BRANCHES))
+    rendering = render_template(source, None)
+    assert len(rendering.branches) == MAX_BRANCHES
+    assert "the branches after" in rendering.gap
+
+
+def test_a_computed_reference_is_an_input():
+    source = "{% for n in 'ab' %}{{ ref('stg_' ~ n) }}{% endfor %}"
+    rendering = render_template(source, None)
+    assert rendering.relations == {"{{ ref('stg_a') }}", "{{ ref('stg_b') }}"}
+    assert rendering.gap is None
