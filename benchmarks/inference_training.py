@@ -16,9 +16,8 @@ import numpy as np
 from inference_data import Maker
 from scipy.optimize import minimize
 
-from downriver.infer.candidates import copy_candidates
-from downriver.infer.keys import primary_key, reference_candidates
-from downriver.infer.ranker import WEIGHTS, Candidates, Ranker
+from downriver.infer.candidates import WEIGHTS_FILE, Features, copy_candidates
+from downriver.infer.keys import inclusion_dependencies, primary_key
 from downriver.infer.scanning.base import RawColumn
 from downriver.infer.scanning.encoding import encode
 from downriver.infer.tables import Declared, Table
@@ -67,7 +66,7 @@ def examples(seed):
     sizes = np.where(maker.random.random(len(sizes)) < 0.25, maker.random.permutation(sizes), sizes)
     source = maker.database([max(int(size * maker.random.lognormal(0, 0.7)), 2) for size in sizes])
     tables = tables_of(source, "source", maker, scrambled)
-    pairs, references = reference_candidates(tables, {t: primary_key(t) for t in tables})
+    pairs, references = inclusion_dependencies(tables, {t: primary_key(t) for t in tables})
     is_reference = [
         (*true_name(child, source), parent.table.identity.name) in source.references
         for child, parent in pairs
@@ -79,7 +78,7 @@ def examples(seed):
     )
     # No derivation here takes a part of a value, so parts would only be learned to be wrong.
     whole = np.array([not (t.column.whole or s.column.whole) for t, s in pairs], bool)
-    copies = Candidates({n: f[whole] for n, f in copies.features.items()}, copies.rivalry[whole])
+    copies = Features({n: f[whole] for n, f in copies.columns.items()}, copies.rivals[whole])
     pairs = list(compress(pairs, whole))
     keys = {(t, c): (p, source.keys[p][0]) for t, c, p in source.references}
 
@@ -96,28 +95,28 @@ def examples(seed):
 
 def pooled(cases):
     cases = [(candidates, labels) for candidates, labels in cases if len(labels)]
-    features = {n: np.concatenate([c.features[n] for c, _ in cases]) for n in cases[0][0].features}
-    rivalry = np.concatenate([c.rivalry + (number << 32) for number, (c, _) in enumerate(cases)])
+    features = {n: np.concatenate([c.columns[n] for c, _ in cases]) for n in cases[0][0].columns}
+    rivals = np.concatenate([c.rivals + (number << 32) for number, (c, _) in enumerate(cases)])
     labels = np.concatenate([labels for _, labels in cases]).astype(float)
-    return Candidates(features, np.unique(rivalry, return_inverse=True)[1]), labels
+    return Features(features, np.unique(rivals, return_inverse=True)[1]), labels
 
 
 def fit(candidates, labels):
-    matrix = np.column_stack(list(candidates.features.values()))
+    matrix = np.column_stack(list(candidates.columns.values()))
 
     def loss(weights):
         scores = matrix @ weights
-        totals = 1 + np.bincount(candidates.rivalry, np.exp(scores))
-        errors = np.exp(scores) / totals[candidates.rivalry] - labels
+        totals = 1 + np.bincount(candidates.rivals, np.exp(scores))
+        errors = np.exp(scores) / totals[candidates.rivals] - labels
         value = np.log(totals).sum() - labels @ scores + SHRINKAGE * weights @ weights / 2
         return value, matrix.T @ errors + SHRINKAGE * weights
 
     signs = [
         (0, None) if n in FOR else (None, 0) if n in AGAINST else (None, None)
-        for n in candidates.features
+        for n in candidates.columns
     ]
     weights = minimize(loss, np.zeros(matrix.shape[1]), jac=True, bounds=signs).x
-    return Ranker(dict(zip(candidates.features, weights.round(2).tolist(), strict=True)))
+    return dict(zip(candidates.columns, weights.round(2).tolist(), strict=True))
 
 
 def calibration_error(probabilities, labels):
@@ -137,10 +136,10 @@ def main():
     for name in made[0]:
         cases = [own[name] for own in made]
         held_out, labels = pooled(cases[: count // 5])
-        error = calibration_error(fit(*pooled(cases[count // 5 :])).probabilities(held_out), labels)
+        error = calibration_error(held_out.probabilities(fit(*pooled(cases[count // 5 :]))), labels)
         print(f"{name}: calibration error {error:.3f} on {len(labels):,} held-out candidates")
-        rankers[name] = fit(*pooled(cases)).weights
-    Path(str(WEIGHTS)).write_text(json.dumps(rankers, indent=2) + "\n")
+        rankers[name] = fit(*pooled(cases))
+    Path(str(WEIGHTS_FILE)).write_text(json.dumps(rankers, indent=2) + "\n")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import duckdb
 import pytest
 
 from downriver.infer.pipeline import infer
-from downriver.infer.redundancy import comparing
+from downriver.infer.redundancy import comparison
 from downriver.infer.scanning import encoding
 from downriver.model.inference import MAY_BE_THE_ORIGINAL
 from tests.infer.remaking import assert_remade, files_of
@@ -254,8 +254,8 @@ def test_past_a_limit_nothing_is_offered(engines, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(encoding, "MAX_STREAMED_CELLS", 999)
         assert "more than 999 cells" in why_not(redundancy(duck, lite))
-    monkeypatch.setattr(comparing, "MAX_MEMORY", "100kB")
-    assert "needs more than 100kB" in why_not(redundancy(duck, lite))
+    monkeypatch.setattr(comparison, "MAX_MEGABYTES", 0.1)
+    assert "needs more than 0.1 MB" in why_not(redundancy(duck, lite))
 
 
 ADDRESSES = "".join(f"Kin{n * 37:x}a,{n * 7} Elm Rd,{14_000 + n * 13}\n" for n in range(1, 41))

@@ -50,6 +50,7 @@ class InferenceMethods(OpenStore):
             sample_rows=sample_rows,
             engine=engine,
             progress=progress,
+            settings=self._settings,
         )
         found = with_storable_names(found)
         places = {name: place_of(source) for name, source in sources.items()}

@@ -19,8 +19,6 @@ from numpy.typing import NDArray
 
 from downriver.model.times import in_utc
 
-# MERGED infer.columns
-
 Keys = NDArray[np.uint64]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
@@ -30,9 +28,17 @@ NULL = np.array(np.nan).view(np.uint64)[()]
 NO_ROW = -1
 SECONDS_A_DAY = 86_400
 MAX_DECIMALS = 9
-ENOUGH_TO_JUDGE = 200
-ENOUGH_FOR_A_SHAPE = 20
+VALUES_SAMPLED = 200
+MIN_VALUES_TO_TAPER = 20
 MAX_BITS = 12
+SIGNIFICANT_DIGITS = 13
+# A float tells whole numbers apart only up to 15 digits, and 12e34 is more often a code.
+NUMBER = re.compile(r"[+-]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e[+-]\d\d?)?", re.ASCII)
+TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[ t]\d\d:\d\d[\d:.]*(?: ?(?:z|[+-][\d:]{2,5}))?)?", re.ASCII)
+TRUTHS = {"true": 1.0, "false": 0.0}
+STARTS = frozenset("0123456789+-.")
+GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+SPARE_BITS = 4
 
 
 class Kind(Enum):
@@ -42,14 +48,14 @@ class Kind(Enum):
 
 
 @dataclass(frozen=True, eq=False)
-class Spellings:
+class Texts:
     """Many texts in one string, which takes a fraction of the memory of a list."""
 
     joined: str
     bounds: Ints
 
     @classmethod
-    def of(cls, texts: list[str]) -> "Spellings":
+    def of(cls, texts: list[str]) -> "Texts":
         bounds = np.cumsum([0, *map(len, texts)])
         return cls("".join(texts), bounds.astype(np.int32 if bounds[-1] < 2**31 else np.int64))
 
@@ -60,7 +66,7 @@ class Spellings:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Column:
-    """`codes` and `keys` each end in one entry more, a null, so that `NO_ROW` reads as null."""
+    """A dictionary-encoded column. `codes` and `keys` end in a null, which `NO_ROW` reads."""
 
     name: str
     type: str
@@ -68,7 +74,7 @@ class Column:
     codes: Ints
     """Each row's place in `keys`."""
     keys: Keys
-    spellings: Spellings | None
+    texts: Texts | None
     bytes: int
     blanks: int = 0
     """How many of its nulls are empty texts, which a key may hold."""
@@ -109,7 +115,7 @@ class Column:
 
     @property
     def counts_up(self) -> bool:
-        """It is an id without gaps, such as any table may have made up for itself."""
+        """Whether it is an id without gaps, such as any table may generate for itself."""
         return self.is_unique and self.is_whole and self.specificity == 0
 
     @cached_property
@@ -118,7 +124,7 @@ class Column:
 
     @cached_property
     def decimals(self) -> int:
-        some = self.values[:: max(1, self.distinct // ENOUGH_TO_JUDGE)]
+        some = self.values[:: max(1, self.distinct // VALUES_SAMPLED)]
         exact = (d for d in range(MAX_DECIMALS) if (some.round(d) == some).all())
         return next(exact, MAX_DECIMALS)
 
@@ -133,16 +139,15 @@ class Column:
         if self.kind is Kind.TEXT:
             return min(self.width, MAX_BITS)
         low, high = self.span
-        step = (
-            SECONDS_A_DAY if self.is_date else 1 if self.kind is Kind.TIME else 10**-self.decimals
-        )
+        is_time = self.kind is Kind.TIME
+        step = SECONDS_A_DAY if self.is_date else 1 if is_time else 10**-self.decimals
         sparseness = math.log2(((high - low) / step + 1) / self.distinct)
-        return min(max(sparseness, 0) + (3 if self.kind is Kind.TIME else 0), MAX_BITS)
+        return min(max(sparseness, 0) + 3 * is_time, MAX_BITS)
 
     @cached_property
     def tapers(self) -> bool:
-        """It thins out towards both ends of its range, as scores and ages do."""
-        if not self.is_whole or self.distinct < ENOUGH_FOR_A_SHAPE:
+        """Whether it thins out towards both ends of its range, as scores and ages do."""
+        if not self.is_whole or self.distinct < MIN_VALUES_TO_TAPER:
             return False
         low, high = self.span
         fifths = np.minimum((self.values - low) / (high - low) * 5, 4).astype(int)
@@ -166,9 +171,9 @@ class Column:
         return self.keys_at(rows).view(np.float64)
 
     def texts_at(self, rows: Ints) -> list[str]:
-        """As a cast to text would spell them. A null is empty."""
-        if self.spellings:
-            return self.spellings.at(self.codes[rows].astype(int))
+        """Give the values as a cast to text would. A null is empty."""
+        if self.texts:
+            return self.texts.at(self.codes[rows].astype(int))
         numbers = self.numbers_at(rows)
         if self.kind is Kind.NUMBER:
             return ["" if n != n else f"{n:.15g}" for n in numbers.tolist()]
@@ -181,33 +186,22 @@ def as_times(seconds: Floats) -> NDArray[np.datetime64]:
 
 
 def mixed(keys: Keys) -> Keys:
-    """Keys in an order that looks random: the finaliser of SplitMix64."""
+    """Scramble keys, with the finaliser of SplitMix64."""
     keys = (keys ^ (keys >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ (keys >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return keys ^ (keys >> np.uint64(31))
 
 
 def combined(parts: list[Keys]) -> Keys:
-    """One key for each row of several columns."""
+    """Make one key for each row of several columns."""
     keys = parts[0]
     for part in parts[1:]:
         keys = mixed(keys + np.uint64(1)) ^ part
     return keys
 
 
-# MERGED infer.values
-# The keys of values, which are equal whichever engine and type a value came in.
-
-SIGNIFICANT_DIGITS = 13
-# A float tells whole numbers apart only up to 15 digits, and 12e34 is more often a code.
-NUMBER = re.compile(r"[+-]?(?:\d{1,15}(?:\.\d*)?|\.\d+)(?:e[+-]\d\d?)?", re.ASCII)
-TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[ t]\d\d:\d\d[\d:.]*(?: ?(?:z|[+-][\d:]{2,5}))?)?", re.ASCII)
-TRUTHS = {"true": 1.0, "false": 0.0}
-STARTS = frozenset("0123456789+-.")
-
-
 def rounded(numbers: Floats) -> Floats:
-    """Without the last digits, in which a decimal and a float of the same amount differ."""
+    """Drop the last digits, in which a decimal and a float of the same amount differ."""
     numbers = np.where(np.isfinite(numbers), numbers, np.nan) + 0.0
     broken = np.flatnonzero((numbers != np.floor(numbers)) & (np.abs(numbers) > 1e-9))
     some = numbers[broken]
@@ -217,7 +211,7 @@ def rounded(numbers: Floats) -> Floats:
 
 
 def text_keys(folded: Sequence[str]) -> tuple[Kind, Keys]:
-    """A text that spells a number or a time has that key, so that mixed columns compare too."""
+    """Make keys for texts. One that holds a number or a time has that value's key."""
     keys = pd.util.hash_array(np.fromiter(folded, object, len(folded)), categorize=False)
     numbers: dict[int, float] = {}
     times: dict[int, float] = {}
@@ -245,32 +239,25 @@ def _seconds(text: str) -> float | None:
     return (whole * 1000 + moment.microsecond // 1000) / 1000
 
 
-# MERGED infer.arrays
-# What NumPy does too, but several times as slowly at the sizes that a search has.
-
-GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-SPARE_BITS = 4
-
-
 def share(mask: Mask) -> float:
     return int(np.count_nonzero(mask)) / max(len(mask), 1)
 
 
 def run_starts(values: NDArray[Any]) -> Ints:
-    """The places at which a run of equal values begins."""
+    """Find the places at which a run of equal values begins."""
     is_start = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=is_start[1:])
     return is_start.nonzero()[0]
 
 
 def distinct_of(values: NDArray[Any]) -> NDArray[Any]:
-    """In order."""
+    """Sort and deduplicate. On small arrays this is several times as fast as `np.unique`."""
     ordered = np.sort(values)
     return ordered[run_starts(ordered)]
 
 
 class KeySet:
-    """Most keys that it lacks are ruled out by one look at a table of its own keys' hashes."""
+    """A set of keys, with a one-hash Bloom filter that rules out most others at once."""
 
     def __init__(self, keys: Keys) -> None:
         self.ordered = distinct_of(keys)

@@ -1,33 +1,32 @@
-"""What was chosen, as edges that a person can read and check."""
+"""Render the chosen derivations as edges that a person can read and check."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from downriver.connectors.base import quoted
-from downriver.infer.alignment.checking import Finding
-from downriver.infer.alignment.frames import Node
-from downriver.infer.columns import Column
+from downriver.infer.derivation.checking import Match
 from downriver.infer.derivation.derivation import tree_of
-from downriver.infer.derivation.ranking import Origins, Use
-from downriver.infer.formulas.formula import Shape, Sql, Term, sql
+from downriver.infer.derivation.ranking import Lineage, Origin
+from downriver.infer.formulas.formula import Form, Sql, Term, sql
+from downriver.infer.frames import Node
 from downriver.infer.tables import Table
 from downriver.model.inference import InferredColumnEdge, InferredTableEdge, UsedColumn
 from downriver.model.roles import Role
 
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-ROLES = {Shape.COPY: Role.IDENTITY, Shape.AGGREGATE: Role.AGGREGATION}
+ROLES = {Form.COPY: Role.IDENTITY, Form.AGGREGATE: Role.AGGREGATION}
 DOUBT = 0.01
 """That is left however well the rows agree: some table that was not given may be the source."""
 
 
-def edges(origins: Origins) -> tuple[list[InferredTableEdge], list[InferredColumnEdge]]:
-    """One for each pair of tables, and of columns."""
+def edges(lineage: Lineage) -> tuple[list[InferredTableEdge], list[InferredColumnEdge]]:
+    """List one edge for each pair of tables, and for each pair of columns."""
     tables: dict[tuple[str, str], InferredTableEdge] = {}
     columns: dict[tuple[str, str], InferredColumnEdge] = {}
-    for target, uses in origins.items():
-        for use in uses:
-            query = Query(target, use, is_main=use is uses[0] or use.is_union)
+    for target, origins in lineage.items():
+        for origin in origins:
+            query = Query(target, origin, is_main=origin is origins[0] or origin.is_union)
             for table_edge in query.table_edges():
                 tables.setdefault((table_edge.source, table_edge.target), table_edge)
             for edge in query.column_edges():
@@ -36,105 +35,86 @@ def edges(origins: Origins) -> tuple[list[InferredTableEdge], list[InferredColum
 
 
 class Query:
-    """The joins, filter and grouping that one use's findings imply."""
+    """The joins, filter and grouping that the matches of one origin imply."""
 
-    def __init__(self, target: Table, use: Use, *, is_main: bool) -> None:
+    def __init__(self, target: Table, origin: Origin, *, is_main: bool) -> None:
         self._target = target
-        self._use = use
-        aggregates = [f.formula for f in use.findings if f.formula.shape is Shape.AGGREGATE]
-        self.groups = [
-            f.formula.sql for f in use.findings if f.formula not in aggregates and aggregates
-        ]
-        self.filter = row_filter(use) if is_main else None
+        self._origin = origin
+        aggregates = [m.formula for m in origin.matches if m.form is Form.AGGREGATE]
+        formulas = [match.formula for match in origin.matches]
+        self.group_by = [f.sql for f in formulas if aggregates and f not in aggregates]
+        self.filter = row_filter(origin) if is_main else None
         # A condition that every aggregate has is the query's own.
         conditions = {formula.where for formula in aggregates}
         self._shared = next(iter(conditions)) if len(conditions) == 1 else None
         if self._shared:
             self.filter = sql(self.filter, " AND ", self._shared) if self.filter else self._shared
-        terms = [t for f in use.findings for t in f.terms] + (
-            self.filter.terms if self.filter else []
-        )
+        terms = sql(*(formula.sql for formula in formulas), self.filter or "").terms
         self.tree = tree_of(term.node for term in terms)
         self._aliases = aliases_of(self.tree.nodes, _identifier)
 
     def table_edges(self) -> Iterator[InferredTableEdge]:
-        use = self._use
+        origin = self._origin
         for source in dict.fromkeys(node.table for node in self.tree.nodes):
             joins = [pair for pair in self.tree.joins if any(t.node.table is source for t in pair)]
             bearing = [
                 *((term, Role.JOIN) for pair in joins for term in pair),
                 *((term, Role.FILTER) for term in (self.filter.terms if self.filter else ())),
-                *((term, Role.GROUP_BY) for group in self.groups for term in group.terms),
+                *((term, Role.GROUP_BY) for group in self.group_by for term in group.terms),
             ]
             own = (UsedColumn(t.column.name, role) for t, role in bearing if t.node.table is source)
             yield InferredTableEdge(
                 source.label,
                 self._target.label,
-                use.direction.directed,
-                use.direction.why,
-                confidence=_confidence(use.derivation.bits - 12),
-                coverage=round(use.derivation.coverage, 4),
-                joins=tuple(self._spelled(sql(one, " = ", other)) for one, other in joins),
-                filter=self._spelled(self.filter) if self.filter else None,
-                group_by=tuple(map(self._spelled, self.groups)),
-                union=use.is_union,
+                *origin.direction,
+                confidence=_confidence(origin.derivation.bits - 12),
+                coverage=round(origin.derivation.coverage, 4),
+                joins=tuple(self._render(sql(one, " = ", other)) for one, other in joins),
+                filter=self._render(self.filter) if self.filter else None,
+                group_by=tuple(map(self._render, self.group_by)),
+                union=origin.is_union,
                 uses=tuple(dict.fromkeys(own)),
-                alternatives=tuple(dict.fromkeys(table.label for table in use.alternatives)),
+                alternatives=tuple(dict.fromkeys(table.label for table in origin.alternatives)),
             )
 
     def column_edges(self) -> Iterator[InferredColumnEdge]:
-        for finding in self._use.findings:
-            expression = self._spelled(finding.formula.sql)
-            flowing = list(finding.terms)
-            if self._shared and finding.formula.where:
-                expression = expression.replace(
-                    f" FILTER (WHERE {self._spelled(self._shared)})", ""
-                )
+        for match in self._origin.matches:
+            expression = self._render(match.formula.sql)
+            flowing = list(match.terms)
+            if self._shared and match.formula.where:
+                condition = f" FILTER (WHERE {self._render(self._shared)})"
+                expression = expression.replace(condition, "")
                 flowing = flowing[: -len(self._shared.terms)]
+            bits = (match.bits + match.value_bits) / 4 + match.similarity
+            support = _rounded_down(match.rate), match.checked, _confidence(bits, match.kappa)
             for term in flowing:
-                yield InferredColumnEdge(
-                    f"{term.node.table.label}.{term.column.name}",
-                    f"{self._target.label}.{finding.column.name}",
-                    term.node.table.label,
-                    term.column.name,
-                    self._target.label,
-                    finding.column.name,
-                    _role(finding, term),
-                    expression,
-                    _rounded_down(finding.match),
-                    finding.checked,
-                    _confidence(
-                        (finding.bits + finding.value_bits) / 4 + finding.likeness, finding.kappa
-                    ),
-                    self._use.direction.directed,
-                    self._use.direction.why,
-                )
+                source = term.node.table.label, term.column.name
+                target = self._target.label, match.column.name
+                ends = ".".join(source), ".".join(target), *source, *target
+                role = _role(match, term)
+                yield InferredColumnEdge(*ends, role, expression, *support, *self._origin.direction)
 
-    def _spelled(self, expression: Sql) -> str:
-        def name(node: Node, column: Column) -> str:
-            qualifier = "" if len(self._aliases) == 1 else f"{self._aliases[node]}."
-            return qualifier + _identifier(column.name)
-
-        return expression.spelled(name)
+    def _render(self, expression: Sql) -> str:
+        return expression.render(self._aliases, _identifier)
 
 
 def _confidence(bits: float, agreement: float = 1) -> float:
-    """Even odds, doubled for each bit."""
+    """Start from even odds, and double them for each bit of evidence."""
     return round((1 - DOUBT) * (1 + agreement) / 2 / (1 + 2 ** -min(bits, 50)), 3)
 
 
-def row_filter(use: Use) -> Sql | None:
-    grain = use.derivation.grain
+def row_filter(origin: Origin) -> Sql | None:
+    grain = origin.derivation.grain
     return grain.filter.sql if grain and grain.filter and not grain.filter.is_cut_off else None
 
 
-def _role(finding: Finding, term: Term) -> Role:
-    formula = finding.formula
-    is_only_steering = formula.shape is Shape.MAPPING or finding.terms.count(term) == 1
-    if term in formula.steering and is_only_steering:
+def _role(match: Match, term: Term) -> Role:
+    formula = match.formula
+    is_only_indirect = formula.form is Form.MAPPING or match.terms.count(term) == 1
+    if term in formula.indirect and is_only_indirect:
         return Role.CONDITIONAL
-    is_changed = formula.shape is Shape.COPY and len(formula.sql.pieces) > 1
-    return Role.TRANSFORMATION if is_changed else ROLES.get(formula.shape, Role.TRANSFORMATION)
+    is_changed = formula.form is Form.COPY and len(formula.sql.pieces) > 1
+    return Role.TRANSFORMATION if is_changed else ROLES.get(formula.form, Role.TRANSFORMATION)
 
 
 def aliases_of(nodes: Sequence[Node], identifier: Callable[[str], str]) -> dict[Node, str]:
@@ -151,6 +131,6 @@ def _identifier(name: str) -> str:
     return name if PLAIN_NAME.fullmatch(name) else quoted(name)
 
 
-def _rounded_down(match: float) -> float:
-    """One row in a million that differs must not read as a full match."""
-    return min(round(match, 4), 0.9999) if match < 1 else 1.0
+def _rounded_down(rate: float) -> float:
+    """Round a rate, so that one differing row in a million does not read as a full match."""
+    return min(round(rate, 4), 0.9999) if rate < 1 else 1.0

@@ -1,47 +1,74 @@
-"""The keys of one database."""
+"""Find the primary and foreign keys of one database."""
 
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import combinations, islice, product, takewhile
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from downriver.infer import names
+from downriver.infer.candidates import SKETCH_SIZE, WEIGHTS, Features, ValueIndex
 from downriver.infer.columns import NULL, Column, Keys, Kind, combined
-from downriver.infer.ranker import Candidates, shipped, stacked
 from downriver.infer.tables import Field, Table
-from downriver.infer.value_index import SKETCH_SIZE, ValueIndex
-
-# MERGED infer.keys.primary
-# A table's primary key: of the smallest sets of columns that are unique, the most like a key.
-#
-# Many sets are unique by accident, more so in a small table. What tells a key from those is that it
-# comes first, and is made of ids and codes rather than of amounts and prose.
 
 MAX_COLUMNS = 5
 COLUMNS_TO_COMBINE = 7
 FIRST_ROWS = 2_000
-LONGEST_CODE = 12
-LONGEST_KEY = 64
+MAX_CODE_LENGTH = 12
+MAX_KEY_LENGTH = 64
 COST_OF_A_COLUMN = 0.8
 MAX_COST = 9.0
 
 Key = tuple[Column, ...]
+MIN_COMPOSITE_CONTAINMENT = 0.98
+MIN_COVERAGE = 0.1
+MIN_BITS = 20
+MAX_COMPOSITE_PARENTS = 6
+MAX_TRIES = 24
+ROWS_TO_TRY = 500
+MIN_CONTAINMENT = 0.85
+MAX_PARENTS = 40
+MIN_PROBABILITY = 0.05
+LIKELY = 0.5
+WELL_NAMED = 0.7
+
+
+class Reference(NamedTuple):
+    """A foreign key, declared or inferred."""
+
+    child: Table
+    columns: Key
+    parent: Table
+    key: Key
+    confidence: float
+    is_likely: bool = True
+    """One that is not goes unreported, but is still tried as a join: rows may prove it."""
+    declared: bool = False
+
+
+def find_keys(tables: Sequence[Table]) -> tuple[dict[Table, Key], list[Reference]]:
+    narrow = {table: primary_key(table) for table in tables}
+    references = _foreign_keys(tables, narrow)
+    keys = _widened(narrow, references)
+    is_outdated = any(keys[r.parent] != narrow[r.parent] for r in references)
+    return keys, _foreign_keys(tables, keys) if is_outdated else references
 
 
 def primary_key(table: Table) -> Key:
+    """Choose, of the smallest unique sets of columns, the one most like a key.
+
+    Many sets are unique by accident. A key comes first in its table, and is made of ids and codes
+    rather than of amounts and prose.
+    """
     if declared := table.named(table.declared.primary_key):
         return declared
     costs = {
         column: _cost(table, column, place)
         for place, column in enumerate(table.columns)
-        if column.filled
-        and column.filled + column.blanks == table.rows
-        and column.width <= LONGEST_KEY
+        if 0 < column.filled == table.rows - column.blanks and column.width <= MAX_KEY_LENGTH
     }
     repeating = sorted((c for c in costs if not c.is_unique), key=costs.__getitem__)
     parts = [column for column in costs if column in repeating[:COLUMNS_TO_COMBINE]]
@@ -64,7 +91,7 @@ def _cost(table: Table, column: Column, place: int) -> float:
     elif column.kind is Kind.TIME:
         cost = 0.0
     else:
-        cost = 0.3 if column.width <= LONGEST_CODE else 1.0
+        cost = 0.3 if column.width <= MAX_CODE_LENGTH else 1.0
     if not names.is_like_a_key(column.name):
         cost += 1.2
     elif column.is_unique and names.stem(column.name) in ("", names.subject(table.name)):
@@ -79,58 +106,29 @@ def _cost_of_place(place: int) -> float:
 def is_unique(key: Key) -> bool:
     if len(key) == 1:
         return key[0].is_unique
-    if prod(column.distinct for column in key) < key[0].rows:
+    if math.prod(column.distinct for column in key) < key[0].rows:
         return False
     stages = (slice(min(FIRST_ROWS, key[0].rows)), slice(-1))
     return all(pd.Index(combined([c.keys_at(rows) for c in key])).is_unique for rows in stages)
 
 
-# MERGED infer.keys.references
-# A foreign key, as the later steps use it.
-
-
-class Reference(NamedTuple):
-    child: Table
-    columns: Key
-    parent: Table
-    key: Key
-    confidence: float
-    is_likely: bool = True
-    """One that is not goes unreported, but is still tried as a join: rows may prove it."""
-    declared: bool = False
-
-
-# MERGED infer.keys.composite
-# Foreign keys of several columns: each part is contained, and so are the rows, beyond chance.
-
-COMPOSITE_MIN_CONTAINMENT = 0.98
-MIN_COVERAGE = 0.1
-MIN_BITS = 20
-COMPOSITE_MAX_PARENTS = 6
-MAX_TRIES = 24
-ROWS_TO_TRY = 500
-
-
-def composite_references(tables: Sequence[Table], keys: Mapping[Table, Key]) -> list[Reference]:
-    """Parents are found by the most varied column of their key."""
+def _composite_references(tables: Sequence[Table], keys: Mapping[Table, Key]) -> list[Reference]:
+    """Find keys of several columns, by the most varied column of the parent's key."""
     leads = {max(key, key=lambda column: column.distinct) for key in keys.values() if len(key) > 1}
     fields = [Field(t, c) for t in tables for c in t.columns if c.distinct]
     holders = np.flatnonzero([field.column in leads for field in fields])
     if not len(holders):
         return []
     index, everything = ValueIndex(fields), np.arange(len(fields))
-    near = index.sharing(everything, holders, COMPOSITE_MAX_PARENTS)
+    near = index.sharing(everything, holders, MAX_COMPOSITE_PARENTS)
     near |= index.neighbours(everything, holders, _labels, _labels)
     child, parent = np.array(sorted(near), int).reshape(-1, 2).T
     best: dict[frozenset[Column], list[Reference]] = defaultdict(list)
-    for c, p, held in zip(child, parent, index.overlaps(child, parent).containment, strict=True):
+    for c, p, held in zip(child, parent, index.overlaps(child, parent)[0], strict=True):
         own, lead = fields[c], fields[p]
         is_wide = own.column.distinct >= MIN_COVERAGE * lead.column.distinct
-        if (
-            held >= COMPOSITE_MIN_CONTAINMENT
-            and is_wide
-            and _may_be_child(own.table, lead.table, keys)
-        ):
+        is_held = held >= MIN_COMPOSITE_CONTAINMENT
+        if is_held and is_wide and _may_be_child(own.table, lead.table, keys):
             for reference in islice(_references(own, lead, keys), 1):
                 best[frozenset(reference.columns)].append(reference)
     return [max(rivals, key=lambda r: (r.confidence, -r.parent.rows)) for rivals in best.values()]
@@ -141,34 +139,31 @@ def _labels(field: Field) -> list[str]:
 
 
 def _may_be_child(child: Table, parent: Table, keys: Mapping[Table, Key]) -> bool:
-    """Of two tables with the same key, the wider is taken for the parent."""
+    """Check a direction: of two tables with the same key, the wider is the parent."""
     is_twin = child.rows == parent.rows and len(keys[child]) == len(keys[parent])
     return child is not parent and (len(parent.columns) > len(child.columns) or not is_twin)
 
 
 def _references(child: Field, lead: Field, keys: Mapping[Table, Key]) -> Iterator[Reference]:
     key, rows = keys[lead.table], child.table.shuffled[:ROWS_TO_TRY]
-    options = [
-        [child.column] if part is lead.column else _fitting(child.table, part) for part in key
-    ]
+    options = [[child.column] if k is lead.column else _fitting(child.table, k) for k in key]
     for columns in islice(product(*options), MAX_TRIES):
         if len(set(columns)) < len(key) or any(column.is_unique for column in columns):
             continue
         theirs = pd.Index(combined([part.keys_at() for part in key])).unique()
         ours = [column.keys_at(rows) for column in columns]
-        if (held := _held(ours, theirs)) < COMPOSITE_MIN_CONTAINMENT:
+        if (held := _held(ours, theirs)) < MIN_COMPOSITE_CONTAINMENT:
             continue
         # With its parts shuffled, a row is still held if the parent has every combination.
         chance = _held([np.roll(part, place) for place, part in enumerate(ours)], theirs)
         covered = len(pd.unique(combined([column.keys_at() for column in columns]))) / len(theirs)
         bits = len(np.unique(combined(ours))) * math.log2(held / max(chance, 0.01))
         named = min(
-            names.column_likeness(c.name, lead.table.name, k.name)
+            names.column_similarity(c.name, lead.table.name, k.name)
             for c, k in zip(columns, key, strict=True)
         )
-        if (bits >= MIN_BITS and (chance < 0.3 or covered >= 0.3)) or (
-            named == 1 and len(key) < len(keys[child.table])
-        ):
+        is_beyond_chance = bits >= MIN_BITS and (chance < 0.3 or covered >= 0.3)
+        if is_beyond_chance or (named == 1 and len(key) < len(keys[child.table])):
             yield Reference(child.table, columns, lead.table, key, 0.8 + 0.15 * named)
 
 
@@ -179,7 +174,7 @@ def _fitting(table: Table, part: Column) -> list[Column]:
         if MIN_COVERAGE * part.distinct <= column.distinct <= part.distinct
         and np.isin(column.keys[: min(column.distinct, 20)], part.keys).mean() > 0.9
     ]
-    return sorted(fitting, key=lambda column: -names.column_likeness(column.name, "", part.name))
+    return sorted(fitting, key=lambda column: -names.column_similarity(column.name, "", part.name))
 
 
 def _held(parts: list[Keys], keys: "pd.Index[int]") -> float:
@@ -188,34 +183,25 @@ def _held(parts: list[Keys], keys: "pd.Index[int]") -> float:
     return float((found >= 0).mean()) if len(found) else 0
 
 
-# MERGED infer.keys.foreign
-# Foreign keys within one database: columns whose values a primary key holds.
-#
-# Small integers fit into nearly every key, so containment only proposes. A ranker weighs how fully
-# and evenly the column covers the key (Zhang and others, "On multi-column foreign key discovery",
-# 2010), how unlikely the containment is by chance, and the names.
+def _foreign_keys(tables: Sequence[Table], keys: Mapping[Table, Key]) -> list[Reference]:
+    """List the declared keys, and those inferred for the other columns.
 
-MIN_CONTAINMENT = 0.85
-MAX_PARENTS = 40
-WORTH_TRYING = 0.05
-LIKELY = 0.5
-WELL_NAMED = 0.7
-
-
-def foreign_keys(tables: Sequence[Table], keys: Mapping[Table, Key]) -> list[Reference]:
-    """Declared keys stand, and the search is for the columns that have none."""
+    Small integers fit into nearly every key, so containment only proposes. A ranker weighs how
+    fully and evenly the column covers the key (Zhang and others, "On multi-column foreign key
+    discovery", 2010), how unlikely the containment is by chance, and the names.
+    """
     declared = list(_declared(tables))
     taken = {column for reference in declared for column in reference.columns}
-    composite = [r for r in composite_references(tables, keys) if taken.isdisjoint(r.columns)]
-    pairs, candidates = reference_candidates(tables, keys)
-    probabilities = shipped("references").probabilities(candidates) if pairs else np.zeros(0)
-    return declared + composite + ranked_references(pairs, probabilities.tolist(), taken)
+    composite = [r for r in _composite_references(tables, keys) if taken.isdisjoint(r.columns)]
+    pairs, features = inclusion_dependencies(tables, keys)
+    probabilities = features.probabilities(WEIGHTS["references"]) if pairs else np.zeros(0)
+    return declared + composite + _ranked_references(pairs, probabilities.tolist(), taken)
 
 
-def ranked_references(
+def _ranked_references(
     pairs: Sequence[tuple[Field, Field]], probabilities: Sequence[float], taken: set[Column]
 ) -> list[Reference]:
-    """Parents that share one key, as a table and its subtypes do, share their probability too."""
+    """Choose parents. Those with one key, as a table and its subtypes have, pool their odds."""
 
     def kin(child: Field, parent: Field) -> Hashable:
         return child.column, names.stem(parent.column.name) or parent.table
@@ -225,16 +211,14 @@ def ranked_references(
     for pair, probability in zip(pairs, probabilities, strict=True):
         refers[kin(*pair)] += probability
     parents: dict[Column, Column] = {}
-    for probability, (child, parent) in sorted(
-        zip(probabilities, pairs, strict=True), key=lambda item: -item[0]
+    for odds, (child, parent) in sorted(
+        zip(probabilities, pairs, strict=True), key=lambda p: -p[0]
     ):
         own, key = child.column, parent.column
         # Of two keys with the same values, only one refers to the other.
-        if probability >= WORTH_TRYING and own not in taken and parents.get(key) is not own:
+        if odds >= MIN_PROBABILITY and own not in taken and parents.get(key) is not own:
             is_likely = own not in parents and refers[kin(child, parent)] >= LIKELY
-            found.append(
-                Reference(child.table, (own,), parent.table, (key,), probability, is_likely)
-            )
+            found.append(Reference(child.table, (own,), parent.table, (key,), odds, is_likely))
             if is_likely:
                 parents[own] = key
     return found
@@ -250,26 +234,21 @@ def _declared(tables: Sequence[Table]) -> Iterator[Reference]:
                     yield Reference(table, columns, parent, key, 1.0, declared=True)
 
 
-def reference_candidates(
+def inclusion_dependencies(
     tables: Sequence[Table], keys: Mapping[Table, Key]
-) -> tuple[list[tuple[Field, Field]], Candidates]:
-    """Each is a child and a parent."""
-    fields = [
-        Field(t, c)
-        for t in tables
-        for c in t.columns
-        if c.distinct and (_may_refer(c) or keys[t] == (c,))
-    ]
+) -> tuple[list[tuple[Field, Field]], Features]:
+    """List pairs of a column and a primary key that holds its values, with their features."""
+    fields = [Field(t, c) for t in tables for c in t.columns if _may_refer(c, keys[t])]
     parents = np.flatnonzero([keys[field.table] == (field.column,) for field in fields])
-    nothing = Candidates({}, np.arange(0))
+    nothing = Features({}, np.arange(0))
     if not len(parents):
         return [], nothing
     index, everything = ValueIndex(fields), np.arange(len(fields))
     near = index.sharing(everything, parents, MAX_PARENTS)
     near |= index.neighbours(everything, parents, _asks_for, _filed_under)
     child, parent = np.array([p for p in sorted(near) if p[0] != p[1]], int).reshape(-1, 2).T
-    pairs, rows, rivalry = [], [], []
-    for c, p, held in zip(child, parent, index.overlaps(child, parent).containment, strict=True):
+    pairs, rows, rivals = [], [], []
+    for c, p, held in zip(child, parent, index.overlaps(child, parent)[0], strict=True):
         containment = _before_sampling(held, fields[c], fields[p])
         is_second_key = fields[c].table is fields[p].table and fields[c].column.is_unique
         if containment < MIN_CONTAINMENT or is_second_key:
@@ -278,24 +257,25 @@ def reference_candidates(
         if not _is_a_measure(fields[c].column, naming):
             pairs.append((fields[c], fields[p]))
             rows.append(_value_features(*pairs[-1], containment, keys) | naming)
-            rivalry.append(c)
+            rivals.append(c)
     if not pairs:
         return [], nothing
-    features = stacked(rows)
+    features = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
     # Where keys are named after their parents, a name that says nothing speaks against.
     is_named = np.maximum(features["named_as_key"], features["named_for_table"]) > WELL_NAMED
-    habit = min(len(set(np.array(rivalry)[is_named])) / len(tables) * 2, 1)
+    habit = min(len(set(np.array(rivals)[is_named])) / len(tables) * 2, 1)
     features["unnamed_against_habit"] = np.where(is_named, 0, habit)
     features["unlike_key_against_habit"] = habit * (1 - features["like_a_key"]) * ~is_named
-    return pairs, Candidates(features, np.array(rivalry))
+    return pairs, Features(features, np.array(rivals))
 
 
-def _may_refer(column: Column) -> bool:
-    return column.kind is not Kind.NUMBER or column.is_whole
+def _may_refer(column: Column, key: Key) -> bool:
+    is_fractional = column.kind is Kind.NUMBER and not column.is_whole
+    return column.distinct > 0 and (not is_fractional or key == (column,))
 
 
 def _is_a_measure(column: Column, naming: Mapping[str, float]) -> bool:
-    """Such as a score from 300 to 850, which the ids of a thousand rows all contain."""
+    """Recognise, say, a score from 300 to 850, which the ids of a thousand rows contain."""
     sign = max(naming["named_as_key"], naming["named_for_table"], naming["like_a_key"])
     return sign <= WELL_NAMED and column.tapers
 
@@ -311,7 +291,7 @@ def _filed_under(field: Field) -> set[Hashable]:
 
 
 def _before_sampling(held: float, child: Field, parent: Field) -> float:
-    """A sampled parent holds only its share of the values, give or take chance."""
+    """Correct a containment: a sampled parent holds only its share of the values."""
     expected = parent.table.fraction
     if expected == 1 or not held:
         return held
@@ -361,7 +341,7 @@ def _value_features(
 
 
 def _numbers_lines(column: Column, key: Key) -> bool:
-    """It ends a key, and each of its values 1, 2, 3 is rarer than the one before."""
+    """Recognise a line number: it ends a key, and each of 1, 2, 3 is rarer than the last."""
     if len(key) < 2 or column is not key[-1] or not column.is_whole or column.span[0] > 1:
         return False
     counts = column.counts()[np.argsort(column.values)]
@@ -384,24 +364,18 @@ def _name_features(child: Field, parent: Field) -> dict[str, float]:
 
 
 def _names(stem: str, thing: str) -> float:
-    """How well a column's stem names a thing, perhaps after a role, or cut short."""
+    """Score how well a column's stem names a thing, perhaps after a role, or cut short."""
     if not stem or not thing:
         return 0
     if stem == thing:
         return 1
     if min(len(stem), len(thing)) > 2 and (stem.endswith(thing) or thing.startswith(stem)):
         return 0.8
-    return 0.75 if len(thing) > 3 and thing in stem else 0.7 * names.likeness(stem, thing)
+    return 0.75 if len(thing) > 3 and thing in stem else 0.7 * names.similarity(stem, thing)
 
 
-# MERGED infer.keys.widening
-# Keys that are wider than the rows so far demand, as the foreign keys show.
-#
-# A link table may have one row for each of a parent's, and an order's lines may be numbered
-# across all orders. Designers still key both by their leading columns.
-
-
-def widened(keys: Mapping[Table, Key], references: Sequence[Reference]) -> dict[Table, Key]:
+def _widened(keys: Mapping[Table, Key], references: Sequence[Reference]) -> dict[Table, Key]:
+    """Widen the keys of link and dependent tables, as their designers would."""
     likely = [reference for reference in references if reference.is_likely]
     referring = {c for r in likely for c in r.columns if r.child is not r.parent}
     referred_to = {reference.parent for reference in likely}
@@ -417,34 +391,20 @@ def widened(keys: Mapping[Table, Key], references: Sequence[Reference]) -> dict[
 
 
 def _of_link(table: Table, key: Key, referring: set[Column]) -> Key:
-    """It holds references, and beside them only times and flags."""
+    """Give the key of a link table, which holds references and otherwise only times and flags."""
     leading = tuple(takewhile(lambda c: c in referring and c.filled == c.rows, table.columns))
     rest = table.columns[len(leading) :]
     is_bare = all(column.kind is Kind.TIME or column.distinct <= 2 for column in rest)
     if not (is_bare and len(leading) > 1 and set(key) <= set(leading)):
         return ()
     # With a start and an open end, it is a history, in which a link may recur.
-    is_history = (
-        len(rest) > 1 and rest[0].kind is rest[1].kind is Kind.TIME and rest[1].filled < table.rows
-    )
+    has_period = len(rest) > 1 and rest[0].kind is rest[1].kind is Kind.TIME
+    is_history = has_period and rest[1].filled < table.rows
     return leading + rest[:1] * (is_history and rest[0].filled == table.rows)
 
 
 def _of_dependent(table: Table, key: Key, referring: set[Column]) -> Key:
-    """Its own id comes only after its owner's."""
+    """Give the key of a table whose own id comes after its owner's."""
     first = table.columns[0]
     is_owned = first in referring and first.filled == first.rows
     return (first, *key) if is_owned and key == table.columns[1:2] else ()
-
-
-# MERGED infer.keys.discovery
-
-
-def find_keys(tables: Sequence[Table]) -> tuple[dict[Table, Key], list[Reference]]:
-    narrow = {table: primary_key(table) for table in tables}
-    references = foreign_keys(tables, narrow)
-    keys = widened(narrow, references)
-    is_outdated = any(
-        keys[reference.parent] != narrow[reference.parent] for reference in references
-    )
-    return keys, foreign_keys(tables, keys) if is_outdated else references

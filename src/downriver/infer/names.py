@@ -1,4 +1,4 @@
-"""How alike two names are. Names only ever add to what the values show."""
+"""Measure how similar two names are. Names only ever add to what the values show."""
 
 from functools import lru_cache
 
@@ -9,12 +9,12 @@ KEY_WORDS = frozenset(
 )
 TABLE_PREFIXES = frozenset({"dim", "fact", "fct", "tbl", "stg", "raw", "t"})
 SAME_NAME = 0.8
-remembered = lru_cache(maxsize=1 << 17)
+cached = lru_cache(maxsize=1 << 17)
 
 
-@remembered
+@cached
 def words(name: str) -> tuple[str, ...]:
-    """In lower case and the singular.
+    """Split a name into words, in lower case and the singular.
 
     >>> words("OrderCategories_ID")
     ('order', 'category', 'id')
@@ -34,16 +34,16 @@ def squashed(name: str) -> str:
     return "".join(words(name))
 
 
-@remembered
+@cached
 def subject(table: str) -> str:
-    """What a table holds: `customer` for `sales.dim_customers`."""
+    """Name what a table holds: `customer` for `sales.dim_customers`."""
     own = words(table.rpartition(".")[2])
     return "".join(own[1:] if len(own) > 1 and own[0] in TABLE_PREFIXES else own)
 
 
-@remembered
+@cached
 def stem(column: str) -> str:
-    """What a key refers to: `customer` for `CustomerID`, and nothing for `id`."""
+    """Name what a key refers to: `customer` for `CustomerID`, and nothing for `id`."""
     own = [word for word in words(column) if word not in KEY_WORDS]
     if len(own) < len(words(column)):
         return "".join(own)
@@ -54,21 +54,21 @@ def is_like_a_key(column: str) -> bool:
     return stem(column) != squashed(column)
 
 
-@remembered
+@cached
 def _trigrams(text: str) -> frozenset[str]:
     padded = f"^{text}$"
     return frozenset(padded[start : start + 3] for start in range(len(text)))
 
 
-def likeness(one: str, other: str) -> float:
-    """Dice's coefficient over trigrams, of names that are already squashed."""
+def similarity(one: str, other: str) -> float:
+    """Compute Dice's coefficient over the trigrams of two squashed names."""
     ours, theirs = _trigrams(one), _trigrams(other)
     return 2 * len(ours & theirs) / (len(ours) + len(theirs) or 1)
 
 
-@remembered
-def column_likeness(target: str, table: str, source: str) -> float:
-    """A copy is often named for its source's table too, as `customer_name` is."""
+@cached
+def column_similarity(target: str, table: str, source: str) -> float:
+    """Compare two columns' names. A copy may add its source's table, as in `customer_name`."""
     own, theirs, holder = squashed(target), squashed(source), subject(table)
-    qualified = max(likeness(own, holder + theirs), 0.9 * likeness(own, holder))
-    return max(likeness(own, theirs), qualified)
+    qualified = max(similarity(own, holder + theirs), 0.9 * similarity(own, holder))
+    return max(similarity(own, theirs), qualified)

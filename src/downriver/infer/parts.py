@@ -1,4 +1,4 @@
-"""Parts of a column's values, as columns: a report may be keyed by a month, or by a full name."""
+"""Derive columns from parts of values: a report may be keyed by a month, or by a first name."""
 
 import re
 from collections.abc import Callable
@@ -13,8 +13,10 @@ from downriver.infer.columns import (
     SECONDS_A_DAY,
     Column,
     Floats,
+    Ints,
+    Keys,
     Kind,
-    Spellings,
+    Texts,
     as_times,
     text_keys,
 )
@@ -23,6 +25,8 @@ MAX_TEXTS_TO_SPLIT = 5_000
 COMMON_DAYS = range(-36_525, 54_787)
 """From 1870 to 2120, counted from 1970."""
 SEPARATOR = re.compile(r"\s*[,;:|/]\s*|\s+-\s+|\s+")
+Part = tuple[Kind, Callable[[Floats], Floats]]
+YEAR = "extract(year FROM {})"
 
 
 def _floor(unit: str, seconds: Floats) -> Floats:
@@ -46,12 +50,16 @@ def _month(seconds: Floats) -> Floats:
     return _months(seconds) % 12 + 1
 
 
+def _date_number(seconds: Floats) -> Floats:
+    return _year(seconds) * 10_000 + _month(seconds) * 100 + _day(seconds)
+
+
 def _day(seconds: Floats) -> Floats:
     return (seconds - _floor("M", seconds)) // SECONDS_A_DAY + 1
 
 
 def _weekday(seconds: Floats) -> Floats:
-    """From 0 for Monday. 1970 began on a Thursday."""
+    """Number the days from 0 for Monday. 1970 began on a Thursday."""
     return (seconds // SECONDS_A_DAY + 3) % 7
 
 
@@ -64,16 +72,11 @@ def _quarter_start(seconds: Floats) -> Floats:
     return months.astype("datetime64[s]").astype(np.float64)
 
 
-Part = tuple[Kind, Callable[[Floats], Floats]]
-YEAR = "extract(year FROM {})"
 PERIODS: dict[str, Part] = {
     "CAST({} AS DATE)": (Kind.TIME, partial(_floor_to, SECONDS_A_DAY)),
     "date_trunc('month', {})": (Kind.TIME, partial(_floor, "M")),
     YEAR: (Kind.NUMBER, _year),
-    "CAST(strftime({}, '%Y%m%d') AS INTEGER)": (
-        Kind.NUMBER,
-        lambda s: _year(s) * 10_000 + _month(s) * 100 + _day(s),
-    ),
+    "CAST(strftime({}, '%Y%m%d') AS INTEGER)": (Kind.NUMBER, _date_number),
     "strftime({}, '%Y-%m')": (Kind.TEXT, _months),
 }
 """Those by which a report's rows may be found."""
@@ -98,7 +101,7 @@ TIME_PARTS = CALENDAR_PARTS | CLOCK_PARTS
 
 
 def possible_parts(column: Column) -> list[str]:
-    """Those that could give the column's values."""
+    """List the parts of a time that could give the column's values."""
     parts = [template for template, (kind, _) in TIME_PARTS.items() if kind is column.kind]
     if column.kind is Kind.TEXT:
         return parts if column.width == len("2026-01") else []
@@ -117,22 +120,21 @@ def _reach(template: str) -> tuple[float, float]:
 
 
 def part_of_times(template: str, seconds: Floats) -> Floats:
-    """The parts' keys, as floats. NaN stays."""
+    """Compute the keys of a part of some times, as floats. NaN stays."""
     is_null = np.isnan(seconds)
-    part = _looked_up if template in CALENDAR_PARTS else _computed
-    return np.where(is_null, np.nan, part(template, np.where(is_null, 0, seconds)))
-
-
-def _looked_up(template: str, seconds: Floats) -> Floats:
+    seconds = np.where(is_null, 0, seconds)
     days = np.floor(np.floor(seconds) / SECONDS_A_DAY)
-    if COMMON_DAYS.start <= days.min(initial=0) and days.max(initial=0) < COMMON_DAYS.stop:
-        return _calendar(template).take(days.astype(np.int64) - COMMON_DAYS.start)
-    return _computed(template, seconds)
+    is_common = COMMON_DAYS.start <= days.min(initial=0) and days.max(initial=0) < COMMON_DAYS.stop
+    if is_common and template in CALENDAR_PARTS:
+        keys = _calendar(template).take(days.astype(np.int64) - COMMON_DAYS.start)
+    else:
+        keys = _computed(template, seconds)
+    return np.where(is_null, np.nan, keys)
 
 
 @cache
 def _calendar(template: str) -> Floats:
-    """A day's part is looked up several times as fast as NumPy works it out."""
+    """Tabulate a part for each day: a lookup is several times as fast as NumPy's calendar."""
     days = np.arange(COMMON_DAYS.start, COMMON_DAYS.stop, dtype=np.float64)
     return _computed(template, days * SECONDS_A_DAY)
 
@@ -151,20 +153,20 @@ def _period(column: Column, template: str) -> Column:
     of_values, days = pd.factorize(_floor_to(SECONDS_A_DAY, column.values))
     keys, of_days = np.unique(part_of_times(template, days).view(np.uint64), return_inverse=True)
     places = of_days[of_values]
-    kind, spellings = TIME_PARTS[template][0], None
+    kind, texts = TIME_PARTS[template][0], None
     if kind is Kind.TEXT:
         some = np.zeros(len(keys))
         some[places] = column.values
-        spellings = Spellings.of(np.datetime_as_string(as_times(some), unit="M").tolist())
-    codes = np.append(places, -1).astype(column.codes.dtype)[column.codes]
-    return replace(
-        column,
-        kind=kind,
-        codes=codes,
-        keys=np.append(keys, NULL),
-        spellings=spellings,
-        whole=column,
+        texts = Texts.of(np.datetime_as_string(as_times(some), unit="M").tolist())
+    return _part(column, kind, places, keys, texts)
+
+
+def _part(column: Column, kind: Kind, places: Ints, keys: Keys, texts: Texts | None) -> Column:
+    codes, keys = (
+        np.append(places, -1).astype(column.codes.dtype)[column.codes],
+        np.append(keys, NULL),
     )
+    return replace(column, kind=kind, codes=codes, keys=keys, texts=texts, whole=column)
 
 
 def periods(column: Column) -> list[Column]:
@@ -176,16 +178,15 @@ def periods(column: Column) -> list[Column]:
 
 
 def first_words(column: Column) -> list[Column]:
-    """What stands before the first separator, if every text has one."""
-    if column.kind is not Kind.TEXT or not column.spellings or column.distinct > MAX_TEXTS_TO_SPLIT:
+    """Derive what stands before the first separator, if every text has one."""
+    if column.kind is not Kind.TEXT or not column.texts or column.distinct > MAX_TEXTS_TO_SPLIT:
         return []
     words = []
-    for text in column.spellings.at(np.arange(column.distinct)):
+    for text in column.texts.at(np.arange(column.distinct)):
         pieces = SEPARATOR.split(text.lower(), maxsplit=1)
         if len(pieces) == 1 or not pieces[0]:
             return []
         words.append(pieces[0])
     distinct, places = np.unique(words, return_inverse=True)
-    codes = np.append(places, -1).astype(column.codes.dtype)[column.codes]
-    keys = np.append(text_keys(distinct.tolist())[1], NULL)
-    return [replace(column, codes=codes, keys=keys, spellings=None, whole=column)] if words else []
+    keys = text_keys(distinct.tolist())[1]
+    return [_part(column, Kind.TEXT, places, keys, None)] if words else []

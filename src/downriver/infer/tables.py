@@ -13,6 +13,8 @@ from downriver.model.names import Name
 
 COLUMNS_TO_SHUFFLE_BY = 6
 
+Batches = Iterator[DuckDBPyRelation]
+
 
 class DeclaredReference(NamedTuple):
     columns: tuple[str, ...]
@@ -28,8 +30,8 @@ class Declared(NamedTuple):
 class FullScan(NamedTuple):
     """How to read all of a table again, with each value exactly as it is stored."""
 
-    batches: Callable[[DuckDBPyConnection, Sequence[str]], Iterator[DuckDBPyRelation]]
-    """At least one, of the columns that are named. Raises `InputError` with the cause."""
+    batches: Callable[[DuckDBPyConnection, Sequence[str]], Batches]
+    """Gives at least one, of the named columns, or raises `InputError`. It must be picklable."""
     storage: frozenset[str]
     """Where its rows really lie, however it was named. Empty for a view, which has none."""
     is_streamed: bool = False
@@ -74,7 +76,7 @@ class Table:
         return round(sum(column.bytes for column in self.columns) / self.fraction)
 
     def named(self, names: tuple[str, ...]) -> tuple[Column, ...]:
-        """Empty if any is missing."""
+        """Give the columns of these names, or none if any is missing."""
         by_name = {column.name: column for column in self.columns}
         return tuple(by_name[name] for name in names) if by_name.keys() >= set(names) else ()
 

@@ -1,1 +1,1 @@
-"""From what aligned rows show to where each table came from."""
+"""Verify candidates on aligned rows, and choose where each table came from."""

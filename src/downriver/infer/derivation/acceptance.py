@@ -1,14 +1,12 @@
-"""From all that an exploration found to one derivation, or to none if chance would explain it."""
+"""Accept one derivation from what a search found, or none if chance would explain it."""
 
 import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from downriver.infer.alignment.checking import Finding, Recount
-from downriver.infer.alignment.exploring import Exploration
-from downriver.infer.alignment.frames import Frame, Node
 from downriver.infer.columns import NULL, Column, Kind, Mask, share
+from downriver.infer.derivation.checking import Match, Recount
 from downriver.infer.derivation.derivation import (
     NEARLY_ALL,
     Derivation,
@@ -16,138 +14,114 @@ from downriver.infer.derivation.derivation import (
     find_filter,
     tree_of,
 )
-from downriver.infer.formulas.formula import Shape, Term
-from downriver.infer.names import SAME_NAME, column_likeness
+from downriver.infer.derivation.search import JoinSearch
+from downriver.infer.formulas.formula import Form, Term
+from downriver.infer.frames import Frame, Node
+from downriver.infer.names import SAME_NAME, column_similarity
 from downriver.infer.tables import Table
 
-# MERGED infer.deriving.selecting
-# One finding for each column, of all that an exploration found.
+Matches = dict[Column, Match]
+MIN_BITS = 20
+MIN_BITS_FOR_ONE_COLUMN = 60
+MIN_VALUES_WITHOUT_A_NAME = 10
 
-Findings = dict[Column, Finding]
+
+def accept(search: JoinSearch, frame: Frame) -> Derivation | None:
+    matches = choose_matches(search, frame)
+    bits = evidence(matches, frame)
+    if bits < MIN_BITS:
+        return None
+    recount = Recount(frame)
+    matches = {column: recount.match(match) for column, match in matches.items()}
+    frame, root, target = recount.frame(), frame.nodes[0], frame.target
+    nodes = tree_of(node for match in matches.values() for node in match.nodes).nodes
+    coverage = coverage_of(frame)
+    # An aggregated table has no row for each of the target's, and may be large.
+    copied = [match.nodes for match in matches.values() if match.is_copy]
+    frames = {n: recount.frame(search.steps[n]) for n in nodes if n is root or {n} in copied}
+    grain = _grain(target, frames, coverage)
+    is_sure = not any(node.may_lack_rows for node in nodes)
+    substance = _substance(matches, frame)
+    is_fresher = any(_is_fresher(match, frames) for match in matches.values())
+    emptied = (
+        _emptied(matches, recount, frames[grain.node], grain.node) if is_sure and grain else {}
+    )
+    return Derivation(target, root, matches, bits, coverage, substance, grain, is_fresher, emptied)
 
 
-def choose_findings(exploration: Exploration, frame: Frame) -> Findings:
-    """The best match, then the simplest. Ties go to tables that other columns need anyway."""
+def choose_matches(search: JoinSearch, frame: Frame) -> Matches:
+    """Choose each column's best match, then the simplest, then one in a table already used."""
     root, options = frame.nodes[0], {}
     for column in frame.target.columns:
-        if proved := [f for f in exploration.found[column] if f in exploration.proved]:
+        if proved := [m for m in search.found[column] if m in search.proved]:
             best = max(map(_merit, proved))
-            options[column] = [finding for finding in proved if _merit(finding) == best]
-    certain = (
-        own[0].nodes for own in options.values() if all(f.nodes == own[0].nodes for f in own)
-    )
+            options[column] = [match for match in proved if _merit(match) == best]
+    certain = (ms[0].nodes for ms in options.values() if all(m.nodes == ms[0].nodes for m in ms))
     needed = set(tree_of(node for nodes in certain for node in nodes).nodes or [root])
-    is_summary = any(own[0].formula.shape is Shape.AGGREGATE for own in options.values())
+    is_summary = any(own[0].form is Form.AGGREGATE for own in options.values())
 
-    def preference(finding: Finding) -> float:
-        return _preference(finding, needed, is_summary or finding.column is frame.target.columns[0])
+    def preference(match: Match) -> float:
+        return _preference(match, needed, is_summary or match.column is frame.target.columns[0])
 
-    chosen: Findings = {}
+    chosen: Matches = {}
     for column, own in options.items():
         chosen[column] = max(own, key=preference)
         needed |= chosen[column].nodes
     for column in frame.target.columns:
-        weak = [f for f in exploration.found[column] if _is_credible(f, needed, root)]
-        if weak and (
-            column not in chosen
-            or chosen[column].formula.shape is Shape.MAPPING
-            or chosen[column].match < 1
-        ):
+        weak = [m for m in search.found[column] if _is_credible(m, needed, root)]
+        old = chosen.get(column)
+        if weak and (old is None or old.form is Form.MAPPING or old.rate < 1):
             chosen[column] = max(weak, key=preference)
     surrogate = _surrogate_key(frame.target, chosen)
     return {c: chosen[c] for c in frame.target.columns if c in chosen and c is not surrogate}
 
 
-def _merit(finding: Finding) -> tuple[float, int]:
-    shape = finding.formula.shape
-    return round(finding.match - 0.05 * (shape is Shape.MAPPING), 3), -shape
+def _merit(match: Match) -> tuple[float, int]:
+    return round(match.rate - 0.05 * (match.form is Form.MAPPING), 3), -match.form
 
 
-def _preference(finding: Finding, needed: set[Node], is_subject: bool) -> float:
-    """Both sides of a join hold its key. What a row is about comes from the side that owns it."""
-    depth = max(len(node.path) for node in finding.nodes)
-    owns = is_subject and finding.terms[0].column.is_unique
-    return (
-        3 * (finding.nodes <= needed)
-        + 2.5 * finding.likeness**2
-        + owns
-        + finding.grain
-        - depth / 100
-    )
+def _preference(match: Match, needed: set[Node], is_subject: bool) -> float:
+    """Break a tie. Both sides of a join hold its key, and the side that owns it is preferred."""
+    depth = max(len(node.path) for node in match.nodes)
+    owns = is_subject and match.terms[0].column.is_unique
+    is_needed = match.nodes <= needed
+    return 3 * is_needed + 2.5 * match.similarity**2 + owns + match.grain - depth / 100
 
 
-def _is_credible(finding: Finding, needed: set[Node], root: Node) -> bool:
-    """Too few rows or values to prove it, but it agrees, and its table is used in any case."""
-    if finding.match < 1:
+def _is_credible(match: Match, needed: set[Node], root: Node) -> bool:
+    """Admit a match with too little support, if it is exact and its table is used anyway."""
+    if match.rate < 1:
         return False
-    if finding.column in root.previous_columns:
-        return finding.nodes <= needed | {root}
-    is_telling = finding.is_copy and finding.column.distinct > 1 and finding.bits >= 2
-    return finding.nodes <= needed and (finding.likeness >= SAME_NAME or is_telling)
+    if match.column in root.previous_columns:
+        return match.nodes <= needed | {root}
+    is_informative = match.is_copy and match.column.distinct > 1 and match.bits >= 2
+    return match.nodes <= needed and (match.similarity >= SAME_NAME or is_informative)
 
 
-def _surrogate_key(target: Table, chosen: Findings) -> Column | None:
-    """A first column that counts up equals a source's id by accident, if that id follows it."""
+def _surrogate_key(target: Table, chosen: Matches) -> Column | None:
+    """Find a first column that counts up, and equals a source's id only by accident."""
     first = target.columns[0]
     if first not in chosen or not first.counts_up:
         return None
-    twins = (
-        c for c in target.columns[1:] if c in chosen and chosen[c].terms == chosen[first].terms
-    )
-    return first if any(chosen[twin].is_copy for twin in twins) else None
+    others = (chosen[column] for column in target.columns[1:] if column in chosen)
+    return first if any(m.is_copy and m.terms == chosen[first].terms for m in others) else None
 
 
-# MERGED infer.deriving.settling
-
-ENOUGH_BITS = 20
-ENOUGH_BITS_FOR_ONE_COLUMN = 60
-MIN_VALUES_WITHOUT_A_NAME = 10
-
-
-def settle(exploration: Exploration, frame: Frame) -> Derivation | None:
-    findings = choose_findings(exploration, frame)
-    bits = evidence(findings, frame)
-    if bits < ENOUGH_BITS:
-        return None
-    recount = Recount(frame)
-    findings = {column: recount.finding(finding) for column, finding in findings.items()}
-    frame, root, target = recount.frame(), frame.nodes[0], frame.target
-    nodes = tree_of(node for finding in findings.values() for node in finding.nodes).nodes
-    coverage = coverage_of(frame)
-    # An aggregated table has no row for each of the target's, and may be large.
-    copied = [finding.nodes for finding in findings.values() if finding.is_copy]
-    frames = {n: recount.frame(exploration.steps[n]) for n in nodes if n is root or {n} in copied}
-    grain = _grain(target, frames, coverage)
-    is_sure = not any(node.may_lack_rows for node in nodes)
-    return Derivation(
-        target,
-        root,
-        findings,
-        bits,
-        coverage,
-        _substance(findings, frame),
-        grain,
-        any(_is_fresher(finding, frames) for finding in findings.values()),
-        _emptied(findings, recount, frames[grain.node], grain.node) if is_sure and grain else {},
-    )
-
-
-def _substance(findings: Findings, frame: Frame) -> float:
-    """Tables that are written together share their keys and timestamps, but are no copies."""
+def _substance(matches: Matches, frame: Frame) -> float:
+    """Measure the facts explained. Tables written together share keys and times, uncopied."""
     root = frame.nodes[0]
-    copies = sum(f.is_copy and f.nodes == {root} for f in findings.values())
+    copies = sum(m.is_copy and m.nodes == {root} for m in matches.values())
     if copies == len(root.table.columns) == len(frame.target.columns) > 1:
         return 1
     facts = [c for c in frame.target.columns if c.distinct > 1 and not frame.joins.is_id(c)]
-    explained = [findings[column] for column in facts if column in findings]
-    explained = [finding for finding in explained if finding.formula.shape is not Shape.MAPPING]
-    if len(findings) < 4 and all(f.is_copy and f.column.kind is Kind.TIME for f in explained):
+    explained = [matches[c] for c in facts if c in matches and matches[c].form is not Form.MAPPING]
+    if len(matches) < 4 and all(m.is_copy and m.column.kind is Kind.TIME for m in explained):
         return 0
-    return sum(finding.match for finding in explained) / len(facts) if facts else 0
+    return sum(match.rate for match in explained) / len(facts) if facts else 0
 
 
 def coverage_of(frame: Frame) -> float:
-    """As it would be had the source not been sampled."""
+    """Estimate the share of the target's rows that align, had the source not been sampled."""
     target, root = frame.target, frame.nodes[0]
     (ours,), (theirs,) = root.previous_columns, root.columns
     by_key = root.table.sampled_by == theirs.name
@@ -159,31 +133,31 @@ def coverage_of(frame: Frame) -> float:
     return 1 if seen >= expected - noise else seen / expected
 
 
-def evidence(findings: Findings, frame: Frame) -> float:
-    """In bits. That the column which aligned the rows agrees in them proves nothing."""
+def evidence(matches: Matches, frame: Frame) -> float:
+    """Sum the evidence in bits. Agreement in the column that aligned the rows counts for none."""
     root = frame.nodes[0]
-    telling = [finding for finding in findings.values() if _is_independent(finding, frame)]
-    bits = sum(finding.bits for finding in telling)
-    value_bits = sum(finding.value_bits for finding in findings.values())
+    informative = [match for match in matches.values() if _is_independent(match, frame)]
+    bits = sum(match.bits for match in informative)
+    value_bits = sum(match.value_bits for match in matches.values())
     if len(frame.target.columns) == 1 and root.columns[0].kind is Kind.TEXT:
-        return value_bits * (value_bits >= ENOUGH_BITS_FOR_ONE_COLUMN)
+        return value_bits * (value_bits >= MIN_BITS_FOR_ONE_COLUMN)
     # A few rows cannot show much by their order, so there the values must do the rest.
-    is_aligned = bits >= min(ENOUGH_BITS, max(0.8 * frame.target.rows, 2))
+    is_aligned = bits >= min(MIN_BITS, max(0.8 * frame.target.rows, 2))
     return bits + value_bits if is_aligned else 0
 
 
-def _is_independent(finding: Finding, frame: Frame) -> bool:
+def _is_independent(match: Match, frame: Frame) -> bool:
     root, rows = frame.nodes[0], frame.target_rows[frame.starts[:200]]
     (anchor,) = root.previous_columns
-    if finding.formula.shape is Shape.MAPPING or finding.kappa < 0.5:
+    if match.form is Form.MAPPING or match.kappa < 0.5:
         return False
     # Any run of equal values in the source would match a column that hardly varies.
-    if finding.is_copy and finding.column.frequencies[:-1].max(initial=0) > 0.9:
+    if match.is_copy and match.column.frequencies[:-1].max(initial=0) > 0.9:
         return False
-    if (finding.column.keys_at(rows) == anchor.keys_at(rows)).mean() > 0.9:
+    if (match.column.keys_at(rows) == anchor.keys_at(rows)).mean() > 0.9:
         return False
-    is_of_anchor = all(term.column in root.columns for term in finding.terms)
-    return finding.formula.shape is Shape.AGGREGATE or not is_of_anchor or anchor.specificity > 4
+    is_of_anchor = all(term.column in root.columns for term in match.terms)
+    return match.form is Form.AGGREGATE or not is_of_anchor or anchor.specificity > 4
 
 
 def _grain(target: Table, frames: Mapping[Node, Frame], coverage: float) -> Grain | None:
@@ -203,42 +177,42 @@ def _grain(target: Table, frames: Mapping[Node, Frame], coverage: float) -> Grai
     return Grain(node, missing, find_filter(frame.joins, node, rows, kept) if missing else None)
 
 
-def _emptied(findings: Findings, recount: Recount, frame: Frame, node: Node) -> dict[Column, Mask]:
-    """Find the slots in which a column that is no plain copy has lost its value to null."""
+def _emptied(matches: Matches, recount: Recount, frame: Frame, node: Node) -> dict[Column, Mask]:
+    """Find the groups in which a column that is no plain copy has lost its value to null."""
     emptied = {}
     for column in (c for c in frame.target.columns if c.filled < c.rows):
-        finding = findings.get(column)
-        if finding is None or not column.distinct or finding.formula.shape is Shape.MAPPING:
+        match = matches.get(column)
+        if match is None or not column.distinct or match.form is Form.MAPPING:
             term = _source_of_the_rest(column, frame, node)
             own, hits = frame, term.keys(frame) == NULL if term else None
-        elif finding.match < 1 and finding.formula.shape in (Shape.REVERSIBLE, Shape.LOSSY):
-            own = recount.frame(finding.steps)
-            hits = finding.formula.hits(own)
+        elif match.rate < 1 and match.form in (Form.REVERSIBLE, Form.LOSSY):
+            own = recount.frame(match.steps)
+            hits = match.formula.hits(own)
         else:
             continue
         if hits is not None and (lost := ~own.any(hits) & (own.wanted(column) == NULL)).any():
             emptied[column] = np.zeros(frame.target.rows, bool)
-            emptied[column][own.slots[own.starts][lost]] = True
+            emptied[column][own.groups[own.starts][lost]] = True
     return emptied
 
 
 def _source_of_the_rest(column: Column, frame: Frame, node: Node) -> Term | None:
     """Find the column that agrees in the few values that are left, or in name if none is."""
     wanted = frame.wanted(column)
-    likeness = {c: column_likeness(column.name, "", c.name) for c in node.table.columns}
-    for source in sorted(likeness, key=lambda source: -likeness[source]):
-        if likeness[source] >= SAME_NAME or column.distinct >= MIN_VALUES_WITHOUT_A_NAME:
+    similarity = {c: column_similarity(column.name, "", c.name) for c in node.table.columns}
+    for source in sorted(similarity, key=lambda source: -similarity[source]):
+        if similarity[source] >= SAME_NAME or column.distinct >= MIN_VALUES_WITHOUT_A_NAME:
             differs = ~frame.any(frame.keys(node, source) == frame.spread(wanted))
             if share(differs[wanted != NULL]) <= 1 - NEARLY_ALL:
                 return Term(node, source)
     return None
 
 
-def _is_fresher(finding: Finding, frames: Mapping[Node, Frame]) -> bool:
-    """Where a time differs, the source's is the later."""
-    if not finding.is_copy or finding.column.kind is not Kind.TIME or finding.match == 1:
+def _is_fresher(match: Match, frames: Mapping[Node, Frame]) -> bool:
+    """Check that the source's time is the later, where a copied time differs."""
+    if not match.is_copy or match.column.kind is not Kind.TIME or match.rate == 1:
         return False
-    (term,) = finding.terms
+    (term,) = match.terms
     frame = frames[term.node]
-    leads = term.numbers(frame) - finding.column.numbers_at(frame.target_rows)
+    leads = term.numbers(frame) - match.column.numbers_at(frame.target_rows)
     return bool((leads > 0).sum() > 9 * (leads < 0).sum())

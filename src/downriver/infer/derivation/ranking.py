@@ -1,23 +1,23 @@
-"""Of the derivations that a table's rows bear out, those that are reported."""
+"""Choose which verified derivations to report, and which way their data flows."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from downriver.infer.alignment.checking import Finding
+from downriver.infer.derivation.checking import Match
 from downriver.infer.derivation.derivation import MOSTLY, NEARLY_ALL, Derivation, union_with
-from downriver.infer.formulas.formula import Shape
+from downriver.infer.formulas.formula import Form
 from downriver.infer.tables import Table
 
-# MERGED infer.deriving.direction
-# Which way data flows between two tables, where the user did not say.
-
 MIN_LEAD = 0.3
-WEIGHT_OF_THE_DATABASES = 1.0
 GIVEN = "the order of the databases was given"
 CANNOT_TELL = "the data cannot tell which came first"
 AS_OTHERS = f"{CANNOT_TELL}, but other tables flow this way"
+MIN_SHARE = 0.25
+CLEARLY_BETTER = 0.002
+
+Derivations = Mapping[Table, Sequence[Derivation]]
 
 
 class Direction(NamedTuple):
@@ -25,30 +25,42 @@ class Direction(NamedTuple):
     why: str
 
 
-class Case(NamedTuple):
-    """For one direction."""
+class Evidence(NamedTuple):
+    """The grounds for one direction."""
 
     weight: float = 0
     why: str = ""
 
 
-class Directions:
+@dataclass
+class Origin:
+    """The matches that are taken from one derivation."""
+
+    derivation: Derivation
+    matches: list[Match]
+    direction: Direction
+    is_union: bool = False
+    alternatives: list[Table] = field(default_factory=list)
+
+    @property
+    def sources(self) -> list[Table]:
+        return list(dict.fromkeys(t.node.table for match in self.matches for t in match.terms))
+
+
+class _Directions:
     def __init__(
-        self,
-        derivations: Mapping[Table, Sequence[Derivation]],
-        databases: Sequence[str],
-        *,
-        ordered: bool,
+        self, derivations: Derivations, databases: Sequence[str], *, ordered: bool
     ) -> None:
         self._ordered = ordered
-        self._cases: dict[tuple[Table, Table], Case] = {}
+        self._evidence_for: dict[tuple[Table, Table], Evidence] = {}
         for target, own in derivations.items():
             for derivation in own:
-                case = _case(derivation, own)
+                evidence = _evidence(derivation, own)
                 for source in derivation.sources:
-                    self._cases[source, target] = max(case, self._cases.get((source, target), case))
+                    way = source, target
+                    self._evidence_for[way] = max(evidence, self._evidence_for.get(way, evidence))
         self._votes: dict[tuple[str, str], float] = defaultdict(float)
-        for source, target in self._cases:
+        for source, target in self._evidence_for:
             if source.database != target.database and self._lead(source, target) >= MIN_LEAD:
                 self._votes[source.database, target.database] += min(self._lead(source, target), 2)
         net = {d: sum(self._votes[d, o] - self._votes[o, d] for o in databases) for d in databases}
@@ -56,51 +68,46 @@ class Directions:
         self.rank = {database: place for place, database in enumerate(ranked)}
 
     def of(self, source: Table, target: Table) -> Direction | None:
-        """None if data more likely flows the other way."""
+        """Give the direction of a flow, or None if data more likely flows the other way."""
         if self._ordered and source.database != target.database:
             return Direction(True, GIVEN)
         lead, lean = self._lead(source, target), self._lean(source.database, target.database)
         if abs(lead + lean) < MIN_LEAD:
-            is_forward = (
-                self._place(source) < self._place(target) or (target, source) not in self._cases
-            )
+            is_only_way = (target, source) not in self._evidence_for
+            is_forward = is_only_way or self._place(source) < self._place(target)
             return Direction(False, CANNOT_TELL) if is_forward else None
         if lead + lean < 0:
             return None
-        return (
-            Direction(True, self._cases[source, target].why)
-            if lead >= MIN_LEAD
-            else Direction(False, AS_OTHERS)
-        )
+        if lead < MIN_LEAD:
+            return Direction(False, AS_OTHERS)
+        return Direction(True, self._evidence_for[source, target].why)
 
     def _lead(self, source: Table, target: Table) -> float:
-        forward, backward = (
-            self._cases.get(way, Case()) for way in ((source, target), (target, source))
-        )
-        return forward.weight - backward.weight
+        forward = self._evidence_for.get((source, target), Evidence())
+        return forward.weight - self._evidence_for.get((target, source), Evidence()).weight
 
     def _lean(self, source: str, target: str) -> float:
         forward, backward = self._votes[source, target], self._votes[target, source]
-        return WEIGHT_OF_THE_DATABASES * (forward - backward) / (forward + backward + 2)
+        return (forward - backward) / (forward + backward + 2)
 
     def _place(self, table: Table) -> tuple[int, int, int, str]:
-        """For want of evidence. A copy's name tends to be the original's, and something more."""
+        """Order tables where evidence is lacking. A copy's name tends to be the longer."""
         return self.rank[table.database], -len(table.columns), len(table.name), table.name
 
 
-def _case(derivation: Derivation, rivals: Sequence[Derivation]) -> Case:
+def _evidence(derivation: Derivation, rivals: Sequence[Derivation]) -> Evidence:
     parts = union_with(derivation, rivals)
     coverage = min(sum(part.coverage for part in parts), 1)
     signs = list(_signs(derivation, is_union=len(parts) > 1 and coverage >= NEARLY_ALL))
     weight = sum(weight for weight, _ in signs) * (derivation.explained * coverage) ** 2
-    return Case(weight, "; ".join(why for _, why in signs[:2]))
+    return Evidence(weight, "; ".join(why for _, why in signs[:2]))
 
 
 def _signs(derivation: Derivation, *, is_union: bool) -> Iterator[tuple[float, str]]:
     grain, target = derivation.grain, derivation.target
-    if derivation.has(Shape.AGGREGATE):
+    if derivation.has(Form.AGGREGATE):
         yield 3, "it aggregates the source's rows"
-    if derivation.has(Shape.LOSSY):
+    if derivation.has(Form.LOSSY):
         yield 2.5, "a column is computed in a way that cannot be undone"
     if derivation.is_source_fresher:
         yield 2.5, "where their times differ, the source's are later"
@@ -117,42 +124,20 @@ def _signs(derivation: Derivation, *, is_union: bool) -> Iterator[tuple[float, s
             yield 0.8, "it has only some of the source's columns"
 
 
-# MERGED infer.deriving.choosing
-
-MIN_SHARE = 0.25
-CLEARLY_BETTER = 0.002
+Lineage = dict[Table, list[Origin]]
+"""For each derived table. The first origin is the main one."""
 
 
-@dataclass
-class Use:
-    """The findings that are taken from one derivation."""
-
-    derivation: Derivation
-    findings: list[Finding]
-    direction: Direction
-    is_union: bool = False
-    alternatives: list[Table] = field(default_factory=list)
-
-    @property
-    def sources(self) -> list[Table]:
-        return list(dict.fromkeys(t.node.table for finding in self.findings for t in finding.terms))
-
-
-Origins = dict[Table, list[Use]]
-"""For each derived table. The first use is the main one."""
-
-
-def choose(
-    derivations: Mapping[Table, Sequence[Derivation]], directions: Directions, *, ordered: bool
-) -> Origins:
-    """The best explained tables go first, and none may close a cycle."""
+def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool) -> Lineage:
+    """Choose each table's origins. The best explained go first, and none may close a cycle."""
+    directions = _Directions(derivations, databases, ordered=ordered)
     possible = {
         target: {d: way for d in own if (way := _direction(d, directions))}
         for target, own in derivations.items()
     }
 
     def preference(derivation: Derivation) -> tuple[float, ...]:
-        """Between equals: the nearest layer if there are layers, or else the likely original."""
+        """Between equals, prefer the nearest layer if ordered, or else the likely original."""
         source = derivation.root.table
         rank = directions.rank[source.database]
         return (
@@ -164,28 +149,28 @@ def choose(
             -source.total_rows,
         )
 
-    origins: Origins = {}
+    lineage: Lineage = {}
     feeds: dict[Table, list[Table]] = defaultdict(list)
     ranked = {target: sorted(own, key=preference) for target, own in possible.items() if own}
     for target in sorted(ranked, key=lambda table: -max(d.completeness for d in ranked[table])):
         below = _descendants(target, feeds)
         open_to = {d: possible[target][d] for d in ranked[target] if below.isdisjoint(d.sources)}
-        if uses := _uses(open_to):
-            origins[target] = uses
-            for source in {source for use in uses for source in use.sources}:
+        if origins := _origins(open_to):
+            lineage[target] = origins
+            for source in {source for origin in origins for source in origin.sources}:
                 feeds[source].append(target)
-    return {target: origins[target] for target in derivations if target in origins}
+    return {target: lineage[target] for target in derivations if target in lineage}
 
 
-def _direction(derivation: Derivation, directions: Directions) -> Direction | None:
+def _direction(derivation: Derivation, directions: _Directions) -> Direction | None:
     ways = [directions.of(source, derivation.target) for source in derivation.sources]
     return max(filter(None, ways)) if all(ways) else None
 
 
 def _columns_to_compute(derivation: Derivation) -> int:
-    """What a table has ready made counts only if it has more rows, or it may be a sibling."""
+    """Count formulas. A copied column is free only if its table has more rows than a sibling."""
     has_more_rows = derivation.grain and derivation.grain.missing_rows
-    return sum(not (has_more_rows and f.is_copy) for f in derivation.findings.values())
+    return sum(not (has_more_rows and m.is_copy) for m in derivation.matches.values())
 
 
 def _descendants(table: Table, feeds: Mapping[Table, list[Table]]) -> set[Table]:
@@ -197,57 +182,57 @@ def _descendants(table: Table, feeds: Mapping[Table, list[Table]]) -> set[Table]
     return found
 
 
-def _uses(ranked: Mapping[Derivation, Direction]) -> list[Use]:
+def _origins(ranked: Mapping[Derivation, Direction]) -> list[Origin]:
     main = next(filter(_is_enough, ranked), None)
     if main is None:
         return []
     others = [derivation for derivation in ranked if derivation is not main]
-    parts = union_with(main, [other for other in others if _is_own(other) == _is_own(main)])
-    uses = [Use(part, list(part.findings.values()), ranked[part], len(parts) > 1) for part in parts]
-    if sum(part.coverage for part in parts) < 0.5 and (_is_own(main) or main.explained < 0.5):
+    parts = union_with(main, [other for other in others if _is_local(other) == _is_local(main)])
+    origins = [
+        Origin(part, list(part.matches.values()), ranked[part], len(parts) > 1) for part in parts
+    ]
+    if sum(part.coverage for part in parts) < 0.5 and (_is_local(main) or main.explained < 0.5):
         return []
-    uses[0].alternatives = [
+    origins[0].alternatives = [
         other.root.table
         for other in others
         if other.completeness >= main.completeness and other.root.table not in main.sources
     ]
-    others.sort(key=lambda other: _is_own(other) and 1 + 1 / other.root.table.total_rows)
+    others.sort(key=lambda other: _is_local(other) and 1 + 1 / other.root.table.total_rows)
     for other in others if len(parts) == 1 else ():
-        if better := list(_improvements(other, ranked[other], uses)):
-            for use in uses:
-                use.findings = [
-                    f for f in use.findings if all(f.column is not b.column for b in better)
-                ]
-            uses.append(Use(other, better, ranked[other]))
-    return [use for use in uses if use.findings]
+        if better := list(_improvements(other, ranked[other], origins)):
+            replaced = {match.column for match in better}
+            for origin in origins:
+                origin.matches = [m for m in origin.matches if m.column not in replaced]
+            origins.append(Origin(other, better, ranked[other]))
+    return [origin for origin in origins if origin.matches]
 
 
-def _is_own(derivation: Derivation) -> bool:
+def _is_local(derivation: Derivation) -> bool:
     return derivation.root.table.database == derivation.target.database
 
 
 def _is_enough(derivation: Derivation) -> bool:
-    """A table that repeats a few of its neighbours' facts is only denormalised."""
-    if _is_own(derivation):
+    """Check that enough is explained: repeating a few facts is only denormalisation."""
+    if _is_local(derivation):
         return min(derivation.explained, derivation.substance) >= MOSTLY
     return derivation.explained >= MIN_SHARE
 
 
 def _improvements(
-    other: Derivation, direction: Direction, uses: Sequence[Use]
-) -> Iterator[Finding]:
-    """A neighbour with a computed column ready made is its source only if it has more rows."""
-    if other.coverage < 0.9 * uses[0].derivation.coverage or (
-        _is_own(other) and not direction.directed
-    ):
+    other: Derivation, direction: Direction, origins: Sequence[Origin]
+) -> Iterator[Match]:
+    """List the matches that explain a column better than those already chosen."""
+    covers_less = other.coverage < 0.9 * origins[0].derivation.coverage
+    if covers_less or (_is_local(other) and not direction.directed):
         return
-    current = {finding.column: finding for use in uses for finding in use.findings}
-    has_more_rows = _is_own(other) and other.grain and other.grain.missing_rows
-    for column, finding in other.findings.items():
+    current = {match.column: match for origin in origins for match in origin.matches}
+    has_more_rows = _is_local(other) and other.grain and other.grain.missing_rows
+    for column, match in other.matches.items():
         old = current.get(column)
-        if not finding.is_proof or finding.formula.shape is Shape.MAPPING or column.counts_up:
+        if not match.is_proof or match.form is Form.MAPPING or column.counts_up:
             continue
-        is_simpler = old and finding.is_copy and not old.is_copy and finding.match >= old.match
-        is_preferred = old and is_simpler and (has_more_rows or old.formula.shape is Shape.MAPPING)
-        if old is None or finding.match > old.match + CLEARLY_BETTER or is_preferred:
-            yield finding
+        is_simpler = old and match.is_copy and not old.is_copy and match.rate >= old.rate
+        is_preferred = old and is_simpler and (has_more_rows or old.form is Form.MAPPING)
+        if old is None or match.rate > old.rate + CLEARLY_BETTER or is_preferred:
+            yield match

@@ -1,1 +1,1 @@
-"""The search for a transformation. Each family proposes formulas from a few aligned rows."""
+"""Families of formulas, each of which proposes some from a sample of aligned rows."""

@@ -1,4 +1,4 @@
-"""Numbers and times computed within a row: scaled, rounded, multiplied, added up, or shifted."""
+"""Find numbers and times computed within a row: scaled, rounded, multiplied, added or shifted."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,23 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.alignment.frames import Frame
 from downriver.infer.columns import MAX_DECIMALS, SECONDS_A_DAY, Column, Floats, Kind, Mask
 from downriver.infer.formulas.formula import (
     MIN_AGREEMENT,
+    Form,
     Formula,
-    Probe,
-    Shape,
+    Sample,
     Sql,
     Term,
     number_literal,
     offset_literal,
     sql,
 )
+from downriver.infer.frames import Frame
 from downriver.infer.parts import YEAR
-
-# MERGED infer.formulas.measures
-# The amounts that reports compute, and fitting one of them to a column by a factor.
 
 MAX_CELLS = 150_000
 MAX_TIMES = 3
@@ -33,9 +30,13 @@ MAX_RATES = 3
 MAX_FITS = 3
 FLOAT_ERROR = 2e-7
 """Of a single-precision float, through which an amount may have passed."""
+SPARE_ROWS = 3
+"""Beyond one for each weight that is fitted."""
 
 
 class Measure(NamedTuple):
+    """An amount that a report might compute from a row."""
+
     template: str
     terms: tuple[Term, ...]
     compute: Callable[..., Floats]
@@ -47,31 +48,62 @@ class Measure(NamedTuple):
 
     @property
     def factor_sql(self) -> Sql:
-        """To be multiplied."""
+        """Its SQL, in brackets if a multiplication would need them."""
         return sql("(", self.sql, ")") if self.template in ("{} + {}", "{} - {}") else self.sql
 
     def values(self, frame: Frame) -> Floats:
         return self.compute(*(term.numbers(frame) for term in self.terms))
 
 
-def measures(probe: Probe) -> tuple[list[Measure], Floats]:
-    """The simplest first, with a row of values for each."""
+Weighted = Sequence[tuple[float, Measure]]
+
+
+class Fit(NamedTuple):
+    """The factor and rounding that take a computed amount to a column's values."""
+
+    column: Column
+    factor: float = 1.0
+    rounding: str = ""
+
+    def agrees(self, computed: Floats, wanted: Floats) -> Mask:
+        error = self.factor * computed - wanted
+        step = 10.0**-self.column.decimals if self.rounding else 0
+        # In a column of minute amounts, a fixed slack would let anything agree.
+        least = min(1e-9, FLOAT_ERROR * max(map(abs, self.column.span)))
+        slack = least + (0 if self.column.is_whole else FLOAT_ERROR * np.abs(wanted))
+        one_sided = {"floor": (0, step - 2e-9), "ceil": (2e-9 - step, 0)}
+        low, high = one_sided.get(self.rounding, (-step / 2, step / 2))
+        is_close = (error >= low - slack) & (error <= high + slack)
+        return np.asarray(is_close | (~np.isfinite(computed) & np.isnan(wanted)))
+
+    def applied(self, amount: Sql) -> Sql:
+        times, over = number_literal(self.factor), number_literal(1 / self.factor)
+        if self.factor != 1:
+            is_divisor = len(over) < len(times) or (len(over) == len(times) and self.factor < 0.1)
+            amount = sql(amount, f" / {over}" if is_divisor else f" * {times}")
+        if self.rounding == "round":
+            return sql("round(", amount, f", {self.column.decimals})")
+        return sql(f"{self.rounding}(", amount, ")") if self.rounding else amount
+
+
+def measures(sample: Sample) -> tuple[list[Measure], Floats]:
+    """List the measures, the simplest first, with a row of values for each."""
     found: list[Measure] = []
     rows: list[Floats] = []
-    numbers, size = cache(lambda term: term.numbers(probe.frame)), len(probe.frame)
-    for measure in _measures(probe):
-        if not probe.is_fresh(measure.terms) and len(measure.terms) > 1:
+    numbers, size = cache(lambda term: term.numbers(sample.frame)), len(sample.frame)
+    for measure in _measures(sample):
+        if not sample.is_fresh(measure.terms) and len(measure.terms) > 1:
             continue
         if len(rows) * size > MAX_CELLS and len(measure.terms) > 2:
             break
         found.append(measure)
         rows.append(measure.compute(*map(numbers, measure.terms)))
-    values = np.array(rows).reshape(len(rows), len(probe.frame))
+    values = np.array(rows).reshape(len(rows), len(sample.frame))
     return found, np.where(np.isfinite(values), values, np.nan)
 
 
-def _measures(probe: Probe) -> Iterator[Measure]:
-    amounts, times = probe.amounts, probe.of_kind(Kind.TIME)[:MAX_TIMES]
+def _measures(sample: Sample) -> Iterator[Measure]:
+    amounts, times = sample.amounts, sample.of_kind(Kind.TIME)[:MAX_TIMES]
     yield from (Measure("{}", (term,), np.positive) for term in amounts)
     yield from (Measure("abs({})", (t,), np.abs) for t in amounts if t.column.span[0] < 0)
     yield from (Measure("{} * {}", both, np.multiply) for both in combinations(amounts, 2))
@@ -98,47 +130,18 @@ def _days(early: Floats, late: Floats) -> Floats:
 
 
 def _adjusted(amounts: list[Term], rates: list[Term], unit: int) -> Iterator[Measure]:
-    """Less a discount, or with a tax."""
-    spelled = "{}" if unit == 1 else f"{{}} / {unit}"
+    """List amounts less a discount, or with a tax."""
+    rendered = "{}" if unit == 1 else f"{{}} / {unit}"
     for rate in rates[:MAX_RATES]:
         others = [term for term in amounts if term is not rate]
         for factors in [*combinations(others, 1), *combinations(others, 2)]:
             for sign, mark in ((-1, "-"), (1, "+")):
-                template = "{} * " * len(factors) + f"(1 {mark} {spelled})"
+                template = "{} * " * len(factors) + f"(1 {mark} {rendered})"
                 yield Measure(template, (*factors, rate), partial(_with_rate, sign / unit))
 
 
 def _with_rate(weight: float, *values: Floats) -> Floats:
     return np.asarray(math.prod(values[:-1]) * (1 + weight * values[-1]))
-
-
-class Fit(NamedTuple):
-    """From a computed amount to a column's values."""
-
-    column: Column
-    factor: float = 1.0
-    rounding: str = ""
-
-    def agrees(self, computed: Floats, wanted: Floats) -> Mask:
-        error = self.factor * computed - wanted
-        step = 10.0**-self.column.decimals if self.rounding else 0
-        # In a column of minute amounts, a fixed slack would let anything agree.
-        least = min(1e-9, FLOAT_ERROR * max(map(abs, self.column.span)))
-        slack = least + (0 if self.column.is_whole else FLOAT_ERROR * np.abs(wanted))
-        low, high = {"floor": (0, step - 2e-9), "ceil": (2e-9 - step, 0)}.get(
-            self.rounding, (-step / 2, step / 2)
-        )
-        is_close = (error >= low - slack) & (error <= high + slack)
-        return np.asarray(is_close | (~np.isfinite(computed) & np.isnan(wanted)))
-
-    def applied(self, amount: Sql) -> Sql:
-        times, over = number_literal(self.factor), number_literal(1 / self.factor)
-        if self.factor != 1:
-            is_divisor = len(over) < len(times) or (len(over) == len(times) and self.factor < 0.1)
-            amount = sql(amount, f" / {over}" if is_divisor else f" * {times}")
-        if self.rounding == "round":
-            return sql("round(", amount, f", {self.column.decimals})")
-        return sql(f"{self.rounding}(", amount, ")") if self.rounding else amount
 
 
 def roundings(column: Column) -> list[str]:
@@ -148,11 +151,11 @@ def roundings(column: Column) -> list[str]:
 
 
 def fits(column: Column, computed: Floats, wanted: Floats) -> list[tuple[int, Fit]]:
-    """The rows of `computed` that some factor turns into `wanted`, the best and simplest first."""
-    telling = np.flatnonzero(np.nan_to_num(wanted))
-    if not len(telling) or not len(computed):
+    """Find the rows of `computed` that a factor turns into `wanted`, best and simplest first."""
+    informative = np.flatnonzero(np.nan_to_num(wanted))
+    if not len(informative) or not len(computed):
         return []
-    computed, wanted = computed[:, telling], wanted[telling]
+    computed, wanted = computed[:, informative], wanted[informative]
     largest = np.argsort(-np.abs(wanted), kind="stable")[:5]
     ratios = np.sort(wanted[largest] / computed[:, largest], axis=1)
     factors = ratios[:, (len(largest) - 1) // 2]
@@ -165,9 +168,8 @@ def fits(column: Column, computed: Floats, wanted: Floats) -> list[tuple[int, Fi
     found = []
     for place in order[:MAX_FITS].tolist():
         if max(agreement[place], plain[place]) >= MIN_AGREEMENT:
-            options = [
-                Fit(column, f, r) for f in _round_factors(factors[place]) for r in roundings(column)
-            ]
+            near = _round_factors(factors[place])
+            options = [Fit(column, f, rounding) for f in near for rounding in roundings(column)]
             share, best = _best(options, computed[place], wanted)
             if share >= MIN_AGREEMENT:
                 found.append((-share, best // len(roundings(column)), place, options[best]))
@@ -175,7 +177,7 @@ def fits(column: Column, computed: Floats, wanted: Floats) -> list[tuple[int, Fi
 
 
 def _best(options: list[Fit], computed: Floats, wanted: Floats) -> tuple[float, int]:
-    """The share that agrees under the first of the best, and its place."""
+    """Give the greatest share that agrees under an option, and that option's place."""
     shares = []
     for fit in options:
         shares.append(np.count_nonzero(fit.agrees(computed, wanted)) / len(wanted))
@@ -191,45 +193,36 @@ def _round_factors(factor: float) -> list[float]:
     return list(dict.fromkeys(near))
 
 
-# MERGED infer.formulas.arithmetic
-
-SPARE_ROWS = 3
-"""Beyond one for each weight that is fitted."""
-
-
-def scaled_measures(probe: Probe, column: Column) -> Iterator[Formula]:
+def scaled_measures(sample: Sample, column: Column) -> Iterator[Formula]:
     if column.kind is not Kind.NUMBER:
         return
-    known, values = probe.heads.shared(measures)
-    for place, fit in fits(column, values, probe.frame.wanted(column).view(float)):
+    known, values = sample.heads.shared(measures)
+    for place, fit in fits(column, values, sample.frame.wanted(column).view(float)):
         measure = known[place]
         is_plain = measure.template == "{}" and not fit.rounding
         if not (is_plain and fit.factor == 1):
-            shape = Shape.REVERSIBLE if is_plain else Shape.LOSSY
+            form = Form.REVERSIBLE if is_plain else Form.LOSSY
             amount = measure.sql if fit.factor == 1 else measure.factor_sql
-            yield Formula(shape, fit.applied(amount), partial(_hits, fit, [(1, measure)], 0))
+            yield Formula(form, fit.applied(amount), partial(_hits, fit, [(1, measure)], 0))
 
 
-def linear_combinations(probe: Probe, column: Column) -> Iterator[Formula]:
-    """Least squares over all amounts and at most one product, then without all that can go."""
+def linear_combinations(sample: Sample, column: Column) -> Iterator[Formula]:
+    """Fit least squares over all amounts and at most one product, then drop all that can go."""
     if column.kind is not Kind.NUMBER:
         return
-    known, values = probe.heads.shared(measures)
-    wanted = probe.frame.wanted(column).view(float)
+    known, values = sample.heads.shared(measures)
+    wanted = sample.frame.wanted(column).view(float)
     values, wanted = values[:, ~np.isnan(wanted)], wanted[~np.isnan(wanted)]
-    varied = (
-        np.flatnonzero(np.ptp(np.nan_to_num(values), axis=1) > 0).tolist() if len(wanted) else []
-    )
+    filled = np.nan_to_num(values)
+    varied = np.flatnonzero(np.ptp(filled, axis=1) > 0).tolist() if len(wanted) else []
     most = max(len(wanted) - SPARE_ROWS - 2, 0)
     used = [place for place in varied if known[place].template == "{}"][:most]
     if not used or len(np.unique(wanted)) <= SPARE_ROWS:
         return
-    filled = np.nan_to_num(values)
     if not _is_linear(column, filled[used], wanted):
         products = [place for place in varied if known[place].template == "{} * {}"]
-        used += (
-            [products[_best_addition(filled[used], filled[products], wanted)]] if products else []
-        )
+        if products:
+            used.append(products[_best_addition(filled[used], filled[products], wanted)])
         if not _is_linear(column, filled[used], wanted):
             return
     for place in reversed(used.copy()):
@@ -275,57 +268,48 @@ def _with_round_weights(
                 if fit.agrees(weights @ values + constant, wanted).all():
                     weighted = list(zip(weights.tolist(), chosen, strict=True))
                     is_lossy = fit.rounding or len(chosen) > 1 or len(chosen[0].terms) > 1
-                    yield Formula(
-                        Shape.LOSSY if is_lossy else Shape.REVERSIBLE,
-                        fit.applied(_sum(weighted, constant)),
-                        partial(_hits, fit, weighted, constant),
-                    )
+                    form = Form.LOSSY if is_lossy else Form.REVERSIBLE
+                    hits = partial(_hits, fit, weighted, constant)
+                    yield Formula(form, fit.applied(_sum(weighted, constant)), hits)
                     return
 
 
-def _sum(weighted: Sequence[tuple[float, Measure]], constant: float) -> Sql:
+def _sum(weighted: Weighted, constant: float) -> Sql:
     pieces: list[str | Sql] = []
     for weight, measure in sorted(weighted, key=lambda item: item[0] < 0):
         sign = (" - " if weight < 0 else " + ") if pieces else "-" * (weight < 0)
-        pieces += [
-            sign,
-            "" if abs(weight) == 1 else f"{number_literal(abs(weight))} * ",
-            measure.sql,
-        ]
+        factor = "" if abs(weight) == 1 else f"{number_literal(abs(weight))} * "
+        pieces += [sign, factor, measure.sql]
     last = f" {'-' if constant < 0 else '+'} {offset_literal(abs(constant))}" if constant else ""
     return sql(*pieces, last)
 
 
-def _hits(
-    fit: Fit, weighted: Sequence[tuple[float, Measure]], constant: float, frame: Frame
-) -> Mask:
+def _hits(fit: Fit, weighted: Weighted, constant: float, frame: Frame) -> Mask:
     computed = sum((w * measure.values(frame) for w, measure in weighted), np.full(1, constant))
     return fit.agrees(computed, fit.column.numbers_at(frame.target_rows))
 
 
-def shifted_times(probe: Probe, column: Column) -> Iterator[Formula]:
-    """By a fixed interval, as between time zones, or by a column's number of days."""
+def shifted_times(sample: Sample, column: Column) -> Iterator[Formula]:
+    """Find times shifted by a fixed interval, as between zones, or by a column's days."""
     if column.kind is not Kind.TIME:
         return
-    frame = probe.heads.frame
+    frame = sample.heads.frame
     wanted = frame.wanted(column).view(float)
-    for term in (term for term in probe.of_kind(Kind.TIME) if term.node in probe.fresh):
+    for term in (term for term in sample.of_kind(Kind.TIME) if term.node in sample.fresh):
         gaps = wanted - term.numbers(frame)
         gaps = gaps[known := ~np.isnan(gaps)]
         if len(gaps) < 2:
             continue
         gap = float(np.median(gaps))
         if gap and gap % 900 == 0 and (gaps == gap).mean() >= MIN_AGREEMENT:
-            count, unit = (
-                (gap / 60, "MINUTE") if gap % SECONDS_A_DAY else (gap / SECONDS_A_DAY, "DAY")
-            )
-            shift = f" {'-' if gap < 0 else '+'} INTERVAL {abs(count):.0f} {unit}"
-            yield Formula(Shape.REVERSIBLE, sql(term, shift), partial(_shifted, column, term, gap))
-        for days in probe.amounts if gaps.any() and not (gaps % SECONDS_A_DAY).any() else ():
+            seconds, unit = (60, "MINUTE") if gap % SECONDS_A_DAY else (SECONDS_A_DAY, "DAY")
+            shift = f" {'-' if gap < 0 else '+'} INTERVAL {abs(gap / seconds):.0f} {unit}"
+            yield Formula(Form.REVERSIBLE, sql(term, shift), partial(_shifted, column, term, gap))
+        for days in sample.amounts if gaps.any() and not (gaps % SECONDS_A_DAY).any() else ():
             agreeing = gaps == days.numbers(frame)[known] * SECONDS_A_DAY
             if agreeing.mean() >= MIN_AGREEMENT:
                 expression = sql(term, " + ", days, " * INTERVAL 1 DAY")
-                yield Formula(Shape.LOSSY, expression, partial(_shifted, column, term, days))
+                yield Formula(Form.LOSSY, expression, partial(_shifted, column, term, days))
 
 
 def _shifted(column: Column, term: Term, by: float | Term, frame: Frame) -> Mask:

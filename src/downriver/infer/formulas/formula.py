@@ -1,7 +1,10 @@
-"""A guess at how a column was made, and what it is made of."""
+"""Formulas, the sample of aligned rows in which they are sought, and their literals.
+
+Results are stored, so an expression shows only those values that are plainly parameters.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -11,13 +14,24 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from downriver.infer.alignment.frames import Frame, Node
 from downriver.infer.columns import SECONDS_A_DAY, Column, Floats, Keys, Kind, Mask, as_times
+from downriver.infer.frames import Frame, Node
+from downriver.infer.names import column_similarity
 from downriver.infer.parts import part_of_times
 from downriver.redaction import is_plain
 from downriver.redaction.column_names import place_of
 
-# MERGED infer.formulas.formula
+MAX_MEASURES = 12
+MANY_ROWS = 20
+MAX_TERMS = 200
+MIN_AGREEMENT = 0.6
+"""In the rows searched, for a formula to be worth checking on others."""
+T = TypeVar("T")
+HIDDEN = "?"
+MAX_LENGTH_SHOWN = 24
+MAX_CATEGORIES = 30
+MIN_ROWS_SHARING = 10
+MAX_DIGITS_SHOWN = 3
 
 
 class Term(NamedTuple):
@@ -39,6 +53,9 @@ class Term(NamedTuple):
     def texts(self, frame: Frame) -> list[str]:
         return self.column.texts_at(frame.rows(self.node))
 
+    def similarity(self, target: Column) -> float:
+        return column_similarity(target.name, self.node.table.name, self.column.name)
+
 
 @dataclass(frozen=True)
 class Sql:
@@ -50,27 +67,25 @@ class Sql:
     def terms(self) -> list[Term]:
         return [piece for piece in self.pieces if isinstance(piece, Term)]
 
-    def spelled(self, name: Callable[[Node, Column], str]) -> str:
-        return "".join(
-            piece
-            if isinstance(piece, str)
-            else (piece.part or "{}").format(name(piece.node, piece.column))
-            for piece in self.pieces
-        )
+    def render(self, aliases: Mapping[Node, str], identifier: Callable[[str], str]) -> str:
+        def reference(term: Term) -> str:
+            table = f"{aliases[term.node]}." if len(aliases) > 1 else ""
+            return (term.part or "{}").format(table + identifier(term.column.name))
+
+        return "".join(p if isinstance(p, str) else reference(p) for p in self.pieces)
 
 
 def sql(*parts: "str | Term | Sql") -> Sql:
-    return Sql(
-        tuple(p for part in parts for p in (part.pieces if isinstance(part, Sql) else [part]))
-    )
+    pieces = (p for part in parts for p in (part.pieces if isinstance(part, Sql) else [part]))
+    return Sql(tuple(pieces))
 
 
 def joined(separator: str, parts: Iterable["str | Term | Sql"]) -> Sql:
     return sql(*[piece for part in parts for piece in (separator, part)][1:])
 
 
-class Shape(IntEnum):
-    """From the simplest explanation to the most contrived."""
+class Form(IntEnum):
+    """The kinds of formula, from the simplest explanation to the most contrived."""
 
     COPY = 0
     REVERSIBLE = 1
@@ -81,30 +96,22 @@ class Shape(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Formula:
-    shape: Shape
+    form: Form
     sql: Sql
     hits: Callable[[Frame], Mask]
     """The rows of a frame in which it gives the target's value."""
-    steering: tuple[Term, ...] = ()
+    indirect: tuple[Term, ...] = ()
     """Terms that choose among values, rather than flow into them."""
     where: Sql | None = None
     """An aggregate's condition."""
 
-
-# MERGED infer.formulas.probe
-# The few aligned rows in which formulas are looked for.
-
-MAX_MEASURES = 12
-MANY_ROWS = 20
-MAX_TERMS = 200
-MIN_AGREEMENT = 0.6
-"""In the rows searched, for a formula to be worth checking on others."""
-
-T = TypeVar("T")
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out `hits`, which only the worker that searched has a use for."""
+        return vars(self) | {"hits": None}
 
 
-class Probe:
-    """Keeps what several families want of its rows."""
+class Sample:
+    """A few aligned rows, with what several families of formulas compute from them."""
 
     def __init__(self, frame: Frame, fresh: Sequence[Node]) -> None:
         self.frame = frame
@@ -120,8 +127,8 @@ class Probe:
         terms = (Term(n, c) for n in nodes for c in n.table.columns if c.distinct)
         return list(islice(terms, MAX_TERMS))
 
-    def shared(self, make: Callable[["Probe"], T]) -> T:
-        """Made once for all of the target's columns."""
+    def shared(self, make: Callable[["Sample"], T]) -> T:
+        """Compute something once for all of the target's columns."""
         if make not in self._shared:
             self._shared[make] = make(self)
         return cast(T, self._shared[make])
@@ -142,41 +149,33 @@ class Probe:
 
     @cached_property
     def keys(self) -> Keys:
-        """A row for each term."""
+        """The keys of each term, a row for each."""
         return np.array([term.keys(self.frame) for term in self.terms])
 
     @cached_property
-    def heads(self) -> "Probe":
-        """With one row for each slot."""
-        return Probe(self.frame.heads, self.fresh) if self.frame.fans_out else self
+    def heads(self) -> "Sample":
+        """The sample with one row for each group."""
+        return Sample(self.frame.heads, self.fresh) if self.frame.fans_out else self
 
-    def texts(self, term: Term, slot: int) -> set[str]:
-        """Those that are not null, in lower case."""
-        if (term, slot) not in self._shared:
-            start = self.frame.starts[slot]
-            rows = self.frame.rows(term.node)[start : start + self.frame.sizes[slot]]
+    def texts(self, term: Term, group: int) -> set[str]:
+        """Give a term's texts in a group, in lower case and without nulls."""
+        if (term, group) not in self._shared:
+            start = self.frame.starts[group]
+            rows = self.frame.rows(term.node)[start : start + self.frame.sizes[group]]
             if len(rows) > MANY_ROWS:
                 rows = rows[np.unique(term.column.codes[rows], return_index=True)[1]]
-            self._shared[term, slot] = {text.lower() for text in term.column.texts_at(rows) if text}
-        return cast(set[str], self._shared[term, slot])
-
-
-# MERGED infer.formulas.literals
-# Values in expressions. Results are stored, so only what is plainly a parameter may show.
-
-HIDDEN = "?"
-LONGEST_SHOWN = 24
-MAX_CATEGORIES = 30
-MIN_ROWS_SHARING = 10
-MAX_DIGITS_SHOWN = 3
+            self._shared[term, group] = {
+                text.lower() for text in term.column.texts_at(rows) if text
+            }
+        return cast(set[str], self._shared[term, group])
 
 
 def text_literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'" if len(text) <= LONGEST_SHOWN else HIDDEN
+    return "'" + text.replace("'", "''") + "'" if len(text) <= MAX_LENGTH_SHOWN else HIDDEN
 
 
 def fixed_text_literal(column: Column, text: str) -> str:
-    """Spell a text that stands in each of a column's values, such as a separator or a prefix."""
+    """Format a text that stands in each of a column's values, such as a separator or a prefix."""
     word = text.strip(punctuation + " ")
     return text_literal(text) if len(word) <= 1 or is_plain(word, place_of(column.name)) else HIDDEN
 
@@ -186,27 +185,27 @@ def number_literal(number: float) -> str:
 
 
 def offset_literal(number: float) -> str:
-    """Spell a number that is added to make a column, which may be the start of an account's."""
-    spelled = number_literal(number)
-    return spelled if is_plain(spelled) else HIDDEN
+    """Format a number that is added to make a column, which may be the start of an account's."""
+    rendered = number_literal(number)
+    return rendered if is_plain(rendered) else HIDDEN
 
 
 def category_literal(column: Column, key: np.uint64) -> str:
-    """Spell one of a column's few values, if many rows share it and it is plainly a category."""
+    """Format one of a column's few values, if many rows share it and it is plainly a category."""
     rows = np.flatnonzero(column.keys_at() == key)
     if column.distinct > MAX_CATEGORIES or len(rows) < MIN_ROWS_SHARING:
         return HIDDEN
     (text,) = column.texts_at(rows[:1])
     if not is_plain(text, place_of(column.name)):
         return HIDDEN
-    if column.kind is Kind.NUMBER and not column.spellings:
+    if column.kind is Kind.NUMBER and not column.texts:
         is_flag = column.type.upper().startswith("BOOL")
         return str(text != "0").upper() if is_flag else text
     return text_literal(text)
 
 
 def round_boundary(kind: Kind, below: float, above: float) -> str | None:
-    """A round value over `below` and at most `above`, as a person would have chosen."""
+    """Format a round value over `below` and at most `above`, as a person would choose."""
     if kind is Kind.TIME:
         last = as_times(np.array([above]))
         days = (last.astype(f"datetime64[{unit}]").astype("datetime64[D]")[0] for unit in "YM")

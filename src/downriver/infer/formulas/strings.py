@@ -1,4 +1,4 @@
-"""Texts put together from several columns."""
+"""Find texts that are concatenated, listed or cut from a source's values."""
 
 import re
 from collections import Counter
@@ -9,88 +9,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.alignment.frames import Frame
 from downriver.infer.columns import NULL, Column, Keys, KeySet, Kind, Mask, text_keys
 from downriver.infer.formulas.copies import recased
 from downriver.infer.formulas.formula import (
     HIDDEN,
     MIN_AGREEMENT,
+    Form,
     Formula,
-    Probe,
-    Shape,
+    Sample,
     Sql,
     Term,
     fixed_text_literal,
     joined,
     sql,
 )
+from downriver.infer.frames import Frame
 
-# MERGED infer.formulas.texts
-# Finding sources' values inside a target's texts.
-
-ENOUGH_SLOTS = 12
-LONGEST_CODE = 12
+MAX_VOTES = 12
+MAX_CODE_LENGTH = 12
 WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*|\S")
 MAX_WORDS = 30
 WORDS_IN_A_VALUE = 9
 PUNCTUATION = re.compile(r"[\W_]+")
-
-
-def folded(texts: list[str]) -> list[str]:
-    return [text.lower() for text in texts]
-
-
-def wanted_texts(probe: Probe, column: Column) -> dict[int, str]:
-    """The target's text in each slot that has one."""
-    texts = folded(column.texts_at(probe.heads.frame.target_rows))
-    return {slot: text for slot, text in enumerate(texts) if text}
-
-
-def mostly(verdicts: Iterable[bool]) -> bool:
-    """It gives up early, since most terms have nothing to do with the target."""
-    lead = seen = 0
-    for verdict in verdicts:
-        lead, seen = lead + (1 if verdict else -2), seen + 1
-        if lead < -3 or seen == ENOUGH_SLOTS:
-            break
-    return lead > 0
-
-
-def contained(probe: Probe, column: Column, enough: Callable[[Iterable[bool]], bool]) -> list[Term]:
-    """The terms of which the target's texts hold `any` value in a slot, or `all`."""
-    ours = wanted_texts(probe, column)
-
-    def verdicts(term: Term) -> Iterator[bool]:
-        for slot, own in ours.items():
-            if theirs := probe.texts(term, slot):
-                yield enough(text in own for text in theirs)
-
-    spelled = column.texts_at(probe.heads.frame.target_rows)
-    fragments = np.concatenate([np.zeros(0, np.uint64), *map(_fragments, filter(None, spelled))])
-    is_inside = KeySet(fragments).holds(probe.keys)
-    inside, filled = (
-        np.logical_or.reduceat(mask, probe.frame.starts, axis=1)[:, list(ours)].sum(axis=1)
-        for mask in (is_inside, probe.keys != NULL)
-    )
-    likely = (probe.terms[place] for place in np.flatnonzero(2 * inside > filled))
-    return [term for term in likely if mostly(verdicts(term))]
-
-
-@lru_cache(maxsize=1_024)
-def _fragments(text: str) -> Keys:
-    """The keys of what may be a source's value in the text: a few words, a start or an end."""
-    edges = [*(found.start() for found in islice(WORD.finditer(text), MAX_WORDS)), len(text)]
-    pieces = {text[a:b] for n, a in enumerate(edges) for b in edges[n + 1 : n + WORDS_IN_A_VALUE]}
-    cuts = {*edges, *range(min(len(text), LONGEST_CODE))}
-    pieces |= {piece for cut in cuts for piece in (text[:cut], text[cut:])}
-    return text_keys(list({piece.strip().lower() for piece in pieces} - {""}))[1]
-
-
-# MERGED infer.formulas.concatenations
-
 ROWS_TO_LEARN_FROM = 8
 MAX_GUESSES = 3
-LONGEST_LITERAL = 12
+MAX_LITERAL_LENGTH = 12
+SEPARATORS = " ,-@./_:|;"
 
 
 class Piece(NamedTuple):
@@ -105,43 +49,39 @@ class Piece(NamedTuple):
 Template = tuple[str | Piece, ...]
 
 
-def concatenations(probe: Probe, column: Column) -> Iterator[Formula]:
-    """Each row is read as a template, by finding the sources' values in it. The commonest wins."""
+def concatenations(sample: Sample, column: Column) -> Iterator[Formula]:
+    """Read each row as a template, by finding sources' values in it. The commonest wins."""
     if column.kind is not Kind.TEXT:
         return
-    inside = contained(probe, column, any)
-    if not probe.is_fresh(inside):
+    inside = _contained(sample, column, any)
+    if not sample.is_fresh(inside):
         return
-    frame = probe.frame
-    ours = folded(column.texts_at(frame.target_rows))
-    inside.sort(key=lambda term: len(probe.texts(term, 0)))
-    wholes = {Piece(term): folded(term.texts(frame)) for term in inside}
+    frame = sample.frame
+    ours = _lower(column.texts_at(frame.target_rows))
+    inside.sort(key=lambda term: len(sample.texts(term, 0)))
+    wholes = {Piece(term): _lower(term.texts(frame)) for term in inside}
     near = {term.node for term in inside}
-    pieces = [Piece(t, 1) for t in probe.of_kind(Kind.TEXT) if t.node in near and t not in inside]
-    initials = {piece: folded(piece.texts(frame)) for piece in pieces}
-    initials = {
-        p: texts
-        for p, texts in initials.items()
-        if all(t in o for t, o in zip(texts, ours, strict=True) if o)
-    }
-    found = np.sum(
-        [
-            [bool(t) and t in o for t, o in zip(texts, ours, strict=True)]
-            for texts in wholes.values()
-        ],
-        axis=0,
-    )
+    pieces = [Piece(t, 1) for t in sample.of_kind(Kind.TEXT) if t.node in near and t not in inside]
+    initials = {piece: _lower(piece.texts(frame)) for piece in pieces}
+    initials = {p: texts for p, texts in initials.items() if all(map(_may_hold, ours, texts))}
+    held = [[bool(t) and t in o for t, o in zip(ts, ours, strict=True)] for ts in wholes.values()]
+    found = np.sum(held, axis=0)
     rows = np.argsort(-found, kind="stable")[:ROWS_TO_LEARN_FROM].tolist()
-    spelled = column.texts_at(frame.target_rows)
+    originals = column.texts_at(frame.target_rows)
     choices = [wholes, *([wholes | {piece: texts} for piece, texts in initials.items()][:6])]
-    templates = Counter(_template(spelled[row], pieces, row) for pieces in choices for row in rows)
-    formulas = [
-        _concatenation(column, t, frame) for t, _ in templates.most_common(12) if len(t) > 1
-    ]
+    templates = Counter(
+        _template(originals[row], pieces, row) for pieces in choices for row in rows
+    )
+    commonest = [template for template, _ in templates.most_common(12) if len(template) > 1]
+    formulas = [_concatenation(column, template, frame) for template in commonest]
     shares = [frame.any(formula.hits(frame)).mean() for formula in formulas]
     for place in np.argsort(-np.array(shares), kind="stable")[:MAX_GUESSES].tolist():
         if shares[place] >= MIN_AGREEMENT and formulas[place].sql.terms:
             yield formulas[place]
+
+
+def _may_hold(text: str, initial: str) -> bool:
+    return not text or initial in text
 
 
 def _template(text: str, pieces: dict[Piece, list[str]], row: int) -> Template:
@@ -155,64 +95,54 @@ def _template(text: str, pieces: dict[Piece, list[str]], row: int) -> Template:
     return tuple(part for part in parts if part != "")
 
 
-def _concatenation(column: Column, template: Template, probe: Frame) -> Formula:
+def _concatenation(column: Column, template: Template, sample: Frame) -> Formula:
     def filled_in(frame: Frame) -> list[tuple[str, ...]]:
         parts = [[p] * len(frame) if isinstance(p, str) else p.texts(frame) for p in template]
         return list(zip(*parts, strict=True))
 
     def hits(frame: Frame) -> Mask:
-        return np.array(
-            list(map(_is_joined, column.texts_at(frame.target_rows), filled_in(frame))), bool
-        )
+        wanted = column.texts_at(frame.target_rows)
+        return np.array(list(map(_is_joined, wanted, filled_in(frame))), bool)
 
-    def spelled(part: str | Piece) -> str | Term | Sql:
+    def render(part: str | Piece) -> str | Term | Sql:
         if isinstance(part, str):
-            return fixed_text_literal(column, part) if len(part) <= LONGEST_LITERAL else HIDDEN
+            return fixed_text_literal(column, part) if len(part) <= MAX_LITERAL_LENGTH else HIDDEN
         return sql("left(", part.term, f", {part.length})") if part.length else part.term
 
-    computed = ["".join(parts) for parts in filled_in(probe)]
-    expression = recased(
-        joined(" || ", map(spelled, template)), column.texts_at(probe.target_rows), computed
-    )
-    return Formula(Shape.LOSSY, expression, hits)
+    computed = ["".join(parts) for parts in filled_in(sample)]
+    expression, wanted = joined(" || ", map(render, template)), column.texts_at(sample.target_rows)
+    return Formula(Form.LOSSY, recased(expression, wanted, computed), hits)
 
 
 def _is_joined(wanted: str, parts: Sequence[str]) -> bool:
-    """Around a null, engines differ: it may void the text, or take a separator with it."""
+    """Compare texts. Around a null, engines void the text or drop a separator."""
     computed = "".join(parts).lower()
     if all(parts):
         return wanted.lower() == computed
     return not wanted or PUNCTUATION.sub("", wanted.lower()) == PUNCTUATION.sub("", computed)
 
 
-# MERGED infer.formulas.lists
-# Texts that list the values of a slot's rows.
-
-
-def lists(probe: Probe, column: Column) -> Iterator[Formula]:
-    """A slot's values in any order, with nothing but punctuation between them."""
+def lists(sample: Sample, column: Column) -> Iterator[Formula]:
+    """Find texts that list a group's values in any order, with only punctuation between."""
     if column.kind is not Kind.TEXT:
         return
-    frame, terms = probe.frame, contained(probe, column, all)
+    frame, terms = sample.frame, _contained(sample, column, all)
     if not terms or _listed(column, terms, frame).mean() < MIN_AGREEMENT:
         return
     for term in sorted(terms, key=lambda term: term.column.width):
         fewer = [other for other in terms if other is not term]
         if fewer and _listed(column, fewer, frame).mean() >= _listed(column, terms, frame).mean():
             terms = fewer
-    slot, text = next(iter(wanted_texts(probe, column).items()))
-    terms.sort(key=lambda term: min(map(text.find, probe.texts(term, slot)), default=0))
-    item = (
-        sql(terms[0]) if len(terms) == 1 else sql(f"concat_ws({HIDDEN}, ", joined(", ", terms), ")")
-    )
-    yield Formula(
-        Shape.AGGREGATE, sql("string_agg(", item, f", {HIDDEN})"), partial(_listed, column, terms)
-    )
+    group, text = next(iter(_wanted_texts(sample, column).items()))
+    terms.sort(key=lambda term: min(map(text.find, sample.texts(term, group)), default=0))
+    item = sql(f"concat_ws({HIDDEN}, ", joined(", ", terms), ")") if terms[1:] else sql(terms[0])
+    call = sql("string_agg(", item, f", {HIDDEN})")
+    yield Formula(Form.AGGREGATE, call, partial(_listed, column, terms))
 
 
 def _listed(column: Column, terms: Sequence[Term], frame: Frame) -> Mask:
     texts = [term.texts(frame) for term in terms]
-    wanted = folded(column.texts_at(frame.target_rows[frame.starts]))
+    wanted = _lower(column.texts_at(frame.target_rows[frame.starts]))
     hits = []
     for text, start, size in zip(wanted, frame.starts.tolist(), frame.sizes.tolist(), strict=True):
         values = {value.lower() for own in texts for value in own[start : start + size] if value}
@@ -223,37 +153,29 @@ def _listed(column: Column, terms: Sequence[Term], frame: Frame) -> Mask:
     return frame.spread(np.array(hits, bool))
 
 
-# MERGED infer.formulas.substrings
-# Texts cut from one column.
-
-SEPARATORS = " ,-@./_:|;"
-
-
-def substrings(probe: Probe, column: Column) -> Iterator[Formula]:
+def substrings(sample: Sample, column: Column) -> Iterator[Formula]:
     if column.kind is Kind.TIME or (column.kind is Kind.NUMBER and not column.is_whole):
         return
-    is_fanned = probe.frame.fans_out and probe.fresh[0].previous
-    probe, ours = probe.heads, wanted_texts(probe, column)
-    for term in () if is_fanned else probe.terms:
-        if term.node not in probe.fresh or term.column.distinct < 2 or not term.column.spellings:
+    is_fanned = sample.frame.fans_out and sample.fresh[0].previous
+    sample, ours = sample.heads, _wanted_texts(sample, column)
+    for term in () if is_fanned else sample.terms:
+        if term.node not in sample.fresh or term.column.distinct < 2 or not term.column.texts:
             continue
-        if not mostly(
-            any(own in text for text in probe.texts(term, slot)) for slot, own in ours.items()
-        ):
+        if not _mostly(any(own in t for t in sample.texts(term, g)) for g, own in ours.items()):
             continue
-        theirs = folded(term.texts(probe.frame))
-        longer = [slot for slot, own in ours.items() if own in theirs[slot] and own != theirs[slot]]
-        cuts = dict(cut for slot in longer[:3] for cut in _cuts(ours[slot], theirs[slot]))
+        theirs = _lower(term.texts(sample.frame))
+        longer = [g for g, own in ours.items() if own in theirs[g] and own != theirs[g]]
+        cuts = dict(cut for group in longer[:3] for cut in _cuts(ours[group], theirs[group]))
         right = {
-            name: sum(cut(theirs[slot]).strip() == own for slot, own in ours.items())
+            name: sum(cut(theirs[group]).strip() == own for group, own in ours.items())
             for name, cut in cuts.items()
         }
         best = max(right, key=right.__getitem__, default=None)
         if best and right[best] >= MIN_AGREEMENT * len(ours):
             compute = partial(_cut, term, cuts[best])
-            spelled = column.texts_at(probe.frame.target_rows)
-            expression = recased(sql(best[0], term, best[1]), spelled, compute(probe.frame))
-            yield Formula(Shape.LOSSY, expression, partial(_same_texts, column, compute))
+            originals = column.texts_at(sample.frame.target_rows)
+            expression = recased(sql(best[0], term, best[1]), originals, compute(sample.frame))
+            yield Formula(Form.LOSSY, expression, partial(_same_texts, column, compute))
 
 
 def _cuts(part: str, whole: str) -> Iterator[tuple[tuple[str, str], Callable[[str], str]]]:
@@ -281,3 +203,55 @@ def _cut(term: Term, cut: Callable[[str], str], frame: Frame) -> list[str]:
 def _same_texts(column: Column, compute: Callable[[Frame], list[str]], frame: Frame) -> Mask:
     pairs = zip(column.texts_at(frame.target_rows), compute(frame), strict=True)
     return np.array([ours.lower() == theirs.lower() for ours, theirs in pairs], bool)
+
+
+def _lower(texts: list[str]) -> list[str]:
+    return [text.lower() for text in texts]
+
+
+def _wanted_texts(sample: Sample, column: Column) -> dict[int, str]:
+    """Give the target's text in each group that has one."""
+    texts = _lower(column.texts_at(sample.heads.frame.target_rows))
+    return {group: text for group, text in enumerate(texts) if text}
+
+
+def _mostly(verdicts: Iterable[bool]) -> bool:
+    """Check for a clear majority. It gives up early, since most terms are unrelated."""
+    lead = seen = 0
+    for verdict in verdicts:
+        lead, seen = lead + (1 if verdict else -2), seen + 1
+        if lead < -3 or seen == MAX_VOTES:
+            break
+    return lead > 0
+
+
+def _contained(
+    sample: Sample, column: Column, enough: Callable[[Iterable[bool]], bool]
+) -> list[Term]:
+    """Find the terms of which the target's texts hold `any` value in a group, or `all`."""
+    ours = _wanted_texts(sample, column)
+
+    def verdicts(term: Term) -> Iterator[bool]:
+        for group, own in ours.items():
+            if theirs := sample.texts(term, group):
+                yield enough(text in own for text in theirs)
+
+    originals = column.texts_at(sample.heads.frame.target_rows)
+    fragments = np.concatenate([np.zeros(0, np.uint64), *map(_fragments, filter(None, originals))])
+    is_inside = KeySet(fragments).holds(sample.keys)
+    inside, filled = (
+        np.logical_or.reduceat(mask, sample.frame.starts, axis=1)[:, list(ours)].sum(axis=1)
+        for mask in (is_inside, sample.keys != NULL)
+    )
+    likely = (sample.terms[place] for place in np.flatnonzero(2 * inside > filled))
+    return [term for term in likely if _mostly(verdicts(term))]
+
+
+@lru_cache(maxsize=1_024)
+def _fragments(text: str) -> Keys:
+    """Give the keys of what may be a source's value in a text: a few words, a start or an end."""
+    edges = [*(found.start() for found in islice(WORD.finditer(text), MAX_WORDS)), len(text)]
+    pieces = {text[a:b] for n, a in enumerate(edges) for b in edges[n + 1 : n + WORDS_IN_A_VALUE]}
+    cuts = {*edges, *range(min(len(text), MAX_CODE_LENGTH))}
+    pieces |= {piece for cut in cuts for piece in (text[:cut], text[cut:])}
+    return text_keys(list({piece.strip().lower() for piece in pieces} - {""}))[1]

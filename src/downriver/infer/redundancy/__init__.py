@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Measure what is held twice, and prove which tables could be removed."""

@@ -1,18 +1,12 @@
-"""Replication by column, table and pair of databases, and groups of replicas."""
+"""Report replication by column, table and pair of databases, with replicas and drift."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-import numpy as np
-
-from downriver.infer.alignment.checking import Finding
-from downriver.infer.columns import Mask
-from downriver.infer.derivation.derivation import agreeing
-from downriver.infer.derivation.ranking import Origins
-from downriver.infer.formulas.formula import Shape
-from downriver.infer.redundancy.comparing import Cells, Derived, scratch_database
-from downriver.infer.redundancy.removal import prove, removal_candidates
+from downriver.infer.formulas.formula import Form
+from downriver.infer.redundancy.comparison import Cells, Derived, agreement, scratch_database
+from downriver.infer.redundancy.removal import Proof, prove, removal_candidates
 from downriver.infer.tables import Field, Table
 from downriver.model.errors import InputError
 from downriver.model.inference import (
@@ -23,60 +17,73 @@ from downriver.model.inference import (
     ReplicaGroup,
     TableReplication,
 )
-from downriver.model.reports import Progress
-
-# MERGED infer.redundancy.drift
-# Finding the copies that do not agree with their sources.
 
 
-def drift_of(own: Derived, emptied: Mapping[str, int]) -> Drift | None:
-    """`emptied` is how many values a full comparison found each column to have lost to null."""
-    use, total = own.uses[0], own.table.total_rows
-    derivation, copies = use.derivation, [finding for finding in use.findings if finding.is_copy]
-    if not copies or derivation.has(Shape.AGGREGATE):
+def compare_in_full(own: Derived) -> Proof:
+    """Prove that a table can be made from its sources, or else find how it has drifted."""
+    proof = prove(own)
+    return proof if proof.sql else proof._replace(drift=_drift(own, proof.emptied))
+
+
+def redundancy(
+    tables: Sequence[Table], derived: Sequence[Derived], proofs: Mapping[Table, Proof]
+) -> Redundancy:
+    by_table, replication = {own.table: own for own in derived}, _replication(derived)
+    degrees = {
+        f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
+        for f, own in replication.items()
+    }
+    offered, kept = removal_candidates(derived, proofs, tables)
+    columns = [
+        ColumnReplication(f.label, copies, round(degrees[f], 3))
+        for f, own in replication.items()
+        if (copies := tuple(dict.fromkeys(cells.field.label for cells in own)))
+    ]
+    return Redundancy(
+        total_rows=sum(table.total_rows for table in tables),
+        total_bytes=sum(table.bytes for table in tables),
+        redundant_rows=sum(own.redundant_rows for own in derived),
+        redundant_bytes=sum(own.redundant_bytes for own in derived),
+        groups=tuple(sorted(_groups(by_table), key=lambda group: -group.redundant_bytes)),
+        columns=tuple(sorted(columns, key=lambda column: (-column.degree, column.column))),
+        tables=tuple(_tables(tables, by_table, replication, degrees)),
+        databases=tuple(_databases(tables, derived)),
+        drifted=tuple(proof.drift for proof in proofs.values() if proof.drift),
+        removal_candidates=tuple(offered),
+        not_offered=tuple(kept),
+        sampled=tuple(table.label for table in tables if table.is_sampled),
+    )
+
+
+def _drift(own: Derived, emptied: Mapping[str, int]) -> Drift | None:
+    """Describe how a copy differs. `emptied` counts the values lost to null, in full."""
+    origin, total = own.origins[0], own.table.total_rows
+    derivation, copies = origin.derivation, [match for match in origin.matches if match.is_copy]
+    if not copies or derivation.has(Form.AGGREGATE):
         return None
-    differing = [finding for finding in copies if finding.differs]
-    sure = [finding for finding in copies if finding.differs or finding.match == 1]
+    differing = [match for match in copies if match.differs]
+    sure = [match for match in copies if match.differs or match.rate == 1]
     grain = derivation.grain
     source = differing[0].terms[0].node if differing else grain.node if grain else derivation.root
     involved = (own.table, derivation.root.table, source.table, *own.sources)
     is_sampled = any(table.is_sampled for table in involved)
-    match = _agreement(sure, derivation.emptied.values()) if sure else 1
-    rows = round((1 - match) * (total * derivation.coverage))
-    columns = [
-        *(finding.column.name for finding in differing),
-        *(c.name for c in derivation.emptied),
-    ]
+    rate = agreement(sure, derivation.emptied.values()) if sure else 1
+    rows = round((1 - rate) * (total * derivation.coverage))
+    columns = [match.column.name for match in differing] + [c.name for c in derivation.emptied]
     if is_sampled and emptied and not columns:
         columns, rows = list(emptied), max(emptied.values())
-        match = 1 - rows / total
+        rate = 1 - rows / total
     extra, missing = _unmatched_rows(own, is_sampled=is_sampled)
     if not (columns or missing or extra):
         return None
-    return Drift(
-        own.table.label,
-        source.table.label,
-        tuple(dict.fromkeys(columns)),
-        min(round(match, 4), 0.9999 if columns else 1),
-        rows,
-        missing,
-        extra,
-        is_sampled,
-    )
-
-
-def _agreement(copies: Sequence[Finding], emptied: Iterable[Mask]) -> float:
-    """Give the share of aligned rows that agree in all these columns, and have lost no value."""
-    agrees = agreeing(copies)
-    for slots in emptied:
-        agrees &= ~slots[: len(agrees)]
-    return int(np.count_nonzero(agrees)) / min(copies, key=lambda finding: finding.tried).checked
+    names, rate = tuple(dict.fromkeys(columns)), min(round(rate, 4), 0.9999 if columns else 1)
+    return Drift(own.table.label, source.table.label, names, rate, rows, missing, extra, is_sampled)
 
 
 def _unmatched_rows(own: Derived, *, is_sampled: bool) -> tuple[int, int]:
     """Count the copy's extra rows, and the rows that it lacks for no reason that a filter gives."""
-    use, table = own.uses[0], own.table
-    derivation, grain = use.derivation, use.derivation.grain
+    origin, table = own.origins[0], own.table
+    derivation, grain = origin.derivation, origin.derivation.grain
     if grain and grain.filter:
         should_have_all = grain.filter.is_cut_off
     else:
@@ -86,17 +93,15 @@ def _unmatched_rows(own: Derived, *, is_sampled: bool) -> tuple[int, int]:
     else:
         extra = round((1 - derivation.coverage) * table.total_rows)
         missing = grain.missing_rows if grain else 0
-    return 0 if use.is_union else extra, missing if should_have_all else 0
+    return 0 if origin.is_union else extra, missing if should_have_all else 0
 
 
 def _unmatched_in_full(own: Derived) -> tuple[int, int]:
-    """Samples need not hold the same rows, so only whole columns of keys or counts can tell."""
-    root, grain = own.uses[0].derivation.root, own.uses[0].derivation.grain
-    copies = [f for f in own.uses[0].findings if f.is_copy and f.nodes == {root}]
-    pairs = [
-        (*root.previous_columns, *root.columns),
-        *((f.column, f.terms[0].column) for f in copies),
-    ]
+    """Count unmatched rows by whole columns of keys, since samples may hold different rows."""
+    root, grain = own.origins[0].derivation.root, own.origins[0].derivation.grain
+    copies = [f for f in own.origins[0].matches if f.is_copy and f.nodes == {root}]
+    pairs = [(root.previous_columns[0], root.columns[0])]
+    pairs += [(copy.column, copy.terms[0].column) for copy in copies]
     ours, theirs = next((pair for pair in pairs if pair[1].is_unique), pairs[0])
     surplus = own.table.total_rows - grain.node.table.total_rows if grain else 0
     extra, missing = max(surplus, 0), max(-surplus, 0)
@@ -112,52 +117,9 @@ def _unmatched_in_full(own: Derived) -> tuple[int, int]:
     return extra, missing
 
 
-# MERGED infer.redundancy.report
-
-
-def redundancy(tables: Sequence[Table], origins: Origins, progress: Progress) -> Redundancy:
-    derived = {table: Derived(table, uses) for table, uses in origins.items()}
-    replication = _replication(list(derived.values()))
-    degrees = {
-        f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
-        for f, own in replication.items()
-    }
-    proofs, drifted = {}, {}
-    for done, (table, own) in enumerate(derived.items(), 1):
-        proofs[table] = proof = prove(own)
-        if not proof.sql and (drift := drift_of(own, proof.emptied)):
-            drifted[table] = drift
-        progress("Comparing in full", done, len(derived))
-    offered, kept = removal_candidates(list(derived.values()), proofs, drifted, tables)
-    columns = [
-        ColumnReplication(
-            field.label,
-            tuple(dict.fromkeys(f"{c.table.label}.{c.finding.column.name}" for c in own)),
-            round(degrees[field], 3),
-        )
-        for field, own in replication.items()
-    ]
-    return Redundancy(
-        total_rows=sum(table.total_rows for table in tables),
-        total_bytes=sum(table.bytes for table in tables),
-        redundant_rows=sum(own.redundant_rows for own in derived.values()),
-        redundant_bytes=sum(own.redundant_bytes for own in derived.values()),
-        groups=tuple(sorted(_groups(derived), key=lambda group: -group.redundant_bytes)),
-        columns=tuple(sorted(columns, key=lambda column: (-column.degree, column.column))),
-        tables=tuple(_tables(tables, derived, replication, degrees)),
-        databases=tuple(_databases(tables, list(derived.values()))),
-        drifted=tuple(drifted.values()),
-        removal_candidates=tuple(offered),
-        not_offered=tuple(kept),
-        sampled=tuple(table.label for table in tables if table.is_sampled),
-    )
-
-
 def _replication(derived: Sequence[Derived]) -> dict[Field, list[Cells]]:
-    """Each original column's copies, and their copies."""
-    source_of = {
-        Field(c.table, c.finding.column): c.source for own in derived for c in reversed(own.copies)
-    }
+    """List each original column's copies, and their copies."""
+    source_of = {c.field: c.source for own in derived for c in reversed(own.copies)}
     replication = defaultdict(list)
     for cells in (cells for own in derived for cells in own.copies):
         original = cells.source
@@ -173,17 +135,14 @@ def _tables(
     replication: dict[Field, list[Cells]],
     degrees: dict[Field, float],
 ) -> Iterator[TableReplication]:
-    held = degrees | {
-        Field(c.table, c.finding.column): degrees[f] for f, own in replication.items() for c in own
-    }
+    held = degrees | {c.field: degrees[f] for f, own in replication.items() for c in own}
     for table in tables:
         each = [held.get(Field(table, column), 1) for column in table.columns]
         degree = round(sum(each) / len(each), 3) if each else 1
         if own := derived.get(table):
             shares = own.share(own.copies), own.share(own.cells)
-            yield TableReplication(
-                table.label, degree, *shares, own.redundant_rows, own.redundant_bytes
-            )
+            redundant = own.redundant_rows, own.redundant_bytes
+            yield TableReplication(table.label, degree, *shares, *redundant)
         elif degree > 1:
             yield TableReplication(table.label, degree, 0, 0, 0, 0)
 
@@ -199,7 +158,7 @@ def _databases(
         sizes[table.database] += table.bytes
     for (source, target), own in sorted(between.items()):
         size = sum(cells.bytes for cells in own)
-        counts = len({cells.table for cells in own}), len({cells.finding.column for cells in own})
+        counts = len({cells.table for cells in own}), len({cells.match.column for cells in own})
         yield DatabaseReplication(source, target, *counts, size, round(size / sizes[target], 4))
 
 
@@ -211,12 +170,8 @@ def _groups(derived: dict[Table, Derived]) -> Iterator[ReplicaGroup]:
             original = replicated[original]
         members[original].append(derived[table])
     for original, copies in members.items():
-        weakest = min(copy.uses[0].direction for copy in copies)
-        yield ReplicaGroup(
-            (original.label, *(copy.table.label for copy in copies)),
-            original.label,
-            weakest.directed,
-            weakest.why,
-            sum(copy.redundant_rows for copy in copies),
-            sum(copy.redundant_bytes for copy in copies),
-        )
+        weakest = min(copy.origins[0].direction for copy in copies)
+        labels = (original.label, *(copy.table.label for copy in copies))
+        rows = sum(copy.redundant_rows for copy in copies)
+        size = sum(copy.redundant_bytes for copy in copies)
+        yield ReplicaGroup(labels, original.label, *weakest, rows, size)

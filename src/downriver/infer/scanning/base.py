@@ -1,4 +1,9 @@
-"""The contract of a source: it lists its tables, and each can read itself."""
+"""The contract of a source of tables, and how a large table is sampled.
+
+A row is sampled if the MD5 of its key, as trimmed lower-case text, sorts below a bound. So a table
+and its copy keep the same rows, and a smaller sample is a part of a larger one. Every engine has
+MD5, so the source does the choosing.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
@@ -13,7 +18,13 @@ from downriver.infer.tables import Declared, FullScan
 from downriver.model.names import Name
 from downriver.model.reports import Problem
 
-# MERGED infer.scanning.source
+HEAD_ROWS = 5_000
+MIN_VARIETY = 0.05
+KEYS_TO_TRY = 3
+SLACK = 2
+"""Rows that share a key are kept together, so a sample may miss its size by this factor."""
+Head = Sequence[Sequence[Any]]
+Fetched = TypeVar("Fetched")
 
 
 class RawColumn(NamedTuple):
@@ -50,22 +61,6 @@ def file_id(path: str | PurePath) -> str:
     return f"file {status.st_dev}:{status.st_ino}" if status.st_ino else str(Path(path).resolve())
 
 
-# MERGED infer.scanning.sampling
-# Sampling by the hash of a key, so that a table and its copy keep the same rows.
-#
-# A row is kept if the MD5 of its key, as trimmed lower-case text, sorts below a bound. Every engine
-# has MD5, so the source does the choosing; and a smaller sample is a part of a larger one.
-
-HEAD_ROWS = 5_000
-MIN_VARIETY = 0.05
-KEYS_TO_TRY = 3
-SLACK = 2
-"""Rows that share a key are kept together, so a sample may miss its size by this factor."""
-
-Head = Sequence[Sequence[Any]]
-Fetched = TypeVar("Fetched")
-
-
 class Cut(NamedTuple):
     """The first `most` rows; given a key's `place`, of those whose digest is `below` a bound."""
 
@@ -74,7 +69,7 @@ class Cut(NamedTuple):
     below: str = ""
 
     def of(self, rows: Iterable[Sequence[Any]]) -> list[Sequence[Any]]:
-        """For a source that cannot hash."""
+        """Choose the rows here, for a source that cannot hash."""
         if self.place is not None:
             rows = (row for row in rows if digest(row[self.place]) < self.below)
         return list(islice(rows, self.most))
@@ -88,7 +83,7 @@ def draw(
     count: Callable[[Fetched], int],
     preferred: int | None = None,
 ) -> tuple[Fetched, int | None]:
-    """About `limit` rows, and the place of the key that chose them, if one did.
+    """Sample about `limit` rows. Also give the place of the key that chose them, if one did.
 
     A column may vary in the first rows and still have too few values to share out a large table.
     """
@@ -101,17 +96,17 @@ def draw(
 
 
 def _keys(head: Head, preferred: int | None) -> Iterator[int]:
-    """The places of the columns that look like ids in the table's first rows."""
+    """Find the places of the columns that look like ids in the table's first rows."""
     columns = list(zip(*head, strict=True))
     for place in sorted(range(len(columns)), key=lambda place: place != preferred):
         values = columns[place]
-        is_id = place == preferred or all(_is_spelled_alike(value) for value in values)
+        is_id = place == preferred or all(_has_one_text_form(value) for value in values)
         if is_id and len(set(map(str, values))) > MIN_VARIETY * len(values):
             yield place
 
 
-def _is_spelled_alike(value: object) -> bool:
-    """By every engine, as floats and times are not. Oracle's and Snowflake's ids are decimals."""
+def _has_one_text_form(value: object) -> bool:
+    """Check that every engine prints it alike. Oracle's and Snowflake's ids are decimals."""
     if isinstance(value, Decimal):
         return value.as_tuple().exponent == 0
     return type(value).__name__ in ("int", "str", "UUID")

@@ -1,4 +1,4 @@
-"""Reading the current version of a Delta Lake table from its log, as the Delta protocol says."""
+"""Read the current version of a Delta Lake table from its log, as the Delta protocol says."""
 
 import re
 from collections import defaultdict
@@ -173,7 +173,7 @@ def _unread_features(files: list[_File], metadata: _Metadata, protocol: _Protoco
 
 
 def _partition(file: _File, field: _Field) -> str:
-    """The log gives a partition's values, and an empty one is null."""
+    """Render a file's value of a partition column, which the log gives. An empty one is null."""
     type_name = TYPES.get(str(field.type), str(field.type))
     if type_name not in TYPES.values() and not SAME_IN_DUCKDB.fullmatch(type_name):
         raise InputError(f"it is partitioned by {field.name}, whose type is not read here")

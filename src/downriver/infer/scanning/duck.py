@@ -1,9 +1,8 @@
-"""What DuckDB scans: its own files, and Parquet."""
+"""Sample what DuckDB reads by itself: its own files, and Parquet."""
 
 import glob
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
@@ -12,21 +11,30 @@ import duckdb
 import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from numpy.typing import NDArray
-from sqlalchemy import URL
 
-from downriver.connectors import duckdb as engine
-from downriver.connectors.base import quoted
+from downriver.connectors.base import Database, quoted
+from downriver.connectors.duckdb import SETTINGS
 from downriver.connectors.urls import existing_file
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
-from downriver.infer.tables import Declared, DeclaredReference, FullScan
+from downriver.infer.scanning.file_tables import FileTable, Snapshot
+from downriver.infer.tables import Batches, Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.names import Name
+from downriver.plugins.connectors import Relation
 
 NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DOUBLE", "DECIMAL", "BOOLEAN")
 WHOLE = re.compile(r"(?:[A-Z]*INT(?:EGER)?|DECIMAL\(\d+,0\))\Z")
 TEXTS = ("VARCHAR", "UUID")
-LARGEST_EXACT = 1e15
+MAX_EXACT = 1e15
+# With no folder to spill to, DuckDB writes nothing.
+READING_FILES: dict[str, Any] = {**SETTINGS, "temp_directory": "", "threads": 1}
+READING_FILES["enable_external_access"] = True
+# DuckDB reads a very wide decimal as a float, and so a column that is a float in only some parts.
+INEXACT_COLUMNS = """
+    SELECT name FROM parquet_schema({}) GROUP BY name
+    HAVING max(precision) > 38 OR count(DISTINCT type IN ('FLOAT', 'DOUBLE')) > 1
+"""
 CONSTRAINTS = """
     SELECT constraint_column_names, referenced_table, referenced_column_names
     FROM duckdb_constraints()
@@ -36,34 +44,35 @@ CONSTRAINTS = """
 """
 
 
-@contextmanager
-def duckdb_tables(url: URL) -> Iterator[list[Listed]]:
-    with engine.look(url) as snapshot, engine.connect(url) as connection:
-        listed = []
-        for relation in snapshot.relations.values():
-            prefix = f"{snapshot.database}.{relation.schema}."
-            bare = relation.name.removeprefix(prefix)
-            name = bare if relation.schema == "main" else f"{relation.schema}.{bare}"
-            schema = Name(snapshot.namespace, prefix)
-            full = _full_scan(existing_file(url), relation.schema, bare, is_view=relation.is_view)
-            read = partial(_read_table, connection, schema, relation.schema, bare, full)
-            listed.append(
-                Listed(name, Name(schema.namespace, relation.name), read, relation.is_view)
-            )
-        yield listed
+def duckdb_tables(database: Database) -> Iterator[Listed]:
+    with database.snapshot() as snapshot:
+        relations = list(snapshot.relations.values())
+    for relation in relations:
+        prefix = Name(snapshot.namespace, f"{snapshot.database}.{relation.schema}.")
+        bare = relation.name.removeprefix(prefix.name)
+        name = bare if relation.schema == "main" else f"{relation.schema}.{bare}"
+        read = partial(_read_table, database, prefix, relation, bare)
+        yield Listed(name, Name(snapshot.namespace, relation.name), read, relation.is_view)
 
 
-def _full_scan(path: Path, schema: str, table: str, *, is_view: bool) -> FullScan:
-    def batches(scratch: DuckDBPyConnection, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
-        file, alias = text_literal(str(path)), file_id(path)
-        scratch.execute(f"ATTACH IF NOT EXISTS {file} AS {quoted(alias)} (READ_ONLY)")
-        yield selected(scratch, quoted(alias, schema, table), names)
+def parquet_snapshot(table: FileTable) -> Snapshot:
+    is_partitioned = bool(table.partition(table.parts[0]))
+    options = f"union_by_name = {len(table.parts) > 1}, hive_partitioning = {is_partitioned}"
+    relation = f"read_parquet({file_list(table.parts)}, {options})"
+    return Snapshot(relation, list(map(Path, table.parts)))
 
-    return FullScan(batches, frozenset([] if is_view else [f"{file_id(path)}/{schema}/{table}"]))
+
+def read_parquet(connection: DuckDBPyConnection, snapshot: Snapshot, limit: int) -> Rows:
+    try:
+        rows = _sample(connection, snapshot.relation, limit)
+    except (duckdb.Error, UnicodeError):
+        raise InputError("the Parquet file is damaged, cut short or unreadable") from None
+    storage = frozenset(map(file_id, snapshot.files))
+    return rows._replace(full_scan=FullScan(partial(_scan_parquet, snapshot), storage))
 
 
 def file_list(paths: Iterable[str | PurePath]) -> str:
-    """Spell paths as a list for DuckDB, which would take them for patterns."""
+    """Render paths as a list for DuckDB, which would take them for patterns."""
     return "[" + ", ".join(text_literal(glob.escape(str(path))) for path in paths) + "]"
 
 
@@ -71,34 +80,60 @@ def text_literal(text: str) -> str:
     return quoted(text, quote="'")
 
 
-def selected(scratch: DuckDBPyConnection, relation: str, names: Sequence[str]) -> DuckDBPyRelation:
-    return scratch.sql(f"SELECT {', '.join(map(quoted, names))} FROM {relation}")
+def raw_columns(relation: DuckDBPyRelation) -> list[RawColumn]:
+    types = _types(relation)
+    arrays = relation.select(", ".join(_comparable(*column) for column in types)).fetchnumpy()
+    columns = []
+    for (name, type_name), array in zip(types, arrays.values(), strict=True):
+        values = _unmasked(array)
+        if WHOLE.match(type_name) and (np.abs(values) >= MAX_EXACT).any():
+            (digits,) = relation.select(f"{quoted(name)}::VARCHAR").fetchnumpy().values()
+            values = _unmasked(digits)
+        columns.append(RawColumn(name, type_name, values))
+    return columns
+
+
+def _scan_parquet(snapshot: Snapshot, scratch: DuckDBPyConnection, names: Sequence[str]) -> Batches:
+    relation, files, doubt = snapshot
+    if doubt:
+        raise InputError(doubt)
+    if files and (inexact := scratch.execute(INEXACT_COLUMNS.format(file_list(files))).fetchall()):
+        raise InputError(f"{inexact[0][0]} cannot be read to its last digit")
+    yield scratch.sql(f"SELECT {', '.join(map(quoted, names))} FROM {relation}")
+
+
+def _scan_table(
+    path: Path, name: str, scratch: DuckDBPyConnection, names: Sequence[str]
+) -> Batches:
+    alias = quoted(file_id(path))
+    scratch.execute(f"ATTACH IF NOT EXISTS {text_literal(str(path))} AS {alias} (READ_ONLY)")
+    yield scratch.sql(f"SELECT {', '.join(map(quoted, names))} FROM {alias}.{name}")
 
 
 def _read_table(
-    connection: DuckDBPyConnection,
-    prefix: Name,
-    schema: str,
-    table: str,
-    full: FullScan,
-    limit: int,
+    database: Database, prefix: Name, relation: Relation, table: str, limit: int
 ) -> Rows:
-    found = connection.execute(CONSTRAINTS, [schema, table]).fetchall()
-    key = next((tuple(columns) for columns, parent, _ in found if not parent), ())
+    path, name = existing_file(database.url), quoted(relation.schema, table)
+    try:
+        # A file that stayed open would be inherited by workers, without DuckDB's threads.
+        with database.connect() as connection:
+            found = connection.execute(CONSTRAINTS, [relation.schema, table]).fetchall()
+            key = next((tuple(columns) for columns, parent, _ in found if not parent), ())
+            rows = _sample(connection, name, limit, key)
+    except duckdb.Error as error:
+        # The message may quote a value.
+        raise InputError(f"cannot be read: {type(error).__name__}") from None
     references = tuple(
         DeclaredReference(tuple(own), Name(prefix.namespace, prefix.name + parent), tuple(theirs))
         for own, parent, theirs in found
         if parent
     )
-    try:
-        rows = read_relation(connection, quoted(schema, table), limit, key)
-    except duckdb.Error as error:
-        # The message may quote a value.
-        raise InputError(f"cannot be read: {type(error).__name__}") from None
+    storage = [] if relation.is_view else [f"{file_id(path)}/{relation.schema}/{table}"]
+    full = FullScan(partial(_scan_table, path, name), frozenset(storage))
     return rows._replace(declared=Declared(key, references), full_scan=full)
 
 
-def read_relation(
+def _sample(
     connection: DuckDBPyConnection, relation: str, limit: int, key: tuple[str, ...] = ()
 ) -> Rows:
     whole = connection.sql(f"FROM {relation}")
@@ -119,19 +154,6 @@ def read_relation(
     return Rows(columns, total, None if place is None else whole.columns[place])
 
 
-def raw_columns(relation: DuckDBPyRelation) -> list[RawColumn]:
-    types = _types(relation)
-    arrays = relation.select(", ".join(_comparable(*column) for column in types)).fetchnumpy()
-    columns = []
-    for (name, type_name), array in zip(types, arrays.values(), strict=True):
-        values = _unmasked(array)
-        if WHOLE.match(type_name) and (np.abs(values) >= LARGEST_EXACT).any():
-            (digits,) = relation.select(f"{quoted(name)}::VARCHAR").fetchnumpy().values()
-            values = _unmasked(digits)
-        columns.append(RawColumn(name, type_name, values))
-    return columns
-
-
 def _types(relation: DuckDBPyRelation) -> list[tuple[str, str]]:
     return list(zip(relation.columns, map(str, relation.types), strict=True))
 
@@ -141,7 +163,7 @@ def _comparable(name: str, type_name: str) -> str:
     if type_name.endswith("]"):
         return f"{column}::VARCHAR"
     if type_name == "FLOAT":
-        # By way of its shortest spelling, so that 0.1 stays 0.1.
+        # By way of its shortest text, so that 0.1 stays 0.1.
         return f"{column}::VARCHAR::DOUBLE"
     if type_name.removeprefix("U").startswith(NUMBERS):
         return f"{column}::DOUBLE"

@@ -1,4 +1,4 @@
-"""Values as drivers give them, into columns whose keys compare across engines."""
+"""Encode a driver's values as columns that compare across engines, or stream them to DuckDB."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,102 +18,13 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from numpy.typing import NDArray
 
 from downriver.connectors.base import quoted
-from downriver.infer.columns import (
-    NULL,
-    Column,
-    Floats,
-    Ints,
-    Keys,
-    Kind,
-    Spellings,
-    rounded,
-    text_keys,
-)
+from downriver.infer.columns import NULL, Column, Ints, Keys, Kind, Texts, rounded, text_keys
 from downriver.infer.scanning.base import RawColumn
 from downriver.model.errors import InputError
 
-# MERGED infer.scanning.encoding
-
-LONGEST_TEXT_KEPT = 4_000
+MAX_TEXT_LENGTH = 4_000
 BYTES_A_NUMBER = 8
 LISTED_VALUES = re.compile(r"\('(?:[^']|'')*+'(?:, ?'(?:[^']|'')*+')*\)")
-
-
-def encode(raw: RawColumn) -> Column:
-    values = raw.values
-    if values.dtype.kind == "M":
-        return _numeric(raw, Kind.TIME, _seconds(values))
-    if values.dtype.kind == "f":
-        return _numeric(raw, Kind.NUMBER, rounded(values))
-    return _spelled(raw)
-
-
-def objects(cells: Iterable[object]) -> NDArray[np.object_]:
-    return np.fromiter(cells, dtype=object)
-
-
-def _seconds(times: NDArray[np.datetime64]) -> Floats:
-    milliseconds = times.astype("datetime64[ms]").astype(np.int64)
-    return np.where(np.isnat(times), np.nan, milliseconds / 1000)
-
-
-def _numeric(raw: RawColumn, kind: Kind, numbers: Floats) -> Column:
-    codes, distinct = pd.factorize(numbers)
-    size = BYTES_A_NUMBER * int(np.count_nonzero(codes >= 0))
-    return _column(raw, kind, codes, distinct.view(np.uint64), None, size)
-
-
-def _spelled(raw: RawColumn) -> Column:
-    cells = raw.values
-    if pd.api.types.infer_dtype(cells) != "string":
-        cells = objects(map(_spelling, cells))
-    codes, distinct = pd.factorize(cells)
-    texts = [text.strip() for text in distinct.tolist()]
-    present = np.count_nonzero(codes >= 0)
-    if "" in texts:
-        # Oracle and CSV cannot tell an empty text from a null.
-        is_filled = np.array([bool(text) for text in texts])
-        codes = np.append(np.where(is_filled, is_filled.cumsum() - 1, -1), -1)[codes]
-        texts = list(filter(None, texts))
-    kind, keys = text_keys(list(map(_folded, texts)))
-    filled = codes[codes >= 0]
-    lengths = np.fromiter(map(len, texts), int, len(texts))
-    size = int(lengths[filled].sum()) if kind is Kind.TEXT else BYTES_A_NUMBER * len(filled)
-    if lengths.max(initial=0) > LONGEST_TEXT_KEPT:
-        texts = [text[:LONGEST_TEXT_KEPT] for text in texts]
-    column = _column(raw, kind, codes, keys, Spellings.of(texts), size)
-    return replace(column, blanks=int(present) - len(filled)) if kind is Kind.TEXT else column
-
-
-def _folded(text: str) -> str:
-    return text.lower() if text.isascii() else normalize("NFKC", text).lower()
-
-
-def _spelling(cell: object) -> str | None:
-    if cell is None or (isinstance(cell, float | Decimal) and cell != cell):
-        return None
-    if isinstance(cell, bytes | memoryview):
-        # MySQL gives a BIT as one byte.
-        return str(cell[0]) if len(cell) == 1 else md5(cell, usedforsecurity=False).hexdigest()
-    if isinstance(cell, Decimal):
-        return f"{cell:f}"
-    return cell.isoformat() if type(cell) is date else str(cell)
-
-
-def _column(
-    raw: RawColumn, kind: Kind, codes: Ints, keys: Keys, spellings: Spellings | None, size: int
-) -> Column:
-    smallest: Any = np.min_scalar_type(-len(keys) - 2)
-    codes = np.append(codes, -1).astype(smallest)
-    kind = kind if len(keys) else Kind.TEXT
-    # An enumeration that was made from a column lists all of its values.
-    type_name = LISTED_VALUES.sub("", raw.type)
-    return Column(raw.name, type_name, kind, codes, np.append(keys, NULL), spellings, size)
-
-
-# MERGED infer.scanning.streaming
-# Rows as a driver gives them, handed to DuckDB a batch at a time with their values unchanged.
-
 CELLS_IN_A_BATCH = 200_000
 MAX_STREAMED_CELLS = 200_000_000
 MAX_DECIMAL_DIGITS = 38
@@ -128,6 +39,67 @@ TYPES: dict[type, str] = {
     time: "TIME",
     UUID: "UUID",
 }
+
+
+def encode(raw: RawColumn) -> Column:
+    if raw.values.dtype.kind == "M":
+        milliseconds = raw.values.astype("datetime64[ms]").astype(np.int64)
+        kind, numbers = Kind.TIME, np.where(np.isnat(raw.values), np.nan, milliseconds / 1000)
+    elif raw.values.dtype.kind == "f":
+        kind, numbers = Kind.NUMBER, rounded(raw.values)
+    else:
+        return _textual(raw)
+    codes, distinct = pd.factorize(numbers)
+    size = BYTES_A_NUMBER * int(np.count_nonzero(codes >= 0))
+    return _column(raw, kind, codes, distinct.view(np.uint64), None, size)
+
+
+def objects(cells: Iterable[object]) -> NDArray[np.object_]:
+    return np.fromiter(cells, dtype=object)
+
+
+def _textual(raw: RawColumn) -> Column:
+    cells = raw.values
+    if pd.api.types.infer_dtype(cells) != "string":
+        cells = objects(map(_as_text, cells))
+    codes, distinct = pd.factorize(cells)
+    texts = [text.strip() for text in distinct.tolist()]
+    present = np.count_nonzero(codes >= 0)
+    if "" in texts:
+        # Oracle and CSV cannot tell an empty text from a null.
+        is_filled = np.array([bool(text) for text in texts])
+        codes = np.append(np.where(is_filled, is_filled.cumsum() - 1, -1), -1)[codes]
+        texts = list(filter(None, texts))
+    kind, keys = text_keys([(t if t.isascii() else normalize("NFKC", t)).lower() for t in texts])
+    filled = codes[codes >= 0]
+    lengths = np.fromiter(map(len, texts), int, len(texts))
+    size = int(lengths[filled].sum()) if kind is Kind.TEXT else BYTES_A_NUMBER * len(filled)
+    if lengths.max(initial=0) > MAX_TEXT_LENGTH:
+        texts = [text[:MAX_TEXT_LENGTH] for text in texts]
+    column = _column(raw, kind, codes, keys, Texts.of(texts), size)
+    return replace(column, blanks=int(present) - len(filled)) if kind is Kind.TEXT else column
+
+
+def _as_text(cell: object) -> str | None:
+    if cell is None or (isinstance(cell, float | Decimal) and cell != cell):
+        return None
+    if isinstance(cell, bytes | memoryview):
+        # MySQL gives a BIT as one byte.
+        return str(cell[0]) if len(cell) == 1 else md5(cell, usedforsecurity=False).hexdigest()
+    if isinstance(cell, Decimal):
+        return f"{cell:f}"
+    return cell.isoformat() if type(cell) is date else str(cell)
+
+
+def _column(
+    raw: RawColumn, kind: Kind, codes: Ints, keys: Keys, texts: Texts | None, size: int
+) -> Column:
+    smallest: Any = np.min_scalar_type(-len(keys) - 2)
+    codes = np.append(codes, -1).astype(smallest)
+    kind = kind if len(keys) else Kind.TEXT
+    # An enumeration that was made from a column lists all of its values.
+    type_name = LISTED_VALUES.sub("", raw.type)
+    return Column(raw.name, type_name, kind, codes, np.append(keys, NULL), texts, size)
 
 
 class StreamedColumn(NamedTuple):
@@ -152,13 +124,13 @@ class StreamedColumn(NamedTuple):
             return cls(name, TYPES.get(kind, "VARCHAR"), (kind,))
         return cls(name, "VARCHAR")
 
-    def spelled(self, cells: Sequence[Any]) -> list[str | None]:
-        """Texts that DuckDB casts to the very same values."""
+    def as_texts(self, cells: Sequence[Any]) -> list[str | None]:
+        """Format cells as texts that DuckDB casts to the very same values."""
         present = [cell for cell in cells if cell is not None]
         if not set(map(type, present)).issubset(self.given_as) or not self._fit(present):
             raise InputError(f"the values of {self.name} are not all of one plain type")
-        spell: Any = methodcaller("hex") if self.duckdb_type == "BLOB" else str
-        return [None if cell is None else spell(cell) for cell in cells]
+        render: Any = methodcaller("hex") if self.duckdb_type == "BLOB" else str
+        return [None if cell is None else render(cell) for cell in cells]
 
     def _fit(self, cells: list[Any]) -> bool:
         if Decimal in self.given_as:
@@ -180,7 +152,7 @@ def streamed(
     casts = ", ".join(_cast(f"c{place}", column) for place, column in enumerate(columns))
 
     def relation(by_column: Iterable[Sequence[Any]]) -> DuckDBPyRelation:
-        texts = map(StreamedColumn.spelled, columns, by_column)
+        texts = map(StreamedColumn.as_texts, columns, by_column)
         frame = pd.DataFrame({f"c{place}": own for place, own in enumerate(texts)}, dtype=object)
         return connection.from_df(frame).select(casts)
 
@@ -189,13 +161,9 @@ def streamed(
         yield relation(zip(*batch, strict=True))
 
 
-def _cast(text: str, column: StreamedColumn) -> str:
-    text += "::VARCHAR"
-    value = (
-        f"unhex({text})"
-        if column.duckdb_type == "BLOB"
-        else f"CAST({text} AS {column.duckdb_type})"
-    )
+def _cast(name: str, column: StreamedColumn) -> str:
+    text, wanted = f"{name}::VARCHAR", column.duckdb_type
+    value = f"unhex({text})" if wanted == "BLOB" else f"CAST({text} AS {wanted})"
     return f"{value} AS {quoted(column.name)}"
 
 

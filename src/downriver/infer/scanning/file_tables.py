@@ -1,4 +1,4 @@
-"""Which files make up which tables. A file is a table, and so is a folder of parts."""
+"""Group files into tables: a file, a folder of parts, or a Delta, Iceberg or Hudi table."""
 
 import os
 import re
@@ -13,14 +13,13 @@ from downriver.connectors.base import quoted
 from downriver.model.errors import InputError
 from downriver.model.names import Name, identify
 
-# MERGED infer.scanning.file_tables
-
 PARQUET = (".parquet", ".pq")
 DELIMITED = (".csv", ".tsv", ".psv", ".tab")
 COMPRESSED = re.compile(r"\.(?:gz|zst)\Z")
 BOOKKEEPING = frozenset({"_spark_metadata", "_temporary", "_SUCCESS"})
 PART_BY_DASK_OR_ARROW = re.compile(r"(?:part\.\d+|[\da-f]{32}-\d+)\.")
 NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+DELTA_LOG, ICEBERG_METADATA = "_delta_log", "metadata"
 
 
 class FileTable(NamedTuple):
@@ -34,11 +33,11 @@ class FileTable(NamedTuple):
 
     @property
     def folder(self) -> PurePosixPath:
-        """The one above its partitions."""
+        """The folder above its partitions."""
         return self.path if self.path in self.parts[0].parents else self.path.parent
 
     def partition(self, part: PurePosixPath) -> dict[str, str]:
-        """The values that a part's folders name, as in `year=2026`. One file alone has none."""
+        """Give the values that a part's folders name, as in `year=2026`. A lone file has none."""
         folders = part.relative_to(self.folder).parts[:-1] if len(self.parts) > 1 else ()
         named = sorted(unquote(folder).partition("=")[::2] for folder in folders)
         return {name: "" if value == NO_PARTITION else value for name, value in named}
@@ -47,7 +46,7 @@ class FileTable(NamedTuple):
 def file_tables(
     root: PurePosixPath, paths: Iterable[PurePosixPath]
 ) -> tuple[list[FileTable], list[PurePosixPath]]:
-    """Also the files that are of no table. A `.txt` is CSV only if it is itself the root."""
+    """List the tables, and the files that are of none. A `.txt` is CSV only if it is the root."""
     parts, others = defaultdict(list), []
     for path in sorted(paths):
         if not BOOKKEEPING.isdisjoint(path.parts[len(root.parts) :]):
@@ -58,11 +57,11 @@ def file_tables(
             others.append(path)
     tables: dict[str, FileTable] = {}
     for (path, _), own in parts.items():
-        spelled = table_name(root, path)
+        full_name = table_name(root, path)
         is_folder = path in own[0].parents
-        name = spelled if is_folder else spelled[: spelled.lower().rindex(suffix(path))]
+        name = full_name if is_folder else full_name[: full_name.lower().rindex(suffix(path))]
         if name in tables:
-            name = spelled + suffix(own[0]) * is_folder
+            name = full_name + suffix(own[0]) * is_folder
         tables[name] = FileTable(name, path, own)
     return list(tables.values()), others
 
@@ -84,14 +83,8 @@ def _table_path(path: PurePosixPath) -> PurePosixPath:
 
 
 def _is_folded(name: str) -> bool:
-    """The graph takes it for a part or a partition of its folder."""
+    """Check whether the graph takes the name for a part or a partition of its folder."""
     return identify(Name("file", f"/folder/{name}")).name.name == "/folder"
-
-
-# MERGED infer.scanning.table_formats
-# Recognising Delta, Iceberg and Hudi tables, whose folders also hold old versions' files.
-
-DELTA_LOG, ICEBERG_METADATA = "_delta_log", "metadata"
 
 
 class TableFormat(StrEnum):
@@ -123,13 +116,11 @@ def versioned_tables(
     paths: Iterable[PurePosixPath],
     has_files: Callable[[PurePosixPath, str], bool],
 ) -> dict[PurePosixPath, TableFormat]:
-    """Find the folders of such tables: those under the root, and any that it is a part of."""
+    """Find the folders of tables that keep old versions: under the root, or around it."""
     found: dict[PurePosixPath, TableFormat] = {}
     for folder in sorted({folder for path in paths if path != root for folder in path.parents}):
         if "=" not in folder.name and found.keys().isdisjoint(folder.parents):
-            formats = (
-                own for own, (name, like) in MARKERS.items() if has_files(folder / name, like)
-            )
+            formats = (f for f, (name, like) in MARKERS.items() if has_files(folder / name, like))
             if table_format := next(formats, None):
                 found[folder] = table_format
     return found

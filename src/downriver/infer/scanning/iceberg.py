@@ -1,4 +1,4 @@
-"""Reading the current snapshot of an Apache Iceberg table, whose manifests PyIceberg decodes."""
+"""Read the current snapshot of an Apache Iceberg table, whose manifests PyIceberg decodes."""
 
 import re
 from collections import defaultdict
@@ -57,7 +57,7 @@ def current_snapshot(connection: duckdb.DuckDBPyConnection, folder: Path) -> Sna
 
 
 def _newest_metadata(folder: Path) -> tuple[Path, bool]:
-    """Also tell whether it was surely committed, as one that is named `v7.metadata.json` was."""
+    """Find the newest file, and whether it was surely committed, as `v7.metadata.json` was."""
     versions = defaultdict(list)
     for path in folder.iterdir():
         if found := METADATA_FILE.fullmatch(path.name):
@@ -86,7 +86,7 @@ def _refuse_unread(metadata: TableMetadata, files: list[DataFile]) -> None:
 def _selects(
     connection: duckdb.DuckDBPyConnection, metadata: TableMetadata, paths: list[Path]
 ) -> list[str]:
-    """A column is found in each file by its id, since it may have been renamed or replaced."""
+    """Write a query for each layout of files. Columns are found by id, as names may change."""
     query = f"""SELECT file_name, list(field_id ORDER BY field_id), list(name ORDER BY field_id)
         FROM parquet_schema({file_list(paths)}) GROUP BY 1 ORDER BY 1"""
     try:

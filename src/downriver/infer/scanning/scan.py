@@ -1,23 +1,30 @@
-"""Reading the tables that were asked for."""
+"""List the tables of each source, and read those that were asked for."""
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, NamedTuple
 
 import duckdb
 from sqlalchemy import URL
 
-from downriver.connectors.base import ENGINES
+from downriver.connectors.base import Database, has_connector
 from downriver.connectors.urls import parse_url, without_passwords
+from downriver.infer.scanning import delta
 from downriver.infer.scanning.base import Listed, Rows
-from downriver.infer.scanning.duck import duckdb_tables
+from downriver.infer.scanning.csv_files import read_csv
+from downriver.infer.scanning.duck import (
+    READING_FILES,
+    duckdb_tables,
+    parquet_snapshot,
+    read_parquet,
+)
 from downriver.infer.scanning.encoding import encode
 from downriver.infer.scanning.file_tables import (
     FileTable,
@@ -27,18 +34,17 @@ from downriver.infer.scanning.file_tables import (
     table_name,
     versioned_tables,
 )
-from downriver.infer.scanning.folders import READING_FILES, absolute, read_files, read_versioned
-from downriver.infer.scanning.servers import server_tables
+from downriver.infer.scanning.servers import Server
 from downriver.infer.tables import Table
+from downriver.infer.workers import MAX_READERS, Workers, leave_to_parent
 from downriver.model.errors import InputError
 from downriver.model.names import FILE_SYSTEMS, Name, scheme_of
 from downriver.model.reports import Problem, Progress
+from downriver.model.settings import Settings
+from downriver.plugins.extras import needs_extra
 from downriver.sources.databases import engine_of
-from downriver.sources.files import open_files
+from downriver.sources.files import InputFile, open_files
 from downriver.sources.spark.work import path_name
-
-# MERGED infer.scanning.opening
-# From what a user gives as a source to its tables, under the engine that was asked for.
 
 if TYPE_CHECKING:
     from downriver.infer.scanning.spark import SparkReader
@@ -49,155 +55,14 @@ THROUGH_THE_CATALOG = (
     "its files hold old versions too, in {}'s format: read it with --engine spark, by catalog://"
 )
 URI = re.compile(r"([^:]+://[^/]*)(.*)", re.DOTALL)
+FIRST_ROWS = "it has no key to sample by, so only its first rows were read"
+
+Location = PurePosixPath
 
 
 class Engine(StrEnum):
     DUCKDB = "duckdb"
     SPARK = "spark"
-
-
-class Opener:
-    """What it opens stays open until `stack` closes."""
-
-    def __init__(self, engine: Engine, stack: ExitStack, notices: list[Problem]) -> None:
-        self._on_spark = engine is Engine.SPARK
-        self._stack = stack
-        self._notices = notices
-
-    def tables(self, database: str, source: str) -> list[Listed]:
-        url = None
-        try:
-            if "://" not in source:
-                return self._local(database, source)
-            url = _url(source)
-            if scheme_of(source) in SPARK_SCHEMES:
-                return self._through_spark(database, source, url)
-            return self._database(database, url)
-        except InputError as error:
-            reason = without_passwords(str(error), url) if url else error
-            raise InputError(f"{database}: {reason}") from None
-
-    def _database(self, database: str, url: URL) -> list[Listed]:
-        if self._on_spark:
-            self._notices.append(Problem(database, "it is sampled by its database, not by Spark"))
-        tables = duckdb_tables if url.drivername == "duckdb" else server_tables
-        return self._stack.enter_context(tables(url))
-
-    def _local(self, database: str, source: str) -> list[Listed]:
-        if source in ("", "-"):
-            raise InputError("give a database's URL or file, or a folder")
-        files, root = open_files(source), absolute(source)
-        if os.path.isfile(root) and (engine := engine_of(files[0])):  # noqa: PTH113
-            return self._database(database, URL.create(engine, database=str(root)))
-        paths = [absolute(file.path) for file in files if file.path]
-        read = partial(read_files, self._duckdb)
-        if self._on_spark:
-            read = partial(_or_here, partial(self._spark.read_files, "file://"), read)
-        versioned = versioned_tables(root, paths, has_local_files)
-        plain = [
-            Listed(table.name, Name("file", str(table.path)), partial(read, table))
-            for table in self._file_tables(database, root, paths, versioned)
-        ]
-        return plain + [
-            Listed(
-                table_name(root, folder), Name("file", str(folder)), self._reader(root, folder, own)
-            )
-            for folder, own in versioned.items()
-        ]
-
-    def _reader(
-        self, root: PurePosixPath, folder: PurePosixPath, table_format: TableFormat
-    ) -> Callable[[int], Rows]:
-        if folder in root.parents:
-            return partial(
-                _refuse, f"it is only a part of a table in {table_format}'s format: give {folder}"
-            )
-        if table_format is TableFormat.HUDI:
-            return partial(_refuse, THROUGH_THE_CATALOG.format(table_format))
-        return partial(read_versioned, self._duckdb, Path(folder), table_format)
-
-    def _through_spark(self, database: str, source: str, url: URL) -> list[Listed]:
-        if url.password:
-            raise InputError("give credentials in Spark's configuration, not in the URI")
-        if not self._on_spark:
-            raise InputError(f"reading {url.drivername}:// needs --engine spark")
-        if scheme_of(source) == CATALOG:
-            return self._spark.catalog_tables(source.partition("://")[2].strip("/"))
-        server, path = URI.findall(source)[0]
-        root = PurePosixPath(path or "/")
-        read = partial(self._spark.read_files, server)
-        paths = self._spark.paths(server, root)
-        versioned = versioned_tables(root, paths, partial(self._spark.has_files, server))
-        plain = [
-            Listed(table.name, path_name(f"{server}{table.path}"), partial(read, table))
-            for table in self._file_tables(database, root, paths, versioned)
-        ]
-        return plain + [
-            Listed(
-                table_name(root, folder),
-                path_name(f"{server}{folder}"),
-                partial(_refuse, THROUGH_THE_CATALOG.format(own)),
-            )
-            for folder, own in versioned.items()
-        ]
-
-    def _file_tables(
-        self,
-        database: str,
-        root: PurePosixPath,
-        paths: Sequence[PurePosixPath],
-        versioned: Collection[PurePosixPath],
-    ) -> list[FileTable]:
-        plain = (path for path in paths if not any(f in versioned for f in path.parents))
-        tables, others = file_tables(root, plain)
-        if others:
-            more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
-            reason = f"passed over what is neither Parquet nor CSV: {others[0].name}{more}"
-            self._notices.append(Problem(database, reason))
-        return tables
-
-    @cached_property
-    def _duckdb(self) -> duckdb.DuckDBPyConnection:
-        return self._stack.enter_context(duckdb.connect(config=READING_FILES))
-
-    @cached_property
-    def _spark(self) -> "SparkReader":
-        from downriver.infer.scanning.spark import users_session
-
-        session = users_session()
-        from downriver.infer.scanning.spark import SparkReader
-
-        return SparkReader(session, self._duckdb)
-
-
-def _url(text: str) -> URL:
-    """Our own engines choose their driver. For any other, the URL's stands."""
-    url = parse_url(text)
-    return url if url.drivername in ENGINES else url.set(drivername=text.partition("://")[0])
-
-
-def _refuse(reason: str, _limit: int) -> Rows:
-    raise InputError(reason)
-
-
-def _or_here(
-    on_spark: Callable[[FileTable, int], Rows],
-    here: Callable[[FileTable, int], Rows],
-    table: FileTable,
-    limit: int,
-) -> Rows:
-    """Spark refuses some Parquet types, and its executors may not see this machine's files."""
-    try:
-        return on_spark(table, limit)
-    except InputError as error:
-        rows = here(table, limit)
-        notice = Problem(str(table.path), f"read on this machine, as {error}")
-        return rows._replace(notices=[*rows.notices, notice])
-
-
-# MERGED infer.scanning.scan
-
-FIRST_ROWS = "it has no key to sample by, so only its first rows were read"
 
 
 class Selection(NamedTuple):
@@ -206,7 +71,7 @@ class Selection(NamedTuple):
     sample_rows: int
 
     def wants(self, database: str, listed: Listed) -> bool:
-        """A view stores nothing and may be costly to read, so only its very name includes it."""
+        """Match the patterns. A view may be costly to read, so only its exact name includes it."""
         names = _names(database, listed)
         if listed.is_view and not any(pattern.lower() in names for pattern in self.include):
             return False
@@ -226,11 +91,10 @@ def _matches(pattern: str, names: Sequence[str]) -> bool:
     return any(name == pattern.lower() or fnmatchcase(name, pattern.lower()) for name in names)
 
 
-@dataclass
-class Scan:
-    tables: list[Table] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
-    notices: list[Problem] = field(default_factory=list)
+class Scan(NamedTuple):
+    tables: list[Table]
+    problems: list[Problem]
+    notices: list[Problem]
 
 
 def scan(
@@ -238,33 +102,174 @@ def scan(
     selection: Selection,
     progress: Progress,
     engine: Engine = Engine.DUCKDB,
+    settings: Settings | None = None,
 ) -> Scan:
-    """A source that cannot be opened stops the scan before it starts. A table does not."""
-    found = Scan()
+    """Read the selected tables. A source that cannot be opened is an error; a table is not."""
     with ExitStack() as stack:
-        opener = Opener(engine, stack, found.notices)
+        opener = _Opener(engine, settings or Settings(), stack)
         tables = [(d, t) for d, source in sources.items() for t in opener.tables(d, str(source))]
         wanted = [table for table in tables if selection.wants(*table)]
-        chosen = {database for database, _ in wanted}
-        found.notices += [Problem(d, "it has no table to read") for d in sources if d not in chosen]
-        found.notices += [Problem(p, "no table matches") for p in selection.idle_patterns(tables)]
-        wanted = list(_once_each(wanted, sources, found.notices))
+        chosen, notices = {database for database, _ in wanted}, opener.notices
+        notices += [Problem(d, "it has no table to read") for d in sources if d not in chosen]
+        notices += [Problem(p, "no table matches") for p in selection.idle_patterns(tables)]
+        wanted = list(_once_each(wanted, sources, notices))
         if not wanted:
             raise InputError(
                 "no table to read: give databases, or folders of Parquet or CSV files, "
                 "and check --include and --exclude"
             )
-        for done, (database, listed) in enumerate(wanted):
-            progress("Reading tables", done, len(wanted))
-            _read(database, listed, selection.sample_rows, found)
-        progress("Reading tables", len(wanted), len(wanted))
-    return found
+        tasks = [partial(_read, *table, selection.sample_rows) for table in wanted]
+        most = 1 if engine is Engine.SPARK else MAX_READERS
+        scans = Workers(progress).run("Reading tables", tasks, opener.servers, most)
+    return Scan(
+        [table for one in scans for table in one.tables],
+        [problem for one in scans for problem in one.problems],
+        notices + [notice for one in scans for notice in one.notices],
+    )
+
+
+class _Opener:
+    """Lists a source's tables. What it opens stays open until `stack` closes."""
+
+    def __init__(self, engine: Engine, settings: Settings, stack: ExitStack) -> None:
+        self._on_spark = engine is Engine.SPARK
+        self._settings = settings
+        self._stack = stack
+        self._duckdb_of = cache(lambda _: stack.enter_context(duckdb.connect(config=READING_FILES)))
+        self.notices: list[Problem] = []
+        self.servers: list[Server] = []
+
+    def tables(self, database: str, source: str) -> list[Listed]:
+        url = None
+        try:
+            if "://" not in source:
+                return self._local(database, source)
+            url = parse_url(source)
+            if not has_connector(url.drivername):
+                # A connector chooses its own driver. Without one, the URL's stands.
+                url = url.set(drivername=source.partition("://")[0])
+            if scheme_of(source) in SPARK_SCHEMES:
+                return self._remote(database, source, url)
+            return self._database(database, url)
+        except InputError as error:
+            reason = without_passwords(str(error), url) if url else error
+            raise InputError(f"{database}: {reason}") from None
+
+    def _database(self, database: str, url: URL) -> list[Listed]:
+        if self._on_spark:
+            self.notices.append(Problem(database, "it is sampled by its database, not by Spark"))
+        if url.drivername == "duckdb":
+            return list(duckdb_tables(Database(url, self._settings)))
+        self.servers.append(Server(url, self._settings, self._stack))
+        return self.servers[-1].tables
+
+    def _local(self, database: str, source: str) -> list[Listed]:
+        if source in ("", "-"):
+            raise InputError("give a database's URL or file, or a folder")
+        files, root = open_files(source), _absolute(source)
+        if os.path.isfile(root) and (engine := engine_of(files[0])):  # noqa: PTH113
+            return self._database(database, URL.create(engine, database=str(root)))
+        paths = [_absolute(file.path) for file in files if file.path]
+        versioned = versioned_tables(root, paths, has_local_files)
+        read = partial(self._read_on_spark, self._spark) if self._on_spark else self._read_files
+        listed = [
+            Listed(table.name, Name("file", str(table.path)), partial(read, table))
+            for table in self._file_tables(database, root, paths, versioned)
+        ]
+        for folder, table_format in versioned.items():
+            read_current = partial(self._read_versioned, root, folder, table_format)
+            listed.append(Listed(table_name(root, folder), Name("file", str(folder)), read_current))
+        return listed
+
+    def _remote(self, database: str, source: str, url: URL) -> list[Listed]:
+        if url.password:
+            raise InputError("give credentials in Spark's configuration, not in the URI")
+        if not self._on_spark:
+            raise InputError(f"reading {url.drivername}:// needs --engine spark")
+        if scheme_of(source) == CATALOG:
+            return self._spark.catalog_tables(source.partition("://")[2].strip("/"))
+        server, path = URI.findall(source)[0]
+        root = Location(path or "/")
+        read = partial(self._spark.read_files, server)
+        paths = self._spark.paths(server, root)
+        versioned = versioned_tables(root, paths, partial(self._spark.has_files, server))
+        listed = [
+            Listed(table.name, path_name(f"{server}{table.path}"), partial(read, table))
+            for table in self._file_tables(database, root, paths, versioned)
+        ]
+        for folder, table_format in versioned.items():
+            refuse = partial(_refuse, THROUGH_THE_CATALOG.format(table_format))
+            listed.append(Listed(table_name(root, folder), path_name(f"{server}{folder}"), refuse))
+        return listed
+
+    def _file_tables(
+        self, database: str, root: Location, paths: list[Location], versioned: Collection[Location]
+    ) -> list[FileTable]:
+        plain = (path for path in paths if not any(f in versioned for f in path.parents))
+        tables, others = file_tables(root, plain)
+        if others:
+            more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+            reason = f"passed over what is neither Parquet nor CSV: {others[0].name}{more}"
+            self.notices.append(Problem(database, reason))
+        return tables
+
+    def _read_files(self, table: FileTable, limit: int) -> Rows:
+        if table.is_parquet:
+            return read_parquet(self._duckdb, parquet_snapshot(table), limit)
+        parts = {InputFile(str(part), Path(part)): table.partition(part) for part in table.parts}
+        return read_csv(parts, limit)
+
+    def _read_on_spark(self, spark: "SparkReader", table: FileTable, limit: int) -> Rows:
+        """Read local files with Spark, or else here: it may refuse a type, or not see the files."""
+        try:
+            return spark.read_files("file://", table, limit)
+        except InputError as error:
+            rows = self._read_files(table, limit)
+            notice = Problem(str(table.path), f"read on this machine, as {error}")
+            return rows._replace(notices=[*rows.notices, notice])
+
+    def _read_versioned(
+        self, root: Location, folder: Location, kind: TableFormat, limit: int
+    ) -> Rows:
+        if folder in root.parents:
+            raise InputError(f"it is only a part of a table in {kind}'s format: give {folder}")
+        if kind is TableFormat.HUDI:
+            raise InputError(THROUGH_THE_CATALOG.format(kind))
+        if kind is TableFormat.DELTA:
+            snapshot = delta.current_snapshot(self._duckdb, Path(folder))
+        elif find_spec("pyiceberg") and find_spec("pyarrow"):
+            from downriver.infer.scanning import iceberg
+
+            snapshot = iceberg.current_snapshot(self._duckdb, Path(folder))
+        else:
+            raise InputError(needs_extra("reading an Iceberg table", "iceberg"))
+        return read_parquet(self._duckdb, snapshot, limit)
+
+    @property
+    def _duckdb(self) -> duckdb.DuckDBPyConnection:
+        """A connection of this process's own, since a worker must not use its parent's."""
+        return self._duckdb_of(os.getpid())
+
+    @cached_property
+    def _spark(self) -> "SparkReader":
+        from downriver.infer.scanning.spark import SparkReader, users_session
+
+        return SparkReader(users_session(), self._duckdb)
+
+
+def _absolute(path: str | Path) -> Location:
+    """Make a path absolute. Links stay as they are, as in the paths that a watched job reports."""
+    return Location(Path(os.path.abspath(path)).as_posix())  # noqa: PTH100
+
+
+def _refuse(reason: str, _limit: int) -> Rows:
+    raise InputError(reason)
 
 
 def _once_each(
     wanted: Sequence[tuple[str, Listed]], sources: Mapping[str, str | Path], notices: list[Problem]
 ) -> Iterator[tuple[str, Listed]]:
-    """A table that two sources share would be its own copy, and a candidate for removal."""
+    """Drop a table that two sources share, which would otherwise be its own copy."""
     seen: dict[tuple[Name, str], str] = {}
     for database, listed in wanted:
         # Only a path is sure to name one thing: a backup may have its database's names.
@@ -276,29 +281,19 @@ def _once_each(
             notices.append(Problem(f"{database}.{listed.name}", f"it is read as a part of {first}"))
 
 
-def _read(database: str, listed: Listed, limit: int, found: Scan) -> None:
+def _read(database: str, listed: Listed, limit: int) -> Scan:
     label = f"{database}.{listed.name}"
     try:
         rows = listed.read(limit)
     except InputError as error:
-        found.problems.append(Problem(label, str(error)))
-        return
-    columns = tuple(map(encode, rows.columns))
-    found.tables.append(
-        Table(
-            database,
-            listed.name,
-            listed.identity,
-            columns,
-            rows.total,
-            rows.declared,
-            rows.sampled_by,
-            rows.full_scan,
-        )
-    )
-    found.problems += rows.problems
-    found.notices += rows.notices
+        # The server may only have refused one connection more.
+        leave_to_parent()
+        return Scan([], [Problem(label, str(error))], [])
+    columns, notices = tuple(map(encode, rows.columns)), list(rows.notices)
+    details = rows.total, rows.declared, rows.sampled_by, rows.full_scan
+    table = Table(database, listed.name, listed.identity, columns, *details)
     if not rows.total:
-        found.notices.append(Problem(label, "it is empty"))
+        notices.append(Problem(label, "it is empty"))
     elif rows.total > limit and not rows.sampled_by:
-        found.notices.append(Problem(label, FIRST_ROWS))
+        notices.append(Problem(label, FIRST_ROWS))
+    return Scan([table], list(rows.problems), notices)

@@ -1,30 +1,33 @@
-"""Databases that SQLAlchemy reaches. Each is read through one connection, a table at a time."""
+"""Read the tables of a database that SQLAlchemy reaches, through a connector or by its URL."""
 
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection
 from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SAWarning, SQLAlchemyError
 
-from downriver.connectors.base import ENGINES, SECONDS_FOR_A_QUERY, Relation, engine_for
-from downriver.connectors.urls import existing_file
+from downriver.connectors.base import SECONDS_FOR_A_QUERY, Database, has_connector
+from downriver.infer import workers
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
 from downriver.infer.scanning.encoding import StreamedColumn, objects, streamed
-from downriver.infer.tables import Declared, DeclaredReference, FullScan
+from downriver.infer.tables import Batches, Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
 from downriver.model.names import Name, normal_namespace
+from downriver.model.settings import Settings
+from downriver.plugins.connectors import Relation
 from downriver.redaction import UNKEYED, redact_error
 
-DIALECTS = {"postgres": "postgresql+psycopg", "mysql": "mysql+pymysql", "sqlite": "sqlite"}
-FETCHED_AT_ONCE = 5_000
+KNOWN_DIALECTS = ("postgresql", "mysql", "sqlite")
+"""Those that have MD5, and whose drivers are safe in a forked worker."""
+STREAMING = {"yield_per": 5_000}
 POSTGRES_SETTINGS = f"""SET LOCAL statement_timeout = '{SECONDS_FOR_A_QUERY}s';
     SET LOCAL datestyle = ISO; SET LOCAL timezone = UTC"""
 # With row security off, a table whose policies would hide rows from this login is an error.
@@ -38,6 +41,7 @@ SERVER_IDS = {
     "mysql": "SELECT concat_ws(' ', @@hostname, @@datadir)",
 }
 """What is the same for a server under any of its addresses."""
+SQLITE_FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
 UNSTORED_TABLES = {
     "postgresql": """SELECT nspname, relname
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -58,108 +62,78 @@ POSTGRES_CASTS = {
     "timestamp with time zone": "TIMESTAMPTZ",
 }
 
+Exact = tuple[sa.ColumnElement[Any], StreamedColumn]
 
-@contextmanager
-def server_tables(url: sa.URL) -> Iterator[list[Listed]]:
-    with ExitStack() as stack:
+
+class Server:
+    """A database, with a connection that stays open until `stack` closes."""
+
+    _engine: sa.Engine
+    _connection: sa.Connection
+    _place: str
+    """Where its rows lie, whichever address leads there."""
+
+    def __init__(self, url: sa.URL, settings: Settings, stack: ExitStack) -> None:
         with _explained():
-            is_known = url.drivername in ENGINES
-            server = _known(url, stack) if is_known else _other(url, stack)
-            listed = server.listed()
-        yield listed
+            if has_connector(url.drivername):
+                self._open_connector(Database(url, settings), stack)
+            else:
+                self._open_url(url, stack)
+            self._dialect = self._engine.dialect.name
+            if self._dialect == "sqlite":
+                self._place = file_id(self._scalar(SQLITE_FILE) or self._place)
+            elif query := SERVER_IDS.get(self._dialect):
+                self._place = str(self._scalar(query))
+            query = UNSTORED_TABLES.get(self._dialect)
+            unstored = self._connection.execute(sa.text(query)) if query else ()
+            self._unstored = set(map(tuple, unstored))
+            self.tables = list(self._listed())
+            self._connection.rollback()
 
+    def _open_connector(self, database: Database, stack: ExitStack) -> None:
+        with database.snapshot() as snapshot:
+            self._relations = list(snapshot.relations.values())
+        self._namespace, self._database = snapshot.namespace, snapshot.database
+        self._place, self._engine = snapshot.origin, database.engine()
+        self._connection = stack.enter_context(self._engine.connect())
+        self._is_known = self._engine.dialect.name in KNOWN_DIALECTS
 
-def _known(url: sa.URL, stack: ExitStack) -> "_Server":
-    driver = engine_for(url.drivername)
-    with driver.look(url) as snapshot:
-        dialect = DIALECTS[snapshot.dialect]
-    engine = sa.create_engine(
-        f"{dialect}://", creator=lambda: driver.connect(url), poolclass=sa.NullPool
-    )
-    connection = stack.enter_context(engine.connect())
-    raw: Any = connection.connection.driver_connection
-    if snapshot.dialect == "postgres":
-        from psycopg.types.string import TextLoader
+    def _open_url(self, url: sa.URL, stack: ExitStack) -> None:
+        try:
+            self._engine = sa.create_engine(url, poolclass=sa.NullPool)
+        except (NoSuchModuleError, ImportError):
+            raise InputError(
+                f"install SQLAlchemy's dialect and driver for {url.drivername}"
+            ) from None
+        self._connection = stack.enter_context(self._engine.connect())
+        inspector = sa.inspect(self._connection)
+        schema = inspector.default_schema_name or ""
+        self._database = url.database if url.host and url.database != schema else None
+        self._relations = []
+        for name in sorted(inspector.get_table_names()):
+            columns = [SchemaField(c["name"], str(c["type"])) for c in inspector.get_columns(name)]
+            full_name = ".".join(filter(None, [self._database, schema, name]))
+            self._relations.append(Relation(full_name, schema, False, columns, None))
+        place = f"{url.host}:{url.port}" if url.port else url.host or url.database
+        self._place = self._namespace = normal_namespace(f"{url.get_backend_name()}://{place}")
+        self._is_known = False
 
-        # The driver refuses times that Python lacks, such as infinity, and respells JSON.
-        for type_name in ("date", "timestamp", "timestamptz", "json", "jsonb"):
-            raw.adapters.register_loader(type_name, TextLoader)
-    if snapshot.dialect == "sqlite":
-        raw.create_function("md5", 1, base.digest, deterministic=True)
-        raw.text_factory = partial(bytes.decode, errors="replace")
-    relations = list(snapshot.relations.values())
-    query = SERVER_IDS.get(engine.dialect.name)
-    place = str(connection.scalar(sa.text(query))) if query else file_id(existing_file(url))
-    return _Server(
-        connection, snapshot.namespace, snapshot.database, relations, place, can_hash=True
-    )
+    def _scalar(self, query: str) -> Any:
+        return self._connection.scalar(sa.text(query))
 
-
-def _other(url: sa.URL, stack: ExitStack) -> "_Server":
-    try:
-        engine = sa.create_engine(url, poolclass=sa.NullPool)
-    except (NoSuchModuleError, ImportError):
-        raise InputError(f"install SQLAlchemy's dialect and driver for {url.drivername}") from None
-    connection = stack.enter_context(engine.connect())
-    inspector = sa.inspect(connection)
-    schema = inspector.default_schema_name or ""
-    database = url.database if url.host and url.database != schema else None
-    relations = [
-        Relation(
-            ".".join(filter(None, [database, schema, name])),
-            schema,
-            False,
-            [SchemaField(c["name"], str(c["type"])) for c in inspector.get_columns(name)],
-            None,
-        )
-        for name in sorted(inspector.get_table_names())
-    ]
-    place = f"{url.host}:{url.port}" if url.port else url.host or url.database
-    namespace = normal_namespace(f"{url.get_backend_name()}://{place}")
-    return _Server(connection, namespace, database, relations, namespace, can_hash=False)
-
-
-class _Server:
-    def __init__(
-        self,
-        connection: sa.Connection,
-        namespace: str,
-        database: str | None,
-        relations: list[Relation],
-        place: str,
-        *,
-        can_hash: bool,
-    ) -> None:
-        self._connection = connection
-        self._inspector = sa.inspect(connection)
-        self._namespace = namespace
-        self._database = database
-        self._relations = relations
-        self._place = place
-        self._can_hash = can_hash
-        query = UNSTORED_TABLES.get(connection.dialect.name)
-        self._unstored = set(map(tuple, connection.execute(sa.text(query)))) if query else set()
-
-    def listed(self) -> list[Listed]:
-        schemas = {relation.schema for relation in self._relations}
-        stored_views = set()
+    def _listed(self) -> Iterator[Listed]:
+        inspector, stored_views = sa.inspect(self._connection), set()
         with suppress(NotImplementedError):
-            for schema in schemas:
-                names = self._inspector.get_materialized_view_names(schema)
+            for schema in {relation.schema for relation in self._relations}:
+                names = inspector.get_materialized_view_names(schema)
                 stored_views |= {self._identity(schema, name).name for name in names}
-        listed = []
         for relation in self._relations:
             bare = relation.name.removeprefix(self._identity(relation.schema, "").name)
-            is_usual = relation.schema == (self._inspector.default_schema_name or "")
-            listed.append(
-                Listed(
-                    bare if is_usual else f"{relation.schema}.{bare}",
-                    Name(self._namespace, relation.name),
-                    partial(self._read, relation, bare),
-                    relation.is_view and relation.name not in stored_views,
-                )
-            )
-        return listed
+            is_default = relation.schema == (inspector.default_schema_name or "")
+            name = bare if is_default else f"{relation.schema}.{bare}"
+            is_view = relation.is_view and relation.name not in stored_views
+            read = partial(self._read, relation, bare)
+            yield Listed(name, Name(self._namespace, relation.name), read, is_view)
 
     def _identity(self, schema: str, table: str) -> Name:
         return Name(self._namespace, ".".join([*filter(None, [self._database, schema]), table]))
@@ -169,13 +143,27 @@ class _Server:
             raise InputError("its columns cannot be read")
         names = [column.name for column in relation.columns]
         table = sa.table(bare, *map(sa.column, names), schema=relation.schema or None)
-        is_mysql = self._connection.dialect.name == "mysql"
-        floats = {c.name for c in relation.columns if is_mysql and _is_float(c.type or "")}
-        with _explained(reads_rows=True), self._briefly():
-            declared = Declared() if relation.is_view else self._declared(relation.schema, bare)
-            total = self._connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0
+        floats = {c.name for c in relation.columns if _is_mysql_float(self._dialect, c.type or "")}
+        query = sa.select(*(_widened(c) if c.name in floats else c for c in table.columns))
+        with _explained(reads_rows=True), self._sampling() as connection:
+
+            def head() -> base.Head:
+                return connection.execute(query.limit(base.HEAD_ROWS)).all()
+
+            def fetch(cut: base.Cut) -> list[Sequence[Any]]:
+                if cut.place is None:
+                    return list(connection.execute(query.limit(cut.most)))
+                if self._is_known:
+                    text = sa.cast(table.c[cut.place], sa.String)
+                    is_kept = sa.func.md5(sa.func.lower(sa.func.trim(text))) < cut.below
+                    return list(connection.execute(query.where(is_kept).limit(cut.most)))
+                with connection.execute(query, execution_options=STREAMING) as found:
+                    return cut.of(found)
+
+            declared = Declared() if relation.is_view else self._declared(connection, table)
+            total = connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0
             key = names.index(declared.primary_key[0]) if declared.primary_key else None
-            rows, place = self._sample(table, floats, key, limit, total)
+            rows, place = base.draw(total, limit, head, fetch, len, key)
         cells: Iterable[Sequence[Any]] = zip(*rows, strict=True) if rows else [()] * len(names)
         columns = [
             RawColumn(c.name, c.type or "", objects(map(_short, own) if c.name in floats else own))
@@ -184,110 +172,92 @@ class _Server:
         total, sampled_by = max(total, len(rows)), None if place is None else names[place]
         is_stored = not relation.is_view and (relation.schema, bare) not in self._unstored
         storage = frozenset([f"{self._place}/{relation.name}"] if is_stored else [])
-        full = _full_scan(self._connection.engine, table, columns, total, storage)
+        exact = {raw.name: _exactly(self._dialect, table.c[raw.name], raw) for raw in columns}
+        full = FullScan(partial(self._batches, table, exact, total), storage, is_streamed=True)
         return Rows(columns, total, sampled_by, declared, full_scan=full)
 
     @contextmanager
-    def _briefly(self) -> Iterator[None]:
-        """No transaction outlives a table, and none is committed."""
-        try:
-            if self._connection.dialect.name == "postgresql":
-                self._connection.exec_driver_sql(POSTGRES_SETTINGS)
-            yield
-        finally:
-            self._connection.rollback()
+    def _sampling(self) -> Iterator[sa.Connection]:
+        """Connect to sample one table. No transaction outlives it, and none is committed."""
+        if not self._is_known:
+            workers.leave_to_parent()
+        in_worker = workers.running > 1
+        with self._engine.connect() if in_worker else nullcontext(self._connection) as connection:
+            raw: Any = connection.connection.driver_connection
+            try:
+                if self._dialect == "postgresql":
+                    connection.exec_driver_sql(POSTGRES_SETTINGS)
+                if self._engine.driver == "psycopg":
+                    from psycopg.types.string import TextLoader
 
-    def _declared(self, schema: str, table: str) -> Declared:
-        key = self._inspector.get_pk_constraint(table, schema or None)["constrained_columns"]
-        references = [
-            DeclaredReference(
-                tuple(found["constrained_columns"]),
-                self._identity(
-                    found["referred_schema"] or self._inspector.default_schema_name or schema,
-                    found["referred_table"],
-                ),
-                tuple(found["referred_columns"]),
-            )
-            for found in self._inspector.get_foreign_keys(table, schema or None)
-        ]
+                    # The driver refuses times that Python lacks, and reformats JSON.
+                    for type_name in ("date", "timestamp", "timestamptz", "json", "jsonb"):
+                        raw.adapters.register_loader(type_name, TextLoader)
+                elif self._dialect == "sqlite" and self._is_known:
+                    raw.create_function("md5", 1, base.digest, deterministic=True)
+                    raw.text_factory = partial(bytes.decode, errors="replace")
+                yield connection
+            finally:
+                connection.rollback()
+
+    def _declared(self, connection: sa.Connection, table: sa.TableClause) -> Declared:
+        inspector, references = sa.inspect(connection), []
+        key = inspector.get_pk_constraint(table.name, table.schema)["constrained_columns"]
+        for found in inspector.get_foreign_keys(table.name, table.schema):
+            schema = found["referred_schema"] or inspector.default_schema_name or table.schema or ""
+            parent = self._identity(schema, found["referred_table"])
+            own, theirs = tuple(found["constrained_columns"]), tuple(found["referred_columns"])
+            references.append(DeclaredReference(own, parent, theirs))
         return Declared(tuple(key), tuple(sorted(references)))
 
-    def _sample(
-        self, table: sa.TableClause, floats: set[str], key: int | None, limit: int, total: int
-    ) -> tuple[list[Sequence[Any]], int | None]:
-        query = sa.select(*(_widened(c) if c.name in floats else c for c in table.columns))
+    def _batches(
+        self,
+        table: sa.TableClause,
+        columns: dict[str, Exact],
+        total: int,
+        scratch: DuckDBPyConnection,
+        names: Sequence[str],
+    ) -> Batches:
+        rows = self._rows(sa.select(*(columns[name][0] for name in names)).select_from(table))
+        return streamed(scratch, [columns[name][1] for name in names], total, rows)
 
-        def head() -> base.Head:
-            return self._connection.execute(query.limit(base.HEAD_ROWS)).all()
-
-        def fetch(cut: base.Cut) -> list[Sequence[Any]]:
-            if cut.place is None:
-                return list(self._connection.execute(query.limit(cut.most)))
-            if self._can_hash:
-                text = sa.cast(list(table.columns)[cut.place], sa.String)
-                is_kept = sa.func.md5(sa.func.lower(sa.func.trim(text))) < cut.below
-                return list(self._connection.execute(query.where(is_kept).limit(cut.most)))
-            streamed = query.execution_options(yield_per=FETCHED_AT_ONCE)
-            with closing(self._connection.execute(streamed)) as rows:
-                return cut.of(rows)
-
-        return base.draw(total, limit, head, fetch, len, key)
-
-
-def _full_scan(
-    engine: sa.Engine,
-    table: sa.TableClause,
-    sample: Sequence[RawColumn],
-    total: int,
-    storage: frozenset[str],
-) -> FullScan:
-    columns = {raw.name: _exactly(engine.dialect.name, table.c[raw.name], raw) for raw in sample}
-
-    def rows(names: Sequence[str]) -> Iterator[Sequence[Any]]:
-        query = sa.select(*(columns[name][0] for name in names)).select_from(table)
+    def _rows(self, query: sa.Executable) -> Iterator[Sequence[Any]]:
+        if not self._is_known:
+            workers.leave_to_parent()
         try:
-            with engine.connect() as connection:
-                if settings := FULL_SCAN_SETTINGS.get(engine.dialect.name):
+            with self._engine.connect() as connection:
+                if settings := FULL_SCAN_SETTINGS.get(self._dialect):
                     connection.exec_driver_sql(settings)
-                with connection.execute(
-                    query.execution_options(yield_per=FETCHED_AT_ONCE)
-                ) as found:
+                with connection.execute(query, execution_options=STREAMING) as found:
                     yield from found
         except SQLAlchemyError as error:
             # The message may quote a value.
             cause = error.orig if isinstance(error, DBAPIError) else error
             raise InputError(f"its database answered with {type(cause).__name__}") from None
 
-    def batches(scratch: DuckDBPyConnection, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
-        return streamed(scratch, [columns[name][1] for name in names], total, rows(names))
 
-    return FullScan(batches, storage, is_streamed=True)
-
-
-def _exactly(
-    dialect: str, column: sa.ColumnElement[Any], sample: RawColumn
-) -> tuple[sa.ColumnElement[Any], StreamedColumn]:
+def _exactly(dialect: str, column: sa.ColumnElement[Any], sample: RawColumn) -> Exact:
     """Choose what to select for a column, since drivers round or rearrange some types."""
     declared = re.sub(r"\(.*?\)", "", sample.type)
     if dialect == "postgresql" and not POSTGRES_PLAIN.fullmatch(declared):
         type_name = POSTGRES_CASTS.get(declared, "VARCHAR")
         return sa.cast(column, sa.Text), StreamedColumn(sample.name, type_name)
-    if dialect == "mysql" and _is_float(declared):
+    if _is_mysql_float(dialect, declared):
         return _widened(column), StreamedColumn(sample.name, "FLOAT", (float,))
     return column, StreamedColumn.like(sample.name, sample.values)
 
 
-def _is_float(type_name: str) -> bool:
-    return type_name.startswith("float")
+def _is_mysql_float(dialect: str, type_name: str) -> bool:
+    return dialect == "mysql" and type_name.startswith("float")
 
 
 def _widened(column: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-    """MySQL prints only six digits of a FLOAT, and all of a DOUBLE."""
+    """Select a FLOAT as a DOUBLE, since MySQL prints only six digits of the first."""
     return column.op("+")(sa.literal_column("0e0"))
 
 
 def _short(widened: float | None) -> float | None:
-    """By way of its shortest spelling, so that 0.1 stays 0.1."""
+    """Narrow it again by way of its shortest text, so that 0.1 stays 0.1."""
     return None if widened is None else float(str(np.float32(widened)))
 
 

@@ -1,31 +1,31 @@
-"""Checking a formula on aligned rows, and weighing how far its agreement is beyond chance."""
+"""Check a formula on aligned rows, and weigh how far its agreement is beyond chance."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from downriver.infer import names
-from downriver.infer.alignment.frames import Frame, Node, Step
 from downriver.infer.columns import NULL, Column, Floats, Ints, Mask, distinct_of, run_starts, share
-from downriver.infer.formulas.formula import Formula, Shape, Term
+from downriver.infer.formulas.formula import Form, Formula, Term
+from downriver.infer.frames import Frame, Node, Step
 
-# MERGED infer.aligning.checking
-
-ENOUGH_BITS = 10
-ENOUGH_BITS_FOR_A_SEARCH = 16
+MIN_BITS = 10
+MIN_BITS_FOR_A_SEARCH = 16
 MIN_KAPPA = 0.5
 MIN_KAPPA_FOR_A_SEARCH = 0.75
-SLOTS_TO_WEIGH = 1_000
-WORTH_OF_A_VALUE = {Shape.COPY: 1, Shape.MAPPING: 0}
-"""Unrelated tables may share a value, but one hardly computes to the other's. A mapping is told."""
+MAX_GROUPS_WEIGHED = 1_000
+WORTH_OF_A_VALUE = {Form.COPY: 1, Form.MAPPING: 0}
+"""Unrelated tables may share a value, but hardly a computed one. A mapping is fitted to them."""
+MIN_ROWS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Finding:
+class Match:
+    """A formula for a column, with its support in the aligned rows."""
+
     column: Column
     formula: Formula
-    match: float
+    rate: float
     checked: int
     tried: int
     """How many of the target's rows were looked for."""
@@ -39,7 +39,15 @@ class Finding:
     grain: float
     """1 where the source has one row for each of the target's, and no others."""
     agreeing: NDArray[np.uint8]
-    """One bit for each slot."""
+    """One bit for each group."""
+
+    def __getstate__(self) -> dict[str, object]:
+        """Leave out the steps, which only the worker that searched can repeat."""
+        return vars(self) | {"steps": ()}
+
+    @property
+    def form(self) -> Form:
+        return self.formula.form
 
     @property
     def terms(self) -> list[Term]:
@@ -51,97 +59,94 @@ class Finding:
 
     @property
     def is_copy(self) -> bool:
-        return self.formula.shape is Shape.COPY
+        return self.form is Form.COPY
 
     @property
     def differs(self) -> bool:
         """Whether some rows disagree, for more reason than sampling."""
-        return self.match < 1 and not any(node.may_lack_rows for node in self.nodes)
+        return self.rate < 1 and not any(node.may_lack_rows for node in self.nodes)
 
     @property
     def is_proof(self) -> bool:
-        if self.match < 1 and self.bits < min(ENOUGH_BITS, self.checked / 2):
+        if self.rate < 1 and self.bits < min(MIN_BITS, self.checked / 2):
             return False
         if self.is_copy:
-            return self.kappa >= MIN_KAPPA and self.bits + self.value_bits >= ENOUGH_BITS
-        is_enough = self.bits + self.value_bits >= ENOUGH_BITS_FOR_A_SEARCH
+            return self.kappa >= MIN_KAPPA and self.bits + self.value_bits >= MIN_BITS
+        is_enough = self.bits + self.value_bits >= MIN_BITS_FOR_A_SEARCH
         return self.kappa >= MIN_KAPPA_FOR_A_SEARCH and is_enough and self.bits > 0.5
 
     @property
-    def likeness(self) -> float:
-        return max(
-            names.column_likeness(self.column.name, term.node.table.name, term.column.name)
-            for term in self.terms
-        )
+    def similarity(self) -> float:
+        return max(term.similarity(self.column) for term in self.terms)
 
 
-def check(frame: Frame, column: Column, formula: Formula, hits: Mask) -> Finding:
+def check(frame: Frame, column: Column, formula: Formula, hits: Mask) -> Match:
     agreeing, wanted = frame.any(hits), frame.wanted(column)
     term = formula.sql.terms[0]
-    some = slice(SLOTS_TO_WEIGH)
+    some = slice(MAX_GROUPS_WEIGHED)
     is_filled = (wanted != NULL)[some]
     sources = _first_hits(frame, hits, term.node)
     chance = _chance(frame, column, formula, sources[some], agreeing[some])
-    # Where a copy has nulls for values, as in a row of totals, the values that it has still tell.
-    weighed = is_filled if formula.shape is Shape.COPY and is_filled.any() else slice(None)
+    # Where a copy has nulls for values, as in a row of totals, the values that it has still count.
+    weighed = is_filled if formula.form is Form.COPY and is_filled.any() else slice(None)
     expected, seen = chance[weighed].mean(), share(agreeing[some][weighed])
-    telling = np.flatnonzero(agreeing[some])
-    if formula.shape is not Shape.AGGREGATE:
-        telling = _first_of_each(sources[telling], telling)
-    values = len(distinct_of(wanted[telling][is_filled[telling]]))
+    informative = np.flatnonzero(agreeing[some])
+    if formula.form is not Form.AGGREGATE:
+        informative = _first_of_each(sources[informative], informative)
+    values = len(distinct_of(wanted[informative][is_filled[informative]]))
     used = len(distinct_of(sources[sources >= 0]))
     reach = used * frame.target.rows / frame.tried
-    worth = WORTH_OF_A_VALUE.get(formula.shape, 2)
-    by_slot = np.zeros(frame.tried, bool)
-    by_slot[frame.slots[frame.starts]] = agreeing
-    return Finding(
+    worth = WORTH_OF_A_VALUE.get(formula.form, 2)
+    by_group = np.zeros(frame.tried, bool)
+    by_group[frame.groups[frame.starts]] = agreeing
+    return Match(
         column,
         formula,
-        match=share(agreeing),
+        rate=share(agreeing),
         checked=len(agreeing),
         tried=frame.tried,
         steps=frame.steps,
         kappa=1.0 if seen == 1 else float((seen - expected) / max(1 - expected, 1e-9)),
-        bits=_bits(chance, agreeing[some], telling, weighed),
+        bits=_bits(chance, agreeing[some], informative, weighed),
         value_bits=values * column.specificity * worth if values else 0,
         grain=used / len(sources) * (1 + min(reach / term.node.table.rows, 1)) / 2,
-        agreeing=np.packbits(by_slot),
+        agreeing=np.packbits(by_group),
     )
 
 
-def _first_of_each(sources: Ints, slots: Ints) -> Ints:
-    """Of the slots that share a source's row, in the order of those rows."""
-    rows, ordered = np.divmod(np.sort(sources * SLOTS_TO_WEIGH + slots), SLOTS_TO_WEIGH)
+def _first_of_each(sources: Ints, groups: Ints) -> Ints:
+    """Keep the first of the groups that share a source's row, in the order of those rows."""
+    rows, ordered = np.divmod(np.sort(sources * MAX_GROUPS_WEIGHED + groups), MAX_GROUPS_WEIGHED)
     return ordered[run_starts(rows)]
 
 
 def _chance(
     frame: Frame, column: Column, formula: Formula, sources: Ints, agreeing: Mask
 ) -> Floats:
-    """That each of the first slots agrees, were the rows aligned at random."""
+    """Give the probability that each of the first groups agrees, if aligned at random."""
     some = slice(len(sources))
     rows = frame.target_rows[frame.starts[some]]
     frequency = column.frequencies.take(column.codes.take(rows))
-    if formula.shape is Shape.COPY:
+    if formula.form is Form.COPY:
         source = formula.sql.terms[0].column
         held = source.frequencies.take(source.codes.take(sources))
         frequency = np.where(agreeing & (frame.wanted(column)[some] != NULL), held, frequency)
-    tries = frame.sizes[some] if frame.fans_out and formula.shape is not Shape.AGGREGATE else 1
+    tries = frame.sizes[some] if frame.fans_out and formula.form is not Form.AGGREGATE else 1
     return np.asarray(1 - (1 - frequency.astype(float).clip(1e-9)) ** tries)
 
 
-def _bits(chance: Floats, agreeing: Mask, telling: Ints, weighed: Mask | slice) -> float:
-    """The log likelihood ratio of its own rate of agreement to chance, per row of the source."""
+def _bits(chance: Floats, agreeing: Mask, informative: Ints, weighed: Mask | slice) -> float:
+    """Compute the log likelihood ratio of the agreement seen to chance, per source row."""
     chance_of_misses, rate = chance[weighed][~agreeing[weighed]], share(agreeing[weighed])
-    if not len(telling) or not rate:
+    if not len(informative) or not rate:
         return 0
-    gained = np.log2(rate / chance[telling]).sum()
+    gained = np.log2(rate / chance[informative]).sum()
     lost = np.log2((1 - rate) / (1 - chance_of_misses).clip(1e-9)).clip(max=0).sum()
-    return max(float(gained + lost * len(telling) / agreeing.sum()), 0)
+    return max(float(gained + lost * len(informative) / agreeing.sum()), 0)
 
 
 def _first_hits(frame: Frame, hits: Mask, node: Node) -> Ints:
-    """For each slot, the source's row that agrees, or else its first."""
+    """Give, for each group, the source's row that agrees, or else its first."""
     rows = frame.rows(node)
     if not frame.fans_out:
         return rows
@@ -149,31 +154,27 @@ def _first_hits(frame: Frame, hits: Mask, node: Node) -> Ints:
     return rows[np.where(first < len(frame), first, frame.starts)]
 
 
-# MERGED infer.aligning.recounting
-# A search looks at some of a target's rows. What it found is then counted on all of them.
-
-MIN_ROWS = 100_000
-
-
 class Recount:
+    """Repeats on all of a target's rows what a search found in some of them."""
+
     def __init__(self, searched: Frame) -> None:
         target, root = searched.target, searched.nodes[0]
-        self._most_rows = max(MIN_ROWS, 2 * target.rows, 2 * root.table.rows)
-        whole = Frame.anchored(searched.joins, target, root, target.rows, self._most_rows)
+        self._max_rows = max(MIN_ROWS, 2 * target.rows, 2 * root.table.rows)
+        whole = Frame.anchored(searched.joins, target, root, target.rows, self._max_rows)
         self._frames: dict[tuple[Step, ...], Frame] = {(): whole}
 
     def frame(self, steps: tuple[Step, ...] = ()) -> Frame:
         if steps not in self._frames:
             before, last = self.frame(steps[:-1]), steps[-1]
             if isinstance(last, Node):
-                self._frames[steps] = before.with_child(last, self._most_rows)
+                self._frames[steps] = before.with_child(last, self._max_rows)
             else:
                 self._frames[steps] = before.narrowed(last)
         return self._frames[steps]
 
-    def finding(self, finding: Finding) -> Finding:
-        """Only a copy: a formula's match stays that of rows which did not find it."""
-        if not finding.is_copy or finding.tried == self.frame().target.rows:
-            return finding
-        frame = self.frame(finding.steps)
-        return check(frame, finding.column, finding.formula, finding.formula.hits(frame))
+    def match(self, match: Match) -> Match:
+        """Recount a copy. Any other formula keeps the rate of its held-out rows."""
+        if not match.is_copy or match.tried == self.frame().target.rows:
+            return match
+        frame = self.frame(match.steps)
+        return check(frame, match.column, match.formula, match.formula.hits(frame))

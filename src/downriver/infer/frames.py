@@ -1,40 +1,47 @@
-"""A target's rows beside the rows that joins lead to.
+"""Align a target's rows with the rows that a join path leads to.
 
-A frame is a left join, held as row numbers. Each of the target's rows has a slot, and a slot has
-several of the frame's rows where a join fans out. Slots follow the target's shuffled order, so a
-frame that would grow too large keeps its first slots, and is a fair sample.
+A frame is a left join, held as row numbers. Each of the target's rows has a group of the frame's
+rows: several where a join fans out. Groups follow the target's shuffled order, so a frame that
+would grow too large keeps its first groups, and is a fair sample.
 """
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from downriver.infer import workers
 from downriver.infer.columns import NO_ROW, NULL, Column, Ints, Keys, Mask, combined, run_starts
 from downriver.infer.keys import Key, Reference
 from downriver.infer.tables import Table
 
-# MERGED infer.aligning.joins
-# The joins that may be followed from a table, and the indexes that follow them.
-
-LOOKUPS_KEPT = 200
+MAX_LOOKUPS = 200
+SAMPLE_GROUPS, SAMPLE_ROWS = 32, 400
+INFORMATIVE_GROUPS = 6
+FEW = 6
+MIN_GROUPS = 6
+MAX_REPEATS = 50
+T = TypeVar("T", bound=np.generic)
+Test = Callable[["Frame"], Mask]
 
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """A table, as reached by a join. The root is joined to the target itself."""
+    """A table on a join path. The root is joined to the target itself."""
 
     table: Table
     columns: Key
-    previous: "Node | None"
+    previous: Node | None
     previous_columns: Key
 
     @property
-    def path(self) -> list["Node"]:
+    def path(self) -> list[Node]:
         return [*self.previous.path, self] if self.previous else [self]
 
     @property
@@ -47,7 +54,7 @@ class Node:
 
 
 class Lookup:
-    """The rows of a table that hold each value of some columns."""
+    """An index of the rows that hold each value of some columns."""
 
     def __init__(self, columns: Key) -> None:
         parts = [column.keys_at() for column in columns]
@@ -85,7 +92,7 @@ class Lookup:
 class Joins:
     def __init__(self, keys: Mapping[Table, Key], references: Sequence[Reference]) -> None:
         self.primary_keys = keys
-        self.lookup = lru_cache(maxsize=LOOKUPS_KEPT)(Lookup)
+        self.lookup = lru_cache(maxsize=MAX_LOOKUPS // workers.usable_cores() + 1)(Lookup)
         self._upward: dict[Table, list[Reference]] = defaultdict(list)
         self._downward: dict[Table, list[Reference]] = defaultdict(list)
         self._ids = {key[0] for key in keys.values() if len(key) == 1}
@@ -99,7 +106,7 @@ class Joins:
         return column in self._ids
 
     def parents(self, node: Node) -> list[Node]:
-        """A table may be joined to itself once, as an employee is to a manager."""
+        """Follow foreign keys. A table may be joined to itself once, as to a manager."""
         passed = [step.table for step in node.path[:-1]]
         return [
             Node(reference.parent, reference.key, node, reference.columns)
@@ -116,16 +123,6 @@ class Joins:
         ]
 
 
-# MERGED infer.aligning.frames
-
-PROBE_SLOTS, PROBE_ROWS = 32, 400
-TELLING_SLOTS = 6
-FEW = 6
-MIN_SLOTS = 6
-MAX_REPEATS = 50
-
-T = TypeVar("T", bound=np.generic)
-Test = Callable[["Frame"], Mask]
 Step = Node | Test
 """A join that fans out, or a test that narrows."""
 
@@ -134,7 +131,7 @@ Step = Node | Test
 class Frame:
     joins: Joins
     target: Table
-    slots: Ints
+    groups: Ints
     nodes: tuple[Node, ...]
     fixed: dict[Node, Ints]
     """The rows of the root and of children, at least. A parent's follow from these."""
@@ -142,26 +139,26 @@ class Frame:
     """How many of the target's rows were looked for, whether or not they were found."""
     steps: tuple[Step, ...] = ()
     """What made it from its anchored frame, so that the same can be done to all the rows."""
+    _wanted: dict[Column, Keys] = field(default_factory=dict, init=False)
+    _keys: dict[tuple[Node, Column], Keys] = field(default_factory=dict, init=False)
 
     @classmethod
-    def anchored(
-        cls, joins: Joins, target: Table, root: Node, slots: int, most_rows: int
-    ) -> "Frame":
-        rows, lookup = target.shuffled[:slots], joins.lookup(root.columns)
+    def anchored(cls, joins: Joins, target: Table, root: Node, groups: int, max_rows: int) -> Frame:
+        rows, lookup = target.shuffled[:groups], joins.lookup(root.columns)
         places = lookup.places(combined([column.keys_at(rows) for column in root.previous_columns]))
         counts = np.where(places >= 0, lookup.counts(places), 0)
-        tried = min(max(_fitting(counts, most_rows), MIN_SLOTS), len(counts))
+        tried = min(max(_fitting(counts, max_rows), MIN_GROUPS), len(counts))
         found = np.flatnonzero(counts[:tried])
         fixed = {root: lookup.all_rows(places[found])}
         return cls(joins, target, np.repeat(found, counts[found]), (root,), fixed, tried)
 
     def __len__(self) -> int:
-        return len(self.slots)
+        return len(self.groups)
 
     @cached_property
     def starts(self) -> Ints:
-        """The first row of each slot."""
-        return run_starts(self.slots)
+        """The first row of each group."""
+        return run_starts(self.groups)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -174,32 +171,24 @@ class Frame:
 
     @cached_property
     def target_rows(self) -> Ints:
-        return self.target.shuffled.take(self.slots).astype(int)
+        return self.target.shuffled.take(self.groups).astype(int)
 
     @cached_property
-    def _slot_rows(self) -> Ints:
+    def _group_rows(self) -> Ints:
         return self.target_rows[self.starts] if self.fans_out else self.target_rows
 
     def wanted(self, column: Column) -> Keys:
-        """The target's value in each slot."""
+        """Give the target's value in each group."""
         if column not in self._wanted:
-            self._wanted[column] = column.keys_at(self._slot_rows)
+            self._wanted[column] = column.keys_at(self._group_rows)
         return self._wanted[column]
 
-    @cached_property
-    def _wanted(self) -> dict[Column, Keys]:
-        return {}
-
     def keys(self, node: Node, column: Column) -> Keys:
-        """A source's value in each row."""
+        """Give a source's value in each row."""
         keys = self._keys.get((node, column))
         if keys is None:
             keys = self._keys[node, column] = column.keys_at(self.rows(node))
         return keys
-
-    @cached_property
-    def _keys(self) -> dict[tuple[Node, Column], Keys]:
-        return {}
 
     @cached_property
     def _rows(self) -> dict[Node, Ints]:
@@ -218,72 +207,69 @@ class Frame:
     def any(self, hits: Mask) -> Mask:
         return np.logical_or.reduceat(hits, self.starts) if self.fans_out else hits
 
-    def spread(self, of_slots: NDArray[T]) -> NDArray[T]:
-        return of_slots.repeat(self.sizes) if self.fans_out else of_slots
+    def spread(self, of_groups: NDArray[T]) -> NDArray[T]:
+        return of_groups.repeat(self.sizes) if self.fans_out else of_groups
 
-    def taking(self, rows: Mask | Ints) -> "Frame":
+    def taking(self, rows: Mask | Ints) -> Frame:
         rows = rows.nonzero()[0] if rows.dtype == bool else rows
         fixed = {node: own.take(rows) for node, own in self._rows.items()}
-        slots = self.slots.take(rows)
-        return Frame(self.joins, self.target, slots, self.nodes, fixed, self.tried, self.steps)
+        groups = self.groups.take(rows)
+        return Frame(self.joins, self.target, groups, self.nodes, fixed, self.tried, self.steps)
 
-    def narrowed(self, test: Test) -> "Frame":
-        """A slot that fails keeps all its rows: it may be a total, or may have drifted."""
+    def narrowed(self, test: Test) -> Frame:
+        """Keep the rows that pass. A group with none keeps all: it may be a total, or drifted."""
         hits = test(self)
         narrowed = self.taking(hits | self.spread(~self.any(hits)))
         return replace(narrowed, steps=(*self.steps, test))
 
-    def with_parents(self, nodes: Sequence[Node]) -> "Frame":
-        """Their rows are looked up only if they are asked for."""
+    def with_parents(self, nodes: Sequence[Node]) -> Frame:
+        """Join parents, whose rows are looked up only if they are asked for."""
         return replace(self, nodes=(*self.nodes, *nodes)) if nodes else self
 
-    def with_child(self, node: Node, most_rows: int) -> "Frame":
+    def with_child(self, node: Node, max_rows: int) -> Frame:
         lookup, places = self.joins.lookup(node.columns), self._places(node)
         counts = lookup.counts(places)
         totals = np.add.reduceat(counts, self.starts, dtype=int)
-        end = int(self.sizes[: max(_fitting(totals, most_rows), MIN_SLOTS)].sum())
+        end = int(self.sizes[: max(_fitting(totals, max_rows), MIN_GROUPS)].sum())
         repeated = np.repeat(np.arange(end), counts[:end])
         fixed = {old: rows[repeated] for old, rows in self.fixed.items()}
-        return replace(
-            self,
-            slots=self.slots[repeated],
-            nodes=(*self.nodes, node),
-            fixed=fixed | {node: lookup.all_rows(places[:end])},
-            tried=self.tried if end == len(self) else int(self.slots[end]),
-            steps=(*self.steps, node),
-        )
+        fixed[node] = lookup.all_rows(places[:end])
+        tried = self.tried if end == len(self) else int(self.groups[end])
+        nodes, steps = (*self.nodes, node), (*self.steps, node)
+        return Frame(self.joins, self.target, self.groups[repeated], nodes, fixed, tried, steps)
 
     def may_join(self, child: Node) -> bool:
-        """An aggregate uses each row about once, and a join picks among a few."""
+        """Check a join's size: an aggregate uses each row about once, and a join picks of a few."""
         places = self._places(child)
-        rows, slots = self.joins.lookup(child.columns).counts(places).sum(), len(self.starts)
+        rows, groups = self.joins.lookup(child.columns).counts(places).sum(), len(self.starts)
         twice = 2 * max(self.tried / self.target.rows, 0.01)
         largest = max(node.table.rows for node in (*self.nodes, child))
-        is_few = rows <= FEW * len(self) and rows <= max(twice * largest, 2 * FEW * slots)
-        # Until its other keys have narrowed it, a summary has the same rows in several slots.
+        is_few = rows <= FEW * len(self) and rows <= max(twice * largest, 2 * FEW * groups)
+        # Until its other keys have narrowed it, a summary has the same rows in several groups.
         (anchor,) = self.nodes[0].previous_columns
         repeats = min(anchor.filled / anchor.distinct, MAX_REPEATS)
         return bool((places >= 0).any() and (is_few or rows <= twice * child.table.rows * repeats))
 
     @property
-    def heads(self) -> "Frame":
-        """The first row of each slot."""
+    def heads(self) -> Frame:
+        """The first row of each group."""
         return self.taking(self.starts) if self.fans_out else self
 
-    def split(self, columns: Sequence[Column]) -> tuple["Frame", "Frame"]:
-        """A few slots to search in, and others to check on. Both show the columns' rarer values."""
+    def split(self, columns: Sequence[Column]) -> tuple[Frame, Frame]:
+        """Split into a few groups to search and others to check. Both show rarer values."""
         count = len(self.starts)
         even = np.arange(0, count, 2)
         chosen = [even[:2]]
         for column in columns:
             keys = self.wanted(column)[::2]
-            chosen.append(even[(keys != NULL) & (keys != 0) & (keys != keys[0])][:TELLING_SLOTS])
-        order = np.array(
-            list(dict.fromkeys(np.concatenate([*chosen, even[:PROBE_SLOTS]]).tolist()))
-        )
-        probing = np.zeros(count, bool)
-        probing[order[: max(_fitting(self.sizes[order], PROBE_ROWS), 3)]] = True
-        return self.taking(self.spread(probing)), self.taking(self.spread(~probing))
+            chosen.append(
+                even[(keys != NULL) & (keys != 0) & (keys != keys[0])][:INFORMATIVE_GROUPS]
+            )
+        preferred = np.concatenate([*chosen, even[:SAMPLE_GROUPS]]).tolist()
+        order = np.array(list(dict.fromkeys(preferred)))
+        sampled = np.zeros(count, bool)
+        sampled[order[: max(_fitting(self.sizes[order], SAMPLE_ROWS), 3)]] = True
+        return self.taking(self.spread(sampled)), self.taking(self.spread(~sampled))
 
 
 def _fitting(sizes: Ints, most: int) -> int:

@@ -1,67 +1,26 @@
-"""From one aligned table outward along joins, looking for each of the target's columns."""
+"""Search outward along join paths from one aligned table, for each of the target's columns."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from downriver.infer.alignment.checking import Finding, check
-from downriver.infer.alignment.frames import Frame, Node, Step
 from downriver.infer.columns import NULL, Column, KeySet, Kind, Mask, share
+from downriver.infer.derivation.checking import Match, check
 from downriver.infer.formulas import aggregates, arithmetic
-from downriver.infer.formulas import copies as choices
 from downriver.infer.formulas.aggregates import is_extreme
-from downriver.infer.formulas.copies import copies, date_parts
-from downriver.infer.formulas.formula import Formula, Probe, Shape
+from downriver.infer.formulas.copies import copies, date_parts, fallbacks, mappings
+from downriver.infer.formulas.formula import Form, Formula, Sample
 from downriver.infer.formulas.strings import concatenations, lists, substrings
-from downriver.infer.names import SAME_NAME, column_likeness
-
-# MERGED infer.aligning.narrowing
-# Where a join fans out, keeping the rows that agree with the target in what may be its key.
+from downriver.infer.frames import Frame, Node, Step
+from downriver.infer.names import SAME_NAME
 
 NEARLY_ALL = 0.98
 
 Guesses = Sequence[tuple[Column, Formula]]
-
-
-def narrow_by_keys(
-    frame: Frame, guesses: Guesses, earlier: Sequence[Finding]
-) -> tuple[Frame, list[Finding]]:
-    """The least or greatest of a slot's values is also one of them, but is no key."""
-    keys: list[Finding] = []
-    for *_, number in sorted(_ranked(frame, guesses)):
-        column, formula = guesses[number]
-        if frame.fans_out and all(key.column is not column for key in (*earlier, *keys)):
-            hits = formula.hits(frame)
-            if _holds(frame, column, hits) and not is_extreme(frame, column, formula.sql.terms[0]):
-                keys.append(check(frame, column, formula, hits))
-                frame = frame.narrowed(formula.hits)
-    return frame, keys
-
-
-def _ranked(frame: Frame, guesses: Guesses) -> Iterator[tuple[bool, float, float, int]]:
-    """A group's key agrees no more often than chance would, so it needs other grounds."""
-    for number, (column, formula) in enumerate(guesses):
-        hits = formula.hits(frame)
-        if not hits.all() and _holds(frame, column, hits):
-            finding = check(frame, column, formula, hits)
-            fit = share(KeySet(column.keys).holds(formula.sql.terms[0].keys(frame)))
-            is_sure = finding.bits > finding.checked / 2 and finding.is_proof
-            if is_sure or column.kind is not Kind.NUMBER or finding.likeness > 0.5 or fit > 0.9:
-                yield not is_sure, -finding.likeness - fit, -finding.bits, number
-
-
-def _holds(frame: Frame, column: Column, hits: Mask) -> bool:
-    is_filled = frame.wanted(column) != NULL
-    return bool(is_filled.any() and share(frame.any(hits)[is_filled]) >= NEARLY_ALL)
-
-
-# MERGED infer.aligning.exploring
-
-Family = Callable[[Probe, Column], Iterator[Formula]]
-
+Family = Callable[[Sample, Column], Iterator[Formula]]
 WITHIN_A_ROW: tuple[Family, ...] = (
-    choices.fallbacks,
+    fallbacks,
     arithmetic.scaled_measures,
     arithmetic.linear_combinations,
     arithmetic.shifted_times,
@@ -87,27 +46,27 @@ MIN_MATCH = 0.5
 class Branch(NamedTuple):
     frame: Frame
     fresh: list[Node]
-    keys: tuple[Finding, ...] = ()
+    keys: tuple[Match, ...] = ()
     """What the frame was narrowed by. An aggregate that is proved in it proves these too."""
 
 
-class Exploration:
+class JoinSearch:
     def __init__(self, frame: Frame) -> None:
         self._first = Branch(frame, list(frame.nodes))
         self._columns = frame.target.columns
-        self.found: dict[Column, list[Finding]] = defaultdict(list)
-        self.proved: set[Finding] = set()
-        self._put_off: list[tuple[Branch, Branch]] = []
+        self.found: dict[Column, list[Match]] = defaultdict(list)
+        self.proved: set[Match] = set()
+        self._deferred: list[tuple[Branch, Branch]] = []
         self.steps: dict[Node, tuple[Step, ...]] = {}
         """Of the frame in which each node was last narrowed."""
 
-    def glance(self) -> "Exploration":
-        """Only for copies, and only in the first table."""
+    def match_copies(self) -> "JoinSearch":
+        """Look only for copies, and only in the first table."""
         self._match_copies(self._first, with_parts=False)
         return self
 
-    def search(self, patience: int) -> "Exploration":
-        """The nearest tables first, until `patience` of them in a row have added nothing."""
+    def run(self, patience: int) -> "JoinSearch":
+        """Visit the nearest tables first, until `patience` of them in a row add nothing."""
         first = self._visit(self._with_parents(self._first) if patience else self._first)
         waiting, fruitful, fruitless = deque(self._children(first)), [first], 0
         while waiting and fruitless < patience and (unexplained := len(self._open(GOOD))):
@@ -120,7 +79,7 @@ class Exploration:
                 if len(self._open(GOOD)) < unexplained:
                     fruitful.append(visited)
                     fruitless = 0
-        for wide, branch in self._put_off:
+        for wide, branch in self._deferred:
             if self._may_be_computed() or branch in fruitful:
                 self._match_formulas(wide, branch, self._open(GOOD))
         for branch in fruitful:
@@ -128,24 +87,21 @@ class Exploration:
         return self
 
     def _may_be_computed(self) -> bool:
-        """Many texts that no table holds are the target's own, and then its numbers likely are."""
+        """Check for many unexplained texts, which suggest that the numbers are original too."""
         return sum(column.kind is Kind.TEXT for column in self._open(GOOD)) <= MAX_COMPUTED_TEXTS
 
     def _open(self, enough: float = 1) -> list[Column]:
-        return [
-            column for column in self._columns if column.distinct and self._best(column) < enough
-        ]
+        return [c for c in self._columns if c.distinct and self._best(c) < enough]
 
     def _best(self, column: Column) -> float:
-        return max((f.match for f in self.found[column] if f in self.proved), default=0)
+        return max((m.rate for m in self.found[column] if m in self.proved), default=0)
 
     def _with_parents(self, branch: Branch) -> Branch:
         frame, nodes = branch.frame, list(branch.fresh)
         for node in nodes:
-            parents = [p for p in frame.joins.parents(node) if p.table is not frame.target]
-            nodes += (
-                parents[: max(MAX_PARENTS - len(nodes), 0)] if len(node.path) < MAX_JOINS else []
-            )
+            if len(node.path) < MAX_JOINS:
+                parents = [p for p in frame.joins.parents(node) if p.table is not frame.target]
+                nodes += parents[: max(MAX_PARENTS - len(nodes), 0)]
         return Branch(frame.with_parents(nodes[1:]), nodes, branch.keys)
 
     def _children(self, branch: Branch) -> Iterator[tuple[Branch, Node]]:
@@ -160,7 +116,7 @@ class Exploration:
         columns = self._open(GOOD)
         branch = self._match_copies(wide, with_parts=not self.steps or self._may_be_computed())
         if self.steps and not self._may_be_computed():
-            self._put_off.append((wide, branch))
+            self._deferred.append((wide, branch))
         else:
             branch = self._match_formulas(wide, branch, columns)
         self.steps |= dict.fromkeys(wide.fresh, branch.frame.steps)
@@ -179,80 +135,116 @@ class Exploration:
 
     def _match_copies(self, branch: Branch, *, with_parts: bool) -> Branch:
         columns = self._columns
-        probe = Probe(branch.frame.split(columns)[0], branch.fresh)
-        guesses = [*copies(probe, columns), *date_parts(probe, self._open() if with_parts else ())]
-        guesses = [guess for guess in guesses if self._is_news(*guess)]
+        sample = Sample(branch.frame.split(columns)[0], branch.fresh)
+        guesses = [
+            *copies(sample, columns),
+            *date_parts(sample, self._open() if with_parts else ()),
+        ]
+        guesses = [guess for guess in guesses if self._is_informative(*guess)]
         if branch.frame.fans_out:
-            narrowed, found = narrow_by_keys(branch.frame, guesses, branch.keys)
-            for finding in found:
-                self._record(branch, finding)
+            narrowed, found = _narrow_by_keys(branch.frame, guesses, branch.keys)
+            for match in found:
+                self._record(branch, match)
             branch = Branch(narrowed, branch.fresh, (*branch.keys, *found))
         frame = branch.frame
         keys = {key.column: key for key in branch.keys}
         for column, formula in guesses:
             (term,), key = formula.sql.terms, keys.get(column)
             is_known = (key and key.formula is formula) or (term.part and self._best(column) == 1)
-            if is_known or (frame.fans_out and aggregates.is_extreme(frame, column, term)):
+            if is_known or (frame.fans_out and is_extreme(frame, column, term)):
                 continue
             hits = formula.hits(frame)
             if share(frame.any(hits)) < MIN_MATCH:
                 continue
-            finding = check(frame, column, formula, hits)
+            match = check(frame, column, formula, hits)
             # Rows that were kept for agreeing in this column are no further evidence for it.
-            self._record(
-                branch, replace(finding, bits=min(finding.bits, key.bits)) if key else finding
-            )
+            self._record(branch, replace(match, bits=min(match.bits, key.bits)) if key else match)
         return branch
 
-    def _is_news(self, column: Column, formula: Formula) -> bool:
-        """For a column that is explained, only the other side of a join is, or a better name."""
+    def _is_informative(self, column: Column, formula: Formula) -> bool:
+        """For an explained column, admit only the other side of a join, or a better name."""
         (term,) = formula.sql.terms
         if self._best(column) < 1 or term.column in term.node.columns:
             return True
-        return column_likeness(column.name, term.node.table.name, term.column.name) >= SAME_NAME
+        return term.similarity(column) >= SAME_NAME
 
     def _match(self, branch: Branch, columns: list[Column], families: Sequence[Family]) -> Branch:
-        keys = {key.column for key in branch.keys if key.match == 1}
+        keys = {key.column for key in branch.keys if key.rate == 1}
         columns = [column for column in columns if self._best(column) < 1 and column not in keys]
         if not columns or len(branch.frame.starts) < 2:
             return branch
         searched, held_out = branch.frame.split(columns)
-        probe = Probe(searched, branch.fresh)
+        sample = Sample(searched, branch.fresh)
         for column in columns:
-            guesses = (formula for family in families for formula in family(probe, column))
-            finding = self._first_exact(branch, held_out, column, guesses)
-            if finding and branch.frame.fans_out and finding.formula.shape is not Shape.AGGREGATE:
-                branch = branch._replace(frame=branch.frame.narrowed(finding.formula.hits))
+            guesses = (formula for family in families for formula in family(sample, column))
+            match = self._first_exact(branch, held_out, column, guesses)
+            if match and branch.frame.fans_out and match.form is not Form.AGGREGATE:
+                branch = branch._replace(frame=branch.frame.narrowed(match.formula.hits))
         return branch
 
     def _match_mappings(self, branch: Branch) -> None:
-        """Last, since whatever else explains a column explains it better."""
+        """Look for mappings. This comes last, since any other formula explains better."""
         frame = branch.frame
         columns = [c for c in self._open() if c.distinct > 1 and self._best(c) < NEARLY_ALL]
         if columns and self.proved and len(frame.starts) > 3:
-            probe = Probe(frame.taking(frame.starts[::2]), branch.fresh)
+            sample = Sample(frame.taking(frame.starts[::2]), branch.fresh)
             held_out = frame.taking(frame.starts[1::2])
             for column in columns:
-                self._first_exact(branch, held_out, column, choices.mappings(probe, column))
+                self._first_exact(branch, held_out, column, mappings(sample, column))
 
     def _first_exact(
         self, branch: Branch, held_out: Frame, column: Column, guesses: Iterator[Formula]
-    ) -> Finding | None:
+    ) -> Match | None:
         for formula in guesses:
             hits = formula.hits(held_out)
-            match = share(held_out.any(hits))
-            if match < MIN_MATCH or match <= self._best(column):
+            rate = share(held_out.any(hits))
+            if rate < MIN_MATCH or rate <= self._best(column):
                 continue
-            if (finding := check(held_out, column, formula, hits)).is_proof:
-                self._record(branch, finding)
-                if finding.match == 1:
-                    return finding
+            if (match := check(held_out, column, formula, hits)).is_proof:
+                self._record(branch, match)
+                if match.rate == 1:
+                    return match
         return None
 
-    def _record(self, branch: Branch, finding: Finding) -> None:
-        if finding.match >= MIN_MATCH:
-            self.found[finding.column].append(finding)
-            if finding.is_proof:
-                self.proved.add(finding)
-                if finding.bits >= 1 and finding.formula.shape is Shape.AGGREGATE:
+    def _record(self, branch: Branch, match: Match) -> None:
+        if match.rate >= MIN_MATCH:
+            self.found[match.column].append(match)
+            if match.is_proof:
+                self.proved.add(match)
+                if match.bits >= 1 and match.form is Form.AGGREGATE:
                     self.proved.update(branch.keys)
+
+
+def _narrow_by_keys(
+    frame: Frame, guesses: Guesses, earlier: Sequence[Match]
+) -> tuple[Frame, list[Match]]:
+    """Where a join fans out, keep the rows that agree with the target in its likely key.
+
+    The least or greatest of a group's values is also one of them, but is no key.
+    """
+    keys: list[Match] = []
+    for *_, number in sorted(_ranked(frame, guesses)):
+        column, formula = guesses[number]
+        if frame.fans_out and all(key.column is not column for key in (*earlier, *keys)):
+            hits = formula.hits(frame)
+            if _holds(frame, column, hits) and not is_extreme(frame, column, formula.sql.terms[0]):
+                keys.append(check(frame, column, formula, hits))
+                frame = frame.narrowed(formula.hits)
+    return frame, keys
+
+
+def _ranked(frame: Frame, guesses: Guesses) -> Iterator[tuple[bool, float, float, int]]:
+    """Rank possible keys. A grouping key agrees only as chance would, so it needs other grounds."""
+    for number, (column, formula) in enumerate(guesses):
+        hits = formula.hits(frame)
+        if not hits.all() and _holds(frame, column, hits):
+            match = check(frame, column, formula, hits)
+            fit = share(KeySet(column.keys).holds(formula.sql.terms[0].keys(frame)))
+            is_sure = match.bits > match.checked / 2 and match.is_proof
+            if is_sure or column.kind is not Kind.NUMBER or match.similarity > 0.5 or fit > 0.9:
+                yield not is_sure, -match.similarity - fit, -match.bits, number
+
+
+def _holds(frame: Frame, column: Column, hits: Mask) -> bool:
+    is_filled = frame.wanted(column) != NULL
+    return bool(is_filled.any() and share(frame.any(hits)[is_filled]) >= NEARLY_ALL)

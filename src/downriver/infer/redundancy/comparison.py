@@ -1,10 +1,11 @@
-"""Comparing whole tables in a scratch DuckDB, in bounded memory and with nothing on disk.
+"""Compare a derived table with its sources: by its sampled cells, and in full.
 
-Rows are compared as multisets: by their count, and by the sum of the MD5 digests of their values.
-Sums can be added batch by batch, so a query that works row by row needs no table in memory.
+Whole tables are compared in a scratch DuckDB, in bounded memory and with nothing on disk. Rows are
+compared as multisets: by their count, and by the sum of the MD5 digests of their values. Sums add
+up batch by batch, so a query that works row by row needs no table in memory.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,21 +17,22 @@ import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.connectors.base import quoted
-from downriver.infer.alignment.checking import Finding
-from downriver.infer.columns import Column, Kind
+from downriver.infer import workers
+from downriver.infer.columns import Column, Kind, Mask
+from downriver.infer.derivation.checking import Match
 from downriver.infer.derivation.derivation import agreeing
-from downriver.infer.derivation.ranking import Use
-from downriver.infer.scanning.duck import text_literal
-from downriver.infer.scanning.folders import READING_FILES
+from downriver.infer.derivation.ranking import Origin
+from downriver.infer.scanning.duck import READING_FILES, text_literal
 from downriver.infer.tables import Field, Table
 from downriver.model.errors import InputError
 from downriver.sources.tabular.rows import NULLS
 
-# MERGED infer.redundancy.comparing
-
-MAX_MEMORY = "1GB"
+MAX_MEGABYTES = 1_000
+"""For all the comparisons that run at once."""
 MAX_KEYS = 5_000_000
 KEY_TYPES = {Kind.NUMBER: "DOUBLE", Kind.TIME: "TIMESTAMPTZ"}
+MIN_SHARE_COPIED = 0.6
+MIN_SIZE = 0.5
 
 
 class Statement(NamedTuple):
@@ -59,19 +61,21 @@ class Digest:
 
 @contextmanager
 def scratch_database() -> Iterator["Scratch"]:
-    """Open one. Whatever fails in it raises `InputError`, with no value in the message."""
+    """Open a database in memory. A failure raises `InputError`, with no value in the message."""
+    limit = {"memory_limit": f"{MAX_MEGABYTES / workers.running}MB"}
     try:
-        with duckdb.connect(config=READING_FILES | {"memory_limit": MAX_MEMORY}) as connection:
+        with duckdb.connect(config=READING_FILES | limit) as connection:
             connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             yield Scratch(connection)
     except duckdb.OutOfMemoryException:
-        raise InputError(f"the comparison needs more than {MAX_MEMORY} of memory") from None
+        workers.leave_to_parent()
+        raise InputError(f"the comparison needs more than {MAX_MEGABYTES:,} MB of memory") from None
     except (duckdb.Error, UnicodeError) as error:
         raise InputError(f"the comparison failed with {type(error).__name__}") from None
 
 
 class Scratch:
-    """Each table is known in it as `database.table`."""
+    """A database in which each table is known as `database.table`."""
 
     def __init__(self, connection: DuckDBPyConnection) -> None:
         self._connection = connection
@@ -104,7 +108,7 @@ class Scratch:
         return sum(digests[1:], digests[0])
 
     def unmatched_rows(self, copy: Field, source: Field, *, one_to_one: bool) -> tuple[int, int]:
-        """Count the rows of each whose key the other lacks, however the keys are spelled.
+        """Count the rows of each whose key the other lacks, however the keys are formatted.
 
         Past `MAX_KEYS` the counts are scaled up from a share of the keys, the same in both.
         """
@@ -129,6 +133,7 @@ class Scratch:
                 raise InputError("its layout is not one that Spark reads exactly")
             yield from table.full_scan.batches(self._connection, names)
         except InputError as error:
+            workers.leave_to_parent()
             raise InputError(f"{table.label} cannot be read in full, as {error}") from None
 
     def _load(self, table: Table, names: Sequence[str]) -> None:
@@ -155,7 +160,7 @@ class Scratch:
 def _digest(rows: DuckDBPyRelation) -> Digest:
     names = [f"c{place}" for place in range(len(rows.columns))]
     texts = rows.select(", ".join(f"#{n}::VARCHAR AS {name}" for n, name in enumerate(names, 1)))
-    # Each value follows its length, so that no two rows are spelled alike.
+    # Each value follows its length, so that no two rows have the same text.
     cells = ", ".join(f"coalesce(strlen({name}) || ':' || {name}, '-')" for name in names)
     nulls = ", ".join(map(text_literal, sorted(NULLS)))
     totals = [
@@ -169,55 +174,52 @@ def _digest(rows: DuckDBPyRelation) -> Digest:
 
 
 def _loose_key(column: Column) -> str:
-    """A number or a time that DuckDB cannot read fails, rather than passing for another key."""
+    """Render a key's hash. An unreadable number or time fails, and passes for no other key."""
     text = "nullif(trim(#1::VARCHAR), '')"
     if column.kind is Kind.TEXT:
         return f"hash(lower({text}))"
     return f"hash(CAST({text} AS {KEY_TYPES[column.kind]}))"
 
 
-# MERGED infer.redundancy.cells
-# The cells of a derived table that its sources account for.
-
-MIN_SHARE_COPIED = 0.6
-MIN_SIZE = 0.5
-
-
 @dataclass(frozen=True)
 class Cells:
-    """Those of one column that a finding accounts for."""
+    """The cells of one column that a match accounts for."""
 
     table: Table
-    finding: Finding
+    match: Match
     share: float
 
     @property
+    def field(self) -> Field:
+        return Field(self.table, self.match.column)
+
+    @property
     def source(self) -> Field:
-        term = self.finding.terms[0]
+        term = self.match.terms[0]
         return Field(term.node.table, term.column)
 
     @property
     def bytes(self) -> int:
-        return round(self.share * self.finding.column.bytes / self.table.fraction)
+        return round(self.share * self.match.column.bytes / self.table.fraction)
 
 
 @dataclass(frozen=True)
 class Derived:
     table: Table
-    uses: Sequence[Use]
+    origins: Sequence[Origin]
 
     @cached_property
     def cells(self) -> list[Cells]:
         return [
-            Cells(self.table, finding, finding.match * use.derivation.coverage)
-            for use in self.uses
-            for finding in use.findings
-            if finding.column.distinct
+            Cells(self.table, match, match.rate * origin.derivation.coverage)
+            for origin in self.origins
+            for match in origin.matches
+            if match.column.distinct
         ]
 
     @cached_property
     def copies(self) -> list[Cells]:
-        return [cells for cells in self.cells if cells.finding.is_copy]
+        return [cells for cells in self.cells if cells.match.is_copy]
 
     @property
     def width(self) -> int:
@@ -232,32 +234,36 @@ class Derived:
 
     @cached_property
     def redundant_rows(self) -> int:
-        parts = [[use] for use in self.uses] if self.uses[0].is_union else [self.uses]
+        parts = (
+            [[origin] for origin in self.origins] if self.origins[0].is_union else [self.origins]
+        )
         share = 0.0
-        for uses in parts:
-            copies = [f for use in uses for f in use.findings if f.is_copy and f.column.distinct]
-            if len(copies) == self.width and not uses[0].derivation.emptied:
-                share += agreement(copies) * uses[0].derivation.coverage
+        for origins in parts:
+            copies = [
+                m for origin in origins for m in origin.matches if m.is_copy and m.column.distinct
+            ]
+            if len(copies) == self.width and not origins[0].derivation.emptied:
+                share += agreement(copies) * origins[0].derivation.coverage
         return round(min(share, 1) * self.table.total_rows)
 
     @property
     def sources(self) -> list[Table]:
-        return list(dict.fromkeys(source for use in self.uses for source in use.sources))
+        return list(dict.fromkeys(source for origin in self.origins for source in origin.sources))
 
     @property
     def replicates(self) -> Table | None:
         """The table of which it holds most rows and columns, and little else."""
-        source = self.uses[0].sources[0]
+        source = self.origins[0].sources[0]
         own = [cells for cells in self.copies if cells.source.table is source]
-        is_as_large = (
-            len(own) >= MIN_SIZE * len(source.columns)
-            and self.table.total_rows >= MIN_SIZE * source.total_rows
-        )
+        is_as_wide = len(own) >= MIN_SIZE * len(source.columns)
+        is_as_large = is_as_wide and self.table.total_rows >= MIN_SIZE * source.total_rows
         is_copied = self.share(own) >= MIN_SHARE_COPIED
-        return source if is_as_large and is_copied and self.uses[0].derivation.grain else None
+        return source if is_as_large and is_copied and self.origins[0].derivation.grain else None
 
 
-def agreement(copies: Sequence[Finding]) -> float:
-    """The share of aligned rows that agree in all."""
-    least = min(copies, key=lambda finding: finding.tried)
-    return float(np.count_nonzero(agreeing(copies)) / least.checked)
+def agreement(copies: Sequence[Match], emptied: Iterable[Mask] = ()) -> float:
+    """Give the share of aligned rows that agree in all these columns, and have lost no value."""
+    agrees = agreeing(copies)
+    for lost in emptied:
+        agrees &= ~lost[: len(agrees)]
+    return int(np.count_nonzero(agrees)) / min(copies, key=lambda match: match.tried).checked
