@@ -57,7 +57,7 @@ def run(folders, names, ordered):
         )
         scanned.tables[place] = replace(table, name=names.last(table.label), columns=columns)
     with np.errstate(all="ignore"):
-        return analyse(scanned, list(folders), lambda *_: None, ordered=ordered)
+        return analyse(scanned, list(folders), ordered=ordered)
 
 
 def keys(folder, variant):

@@ -19,7 +19,6 @@ from downriver.infer.redundancy.comparison import Derived
 from downriver.infer.redundancy.report import compare_in_full, redundancy
 from downriver.infer.scanning.scan import Engine, Scan, Selection, scan
 from downriver.infer.tables import Table
-from downriver.infer.workers import MAX_READERS, Workers
 from downriver.model.errors import InputError, one_of
 from downriver.model.inference import (
     DEFAULT_SAMPLE_ROWS,
@@ -57,24 +56,15 @@ def infer(
     # Guesses divide by zero and overflow as a matter of course, and then simply do not match.
     # The matrices are small, so a second BLAS thread would mostly spin.
     with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
-        return analyse(
-            scanned, list(sources), progress, ordered=ordered, on_spark=engine == Engine.SPARK
-        )
+        return analyse(scanned, list(sources), ordered=ordered)
 
 
-def analyse(
-    scanned: Scan,
-    databases: Sequence[str],
-    progress: Progress,
-    *,
-    ordered: bool,
-    on_spark: bool = False,
-) -> Inference:
+def analyse(scanned: Scan, databases: Sequence[str], *, ordered: bool) -> Inference:
     def may_flow(source: Table, target: Table) -> bool:
         return not ordered or places[source.database] <= places[target.database]
 
     tables, places = scanned.tables, {database: place for place, database in enumerate(databases)}
-    workers, shared = Workers(progress), [*tables, *(c for t in tables for c in t.columns)]
+    workers, shared = scanned.workers, [*tables, *(c for t in tables for c in t.columns)]
     tasks: list[Callable[[], Any]] = [partial(find_candidates, tables, may_flow)]
     tasks += [partial(find_keys, [t for t in tables if t.database == name]) for name in databases]
     candidates, *found = workers.run("Finding keys and candidates", tasks, shared)
@@ -86,7 +76,7 @@ def analyse(
     lineage = choose(derivations, databases, ordered=ordered)
     derived = [Derived(table, origins) for table, origins in lineage.items()]
     tasks = [partial(compare_in_full, own) for own in derived]
-    proofs = workers.run("Comparing in full", tasks, most=1 if on_spark else MAX_READERS)
+    proofs = workers.run("Comparing in full", tasks, reads=True)
     table_edges, column_edges = edges(lineage)
     return Inference(
         scanned=tuple(map(_described, tables)),

@@ -56,7 +56,8 @@ def usable_cores() -> int:
 class Workers:
     """Runs the stages of one analysis. A short analysis stays in this process."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: Progress, max_readers: int = MAX_READERS) -> None:
+        self._max_readers = max_readers
         self._progress = progress
         self._began = time.monotonic()
 
@@ -65,9 +66,10 @@ class Workers:
         stage: str,
         tasks: Sequence[Callable[[], T]],
         shared: Iterable[object] = (),
-        most: int = sys.maxsize,
+        *,
+        reads: bool = False,
     ) -> list[T]:
-        """Give the tasks' results in order, from at most `most` workers.
+        """Give the tasks' results in order, from fewer workers if each `reads` users' data.
 
         A result refers to the `shared` objects, and holds no copy of them. A task that fails in a
         worker is run again here, so that the outcome does not depend on the number of workers.
@@ -82,7 +84,7 @@ class Workers:
         while len(results) < len(tasks) and time.monotonic() - self._began < MIN_SECONDS:
             record(len(results), tasks[len(results)]())
         rest = range(len(results), len(tasks))
-        if (count := min(usable_cores(), most, len(rest))) > 1:
+        if (count := min(usable_cores(), self._max_readers if reads else len(rest), len(rest))) > 1:
             with ExitStack() as stack:
                 objects = {id(one): one for one in shared}
                 pipes = _start(stack, count, tasks, objects)

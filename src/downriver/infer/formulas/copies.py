@@ -62,7 +62,7 @@ def _agreeing(frame: Frame, column: Column, keys: Keys) -> list[int]:
     informative = wanted != NULL
     if 0 < np.count_nonzero(informative) < len(informative):
         hits = hits[:, informative]
-    shares = np.add.reduce(hits, axis=1, dtype=np.int32) / hits.form[1]
+    shares = np.add.reduce(hits, axis=1, dtype=np.int32) / hits.shape[1]
     return list((shares >= MIN_AGREEMENT).nonzero()[0].tolist())
 
 

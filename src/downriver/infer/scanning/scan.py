@@ -95,6 +95,8 @@ class Scan(NamedTuple):
     tables: list[Table]
     problems: list[Problem]
     notices: list[Problem]
+    workers: Workers
+    """Those that read the tables, for the later stages to go on with."""
 
 
 def scan(
@@ -119,13 +121,14 @@ def scan(
                 "and check --include and --exclude"
             )
         tasks = [partial(_read, *table, selection.sample_rows) for table in wanted]
-        most = 1 if engine is Engine.SPARK else MAX_READERS
-        scans = Workers(progress).run("Reading tables", tasks, opener.servers, most)
-    return Scan(
-        [table for one in scans for table in one.tables],
-        [problem for one in scans for problem in one.problems],
-        notices + [notice for one in scans for notice in one.notices],
-    )
+        # A Spark session cannot be shared with a fork.
+        workers = Workers(progress, 1 if engine is Engine.SPARK else MAX_READERS)
+        found = Scan([], [], notices, workers)
+        for table, rows in workers.run("Reading tables", tasks, opener.servers, reads=True):
+            found.tables.extend(filter(None, [table]))
+            found.problems.extend(rows.problems)
+            found.notices.extend(rows.notices)
+    return found
 
 
 class _Opener:
@@ -281,14 +284,15 @@ def _once_each(
             notices.append(Problem(f"{database}.{listed.name}", f"it is read as a part of {first}"))
 
 
-def _read(database: str, listed: Listed, limit: int) -> Scan:
+def _read(database: str, listed: Listed, limit: int) -> tuple[Table | None, Rows]:
+    """Read and encode a table. Of the raw rows, only their problems and notices are kept."""
     label = f"{database}.{listed.name}"
     try:
         rows = listed.read(limit)
     except InputError as error:
         # The server may only have refused one connection more.
         leave_to_parent()
-        return Scan([], [Problem(label, str(error))], [])
+        return None, Rows([], 0, problems=[Problem(label, str(error))])
     columns, notices = tuple(map(encode, rows.columns)), list(rows.notices)
     details = rows.total, rows.declared, rows.sampled_by, rows.full_scan
     table = Table(database, listed.name, listed.identity, columns, *details)
@@ -296,4 +300,4 @@ def _read(database: str, listed: Listed, limit: int) -> Scan:
         notices.append(Problem(label, "it is empty"))
     elif rows.total > limit and not rows.sampled_by:
         notices.append(Problem(label, FIRST_ROWS))
-    return Scan([table], list(rows.problems), notices)
+    return table, Rows([], 0, problems=rows.problems, notices=notices)
