@@ -1,37 +1,51 @@
-"""Files of changes, one JSON object a line."""
+"""Reads files of changes, one JSON object a line, for `impact --each` and `train --history`."""
 
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
-from downriver.model.changes import Change, LabelledChange, Origin, Outcome, read_change
+from downriver.model.changes import (
+    KNOWN_OUTCOMES,
+    Change,
+    LabelledChange,
+    Origin,
+    Outcome,
+    read_change,
+)
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.reports import Problem
 from downriver.redaction import Hasher
 from downriver.sources.files import open_file
 from downriver.sources.json_values import Located, read_values
-from downriver.sources.tabular.rows import by_column, parse_timestamp
+from downriver.sources.tabular.locale import parse_timestamp
+from downriver.sources.tabular.tables import by_column
 from downriver.sql.redaction import redact_code
-
-# MERGED sources.changes
 
 T = TypeVar("T")
 
 
 def read_changes(argument: str) -> Iterator[tuple[str, Change] | Problem]:
-    """Raises `InputError` at the end of a file that holds nothing."""
+    """Yield each change with its place. Raises `InputError` if the file holds none."""
     item = None
-    for item in read_each(argument, read_change):
+    for item in _read_each(argument, read_change):
         yield item
     if item is None:
         raise InputError(f"{argument} holds no change")
 
 
-def read_each(argument: str, read: Callable[[object], T]) -> Iterator[tuple[str, T] | Problem]:
-    """Each with its place in the file, or what is wrong there."""
+def read_history(
+    argument: str, literal_key: str | None = None
+) -> Iterator[tuple[str, LabelledChange] | Problem]:
+    """Yield each past change with its place and its `outcomes`."""
+    return _read_each(argument, lambda document: _labelled(document, literal_key))
+
+
+def _read_each(
+    argument: str, read: Callable[[dict[str, Any]], T]
+) -> Iterator[tuple[str, T] | Problem]:
     for item in read_values(open_file(argument)):
         if not isinstance(item, Located):
             yield item.problem
@@ -42,19 +56,7 @@ def read_each(argument: str, read: Callable[[object], T]) -> Iterator[tuple[str,
             yield Problem(item.where, str(error))
 
 
-# MERGED sources.histories
-# Files of changes that were made, one JSON object a line, each with its `outcomes`.
-
-
-def read_history(
-    argument: str, literal_key: str | None = None
-) -> Iterator[tuple[str, LabelledChange] | Problem]:
-    return read_each(argument, lambda document: _labelled(document, literal_key))
-
-
-def _labelled(document: object, literal_key: str | None) -> LabelledChange:
-    if not isinstance(document, Mapping):
-        raise InputError("not a change: expected a JSON object")
+def _labelled(document: dict[str, Any], literal_key: str | None) -> LabelledChange:
     fields = by_column(document)
     outcomes, time = fields.pop("outcomes", None), fields.get("time")
     change = read_change(fields)
@@ -63,7 +65,9 @@ def _labelled(document: object, literal_key: str | None) -> LabelledChange:
         change = msgspec.structs.replace(change, sql=sql)
     if not isinstance(outcomes, Mapping):
         raise InputError('a labelled change needs `outcomes`, such as {"mart.pnl": "fails"}')
-    known = {storable(k): _outcome(k, said) for k, said in outcomes.items() if said is not None}
+    known = {
+        storable(k): _outcome(k, stated) for k, stated in outcomes.items() if stated is not None
+    }
     return LabelledChange(change, known, _time(str(time)) if time else None, Origin.IMPORTED)
 
 
@@ -74,9 +78,8 @@ def _time(text: str) -> datetime:
         raise InputError(f"time: {error}") from None
 
 
-def _outcome(name: str, said: object) -> Outcome:
-    try:
-        return Outcome(str(said).strip().lower())
-    except ValueError:
-        words = ", ".join(Outcome)
-        raise InputError(f"the outcome of {name!r} must be one of {words}, not {said!r}") from None
+def _outcome(name: str, stated: object) -> Outcome:
+    if (word := str(stated).strip().lower()) not in KNOWN_OUTCOMES:
+        words = ", ".join(KNOWN_OUTCOMES)
+        raise InputError(f"the outcome of {name!r} must be one of {words}, not {stated!r}")
+    return Outcome(word)

@@ -1,4 +1,4 @@
-"""Writing OpenLineage events, for the sources whose input is something else."""
+"""Builds OpenLineage events, for the sources whose input is something else."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -42,7 +42,7 @@ DATASET_SECTIONS = {
 
 
 class EventBuilder:
-    """Facets are given by key as plain JSON, or by `stated`; the builder stamps them."""
+    """Builds one source's events. Give facets by key, as plain JSON or from `stated`."""
 
     def __init__(self, source: str) -> None:
         self.producer = OWN_PRODUCER + source
@@ -64,7 +64,7 @@ class EventBuilder:
         inputs: Sequence[Document] = (),
         outputs: Sequence[Document] = (),
     ) -> Document:
-        """A declaration, which replaces the job's earlier ones."""
+        """Build a declaration, which replaces the job's earlier ones."""
         return {
             **self._base(time, "JobEvent"),
             "job": {
@@ -77,7 +77,7 @@ class EventBuilder:
         }
 
     def withdrawal(self, time: datetime, job: Name) -> Document:
-        """Says that a declared job is gone, so that its edges stop being current."""
+        """Say that a declared job is gone, so that its edges stop being current."""
         return self.job_event(time, job, {"sql": {"query": "", "_deleted": True}})
 
     def run_event(
@@ -91,7 +91,7 @@ class EventBuilder:
         inputs: Sequence[Document] = (),
         outputs: Sequence[Document] = (),
     ) -> Document:
-        """A lone COMPLETE or FAIL will do, with `duration_seconds` among the behaviour metrics."""
+        """Build a run's event. A lone COMPLETE or FAIL will do, given `duration_seconds`."""
         return {
             **self.job_event(time, job, job_facets, inputs, outputs),
             **self._base(time, "RunEvent"),
@@ -114,7 +114,7 @@ class EventBuilder:
 
 
 def stated(*facets: Facet | None) -> Facets:
-    """Typed facets as JSON, by key."""
+    """Convert typed facets to JSON, by key."""
     return {facet.key: msgspec.to_builtins(facet) for facet in facets if facet is not None}
 
 
@@ -131,8 +131,8 @@ def input_field(
 
 
 def run_uuid(*parts: object) -> str:
-    """A run id that is the same whenever the same run is read again."""
-    # A version 8 UUID, spelled directly: the uuid module is slow, and every statement needs one.
+    """Make a run id that is the same whenever the same run is read again."""
+    # A version 8 UUID, formatted by hand: the uuid module is slow, and every statement needs one.
     text = "\n".join(map(str, parts)).encode(errors="backslashreplace")
     h = sha256(text).hexdigest()
     return f"{h[:8]}-{h[8:12]}-8{h[13:16]}-a{h[17:20]}-{h[20:32]}"

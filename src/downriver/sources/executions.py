@@ -1,10 +1,11 @@
-"""Executed SQL statements as runs, whichever log or history they were read from.
+"""Turns executed SQL statements into runs, whichever log or history they were read from.
 
 The statements that write one table are the runs of one job, named after that table. Those that
 only read are the runs of a single job, `queries`, and count as usage of what they read.
 """
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -16,14 +17,8 @@ from downriver.model.names import READS_JOB, Name, identify, name_of_relation
 from downriver.model.profiles import DURATION
 from downriver.plugins.sources import SourceEvent, SourceItem, notice, rejected
 from downriver.sources.events import EventBuilder, error_facet, run_uuid, stated
-from downriver.sources.transactions import Transactions
 from downriver.sql import analysis_of, sql_lineage
 from downriver.sql.dialects import GENERIC
-
-# MERGED sources.system_tables
-# Telling an engine's own tables from its users'.
-#
-# Elsewhere the same names are a user's: a warehouse may hold `raw.mysql.orders` or `raw.pg_orders`.
 
 SCHEMAS_OF_ANY = {"information_schema", "pg_catalog", "performance_schema"}
 SCHEMAS_OF_ANY |= {"account_usage", "organization_usage"}
@@ -36,21 +31,7 @@ PREFIXES = {
     GENERIC: ("pg_",),
 }
 
-
-def is_system_table(table: str, dialect: str) -> bool:
-    *qualifiers, name = table.lower().split(".")
-    is_in_system_catalog = len(qualifiers) == 2 and qualifiers[0] == "system"
-    schemas = SCHEMAS_OF_ANY.union(SCHEMAS.get(dialect, ()))
-    return (
-        is_in_system_catalog
-        or name.startswith(PREFIXES.get(dialect, ()))
-        or not schemas.isdisjoint(qualifiers)
-    )
-
-
-# MERGED sources.statements
-
-MAX_SHAPES = 20_000
+MAX_SIGNATURES = 20_000
 MAX_TEMPORARY_STATEMENTS = 50
 MAX_CONNECTIONS = 10_000
 JUST_AFTER = timedelta(microseconds=1)
@@ -61,9 +42,29 @@ DEFINES_ROUTINE = re.compile(
     re.I | re.S,
 )
 
+MAX_WRITES = 10_000
+"""Of a longer transaction, the latest are followed."""
+CONTROL = re.compile(
+    r"""(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:
+        (?P<begin>start\s+transaction\b|begin\b\s*+(?=work|transaction|isolation|read|name|;?\s*\Z))
+      | savepoint\s+(?P<savepoint>[^\s;]+)
+      | rollback\s+(?:work\s+|transaction\s+)?to\s+(?:savepoint\s+)?(?P<back_to>[^\s;]+)
+      | (?P<rollback>rollback|abort)\b
+      | (?P<commit>commit|end|prepare\s+transaction)\b
+      | (?:set|alter\s+session\s+set)\s+(?:session\s+|@@(?:session\.)?)?autocommit\s*=\s*
+            (?P<autocommit>\w+)
+      | (?P<may_commit>create|drop|alter|rename|truncate|grant|revoke|lock|unlock|analyze|optimize
+            |flush|call)\b
+    )""",
+    re.I | re.S | re.X,
+)
+CHAINS = re.compile(r"\band\s+chain\b", re.I)
+
 
 @dataclass(slots=True)
 class Execution:
+    """One statement that ran, as a log, a history or a counter shows it."""
+
     where: str
     key: str
     """What tells it from every other, and is the same when it is read again."""
@@ -119,7 +120,7 @@ class _Temporaries:
         return self.last_claim[1]
 
 
-class _Preparation(NamedTuple):
+class _TemporaryWork(NamedTuple):
     """What the temporary tables that a statement uses took to fill."""
 
     statements: Sequence[str] = ()
@@ -127,6 +128,8 @@ class _Preparation(NamedTuple):
 
 
 class StatementReader:
+    """Makes the runs of executions, following their temporary tables and transactions."""
+
     def __init__(
         self, source: str, dialect: str, why_left_out: Callable[[str], str | None] | None = None
     ) -> None:
@@ -135,23 +138,23 @@ class StatementReader:
         self._dialect = dialect
         self._tables: dict[tuple[str, str | None, str | None], _Tables] = {}
         self._temporary: dict[str, _Temporaries] = {}
-        self._transactions = Transactions[Execution](dialect)
+        self._transactions = _Transactions(dialect)
 
     def read(self, execution: Execution) -> Iterator[SourceItem]:
-        """Nothing for a statement that touches no user's table, such as SET or BEGIN."""
-        for undone in self._undone_by(execution):
+        """Yield a statement's events: none if it touches no user's table, as SET does not."""
+        for undone in self._transactions.undone_by(execution):
             yield from self._rolled_back(undone, by=execution)
         if self._why_left_out and (reason := self._why_left_out(execution.sql)):
             yield notice(execution.where, reason)
             return
-        did = analysis_of(execution.sql, self._dialect)
-        if did.error:
-            if did.kind != "select" or not self._reads_only_the_catalog(execution.sql):
-                yield rejected(execution.where, did.error)
+        analysis = analysis_of(execution.sql, self._dialect)
+        if analysis.error:
+            if analysis.kind != "select" or not self._reads_only_the_catalog(execution.sql):
+                yield rejected(execution.where, analysis.error)
             return
-        if did.kind == "other":
+        if analysis.kind == "other":
             return
-        tables = self._tables_of(execution, did.lineage_key)
+        tables = self._tables_of(execution, analysis.lineage_key)
         if routine := DEFINES_ROUTINE.match(execution.sql):
             if tables.target and not execution.error:
                 yield self._declaration(execution, routine[1])
@@ -159,51 +162,42 @@ class StatementReader:
         earlier, is_temporary = self._follow_temporaries(execution, tables)
         target = execution.destination or tables.target
         if not is_temporary and (target or tables.reads_user_data):
-            self._note_write(execution)
+            self._transactions.add(execution)
             if earlier.seconds and execution.seconds is not None:
                 execution = replace(execution, seconds=execution.seconds + earlier.seconds)
             yield from self._events(execution, target, earlier.statements)
 
     def recall(self, execution: Execution) -> None:
         """Note the temporary tables and transaction of a statement that an earlier ingest read."""
-        self._undone_by(execution)
+        self._transactions.undone_by(execution)
         if self._why_left_out and self._why_left_out(execution.sql):
             return
         if execution.connection in self._temporary or MAY_BE_TEMPORARY.search(execution.sql):
-            did = analysis_of(execution.sql, self._dialect)
-            if not did.error and did.kind != "other" and not DEFINES_ROUTINE.match(execution.sql):
-                tables = self._tables_of(execution, did.lineage_key)
+            analysis = analysis_of(execution.sql, self._dialect)
+            if (
+                not analysis.error
+                and analysis.kind != "other"
+                and not DEFINES_ROUTINE.match(execution.sql)
+            ):
+                tables = self._tables_of(execution, analysis.lineage_key)
                 if self._follow_temporaries(execution, tables)[1]:
                     return
-        self._note_write(execution)
+        self._transactions.add(execution)
 
     def has_claimed_time(self, execution: Execution) -> bool:
-        """Whether the statement just read was given the time spent on a temporary table."""
+        """Say whether the statement just read was given the time spent on a temporary table."""
         known = self._temporary.get(execution.connection or "")
         return bool(known and known.last_claim[0] == execution.key and known.last_claim[1])
 
-    def _undone_by(self, execution: Execution) -> list[Execution]:
-        if not (execution.shows_transactions and execution.connection):
-            return []
-        failed = bool(execution.error)
-        undone = self._transactions.follow(execution.connection, execution.sql, failed=failed)
-        # A log can give a statement twice: as it starts, and as it ends.
-        latest = {earlier.key: earlier for earlier in undone}
-        return [
-            one for one in latest.values() if one.sql != execution.sql or one.key != execution.key
-        ]
-
-    def _note_write(self, execution: Execution) -> None:
-        """Takes any statement that may be one, since few are ever rolled back."""
-        if execution.shows_transactions and execution.connection and not execution.error:
-            self._transactions.add(execution.connection, execution)
-
     def _rolled_back(self, execution: Execution, by: Execution) -> Iterator[SourceItem]:
-        """Amends the run of a statement whose write did not last."""
-        did = analysis_of(execution.sql, self._dialect)
-        if did.error or did.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
+        """Amend the run of a statement whose write analysis not last."""
+        analysis = analysis_of(execution.sql, self._dialect)
+        if analysis.error or analysis.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
             return
-        if target := execution.destination or self._tables_of(execution, did.lineage_key).target:
+        if (
+            target := execution.destination
+            or self._tables_of(execution, analysis.lineage_key).target
+        ):
             event = self._builder.run_event(
                 "FAIL" if by.error else "ABORT",
                 execution.ended + JUST_AFTER,
@@ -214,7 +208,7 @@ class StatementReader:
             yield SourceEvent(execution.where, event)
 
     def _reads_only_the_catalog(self, sql: str) -> bool:
-        """Clients and backup tools ask it things in every corner of a dialect."""
+        """Spot a client's query of the catalog, which often has syntax that is not parsed."""
         found = sql_lineage(sql, self._dialect)
         return bool(found.reads) and not found.writes and all(map(self._is_system, found.reads))
 
@@ -224,7 +218,7 @@ class StatementReader:
     def _tables_of(self, execution: Execution, lineage_key: str) -> _Tables:
         key = (lineage_key, execution.database, execution.schema)
         if key not in self._tables:
-            if len(self._tables) >= MAX_SHAPES:
+            if len(self._tables) >= MAX_SIGNATURES:
                 self._tables.clear()
             found = sql_lineage(
                 execution.sql,
@@ -248,22 +242,22 @@ class StatementReader:
 
     def _follow_temporaries(
         self, execution: Execution, tables: _Tables
-    ) -> tuple[_Preparation, bool]:
-        """What went into the temporary tables it uses, and whether it fills one."""
+    ) -> tuple[_TemporaryWork, bool]:
+        """Return what went into the temporary tables that it uses, and whether it fills one."""
         key = execution.connection or ""
         known = self._temporary.get(key) or _Temporaries()
         if known.last_dropped_by == execution.key:
-            return _Preparation(), True
+            return _TemporaryWork(), True
         filled = known.filled
         if not filled and not tables.temporary:
-            return _Preparation(), False
+            return _TemporaryWork(), False
         needed = sorted(tables.touched - tables.temporary)
         earlier = list(dict.fromkeys(sql for table in needed for sql in filled.get(table, ())))
         target = tables.local_target
         if target is None or not (target in tables.temporary or target in filled):
             writes = (target or execution.destination) and not execution.error
             seconds = known.claim_seconds(execution.key, tables.touched) if writes else 0.0
-            return _Preparation(earlier, seconds), False
+            return _TemporaryWork(earlier, seconds), False
         if key and not execution.error:
             filled[target] = [*earlier[:MAX_TEMPORARY_STATEMENTS], execution.sql]
             spent = known.claim_seconds(execution.key, tables.touched)
@@ -276,10 +270,10 @@ class StatementReader:
             self._temporary[key] = self._temporary.pop(key, known)
             if len(self._temporary) > MAX_CONNECTIONS:
                 del self._temporary[next(iter(self._temporary))]
-        return _Preparation(), True
+        return _TemporaryWork(), True
 
     def _declaration(self, execution: Execution, routine: str) -> SourceEvent:
-        """Defining a routine runs nothing, but its calls will not show what it does."""
+        """Declare a routine as a job, since its calls will not show what it does."""
         parts = [part.strip('"`') for part in routine.split(".")]
         qualifiers = [part for part in (execution.database, execution.schema) if part]
         missing = qualifiers[: max(len(qualifiers) + 1 - len(parts), 0)]
@@ -314,6 +308,107 @@ class StatementReader:
 
 def job_writing(table: str, namespace: str) -> Name:
     return identify(name_of_relation(table, namespace)).name
+
+
+def is_system_table(table: str, dialect: str) -> bool:
+    """Tell an engine's own tables. On another engine, `raw.pg_orders` is a user's."""
+    *qualifiers, name = table.lower().split(".")
+    is_in_system_catalog = len(qualifiers) == 2 and qualifiers[0] == "system"
+    schemas = SCHEMAS_OF_ANY.union(SCHEMAS.get(dialect, ()))
+    return (
+        is_in_system_catalog
+        or name.startswith(PREFIXES.get(dialect, ()))
+        or not schemas.isdisjoint(qualifiers)
+    )
+
+
+@dataclass(slots=True)
+class _Transaction:
+    writes: deque[tuple[int, Execution]] = field(default_factory=lambda: deque(maxlen=MAX_WRITES))
+    """Each with the number of savepoints that were made before it."""
+    savepoints: dict[str, int] = field(default_factory=dict)
+    savepoints_made: int = 0
+    has_failed: bool = False
+    reopens: bool = False
+    """Autocommit is off, so another begins as this one ends."""
+
+    def undo(self, savepoint: int = 0) -> list[Execution]:
+        undone = []
+        while self.writes and self.writes[-1][0] >= savepoint:
+            undone.append(self.writes.pop()[1])
+        return undone[::-1]
+
+
+class _Transactions:
+    """Tells which writes were rolled back, in the transactions whose beginning was seen."""
+
+    def __init__(self, dialect: str) -> None:
+        # Elsewhere an error costs only its own statement, and a change of schema commits.
+        self._is_postgres = dialect == "postgres"
+        self._open: dict[str, _Transaction] = {}
+
+    def add(self, write: Execution) -> None:
+        """Add whatever may be a write. It is analysed only if it is rolled back."""
+        transaction = self._open.get(write.connection or "")
+        if transaction and write.shows_transactions and not write.error:
+            transaction.writes.append((transaction.savepoints_made, write))
+
+    def undone_by(self, execution: Execution) -> list[Execution]:
+        """Take a connection's next statement, and return the writes that it undid."""
+        if not (execution.shows_transactions and execution.connection):
+            return []
+        undone = self._follow(execution.connection, execution.sql, failed=bool(execution.error))
+        # A log can give a statement twice: as it starts, and as it ends.
+        latest = {earlier.key: earlier for earlier in undone}.values()
+        return [one for one in latest if one.sql != execution.sql or one.key != execution.key]
+
+    def _follow(self, connection: str, sql: str, *, failed: bool) -> list[Execution]:
+        found = CONTROL.match(sql)
+        kind, transaction = found and found.lastgroup, self._open.get(connection)
+        if failed:
+            return self._fail(connection, ends=kind == "commit")
+        if found is None:
+            return []
+        if kind == "autocommit":
+            if found[kind].lower() in ("0", "off", "false"):
+                (transaction or self._begin(connection)).reopens = True
+            elif transaction and transaction.reopens:
+                del self._open[connection]
+        elif kind == "begin" and not (transaction and self._is_postgres):
+            self._begin(connection).reopens = bool(transaction and transaction.reopens)
+        elif transaction and kind in ("savepoint", "back_to"):
+            return _use_savepoint(transaction, found[kind].strip('"`').lower(), kind == "back_to")
+        elif transaction and (kind in ("rollback", "commit") or not self._is_postgres):
+            del self._open[connection]
+            if transaction.reopens or (kind != "may_commit" and CHAINS.search(sql)):
+                self._begin(connection).reopens = transaction.reopens
+            return transaction.undo() if kind == "rollback" or transaction.has_failed else []
+        return []
+
+    def _begin(self, connection: str) -> _Transaction:
+        self._open.pop(connection, None)
+        if len(self._open) >= MAX_CONNECTIONS:
+            del self._open[next(iter(self._open))]
+        return self._open.setdefault(connection, _Transaction())
+
+    def _fail(self, connection: str, *, ends: bool) -> list[Execution]:
+        """Return what an error has undone so far, since the client may leave with no ROLLBACK."""
+        transaction = self._open.get(connection)
+        if transaction and ends:
+            return self._open.pop(connection).undo()
+        if transaction is None or not self._is_postgres:
+            return []
+        transaction.has_failed = True
+        return transaction.undo(transaction.savepoints_made)
+
+
+def _use_savepoint(transaction: _Transaction, name: str, goes_back: bool) -> list[Execution]:
+    if not goes_back:
+        transaction.savepoints_made += 1
+        transaction.savepoints[name] = transaction.savepoints_made
+        return []
+    transaction.has_failed = False
+    return transaction.undo(transaction.savepoints[name]) if name in transaction.savepoints else []
 
 
 def _run_facets(execution: Execution, *, writes: bool) -> Facets:

@@ -1,4 +1,4 @@
-"""Making an HTTP client. No error quotes a URL, since any part of one may be a password."""
+"""Makes HTTP clients. No error quotes a URL, since any part of one may be a password."""
 
 import os
 import re
@@ -12,9 +12,8 @@ import httpx
 
 from downriver.model.errors import InputError
 
-# MERGED sources.web
-
 SCHEMES = ("http://", "https://")
+VARIABLE = re.compile(r"\$\{(\w+)\}")
 
 
 def checked_url(url: str) -> str:
@@ -27,7 +26,7 @@ def checked_url(url: str) -> str:
 
 
 def http_client(headers: Mapping[str, str], timeout: httpx.Timeout | float) -> httpx.Client:
-    """It follows no redirect: that would hand a request to a host that nobody configured."""
+    """Make a client that follows no redirect, since that leads to a host nobody configured."""
     sent = {"user-agent": "downriver", **headers}
     try:
         return httpx.Client(headers=sent, timeout=timeout, verify=_trusted())
@@ -44,13 +43,9 @@ def _trusted() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-# MERGED sources.variables
-# Settings that name an environment variable, so that no file need hold a credential.
-
-VARIABLE = re.compile(r"\$\{(\w+)\}")
-
-
 def expanded(text: str) -> str:
+    """Fill in each `${VARIABLE}`, so that no settings file need hold a credential."""
+
     def value(found: re.Match[str]) -> str:
         if not os.environ.get(found[1]):
             raise InputError(f"the variable {found[1]} is not set")

@@ -1,18 +1,17 @@
-"""Files of `timestamp,value` rows."""
+"""Reads the files of `timestamp,value` rows that `backtest` replays."""
 
 from downriver.model.anomalies import Point
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile
-from downriver.sources.tabular.rows import Row
-from downriver.sources.tabular.tables import find_table
+from downriver.sources.tabular.tables import Row, find_table
 
 COLUMNS = frozenset({"timestamp", "value"})
 
 
 def read_series(file: InputFile, *, is_count: bool) -> tuple[list[Point], list[Problem]]:
-    """The points in order of time, and the rows that are malformed. An empty value is a gap."""
+    """Return the points in order of time, and the malformed rows. Empty values are skipped."""
     table = find_table(file, COLUMNS.issubset)
     if table is None:
         cause = "needs a header with the columns timestamp and value"
@@ -35,7 +34,7 @@ def read_series(file: InputFile, *, is_count: bool) -> tuple[list[Point], list[P
 
 
 def _point(row: Row, is_count: bool) -> Point | None:
-    value = row.count("value") if is_count else row.number("value")
+    value = row.number("value", whole=is_count)
     if value is None:
         return None
     time = row.time("timestamp")

@@ -1,4 +1,4 @@
-"""SQL as people save it, and the schema file of the `sql` command."""
+"""Reads SQL files, and the schema file of the `sql` command."""
 
 import re
 
@@ -16,6 +16,7 @@ INVISIBLE = re.compile("[\xa0\u202f\u200b\ufeff\x1a]")
 
 
 def plain_sql(text: str) -> str:
+    """Replace invisible characters with spaces."""
     return storable(INVISIBLE.sub(" ", text.removeprefix("\ufeff")))
 
 

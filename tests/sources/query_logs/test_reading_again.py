@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 import downriver
-from downriver.sources.query_logs.formats import LONGEST_ENTRY
+from downriver.sources.query_logs.formats import MAX_ENTRY_BYTES
 from tests.sources.query_logs.logs import SUFFIXES, line, ran, reasons, statements
 
 DELETE = "DELETE FROM totals"
@@ -131,7 +131,7 @@ def test_statements_of_one_second_keep_their_order(catalog, tmp_path):
         "INSERT INTO a SELECT FROM WHERE (",
         "SELECT " + "(" * 5_000 + "1" + ")" * 5_000,
         "SELECT 1" + "+x" * 500_000,
-        "SELECT '" + "x" * 2 * LONGEST_ENTRY + "'",
+        "SELECT '" + "x" * 2 * MAX_ENTRY_BYTES + "'",
         "SELECT 1" + ("\n+ 1" + " " * 1_000) * 3_000,
     ],
     ids=["unparseable", "deep", "many tokens", "one long line", "many lines"],

@@ -1,25 +1,31 @@
-"""The cells of a CSV column, respelled as those of a clean file."""
+"""Turns the rows of a CSV file into typed columns, with the values that a clean file has."""
 
+import math
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator, Sequence
 
 from downriver.infer import names
 from downriver.infer.columns import NUMBER, TIME
+from downriver.infer.scanning.base import RawColumn
+from downriver.infer.scanning.encoding import objects
 from downriver.model.errors import InputError
-from downriver.sources.tabular.rows import (
+from downriver.model.reports import Problem
+from downriver.redaction.personal import word_set
+from downriver.sources.tabular.locale import (
     NO_NUMBER,
     NULLS,
     SPREADSHEET_DAYS,
-    parse_number,
-    parse_timestamp,
-    shown_day_first,
+    WHOLE,
+    Locale,
+    number_readings,
     shown_decimal_mark,
 )
 
+Cells = Sequence[str]
+
 MOSTLY = 0.9
-CELLS_TO_JUDGE_BY = 2_000
+MAX_SAMPLE_CELLS = 2_000
+MIN_ROWS_FOR_TOTALS = 5
 LIKE_A_DATE = re.compile(
     r"(?:\d{4}([/.-])\d\d?\1\d\d?|\d\d?([/.-])\d\d?\2(?:\d{4}|\d\d)"
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})(?![^ T,])"
@@ -28,42 +34,48 @@ NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#{3,}|[+-]?(?:inf|infinity)", re.IGNORECAS
 CURRENCY = re.compile(r"\s?[$€£¥₹]\s?")
 WITH_A_UNIT = re.compile(r"[+-]?\d[\d.,']*(?:\s?(%)|\s([^\W\d]{1,5}))")
 TIME_WORDS = frozenset({"date", "day", "time", "timestamp", "at", "on"})
-Cells = Sequence[str]
-T = TypeVar("T")
+TOTAL = re.compile(r"(?:grand )?(?:total[e]?|sum|summe|gesamt|totaal):?\Z", re.IGNORECASE)
+UNITS = word_set(
+    """$ € £ ¥ ₹ % ‰ # aud cad chf cny eur gbp inr jpy usd mg g kg t lb lbs oz mm cm m km ft mi m2
+    m² m3 m³ ml l ms s sec min h hours days years °c °f k v w kw kwh mwh hz pa kpa bar kb mb gb
+    bytes pcs units"""
+)
 
 
-class Habits(NamedTuple):
-    """What a file shows of how it spells, for a column that does not show it."""
+def typed_columns(
+    label: str, header: Cells, rows: Sequence[Cells], delimiter: str
+) -> tuple[list[RawColumn], list[Problem]]:
+    """Type and clean each column. One that is ambiguous stays text, with a notice that says why."""
+    by_name = {name: [row[place] for row in rows] for place, name in enumerate(header)}
 
-    decimal_mark: str | None
-    day_first: bool | None
+    def cells_of(name: str | None) -> Iterator[str]:
+        cells = by_name[name] if name else (c for row in rows[:MAX_SAMPLE_CELLS] for c in row)
+        return map(_without_currency, set(cells))
 
-    @classmethod
-    def of(cls, rows: Sequence[Cells], delimiter: str) -> "Habits":
-        cells = [cell for row in rows[:CELLS_TO_JUDGE_BY] for cell in row]
-        mark = _decimal_mark(cells) or ("." if delimiter == "," else None)
-        return cls(mark, _unanimous(shown_day_first, cells))
+    locale, columns, notices = Locale(cells_of, delimiter), [], []
+    for name, cells in by_name.items():
+        try:
+            type_name, clean = _clean(name, sorted(set(cells) - NULLS), locale)
+        except InputError as error:
+            type_name, clean = "VARCHAR", {}
+            notices.append(Problem(f"{label}: {name}", f"read as text: {error}"))
+        values = objects(None if cell in NULLS else clean.get(cell, cell) for cell in cells)
+        columns.append(RawColumn(name, type_name, values))
+    return columns, notices
 
 
-def cleaned(name: str, cells: Cells, habits: Habits) -> tuple[str, dict[str, str]]:
-    """The column's type, and the plain spelling of each cell. Raises where it is ambiguous."""
-    distinct = sorted(set(cells) - NULLS)
-    absent = {cell: "" for cell in distinct if is_absent(cell)}
-    spelled = [cell for cell in distinct if cell not in absent]
-    if dates := _nearly_all(is_date, spelled):
-        return "TIMESTAMP", absent | _plain_times(dates, habits)
-    if numbers := _nearly_all(is_number, spelled):
-        _refuse_day_numbers(name, numbers)
-        is_whole = all(cell.lstrip("+-").isdigit() for cell in numbers)
-        if is_whole:
-            return "BIGINT", absent
-        return "DOUBLE", absent | _plain_numbers(numbers, habits)
-    _refuse_units(spelled)
-    return "VARCHAR", {}
+def summary_rows(rows: Sequence[Cells], *, has_header: bool) -> dict[int, str]:
+    """Find a spreadsheet's rows of units and of totals, by index. A row in doubt is data."""
+    if len(rows) < MIN_ROWS_FOR_TOTALS:
+        return {}
+    body = enumerate(zip(*rows[1:-1][:MAX_SAMPLE_CELLS], strict=True))
+    numeric = {place for place, cells in body if sum(map(is_number, cells)) >= MOSTLY * len(cells)}
+    found = {0: "a row of units"} if has_header and _is_of_units(rows[0], numeric) else {}
+    return found | ({len(rows) - 1: "a row of totals"} if _is_of_totals(rows, numeric) else {})
 
 
 def is_absent(cell: str) -> bool:
-    """From a column of numbers or dates."""
+    """Say whether a cell stands for no value, in a column of numbers or dates."""
     return cell in NULLS or cell.lower() in NO_NUMBER or bool(NO_VALUE.fullmatch(cell))
 
 
@@ -72,66 +84,84 @@ def is_date(cell: str) -> bool:
 
 
 def is_number(cell: str) -> bool:
-    with suppress(InputError):
-        parse_number(CURRENCY.sub("", cell, count=1), lambda: ".")
-        return True
-    return False
+    return bool(WHOLE.fullmatch(cell) or number_readings(_without_currency(cell)))
 
 
 def is_id(cell: str) -> bool:
-    """Amounts and times are spelled differently elsewhere, so they are no keys to sample by."""
+    """Say whether a cell may be a key to sample by. Amounts and times vary in their format."""
     return bool(cell) and not (shown_decimal_mark(cell) or LIKE_A_DATE.match(cell))
 
 
+def _without_currency(cell: str) -> str:
+    return CURRENCY.sub("", cell, count=1)
+
+
+def _clean(name: str, distinct: Cells, locale: Locale) -> tuple[str, dict[str, str]]:
+    """Return a column's type, and the plain form of each cell that has another."""
+    absent = {cell: "" for cell in distinct if is_absent(cell)}
+    present = [cell for cell in distinct if cell not in absent]
+    if dates := _nearly_all(is_date, present):
+        return "TIMESTAMP", absent | _plain_times(name, dates, locale)
+    if numbers := _nearly_all(is_number, present):
+        if names.words(name)[-1] in TIME_WORDS and all(map(_is_day_number, numbers)):
+            raise InputError("these look like a spreadsheet's numbers for days; save them as dates")
+        if all(cell.lstrip("+-").isdigit() for cell in numbers):
+            return "BIGINT", absent
+        if all(map(NUMBER.fullmatch, numbers)) and locale.decimal_mark(name) == ".":
+            return "DOUBLE", absent
+        plain = {cell: f"{locale.number(_without_currency(cell), name):.15g}" for cell in numbers}
+        return "DOUBLE", absent | plain
+    units = {m and (m[1] or m[2]) for m in map(WITH_A_UNIT.fullmatch, present[:MAX_SAMPLE_CELLS])}
+    if len(units) == 1 and None not in units and len(present) > 1:
+        raise InputError("each number has its unit beside it; save them without")
+    return "VARCHAR", {}
+
+
 def _nearly_all(is_like: Callable[[str], bool], cells: Cells) -> Cells:
-    """Those that are, or else none. A few stray cells stay as they are."""
+    """Select the cells of one kind, if nearly all are. The few others stay as they are."""
     alike = list(filter(is_like, cells)) if cells and is_like(cells[len(cells) // 2]) else []
     return alike if len(alike) >= MOSTLY * len(cells) else []
 
 
-def _plain_times(cells: Cells, habits: Habits) -> dict[str, str]:
-    own = _unanimous(shown_day_first, cells)
-    day_first = habits.day_first if own is None else own
+def _plain_times(name: str, cells: Cells, locale: Locale) -> dict[str, str]:
     plain, failures = {}, []
     for cell in (cell for cell in cells if not TIME.fullmatch(cell.lower())):
         try:
-            time = f"{parse_timestamp(cell, lambda: day_first):%Y-%m-%d %H:%M:%S.%f}"
+            time = f"{locale.time(cell, name):%Y-%m-%d %H:%M:%S.%f}"
             plain[cell] = time.removesuffix(".000000").removesuffix(" 00:00:00")
         except InputError as error:
             failures.append(error)
-    if failures and (day_first is None or len(failures) > (1 - MOSTLY) * len(cells)):
+    are_many = len(failures) > (1 - MOSTLY) * len(cells)
+    if failures and (are_many or locale.is_day_first(name) is None):
         raise failures[0]
     return plain
 
 
-def _plain_numbers(cells: Cells, habits: Habits) -> dict[str, str]:
-    bare = [CURRENCY.sub("", cell, count=1) for cell in cells]
-    mark = _decimal_mark(bare) or habits.decimal_mark
-    if mark == "." and all(map(NUMBER.fullmatch, cells)):
-        return {}
-    numbers = (parse_number(cell, lambda: mark) for cell in bare)
-    return {cell: f"{number:.15g}" for cell, number in zip(cells, numbers, strict=True)}
+def _is_day_number(cell: str) -> bool:
+    day = re.split("[.,]", cell)[0]
+    return day.isdecimal() and SPREADSHEET_DAYS[0] <= float(day) < SPREADSHEET_DAYS[1]
 
 
-def _refuse_day_numbers(name: str, cells: Cells) -> None:
-    first, last = SPREADSHEET_DAYS
-    days = (re.split("[.,]", cell)[0] for cell in cells)
-    is_named_so = names.words(name)[-1] in TIME_WORDS
-    if is_named_so and all(day.isdecimal() and first <= int(day) < last for day in days):
-        raise InputError("these look like a spreadsheet's numbers for days; save them as dates")
+def _is_of_units(row: Cells, numeric: set[int]) -> bool:
+    """Say whether a row has known units above numbers, and nothing else."""
+    filled = {place: cell for place, cell in enumerate(row) if not is_absent(cell)}
+    units = (unit for cell in filled.values() for unit in cell.strip("[]()").lower().split("/"))
+    return bool(filled) and filled.keys() <= numeric and UNITS.issuperset(units)
 
 
-def _refuse_units(cells: Cells) -> None:
-    matches = map(WITH_A_UNIT.fullmatch, cells[:CELLS_TO_JUDGE_BY])
-    units = {match and (match[1] or match[2]) for match in matches}
-    if len(units) == 1 and None not in units and len(cells) > 1:
-        raise InputError("each number has its unit beside it; save them without")
+def _is_of_totals(rows: Sequence[Cells], numeric: set[int]) -> bool:
+    """Say whether the last row is of totals. A firm may be called Total, so a label is not all."""
+    *above, last = rows
+    label, *rest = [cell for cell in last if cell] or [""]
+    if not TOTAL.match(label):
+        return False
+    is_bare = all(map(is_number, rest)) and last.index(label) in numeric
+    return is_bare or any(_adds_up([row[p] for row in above], last[p]) for p in numeric)
 
 
-def _decimal_mark(cells: Cells) -> str | None:
-    return _unanimous(shown_decimal_mark, cells[:CELLS_TO_JUDGE_BY])
-
-
-def _unanimous(shown: Callable[[str], T | None], cells: Cells) -> T | None:
-    votes = set(map(shown, set(cells))) - {None}
-    return votes.pop() if len(votes) == 1 else None
+def _adds_up(cells: Cells, total: str) -> bool:
+    *parts, whole = (number_readings(_without_currency(cell)) for cell in (*cells, total))
+    return any(
+        number and math.isclose(sum(part.get(mark, 0) for part in parts), number, rel_tol=1e-4)
+        for mark, number in whole.items()
+    )

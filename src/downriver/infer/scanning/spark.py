@@ -1,4 +1,4 @@
-"""Listing and reading, through Spark, its files and the tables of its catalog."""
+"""Lists and samples, through the user's own Spark session, files and the tables of its catalog."""
 
 import csv
 import json
@@ -9,25 +9,18 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.util import find_spec
 from pathlib import PurePosixPath
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 import duckdb
-import pyarrow as pa
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
-from pyspark.sql import functions as sf
-from pyspark.sql.types import DecimalType, IntegralType, StringType
 
 from downriver.connectors.base import quoted
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Listed, Rows, file_id
 from downriver.infer.scanning.csv_files import PADDING, only_ids, table_of
-from downriver.infer.scanning.csv_layout import LINES_TO_JUDGE_BY, Header, find_header
+from downriver.infer.scanning.csv_header import Header, find_header
 from downriver.infer.scanning.duck import raw_columns
 from downriver.infer.scanning.encoding import StreamedColumn, streamed
 from downriver.infer.scanning.file_tables import FileTable
@@ -39,9 +32,19 @@ from downriver.redaction import redact_text
 from downriver.sources.files import HEAD_BYTES, READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.spark.plans.scope import Place
 from downriver.sources.spark.work import Naming, catalog_namespace
+from downriver.sources.tabular.delimited import MAX_SAMPLE_LINES
 
-# MERGED infer.scanning.spark.errors
-# Spark's failures, in one line each.
+try:
+    # PySpark warns of versions of pandas, which is not used with it here.
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        import pyarrow as pa
+        from py4j.protocol import Py4JError
+        from pyspark.errors import PySparkException
+        from pyspark.sql import Column, DataFrame, SparkSession
+        from pyspark.sql import functions as sf
+        from pyspark.sql.types import DecimalType, IntegralType, StringType
+except ImportError:
+    raise InputError(needs_extra("--engine spark", "spark")) from None
 
 FAILURES = (PySparkException, Py4JError, OSError)
 CONDITION = re.compile(r"\[([A-Z_]{6,}(?:\.[A-Z_]+)?)\]")
@@ -49,10 +52,127 @@ EXCEPTION = re.compile(r"\w+(?:Exception|Error)\b")
 CALL = re.compile(r"An error occurred while calling \S+\s*:\s*(?:[\w.$]+: )*")
 NO_JAVA = "it needs Java 17 or later, on the PATH or at JAVA_HOME, and a valid configuration"
 
+ORDER = "order"
+CELLS_IN_A_PARTITION = 20_000
+SAME_IN_DUCKDB = ("boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal")
+TYPES = {"date": "DATE", "timestamp_ntz": "TIMESTAMP", "string": "VARCHAR"}
+WITH_ITS_OFFSET = "yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX"
+
+FAULT = "_fault"
+BETWEEN_CELLS = "\x1f"
+UTF_8 = "UTF-8"
+MAY_NOT_BE_UTF_8 = "some characters could not be decoded; save the file as UTF-8"
+EXACTLY = {
+    "mode": "FAILFAST",
+    "multiLine": "true",
+    "ignoreLeadingWhiteSpace": "false",
+    "unescapedQuoteHandling": "RAISE_ERROR",
+    # By default a quoted empty text is null too.
+    "nullValue": "\0null\0",
+}
+
+WILDCARD = re.compile(r"[][{}*?\\]")
+METASTORE = ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris")
+
+STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
+
+
+class _Parsed(NamedTuple):
+    rows: DataFrame
+    total: int
+    malformed: int
+    parts_without_header: int
+
+
+class SparkReader:
+    """Reads tables through Spark. A `server` is the start of a URI, such as `s3a://bucket`."""
+
+    def __init__(self, spark: SparkSession, connection: duckdb.DuckDBPyConnection) -> None:
+        self._spark = spark
+        self._connection = connection
+
+    def paths(self, server: str, root: PurePosixPath) -> list[PurePosixPath]:
+        with _explained("Spark cannot list it"):
+            reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+            uris = reader.load(_literal(server, root)).inputFiles()
+        return [PurePosixPath(unquote(urlsplit(uri).path)) for uri in uris]
+
+    def has_files(self, server: str, folder: PurePosixPath, pattern: str) -> bool:
+        """Look into a folder that a listing passes over, as it does those that start with `_`."""
+        reader = self._spark.read.format("binaryFile").option("pathGlobFilter", pattern)
+        try:
+            reader.load(_literal(server, folder))
+        except FAILURES:
+            return False
+        return pattern == "*" or bool(reader.load(_literal(server, folder)).select("path").take(1))
+
+    def read_files(self, server: str, table: FileTable, limit: int) -> Rows:
+        paths = [_literal(server, part) for part in table.parts]
+        partitions = list(table.partition(table.parts[0]))
+        options = {"basePath": f"{server}{table.folder}"} if partitions else {}
+        with _named_only():
+            if not table.is_parquet:
+                label = f"{server}{table.parts[0]}".removeprefix("file://")
+                return _read_csv(self._spark, label, paths, options, limit)
+            frame = self._spark.read.options(mergeSchema=True, **options).parquet(*paths)
+            return self._read(_as_duckdb_has_them(frame, partitions), limit)
+
+    def catalog_tables(self, database: str) -> list[Listed]:
+        """List a database's tables, named as in Spark's logs. It may start with a catalog."""
+        if not database:
+            raise InputError("give a database of Spark's catalog as catalog://DATABASE")
+        levels, settings = database.split("."), self._spark.conf
+        with _explained("Spark cannot list it"):
+            tables = self._spark.catalog.listTables(quoted(*levels, quote="`"))
+            metastore = next(filter(None, (settings.get(key, None) for key in METASTORE)), None)
+            naming = Naming(
+                catalog_namespace(metastore, settings.get("spark.sql.warehouse.dir")), {}
+            )
+        return [
+            Listed(
+                table.name,
+                naming.dataset(Place(table=f"{database}.{table.name}")).name,
+                partial(self._read_table, quoted(*levels, table.name, quote="`"), table.tableType),
+                is_view=table.tableType == "VIEW",
+            )
+            for table in tables
+            if not table.isTemporary
+        ]
+
+    def _read_table(self, name: str, kind: str, limit: int) -> Rows:
+        with _named_only():
+            return self._read(self._spark.table(name), limit, is_view=kind == "VIEW")
+
+    def _read(self, frame: DataFrame, limit: int, *, is_view: bool = False) -> Rows:
+        """Sample a table. DuckDB converts the sample, so both engines give the same values."""
+        total = frame.count()
+        rows, key = _sample(frame, total, limit)
+        try:
+            columns = raw_columns(self._connection.from_arrow(rows))
+        except duckdb.Error as error:
+            raise InputError(
+                f"Spark's sample of it is unreadable: {type(error).__name__}"
+            ) from None
+        names = [column.name for column in columns]
+        full = _full_scan(frame, names, total, [] if is_view else frame.inputFiles())
+        return Rows(columns, total, None if key is None else names[key], full_scan=full)
+
+
+def users_session() -> SparkSession:
+    """Get the active session, or start one as the user configured. It is never stopped."""
+    if not hasattr(DataFrame, "toArrow"):
+        raise InputError(needs_extra("with PySpark older than 4, --engine spark", "spark"))
+    with suppress(PySparkException):
+        return SparkSession.active()
+    builder = SparkSession.builder.appName("downriver infer")
+    quietly = warnings.catch_warnings(action="ignore", category=FutureWarning)
+    with quietly, _output_kept_clean(), _explained("Spark did not start"):
+        return builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
+
 
 @contextmanager
-def explained(what: str) -> Iterator[None]:
-    """In Spark's words, for a step that reads no rows."""
+def _explained(what: str) -> Iterator[None]:
+    """Report a failure in Spark's words. Use it only for a step that reads no rows."""
     try:
         yield
     except FAILURES as error:
@@ -62,8 +182,8 @@ def explained(what: str) -> Iterator[None]:
 
 
 @contextmanager
-def named_only() -> Iterator[None]:
-    """By the error's name alone, since its message may quote a value."""
+def _named_only() -> Iterator[None]:
+    """Report a failure by its name alone, since its message may quote a value."""
     try:
         yield
     except FAILURES as error:
@@ -72,23 +192,13 @@ def named_only() -> Iterator[None]:
         raise InputError(f"Spark cannot read it: {names[0]}") from None
 
 
-# MERGED infer.scanning.spark.samples
-# Fetching a DataFrame's rows: a sample, by the same hash as in every other engine, or all.
-
-ORDER = "order"
-CELLS_IN_A_PARTITION = 20_000
-SAME_IN_DUCKDB = ("boolean", "tinyint", "smallint", "int", "bigint", "float", "double", "decimal")
-TYPES = {"date": "DATE", "timestamp_ntz": "TIMESTAMP", "string": "VARCHAR"}
-WITH_ITS_OFFSET = "yyyy-MM-dd HH:mm:ss.SSSSSSXXXXX"
-
-
-def sample(
+def _sample(
     frame: DataFrame,
     total: int,
     limit: int,
     as_ids: Callable[[base.Head], base.Head] = list,
 ) -> tuple[pa.Table, int | None]:
-    """Also the place of the key that chose the rows. `as_ids` blanks cells that are no keys."""
+    """Fetch a sample and the index of its key. `as_ids` blanks the cells that are no keys."""
     names = frame.columns
     frame = frame.toDF(*(f"c{place}" for place in range(len(names))))
 
@@ -110,14 +220,14 @@ def sample(
     return rows.rename_columns(names), place
 
 
-def full_scan(
+def _full_scan(
     frame: DataFrame, names: Sequence[str], total: int, storage: Sequence[str]
 ) -> FullScan:
     """Pass all the rows through the driver, a small partition at a time."""
     frame = frame.toDF(*(f"c{place}" for place in range(len(names))))
 
     def rows(columns: list[Column]) -> Iterator[Sequence[Any]]:
-        with named_only():
+        with _named_only():
             partitions = total * len(columns) // CELLS_IN_A_PARTITION + 1
             yield from frame.select(*columns).repartition(partitions).toLocalIterator()
 
@@ -139,59 +249,35 @@ def _exactly(frame: DataFrame, place: int, name: str) -> tuple[Column, StreamedC
         return column, StreamedColumn(name, "BLOB", (bytes, bytearray))
     if type_name in TYPES or type_name.partition("(")[0] in SAME_IN_DUCKDB:
         return column.cast("string"), StreamedColumn(name, TYPES.get(type_name, type_name))
-    raise InputError(f"Spark does not spell the values of {name} exactly")
+    raise InputError(f"Spark does not give the values of {name} exactly")
 
 
-# MERGED infer.scanning.spark.delimited
-# CSV on Spark. The driver sees a file's first lines to find its layout, and then a sample.
-
-FAULT = "_fault"
-BETWEEN_CELLS = "\x1f"
-UTF_8, LATIN_1 = "UTF-8", "ISO-8859-1"
-# Spark lacks the code page of Windows, which differs from Latin-1 only in these.
-CONTROLS = bytes(range(0x80, 0xA0))
-EXACTLY = {
-    "mode": "FAILFAST",
-    "multiLine": "true",
-    "ignoreLeadingWhiteSpace": "false",
-    "unescapedQuoteHandling": "RAISE_ERROR",
-    # By default a quoted empty text is null too.
-    "nullValue": "\0null\0",
-}
-
-
-class _Parsed(NamedTuple):
-    rows: DataFrame
-    total: int
-    malformed: int
-    parts_without_header: int
-
-
-def read_csv(
+def _read_csv(
     spark: SparkSession, label: str, paths: Sequence[str], options: dict[str, str], limit: int
 ) -> Rows:
-    found = next(filter(None, (_layout(spark, path) for path in paths)), None)
+    found = next(filter(None, (_find_header(spark, path) for path in paths)), None)
     if found is None:
         return Rows([], 0)
     header, encoding = found
-    options = options | _options(header, encoding)
+    options = options | _csv_options(header, encoding)
     # A file is split among executors by its lines, which fails if a cell holds a line break.
-    parsed = _parse(spark, paths, header, options) if encoding in (UTF_8, LATIN_1) else None
+    parsed = _parse_csv(spark, paths, header, options) if encoding == UTF_8 else None
     if parsed is None or parsed.malformed:
-        whole = _parse(spark, paths, header, options | {"multiLine": "true"})
+        whole = _parse_csv(spark, paths, header, options | {"multiLine": "true"})
         parsed = parsed if parsed and whole.malformed >= parsed.malformed else whole
     if parsed.parts_without_header and not header.is_missing:
         raise InputError("Spark needs the same header in each of its parts")
-    table, key = sample(parsed.rows, parsed.total, limit, only_ids)
+    table, key = _sample(parsed.rows, parsed.total, limit, only_ids)
     rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
     read = table_of(label, header._replace(names=table.column_names), rows, parsed.total, key)
-    problem = Problem(label, f"malformed rows were passed over: {parsed.malformed:,}")
+    faults = [f"malformed rows were passed over: {parsed.malformed:,}"] if parsed.malformed else []
+    faults += [MAY_NOT_BE_UTF_8] if any("\ufffd" in cell for row in rows for cell in row) else []
     is_plain = encoding == UTF_8 and header.layout.header_line == (not header.is_missing)
-    full = _full_scan(spark, paths, header, options, parsed) if is_plain else None
-    return read._replace(problems=[problem] if parsed.malformed else [], full_scan=full)
+    full = _full_csv_scan(spark, paths, header, options, parsed) if is_plain else None
+    return read._replace(problems=[Problem(label, fault) for fault in faults], full_scan=full)
 
 
-def _full_scan(
+def _full_csv_scan(
     spark: SparkSession,
     paths: Sequence[str],
     header: Header,
@@ -205,19 +291,17 @@ def _full_scan(
     frame = reader.csv(list(paths))
     partitions = (frame[name].cast("string") for name in sorted(frame.columns[len(own) :]))
     rows = frame.select(*own, *partitions)
-    return full_scan(rows, parsed.rows.columns, parsed.total, frame.inputFiles())
+    return _full_scan(rows, parsed.rows.columns, parsed.total, frame.inputFiles())
 
 
-def _layout(spark: SparkSession, path: str) -> tuple[Header, str] | None:
-    """The header and the encoding. Spark's lines of text still hold the file's own bytes."""
+def _find_header(spark: SparkSession, path: str) -> tuple[Header, str] | None:
+    """Find a file's header and encoding. Spark's lines of text still hold its own bytes."""
     lines = spark.read.text(path, lineSep="\n")
     starts = lines.select(sf.substring(lines.value.cast("binary"), 1, HEAD_BYTES))
-    head = b"\n".join(line for (line,) in starts.take(LINES_TO_JUDGE_BY))
+    head = b"\n".join(line for (line,) in starts.take(MAX_SAMPLE_LINES))
     encoding = json.detect_encoding(head).upper().removesuffix("-SIG").replace("-LE", "LE")
     if encoding != UTF_8:
         head = head[: len(head) // 4 * 4]
-    elif head.decode(errors="ignore").encode() != head:
-        encoding = LATIN_1
     try:
         header = find_header(InputFile(path, head))
     except READ_ERRORS as error:
@@ -225,7 +309,7 @@ def _layout(spark: SparkSession, path: str) -> tuple[Header, str] | None:
     return header and (header, encoding.replace("-BE", "BE"))
 
 
-def _options(header: Header, encoding: str) -> dict[str, str]:
+def _csv_options(header: Header, encoding: str) -> dict[str, str]:
     quoting = header.layout.quoting
     if quoting.get("quoting") == csv.QUOTE_NONE:
         raise InputError("Spark cannot read CSV that has backslashes in place of quotes")
@@ -238,14 +322,14 @@ def _options(header: Header, encoding: str) -> dict[str, str]:
     }
 
 
-def _parse(
+def _parse_csv(
     spark: SparkSession, paths: Sequence[str], header: Header, options: dict[str, str]
 ) -> _Parsed:
-    """No executor knows where in a file it is, so titles and headers are known by their cells."""
+    """Parse the rows. No executor knows its line, so titles and headers are known by content."""
     own = [f"_c{place}" for place in range(max(header.width, len(header.names)))]
     schema = ", ".join(f"{name} STRING" for name in [*own, FAULT])
     frame = spark.read.schema(schema).options(**options).csv(list(paths))
-    cells = [_cell(frame[name], options["encoding"]) for name in own]
+    cells = [_cell(frame[name]) for name in own]
     line = sf.concat_ws(BETWEEN_CELLS, *(sf.when(cell != "", cell) for cell in cells))
     above = [BETWEEN_CELLS.join(filter(None, row[: len(own)])) for row in [[], *header.above]]
     is_row, is_sound = ~line.isin(above), frame[FAULT].isNull()
@@ -258,100 +342,17 @@ def _parse(
     sums = counts.drop("_file").groupBy().sum().collect()[0]
     partitions = sorted(frame.columns[len(own) + 1 :])
     rows = frame.where(is_row & is_sound).select(
-        *cells[: len(header.names)], *(_cell(frame[name], UTF_8) for name in partitions)
+        *cells[: len(header.names)], *(_cell(frame[name]) for name in partitions)
     )
     return _Parsed(rows.toDF(*header.names, *partitions), *(count or 0 for count in sums))
 
 
-def _cell(column: Column, encoding: str) -> Column:
-    cell = sf.coalesce(column.cast("string"), sf.lit(""))
-    if encoding == LATIN_1:
-        cell = sf.translate(cell, CONTROLS.decode("latin-1"), CONTROLS.decode("cp1252", "replace"))
-    return sf.btrim(cell, sf.lit(PADDING))
-
-
-# MERGED infer.scanning.spark.reader
-
-WILDCARD = re.compile(r"[][{}*?\\]")
-METASTORE = ("spark.hadoop.hive.metastore.uris", "hive.metastore.uris")
-
-
-class SparkReader:
-    """A `server` is the start of a URI, such as `s3a://bucket`."""
-
-    def __init__(self, spark: SparkSession, connection: duckdb.DuckDBPyConnection) -> None:
-        self._spark = spark
-        self._connection = connection
-
-    def paths(self, server: str, root: PurePosixPath) -> list[PurePosixPath]:
-        with explained("Spark cannot list it"):
-            reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
-            uris = reader.load(_literal(server, root)).inputFiles()
-        return [PurePosixPath(unquote(urlsplit(uri).path)) for uri in uris]
-
-    def has_files(self, server: str, folder: PurePosixPath, pattern: str) -> bool:
-        """Look into a folder that a listing passes over, as it does those that start with `_`."""
-        reader = self._spark.read.format("binaryFile").option("pathGlobFilter", pattern)
-        try:
-            reader.load(_literal(server, folder))
-        except FAILURES:
-            return False
-        return pattern == "*" or bool(reader.load(_literal(server, folder)).select("path").take(1))
-
-    def read_files(self, server: str, table: FileTable, limit: int) -> Rows:
-        paths = [_literal(server, part) for part in table.parts]
-        partitions = list(table.partition(table.parts[0]))
-        options = {"basePath": f"{server}{table.folder}"} if partitions else {}
-        with named_only():
-            if not table.is_parquet:
-                label = f"{server}{table.parts[0]}".removeprefix("file://")
-                return read_csv(self._spark, label, paths, options, limit)
-            frame = self._spark.read.options(mergeSchema=True, **options).parquet(*paths)
-            return self._read(_as_duckdb_has_them(frame, partitions), limit)
-
-    def catalog_tables(self, database: str) -> list[Listed]:
-        """`database` may start with a catalog's name. Tables are named as in Spark's own logs."""
-        if not database:
-            raise InputError("give a database of Spark's catalog as catalog://DATABASE")
-        levels, settings = database.split("."), self._spark.conf
-        with explained("Spark cannot list it"):
-            tables = self._spark.catalog.listTables(quoted(*levels, quote="`"))
-            metastore = next(filter(None, (settings.get(key, None) for key in METASTORE)), None)
-            naming = Naming(
-                catalog_namespace(metastore, settings.get("spark.sql.warehouse.dir")), {}
-            )
-        return [
-            Listed(
-                table.name,
-                naming.dataset(Place(table=f"{database}.{table.name}")).name,
-                partial(self._read_table, quoted(*levels, table.name, quote="`"), table.tableType),
-                is_view=table.tableType == "VIEW",
-            )
-            for table in tables
-            if not table.isTemporary
-        ]
-
-    def _read_table(self, name: str, kind: str, limit: int) -> Rows:
-        with named_only():
-            return self._read(self._spark.table(name), limit, is_view=kind == "VIEW")
-
-    def _read(self, frame: DataFrame, limit: int, *, is_view: bool = False) -> Rows:
-        """DuckDB converts the sample, so that its values and types are those of either engine."""
-        total = frame.count()
-        rows, key = sample(frame, total, limit)
-        try:
-            columns = raw_columns(self._connection.from_arrow(rows))
-        except duckdb.Error as error:
-            raise InputError(
-                f"Spark's sample of it is unreadable: {type(error).__name__}"
-            ) from None
-        names = [column.name for column in columns]
-        full = full_scan(frame, names, total, [] if is_view else frame.inputFiles())
-        return Rows(columns, total, None if key is None else names[key], full_scan=full)
+def _cell(column: Column) -> Column:
+    return sf.btrim(sf.coalesce(column.cast("string"), sf.lit("")), sf.lit(PADDING))
 
 
 def _as_duckdb_has_them(frame: DataFrame, partitions: list[str]) -> DataFrame:
-    """Partitions in the order of their names, and whole numbers in them as BIGINT."""
+    """Put partitions in the order of their names, and make whole numbers in them BIGINT."""
     if not partitions or sorted(frame.columns[-len(partitions) :]) != partitions:
         return frame
     names = [*frame.columns[: -len(partitions)], *partitions]
@@ -361,40 +362,13 @@ def _as_duckdb_has_them(frame: DataFrame, partitions: list[str]) -> DataFrame:
 
 
 def _literal(server: str, path: PurePosixPath) -> str:
-    """Spark takes a path for a pattern."""
+    """Escape a path, which Spark would take for a pattern."""
     return server + WILDCARD.sub(r"\\\g<0>", str(path))
-
-
-# MERGED infer.scanning.spark.session
-# The user's own Spark session.
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-STANDARD_OUTPUT, STANDARD_ERROR = 1, 2
-
-
-def users_session() -> "SparkSession":
-    """The active one, or else one by their configuration. Neither is ever stopped or changed."""
-    if not (find_spec("pyspark") and find_spec("pyarrow")):
-        raise InputError(needs_extra("--engine spark", "spark"))
-    # PySpark warns of versions of pandas, which is not used with it here.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        from pyspark.errors import PySparkException
-        from pyspark.sql import DataFrame, SparkSession
-
-        if not hasattr(DataFrame, "toArrow"):
-            raise InputError(needs_extra("with PySpark older than 4, --engine spark", "spark"))
-        with suppress(PySparkException):
-            return SparkSession.active()
-        builder = SparkSession.builder.appName("downriver infer")
-        with _output_kept_clean(), explained("Spark did not start"):
-            return builder.config("spark.ui.showConsoleProgress", "false").getOrCreate()
 
 
 @contextmanager
 def _output_kept_clean() -> Iterator[None]:
-    """The JVM inherits standard output, and fetching its packages would print into the JSON."""
+    """Give the JVM standard error as its output, lest it print into the JSON."""
     sys.stdout.flush()
     ours = os.dup(STANDARD_OUTPUT)
     os.dup2(STANDARD_ERROR, STANDARD_OUTPUT)

@@ -1,1 +1,1 @@
-"""The files that DataHub's file sink writes."""
+"""DataHub's exports, and its URNs."""

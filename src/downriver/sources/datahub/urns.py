@@ -1,4 +1,4 @@
-"""DataHub's URNs, to and from OpenLineage names."""
+"""Converts DataHub's URNs to and from OpenLineage names."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,7 @@ class Urn(NamedTuple):
 
 
 def parse_urn(text: str) -> Urn:
-    """Raises `ValueError`. A part may itself be a URN."""
+    """Split a URN into parts, which may themselves be URNs. Raises `ValueError`."""
     found = URN.fullmatch(text)
     if not found:
         raise ValueError(f"{text[:80]!r} is not a URN")
@@ -38,7 +38,7 @@ def parse_urn(text: str) -> Urn:
 
 
 def asset_name(text: str, namespace: str | None = None) -> Name | None:
-    """Of a dataset, model, chart or dashboard. `namespace` stands in for its own platform."""
+    """Name a dataset, model, chart or dashboard. `namespace` replaces its own platform's."""
     match parse_urn(text):
         case Urn("dataset" | "mlModel", (platform, *name, env)) if name:
             return _on_platform(platform, _unescaped(",".join(name)), env, namespace)
@@ -50,7 +50,7 @@ def asset_name(text: str, namespace: str | None = None) -> Name | None:
 
 
 def job_name(text: str) -> Name | None:
-    """As OpenLineage names Airflow's: `flow` and `flow.task`, in the cluster's namespace."""
+    """Name a job as OpenLineage names Airflow's: `flow.task`, in the cluster's namespace."""
     match parse_urn(text):
         case Urn("dataFlow", (_, *flow, cluster)) if flow:
             return Name(_unescaped(cluster), _unescaped(",".join(flow)))
@@ -64,7 +64,7 @@ def job_name(text: str) -> Name | None:
 
 
 def field_of(text: str) -> tuple[str, str] | None:
-    """The URN of a `schemaField`'s dataset or chart, and the column."""
+    """Return the URN of a `schemaField`'s dataset or chart, and the column."""
     match parse_urn(text):
         case Urn("schemaField", (parent, *path)) if path:
             return parent, column_name(_unescaped(",".join(path)))
@@ -72,7 +72,7 @@ def field_of(text: str) -> tuple[str, str] | None:
 
 
 def column_name(field_path: str) -> str:
-    """`[version=2.0].[type=struct].a.[type=int].b` is `a.b`."""
+    """Drop a path's annotations: `[version=2.0].[type=struct].a.[type=int].b` is `a.b`."""
     return FIELD_ANNOTATION.sub("", field_path).rstrip(".")
 
 
@@ -81,13 +81,13 @@ def owner_name(text: str) -> str:
 
 
 def in_datahub(name: Name) -> Name:
-    """The platform and the name in a dataset's URN, as DataHub's own connectors spell them."""
+    """Give the platform and name for a dataset's URN, as DataHub's own connectors write them."""
     scheme = scheme_of(name.namespace)
     platform = "glue" if "aws:glue:" in name.namespace else PLATFORMS.get(scheme, scheme)
-    spelled = name.name.lower() if platform == "snowflake" else name.name
+    written = name.name.lower() if platform == "snowflake" else name.name
     if platform in WITH_HOST_IN_NAME and (host := name.namespace.partition("://")[2].strip("/")):
-        spelled = f"{host}/{spelled.strip('/')}".rstrip("/")
-    return Name(escaped(platform), escaped(spelled))
+        written = f"{host}/{written.strip('/')}".rstrip("/")
+    return Name(escaped(platform), escaped(written))
 
 
 def dataset_urn(name: Name, env: str) -> str:

@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""The query logs of PostgreSQL, MySQL and MariaDB."""

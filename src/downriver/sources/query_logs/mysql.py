@@ -1,4 +1,4 @@
-"""The slow query log of MySQL, MariaDB and Percona Server."""
+"""Reads the slow query log of MySQL, MariaDB and Percona Server."""
 
 import re
 from collections.abc import Iterator
@@ -41,7 +41,7 @@ QUIT = "# administrator command: Quit;"
 NAMES_A_TABLE = re.compile(r"\b(?:from|into|table|update|view)\s", re.I)
 UNKNOWN_CONNECTION = "0"
 SECOND = timedelta(seconds=1)
-LONGEST_SECONDS = 365 * 86_400
+MAX_SECONDS = 365 * 86_400
 
 
 class SlowLog:
@@ -96,7 +96,7 @@ class SlowLogParser:
             yield from self._statement(entry, user[1])
 
     def unfinished(self) -> Iterator[Execution]:
-        """A statement is logged only once it has ended."""
+        """Give none, since a statement is logged only once it has ended."""
         return iter(())
 
     def _statement(self, entry: Entry, user: str) -> Iterator[Execution | Notice]:
@@ -139,7 +139,7 @@ class SlowLogParser:
         )
 
     def _rollback(self, entry: Entry, connection: str) -> Execution:
-        """The server rolls back what a client leaves open."""
+        """Stand for the server's rollback of what a client leaves open."""
         return Execution(
             entry.where,
             key="",
@@ -151,7 +151,7 @@ class SlowLogParser:
         )
 
     def _database(self, header: str) -> str | None:
-        """A `use` line is written when the database differs from the last entry's, whoever's."""
+        """Find an entry's database. `use` is logged when it differs from the last entry's."""
         if use := USE.search(header):
             self._last_used = use[1].replace("``", "`")
         schema = SCHEMA.search(header)
@@ -160,7 +160,7 @@ class SlowLogParser:
 
 
 class _Ends:
-    """When statements ended, where a log has only whole seconds and the order of their ends.
+    """Estimates when statements ended, from whole seconds and the order of their ends.
 
     Old servers stamp a statement's end, and recent MariaDB its start. Stamps are taken as ends,
     which keeps each connection's order either way, until the log shows that they cannot be.
@@ -172,7 +172,7 @@ class _Ends:
         self._last_connection: str | None = None
 
     def estimate(self, stamp: datetime, seconds: float, connection: str) -> datetime:
-        duration = timedelta(seconds=min(seconds, LONGEST_SECONDS))
+        duration = timedelta(seconds=min(seconds, MAX_SECONDS))
         cannot_overlap = duration if connection == self._last_connection else timedelta()
         self._stamps_are_starts |= stamp + SECOND - cannot_overlap < self._last
         end = stamp + duration if self._stamps_are_starts else stamp

@@ -1,4 +1,4 @@
-"""Putting each connection's messages together into executions.
+"""Assembles each PostgreSQL connection's log messages into executions.
 
 `log_statement` writes a query as it starts, and its duration or error follows in a message of its
 own. `log_min_duration_statement` alone writes both at the end.
@@ -20,87 +20,16 @@ from downriver.sources.executions import Execution
 from downriver.sources.query_logs.formats import AMENDMENT, Clock, Defaults, Entry, bounded
 from downriver.sql import analysis_of, split_statements
 
-# MERGED sources.query_logs.postgres.records
-# One message of the server, whichever format it was written in.
-
-
-class Record(NamedTuple):
-    time: str
-    connection: str
-    user: str | None
-    database: str | None
-    severity: str
-    message: str
-    detail: str = ""
-    context: str = ""
-    statement: str = ""
-    """The statement that an error is about."""
-
-
-# MERGED sources.query_logs.postgres.errors
-# An error's message without the values that it quotes.
-
 _NAMED = r'\b(?:column|constraint|database|index|relation|role|schema|table|type|view) "[^"\n]*"'
 BEFORE_ANY_VALUE = re.compile(rf"""(?:{_NAMED}|[^\W\d]\w*|[ ,.\-]|\((?=[a-z])|\))*+""")
 PLACE = re.compile(r" at character \d+\Z")
-
-
-def describe_error(record: Record) -> str:
-    """The message as far as its first quote, colon or number that is not an object's name."""
-    if record.context.partition("\n")[0].endswith((" at RAISE", " at ASSERT")):
-        return "raised by a routine"
-    message = PLACE.sub("", record.message)
-    harmless = BEFORE_ANY_VALUE.match(message)
-    kept = harmless[0] if harmless else ""
-    return kept if kept and kept == message else f"{kept.rstrip()} {REMOVED}".lstrip()
-
-
-# MERGED sources.query_logs.postgres.queries
-# From the text of a logged query to the statements that it ran, and their bind values.
 
 _QUOTED = r"'((?:[^']++|'')*+)'"
 PARAMETER = re.compile(rf"\$(\d+) = (?:{_QUOTED}|NULL)")
 EXECUTE = re.compile(r'\s*execute\s+("[^"]+"|\w+)\s*(?:\((.*)\))?', re.I | re.S)
 PREPARE = re.compile(r'\s*prepare\s+("[^"]+"|\w+).*?[\s)]as\s+(.*)', re.I | re.S)
 ARGUMENT = re.compile(rf"\s*(?:{_QUOTED}|(-?[\d.]+))\s*(?:,|\Z)")
-
 Binds = dict[str, str | None]
-
-
-def statements_of(query: str, detail: str) -> tuple[list[str], Binds]:
-    """A prepared statement counts when it is executed, as the statement that it stands for."""
-    label, _, rest = detail.partition(": ")
-    statements = [sql for sql in _split(query) if not PREPARE.match(sql)]
-    if label.lower() == "parameters":
-        return statements, {
-            found[1]: found[2] and found[2].replace("''", "'") for found in PARAMETER.finditer(rest)
-        }
-    if label.lower() == "prepare" and (execute := EXECUTE.match(query)):
-        for prepared in filter(None, map(PREPARE.match, _split(rest))):
-            if prepared[1].lower() == execute[1].lower():
-                return [prepared[2], *statements[1:]], _arguments(execute[2] or "")
-    return statements, {}
-
-
-def _split(query: str) -> list[str]:
-    trimmed = bounded(query, "postgres").strip().rstrip(";")
-    if ";" not in trimmed:
-        return [trimmed] if trimmed else []
-    return [statement.text for statement in split_statements(trimmed, "postgres")]
-
-
-def _arguments(text: str) -> Binds:
-    """The leading ones that are plain literals."""
-    binds: Binds = {}
-    position = 0
-    while found := ARGUMENT.match(text, position):
-        binds[str(len(binds) + 1)] = found[2] or found[1].replace("''", "'")
-        position = found.end()
-    return binds
-
-
-# MERGED sources.query_logs.postgres.search_path
-# Following the schemas in which a connection looks for unqualified names.
 
 _COMMENTS = r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+"
 CHANGE = re.compile(
@@ -116,6 +45,36 @@ CHANGE = re.compile(
 NAME = re.compile(r""""([^"]*)"|'([^']*)'|([\w$]+)""")
 COMMENT = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 NOT_A_USERS_SCHEMA = {"", "$user", "default", "pg_catalog", "pg_temp"}
+
+TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? (?:[A-Z][A-Za-z]{1,4}|[+-]\d\d(?:\d\d)?)"
+UNIX_TIME = r"(?<![\w.])\d{10}\.\d{3}(?![\w.])"
+OFFSET = re.compile(r"([+-])(\d\d)(\d\d)?")
+SEASONAL_SHIFT = timedelta(hours=1)
+
+MAX_CONNECTIONS = 10_000
+FAILURES = ("ERROR", "FATAL", "PANIC")
+MESSAGE = re.compile(
+    r"(?:duration: (?P<milliseconds>\d{1,15}(?:\.\d+)?) ms(?: +|\s*\Z))?"
+    r"(?:(?P<stage>parse|bind|execute fetch from) |(?P<runs>statement|execute [^\n]*?): |\Z)"
+)
+BEGINS_OR_ENDS = ("connection authorized: ", "disconnection: ", "unexpected EOF on client")
+LOGIN = re.compile(r"connection authorized: user=(\S+) database=(\S+)")
+NO_DATABASE = "the log names no database: put %u@%d in log_line_prefix, or give --default-database"
+
+
+class Record(NamedTuple):
+    """One message of the server, whichever format it was written in."""
+
+    time: str
+    connection: str
+    user: str | None
+    database: str | None
+    severity: str
+    message: str
+    detail: str = ""
+    context: str = ""
+    statement: str = ""
+    """The statement that an error is about."""
 
 
 class SearchPath(NamedTuple):
@@ -139,86 +98,6 @@ class SearchPath(NamedTuple):
         return SearchPath(self.session, schemas) if is_local else SearchPath(schemas)
 
 
-def _schemas(path: str) -> tuple[str, ...]:
-    found = NAME.findall(COMMENT.sub(" ", path))
-    names = (quoted or text or bare.lower() for quoted, text, bare in found)
-    return tuple(dict.fromkeys(name for name in names if name not in NOT_A_USERS_SCHEMA))
-
-
-# MERGED sources.query_logs.postgres.times
-# The log's times, whose zone is only an abbreviation such as CET.
-
-TIME = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d+)? (?:[A-Z][A-Za-z]{1,4}|[+-]\d\d(?:\d\d)?)"
-UNIX_TIME = r"(?<![\w.])\d{10}\.\d{3}(?![\w.])"
-OFFSET = re.compile(r"([+-])(\d\d)(\d\d)?")
-SEASONAL_SHIFT = timedelta(hours=1)
-
-
-def read_time(text: str, earlier: timedelta | None = None) -> datetime:
-    """Gives the moment in its own zone. `earlier` is the offset of the log's earlier entries.
-
-    Raises `InputError` rather than guess a zone, which could be half a day out.
-    """
-    clock, _, abbreviation = text.rpartition(" ")
-    try:
-        if not clock:
-            return datetime.fromtimestamp(float(text), UTC)
-        local = datetime.fromisoformat(clock)
-        moment = local.replace(tzinfo=_zone(abbreviation, local.year, earlier))
-        # Fails at the calendar's ends.
-        moment.astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        raise InputError("the entry's time is not a valid time") from None
-    return moment
-
-
-@lru_cache(maxsize=256)
-def _zone(abbreviation: str, year: int, earlier: timedelta | None) -> timezone:
-    if abbreviation in ("UTC", "GMT"):
-        return UTC
-    if numeric := OFFSET.fullmatch(abbreviation):
-        offset = timedelta(hours=int(numeric[2]), minutes=int(numeric[3] or 0))
-        return timezone(-offset if numeric[1] == "-" else offset)
-    if own := _offsets(abbreviation, year, [None]):
-        return timezone(own[0])
-    meanings = sorted(set(_offsets(abbreviation, year, _all_zones())))
-    if not meanings:
-        raise InputError(f"unknown time zone {abbreviation[:10]}: set TZ to the server's zone")
-    if earlier is not None:
-        meanings = [one for one in meanings if abs(one - earlier) <= SEASONAL_SHIFT] or meanings
-    if len(meanings) == 1:
-        return timezone(meanings[0])
-    raise InputError(
-        f"{abbreviation} may be {' or '.join(str(timezone(one)) for one in meanings)}: "
-        "set TZ to the server's zone, such as TZ=America/Chicago"
-    )
-
-
-def _offsets(abbreviation: str, year: int, zones: list[ZoneInfo | None]) -> list[timedelta]:
-    """What the abbreviation means in each zone that uses it. None is this machine's zone."""
-    seasons = [datetime(year, month, 15, tzinfo=UTC) for month in (1, 7)]
-    moments = (season.astimezone(zone) for zone in zones for season in seasons)
-    return [at.utcoffset() or timedelta() for at in moments if at.tzname() == abbreviation]
-
-
-@cache
-def _all_zones() -> list[ZoneInfo | None]:
-    return [ZoneInfo(name) for name in available_timezones()]
-
-
-# MERGED sources.query_logs.postgres.parser
-
-MAX_CONNECTIONS = 10_000
-FAILURES = ("ERROR", "FATAL", "PANIC")
-MESSAGE = re.compile(
-    r"(?:duration: (?P<milliseconds>\d{1,15}(?:\.\d+)?) ms(?: +|\s*\Z))?"
-    r"(?:(?P<stage>parse|bind|execute fetch from) |(?P<runs>statement|execute [^\n]*?): |\Z)"
-)
-BEGINS_OR_ENDS = ("connection authorized: ", "disconnection: ", "unexpected EOF on client")
-LOGIN = re.compile(r"connection authorized: user=(\S+) database=(\S+)")
-NO_DATABASE = "the log names no database: put %u@%d in log_line_prefix, or give --default-database"
-
-
 @dataclass(slots=True)
 class _Running:
     query: str
@@ -237,13 +116,13 @@ class _Session:
     running: _Running | None = None
     latest: Execution | None = None
 
-    def move_on(self) -> list[Execution]:
-        """Nothing more will be said of the running query."""
+    def finish(self) -> list[Execution]:
+        """Forget the running query, and return its statements if they were not yet given."""
         running, self.running = self.running, None
         return running.executions if running and not running.is_given else []
 
     def implied(self, sql: str, error: str | None = None) -> list[Execution]:
-        """Gives what the server did to the transaction, where it logs no statement for that."""
+        """Return what the server did to the transaction, where it logs no statement for that."""
         return [replace(self.latest, sql=sql, error=error)] if self.latest else []
 
 
@@ -255,7 +134,7 @@ class PostgresParser:
         self._sessions: dict[str, _Session] = {}
         self._serials = count()
         self._names_databases = False
-        self._doubts: list[str] = []
+        self._notices: list[str] = []
         self._offset: timedelta | None = None
 
     @property
@@ -282,8 +161,8 @@ class PostgresParser:
             yield from self._close(record.connection)
             if login := LOGIN.match(record.message):
                 yield from self._enter(record._replace(user=login[1], database=login[2]))
-        while self._doubts:
-            yield notice(entry.where, self._doubts.pop())
+        while self._notices:
+            yield notice(entry.where, self._notices.pop())
 
     def unfinished(self) -> Iterator[Execution]:
         for session in self._sessions.values():
@@ -297,32 +176,32 @@ class PostgresParser:
         if seconds is not None and not found["runs"] and not found["stage"]:
             yield from self._end(record, seconds=seconds)
             return
-        yield from session.move_on()
+        yield from session.finish()
         if found["runs"]:
             running = self._start(entry, record, record.message[found.end() :])
             if seconds is not None:
                 _share_duration(running.executions, seconds)
-                yield from session.move_on()
+                yield from session.finish()
 
     def _failure(self, entry: Entry, record: Record) -> Iterator[Execution]:
         session = self._sessions[record.connection]
         if not session.running or session.running.query.strip() != record.statement.strip():
-            yield from session.move_on()
+            yield from session.finish()
             # What the server could not parse never ran, and is no fault of the log.
             if record.message.startswith(("syntax error at", "unterminated ")):
                 yield from session.implied("SELECT 1", error="syntax error")
                 return
             self._start(entry, record._replace(detail=""), record.statement)
-        yield from self._end(record, error=describe_error(record))
+        yield from self._end(record, error=_describe_error(record))
 
     def _start(self, entry: Entry, record: Record, query: str) -> _Running:
         session, defaults = self._sessions[record.connection], self._defaults
         stamp = self._time_of(record)
         database = session.database or defaults.database
         if database is None:
-            self._doubts.append(NO_DATABASE)
+            self._notices.append(NO_DATABASE)
         running = session.running = _Running(query, [], session.path)
-        statements, binds = statements_of(query, record.detail)
+        statements, binds = _statements_of(query, record.detail)
         for sql in statements:
             time = self._clock.tick(stamp)
             execution = Execution(
@@ -372,9 +251,9 @@ class PostgresParser:
         session = self._sessions.pop(record.connection, None)
         ousted = []
         if session and record.database and record.database != session.database:
-            ousted, session = session.move_on(), None
+            ousted, session = session.finish(), None
         if len(self._sessions) >= MAX_CONNECTIONS:
-            ousted += self._sessions.pop(next(iter(self._sessions))).move_on()
+            ousted += self._sessions.pop(next(iter(self._sessions))).finish()
         self._sessions[record.connection] = session or _Session(
             next(self._serials), record.user, record.database
         )
@@ -382,11 +261,111 @@ class PostgresParser:
 
     def _close(self, connection: str) -> list[Execution]:
         session = self._sessions.pop(connection, None)
-        return session.move_on() + session.implied("ROLLBACK") if session else []
+        return session.finish() + session.implied("ROLLBACK") if session else []
+
+
+def read_time(text: str, earlier: timedelta | None = None) -> datetime:
+    """Parse a time in its own zone. `earlier` is the offset of the log's earlier entries.
+
+    Raises `InputError` rather than guess a zone, which could be half a day out.
+    """
+    clock, _, abbreviation = text.rpartition(" ")
+    try:
+        if not clock:
+            return datetime.fromtimestamp(float(text), UTC)
+        local = datetime.fromisoformat(clock)
+        moment = local.replace(tzinfo=_zone(abbreviation, local.year, earlier))
+        # Fails at the calendar's ends.
+        moment.astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise InputError("the entry's time is not a valid time") from None
+    return moment
+
+
+def _describe_error(record: Record) -> str:
+    """Cut an error's message at its first quote, colon or number that is no object's name."""
+    if record.context.partition("\n")[0].endswith((" at RAISE", " at ASSERT")):
+        return "raised by a routine"
+    message = PLACE.sub("", record.message)
+    harmless = BEFORE_ANY_VALUE.match(message)
+    kept = harmless[0] if harmless else ""
+    return kept if kept and kept == message else f"{kept.rstrip()} {REMOVED}".lstrip()
+
+
+def _statements_of(query: str, detail: str) -> tuple[list[str], Binds]:
+    """Split a query into statements and binds. EXECUTE counts as what was prepared."""
+    label, _, rest = detail.partition(": ")
+    statements = [sql for sql in _split(query) if not PREPARE.match(sql)]
+    if label.lower() == "parameters":
+        return statements, {
+            found[1]: found[2] and found[2].replace("''", "'") for found in PARAMETER.finditer(rest)
+        }
+    if label.lower() == "prepare" and (execute := EXECUTE.match(query)):
+        for prepared in filter(None, map(PREPARE.match, _split(rest))):
+            if prepared[1].lower() == execute[1].lower():
+                return [prepared[2], *statements[1:]], _arguments(execute[2] or "")
+    return statements, {}
+
+
+def _split(query: str) -> list[str]:
+    trimmed = bounded(query, "postgres").strip().rstrip(";")
+    if ";" not in trimmed:
+        return [trimmed] if trimmed else []
+    return [statement.text for statement in split_statements(trimmed, "postgres")]
+
+
+def _arguments(text: str) -> Binds:
+    """Read EXECUTE's arguments, as far as they are plain literals."""
+    binds: Binds = {}
+    position = 0
+    while found := ARGUMENT.match(text, position):
+        binds[str(len(binds) + 1)] = found[2] or found[1].replace("''", "'")
+        position = found.end()
+    return binds
+
+
+def _schemas(path: str) -> tuple[str, ...]:
+    found = NAME.findall(COMMENT.sub(" ", path))
+    names = (quoted or text or bare.lower() for quoted, text, bare in found)
+    return tuple(dict.fromkeys(name for name in names if name not in NOT_A_USERS_SCHEMA))
+
+
+@lru_cache(maxsize=256)
+def _zone(abbreviation: str, year: int, earlier: timedelta | None) -> timezone:
+    if abbreviation in ("UTC", "GMT"):
+        return UTC
+    if numeric := OFFSET.fullmatch(abbreviation):
+        offset = timedelta(hours=int(numeric[2]), minutes=int(numeric[3] or 0))
+        return timezone(-offset if numeric[1] == "-" else offset)
+    if own := _offsets(abbreviation, year, [None]):
+        return timezone(own[0])
+    meanings = sorted(set(_offsets(abbreviation, year, _all_zones())))
+    if not meanings:
+        raise InputError(f"unknown time zone {abbreviation[:10]}: set TZ to the server's zone")
+    if earlier is not None:
+        meanings = [one for one in meanings if abs(one - earlier) <= SEASONAL_SHIFT] or meanings
+    if len(meanings) == 1:
+        return timezone(meanings[0])
+    raise InputError(
+        f"{abbreviation} may be {' or '.join(str(timezone(one)) for one in meanings)}: "
+        "set TZ to the server's zone, such as TZ=America/Chicago"
+    )
+
+
+def _offsets(abbreviation: str, year: int, zones: list[ZoneInfo | None]) -> list[timedelta]:
+    """List an abbreviation's offset in each zone that has it. None is this machine's zone."""
+    seasons = [datetime(year, month, 15, tzinfo=UTC) for month in (1, 7)]
+    moments = (season.astimezone(zone) for zone in zones for season in seasons)
+    return [at.utcoffset() or timedelta() for at in moments if at.tzname() == abbreviation]
+
+
+@cache
+def _all_zones() -> list[ZoneInfo | None]:
+    return [ZoneInfo(name) for name in available_timezones()]
 
 
 def _share_duration(executions: list[Execution], seconds: float) -> None:
-    """A query of several statements has one duration: it counts if only one of them did work."""
+    """Give a query's one duration to its statement, if only one of them did any work."""
     if len(executions) > 1:
         executions = [one for one in executions if analysis_of(one.sql, "postgres").kind != "other"]
     if len(executions) == 1:

@@ -1,4 +1,4 @@
-"""What the three formats share."""
+"""Reads the entries of PostgreSQL's three log formats as records."""
 
 import csv
 import re
@@ -6,15 +6,65 @@ from abc import ABC, abstractmethod
 from datetime import UTC
 from functools import lru_cache
 from operator import itemgetter
-from typing import NamedTuple
 
 import msgspec
 
 from downriver.model.errors import InputError
-from downriver.sources.query_logs.formats import LONGEST_ENTRY, Beginning, Defaults
+from downriver.sources.query_logs.formats import MAX_ENTRY_BYTES, Beginning, Defaults
 from downriver.sources.query_logs.postgres import TIME, UNIX_TIME, PostgresParser, Record, read_time
 
-# MERGED sources.query_logs.postgres.log_format
+MIN_COLUMNS = 22
+RECORD_COLUMNS = itemgetter(0, 5, 1, 2, 11, 13, 14, 18, 19)
+# It ends in an odd run of quotes, which cannot occur inside a quoted statement.
+_FIRST_LINE = rf'"?(?P<time>{TIME})"?,.{{0,999}}?,"?[A-Z]+\d?"?,"?[\dA-Z]{{5}}"?,(?!(?:"")++[^"])'
+ENTRY_START = re.compile(_FIRST_LINE.encode())
+
+_NAME = r"[^\s,;:=@/\[\]()<>{}|]+"
+CONNECTIONS = (
+    re.compile(r"(?<![\w.])([\da-f]{8}\.[\da-f]{1,8})(?![\w.])"),
+    re.compile(r"\b(?:pid|proc|process)[=:] *(\d+)"),
+    re.compile(r"\[ *(\d+) *[\]:/]|\[(\d+)-\d+\]"),
+    re.compile(r"(?<![^\s:|<,])(\d+)(?![^\s:|>,])"),
+)
+USER = re.compile(rf"\b(?:user|usr|username|u)=((?:{_NAME}@)?{_NAME})")
+DATABASE = re.compile(rf"\b(?:db|database|dbname|d)=({_NAME})")
+USER_AT_DATABASE = re.compile(rf"((?:{_NAME}@)?{_NAME})\]? *@ *\[?({_NAME})")
+
+MAX_PREFIX = 500
+_SEVERITIES = r"LOG|ERROR|FATAL|PANIC|WARNING|NOTICE|INFO|DEBUG"
+_ATTACHMENTS = r"DETAIL|HINT|QUERY|CONTEXT|LOCATION|STATEMENT|BACKTRACE"
+# With log_error_verbosity = verbose, a message begins with its SQLSTATE.
+LABEL = re.compile(rf"({_SEVERITIES}):  (?:[\dA-Z]{{5}}: )?|({_ATTACHMENTS}):  ")
+ANY_LABEL = re.compile(rf"(?:{_SEVERITIES}):  |({_ATTACHMENTS}):  ".encode())
+TIMES = re.compile(f"({TIME}|{UNIX_TIME})")
+NEW_PART = re.compile(r"\n(?=\S)")
+UNDATED_STATEMENT = re.compile(r'^[^\n"]{0,200}?LOG:  (?:statement: |duration: \d)', re.M)
+SYSLOG = re.compile(r"^.{0,100}?\w\[\d+\]: \[\d+(?:-\d+)?\] ", re.M)
+# What Docker Compose, `logs --timestamps` and journalctl put before every line.
+_COLLECTORS = (
+    r"[\w.-]{1,200}+ ++\| ",
+    r"\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]{5}) ",
+    r"[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S++ [\w.@-]++\[\d++\]: ",
+)
+_COLLECTED = f"(?:{'|'.join(_COLLECTORS)}){{1,2}}"
+# journalctl prints a tab as eight spaces.
+COLLECTED = re.compile(rf"^{_COLLECTED}(\t| {{8}})?", re.M)
+COLLECTED_CONTINUATION = re.compile(rf"{_COLLECTED}(?:\t| {{8}})".encode())
+
+
+class _Line(msgspec.Struct):
+    """A line of jsonlog: the fields of a `Record` in their order, and the process."""
+
+    timestamp: str
+    session_id: str = ""
+    user: str | None = None
+    dbname: str | None = None
+    error_severity: str = ""
+    message: str = ""
+    detail: str = ""
+    context: str = ""
+    statement: str = ""
+    pid: int = 0
 
 
 class PostgresFormat(ABC):
@@ -26,7 +76,7 @@ class PostgresFormat(ABC):
 
     @abstractmethod
     def record(self, text: str) -> Record | None:
-        """None for text that is not the server's. Raises `InputError` where it is malformed."""
+        """Parse an entry, or give None if it is not the server's. Raises `InputError`."""
 
     def recognises(self, head: str) -> bool:
         return bool(self.first_line.search(head))
@@ -43,18 +93,9 @@ class PostgresFormat(ABC):
         return PostgresParser(self.record, defaults)
 
 
-# MERGED sources.query_logs.postgres.csvlog
-# `log_destination = csvlog`. Newer servers only add columns at the end.
-
-MIN_COLUMNS = 22
-RECORD_COLUMNS = itemgetter(0, 5, 1, 2, 11, 13, 14, 18, 19)
-
-# It ends in an odd run of quotes, which cannot occur inside a quoted statement.
-_FIRST_LINE = rf'"?(?P<time>{TIME})"?,.{{0,999}}?,"?[A-Z]+\d?"?,"?[\dA-Z]{{5}}"?,(?!(?:"")++[^"])'
-ENTRY_START = re.compile(_FIRST_LINE.encode())
-
-
 class CsvLog(PostgresFormat):
+    """`log_destination = csvlog`. Newer servers only add columns at the end."""
+
     name = "postgres-csvlog"
     first_line = re.compile(f"^{_FIRST_LINE}", re.M)
 
@@ -66,7 +107,7 @@ class CsvLog(PostgresFormat):
 
     def record(self, text: str) -> Record | None:
         if len(text) > csv.field_size_limit():
-            csv.field_size_limit(LONGEST_ENTRY)
+            csv.field_size_limit(MAX_ENTRY_BYTES)
         try:
             rows = list(csv.reader(text.rstrip().splitlines(keepends=True), strict=True))
         except csv.Error as error:
@@ -78,27 +119,9 @@ class CsvLog(PostgresFormat):
         return Record(*RECORD_COLUMNS(rows[0]))
 
 
-# MERGED sources.query_logs.postgres.jsonlog
-# `log_destination = jsonlog`: one object a line.
-
-
-class _Line(msgspec.Struct):
-    timestamp: str
-    error_severity: str = ""
-    message: str = ""
-    session_id: str = ""
-    pid: int = 0
-    user: str | None = None
-    dbname: str | None = None
-    detail: str = ""
-    context: str = ""
-    statement: str = ""
-
-
-DECODER = msgspec.json.Decoder(_Line)
-
-
 class JsonLog(PostgresFormat):
+    """`log_destination = jsonlog`: one object a line."""
+
     name = "postgres-jsonlog"
     first_line = re.compile(
         rf'^\{{(?=.{{0,2000}}?"error_severity": ?")'
@@ -116,83 +139,16 @@ class JsonLog(PostgresFormat):
         if not text.strip():
             return None
         try:
-            line = DECODER.decode(text)
+            line = msgspec.json.decode(text, type=_Line)
         except (msgspec.DecodeError, RecursionError) as error:
             raise InputError(f"not a jsonlog entry: {error}") from None
-        return Record(
-            line.timestamp,
-            line.session_id or str(line.pid),
-            line.user,
-            line.dbname,
-            line.error_severity,
-            line.message,
-            line.detail,
-            line.context,
-            line.statement,
-        )
-
-
-# MERGED sources.query_logs.postgres.prefixes
-# Reading any usual `log_line_prefix` without being told it, by the look of each escape.
-
-_NAME = r"[^\s,;:=@/\[\]()<>{}|]+"
-CONNECTIONS = (
-    re.compile(r"(?<![\w.])([\da-f]{8}\.[\da-f]{1,8})(?![\w.])"),
-    re.compile(r"\b(?:pid|proc|process)[=:] *(\d+)"),
-    re.compile(r"\[ *(\d+) *[\]:/]|\[(\d+)-\d+\]"),
-    re.compile(r"(?<![^\s:|<,])(\d+)(?![^\s:|>,])"),
-)
-USER = re.compile(rf"\b(?:user|usr|username|u)=((?:{_NAME}@)?{_NAME})")
-DATABASE = re.compile(rf"\b(?:db|database|dbname|d)=({_NAME})")
-USER_AT_DATABASE = re.compile(rf"((?:{_NAME}@)?{_NAME})\]? *@ *\[?({_NAME})")
-
-
-class Origin(NamedTuple):
-    connection: str
-    user: str | None
-    database: str | None
-
-
-@lru_cache(maxsize=4_096)
-def read_origin(prefix: str) -> Origin:
-    """Takes the prefix without its times."""
-    prefix = prefix.replace("[unknown]", "|")
-    found = next(filter(None, (pattern.search(prefix) for pattern in CONNECTIONS)), None)
-    connection = "".join(found.groups("")) if found else ""
-    user, database = USER.search(prefix), DATABASE.search(prefix)
-    if not (user or database) and (both := USER_AT_DATABASE.search(prefix)):
-        return Origin(connection, both[1], both[2])
-    return Origin(connection, user[1] if user else None, database[1] if database else None)
-
-
-# MERGED sources.query_logs.postgres.stderr
-# `log_destination = stderr`: a prefixed line for each part of a message, continued by tabs.
-
-LONGEST_PREFIX = 500
-_SEVERITIES = r"LOG|ERROR|FATAL|PANIC|WARNING|NOTICE|INFO|DEBUG"
-_ATTACHMENTS = r"DETAIL|HINT|QUERY|CONTEXT|LOCATION|STATEMENT|BACKTRACE"
-
-# With log_error_verbosity = verbose, a message begins with its SQLSTATE.
-LABEL = re.compile(rf"({_SEVERITIES}):  (?:[\dA-Z]{{5}}: )?|({_ATTACHMENTS}):  ")
-ANY_LABEL = re.compile(rf"(?:{_SEVERITIES}):  |({_ATTACHMENTS}):  ".encode())
-TIMES = re.compile(f"({TIME}|{UNIX_TIME})")
-NEW_PART = re.compile(r"\n(?=\S)")
-UNDATED_STATEMENT = re.compile(r'^[^\n"]{0,200}?LOG:  (?:statement: |duration: \d)', re.M)
-SYSLOG = re.compile(r"^.{0,100}?\w\[\d+\]: \[\d+(?:-\d+)?\] ", re.M)
-
-# What Docker Compose, `logs --timestamps` and journalctl put before every line.
-_COLLECTORS = (
-    r"[\w.-]{1,200}+ ++\| ",
-    r"\d{4}-\d\d-\d\dT[\d:.]++(?:Z|[+-][\d:]{5}) ",
-    r"[A-Z][a-z]{2} [ \d]\d [\d:]{8} \S++ [\w.@-]++\[\d++\]: ",
-)
-_COLLECTED = f"(?:{'|'.join(_COLLECTORS)}){{1,2}}"
-# journalctl prints a tab as eight spaces.
-COLLECTED = re.compile(rf"^{_COLLECTED}(\t| {{8}})?", re.M)
-COLLECTED_CONTINUATION = re.compile(rf"{_COLLECTED}(?:\t| {{8}})".encode())
+        line.session_id = line.session_id or str(line.pid)
+        return Record(*msgspec.structs.astuple(line)[:-1])
 
 
 class StderrLog(PostgresFormat):
+    """`log_destination = stderr`: a prefixed line for each part, continued by tabs."""
+
     name = "postgres-stderr"
     first_line = re.compile(
         rf'^(?!\s)[^\n"]{{0,200}}?(?P<time>{TIME}|{UNIX_TIME})[^\n"]{{0,300}}?(?:{_SEVERITIES}):  ',
@@ -217,7 +173,7 @@ class StderrLog(PostgresFormat):
             return True
         if COLLECTED_CONTINUATION.match(line):
             return True
-        label = ANY_LABEL.search(line, 0, LONGEST_PREFIX)
+        label = ANY_LABEL.search(line, 0, MAX_PREFIX)
         return bool(label[1]) if label else line.startswith(b" ")
 
     def is_whole(self, lines: bytes, half_line: bytes) -> bool:
@@ -227,7 +183,7 @@ class StderrLog(PostgresFormat):
         if COLLECTED.match(text):
             text = COLLECTED.sub(lambda prefix: "\t" if prefix[1] else "", text)
         first, *others = NEW_PART.split(text.rstrip("\n"))
-        label = LABEL.search(first, 0, LONGEST_PREFIX)
+        label = LABEL.search(first, 0, MAX_PREFIX)
         if label is None or label[1] is None or first.startswith("\t"):
             return None
         pieces = TIMES.split(first[: label.start()])
@@ -239,17 +195,29 @@ class StderrLog(PostgresFormat):
         attached = {
             found[2]: _unfolded(part[found.end() :])
             for part in others
-            if (found := LABEL.search(part, 0, LONGEST_PREFIX))
+            if (found := LABEL.search(part, 0, MAX_PREFIX))
         }
         return Record(
             time,
-            *read_origin(" ".join(pieces[::2])),
+            *_read_prefix(" ".join(pieces[::2])),
             label[1],
             _unfolded(first[label.end() :]),
             attached.get("DETAIL", ""),
             attached.get("CONTEXT", ""),
             attached.get("STATEMENT", ""),
         )
+
+
+@lru_cache(maxsize=4_096)
+def _read_prefix(prefix: str) -> tuple[str, str | None, str | None]:
+    """Find the connection, user and database in any usual `log_line_prefix`, less its times."""
+    prefix = prefix.replace("[unknown]", "|")
+    found = next(filter(None, (pattern.search(prefix) for pattern in CONNECTIONS)), None)
+    connection = "".join(found.groups("")) if found else ""
+    user, database = USER.search(prefix), DATABASE.search(prefix)
+    if not (user or database) and (both := USER_AT_DATABASE.search(prefix)):
+        return connection, both[1], both[2]
+    return connection, user[1] if user else None, database[1] if database else None
 
 
 def _unfolded(text: str) -> str:

@@ -1,4 +1,8 @@
-"""Reading a set of log files so that each statement is taken once, however often it is met."""
+"""Reads a set of log files so that each statement is taken once, however often it is met.
+
+A bookmark holds a position and nothing of the log's text. What connections had set before it
+(search paths, temporary tables, running statements) is recovered by parsing up to it again.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,7 +29,7 @@ from downriver.sources.dbt.targets import LoggedTargets
 from downriver.sources.executions import Execution, StatementReader
 from downriver.sources.files import READ_ERRORS, describe_read_error
 from downriver.sources.query_logs.formats import (
-    LONGEST_ENTRY,
+    MAX_ENTRY_BYTES,
     START,
     Defaults,
     Entry,
@@ -33,7 +37,6 @@ from downriver.sources.query_logs.formats import (
     Parser,
     Position,
     advance,
-    decode,
     read_frames,
 )
 from downriver.sources.query_logs.log_files import (
@@ -42,19 +45,14 @@ from downriver.sources.query_logs.log_files import (
     Stamp,
     extent_of,
     holds,
-    oldest_first,
-    without_copies,
+    in_reading_order,
 )
 from downriver.store.log import QUERY_LOG_BOOKMARKS
 
-# MERGED sources.query_logs.cursor
-# Reading on through one log, from wherever the last reading stopped.
-#
-# A bookmark holds a position and nothing of the log's text. What connections had set before that
-# position (search paths, temporary tables, running statements) is recovered by parsing up to it
-# again in silence.
-
 ENTRIES_BETWEEN_STOPS = 5_000
+
+NOT_UTF_8 = "what is not UTF-8 was read as \ufffd; if that is in a name, save the file as UTF-8"
+OVERLAP_AT_ROTATION = timedelta(seconds=1)
 
 
 @dataclass
@@ -68,6 +66,8 @@ class Server:
 
 @dataclass
 class Cursor:
+    """How far one log has been read."""
+
     server: Server
     taken: Position
     """How far the log's statements have been given to intake, by this ingest or an earlier one."""
@@ -76,7 +76,7 @@ class Cursor:
     was_stopped: bool = False
 
     def read(self, log: LogFile, stream: IO[bytes], stop: Event | None) -> Iterator[SourceItem]:
-        """The stream must stand at `parsed`."""
+        """Read on through a log, whose stream must stand at `parsed`."""
         self.inode = log.stamp.inode if log.stamp else None
         for count, frame in enumerate(read_frames(stream, self.parsed, log.format), 1):
             if frame.end.offset <= self.taken.offset:
@@ -102,11 +102,15 @@ class Cursor:
     def _parse(self, frame: Frame, label: str) -> Iterator[Execution | Notice | Rejected]:
         where = f"{label}:{self.parsed.line}"
         if frame.content is None:
-            yield rejected(where, f"the entry is longer than {LONGEST_ENTRY >> 20} MB")
+            yield rejected(where, f"the entry is longer than {MAX_ENTRY_BYTES >> 20} MB")
             return
         is_amended = self.parsed.offset < self.taken.offset < frame.end.offset
+        text = frame.content.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n")
+        # A server logs each database's text in that database's encoding, often only in values.
+        if "\ufffd" in text:
+            yield notice(where, NOT_UTF_8)
         try:
-            yield from self.server.parser.feed(Entry(where, decode(frame.content), is_amended))
+            yield from self.server.parser.feed(Entry(where, text, is_amended))
         except InputError as error:
             yield rejected(where, str(error))
 
@@ -125,11 +129,6 @@ class Cursor:
                 self.server.statements.recall(item)
 
 
-# MERGED sources.query_logs.reader
-
-OVERLAP_AT_ROTATION = timedelta(seconds=1)
-
-
 class Progress(msgspec.Struct):
     position: Position
     stamp: Stamp | None
@@ -137,7 +136,7 @@ class Progress(msgspec.Struct):
 
 
 class LogReader:
-    """Reading raises `RotatedError` where a file moves under it, and may then be repeated."""
+    """Reads logs. A call raises `RotatedError` if a file moves under it, and may be repeated."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -158,12 +157,12 @@ class LogReader:
         return log.identity in self._progress
 
     def read_all(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
-        """The first reading, which passes over old files that have nothing new."""
-        for _, series in groupby(oldest_first(without_copies(logs)), key=lambda log: log.series):
+        """Read for the first time, passing over old files that have nothing new."""
+        for _, series in groupby(in_reading_order(logs), key=lambda log: log.series):
             yield from self._read_series(list(series))
 
     def read_changed(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
-        for log in oldest_first(without_copies(logs)):
+        for log in in_reading_order(logs):
             if not self._is_copy_under_way(log):
                 yield from self._read(log)
 
@@ -221,9 +220,9 @@ class LogReader:
         progress = msgspec.json.encode(self._progress[log.identity]).decode()
         return Bookmark(self._prefix + log.identity, progress)
 
-    def _marked(self, log: LogFile, readings: Iterator[SourceItem]) -> Iterator[SourceItem]:
+    def _marked(self, log: LogFile, items: Iterator[SourceItem]) -> Iterator[SourceItem]:
         key = self._prefix + log.identity
-        return (replace(r, bookmark=key) if isinstance(r, SourceEvent) else r for r in readings)
+        return (replace(r, bookmark=key) if isinstance(r, SourceEvent) else r for r in items)
 
     def _start(self, log: LogFile) -> Cursor:
         taken = self._taken_from(log)
@@ -254,12 +253,12 @@ class LogReader:
         return Server(log.format.parser(defaults), statements)
 
     def _can_go_on(self, cursor: Cursor, log: LogFile) -> bool:
-        """Whether the file holds what the cursor has parsed, and then a new entry or nothing."""
+        """Say whether the file holds what the cursor has parsed, and then a new entry or nothing."""
         if not _has_grown(cursor, log) and not holds(log, cursor.parsed):
             return False
         with log.file.binary() as stream:
             _seek(stream, cursor.parsed)
-            line = stream.readline(LONGEST_ENTRY)
+            line = stream.readline(MAX_ENTRY_BYTES)
         return not (line.endswith(b"\n") and log.format.continues(line))
 
     def _is_done(self, log: LogFile) -> bool:
@@ -267,7 +266,7 @@ class LogReader:
         return bool(progress and log.stamp and progress.stamp == log.stamp)
 
     def _is_copy_under_way(self, log: LogFile) -> bool:
-        """Rotation is copying or compressing a known log, and will change this file again."""
+        """Say whether rotation is still copying or compressing a known log into this file."""
         progress, cursor = self._progress.get(log.identity), self._cursors.get(log.identity)
         if progress is None or (cursor and _has_grown(cursor, log)):
             return False

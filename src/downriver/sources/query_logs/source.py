@@ -1,6 +1,6 @@
-"""The query logs that `ingest` reads, once or as they grow."""
+"""The sources that read query logs, once or as they grow."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
@@ -30,128 +30,9 @@ from downriver.sources.query_logs.mysql import SlowLog
 from downriver.sources.query_logs.postgres_formats import CsvLog, JsonLog, StderrLog
 from downriver.sources.query_logs.reader import LogReader
 
-# MERGED sources.query_logs.watching
-# Finding the files that have changed in followed folders, and beside followed files.
-
-
-class Watch:
-    def __init__(self, files: Sequence[InputFile]) -> None:
-        self._folders = {file.folder for file in files if file.folder}
-        self._named = {file.path for file in files if file.path and not file.folder}
-        self._stamps: dict[Path, Stamp | None] = {}
-        self._due: set[Path | None] = set()
-
-    def __bool__(self) -> bool:
-        return bool(self._folders or self._named)
-
-    def changed(self) -> list[InputFile]:
-        """Since the last call. The first gives every file."""
-        files = self._listing()
-        stamps = {path: stamp_of(path) for path in files}
-        # A listing misses a file that is renamed while it is being made.
-        while stamps != self._stamps and (again := self._listing()).keys() != files.keys():
-            files, stamps = again, {path: stamp_of(path) for path in again}
-        before, self._stamps = self._stamps, stamps
-        due, self._due = self._due, set()
-        return [
-            file for path, file in files.items() if path in due or before.get(path) != stamps[path]
-        ]
-
-    def look_again(self, files: Iterable[InputFile]) -> None:
-        """Have the next call give these too."""
-        self._due |= {file.path for file in files}
-
-    def is_asked_for(self, file: InputFile) -> bool:
-        """As opposed to lying beside a followed file, where rotation may have put it."""
-        return bool(file.folder) or file.path in self._named
-
-    def _listing(self) -> dict[Path, InputFile]:
-        return {file.path: file for file in self._files() if file.path}
-
-    def _files(self) -> Iterator[InputFile]:
-        for path in self._named:
-            with suppress(OSError):
-                yield from (InputFile(str(near), near) for near in self._with_rotated(path))
-        for folder in self._folders:
-            with suppress(InputError):
-                yield from open_files(str(folder))
-
-    def _with_rotated(self, path: Path) -> Iterator[Path]:
-        stamp = self._stamps.get(path)
-        for near in path.parent.iterdir():
-            is_renamed = stamp and (its := stamp_of(near)) and its.inode == stamp.inode
-            if (near.name.startswith(path.name) or is_renamed) and near.is_file():
-                yield near
-
-
-# MERGED sources.query_logs.following
-# Reading logs as they grow, in rounds. A round that rotation disturbs is begun again.
-
-POLL_SECONDS = 0.5
-
 Opening = Generator[SourceItem, None, list[LogFile]]
 
-
-class Follower:
-    def __init__(
-        self, reader: LogReader, watch: Watch, open_logs: Callable[[Sequence[InputFile]], Opening]
-    ) -> None:
-        self._reader = reader
-        self._watch = watch
-        self._open = open_logs
-        self._met: set[str] = set()
-        self._since: datetime | None = None
-        """Rotated files matter from the first that we have read; older ones were not asked for."""
-
-    def follow(self, piped: Sequence[InputFile], stop: Event) -> Iterator[SourceItem]:
-        given = yield from self._open(piped)
-        yield from self._round(lambda logs: self._read_first([*given, *logs]))
-        is_last_round = False
-        while not is_last_round:
-            yield Idle()
-            is_last_round = stop.wait(POLL_SECONDS)
-            yield from self._round(lambda logs: self._reader.read_changed(self._wanted(logs)))
-
-    def _read_first(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
-        starts = [log.begins for log in logs if self._is_asked_for(log) or self._reader.knows(log)]
-        after_all = max((log.begins for log in logs), default=EPOCH) + datetime.resolution
-        self._since = min([*starts, self._since or after_all])
-        return self._reader.read_all(self._wanted(logs))
-
-    def _wanted(self, logs: Sequence[LogFile]) -> list[LogFile]:
-        since = self._since or EPOCH
-        return [log for log in logs if self._is_asked_for(log) or log.begins >= since]
-
-    def _is_asked_for(self, log: LogFile) -> bool:
-        return log.file.path is None or self._watch.is_asked_for(log.file)
-
-    def _round(self, read: Callable[[list[LogFile]], Iterator[SourceItem]]) -> Iterator[SourceItem]:
-        while True:
-            files: list[InputFile] = []
-            try:
-                logs = yield from self._changed_logs(files)
-                yield from read(logs)
-            except RotatedError:
-                self._watch.look_again(files)
-            else:
-                return
-
-    def _changed_logs(self, looked_at: list[InputFile]) -> Opening:
-        """A new log means that the one before it has ended, maybe since we looked: look again."""
-        logs: dict[str, LogFile] = {}
-        while True:
-            files = self._watch.changed()
-            looked_at += files
-            found = yield from self._open(files)
-            logs |= {log.file.label: log for log in found}
-            new = {log.identity for log in found} - self._met
-            if not new:
-                return list(logs.values())
-            self._met |= new
-
-
-# MERGED sources.query_logs.sources
-
+POLL_SECONDS = 0.5
 COMPRESSED = (".gz", ".zst")
 POSTGRES_FORMATS: tuple[LogFormat, ...] = (JsonLog(), CsvLog(), StderrLog())
 MYSQL_FORMATS: tuple[LogFormat, ...] = (SlowLog(),)
@@ -170,37 +51,17 @@ class QueryLogs:
 
     def _read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
         reader = LogReader(options)
-        if options.follow and (watch := Watch(files)):
-            piped = [file for file in files if file.path is None]
-            yield from Follower(reader, watch, self._open).follow(piped, options.follow)
-        else:
-            yield from self._read_once(reader, files)
-        yield from reader.unreadable.values()
-
-    def _read_once(self, reader: LogReader, files: Sequence[InputFile]) -> Iterator[SourceItem]:
         try:
-            logs = yield from self._open(files)
-            if not logs and not any(file.head.strip() for file in files):
-                yield notice(files[0].label, "empty")
-            yield from reader.read_all(logs)
+            if options.follow and any(file.path for file in files):
+                yield from Follower(reader, files, self.formats).follow(options.follow)
+            else:
+                logs = yield from _open(files, self.formats)
+                if not logs and not any(file.head.strip() for file in files):
+                    yield notice(files[0].label, "empty")
+                yield from reader.read_all(logs)
         except RotatedError as error:
             yield notice(error.label, "was rotated meanwhile: ingest its folder to read on")
-
-    def _open(self, files: Sequence[InputFile]) -> Generator[SourceItem, None, list[LogFile]]:
-        logs = []
-        for file in files:
-            # A file that was named while still empty may turn out to be any server's.
-            formats = self.formats if file.folder else POSTGRES_FORMATS + MYSQL_FORMATS
-            try:
-                if log := open_log(file, formats):
-                    logs.append(log)
-                elif format_of(file, formats):
-                    yield notice(file.label, "holds no whole entry yet")
-            except InputError as error:
-                yield rejected(file.label, str(error))
-            except READ_ERRORS as error:
-                yield rejected(file.label, describe_read_error(error))
-        return logs
+        yield from reader.unreadable.values()
 
 
 class PostgresLogs(QueryLogs):
@@ -211,8 +72,114 @@ class MysqlSlowLogs(QueryLogs):
     formats = MYSQL_FORMATS
 
 
+class Follower:
+    """Reads logs as they grow, in rounds. A round that rotation disturbs is begun again."""
+
+    def __init__(
+        self, reader: LogReader, files: Sequence[InputFile], formats: Sequence[LogFormat]
+    ) -> None:
+        self._reader = reader
+        self._formats = formats
+        self._piped = [file for file in files if file.path is None]
+        self._folders = {file.folder for file in files if file.folder}
+        self._named = {file.path for file in files if file.path and not file.folder}
+        self._stamps: dict[Path, Stamp | None] = {}
+        self._unread: set[Path] = set()
+        self._identities: set[str] = set()
+        self._since: datetime | None = None
+        """Rotated files matter from the first that we have read; older ones were not asked for."""
+
+    def follow(self, stop: Event) -> Iterator[SourceItem]:
+        piped = yield from _open(self._piped, self._formats)
+        yield from self._round(lambda logs: self._read_first([*piped, *logs]))
+        is_last_round = False
+        while not is_last_round:
+            yield Idle()
+            is_last_round = stop.wait(POLL_SECONDS)
+            yield from self._round(lambda logs: self._reader.read_changed(self._wanted(logs)))
+
+    def _round(self, read: Callable[[list[LogFile]], Iterator[SourceItem]]) -> Iterator[SourceItem]:
+        while True:
+            with suppress(RotatedError):
+                logs = yield from self._changed_logs()
+                yield from read(logs)
+                self._unread.clear()
+                return
+
+    def _read_first(self, logs: Sequence[LogFile]) -> Iterator[SourceItem]:
+        starts = [log.begins for log in logs if self._is_asked_for(log) or self._reader.knows(log)]
+        after_all = max((log.begins for log in logs), default=EPOCH) + datetime.resolution
+        self._since = min([*starts, self._since or after_all])
+        return self._reader.read_all(self._wanted(logs))
+
+    def _wanted(self, logs: Sequence[LogFile]) -> list[LogFile]:
+        since = self._since or EPOCH
+        return [log for log in logs if self._is_asked_for(log) or log.begins >= since]
+
+    def _is_asked_for(self, log: LogFile) -> bool:
+        """Tell a log that the user named from one that rotation left beside it."""
+        return bool(log.file.folder) or log.file.path in (None, *self._named)
+
+    def _changed_logs(self) -> Opening:
+        """Open what has changed. A new log means that the last has just ended, so list again."""
+        logs: dict[str, LogFile] = {}
+        again = set(self._unread)
+        while True:
+            found = yield from _open(self._changed_files(again), self._formats)
+            logs |= {log.file.label: log for log in found}
+            if self._identities.issuperset(log.identity for log in found):
+                return list(logs.values())
+            self._identities.update(log.identity for log in found)
+            again = set()
+
+    def _changed_files(self, again: set[Path]) -> list[InputFile]:
+        files = self._listing()
+        stamps = {path: stamp_of(path) for path in files}
+        # A listing misses a file that is renamed while it is being made.
+        while stamps != self._stamps and (later := self._listing()).keys() != files.keys():
+            files, stamps = later, {path: stamp_of(path) for path in later}
+        changed = [p for p in files if p in again or self._stamps.get(p) != stamps[p]]
+        self._stamps = stamps
+        self._unread.update(changed)
+        return [files[path] for path in changed]
+
+    def _listing(self) -> dict[Path, InputFile]:
+        files: list[InputFile] = []
+        for path in self._named:
+            with suppress(OSError):
+                files += (InputFile(str(near), near) for near in self._with_rotated(path))
+        for folder in self._folders:
+            with suppress(InputError):
+                files += open_files(str(folder))
+        return {file.path: file for file in files if file.path}
+
+    def _with_rotated(self, path: Path) -> Iterator[Path]:
+        stamp = self._stamps.get(path)
+        for near in path.parent.iterdir():
+            is_renamed = stamp and (its := stamp_of(near)) and its.inode == stamp.inode
+            if (near.name.startswith(path.name) or is_renamed) and near.is_file():
+                yield near
+
+
+def _open(files: Sequence[InputFile], own_formats: Sequence[LogFormat]) -> Opening:
+    logs = []
+    for file in files:
+        # A file that was named while still empty may turn out to be any server's.
+        formats = own_formats if file.folder else POSTGRES_FORMATS + MYSQL_FORMATS
+        try:
+            if log := open_log(file, formats):
+                logs.append(log)
+            elif format_of(file, formats):
+                yield notice(file.label, "holds no whole entry yet")
+        except InputError as error:
+            yield rejected(file.label, str(error))
+        except READ_ERRORS as error:
+            yield rejected(file.label, describe_read_error(error))
+    return logs
+
+
 def _is_fresh_log(file: InputFile) -> bool:
-    """Rotation leaves an empty file, which must still be possible to follow."""
+    """Spot the empty file that rotation leaves, which must still be possible to follow."""
     if file.folder or file.suffix != ".log" or file.head:
         return False
     try:
@@ -223,7 +190,7 @@ def _is_fresh_log(file: InputFile) -> bool:
 
 
 def _is_being_compressed(file: InputFile, formats: Sequence[LogFormat]) -> bool:
-    """Too little of the compressed file is there yet, or the plain one has just been deleted."""
+    """Spot a log whose compressed file has barely begun, or whose plain one has just gone."""
     if file.path is None or file.folder is None or "\n" in file.head:
         return False
     if file.path.suffix in COMPRESSED:

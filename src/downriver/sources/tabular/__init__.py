@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Tables in files: CSV, JSON and Parquet, with their layout and locale."""

@@ -1,175 +1,175 @@
-"""Rows of CSV and its relatives, under whatever stands above the header."""
+"""Finds the layout of a CSV file and reads its rows, for `ingest`, `backtest` and `infer` alike."""
 
 import csv
 import io
 import re
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
 from downriver.plugins.sources import Rejected, rejected
-from downriver.sources.files import InputFile, bounded_lines, or_windows_1252
-from downriver.sources.tabular.rows import Columns, Record, column_name
+from downriver.sources.files import MAX_RECORD, InputFile
 
 DELIMITERS = ",;\t|"
 DECLARED_DELIMITER = re.compile(r'"?sep=(.)', re.IGNORECASE)
+NOT_A_ROW = re.compile(r'# |"?sep=', re.IGNORECASE)
+BETWEEN_WORDS = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 MAX_LINES_ABOVE_HEADER = 30
-LONGEST_CELL = 1 << 26
+MAX_SAMPLE_LINES = 200
 PADDING = " \t\x1a\0"
 
 
 class Layout(NamedTuple):
     header_line: int
+    """How many lines come before the first row."""
     names: list[str]
+    """As `column_name` gives them."""
     delimiter: str
     quoting: dict[str, Any]
+    """Arguments for `csv.reader`."""
 
 
-class _Parsed(NamedTuple):
-    line: int
-    cells: list[str]
-    fault: str | None = None
+class Grid(NamedTuple):
+    """A file's first lines, each split into cells. A comment or a `sep=` line has none."""
+
+    delimiter: str
+    lines: list[list[str]]
+    top: int
+    """The index of the first line that fills most of the width: the header, if there is one."""
+    width: int
 
 
-def find_layout(head: str, is_header: Callable[[Columns], object]) -> Layout | None:
-    lines = io.StringIO(head, newline=None).readlines()
-    declared = DECLARED_DELIMITER.match(head)
-    for number, line in enumerate(lines[:MAX_LINES_ABOVE_HEADER], 1):
-        for delimiter in declared[1] if declared else DELIMITERS:
-            names = _names(line, delimiter)
-            if is_header(frozenset(names)):
-                return best_quoting(head, Layout(number, names, delimiter, {}))
+@lru_cache(maxsize=4_096)
+def column_name(written: str) -> str:
+    """Normalise a name: `QUERY_ID`, `Query ID`, `query.id` and `queryId` are all `query_id`."""
+    return BETWEEN_WORDS.sub("_", written).strip("_").lower()
+
+
+def find_layout(head: str, is_header: Callable[[frozenset[str]], object]) -> Layout | None:
+    """Find the layout under which one of the first lines is a header with the wanted names."""
+    for number, line in enumerate(_lines_of(head)[:MAX_LINES_ABOVE_HEADER], 1):
+        for delimiter in _delimiters(head):
+            cells = split_line(line, delimiter)
+            if is_header(frozenset(map(column_name, cells))):
+                return layout_of(head, delimiter, number, without_empty_end(cells))
     return None
 
 
-def best_quoting(head: str, layout: Layout) -> Layout:
-    lines = io.StringIO(head, newline=None).readlines()
-    layouts = [layout._replace(quoting=quoting) for quoting in _quotings(head, layout.delimiter)]
-    return max(layouts, key=lambda layout: _fit(lines, layout))
+def find_grid(head: str) -> Grid | None:
+    """Split a file of unknown columns by the delimiter that most lines fit. None if it is empty."""
+    written = _lines_of(head)[:MAX_SAMPLE_LINES]
+    best, best_fit = None, (-1, 0)
+    for delimiter in _delimiters(head):
+        rows = [[] if NOT_A_ROW.match(line) else split_line(line, delimiter) for line in written]
+        filled = [sum(map(bool, row)) for row in rows[:MAX_LINES_ABOVE_HEADER]]
+        if not any(filled):
+            continue
+        widths = Counter(len(row) for row in rows if any(row))
+        width = max(widths, key=lambda width: (widths[width], width))
+        most = min(max(filled), width)
+        top = next(n for n, count in enumerate(filled) if count >= min(most, max(2, most * 0.6)))
+        named = len(without_empty_end(rows[top]))
+        fit = sum(len(row) == width for row in rows[top:]) if named > 1 else 0, named
+        if fit > best_fit:
+            best, best_fit = Grid(delimiter, rows, top, width), fit
+    return best
 
 
-def records(file: InputFile, layout: Layout) -> Iterator[Record | Rejected]:
-    # Where two columns have one name, the first counts.
-    places = {name: layout.names.index(name) for name in layout.names if name}
-    for row in cells(file, layout):
-        if isinstance(row, Rejected):
-            yield row
-        else:
-            line, found = row
-            yield Record(f"{file.label}:{line}", {name: found[at] for name, at in places.items()})
-
-
-def cells(file: InputFile, layout: Layout) -> Iterator[tuple[int, list[str]] | Rejected]:
-    """Each row's line, and at least as many cells as the header has."""
-    with file.text() as text:
-        for line, found, fault in _parse(map(or_windows_1252, bounded_lines(text)), layout):
-            if fault:
-                yield rejected(f"{file.label}:{line}", fault)
-            elif not _repeats_header(found, layout):
-                yield line, found
-
-
-def _names(line: str, delimiter: str) -> list[str]:
-    names = []
-    with suppress(csv.Error, ValueError):
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        names = [column_name(cell) for cell in cells]
-    while names and not names[-1]:
-        names.pop()
-    return names
-
-
-def _quotings(head: str, delimiter: str) -> Iterator[dict[str, Any]]:
-    """The standard way, then those that the text shows signs of."""
-    yield {}
+def layout_of(head: str, delimiter: str, header_line: int, header: list[str]) -> Layout:
+    """Complete a layout with the way of quoting under which the most rows come out whole."""
+    quotings: list[dict[str, Any]] = [{}]
     # Spark's writer puts a backslash before a quote.
     if '\\"' in head:
-        yield {"escapechar": "\\"}
+        quotings.append({"escapechar": "\\"})
     # Snowflake's unload quotes nothing, and puts a backslash before a delimiter or a line break.
     if any(f"\\{special}" in head for special in (delimiter, "\n", "\r")):
-        yield {"escapechar": "\\", "quoting": csv.QUOTE_NONE}
+        quotings.append({"escapechar": "\\", "quoting": csv.QUOTE_NONE})
+
+    def fit(layout: Layout) -> int:
+        return sum(-1 if isinstance(row, str) else 1 for _, row in _parse(_lines_of(head), layout))
+
+    names = list(map(column_name, header))
+    return max((Layout(header_line, names, delimiter, quoting) for quoting in quotings), key=fit)
 
 
-def _fit(lines: list[str], layout: Layout) -> int:
-    """How many rows come out whole, less those that do not."""
-    return sum(-1 if row.fault else 1 for row in _parse(lines, layout))
+def read_rows(file: InputFile, layout: Layout) -> Iterator[tuple[str, list[str]] | Rejected]:
+    """Yield each row's place, and as many cells as the header has. Raises one of `READ_ERRORS`."""
+    for line, row in _parse(file.lines(), layout):
+        if isinstance(row, str):
+            yield rejected(f"{file.label}:{line}", row)
+        # Files that were joined end to end repeat their header.
+        elif not all(map(_is_name, row, layout.names)):
+            yield f"{file.label}:{line}", row[: len(layout.names)]
 
 
-def _repeats_header(cells: list[str], layout: Layout) -> bool:
-    """As it does where files were joined end to end."""
-    return all(
-        len(cell) <= 2 * len(name) + 4 and column_name(cell) == name
-        for cell, name in zip(cells, layout.names, strict=False)
-    )
+def without_empty_end(cells: list[str]) -> list[str]:
+    return cells[: max((n for n, cell in enumerate(cells, 1) if cell), default=0)]
 
 
-class _Lines:
-    """Counts lines, and can give those of a broken row again."""
-
-    def __init__(self, lines: Iterable[str], skipped: int) -> None:
-        self._lines = islice(lines, skipped, None)
-        self._again: deque[str] = deque()
-        self._of_row: list[str] = []
-        self.row_start = skipped + 1
-
-    def __iter__(self) -> "_Lines":
-        return self
-
-    def __next__(self) -> str:
-        self._of_row.append(self._again.popleft() if self._again else next(self._lines))
-        return self._of_row[-1]
-
-    def start_row(self) -> None:
-        self.row_start += len(self._of_row)
-        self._of_row = []
-
-    def give_back_all_but_first(self) -> None:
-        self._again.extendleft(reversed(self._of_row[1:]))
-        del self._of_row[1:]
+def _lines_of(head: str) -> list[str]:
+    return io.StringIO(head, newline=None).readlines()
 
 
-def _parse(text: Iterable[str], layout: Layout) -> Iterator[_Parsed]:
-    """A stray quote would swallow the rows after it, so those are read again."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
-    lines = _Lines(text, layout.header_line)
-    reader = csv.reader(
-        lines, delimiter=layout.delimiter, skipinitialspace=True, strict=True, **layout.quoting
-    )
-    broken: tuple[int, int] | None = None
+def _delimiters(head: str) -> str:
+    declared = DECLARED_DELIMITER.match(head)
+    return declared[1] if declared else DELIMITERS
+
+
+def split_line(line: str, delimiter: str) -> list[str]:
+    with suppress(csv.Error, ValueError):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+        return [cell.strip() for cell in cells]
+    return []
+
+
+def _is_name(cell: str, name: str) -> bool:
+    return len(cell) <= 2 * len(name) + 4 and column_name(cell) == name
+
+
+def _parse(text: Iterable[str], layout: Layout) -> Iterator[tuple[int, list[str] | str]]:
+    """Yield each row's first line, with its cells or with what is wrong with it."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
+    unread, width = islice(enumerate(text, 1), layout.header_line, None), len(layout.names)
+    taken: list[tuple[int, str]] = []
+    again: deque[tuple[int, str]] = deque()
+    broken: list[int] = []
+
+    def lines() -> Iterator[str]:
+        while line := again.popleft() if again else next(unread, None):
+            taken.append(line)
+            yield line[1]
+
+    options = {"delimiter": layout.delimiter, "skipinitialspace": True, **layout.quoting}
     while True:
-        lines.start_row()
-        line = lines.row_start
-        try:
-            cells = next(reader)
-        except StopIteration:
-            break
-        except csv.Error:
-            lines.give_back_all_but_first()
-            broken = (broken[0] if broken else line, line)
-            continue
-        if not any(cell.strip(PADDING) for cell in cells):
-            continue
-        fault = _width_fault(cells, len(layout.names))
-        if broken and fault:
-            lines.give_back_all_but_first()
-            broken = (broken[0], line)
-            continue
-        if broken:
-            yield _quote_fault(*broken)
-            broken = None
-        yield _Parsed(line, cells, fault)
+        with suppress(csv.Error):
+            for cells in csv.reader(lines(), strict=True, **options):
+                filled = [n for n, cell in enumerate(cells) if cell.strip(PADDING)]
+                if filled and len(cells) >= width > filled[-1]:
+                    yield from _quote_fault(broken)
+                    yield taken[0][0], cells
+                elif filled and broken:
+                    break
+                elif filled:
+                    yield (
+                        taken[0][0],
+                        f"the header has {width} columns, but this row has {len(cells)}",
+                    )
+                taken.clear()
+        if not taken:
+            yield from _quote_fault(broken)
+            return
+        # A stray quote swallows the rows after it, so those are read again.
+        broken.append(taken[0][0])
+        again.extendleft(reversed(taken[1:]))
+        taken.clear()
+
+
+def _quote_fault(broken: list[int]) -> Iterator[tuple[int, str]]:
+    """Report the lines that were set aside since the last whole row, and forget them."""
     if broken:
-        yield _quote_fault(*broken)
-
-
-def _width_fault(cells: list[str], width: int) -> str | None:
-    if len(cells) >= width and not any(cell.strip(PADDING) for cell in cells[width:]):
-        return None
-    return f"the header has {width} columns, but this row has {len(cells)}"
-
-
-def _quote_fault(first: int, last: int) -> _Parsed:
-    extent = f", which spoils all up to line {last}" if last > first else ""
-    return _Parsed(first, [], f"a quote is misplaced or never closed{extent}")
+        extent = f", which spoils all up to line {broken[-1]}" if len(broken) > 1 else ""
+        yield broken[0], f"a quote is misplaced or never closed{extent}"
+        broken.clear()

@@ -1,113 +1,113 @@
-"""Finding the table in a file, whatever its format."""
+"""Finds the table in a CSV, JSON or Parquet file, and reads its cells as typed values."""
 
+import ast
 import glob
 import re
 import shutil
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import Any
 
+from downriver.model.errors import InputError
 from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import Located, decode_json, read_values
-from downriver.sources.tabular import delimited
-from downriver.sources.tabular.rows import Columns, Conventions, Record, Row, by_column, column_name
+from downriver.sources.tabular.delimited import Layout, column_name, find_layout, read_rows
+from downriver.sources.tabular.locale import NO_NUMBER, NULLS, Locale
 
-# MERGED sources.tabular.json_rows
-# Rows as JSON objects: in an array, or one a line.
+Columns = frozenset[str]
+Records = Iterator[Located | Rejected]
 
 STARTS_WITH_OBJECT = re.compile(r'[\s\[]*\{\s*"')
-AFTER_A_BANNER = re.compile(r'(?:.*\n){1,5}[\[{][\s{]*"')
-SAMPLED_ROWS = 200
-
-
-def is_json(file: InputFile) -> bool:
-    return bool(STARTS_WITH_OBJECT.match(file.head))
-
-
-def has_json_after_banner(file: InputFile) -> bool:
-    """Command lines greet before they print. The greeting is rejected like any bad row."""
-    return bool(AFTER_A_BANNER.match(file.head))
-
-
-def columns(file: InputFile) -> Columns:
-    """The keys of the first rows. Only one that outgrows the head has the file itself read."""
-    head = InputFile(file.label, file.head.encode(errors="replace"))
-    return _first_keys(head) or _first_keys(file if is_json(file) else head)
-
-
-def records(file: InputFile) -> Iterator[Record | Rejected]:
-    for item in read_values(file):
-        yield Record(item.where, by_column(item.value)) if isinstance(item, Located) else item
-
-
-def _first_keys(file: InputFile) -> Columns:
-    sample = islice(records(file), SAMPLED_ROWS)
-    return frozenset(key for row in sample if isinstance(row, Record) for key in row.cells)
-
-
-# MERGED sources.tabular.parquet
-# Rows of a Parquet file, through DuckDB.
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
-
-MAGIC = "PAR1"
-SCAN = "read_parquet(?, hive_partitioning = false)"
+JSON_AFTER_A_BANNER = re.compile(r'(?:.*\n){1,5}[\[{][\s{]*"')
+MAX_SAMPLE_ROWS = 200
+PARQUET_MAGIC = "PAR1"
+PARQUET_SCAN = "read_parquet(?, hive_partitioning = false)"
 FETCHED_AT_ONCE = 500
+TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1", "wahr", "vrai", "verdadero"), True)
+TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0", "falsch", "faux", "falso"), False)
 
 
-def is_parquet(file: InputFile) -> bool:
-    # A header line may begin with the same letters, but no control character follows them.
-    return file.head.startswith(MAGIC) and file.head[len(MAGIC) : len(MAGIC) + 1] < " "
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row. A missing or null cell reads as None, and a malformed one raises `InputError`."""
 
+    where: str
+    cells: Mapping[str, Any]
+    locale: Locale
 
-def columns_parquet(file: InputFile) -> Columns:
-    """Empty where the file cannot be read."""
-    with suppress(*READ_ERRORS), _query(file, f"DESCRIBE FROM {SCAN}") as result:
-        return frozenset(column_name(name) for name, *_ in result.fetchall())
-    return frozenset()
+    def text(self, column: str) -> str | None:
+        text = self._written(column)
+        return None if text in NULLS else text
 
+    def required(self, column: str) -> str:
+        """Read text that is never null, so that the word NULL means itself."""
+        if text := self._written(column):
+            return text
+        raise InputError(f"{column} is empty")
 
-def records_parquet(file: InputFile) -> Iterator[Record]:
-    # As JSON, cells need no further packages to reach Python, and read like any other JSON's.
-    with _query(file, f"SELECT to_json(whole_row) FROM {SCAN} AS whole_row") as result:
-        rows = (row for rows in iter(lambda: result.fetchmany(FETCHED_AT_ONCE), []) for row in rows)
-        for number, (row,) in enumerate(rows, 1):
-            yield Record(f"{file.label}:{number}", by_column(decode_json(row)))
+    def number(self, column: str, *, whole: bool = False) -> float | None:
+        if (text := self.text(column)) is None or text.lower() in NO_NUMBER:
+            return None
+        if isinstance(self.cells[column], float):
+            return float(text)
+        with _naming(column):
+            return self.locale.number(text, column, whole=whole)
 
+    def count(self, column: str) -> float | None:
+        return self.number(column, whole=True)
 
-@contextmanager
-def _query(file: InputFile, sql: str) -> Iterator["DuckDBPyConnection"]:
-    import duckdb
+    def time(self, column: str) -> datetime | None:
+        """Read a time into UTC. One without a zone is taken to be in UTC."""
+        if (text := self.text(column)) is None:
+            return None
+        with _naming(column):
+            return self.locale.time(text, column)
 
-    settings = {"autoinstall_known_extensions": False, "threads": 1}
-    try:
-        with _on_disk(file) as path, duckdb.connect(config={**settings}) as connection:
-            yield connection.execute(sql, [glob.escape(str(path.absolute()))])
-    except duckdb.Error as error:
-        raise OSError("the Parquet file is damaged or cut short") from error
+    def flag(self, column: str) -> bool | None:
+        if (text := self.text(column)) is None:
+            return None
+        if text.lower() not in TRUTHS:
+            raise InputError(f"{column} is neither true nor false")
+        return TRUTHS[text.lower()]
 
+    def structure(self, column: str) -> Any:
+        """Read an object or an array, given as such or as text. Other text comes back as it is."""
+        value = self.cells.get(column)
+        if isinstance(value, dict | list):
+            return value
+        text = self.text(column)
+        if text is None or not text.startswith(("{", "[")):
+            return text
+        with _naming(column):
+            return _decode(text)
 
-@contextmanager
-def _on_disk(file: InputFile) -> Iterator[Path]:
-    """Parquet is read from its end, so piped or compressed input is copied out first."""
-    with ExitStack() as stack:
-        if file.path and stack.enter_context(file.path.open("rb")).read(4) == MAGIC.encode():
-            yield file.path
-            return
-        path = Path(stack.enter_context(TemporaryDirectory())) / "table.parquet"
-        with file.binary() as stream, path.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-        yield path
+    def record(self, column: str) -> "Row":
+        """Read the fields of a struct: nested, as JSON text, or flattened into `column.field`."""
+        nested = self.structure(column)
+        if isinstance(nested, dict):
+            # BigQuery's console wraps a struct in an object under its own name.
+            inner = nested.get(column)
+            fields = by_column(inner if isinstance(inner, dict) else nested)
+        else:
+            prefix = f"{column}_"
+            fields = {k[len(prefix) :]: v for k, v in self.cells.items() if k.startswith(prefix)}
+        return Row(self.where, fields, self.locale)
 
-
-# MERGED sources.tabular.tables
+    def _written(self, column: str) -> str:
+        value = self.cells.get(column)
+        if isinstance(value, str):
+            return value.replace("\r\n", "\n").replace("\r", "\n").strip()
+        if isinstance(value, float) and value.is_integer():
+            return str(int(value))
+        return "" if value is None else str(value)
 
 
 @dataclass(frozen=True)
@@ -115,41 +115,118 @@ class Table:
     label: str
     columns: Columns
     """In snake case. JSON may leave out nulls, so there a later row can have more."""
-    records: Callable[[], Iterator[Record | Rejected]]
-    usual_decimal_mark: str | None = "."
+    records: Callable[[], Records]
+    delimiter: str = ","
 
     def rows(self) -> Iterator[Row | Rejected]:
-        """A malformed row is rejected with its place, and reading goes on with the next."""
-        conventions = Conventions(self._cells, self.usual_decimal_mark)
-        for record in self._readable_records():
-            yield record if isinstance(record, Rejected) else Row(*record, conventions)
-
-    def is_empty(self) -> bool:
-        return next(self._readable_records(), None) is None
-
-    def _cells(self) -> Iterator[tuple[str, object]]:
-        for record in self._readable_records():
-            if not isinstance(record, Rejected):
-                yield from record.cells.items()
-
-    def _readable_records(self) -> Iterator[Record | Rejected]:
+        """Yield the rows. A malformed one is rejected with its place, and reading goes on."""
+        locale = Locale(self._cells, self.delimiter)
         try:
-            yield from self.records()
+            for record in self.records():
+                yield record if isinstance(record, Rejected) else Row(*record, locale)
         except READ_ERRORS as error:
             yield rejected(self.label, describe_read_error(error))
 
+    def _cells(self, column: str | None) -> Iterator[object]:
+        for row in self.rows():
+            if isinstance(row, Row):
+                yield from [row.cells.get(column)] if column else row.cells.values()
+
 
 def find_table(file: InputFile, is_wanted: Callable[[Columns], object]) -> Table | None:
-    """The file's table, if it has the columns wanted. They also tell a header from a title."""
+    """Find a file's table, if it has the wanted columns. They also tell a header from a title."""
+    is_json = STARTS_WITH_OBJECT.match(file.head)
     if is_parquet(file):
-        table = Table(file.label, columns_parquet(file), partial(records_parquet, file))
-    elif not is_json(file) and (layout := delimited.find_layout(file.head, is_wanted)):
-        read = partial(delimited.records, file, layout)
-        # Spreadsheets turn to other delimiters where the comma is the decimal mark.
-        mark = "." if layout.delimiter == "," else None
-        table = Table(file.label, frozenset(layout.names), read, mark)
-    elif is_json(file) or has_json_after_banner(file):
-        table = Table(file.label, columns(file), partial(records, file))
+        table = Table(file.label, _parquet_columns(file), partial(_parquet_records, file))
+    elif not is_json and (layout := find_layout(file.head, is_wanted)):
+        records = partial(_csv_records, file, layout)
+        table = Table(file.label, frozenset(layout.names), records, layout.delimiter)
+    elif is_json or JSON_AFTER_A_BANNER.match(file.head):
+        # The file itself is read only if its first row outgrows the head.
+        head = InputFile(file.label, file.head.encode(errors="replace"))
+        columns = _json_columns(head) or _json_columns(file if is_json else head)
+        table = Table(file.label, columns, partial(_json_records, file))
     else:
         return None
     return table if is_wanted(table.columns) else None
+
+
+def is_parquet(file: InputFile) -> bool:
+    # A header line may begin with the same letters, but no control character follows them.
+    return file.head.startswith(PARQUET_MAGIC) and file.head[4:5] < " "
+
+
+def by_column(cells: Mapping[Any, Any]) -> dict[str, Any]:
+    return {column_name(str(key)): value for key, value in cells.items()}
+
+
+def _csv_records(file: InputFile, layout: Layout) -> Records:
+    # Where two columns have one name, the first counts.
+    places = {name: layout.names.index(name) for name in layout.names if name}
+    for row in read_rows(file, layout):
+        if isinstance(row, Rejected):
+            yield row
+        else:
+            yield Located(row[0], {name: row[1][place] for name, place in places.items()})
+
+
+def _json_records(file: InputFile) -> Records:
+    for item in read_values(file):
+        yield Located(item.where, by_column(item.value)) if isinstance(item, Located) else item
+
+
+def _json_columns(file: InputFile) -> Columns:
+    sample = islice(_json_records(file), MAX_SAMPLE_ROWS)
+    return frozenset(key for row in sample if isinstance(row, Located) for key in row.value)
+
+
+def _parquet_records(file: InputFile) -> Records:
+    # As JSON, cells need no further packages to reach Python, and read like any other JSON's.
+    rows = _query_parquet(file, f"SELECT to_json(whole_row) FROM {PARQUET_SCAN} AS whole_row")
+    for number, (row,) in enumerate(rows, 1):
+        yield Located(f"{file.label}:{number}", by_column(decode_json(row)))
+
+
+def _parquet_columns(file: InputFile) -> Columns:
+    with suppress(*READ_ERRORS):
+        described = _query_parquet(file, f"DESCRIBE FROM {PARQUET_SCAN}")
+        return frozenset(column_name(name) for name, *_ in described)
+    return frozenset()
+
+
+def _query_parquet(file: InputFile, sql: str) -> Iterator[tuple[Any, ...]]:
+    import duckdb
+
+    with ExitStack() as stack:
+        path = file.path
+        # Parquet is read from its end, so piped or compressed input is copied out first.
+        if path is None or stack.enter_context(path.open("rb")).read(4) != PARQUET_MAGIC.encode():
+            path = Path(stack.enter_context(TemporaryDirectory())) / "table.parquet"
+            with file.binary() as stream, path.open("wb") as copy:
+                shutil.copyfileobj(stream, copy)
+        try:
+            with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as db:
+                db.execute(sql, [glob.escape(str(path.absolute()))])
+                while rows := db.fetchmany(FETCHED_AT_ONCE):
+                    yield from rows
+        except duckdb.Error as error:
+            raise OSError("the Parquet file is damaged or cut short") from error
+
+
+@contextmanager
+def _naming(column: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{column}: {error}") from None
+
+
+def _decode(text: str) -> Any:
+    try:
+        return decode_json(text)
+    except InputError:
+        # pandas saves a struct as Python prints it.
+        failures = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
+        with suppress(*failures), warnings.catch_warnings(action="ignore"):
+            return ast.literal_eval(text)
+        raise

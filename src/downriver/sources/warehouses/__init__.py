@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Exports from Snowflake, BigQuery and Databricks: query histories and column lists."""

@@ -1,4 +1,4 @@
-"""The rows of one exported history, as executions."""
+"""Turns the rows of exported query histories into executions, in the order in which they ran."""
 
 import pickle
 import sqlite3
@@ -14,8 +14,7 @@ from downriver.plugins.sources import Bookmark, Notice, ReadOptions, Rejected, n
 from downriver.sources.events import run_uuid
 from downriver.sources.executions import Execution
 from downriver.sources.sql_text import plain_sql
-from downriver.sources.tabular.rows import Row
-from downriver.sources.tabular.tables import Table
+from downriver.sources.tabular.tables import Row, Table
 from downriver.sources.warehouses.vendors import (
     SNOWFLAKE,
     WAREHOUSES,
@@ -27,19 +26,51 @@ from downriver.sources.warehouses.vendors import (
 )
 from downriver.sql import known_dialect
 
-# MERGED sources.warehouses.namespaces
-# Choosing an export's namespace, so that histories and column lists meet on the same nodes.
-
 BOOKMARKS = "warehouse-namespace:"
 
+TABLES = """
+    CREATE TABLE entries (
+        key BLOB, place BLOB, started REAL, ended REAL, connection BLOB, parent BLOB, entry BLOB,
+        UNIQUE (key, place) ON CONFLICT IGNORE
+    );
+    CREATE INDEX in_order ON entries (started, ended, length(key), key);
+    CREATE INDEX by_connection ON entries (connection, started);
+    CREATE INDEX by_parent ON entries (parent) WHERE parent IS NOT NULL;
+"""
+# Ids count upwards within a session or a script, which settles a tie between coarse times.
+IN_ORDER = "SELECT entry FROM entries ORDER BY started, ended, length(key), key"
+DURING = """
+    SELECT entry FROM entries
+    WHERE connection IS :connection AND started BETWEEN :started AND :ended AND ended <= :ended
+"""
 
-class Choice(NamedTuple):
-    namespace: str
-    caveat: str | None = None
+TIME_COLUMNS = {"start_time", "end_time", "creation_time"}
+WITHHELD = {"<redacted>", "<encrypted>"}
+# What is left of a statement may still parse, and would then give the wrong lineage.
+CUT_OFF_BY = {32_767: "a spreadsheet", 100_000: "the warehouse"}
+# Snowflake ends a running query at the start of 1970, in the session's time zone.
+EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
+NO_DATABASE = (
+    "the export names no default database or catalog; if its SQL leaves that out, "
+    "pass --default-database"
+)
+NO_SQL = "passed over rows without SQL text, such as loads or redacted statements"
+UNFINISHED = "left queries that were still running for a later export"
+UNREAD_BINDS = "loaded statements without their bind_values, which are not JSON"
+UNDATED = "used the present time for rows with no start_time or end_time"
+
+
+class Entry(NamedTuple):
+    started: datetime
+    execution: Execution
+    parent: str | None = None
+    is_dated: bool = True
+    is_recalled: bool = False
+    """From an earlier ingest, and here only for the temporary table that it fills."""
 
 
 class Namespaces:
-    """Knows the namespaces of this ingest's exports, and of those before it."""
+    """Chooses exports' namespaces, so that histories and column lists meet on the same nodes."""
 
     def __init__(self, options: ReadOptions) -> None:
         self._options = options
@@ -65,25 +96,25 @@ class Namespaces:
                 yield Bookmark(BOOKMARKS + namespace, name)
 
     def likely_warehouse(self) -> Warehouse | None:
-        """The one that the user names, or else the only one seen."""
+        """Return the warehouse that the user names, or else the only one seen."""
         for name in (self._options.dialect, known_dialect(self._options.namespace)):
             if name in WAREHOUSES:
                 return WAREHOUSES[name]
         names = set((self._used or self._earlier).values())
         return WAREHOUSES.get(names.pop()) if len(names) == 1 else None
 
-    def choose(self, warehouse: Warehouse | None) -> Choice:
-        """The namespace for rows that do not name their own."""
+    def choose(self, warehouse: Warehouse | None) -> tuple[str, str | None]:
+        """Choose the namespace for rows that name none, with a notice if it is a guess."""
         given = self._options.namespace
         if given and not (warehouse and _is_of_another(given, warehouse)):
-            return Choice(given)
+            return given, None
         if warehouse is None:
             raise InputError(
                 "cannot tell whose columns these are: pass --dialect snowflake, bigquery or "
                 "databricks, or the --namespace of their query history"
             )
         if warehouse.namespace_example is None:
-            return Choice(warehouse.name)
+            return warehouse.name, None
         for seen in (self._used, self._earlier):
             candidates = {
                 normal_namespace(namespace): namespace
@@ -97,119 +128,12 @@ class Namespaces:
                 )
             if candidates:
                 namespace = candidates.popitem()[1]
-                return Choice(namespace, f"used the namespace of your other exports, {namespace}")
-        return Choice(
+                return (namespace, f"used the namespace of your other exports, {namespace}")
+        return (
             warehouse.name,
             f"used the namespace {warehouse.name}; to match other tools' lineage, "
             f"pass --namespace {warehouse.namespace_example}",
         )
-
-
-def _is_of_another(namespace: str, warehouse: Warehouse) -> bool:
-    """One ingest may hold several warehouses' exports, but it has only one `--namespace`."""
-    name = known_dialect(namespace)
-    return name in WAREHOUSES and name != warehouse.name
-
-
-# MERGED sources.warehouses.timeline
-# Executions in the order in which they ran, each once, however the exports were sorted.
-
-TABLES = """
-    CREATE TABLE entries (
-        key BLOB, place BLOB, started REAL, ended REAL, connection BLOB, parent BLOB, entry BLOB,
-        UNIQUE (key, place) ON CONFLICT IGNORE
-    );
-    CREATE INDEX in_order ON entries (started, ended, length(key), key);
-    CREATE INDEX by_connection ON entries (connection, started);
-    CREATE INDEX by_parent ON entries (parent) WHERE parent IS NOT NULL;
-"""
-# Ids count upwards within a session or a script, which settles a tie between coarse times.
-IN_ORDER = "SELECT entry FROM entries ORDER BY started, ended, length(key), key"
-DURING = """
-    SELECT entry FROM entries
-    WHERE connection IS :connection AND started BETWEEN :started AND :ended AND ended <= :ended
-"""
-
-
-class Entry(NamedTuple):
-    started: datetime
-    execution: Execution
-    parent: str | None = None
-    is_dated: bool = True
-    is_recalled: bool = False
-    """From an earlier ingest, and here only for the temporary table that it fills."""
-
-
-class Timeline:
-    """Sorts in a nameless scratch database, which spills to disk and vanishes on closing."""
-
-    def __init__(self) -> None:
-        self._database = sqlite3.connect("", check_same_thread=False)
-        self._database.executescript(TABLES)
-
-    def close(self) -> None:
-        self._database.close()
-
-    def add(self, entry: Entry) -> bool:
-        """False where it is there already."""
-        execution = entry.execution
-        row = (
-            _blob(execution.key),
-            _blob(f"{execution.namespace} {execution.database}"),
-            entry.started.timestamp(),
-            execution.ended.timestamp(),
-            _blob(execution.connection),
-            _blob(entry.parent),
-            pickle.dumps(entry),
-        )
-        added = self._database.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
-        return added.rowcount > 0
-
-    def __iter__(self) -> Iterator[Entry]:
-        return (pickle.loads(entry) for (entry,) in self._database.execute(IN_ORDER))
-
-    def has_connection(self, connection: str | None) -> bool:
-        return self._has("connection", connection)
-
-    def holds_statements_of(self, entry: Entry, dialect: str) -> bool:
-        """Whether it is a script whose statements have rows of their own."""
-        script = entry.execution
-        if self._has("parent", script.key):
-            return True
-        if not is_script(script.sql, dialect):
-            return False
-        span = {"started": entry.started.timestamp(), "ended": script.ended.timestamp()}
-        during = self._database.execute(DURING, {"connection": _blob(script.connection), **span})
-        texts = (pickle.loads(other).execution.sql for (other,) in during)
-        return any(text != script.sql and text.rstrip(";") in script.sql for text in texts)
-
-    def _has(self, column: str, value: str | None) -> bool:
-        found = self._database.execute(f"SELECT 1 FROM entries WHERE {column} = ?", [_blob(value)])
-        return found.fetchone() is not None
-
-
-def _blob(text: str | None) -> bytes | None:
-    """JSON can spell a lone surrogate, which SQLite's text cannot hold."""
-    return None if text is None else text.encode(errors="surrogatepass")
-
-
-# MERGED sources.warehouses.history_file
-
-TIME_COLUMNS = {"start_time", "end_time", "creation_time"}
-WITHHELD = {"<redacted>", "<encrypted>"}
-# What is left of a statement may still parse, and would then give the wrong lineage.
-CUT_OFF_BY = {32_767: "a spreadsheet", 100_000: "the warehouse"}
-# Snowflake ends a running query at the start of 1970, in the session's time zone.
-EARLIEST = datetime(1971, 1, 1, tzinfo=UTC)
-
-NO_DATABASE = (
-    "the export names no default database or catalog; if its SQL leaves that out, "
-    "pass --default-database"
-)
-NO_SQL = "passed over rows without SQL text, such as loads or redacted statements"
-UNFINISHED = "left queries that were still running for a later export"
-UNREAD_BINDS = "loaded statements without their bind_values, which are not JSON"
-UNDATED = "used the present time for rows with no start_time or end_time"
 
 
 class HistoryFile:
@@ -221,8 +145,8 @@ class HistoryFile:
         self._namespaces = namespaces
         self._options = options
         self._now = datetime.now(UTC)
-        self._caveats: list[str] = []
-        self._remarks: Counter[str] = Counter()
+        self._notices: list[str] = []
+        self._counts: Counter[str] = Counter()
         self._alike: Counter[str] = Counter()
 
     def entries(self) -> Iterator[Entry | Rejected | Notice]:
@@ -245,17 +169,17 @@ class HistoryFile:
             except OverflowError:
                 yield rejected(row.where, "its time or duration is out of range")
         if databases == {None}:
-            self._caveats.append(NO_DATABASE)
-        counted = [f"{remark}: {rows:,}" for remark, rows in self._remarks.items()]
-        yield from (notice(self._table.label, text) for text in (*self._caveats, *counted))
+            self._notices.append(NO_DATABASE)
+        counted = [f"{what}: {rows:,}" for what, rows in self._counts.items()]
+        yield from (notice(self._table.label, text) for text in (*self._notices, *counted))
 
     @cached_property
     def _default_namespace(self) -> str | Rejected:
         try:
-            namespace, caveat = self._namespaces.choose(self._warehouse)
+            namespace, warning = self._namespaces.choose(self._warehouse)
         except InputError as error:
             return rejected(self._table.label, str(error))
-        self._caveats += [caveat] if caveat else []
+        self._notices += [warning] if warning else []
         return namespace
 
     def _entry(self, row: Row, namespace: str) -> Entry | None:
@@ -263,7 +187,7 @@ class HistoryFile:
             return None
         query = self._warehouse.read_query(row, sql)
         if self._is_running(query):
-            self._remarks[UNFINISHED] += 1
+            self._counts[UNFINISHED] += 1
             return None
         span = self._span(query)
         started, ended = span or self._next_undated()
@@ -271,7 +195,7 @@ class HistoryFile:
         if seconds is None and query.started and query.ended:
             seconds = (ended - started).total_seconds()
         if query.binds is None:
-            self._remarks[UNREAD_BINDS] += 1
+            self._counts[UNREAD_BINDS] += 1
         execution = Execution(
             where=row.where,
             key=query.id or self._key_by_content(query),
@@ -295,7 +219,7 @@ class HistoryFile:
     def _sql_that_ran(self, row: Row) -> str | None:
         sql = row.text(self._warehouse.sql_column)
         if sql is None or sql.lower() in WITHHELD:
-            self._remarks[NO_SQL] += 1
+            self._counts[NO_SQL] += 1
             return None
         length = len(str(row.cells[self._warehouse.sql_column]))
         if length in CUT_OFF_BY:
@@ -328,20 +252,76 @@ class HistoryFile:
         return None
 
     def _next_undated(self) -> tuple[datetime, datetime]:
-        """A moment apart, which keeps the file's order."""
-        self._remarks[UNDATED] += 1
-        moment = self._now + timedelta(microseconds=self._remarks[UNDATED])
+        """Date a row a moment after the last undated one, which keeps the file's order."""
+        self._counts[UNDATED] += 1
+        moment = self._now + timedelta(microseconds=self._counts[UNDATED])
         return moment, moment
 
     def _key_by_content(self, query: Query) -> str:
-        """Of the text as it is stored, lest a run's id give away a value that was removed."""
+        """Make a key from the redacted text, lest a run's id give away a removed value."""
         sql = as_stored(query.sql, self._warehouse.name, self._options)
         content = run_uuid(query.started, query.ended, query.seconds, query.user, sql)
         self._alike[content] += 1
         return f"{content} {self._alike[content]}"
 
 
+class Timeline:
+    """Sorts and deduplicates entries in a nameless scratch database, which spills to disk."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.executescript(TABLES)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def add(self, entry: Entry) -> bool:
+        """Add an entry, and say whether it is new."""
+        execution = entry.execution
+        row = (
+            _blob(execution.key),
+            _blob(f"{execution.namespace} {execution.database}"),
+            entry.started.timestamp(),
+            execution.ended.timestamp(),
+            _blob(execution.connection),
+            _blob(entry.parent),
+            pickle.dumps(entry),
+        )
+        added = self._database.execute("INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        return added.rowcount > 0
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (pickle.loads(entry) for (entry,) in self._database.execute(IN_ORDER))
+
+    def holds_statements_of(self, entry: Entry, dialect: str) -> bool:
+        """Say whether it is a script whose statements have rows of their own."""
+        script = entry.execution
+        if self.has("parent", script.key):
+            return True
+        if not is_script(script.sql, dialect):
+            return False
+        span = {"started": entry.started.timestamp(), "ended": script.ended.timestamp()}
+        during = self._database.execute(DURING, {"connection": _blob(script.connection), **span})
+        texts = (pickle.loads(other).execution.sql for (other,) in during)
+        return any(text != script.sql and text.rstrip(";") in script.sql for text in texts)
+
+    def has(self, column: str, value: str | None) -> bool:
+        found = self._database.execute(f"SELECT 1 FROM entries WHERE {column} = ?", [_blob(value)])
+        return found.fetchone() is not None
+
+
+def _is_of_another(namespace: str, warehouse: Warehouse) -> bool:
+    """Say whether `--namespace` is meant for another warehouse's exports in the same ingest."""
+    name = known_dialect(namespace)
+    return name in WAREHOUSES and name != warehouse.name
+
+
+def _blob(text: str | None) -> bytes | None:
+    """Encode a text, since JSON may hold a lone surrogate and SQLite's text may not."""
+    return None if text is None else text.encode(errors="surrogatepass")
+
+
 def _connection(query: Query, namespace: str) -> str:
-    """Where no session is given, a user's statements are the nearest thing to one."""
+    """Identify a query's session. Where none is given, its user stands for one."""
     owner = f"session {query.session}" if query.session else f"user {query.user}"
     return f"{namespace} {owner}"

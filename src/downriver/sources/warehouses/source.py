@@ -1,4 +1,4 @@
-"""The source that `ingest` asks about a warehouse's exports."""
+"""The source that reads a warehouse's query histories as runs, and its column lists as schemas."""
 
 import sqlite3
 from collections import Counter
@@ -28,8 +28,7 @@ from downriver.sources.dbt.targets import LoggedTargets
 from downriver.sources.events import EventBuilder, stated
 from downriver.sources.executions import Execution, StatementReader
 from downriver.sources.files import InputFile
-from downriver.sources.tabular.rows import Row
-from downriver.sources.tabular.tables import Table, find_table, is_parquet
+from downriver.sources.tabular.tables import Row, Table, find_table, is_parquet
 from downriver.sources.warehouses.history import Entry, HistoryFile, Namespaces, Timeline
 from downriver.sources.warehouses.vendors import (
     SNOWFLAKE,
@@ -42,105 +41,15 @@ from downriver.sources.warehouses.vendors import (
     is_export,
 )
 
-# MERGED sources.warehouses.column_lists
-# Exports of `information_schema.columns` as the schemas of datasets.
-
 SOURCE = "information-schema"
 
-
-class _Column(NamedTuple):
-    position: float
-    name: str
-    type: str | None
+DAY = timedelta(days=1)
 
 
 class _Listing(NamedTuple):
     where: str
-    columns: dict[str, _Column]
-
-
-Listings = dict[Name, _Listing]
-
-
-def read_column_lists(
-    tables: Sequence[Table], namespaces: Namespaces, options: ReadOptions
-) -> Iterator[SourceItem]:
-    listings: Listings = {}
-    for table in tables:
-        found: Listings = {}
-        try:
-            yield from _collect(table, found, namespaces, options)
-        except InputError as error:
-            yield rejected(table.label, str(error))
-        _merge(listings, found)
-    builder, now = EventBuilder(SOURCE), datetime.now(UTC)
-    for name, (where, columns) in listings.items():
-        in_order = sorted(columns.values(), key=lambda column: column.position)
-        schema = Schema([SchemaField(column.name, column.type) for column in in_order])
-        event = builder.dataset_event(now, builder.dataset(name, stated(schema)))
-        yield SourceEvent(where, event, subject=f"{SOURCE} {name.namespace} {name.name}")
-
-
-def _collect(
-    table: Table, found: Listings, namespaces: Namespaces, options: ReadOptions
-) -> Iterator[SourceItem]:
-    """Raises `InputError` where there is no telling which namespace the file is of."""
-    warehouse = column_list_of(table.columns) or namespaces.likely_warehouse()
-    default = None
-    for row in table.rows():
-        if isinstance(row, Rejected):
-            yield row
-            continue
-        namespace = SNOWFLAKE.namespace_of(row) or default
-        if namespace is None:
-            default, caveat = namespaces.choose(warehouse)
-            namespace = default
-            yield from [notice(table.label, caveat)] if caveat else []
-        namespaces.use(namespace, warehouse)
-        try:
-            if _is_selectable(row):
-                name, column = Name(namespace, _table_name(row, options)), _column(row)
-                listing = found.setdefault(name, _Listing(row.where, {}))
-                listing.columns.setdefault(column.name, column)
-        except InputError as error:
-            yield rejected(row.where, str(error))
-    if "ordinal_position" not in table.columns:
-        yield notice(table.label, "the export has no ordinal_position, so its order was used")
-
-
-def _is_selectable(row: Row) -> bool:
-    """Whether `*` gives the column: BigQuery lists hidden ones, and Snowflake dropped ones."""
-    is_system = (row.text("table_schema") or "").lower() == "information_schema"
-    return not (is_system or row.text("deleted") or row.flag("is_hidden"))
-
-
-def _table_name(row: Row, options: ReadOptions) -> str:
-    database = row.text("table_catalog") or options.default_database
-    schema = row.text("table_schema") or options.default_schema
-    return ".".join(filter(None, (database, schema, row.required("table_name"))))
-
-
-def _column(row: Row) -> _Column:
-    position = row.count("ordinal_position")
-    if position is None and "ordinal_position" in row.cells:
-        raise InputError("ordinal_position is empty")
-    kind = row.text("full_data_type") or row.text("data_type")
-    return _Column(position or 0, row.required("column_name"), kind)
-
-
-def _merge(listings: Listings, found: Listings) -> None:
-    """The parts of one unload share no column. A file that repeats one is a newer export."""
-    for name, listing in found.items():
-        if name in listings and listings[name].columns.keys().isdisjoint(listing.columns):
-            listings[name].columns.update(listing.columns)
-        else:
-            listings[name] = listing
-
-
-# MERGED sources.warehouses.sessions
-# Carrying temporary tables from one ingest to the next, as an export may begin mid-session.
-
-DAY = timedelta(days=1)
+    columns: dict[str, tuple[float, SchemaField]]
+    """Each with its position."""
 
 
 class _Remembered(msgspec.Struct, array_like=True):
@@ -155,8 +64,86 @@ class _Remembered(msgspec.Struct, array_like=True):
     seconds: float | None = None
 
 
-def remember(entry: Entry, dialect: str, options: ReadOptions) -> Iterator[Bookmark]:
-    """For a statement that made no run, or that took over the time spent on a temporary table."""
+class WarehouseExports:
+    """Reads histories and column lists together, since either may name the other's namespace."""
+
+    files_belong_together = True
+
+    def recognises(self, file: InputFile) -> bool:
+        # No other source reads Parquet, so say what is wrong with a file that the user named.
+        is_named_parquet = file.folder is None and is_parquet(file)
+        return is_named_parquet or find_table(file, is_export) is not None
+
+    def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
+        tables: list[Table] = []
+        for file in files:
+            table = find_table(file, is_export)
+            if table is None:
+                yield rejected(file.label, "damaged, or not a query history or a list of columns")
+            elif not any(table.rows()):
+                yield notice(file.label, "the export has no rows")
+            else:
+                tables.append(table)
+        namespaces = Namespaces(options)
+        namespaces.learn(tables)
+        for warehouse in WAREHOUSES.values():
+            if histories := [table for table in tables if history_of(table.columns) is warehouse]:
+                yield from _read_histories(histories, warehouse, namespaces, options)
+        column_lists = [table for table in tables if not history_of(table.columns)]
+        yield from _read_column_lists(column_lists, namespaces, options)
+        yield from namespaces.bookmarks()
+
+
+def _read_histories(
+    tables: Sequence[Table], warehouse: Warehouse, namespaces: Namespaces, options: ReadOptions
+) -> Iterator[SourceItem]:
+    """Read one warehouse's files as one history, since an unload deals rows out among many."""
+    days = set()
+    try:
+        with closing(Timeline()) as timeline:
+            for table in tables:
+                for item in HistoryFile(table, warehouse, namespaces, options).entries():
+                    if not isinstance(item, Entry):
+                        yield item
+                    elif timeline.add(item):
+                        days.add(item.started.date())
+            for entry in _recall(days, warehouse.name, options):
+                if timeline.has("connection", entry.execution.connection):
+                    timeline.add(entry)
+            yield from each_problem_once(_runs(timeline, warehouse.name, options))
+    except sqlite3.OperationalError as error:
+        raise InputError(
+            f"{tables[0].label}: cannot sort the history in the temporary folder: {error}"
+        ) from None
+
+
+def _runs(timeline: Timeline, dialect: str, options: ReadOptions) -> Iterator[SourceItem]:
+    targets = LoggedTargets(options.settings.production_targets)
+    reader = StatementReader(dialect, dialect, targets.why_left_out)
+    invalid: Counter[str] = Counter()
+    for entry in timeline:
+        execution = entry.execution
+        if entry.is_recalled:
+            reader.recall(execution)
+            continue
+        if timeline.holds_statements_of(entry, dialect):
+            continue
+        items = list(reader.read(execution))
+        if not items or reader.has_claimed_time(execution):
+            yield from _remember(entry, dialect, options)
+        for item in items:
+            if isinstance(item, Rejected) and execution.error:
+                invalid[execution.where.rpartition(":")[0]] += 1
+            elif isinstance(item, SourceEvent) and not entry.is_dated:
+                yield replace(item, subject=f"{execution.namespace} {execution.key}")
+            else:
+                yield item
+    for label, count in invalid.items():
+        yield notice(label, f"passed over failed statements that cannot be parsed: {count:,}")
+
+
+def _remember(entry: Entry, dialect: str, options: ReadOptions) -> Iterator[Bookmark]:
+    """Keep a statement that bears on a temporary table: the next export may begin mid-session."""
     ran = entry.execution
     if ran.error or not entry.is_dated or not changes_a_table(ran.sql, dialect):
         return
@@ -167,8 +154,8 @@ def remember(entry: Entry, dialect: str, options: ReadOptions) -> Iterator[Bookm
     yield Bookmark(name, msgspec.json.encode(fields).decode())
 
 
-def recall(days: Iterable[date], dialect: str, options: ReadOptions) -> Iterator[Entry]:
-    """What was remembered of these days, and of the day before each."""
+def _recall(days: Iterable[date], dialect: str, options: ReadOptions) -> Iterator[Entry]:
+    """Yield what was remembered of these days, and of the day before each."""
     for day in sorted({day - before for day in days for before in (timedelta(0), DAY)}):
         for name, value in options.bookmarks(_prefix(dialect, day)).items():
             try:
@@ -194,86 +181,71 @@ def _prefix(dialect: str, day: date) -> str:
     return f"warehouse-temporary:{dialect}:{day}:"
 
 
-# MERGED sources.warehouses.histories
-# Exported query histories as runs.
-
-
-def read_histories(
-    tables: Sequence[Table], warehouse: Warehouse, namespaces: Namespaces, options: ReadOptions
+def _read_column_lists(
+    tables: Sequence[Table], namespaces: Namespaces, options: ReadOptions
 ) -> Iterator[SourceItem]:
-    """One warehouse's files as one history, since an unload deals its rows out among many."""
-    days = set()
-    try:
-        with closing(Timeline()) as timeline:
-            for table in tables:
-                for item in HistoryFile(table, warehouse, namespaces, options).entries():
-                    if not isinstance(item, Entry):
-                        yield item
-                    elif timeline.add(item):
-                        days.add(item.started.date())
-            for entry in recall(days, warehouse.name, options):
-                if timeline.has_connection(entry.execution.connection):
-                    timeline.add(entry)
-            yield from each_problem_once(_runs(timeline, warehouse.name, options))
-    except sqlite3.OperationalError as error:
-        raise InputError(
-            f"{tables[0].label}: cannot sort the history in the temporary folder: {error}"
-        ) from None
-
-
-def _runs(timeline: Timeline, dialect: str, options: ReadOptions) -> Iterator[SourceItem]:
-    targets = LoggedTargets(options.settings.production_targets)
-    reader = StatementReader(dialect, dialect, targets.why_left_out)
-    invalid: Counter[str] = Counter()
-    for entry in timeline:
-        execution = entry.execution
-        if entry.is_recalled:
-            reader.recall(execution)
-            continue
-        if timeline.holds_statements_of(entry, dialect):
-            continue
-        readings = list(reader.read(execution))
-        if not readings or reader.has_claimed_time(execution):
-            yield from remember(entry, dialect, options)
-        for reading in readings:
-            if isinstance(reading, Rejected) and execution.error:
-                invalid[execution.where.rpartition(":")[0]] += 1
-            elif isinstance(reading, SourceEvent) and not entry.is_dated:
-                yield replace(reading, subject=f"{execution.namespace} {execution.key}")
+    listings: dict[Name, _Listing] = {}
+    for table in tables:
+        found: dict[Name, _Listing] = {}
+        try:
+            yield from _collect(table, found, namespaces, options)
+        except InputError as error:
+            yield rejected(table.label, str(error))
+        for name, listing in found.items():
+            # The parts of one unload share no column. A file that repeats one is a newer export.
+            if name in listings and listings[name].columns.keys().isdisjoint(listing.columns):
+                listings[name].columns.update(listing.columns)
             else:
-                yield reading
-    for label, count in invalid.items():
-        yield notice(label, f"passed over failed statements that cannot be parsed: {count:,}")
+                listings[name] = listing
+    builder, now = EventBuilder(SOURCE), datetime.now(UTC)
+    for name, (where, columns) in listings.items():
+        schema = Schema([field for _, field in sorted(columns.values(), key=lambda pair: pair[0])])
+        event = builder.dataset_event(now, builder.dataset(name, stated(schema)))
+        yield SourceEvent(where, event, subject=f"{SOURCE} {name.namespace} {name.name}")
 
 
-# MERGED sources.warehouses.exports
+def _collect(
+    table: Table, found: dict[Name, _Listing], namespaces: Namespaces, options: ReadOptions
+) -> Iterator[SourceItem]:
+    """Add a file's columns to `found`. Raises `InputError` if its namespace is not known."""
+    warehouse = column_list_of(table.columns) or namespaces.likely_warehouse()
+    default = None
+    for row in table.rows():
+        if isinstance(row, Rejected):
+            yield row
+            continue
+        namespace = SNOWFLAKE.namespace_of(row) or default
+        if namespace is None:
+            default, warning = namespaces.choose(warehouse)
+            namespace = default
+            yield from [notice(table.label, warning)] if warning else []
+        namespaces.use(namespace, warehouse)
+        try:
+            if _is_selectable(row):
+                name, column = Name(namespace, _table_name(row, options)), _column(row)
+                listing = found.setdefault(name, _Listing(row.where, {}))
+                listing.columns.setdefault(column[1].name, column)
+        except InputError as error:
+            yield rejected(row.where, str(error))
+    if "ordinal_position" not in table.columns:
+        yield notice(table.label, "the export has no ordinal_position, so its order was used")
 
 
-class WarehouseExports:
-    """Query histories and column lists together, since either may say where the other belongs."""
+def _is_selectable(row: Row) -> bool:
+    """Say whether `*` gives the column: BigQuery lists hidden ones, and Snowflake dropped ones."""
+    is_system = (row.text("table_schema") or "").lower() == "information_schema"
+    return not (is_system or row.text("deleted") or row.flag("is_hidden"))
 
-    files_belong_together = True
 
-    def recognises(self, file: InputFile) -> bool:
-        # No other source reads Parquet, so say what is wrong with a file that the user named.
-        is_named_parquet = file.folder is None and is_parquet(file)
-        return is_named_parquet or find_table(file, is_export) is not None
+def _table_name(row: Row, options: ReadOptions) -> str:
+    database = row.text("table_catalog") or options.default_database
+    schema = row.text("table_schema") or options.default_schema
+    return ".".join(filter(None, (database, schema, row.required("table_name"))))
 
-    def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        tables: list[Table] = []
-        for file in files:
-            table = find_table(file, is_export)
-            if table is None:
-                yield rejected(file.label, "damaged, or not a query history or a list of columns")
-            elif table.is_empty():
-                yield notice(file.label, "the export has no rows")
-            else:
-                tables.append(table)
-        namespaces = Namespaces(options)
-        namespaces.learn(tables)
-        for warehouse in WAREHOUSES.values():
-            if histories := [table for table in tables if history_of(table.columns) is warehouse]:
-                yield from read_histories(histories, warehouse, namespaces, options)
-        column_lists = [table for table in tables if not history_of(table.columns)]
-        yield from read_column_lists(column_lists, namespaces, options)
-        yield from namespaces.bookmarks()
+
+def _column(row: Row) -> tuple[float, SchemaField]:
+    position = row.count("ordinal_position")
+    if position is None and "ordinal_position" in row.cells:
+        raise InputError("ordinal_position is empty")
+    kind = row.text("full_data_type") or row.text("data_type")
+    return position or 0, SchemaField(row.required("column_name"), kind)
