@@ -93,17 +93,21 @@ def test_standard_input_reads_like_a_file(reader, monkeypatch):
     assert ingested("-") == as_usual(reader)
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_windows_1252_is_read_unless_json_forbids_it(reader):
-    text = READERS[reader][1]
-    if text.startswith(("{", "[\n")) and reader not in (
-        "sql schema.json",
-        "ingest postgresql.json",
-    ):
-        with pytest.raises(InputError, match="save the file as UTF-8"):
-            reading(reader, text.encode("cp1252"))
-    else:
-        assert reading(reader, text.encode("cp1252")) == as_usual(reader)
+LOGS = [reader for reader in READERS if "postgresql" in reader or "slow" in reader]
+
+
+@pytest.mark.parametrize("reader", [reader for reader in READERS if reader not in LOGS])
+def test_another_encoding_is_not_guessed(reader):
+    with pytest.raises(InputError, match="save the file as UTF-8"):
+        reading(reader, READERS[reader][1].encode("cp1252"))
+
+
+@pytest.mark.parametrize("reader", LOGS)
+def test_a_log_in_another_encoding_is_read_with_a_notice(catalog, reader):
+    Path("log").write_bytes(READERS[reader][1].encode("cp1252"))
+    report = catalog.ingest("log")
+    assert report.accepted
+    assert any("save the file as UTF-8" in notice.reason for notice in report.notices)
 
 
 @pytest.mark.parametrize("reader", READERS)

@@ -17,7 +17,7 @@ def german(number):
 
 SAVED = {
     "clean": lambda shop: spelled(shop).encode(),
-    "german": lambda shop: spelled(shop, ";", "%d.%m.%Y", german).encode("cp1252"),
+    "german": lambda shop: spelled(shop, ";", "%d.%m.%Y", german).encode(),
     "unicode text": lambda shop: spelled(shop, "\t", "%m/%d/%Y").encode("utf-16"),
     "titled": lambda shop: ("Orders, all;;;\n\n" + spelled(shop, ";") + ";;;\n").encode(
         "utf-8-sig"

@@ -42,6 +42,15 @@ def test_a_file_that_is_not_text_is_named(tmp_path):
     assert (found.scanned, found.problems[0].reason) == ((), "it is not text; save it as CSV")
 
 
+@pytest.mark.parametrize("rows_before", [0, 20_000])
+def test_another_encoding_is_refused_with_its_line_and_no_value(tmp_path, rows_before):
+    rows = "1,Ada\n" * rows_before
+    (tmp_path / "t.csv").write_bytes(f"id,who\n{rows}2,Müller\n".encode("cp1252"))
+    found = infer({"db": tmp_path})
+    reason = f"cannot be read: line {rows_before + 2} is not UTF-8; save the file as UTF-8"
+    assert (found.scanned, found.problems[0].reason) == ((), reason)
+
+
 def read(folder, **files):
     """Each table's columns, as their kinds and clean texts, and all that was said."""
     for name, text in files.items():

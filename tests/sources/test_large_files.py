@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import subprocess
 
 import pytest
@@ -103,7 +104,12 @@ VALUES = st.sampled_from(
 @given(st.lists(VALUES, max_size=30), st.sampled_from([",", ",\n", "\n"]), st.integers(64, 200))
 def test_where_the_blocks_end_changes_nothing(values, between, block):
     file = InputFile("f", f"[{between.join(values)}]".encode())
-    at_once = list(json_values.read_values(file))
+
+    def read():
+        """Without columns, which are given only where a line's start is in view."""
+        return [re.sub(r", column \d+", "", repr(item)) for item in json_values.read_values(file)]
+
+    at_once = read()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(json_values, "BLOCK", block)
-        assert list(json_values.read_values(file)) == at_once
+        assert read() == at_once

@@ -71,18 +71,15 @@ def test_one_bad_event_is_named_and_the_rest_load(catalog, tmp_path, bad, reason
     assert reason in said
 
 
-def test_a_broken_element_of_an_array_costs_only_itself(catalog, tmp_path):
-    text = json.dumps(EVENTS, indent=2).replace('"job1"', "job1")
+@pytest.mark.parametrize("indent", [2, None])
+def test_a_broken_element_of_an_array_is_named_with_what_was_not_read(catalog, tmp_path, indent):
+    text = json.dumps(EVENTS, indent=indent).replace('"job1"', "job1")
     (tmp_path / "a.json").write_text(text)
     report = catalog.ingest("a.json")
-    second = [number for number, line in enumerate(text.splitlines(), 1) if line == "  {"][1]
-    assert (report.accepted, [where for where, _ in problems(report)]) == (2, [f"a.json:{second}"])
-
-
-def test_a_broken_element_of_an_array_on_one_line_costs_only_itself(catalog, tmp_path):
-    (tmp_path / "a.json").write_text(json.dumps(EVENTS * 2).replace('"job1"', "job1"))
-    report = catalog.ingest("a.json")
-    assert (report.accepted, report.duplicates, len(report.rejected)) == (2, 2, 2)
+    ((_, reason),) = problems(report)
+    before = text[: text.index("job1")].split("\n")
+    assert report.accepted == 1
+    assert f"line {len(before)}, column {len(before[-1]) + 1}, so the rest of the file" in reason
 
 
 def test_a_line_of_text_above_an_array_costs_only_itself(catalog, tmp_path):

@@ -198,9 +198,9 @@ def test_a_log_without_statements_says_what_to_switch_on(catalog, tmp_path):
     assert "log_min_duration_statement" in reasons(catalog.ingest("a.log").notices)
 
 
-def test_windows_line_ends_and_other_encodings_are_read(catalog, tmp_path):
+def test_windows_line_ends_are_read(catalog, tmp_path):
     text = "noise from a script\n" + ran("DELETE FROM a\nWHERE größe > 1")
-    (tmp_path / "a.log").write_bytes(text.replace("\n", "\r\n").encode("latin-1"))
+    (tmp_path / "a.log").write_bytes(text.replace("\n", "\r\n").encode())
 
     catalog.ingest("a.log")
 

@@ -1,4 +1,4 @@
-"""The spellings of times and numbers."""
+"""The formats of times and numbers."""
 
 import csv
 import io
@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 
 from downriver.model.errors import DownriverError, InputError
 from downriver.sources.files import InputFile
-from downriver.sources.tabular.rows import Row
-from downriver.sources.tabular.tables import find_table
+from downriver.sources.tabular.tables import Row, find_table
 
 
 def table_in(content):
@@ -26,7 +25,7 @@ def first_row(*cells, delimiter=","):
 
 
 @pytest.mark.parametrize(
-    "spelled",
+    "written",
     [
         "2026-01-31 06:30:00.000 -0800",
         "2026-01-31 14:30:00.000 Z",
@@ -53,8 +52,8 @@ def first_row(*cells, delimiter=","):
         "46053.6041666667",
     ],
 )
-def test_times(spelled):
-    assert first_row(spelled).time("cell") == datetime(2026, 1, 31, 14, 30, tzinfo=UTC)
+def test_times(written):
+    assert first_row(written).time("cell") == datetime(2026, 1, 31, 14, 30, tzinfo=UTC)
 
 
 @pytest.mark.parametrize(
@@ -92,12 +91,12 @@ def test_numbers(cells, delimiter, number):
 
 
 @pytest.mark.parametrize(
-    ("spelled", "cause"),
+    ("written", "cause"),
     [("1.234", "cannot tell a decimal mark"), ("1,2,3", "not a number"), ("1e999", "not a number")],
 )
-def test_numbers_that_would_be_a_guess(spelled, cause):
+def test_numbers_that_would_be_a_guess(written, cause):
     with pytest.raises(InputError, match=cause):
-        first_row(spelled, delimiter=";").number("cell")
+        first_row(written, delimiter=";").number("cell")
 
 
 PIECES = ["2026", "01", "31", "9" * 30, "Jan", "UTC", "Europe/Paris", *'-/.,:+ TZEe"\\\n\r\0{}[]é']

@@ -16,7 +16,6 @@ SAVED = {
     "a byte-order mark": CLEAN.encode("utf-8-sig"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "UTF-16 and tabs": CLEAN.replace(",", "\t").encode("utf-16"),
-    "Windows-1252": CLEAN.encode("cp1252"),
     "a declared delimiter": "sep=~\n" + CLEAN.replace(",", "~"),
     "titles and blank rows": f'History, "January\n,,,,\n{HEADER}\n{FIRST},,,,\n{SECOND}\x1a',
     "headings in words": CLEAN.replace("query_id,query_text", "Query ID, queryText"),
@@ -47,6 +46,14 @@ def test_reads_like_the_clean_file(catalog, way):
     report = catalog.ingest(write(SAVED[way]))
 
     assert (report.accepted, report.duplicates, problems(report)) == (0, 2, [])
+
+
+def test_another_encoding_is_not_guessed(catalog):
+    report = catalog.ingest(write(CLEAN.encode("cp1252")))
+
+    assert problems(report) == [
+        "history.csv: cannot be read: line 3 is not UTF-8; save the file as UTF-8"
+    ]
 
 
 def test_an_ambiguous_date_is_not_guessed(catalog):

@@ -253,7 +253,7 @@ class LogReader:
         return Server(log.format.parser(defaults), statements)
 
     def _can_go_on(self, cursor: Cursor, log: LogFile) -> bool:
-        """Say whether the file holds what the cursor has parsed, and then a new entry or nothing."""
+        """Say whether the file holds what was parsed, and then a new entry or nothing."""
         if not _has_grown(cursor, log) and not holds(log, cursor.parsed):
             return False
         with log.file.binary() as stream:
