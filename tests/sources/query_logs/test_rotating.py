@@ -82,7 +82,7 @@ class Ingests:
 
         options = ReadOptions("pg", bookmarks=bookmarks, follow=follow)
         for stream in open_streams([str(self._source)], options, None):
-            for reading in stream.items:
+            for reading in stream.readings:
                 match reading:
                     case SourceEvent(_, event):
                         self.jobs.append(event["job"]["facets"])
