@@ -14,9 +14,9 @@ from downriver.api.settings import load_settings
 from downriver.model.errors import InputError
 from downriver.plugins.sources import ReadOptions, Rejected, SourceEvent
 from downriver.sources.changes import read_changes, read_history
-from downriver.sources.definitions.reading import read_definitions
 from downriver.sources.dispatch import open_streams
 from downriver.sources.sql_text import read_schema_file, read_sql_file
+from downriver.sources.versions import read_definitions
 from tests.fuzz import samples
 
 
@@ -99,7 +99,12 @@ LOGS = [reader for reader in READERS if "postgresql" in reader or "slow" in read
 @pytest.mark.parametrize("reader", [reader for reader in READERS if reader not in LOGS])
 def test_another_encoding_is_not_guessed(reader):
     with pytest.raises(InputError, match="save the file as UTF-8"):
-        reading(reader, READERS[reader][1].encode("cp1252"))
+        reading(
+            reader,
+            READERS[reader][1]
+            .replace("timestamp,value", "Größe\ntimestamp,value")
+            .encode("cp1252"),
+        )
 
 
 @pytest.mark.parametrize("reader", LOGS)

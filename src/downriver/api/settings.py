@@ -1,34 +1,21 @@
-"""Settings: `DOWNRIVER_*` variables, over the nearest `downriver.toml`."""
+"""Loads the settings from `DOWNRIVER_*` variables, over those of the nearest `downriver.toml`."""
 
 import json
 import os
+import re
 import tomllib
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from downriver.model.anomalies import Severity
 from downriver.model.errors import InputError, StoreError
-from downriver.model.settings import (
-    CatalogKind,
-    CatalogSettings,
-    Receiver,
-    ReceiverKind,
-    Settings,
-    Topic,
-)
+from downriver.model.settings import Settings
 from downriver.store.private_files import DEFAULT_FOLDER
 
 FILE_NAME = "downriver.toml"
 PREFIX = "DOWNRIVER_"
 FILE_IN_FOLDER = "store.db"
-# Each named table's fields, the choices for its `kind`, and those for its one other such field.
-TABLES: dict[str, tuple[type[msgspec.Struct], Iterable[str], Iterable[str]]] = {
-    "$.receivers": (Receiver, ReceiverKind, Severity),
-    "$.catalogs": (CatalogSettings, CatalogKind, Topic),
-}
 
 
 def load_settings() -> Settings:
@@ -41,7 +28,7 @@ def load_settings() -> Settings:
 
 
 def locate(store: str | os.PathLike[str] | None, settings: Settings) -> Path | str:
-    """The store's file or URL."""
+    """Find the store's file or URL."""
     given = os.fspath(store) if store else settings.store
     if not given:
         return (_nearest(DEFAULT_FOLDER) or Path(DEFAULT_FOLDER)) / FILE_IN_FOLDER
@@ -62,7 +49,7 @@ def _expanded(path: str) -> Path:
 
 
 def _nearest(name: str) -> Path | None:
-    """In the current folder, or the nearest one above it."""
+    """Find a name in the current folder, or in the nearest one above it."""
     here = Path.cwd()
     return next((f / name for f in (here, *here.parents) if (f / name).exists()), None)
 
@@ -84,7 +71,7 @@ def _from_file() -> dict[str, Any]:
 
 
 def _from_text(name: str, text: str) -> object:
-    if name in ("receivers", "catalogs"):
+    if name in ("receivers", "catalogs", "plugins"):
         try:
             return json.loads(text)
         except ValueError as error:
@@ -105,11 +92,13 @@ def _checked(values: dict[str, Any], where: str) -> dict[str, Any]:
 
 
 def _hint(error: str) -> str:
-    table, kinds, others = next(
-        (its for path, its in TABLES.items() if path in error), (Settings, (), ())
-    )
-    if "unknown field" in error:
-        return f"; the settings are {', '.join(table.__struct_fields__)}"
-    if "enum value" in error and kinds:
-        return f"; it is one of {', '.join(kinds if error.endswith('.kind`') else others)}"
+    """List what may stand at the place that a validation error names."""
+    kind: Any = msgspec.inspect.type_info(Settings)
+    for name in re.findall(r"\.(\w+)", error.partition(" - at `$")[2]):
+        kind = next((f.type for f in getattr(kind, "fields", ()) if f.encode_name == name), None)
+        kind = getattr(kind, "value_type", None) or getattr(kind, "item_type", kind)
+    if "unknown field" in error and isinstance(kind, msgspec.inspect.StructType):
+        return f"; the settings are {', '.join(field.encode_name for field in kind.fields)}"
+    if "enum value" in error and isinstance(kind, msgspec.inspect.EnumType):
+        return f"; it is one of {', '.join(choice.value for choice in kind.cls)}"
     return ""

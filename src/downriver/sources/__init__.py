@@ -1,1 +1,1 @@
-"""Outside things to OpenLineage events: one module or package a format."""
+"""The built-in sources, which turn files, URLs and watched programs into OpenLineage events."""

@@ -222,15 +222,3 @@ class _View(io.RawIOBase):
         buffer[: len(block)] = block
         self._offset += len(block)
         return len(block)
-
-
-# OVERLAP
-def or_windows_1252(text: str) -> str:
-    return _checked(text, 1)
-
-
-def bounded_lines(text: IO[str]) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD), ""), 1):
-        if len(line) == MAX_RECORD:
-            raise OSError(over_the_limit(f"line {number}", MAX_RECORD))
-        yield line
