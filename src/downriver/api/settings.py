@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -87,18 +86,7 @@ def _checked(values: dict[str, Any], where: str) -> dict[str, Any]:
     try:
         msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}{_hint(str(error))}") from None
+        is_unknown = "unknown field" in str(error) and " - at " not in str(error)
+        hint = f"; the settings are {', '.join(Settings.__struct_fields__)}" if is_unknown else ""
+        raise InputError(f"{where}: {error}{hint}") from None
     return values
-
-
-def _hint(error: str) -> str:
-    """List what may stand at the place that a validation error names."""
-    kind: Any = msgspec.inspect.type_info(Settings)
-    for name in re.findall(r"\.(\w+)", error.partition(" - at `$")[2]):
-        kind = next((f.type for f in getattr(kind, "fields", ()) if f.encode_name == name), None)
-        kind = getattr(kind, "value_type", None) or getattr(kind, "item_type", kind)
-    if "unknown field" in error and isinstance(kind, msgspec.inspect.StructType):
-        return f"; the settings are {', '.join(field.encode_name for field in kind.fields)}"
-    if "enum value" in error and isinstance(kind, msgspec.inspect.EnumType):
-        return f"; it is one of {', '.join(choice.value for choice in kind.cls)}"
-    return ""

@@ -9,8 +9,7 @@ import sqlalchemy as sa
 from downriver.connectors.urls import label_of, scheme_in, without_passwords
 from downriver.model.errors import InputError
 from downriver.model.settings import Settings
-from downriver.plugins.connectors import Snapshot as Snapshot
-from downriver.plugins.connectors import registry
+from downriver.plugins.connectors import Snapshot, registry
 
 SECONDS_TO_CONNECT = 10
 SECONDS_FOR_A_QUERY = 60
@@ -60,18 +59,3 @@ def has_connector(url: str) -> bool:
 def quoted(*parts: str, quote: str = '"') -> str:
     """Format the parts of a name as a quoted SQL identifier."""
     return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)
-
-
-# OVERLAP
-from downriver.plugins import connectors as _new  # noqa: E402
-
-Relation = _new.Relation
-Counter = _new.StatementCounter
-Counters = _new.Counters
-ENGINES = ("postgresql", "postgres", "mysql", "mariadb", "sqlite", "duckdb")
-
-
-def engine_for(scheme: str) -> Any:
-    connector: Any = registry.configured(scheme, Settings())
-    connector.look = connector.snapshot
-    return connector

@@ -61,7 +61,3 @@ class DuckDB:
 
     def connect(self, url: URL) -> duckdb.DuckDBPyConnection:
         return duckdb.connect(existing_file(url), read_only=True, config=SETTINGS)
-
-
-# OVERLAP
-look, connect = DuckDB().snapshot, DuckDB().connect

@@ -11,7 +11,7 @@ import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.runs import OWN_PRODUCER, PUBLISHER
-from downriver.model.settings import CatalogKind, Settings
+from downriver.model.settings import Settings
 from downriver.model.times import EPOCH, parse_time
 from downriver.plugins.sources import (
     Bookmark,
@@ -180,8 +180,8 @@ def _base_of(url: str) -> str:
 
 
 def _token_for(base: str, settings: Settings) -> str:
-    for catalog in settings.catalogs.values():
+    for table in msgspec.to_builtins(settings.catalogs).values():
         with suppress(InputError):
-            if catalog.kind is CatalogKind.MARQUEZ and _base_of(expanded(catalog.url)) == base:
-                return catalog.token
+            if table["kind"] == "marquez" and _base_of(expanded(table.get("url", ""))) == base:
+                return str(table.get("token", ""))
     return ""
