@@ -25,7 +25,7 @@ import producers
 
 import downriver
 from downriver.cli import GC_THRESHOLD
-from downriver.sources.intake import GROUP
+from downriver.sources.intake import MAX_GROUP
 
 WORKLOADS = {"real-sized": producers.real_sized, "small": producers.small}
 
@@ -36,7 +36,7 @@ def floor(events, store):
         database.execute("PRAGMA synchronous = FULL")
         database.execute("CREATE TABLE events (seq INTEGER PRIMARY KEY, time TEXT, body BLOB)")
         began = time.process_time()
-        while rows := [(json.loads(line)["eventTime"], line) for line in islice(lines, GROUP)]:
+        while rows := [(json.loads(line)["eventTime"], line) for line in islice(lines, MAX_GROUP)]:
             with database:
                 database.executemany("INSERT INTO events (time, body) VALUES (?, ?)", rows)
         return time.process_time() - began

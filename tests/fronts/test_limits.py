@@ -9,10 +9,10 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from downriver.model.errors import InputError
 from downriver.server.bodies import (
-    DEEPEST_NESTING,
-    LARGEST_BODY,
-    LARGEST_QUESTION,
-    LONGEST_BATCH,
+    MAX_BATCH,
+    MAX_BODY,
+    MAX_NESTING,
+    MAX_QUESTION,
     MAX_SPANS,
     check_shape,
 )
@@ -41,16 +41,16 @@ def in_chunks(body):
 
 
 def test_what_is_over_a_limit_is_refused_and_what_is_at_it_is_stored(location, either_catalog):
-    too_large = padded(LARGEST_BODY + 1)
+    too_large = padded(MAX_BODY + 1)
     refused = [
         (ONE, too_large, 413, "limit of 64 MiB"),
         (BATCH, in_chunks(too_large), 413, "limit of 64 MiB"),
         *((to, gzip.compress(too_large, 1), 413, "once uncompressed") for to in (ONE, TRACES)),
-        ("/api/v1/impact", padded(LARGEST_QUESTION + 1), 413, "limit of 4 MiB"),
+        ("/api/v1/impact", padded(MAX_QUESTION + 1), 413, "limit of 4 MiB"),
         ("/api/v1/session", gzip.compress(padded(5_000)), 413, "4 KiB once uncompressed"),
-        (BATCH, json.dumps([event("many")] * (LONGEST_BATCH + 1)), 413, "at most 10,000 events"),
+        (BATCH, json.dumps([event("many")] * (MAX_BATCH + 1)), 413, "at most 10,000 events"),
         (BATCH, b"[" + b"0," * MAX_VALUES + b"0]", 413, "4,000,000 JSON values"),
-        (ONE, json.dumps(nested(DEEPEST_NESTING + 1)), 400, "more than 128 levels"),
+        (ONE, json.dumps(nested(MAX_NESTING + 1)), 400, "more than 128 levels"),
         *((to, b"[" * 10**5 + b"]" * 10**5, 400, "more than 128") for to in (BATCH, TRACES)),
         (ONE, b"[" * 10**5, 400, "nested too deeply"),
     ]
@@ -62,8 +62,8 @@ def test_what_is_over_a_limit_is_refused_and_what_is_at_it_is_stored(location, e
         assert not list(either_catalog.export())
 
         assert http.post(ONE, content=gzip.compress(too_large[:-1], 1)).status_code == 200
-        assert http.post(ONE, json=nested(DEEPEST_NESTING)).status_code == 200
-        assert http.post(BATCH, json=[event("many")] * LONGEST_BATCH).status_code == 204
+        assert http.post(ONE, json=nested(MAX_NESTING)).status_code == 200
+        assert http.post(BATCH, json=[event("many")] * MAX_BATCH).status_code == 204
     assert [e["job"]["name"] for e in either_catalog.export()] == ["padded", "deep", "many"]
 
 
@@ -86,7 +86,7 @@ def test_a_body_that_is_said_to_be_too_large_is_not_waited_for(store_at):
 @given(st.lists(st.tuples(st.booleans(), AWKWARD), min_size=1, max_size=5), st.integers(-1, 1))
 def test_nesting_is_counted_whatever_the_strings_hold(levels, beyond):
     value = "[" * 200
-    for number in range(DEEPEST_NESTING + beyond):
+    for number in range(MAX_NESTING + beyond):
         is_list, text = levels[number % len(levels)]
         value = [text, value, text] if is_list else {text: value}
     if beyond > 0:

@@ -9,7 +9,7 @@ import pytest
 
 import downriver
 from downriver.api.worker import Worker
-from downriver.server import commit_queue
+from downriver.server import intake
 from downriver.store import outbox, publications
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually
@@ -68,7 +68,7 @@ def test_metrics(location, either_catalog, monkeypatch):
 
 @pytest.mark.parametrize("bound", [("MAX_REQUESTS", 3), ("MAX_BYTES", 35_000)], ids=str)
 def test_a_full_queue_answers_503_and_recovers(location, either_catalog, monkeypatch, bound):
-    monkeypatch.setattr(commit_queue, *bound)
+    monkeypatch.setattr(intake, *bound)
     with served_here(location) as address, client(address) as http, ThreadPoolExecutor(3) as pool:
 
         def post(number):

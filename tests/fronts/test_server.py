@@ -10,7 +10,7 @@ from openlineage.client import event_v2 as sent
 from openlineage.client.facet_v2 import column_lineage_dataset, schema_dataset, sql_job
 from openlineage.client.transport.http import HttpCompression, HttpConfig, HttpTransport
 
-from downriver.server.bodies import LARGEST_BODY
+from downriver.server.bodies import MAX_BODY
 from tests.support.command import Command
 from tests.support.events import as_lines, dataset, day, event, nightly
 
@@ -101,7 +101,7 @@ def test_a_batch_reports_its_bad_events_and_keeps_the_rest(http):
         ("/lineage", b"[]", 400, "send an array to /api/v1/lineage/batch"),
         ("/lineage/batch", b"{}", 400, "takes an array"),
         ("/lineage", b"\x1f\x8bnonsense", 400, "not valid gzip"),
-        ("/lineage", gzip.compress(b" " * (LARGEST_BODY + 1), 1), 413, "once uncompressed"),
+        ("/lineage", gzip.compress(b" " * (MAX_BODY + 1), 1), 413, "once uncompressed"),
         ("/impact", b'{"kind": "drop", "dataset": "nothing"}', 404, "no dataset is named"),
         ("/impact", b'{"kind": "drop", "dataset": "\\udcff"}', 404, "no dataset is named"),
         ("/impact", b"[1]", 400, "not a change"),

@@ -8,6 +8,7 @@ from itertools import count
 from threading import Thread
 
 import httpx
+import psutil
 import pytest
 
 import downriver
@@ -72,11 +73,15 @@ def test_a_full_disk_under_sqlite(tmp_path):
         assert server.send(events[0]) == 200
         room = (tmp_path / "store.db-wal").stat().st_size + 100_000
         usual = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (room, usual[1]))
+        eventually(psutil.Process(server.process.pid).children)
+        family = [server.process, *psutil.Process(server.process.pid).children()]
+        for member in family:
+            resource.prlimit(member.pid, resource.RLIMIT_FSIZE, (room, usual[1]))
         statuses = [server.send(event) for event in events]
         assert (set(statuses), statuses[-1]) == ({200, 503}, 503)
 
-        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, usual)
+        for member in family:
+            resource.prlimit(member.pid, resource.RLIMIT_FSIZE, usual)
         assert server.status().json()["events"] == statuses.count(200)
         assert_recovers(server, location, events)
 

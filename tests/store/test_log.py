@@ -37,7 +37,7 @@ def test_an_event_that_trips_the_projection_blocks_nothing(location, monkeypatch
     sent = [event(job, [job], ["t"]) for job in ("one", "cursed", "two", "three")]
     with downriver.open(location) as catalog:
         with monkeypatch.context() as patch:
-            patch.setattr(runs, "observe", observe)
+            patch.setattr(runs, "read_behaviour", observe)
             catalog.ingest(sent)
         assert edges(catalog.lineage()) == {("one", "t"), ("two", "t"), ("three", "t")}
         (skipped,) = catalog.status().skipped_events

@@ -11,7 +11,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.store.engines import backend
+from downriver.store import engines
 from downriver.store.engines import postgres as engine
 from downriver.store.store import Store
 from tests.alerts.receivers import endpoint, eventually
@@ -28,7 +28,7 @@ from downriver.store.scrubbing import Scrubber
 from downriver.store import log
 from downriver.store.store import Store
 
-with Store(sys.argv[1]).writing() as connection:
+with Store(sys.argv[1]).writing(log_only=True) as connection:
     log.append(connection, [prepare(json.loads(sys.argv[2]), Scrubber())], "slow")
     print(flush=True)
     input()
@@ -93,11 +93,11 @@ def test_no_event_overtakes_one_that_is_slow_to_commit(postgres):
 
 def test_a_writer_that_hangs_is_waited_for_and_then_cut_off(postgres, monkeypatch):
     url = postgres.url(postgres.new_database())
-    monkeypatch.setattr(engine, "LOCK_TURN_SECONDS", 0.05)
+    monkeypatch.setattr(engine, "LOCK_TRY_SECONDS", 0.05)
     with downriver.open(url) as catalog, slow_writer(url) as slow:
         slow.send_signal(signal.SIGSTOP)
         with monkeypatch.context() as impatient, pytest.raises(StoreUnavailableError, match="lock"):
-            impatient.setattr(backend, "LOCK_WAIT_SECONDS", 0.2)
+            impatient.setattr(engines, "LOCK_WAIT_SECONDS", 0.2)
             impatient.setattr(engine, "SILENT_HOLDER_SECONDS", 3_600)
             catalog.ingest(event("quick", ["a"], ["quick"]))
 
@@ -107,7 +107,7 @@ def test_a_writer_that_hangs_is_waited_for_and_then_cut_off(postgres, monkeypatc
 
 
 def test_a_rebuild_does_not_disturb_a_reader(either_catalog, location, monkeypatch):
-    monkeypatch.setattr(backend, "READERS_WAIT_SECONDS", 0)
+    monkeypatch.setattr(engines, "READERS_WAIT_SECONDS", 0)
     either_catalog.ingest(event("load", ["a"], ["b"]))
     with closing(Store(location)) as store, store.reading() as reader:
         assert reader.exec_driver_sql("SELECT count(*) FROM derived_jobs").scalar() == 1

@@ -4,13 +4,15 @@ import json
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
 from threading import Event
 
 import pytest
 
 import downriver
 from downriver.model.errors import ProjectionBusyError, StoreError
-from downriver.projection import attempts, projector, runs
+from downriver.projection import isolation, projector, runs
 from downriver.sources.intake import prepare
 from downriver.store import durable, formats, log
 from downriver.store.scrubbing import Scrubber
@@ -26,7 +28,7 @@ from tests.support.serving import client, served_here
 SENT = [event(job, [job], ["t"]) for job in ("one", "cursed", "two")]
 CURSE = """
 import os, time
-from downriver.projection import attempts, isolation, projector, runs
+from downriver.projection import isolation, projector, runs
 def curse(module, name, is_cursed):
     real = getattr(module, name)
     def cursed(*arguments):
@@ -35,9 +37,9 @@ def curse(module, name, is_cursed):
         return real(*arguments)
     setattr(module, name, cursed)
 """
-PROJECTING = "curse(runs, 'observe', lambda run, _: run.job.name == 'cursed')\n"
-JUDGING = "curse(projector, 'judge_job', lambda *_: True)\n"
-IMPATIENT = "isolation.GROUP_SECONDS = attempts.STUCK_SECONDS = 0.5\n"
+PROJECTING = "curse(runs, 'read_behaviour', lambda run, _: run.job.name == 'cursed')\n"
+JUDGING = "curse(projector, 'monitor_job', lambda *_: True)\n"
+IMPATIENT = "isolation.MAX_GROUP_SECONDS = isolation.STUCK_SECONDS = 0.5\n"
 DIES = "os.kill(os.getpid(), 9)"
 
 
@@ -50,7 +52,12 @@ def log_only(location, events):
 
 def cursed(location, fault, *arguments, where=PROJECTING, status=0):
     line = Command(location).line(*arguments, "--json")
-    done = run_forked(line, "", PATIENCE, CAP + CURSE.format(fault=fault) + where)
+    # A child process gets the command's module path, and so runs this too as it starts.
+    (folder := Path(mkdtemp(dir="."))).joinpath("sitecustomize.py").write_text(
+        curse := CURSE.format(fault=fault) + where
+    )
+    prelude = f"{CAP}sys.path.insert(0, {str(folder.resolve())!r}){curse}"
+    done = run_forked(line, "", PATIENCE, prelude)
     assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     return done.stdout
 
@@ -91,7 +98,7 @@ def test_a_process_that_keeps_dying_gets_past_the_event(tmp_path):
     assert "may be incomplete" in json.loads(cursed(location, DIES, "lineage"))["notes"][0]
 
 
-def test_status_names_a_job_that_it_cannot_judge_in_time(tmp_path):
+def test_status_names_a_job_that_it_cannot_examine_in_time(tmp_path):
     log_only(location := tmp_path / "store.db", SENT[:1])
     with closing(Store(location)) as store:
         projector.catch_up_to_read(store, judged=False)
@@ -107,9 +114,9 @@ def test_an_interrupt_is_not_held_against_an_event(either_catalog, location, mon
 
     log_only(location, SENT[:1])
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "observe", interrupted)
+        patch.setattr(runs, "read_behaviour", interrupted)
         for process in "abc":
-            patch.setattr(attempts, "INSTANCE", process)
+            patch.setattr(isolation, "INSTANCE", process)
             with pytest.raises(KeyboardInterrupt):
                 either_catalog.lineage()
     assert edges(either_catalog.lineage()) == {("one", "t")}
@@ -150,7 +157,7 @@ def held_up(monkeypatch, work):
         may_go_on.wait()
         return real(run, sql)
 
-    monkeypatch.setattr(runs, "observe", observe)
+    monkeypatch.setattr(runs, "read_behaviour", observe)
     with ThreadPoolExecutor(1) as pool:
         done = pool.submit(work)
         try:
@@ -161,12 +168,12 @@ def held_up(monkeypatch, work):
         done.result()
 
 
-def test_readiness_tells_of_a_projection_that_hangs(location, monkeypatch):
-    monkeypatch.setattr(attempts, "HOLDING_SECONDS", 0.05)
+def test_readiness_reports_a_projection_that_hangs(location, monkeypatch):
+    monkeypatch.setattr(isolation, "HOLDING_SECONDS", 0.05)
     with served_here(location) as address, client(address) as http:
         with held_up(monkeypatch, lambda: http.post("/api/v1/lineage", json=SENT[0])):
             assert http.get("/healthz").json() == {"status": "ok"}
-            monkeypatch.setattr(attempts, "STUCK_SECONDS", 0)
+            monkeypatch.setattr(isolation, "STUCK_SECONDS", 0)
             unready = http.get("/healthz")
             assert (unready.status_code, http.get("/livez").status_code) == (503, 200)
             assert "projection is stuck" in unready.json()["error"]
@@ -177,8 +184,8 @@ def test_readiness_tells_of_a_projection_that_hangs(location, monkeypatch):
 
 
 def test_readiness_tells_a_backlog_that_stands_from_one_that_advances(location, monkeypatch):
-    monkeypatch.setattr("downriver.api.worker.catch_up", lambda _: None)
-    monkeypatch.setattr(attempts, "STUCK_SECONDS", 0)
+    monkeypatch.setattr(projector.Projector, "catch_up", lambda _: None)
+    monkeypatch.setattr(isolation, "STUCK_SECONDS", 0)
     with served_here(location) as address, client(address) as http:
         for sent in SENT:
             http.get("/api/v1/overview").raise_for_status()

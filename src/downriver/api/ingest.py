@@ -2,28 +2,30 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import msgspec
 
 from downriver.api.worker import Worker
 from downriver.model.errors import InputError, ProjectionBusyError
 from downriver.model.reports import IngestReport, Problem, Progress
-from downriver.projection.projector import catch_up_to_read, missing_notes
-from downriver.sources.base import (
-    ReadOptions,
-    SourceEvent,
-    SourceItem,
-    Stream,
-    rejected,
-    side_by_side,
-)
-from downriver.sources.dispatch import open_streams
+from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem, rejected
+from downriver.projection.child_process import ChildError, ChildProcess
+from downriver.projection.isolation import POLL_SECONDS, projecting_child, report_progress
+from downriver.projection.projector import Projector, catch_up_to_read, missing_notes
+from downriver.sources.dispatch import Stream, open_streams, side_by_side
 from downriver.sources.intake import Intake
 from downriver.sql.dialects import require_dialect
 from downriver.store import log
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
+
+# A child process takes about as long to start as this many more events take to read.
+MIN_EVENTS_FOR_CHILD = 2_000
 
 
 def ingest(
@@ -42,6 +44,8 @@ def ingest(
             progress("Reading events", events, None)
         if options.follow:
             _project(store, None)
+        else:
+            helper.project_meanwhile(events)
 
     dialect = require_dialect(options.dialect) or None
     options = replace(options, bookmarks=bookmarks, dialect=dialect)
@@ -55,19 +59,53 @@ def ingest(
     worker = Worker(store, options.settings)
     if options.follow and (options.settings.all_receivers() or options.settings.catalogs):
         worker.start()
-    try:
+    with ExitStack() as stack:
+        stack.callback(worker.stop)
+        helper = _Helper(store, stack)
         intake.take(side_by_side(streams, options.follow) if options.follow else streams)
+        helper.finish(progress)
         notices = _project(store, progress)
-    finally:
-        worker.stop()
     report = intake.report()
     return msgspec.structs.replace(
         report, notices=(*report.notices, *notices, *worker.send_the_rest())
     )
 
 
+class _Helper:
+    """A child process that projects a large ingest while this one is still reading it.
+
+    It only saves time. If it cannot start, or dies, this process does what is left.
+    """
+
+    def __init__(self, store: Store, stack: ExitStack) -> None:
+        self._store = store
+        self._stack = stack
+        with store.reading() as connection:
+            self._start = log.last_seq(connection)
+        self._may_start = (os.cpu_count() or 1) > 1
+        self._child: ChildProcess[Projector] | None = None
+        self._work: Future[Any] = Future()
+
+    def project_meanwhile(self, events: int) -> None:
+        if self._child and self._child.pid and self._work.done():
+            self._work = self._child.submit(Projector.project_events)
+        elif self._may_start and events >= MIN_EVENTS_FOR_CHILD:
+            self._may_start = False
+            make = partial(Projector.open, self._store.file or self._store.location)
+            with suppress(ChildError):
+                self._child = self._stack.enter_context(projecting_child(self._store, make))
+                self._work = self._child.started
+
+    def finish(self, progress: Progress | None) -> None:
+        """Let the child project the last events too, since it has already parsed their SQL."""
+        if self._child and self._child.pid:
+            work = self._child.submit(Projector.project_events)
+            while not wait([work], POLL_SECONDS).done:
+                report_progress(self._store, progress, self._start)
+
+
 def _project(store: Store, progress: Progress | None) -> list[Problem]:
-    """The events are in the log by now, so what keeps them from the graph is only noted."""
+    """Catch up. The events are logged by now, so what keeps them from the graph is only noted."""
     try:
         catch_up_to_read(store, progress)
     except ProjectionBusyError as error:

@@ -31,7 +31,7 @@ class EventDataset(msgspec.Struct, rename="camel"):
 
     @property
     def all_facets(self) -> Facets:
-        """Producers disagree on which of the three holds statistics and assertions."""
+        """Join the three kinds, since producers disagree on which holds statistics."""
         if not (self.input_facets or self.output_facets):
             return self.facets or {}
         return {**(self.facets or {}), **(self.input_facets or {}), **(self.output_facets or {})}
@@ -85,7 +85,7 @@ _RAW_ENVELOPE = msgspec.json.Decoder(_RawEnvelope)
 
 
 class Event(msgspec.Struct):
-    """A Job event has no `run_id`. A Dataset event has no job either, and one output."""
+    """An event of any kind. A Job event has no `run_id`, and a Dataset event only an output."""
 
     time: datetime
     type: str
@@ -114,17 +114,22 @@ def read_event(document: object) -> Event:
 
 
 def decode_event(canonical: bytes) -> Event:
-    """An event that `read_event` once accepted. Most facets are never read, so all stay raw."""
+    """Decode an event that `read_event` once accepted. Most facets go unread, so all stay raw."""
     return _event(_RAW_ENVELOPE.decode(canonical))
 
 
-def _event(sent: _Envelope) -> Event:
+def parse_event_time(text: str) -> datetime:
     try:
-        time = parse_time(sent.event_time)
+        time = parse_time(text)
     except InputError as error:
         raise InputError(f"eventTime {error}") from None
     if time.year not in PLAUSIBLE_YEARS:
-        raise InputError(f"eventTime {sent.event_time[:60]!r} is not a plausible time")
+        raise InputError(f"eventTime {text[:60]!r} is not a plausible time")
+    return time
+
+
+def _event(sent: _Envelope) -> Event:
+    time = parse_event_time(sent.event_time)
     if sent.job is None and sent.run is not None:
         raise InputError("not an OpenLineage event: it has a `run` but no `job`")
     if sent.job is None and sent.dataset is None:
@@ -147,7 +152,7 @@ def _event(sent: _Envelope) -> Event:
 def map_strings(
     value: Any, change: Callable[[str], str], change_key: Callable[[str], str] | None = None
 ) -> Any:
-    """A copy of a JSON value with every string changed; keys too, unless told another way."""
+    """Copy a JSON value with every string changed. Keys change too, by `change_key` if given."""
     if isinstance(value, dict):
         rename = change_key or change
         return {rename(key): map_strings(item, change, rename) for key, item in value.items()}
@@ -157,5 +162,5 @@ def map_strings(
 
 
 def storable(text: str) -> str:
-    """JSON can spell NUL and lone surrogates. A database's text cannot hold them."""
+    """Replace NUL and lone surrogates, which JSON can hold and a database's text cannot."""
     return UNSTORABLE.sub("\ufffd", text)

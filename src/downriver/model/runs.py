@@ -1,4 +1,4 @@
-"""A run, put together from its events."""
+"""A run, put together from its events; who reported it; and what is kept once it is pruned."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -11,7 +11,9 @@ from downriver.model.events import Event, EventDataset, Facets
 from downriver.model.facets import JobType, Scalar, Statement, plain_facet, read_facet
 from downriver.model.names import Name, id_of, identify
 
-# MERGED model.runs
+OWN_PRODUCER = "urn:downriver:"
+PUBLISHER = "publish"
+"""After `OWN_PRODUCER`, in the events that carry our conclusions to other catalogs."""
 
 
 class RunState(StrEnum):
@@ -29,14 +31,14 @@ CLOCK_SKEW = timedelta(minutes=1)
 FINISHED = frozenset(ENDINGS.values())
 NEVER_COMPLETING = ("STREAMING", "SERVICE")
 
-# These tell a run's own later events from those of the next run that has the same id.
+# These separate a run's own later events from those of the next run that has the same id.
 MAX_RETRY_DELAY = timedelta(minutes=10)
 MAX_RETRY_SPAN = timedelta(hours=1)
 """From a run's first ending. A job that runs every few minutes and fails is not one long retry."""
 MAX_STEP_DELAY = timedelta(seconds=10)
 """Spark can send a START and a COMPLETE for each step of a run."""
 MAX_REPEAT_DELAY = timedelta(minutes=30)
-"""A second START after this long means that the first run died without a word."""
+"""A second START after this long means that the first run died without an ending."""
 
 
 class Run(msgspec.Struct):
@@ -59,7 +61,7 @@ def event_order(event: Event) -> tuple[datetime, int]:
 
 
 def later_run_key(first_key: str, began: datetime) -> str:
-    """The key of a run whose id an earlier run had. Decisions are keyed by it."""
+    """Make the key of a run whose id an earlier run had. Decisions are keyed by it."""
     return id_of(first_key, began)
 
 
@@ -73,7 +75,7 @@ def is_streaming(job_facets: Facets) -> bool:
 
 
 def run_starts(events: Sequence[Event]) -> Iterator[int]:
-    """Where each run but the first begins, among a job's events of one run id, given in order.
+    """Find where each run but the first begins, among a job's events of one run id, given in order.
 
     A stream is one run, however often it is restarted.
     """
@@ -107,7 +109,7 @@ class _Milestones:
             self._has_failed |= event.type != "COMPLETE"
 
     def is_over_at(self, event: Event) -> bool:
-        """Whether the event is of another run."""
+        """Say whether the event is of another run."""
         if self._latest is None:
             return False
         delay = event.time - self._latest.time
@@ -128,7 +130,7 @@ class _Milestones:
 
 
 def assemble_run(events: Sequence[Event]) -> Run:
-    """Datasets accumulate, and a later facet replaces an earlier one. Takes events in order."""
+    """Make a run of events in order. Datasets accumulate, and later facets replace earlier ones."""
     first, last = events[0], events[-1]
     run = Run(
         job=first.job,
@@ -172,18 +174,18 @@ def _advance(run: Run, event: Event) -> None:
         run.ended = event.time
 
 
-def still_telling(events: Sequence[Event]) -> list[bool]:
-    """Which events still bear on their run. A stream's heartbeats mostly do not."""
+def still_relevant(events: Sequence[Event]) -> list[bool]:
+    """Say which events still bear on their run. A stream's heartbeats mostly do not."""
     if len(events) <= 2:
         return [True] * len(events)
-    told: set[tuple[str, ...]] = set()
-    telling = []
+    covered: set[tuple[str, ...]] = set()
+    relevant = []
     for event in reversed(events):
         subjects = set(_subjects(event))
-        telling.append(is_milestone(event) or not subjects <= told)
-        told |= subjects
-    telling[0] = telling[-1] = True
-    return telling[::-1]
+        relevant.append(is_milestone(event) or not subjects <= covered)
+        covered |= subjects
+    relevant[0] = relevant[-1] = True
+    return relevant[::-1]
 
 
 def _subjects(event: Event) -> Iterator[tuple[str, ...]]:
@@ -197,16 +199,8 @@ def _subjects(event: Event) -> Iterator[tuple[str, ...]]:
             yield from ((side, name.namespace, name.name, key) for key in dataset.all_facets)
 
 
-# MERGED model.witnesses
-# Who reported a run. When two sources report the same one, the closer witness counts.
-
-OWN_PRODUCER = "urn:downriver:"
-PUBLISHER = "publish"
-"""After `OWN_PRODUCER`, in the events that carry our conclusions to other catalogs."""
-
-
 class SourcePriority(StrEnum):
-    """The values sort closest first."""
+    """Who reported a run. Where two sources report the same one, the lower value counts."""
 
     PRODUCER = "1 producer"
     ARTIFACT = "2 artifact"
@@ -215,24 +209,14 @@ class SourcePriority(StrEnum):
 
 
 def priority_of(run: Run) -> str:
-    """A `Witness`. Logs add their format, since one server may write the same log in two."""
+    """Give a run's `SourcePriority`. Logs add their format, as a server may write two of them."""
     statement = plain_facet(run.run_facets, Statement.key)
     if not isinstance(statement, dict):
-        return (
-            SourcePriority.ARTIFACT
-            if run.producer.startswith(OWN_PRODUCER)
-            else SourcePriority.PRODUCER
-        )
+        is_ours = run.producer.startswith(OWN_PRODUCER)
+        return SourcePriority.ARTIFACT if is_ours else SourcePriority.PRODUCER
     if statement.get("executions") is not None:
         return SourcePriority.COUNTER
     return f"{SourcePriority.QUERY_LOG} {run.producer}"
-
-
-# MERGED model.checkpoints
-# What is kept of pruned runs.
-#
-# This is stored as JSON, and every later release must read it. So it holds only sums of what was
-# seen, and nothing that a detector has learned. Names are values, where `forget` can replace them.
 
 
 class Numbers(Struct):
@@ -259,7 +243,11 @@ class Totals(Struct):
 
 
 class Checkpoint(Struct):
-    """It belongs to a run that was kept, and stands for the like runs just before that one."""
+    """A roll-up of pruned runs, which belongs to the next similar run that was kept.
+
+    This is stored as JSON, and every later release must read it. So it holds only sums of what was
+    seen, and nothing that a detector has learned. Names are values, so `forget` can replace them.
+    """
 
     runs: int
     totals: Totals

@@ -15,13 +15,19 @@ from starlette.routing import Route
 from starlette.staticfiles import StaticFiles
 
 from downriver.api.catalog import Catalog
-from downriver.api.worker import Worker
+from downriver.api.worker import Worker, WorkerProcess
 from downriver.model.errors import DownriverError
 from downriver.model.settings import Settings
 from downriver.server import observability
-from downriver.server.commit_queue import CommitQueue
 from downriver.server.guard import BATCH, ONE_EVENT, TRACES, Guard, Keyring
-from downriver.server.intake import IntakeRoutes, Reader, read_batch, read_one, read_traces
+from downriver.server.intake import (
+    CommitQueue,
+    IntakeRoutes,
+    Reader,
+    read_batch,
+    read_one,
+    read_traces,
+)
 from downriver.server.observability import Metrics, Recording
 from downriver.server.responses import answer_to, complete_document, failure
 from downriver.server.routes import PREFIX, ROUTERS
@@ -32,21 +38,29 @@ from downriver.store.store import Store
 PAGE = Path(__file__).with_name("static")
 
 
-def create_app(store: Store, settings: Settings, *, is_exposed: bool = False) -> FastAPI:
-    """One that is exposed beyond loopback asks for tokens, even where the store has none."""
+def create_app(
+    store: Store,
+    settings: Settings,
+    *,
+    is_exposed: bool = False,
+    process: WorkerProcess | None = None,
+) -> FastAPI:
+    """Make the application. With no `process` for background work, a thread does that.
+
+    One that is exposed beyond loopback asks for tokens, even where the store has none.
+    """
     keyring = Keyring(store, is_exposed=is_exposed)
     queue = CommitQueue(store)
     scrubber = Scrubber(store.hasher(settings.literal_key))
-    metrics = Metrics(store, queue)
-    worker = Worker(store, settings, is_serving=True)
+    worker = process or Worker(store, settings, is_serving=True)
+    metrics = Metrics(store, queue, lambda: process.restarts if process else 0)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         worker.start()
         yield
         await queue.close()
-        await run_in_threadpool(worker.stop)
-        await run_in_threadpool(worker.send_the_rest)
+        await run_in_threadpool(worker.finish)
 
     app = FastAPI(
         title="Downriver",

@@ -1,4 +1,7 @@
-"""Reading a request's JSON body, within limits that also hold after gunzip."""
+"""Reading a request's JSON body, within limits that also hold after gunzip.
+
+Each limit is checked before the work that it spares.
+"""
 
 import asyncio
 import gzip
@@ -19,69 +22,26 @@ from downriver.server.responses import TooLargeError
 from downriver.sources.files import GZIP_MAGIC
 from downriver.sources.json_values import MAX_VALUES, decode_json
 
-# MERGED server.limits
-# How much one request may hold. Each limit is checked before the work that it spares.
+V = TypeVar("V", bound=Value)
 
-LARGEST_BODY = 64 << 20
-LARGEST_QUESTION = 4 << 20
+MAX_BODY = 64 << 20
+MAX_QUESTION = 4 << 20
 """For a body that brings no events."""
-LONGEST_BATCH = 10_000
+MAX_BATCH = 10_000
 MAX_SPANS = 100_000
-DEEPEST_NESTING = 128
-MOST_VALUES = MAX_VALUES
+MAX_NESTING = 128
+# What a stalled sender has sent so far takes room from the others.
+MAX_WAIT_SECONDS = 120
 
 AS_SQUARE = bytes.maketrans(b"{}", b"[]")
 NOT_OPENING = bytes(set(range(256)) - set(b"[{"))
 NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 
 
-def too_large(limit: int, when: str = "") -> TooLargeError:
-    size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
-    return TooLargeError(f"the body is over the limit of {size}{when}")
-
-
-def check_batch(length: int, limit: int, things: str) -> None:
-    if length > limit:
-        raise TooLargeError(f"a batch holds at most {limit:,} {things}, not {length:,}")
-
-
-def check_shape(text: bytes) -> None:
-    """Of JSON, without decoding it."""
-    if len(text) <= MOST_VALUES and len(text.translate(None, NOT_OPENING)) <= DEEPEST_NESTING:
-        return
-    structure = _structure(text)
-    brackets = structure.translate(None, b",")
-    if len(structure) - len(brackets) // 2 > MOST_VALUES:
-        raise TooLargeError(f"the body is over the limit of {MOST_VALUES:,} JSON values")
-    # Each pass takes away the innermost level.
-    for levels_left in range(DEEPEST_NESTING, 0, -1):
-        if len(brackets) <= 2 * levels_left:
-            return
-        brackets = brackets.replace(b"[]", b"")
-    if b"[]" in brackets:
-        raise InputError(f"the JSON is nested more than {DEEPEST_NESTING} levels deep")
-
-
-def _structure(text: bytes) -> bytes:
-    """The brackets and commas that are outside strings."""
-    if b"\\" in text:
-        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    marks = text.translate(AS_SQUARE, NOT_STRUCTURE).replace(b'""', b"")
-    return b"".join(marks.split(b'"', 2 * MOST_VALUES)[::2])
-
-
-# MERGED server.bodies
-
-V = TypeVar("V", bound=Value)
-
-# What a stalled sender has sent so far takes room from the others.
-LONGEST_WAIT_SECONDS = 120
-
-
 async def read_body(
     scope: Scope, receive: Receive, limit: int, make_room: Callable[[int], None] = lambda _: None
 ) -> bytes:
-    """As it was sent. `make_room` is told the size of each part."""
+    """Read the body as it was sent. `make_room` is told the size of each part."""
     chunks: list[bytes] = []
     size = 0
 
@@ -93,30 +53,30 @@ async def read_body(
         chunks.append(chunk := message.get("body", b""))
         size += len(chunk)
         if size > limit:
-            raise too_large(limit)
+            raise _too_large(limit)
         make_room(len(chunk))
         return bool(message.get("more_body"))
 
     # Most bodies come whole, and are spared the rest.
     if await read_more():
         if int(Headers(scope=scope).get("content-length", 0)) > limit:
-            raise too_large(limit)
+            raise _too_large(limit)
         try:
-            async with asyncio.timeout(LONGEST_WAIT_SECONDS):
+            async with asyncio.timeout(MAX_WAIT_SECONDS):
                 while await read_more():
                     pass
         except TimeoutError:
-            raise InputError(f"the body took over {LONGEST_WAIT_SECONDS} s to arrive") from None
+            raise InputError(f"the body took over {MAX_WAIT_SECONDS} s to arrive") from None
     return b"".join(chunks)
 
 
-async def read_json(request: Request, limit: int = LARGEST_QUESTION) -> object:
-    """No body at all stands for `{}`."""
+async def read_json(request: Request, limit: int = MAX_QUESTION) -> object:
+    """Read and decode a body. No body at all stands for `{}`."""
     body = await read_body(request.scope, request.receive, limit)
     return decode_body(uncompressed(body, limit) or b"{}")
 
 
-async def read_value(request: Request, kind: type[V], limit: int = LARGEST_QUESTION) -> V:
+async def read_value(request: Request, kind: type[V], limit: int = MAX_QUESTION) -> V:
     document = map_strings(await read_json(request, limit), storable)
     try:
         return msgspec.convert(document, kind)
@@ -137,5 +97,40 @@ def uncompressed(body: bytes, limit: int) -> bytes:
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"the body is not valid gzip: {error}") from None
     if len(body) > limit:
-        raise too_large(limit, " once uncompressed")
+        raise _too_large(limit, " once uncompressed")
     return body
+
+
+def check_batch(length: int, limit: int, things: str) -> None:
+    if length > limit:
+        raise TooLargeError(f"a batch holds at most {limit:,} {things}, not {length:,}")
+
+
+def check_shape(text: bytes) -> None:
+    """Check the number of values in JSON, and its nesting, without decoding it."""
+    if len(text) <= MAX_VALUES and len(text.translate(None, NOT_OPENING)) <= MAX_NESTING:
+        return
+    structure = _structure(text)
+    brackets = structure.translate(None, b",")
+    if len(structure) - len(brackets) // 2 > MAX_VALUES:
+        raise TooLargeError(f"the body is over the limit of {MAX_VALUES:,} JSON values")
+    # Each pass takes away the innermost level.
+    for levels_left in range(MAX_NESTING, 0, -1):
+        if len(brackets) <= 2 * levels_left:
+            return
+        brackets = brackets.replace(b"[]", b"")
+    if b"[]" in brackets:
+        raise InputError(f"the JSON is nested more than {MAX_NESTING} levels deep")
+
+
+def _structure(text: bytes) -> bytes:
+    """Keep the brackets and commas that are outside strings."""
+    if b"\\" in text:
+        text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = text.translate(AS_SQUARE, NOT_STRUCTURE).replace(b'""', b"")
+    return b"".join(marks.split(b'"', 2 * MAX_VALUES)[::2])
+
+
+def _too_large(limit: int, when: str = "") -> TooLargeError:
+    size = f"{limit >> 20} MiB" if limit >> 20 else f"{limit >> 10} KiB"
+    return TooLargeError(f"the body is over the limit of {size}{when}")

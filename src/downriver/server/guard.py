@@ -18,8 +18,42 @@ from downriver.model.errors import DownriverError, StoreError, StoreUnavailableE
 from downriver.server.responses import ForbiddenError, UnknownCallerError, answer_to
 from downriver.store.store import Store
 
-# MERGED server.origins
-# Telling where a request comes from: this machine, a proxy, or another site in the browser.
+logger = logging.getLogger(__name__)
+
+FRESH_SECONDS = 1.0
+WARNING_INTERVAL_SECONDS = 3_600
+STORE_WAIT_SECONDS = 3.0
+ANYONE = Caller(None, TokenScope.ADMIN)
+NOBODY = Caller(None, None)
+
+ONE_EVENT = "/api/v1/lineage"
+BATCH = "/api/v1/lineage/batch"
+TRACES = "/v1/traces"
+SESSION = "/api/v1/session"
+PAGE_FILES = ("/", "/index.html", "/third-party-licences.txt")
+PAGE_ASSETS = "/assets/"
+
+# The scope that each request needs. A route that is not listed is closed.
+SPECIAL: dict[tuple[str, str], TokenScope | None] = {
+    **{("POST", path): TokenScope.SEND for path in (ONE_EVENT, BATCH, TRACES)},
+    **{(method, SESSION): None for method in ("GET", "POST", "DELETE")},
+    **{("GET", path): None for path in ("/healthz", "/livez", *PAGE_FILES)},
+    ("POST", "/api/v1/impact"): TokenScope.READ,
+    ("GET", "/api/v1/audit"): TokenScope.ADMIN,
+}
+
+COOKIE = "downriver_session"
+CALLER = "downriver.caller"
+POLICY = (
+    b"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    b"font-src data:; worker-src blob:"
+)
+HEADERS = [
+    (b"content-security-policy", POLICY + b"; frame-ancestors 'none'"),
+    (b"x-content-type-options", b"nosniff"),
+    # After an upgrade, a cached page would ask for scripts that are gone.
+    (b"cache-control", b"private, no-cache"),
+]
 
 RawHeaders = Mapping[bytes, bytes]
 
@@ -32,78 +66,11 @@ PROXY_HEADER = re.compile(
 HOST_OF_A_CONTAINER = re.compile(r"(?:host|gateway)\.[a-z\d-]+\.internal(?::\d+)?", re.I)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
-def asks_for_loopback(headers: RawHeaders) -> bool:
-    """A site can point its own name at 127.0.0.1, and is then the same origin as the server."""
-    return _is_local_url(f"//{_text(headers, b'host')}")
-
-
-def _is_local_url(url: str) -> bool:
-    try:
-        return is_loopback(urlsplit(url).hostname or "localhost")
-    except ValueError:
-        return False
-
-
-def asks_for_its_host(headers: RawHeaders) -> bool:
-    """A container reaches this machine's loopback under a name that means nothing elsewhere."""
-    return bool(HOST_OF_A_CONTAINER.fullmatch(_text(headers, b"host")))
-
-
-def sign_of_a_proxy(headers: RawHeaders, http_version: str) -> str | None:
-    """Gives what shows that a request was passed on, in words."""
-    if name := next(filter(PROXY_HEADER.fullmatch, headers), None):
-        return f"its header {name.decode('latin-1')}"
-    is_own_page = headers.get(b"sec-fetch-site", b"same-origin") == b"same-origin"
-    if is_own_page and b"referer" in headers and not _is_local_url(_text(headers, b"referer")):
-        return "the address of its page"
-    # Before 1.30, a bare `proxy_pass` of nginx adds no header but speaks what clients have left.
-    return "its use of HTTP/1.0" if http_version == "1.0" else None
-
-
-def is_from_a_page(headers: RawHeaders) -> bool:
-    """A browser sends one of these with whatever could change something."""
-    return b"origin" in headers or b"sec-fetch-site" in headers
-
-
-def is_from_another_site(headers: RawHeaders, page_url: str) -> bool:
-    """A proxy may rewrite the host, but not what the browser says of where a request began."""
-    if site := headers.get(b"sec-fetch-site"):
-        return site not in (b"same-origin", b"none")
-    # Over plain HTTP to anywhere but loopback, browsers say only this.
-    origin, host = _text(headers, b"origin"), _text(headers, b"host")
-    ours = (f"http://{host}", f"https://{host}", "/".join(page_url.lower().split("/")[:3]))
-    return bool(origin) and origin not in ours
-
-
-def is_a_followed_link(headers: RawHeaders) -> bool:
-    return headers.get(b"sec-fetch-dest") == b"document" and b"origin" not in headers
-
-
-def _text(headers: RawHeaders, name: bytes) -> str:
-    return headers.get(name, b"").decode("latin-1")
-
-
-# MERGED server.keyring
-# Telling who is calling, from a copy of the store's keys that is at most a second old.
-
-logger = logging.getLogger(__name__)
-
-FRESH_SECONDS = 1.0
-WARNING_INTERVAL_SECONDS = 3_600
-PATIENCE_SECONDS = 3.0
-ANYONE = Caller(None, TokenScope.ADMIN)
-NOBODY = Caller(None, None)
-
-
 class Keyring:
-    """Once it has asked for tokens it always will, whatever becomes of the store."""
+    """Identifies callers, from a copy of the store's keys that is at most a second old.
+
+    Once it has asked for tokens it always will, whatever becomes of the store.
+    """
 
     def __init__(self, store: Store, *, is_exposed: bool) -> None:
         self._store = store
@@ -131,13 +98,13 @@ class Keyring:
         return found or (NOBODY if self.is_locked else ANYONE)
 
     async def refresh(self, since: float) -> None:
-        """Those who wait together share one reading. While the store is away, the copy stands."""
+        """Read the keys again, once for all who wait. While the store is away, the copy stands."""
         async with self._one_reader:
             if self._read_at >= since:
                 return
             began = monotonic()
             try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
+                async with asyncio.timeout(STORE_WAIT_SECONDS):
                     self._keys = await asyncio.to_thread(read_keys, self._store)
                 self._read_at, self._could_read = began, True
             except (StoreError, TimeoutError):
@@ -145,7 +112,7 @@ class Keyring:
             self.is_locked |= self._keys.are_needed
 
     def refusal(self, token: str = "", session: str = "") -> str | None:
-        """Says why a known token opens nothing. It is logged too: a sender may tell nobody."""
+        """Say why a known token is refused, and log it, since a sender may tell nobody."""
         known = self._token(token, session)
         reason = known and why_refused(known, datetime.now(UTC))
         if known is None or not reason:
@@ -167,52 +134,9 @@ class Keyring:
         return known.get(digest_of(token or session))
 
 
-# MERGED server.permissions
-# The scope that each request needs. What is not listed here is closed, so a new route is too.
-
-ONE_EVENT = "/api/v1/lineage"
-BATCH = "/api/v1/lineage/batch"
-TRACES = "/v1/traces"
-SESSION = "/api/v1/session"
-PAGE_FILES = ("/", "/index.html", "/third-party-licences.txt")
-PAGE_ASSETS = "/assets/"
-
-SPECIAL: dict[tuple[str, str], TokenScope | None] = {
-    **{("POST", path): TokenScope.SEND for path in (ONE_EVENT, BATCH, TRACES)},
-    **{(method, SESSION): None for method in ("GET", "POST", "DELETE")},
-    **{("GET", path): None for path in ("/healthz", "/livez", *PAGE_FILES)},
-    ("POST", "/api/v1/impact"): TokenScope.READ,
-    ("GET", "/api/v1/audit"): TokenScope.ADMIN,
-}
-
-
-def scope_needed(method: str, path: str) -> TokenScope | None:
-    """None where anyone may ask."""
-    method = "GET" if method == "HEAD" else method
-    if (method, path) in SPECIAL:
-        return SPECIAL[method, path]
-    if method == "GET":
-        return None if path.startswith(PAGE_ASSETS) else TokenScope.READ
-    return TokenScope.ADMIN
-
-
-# MERGED server.guard
-
-COOKIE = "downriver_session"
-CALLER = "downriver.caller"
-POLICY = (
-    b"default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
-    b"font-src data:; worker-src blob:"
-)
-HEADERS = [
-    (b"content-security-policy", POLICY + b"; frame-ancestors 'none'"),
-    (b"x-content-type-options", b"nosniff"),
-    # After an upgrade, a cached page would ask for scripts that are gone.
-    (b"cache-control", b"private, no-cache"),
-]
-
-
 class Guard:
+    """Middleware that checks a request's origin and token."""
+
     def __init__(self, app: ASGIApp, keyring: Keyring, page_url: str) -> None:
         self._app = app
         self._keyring = keyring
@@ -223,7 +147,7 @@ class Guard:
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
         needed = scope_needed(scope["method"], scope["path"])
-        is_producer = needed is TokenScope.SEND and not is_from_a_page(headers)
+        is_producer = needed is TokenScope.SEND and not _is_from_a_page(headers)
         secrets = _token_and_session(headers)
         try:
             scope[CALLER] = caller = await self._keyring.caller(*secrets)
@@ -240,11 +164,79 @@ class Guard:
         return await self._app(scope, receive, send if is_producer else _with_policy(send))
 
     def _check_origin(self, headers: RawHeaders, needed: TokenScope | None) -> None:
-        opens_the_page = needed is None and is_a_followed_link(headers)
-        if is_from_another_site(headers, self._page_url) and not opens_the_page:
+        opens_the_page = needed is None and _is_a_followed_link(headers)
+        if _is_from_another_site(headers, self._page_url) and not opens_the_page:
             raise ForbiddenError(
                 "this request came from another web site; behind a proxy, set `page_url`"
             )
+
+
+def scope_needed(method: str, path: str) -> TokenScope | None:
+    """Give the scope that a request needs, or None if anyone may ask."""
+    method = "GET" if method == "HEAD" else method
+    if (method, path) in SPECIAL:
+        return SPECIAL[method, path]
+    if method == "GET":
+        return None if path.startswith(PAGE_ASSETS) else TokenScope.READ
+    return TokenScope.ADMIN
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _asks_for_loopback(headers: RawHeaders) -> bool:
+    # A site can point its own name at 127.0.0.1, and is then the same origin as the server.
+    return _is_local_url(f"//{_text(headers, b'host')}")
+
+
+def _is_local_url(url: str) -> bool:
+    try:
+        return is_loopback(urlsplit(url).hostname or "localhost")
+    except ValueError:
+        return False
+
+
+def _asks_for_its_host(headers: RawHeaders) -> bool:
+    # A container reaches this machine's loopback under a name that means nothing elsewhere.
+    return bool(HOST_OF_A_CONTAINER.fullmatch(_text(headers, b"host")))
+
+
+def _sign_of_a_proxy(headers: RawHeaders, http_version: str) -> str | None:
+    """Describe what shows that a proxy passed the request on."""
+    if name := next(filter(PROXY_HEADER.fullmatch, headers), None):
+        return f"its header {name.decode('latin-1')}"
+    is_own_page = headers.get(b"sec-fetch-site", b"same-origin") == b"same-origin"
+    if is_own_page and b"referer" in headers and not _is_local_url(_text(headers, b"referer")):
+        return "the address of its page"
+    # Before 1.30, a bare `proxy_pass` of nginx adds no header but speaks what clients have left.
+    return "its use of HTTP/1.0" if http_version == "1.0" else None
+
+
+def _is_from_a_page(headers: RawHeaders) -> bool:
+    # A browser sends one of these with whatever could change something.
+    return b"origin" in headers or b"sec-fetch-site" in headers
+
+
+def _is_from_another_site(headers: RawHeaders, page_url: str) -> bool:
+    # A proxy may rewrite the host, but not what the browser says of where a request began.
+    if site := headers.get(b"sec-fetch-site"):
+        return site not in (b"same-origin", b"none")
+    # Over plain HTTP to anywhere but loopback, browsers say only this.
+    origin, host = _text(headers, b"origin"), _text(headers, b"host")
+    ours = (f"http://{host}", f"https://{host}", "/".join(page_url.lower().split("/")[:3]))
+    return bool(origin) and origin not in ours
+
+
+def _is_a_followed_link(headers: RawHeaders) -> bool:
+    return headers.get(b"sec-fetch-dest") == b"document" and b"origin" not in headers
+
+
+def _text(headers: RawHeaders, name: bytes) -> str:
+    return headers.get(name, b"").decode("latin-1")
 
 
 def _token_and_session(headers: RawHeaders) -> tuple[str, str]:
@@ -255,9 +247,9 @@ def _token_and_session(headers: RawHeaders) -> tuple[str, str]:
 
 
 def _check_is_local(headers: RawHeaders, http_version: str, is_producer: bool) -> None:
-    if sign := sign_of_a_proxy(headers, http_version):
+    if sign := _sign_of_a_proxy(headers, http_version):
         rule = f"no request that came through a proxy, as {sign} suggests"
-    elif asks_for_loopback(headers) or (is_producer and asks_for_its_host(headers)):
+    elif _asks_for_loopback(headers) or (is_producer and _asks_for_its_host(headers)):
         return
     else:
         rule = "only as localhost"

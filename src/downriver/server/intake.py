@@ -1,12 +1,17 @@
-"""The routes that take events. They are answered ahead of FastAPI, to spare them its cost."""
+"""The routes that take events, and the queue through which one writer commits them in groups.
+
+They are answered ahead of FastAPI, to spare them its cost.
+"""
 
 import asyncio
+import logging
 from base64 import b64decode
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+import msgspec
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
@@ -17,37 +22,143 @@ from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from downriver.model.errors import DownriverError, InputError
+from downriver.model.errors import DownriverError, InputError, StoreUnavailableError
 from downriver.model.events import storable
+from downriver.plugins.sources import Rejected, SourceEvent
 from downriver.redaction import redact_text
 from downriver.server.bodies import (
-    LARGEST_BODY,
-    LONGEST_BATCH,
+    MAX_BATCH,
+    MAX_BODY,
     MAX_SPANS,
     check_batch,
+    check_shape,
     decode_body,
     read_body,
     uncompressed,
 )
-from downriver.server.commit_queue import CommitQueue, Place
 from downriver.server.guard import BATCH, ONE_EVENT, TRACES
 from downriver.server.responses import TooLargeError, answer_to, as_json
-from downriver.sources.base import Rejected, SourceEvent
 from downriver.sources.intake import prepare
+from downriver.sources.json_values import decode_json
 from downriver.sources.spans import SpanReader
+from downriver.store import log
 from downriver.store.entries import Entry
+from downriver.store.progress import read_backlog
 from downriver.store.scrubbing import Scrubber
+from downriver.store.store import Store
 
-# MERGED server.intake
+logger = logging.getLogger(__name__)
 
 Taken = tuple[list[Entry], Response]
 """What to commit, and what to answer once that is done."""
 Reader = Callable[[bytes, Scope], Taken]
 
-SMALL_BODY = 64 << 10
+MAX_SMALL_BODY = 64 << 10
+MAX_REQUESTS = 1_000
+MAX_BYTES = 256 << 20
+ENOUGH_FOR_A_GROUP = 256
+# With more events than this yet to project, commits wait for the projection's turns.
+MAX_LAG = 5_000
+FULL = "too many events are waiting to be stored"
+PROTOBUF = "application/x-protobuf"
+RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+DONE = Response(status_code=200)
+ALL_DONE = Response(status_code=204)
+
+
+class CommitQueue:
+    """Commits the events of all waiting requests together. For use within one event loop."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.requests = self.bytes = 0
+        """What has been let in and is not yet answered."""
+        self.accepted = self.duplicates = 0
+        self._waiting: list[tuple[list[Entry], asyncio.Future[None]]] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._writer = ThreadPoolExecutor(1, "commits")
+        self._last_failure: str | None = None
+        self._lag = 0
+
+    def commit(self, entries: list[Entry]) -> asyncio.Future[None]:
+        committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting.append((entries, committed))
+        self._writing = self._writing or asyncio.create_task(self._write())
+        return committed
+
+    async def close(self) -> None:
+        if self._writing:
+            await self._writing
+        self._writer.shutdown()
+
+    async def _write(self) -> None:
+        while self._waiting:
+            await self._gather()
+            group, self._waiting = self._waiting, []
+            failure = await asyncio.get_running_loop().run_in_executor(
+                self._writer, self._append, [entry for entries, _ in group for entry in entries]
+            )
+            for committed in (committed for _, committed in group if not committed.cancelled()):
+                committed.set_exception(failure) if failure else committed.set_result(None)
+        self._writing = None
+
+    async def _gather(self) -> None:
+        """Let the requests that have arrived join, since a commit costs as much as many events."""
+        gathered = 0
+        while gathered < len(self._waiting) < ENOUGH_FOR_A_GROUP:
+            gathered = len(self._waiting)
+            # One turn of the loop reads the sockets, and the next runs their requests.
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+
+    def _append(self, entries: list[Entry]) -> Exception | None:
+        try:
+            with self._store.writing(log_only=self._lag <= MAX_LAG) as connection:
+                added = log.append(connection, entries, log.SERVED)
+                self._lag = read_backlog(connection).lag
+        except Exception as error:
+            if str(error) != self._last_failure:
+                logger.warning("cannot store events: %s", error)
+            self._last_failure = str(error)
+            return error
+        self._last_failure = None
+        self.accepted += added
+        self.duplicates += len(entries) - added
+        return None
+
+
+class Reservation:
+    """One request's share of the queue, from its first byte until it is answered."""
+
+    def __init__(self, queue: CommitQueue) -> None:
+        self._queue = queue
+        self._bytes = 0
+        self._is_counted = False
+
+    def __enter__(self) -> "Reservation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._queue.bytes -= self._bytes
+        self._queue.requests -= self._is_counted
+
+    def grow(self, size: int) -> None:
+        if self._queue.bytes + size > MAX_BYTES:
+            raise StoreUnavailableError(FULL)
+        self._queue.bytes += size
+        self._bytes += size
+
+    def join(self) -> None:
+        """Count the request, once its body is whole, so that idle ones cannot fill the queue."""
+        if self._queue.requests >= MAX_REQUESTS:
+            raise StoreUnavailableError(FULL)
+        self._queue.requests += 1
+        self._is_counted = True
 
 
 class IntakeRoutes:
+    """Middleware that answers the routes of `readers` itself."""
+
     def __init__(self, app: ASGIApp, queue: CommitQueue, readers: Mapping[str, Reader]) -> None:
         self._app = app
         self._queue = queue
@@ -66,17 +177,17 @@ class IntakeRoutes:
         return await answer(scope, receive, send)
 
     async def _take(self, reader: Reader, scope: Scope, receive: Receive) -> Response:
-        with Place(self._queue) as place:
-            body = await read_body(scope, receive, LARGEST_BODY, place.grow)
-            place.join()
+        with Reservation(self._queue) as reservation:
+            body = await read_body(scope, receive, MAX_BODY, reservation.grow)
+            reservation.join()
             # Spans' SQL is parsed, which is slow, by a reader that two threads cannot share.
             if scope["path"] != TRACES and (text := _if_small(body)) is not None:
                 entries, answer = reader(text, scope)
             else:
                 entries, answer = await asyncio.get_running_loop().run_in_executor(
-                    self._large_ones, lambda: reader(uncompressed(body, LARGEST_BODY), scope)
+                    self._large_ones, lambda: reader(uncompressed(body, MAX_BODY), scope)
                 )
-                place.grow(sum(len(entry.body) for entry in entries))
+                reservation.grow(sum(len(entry.body) for entry in entries))
             if entries:
                 await self._queue.commit(entries)
             return answer
@@ -84,29 +195,27 @@ class IntakeRoutes:
 
 def _if_small(body: bytes) -> bytes | None:
     with suppress(TooLargeError):
-        return uncompressed(body, SMALL_BODY)
+        return uncompressed(body, MAX_SMALL_BODY)
     return None
 
 
-# MERGED server.openlineage
-# The bodies of OpenLineage's two routes.
-
-DONE = Response(status_code=200)
-ALL_DONE = Response(status_code=204)
-
-
 def read_one(scrubber: Scrubber, text: bytes, _: Scope) -> Taken:
-    event = decode_body(text)
+    check_shape(text)
+    event = msgspec.Raw(text) if text.startswith(b"{") else decode_json(text)
     if isinstance(event, list):
         raise InputError(f"this route takes one event; send an array to {BATCH}")
     return [prepare(event, scrubber)], DONE
 
 
 def read_batch(scrubber: Scrubber, text: bytes, _: Scope) -> Taken:
-    events = decode_body(text)
+    check_shape(text)
+    try:
+        events = RAW_ITEMS.decode(text)
+    except (ValueError, RecursionError):
+        events = decode_json(text)
     if not isinstance(events, list):
         raise InputError(f"this route takes an array; send one event to {ONE_EVENT}")
-    check_batch(len(events), LONGEST_BATCH, "events")
+    check_batch(len(events), MAX_BATCH, "events")
     entries, failed = [], []
     for index, event in enumerate(events):
         try:
@@ -126,18 +235,12 @@ def read_batch(scrubber: Scrubber, text: bytes, _: Scope) -> Taken:
     return entries, as_json(report)
 
 
-# MERGED server.traces
-# OTLP over HTTP, in protobuf or JSON.
-
-PROTOBUF = "application/x-protobuf"
-
-
 def read_traces(scrubber: Scrubber, spans: SpanReader, body: bytes, scope: Scope) -> Taken:
     is_protobuf = "json" not in Headers(scope=scope).get("content-type", "")
-    readings = list(spans.read(_from_protobuf(body) if is_protobuf else decode_body(body)))
-    entries = [prepare(r.event, scrubber) for r in readings if isinstance(r, SourceEvent)]
+    items = list(spans.read(_from_protobuf(body) if is_protobuf else decode_body(body)))
+    entries = [prepare(r.event, scrubber) for r in items if isinstance(r, SourceEvent)]
     answer = ExportTraceServiceResponse()
-    if problems := [reading.problem for reading in readings if isinstance(reading, Rejected)]:
+    if problems := [item.problem for item in items if isinstance(item, Rejected)]:
         first = f"{problems[0].where}: {problems[0].reason}"
         answer.partial_success.rejected_spans = len(problems)
         answer.partial_success.error_message = storable(redact_text(first))
@@ -147,7 +250,7 @@ def read_traces(scrubber: Scrubber, spans: SpanReader, body: bytes, scope: Scope
 
 
 def _from_protobuf(body: bytes) -> dict[str, Any]:
-    """OTLP's JSON is protobuf's own, except that ids are in hexadecimal."""
+    """Convert a request to OTLP's JSON, which is protobuf's own but for ids in hexadecimal."""
     try:
         message = ExportTraceServiceRequest.FromString(body)
     except DecodeError:

@@ -1,8 +1,9 @@
-"""Prometheus metrics: of this process's requests and queue, and of the store that all share."""
+"""How a server is watched: Prometheus metrics, the log of requests, and health checks."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from http import HTTPMethod
@@ -18,22 +19,28 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from downriver.model.access import TokenScope
 from downriver.model.errors import StoreError
-from downriver.projection import attempts
+from downriver.projection import isolation
 from downriver.redaction import redact_text
-from downriver.server.commit_queue import CommitQueue
 from downriver.server.guard import CALLER, SPECIAL, scope_needed
+from downriver.server.intake import CommitQueue
 from downriver.server.responses import REASON, as_json, failure
 from downriver.server.routes import PREFIX
-from downriver.store.progress import Backlog, Position, read_backlog, read_position
+from downriver.store import formats, progress
 from downriver.store.store import Store
 
-# MERGED server.metrics
+logger = logging.getLogger(__name__)
 
 BUCKETS = (0.005, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
+METHODS = frozenset(HTTPMethod)
+MAX_LOGGED_LENGTH = 500
+STORE_WAIT_SECONDS = 3
 
 
 class Metrics(Collector):
-    def __init__(self, store: Store, queue: CommitQueue) -> None:
+    """The metrics of this process's requests and queue, and of the store that all share."""
+
+    def __init__(self, store: Store, queue: CommitQueue, restarts: Callable[[], int]) -> None:
+        self._restarts = restarts
         self._store = store
         self._queue = queue
         self._registry = CollectorRegistry()
@@ -53,13 +60,14 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         yield from _of_queue(self._queue)
-        try:
-            backlog = read_backlog(self._store)
-        except StoreError:
-            backlog = None
-        yield _gauge("store_up", "Whether the store answered.", backlog is not None)
-        if backlog:
-            yield from _of_backlog(backlog)
+        meaning = "Times that the background process was started again."
+        yield CounterMetricFamily("downriver_worker_restarts", meaning, self._restarts())
+        queues = None
+        with suppress(StoreError), self._store.reading() as connection:
+            queues = progress.read_queues(connection)
+        yield _gauge("store_up", "Whether the store answered.", queues is not None)
+        if queues:
+            yield from _of_store(queues)
 
 
 def _of_queue(queue: CommitQueue) -> Iterator[Metric]:
@@ -71,20 +79,18 @@ def _of_queue(queue: CommitQueue) -> Iterator[Metric]:
     yield _gauge("queue_bytes", "Bytes that those requests hold.", queue.bytes)
 
 
-def _of_backlog(backlog: Backlog) -> Iterator[Metric]:
+def _of_store(queues: progress.Queues) -> Iterator[Metric]:
+    yield _gauge("projection_lag_events", "Events not in the graph yet.", queues.unprojected_events)
     yield _gauge(
-        "projection_lag_events", "Events not in the graph yet.", backlog.unprojected_events
+        "projection_lag_jobs", "Jobs and datasets not examined yet.", queues.stale_subjects
     )
-    yield _gauge("projection_lag_jobs", "Jobs with runs not judged yet.", backlog.unjudged_jobs)
-    yield _gauge("skipped_events", "Events that could not be projected.", backlog.skipped_events)
-    yield _gauge(
-        "relay_lag_events", "Events that a relay has yet to see.", backlog.unrelayed_events
-    )
+    yield _gauge("skipped_events", "Events that could not be projected.", queues.skipped)
+    yield _gauge("relay_lag_events", "Events that a relay has yet to see.", queues.unrelayed_events)
     depth = GaugeMetricFamily("downriver_outbox_messages", "Messages not sent.", labels=["status"])
-    for status, count in backlog.messages.items():
+    for status, count in queues.unsent_messages.items():
         depth.add_metric([status.value], count)
     yield depth
-    since = backlog.waiting_since
+    since = queues.waiting_since
     waited = (datetime.now(UTC) - since).total_seconds() if since else 0
     yield _gauge("outbox_oldest_seconds", "How long the oldest message has waited.", waited)
 
@@ -93,16 +99,9 @@ def _gauge(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(f"downriver_{name}", meaning, value)
 
 
-# MERGED server.recording
-# Counting every request, and logging those that were refused or changed something.
-
-logger = logging.getLogger(__name__)
-
-METHODS = frozenset(HTTPMethod)
-LONGEST_TEXT = 500
-
-
 class Recording:
+    """Middleware that counts requests, and logs those that were refused or changed something."""
+
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app = app
         self._metrics = metrics
@@ -127,7 +126,7 @@ class Recording:
 
 
 def _labels(scope: Scope) -> tuple[str, str]:
-    """Only our own words, or a caller could make up series without end."""
+    """Label a request with our own words only, or a caller could make up series without end."""
     method, path = scope["method"], scope["path"]
     if (method, path) in SPECIAL:
         return method, path
@@ -138,70 +137,65 @@ def _labels(scope: Scope) -> tuple[str, str]:
 
 
 def _changes_something(scope: Scope) -> bool:
-    """Beside the log of events."""
+    """Say whether a request may change something other than the log of events."""
     method = scope["method"]
     only_reads = method in ("GET", "HEAD")
     return not only_reads and scope_needed(method, scope["path"]) in (TokenScope.ADMIN, None)
 
 
 def _log(scope: Scope, status: int, seconds: float) -> None:
-    """Never the query, the headers or the body."""
+    """Log a request, but never its query, headers or body."""
     if logger.isEnabledFor(logging.INFO):
         caller, client, reason = scope.get(CALLER), scope.get("client"), scope.get(REASON)
         fields = {
             "method": scope["method"],
-            "path": scope["path"][:LONGEST_TEXT],
+            "path": scope["path"][:MAX_LOGGED_LENGTH],
             "status": status,
             "seconds": round(seconds, 4),
             "token": caller and caller.name,
             "client": client and client[0],
-            "reason": reason and redact_text(reason)[:LONGEST_TEXT],
+            "reason": reason and redact_text(reason)[:MAX_LOGGED_LENGTH],
         }
         logger.info("request", extra={"fields": fields})
 
 
-# MERGED server.health
-# What an orchestrator asks: whether to send requests here, and whether to restart the process.
-
-PATIENCE_SECONDS = 3
-
-
 class Readiness:
-    """A backlog that advances is no fault, and nor is a rebuild: intake goes on during both."""
+    """Says whether to send requests here. Intake goes on during a rebuild or a moving backlog."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._waiting_at: Position | None = None
+        self._waiting_at: object = None
         self._since = monotonic()
 
     async def route(self, request: Request) -> Response:
         # Anyone may ask, so where the store is and what it holds stay in the log.
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(STORE_WAIT_SECONDS):
                 # Not in the routes' pool of threads, which slow questions may have filled.
-                position, why_stuck = await asyncio.to_thread(self._look)
+                status, why_stuck = await asyncio.to_thread(self._check)
         except (StoreError, TimeoutError) as error:
             request.scope[REASON] = str(error)
             return failure("the store does not answer", 503)
         if why_stuck:
             request.scope[REASON] = why_stuck
             return failure("the projection is stuck; `downriver status` says where", 503)
-        if position.is_rebuilding:
-            return as_json({"status": "rebuilding"})
-        return as_json({"status": "incomplete" if position.has_skipped else "ok"})
+        return as_json({"status": status})
 
-    def _look(self) -> tuple[Position, str | None]:
+    def _check(self) -> tuple[str, str | None]:
+        """Give the status, and why the projection is stuck if it is."""
         with self._store.reading() as connection:
-            position = read_position(connection, self._store.label)
-        if stuck := attempts.what_hangs(self._store):
-            return position, stuck
-        if not position.has_backlog or position != self._waiting_at:
-            self._waiting_at, self._since = position, monotonic()
-        elif monotonic() - self._since > attempts.STUCK_SECONDS:
-            return position, f"the projection has not advanced for {attempts.STUCK_SECONDS} s"
-        return position, None
+            formats.check_writable(connection, self._store.label)
+            backlog, stale = progress.read_backlog(connection), progress.count_stale(connection)
+            status = "incomplete" if progress.count_skipped(connection) else "ok"
+        stuck, position = isolation.what_hangs(self._store), (backlog.position, stale)
+        is_waiting = bool(backlog.lag or any(stale))
+        if not is_waiting or position != self._waiting_at:
+            self._waiting_at, self._since = position if is_waiting else None, monotonic()
+        elif not stuck and monotonic() - self._since > isolation.STUCK_SECONDS:
+            stuck = f"the projection has not advanced for {isolation.STUCK_SECONDS} s"
+        return "rebuilding" if backlog.rebuild else status, stuck
 
 
 async def alive(_: Request) -> Response:
-    """A restart would not bring the store back, so this does not ask it."""
+    """Say that the process is alive. The store is not asked: a restart would not mend it."""
     return as_json({"status": "ok"})

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 import uvicorn
 
+from downriver.api.worker import WorkerProcess
 from downriver.model.errors import InputError
 from downriver.model.settings import Settings
 from downriver.redaction import redact_text
@@ -17,14 +18,12 @@ from downriver.server.app import create_app
 from downriver.server.guard import is_loopback
 from downriver.store.store import Store
 
-# MERGED server.serving
-
 # With the last commit and the last alerts, within the 30 s that Kubernetes allows.
 DRAINING_SECONDS = 15
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """Port 0 takes any that is free."""
+    """Open a listening socket. Port 0 takes any that is free."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         return socket.create_server((host, port), family=family, backlog=2_048)
@@ -43,10 +42,11 @@ def address_of(listener: socket.socket) -> str:
 def serve(
     store: Store, settings: Settings, listener: socket.socket, announce: Callable[[], None]
 ) -> None:
-    """Returns after SIGTERM or SIGINT, once the requests that had begun are answered."""
-    app = create_app(store, settings, is_exposed=not is_loopback(listener.getsockname()[0]))
+    """Serve until SIGTERM or SIGINT, and then answer the requests that had begun."""
+    worker = WorkerProcess(store, settings, log_as_json if settings.log_format == "json" else None)
+    is_exposed = not is_loopback(listener.getsockname()[0])
     config = uvicorn.Config(
-        app,
+        create_app(store, settings, is_exposed=is_exposed, process=worker),
         ws="none",
         log_config=None,
         log_level="warning",
@@ -64,10 +64,6 @@ def serve(
     server.run([listener])
 
 
-# MERGED server.logs
-# The server's log as JSON, one object a line, on stderr.
-
-
 class JsonLines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         line = {
@@ -83,7 +79,7 @@ class JsonLines(logging.Formatter):
 
 
 def log_as_json() -> None:
-    """Libraries' warnings too, so that every line can be parsed."""
+    """Log to stderr as one JSON object a line, libraries' warnings included."""
     handler = logging.StreamHandler()
     handler.setFormatter(JsonLines())
     logging.basicConfig(handlers=[handler], force=True)

@@ -1,31 +1,38 @@
 """From what sources find to the log: check, scrub, and commit in groups."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
+
+import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.events import Document, Event, read_event, storable
 from downriver.model.reports import IngestReport, Problem
 from downriver.model.times import explain_misdated
+from downriver.plugins.sources import Bookmark, Idle, Notice, Rejected, SourceEvent, SourceItem
 from downriver.redaction import redact_text, without_secrets
-from downriver.sources.base import Bookmark, Idle, Notice, Rejected, SourceEvent, SourceItem, Stream
-from downriver.sources.json_values import TOO_DEEP
+from downriver.sources.dispatch import Stream
+from downriver.sources.json_values import TOO_DEEP, decode_json
 from downriver.store import log
-from downriver.store.entries import Entry, digest_of, make_entry
+from downriver.store.entries import Entry, digest_of, entry_of_json, make_entry
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
-
-# MERGED sources.checking
-# Checking and scrubbing one event. This needs no store, so `watch` can do it before it has one.
 
 MAX_DATASETS = 100_000
 # An answer repeats a name for each edge that has it.
 MAX_NAME = 10_000
+# No event of this size can be over those limits in the form that `usual_json` takes.
+MAX_USUAL_BYTES = 1 << 20
+MAX_GROUP = 1_000
+MAX_GROUP_BYTES = 16 << 20
+# Each is kept for the report, and input with so many faults is not what the user takes it for.
+MAX_REJECTED = 100_000
 
 
 def checked(event: Any, scrubber: Scrubber) -> tuple[Document, datetime]:
-    """The event scrubbed, and its time. Raises `InputError` where it is no usable event."""
+    """Check and scrub an event, which needs no store. Raise `InputError` if it is not usable."""
     try:
         read = read_event(event)
         _check_limits(read)
@@ -36,25 +43,13 @@ def checked(event: Any, scrubber: Scrubber) -> tuple[Document, datetime]:
         raise InputError("a field's name is not valid Unicode") from None
 
 
-def _check_limits(event: Event) -> None:
-    datasets = event.datasets
-    if len(datasets) > MAX_DATASETS:
-        raise InputError(f"an event names at most {MAX_DATASETS:,} datasets, not {len(datasets):,}")
-    for named in (*datasets, event.job):
-        if named and len(named.namespace) + len(named.name) > MAX_NAME:
-            raise InputError(f"a name and its namespace have at most {MAX_NAME:,} characters")
-
-
-# MERGED sources.intake
-
-GROUP = 1_000
-GROUP_BYTES = 16 << 20
-# Each is kept for the report, and input with so many faults is not what the user takes it for.
-MAX_REJECTED = 100_000
-
-
 def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry:
-    """Raises `InputError` with the reason where the event cannot be taken."""
+    """Make the log's entry for an event, which may be `msgspec.Raw`. Raise as `checked` does."""
+    if isinstance(event, msgspec.Raw):
+        text = bytes(event)
+        if entry := not subject and _prepare_usual(text, scrubber):
+            return entry
+        event = decode_json(text)
     document, time = checked(event, scrubber)
     try:
         entry = make_entry(document, time, subject and storable(subject))
@@ -79,40 +74,40 @@ class Intake:
         self._duplicates = 0
         self._rejected: list[Problem] = []
         self._notices: list[Problem] = []
-        self._misdated: dict[str, tuple[str, int, datetime]] = {}
+        self._from_future: dict[str, tuple[str, int, datetime]] = {}
         """For each source: where its first event from the future is, how many, and the latest."""
 
     def take(self, streams: Iterable[Stream]) -> None:
         for stream in streams:
             self._take(stream.readings, storable(without_secrets(stream.source)))
 
-    def _take(self, readings: Iterable[SourceItem], source: str) -> None:
+    def _take(self, items: Iterable[SourceItem], source: str) -> None:
         enough = len(self._rejected) + MAX_REJECTED
-        for reading in readings:
+        for item in items:
             if len(self._rejected) >= enough:
                 reason = f"the rest was not read: {MAX_REJECTED:,} rejections is the limit"
                 self._rejected.append(Problem(source, reason))
                 break
-            match reading:
+            match item:
                 case SourceEvent():
-                    self._add(reading, source)
+                    self._add(item, source)
                 case Bookmark(key, value):
                     self._bookmarks[storable(key)] = storable(value)
                 case Rejected(problem):
                     self._rejected.append(_scrubbed(problem))
                 case Notice(problem):
                     self._notices.append(_scrubbed(problem))
-            if isinstance(reading, Idle) or self._is_full():
+            if isinstance(item, Idle) or self._is_full():
                 self._commit(source)
         self._commit(source)
 
     def report(self) -> IngestReport:
-        misdated = [
+        from_future = [
             _scrubbed(Problem(where, explain_misdated(count, latest)))
-            for where, count, latest in self._misdated.values()
+            for where, count, latest in self._from_future.values()
         ]
         return IngestReport(
-            self._accepted, self._duplicates, tuple(self._rejected), (*misdated, *self._notices)
+            self._accepted, self._duplicates, tuple(self._rejected), (*from_future, *self._notices)
         )
 
     def _add(self, found: SourceEvent, source: str) -> None:
@@ -125,22 +120,42 @@ class Intake:
             self._entries.append(entry._replace(bookmark=bookmark) if bookmark else entry)
             self._bytes += len(entry.body)
             if time := entry.future_time:
-                where, count, latest = self._misdated.get(source, (found.where, 0, time))
-                self._misdated[source] = where, count + 1, max(latest, time)
+                where, count, latest = self._from_future.get(source, (found.where, 0, time))
+                self._from_future[source] = where, count + 1, max(latest, time)
 
     def _is_full(self) -> bool:
-        return len(self._entries) >= GROUP or self._bytes >= GROUP_BYTES
+        return len(self._entries) >= MAX_GROUP or self._bytes >= MAX_GROUP_BYTES
 
     def _commit(self, source: str) -> None:
         if not self._entries and not self._bookmarks:
             return
-        with self._store.writing() as connection:
+        with self._store.writing(log_only=True) as connection:
             added = log.append(connection, self._entries, source)
             log.write_bookmarks(connection, self._bookmarks, source)
         self._accepted += added
         self._duplicates += len(self._entries) - added
         self._entries, self._bytes, self._bookmarks = [], 0, {}
         self._after_commit(self._accepted + self._duplicates)
+
+
+def _prepare_usual(text: bytes, scrubber: Scrubber) -> Entry | None:
+    """Try the quick way. What it declines or fails at, the general way takes or explains."""
+    with suppress(ValueError, RecursionError):
+        if done := len(text) <= MAX_USUAL_BYTES and scrubber.usual_json(text):
+            entry = entry_of_json(done.canonical, done.time)
+            return (
+                entry._replace(as_sent=digest_of(decode_json(text))) if done.is_changed else entry
+            )
+    return None
+
+
+def _check_limits(event: Event) -> None:
+    datasets = event.datasets
+    if len(datasets) > MAX_DATASETS:
+        raise InputError(f"an event names at most {MAX_DATASETS:,} datasets, not {len(datasets):,}")
+    for named in (*datasets, event.job):
+        if named and len(named.namespace) + len(named.name) > MAX_NAME:
+            raise InputError(f"a name and its namespace have at most {MAX_NAME:,} characters")
 
 
 def _scrubbed(problem: Problem) -> Problem:

@@ -11,7 +11,7 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.names import DEFAULT_PORTS, DEFAULT_SCHEMAS, scheme_of
 from downriver.model.times import EPOCH
-from downriver.sources.base import SourceItem, rejected
+from downriver.plugins.sources import SourceItem, rejected
 from downriver.sources.executions import Execution, StatementReader
 from downriver.sql import known_dialect
 
@@ -30,7 +30,7 @@ SERVER_ADDRESSES = ("network.peer.address", "net.sock.peer.addr", "net.peer.ip")
 SERVER_PORTS = ("server.port", "net.peer.port", "network.peer.port", "net.sock.peer.port")
 PARAMETER = "db.query.parameter."
 FAILED = (2, "STATUS_CODE_ERROR")
-LAST_NANOSECOND = 2**63
+MAX_NANOSECONDS = 2**63
 
 
 class _Part(msgspec.Struct, rename="camel"):
@@ -89,13 +89,13 @@ class _Attributes(NamedTuple):
 
 
 class SpanReader:
-    """Keeps what it has learned of statements' shapes, so use one for all requests, in turn."""
+    """Reads spans, and remembers their statements. Use one for all requests, one at a time."""
 
     def __init__(self) -> None:
         self._statements: dict[str, StatementReader] = {}
 
     def read(self, request: object) -> Iterator[SourceItem]:
-        """Takes an OTLP request in its JSON form. Spans that ran no SQL are passed over."""
+        """Read an OTLP request in its JSON form. Spans that ran no SQL are passed over."""
         try:
             resources = msgspec.convert(request, _Request, strict=False).resource_spans
         except (msgspec.ValidationError, UnicodeError) as error:
@@ -114,7 +114,7 @@ class SpanReader:
         dialect = "" if system == "other_sql" else known_dialect(system)
         if sql is None or dialect is None:
             return
-        if not 0 < span.start_time_unix_nano <= span.end_time_unix_nano < LAST_NANOSECOND:
+        if not 0 < span.start_time_unix_nano <= span.end_time_unix_nano < MAX_NANOSECONDS:
             yield rejected(f"span {span.span_id}", "it has no usable start and end time")
             return
         if dialect not in self._statements:
@@ -165,7 +165,7 @@ def _namespace(attributes: _Attributes, system: str) -> str:
 
 
 def _binds(attributes: _Attributes) -> Iterator[tuple[str, str]]:
-    """OpenTelemetry counts positions from 0, and SQL from 1."""
+    # OpenTelemetry counts positions from 0, and SQL from 1.
     for key, value in attributes.values.items():
         if key.startswith(PARAMETER):
             name = key.removeprefix(PARAMETER)

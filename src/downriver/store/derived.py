@@ -6,13 +6,7 @@ differently (a better parser, say): the store then makes them again from the log
 
 from typing import Any
 
-from sqlalchemy import (
-    Column,
-    ColumnElement,
-    Index,
-    MetaData,
-    Table,
-)
+from sqlalchemy import Column, ColumnElement, Index, MetaData, Table
 
 from downriver.store.queries import Text
 
@@ -39,5 +33,5 @@ def required(name: str, kind: Any = Text) -> Column[Any]:
 
 
 def partial_index(column: Column[Any], name: str, rows: ColumnElement[bool]) -> None:
-    """A query must spell the condition alike, with no bound value, to use the index."""
+    """Index some rows. To use it, a query must state the same condition, with no bound value."""
     Index(f"ix_{column.table.name}_{name}", column, sqlite_where=rows, postgresql_where=rows)

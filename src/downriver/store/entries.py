@@ -19,7 +19,7 @@ UNREADABLE = (zstandard.ZstdError, ValueError, MemoryError, RecursionError)
 
 
 class _Codecs(threading.local):
-    """Costly to make for each event, and not safe to share between threads."""
+    """A thread's own codecs, which are costly to make and not safe to share."""
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=1)
@@ -45,8 +45,14 @@ class Entry(NamedTuple):
 
 
 def make_entry(document: Document, time: datetime, subject: str | None = None) -> Entry:
-    text = canonical(document)
     content = digest_of({**document, "eventTime": None}) if subject else None
+    return entry_of_json(canonical(document), time, subject, content)
+
+
+def entry_of_json(
+    text: bytes, time: datetime, subject: str | None = None, content: bytes | None = None
+) -> Entry:
+    """Make the entry for an event that is already canonical JSON."""
     entry = Entry(_digest(text), time, compress(text), subject, content)
     if not is_future(time):
         return entry
@@ -69,7 +75,7 @@ def read_logged(body: bytes) -> Event:
 
 
 def plain_size(body: bytes) -> int:
-    """Of the event's JSON, without decompressing it. Nothing, for a damaged one."""
+    """Give the size of an event's JSON without decompressing it, or 0 if it is damaged."""
     try:
         return zstandard.frame_content_size(body)
     except zstandard.ZstdError:

@@ -6,9 +6,9 @@ from secrets import token_hex
 from sqlalchemy import Connection, MetaData, Table, column, inspect, select, table, text
 
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.store import derived, graph_tables, monitoring, runs, unredacted
+from downriver.store import derived, graph_tables, incidents, monitoring, runs, unredacted
 from downriver.store.durable import events
-from downriver.store.properties import read_property, write_property
+from downriver.store.properties import MOVED_TO, check_not_moved, read_property, write_property
 from downriver.store.publications import drop_unsent_conclusions
 
 FORMAT = 12
@@ -17,27 +17,33 @@ FORMAT = 12
 UNMARKED_BACKUPS_FORMAT = 8
 LAST_UNREDACTED_FORMAT = 8
 # Importing these declares their tables.
-DERIVED_MODULES = (graph_tables, monitoring, runs)
+DERIVED_MODULES = (graph_tables, incidents, monitoring, runs)
 MIGRATIONS = Path(__file__).with_name("migrations")
 VERSION_TABLE = "downriver_format"
 DERIVED_VERSION = "derived_version"
 VERSIONS = (
-    f"SELECT version_num, value FROM {VERSION_TABLE}, properties WHERE key = '{DERIVED_VERSION}'"
+    f"SELECT version_num, value, EXISTS (SELECT 1 FROM properties WHERE key = '{MOVED_TO}') "
+    f"FROM {VERSION_TABLE}, properties WHERE key = '{DERIVED_VERSION}'"
 )
 
 
 def is_current(connection: Connection, label: str) -> bool:
-    """Only reads, so that a store which is refused is left as it was."""
+    """Say whether the store needs no upgrade. This only reads, so a refused store is unchanged."""
     return _versions(connection, label) == (FORMAT, derived.VERSION)
 
 
-def check_not_overtaken(connection: Connection, label: str) -> None:
-    """Servers are upgraded one by one, and a sender that is refused will try another."""
-    for revision, version in connection.exec_driver_sql(VERSIONS).all():
+def check_writable(connection: Connection, label: str) -> None:
+    """Refuse a store that has been moved or upgraded since it was opened.
+
+    Servers are upgraded one by one, and a sender that is refused will try another.
+    """
+    for revision, version, is_moved in connection.exec_driver_sql(VERSIONS).all():
         if revision != str(FORMAT) or int(version) > derived.VERSION:
             raise StoreUnavailableError(
                 f"a newer release of Downriver has upgraded {label}. Upgrade this one too."
             )
+        if is_moved:
+            check_not_moved(connection, label)
 
 
 def upgrade(connection: Connection, label: str) -> None:
@@ -53,7 +59,7 @@ def upgrade(connection: Connection, label: str) -> None:
 
 
 def is_unread_old_backup(connection: Connection, label: str, *, is_new_here: bool) -> bool:
-    """Tells a backup of format 8, which bears no mark, from a store that a server has used.
+    """Recognise a backup of format 8, which has no mark to set it apart from a used store.
 
     Nothing in a backup is projected. The same goes for a store that holds only tokens, but that
     one has been written where it lies.
@@ -92,7 +98,7 @@ def _begin_rebuild(connection: Connection) -> None:
 
 
 def durable_tables(connection: Connection) -> dict[str, Table]:
-    """Found by asking the database, so that a new one is covered without being listed."""
+    """Ask the database for its durable tables, so that a new one need not be listed."""
     found = MetaData()
     names = set(inspect(connection).get_table_names()) - {VERSION_TABLE}
     found.reflect(connection, only=[name for name in names if not name.startswith(derived.PREFIX)])

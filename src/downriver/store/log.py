@@ -77,7 +77,7 @@ def append(connection: Connection, entries: Sequence[Entry], source: str) -> int
 def _changed(connection: Connection, entries: Sequence[Entry]) -> tuple[list[Entry], set[bytes]]:
     """Leave out what a source without a clock sees just as it was last seen.
 
-    Also gives the digests of the events that recorded those things.
+    Also return the digests of the events that recorded those things.
     """
     ids = {entry.subject: id_of(entry.subject) for entry in entries if entry.subject}
     last_seen = {
@@ -104,12 +104,12 @@ def last_seq(connection: Connection) -> int:
 
 
 def read_after(connection: Connection, seq: int, limit: int = PAGE) -> list[Logged]:
-    """Not yet `redacted`, so nothing in them has been looked at."""
+    """Read the next events as they are stored: not decoded, and not yet `redacted`."""
     return [Logged(*row) for row in connection.execute(AFTER, {"seq": seq, "most": limit}).all()]
 
 
 def read_all(connection: Connection) -> Iterator[Logged]:
-    """The events exactly as they are stored, to export or edit them."""
+    """Read the events exactly as they are stored, to export or edit them."""
     seq = 0
     while page := read_after(connection, seq):
         yield from page
@@ -121,7 +121,7 @@ def read_at(connection: Connection, seqs: Iterable[int]) -> list[Logged]:
 
 
 def redacted(connection: Connection, rows: Sequence[Sequence[Any]]) -> list[Logged]:
-    """Rows of `LOGGED`, without the values that an earlier release left in them."""
+    """Remove from rows of `LOGGED` the values that an earlier release left in them."""
     page = [Logged(*row) for row in rows]
     through = unredacted.last_seq(connection) if page else 0
     if all(logged.seq > through for logged in page):

@@ -1,4 +1,4 @@
-"""The few statements that need care to work on both databases, at any size.
+"""Column types and statements that work alike on both databases, at any size.
 
 SQLAlchemy takes several times longer to build a statement than SQLite to run it. So one that runs
 often is built once, as a constant, and what these functions make of it is cached.
@@ -8,49 +8,43 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from itertools import islice
-from typing import Any, TypeVar
+from operator import itemgetter
+from typing import Any, Literal, TypeVar
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    Delete,
-    Dialect,
-    Insert,
-    Integer,
-    Row,
-    Select,
-    Table,
-    TypeDecorator,
-    Update,
-    bindparam,
-    tuple_,
-    types,
-)
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import ColumnElement, Connection, Dialect, Insert, Row, Table, bindparam, func
 from sqlalchemy.dialects import postgresql, sqlite
 
 from downriver.model.times import EPOCH
 
-# MERGED store.column_types
-# Column types that behave the same on SQLite and PostgreSQL.
+T = TypeVar("T")
+Rows = Sequence[Mapping[str, Any]]
+Query = sa.Select[*tuple[Any, ...]]
+Change = Insert | sa.Update | sa.Delete
+OnConflict = Literal["ignore"] | tuple[tuple[str, ...], tuple[str, ...]] | None
+"""Where a key is taken: skip the row, replace (`if_greater`, `if_less`), or fail."""
 
+# Well under each database's limit on bound values.
+CHUNK = 5_000
+STATEMENTS_KEPT = 512
 MICROSECOND = timedelta(microseconds=1)
 
 # SQLite generates keys only for a column whose type is spelled INTEGER.
-Serial = BigInteger().with_variant(Integer(), "sqlite")
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 # Ordered by code point, as in SQLite and Python, whatever the database's locale.
-Text = types.Text().with_variant(types.Text(collation="C"), "postgresql")
+Text = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def microseconds(moment: datetime | None) -> int | None:
     return None if moment is None else (moment - EPOCH) // MICROSECOND
 
 
-class Moment(TypeDecorator[datetime]):
+class Moment(sa.TypeDecorator[datetime]):
     """Microseconds since 1970, so that both databases compare and return times alike."""
 
-    impl = BigInteger
+    impl = sa.BigInteger
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> int | None:
@@ -58,18 +52,6 @@ class Moment(TypeDecorator[datetime]):
 
     def process_result_value(self, value: int | None, dialect: Dialect) -> datetime | None:
         return None if value is None else EPOCH + value * MICROSECOND
-
-
-# MERGED store.queries
-
-T = TypeVar("T")
-Rows = Sequence[Mapping[str, Any]]
-Query = Select[*tuple[Any, ...]]
-Change = Insert | Update | Delete
-
-# Well under each database's limit on bound values.
-CHUNK = 5_000
-STATEMENTS_KEPT = 512
 
 
 def chunks(values: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
@@ -83,22 +65,25 @@ def select_in(
 ) -> list[Row[*tuple[Any, ...]]]:
     rows: list[Row[*tuple[Any, ...]]] = []
     for chunk in chunks(values):
-        rows += connection.execute(_among(query, column), {"among": chunk}).all()
+        rows += connection.execute(
+            _among(connection.dialect.name, query, column), {"among": chunk}
+        ).all()
     return rows
 
 
 def delete_in(connection: Connection, column: ColumnElement[Any], values: Iterable[Any]) -> None:
     for chunk in chunks(values):
-        connection.execute(_among(_deletion(column.table), column), {"among": chunk})
+        deletion = _among(connection.dialect.name, _deletion(column.table), column)
+        connection.execute(deletion, {"among": chunk})
 
 
 def insert(connection: Connection, table: Table, rows: Rows) -> None:
-    execute_many(connection, _insertion(connection.dialect.name, table), rows)
+    _insert(connection, table, rows, None)
 
 
 def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
-    """Leaves alone the rows whose keys are there already."""
-    execute_many(connection, _insertion_of_new(connection.dialect.name, table), rows)
+    """Insert the rows whose keys are not there yet."""
+    _insert(connection, table, rows, "ignore")
 
 
 def upsert(
@@ -109,14 +94,15 @@ def upsert(
     if_greater: tuple[str, ...] = (),
     if_less: tuple[str, ...] = (),
 ) -> None:
-    """With `if_greater` or `if_less`, a row replaces another only if it is so in those columns."""
-    if rows:
-        statement = _upsertion(connection.dialect.name, table, tuple(rows[0]), if_greater, if_less)
-        execute_many(connection, statement, rows)
+    """Insert rows, or replace those that have their keys.
+
+    With `if_greater` or `if_less`, a row replaces another only if it is so in those columns.
+    """
+    _insert(connection, table, rows, (if_greater, if_less))
 
 
 def execute_many(connection: Connection, statement: Change, rows: Rows) -> None:
-    """SQLAlchemy's handling of each value costs more than SQLite's, so that is passed by."""
+    """Run a statement for each row. On SQLite this skips SQLAlchemy's slow handling of values."""
     if not rows:
         return
     if connection.dialect.name != "sqlite":
@@ -130,6 +116,29 @@ def execute_many(connection: Connection, statement: Change, rows: Rows) -> None:
     connection.exec_driver_sql(text, list(zip(*columns, strict=True)))
 
 
+def _insert(connection: Connection, table: Table, rows: Rows, conflict: OnConflict) -> None:
+    if not rows:
+        return
+    dialect, given = connection.dialect.name, tuple(rows[0])
+    if dialect == "sqlite" or not _fit_one_statement(table, rows, conflict):
+        execute_many(connection, _insertion(dialect, table, given, conflict), rows)
+        return
+    moments = [name for name in given if isinstance(table.c[name].type, Moment)]
+    for chunk in chunks(rows):
+        plain = [{**row, **{name: microseconds(row[name]) for name in moments}} for row in chunk]
+        statement = _insertion(dialect, table, given, conflict, from_json=True)
+        connection.execute(statement, {"all_rows": msgspec.json.encode(plain).decode()})
+
+
+def _fit_one_statement(table: Table, rows: Rows, conflict: OnConflict) -> bool:
+    """JSON has no infinite floats, and PostgreSQL lets one statement update a row only once."""
+    if any(isinstance(column.type, sa.Float) for column in table.c):
+        return False
+    if not isinstance(conflict, tuple):
+        return True
+    return len(set(map(itemgetter(*table.primary_key.c.keys()), rows))) == len(rows)
+
+
 @lru_cache(STATEMENTS_KEPT)
 def _for_sqlite(
     statement: Change, keys: tuple[str, ...]
@@ -140,37 +149,43 @@ def _for_sqlite(
 
 
 @lru_cache(STATEMENTS_KEPT)
-def _among(statement: Query | Delete, column: ColumnElement[Any]) -> Query | Delete:
-    return statement.where(column.in_(bindparam("among", expanding=True)))
+def _among(dialect: str, query: Query | sa.Delete, column: ColumnElement[Any]) -> Query | sa.Delete:
+    if dialect == "sqlite":
+        return query.where(column.in_(bindparam("among", expanding=True)))
+    return query.where(column == sa.any_(bindparam("among", type_=postgresql.ARRAY(column.type))))
 
 
 @cache
-def _deletion(table: Table) -> Delete:
+def _deletion(table: Table) -> sa.Delete:
     return table.delete()
 
 
 @cache
-def _insertion(dialect: str, table: Table) -> sqlite.Insert | postgresql.Insert:
-    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
-
-
-@cache
-def _insertion_of_new(dialect: str, table: Table) -> Insert:
-    return _insertion(dialect, table).on_conflict_do_nothing()
-
-
-@cache
-def _upsertion(
+def _insertion(
     dialect: str,
     table: Table,
     given: tuple[str, ...],
-    if_greater: tuple[str, ...],
-    if_less: tuple[str, ...],
+    conflict: OnConflict,
+    from_json: bool = False,
 ) -> Insert:
-    statement, condition = _insertion(dialect, table), None
+    statement = sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+    if from_json:
+        statement = statement.from_select(given, _rows_of_json(table, given))
+    if not isinstance(conflict, tuple):
+        return statement.on_conflict_do_nothing() if conflict else statement
+    (if_greater, if_less), condition = conflict, None
     if compared := if_greater or if_less:
-        new, old = (tuple_(*side[compared]) for side in (statement.excluded, table.c))
+        new, old = (sa.tuple_(*side[compared]) for side in (statement.excluded, table.c))
         condition = new > old if if_greater else new < old
-    keys = [column.name for column in table.primary_key]
+    keys = table.primary_key.c.keys()
     values = {name: statement.excluded[name] for name in given if name not in keys}
     return statement.on_conflict_do_update(index_elements=keys, set_=values, where=condition)
+
+
+def _rows_of_json(table: Table, given: tuple[str, ...]) -> Query:
+    """Select rows from one JSON array, which PostgreSQL takes far faster than a row at a time."""
+    binary = {name for name in given if isinstance(table.c[name].type, sa.LargeBinary)}
+    columns = [sa.column(n, sa.Text() if n in binary else table.c[n].type) for n in given]
+    array = sa.cast(bindparam("all_rows", type_=sa.Text), sa.JSON)
+    rows = func.json_to_recordset(array).table_valued(*columns).render_derived(with_types=True)
+    return sa.select(*(func.decode(c, "base64") if c.name in binary else c for c in rows.c))

@@ -2,13 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from enum import IntEnum, auto
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from downriver.model.events import Document, Facets, map_strings
+from downriver.model.events import (
+    Document,
+    Facets,
+    Filled,
+    RawFacets,
+    map_strings,
+    parse_event_time,
+)
 from downriver.model.facets import (
     Behaviour,
     ErrorMessage,
@@ -40,10 +49,14 @@ from downriver.redaction.secrets import TOKEN
 from downriver.redaction.text import redact_column_or_path
 from downriver.sql import known_dialect
 from downriver.sql.redaction import redact_code, redact_executed, redact_executed_binds
+from downriver.store.entries import CANONICAL
 
 MAX_REMEMBERED = 250_000
+MAX_REMEMBERED_BYTES = 32 << 20
 MAX_SHORT_TEXTS = 32_768
 MAX_SHORT_LENGTH = 200
+MAX_USUAL_NAME = 1_000
+FACET_OVERHEAD_BYTES = 400
 
 LOOKS_LIKE_SQL = re.compile(
     r"(?:\s|--.*|/\*(?s:.*?)\*/)*+"
@@ -92,6 +105,45 @@ SEQUENCES = (list, tuple)
 
 # Their keys are column names, and a column may well be called `password`.
 KEYED_BY_COLUMN = {Schema.key, "columnLineage", "lineage", "dataQualityMetrics"}
+# How these are scrubbed depends on the job's SQL.
+SQL_FACETS = (Sql.key, Statement.key, SqlContext.key)
+
+
+class _Usual(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True, gc=False):
+    """Part of an event that has only the standard's fields, none null, with its facets raw."""
+
+
+class _UsualPart(_Usual, kw_only=True):
+    namespace: str
+    name: Filled
+    facets: RawFacets | UnsetType = UNSET
+    input_facets: RawFacets | UnsetType = UNSET
+    output_facets: RawFacets | UnsetType = UNSET
+
+
+class _UsualRun(_Usual, kw_only=True):
+    run_id: Filled
+    facets: RawFacets | UnsetType = UNSET
+
+
+class _UsualEvent(_Usual, kw_only=True):
+    event_time: str
+    event_type: str | UnsetType = UNSET
+    producer: str | UnsetType = UNSET
+    schema_url: str | UnsetType = msgspec.field(name="schemaURL", default=UNSET)
+    run: _UsualRun
+    job: _UsualPart
+    inputs: list[_UsualPart] | UnsetType = UNSET
+    outputs: list[_UsualPart] | UnsetType = UNSET
+
+
+USUAL_EVENT = msgspec.json.Decoder(_UsualEvent)
+
+
+class Scrubbed(NamedTuple):
+    canonical: bytes
+    time: datetime
+    is_changed: bool
 
 
 class Scrubber:
@@ -103,11 +155,13 @@ class Scrubber:
     def __init__(self, hasher: Hasher = UNKEYED) -> None:
         self._hasher = hasher
         self._harmless: set[int] = set()
+        self._raw_facets: dict[object, tuple[msgspec.Raw, bool]] = {}
+        self._raw_bytes = 0
         # Keys, names and labels come again in event after event.
         self._short_text = lru_cache(MAX_SHORT_TEXTS)(self._any_text)
 
     def event(self, document: Document) -> Document:
-        """Takes an event that `read_event` accepts, and gives a copy that may share its parts."""
+        """Scrub an event that `read_event` accepts. The copy may share its parts."""
         job_facets = (document.get("job") or {}).get("facets") or {}
         sql = read_facet(job_facets, Sql)
         is_code = bool(sql) and (not document.get("run") or _is_dbt(job_facets))
@@ -124,8 +178,62 @@ class Scrubber:
                 scrubbed[key] = self._datasets(value)
         return scrubbed
 
+    def usual_json(self, text: bytes) -> Scrubbed | None:
+        """Scrub a Run event of the usual form, without decoding the facets that were seen before.
+
+        The result is that of `event`. With any other input, return None or raise `ValueError`.
+        """
+        event = USUAL_EVENT.decode(text)
+        job, run = event.job, event.run
+        parts = [job, *(event.inputs or ()), *(event.outputs or ())]
+        names = [event.event_time, run.run_id, event.event_type, event.producer, event.schema_url]
+        sections = [run.facets]
+        for part in parts:
+            names += part.namespace, part.name
+            sections += part.facets, part.input_facets, part.output_facets
+        for name in names:
+            if name and (len(name) > MAX_USUAL_NAME or self._short_text(Holds.NAME, name) != name):
+                return None
+        job_facets, is_changed = dict(job.facets or {}), False
+        for place, facets in enumerate(sections):
+            for name, raw in facets.items() if facets else ():
+                key: object = name, bytes(raw)
+                if name in SQL_FACETS:
+                    if place > 1:
+                        return None
+                    key = (
+                        key,
+                        place,
+                        *(bytes(job_facets.get(k, b"")) for k in (Sql.key, JobType.key)),
+                    )
+                known = self._raw_facets.get(key)
+                if known is None:
+                    known = self._raw_facets[key] = self._raw_facet(
+                        name, raw, job_facets, place == 1
+                    )
+                facets[name], is_changed = known[0], is_changed or known[1]  # type: ignore[index]
+        scrubbed = CANONICAL.encode(event)
+        if b"\\u0000" in scrubbed:
+            return None
+        return Scrubbed(scrubbed, parse_event_time(event.event_time), is_changed)
+
+    def _raw_facet(
+        self, name: str, raw: msgspec.Raw, job_facets: RawFacets, is_of_job: bool
+    ) -> tuple[msgspec.Raw, bool]:
+        """Scrub a facet into canonical JSON, and say whether that changed it."""
+        facet, sql, is_code = msgspec.json.decode(raw), None, False
+        if name in SQL_FACETS:
+            sql, is_code = read_facet(job_facets, Sql), is_of_job and _is_dbt(job_facets)
+        scrubbed = self._facet(name, {name: facet}, sql, is_code)
+        self._raw_bytes += 2 * len(raw) + FACET_OVERHEAD_BYTES
+        if name in SQL_FACETS:
+            self._raw_bytes += len(job_facets.get(Sql.key, b""))
+        if self._raw_bytes > MAX_REMEMBERED_BYTES:
+            self._raw_facets, self._raw_bytes = {}, 0
+        return msgspec.Raw(CANONICAL.encode(scrubbed)), scrubbed != facet
+
     def _unless_harmless(self, place: str, value: Any, scrub: Callable[[Any], Any]) -> Any:
-        """Jobs repeat most of what they say, so remember what scrubbing left as it was."""
+        """Scrub a value, unless scrubbing left it as it was before. Jobs repeat themselves."""
         try:
             mark = hash((place, msgspec.json.encode(value)))
         except UnicodeError:
@@ -163,7 +271,7 @@ class Scrubber:
         return self._unless_harmless(f"facet {name}", facet, partial(self._other_facet, name))
 
     def _of_run(self, name: str, facet: Facets) -> dict[str, Any]:
-        """The fields of a run's facet that need more care, or less, than their keys suggest."""
+        """Scrub the fields of a run's facet that need more or less care than their keys suggest."""
         if name == Behaviour.key:
             return {key: self._counts(facet.get(key)) for key in ("metrics", "functions", "types")}
         if name in (ErrorMessage.key, SparkException.key):
@@ -171,10 +279,10 @@ class Scrubber:
         return {}
 
     def _of_code(self, name: str, facets: Facets, sql: Sql | None, is_code: bool) -> dict[str, Any]:
-        """The same for the facets that hold SQL, or go with it."""
+        """Do the same for the facets that hold SQL, or go with it."""
         if name == Program.key and (program := read_facet(facets, Program)):
             return {"statements": list(map(self._statement, program.statements))}
-        if sql is None or name not in (Sql.key, Statement.key, SqlContext.key):
+        if sql is None or name not in SQL_FACETS:
             return {}
         dialect = known_dialect(sql.dialect)
         if name == Sql.key:
@@ -190,7 +298,7 @@ class Scrubber:
 
     def _other_facet(self, name: str, facet: Facets) -> Any:
         if name in KEYED_BY_COLUMN:
-            return self._by_column(facet, name) if _needs_a_look(facet) else facet
+            return self._by_column(facet, name) if _may_hold_values(facet) else facet
         if _holds(name) is Holds.ENVIRONMENT:
             return {
                 key: self._field(key, value) if key.startswith("_") else _blanked(value)
@@ -204,7 +312,7 @@ class Scrubber:
         return {"query": query, "dialect": dialect}
 
     def _counts(self, counts: Any) -> Any:
-        """Keyed by names in code, such as `hash_password`."""
+        """Keep counts, even under a name in code such as `hash_password`."""
         if isinstance(counts, dict) and all(
             isinstance(n, int | float | None) for n in counts.values()
         ):
@@ -252,7 +360,7 @@ class Scrubber:
         return redact_text(text, self._hasher)
 
     def _value(self, value: Any) -> Any:
-        """Of no known kind, so only what has a telling name or form can be found in it."""
+        """Scrub a value of no known kind, going by the names and forms within it."""
         if isinstance(value, str):
             return self._text(None, value)
         if isinstance(value, dict):
@@ -275,7 +383,7 @@ class Scrubber:
         return scrubbed
 
     def _arguments(self, value: Any, place: str) -> Any:
-        """What a run was given, of which only plain parameters stay in clear."""
+        """Scrub what a run was given. Only plain parameters stay in clear."""
         if isinstance(value, SEQUENCES):
             return [
                 _blanked(item) if flag else self._arguments(item, place)
@@ -331,30 +439,30 @@ def _is_dbt(job_facets: Facets) -> bool:
 
 
 def _is_collection(value: object) -> bool:
-    """Airflow writes a dictionary as its `repr`. `"env": "prod"` is only a label."""
+    # Airflow writes a dictionary as its `repr`. `"env": "prod"` is only a label.
     return isinstance(value, dict | list | tuple) or (
         isinstance(value, str) and value[:2] in ("{'", '{"', "[{")
     )
 
 
 def _flagged(items: Any) -> Iterator[tuple[bool, Any]]:
-    """Each item, and whether it follows one such as `--token`, or a header's name."""
+    """Pair each item with whether it follows a flag such as `--token`, or a secret header."""
     flags = (isinstance(i, str) and "-" in i and (i == "-p" or is_secret_name(i)) for i in items)
     return zip([False, *flags], items, strict=False)
 
 
-def _needs_a_look(facet: Facets) -> bool:
-    """These facets are large, and most hold nothing but names."""
+def _may_hold_values(facet: Facets) -> bool:
+    """Test a facet quickly, since these are large and most hold nothing but names."""
     try:
         text = msgspec.json.encode(facet).decode()
     except UnicodeError:
         return True
-    is_telling = "=" in text or "##" in text or HAS_PROSE.search(text) or TOKEN.search(text)
-    return bool(is_telling) or may_hold_personal_value(text)
+    is_suspect = "=" in text or "##" in text or HAS_PROSE.search(text) or TOKEN.search(text)
+    return bool(is_suspect) or may_hold_personal_value(text)
 
 
 def _blanked(value: Any) -> Any:
-    """The structure and its names, without the values."""
+    """Keep the structure and its names, and remove the values."""
     if isinstance(value, SEQUENCES):
         return [_blanked(item) for item in value]
     if isinstance(value, dict):

@@ -49,7 +49,7 @@ def list_ingests(connection: Connection) -> list[Ingest]:
 
 
 def count_towards(connection: Connection, source: str, added: int) -> int:
-    """Gives the id of the one row that stands for all that came from a source."""
+    """Add to the number of a source's events, and return the id of its one row."""
     now = datetime.now(UTC)
     ingest_id = connection.scalar(
         COUNT, {"origin": source, "now": now, "added": added}
@@ -79,7 +79,7 @@ def later_sources(connection: Connection, digests: Iterable[bytes]) -> dict[byte
 
 
 def uncount(connection: Connection, digests: Collection[bytes]) -> None:
-    """Call this before these events leave the log."""
+    """Take events off their sources' counts, before they leave the log."""
     counts = Counter(_first_sources(connection, digests).values())
     counts.update(key for keys in later_sources(connection, digests).values() for key in keys)
     _recount(connection, {ingest_id: -count for ingest_id, count in counts.items()})

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from downriver.model.errors import MissingStoreError, StoreError, StoreUnavailableError
 from downriver.redaction import Hasher
 from downriver.store import access, formats
-from downriver.store.engines.backend import Backend
+from downriver.store.engines import Backend
 from downriver.store.engines.postgres import PostgresBackend
 from downriver.store.engines.sqlite import SqliteBackend
 from downriver.store.private_files import make_folder
@@ -25,7 +25,7 @@ __all__ = ["Connection", "Store", "is_past_a_limit"]
 POSTGRES_SCHEMES = ("postgresql", "postgres", "postgresql+psycopg")
 # PostgreSQL is read-only during a failover, and hosted ones become so when their disk is full.
 # It may also be set to end a transaction that idles.
-PASSING_STATES = ("25006", "25P03")
+TRANSIENT_STATES = ("25006", "25P03")
 LIMIT_STATES = "54"
 
 
@@ -33,7 +33,7 @@ class Store:
     def __init__(
         self, location: Path | str, *, create: bool = True, even_if_moved: bool = False
     ) -> None:
-        """Creates or upgrades the store at a file path or a PostgreSQL URL."""
+        """Open, create or upgrade the store at a file path or a PostgreSQL URL."""
         if not create and isinstance(location, Path) and not os.path.exists(location):  # noqa: PTH110
             raise MissingStoreError(str(location))
         self._backend = _backend_for(location)
@@ -71,29 +71,50 @@ class Store:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
+        """Open a transaction that sees one moment of the store."""
         with self._explained(), self._backend.reading() as connection:
             self._check_not_moved(connection)
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._explained(), self._backend.writing() as connection:
-            formats.check_not_overtaken(connection, self.label)
-            check_not_moved(connection, self.label)
+    def writing(self, *, log_only: bool = False) -> Iterator[Connection]:
+        """Open a transaction while nobody else writes.
+
+        With `log_only` it may only append to the log, and a projection may go on meanwhile.
+        """
+        with self._explained(), self._backend.writing(log_only=log_only) as connection:
+            formats.check_writable(connection, self.label)
             yield connection
+
+    @contextmanager
+    def projecting(self) -> Iterator[tuple[Connection, Callable[[], None]]]:
+        """Open a transaction during which others can only append to the log.
+
+        It comes with a function to call once, before the first write. On SQLite, appends wait
+        from then on.
+        """
+        with self._explained(), self._backend.projecting() as (connection, start_writing):
+            formats.check_writable(connection, self.label)
+            yield connection, start_writing
+
+    def committing_early(self, connection: Connection) -> AbstractContextManager[None]:
+        """Commit the block's one statement, within `projecting` and before its other writes.
+
+        That commit outlasts the process, but maybe not the machine.
+        """
+        return self._backend.committing_early(connection)
 
     def hasher(self, literal_key: str | None) -> Hasher:
         with self.reading() as connection:
             return read_hasher(connection, literal_key)
 
-    def committing_early(self, writer: Connection) -> AbstractContextManager[None]:
-        return self._backend.committing_early(writer)
-
     def is_locked(self) -> bool:
+        """Say whether anyone is projecting, or writing more than the log."""
         with self._explained():
             return self._backend.is_locked()
 
     def erase_deleted(self) -> None:
+        """Leave no trace of deleted rows in the store's files."""
         with self._explained():
             self._backend.erase_deleted()
 
@@ -116,12 +137,12 @@ class Store:
             raise StoreUnavailableError(f"cannot use {self.label}: {_cause(error)}") from None
         except (DatabaseError, sqlite3.DatabaseError) as error:
             state = getattr(getattr(error, "orig", None), "sqlstate", None)
-            kind = StoreUnavailableError if state in PASSING_STATES else StoreError
+            kind = StoreUnavailableError if state in TRANSIENT_STATES else StoreError
             raise kind(f"cannot use {self.label}: {_cause(error)}") from None
 
 
 def is_past_a_limit(error: Exception) -> bool:
-    """Whether PostgreSQL found a value or a statement too large, which no retry will change."""
+    """Say whether PostgreSQL found a value or statement too large. No retry will change that."""
     return str(getattr(getattr(error, "orig", None), "sqlstate", "")).startswith(LIMIT_STATES)
 
 

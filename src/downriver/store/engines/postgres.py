@@ -4,7 +4,7 @@ Nothing here outlasts a transaction, so PgBouncer may pool by transaction.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from time import monotonic, sleep
 
@@ -13,10 +13,11 @@ from sqlalchemy.exc import ArgumentError, OperationalError, ProgrammingError
 
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.plugins.extras import needs_extra
-from downriver.store.engines import backend
+from downriver.store import engines
 
-LOCK_KEY = int.from_bytes(b"downrivr")
-LOCK_TURN_SECONDS = 10
+MAIN_LOCK = int.from_bytes(b"downrivr")
+LOG_LOCK = MAIN_LOCK + 1
+LOCK_TRY_SECONDS = 10
 SILENT_HOLDER_SECONDS = 60
 LOCK_NOT_AVAILABLE = "55P03"
 MALFORMED = "the store's URL is not of the form postgresql://user:password@host:port/database"
@@ -35,17 +36,19 @@ CONNECTION_DEFAULTS = {
 }
 
 # What is acknowledged must be on disk, even where the server's default is not to wait for that.
-TAKE_LOCK = text("""
+TAKE_LOCKS = text("""
     SELECT set_config('lock_timeout', :wait, true),
         set_config('synchronous_commit',
             replace(current_setting('synchronous_commit'), 'off', 'local'), true),
-        pg_advisory_xact_lock(:key)
+        pg_advisory_xact_lock(:first), pg_advisory_xact_lock(:second)
 """)
 TRY_LOCK = text("SELECT pg_try_advisory_xact_lock(:key)")
+HOLD_FOR_SESSION = f"SELECT pg_advisory_lock({MAIN_LOCK})"
+HOLD_FOR_TRANSACTION = f"SELECT pg_advisory_xact_lock({MAIN_LOCK}), pg_advisory_unlock({MAIN_LOCK})"
 END_SILENT_HOLDER = text("""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
-        AND (classid::bigint << 32 | objid::bigint) = :key
+        AND (classid::bigint << 32 | objid::bigint) IN (:first, :second)
         AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => :silent)
 """)
 OLDER_READERS = text("""
@@ -87,36 +90,41 @@ class PostgresBackend:
     def reading(self) -> AbstractContextManager[Connection]:
         return self._readers.begin()
 
+    def writing(self, *, log_only: bool = False) -> AbstractContextManager[Connection]:
+        return self._holding(LOG_LOCK if log_only else MAIN_LOCK, LOG_LOCK)
+
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        deadline = monotonic() + backend.LOCK_WAIT_SECONDS
+    def projecting(self) -> Iterator[tuple[Connection, Callable[[], None]]]:
+        with self._holding(MAIN_LOCK, MAIN_LOCK) as connection:
+            yield connection, lambda: None
+
+    @contextmanager
+    def _holding(self, first: int, second: int) -> Iterator[Connection]:
+        deadline = monotonic() + engines.LOCK_WAIT_SECONDS
+        locks = {"first": first, "second": second}
         with self.engine.connect() as connection:
-            while not _take_lock(connection):
+            while not _take_locks(connection, locks):
                 if monotonic() > deadline:
                     raise StoreUnavailableError(f"{self.label} is locked by another process")
-                _end_silent_holder(connection)
+                _end_silent_holder(connection, locks)
             yield connection
             connection.commit()
 
     @contextmanager
-    def committing_early(self, writer: Connection) -> Iterator[None]:
+    def committing_early(self, connection: Connection) -> Iterator[None]:
         """The session keeps the lock meanwhile. To PgBouncer, a chain is one transaction."""
-        key = {"key": LOCK_KEY}
-        writer.exec_driver_sql("SET LOCAL synchronous_commit = off")
         yield
+        commit = "SET LOCAL synchronous_commit = off; COMMIT AND CHAIN"
         try:
-            writer.execute(text("SELECT pg_advisory_lock(:key)"), key)
-            writer.exec_driver_sql("COMMIT AND CHAIN")
-            _take_lock(writer)
-            writer.execute(text("SELECT pg_advisory_unlock(:key)"), key)
+            connection.exec_driver_sql(f"{HOLD_FOR_SESSION}; {commit}; {HOLD_FOR_TRANSACTION}")
         except BaseException:
             # Only the end of the session is sure to release its lock.
-            writer.invalidate()
+            connection.invalidate()
             raise
 
     def is_locked(self) -> bool:
         with self.reading() as connection:
-            return not connection.scalar(TRY_LOCK, {"key": LOCK_KEY})
+            return not connection.scalar(TRY_LOCK, {"key": MAIN_LOCK})
 
     def adopt(self) -> None:
         with self.reading() as connection:
@@ -133,18 +141,18 @@ class PostgresBackend:
             connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {tables}")
 
     def _wait_for_readers(self, connection: Connection) -> None:
-        """A vacuum keeps every row that one of them could still see."""
+        """Wait for older transactions, since a vacuum keeps every row that they could see."""
         began = {"began": connection.scalar(text("SELECT now()"))}
-        deadline = monotonic() + backend.READERS_WAIT_SECONDS
+        deadline = monotonic() + engines.READERS_WAIT_SECONDS
         while connection.scalar(OLDER_READERS, began):
             if monotonic() > deadline:
-                raise backend.still_read(self.label)
+                raise engines.still_being_read(self.label)
             sleep(0.05)
 
 
-def _take_lock(connection: Connection) -> bool:
+def _take_locks(connection: Connection, locks: dict[str, int]) -> bool:
     try:
-        connection.execute(TAKE_LOCK, {"wait": f"{LOCK_TURN_SECONDS}s", "key": LOCK_KEY})
+        connection.execute(TAKE_LOCKS, {"wait": f"{LOCK_TRY_SECONDS}s", **locks})
     except OperationalError as error:
         if getattr(error.orig, "sqlstate", None) != LOCK_NOT_AVAILABLE:
             raise
@@ -153,9 +161,9 @@ def _take_lock(connection: Connection) -> bool:
     return True
 
 
-def _end_silent_holder(connection: Connection) -> None:
-    """A process that hangs or vanishes has acknowledged nothing of its open transaction."""
+def _end_silent_holder(connection: Connection, locks: dict[str, int]) -> None:
+    """Disconnect a lock holder that hangs. It has acknowledged nothing of its transaction."""
     # The server refuses where the holder is of a role that ours may not signal.
     with suppress(ProgrammingError):
-        connection.execute(END_SILENT_HOLDER, {"key": LOCK_KEY, "silent": SILENT_HOLDER_SECONDS})
+        connection.execute(END_SILENT_HOLDER, {**locks, "silent": SILENT_HOLDER_SECONDS})
     connection.rollback()
