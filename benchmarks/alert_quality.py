@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from downriver.monitoring.backtest import replay
-from downriver.monitoring.metrics import DEFAULT
+from downriver.monitoring.baseline.tolerance import DEFAULT
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
 

@@ -11,7 +11,7 @@ from random import Random
 
 from downriver.example.bank import edit_sql
 from downriver.example.jobs import Job, TrainModel
-from downriver.example.night import FEEDS
+from downriver.example.source_systems import FEEDS
 
 FEED_NAMED = {feed.name: feed for feed in FEEDS}
 MEGABYTE = 1_000_000

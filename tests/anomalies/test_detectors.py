@@ -7,7 +7,7 @@ import pytest
 
 import downriver
 from downriver.model.anomalies import CHANGES_OF_CODE, AnomalyKind
-from downriver.monitoring.detectors import DETECTORS
+from downriver.plugins.detectors import DETECTORS
 from tests.anomalies.nights import QUIET, anomalies, flagged, kinds, nights
 from tests.support.events import dataset, day
 
@@ -69,7 +69,7 @@ FAULTS = {
 
 def test_every_kind_has_a_detector_and_a_case():
     assert {*FAULTS, "behavioral_deviation"} == set(AnomalyKind)
-    assert sorted(FAULTS) == sorted(detector.kind for detector in DETECTORS)
+    assert sorted(FAULTS) == DETECTORS.names()
 
 
 @pytest.mark.parametrize("kind", FAULTS)

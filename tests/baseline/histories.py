@@ -4,8 +4,8 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
-from downriver.monitoring.baseline.baseline import Baseline
-from downriver.monitoring.metrics import tolerance_for
+from downriver.monitoring.baseline import Baseline
+from downriver.monitoring.baseline.tolerance import tolerance_for
 
 MONDAY = datetime(2026, 3, 2, 2, tzinfo=UTC)
 NIGHT, HOUR, MINUTE = timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)
@@ -18,11 +18,11 @@ def spaced(values, step=NIGHT, start=MONDAY):
 def replay(points, metric="rows_written", baseline=None, sensitivity=1.0):
     baseline = Baseline() if baseline is None else baseline
     tolerance = tolerance_for(metric, sensitivity)
-    verdicts = []
+    scores = []
     for time, value in points:
-        verdicts.append(baseline.judge(time, value, tolerance))
-        baseline.learn(time, value, tolerance, verdicts[-1])
-    return verdicts
+        scores.append(baseline.score(time, value, tolerance))
+        baseline.learn(time, value, tolerance, scores[-1])
+    return scores
 
 
 def alerts(points, metric="rows_written", **options):

@@ -7,15 +7,15 @@ from tests.baseline.histories import HOUR, METRICS, NIGHT, clean_history, replay
 
 @pytest.mark.parametrize(("step", "length", "jobs"), [(NIGHT, 100, 200), (HOUR, 500, 40)], ids=str)
 def test_clean_jobs_seldom_alert(step, length, jobs):
-    verdicts = [
-        verdict
+    scores = [
+        score
         for kind, metric in METRICS.items()
         for seed in range(1000, 1000 + jobs)
-        for verdict in replay(clean_history(seed, kind, step, length), metric)
-        if verdict
+        for score in replay(clean_history(seed, kind, step, length), metric)
+        if score
     ]
-    assert sum(v.alerts for v in verdicts) < len(verdicts) / 3000
-    assert sum(abs(v.deviation) > 0.5 for v in verdicts) < len(verdicts) / 30
+    assert sum(v.alerts for v in scores) < len(scores) / 3000
+    assert sum(abs(v.deviation) > 0.5 for v in scores) < len(scores) / 30
 
 
 @pytest.mark.parametrize(("kind", "factor"), [("durations", 3), ("volumes", 0.5)])

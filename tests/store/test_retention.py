@@ -238,7 +238,7 @@ def test_every_event_of_a_run_goes_with_it(catalog):
 
 @pytest.mark.parametrize("told", [list, accumulate], ids=["each", "total"])
 def test_a_streams_heartbeats(either_catalog, told, monkeypatch):
-    monkeypatch.setattr(pruning, "MAX_LESSONS", 200)
+    monkeypatch.setattr(pruning, "MAX_TRAINING_RUNS", 200)
     chance = random.Random(2)
     counts = told(chance.randrange(950, 1050) for _ in range(600))
     events = [event("enrich", ["in"], ["out"], day(-20), kind="START", run_id="r", **STREAMING)]

@@ -10,16 +10,11 @@ from downriver.model.anomalies import Backtest
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.profiles import Bottlenecks, Comparison, JudgedRun, TransformationProfile
-from downriver.monitoring.backtest import replay
-from downriver.monitoring.backtest_plot import check_plot, save_plot
+from downriver.monitoring.backtest import check_plot, chosen_tolerance, replay, save_plot
 from downriver.monitoring.bottlenecks import find_bottlenecks
-from downriver.monitoring.metrics import chosen_tolerance
-from downriver.monitoring.profiles import compare, read_profile
-from downriver.monitoring.timeline import judged_runs
+from downriver.monitoring.profiles import compare, read_profile, recent_runs
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
-
-# MERGED catalog.methods.profiles
 
 
 class ProfileMethods(OpenStore):
@@ -40,7 +35,7 @@ class ProfileMethods(OpenStore):
         moment = moment_of(until)
         with self._graph() as graph:
             job_id = find(graph.connection, job, namespace, "job").id
-            return judged_runs(graph.connection, job_id, bounded(limit), moment)
+            return recent_runs(graph.connection, job_id, bounded(limit), moment)
 
     def compare(
         self, job: str, before: str, after: str, *, namespace: str | None = None
@@ -56,11 +51,7 @@ class ProfileMethods(OpenStore):
         """The critical path, costliest steps and fastest-growing: to a dataset, or of all."""
         with self._graph() as graph:
             node = find(graph.connection, dataset, namespace, "dataset").id if dataset else None
-            return find_bottlenecks(graph, node, bounded(limit))
-
-
-# MERGED catalog.backtesting
-# Replaying files through the live baseline, which needs no store.
+            return find_bottlenecks(graph.connection, graph, node, bounded(limit))
 
 
 def backtest(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import force_setattr
 
+from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.model.values import Value
 
@@ -129,7 +130,7 @@ class SimilarityPart(Value, frozen=True):
 class Finding(Value, frozen=True, omit_defaults=True):
     """What a detector found wrong. With its time and place, it becomes an `Anomaly`."""
 
-    kind: Any
+    kind: str
     details: str
     """One sentence: what was expected, and what was seen."""
     severity: Severity
@@ -149,13 +150,13 @@ class Anomaly(Value, frozen=True):
     """Something abnormal in one run of a job, or in one Dataset event."""
 
     id: str
-    job: Any
+    job: Name | None
     """None for a dataset's own anomaly. Then `dataset` says where it is."""
-    job_id: Any
+    job_id: Any  # TEMP
     run_id: str | None
     """None for a missing run, and where there is no job."""
     time: datetime
-    kind: AnomalyKind
+    kind: str
     severity: Severity
     similarity: float
     """From 0 to 1: how like its history the whole run is."""
@@ -190,7 +191,7 @@ class StoredAnomaly:
     is_missing_run: bool = False
 
     @property
-    def kind(self) -> Any:
+    def kind(self) -> str:
         return self.anomaly.kind
 
     @property

@@ -1,24 +1,31 @@
-"""How a job behaves: in one run, and over its history."""
+"""Profiles: how a job behaves, in one run and over its history."""
 
 from datetime import datetime
 
 import msgspec
 
-from downriver.model.anomalies import AnomalyKind, Measurement, SimilarityPart
+from downriver.model.anomalies import Measurement, SimilarityPart
 from downriver.model.facets import Scalar
 from downriver.model.names import Name
 from downriver.model.runs import RunState
+from downriver.model.times import DAY, HOUR
 from downriver.model.values import Value
+
+MIN_WEEKEND, MAX_WEEKEND = 20 * HOUR, 3 * DAY
 
 DURATION = "duration_seconds"
 CPU = "cpu_seconds"
 MEMORY = "peak_memory_bytes"
+ROWS, BYTES = "rows", "bytes"
+"""The size of a dataset, as its own events state it."""
 FAILED_CHECKS = "failed_checks"
 NULL_SHARE = "null_share"
 """A metric of one thing has that after a colon, as in `null_share:core.loans:rate`."""
 
 
 class RunBehaviour(msgspec.Struct, omit_defaults=True):
+    """What one run did, or what one Dataset event states."""
+
     metrics: dict[str, float] = {}
     functions: dict[str, int] | None = None
     """None where the run showed no code, which is not the same as calling nothing."""
@@ -41,10 +48,31 @@ class RunBehaviour(msgspec.Struct, omit_defaults=True):
     """Their digests, since a check that did not run has not passed."""
     nominal_time: float | None = None
     """In seconds: the moment that the run is for, where its scheduler says."""
+    producer: str | None = None
+    """For a Dataset event: who sent it, without a version."""
+
+
+class Due(msgspec.Struct, frozen=True):
+    """When a scheduled run is expected, in seconds since 1970."""
+
+    expected: float
+    latest: float
+    interval: float
+    may_be_resting: bool
+    """It is the job's first weekend, which it may well take off."""
+
+    @property
+    def overdue(self) -> float:
+        """When a run that has not come is missing, even if the job rests at weekends."""
+        return self.latest + (MAX_WEEKEND if self.may_be_resting else 0)
+
+    def is_missed_by(self, time: float) -> bool:
+        is_rest = self.may_be_resting and time - self.expected >= MIN_WEEKEND
+        return time > self.latest and not is_rest
 
 
 class MetricSummary(Value, frozen=True):
-    """`median` and `p95` are of recent runs; the others are of all."""
+    """One metric over a history. `median` and `p95` are of recent runs, the others of all."""
 
     count: int
     median: float
@@ -93,7 +121,7 @@ class ScheduleSummary(Value, frozen=True):
 
 class TransformationProfile(Profile, frozen=True, kw_only=True):
     job: Name
-    learning: tuple[AnomalyKind, ...]
+    learning: tuple[str, ...]
     """The kinds of anomaly that the job has too little history for, as yet."""
     similarity: float | None
     """That of its latest run."""
@@ -114,7 +142,7 @@ class JudgedRun(Value, frozen=True):
     """For the metrics that had a baseline by then."""
     similarity: float | None
     parts: tuple[SimilarityPart, ...]
-    anomalies: tuple[AnomalyKind, ...]
+    anomalies: tuple[str, ...]
 
 
 class RunHistory(Value, frozen=True):

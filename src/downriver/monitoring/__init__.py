@@ -1,1 +1,1 @@
-"""Behavioural profiles: what each run did, folded into its job's history."""
+"""Monitoring of jobs and datasets: their histories, baselines, detectors and anomalies."""

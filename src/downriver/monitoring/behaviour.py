@@ -1,5 +1,6 @@
-"""What one run did, read from its facets and its SQL."""
+"""Reading what one run did, or what one Dataset event states, from its facets and its SQL."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -31,7 +32,7 @@ from downriver.model.facets import (
     read_facet,
 )
 from downriver.model.names import Name, id_of, identify
-from downriver.model.profiles import DURATION, FAILED_CHECKS, NULL_SHARE, RunBehaviour
+from downriver.model.profiles import BYTES, DURATION, FAILED_CHECKS, NULL_SHARE, ROWS, RunBehaviour
 from downriver.model.runs import Run, RunState
 from downriver.model.times import parse_time
 from downriver.monitoring.code import parts_of
@@ -40,14 +41,19 @@ from downriver.sql import sql_behaviour
 MAX_VALUES = 20
 MAX_OUTPUTS = MAX_COLUMNS = MAX_CHECKS = 1_000
 MAX_METRICS = MAX_OUTPUTS + MAX_COLUMNS + 200
-LARGEST_METRIC = 1e30
-LONGEST_VALUE = 200
-LONGEST_ERROR = 2_000
-LARGEST_COUNT = 2**40
+MAX_METRIC = 1e30
+MAX_VALUE_LENGTH = 200
+MAX_ERROR_LENGTH = 2_000
+MAX_COUNT = 2**40
+VERSION = re.compile(r"v?\d+(?:\.\d+)+[\w.+-]*")
 
 
 def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
+    """Read a run's metrics, calls, parameters, types and checks. It is a pure function."""
     seen = RunBehaviour(metrics=dict(_measured(run)))
+    if run.job is None:
+        # An upgrade of the producer is to keep the dataset's baselines.
+        seen.producer = VERSION.sub("*", run.producer[:MAX_VALUE_LENGTH])
     statement = read_facet(run.run_facets, Statement)
     if statement and statement.executions:
         seen.executions = _count(statement.executions)
@@ -68,11 +74,11 @@ def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
         with suppress(InputError):
             seen.nominal_time = parse_time(nominal.nominal_start_time).timestamp()
     error = read_facet(run.run_facets, ErrorMessage) or read_facet(run.run_facets, SparkException)
-    seen.error = error.message[:LONGEST_ERROR] if error else None
+    seen.error = error.message[:MAX_ERROR_LENGTH] if error else None
     if task := read_facet(run.run_facets, AirflowTask):
         seen.try_number = task.try_number
         seen.will_be_retried = run.state is RunState.FAILED and task.has_tries_left
-    seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < LARGEST_METRIC}
+    seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < MAX_METRIC}
     return seen
 
 
@@ -91,7 +97,7 @@ def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
 
 
 def _add_temporaries(seen: RunBehaviour, statements: Sequence[str], dialect: str | None) -> None:
-    """Those that filled a temporary table are no runs, so what they called counts here."""
+    """Count the calls of the statements that filled temporary tables, which are no runs."""
     if seen.functions is not None:
         for statement in statements:
             seen.functions = dict(sql_behaviour(statement, dialect).functions) | seen.functions
@@ -114,27 +120,32 @@ def _add_checks(seen: RunBehaviour, run: Run) -> None:
         for check in stated.assertions
     ]
     if checks:
-        failed = [_spell_check(name, check) for name, check in checks if not check.success]
+        failed = [_format_check(name, check) for name, check in checks if not check.success]
         seen.metrics[FAILED_CHECKS] = len(failed)
         seen.failed_checks = sorted(set(failed))[:MAX_CHECKS]
-        passed = {_spell_check(name, check) for name, check in checks}.difference(failed)
+        passed = {_format_check(name, check) for name, check in checks}.difference(failed)
         seen.passed_checks = sorted(map(digest_of_check, passed))
 
 
-def digest_of_check(spelled: str) -> int:
-    return crc32(spelled.encode())
+def digest_of_check(check: str) -> int:
+    return crc32(check.encode())
 
 
-def _spell_check(dataset: Name, check: Assertion) -> str:
+def _format_check(dataset: Name, check: Assertion) -> str:
     subject = ".".join(filter(None, [_plain_name(dataset), check.column]))
-    return f"{check.name or check.assertion} of {subject}"[:LONGEST_VALUE]
+    return f"{check.name or check.assertion} of {subject}"[:MAX_VALUE_LENGTH]
 
 
 def _measured(run: Run) -> Iterator[tuple[str, float]]:
     if run.started and run.ended:
         yield DURATION, (run.ended - run.started).total_seconds()
-    yield from _volumes(run.inputs, InputStatistics, "read")
-    yield from _volumes(run.outputs, OutputStatistics, "written")
+    if run.job is None:
+        [facets] = run.outputs.values()
+        sizes = zip((ROWS, BYTES), _size(facets, OutputStatistics), strict=True)
+        yield from ((name, size) for name, size in sizes if size is not None)
+    else:
+        yield from _volumes(run.inputs, InputStatistics, "read")
+        yield from _volumes(run.outputs, OutputStatistics, "written")
     yield from islice(_null_shares(run), MAX_COLUMNS)
 
 
@@ -144,12 +155,7 @@ def _volumes(
     rows: defaultdict[str, float] = defaultdict(float)
     sizes = []
     for name, facets in datasets.items():
-        if stated := read_facet(facets, kind):
-            count, size = stated.row_count, stated.size
-        elif quality := read_facet(facets, QualityMetrics):
-            count, size = quality.row_count, quality.bytes
-        else:
-            continue
+        count, size = _size(facets, kind)
         if count is not None and count >= 0:
             rows[_plain_name(name)] += count
         if size is not None and size >= 0:
@@ -162,6 +168,13 @@ def _volumes(
     if verb == "written" and len(rows) > 1:
         outputs = sorted(rows.items())[:MAX_OUTPUTS]
         yield from ((f"rows_written:{name}", count) for name, count in outputs)
+
+
+def _size(facets: Facets, kind: type[Statistics]) -> tuple[float | None, float | None]:
+    if stated := read_facet(facets, kind):
+        return stated.row_count, stated.size
+    quality = read_facet(facets, QualityMetrics)
+    return (quality.row_count, quality.bytes) if quality else (None, None)
 
 
 def _null_shares(run: Run) -> Iterator[tuple[str, float]]:
@@ -178,7 +191,7 @@ def _null_shares(run: Run) -> Iterator[tuple[str, float]]:
 
 
 def _plain_name(dataset: Name) -> str:
-    """The same for each night's partition."""
+    """Name a dataset without its partition."""
     return identify(dataset).name.name
 
 
@@ -192,8 +205,8 @@ def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar
 def _small(value: Scalar) -> Scalar:
     if isinstance(value, int | float) and not abs(value) < 2**63:
         value = str(value)
-    return value[:LONGEST_VALUE] if isinstance(value, str) else value
+    return value[:MAX_VALUE_LENGTH] if isinstance(value, str) else value
 
 
 def _count(number: int) -> int:
-    return min(max(number, 0), LARGEST_COUNT)
+    return min(max(number, 0), MAX_COUNT)

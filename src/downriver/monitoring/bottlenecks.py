@@ -1,11 +1,9 @@
-"""Where the time goes."""
+"""Bottlenecks: the critical path, and the jobs, statements and functions that take the longest."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import timedelta
 from statistics import median, quantiles
-
-from sqlalchemy import Connection, select
 
 from downriver.lineage.graph import LineageGraph
 from downriver.model.lineage import Edge, Job, Lineage, postorder
@@ -13,19 +11,42 @@ from downriver.model.names import Name
 from downriver.model.profiles import DURATION, Bottlenecks, Cost, Leg
 from downriver.monitoring.history import History
 from downriver.monitoring.profiles import load_history
-from downriver.store.monitoring import expected_runs
-
-# MERGED bottlenecks.costs
-# What each job, statement and timed function takes.
+from downriver.store.monitoring import profiled_jobs
+from downriver.store.store import Connection
 
 OF_A_FUNCTION = "seconds:"
 RUNS_TO_SEE_GROWTH = 9
 RECENT_RUNS = 15
+# Less is noise.
+MIN_GROWTH = 1.1
 DAY = timedelta(days=1)
 
 
-def read_costs(connection: Connection, jobs: Iterable[Job]) -> tuple[dict[str, float], list[Cost]]:
-    """The seconds of one turn of each job, and the costs of their smallest known parts."""
+def find_bottlenecks(
+    connection: Connection, graph: LineageGraph, node: str | None, limit: int
+) -> Bottlenecks:
+    """Rank the jobs that lead to a dataset, or all jobs."""
+    if node:
+        lineage = graph.describe([node], graph.walk([node], "upstream"))
+        job_ids = [edge.job_id for edge in lineage.edges if edge.job_id]
+    else:
+        lineage = graph.whole()
+        job_ids = profiled_jobs(connection)
+    jobs = graph.jobs(job_ids)
+    # A pipeline's time is its tasks'.
+    pipelines = {(job.parent.namespace, job.parent.name) for job in jobs.values() if job.parent}
+    tasks = [job for job in jobs.values() if (job.namespace, job.name) not in pipelines]
+    seconds, costs = _read_costs(connection, tasks)
+    growing = [cost for cost in costs if (cost.growth or 0) >= MIN_GROWTH]
+    return Bottlenecks(
+        critical_path=critical_path(lineage, seconds, node),
+        costliest=tuple(sorted(costs, key=lambda cost: -_daily_seconds(cost))[:limit]),
+        fastest_growing=tuple(sorted(growing, key=lambda cost: -_seconds_gained(cost))[:limit]),
+    )
+
+
+def _read_costs(connection: Connection, jobs: Iterable[Job]) -> tuple[dict[str, float], list[Cost]]:
+    """Read the seconds of one turn of each job, and the costs of their smallest known parts."""
     seconds, costs = {}, []
     for job in sorted(jobs, key=lambda job: job.id):
         history, _ = load_history(connection, job.id)
@@ -63,7 +84,7 @@ def _cost(job: Job, step: str | None, history: History, metric: str) -> Iterator
 
 
 def _growth(values: list[float]) -> float | None:
-    """None where the first and the last third overlap so much that it may be noise."""
+    """Divide the last third by the first, unless they overlap so much that it may be noise."""
     if len(values) < RUNS_TO_SEE_GROWTH:
         return None
     third = len(values) // 3
@@ -72,14 +93,10 @@ def _growth(values: list[float]) -> float | None:
     return round(late[1] / early[1], 3) if is_clear and early[1] > 0 else None
 
 
-# MERGED bottlenecks.critical_path
-# The longest chain of jobs, by their usual durations.
-
-
 def critical_path(
     lineage: Lineage, seconds: Mapping[str, float], end: str | None
 ) -> tuple[Leg, ...]:
-    """To `end`, or to whichever dataset is ready last. An edge that closes a cycle is left out."""
+    """Find the slowest chain of jobs to `end`, or to any dataset. It leaves cycles out."""
     into: defaultdict[str, list[Edge]] = defaultdict(list)
     for edge in lineage.edges:
         if edge.current:
@@ -106,33 +123,6 @@ def critical_path(
             )
         node = edge.source
     return tuple(reversed(legs)) if any(leg.seconds for leg in legs) else ()
-
-
-# MERGED bottlenecks
-
-# Less is noise.
-MIN_GROWTH = 1.1
-
-
-def find_bottlenecks(graph: LineageGraph, node: str | None, limit: int) -> Bottlenecks:
-    """Among the jobs that lead to `node`, or among all."""
-    if node:
-        lineage = graph.describe([node], graph.walk([node], "upstream"))
-        job_ids = [edge.job_id for edge in lineage.edges]
-    else:
-        lineage = graph.whole()
-        job_ids = list(graph.connection.scalars(select(expected_runs.c.job_id)))
-    jobs = graph.jobs(job_ids)
-    # A pipeline's time is its tasks'.
-    pipelines = {(job.parent.namespace, job.parent.name) for job in jobs.values() if job.parent}
-    tasks = [job for job in jobs.values() if (job.namespace, job.name) not in pipelines]
-    seconds, costs = read_costs(graph.connection, tasks)
-    growing = [cost for cost in costs if (cost.growth or 0) >= MIN_GROWTH]
-    return Bottlenecks(
-        critical_path=critical_path(lineage, seconds, node),
-        costliest=tuple(sorted(costs, key=lambda cost: -_daily_seconds(cost))[:limit]),
-        fastest_growing=tuple(sorted(growing, key=lambda cost: -_seconds_gained(cost))[:limit]),
-    )
 
 
 def _daily_seconds(cost: Cost) -> float:

@@ -3,9 +3,6 @@
 from difflib import unified_diff
 from itertools import islice
 
-import msgspec
-from sqlalchemy import Connection, select
-
 from downriver.model.facets import JobType, Program, SourceCode, Sql, read_facet
 from downriver.model.names import id_of, scheme_of
 from downriver.model.runs import Run, assemble_run, event_order
@@ -13,19 +10,20 @@ from downriver.sql import known_dialect, sql_behaviour
 from downriver.sql.parsing import format_sql
 from downriver.store import log
 from downriver.store.entries import read_logged
-from downriver.store.runs import runs
+from downriver.store.observations import events_of_run
+from downriver.store.store import Connection
 
 MAX_LINES = 200
-LONGEST_LINE = 500
+MAX_LINE_LENGTH = 500
 # Laying out and comparing take time that grows faster than the text.
-LONGEST_CODE = 200_000
+MAX_CODE_LENGTH = 200_000
 MAX_PARTS = 200
 
 Code = Sql | SourceCode | Program
 
 
 def sql_of(run: Run) -> Sql | None:
-    """The run's SQL, in the dialect that it states or else the one its engine or tables imply."""
+    """Read a run's SQL, in the dialect that it states or that its engine or tables imply."""
     sql = read_facet(run.job_facets, Sql)
     if sql is None or not sql.query.strip():
         return None
@@ -39,7 +37,7 @@ def sql_of(run: Run) -> Sql | None:
 
 
 def parts_of(program: Program) -> dict[str, Sql | None]:
-    """By fingerprint, each statement; and nothing for each module."""
+    """Split a program by fingerprint, into its statements and its modules, which have no SQL."""
     parts: dict[str, Sql | None] = dict.fromkeys(map(id_of, program.modules[:MAX_PARTS]))
     for statement in program.statements[:MAX_PARTS]:
         sql = Sql(statement.query, known_dialect(statement.dialect))
@@ -49,8 +47,7 @@ def parts_of(program: Program) -> dict[str, Sql | None]:
 
 
 def read_run(connection: Connection, run_key: str) -> Run | None:
-    places = connection.scalar(select(runs.c.events).where(runs.c.id == run_key))
-    logged = log.read_at(connection, msgspec.msgpack.decode(places)) if places else []
+    logged = log.read_at(connection, events_of_run(connection, run_key))
     if not logged:
         return None
     events = [read_logged(entry.body) for entry in sorted(logged, key=lambda e: e.digest)]
@@ -65,7 +62,7 @@ def code_of(connection: Connection, run_key: str) -> Code | None:
 
 
 def code_diff(connection: Connection, earlier_run: str | None, later_run: str) -> str | None:
-    """Of the text as it was written, unless a standard layout shows the change in less."""
+    """Diff two runs' code: as it was written, unless a standard layout gives a shorter diff."""
     before = code_of(connection, earlier_run) if earlier_run else SourceCode("")
     after = code_of(connection, later_run)
     if before is None or after is None:
@@ -75,15 +72,15 @@ def code_diff(connection: Connection, earlier_run: str | None, later_run: str) -
     if isinstance(before, Sql) and isinstance(after, Sql):
         diffs.append(_diff(format_sql(old, before.dialect), format_sql(new, after.dialect)))
     shortest = min(filter(None, diffs), key=_size, default=[])
-    shown = [line[:LONGEST_LINE] for line in shortest[:MAX_LINES]]
+    shown = [line[:MAX_LINE_LENGTH] for line in shortest[:MAX_LINES]]
     return "\n".join([*shown, *["…"] * (len(shortest) > MAX_LINES)]) or None
 
 
 def _text(code: Code) -> str:
     if isinstance(code, Program):
         statements = [statement.query.strip() for statement in code.statements]
-        return "\n\n".join([*statements, *code.modules])[:LONGEST_CODE]
-    return (code.query if isinstance(code, Sql) else code.source_code)[:LONGEST_CODE]
+        return "\n\n".join([*statements, *code.modules])[:MAX_CODE_LENGTH]
+    return (code.query if isinstance(code, Sql) else code.source_code)[:MAX_CODE_LENGTH]
 
 
 def _diff(old: str, new: str) -> list[str]:

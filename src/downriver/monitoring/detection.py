@@ -1,47 +1,46 @@
-"""Taking a job's runs in order: judge each against its norms, then add it to its history."""
+"""Detection: each observation goes before every detector, and then joins its subject's history.
 
-from collections.abc import Sequence
+Distances add up as the squares of independent deviations do, so that several mild shifts count as
+one strong one. Their sum gives the observation's similarity to its history.
+
+>>> [similarity([distance]) for distance in (0, 0.5, 1, 3)], similarity([0.7, 0.7, 0.7])
+([1.0, 0.914, 0.698, 0.143], 0.589)
+"""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
-from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from msgspec.structs import replace
 
-from downriver.model.anomalies import AnomalyKind, Finding, Severity
+from downriver.model.anomalies import CAUSES_FIRST, AnomalyKind, Finding, Severity, SimilarityPart
 from downriver.model.formatting import format_list
 from downriver.model.names import id_of
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import Checkpoint, RunState
-from downriver.monitoring.detector import (
-    DEFAULT_THRESHOLD,
-    NORMAL,
-    WHOLE_RUN,
-    Detector,
-    Evidence,
-    Opinion,
-    score,
-    similarity,
-)
-from downriver.monitoring.detectors import DETECTORS, OF_BACKFILLS
-from downriver.monitoring.history import add_totals
-from downriver.monitoring.job_baselines import JobBaselines
-from downriver.monitoring.lookups import StoredRecords
-from downriver.monitoring.observations import BEHAVIOUR, Occasion
-from downriver.monitoring.steps import JobHistory, Track
+from downriver.monitoring.detectors import DetectionSettings, DetectorError, check_result
+from downriver.monitoring.detectors import matches as matches
+from downriver.monitoring.lookups import StoredLookups
+from downriver.monitoring.steps import SubjectHistory, Track
+from downriver.plugins.detectors import NORMAL, Detector, Observation, Result
 from downriver.store import checkpoints
 from downriver.store.decisions import accepted_kinds
-from downriver.store.graph_tables import jobs
-from downriver.store.properties import read_property, write_property
+from downriver.store.observations import BEHAVIOUR, ObservedRow
+from downriver.store.properties import read_property
+from downriver.store.store import Connection
 
-# MERGED anomalies.examining
-# Putting a run before every detector.
-
-DEVIATION = AnomalyKind.BEHAVIORAL_DEVIATION
+SETTINGS_KEY = "tuning"
+# One part at the edge of its band scores 0.7, so that it alone is no behavioural deviation.
+RATE = 0.36
+MAX_DISTANCE = 1e6
 NOTABLE_SHARE = 0.1
-SETTLED = Opinion(settled=True)
-RESPECTS = {
+DEVIATION = AnomalyKind.BEHAVIORAL_DEVIATION
+SETTLED = Result(settled=True)
+BUILT_IN = frozenset(CAUSES_FIRST)
+PART_NAMES: dict[str, str] = {
     AnomalyKind.CPU: "CPU time",
     AnomalyKind.FRESHNESS: "timing",
     AnomalyKind.FAILURE: "outcome",
@@ -55,237 +54,245 @@ RESPECTS = {
 }
 
 
-class Examination(NamedTuple):
-    opinions: dict[AnomalyKind, Opinion]
-    """From each detector that found its measure in the run."""
-    distances: dict[str, float]
-    """From those that have finished learning."""
+class Detection(msgspec.Struct):
+    """What all the detectors made of one observation."""
+
+    observation: Observation
+    track: Track
+    previous: datetime | None
+    """When the track's observation before this one began."""
+    results: dict[str, Result]
     similarity: float | None
+    """None while every detector is learning."""
+
+    @property
+    def parts(self) -> tuple[SimilarityPart, ...]:
+        return _parts({kind: each for kind, each in self.results.items() if kind != DEVIATION})
 
 
-def examine(
-    run: Evidence, detectors: Sequence[Detector], norms: JobBaselines, threshold: float
-) -> Examination:
-    opinions: dict[AnomalyKind, Opinion] = {}
-    distances: dict[str, float] = {}
-    for detector in detectors:
-        if opinion := detector.examine(run, norms):
-            opinions[detector.kind] = opinion
-            if not opinion.is_learning:
-                distances[detector.kind] = opinion.distance
-    if not distances:
-        return Examination(opinions, distances, None)
-    whole = similarity(distances)
-    # Baselines creep towards mild shifts that last, which leaves the score only just high enough.
-    normal = SETTLED if whole < (1 + threshold) / 2 else NORMAL
-    opinions[DEVIATION] = _deviation(opinions, threshold) if whole < threshold else normal
-    return Examination(opinions, distances, whole)
+class JobMonitor:
+    """What detection needs of the store, for one transaction."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.settings = read_settings(connection)
+        self.detectors, self.unavailable = self.settings.load()
+        self.lookups = StoredLookups(connection)
+        self.accepted: Mapping[str, Collection[str]] = accepted_kinds(connection)
+        self.horizon = checkpoints.latest_horizon(connection)
+
+    @cached_property
+    def kept_anomalies(self) -> set[str]:
+        return checkpoints.read_kept_anomalies(self.connection)
 
 
-def _deviation(opinions: dict[AnomalyKind, Opinion], threshold: float) -> Opinion:
-    judged = {kind: opinion for kind, opinion in opinions.items() if not opinion.is_learning}
-    whole, parts = score({kind: opinion.distance for kind, opinion in judged.items()})
+class Replay:
+    """Takes one subject's observations in event order, from a saved history. It writes nothing."""
+
+    def __init__(
+        self, monitor: JobMonitor, subject_id: str, history: SubjectHistory, skip: Collection[str]
+    ) -> None:
+        self.history = history
+        self.sensitivity = 1.0
+        if monitor.settings.sensitivity:
+            name = monitor.lookups.names([subject_id]).get(subject_id, "")
+            self.sensitivity = monitor.settings.sensitivity_of(name)
+        self._monitor = monitor
+        self._subject_id = subject_id
+        self._kinds = [kind for kind in monitor.detectors if kind not in skip]
+        self._states: dict[str, list[tuple[str, Detector[Any], Any]]] = {}
+        self._pruned: tuple[dict[str, Checkpoint], datetime | None] | None = None
+
+    def take(self, row: ObservedRow) -> Detection | None:
+        """Examine a run, a Dataset event, or the window that a heartbeat ends, if it ends one."""
+        history, did = self.history, BEHAVIOUR.decode(row.behaviour)
+        history.position += 1
+        is_pruned, checkpoint = self._checkpoint_at(row)
+        observation_id, began = row.run_key, row.first_seen
+        if row.heartbeat is not None:
+            if checkpoint and self._is_in_gap(row, checkpoint):
+                return None
+            window = history.windows.add(row.run_key, row.time, BEHAVIOUR.decode(row.heartbeat))
+            if window is None:
+                return None
+            observation_id, began = id_of(row.run_key, window.began), window.began
+            did = window.behaviour_of(did)
+        elif row.is_stream:
+            # What a stream did in its whole life is in its windows already.
+            did = RunBehaviour(error=did.error)
+        observation, track = self._observe(row, observation_id, began, did)
+        results, whole = self._detect(observation, track)
+        if is_pruned:
+            self._pass_pruned(observation_id, results, track, checkpoint)
+        previous, track.last_began = track.last_began, began
+        history.whole.history.add(did, observation.state, row.time)
+        if track is not history.whole:
+            track.history.add(did, observation.state, row.time)
+        history.last_run, history.similarity = row.job_id and row.run_key, whole
+        return Detection(observation, track, previous, results, whole)
+
+    def encode(self) -> bytes:
+        """Encode the history, with each detector's state as it is now."""
+        for track in self.history.tracks:
+            for kind, _, state in self._states.get(track.name, ()):
+                try:
+                    track.states[kind] = msgspec.Raw(msgspec.msgpack.encode(state))
+                except Exception as error:
+                    raise _blamed(kind, error) from None
+        self._states.clear()
+        return msgspec.msgpack.encode(self.history)
+
+    def _observe(
+        self, row: ObservedRow, observation_id: str, began: datetime, did: RunBehaviour
+    ) -> tuple[Observation, Track]:
+        lookups, is_dataset = self._monitor.lookups, row.job_id is None
+        did.sources, writes, schemas = lookups.accesses(row.signature_id)
+        track = self.history.track_for(did, row.time)
+        state = RunState.COMPLETED if is_dataset or row.heartbeat else RunState(row.state)
+        observation = Observation(
+            id=observation_id,
+            run_key=row.run_key,
+            subject_id=self._subject_id,
+            is_dataset=is_dataset,
+            began=began,
+            time=(began if row.heartbeat is None else row.time).timestamp(),
+            state=state,
+            completed=state is RunState.COMPLETED,
+            behaviour=did,
+            reads=() if is_dataset else did.sources,
+            writes=() if is_dataset else writes,
+            schemas=schemas,
+            signature_id=row.signature_id,
+            user=row.user,
+            is_first=track.last_began is None,
+            follows_failure=track.episodes.has_failed_run(),
+            sensitivity=self.sensitivity,
+            accepted=self._monitor.accepted.get(observation_id, ()),
+            accepted_before=track.accepted,
+            lookups=lookups,
+        )
+        track.accepted = sorted(observation.accepted)
+        # Some sources describe a dataset only when it changes, so its events keep no schedule.
+        if not is_dataset:
+            self.history.schedule.observe(observation)
+        return observation, track
+
+    def _detect(
+        self, observation: Observation, track: Track
+    ) -> tuple[dict[str, Result], float | None]:
+        results, distances, track.learning = {}, [], []
+        for kind, detector, state in self._states.get(track.name) or self._decode(track):
+            try:
+                result = detector.detect(observation, state)
+                if result is None:
+                    continue
+                if kind not in BUILT_IN:
+                    check_result(kind, result)
+            except Exception as error:
+                raise _blamed(kind, error) from None
+            results[kind] = result
+            if result.is_learning:
+                track.learning.append(kind)
+            elif result.distance:
+                distances.append(result.distance)
+        if len(results) == len(track.learning):
+            return results, None
+        whole, threshold = similarity(distances), self._monitor.settings.similarity_threshold
+        # Baselines creep towards mild shifts that last, which leaves the score just high enough.
+        normal = SETTLED if whole < (1 + threshold) / 2 else NORMAL
+        results[DEVIATION] = _deviation(results, whole, threshold) if whole < threshold else normal
+        return results, whole
+
+    def _decode(self, track: Track) -> list[tuple[str, Detector[Any], Any]]:
+        states = self._states[track.name] = []
+        for kind in self._kinds:
+            detector = self._monitor.detectors[kind]
+            try:
+                state = detector.new_state()
+                if kind in track.states:
+                    state = msgspec.msgpack.decode(track.states[kind], type=type(state))
+            except Exception as error:
+                raise _blamed(kind, error) from None
+            states.append((kind, detector, state))
+        return states
+
+    def _checkpoint_at(self, row: ObservedRow) -> tuple[bool, Checkpoint | None]:
+        """Say whether the subject was pruned around this row, and give the row's checkpoint."""
+        if self._monitor.horizon is None or row.time >= self._monitor.horizon:
+            return False, None
+        found, horizon = self._pruned = self._pruned or checkpoints.of_subject(
+            self._monitor.connection, self._subject_id, is_job=row.job_id is not None
+        )
+        is_pruned = horizon is not None and row.time < horizon
+        return is_pruned, found.get(row.run_key) if is_pruned else None
+
+    def _is_in_gap(self, row: ObservedRow, checkpoint: Checkpoint) -> bool:
+        """Say whether a heartbeat was pruned. The one after the gap brings the gap's totals."""
+        history, since, until = self.history, checkpoint.since, checkpoint.until
+        if since and row.time == until != history.windows.began:
+            history.whole.history.add_totals(checkpoint.totals)
+            history.windows.began, history.schedule.last = None, until.timestamp()
+        return since is not None and since < row.time < until
+
+    def _pass_pruned(
+        self, key: str, results: dict[str, Result], track: Track, checkpoint: Checkpoint | None
+    ) -> None:
+        """Only learn from an old observation: with gaps before it, it may wrongly seem abnormal."""
+        for kind, result in results.items():
+            if result.finding and id_of(key, kind) not in self._monitor.kept_anomalies:
+                results[kind] = replace(result, finding=None)
+        if checkpoint and checkpoint.since is None:
+            # The gap that pruning left was no pause of the job's.
+            until, schedule = checkpoint.until.timestamp(), self.history.schedule
+            schedule.pauses = [pause for pause in schedule.pauses if pause.start > until]
+            self.history.whole.history.add_totals(checkpoint.totals)
+            if track is not self.history.whole:
+                track.history.add_totals(checkpoint.totals)
+
+
+def read_settings(connection: Connection) -> DetectionSettings:
+    stored = read_property(connection, SETTINGS_KEY) or "{}"
+    return msgspec.json.decode(stored, type=DetectionSettings)
+
+
+def similarity(distances: Iterable[float]) -> float:
+    return round(math.exp(-RATE * sum(map(_weight, distances))), 3)
+
+
+def _weight(distance: float) -> float:
+    # Logarithmic beyond the edge, or one gross part would leave no trace of the others.
+    return distance * distance if distance <= 1 else 1 + 4 * math.log(min(distance, MAX_DISTANCE))
+
+
+def _parts(results: Mapping[str, Result]) -> tuple[SimilarityPart, ...]:
+    """Split a similarity into its parts, the one that lowers it most first."""
+    distances = {kind: each.distance for kind, each in results.items() if not each.is_learning}
+    total, loss = sum(map(_weight, distances.values())), 1 - similarity(distances.values())
+    parts = [
+        SimilarityPart(kind, similarity([far]), round(loss * _weight(far) / (total or 1), 3))
+        for kind, far in distances.items()
+    ]
+    return tuple(sorted(parts, key=lambda part: part.similarity))
+
+
+def _deviation(results: Mapping[str, Result], whole: float, threshold: float) -> Result:
     notable = [
-        RESPECTS.get(AnomalyKind(part.name), part.name)
-        for part in parts
+        PART_NAMES.get(part.name, part.name)
+        for part in _parts(results)
         if part.contribution >= NOTABLE_SHARE * (1 - whole)
     ]
     details = (
         f"Its similarity to its history was {whole:.2f}, where {threshold:.2f} or more is normal, "
         f"mostly for its {format_list(notable)}."
     )
-    unannounced: dict[str, float] = {
-        kind: o.distance for kind, o in judged.items() if not o.announced
-    }
+    learned = [result for result in results.values() if not result.is_learning]
+    unexpected = similarity(result.distance for result in learned if not result.accepted_ahead)
     # Beside other findings it adds nothing to their urgency.
-    is_alone = not any(opinion.finding for opinion in judged.values())
-    return Opinion(
-        finding=Finding(DEVIATION, details, Severity.MEDIUM if is_alone else Severity.LOW),
-        troubled=is_alone,
-        announced=similarity(unannounced) >= threshold,
-    )
+    is_alone = not any(result.finding for result in learned)
+    finding = Finding(DEVIATION, details, Severity.MEDIUM if is_alone else Severity.LOW)
+    return Result(finding=finding, ongoing=is_alone, accepted_ahead=unexpected >= threshold)
 
 
-# MERGED anomalies.pruned_past
-# What a replay must know of a job's pruned runs.
-
-
-class PrunedPast:
-    """Valid for one transaction."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._latest = checkpoints.latest_horizon(connection)
-        self._jobs: dict[str, tuple[dict[str, Checkpoint], datetime | None]] = {}
-
-    def covers(self, row: Occasion) -> bool:
-        """Ask this first."""
-        if self._latest is None or row.time >= self._latest:
-            return False
-        if row.job_id not in self._jobs:
-            self._jobs[row.job_id] = checkpoints.of_job(self._connection, row.job_id)
-        horizon = self._jobs[row.job_id][1]
-        return horizon is not None and row.time < horizon
-
-    def add_before_run(self, history: JobHistory, track: Track, row: Occasion) -> None:
-        checkpoint = self._jobs[row.job_id][0].get(row.run_key)
-        if checkpoint and checkpoint.since is None:
-            # The gap that pruning left was no pause of the job's.
-            until, schedule = checkpoint.until.timestamp(), history.schedule
-            schedule.pauses = [pause for pause in schedule.pauses if pause.start > until]
-            add_totals(history.whole.history, checkpoint.totals)
-            if track is not history.whole:
-                add_totals(track.history, checkpoint.totals)
-
-    def skips_beat(self, history: JobHistory, row: Occasion) -> bool:
-        """The beat that ends a stream's gap brings the gap's totals, and begins a window."""
-        checkpoint = self._jobs[row.job_id][0].get(row.run_key)
-        if checkpoint is None or checkpoint.since is None:
-            return False
-        since, until = checkpoint.since, checkpoint.until
-        if row.time == until != history.windows.began:
-            add_totals(history.whole.history, checkpoint.totals)
-            history.windows.began, history.schedule.last = None, until.timestamp()
-        return since < row.time < until
-
-    def without_stale_findings(self, examination: Examination, occasion_id: str) -> Examination:
-        """An old run teaches. With gaps before it, it may seem odd where it was not."""
-        opinions = {
-            kind: opinion._replace(finding=None)
-            if opinion.finding and id_of(occasion_id, kind) not in self._kept
-            else opinion
-            for kind, opinion in examination.opinions.items()
-        }
-        return examination._replace(opinions=opinions)
-
-    @cached_property
-    def _kept(self) -> set[str]:
-        return checkpoints.read_kept_anomalies(self._connection)
-
-
-# MERGED anomalies.tuning
-# The settings of detection. They live in the store, so that every process judges alike.
-
-KEY = "tuning"
-
-
-class Tuning(msgspec.Struct, frozen=True):
-    similarity_threshold: float = DEFAULT_THRESHOLD
-    sensitivity: dict[str, float] = {}
-
-    def sensitivity_of(self, job_name: str) -> float:
-        """Of the patterns that match, the longest counts."""
-        matching = [pattern for pattern in self.sensitivity if matches(job_name, pattern)]
-        return self.sensitivity[max(matching, key=len)] if matching else 1.0
-
-
-def matches(job_name: str, pattern: str) -> bool:
-    """A pattern stands for the whole name or a dotted suffix of it. Only `*` is special."""
-    literal = pattern.replace("[", "[[]").replace("?", "[?]")
-    return fnmatchcase(job_name, literal) or fnmatchcase(job_name, f"*.{literal}")
-
-
-def read_tuning(connection: Connection) -> Tuning:
-    return msgspec.json.decode(read_property(connection, KEY) or "{}", type=Tuning)
-
-
-def write_tuning(connection: Connection, tuning: Tuning) -> None:
-    write_property(connection, KEY, msgspec.json.encode(tuning).decode())
-
-
-# MERGED anomalies.judge
-
-
-class Judgement(NamedTuple):
-    occasion_id: str
-    """The run's key, or one for the stream's window."""
-    run: Evidence
-    track: Track
-    previous: datetime | None
-    """When the track's run before this one began."""
-    examination: Examination
-
-
-class JobMonitor:
-    """Valid for one transaction. It writes nothing."""
-
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._records = StoredRecords(connection)
-        self._tuning = read_tuning(connection)
-        self._accepted = accepted_kinds(connection)
-        self._past = PrunedPast(connection)
-        self._sensitivities: dict[str, float] = {}
-
-    def take(self, history: JobHistory, row: Occasion) -> Judgement | None:
-        """None for a beat that ends no window."""
-        history.position += 1
-        did = BEHAVIOUR.decode(row.behaviour)
-        if row.beat is None:
-            # What a stream did in its whole life is in its windows already.
-            did = RunBehaviour(error=did.error) if row.is_stream else did
-            return self._judge(history, row, row.run_key, row.first_seen, RunState(row.state), did)
-        if self._past.covers(row) and self._past.skips_beat(history, row):
-            return None
-        window = history.windows.add(row.run_key, row.time, BEHAVIOUR.decode(row.beat))
-        if window is None:
-            return None
-        occasion_id, seen = id_of(row.run_key, window.began), window.behaviour_of(did)
-        return self._judge(history, row, occasion_id, window.began, RunState.COMPLETED, seen)
-
-    def _judge(
-        self,
-        history: JobHistory,
-        row: Occasion,
-        occasion_id: str,
-        began: datetime,
-        state: RunState,
-        did: RunBehaviour,
-    ) -> Judgement:
-        touched = self._records.touched(row.signature_id)
-        did.sources = touched.reads
-        track = history.track_for(did, row.time)
-        run = Evidence(
-            key=row.run_key,
-            job_id=row.job_id,
-            signature_id=row.signature_id,
-            began=began,
-            time=(began if row.beat is None else row.time).timestamp(),
-            state=state,
-            behaviour=did,
-            touched=touched,
-            user=row.user,
-            is_first=track.last_began is None,
-            schedule=history.schedule,
-            sensitivity=self.sensitivity_of(row.job_id),
-            expected=self._accepted.get(occasion_id) or set(),
-            expected_before=track.expected,
-            records=self._records,
-            follows_failure=_has_failed(track),
-        )
-        is_backfill = did.nominal_time and history.schedule.goes_back_to(did.nominal_time, run.time)
-        run.is_backfill, track.expected = bool(is_backfill), sorted(run.expected)
-        detectors = OF_BACKFILLS if is_backfill else DETECTORS
-        examination = examine(run, detectors, track.norms, self._tuning.similarity_threshold)
-        if self._past.covers(row):
-            examination = self._past.without_stale_findings(examination, occasion_id)
-            self._past.add_before_run(history, track, row)
-        previous, track.last_began = track.last_began, began
-        track.learning = [k for k, opinion in examination.opinions.items() if opinion.is_learning]
-        history.add(track, did, state, row.time)
-        history.last_run, history.similarity = row.run_key, examination.similarity
-        return Judgement(occasion_id, run, track, previous, examination)
-
-    def sensitivity_of(self, job_id: str) -> float:
-        if not self._tuning.sensitivity:
-            return 1.0
-        if job_id not in self._sensitivities:
-            name = self._connection.scalar(select(jobs.c.name).where(jobs.c.id == job_id))
-            self._sensitivities[job_id] = self._tuning.sensitivity_of(name or "")
-        return self._sensitivities[job_id]
-
-
-def _has_failed(track: Track) -> bool:
-    """Whether a failure of the run itself, and not of a check, has yet to clear."""
-    failures = track.troubles.get(AnomalyKind.FAILURE, ())
-    return any(WHOLE_RUN in trouble.subjects for trouble in failures)
+def _blamed(kind: str, error: Exception) -> Exception:
+    """Name an outside detector in its error, so that the others can go on without it."""
+    return error if kind in BUILT_IN else DetectorError(kind, error)

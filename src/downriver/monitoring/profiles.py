@@ -1,125 +1,107 @@
-"""Jobs' histories in the store, and the profiles made from them."""
+"""Profiles of jobs: the whole history, past runs beside their bands, and two periods compared."""
 
-from collections.abc import Iterator, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select, true
 
 from downriver.model.anomalies import AnomalyKind
 from downriver.model.errors import InputError, UnknownNameError
-from downriver.model.names import Name
 from downriver.model.profiles import (
     Comparison,
     Difference,
+    JudgedRun,
     ParameterDifference,
     Profile,
-    RunBehaviour,
-    ScheduleSummary,
     StepProfile,
     TransformationProfile,
 )
 from downriver.model.runs import RunState
-from downriver.model.times import parse_time
+from downriver.model.times import BEFORE_ANY_EVENT, parse_time
 from downriver.monitoring.code import code_diff
+from downriver.monitoring.detection import JobMonitor, Replay
 from downriver.monitoring.history import History
-from downriver.monitoring.observations import BEHAVIOUR, FINISHED
-from downriver.monitoring.steps import JobHistory
-from downriver.store.graph_tables import jobs
-from downriver.store.monitoring import expected_runs, histories
-from downriver.store.queries import upsert
-from downriver.store.runs import runs
+from downriver.monitoring.steps import WINDOW, SubjectHistory
+from downriver.store import observations
+from downriver.store.monitoring import job_name, read_history, read_schedule, read_unchecked
+from downriver.store.observations import BEHAVIOUR, ObservedRow
+from downriver.store.store import Connection
 
-# MERGED profiles.stored
-
-# The history is kept as it stood at the end of the last few pages of runs, and of every tenth page.
-# A late event, or a look at an old run, then replays a few pages and not the whole job.
-PAGE = 200
-PAGES_KEPT = 3
-MILESTONE = 10
-
-_OF_JOB = histories.c.job_id == bindparam("job")
-LATEST = select(histories).where(_OF_JOB).order_by(histories.c.page.desc()).limit(1)
-LATEST_BEFORE = LATEST.where(histories.c.through < bindparam("before"))
-REWIND = histories.delete().where(_OF_JOB, histories.c.through >= bindparam("since"))
-THIN = histories.delete().where(
-    _OF_JOB, histories.c.page <= bindparam("old"), histories.c.page % MILESTONE != 0
-)
-HISTORY = msgspec.msgpack.Decoder(JobHistory)
-
-
-def load_history(
-    connection: Connection, job_id: str, before: datetime | None = None
-) -> tuple[JobHistory, datetime | None]:
-    """The job's history, or the last that was saved `before`; and the time of its last run."""
-    query = LATEST_BEFORE if before else LATEST
-    row = connection.execute(query, {"job": job_id, "before": before}).first()
-    if row is None:
-        return JobHistory(), None
-    return HISTORY.decode(row.state), row.through
-
-
-def save_history(
-    connection: Connection, job_id: str, history: JobHistory, through: datetime
-) -> None:
-    """`history` must hold every run up to `through`, ties included."""
-    page = (history.position - 1) // PAGE
-    state = msgspec.msgpack.encode(history)
-    upsert(
-        connection,
-        histories,
-        [{"job_id": job_id, "page": page, "through": through, "state": state}],
-    )
-    if page >= PAGES_KEPT:
-        connection.execute(THIN, {"job": job_id, "old": page - PAGES_KEPT})
-
-
-def rewind_history(connection: Connection, job_id: str, since: datetime) -> None:
-    connection.execute(REWIND, {"job": job_id, "since": since})
-
-
-def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
-    job = connection.execute(select(jobs).where(jobs.c.id == job_id)).one()
-    history, through = load_history(connection, job_id)
-    if through is None:
-        # With no finished run, a declaration or a run under way still shows the job's code.
-        latest = select(runs.c.behaviour).where(runs.c.job_id == job_id)
-        if stored := connection.scalar(
-            latest.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1)
-        ):
-            history.whole.history.add_code(msgspec.msgpack.decode(stored, type=RunBehaviour))
-    query = select(expected_runs).where(
-        expected_runs.c.job_id == job_id, expected_runs.c.due.is_not(None)
-    )
-    outlook = connection.execute(query).first()
-    learning = {kind for track in history.tracks for kind in track.learning}
-    return TransformationProfile(
-        job=Name(job.namespace, job.name),
-        learning=tuple(kind for kind in AnomalyKind if kind in learning),
-        similarity=history.similarity,
-        schedule=ScheduleSummary(outlook.interval_seconds, outlook.due) if outlook else None,
-        steps=tuple(StepProfile(name=s.name, **s.history.summary()) for s in history.steps),
-        **history.whole.history.summary(),
-    )
-
-
-# MERGED profiles.comparison
-# Two runs or periods of a job, side by side.
-
+HISTORY = msgspec.msgpack.Decoder(SubjectHistory)
 BACK_FROM_THE_LATEST = ("last", "previous")
 LENGTH_OF_A_DATE = len("2026-01-31")
 HOW = "a run's id, `last`, `previous`, a date, or a period such as 2026-01-01..2026-01-07"
 
 
+def load_history(
+    connection: Connection, subject_id: str, before: datetime | None = None
+) -> tuple[SubjectHistory, datetime | None]:
+    """Load the latest history, or the last that was saved `before`, and the time it reaches."""
+    saved = read_history(connection, subject_id, before)
+    return (HISTORY.decode(saved[0]), saved[1]) if saved else (SubjectHistory(), None)
+
+
+def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
+    history, through = load_history(connection, job_id)
+    # With no finished run, a declaration or a run under way still shows the job's code.
+    if through is None and (latest := observations.latest_behaviour(connection, job_id)):
+        history.whole.history.add_code(latest)
+    learning = {kind for track in history.tracks for kind in track.learning}
+    built_in = [kind for kind in AnomalyKind if kind in learning]
+    return TransformationProfile(
+        job=job_name(connection, job_id),
+        learning=(*built_in, *sorted(learning.difference(built_in))),
+        similarity=history.similarity,
+        schedule=read_schedule(connection, job_id),
+        steps=tuple(StepProfile(name=s.name, **s.history.summary()) for s in history.steps),
+        **history.whole.history.summary(),
+    )
+
+
+def recent_runs(
+    connection: Connection, job_id: str, limit: int, until: datetime | None
+) -> list[JudgedRun]:
+    """List a job's last runs, oldest first. Replaying them is cheaper than storing their bands."""
+    starts, heartbeats = observations.latest_times(connection, job_id, limit, until)
+    if heartbeats:
+        starts += [heartbeats[-1], heartbeats[0] - limit * WINDOW]
+    if not starts:
+        return []
+    history, through = load_history(connection, job_id, before=min(starts))
+    replay = Replay(JobMonitor(connection), job_id, history, read_unchecked(connection, job_id))
+    rows = observations.observations_after(connection, job_id, through)
+    rows = takewhile(lambda row: until is None or row.time <= until, rows)
+    kept = deque(((row, found) for row in rows if (found := replay.take(row))), maxlen=limit)
+    return [
+        JudgedRun(
+            run_id=row.run_id,
+            time=row.time,
+            state=found.observation.state,
+            step=history.name_of(found.track),
+            metrics=found.observation.behaviour.metrics,
+            bands=tuple(band for result in found.results.values() for band in result.bands),
+            similarity=found.similarity,
+            parts=found.parts,
+            anomalies=tuple(
+                result.finding.kind
+                for result in found.results.values()
+                if result.finding and not result.retry_seconds
+            ),
+        )
+        for row, found in kept
+    ]
+
+
 def compare(connection: Connection, job_id: str, before: str, after: str) -> Comparison:
-    job = connection.execute(select(jobs).where(jobs.c.id == job_id)).one()
     (old, old_run), (new, new_run) = (_profile_of(connection, job_id, t) for t in (before, after))
     values = [
         {place: tuple(seen.value for seen in found.values) for place, found in p.parameters.items()}
         for p in (old, new)
     ]
     return Comparison(
-        job=Name(job.namespace, job.name),
+        job=job_name(connection, job_id),
         before=old,
         after=new,
         metrics=tuple(
@@ -137,35 +119,29 @@ def compare(connection: Connection, job_id: str, before: str, after: str) -> Com
 
 
 def _profile_of(connection: Connection, job_id: str, text: str) -> tuple[Profile, str]:
-    """With the key of its last run."""
-    query = FINISHED.where(runs.c.job_id == job_id)
-    if text in BACK_FROM_THE_LATEST:
-        latest_first = query.order_by(runs.c.last_seen.desc(), runs.c.id.desc())
-        query = latest_first.offset(BACK_FROM_THE_LATEST.index(text)).limit(1)
-    else:
-        by_id = query.where(func.substr(runs.c.run_id, 1, len(text)) == text)
-        match connection.execute(by_id.limit(2)).all():
-            case [_]:
-                query = by_id
-            case _:
-                query = query.where(_during(text)).order_by(runs.c.last_seen, runs.c.id)
+    """Profile the runs that a person named, and give the key of the last."""
     history, last = History(), None
-    for last in connection.execute(query):
+    for last in _runs_named(connection, job_id, text):
         history.add(BEHAVIOUR.decode(last.behaviour), RunState(last.state), last.time)
     if last is None:
         raise UnknownNameError(f"the job has no finished run for {text!r}")
     return Profile(**history.summary()), last.run_key
 
 
-def _during(text: str) -> ColumnElement[bool]:
-    """Either end may be left out, and a date stands for its whole day."""
-    start, end = text.split("..", 1) if ".." in text else (text, text)
+def _runs_named(connection: Connection, job_id: str, text: str) -> Iterable[ObservedRow]:
+    if text in BACK_FROM_THE_LATEST:
+        return observations.run_from_the_end(connection, job_id, BACK_FROM_THE_LATEST.index(text))
+    if len(by_id := observations.runs_by_id(connection, job_id, text)) == 1:
+        return by_id
+    # Either end of a period may be left out, and a date stands for its whole day.
+    first, last = text.split("..", 1) if ".." in text else (text, text)
+    extent = timedelta(days=1) if len(last) <= LENGTH_OF_A_DATE else timedelta(seconds=1)
     try:
-        after = runs.c.last_seen >= parse_time(start) if start else true()
-        extent = timedelta(days=1) if len(end) <= LENGTH_OF_A_DATE else timedelta(seconds=1)
-        return after & (runs.c.last_seen < parse_time(end) + extent) if end else after
+        start = parse_time(first) if first else BEFORE_ANY_EVENT
+        end = parse_time(last) + extent if last else None
     except (InputError, OverflowError):
         raise UnknownNameError(f"{text!r} is not {HOW}") from None
+    return observations.runs_during(connection, job_id, start, end)
 
 
 def _per_run(counts: Mapping[str, int], profile: Profile) -> dict[str, float]:

@@ -1,30 +1,34 @@
-"""Telling apart the statements that make up one job, so that each has its own baseline."""
+"""The saved history of a job or a dataset, split into tracks that each have their own baselines.
+
+A logged job has a track for each of its statements, and a dataset one for each producer. A stream
+never completes, so its heartbeats are cut into windows, which count as its runs.
+"""
 
 from datetime import datetime, timedelta
 
 import msgspec
 
-from downriver.model.anomalies import AnomalyKind
 from downriver.model.profiles import CPU, DURATION, RunBehaviour
-from downriver.model.runs import RunState
 from downriver.model.times import EPOCH
 from downriver.monitoring.behaviour import MAX_METRICS
+from downriver.monitoring.episodes import Episodes
 from downriver.monitoring.history import History
-from downriver.monitoring.job_baselines import JobBaselines
 from downriver.monitoring.schedule import Schedule
-
-# MERGED profiles.windows
-# Cutting a stream, which never completes, into windows that are profiled as runs are.
 
 WINDOW = timedelta(minutes=15)
 AMOUNTS = ("rows_", "bytes_", CPU)
 MIN_HEARTBEATS = 5
 RISES_PER_RESET = 10
-MAX_COUNTERS = MAX_METRICS
+
+MAX_STEPS = 50
+VERSIONS_KEPT = 10
+SHARED_SOURCES = 0.5
+SHARED_LOGIC = 0.5
+INTERVAL_WHEN_UNKNOWN = timedelta(hours=1)
 
 
 class Counter(msgspec.Struct, array_like=True):
-    """Producers seldom say whether a count is a running total. One that only rises is."""
+    """A count in heartbeats. Producers seldom say if it is a total: one that only rises is."""
 
     last: float
     beats: int = 0
@@ -32,7 +36,7 @@ class Counter(msgspec.Struct, array_like=True):
     falls: int = 0
 
     def increase(self, value: float) -> float | None:
-        """The amount since the last beat, once it is known how to read it."""
+        """Give the amount since the last heartbeat, once it is known how to read it."""
         last, self.last = self.last, value
         self.beats += 1
         self.rises += value > last
@@ -48,7 +52,7 @@ class Window(msgspec.Struct):
     behaviour: RunBehaviour
 
     def behaviour_of(self, stream: RunBehaviour) -> RunBehaviour:
-        """A beat seldom repeats the stream's code."""
+        """Add the stream's code, which a heartbeat seldom repeats."""
         seen = msgspec.structs.replace(self.behaviour, fingerprint=stream.fingerprint)
         if stream.fingerprint and seen.functions is None:
             seen.functions, seen.types = stream.functions, stream.types
@@ -64,16 +68,16 @@ class Windows(msgspec.Struct):
     peaks: dict[str, float] = {}
 
     def add(self, run_key: str, time: datetime, beat: RunBehaviour) -> Window | None:
-        """The first beat past a quarter of an hour ends a window.
+        """Add a heartbeat. The first past a quarter of an hour ends a window, and returns it.
 
-        Amounts are scaled to the window's nominal length, so uneven beats look like no change.
+        Amounts are scaled to the window's nominal length, so uneven beats show no change.
         """
         if run_key != self.run_key:
             self.run_key, self.began = run_key, None
         for name, value in beat.metrics.items():
             if name.startswith(AMOUNTS):
                 self._count(self.amounts, name, value)
-            elif name != DURATION and len(self.peaks) < MAX_COUNTERS:
+            elif name != DURATION and len(self.peaks) < MAX_METRICS:
                 self.peaks[name] = max(value, self.peaks.get(name, value))
         for name, calls in (beat.functions or {}).items():
             self._count(self.calls, name, calls)
@@ -85,7 +89,7 @@ class Windows(msgspec.Struct):
         return window
 
     def _count(self, totals: dict[str, float], name: str, value: float) -> None:
-        if name not in self.counters and len(self.counters) < MAX_COUNTERS:
+        if name not in self.counters and len(self.counters) < MAX_METRICS:
             self.counters[name] = Counter(value)
         counter = self.counters.get(name)
         if counter and (increase := counter.increase(value)) is not None:
@@ -102,60 +106,31 @@ class Windows(msgspec.Struct):
         )
 
 
-# MERGED profiles.steps
-
-MAX_STEPS = 50
-VERSIONS_KEPT = 10
-SHARED_SOURCES = 0.5
-SHARED_LOGIC = 0.5
-INTERVAL_WHEN_UNKNOWN = timedelta(hours=1)
-
-
-class Trouble(msgspec.Struct, array_like=True):
-    """An episode that has not cleared."""
-
-    episode: str
-    subjects: list[str]
-    """The metrics or checks that are not yet normal again."""
-    is_accepted: bool
-    is_breakdown: bool = False
-    has_settled: bool = False
-    unjudged_runs: int = 0
-
-
-class AwaitedRetry(msgspec.Struct, array_like=True):
-    """A try that would undo a failure's anomaly, if it began in time."""
-
-    anomaly_id: str
-    due: datetime
-    try_number: int
-    """With 0, any run will do."""
-
-
 class Track(msgspec.Struct, kw_only=True):
-    """Runs that are judged against each other: a job's, or those of one of its statements."""
+    """Observations that are compared with each other."""
 
+    name: str = ""
     history: History = msgspec.field(default_factory=History)
-    norms: JobBaselines = msgspec.field(default_factory=JobBaselines)
-    troubles: dict[AnomalyKind, list[Trouble]] = {}
-    retries: list[AwaitedRetry] = []
-    expected: list[AnomalyKind] = []
-    """The kinds that a person accepted for its latest run."""
-    learning: list[AnomalyKind] = []
+    states: dict[str, msgspec.Raw] = {}
+    """Each detector's own, encoded."""
+    episodes: Episodes = msgspec.field(default_factory=Episodes)
+    accepted: list[str] = []
+    """The kinds that a person accepted for its latest observation."""
+    learning: list[str] = []
     last_began: datetime | None = None
 
 
 class Step(Track):
-    name: str
     kind: str
-    sources: list[str]
+    """The kind of statement, or the producer of a dataset's events."""
+    sources: list[str] = []
     fingerprints: list[str] = []
     """The versions of the statement, latest last."""
     edited: datetime | None = None
     """When the latest version first ran."""
 
     def is_due(self, time: datetime) -> bool:
-        """Whether a statement at this time could be the step's next turn, not one beside it."""
+        """Say whether a statement at this time could be the step's next turn."""
         first, last, runs = self.history.first_run, self.history.last_run, self.history.runs
         if first is None or last is None:
             return True
@@ -163,7 +138,7 @@ class Step(Track):
         return time - last >= usual / 2
 
     def was_displaced(self, run: RunBehaviour, time: datetime) -> bool:
-        """Whether its former statement is back within the turn that a newcomer took."""
+        """Say whether its former statement is back within the turn that a newcomer took."""
         is_former = self.fingerprints[-2:-1] == [run.fingerprint]
         return is_former and self.edited == self.history.last_run and not self.is_due(time)
 
@@ -173,23 +148,27 @@ class Step(Track):
         return bool(known) and _overlap(known, now) >= SHARED_LOGIC
 
 
-class JobHistory(msgspec.Struct):
+class SubjectHistory(msgspec.Struct):
     whole: Track = msgspec.field(default_factory=Track)
     steps: list[Step] = []
     steps_begun: int = 0
     schedule: Schedule = msgspec.field(default_factory=Schedule)
     windows: Windows = msgspec.field(default_factory=Windows)
     last_run: str | None = None
+    """The key of a job's latest run. A dataset has none, and so is never expected to run."""
     similarity: float | None = None
     position: int = 0
-    """How many runs and beats were taken in."""
+    """How many observations and heartbeats were taken in."""
 
     @property
     def tracks(self) -> list[Track]:
         return [self.whole, *self.steps]
 
     def track_for(self, run: RunBehaviour, time: datetime) -> Track:
-        """The track to judge this run against, and then to pass to `add`."""
+        """Find or begin the track that an observation belongs to."""
+        if run.producer is not None:
+            known = (step for step in self.steps if step.kind == run.producer)
+            return next(known, None) or self._begin_step(run.producer)
         if run.statement_kind is None or run.fingerprint is None:
             return self.whole
         step = self._step_of(run, time) or self._begin_step(run.statement_kind)
@@ -199,18 +178,12 @@ class JobHistory(msgspec.Struct):
             step.sources, step.edited = run.sources, time
         return step
 
-    def add(self, track: Track, run: RunBehaviour, state: RunState, time: datetime) -> None:
-        self.whole.history.add(run, state, time)
-        if track is not self.whole:
-            track.history.add(run, state, time)
-
     def name_of(self, track: Track) -> str | None:
-        """Nothing where the job has no other step to tell it from."""
+        """Name a step, if there is another to tell it from."""
         return track.name if isinstance(track, Step) and len(self.steps) > 1 else None
 
     def open_episodes(self) -> set[str]:
-        kinds = (troubles for track in self.tracks for troubles in track.troubles.values())
-        return {trouble.episode for troubles in kinds for trouble in troubles}
+        return {key for track in self.tracks for key in track.episodes.ids()}
 
     def _step_of(self, run: RunBehaviour, time: datetime) -> Step | None:
         for step in self.steps:
@@ -232,7 +205,7 @@ class JobHistory(msgspec.Struct):
         return self.steps[-max(edited)[2]] if edited else self._step_with_other_sources(run, time)
 
     def _step_with_other_sources(self, run: RunBehaviour, time: datetime) -> Step | None:
-        """The only step of its kind, pointed at other tables."""
+        """Find the only step of its kind, which was pointed at other tables."""
         match [step for step in self.steps if step.kind == run.statement_kind and step.sources]:
             case [step] if run.sources and step.is_due(time):
                 return step if step.kind == "create" or step.has_logic_of(run) else None
@@ -243,16 +216,16 @@ class JobHistory(msgspec.Struct):
             others = [step for step in self.steps if step is not keeping]
             self.steps.remove(min(others, key=_worth))
         self.steps_begun += 1
-        self.steps.append(Step(f"{self.steps_begun}: {kind}", kind, []))
+        self.steps.append(Step(kind, name=f"{self.steps_begun}: {kind}"))
         return self.steps[-1]
 
 
 def _worth(step: Step) -> tuple[bool, datetime]:
-    return bool(step.troubles), step.history.last_run or EPOCH
+    return bool(step.episodes.open), step.history.last_run or EPOCH
 
 
 def _overlap(these: list[str], those: list[str]) -> float:
-    """The share of the shorter list that the other holds, since an edit may add a join."""
+    """Measure the share of the shorter list that the other holds: an edit may add a join."""
     if not these or not those:
         return float(these == those)
     return len(set(these) & set(those)) / min(len(these), len(those))

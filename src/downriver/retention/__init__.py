@@ -1,1 +1,1 @@
-"""Pruning old runs from the log, so that the graph, profiles and open incidents still follow."""
+"""Pruning old runs from the log, without changing the graph, profiles or open incidents."""

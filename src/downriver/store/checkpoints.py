@@ -1,4 +1,4 @@
-"""Checkpoints, and the digests of the events that they stand for."""
+"""Checkpoints, which hold the totals of pruned runs, and the digests of their events."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -10,12 +10,13 @@ from downriver.model.runs import Checkpoint, ParameterTotals
 from downriver.store import unredacted
 from downriver.store.durable import checkpoints, events, kept_anomalies, pruned_events
 from downriver.store.entries import Entry
+from downriver.store.monitoring import runs_of
 from downriver.store.properties import read_hasher
 from downriver.store.queries import delete_in, insert, insert_new, select_in
 from downriver.store.runs import runs
 from downriver.store.sources import uncount
 
-SHORTEST_PART = 4
+MIN_SECRET_PART = 4
 
 BODY = msgspec.json.Decoder(Checkpoint)
 HORIZON = select(func.max(checkpoints.c.horizon))
@@ -24,7 +25,7 @@ PRUNED = select(pruned_events.c.digest)
 
 
 def latest_horizon(connection: Connection) -> datetime | None:
-    """Nothing from this time on has been pruned. None where nothing has at all."""
+    """Find the time from which nothing has been pruned. None where nothing has at all."""
     horizon: datetime | None = connection.scalar(HORIZON)
     return horizon
 
@@ -40,10 +41,12 @@ def of_runs(connection: Connection, run_keys: Iterable[str]) -> dict[str, Checkp
     return _decoded(connection, {row.run_key: row.body for row in rows})
 
 
-def of_job(connection: Connection, job_id: str) -> tuple[dict[str, Checkpoint], datetime | None]:
-    """By run; and the time before which the job was pruned."""
+def of_subject(
+    connection: Connection, subject_id: str, *, is_job: bool
+) -> tuple[dict[str, Checkpoint], datetime | None]:
+    """Read a job's or a dataset's checkpoints by run, and the time before which it was pruned."""
     query = select(checkpoints).join(runs, runs.c.id == checkpoints.c.run_key)
-    rows = connection.execute(query.where(runs.c.job_id == job_id)).all()
+    rows = connection.execute(query.where(runs_of(subject_id, is_job=is_job))).all()
     horizon = max((row.horizon for row in rows), default=None)
     return _decoded(connection, {row.run_key: row.body for row in rows}), horizon
 
@@ -94,7 +97,7 @@ def replace_events(
 
 
 def read_kept_anomalies(connection: Connection) -> set[str]:
-    """Those from before a horizon that are to be found again."""
+    """Read the ids of the anomalies from before a horizon that a replay is to find again."""
     return set(connection.scalars(select(kept_anomalies.c.id)))
 
 
@@ -110,13 +113,13 @@ def follow_run(connection: Connection, old_key: str, new_key: str) -> None:
 
 
 def release_orphans(connection: Connection) -> int:
-    """Once their checkpoint is forgotten, pruned events may be sent again. Gives how many."""
+    """Let pruned events be sent again once their checkpoint is forgotten, and count them."""
     has_owner = select(checkpoints).where(checkpoints.c.id == pruned_events.c.checkpoint_id)
     return connection.execute(pruned_events.delete().where(~has_owner.exists())).rowcount
 
 
 def forget_values(connection: Connection, secret: str) -> None:
-    """A parameter may hold a secret as a number, or hold a part of it, which no replacing finds."""
+    """Drop the values of parameters that may hold a secret as a number, or a part of it."""
     for run_key, body in connection.execute(BODIES).all():
         checkpoint = BODY.decode(body)
         tainted = [p for p in checkpoint.totals.parameters if _may_hold(p, secret)]
@@ -130,4 +133,6 @@ def forget_values(connection: Connection, secret: str) -> None:
 def _may_hold(parameter: ParameterTotals, secret: str) -> bool:
     extremes = [parameter.numbers.min, parameter.numbers.max] if parameter.numbers else []
     texts = map(str, [*(value for value, _ in parameter.values), *extremes])
-    return any(secret in text or (len(text) >= SHORTEST_PART and text in secret) for text in texts)
+    return any(
+        secret in text or (len(text) >= MIN_SECRET_PART and text in secret) for text in texts
+    )

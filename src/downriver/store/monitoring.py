@@ -18,6 +18,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     bindparam,
+    exists,
     select,
 )
 
@@ -29,12 +30,24 @@ from downriver.model.anomalies import (
     SimilarityPart,
     StoredAnomaly,
 )
+from downriver.model.events import storable
 from downriver.model.names import Name
+from downriver.model.profiles import ScheduleSummary
 from downriver.model.runs import CLOCK_SKEW, RunState
+from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.derived import derived_table, key, link, required
 from downriver.store.graph_tables import datasets, jobs, signatures
-from downriver.store.queries import Moment, Text, select_in, upsert
-from downriver.store.runs import runs
+from downriver.store.queries import (
+    Moment,
+    Text,
+    chunks,
+    delete_in,
+    execute_many,
+    insert,
+    select_in,
+    upsert,
+)
+from downriver.store.runs import runs, skipped
 
 # The subjects whose observations have changed from `since` on, and are yet to be examined.
 stale_jobs = derived_table("stale_jobs", key("job_id"), required("since", Moment))
@@ -51,7 +64,7 @@ dataset_events = derived_table(
 # A subject's history as it stood at some times: the latest, and a few to replay from.
 histories = derived_table(
     "histories",
-    key("job_id"),
+    key("subject_id"),
     Column("page", Integer, primary_key=True),
     required("through", Moment),
     required("state", LargeBinary),
@@ -75,7 +88,7 @@ expected_runs = derived_table(
 anomalies = derived_table(
     "anomalies",
     key(),
-    link("subject_id"),
+    required("subject_id"),
     link("job_id", nullable=True),
     required("run_key"),
     required("observation_id"),
@@ -94,6 +107,7 @@ anomalies = derived_table(
     Column("resolution", Text),
     Column("retry_due", Moment),
     Column("retried", Moment),
+    Index("ix_derived_anomalies_subject", "subject_id", "cleared"),
 )
 
 # The detectors that a subject's latest observations did not go through: missing, or failed.
@@ -111,8 +125,6 @@ def subject_names(connection: Connection, subject_ids: Collection[str]) -> dict[
         for row in select_in(connection, select(*table.c["id", "name"]), table.c.id, subject_ids)
     }
 
-
-# Stale subjects
 
 STALE = select(stale_jobs.c.job_id).order_by(stale_jobs.c.job_id)
 CLAIM = stale_jobs.delete().where(stale_jobs.c.job_id == SUBJECT).returning(stale_jobs.c.since)
@@ -136,6 +148,11 @@ def mark_open_anomalies_stale(connection: Connection) -> None:
     mark_stale(connection, [(subject_id, time) for subject_id, time in connection.execute(query)])
 
 
+def mark_all_stale(connection: Connection) -> None:
+    subject_ids = connection.scalars(select(histories.c.subject_id).distinct())
+    mark_stale(connection, [(subject_id, BEFORE_ANY_EVENT) for subject_id in subject_ids])
+
+
 def later_readers(
     connection: Connection, earliest: Mapping[str, datetime]
 ) -> list[tuple[str, datetime]]:
@@ -157,9 +174,6 @@ def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
     return since
 
 
-# Observations
-
-
 class DatasetEvent(NamedTuple):
     run_key: str
     dataset_id: str
@@ -167,13 +181,13 @@ class DatasetEvent(NamedTuple):
     has_metrics: bool
 
 
-FIRST_TWO = (
+SECOND_EVENT = (
     select(dataset_events.c.id)
     .where(dataset_events.c.dataset_id == datasets.c.id)
     .limit(1)
     .offset(1)
 )
-REPEATED = select(datasets.c.id).where(FIRST_TWO.scalar_subquery().is_not(None))
+REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
 
 
 def add_dataset_events(connection: Connection, events: Sequence[DatasetEvent]) -> None:
@@ -194,54 +208,140 @@ def has_observations(connection: Connection) -> bool:
     return connection.scalar(select(histories.c.page).limit(1)) is not None
 
 
-# Anomalies
+# Histories are kept for the last few pages of observations, and for every tenth page.
+PAGES_KEPT = 3
+MILESTONE = 10
+_OWN_HISTORY = histories.c.subject_id == SUBJECT
+LATEST = select(histories).where(_OWN_HISTORY).order_by(histories.c.page.desc()).limit(1)
+LATEST_BEFORE = LATEST.where(histories.c.through < bindparam("time"))
+REWIND = histories.delete().where(_OWN_HISTORY, histories.c.through >= bindparam("time"))
+THIN = histories.delete().where(
+    _OWN_HISTORY, histories.c.page <= bindparam("old"), histories.c.page % MILESTONE != 0
+)
+UNEXPECT = expected_runs.delete().where(expected_runs.c.job_id == SUBJECT)
 
+
+def read_history(
+    connection: Connection, subject_id: str, before: datetime | None
+) -> tuple[bytes, datetime] | None:
+    """Read the latest history, or the latest from `before`, with the time that it reaches."""
+    query = LATEST_BEFORE if before else LATEST
+    row = connection.execute(query, {"subject": subject_id, "time": before}).first()
+    return (row.state, row.through) if row else None
+
+
+def save_history(
+    connection: Connection, subject_id: str, page: int, through: datetime, state: bytes
+) -> None:
+    row = {"subject_id": subject_id, "page": page, "through": through, "state": state}
+    upsert(connection, histories, [row])
+    if page >= PAGES_KEPT:
+        connection.execute(THIN, {"subject": subject_id, "old": page - PAGES_KEPT})
+
+
+def rewind_history(connection: Connection, subject_id: str, since: datetime) -> None:
+    execute_many(connection, REWIND, [{"subject": subject_id, "time": since}])
+
+
+def write_expected_run(connection: Connection, job_id: str, row: dict[str, Any] | None) -> None:
+    if row:
+        upsert(connection, expected_runs, [{"job_id": job_id, **row}])
+    else:
+        execute_many(connection, UNEXPECT, [{"subject": job_id}])
+
+
+def read_schedule(connection: Connection, job_id: str) -> ScheduleSummary | None:
+    row = connection.execute(select(expected_runs).filter_by(job_id=job_id)).first()
+    return ScheduleSummary(row.interval_seconds, row.due) if row and row.due else None
+
+
+def profiled_jobs(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(expected_runs.c.job_id)))
+
+
+def job_name(connection: Connection, job_id: str) -> Name:
+    query = select(*jobs.c["namespace", "name"]).filter_by(id=job_id)
+    return Name(*connection.execute(query).one())
+
+
+_UNCHECKED = select(unchecked.c.kind).where(unchecked.c.subject_id == SUBJECT)
+_REDONE = (anomalies.c.subject_id == SUBJECT) & anomalies.c.kind.not_in(_UNCHECKED)
+_AFTER = bindparam("after", type_=Moment)
+UNDO = (
+    anomalies.delete().where(_REDONE, anomalies.c.time > _AFTER),
+    anomalies.update().where(_REDONE, anomalies.c.retried > _AFTER).values(retried=None),
+    anomalies.update()
+    .where(_REDONE, anomalies.c.cleared > _AFTER)
+    .values(cleared=None, resolution=None),
+)
+RETRY = anomalies.update().where(anomalies.c.id == bindparam("failure"))
+CLEAR = anomalies.update().where(
+    anomalies.c.episode == bindparam("ended"), anomalies.c.cleared.is_(None)
+)
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
 SEQS = msgspec.msgpack.Decoder(list[int])
 BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
-ANOMALIES = (
+_LATER, _DUE = runs.alias(), anomalies.c.retry_due
+_IS_RETRYING = exists().where(
+    _LATER.c.job_id == anomalies.c.job_id,
+    _LATER.c.last_seen >= anomalies.c.time,
+    _LATER.c.first_seen.between(anomalies.c.time, _DUE),
+    _LATER.c.state == RunState.RUNNING,
+)
+_WAS_NOT_RETRIED = (
+    anomalies.c.retried.is_(None) & (anomalies.c.retry_due < bindparam("now")) & ~_IS_RETRYING
+)
+_ANOMALIES = (
     select(anomalies, *runs.c["run_id", "signature_id", "user"], *jobs.c["namespace", "name"])
     .add_columns(datasets.c.name.label("dataset"))
     .join(runs, runs.c.id == anomalies.c.run_key)
     .outerjoin(jobs, jobs.c.id == anomalies.c.job_id)
     .outerjoin(datasets, datasets.c.id == anomalies.c.subject_id)
+    .where(anomalies.c.subject_id.in_(bindparam("subjects", expanding=True)))
+    .where(_DUE.is_(None) | _WAS_NOT_RETRIED)
 )
+OPEN = _ANOMALIES.where(anomalies.c.cleared.is_(None))
+CLEARED_SINCE = _ANOMALIES.where(anomalies.c.cleared >= bindparam("since"))
+
+
+def replace_anomalies(
+    connection: Connection,
+    subject_id: str,
+    after: datetime | None,
+    rows: Sequence[Mapping[str, Any]],
+    cleared: Mapping[str, tuple[datetime, Resolution]],
+    retried: Mapping[str, datetime],
+) -> None:
+    """Replace what was found after a time, but for the kinds that are unchecked.
+
+    `cleared` is by episode, and `retried` by anomaly.
+    """
+    for statement in UNDO:
+        asked = {"subject": subject_id, "after": after or BEFORE_ANY_EVENT}
+        execute_many(connection, statement, [asked])
+    insert(connection, anomalies, rows)
+    ends = [{"ended": key, "cleared": at, "resolution": how} for key, (at, how) in cleared.items()]
+    execute_many(connection, CLEAR, ends)
+    execute_many(connection, RETRY, [{"failure": k, "retried": at} for k, at in retried.items()])
 
 
 def read_anomalies(
-    connection: Connection, now: datetime, since: datetime | None = None
+    connection: Connection, now: datetime, subject_ids: Collection[str], since: datetime
 ) -> list[StoredAnomaly]:
-    """Read the anomalies that count at `now`, but for those that had cleared by `since`."""
-    query = ANOMALIES.where(_counts_at(now))
-    if since:
-        query = query.where(anomalies.c.cleared.is_(None) | (anomalies.c.cleared >= since))
-    return [_stored(connection, row, now) for row in connection.execute(query).all()]
-
-
-def cleared_since(connection: Connection, count: int) -> datetime | None:
-    """Find since when this many anomalies have cleared. None if fewer ever have."""
-    cleared = anomalies.c.cleared
-    query = select(cleared).where(cleared.is_not(None)).order_by(cleared.desc())
-    found: datetime | None = connection.scalar(query.offset(count).limit(1))
-    return found
+    """Read these subjects' anomalies that count at `now`, unless they had cleared by `since`."""
+    rows = [
+        row
+        for chunk in chunks(subject_ids)
+        for query in (OPEN, CLEARED_SINCE)
+        for row in connection.execute(query, {"subjects": chunk, "now": now, "since": since}).all()
+    ]
+    return [_stored(connection, row, now) for row in rows]
 
 
 def anomaly_ids(connection: Connection, subject_id: str) -> set[str]:
     query = select(anomalies.c.id).where(anomalies.c.subject_id == subject_id)
     return set(connection.scalars(query))
-
-
-def _counts_at(now: datetime) -> ColumnElement[bool]:
-    """Leave out each failure that was tried again in time, or that still may be."""
-    later, due = runs.alias(), anomalies.c.retry_due
-    under_way = select(later).where(
-        later.c.job_id == anomalies.c.job_id,
-        later.c.last_seen >= anomalies.c.time,
-        later.c.first_seen.between(anomalies.c.time, due),
-        later.c.state == RunState.RUNNING,
-    )
-    return due.is_(None) | (anomalies.c.retried.is_(None) & (due < now) & ~under_way.exists())
 
 
 def _stored(connection: Connection, row: Any, now: datetime) -> StoredAnomaly:
@@ -297,9 +397,40 @@ def runs_of(subject_id: str, *, is_job: bool) -> ColumnElement[bool]:
     )
 
 
-# Unchecked subjects
-
-
 def unchecked_kinds(connection: Connection) -> set[str]:
     """List the kinds whose detector was missing or failed, so that their absence proves nothing."""
     return set(connection.scalars(select(unchecked.c.kind).distinct()))
+
+
+def read_unchecked(connection: Connection, subject_id: str) -> dict[str, bool]:
+    """Say, for each kind that is unchecked for a subject, whether its detector raised."""
+    rows = connection.execute(
+        _UNCHECKED.add_columns(unchecked.c.has_raised), {"subject": subject_id}
+    )
+    return {row.kind: row.has_raised for row in rows}
+
+
+def write_unchecked(
+    connection: Connection, subject_id: str, raised: Mapping[str, bool], reasons: Mapping[str, str]
+) -> None:
+    """Replace a subject's unchecked kinds, and have `status` give the reasons."""
+    earlier = read_unchecked(connection, subject_id)
+    delete_in(connection, unchecked.c.subject_id, [subject_id])
+    rows = [{"subject_id": subject_id, "kind": k, "has_raised": v} for k, v in raised.items()]
+    insert(connection, unchecked, rows)
+    notes = [{"place": _place(kind), "reason": storable(why)} for kind, why in reasons.items()]
+    upsert(connection, skipped, notes)
+    if mended := earlier.keys() - raised.keys():
+        delete_in(connection, skipped.c.place, map(_place, mended - unchecked_kinds(connection)))
+
+
+def check_again(connection: Connection, kinds: Collection[str]) -> None:
+    """Have every subject for which these kinds are unchecked examined from its beginning."""
+    subjects = select_in(connection, select(unchecked.c.subject_id), unchecked.c.kind, kinds)
+    mark_stale(connection, [(subject_id, BEFORE_ANY_EVENT) for (subject_id,) in subjects])
+    delete_in(connection, unchecked.c.kind, kinds)
+    delete_in(connection, skipped.c.place, map(_place, kinds))
+
+
+def _place(kind: str) -> str:
+    return f"the detector '{kind}'"

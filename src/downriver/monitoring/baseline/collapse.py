@@ -1,4 +1,4 @@
-"""Telling when an amount of data has collapsed, which only a person can declare normal."""
+"""Detecting a collapse: a fall to next to no data, which only a person can declare normal."""
 
 from math import ceil, inf
 from statistics import median_low
@@ -6,7 +6,7 @@ from statistics import median_low
 from msgspec import Struct
 
 from downriver.model.times import DAY, HOUR
-from downriver.monitoring.baseline.results import COLLAPSED_SHARE, Collapse, Tolerance
+from downriver.monitoring.baseline.tolerance import COLLAPSED_SHARE, Tolerance
 
 DAYS_KEPT = 35
 MIN_DAYS_FOR_A_LEVEL = 3
@@ -20,13 +20,17 @@ BACK_TO_USUAL = 0.7
 BACK_TO_LOWEST = 0.9
 
 
-class Day(Struct, array_like=True):
-    number: int
-    lowest: float
-    highest: float
+class Collapse(Struct, frozen=True, array_like=True):
+    """A fall to next to no data. `usual` and `ends_above` are amounts."""
+
+    start: float
+    usual: float
+    ends_above: float
+    is_gradual: bool = False
+    """The forecast has gone along with it, and so knows nothing of the usual amount."""
 
 
-class Floor(Struct, array_like=True):
+class CollapseModel(Struct, array_like=True):
     """The least data that is normal, learned apart from the forecast.
 
     A forecast follows a slow decline, learns whatever it meets first, and has a band that reaches
@@ -37,8 +41,11 @@ class Floor(Struct, array_like=True):
     - the highest level that it has kept up, for far more days in a row than ever before.
     """
 
-    days: list[Day] = []
-    """The latest days that had a point which was no collapse."""
+    days: list[int] = []
+    """The latest days that had a point which was no collapse, counted from 1970."""
+    lows: list[float] = []
+    peaks: list[float] = []
+    """The least and the most of each of those days."""
     lowest: float = inf
     level: float = 0.0
     """The most that the median of the days' peaks has been. Only a person's word lowers it."""
@@ -60,10 +67,10 @@ class Floor(Struct, array_like=True):
     collapse: Collapse | None = None
     """The one under way."""
 
-    def judge(
+    def score(
         self, seconds: float, amount: float, missed: float | None, tolerance: Tolerance
     ) -> Collapse | None:
-        """The collapse that goes on or begins here. `missed` is a forecast that it is far from."""
+        """Find the collapse that goes on or begins here. `missed` is a forecast far from it."""
         if self.collapse and amount <= self.collapse.ends_above:
             return self.collapse
         falls_from = tolerance.is_collapse
@@ -82,7 +89,7 @@ class Floor(Struct, array_like=True):
     @property
     def usual_lowest(self) -> float:
         """The least of an ordinary day lately, which a few dips do not lower."""
-        return median_low([day.lowest for day in self.days[-7:]] or [0.0])
+        return median_low(self.lows[-7:] or [0.0])
 
     def _sudden_collapse(self, seconds: float, usual: float, least: float) -> Collapse:
         return Collapse(seconds, usual, max(least, BACK_TO_USUAL * min(usual, self.usual_lowest)))
@@ -94,13 +101,13 @@ class Floor(Struct, array_like=True):
         return self.is_accepted_now or is_brief
 
     def _knows_day_of(self, seconds: float) -> bool:
-        """Whether so little could not be a day of rest that the job has yet to show.
+        """Say whether so little cannot be a day of rest that the job has yet to show.
 
         A job that runs less than daily may never meet all seven days of the week.
         """
         if self.is_warm_at(seconds):
             return True
-        days_ago = [int(seconds // DAY) - day.number for day in self.days]
+        days_ago = [int(seconds // DAY) - day for day in self.days]
         if len(days_ago) < MIN_DAYS_FOR_A_LEVEL:
             return False
         is_infrequent = days_ago[0] >= MAX_WARM_UP_DAYS and days_ago[-1] > 1
@@ -110,12 +117,12 @@ class Floor(Struct, array_like=True):
         return self.is_warm or (self.has_seen_a_week and seconds // DAY != self.today)
 
     def is_overdue(self, seconds: float) -> bool:
-        """Whether a low amount now would make too many low days in a row."""
+        """Say whether a low amount now would make too many low days in a row."""
         low_days = self.low_days + (seconds // DAY != self.today)
         return low_days > MIN_LOW_DAYS + 2 * self.usual_low_days
 
     def is_idle(self, seconds: float) -> bool:
-        """Whether it was so in an earlier week, give or take the hour that clocks change by.
+        """Say whether this hour was idle in an earlier week, give or take a change of clocks.
 
         Before a week has been seen, yesterday is all that there is to go by.
         """
@@ -125,12 +132,13 @@ class Floor(Struct, array_like=True):
     def learn(
         self, seconds: float, amount: float, collapse: Collapse | None, tolerance: Tolerance
     ) -> None:
-        """`collapse` is what `judge` gave, unless a person accepted it."""
+        """Learn from a point. `collapse` is what `score` gave, unless a person accepted it."""
         is_new_day, self.is_warm = seconds // DAY != self.today, self.is_warm_at(seconds)
         if not tolerance.is_collapse(self.level, amount):
             self._end_low_days(is_new_day)
         elif self.is_accepted_now and self.is_overdue(seconds):
-            self.days, self.level, self.low_days, self.is_accepted_now = [], 0.0, 0, False
+            self.days, self.lows, self.peaks = [], [], []
+            self.level, self.low_days, self.is_accepted_now = 0.0, 0, False
         else:
             self.low_days += is_new_day
         if self.collapse and collapse is None and not self._knows_day_of(self.collapse.start):
@@ -152,14 +160,14 @@ class Floor(Struct, array_like=True):
             self._learn_idle_hour(int(seconds // HOUR))
 
     def accept(self, amount: float) -> None:
-        """So little is normal for as long as it goes on, and for as long again later."""
+        """Make so little normal for as long as it goes on, and for as long again later."""
         self.accepted_points = max(self.accepted_points, 1)
         self.accepted = amount if self.accepted is None else min(self.accepted, amount)
         self.is_accepted_now, self.collapse = True, None
 
     @property
     def _highest(self) -> float:
-        return max([day.highest for day in self.days], default=0.0)
+        return max(self.peaks, default=0.0)
 
     def _end_low_days(self, is_new_day: bool) -> None:
         was_accepted = 0 < self.low_points <= self.accepted_points
@@ -168,27 +176,29 @@ class Floor(Struct, array_like=True):
         self.low_days, self.is_accepted_now = 0, False
 
     def _learn_day(self, number: int, amount: float) -> None:
-        days = self.days
-        if days and days[-1].number == number:
-            if amount < days[-1].lowest:
-                days[-1].lowest, self.lowest = amount, min(self.lowest, amount)
-            days[-1].highest = max(days[-1].highest, amount)
+        days, lows, peaks = self.days, self.lows, self.peaks
+        if days and days[-1] == number:
+            if amount < lows[-1]:
+                lows[-1], self.lowest = amount, min(self.lowest, amount)
+            peaks[-1] = max(peaks[-1], amount)
             return
-        days.append(Day(number, amount, amount))
-        del days[:-DAYS_KEPT]
-        self.lowest = min([day.lowest for day in days])
+        days.append(number)
+        lows.append(amount)
+        peaks.append(amount)
+        del days[:-DAYS_KEPT], lows[:-DAYS_KEPT], peaks[:-DAYS_KEPT]
+        self.lowest = min(lows)
         if len(days) >= MIN_DAYS_FOR_A_LEVEL:
-            peaks = sorted([day.highest for day in days], reverse=True)
-            self.level = max(self.level, peaks[max(len(peaks) // 2, MIN_DAYS_FOR_A_LEVEL - 1)])
+            middle = max(len(peaks) // 2, MIN_DAYS_FOR_A_LEVEL - 1)
+            self.level = max(self.level, sorted(peaks)[-1 - middle])
         if not self.has_seen_a_week:
             # The first day may have been seen only in part.
-            weekdays = {day.number % 7 for day in days[1:]}
+            weekdays = {day % 7 for day in days[1:]}
             self.has_seen_a_week = len(weekdays) == 7 or len(days) >= MAX_WARM_UP_DAYS
 
     def _learn_first_rest(self, start: float, end: float) -> None:
-        """A collapse in the first week that ends soon enough may be a night or a weekend."""
+        """Take a short collapse in the first week for a night or a weekend."""
         if end - start <= MIN_LOW_DAYS * DAY:
-            self.days[-1].lowest = self.lowest = 0.0
+            self.lows[-1] = self.lowest = 0.0
             for hour in range(int(start // HOUR), ceil(end / HOUR)):
                 self._learn_idle_hour(hour)
 

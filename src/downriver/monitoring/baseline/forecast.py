@@ -1,4 +1,7 @@
-"""What to expect of a metric, and how far its own noise reaches."""
+"""Forecasting a metric from its trend and seasonality, and how far its noise reaches.
+
+Days and hours are in UTC. Values are square roots, and times are seconds since 1970.
+"""
 
 from calendar import monthrange
 from datetime import date, timedelta
@@ -11,9 +14,6 @@ from msgspec import Struct, field
 
 from downriver.model.times import DAY, HOUR, WEEK
 
-# MERGED profiles.baseline.cycles
-# Where a moment falls in the day, the week and the month, in UTC.
-
 DAY_NAMES = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 SATURDAY = 5
 FIRST_DAY = date(1970, 1, 1)
@@ -22,13 +22,45 @@ SLOTS_A_DAY = 25
 MONTH_EDGE_DAYS = 3
 
 STEADY, WORKING_WEEK, WHOLE_WEEK = range(3)
-"""The cycles, coarsest first: none, working days against weekends, and each day apart."""
+"""The seasons, coarsest first: none, working days against weekends, and each day apart."""
+
+SPREAD_GAIN = 0.024
+TREND_GAIN = 0.04
+TREND_SHRINKAGE = 12
+DRIFT_KEPT = 0.992
+MIN_ERRORS = 5
+OVERFIT_PENALTY = 1.35
+
+SPREADS = 6.3
+"""Mean absolute errors, so five standard deviations of normal noise."""
+FALL_SHARE = 0.8
+"""Noise has a shorter tail below."""
+TAIL_MARGIN = 1.8
+TAIL_GAIN = 0.6
+TAIL_POINTS = 1600
+YOUNG_TAIL_POINTS = 9
+SEASON_TAIL_SPREADS = 8
+UNFAMILIAR = 3.5
+MAX_UNFAMILIAR = 3
+"""An unseen hour multiplies the noise, up to this many times the predicted root."""
+FIRST_WEEKEND_FALL = 0.55
+"""Of the root, so down to a fifth of the value."""
+CLEAR_MISS = 3
+MAX_FINER_ERROR = 2
+"""After a miss of so many spreads, a finer season is tried unless it errs this much more."""
+CROWDING = 0.27
+
+MAX_ONE_OFFS = 2
 
 Slots = tuple[int, int, int]
+Forecast = tuple[Slots, float, int, float]
+"""A moment's slots and clock, the season to go by, and what that predicts."""
+Sample = tuple[float, float]
+"""Seconds, and the root of the value."""
 
 
 def slots_of(seconds: float, *, by_hour: bool) -> Slots:
-    """The moment's slot in each cycle."""
+    """Find a moment's slot in each season."""
     days, hour = divmod(int(seconds // HOUR), 24)
     weekday = (days + 3) % 7
     if not by_hour:
@@ -41,11 +73,11 @@ def is_weekend(slots: Slots) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def spell_slot(cycle: int, slots: Slots) -> str | None:
-    if cycle == STEADY:
+def format_slot(season: int, slots: Slots) -> str | None:
+    if season == STEADY:
         return None
     weekday, hour = divmod(slots[WHOLE_WEEK], SLOTS_A_DAY)
-    if cycle == WHOLE_WEEK:
+    if season == WHOLE_WEEK:
         days = f"on {DAY_NAMES[weekday]}s"
     else:
         days = "at weekends" if is_weekend(slots) else "on weekdays"
@@ -53,7 +85,7 @@ def spell_slot(cycle: int, slots: Slots) -> str | None:
 
 
 def month_places(start: float, end: float) -> set[tuple[bool, int]]:
-    """The first and last days of a month in a span: (counts working days only, 1 or -1 or …)."""
+    """List a span's days at the edge of a month: (counts working days only, 1 or -1 or …)."""
     first = int(start // DAY)
     days = range(first, min(int(end // DAY), first + 2 * MONTH_EDGE_DAYS) + 1)
     return {place for day in days for place in _places_of_day(day)}
@@ -74,19 +106,8 @@ def _places_of_day(number: int) -> tuple[tuple[bool, int], ...]:
     return tuple((kind, sign * count) for kind, count in places if count <= MONTH_EDGE_DAYS)
 
 
-# MERGED profiles.baseline.forecasts
-# Predicting the next value from one cycle.
-
-SPREAD_GAIN = 0.024
-TREND_GAIN = 0.04
-TREND_DOUBT = 12
-DRIFT_KEPT = 0.992
-MIN_ERRORS = 5
-LUCK = 1.35
-
-
 class Forecaster(Struct, array_like=True):
-    """A mean for each slot of a cycle, plus a trend that they share, plus the recent drift.
+    """A mean for each slot of a season, plus a trend that they share, plus the recent drift.
 
     This is exponential smoothing after Holt and Winters (1960), except that the trend is a
     regression within slots, which is right from a slot's second point and needs no first guess.
@@ -108,17 +129,14 @@ class Forecaster(Struct, array_like=True):
         mean, mean_time, _ = self.slots[slot]
         return mean + self.slope * (time - mean_time) + self.drift
 
-    def doubt(self, slot: int) -> float:
-        """The spread, raised since a cycle can fit by luck."""
+    def penalised_error(self, slot: int) -> float:
+        """Return the spread, raised since a season can fit by luck."""
         if self.errors < MIN_ERRORS or slot not in self.slots:
             return inf
-        return self.spread * (LUCK + 0.5 / self.errors)
-
-    def begin(self, slot: int, time: float, value: float) -> None:
-        self.slots[slot] = (value - self.drift, time, 1)
+        return self.spread * (OVERFIT_PENALTY + 0.5 / self.errors)
 
     def learn(self, slot: int, time: float, value: float, limit: float, weight: float) -> None:
-        """An error counts only up to `limit`. `weight` is below 1 where many share an hour."""
+        """Learn a value, with its error cut to `limit`. Points that share an hour weigh less."""
         mean, mean_time, count = self.slots[slot]
         elapsed = time - mean_time
         explained = self.slope * elapsed + self.drift
@@ -145,10 +163,10 @@ class Forecaster(Struct, array_like=True):
             # A slope that noise could explain is shrunk towards none.
             slope = covariance / variance
             signal = slope * covariance
-            self.slope = slope * signal / (signal + TREND_DOUBT * spread * spread or 1)
+            self.slope = slope * signal / (signal + TREND_SHRINKAGE * spread * spread or 1)
 
-    def move(self, factor: float, shift: float, least_spread: float) -> None:
-        """Carries the cycle over to a new level."""
+    def move(self, factor: float, shift: float, min_spread: float) -> None:
+        """Carry the season over to a new level."""
         self.slots = {
             slot: (mean * factor + shift, time, count)
             for slot, (mean, time, count) in self.slots.items()
@@ -156,37 +174,15 @@ class Forecaster(Struct, array_like=True):
         self.drift *= factor
         self.slope *= factor
         self.covariance *= factor
-        self.spread = max(self.spread, least_spread)
-
-
-# MERGED profiles.baseline.norm
-
-SPREADS = 6.3
-"""Mean absolute errors, so five standard deviations of normal noise."""
-FALL_SHARE = 0.8
-"""Noise has a shorter tail below."""
-TAIL_MARGIN = 1.8
-TAIL_GAIN = 0.6
-TAIL_POINTS = 1600
-YOUTH = 9
-CYCLE_TAIL_SPREADS = 8
-UNFAMILIAR = 3.5
-MAX_UNFAMILIAR = 3
-"""An unseen hour multiplies the noise, up to this many times the predicted root."""
-FIRST_WEEKEND_FALL = 0.55
-"""Of the root, so down to a fifth of the value."""
-PLAIN_MISS = 3
-SECOND_OPINION = 2
-"""After a miss of so many spreads, a finer cycle is heard unless it errs this much more."""
-CROWDING = 0.27
+        self.spread = max(self.spread, min_spread)
 
 
 def _forecasters() -> list[Forecaster]:
     return [Forecaster(0.02, 0.13), Forecaster(0.33, 0.03), Forecaster(0.33, 0.03)]
 
 
-class Norm(Struct, array_like=True):
-    """One forecaster for each cycle, of which the one that has erred least is believed.
+class SeasonalModel(Struct, array_like=True):
+    """One forecaster for each season, of which the one that has erred least is used.
 
     The noise reaches a multiple of its mean error, or a margin beyond its largest ordinary errors
     if that is more. So a heavy tail widens the band, and no distribution is assumed.
@@ -213,37 +209,41 @@ class Norm(Struct, array_like=True):
     def is_pause(self, elapsed: float) -> bool:
         return abs(elapsed) > 4 * (self.gap + DAY)
 
-    def forecast(self, seconds: float, root: float) -> tuple[Slots, float, int, float]:
-        """The moment's slots and clock, the cycle to believe, and what that predicts."""
+    def forecast(self, seconds: float, root: float) -> Forecast:
+        """Predict a point. Its own value only breaks a tie, after a pause or a clear miss."""
         slots = self.slots_at(seconds)
         steady, working, whole = forecasters = self.forecasters
-        cycle, doubts = STEADY, (steady.spread, inf, inf)
+        season, errors = STEADY, (steady.spread, inf, inf)
         if not self.is_unfamiliar(slots):
-            doubts = (steady.spread, working.doubt(slots[1]), whole.doubt(slots[2]))
-            cycle = doubts.index(min(doubts))
-        best = forecasters[cycle]
+            errors = (
+                steady.spread,
+                working.penalised_error(slots[1]),
+                whole.penalised_error(slots[2]),
+            )
+            season = errors.index(min(errors))
+        best = forecasters[season]
         clock = self.clock + seconds - self.latest
         if self.is_pause(seconds - self.latest):
-            clock = self._after_pause(seconds, root - best.predict(slots[cycle], self.clock), best)
-        predicted = best.predict(slots[cycle], clock)
+            clock = self._after_pause(seconds, root - best.predict(slots[season], self.clock), best)
+        predicted = best.predict(slots[season], clock)
         miss = abs(root - predicted)
-        if miss > PLAIN_MISS * best.spread:
-            # A finer cycle that foresaw this point has the better of it, though yet unproven.
-            for finer in range(cycle + 1, len(forecasters)):
-                if doubts[finer] < SECOND_OPINION * best.spread:
+        if miss > CLEAR_MISS * best.spread:
+            # A finer season that foresaw this point is used, though it is not yet proven.
+            for finer in range(season + 1, len(forecasters)):
+                if errors[finer] < MAX_FINER_ERROR * best.spread:
                     other = forecasters[finer].predict(slots[finer], clock)
-                    if PLAIN_MISS * abs(root - other) < miss:
+                    if CLEAR_MISS * abs(root - other) < miss:
                         return slots, clock, finer, other
-        return slots, clock, cycle, predicted
+        return slots, clock, season, predicted
 
-    def reach(self, slots: Slots, cycle: int, predicted: float) -> tuple[float, float]:
-        """How far below and above the prediction the noise goes."""
-        best = self.forecasters[cycle]
+    def reach(self, slots: Slots, season: int, predicted: float) -> tuple[float, float]:
+        """Measure how far below and above the prediction the noise goes."""
+        best = self.forecasters[season]
         usual = SPREADS * best.spread * (1 + 1.5 / best.errors) * self.leniency**0.45
         fall, rise = self.fall_tail, self.rise_tail
-        if cycle != STEADY:
-            # The largest errors may date from before the cycle was known.
-            most = CYCLE_TAIL_SPREADS * best.spread
+        if season != STEADY:
+            # The largest errors may date from before the season was known.
+            most = SEASON_TAIL_SPREADS * best.spread
             fall, rise = min(fall, most), min(rise, most)
         margin = TAIL_MARGIN * self.leniency
         fall, rise = fall * margin, rise * margin
@@ -254,7 +254,7 @@ class Norm(Struct, array_like=True):
         return max(FALL_SHARE * usual, fall), max(usual, rise)
 
     def is_unfamiliar(self, slots: Slots) -> bool:
-        """In the first week: this hour has not been seen on this kind of day."""
+        """Say whether, in the first week, this hour has not been seen on this kind of day."""
         if not HOUR < self.clock < WEEK:
             return False
         seen = self.forecasters[WORKING_WEEK].slots.get(slots[WORKING_WEEK])
@@ -270,30 +270,30 @@ class Norm(Struct, array_like=True):
         else:
             self.weight = self.leniency = 1.0
 
-    def learn(self, slots: Slots, root: float, believed: int = STEADY, limit: float = inf) -> None:
-        """The other cycles bear their whole error, so that a wrong one loses."""
-        for cycle, forecaster in enumerate(self.forecasters):
-            slot = slots[cycle]
+    def learn(self, slots: Slots, root: float, chosen: int = STEADY, limit: float = inf) -> None:
+        """Learn a point. The seasons not chosen bear their whole error, so a wrong one loses."""
+        for season, forecaster in enumerate(self.forecasters):
+            slot = slots[season]
             if slot in forecaster.slots:
-                most = limit if cycle == believed else inf
+                most = limit if season == chosen else inf
                 forecaster.learn(slot, self.clock, root, most, self.weight)
             else:
-                forecaster.begin(slot, self.clock, root)
+                forecaster.slots[slot] = (root - forecaster.drift, self.clock, 1)
 
-    def learn_stray(self, slots: Slots, root: float, limit: float) -> None:
-        """A point that is beyond the noise but excused nudges each cycle, and founds no slot."""
+    def learn_outlier(self, slots: Slots, root: float, limit: float) -> None:
+        """Nudge each season towards a point that is beyond the noise but excused."""
         for forecaster, slot in zip(self.forecasters, slots, strict=True):
             if slot in forecaster.slots:
                 forecaster.learn(slot, self.clock, root, limit, self.weight)
 
     def learn_new_slots(self, slots: Slots, root: float) -> None:
-        """What an hour first shows may be its nature, however strange beside the others."""
+        """Take what an hour first shows as normal for it, however unlike the other hours."""
         for forecaster, slot in zip(self.forecasters[1:], slots[1:], strict=True):
             count = forecaster.slots[slot][2] if slot in forecaster.slots else 0
             forecaster.slots[slot] = (root - forecaster.drift, self.clock, count + 1)
 
     def learn_tail(self, error: float) -> None:
-        kept = 1 - self.weight**0.2 / min(TAIL_POINTS, YOUTH * self.points)
+        kept = 1 - self.weight**0.2 / min(TAIL_POINTS, YOUNG_TAIL_POINTS * self.points)
         self.rise_tail *= kept
         self.fall_tail *= kept
         if error > self.rise_tail:
@@ -302,54 +302,45 @@ class Norm(Struct, array_like=True):
             self.fall_tail += (-error - self.fall_tail) * TAIL_GAIN
 
     def move(self, old: float, new: float, noise: float) -> None:
-        """Takes up a new level: in proportion where that makes sense, as cycles mostly are."""
+        """Move to a new level: in proportion where that makes sense, as seasons mostly scale."""
         factor = new / old if old and 0.1 < new / old < 10 else 1.0
         for forecaster in self.forecasters:
             forecaster.move(factor, new - old * factor, noise)
 
     def _after_pause(self, seconds: float, change: float, forecaster: Forecaster) -> float:
-        """A trend may have gone on through a pause or a jump of the clock, or may not."""
+        """Advance the clock by as much of a pause as the trend seems to have gone on for."""
         needed = change / forecaster.slope if forecaster.slope else 0.0
         _, elapsed, _ = sorted((0.0, needed, seconds - self.latest))
         return self.clock + elapsed
 
 
-# MERGED profiles.baseline.opening
-# Fitting a norm to a metric's first points, which nothing has judged.
-
-MAX_ONE_OFFS = 2
-
-Sample = tuple[float, float]
-"""Seconds, and the root of the value."""
-
-
-def fit_opening(samples: list[Sample]) -> tuple[Norm, list[Sample]]:
-    """The norm, and the one-offs left out of it, such as a first full load or a month end.
+def fit_warm_up(samples: list[Sample]) -> tuple[SeasonalModel, list[Sample]]:
+    """Fit a model to the first points, leaving out one-offs such as a first full load.
 
     The highest or lowest point is a one-off if the forecasts err half as much without it.
     """
     kept, one_offs = samples, []
-    norm = _fit(kept)
+    model = _fit(kept)
     for _ in range(MAX_ONE_OFFS):
         ranked = sorted(kept, key=lambda sample: sample[1])
         trials = [[s for s in kept if s is not out] for out in (ranked[0], ranked[-1])]
         refit, rest = min(((_fit(rest), rest) for rest in trials), key=lambda t: _error(t[0]))
-        if _error(refit) >= _error(norm) / 2:
+        if _error(refit) >= _error(model) / 2:
             break
         one_offs.append(ranked[0] if rest is trials[0] else ranked[-1])
-        norm, kept = refit, rest
-    return norm, one_offs
+        model, kept = refit, rest
+    return model, one_offs
 
 
-def _fit(samples: list[Sample]) -> Norm:
+def _fit(samples: list[Sample]) -> SeasonalModel:
     gap = median(abs(later[0] - earlier[0]) for earlier, later in pairwise(samples))
-    norm = Norm(gap, latest=samples[0][0])
+    model = SeasonalModel(gap, latest=samples[0][0])
     for seconds, root in samples:
-        elapsed = seconds - norm.latest
-        norm.advance(seconds, norm.clock + (0 if norm.is_pause(elapsed) else elapsed))
-        norm.learn(norm.slots_at(seconds), root)
-    return norm
+        elapsed = seconds - model.latest
+        model.advance(seconds, model.clock + (0 if model.is_pause(elapsed) else elapsed))
+        model.learn(model.slots_at(seconds), root)
+    return model
 
 
-def _error(norm: Norm) -> float:
-    return min(each.spread for each in norm.forecasters if each.errors >= MIN_ERRORS)
+def _error(model: SeasonalModel) -> float:
+    return min(each.spread for each in model.forecasters if each.errors >= MIN_ERRORS)

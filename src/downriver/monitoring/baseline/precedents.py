@@ -1,4 +1,4 @@
-"""Earlier departures from the norm, and when they excuse another."""
+"""A metric's past beyond its forecast: departures that excuse another, and its extremes."""
 
 from enum import IntEnum
 from math import inf
@@ -6,23 +6,30 @@ from math import inf
 from msgspec import Struct
 
 from downriver.model.times import DAY, HOUR, WEEK
-from downriver.monitoring.baseline.forecast import WHOLE_WEEK, month_places, slots_of, spell_slot
-
-# MERGED profiles.baseline.precedents
+from downriver.monitoring.baseline.forecast import WHOLE_WEEK, format_slot, month_places, slots_of
 
 MAX_KEPT = 24
-HABIT_MEMORY = 17 * DAY
+RECENT_MEMORY = 17 * DAY
 WEEK_MEMORY = 5 * WEEK
 MONTH_MEMORY = 100 * DAY
 FREQUENT = 6 * HOUR
 MAX_ERROR_WHEN_BACK = 0.25
 """The share of an accepted departure that may be left once it is over."""
 
+MIN_POINTS = 700
+POINT_MARGIN = 0.33
+MEAN_MARGIN = 0.55
+MEAN_GAIN = 0.09
+CENTRE_POINTS = 500
+LAG = 16
+FADING = LAG / 12_000
+MAX_JUMP = 20
+
 
 class Origin(IntEnum):
     SEEN = 0
     FORMER_LEVEL = 1
-    EXPECTED = 2
+    ACCEPTED = 2
 
 
 class Precedent(Struct, array_like=True):
@@ -38,28 +45,28 @@ class Precedent(Struct, array_like=True):
     """It was accepted, and the metric has not come back since."""
 
     def size_at(self, predicted: float) -> float:
-        """It grows with the metric."""
+        """Scale the departure with the metric's growth since."""
         growth = predicted / self.predicted if self.predicted else 1.0
         return abs(self.error) * min(max(growth, 1.0), 2.0)
 
 
 class Precedents(Struct, array_like=True):
-    """An incident is kept here and out of the norm, so it excuses no repeat by itself.
+    """Earlier departures. Each is kept here and out of the forecast, and excuses no repeat alone.
 
-    It takes a habit, the same part of a week or of a month, or a person's word. Neither
-    a habit nor a word about the past excuses a departure of more `points` in a row than it had.
+    It must be frequent, fall on the same part of a week or a month, or be accepted. Neither a
+    frequent nor an accepted one excuses a departure of more `points` in a row than it had.
     """
 
     kept: list[Precedent] = []
 
-    def habit(
+    def frequent_size(
         self, seconds: float, error: float, before: float, gap: float, points: float
     ) -> float:
-        """The size of departure on this side that has lately been common, or was the level."""
+        """Find the size of departure on this side that has lately been common, or was the level."""
         recent = [
             each
             for each in self.kept
-            if each.error * error > 0 and seconds - HABIT_MEMORY < each.end < before
+            if each.error * error > 0 and seconds - RECENT_MEMORY < each.end < before
         ]
         seen = [each for each in recent if each.origin is Origin.SEEN and each.points >= points]
         sizes = sorted(abs(each.error) for each in seen)
@@ -68,28 +75,28 @@ class Precedents(Struct, array_like=True):
         return max([sizes[-times] if len(sizes) >= times else 0.0, *former])
 
     def former_levels(self, seconds: float) -> list[float]:
-        """The roots of the levels that it has lately left."""
+        """List the roots of the levels that it has lately left."""
         return [
             each.predicted + each.error
             for each in self.kept
-            if each.origin is Origin.FORMER_LEVEL and seconds - each.end < HABIT_MEMORY
+            if each.origin is Origin.FORMER_LEVEL and seconds - each.end < RECENT_MEMORY
         ]
 
-    def custom(
+    def recurring_size(
         self, seconds: float, predicted: float, error: float, gap: float, points: float
     ) -> tuple[float, str | None]:
-        """The size of departure on this side that is due now or was declared expected, and when."""
+        """Find the size of departure on this side that is due now or was accepted, and when."""
         alike = [each for each in self.kept if each.error * error > 0]
         found: list[tuple[float, str | None]] = [(0.0, None)]
         found += [
             (each.size_at(predicted), None)
             for each in alike
-            if each.origin is Origin.EXPECTED and (each.goes_on or each.points >= points)
+            if each.origin is Origin.ACCEPTED and (each.goes_on or each.points >= points)
         ]
         if alike and gap < WEEK / 2 and points < inf:
             seen = [each for each in alike if each.origin is not Origin.FORMER_LEVEL]
             found += _monthly(seen, seconds, predicted) + _weekly(seen, seconds, predicted, gap)
-        return max(found, key=lambda custom: custom[0])
+        return max(found, key=lambda pair: pair[0])
 
     def follow_accepted(self, predicted: float, error: float, points: int) -> None:
         """Count a point towards the accepted departures that go on, or let it end them."""
@@ -103,13 +110,13 @@ class Precedents(Struct, array_like=True):
                 each.goes_on = False
 
     def settle_accepted(self) -> None:
-        """Those that have become the level say nothing of how long a further one may last."""
+        """End the accepted departures that became the level: they excuse no long one later."""
         for each in self.kept:
             if each.goes_on:
                 each.points, each.goes_on = 1, False
 
     def note(self, precedent: Precedent, since: float) -> None:
-        """It joins the last one of its kind if that went on until `since`."""
+        """Add a departure, or extend the last of its kind if that went on until `since`."""
         for last in reversed(self.kept):
             if last.origin is precedent.origin and last.error * precedent.error > 0:
                 if not since <= last.end <= precedent.end:
@@ -147,35 +154,22 @@ def _weekly(
     )
     if len(sizes) < 2:
         return []
-    return [(sizes[-2], spell_slot(WHOLE_WEEK, slots_of(now, by_hour=gap < FREQUENT)))]
+    return [(sizes[-2], format_slot(WHOLE_WEEK, slots_of(now, by_hour=gap < FREQUENT)))]
 
 
 def _worth(precedent: Precedent, now: float) -> tuple[bool, float]:
     age = now - precedent.end
-    if precedent.origin is Origin.EXPECTED:
+    if precedent.origin is Origin.ACCEPTED:
         return age < MONTH_MEMORY, precedent.end
     memory = MONTH_MEMORY if month_places(precedent.start, precedent.end) else WEEK_MEMORY
     return age < memory, abs(precedent.error)
 
 
-# MERGED profiles.baseline.records
-# The highest and lowest that a long history has been.
-
-MIN_POINTS = 700
-POINT_MARGIN = 0.33
-MEAN_MARGIN = 0.55
-MEAN_GAIN = 0.09
-CENTRE_POINTS = 500
-LAG = 16
-FADING = LAG / 12_000
-WILDEST = 20
-
-
-class Records(Struct, array_like=True):
+class Extremes(Struct, array_like=True):
     """Extremes of single values and of their short moving mean, incidents included.
 
     A busy metric has a wide band, and a forecast follows a slow slide. Going well past all that
-    was ever seen is news in either case. Records only narrow the band, so they mask nothing.
+    was ever seen is news in either case. Extremes only narrow the band, so they mask nothing.
     """
 
     points: int = 0
@@ -188,15 +182,15 @@ class Records(Struct, array_like=True):
     limits: tuple[float, float, float, float] | None = None
     """Set only now and then, or a steady climb would keep raising its own limit."""
 
-    def bounds(self, least_fall: float, least_rise: float) -> tuple[float, float]:
-        """The next values that would break a record. Those of the mean are off by the least."""
+    def bounds(self, min_fall: float, min_rise: float) -> tuple[float, float]:
+        """Find the next values that would pass an extreme by more than is trivial."""
         if self.limits is None:
             return -inf, inf
         low, high, low_mean, high_mean = self.limits
         mean, centre = self.mean, self.centre
         return (
-            max(low, min(low_mean, centre - least_fall, mean + (low_mean - mean) / MEAN_GAIN)),
-            min(high, max(high_mean, centre + least_rise, mean + (high_mean - mean) / MEAN_GAIN)),
+            max(low, min(low_mean, centre - min_fall, mean + (low_mean - mean) / MEAN_GAIN)),
+            min(high, max(high_mean, centre + min_rise, mean + (high_mean - mean) / MEAN_GAIN)),
         )
 
     def learn(self, value: float) -> None:
@@ -204,11 +198,11 @@ class Records(Struct, array_like=True):
         centre = self.centre
         if value > self.highest:
             if self.limits and self.highest > centre:
-                value = min(value, centre + WILDEST * (self.highest - centre))
+                value = min(value, centre + MAX_JUMP * (self.highest - centre))
             self.highest = value
         if value < self.lowest:
             if self.limits and self.lowest < centre:
-                value = max(value, centre + WILDEST * (self.lowest - centre))
+                value = max(value, centre + MAX_JUMP * (self.lowest - centre))
             self.lowest = value
         self.centre += (value - centre) / (points if points < CENTRE_POINTS else CENTRE_POINTS)
         if points * MEAN_GAIN < 1:

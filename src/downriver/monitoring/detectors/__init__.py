@@ -1,48 +1,109 @@
-"""The detectors, each of which judges one respect of a run."""
+"""The built-in detectors, and the loading of those that a store's settings name.
 
-from downriver.monitoring.detector import Detector
-from downriver.monitoring.detectors.changes import (
-    CallFrequency,
-    LogicChange,
-    NewDestination,
-    NewFunction,
-    NewSource,
-    SchemaChange,
-    TypeUsage,
-)
-from downriver.monitoring.detectors.failure import Failure, Freshness
-from downriver.monitoring.detectors.metrics import (
-    CPU_TIME,
-    PEAK_MEMORY,
-    WALL_TIME,
-    Cost,
-    Nulls,
-    Volume,
-)
-from downriver.monitoring.detectors.parameters import ParameterShift
+The settings live in the store, so that every process detects alike.
+"""
 
-# Changes before their symptoms. The first also tells the others whether the logic was announced.
-DETECTORS: tuple[Detector, ...] = (
-    LogicChange(),
-    NewSource(),
-    NewDestination(),
-    NewFunction(),
-    ParameterShift(),
-    SchemaChange(),
-    TypeUsage(),
-    Failure(),
-    Volume(),
-    Nulls(),
-    CallFrequency(),
-    Freshness(),
-    WALL_TIME,
-    CPU_TIME,
-    PEAK_MEMORY,
-)
+import math
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any
 
-# A backfill has another day's size and dates, and keeps no schedule.
-OF_BACKFILLS = tuple(
-    detector
-    for detector in DETECTORS
-    if not isinstance(detector, ParameterShift | CallFrequency | Freshness | Cost)
-)
+import msgspec
+
+from downriver.model.anomalies import CAUSES_FIRST, Finding, Severity, cause_order
+from downriver.model.errors import DownriverError
+from downriver.model.settings import Settings
+from downriver.plugins.detectors import DETECTORS as REGISTRY
+from downriver.plugins.detectors import Detector, Result
+from downriver.plugins.registry import PluginError
+
+ENABLED = "enabled"
+DETECTORS = [Finding(kind, "", Severity.LOW) for kind in CAUSES_FIRST]  # TEMP
+
+
+class DetectorError(PluginError):
+    """A detector from another package raised, or gave what cannot be stored."""
+
+    def __init__(self, kind: str, error: Exception) -> None:
+        self.kind = kind
+        self.reason = f"it failed with {type(error).__name__}: {error}"[:300]
+        super().__init__(f"the detector {kind!r} cannot be used: {self.reason}")
+
+
+class DetectionSettings(msgspec.Struct, frozen=True):
+    similarity_threshold: float = 0.6
+    sensitivity: dict[str, float] = {}
+    detectors: dict[str, dict[str, Any]] = {}
+    """The table of each detector that was configured, or installed from another package."""
+
+    def updated(self, given: Settings) -> "DetectionSettings":
+        """Take over what this process was given or has installed, and keep the rest."""
+        tables = given.plugins.get(REGISTRY.kind, {})
+        for name, table in tables.items():
+            # A file of settings may be shared with a machine that lacks the package.
+            if table.get(ENABLED, True) and self.detectors.get(name) != _as_stored(table):
+                _create(name, table)
+        installed: dict[str, Any] = {n: {} for n in REGISTRY.names() if n not in CAUSES_FIRST}
+        threshold = given.similarity_threshold
+        return DetectionSettings(
+            self.similarity_threshold if threshold is None else threshold,
+            self.sensitivity if given.sensitivity is None else given.sensitivity,
+            installed | self.detectors | _as_stored(tables),
+        )
+
+    def sensitivity_of(self, name: str) -> float:
+        """Look up a job or a dataset. Of the patterns that match, the longest counts."""
+        matching = [pattern for pattern in self.sensitivity if matches(name, pattern)]
+        return self.sensitivity[max(matching, key=len)] if matching else 1.0
+
+    def load(self) -> tuple[dict[str, Detector[Any]], dict[str, str]]:
+        """Return the detectors in the order in which they run, and why any other is unavailable."""
+        return _load(msgspec.json.encode(self.detectors), frozenset(REGISTRY.names()))
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Match a whole name or a dotted suffix of it. Only `*` is special in the pattern."""
+    literal = pattern.replace("[", "[[]").replace("?", "[?]")
+    return fnmatchcase(name, literal) or fnmatchcase(name, f"*.{literal}")
+
+
+def check_result(kind: str, result: Result) -> None:
+    """Raise unless a result from another package can be stored and read again."""
+    if not isinstance(result, Result) or not 0 <= result.distance <= math.inf:
+        raise TypeError("detect() must return None, or a Result whose distance is 0 or more")
+    if result.finding:
+        finding = msgspec.json.decode(msgspec.json.encode(result.finding), type=Finding)
+        if finding.kind != kind:
+            raise ValueError(f"a finding's kind must be {kind!r}, the name of the entry point")
+
+
+@lru_cache(maxsize=8)
+def _load(
+    encoded: bytes, installed: frozenset[str]
+) -> tuple[dict[str, Detector[Any]], dict[str, str]]:
+    tables = msgspec.json.decode(encoded)
+    detectors, unavailable = {}, {}
+    for name in sorted({*CAUSES_FIRST, *tables}, key=cause_order):
+        if not (table := tables.get(name, {})).get(ENABLED, True):
+            continue
+        try:
+            detectors[name] = _create(name, table)
+        except DownriverError as error:
+            unavailable[name] = str(error) if name in installed else "it is not installed here"
+    return detectors, unavailable
+
+
+def _create(name: str, table: Mapping[str, Any]) -> Detector[Any]:
+    own = {key: value for key, value in table.items() if key != ENABLED}
+    try:
+        return REGISTRY.create(name, own, f"the settings [plugins.detectors.{name}]")
+    except DownriverError:
+        raise
+    except Exception as error:
+        raise DetectorError(name, error) from error
+
+
+def _as_stored(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Turn TOML's dates into text, so that a table equals its stored copy."""
+    return msgspec.json.decode(msgspec.json.encode(table), type=dict[str, Any])

@@ -1,111 +1,274 @@
-"""MERGED"""
+"""Detectors of the amount of data and of nulls, and what all detectors of metrics share.
 
-from collections.abc import Collection
-from dataclasses import dataclass
+Each metric has a `Baseline`: exponential smoothing with trend and seasons, after Holt and Winters.
+"""
 
+from collections.abc import Collection, Mapping
+
+from msgspec import Struct
 from msgspec.structs import replace
 
 from downriver.model.anomalies import AnomalyKind, Finding, Measurement, Severity
 from downriver.model.formatting import format_list, format_metric
-from downriver.model.profiles import CPU, DURATION, MEMORY, NULL_SHARE
-from downriver.monitoring.baseline.baseline import LEARNING_POINTS
-from downriver.monitoring.baseline.results import COLLAPSED_SHARE, Verdict
-from downriver.monitoring.detector import Evidence, Opinion, Standing
-from downriver.monitoring.job_baselines import JobBaselines
-from downriver.monitoring.metrics import Reading, measure, opinion_on, read_metrics, tolerance_of
+from downriver.model.profiles import BYTES, NULL_SHARE, ROWS
+from downriver.monitoring.baseline import WARM_UP_POINTS, Baseline, Score
+from downriver.monitoring.baseline.tolerance import COLLAPSED_SHARE, Tolerance, tolerance_for
+from downriver.monitoring.behaviour import MAX_METRICS
+from downriver.monitoring.history import forget_oldest
+from downriver.plugins.detectors import Observation, Result, Standing
 
-# MERGED anomalies.detectors.volume
-
-# The first that a run reports is judged: the others would only say the same again.
-AMOUNTS = ("rows_written", "bytes_written", "rows_read", "bytes_read")
+NOTABLE = 0.2
+MILD_SHARE = 0.6
+# Two at this distance are no deviation yet, since time and CPU time rise together.
+MAX_MILD = 0.8
+# Only the first that is stated has a band: the others would say the same again.
+JOB_AMOUNTS = ("rows_written", "bytes_written", "rows_read", "bytes_read")
+DATASET_AMOUNTS = (ROWS, BYTES)
 OF_ONE_OUTPUT = "rows_written:"
-BYTES = "bytes_written"
-GROSS = 2
 BACKFILLS = "backfills"
+GROSS_VOLUME = 2
+GROSS_RISE = 0.2
 
 
-class Volume:
-    """Far more or far less data than usual, or no word of how much from a job that always said."""
+class Metrics(Struct, array_like=True):
+    baselines: dict[str, Baseline] = {}
+    reported_runs: dict[str, int] = {}
+    """For each count of a job's volume: how many runs in a row have given it."""
+    unreported: list[str] = []
+    """Those that it always gave, until its latest run."""
+    backfills_may_be_empty: bool = False
+
+
+class MetricDetector:
+    """The base of the detectors that compare metrics with their baselines."""
+
+    kind: AnomalyKind
+
+    def describe(self, abnormal: dict[str, Score]) -> Finding:
+        """Say what is wrong, given the abnormal metrics: new ones first, and then the worst."""
+        raise NotImplementedError
+
+    def measure(
+        self, run: Observation, state: Metrics, tolerances: Mapping[str, Tolerance]
+    ) -> dict[str, Score]:
+        """Score these metrics and learn from them. Those that are in their warm-up give none."""
+        values, baselines = run.behaviour.metrics, state.baselines
+        scores, faulty, beginning = {}, set(), set()
+        for name, tolerance in tolerances.items():
+            baseline = baselines.pop(name, None) or Baseline()
+            baselines[name] = baseline
+            if score := score_of(run, baseline, values[name], tolerance):
+                scores[name] = score
+                if score.abnormal:
+                    faulty.add(name)
+                    if score.alerts or (score.collapse and not baseline.collapse):
+                        beginning.add(name)
+        excused = accepted_among(run, self.kind, faulty, beginning)
+        for name, tolerance in tolerances.items():
+            score = scores.get(name)
+            if score and (score.abnormal or score.collapse):
+                accepted = name in excused
+            else:
+                accepted = self.kind in run.accepted or is_accepted_shift(run, score)
+            baselines[name].learn(run.began, values[name], tolerance, score, accepted=accepted)
+        forget_oldest(baselines, MAX_METRICS)
+        return scores
+
+    def report(self, scores: Mapping[str, Score], tolerance: Tolerance) -> Result:
+        if not scores:
+            return Result(is_learning=True, items={})
+        distance, items, bands, abnormal = 0.0, {}, [], []
+        for name, score in scores.items():
+            items[name] = _standing(score)
+            bands.append(band_of(name, score))
+            if score.deviation > 0 or not tolerance.rises_only:
+                distance = max(distance, abs(score.deviation))
+            if score.abnormal:
+                abnormal.append(name)
+        if not abnormal:
+            return Result(distance, items=items, bands=bands)
+        abnormal.sort(key=lambda name: (not scores[name].alerts, -abs(scores[name].deviation)))
+        finding, begins = (
+            self.describe({n: scores[n] for n in abnormal}),
+            scores[abnormal[0]].alerts,
+        )
+        return Result(max(distance, 1.0), finding, begins, items=items, bands=bands)
+
+
+class Volume(MetricDetector):
+    """Far more or far less data than usual, or no count from a job that always gave one."""
 
     kind = AnomalyKind.VOLUME
 
-    def examine(self, run: Evidence, norms: JobBaselines) -> Opinion | None:
+    def new_state(self) -> Metrics:
+        return Metrics()
+
+    def detect(self, run: Observation, state: Metrics) -> Result | None:
         if not run.completed:
             return None
         metrics = run.behaviour.metrics
-        amount = next((name for name in AMOUNTS if name in metrics), None)
+        amounts = DATASET_AMOUNTS if run.is_dataset else JOB_AMOUNTS
+        amount = next(filter(metrics.__contains__, amounts), None)
         if run.is_backfill:
-            return self._backfill(run, norms, amount) if amount else None
+            return self._backfill(run, state, amount) if amount else None
         outputs = [name for name in metrics if name.startswith(OF_ONE_OUTPUT)]
         names = [amount, *outputs] if amount else []
-        opinion = self._amounts(run, norms, names) if names else None
-        lost = _newly_unreported(norms, names, metrics)
-        if not lost or (opinion and opinion.finding):
-            return opinion
-        opinion = opinion or Opinion(subjects={})
-        return opinion._replace(
-            finding=Finding(self.kind, _spell_unreported(lost, outputs), Severity.MEDIUM),
-            subjects={**opinion.standings, **dict.fromkeys(lost, Standing.FAULTY)},
+        result = self._amounts(run, state, names, amounts[1]) if names else None
+        # Each event of a dataset may state another part of what is known about it.
+        lost = [] if run.is_dataset else _newly_unreported(state, names, metrics)
+        if not lost or (result and result.finding):
+            return result
+        result = result or Result()
+        return replace(
+            result,
+            finding=Finding(self.kind, _format_unreported(lost, outputs), Severity.MEDIUM),
+            items={**(result.items or {}), **dict.fromkeys(lost, Standing.FAULTY)},
         )
 
-    def _amounts(self, run: Evidence, norms: JobBaselines, names: list[str]) -> Opinion:
-        metrics, amount = run.behaviour.metrics, names[0]
-        tolerances = dict.fromkeys(names, tolerance_of(run, amount))
-        if BYTES in metrics and amount != BYTES:
-            tolerances[BYTES] = replace(tolerance_of(run, BYTES), collapses_only=True)
-        readings = read_metrics(run, norms, self.kind, tolerances)
-        # Bytes that go with the rows are no news of their own.
-        readings = [
-            reading._replace(verdict=replace(reading.verdict, alerts=False))
-            if tolerances[reading.metric].collapses_only
-            else reading
-            for reading in readings
-        ]
-        return opinion_on(run, readings, self._describe)
-
-    def _backfill(self, run: Evidence, norms: JobBaselines, amount: str) -> Opinion | None:
-        """It has another day's size, so only next to nothing is a fault. A full rerun ends it."""
-        baseline, value = norms.baselines.get(amount), run.behaviour.metrics[amount]
-        floor = baseline.floor if baseline else None
-        if floor is None or not floor.is_warm or norms.backfills_may_be_empty:
-            return None
-        subjects = (BACKFILLS, f"{BACKFILLS}:{run.behaviour.nominal_time}")
-        if not tolerance_of(run, amount).is_collapse(floor.lowest, value / COLLAPSED_SHARE):
-            return Opinion(subjects=dict.fromkeys(subjects, Standing.NORMAL))
-        norms.backfills_may_be_empty = self.kind in run.expected
-        least = format_metric(amount, floor.lowest)
-        details = f"{_did(amount, value)} in a backfill, where its runs have had {least} or more."
-        band = Measurement(
-            amount, value, floor.lowest, floor.lowest, max(floor.level, floor.lowest)
-        )
-        finding = Finding(self.kind, details, Severity.HIGH, band)
-        return Opinion(1.0, finding, subjects=dict.fromkeys(subjects, Standing.BROKEN))
-
-    def _describe(self, readings: list[Reading]) -> Finding:
-        worst = max(readings, key=lambda reading: (":" in reading.metric, reading.metric != BYTES))
-        is_gross = not 1 / GROSS < (worst.value + 1) / (abs(worst.verdict.expected) + 1) < GROSS
+    def describe(self, abnormal: dict[str, Score]) -> Finding:
+        name = max(abnormal, key=lambda name: (":" in name, not name.startswith(BYTES)))
+        worst = abnormal[name]
+        ratio = (worst.value + 1) / (abs(worst.expected) + 1)
         return Finding(
             self.kind,
-            f"{_did(worst.metric, worst.value)}, where {worst.usual}.",
+            f"{_format_amount(name, worst.value)}, where {format_expected(name, worst)}.",
+            Severity.MEDIUM if 1 / GROSS_VOLUME < ratio < GROSS_VOLUME else Severity.HIGH,
+            band_of(name, worst),
+        )
+
+    def _amounts(self, run: Observation, state: Metrics, names: list[str], size: str) -> Result:
+        tolerance = tolerance_of(run, names[0])
+        tolerances = dict.fromkeys(names, tolerance)
+        if size in run.behaviour.metrics and size not in names:
+            tolerances[size] = tolerance_of(run, size, collapses_only=True)
+        scores = self.measure(run, state, tolerances)
+        if size in scores and size not in names:
+            # Bytes that fall with the rows open no episode of their own.
+            scores[size].alerts = False
+        return self.report(scores, tolerance)
+
+    def _backfill(self, run: Observation, state: Metrics, amount: str) -> Result | None:
+        """Report a backfill that is next to empty. Any other size may be right for its day."""
+        baseline, value = state.baselines.get(amount), run.behaviour.metrics[amount]
+        seen = baseline.collapses if baseline else None
+        if seen is None or not seen.is_warm or state.backfills_may_be_empty:
+            return None
+        items = (BACKFILLS, f"{BACKFILLS}:{run.behaviour.nominal_time}")
+        if not tolerance_of(run, amount).is_collapse(seen.lowest, value / COLLAPSED_SHARE):
+            return Result(items=dict.fromkeys(items, Standing.NORMAL))
+        state.backfills_may_be_empty = self.kind in run.accepted
+        least = format_metric(amount, seen.lowest)
+        did = _format_amount(amount, value)
+        details = f"{did} in a backfill, where its runs have had {least} or more."
+        band = Measurement(
+            amount,
+            value,
+            seen.lowest,
+            seen.lowest,
+            max(seen.level, seen.lowest),
+        )
+        finding = Finding(self.kind, details, Severity.HIGH, band)
+        return Result(1.0, finding, items=dict.fromkeys(items, Standing.BROKEN))
+
+
+class Nulls(MetricDetector):
+    """A rise in the share of a column that is null."""
+
+    kind = AnomalyKind.NULLS
+
+    def new_state(self) -> Metrics:
+        return Metrics()
+
+    def detect(self, run: Observation, state: Metrics) -> Result | None:
+        names = [name for name in run.behaviour.metrics if name.startswith(NULL_SHARE)]
+        if not names:
+            return None
+        tolerance = tolerance_of(run, NULL_SHARE)
+        return self.report(self.measure(run, state, dict.fromkeys(names, tolerance)), tolerance)
+
+    def describe(self, abnormal: dict[str, Score]) -> Finding:
+        name, worst = next(iter(abnormal.items()))
+        places = [metric.partition(":")[2].rpartition(":") for metric in abnormal]
+        where, columns = places[0][0], [column for *_, column in places]
+        seen, usual = format_metric(name, worst.value), format_expected(name, worst)
+        also = f"; {format_list(columns[1:])} rose too" if columns[1:] else ""
+        is_gross = worst.collapse or worst.value - worst.expected >= GROSS_RISE
+        return Finding(
+            self.kind,
+            f"{seen} of {where}.{columns[0]} was null, where {usual}{also}.",
             Severity.HIGH if is_gross else Severity.MEDIUM,
-            worst.measurement,
+            band_of(name, worst),
+            where if all(place[0] == where for place in places) else None,
+            tuple(columns),
         )
 
 
-def _newly_unreported(norms: JobBaselines, names: list[str], metrics: Collection[str]) -> list[str]:
-    """The counts that it always gave, and has now left out twice. Once may be a lost event."""
-    lost = [name for name in norms.unreported if name not in metrics]
-    before = norms.reported_runs
-    norms.reported_runs = {name: before.get(name, 0) + 1 for name in names}
-    steady = [name for name, runs in before.items() if runs >= LEARNING_POINTS]
-    # An output that gives way to another is a new destination, which is news already.
+def tolerance_of(run: Observation, metric: str, *, collapses_only: bool = False) -> Tolerance:
+    return tolerance_for(metric, run.sensitivity, run.follows_failure, collapses_only)
+
+
+def score_of(
+    run: Observation, baseline: Baseline, value: float, tolerance: Tolerance
+) -> Score | None:
+    """Score a value. A shift that is too small to matter alone counts for more among several."""
+    score = baseline.score(run.began, value, tolerance)
+    if score and NOTABLE < abs(score.deviation) < MAX_MILD:
+        keener = replace(tolerance, min_ratio=tolerance.min_ratio * MILD_SHARE)
+        deviation = (baseline.score(run.began, value, keener) or score).deviation
+        score.deviation = max(-MAX_MILD, min(deviation, MAX_MILD))
+    return score
+
+
+def accepted_among(
+    run: Observation, kind: str, faulty: Collection[str], beginning: Collection[str]
+) -> Collection[str]:
+    """Pick the faulty metrics or checks that a person accepted.
+
+    One that was faulty before the accepted incident began is part of another.
+    """
+    if kind not in run.accepted:
+        return ()
+    return beginning if beginning or kind in run.accepted_before else faulty
+
+
+def is_accepted_shift(run: Observation, score: Score | None) -> bool:
+    """Say whether a mild shift was accepted with a low similarity. An anomaly never is."""
+    is_mild = score is not None and not score.abnormal
+    return is_mild and AnomalyKind.BEHAVIORAL_DEVIATION in run.accepted
+
+
+def band_of(metric: str, score: Score) -> Measurement:
+    return Measurement(metric, score.value, score.expected, max(score.low, 0.0), score.high)
+
+
+def format_expected(metric: str, score: Score) -> str:
+    """Give a clause such as "about 20 s was expected on Saturdays"."""
+    amount = format_metric(metric, max(score.expected, 0.0))
+    return f"about {amount} was expected {score.season or ''}".rstrip()
+
+
+def _standing(score: Score) -> Standing:
+    if score.abnormal:
+        return Standing.BROKEN if score.collapse else Standing.FAULTY
+    if score.ongoing:
+        return Standing.ONGOING
+    return Standing.SETTLED if score.settled else Standing.NORMAL
+
+
+def _newly_unreported(state: Metrics, names: list[str], metrics: Collection[str]) -> list[str]:
+    """List the counts that a job always gave, and has left out twice. Once may be a lost event."""
+    lost = [name for name in state.unreported if name not in metrics]
+    before = state.reported_runs
+    state.reported_runs = {name: before.get(name, 0) + 1 for name in names}
+    steady = [name for name, runs in before.items() if runs >= WARM_UP_POINTS]
+    # An output that gives way to another is a new destination, which is reported already.
     is_moved = any(name not in before for name in names[1:])
-    norms.unreported = [] if is_moved else [name for name in steady if name not in metrics]
+    state.unreported = [] if is_moved else [name for name in steady if name not in metrics]
     return lost
 
 
-def _spell_unreported(lost: list[str], outputs: list[str]) -> str:
-    """Of a job's only output there is no separate count, so which one is left is not known."""
+def _format_unreported(lost: list[str], outputs: list[str]) -> str:
+    # A job's only output has no count of its own, so which one is left is not known.
     what = f"its {lost[0].replace('_', ' ')}"
     if lost[0].startswith(OF_ONE_OUTPUT):
         datasets = format_list([name.removeprefix(OF_ONE_OUTPUT) for name in lost], most=3)
@@ -113,127 +276,9 @@ def _spell_unreported(lost: list[str], outputs: list[str]) -> str:
     return f"Has stopped reporting {what}, so a loss would not show."
 
 
-def _did(metric: str, value: float) -> str:
-    """Such as "Wrote 5 rows to core.loans"."""
+def _format_amount(metric: str, value: float) -> str:
+    """Give a clause such as "Wrote 5 rows to core.loans"."""
     amount, _, dataset = metric.partition(":")
-    verb = "Wrote" if amount.endswith("written") else "Read"
+    verb = {"written": "Wrote", "read": "Read", "": "Had"}[amount.partition("_")[2]]
     unit = f" row{'s' * (value != 1)}" if amount.startswith("rows") else ""
     return f"{verb} {format_metric(metric, value)}{unit}{f' to {dataset}' if dataset else ''}"
-
-
-# MERGED anomalies.detectors.nulls
-
-GROSS_RISE = 0.2
-
-
-class Nulls:
-    """A rise in the share of a column that is null."""
-
-    kind = AnomalyKind.NULLS
-
-    def examine(self, run: Evidence, norms: JobBaselines) -> Opinion | None:
-        names = [name for name in run.behaviour.metrics if name.startswith(NULL_SHARE)]
-        if not names:
-            return None
-        tolerances = dict.fromkeys(names, tolerance_of(run, NULL_SHARE))
-        return opinion_on(run, read_metrics(run, norms, self.kind, tolerances), self._describe)
-
-    def _describe(self, readings: list[Reading]) -> Finding:
-        worst = readings[0]
-        places = [reading.metric.partition(":")[2].rpartition(":") for reading in readings]
-        where, columns = places[0][0], [column for *_, column in places]
-        also = f"; {format_list(columns[1:])} rose too" if columns[1:] else ""
-        is_gross = worst.verdict.collapse or worst.value - worst.verdict.expected >= GROSS_RISE
-        return Finding(
-            self.kind,
-            f"{worst.seen} of {where}.{columns[0]} was null, where {worst.usual}{also}.",
-            Severity.HIGH if is_gross else Severity.MEDIUM,
-            worst.measurement,
-            where if all(place[0] == where for place in places) else None,
-            tuple(columns),
-        )
-
-
-# MERGED anomalies.detectors.costs
-# Time and memory, allowing for the size of the input.
-
-SIZES = ("rows_read", "bytes_read")
-# Sorts and joins cost a little more than in proportion to their input.
-STEEPEST = 1.1
-NOTABLE_GROWTH = 1.25
-COSTS_GROSS = 5
-
-
-@dataclass(frozen=True)
-class Cost:
-    """A cost well above its baseline.
-
-    Where the cost has followed the size of the input, its ratio to what that size predicts is
-    judged instead. Otherwise a larger input than usual raises the band in proportion.
-    """
-
-    kind: AnomalyKind
-    metric: str
-    wording: str
-
-    def examine(self, run: Evidence, norms: JobBaselines) -> Opinion | None:
-        metrics = run.behaviour.metrics
-        value = metrics.get(self.metric)
-        if value is None or not run.completed:
-            return None
-        verdict = measure(run, norms, self.kind, self.metric, value, tolerance_of(run, self.metric))
-        if size := next((name for name in SIZES if metrics.get(name)), None):
-            verdict = self._for_its_size(run, norms, size, verdict)
-        readings = [Reading(self.metric, value, verdict)] if verdict else []
-        return opinion_on(run, readings, self._describe)
-
-    def _for_its_size(
-        self, run: Evidence, norms: JobBaselines, size_name: str, verdict: Verdict | None
-    ) -> Verdict | None:
-        value, size = run.behaviour.metrics[self.metric], run.behaviour.metrics[size_name]
-        key = f"{self.metric}/{size_name}"
-        scaling = norms.scaling(key)
-        growth, relative = scaling.growth(size), None
-        if predicted := scaling.predict(size):
-            tolerance = tolerance_of(run, self.metric)
-            tolerance = replace(tolerance, least_change=tolerance.least_change / predicted)
-            relative = measure(run, norms, self.kind, key, value / predicted, tolerance)
-        cycle = f"for {format_metric(size_name, size)}{' rows' if 'rows' in size_name else ''} read"
-        if relative and predicted:
-            verdict = _scaled(relative, predicted, value, cycle)
-        elif verdict and growth > NOTABLE_GROWTH and verdict.deviation > 0:
-            verdict = _scaled(verdict, growth**STEEPEST, value, cycle)
-        if not (verdict and verdict.abnormal) or self.kind in run.expected:
-            scaling.learn(size, value)
-        return verdict
-
-    def _describe(self, readings: list[Reading]) -> Finding:
-        [reading] = readings
-        is_gross = reading.value > COSTS_GROSS * reading.verdict.expected
-        return Finding(
-            self.kind,
-            f"{self.wording.format(reading.seen)}, where {reading.usual}.",
-            Severity.MEDIUM if is_gross or self.kind is AnomalyKind.DURATION else Severity.LOW,
-            reading.measurement,
-        )
-
-
-def _scaled(verdict: Verdict, factor: float, value: float, cycle: str) -> Verdict:
-    expected, high = verdict.expected * factor, verdict.high * factor
-    deviation = (value - expected) / (high - expected) if high > expected else verdict.deviation
-    abnormal = verdict.abnormal and value > high
-    return replace(
-        verdict,
-        expected=expected,
-        low=verdict.low * factor,
-        high=high,
-        deviation=deviation,
-        abnormal=abnormal,
-        alerts=verdict.alerts and abnormal,
-        cycle=cycle,
-    )
-
-
-WALL_TIME = Cost(AnomalyKind.DURATION, DURATION, "Took {}")
-CPU_TIME = Cost(AnomalyKind.CPU, CPU, "Used {} of CPU time")
-PEAK_MEMORY = Cost(AnomalyKind.MEMORY, MEMORY, "Used {} of memory")

@@ -34,18 +34,18 @@ def noisy(values, spread=0.03, seed=0):
 )
 @pytest.mark.parametrize(("step", "before"), [(NIGHT, 20), (HOUR, 240), (7 * NIGHT, 20)], ids=str)
 def test_a_collapse_alerts_once_and_lasts_until_it_is_undone(metric, usual, seen, step, before):
-    verdicts = replay(spaced([usual] * before + [seen] * 150 + [usual] * 5, step), metric)[before:]
-    assert [v.abnormal for v in verdicts] == [True] * 150 + [False] * 5
-    assert [i for i, v in enumerate(verdicts) if v.alerts] == [0]
-    assert not verdicts[-1].troubled
-    assert not any(v.settled for v in verdicts)
+    scores = replay(spaced([usual] * before + [seen] * 150 + [usual] * 5, step), metric)[before:]
+    assert [v.abnormal for v in scores] == [True] * 150 + [False] * 5
+    assert [i for i, v in enumerate(scores) if v.alerts] == [0]
+    assert not scores[-1].ongoing
+    assert not any(v.settled for v in scores)
 
 
 @pytest.mark.parametrize("before", [30, 600, 3_000])
 def test_a_young_job_that_runs_every_minute_does_not_settle_at_nothing(before):
-    verdicts = replay(spaced(noisy([1_000] * before + [0] * 3_000), MINUTE))[before:]
-    assert all(v.troubled for v in verdicts)
-    assert sum(v.alerts for v in verdicts) == 1
+    scores = replay(spaced(noisy([1_000] * before + [0] * 3_000), MINUTE))[before:]
+    assert all(v.ongoing for v in scores)
+    assert sum(v.alerts for v in scores) == 1
 
 
 @pytest.mark.parametrize(
@@ -72,10 +72,10 @@ def test_a_collapse_during_warm_up_is_found_and_is_not_learned(full_nights, firs
 @pytest.mark.parametrize("decline", [lambda n: 0.97**n, lambda n: max(1 - n / 150, 0)])
 def test_a_slow_decline_is_a_collapse_by_the_time_that_a_tenth_is_left(decline):
     values = noisy([FULL] * 30 + [FULL * decline(n) for n in range(200)] + [FULL] * 20)
-    verdicts = replay(spaced(values))
+    scores = replay(spaced(values))
     soon_after = next(n for n, value in enumerate(values) if value < 0.085 * FULL) + 4
-    assert all(v.abnormal for v in verdicts[soon_after:230])
-    assert not any(v and (v.troubled or v.settled) for v in verdicts[230:])
+    assert all(v.abnormal for v in scores[soon_after:230])
+    assert not any(v and (v.ongoing or v.settled) for v in scores[230:])
 
 
 def test_steps_that_each_settle_add_up_to_a_collapse():
@@ -86,9 +86,9 @@ def test_steps_that_each_settle_add_up_to_a_collapse():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_band_that_reaches_zero_does_not_excuse_a_collapse(seed):
     values = noisy([FULL] * 60 + [0] * 30, spread=0.9, seed=seed)
-    verdicts = replay(spaced(values))[60:]
-    assert verdicts[0].alerts
-    assert all(v.troubled for v in verdicts)
+    scores = replay(spaced(values))[60:]
+    assert scores[0].alerts
+    assert all(v.ongoing for v in scores)
 
 
 def test_a_job_that_is_often_empty_has_collapsed_once_it_stays_so():
@@ -115,15 +115,15 @@ def test_days_that_were_always_empty_are_normal(idle, first_day):
 def test_idle_hours_are_no_collapse_after_a_week_though_the_clocks_change(is_busy, first_day):
     points = spaced(noisy([FULL] * 24 * 42), HOUR, MONDAY + first_day * NIGHT)
     summer = MONDAY + 27 * NIGHT
-    verdicts = replay([(t, rows * is_busy(t + HOUR * (t > summer))) for t, rows in points])
-    assert not any(verdict.collapse for verdict in verdicts[24 * 8 :])
+    scores = replay([(t, rows * is_busy(t + HOUR * (t > summer))) for t, rows in points])
+    assert not any(score.collapse for score in scores[24 * 8 :])
 
 
 def test_an_empty_weekend_neither_ends_a_collapse_nor_adds_to_it():
     values = [FULL * (night % 7 < 5 and not 24 <= night < 30) for night in range(35)]
-    verdicts = replay(spaced(noisy(values)))
-    assert [n for n in range(14, 35) if verdicts[n].troubled] == list(range(24, 30))
-    assert [n for n in range(14, 35) if verdicts[n].abnormal] == [24, 25, 28, 29]
+    scores = replay(spaced(noisy(values)))
+    assert [n for n in range(14, 35) if scores[n].ongoing] == list(range(24, 30))
+    assert [n for n in range(14, 35) if scores[n].abnormal] == [24, 25, 28, 29]
 
 
 @pytest.mark.parametrize(
@@ -149,23 +149,23 @@ def test_the_end_of_a_surge_is_no_collapse():
 )
 def test_a_partial_return_does_not_end_a_collapse(share, step, before):
     values = noisy([FULL] * before + [0] * 3 + [share * FULL] * 80 + [FULL] * 40, spread=0.01)
-    verdicts = replay(spaced(values, step))[before:]
-    assert all(v.abnormal and v.collapse for v in verdicts[:83])
-    assert not any(v and (v.abnormal or v.settled) for v in verdicts[83:])
-    assert not verdicts[-1].troubled
+    scores = replay(spaced(values, step))[before:]
+    assert all(v.abnormal and v.collapse for v in scores[:83])
+    assert not any(v and (v.abnormal or v.settled) for v in scores[83:])
+    assert not scores[-1].ongoing
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_nor_does_one_that_a_wide_band_would_allow(seed):
     values = noisy([FULL] * 60, spread=0.4, seed=seed) + [0] * 3 + [0.2 * FULL] * 30 + [FULL]
-    assert [v.troubled for v in replay(spaced(values))[60:]] == [True] * 33 + [False]
+    assert [v.ongoing for v in replay(spaced(values))[60:]] == [True] * 33 + [False]
 
 
 def test_nor_does_a_weekend_that_is_always_small():
     usual = [FULL if night % 7 < 5 else 0.3 * FULL for night in range(70)]
     values = [*usual[:37], 0, *[0.3 * FULL] * 18, *usual[56:]]
-    verdicts = replay(spaced(noisy(values)))
-    assert [n for n in range(30, 70) if verdicts[n].troubled] == list(range(37, 56))
+    scores = replay(spaced(noisy(values)))
+    assert [n for n in range(30, 70) if scores[n].ongoing] == list(range(37, 56))
 
 
 @pytest.mark.parametrize(("days", "runs"), [(2, 8), (3, 5), (7, 3), (7, 13), (14, 3), (30, 6)])
@@ -205,4 +205,4 @@ def test_a_collapse_that_comes_and_goes_within_an_episode_alerts_once():
 
 def test_going_back_just_as_a_level_is_learned_is_a_recovery():
     last = replay(spaced(noisy([FULL] * 20 + [0.4 * FULL] * 7 + [FULL])))[-1]
-    assert (last.troubled, last.settled) == (False, False)
+    assert (last.ongoing, last.settled) == (False, False)

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from downriver.monitoring.baseline.baseline import Baseline
-from downriver.monitoring.metrics import TOLERANCES, tolerance_for
+from downriver.monitoring.baseline import Baseline
+from downriver.monitoring.baseline.tolerance import TOLERANCES, tolerance_for
 from tests.baseline.histories import HOUR, MINUTE, MONDAY, NIGHT, alerts, replay, spaced
 
 
@@ -60,9 +60,9 @@ def test_sensitivity_scales_the_departure_needed():
 
 
 def test_weekends_are_judged_as_weekends():
-    verdicts = replay(noisy(spaced([*weeks(19), 100_000, 30_000, 30_000])))
-    assert [v.abnormal for v in verdicts[14:]] == [False] * 5 + [True, False, True]
-    assert verdicts[19].cycle in ("at weekends", "on Saturdays")
+    scores = replay(noisy(spaced([*weeks(19), 100_000, 30_000, 30_000])))
+    assert [v.abnormal for v in scores[14:]] == [False] * 5 + [True, False, True]
+    assert scores[19].season in ("at weekends", "on Saturdays")
 
 
 def test_an_incident_does_not_mask_its_repeats():
@@ -77,16 +77,16 @@ def test_a_first_full_load_does_not_blind_it():
 @pytest.mark.parametrize("factor", [0.4, 3])
 def test_a_lasting_level_alerts_once_and_becomes_normal(factor):
     values = [rows * (factor if night >= 21 else 1) for night, rows in enumerate(weeks(60))]
-    verdicts = replay(noisy(spaced([*values, 0])))
-    assert [i for i, v in enumerate(verdicts) if v and v.alerts] == [21, 60]
-    assert [i for i, v in enumerate(verdicts[:60]) if v and v.troubled] == list(range(21, 28))
+    scores = replay(noisy(spaced([*values, 0])))
+    assert [i for i, v in enumerate(scores) if v and v.alerts] == [21, 60]
+    assert [i for i, v in enumerate(scores[:60]) if v and v.ongoing] == list(range(21, 28))
 
 
 def test_trouble_that_comes_and_goes_stays_flagged_and_alerts_once():
     points = noisy(spaced([60] * 300 + [200, 60, 200] * 60, 10 * MINUTE))
-    verdicts = replay(points, "duration_seconds")[300:]
-    assert [v.abnormal for v in verdicts] == [True, False, True] * 60
-    assert sum(v.alerts for v in verdicts) == 1
+    scores = replay(points, "duration_seconds")[300:]
+    assert [v.abnormal for v in scores] == [True, False, True] * 60
+    assert sum(v.alerts for v in scores) == 1
 
 
 @pytest.mark.parametrize("on_working_days", [False, True])
@@ -100,7 +100,7 @@ def test_a_month_end_alerts_only_the_first_time(on_working_days):
     points = [(t, v * (3 if closes(t) else 1)) for t, v in noisy(spaced([50_000] * 305))]
     assert alerts(points) == [29]
     last = replay([*points[:-1], (points[-1][0], 600_000)])[-1]
-    assert (last.alerts, last.cycle) == (True, "at month end")
+    assert (last.alerts, last.season) == (True, "at month end")
     assert last.expected == pytest.approx(150_000, rel=0.2)
 
 
@@ -113,9 +113,9 @@ def test_what_was_expected_does_not_alert_again():
     baseline = Baseline()
     *earlier, (time, value) = spaced([1000] * 20 + [3000])
     replay(earlier, baseline=baseline)
-    verdict = baseline.judge(time, value, tolerance_for("rows_written"))
-    assert verdict.alerts
-    baseline.learn(time, value, tolerance_for("rows_written"), verdict, expected=True)
+    score = baseline.score(time, value, tolerance_for("rows_written"))
+    assert score.alerts
+    baseline.learn(time, value, tolerance_for("rows_written"), score, accepted=True)
     later = spaced([1000, 3100, 1000, 1000, 20_000], start=time + NIGHT)
     assert alerts(later, baseline=baseline) == [4]
 
@@ -146,9 +146,9 @@ def test_bad_clocks_and_values_alert_nobody():
     st.sampled_from(["other", *TOLERANCES]),
 )
 def test_any_points_give_a_sound_band(points, metric):
-    for verdict in filter(None, replay(points, metric)):
-        assert -math.inf < verdict.low <= verdict.expected <= verdict.high < math.inf
-        assert math.isfinite(verdict.deviation)
+    for score in filter(None, replay(points, metric)):
+        assert -math.inf < score.low <= score.expected <= score.high < math.inf
+        assert math.isfinite(score.deviation)
 
 
 def test_the_state_is_small_and_survives_storage():
@@ -156,10 +156,10 @@ def test_the_state_is_small_and_survives_storage():
     kept, stored = Baseline(), msgspec.msgpack.encode(Baseline())
     for time, value in spaced([chance.paretovariate(1.5) for _ in range(3000)], HOUR):
         loaded = msgspec.msgpack.decode(stored, type=Baseline)
-        verdict = loaded.judge(time, value, tolerance)
+        score = loaded.score(time, value, tolerance)
         assert loaded == kept
-        assert verdict == kept.judge(time, value, tolerance)
-        loaded.learn(time, value, tolerance, verdict)
-        kept.learn(time, value, tolerance, verdict)
+        assert score == kept.score(time, value, tolerance)
+        loaded.learn(time, value, tolerance, score)
+        kept.learn(time, value, tolerance, score)
         stored = msgspec.msgpack.encode(loaded)
         assert len(stored) < 7000

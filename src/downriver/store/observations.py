@@ -1,0 +1,178 @@
+"""Reading what monitoring observes: runs, heartbeats and Dataset events, and what they name."""
+
+import heapq
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import msgspec
+from sqlalchemy import Column, Connection, bindparam, func, null, select
+
+from downriver.model.profiles import RunBehaviour
+from downriver.model.times import BEFORE_ANY_EVENT
+from downriver.store.durable import releases
+from downriver.store.graph_tables import accesses, datasets, jobs, schemas, signatures
+from downriver.store.monitoring import dataset_events
+from downriver.store.queries import Query, select_in, upsert
+from downriver.store.runs import heartbeats, runs
+
+BEHAVIOUR = msgspec.msgpack.Decoder(RunBehaviour)
+READ_AT_ONCE = 2_000
+
+
+class ObservedRow(NamedTuple):
+    """A finished run, a heartbeat with its stream's run, or a Dataset event, which has no job."""
+
+    id: str
+    time: datetime
+    heartbeat: bytes | None
+    run_key: str
+    job_id: str | None
+    run_id: str
+    state: str
+    first_seen: datetime
+    signature_id: str | None
+    behaviour: bytes
+    user: str | None
+    is_stream: bool
+
+
+def _page(query: Query, subject: Column[str], time: Column[datetime], key: Column[str]) -> Query:
+    """Select what is after a time; or at that time and after a key, unless that is null."""
+    after = bindparam("after", type_=time.type)
+    query = query.where(subject == bindparam("subject"), time >= after)
+    query = query.where((time > after) | (key > bindparam("key")))
+    return query.order_by(time, key).limit(READ_AT_ONCE)
+
+
+_OF_RUN = (runs.c.id.label("run_key"), *runs.c[ObservedRow._fields[4:]])
+_RUNS = select(runs.c.id, runs.c.last_seen, null(), *_OF_RUN)
+FINISHED = _RUNS.where(runs.c.profiled, runs.c.duplicate_of.is_(None))
+RUN_PAGE = _page(FINISHED, *runs.c["job_id", "last_seen", "id"])
+HEARTBEAT_PAGE = _page(
+    select(*heartbeats.c["id", "time", "behaviour"], *_OF_RUN)
+    .join(runs, runs.c.id == heartbeats.c.run_key)
+    .where(runs.c.is_stream),
+    *heartbeats.c["job_id", "time", "id"],
+)
+DATASET_PAGE = _page(
+    _RUNS.join(dataset_events, dataset_events.c.id == runs.c.id),
+    *dataset_events.c["dataset_id", "time", "id"],
+)
+# Ordered so that a writer's schema comes last, and counts.
+ACCESSES = (
+    select(*accesses.c["dataset_id", "access", "schema_id", "schema_is_stated"])
+    .where(accesses.c.signature_id == bindparam("signature"))
+    .order_by(*accesses.c["access", "name_id"])
+)
+
+
+def observations_after(
+    connection: Connection, subject_id: str, time: datetime | None
+) -> Iterator[ObservedRow]:
+    """Read a job's or a dataset's observations, in event order."""
+
+    def pages(query: Query) -> Iterator[ObservedRow]:
+        asked = {"subject": subject_id, "after": time or BEFORE_ANY_EVENT, "key": None}
+        while page := _rows(connection, query, asked):
+            yield from page
+            if len(page) < READ_AT_ONCE:
+                return
+            asked |= {"after": page[-1].time, "key": page[-1].id}
+
+    row = None
+    for row in heapq.merge(pages(HEARTBEAT_PAGE), pages(RUN_PAGE), key=attrgetter("time")):
+        yield row
+    if row is None:
+        yield from pages(DATASET_PAGE)
+
+
+def latest_times(
+    connection: Connection, job_id: str, limit: int, until: datetime | None
+) -> list[list[datetime]]:
+    """List when a job's last runs ended, and when its last heartbeats came, latest first."""
+    found = []
+    for time, job in (runs.c["last_seen", "job_id"], heartbeats.c["time", "job_id"]):
+        query = select(time).where(job == job_id).order_by(time.desc()).limit(limit)
+        found.append(list(connection.scalars(query.where(time <= until) if until else query)))
+    return found
+
+
+def latest_behaviour(connection: Connection, job_id: str) -> RunBehaviour | None:
+    """Read what a job last did or declared, finished or not."""
+    query = select(runs.c.behaviour).where(runs.c.job_id == job_id)
+    stored = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
+    return BEHAVIOUR.decode(stored) if stored else None
+
+
+def run_from_the_end(connection: Connection, job_id: str, back: int) -> list[ObservedRow]:
+    query = FINISHED.where(runs.c.job_id == job_id).limit(1).offset(back)
+    return _rows(connection, query.order_by(runs.c.last_seen.desc(), runs.c.id.desc()))
+
+
+def runs_by_id(connection: Connection, job_id: str, prefix: str) -> list[ObservedRow]:
+    """Find up to two finished runs whose id begins so."""
+    query = FINISHED.where(func.substr(runs.c.run_id, 1, len(prefix)) == prefix)
+    return _rows(connection, query.where(runs.c.job_id == job_id).limit(2))
+
+
+def runs_during(
+    connection: Connection, job_id: str, start: datetime, end: datetime | None
+) -> Iterator[ObservedRow]:
+    query = FINISHED.where(runs.c.job_id == job_id, runs.c.last_seen >= start)
+    query = query.where(runs.c.last_seen < end) if end else query
+    return map(ObservedRow._make, connection.execute(query.order_by(runs.c.last_seen, runs.c.id)))
+
+
+def events_of_run(connection: Connection, run_key: str) -> list[int]:
+    places = connection.scalar(select(runs.c.events).where(runs.c.id == run_key))
+    return msgspec.msgpack.decode(places, type=list[int]) if places else []
+
+
+def accesses_of(connection: Connection, signature_id: str) -> list[tuple[str, str, str | None]]:
+    """List each dataset that a signature names, how, and the id of the schema that it states."""
+    rows = connection.execute(ACCESSES, {"signature": signature_id})
+    return [(key, access, schema if is_stated else None) for key, access, schema, is_stated in rows]
+
+
+def aliases_of(connection: Connection, dataset_ids: Collection[str]) -> set[str]:
+    other = datasets.alias()
+    query = select(other.c.id).join(datasets, datasets.c.node_id == other.c.node_id)
+    return {key for (key,) in select_in(connection, query, datasets.c.id, dataset_ids)}
+
+
+def encoded_schema(connection: Connection, schema_id: str) -> str:
+    return connection.scalar(select(schemas.c["columns"]).where(schemas.c.id == schema_id)) or "[]"
+
+
+def jobs_with_same_query(
+    connection: Connection, signature_id: str | None, job_id: str, before: datetime, min_runs: int
+) -> list[str]:
+    """Name the other jobs that had run a signature's query this often."""
+    reading = select(signatures.c.reading).where(signatures.c.id == signature_id).scalar_subquery()
+    query = (
+        select(jobs.c.name)
+        .select_from(signatures.join(runs, runs.c.signature_id == signatures.c.id))
+        .join(jobs, jobs.c.id == signatures.c.job_id)
+        .where(signatures.c.reading == reading, signatures.c.job_id != job_id)
+        .where(runs.c.last_seen < before)
+        .group_by(jobs.c.name)
+        # By their times, since two formats of one log report the same runs.
+        .having(func.count(runs.c.last_seen.distinct()) >= min_runs)
+    )
+    return list(connection.scalars(query))
+
+
+def add_release(connection: Connection, marks: Collection[str], until: datetime) -> None:
+    upsert(connection, releases, [{"mark": mark, "until": until} for mark in sorted(marks)])
+
+
+def has_release(connection: Connection, time: datetime, marks: Collection[str] = ()) -> bool:
+    """Say whether anything, or any of these marks, was accepted ahead for a run at this time."""
+    query = select(releases.c.mark).where(releases.c.until >= time).limit(1)
+    return bool(connection.scalar(query.where(releases.c.mark.in_(marks)) if marks else query))
+
+
+def _rows(connection: Connection, query: Query, *asked: dict[str, Any]) -> list[ObservedRow]:
+    return list(map(ObservedRow._make, connection.execute(query, *asked).all()))
