@@ -2,14 +2,16 @@
 
     python benchmarks/dbt_project.py PROJECT [--store URL] [--baseline PATH/TO/downriver]
 
-`ingest` is set beside one call of `sql_lineage` for each model. The comparison of the project with
-itself is set beside the same by `--baseline`, another release. Each is a whole process, start-up
-included. `--store` names an empty PostgreSQL database, whose server's time is not counted.
+`ingest` is set beside one call of `sql_lineage` for each model. The project is then compared with
+the same code compiled a day earlier, and that is set beside the same by `--baseline`, another
+release. Each is a whole process, start-up included. `--store` names an empty PostgreSQL database,
+whose server's time is not counted.
 """
 
 import argparse
 import json
 import sys
+from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -37,20 +39,24 @@ def main():
     parser.add_argument("--baseline", type=Path, metavar="PROGRAM")
     arguments = parser.parse_args()
     manifest = arguments.project / "target" / "manifest.json"
-    models = [key for key in json.loads(manifest.read_bytes())["nodes"] if key.startswith("model.")]
-    print(f"{len(models)} models")
+    text = manifest.read_text(encoding="utf-8")
+    content = json.loads(text)
+    print(sum(key.startswith("model.") for key in content["nodes"]), "models")
+    day = date.fromisoformat(content["metadata"]["generated_at"][:10])
 
-    diff = ["impact", "--diff", manifest, manifest, "--json"]
     with TemporaryDirectory() as folder:
+        earlier = Path(folder, "manifest.json")
+        earlier.write_text(text.replace(str(day), str(day - timedelta(1))), encoding="utf-8")
+        diff = ["impact", "--diff", earlier, manifest, "--json"]
         store = arguments.store or Path(folder, "store.db")
         floor = cpu_seconds("sql_lineage", [sys.executable, "-c", LINEAGE_OF_EACH_MODEL, manifest])
         ingest = cpu_seconds("ingest", downriver(store, "ingest", manifest, "--json"))
         compare = cpu_seconds("compare", downriver(store, *diff))
-    print(f"ingest / sql_lineage         {ingest / floor:6.2f}")
-    print(f"compare / sql_lineage        {compare / floor:6.2f}")
-    if arguments.baseline:
-        baseline = cpu_seconds("compare, by the baseline", [arguments.baseline, *diff])
-        print(f"compare / baseline's         {compare / baseline:6.2f}")
+        print(f"ingest / sql_lineage         {ingest / floor:6.2f}")
+        print(f"compare / sql_lineage        {compare / floor:6.2f}")
+        if arguments.baseline:
+            baseline = cpu_seconds("compare, by the baseline", [arguments.baseline, *diff])
+            print(f"compare / baseline's         {compare / baseline:6.2f}")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import pytest
 
 from downriver.model.errors import InputError
 from tests.changes.test_diffs import edits, harmed, recipe
+from tests.sources.dbt.artifacts import manifest, moment, target
 from tests.sources.dbt.conftest import dbt_program, run_dbt
 
 FILES = {
@@ -231,16 +232,29 @@ def test_an_edit_changes_what_an_unchanged_star_means(templates):
     assert harmed(found)["last"] != "unaffected"
 
 
+@pytest.mark.parametrize(("days_before", "edited"), [(0, []), (1, ["at"])])
+def test_the_time_and_id_of_a_compile_are_no_edits(catalog, days_before, edited):
+    def compiled(day):
+        artifact = manifest(day)
+        stamps = f"'{moment(day - days_before)}' as at, '{artifact['metadata']['invocation_id']}'"
+        node = artifact["nodes"]["model.desk.a"]
+        node["compiled_code"] = node["compiled_code"].replace(" x ", f" x, {stamps} as run ")
+        return target(str(day), artifact)
+
+    found = catalog.impact_of_diff(compiled(3), compiled(7))
+    assert [edit.column for edit in found.edits] == edited
+
+
 def test_a_damaged_or_unlike_version_is_refused(catalog, shop, tmp_path, versions):
-    manifest = versions[0] / "target/manifest.json"
-    (tmp_path / "manifest.json").write_bytes(manifest.read_bytes()[:500])
+    whole = versions[0] / "target/manifest.json"
+    (tmp_path / "manifest.json").write_bytes(whole.read_bytes()[:500])
     with pytest.raises(InputError, match="not a dbt manifest that can be read"):
-        catalog.impact_of_diff(manifest, tmp_path / "manifest.json")
+        catalog.impact_of_diff(whole, tmp_path / "manifest.json")
     (tmp_path / "empty").mkdir()
     with pytest.raises(InputError, match="the version before has none"):
-        catalog.impact_of_diff(tmp_path / "empty", manifest)
+        catalog.impact_of_diff(tmp_path / "empty", whole)
     with pytest.raises(InputError, match="like with like"):
-        catalog.impact_of_diff(manifest, shop("sql"))
+        catalog.impact_of_diff(whole, shop("sql"))
 
 
 def test_a_built_project_is_rehearsed(catalog, tmp_path, versions):

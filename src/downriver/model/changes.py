@@ -254,3 +254,5 @@ class Definitions:
     other_files: Mapping[str, str] = field(default_factory=dict)
     """A digest of each SQL file that writes no table, such as one of functions."""
     files: Mapping[str, SqlFile] = field(default_factory=dict)
+    run_values: frozenset[str] = frozenset()
+    """What dbt wrote into the SQL about the compile itself: its time and its id."""

@@ -332,15 +332,3 @@ def _growth(counter: StatementCounter, before: Poll | None) -> Totals | None:
     growth = Totals(now.calls - was.calls, now.milliseconds - was.milliseconds, now.rows - was.rows)
     was_evicted = min(growth.calls, growth.milliseconds, growth.rows) < 0
     return now if was_evicted else growth
-
-
-# OVERLAP
-class DatabaseFiles:
-    files_belong_together = False
-    recognises = staticmethod(Databases().recognises)
-    read = staticmethod(Databases().read)
-
-
-class DatabaseUrls:
-    recognises = staticmethod(Databases().recognises_url)
-    read = staticmethod(Databases().read_url)

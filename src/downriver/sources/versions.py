@@ -23,6 +23,7 @@ from downriver.sources.sql_folder.source import SQL_FILE_NAME, read_sql_files
 
 MANIFESTS = ("manifest.json", "manifest.json.gz", "target/manifest.json")
 GIT_REGULAR_FILE = b"100"
+ANY_RUN = "'1970-01-01 00:00:00'"
 TEMPLATES = (
     "The dbt models were compared as templates, so edits of macros, variables and seeds are not "
     "seen, nor all that a macro reads or makes. Compare two compiled manifests to see those."
@@ -105,6 +106,7 @@ def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions
     if bool(old.definitions[0].key) != bool(new.definitions[0].key):
         raise InputError("only one of the two is a dbt manifest: compare like with like")
     notes = [] if compiled else [TEMPLATES]
+    old, new = _without_run_values(old), _without_run_values(new)
     if (moved := _relocated(new, old)) is not new:
         notes.append(RELOCATED)
     return Versions(old, _as_built_before(moved, old), tuple(notes))
@@ -113,6 +115,18 @@ def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions
 def _is_model(definition: Definition) -> bool:
     is_seed = resource_type(definition.key or "") == "seed"
     return definition.kind is DatasetKind.TABLE and not is_seed
+
+
+def _without_run_values(version: Definitions) -> Definitions:
+    """Put one constant in place of the time and the id of a compile, which are no edits."""
+
+    def steady(definition: Definition) -> Definition:
+        sql = definition.sql
+        for value in version.run_values:
+            sql = sql and sql.replace(f"'{value}'", ANY_RUN)
+        return replace(definition, sql=sql)
+
+    return replace(version, definitions=tuple(map(steady, version.definitions)))
 
 
 def _relocated(new: Definitions, old: Definitions) -> Definitions:
@@ -152,7 +166,7 @@ def _relocated(new: Definitions, old: Definitions) -> Definitions:
         for d in new.definitions
     )
     schemas = {named(table): columns for table, columns in new.schemas.items()}
-    return Definitions(tuple(definitions), schemas, new.problems)
+    return replace(new, definitions=tuple(definitions), schemas=schemas)
 
 
 def _as_built_before(new: Definitions, old: Definitions) -> Definitions:

@@ -69,7 +69,7 @@ class Declarations:
     def of_manifest(self) -> Iterator[SourceItem]:
         project, declared = self.project, self.ledger.state.declared
         self._forget_future_dates()
-        jobs = {key: project.job(key).name for key in project.built}
+        jobs = {key: project.job(key).name for key in project.upstream_first()}
         listed = {JOB + job for job in (*jobs.values(), *project.exposures)}
         # A node that could not be read has not been removed.
         removed = {} if project.rejections else self._removed(listed)

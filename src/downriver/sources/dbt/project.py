@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from hashlib import md5
 from pathlib import Path
 from statistics import mode
@@ -20,6 +22,7 @@ from downriver.model.events import Facets
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of, identify, name_of_relation, scheme_of
+from downriver.model.times import parse_time
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.formats import (
     PROJECT_FILE,
@@ -52,6 +55,8 @@ DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburs
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
 BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
+TIMESTAMP = re.compile(r"'(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[\d.:+Z-]*)'")
+MAX_COMPILE_TIME = timedelta(minutes=10)
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
 NOT_SQL = "no column lineage: the model is not written in SQL"
 COMPILE = "run `dbt compile`"
@@ -71,7 +76,7 @@ class Project:
         self.adapter = adapter = manifest.metadata.adapter_type or ""
         self.namespace = options.namespace or self._default_namespace()
         self._dialect = known_dialect(DIALECTS.get(adapter, adapter)) or options.dialect
-        self._label = label
+        self._label, self._metadata = label, manifest.metadata
         self._macros = manifest.macros or {}
         self._group_owners = {g.name: g.owner for g in (manifest.groups or {}).values()}
         self.tables = {
@@ -101,6 +106,13 @@ class Project:
         table = self.tables[key]
         identity = identify(table)
         return Name(self.namespace, table.name if identity.is_part else identity.name.name)
+
+    def upstream_first(self) -> list[str]:
+        """Order the built nodes so that each one's columns are known before its readers'."""
+        parents = {key: node.parents for key, node in self.nodes.items()}
+        with suppress(CycleError):
+            return [key for key in TopologicalSorter(parents).static_order() if key in self.built]
+        return list(self.built)
 
     def owners(self, key: str) -> list[str]:
         """Find a node's owners. The most specific setting wins."""
@@ -160,6 +172,17 @@ class Project:
             )
             definition = replace(definition, sql=sql)
         return facets | code_facets(definition, self.namespace)
+
+    def run_values(self) -> frozenset[str]:
+        """Find what `run_started_at` and `invocation_id` put into the compiled SQL."""
+        found = {self._metadata.invocation_id or ""}
+        for node in self.built.values():
+            for text in TIMESTAMP.findall(node.compiled_code or node.compiled_sql or ""):
+                with suppress(InputError):
+                    age = parse_time(self._metadata.generated_at) - parse_time(text)
+                    if abs(age) < MAX_COMPILE_TIME and text not in (node.raw_code or ""):
+                        found.add(text)
+        return frozenset(found - {""})
 
     def _statement(self, key: str, as_run: str | None) -> str | None:
         """Wrap the compiled query in the statement that makes its result the model's columns."""
@@ -233,7 +256,8 @@ def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
         for key, table in tables.items()
         if key in project.tables and key not in made
     }
-    return Definitions(definitions, schemas, tuple(item.problem for item in project.rejections))
+    problems = tuple(item.problem for item in project.rejections)
+    return Definitions(definitions, schemas, problems, run_values=project.run_values())
 
 
 def read_templates(project: Path, options: ReadOptions) -> Definitions:

@@ -311,7 +311,3 @@ def _job_name(table: str, namespace: str) -> str:
     """Name a job as a query log does. One that writes a file keeps the whole address."""
     name = name_of_relation(table, namespace)
     return identify(name).name.name if name.namespace == namespace else table
-
-
-def withdraw_folder(folder: str, options: ReadOptions) -> Iterator[SourceItem]:  # OVERLAP
-    return SqlFiles().withdraw_missing(folder, [], options)
