@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import downriver
-from downriver.lineage import edges
 from downriver.lineage import graph as lineage_graph
+from downriver.lineage import stated_edges
 from downriver.model.errors import TooManyEdgesError
 from tests.graph.test_any_order import EVENTS
 from tests.support.capped import run_capped
@@ -27,7 +27,7 @@ def answers(events, pairs_per_dataset):
         tempfile.TemporaryDirectory() as folder,
         downriver.open(folder) as catalog,
     ):
-        patch.setattr(edges, "MAX_PAIRS_PER_DATASET", pairs_per_dataset)
+        patch.setattr(stated_edges, "MAX_PAIRS_PER_DATASET", pairs_per_dataset)
         for sent in (events[:3], events[3:]):
             catalog.ingest(sent)
         graph = catalog.lineage(columns=True)

@@ -1,4 +1,4 @@
-"""What every part of the catalog stands on."""
+"""The base of the catalog's methods, and the helpers that several of them use."""
 
 import getpass
 import os
@@ -21,10 +21,12 @@ from downriver.redaction import without_secrets
 from downriver.store.monitoring import expected_runs
 from downriver.store.store import Connection, Store
 
-# MERGED catalog.methods.base
+MAX_LISTED = 10**9
 
 
 class OpenStore:
+    """An open store and its settings, which each group of the catalog's methods builds on."""
+
     def __init__(self, store: Store, settings: Settings, *, has_worker: bool = False) -> None:
         """With `has_worker`, a rebuild is left to the process's `Worker`, and no read does one."""
         self._has_worker = has_worker
@@ -41,7 +43,7 @@ class OpenStore:
         self.close()
 
     def close(self) -> None:
-        """Leaving a `with` block does this too."""
+        """Close the store. Leaving a `with` block does this too."""
         self._store.close()
 
     def _catch_up_to_read(self) -> None:
@@ -57,14 +59,8 @@ class OpenStore:
             yield stored_graph(connection, at)
 
 
-# MERGED catalog.methods.arguments
-# The arguments that methods of several areas take.
-
-MAX_LISTED = 10**9
-
-
 def bounded(limit: int) -> int:
-    """A limit that a database takes."""
+    """Bring a limit into the range that a database takes."""
     return min(max(limit, 0), MAX_LISTED)
 
 
@@ -72,12 +68,8 @@ def moment_of(time: date | str | None) -> datetime | None:
     return None if time is None else parse_time(str(time))
 
 
-# MERGED catalog.gates
-# Refusing to give an all-clear where there is nothing to judge.
-
-
 def require_judged_runs(store: Store) -> None:
-    """Raises `InputError` unless some job has a run that was judged. Catch up first."""
+    """Raise `InputError` unless some job has a run that was judged. Catch up first."""
     with store.reading() as connection:
         if connection.scalar(select(expected_runs.c.job_id).limit(1)) is None:
             raise InputError(
@@ -86,14 +78,10 @@ def require_judged_runs(store: Store) -> None:
             )
 
 
-# MERGED catalog.auditing
-# Saying who did a thing, for the record.
-
-
 def action_by(
     by: str | None, action: ActionKind, subject: str, note: str | None = None, **about: str | None
 ) -> Action:
-    """Done now; with no `by`, by the operating system's user."""
+    """Make the audit record of something done now, by `by` or the operating system's user."""
     actor = storable(by or f"user:{_user()}")
     safe_note = note and storable(without_secrets(note))
     return Action(datetime.now(UTC), actor, action, storable(subject), safe_note, **about)

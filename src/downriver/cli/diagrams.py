@@ -1,4 +1,4 @@
-"""Lineage as text for other programs to draw."""
+"""Lineage as text for other programs to draw: Graphviz's DOT, and Mermaid."""
 
 import re
 import sys
@@ -10,10 +10,33 @@ from downriver.api.catalog import Catalog
 from downriver.cli.terminal import plain
 from downriver.model.lineage import DatasetKind, Evidence, Lineage
 
-# MERGED cli.formats.drawing
-# What a diagram of some lineage holds, whatever its language.
+MAX_LABEL_LENGTH = 200
 
-LONGEST_LABEL = 200
+DOT_SHAPES = {
+    DatasetKind.TABLE: "box",
+    DatasetKind.FILE: "note",
+    DatasetKind.TOPIC: "cds",
+    DatasetKind.DASHBOARD: "tab",
+    DatasetKind.ML_MODEL: "hexagon",
+}
+DOT_LINES = {
+    Evidence.OBSERVED: "style=solid",
+    Evidence.PARSED: "style=dashed",
+    Evidence.DECLARED: "style=dotted",
+    Evidence.INFERRED: "style=dashed, arrowhead=empty",
+}
+# Graphviz reads HTML's entities even in a plain label.
+DOT_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+
+MERMAID_SHAPES = {
+    DatasetKind.TABLE: "[{}]",
+    DatasetKind.FILE: "[/{}/]",
+    DatasetKind.TOPIC: "([{}])",
+    DatasetKind.DASHBOARD: "[[{}]]",
+    DatasetKind.ML_MODEL: "{{{{{}}}}}",
+}
+# Mermaid reads HTML, Markdown, formulas, icons and directives in a label, even a quoted one.
+MERMAID_SYNTAX = re.compile(r"[^\w .,()/-]|(?<![^\W_])_|_(?![^\W_])|^-|(?<=\d)[.)](?= )")
 
 
 class Box(NamedTuple):
@@ -32,36 +55,45 @@ class Arrow(NamedTuple):
     evidence: Evidence
 
 
+def print_as(form: str, lineage: Lineage, catalog: Catalog) -> None:
+    """Print lineage as `mermaid`, `dot` or `html`."""
+    if form == "html":
+        from downriver.server.report import as_report
+
+        text = as_report(lineage, catalog)
+    else:
+        text = as_mermaid(lineage) if form == "mermaid" else as_dot(lineage)
+    sys.stdout.buffer.write(text.encode())
+
+
 def boxes(lineage: Lineage) -> Iterator[Box]:
     namesakes = Counter(dataset.name for dataset in lineage.datasets)
     columns: dict[str, dict[str, str]] = {dataset.id: {} for dataset in lineage.datasets}
     for (node, column), key in _column_ids(lineage).items():
-        columns[node][key] = _label_drawing(column)
+        columns[node][key] = _label(column)
     for dataset in lineage.datasets:
         notes = [dataset.namespace] if namesakes[dataset.name] > 1 else []
-        label = _label_drawing(dataset.name, *notes, *["dropped"] * dataset.dropped)
+        label = _label(dataset.name, *notes, *["dropped"] * dataset.dropped)
         is_focus = dataset.id in (lineage.focus or ())
         yield Box(f"d{dataset.id}", label, dataset.kind, is_focus, columns[dataset.id])
 
 
 def arrows(lineage: Lineage) -> Iterator[Arrow]:
-    """Where column lineage says more than an edge does, it stands in for the edge."""
+    """Yield an arrow for each column edge, and for each edge that has none."""
     ids = _column_ids(lineage)
-    told = set()
+    with_columns = set()
     for link in lineage.columns or ():
         if link.target_column:
-            told.add((link.source, link.target))
+            with_columns.add((link.source, link.target))
             ends = ids[link.source, link.source_column], ids[link.target, link.target_column]
             yield Arrow(
                 *ends,
-                _label_drawing(link.role, *_notes(link.evidence, link.current)),
+                _label(link.role, *_notes(link.evidence, link.current)),
                 link.evidence,
             )
     for edge in lineage.edges:
-        if (edge.source, edge.target) not in told:
-            label = _label_drawing(
-                edge.job.name if edge.job else "", *_notes(edge.evidence, edge.current)
-            )
+        if (edge.source, edge.target) not in with_columns:
+            label = _label(edge.job.name if edge.job else "", *_notes(edge.evidence, edge.current))
             yield Arrow(f"d{edge.source}", f"d{edge.target}", label, edge.evidence)
 
 
@@ -80,29 +112,9 @@ def _notes(evidence: Evidence, is_current: bool) -> list[str]:
     return notes if is_current else [*notes, "not current"]
 
 
-def _label_drawing(name: str, *notes: str) -> str:
-    short = name if len(name) <= LONGEST_LABEL else f"{name[:LONGEST_LABEL]}…"
+def _label(name: str, *notes: str) -> str:
+    short = name if len(name) <= MAX_LABEL_LENGTH else f"{name[:MAX_LABEL_LENGTH]}…"
     return plain(f"{short} ({', '.join(notes)})".lstrip() if notes else short).plain
-
-
-# MERGED cli.formats.dot
-# Lineage in Graphviz's DOT language.
-
-SHAPES = {
-    DatasetKind.TABLE: "box",
-    DatasetKind.FILE: "note",
-    DatasetKind.TOPIC: "cds",
-    DatasetKind.DASHBOARD: "tab",
-    DatasetKind.ML_MODEL: "hexagon",
-}
-LINES = {
-    Evidence.OBSERVED: "style=solid",
-    Evidence.PARSED: "style=dashed",
-    Evidence.DECLARED: "style=dotted",
-    Evidence.INFERRED: "style=dashed, arrowhead=empty",
-}
-# Graphviz reads HTML's entities even in a plain label.
-ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
 def as_dot(lineage: Lineage) -> str:
@@ -110,74 +122,48 @@ def as_dot(lineage: Lineage) -> str:
         "graph [rankdir=LR, fontname=Helvetica]",
         "node [shape=box, fontname=Helvetica]",
         "edge [fontname=Helvetica, fontsize=10]",
-        *(line for box in boxes(lineage) for line in _box(box)),
+        *(line for box in boxes(lineage) for line in _dot_box(box)),
         *(
-            f"{arrow.source} -> {arrow.target} [{_label(arrow.label)}, {LINES[arrow.evidence]}]"
+            f"{arrow.source} -> {arrow.target} [{_dot_label(arrow.label)}, {DOT_LINES[arrow.evidence]}]"
             for arrow in arrows(lineage)
         ),
     ]
     return "digraph lineage {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
 
 
-def _box(box: Box) -> list[str]:
+def _dot_box(box: Box) -> list[str]:
     weight = ", penwidth=3" if box.is_focus else ""
-    node = f"{box.id} [{_label(box.label)}, shape={SHAPES[box.kind]}{weight}]"
+    node = f"{box.id} [{_dot_label(box.label)}, shape={DOT_SHAPES[box.kind]}{weight}]"
     if not box.columns:
         return [node]
-    columns = (f"  {key} [{_label(label)}, shape=plaintext]" for key, label in box.columns.items())
+    columns = (
+        f"  {key} [{_dot_label(label)}, shape=plaintext]" for key, label in box.columns.items()
+    )
     return [f"subgraph cluster_{box.id} {{", f"  {node}", *columns, "}"]
 
 
-def _label(text: str) -> str:
-    return f'label="{text.translate(ESCAPES)}"'
-
-
-# MERGED cli.formats.mermaid
-# Lineage as a Mermaid flowchart.
-
-MERMAID_SHAPES = {
-    DatasetKind.TABLE: "[{}]",
-    DatasetKind.FILE: "[/{}/]",
-    DatasetKind.TOPIC: "([{}])",
-    DatasetKind.DASHBOARD: "[[{}]]",
-    DatasetKind.ML_MODEL: "{{{{{}}}}}",
-}
-# Mermaid reads HTML, Markdown, formulas, icons and directives in a label, even a quoted one.
-MEANINGFUL = re.compile(r"[^\w .,()/-]|(?<![^\W_])_|_(?![^\W_])|^-|(?<=\d)[.)](?= )")
+def _dot_label(text: str) -> str:
+    return f'label="{text.translate(DOT_ESCAPES)}"'
 
 
 def as_mermaid(lineage: Lineage) -> str:
-    lines = [line for box in boxes(lineage) for line in _box_mermaid(box)]
+    lines = [line for box in boxes(lineage) for line in _mermaid_box(box)]
     for arrow in arrows(lineage):
         line = "-->" if arrow.evidence is Evidence.OBSERVED else "-.->"
-        label = f"|{_quoted(arrow.label)}|" if arrow.label else ""
+        label = f"|{_mermaid_label(arrow.label)}|" if arrow.label else ""
         lines.append(f"{arrow.source} {line}{label} {arrow.target}")
     return "flowchart LR\n" + "".join(f"  {line}\n" for line in lines)
 
 
-def _box_mermaid(box: Box) -> list[str]:
+def _mermaid_box(box: Box) -> list[str]:
     if box.columns:
-        columns = (f"  {key}[{_quoted(label)}]" for key, label in box.columns.items())
-        lines = [f"subgraph {box.id}[{_quoted(box.label)}]", *columns, "end"]
+        columns = (f"  {key}[{_mermaid_label(label)}]" for key, label in box.columns.items())
+        lines = [f"subgraph {box.id}[{_mermaid_label(box.label)}]", *columns, "end"]
     else:
-        lines = [box.id + MERMAID_SHAPES[box.kind].format(_quoted(box.label))]
+        lines = [box.id + MERMAID_SHAPES[box.kind].format(_mermaid_label(box.label))]
     return [*lines, f"style {box.id} stroke-width:3px"] if box.is_focus else lines
 
 
-def _quoted(text: str) -> str:
-    escaped = MEANINGFUL.sub(lambda found: f"#{ord(found[0])};", text)
+def _mermaid_label(text: str) -> str:
+    escaped = MERMAID_SYNTAX.sub(lambda found: f"#{ord(found[0])};", text)
     return f'"{escaped or " "}"'
-
-
-# MERGED cli.formats
-
-
-def print_as(form: str, lineage: Lineage, catalog: Catalog) -> None:
-    """`form` is `mermaid`, `dot` or `html`."""
-    if form == "html":
-        from downriver.server.report import as_report
-
-        text = as_report(lineage, catalog)
-    else:
-        text = as_mermaid(lineage) if form == "mermaid" else as_dot(lineage)
-    sys.stdout.buffer.write(text.encode())

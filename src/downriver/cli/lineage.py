@@ -1,4 +1,4 @@
-"""The commands that look at the graph and the profiles."""
+"""The commands that read the graph: `search`, `list`, `lineage` and `show`."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,10 +8,24 @@ from typing import Annotated, Literal
 from rich.text import Text
 from typer import Argument, Option
 
+from downriver.api.lineage import id_if_job
+from downriver.cli.diagrams import print_as
 from downriver.cli.options import AsJson, Namespace, Store
-from downriver.cli.terminal import counted, heading, lines, percent, plain, show, table, when
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    counted,
+    heading,
+    lines,
+    percent,
+    plain,
+    print_json,
+    show,
+    table,
+    when,
+)
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_metric
+from downriver.model.gaps import Gap
 from downriver.model.lineage import (
     Column,
     ColumnEdge,
@@ -25,11 +39,15 @@ from downriver.model.lineage import (
     JobPage,
     Lineage,
     Match,
+    compare_columns,
     with_nested,
 )
 from downriver.model.profiles import DURATION
 
-# MERGED cli.explore
+MAX_RUNS_SHOWN = 10
+MAX_GAPS_SHOWN = 20
+
+Labels = Mapping[str, Text]
 
 
 def search(
@@ -39,9 +57,6 @@ def search(
     as_json: AsJson = False,
 ) -> None:
     """Find datasets, jobs and columns by name."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         matches = catalog.search(text, limit=limit)
     print_json({"matches": matches}) if as_json else show_matches(matches, text)
@@ -60,9 +75,6 @@ def list_(
     as_json: AsJson = False,
 ) -> None:
     """List datasets or jobs by name, a page at a time."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         listing = catalog.datasets if what == "datasets" else catalog.jobs
         page = listing(namespace=namespace, after=after, limit=limit)
@@ -91,10 +103,6 @@ def lineage(
     as_json: AsJson = False,
 ) -> None:
     """Show where data comes from and where it goes."""
-    from downriver.cli.diagrams import print_as
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     if form and as_json:
         raise InputError("give --format or --json, not both")
     with existing_catalog(store) as catalog:
@@ -120,10 +128,6 @@ def show_asset(
     as_json: AsJson = False,
 ) -> None:
     """Show a dataset's schema and readers, or a job's runs."""
-    from downriver.api.lineage import id_if_job
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         if job_id := id_if_job(catalog, name, namespace):
             job = catalog.job(job_id)
@@ -131,11 +135,6 @@ def show_asset(
         else:
             dataset = catalog.dataset(name, namespace=namespace)
             print_json(dataset) if as_json else show_dataset(dataset)
-
-
-# MERGED cli.views.assets
-
-RUNS_SHOWN = 10
 
 
 def show_matches(matches: Sequence[Match], text: str) -> None:
@@ -177,7 +176,7 @@ def show_dataset(details: DatasetDetails) -> None:
         )
     if len(details.schema_history) > 1:
         changes = [
-            (when(new.since), ", ".join(_differences(old.columns, new.columns)) or "reordered")
+            (when(new.since), _format_difference(old.columns, new.columns))
             for old, new in pairwise(details.schema_history)
         ]
         show(heading("Schema changes"), table(["", ""], changes))
@@ -187,17 +186,23 @@ def show_dataset(details: DatasetDetails) -> None:
     if details.usage:
         reads = [(u.user, counted(u.reads, "read"), when(u.last_read)) for u in details.usage]
         show(heading("Read by"), table(["", "", ""], reads))
+    show_gaps(details.gaps)
 
 
-def _differences(old: Sequence[Column], new: Sequence[Column]) -> Iterator[str]:
-    before, after = (
-        {column.name: column.type for column in with_nested(side)} for side in (old, new)
-    )
-    yield from (f"added {name}" for name in after if name not in before)
-    yield from (f"dropped {name}" for name in before if name not in after)
-    for name, kind in after.items():
-        if before.get(name, kind) != kind:
-            yield f"{name} from {before[name]} to {kind}"
+def _format_difference(old: Sequence[Column], new: Sequence[Column]) -> str:
+    added, removed, retyped = compare_columns(old, new)
+    said = [*(f"added {name}" for name in added), *(f"dropped {name}" for name in removed)]
+    return ", ".join(said + retyped) or "reordered"
+
+
+def show_gaps(gaps: Sequence[Gap], title: str = "Not known") -> None:
+    """Print the gaps that bear on an answer, and then each of their remedies once."""
+    if shown := gaps[:MAX_GAPS_SHOWN]:
+        show(heading(title), table(["", ""], [(gap.where, gap.reason) for gap in shown]))
+        if rest := len(gaps) - len(shown):
+            show(plain(f"and {rest:,} more: --json lists them all", "dim"))
+        for remedy in dict.fromkeys(gap.remedy for gap in shown if gap.remedy):
+            show(plain(remedy, "dim"))
 
 
 def show_job(details: JobDetails) -> None:
@@ -220,19 +225,15 @@ def show_job(details: JobDetails) -> None:
                 format_metric("rows_written", run.metrics.get("rows_written")),
                 (run.error or "").partition("\n")[0][:100],
             )
-            for run in details.recent_runs[:RUNS_SHOWN]
+            for run in details.recent_runs[:MAX_RUNS_SHOWN]
         ]
         show(heading("Latest runs"), table(["time", "state", "took>", "rows>", ""], runs))
+    show_gaps(details.gaps)
 
 
 def _show_facts(*facts: tuple[str, object]) -> None:
     if known := [fact for fact in facts if fact[1]]:
         show(table(["", ""], known))
-
-
-# MERGED cli.views.lineage
-
-Labels = Mapping[str, Text]
 
 
 def show_lineage(graph: Lineage) -> None:
@@ -254,6 +255,7 @@ def show_lineage(graph: Lineage) -> None:
         show("No current edges.")
     if graph.columns is not None:
         _show_columns(graph)
+    show_gaps(graph.gaps)
 
 
 def _labels(datasets: tuple[Dataset, ...]) -> dict[str, Text]:
@@ -290,7 +292,7 @@ def _show_all(graph: Lineage, labels: Labels) -> None:
 
 
 def _tree(root: str, graph: Lineage, labels: Labels, *, downstream: bool) -> Iterator[Text]:
-    """Depth first without recursion, since a chain can be thousands of tables long."""
+    """Draw a tree depth first. It does not recurse, since a chain can be thousands long."""
     children: defaultdict[str, list[tuple[str, Edge]]] = defaultdict(list)
     for edge in graph.edges:
         near, far = (edge.source, edge.target) if downstream else (edge.target, edge.source)

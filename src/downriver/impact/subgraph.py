@@ -3,23 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache, cached_property, lru_cache
 from heapq import nlargest
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select
 from sqlglot import exp
 
 from downriver.impact.tables import Table, Values, read_tables
 from downriver.lineage.bundles import Bundle
-from downriver.lineage.edges import Script, Signature, signature_of
-from downriver.lineage.graph import Arc, LineageGraph, arc_in
+from downriver.lineage.edges import Script, Signature, signature_of, sql_of
+from downriver.lineage.graph import GraphEdge, LineageGraph, edge_in
 from downriver.model.lineage import ColumnEdge, Job
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, Role
-from downriver.monitoring.code import read_run, sql_of
 from downriver.redaction import Hasher
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.parsing import UnreadableError, parse
@@ -27,16 +24,19 @@ from downriver.sql.text.clients import plain_script
 from downriver.sql.text.lexer import scan
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.tokens import tokenize
-from downriver.store.entries import decompress
-from downriver.store.graph_tables import signatures
 from downriver.store.properties import read_hasher
-from downriver.store.runs import runs
+from downriver.store.store import Connection
 
-# MERGED impact.context.inputs
-# The sizes of a dataset's inputs, summed up so that asking about each one costs little.
+MAX_DEPTH = 3
+FILLING = frozenset({"coalesce", "count", "case"})
+"""Operations that give a value even where the source has no row."""
+SPREADS = (exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
+NUMERIC_AGGREGATES = (exp.Sum, exp.Avg, exp.Corr, exp.CovarPop, exp.CovarSamp, *SPREADS)
 
 
 class InputSizes:
+    """The sizes of a dataset's inputs, summed up so that asking about each one costs little."""
+
     def __init__(self, rows: Mapping[str, float]) -> None:
         self.rows = rows
         self.total = sum(rows.values())
@@ -55,7 +55,7 @@ class OtherInputs(NamedTuple):
 
 
 def inputs_but(source: str, groups: Sequence[InputSizes], target_rows: float) -> OtherInputs:
-    """No input may be in two of the `groups`."""
+    """Sum up the inputs other than `source`. No input may be in two of the `groups`."""
     own = [group.rows[source] for group in groups if source in group.rows]
     largest = [group.rows[node] for group in groups for node in group.largest if node != source]
     return OtherInputs(
@@ -65,42 +65,15 @@ def inputs_but(source: str, groups: Sequence[InputSizes], target_rows: float) ->
     )
 
 
-# MERGED impact.context.statements
-# What a job's SQL says that its column lineage does not.
-
-SPREADS = (exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
-NUMERIC_AGGREGATES = (exp.Sum, exp.Avg, exp.Corr, exp.CovarPop, exp.CovarSamp, *SPREADS)
-
-
 class Demands(NamedTuple):
+    """What a job's SQL says that its column lineage does not."""
+
     filled_by_position: frozenset[str]
     """The last part of the name of each table that an INSERT fills by position."""
     summed: frozenset[str]
     """The columns inside aggregates that need numbers, such as `sum`."""
     picked: frozenset[str]
     """The columns inside other aggregates, such as `max`."""
-
-
-def script_of(connection: Connection, arc: Arc) -> Script | None:
-    """The SQL that last made this edge, with the literals of any one of its runs."""
-    body = connection.scalar(
-        select(signatures.c.body).where(signatures.c.id == _latest_shape(arc), signatures.c.has_sql)
-    )
-    return msgspec.json.decode(decompress(body), type=Signature).script if body else None
-
-
-def exact_script_of(connection: Connection, arc: Arc) -> Script | None:
-    """The same with the literals of its latest run, which must be read from the log."""
-    its_runs = select(runs.c.id).where(runs.c.signature_id == _latest_shape(arc))
-    key = connection.scalar(its_runs.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
-    run = read_run(connection, key) if key else None
-    found = run and signature_of(run, arc.job_id, sql_of(run))
-    return found[1].script if found else None
-
-
-def _latest_shape(arc: Arc) -> str:
-    latest, _ = max(arc.parts, key=lambda part: (part[1].last, part[0].signature_id))
-    return str(latest.signature_id)
 
 
 @lru_cache(maxsize=1024)
@@ -133,33 +106,24 @@ def _trees(sql: str, dialect: str) -> Iterator[exp.Expr]:
             continue
 
 
-# MERGED impact.context.readers
-# How one job reads one dataset to write another.
-
-FILLING = frozenset({"coalesce", "count", "case"})
-"""Operations that give a value even where the source has no row."""
-
-
 @dataclass(eq=False)
 class Reader:
+    """How one job reads one dataset to write another."""
+
     graph: LineageGraph
-    arc: Arc
+    edge: GraphEdge
     source: Table
     target: Table
     others: OtherInputs
     is_passed_over: bool
     """The job states column lineage for its other inputs, but not for this one."""
 
-    @property
-    def edge(self) -> Arc:
-        return self.arc
-
     @cached_property
     def links(self) -> list[ColumnEdge]:
-        return [link for link in self.graph.column_edges(self.arc) if link.current]
+        return [link for link in self.graph.column_edges(self.edge) if link.current]
 
     def links_from(self, column: str) -> list[ColumnEdge]:
-        """Those of the column, of its fields, and of what it is a field of."""
+        """List the links of the column, of its fields, and of what it is a field of."""
         return [
             link
             for link in self._by_outer_column.get(column.partition(".")[0], ())
@@ -242,8 +206,12 @@ class Reader:
 
     @cached_property
     def demands(self) -> Demands | None:
-        """None where the job's SQL is not known."""
-        script = script_of(self.graph.connection, self.arc)
+        """What the job's SQL demands, or None where that SQL is not known."""
+        latest = self.edge.latest_record
+        if not latest.has_sql:
+            return None
+        (body,) = self.graph.records.signatures([latest.signature_id]).values()
+        script = msgspec.json.decode(body, type=Signature).script
         return demands_of(script.text, script.dialect) if script else None
 
     @property
@@ -252,18 +220,13 @@ class Reader:
         return bool(self.demands and name in self.demands.filled_by_position)
 
     def confidence(self, link: ColumnEdge | None) -> float:
-        """Below 1 where the edge was inferred."""
-        stated = (self.arc.confidence, link.confidence if link else None)
+        """Say how sure a link is, which is below 1 where it or its edge was inferred."""
+        stated = (self.edge.confidence, link.confidence if link else None)
         return min((confidence for confidence in stated if confidence is not None), default=1.0)
 
 
 def _overlap(one: str, other: str) -> bool:
     return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
-
-
-# MERGED impact.context.landscape
-
-DEEPEST = 3
 
 
 class Descendants(NamedTuple):
@@ -273,20 +236,21 @@ class Descendants(NamedTuple):
 
 
 class DownstreamSubgraph:
-    """`at` must be the time that `graph` was opened at."""
+    """The datasets downstream of some origins, and how each is read.
 
-    def __init__(
-        self, graph: LineageGraph, connection: Connection | datetime | None = None
-    ) -> None:
+    `connection` is to the store whose trained model and hasher apply, if there is one.
+    """
+
+    def __init__(self, graph: LineageGraph, connection: Connection | None = None) -> None:
         self.graph = graph
-        self.at = graph._at
-        self.connection = graph.connection
+        self.connection = connection
+        self.at = graph.records.at
         self.tables: dict[str, Table] = {}
         self.readers: dict[str, list[Reader]] = {}
         """Without the readers in `bundles`, which `reader_in` makes when they are needed."""
         self.bundles: defaultdict[str, list[Bundle]] = defaultdict(list)
         """By source."""
-        self._inputs: dict[str, list[Arc]] = {}
+        self._inputs: dict[str, list[GraphEdge]] = {}
         self._bundles_into: defaultdict[str, tuple[Bundle, ...]] = defaultdict(tuple)
         self._sizes = cache(self._sum_up_inputs)
         self._bundled_sizes = cache(self._sum_up_bundles)
@@ -297,10 +261,13 @@ class DownstreamSubgraph:
 
     @property
     def hasher(self) -> Hasher | None:
-        return read_hasher(self.connection)
+        return read_hasher(self.connection) if self.connection else None
 
-    def latest_script(self, edge: Arc) -> Script | None:
-        return exact_script_of(self.connection, edge)
+    def latest_script(self, edge: GraphEdge) -> Script | None:
+        """Read the SQL of the run that last made this edge, with that run's literals."""
+        run = self.graph.records.latest_run(edge.latest_record.signature_id)
+        found = run and signature_of(run, edge.job_id, sql_of(run))
+        return found[1].script if found else None
 
     def survey(self, *origins: str) -> None:
         """Read these datasets, all that is downstream of them, and the other inputs of those."""
@@ -309,14 +276,14 @@ class DownstreamSubgraph:
         graph = self.graph
         nodes = sorted(graph.routes_from(origins).keys() - self.readers.keys())
         needed = {*nodes, *self._survey_inputs(nodes)}
-        self.tables |= read_tables(graph, needed - self.tables.keys(), self.at)
+        self.tables |= read_tables(graph, needed - self.tables.keys())
         self.readers |= {node: [] for node in nodes}
         outgoing, bundled = (
-            graph.unbundled_arcs(nodes, "downstream"),
+            graph.unbundled_edges(nodes, "downstream"),
             graph.bundles(nodes, "downstream"),
         )
-        for arc in outgoing:
-            self.readers[arc.source].append(self._reader(arc))
+        for edge in outgoing:
+            self.readers[edge.source].append(self._reader(edge))
         for bundle, sources in bundled.items():
             for source in sources:
                 self.bundles[source].append(bundle)
@@ -324,27 +291,27 @@ class DownstreamSubgraph:
         by_name = {Name(job.namespace, job.name): job for job in jobs}
         self._pipelines |= {job.id: by_name[job.parent] for job in jobs if job.parent}
 
-    def inputs_of(self, node: str) -> list[Arc]:
-        return [arc for arc in self.graph.arcs([node], "upstream") if arc.source != node]
+    def inputs_of(self, node: str) -> list[GraphEdge]:
+        return [edge for edge in self.graph.edges([node], "upstream") if edge.source != node]
 
     def degrees(self, node: str) -> tuple[int, int]:
-        """How many edges lead into a dataset, and how many out of it."""
+        """Count the edges into a dataset, and those out of it."""
         return (
             len(self._inputs[node]) + sum(len(b.sources) for b in self._bundles_into[node]),
             len(self.readers[node]) + sum(len(b.targets) for b in self.bundles[node]),
         )
 
     def reader_in(self, bundle: Bundle, source: str, target: str) -> Reader | None:
-        """None where other runs of the job gave that edge column lineage, so it is in `readers`."""
+        """Make the reader of one edge of a bundle, unless it has columns and so is in `readers`."""
         if source in self._with_columns.get((target, bundle.job_id), ()):
             return None
-        return self._reader(arc_in(bundle, source, target))
+        return self._reader(edge_in(bundle, source, target))
 
     def descendants(self, origin: str) -> Descendants:
         found, seen, pipelines = [origin], {origin}, defaultdict(list)
         crossed: set[Bundle] = set()
         for node in found:
-            onward = [(reader.arc.target, reader.arc.job_id) for reader in self.readers[node]]
+            onward = [(reader.edge.target, reader.edge.job_id) for reader in self.readers[node]]
             onward += [
                 (target, bundle.job_id)
                 for bundle in self.bundles[node]
@@ -361,46 +328,48 @@ class DownstreamSubgraph:
         return Descendants(found[1:], pipelines)
 
     def depth(self, node: str) -> int:
-        """How many hops lead back from a dataset towards its sources, up to a few."""
+        """Count the hops that lead back from a dataset towards its sources, up to a few."""
         level = {node}
-        for depth in range(DEEPEST):
-            arcs = self.graph.spanning_arcs(sorted(level), "upstream")
-            if not (level := {arc.source for arc in arcs if arc.source != arc.target}):
+        for depth in range(MAX_DEPTH):
+            edges = self.graph.spanning_edges(sorted(level), "upstream")
+            if not (level := {edge.source for edge in edges if edge.source != edge.target}):
                 return depth
-        return DEEPEST
+        return MAX_DEPTH
 
     def _survey_inputs(self, nodes: list[str]) -> set[str]:
-        """Gives all that these datasets are made from."""
+        """Read the edges into these datasets. Gives all that they are made from."""
         sources = set()
         self._inputs |= {node: [] for node in nodes}
-        for arc in self.graph.unbundled_arcs(nodes, "upstream"):
-            if arc.source != arc.target:
-                sources.add(arc.source)
-                self._inputs[arc.target].append(arc)
-                if arc.columns_known:
-                    self._with_columns[arc.target, arc.job_id].add(arc.source)
+        for edge in self.graph.unbundled_edges(nodes, "upstream"):
+            if edge.source != edge.target:
+                sources.add(edge.source)
+                self._inputs[edge.target].append(edge)
+                if edge.columns_known:
+                    self._with_columns[edge.target, edge.job_id].add(edge.source)
         for bundle, targets in self.graph.bundles(nodes, "upstream").items():
             sources.update(bundle.sources)
             for target in targets:
                 self._bundles_into[target] += (bundle,)
         return sources
 
-    def _reader(self, arc: Arc) -> Reader:
-        target = self.tables[arc.target]
-        with_columns = self._with_columns.get((arc.target, arc.job_id), ())
+    def _reader(self, edge: GraphEdge) -> Reader:
+        target = self.tables[edge.target]
+        with_columns = self._with_columns.get((edge.target, edge.job_id), ())
         return Reader(
             self.graph,
-            arc,
-            source=self.tables[arc.source],
+            edge,
+            source=self.tables[edge.source],
             target=target,
-            others=inputs_but(arc.source, self._sizes(arc.target), target.rows),
-            is_passed_over=not arc.columns_known
-            and len(with_columns) > (arc.source in with_columns),
+            others=inputs_but(edge.source, self._sizes(edge.target), target.rows),
+            is_passed_over=not edge.columns_known
+            and len(with_columns) > (edge.source in with_columns),
         )
 
     def _sum_up_inputs(self, target: str) -> tuple[InputSizes, InputSizes]:
         bundled = self._bundled_sizes(self._bundles_into[target])
-        own = sorted({arc.source for arc in self._inputs[target] if arc.source not in bundled.rows})
+        own = sorted(
+            {edge.source for edge in self._inputs[target] if edge.source not in bundled.rows}
+        )
         return bundled, InputSizes({node: self.tables[node].rows for node in own})
 
     def _sum_up_bundles(self, bundles: tuple[Bundle, ...]) -> InputSizes:

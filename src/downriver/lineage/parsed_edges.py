@@ -1,33 +1,41 @@
-"""The flows that a run's SQL adds to those that it states."""
+"""The edges that a run's SQL adds to those that it states.
+
+Airflow and others parse SQL without knowing any columns. So they take a temporary table for a
+dataset, give an unqualified column to the first table, and state no roles. There, our reading wins.
+"""
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
-import msgspec
+from msgspec.structs import replace
 
-from downriver.lineage.edges import Access, Flows, Link, Script, Signature
-from downriver.lineage.registry import leaf_of
-from downriver.lineage.stated_edges import stated_evidence
+from downriver.lineage.edges import NO_DATASETS, Script, Signature
+from downriver.lineage.gaps import gaps_in_sql
+from downriver.lineage.stated_edges import Pair, Resolution
 from downriver.model.events import Facets
-from downriver.model.facets import ColumnLineage, SqlContext, Symlinks, read_facet
+from downriver.model.facets import ColumnLineage, Symlinks, read_facet
+from downriver.model.gaps import Gap, GapGroup
+from downriver.model.graph import Access, ColumnLink, Columns
 from downriver.model.lineage import Column, Evidence
-from downriver.model.names import Name, has_suffix, identify, name_of_relation, scheme_of
+from downriver.model.names import Name, has_suffix, identify, leaf_of, name_of_relation, scheme_of
 from downriver.sql import SqlLineage, analysis_of, known_dialect, split_statements, sql_lineage
 
-# MERGED graph.corrections
-# Where a producer's reading of its own SQL gives way to ours.
-#
-# Airflow and others parse SQL without knowing any columns. So they take a temporary table for a
-# dataset, give an unqualified column to the first table, and state no roles.
+UNPLACED = "search_path"
+"""Stands for the schema of an unqualified table while the SQL is parsed."""
+STAR = re.compile(r"(?:select|distinct|[.,])\s*+\*", re.IGNORECASE)
+MAX_EXPANDED = 250_000
+"""Of a script's stars times the columns of its widest table."""
+TOO_WIDE = Gap("", f"its stars stand for over {MAX_EXPANDED:,} columns, the limit")
 
-Parsed = Mapping[tuple[Name, Name], set[Link]]
+Schemas = Callable[[Iterable[Name]], Mapping[Name, Columns]]
 
 
-def without_temporary_tables(signature: Signature, script: Script) -> Signature:
-    """If it states any, its column lineage stops at them, so that goes too."""
-    if script.context or "temp" not in script.text.lower():
+def without_temporary_tables(signature: Signature) -> Signature:
+    """Drop the temporary tables that a producer states, with column lineage that stops at them."""
+    script = signature.script
+    if script is None or script.context or "temp" not in script.text.lower():
         return signature
     lineage = sql_lineage(script.text, dialect=script.dialect)
     tables: defaultdict[str, set[str]] = defaultdict(set)
@@ -49,171 +57,75 @@ def without_temporary_tables(signature: Signature, script: Script) -> Signature:
 
     if not any(is_temporary(name) for name, _ in signature.inputs + signature.outputs):
         return signature
-    return msgspec.structs.replace(
-        signature, inputs=kept(signature.inputs), outputs=kept(signature.outputs)
-    )
+    return replace(signature, inputs=kept(signature.inputs), outputs=kept(signature.outputs))
 
 
-def shared_database(signature: Signature) -> Name | None:
-    """The database of all that the producer states, where a table that it missed will be too."""
+def add_parsed_edges(
+    found: Resolution, signature: Signature, script: Script, schemas: Schemas
+) -> None:
+    """Parse the signature's SQL with its tables' schemas, and add what it says."""
+    # What the run itself saw beats what is known today, and what it wrote beats what it read.
+    in_order = sorted(found.stated_schemas.items(), key=lambda item: item[0][1] is Access.WRITE)
+    own = {name: columns for (name, _), columns in in_order}
     stated = [name for name, _ in signature.inputs + signature.outputs]
-    homes = {(name.namespace, *name.name.split(".")[:-2]) for name in stated}
-    if len(homes) != 1:
-        return None
-    namespace, *database = homes.pop()
-    is_a_database = len(database) == 1 and known_dialect(scheme_of(namespace))
-    return Name(namespace, database[0]) if is_a_database else None
-
-
-def correct_guesses(flows: Flows, signature: Signature, parsed: Parsed) -> None:
-    """Drops what the run's own schemas refute, and gives the rest the roles that we found."""
-    guessed = {name for name, facets in signature.outputs if _states_no_roles(facets)}
-    pairs = [pair for pair in flows.between if pair[1] in guessed and parsed.get(pair)]
-    columns = {key: {c.name.lower() for c in its} for key, its in flows.stated_schemas.items()}
-    refuted = {
-        (target, link.target_column)
-        for source, target in pairs
-        for link in flows.between[source, target].links
-        if _lacks(columns.get((source, Access.READ)), link.source_column)
-        or _lacks(columns.get((target, Access.WRITE)), link.target_column)
-    }
-    for pair in pairs:
-        ours: dict[tuple[str, str], list[Link]] = {}
-        for link in parsed[pair]:
-            ours.setdefault(_ends(link), []).append(link)
-        flow = flows.between[pair]
-        flow.links = {
-            better._replace(evidence=link.evidence)
-            for link in flow.links
-            if (pair[1], link.target_column) not in refuted
-            for better in ours.get(_ends(link), [link])
-        }
-
-
-def _states_no_roles(facets: Facets) -> bool:
-    lineage = read_facet(facets, ColumnLineage)
-    return lineage is not None and not any(
-        field.transformation_type or any(used.transformations for used in field.input_fields or ())
-        for field in (lineage.fields or {}).values()
-    )
-
-
-def _lacks(names: set[str] | None, column: str | None) -> bool:
-    return bool(names and column and column.lower() not in names)
-
-
-def _ends(link: Link) -> tuple[str, str]:
-    return link.source_column.lower(), (link.target_column or "").lower()
-
-
-# MERGED graph.search_paths
-# Finding which schema of a search path holds each table that a statement leaves unqualified.
-
-UNPLACED = "search_path"
-"""Stands for the schema of an unqualified table while the SQL is parsed."""
-
-
-def default_schema_of(context: SqlContext) -> str | None:
-    return UNPLACED if context.search_path else context.default_schema
-
-
-def place_tables(
-    flows: Flows,
-    lineage: SqlLineage,
-    tables: Iterable[str],
-    script: Script,
-    known_among: Callable[[Iterable[Name]], Collection[Name]],
-) -> dict[str, Name]:
-    """Gives each unqualified table the first schema that is known to hold it, or else the first."""
-    context = script.context
-    if context is None or not context.search_path:
-        return {}
-    created = lineage.writes if _creates(script) else ()
-    database = f"{context.default_database}." if context.default_database else ""
-    prefix, renamed_from = f"{database}{UNPLACED}.", {new: old for old, new in lineage.renames}
-
-    def candidates(table: str) -> list[Name]:
-        bare = table.removeprefix(prefix)
-        path = context.search_path
-        return [name_of_relation(f"{database}{s}.{bare}", context.namespace) for s in path]
-
-    placed = {}
-    for table in (table for table in tables if table.startswith(prefix)):
-        original = renamed_from.get(table, table)
-        sought = [] if table in created else candidates(original)
-        known = known_among(sought)
-        flows.sought.update(sought)
-        place = next((n for n, name in enumerate(sought) if name in known), 0)
-        placed[table] = candidates(table)[place]
-        if sought and not known:
-            flows.unresolved.append(
-                f"{original.removeprefix(prefix)} may be in any of the schemas "
-                f"{', '.join(context.search_path)}, and was taken to be in the first; "
-                "ingest the live database to settle that"
-            )
-    return placed
-
-
-def _creates(script: Script) -> bool:
-    """Those before the last statement only fill its temporary tables."""
-    last = list(split_statements(script.text, script.dialect))[-1:]
-    return any(analysis_of(one.text, script.dialect).kind in ("create", "view") for one in last)
-
-
-# MERGED graph.parsed_flows
-
-STAR = re.compile(r"(?:select|distinct|[.,])\s*+\*", re.IGNORECASE)
-MAX_EXPANDED = 250_000
-"""Of a script's stars times the columns of its widest table."""
-
-Schemas = Callable[[Iterable[Name]], Mapping[Name, tuple[Column, ...]]]
-
-
-def add_parsed_flows(flows: Flows, signature: Signature, script: Script, schemas: Schemas) -> None:
-    lineage = _parse(script, {})
+    # Only a parse tells which tables it names. If they are those stated, one parse is enough.
+    guess = {name.name.lower(): its for name, its in {**schemas(stated), **own}.items()}
+    guess = {} if _is_too_wide(script, guess) else guess
+    lineage = _parse(script, guess)
     datasets = _datasets(lineage, signature, script)
-    datasets |= place_tables(flows, lineage, datasets, script, schemas)
-    known = {**schemas(datasets.values()), **_own_schemas(flows)}
+    datasets |= _place_tables(found, lineage, datasets, script, schemas)
+    known = {**schemas(datasets.values()), **own}
     columns = {table: known[name] for table, name in datasets.items() if name in known}
-    if len(STAR.findall(script.text)) * max(map(len, columns.values()), default=0) > MAX_EXPANDED:
-        flows.unresolved.append(f"its stars stand for over {MAX_EXPANDED:,} columns, the limit")
-    elif columns:
+    if _is_too_wide(script, columns):
+        found.gaps.append(TOO_WIDE)
+    elif columns != {table: guess[table] for table in datasets if table in guess}:
         lineage = _parse(script, columns)
-    flows.unresolved += [gap.reason for gap in lineage.unresolved]
+
+    homes = [script.context.namespace] if script.context else {name.namespace for name in stated}
+    found.sql_gaps += gaps_in_sql(script.text, lineage, sorted(homes) or [""])
+    if NO_DATASETS in found.gaps:
+        found.gaps.remove(NO_DATASETS)
+        read, written = (
+            [Name("", t.lower()) for t in ts] for ts in (lineage.reads, lineage.writes)
+        )
+        found.sql_gaps.append(GapGroup([NO_DATASETS], [], [], read, written))
     if script.context:
-        _add_accesses(flows, lineage, datasets, signature.failed)
-    _add_edges(flows, lineage, datasets, signature)
+        touched = {Access.READ: lineage.reads, Access.WRITE: lineage.writes}
+        touched[Access.DROP] = () if signature.failed else lineage.drops
+        found.accesses |= {(datasets[t], how) for how, tables in touched.items() for t in tables}
+    _add_edges(found, lineage, datasets, signature)
     for table, schema in lineage.schemas.items():
         if table in datasets and not signature.failed:
-            flows.derived_schemas[datasets[table]] = tuple(Column(*column) for column in schema)
+            found.derived_schemas[datasets[table]] = tuple(Column(*column) for column in schema)
 
 
-def _parse(script: Script, schemas: Mapping[str, tuple[Column, ...]]) -> SqlLineage:
+def _is_too_wide(script: Script, schemas: Mapping[str, Columns]) -> bool:
+    return (
+        len(STAR.findall(script.text)) * max(map(len, schemas.values()), default=0) > MAX_EXPANDED
+    )
+
+
+def _parse(script: Script, schemas: Mapping[str, Columns]) -> SqlLineage:
     context = script.context
+    default_schema = context.default_schema if context else None
     return sql_lineage(
         script.text,
         dialect=script.dialect,
         schema={table: [column.name for column in columns] for table, columns in schemas.items()},
         default_database=context.default_database if context else None,
-        default_schema=default_schema_of(context) if context else None,
+        default_schema=UNPLACED if context and context.search_path else default_schema,
     ).without_temporaries()
 
 
-def _own_schemas(flows: Flows) -> dict[Name, tuple[Column, ...]]:
-    """What the run itself saw beats what is known today."""
-    in_order = sorted(flows.stated_schemas.items(), key=lambda item: item[0][1] is Access.WRITE)
-    return {name: columns for (name, _), columns in in_order}
-
-
 def _datasets(lineage: SqlLineage, signature: Signature, script: Script) -> dict[str, Name]:
-    """The dataset for each table of the SQL. With no context, those in or beside what is stated."""
+    """Map the SQL's tables to datasets. With no context, only those in or beside what is stated."""
     # Names that are suffixes of one another end alike.
     spellings: defaultdict[str, list[tuple[str, Name]]] = defaultdict(list)
     for name, facets in signature.inputs + signature.outputs:
         links = (read_facet(facets, Symlinks) or Symlinks()).identifiers or ()
         for spelling in (name.name, *(link.name for link in links)):
             spellings[leaf_of(spelling)].append((spelling.lower(), name))
-    home = shared_database(signature)
+    home = _shared_database(signature)
     datasets, reads = {}, set(lineage.reads)
     for table in {*lineage.reads, *lineage.writes, *lineage.drops, *chain(*lineage.renames)}:
         alike = spellings[leaf_of(table)]
@@ -234,55 +146,92 @@ def _stated_as(table: str, spellings: list[tuple[str, Name]], *, exactly: bool) 
     return matches.pop() if len(matches) == 1 else None
 
 
-def _add_accesses(
-    flows: Flows, lineage: SqlLineage, datasets: dict[str, Name], failed: bool
-) -> None:
-    touched = {Access.READ: lineage.reads, Access.WRITE: lineage.writes}
-    if not failed:
-        touched[Access.DROP] = lineage.drops
-    for access, tables in touched.items():
-        flows.accesses |= {(datasets[table], access) for table in tables}
+def _shared_database(signature: Signature) -> Name | None:
+    """Name the database of all that the producer states, where a table that it missed is too."""
+    stated = [name for name, _ in signature.inputs + signature.outputs]
+    homes = {(name.namespace, *name.name.split(".")[:-2]) for name in stated}
+    if len(homes) != 1:
+        return None
+    namespace, *database = homes.pop()
+    is_a_database = len(database) == 1 and known_dialect(scheme_of(namespace))
+    return Name(namespace, database[0]) if is_a_database else None
+
+
+def _place_tables(
+    found: Resolution,
+    lineage: SqlLineage,
+    tables: Iterable[str],
+    script: Script,
+    known_among: Schemas,
+) -> dict[str, Name]:
+    """Give each unqualified table the first schema that is known to hold it, or else the first."""
+    context = script.context
+    if context is None or not context.search_path:
+        return {}
+    created = lineage.writes if _creates(script) else ()
+    database = f"{context.default_database}." if context.default_database else ""
+    prefix, renamed_from = f"{database}{UNPLACED}.", {new: old for old, new in lineage.renames}
+
+    def candidates(table: str) -> list[Name]:
+        bare = table.removeprefix(prefix)
+        path = context.search_path
+        return [name_of_relation(f"{database}{s}.{bare}", context.namespace) for s in path]
+
+    placed = {}
+    for table in (table for table in tables if table.startswith(prefix)):
+        original = renamed_from.get(table, table)
+        sought = [] if table in created else candidates(original)
+        known = known_among(sought)
+        found.sought.update(sought)
+        place = next((n for n, name in enumerate(sought) if name in known), 0)
+        placed[table] = candidates(table)[place]
+        if sought and not known:
+            reason = (
+                f"{original.removeprefix(prefix)} may be in any of the schemas "
+                f"{', '.join(context.search_path)}, and was taken to be in the first; "
+                "ingest the live database to settle that"
+            )
+            side = "writes" if table in lineage.writes else "reads"
+            found.gaps.append(replace(Gap("", reason), **{side: tuple(sought)}))
+    return placed
+
+
+def _creates(script: Script) -> bool:
+    """Say whether the last statement creates a table. The others only fill its temporary ones."""
+    last = list(split_statements(script.text, script.dialect))[-1:]
+    return any(analysis_of(one.text, script.dialect).kind in ("create", "view") for one in last)
 
 
 def _add_edges(
-    flows: Flows, lineage: SqlLineage, datasets: dict[str, Name], signature: Signature
+    found: Resolution, lineage: SqlLineage, datasets: dict[str, Name], signature: Signature
 ) -> None:
     links = _links_by_pair(lineage, datasets, signature)
-    correct_guesses(flows, signature, links)
+    _correct_guesses(found, signature, links)
     inputs, outputs = dict(signature.inputs), dict(signature.outputs)
-    stated = {
-        (target, _output_of(link))
-        for (_, target), flow in flows.between.items()
-        for link in flow.links
-    }
-    is_complete = not lineage.unresolved
+    stated = {(target, _ends(link)[1]) for (_, target), its in found.links.items() for link in its}
     for (source, target), parsed in links.items():
         if source != target and identify(source).name == identify(target).name:
             continue
-        is_stated = source in inputs and target in outputs
-        evidence = (
-            stated_evidence(signature) if is_stated and not signature.declared else Evidence.PARSED
-        )
-        flow = flows.connect(source, target, evidence)
+        is_observed = source in inputs and target in outputs and not signature.declared
+        found.connect(source, target, Evidence.OBSERVED if is_observed else Evidence.PARSED)
         # Stated column lineage stands. The parse fills in what it lacks: often just the filters.
-        flow.links |= {link for link in parsed if (target, _output_of(link)) not in stated}
-        flow.columns_known |= is_complete
-
-
-def _output_of(link: Link) -> str:
-    return (link.target_column or "").lower()
+        found.links[source, target] |= {
+            one for one in parsed if (target, _ends(one)[1]) not in stated
+        }
+        if not lineage.unresolved:
+            found.columns_known.add((source, target))
 
 
 def _links_by_pair(
     lineage: SqlLineage, datasets: dict[str, Name], signature: Signature
-) -> dict[tuple[Name, Name], set[Link]]:
+) -> dict[Pair, set[ColumnLink]]:
     targets: dict[str | None, Name] = dict(datasets.items())
     pairs: list[tuple[str, str | None]] = [*lineage.tables, *lineage.renames]
     if not lineage.writes and len(signature.outputs) == 1:
         # A bare query whose result the job writes, as in dbt and Spark.
         targets[None] = signature.outputs[0][0]
         pairs += [(table, None) for table in lineage.reads]
-    links: dict[tuple[Name, Name], set[Link]] = {
+    links: dict[Pair, set[ColumnLink]] = {
         (datasets[source], targets[target]): set()
         for source, target in pairs
         if source in datasets and target in targets
@@ -295,7 +244,7 @@ def _links_by_pair(
             continue
         if edge.source in datasets and edge.target in targets:
             links.setdefault((datasets[edge.source], targets[edge.target]), set()).add(
-                Link(
+                ColumnLink(
                     edge.source_column,
                     edge.target_column,
                     edge.role,
@@ -305,3 +254,45 @@ def _links_by_pair(
                 )
             )
     return links
+
+
+def _correct_guesses(
+    found: Resolution, signature: Signature, parsed: Mapping[Pair, set[ColumnLink]]
+) -> None:
+    """Drop the links that the run's own schemas refute, and give the rest the roles we found."""
+    guessed = {name for name, facets in signature.outputs if _states_no_roles(facets)}
+    pairs = [pair for pair in found.evidence if pair[1] in guessed and parsed.get(pair)]
+    columns = {key: {c.name.lower() for c in its} for key, its in found.stated_schemas.items()}
+    refuted = {
+        (target, link.target_column)
+        for source, target in pairs
+        for link in found.links[source, target]
+        if _lacks(columns.get((source, Access.READ)), link.source_column)
+        or _lacks(columns.get((target, Access.WRITE)), link.target_column)
+    }
+    for pair in pairs:
+        ours = defaultdict(list)
+        for link in parsed[pair]:
+            ours[_ends(link)].append(link)
+        found.links[pair] = {
+            better._replace(evidence=link.evidence)
+            for link in found.links[pair]
+            if (pair[1], link.target_column) not in refuted
+            for better in ours.get(_ends(link), [link])
+        }
+
+
+def _states_no_roles(facets: Facets) -> bool:
+    lineage = read_facet(facets, ColumnLineage)
+    return lineage is not None and not any(
+        field.transformation_type or any(used.transformations for used in field.input_fields or ())
+        for field in (lineage.fields or {}).values()
+    )
+
+
+def _lacks(names: set[str] | None, column: str | None) -> bool:
+    return bool(names and column and column.lower() not in names)
+
+
+def _ends(link: ColumnLink) -> tuple[str, str]:
+    return link.source_column.lower(), (link.target_column or "").lower()

@@ -1,228 +1,304 @@
-"""Keeping the graph's tables in step with the runs."""
+"""Turning events and signatures into the graph's records, and keeping a store's up to date.
+
+`mentions_in`, `Resolver` and `choose_schemas` write nothing, so the graph in memory uses them too.
+"""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from datetime import datetime
-from typing import Any
+from operator import itemgetter
+from typing import Any, NamedTuple
+from zlib import crc32
 
 import msgspec
-from sqlalchemy import Connection, bindparam, func, select
 
-from downriver.lineage.edges import Access, Flows, Signature
-from downriver.lineage.inferred.claims import Statement
-from downriver.lineage.parsed_edges import add_parsed_flows, without_temporary_tables
-from downriver.lineage.registry import Registry
-from downriver.lineage.schemas import (
+from downriver.lineage.edges import Signature
+from downriver.lineage.parsed_edges import add_parsed_edges, without_temporary_tables
+from downriver.lineage.stated_edges import Resolution, connect_the_rest, resolve_stated
+from downriver.model.events import Event, Facets
+from downriver.model.facets import (
+    DatasetType,
+    Documentation,
+    Facet,
+    LegacyParent,
+    OutputStatistics,
+    Ownership,
+    Parent,
+    QualityAssertions,
+    QualityMetrics,
+    Reference,
+    Survey,
+    Symlinks,
+    is_deleted,
+    read_facet,
+)
+from downriver.model.gaps import GapGroup
+from downriver.model.graph import (
+    Access,
+    AccessRecord,
     Columns,
-    choose_current_schemas,
-    current_schemas,
-    store_schemas,
+    Fact,
+    FactRecord,
+    GraphRecords,
+    Projected,
+    SchemaRecord,
+    Sightings,
+    Spelling,
+    Trust,
 )
-from downriver.lineage.stated_edges import connect_the_rest, stated_flows
-from downriver.model.lineage import Evidence
-from downriver.model.names import Name, dataset_id, id_of
-from downriver.store.entries import compress, decompress
-from downriver.store.graph_tables import (
-    accesses,
-    bundle_ends,
-    bundles,
-    edges,
-    signatures,
-    sought,
-    stale_signatures,
-    unresolved,
+from downriver.model.lineage import Evidence, postorder
+from downriver.model.names import FILE_SYSTEMS, Identities, Name, dataset_id, id_of, scheme_of
+from downriver.model.times import EPOCH
+from downriver.store import graph_writer as tables
+from downriver.store.graph_reader import StoredRecords
+from downriver.store.store import Connection
+
+FACT_READERS: tuple[tuple[Fact, type[Facet], Callable[[Any], object]], ...] = (
+    (Fact.OWNERS, Ownership, lambda facet: sorted({owner.name for owner in facet.owners or ()})),
+    (Fact.DESCRIPTION, Documentation, lambda facet: facet.description),
+    (Fact.TYPE, DatasetType, lambda facet: facet.dataset_type.upper()),
+    (Fact.ROWS, OutputStatistics, lambda facet: facet.row_count),
+    (Fact.ROWS, QualityMetrics, lambda facet: facet.row_count),
+    (Fact.COLUMN_METRICS, QualityMetrics, lambda facet: facet.column_metrics),
+    (Fact.ASSERTIONS, QualityAssertions, lambda facet: facet.assertions),
+    (Fact.SURVEY, Survey, lambda facet: facet),
 )
-from downriver.store.queries import delete_in, execute_many, insert, insert_new, select_in
-from downriver.store.runs import runs
+FACT_FACETS = frozenset(kind.key for _, kind, _ in FACT_READERS)
 
-# MERGED graph.linking
-# Working out a signature's edges, and working them out again when a schema that it uses changes.
-
-NAMED = select(accesses.c.name_id, accesses.c.dataset_id)
-BUNDLES = select(bundles.c.bundle_id)
-# A run that states a dataset's schema, or makes it, does not depend on today's.
-DEPENDENT = (
-    select(accesses.c.signature_id)
-    .join(signatures, signatures.c.id == accesses.c.signature_id)
-    .where(signatures.c.has_sql, accesses.c.schema_id.is_(None))
-)
-SEEKING = select(sought.c.signature_id)
+Stated = list[tuple[datetime, Facets]]
 
 
-class Linker:
-    """Lives for one transaction. Call `finish` last."""
+class Mentions(NamedTuple):
+    """What events say of jobs and datasets, whichever runs they belong to."""
 
-    def __init__(self, connection: Connection, registry: Registry) -> None:
-        self._connection = connection
-        self._registry = registry
-        self._unlinked: list[tuple[str, str]] = []
+    jobs: dict[str, Name]
+    parts: list[Spelling]
+    """Shards and partitions. A run's signature keeps only its latest, but all stay as aliases."""
+    symlinks: list[tuple[Spelling, Spelling, bool]]
+    """Each source, its target, and whether the target is a catalog's table."""
+    facts: list[FactRecord]
 
-    def link(self, by_id: Mapping[str, Signature]) -> None:
-        all_flows = {
-            signature_id: self._flows(signature) for signature_id, signature in by_id.items()
+
+def mentions_in(events: Iterable[Event], identities: Identities) -> Mentions:
+    """Gather the events' jobs, names, symlinks and latest facts, decoding each facet only once."""
+    jobs: defaultdict[Name, Stated] = defaultdict(list)
+    datasets: defaultdict[tuple[str, str], Stated] = defaultdict(list)
+    parents: dict[tuple[Name, Name, Name | None], datetime] = {}
+    for event in events:
+        if job := event.job:
+            jobs[job].append((event.time, event.job_facets))
+            facets = event.run_facets
+            if parent := read_facet(facets, Parent) or read_facet(facets, LegacyParent):
+                line = job, _name(parent.job), _name(parent.root.job) if parent.root else None
+                parents[line] = max(event.time, parents.get(line, event.time))
+        for dataset in event.datasets:
+            datasets[dataset.namespace, dataset.name].append((event.time, dataset.all_facets))
+
+    job_id, named = identities.job_id, {Name(*key): stated for key, stated in datasets.items()}
+    facts = [fact for job, stated in jobs.items() for fact in _latest(job_id(job), stated)]
+    facts += [f for n, stated in named.items() for f in _latest(identities.dataset_id(n), stated)]
+    job_names = set(jobs)
+    for (job, pipeline, root), time in parents.items():
+        if pipeline != job:
+            job_names.add(pipeline)
+            facts.append(_fact(job_id(job), Fact.PARENT, job_id(pipeline), time))
+            if root and root not in (job, pipeline):
+                # The root may be further up, so the pipeline's own word on its parent beats this.
+                job_names.add(root)
+                facts.append(_fact(job_id(pipeline), Fact.PARENT, job_id(root), EPOCH))
+    links = [
+        (_spelling(name, identities), _spelling(target, identities), is_table)
+        for name, stated in named.items()
+        for target, is_table in _symlinks(stated)
+    ]
+    facts += [_fact(to.dataset_id, Fact.TYPE, "TABLE", EPOCH) for _, to, table in links if table]
+    latest = {(fact.owner_id, fact.fact): fact for fact in sorted(facts, key=itemgetter(0, 1))}
+    return Mentions(
+        {job_id(name): identities.mapped(name) for name in job_names},
+        [_spelling(name, identities) for name in named if identities.of(name).is_part],
+        links,
+        list(latest.values()),
+    )
+
+
+def facts_in(facets: Facets) -> Iterator[tuple[Fact, object]]:
+    for fact, kind, value_of in FACT_READERS:
+        if is_deleted(facets.get(kind.key)):
+            yield fact, None
+        elif (facet := read_facet(facets, kind)) and (value := value_of(facet)) is not None:
+            yield fact, msgspec.to_builtins(value)
+
+
+def main_dataset(members: Mapping[str, Name], catalog_tables: Collection[str]) -> str:
+    """Choose the dataset that people would name, among those that symlinks join into one node."""
+
+    def rank(key: str) -> tuple[bool, bool, Name]:
+        is_path = scheme_of(members[key].namespace) in FILE_SYSTEMS
+        return key not in catalog_tables, is_path, members[key]
+
+    return min(members, key=rank)
+
+
+class Resolver:
+    """Works out what signatures add to the graph, given the schemas that `records` has.
+
+    Where it has none, a schema from a signature upstream stands in, so that SQL which arrives
+    together is mostly parsed once. `outdated` then finds where that guess was wrong.
+    """
+
+    def __init__(self, records: GraphRecords, identities: Identities) -> None:
+        self._records = records
+        self._identities = identities
+        self._guessed: dict[str, Columns] = {}
+        self._used: dict[str, Columns | None] = {}
+
+    def resolve(self, by_id: Mapping[str, Signature]) -> dict[str, Projected]:
+        signatures = {key: without_temporary_tables(one) for key, one in by_id.items()}
+        found = {key: resolve_stated(signature) for key, signature in signatures.items()}
+        key_of, writers = self._identities.dataset_id, defaultdict(list)
+        stated = [item for one in found.values() for item in one.stated_schemas.items()]
+        for (name, _), columns in sorted(stated, key=lambda item: item[0][1] is Access.WRITE):
+            self._guessed[key_of(name)] = columns
+        for key, signature in signatures.items():
+            for name, _ in signature.outputs:
+                writers[key_of(name)].append(key)
+
+        # Datasets are steps of their own, or many writers and readers of one would be quadratic.
+        def upstream(key: str) -> list[str]:
+            return [key_of(n) for n, _ in signatures[key].inputs] if key in found else writers[key]
+
+        order = (key for key in postorder(reversed(signatures), upstream) if key in found)
+        return {key: self._complete(signatures[key], found[key]) for key in order}
+
+    def outdated(self, resolved: Mapping[str, Projected]) -> set[str]:
+        """Find the signatures that were resolved with other schemas than are now current."""
+        used = {dataset for projected in resolved.values() for dataset in projected.used_schemas}
+        current = self._records.current_schemas(used)
+        return {
+            key
+            for key, projected in resolved.items()
+            if any(current.get(dataset) != was for dataset, was in projected.used_schemas.items())
         }
-        self._registry.add_names(name for flows in all_flows.values() for name, _ in flows.accesses)
-        schema_ids = store_schemas(
-            self._connection,
-            (
-                columns
-                for flows in all_flows.values()
-                for columns in (*flows.stated_schemas.values(), *flows.derived_schemas.values())
-            ),
-        )
-        rows: defaultdict[Any, list[dict[str, Any]]] = defaultdict(list)
-        for signature_id, flows in all_flows.items():
-            for table, made in (
-                (accesses, self._access_rows(flows, schema_ids)),
-                (edges, self._edge_rows(flows)),
-                (sought, [{"dataset_id": self._registry.dataset_id(n)} for n in flows.sought]),
-                (bundles, self._store_bundle_ends(flows)),
-                (unresolved, [{"reason": reason} for reason in set(flows.unresolved)]),
-            ):
-                rows[table] += [{"signature_id": signature_id, **row} for row in made]
-        for table, table_rows in rows.items():
-            insert(self._connection, table, table_rows)
 
-    def unlink(self, signature_ids: Collection[str]) -> None:
-        rows = select_in(self._connection, NAMED, accesses.c.signature_id, signature_ids)
-        self._unlinked += [(name, dataset) for name, dataset in rows]
-        bundled = set(select_in(self._connection, BUNDLES, bundles.c.signature_id, signature_ids))
-        for table in (accesses, edges, bundles, unresolved, sought, stale_signatures):
-            delete_in(self._connection, table.c.signature_id, signature_ids)
-        used = select_in(self._connection, BUNDLES, bundles.c.bundle_id, [k for (k,) in bundled])
-        delete_in(self._connection, bundle_ends.c.bundle_id, [k for (k,) in bundled - set(used)])
-
-    def relink(self, signature_ids: list[str]) -> None:
-        bodies = select(signatures.c.id, signatures.c.body)
-        stored = select_in(self._connection, bodies, signatures.c.id, signature_ids)
-        self.unlink(signature_ids)
-        self.link(
-            {key: msgspec.json.decode(decompress(body), type=Signature) for key, body in stored}
-        )
-
-    def finish(self, sighted_datasets: Iterable[str] = ()) -> None:
-        """Choose the schemas of all that was touched. SQL that uses a changed one goes stale."""
-        unlinked = {dataset for _, dataset in self._unlinked}
-        changed = choose_current_schemas(self._connection, unlinked.union(sighted_datasets))
-        stale = set(select_in(self._connection, DEPENDENT, accesses.c.dataset_id, changed))
-        stale.update(select_in(self._connection, SEEKING, sought.c.dataset_id, changed))
-        insert_new(self._connection, stale_signatures, [{"signature_id": key} for (key,) in stale])
-        self._registry.remove_unused({name for name, _ in self._unlinked}, unlinked)
-
-    def _flows(self, signature: Signature) -> Flows:
+    def _complete(self, signature: Signature, found: Resolution) -> Projected:
+        self._used = {}
         if signature.script:
-            signature = without_temporary_tables(signature, signature.script)
-        flows = stated_flows(signature)
-        if signature.script:
-            add_parsed_flows(flows, signature, signature.script, self._schemas_of)
-        connect_the_rest(flows, signature)
-        return flows
+            add_parsed_edges(found, signature, signature.script, self._schemas_of)
+        connect_the_rest(found, signature)
+        for name, columns in found.derived_schemas.items():
+            self._guessed.setdefault(self._identities.dataset_id(name), columns)
+        return self._projected(found)
 
     def _schemas_of(self, names: Iterable[Name]) -> dict[Name, Columns]:
-        ids = {name: self._registry.dataset_id(name) for name in names}
-        known = current_schemas(self._connection, set(ids.values()))
-        return {name: known[key] for name, key in ids.items() if key in known}
+        ids = {name: self._identities.dataset_id(name) for name in names}
+        unread = set(ids.values()) - self._used.keys()
+        known = self._records.current_schemas(unread)
+        self._used |= {key: known.get(key) or self._guessed.get(key) for key in unread}
+        return {name: columns for name, key in ids.items() if (columns := self._used[key])}
 
-    def _access_rows(self, flows: Flows, schema_ids: dict[Columns, str]) -> list[dict[str, Any]]:
-        rows = []
-        for name, access in flows.accesses:
-            is_part = self._registry.identities.of(name).is_part
-            stated = flows.stated_schemas.get((name, access))
-            derived = flows.derived_schemas.get(name) if access is Access.WRITE else None
-            rows.append(
-                {
-                    "name_id": dataset_id(name),
-                    "dataset_id": self._registry.dataset_id(name),
-                    "access": Access.MENTION if access is Access.DROP and is_part else access,
-                    "schema_id": schema_ids.get(stated or derived or ()),
-                    "schema_is_stated": stated is not None,
-                }
+    def _projected(self, found: Resolution) -> Projected:
+        identities, key_of = self._identities, self._identities.dataset_id
+        projected = Projected(sought=set(map(key_of, found.sought)), gaps=self._gaps(found))
+        # A run that states a dataset's schema, or makes it, does not depend on today's.
+        dependent = set(projected.sought)
+        for name, access in found.accesses:
+            stated = found.stated_schemas.get((name, access))
+            columns = stated or (
+                found.derived_schemas.get(name) if access is Access.WRITE else None
             )
-        return rows
-
-    def _store_bundle_ends(self, flows: Flows) -> list[dict[str, Any]]:
-        """Gives the rows that tie the signature to its bundles."""
-        rows = []
-        for read, written, evidence in flows.bundles:
-            sources, targets = (
-                sorted(set(map(self._registry.dataset_id, names))) for names in (read, written)
+            if schema_id := id_of(columns) if columns else None:
+                projected.schemas[schema_id] = columns or ()
+            else:
+                dependent.add(key_of(name))
+            is_partial = access is Access.DROP and identities.of(name).is_part
+            ids, how = (dataset_id(name), key_of(name)), Access.MENTION if is_partial else access
+            projected.accesses.append(AccessRecord(*ids, how, schema_id, stated is not None))
+            projected.spellings.append(_spelling(name, identities))
+        projected.used_schemas = {key: self._used[key] for key in dependent & self._used.keys()}
+        for pair, evidence in found.evidence.items():
+            links, ends = (
+                msgspec.msgpack.encode(found.links[pair]),
+                (key_of(pair[0]), key_of(pair[1])),
             )
-            key = id_of(sources, targets)
-            ends = [
-                {"bundle_id": key, "is_source": side is sources, "dataset_id": dataset}
-                for side in (sources, targets)
-                for dataset in side
-            ]
-            insert_new(self._connection, bundle_ends, ends)
-            rows.append({"bundle_id": key, "evidence": evidence})
-        return rows
+            projected.edges.append((*ends, evidence, pair in found.columns_known, links))
+        for (source, target), facet in found.inferred.items():
+            packed = msgspec.msgpack.encode((target, facet))
+            projected.edges.append(
+                (key_of(source), key_of(target), Evidence.INFERRED, False, packed)
+            )
+        for read, written, evidence in found.bundles:
+            sources, targets = (sorted(set(map(key_of, names))) for names in (read, written))
+            projected.bundles.append((id_of(sources, targets), sources, targets, evidence))
+        return projected
 
-    def _edge_rows(self, flows: Flows) -> list[dict[str, Any]]:
-        known = [(ends, f.evidence, f.columns_known, f.links) for ends, f in flows.between.items()]
-        inferred = [
-            (ends, Evidence.INFERRED, False, Statement(ends[1], facet))
-            for ends, facet in flows.inferred.items()
-        ]
+    def _gaps(self, found: Resolution) -> list[GapGroup]:
+        """Give each gap that names no dataset all those of its signature."""
+
+        def normal(names: Iterable[Name]) -> list[Name]:
+            return sorted({self._identities.of(name).name for name in names})
+
+        plain = [gap for gap in found.gaps if not (gap.reads or gap.writes)]
+        unplaced = [*([GapGroup(plain, [], [], [], [])] if plain else ()), *found.sql_gaps]
+        reads = normal(name for name, how in found.accesses if unplaced and how is Access.READ)
+        writes = normal(name for name, how in found.accesses if unplaced and how is not Access.READ)
         return [
-            {
-                "source_id": self._registry.dataset_id(source),
-                "target_id": self._registry.dataset_id(target),
-                "evidence": evidence,
-                "columns_known": columns_known,
-                "columns": msgspec.msgpack.encode(packed),
-            }
-            for (source, target), evidence, columns_known, packed in [*known, *inferred]
+            *(
+                GapGroup(g.gaps, reads, writes, normal(g.may_read), normal(g.may_write))
+                for g in unplaced
+            ),
+            *(
+                GapGroup([gap], normal(gap.reads), normal(gap.writes), [], [])
+                for gap in found.gaps
+                if gap.reads or gap.writes
+            ),
         ]
 
 
-def next_stale_signatures(connection: Connection) -> list[str]:
-    """Those that read nothing which another stale one writes; in a cycle, all of them."""
-    touches = select(*accesses.c["signature_id", "dataset_id", "access"]).where(
-        accesses.c.signature_id.in_(select(stale_signatures.c.signature_id))
-    )
-    readers: list[tuple[str, str]] = []
-    writers: defaultdict[str, set[str]] = defaultdict(set)
-    for signature_id, dataset, access in connection.execute(touches):
-        if access == Access.WRITE:
-            writers[dataset].add(signature_id)
-        else:
-            readers.append((signature_id, dataset))
-    everything = set(connection.scalars(select(stale_signatures.c.signature_id)))
-    blocked = {
-        signature_id
-        for signature_id, dataset in readers
-        if len(writers[dataset]) > (signature_id in writers[dataset])
-    }
-    return sorted(everything - blocked or everything)
+def choose_schemas(
+    records: GraphRecords, nodes: Collection[str]
+) -> tuple[dict[str, str | None], dict[str, Columns]]:
+    """Choose the id of each node's current schema. Also gives the schemas that this makes up.
+
+    The most trusted one stands, unless the table's SQL has since given it another column.
+    """
+    seen = defaultdict(list)
+    for record in records.schema_records(nodes):
+        seen[record.node].append(record)
+    chosen: dict[str, str | None] = dict.fromkeys(nodes)
+    merged = {}
+    for node, its in seen.items():
+        its.sort(key=lambda one: (one.trust, one.last_seen, one.schema_id, one.signature_id))
+        best = its[-1]
+        made = next((one for one in reversed(its) if one.trust is Trust.MADE_BY_SQL), best)
+        chosen[node] = best.schema_id
+        if made.schema_id != best.schema_id and (columns := _extended(records, best, made)):
+            chosen[node], merged[id_of(columns)] = id_of(columns), columns
+    return chosen, merged
 
 
-# MERGED graph.writer
-
-SPANS = select(*signatures.c["id", "first_seen", "last_seen", "sightings"])
-SPANS_OF_RUNS = select(
-    runs.c.signature_id, func.min(runs.c.first_seen), func.max(runs.c.last_seen), func.count()
-).group_by(runs.c.signature_id)
-WITH_SCHEMA = select(accesses.c.dataset_id).where(accesses.c.schema_id.is_not(None))
-UPDATE = signatures.update().where(signatures.c.id == bindparam("signature"))
-
-
-@dataclass
-class _Sighted:
-    job_id: str | None
-    signature: Signature
-    first: datetime
-    last: datetime
-    added: int = 0
+def record_mentions(connection: Connection, mentions: Mentions) -> set[str]:
+    """Store what events say of jobs and datasets. Gives the datasets that were merged."""
+    tables.write_facts(connection, mentions.facts)
+    tables.add_names(connection, mentions.parts, pinned=True)
+    tables.add_jobs(connection, mentions.jobs)
+    merged: set[str] = set()
+    for start in tables.add_symlinks(connection, mentions.symlinks):
+        if start not in merged:
+            members, catalog_tables = tables.joined_datasets(connection, start)
+            tables.move_to_node(connection, members, main_dataset(members, catalog_tables))
+            merged.update(members)
+    return merged
 
 
 class GraphWriter:
-    """Told of each run's signature, then `write`s, all in the transaction that stored the runs."""
+    """Keeps a store's graph in step with its runs, in the transaction that stores them."""
 
-    def __init__(self, connection: Connection, registry: Registry) -> None:
+    def __init__(self, connection: Connection, identities: Identities) -> None:
         self._connection = connection
-        self._linker = Linker(connection, registry)
-        self._sighted: dict[str, _Sighted] = {}
+        self._records = StoredRecords(connection)
+        self._resolver = Resolver(self._records, identities)
+        self._signatures: dict[str, tuple[Signature, str | None]] = {}
+        self._seen: dict[str, Sightings] = {}
         self._left: set[str] = set()
 
     def sight(
@@ -234,60 +310,122 @@ class GraphWriter:
         *,
         is_new_to_run: bool,
     ) -> None:
-        if (seen := self._sighted.get(signature_id)) is None:
-            seen = self._sighted[signature_id] = _Sighted(job_id, signature, *during)
+        """Note that a run has this signature."""
+        if (seen := self._seen.get(signature_id)) is None:
+            seen = self._seen[signature_id] = Sightings(*during, 0, signature.declared)
+            self._signatures[signature_id] = signature, job_id
         seen.first, seen.last = min(seen.first, during[0]), max(seen.last, during[1])
-        seen.added += is_new_to_run
+        seen.count += is_new_to_run
 
     def leave(self, signature_id: str) -> None:
-        """A run had this signature, until more of its events came."""
+        """Note that a run no longer has this signature."""
         self._left.add(signature_id)
 
-    def write(self, merged_datasets: set[str]) -> None:
-        new = self._count_sightings()
-        self._linker.link(
-            {signature_id: self._sighted[signature_id].signature for signature_id in new}
-        )
-        touched = select_in(
-            self._connection, WITH_SCHEMA, accesses.c.signature_id, {*self._sighted, *self._left}
-        )
-        self._recount(self._left)
-        self._linker.finish(merged_datasets | {dataset for (dataset,) in touched})
+    def write(self, merged_datasets: Iterable[str] = ()) -> None:
+        """Store all that was noted, once the runs are stored."""
+        connection = self._connection
+        unknown = tables.add_sightings(connection, self._seen)
+        new = {key: one for key, one in self._signatures.items() if key in unknown}
+        tables.add_signatures(connection, (self._row(key, *one) for key, one in new.items()))
+        resolved = self._resolver.resolve({key: signature for key, (signature, _) in new.items()})
+        tables.link(connection, resolved)
+        gone = tables.recount_signatures(connection, self._left)
+        resolved = {key: projected for key, projected in resolved.items() if key not in gone}
+        unlinked = tables.unlink(connection, gone)
+        self._settle(resolved, {*self._seen, *self._left}, merged_datasets, unlinked)
 
-    def _count_sightings(self) -> list[str]:
-        known = select_in(self._connection, SPANS, signatures.c.id, self._sighted)
-        self._update_spans(
-            (signature_id, min(first, seen.first), max(last, seen.last), count + seen.added)
-            for signature_id, first, last, count in known
-            for seen in [self._sighted[signature_id]]
+    def resolve_again(self, signature_ids: Collection[str]) -> None:
+        """Work out these signatures' edges again, after a schema that they use has changed."""
+        bodies = self._records.signatures(signature_ids)
+        unlinked = tables.unlink(self._connection, signature_ids)
+        resolved = self._resolver.resolve(
+            {key: msgspec.json.decode(body, type=Signature) for key, body in bodies.items()}
         )
-        new = self._sighted.keys() - {row.id for row in known}
-        rows = [
-            {
-                "id": signature_id,
-                "job_id": seen.job_id,
-                "declared": seen.signature.declared,
-                "has_sql": seen.signature.script is not None,
-                "witness": seen.signature.witness,
-                "reading": seen.signature.reading,
-                "body": compress(msgspec.json.encode(seen.signature)),
-                "first_seen": seen.first,
-                "last_seen": seen.last,
-                "sightings": seen.added,
-            }
-            for signature_id, seen in self._sighted.items()
-            if signature_id in new
-        ]
-        insert(self._connection, signatures, rows)
-        return list(new)
+        tables.link(self._connection, resolved)
+        self._settle(resolved, resolved, (), unlinked)
 
-    def _recount(self, signature_ids: set[str]) -> None:
-        remaining = select_in(self._connection, SPANS_OF_RUNS, runs.c.signature_id, signature_ids)
-        self._update_spans(remaining)
-        gone = signature_ids - {row.signature_id for row in remaining}
-        self._linker.unlink(gone)
-        delete_in(self._connection, signatures.c.id, gone)
+    def _settle(
+        self,
+        resolved: Mapping[str, Projected],
+        sighted: Iterable[str],
+        merged: Iterable[str],
+        unlinked: Collection[tuple[str, str]],
+    ) -> None:
+        """Choose the schemas of all that was touched. SQL that uses a changed one goes stale."""
+        connection = self._connection
+        touched = {*merged, *(dataset for _, dataset in unlinked)}
+        nodes = tables.nodes_with_schemas(connection, sighted, touched)
+        chosen, made_up = choose_schemas(self._records, nodes)
+        tables.add_schemas(connection, made_up)
+        stale = tables.set_current_schemas(connection, chosen) - resolved.keys()
+        tables.mark_stale(connection, stale | self._resolver.outdated(resolved))
+        tables.remove_unused_names(connection, unlinked)
 
-    def _update_spans(self, spans: Iterable[Iterable[Any]]) -> None:
-        keys = ("signature", "first_seen", "last_seen", "sightings")
-        execute_many(self._connection, UPDATE, [dict(zip(keys, s, strict=True)) for s in spans])
+    def _row(self, key: str, signature: Signature, job_id: str | None) -> dict[str, Any]:
+        return {
+            "id": key,
+            "job_id": job_id,
+            "declared": signature.declared,
+            "has_sql": signature.script is not None,
+            "witness": signature.witness,
+            "reading": signature.reading,
+            "body": msgspec.json.encode(signature),
+            "first_seen": self._seen[key].first,
+            "last_seen": self._seen[key].last,
+            "sightings": self._seen[key].count,
+        }
+
+
+def _name(reference: Reference) -> Name:
+    return Name(reference.namespace, reference.name)
+
+
+def _spelling(name: Name, identities: Identities) -> Spelling:
+    key = identities.dataset_id(name)
+    return Spelling(key, key, identities.of(name).name, name)
+
+
+def _fact(owner_id: str, fact: Fact, value: object, time: datetime) -> FactRecord:
+    return FactRecord(time, crc32(msgspec.json.encode(value)), owner_id, fact, value)
+
+
+def _latest(owner_id: str, stated: Stated) -> Iterator[FactRecord]:
+    """Yield the facts that may be the latest. A facet that a later one outdates is not decoded."""
+    stated = [one for one in stated if not FACT_FACETS.isdisjoint(one[1])]
+    for fact, kind, _ in FACT_READERS if stated else ():
+        found_at = None
+        for time, facets in sorted(
+            (one for one in stated if kind.key in one[1]), key=itemgetter(0), reverse=True
+        ):
+            if found_at and time < found_at:
+                break
+            for said, value in facts_in({kind.key: facets[kind.key]}):
+                if said is fact:
+                    found_at = time
+                    yield _fact(owner_id, fact, value, time)
+
+
+def _symlinks(stated: Stated) -> set[tuple[Name, bool]]:
+    distinct = {msgspec.json.encode(f[Symlinks.key]): f for _, f in stated if Symlinks.key in f}
+    return {
+        (_name(link), (link.type or "").upper() == "TABLE")
+        for facets in distinct.values()
+        for link in (read_facet(facets, Symlinks) or Symlinks()).identifiers or ()
+        if link.name
+    }
+
+
+def _extended(records: GraphRecords, best: SchemaRecord, made: SchemaRecord) -> Columns | None:
+    """Take the columns that SQL has made since a schema was stated, if it lacks any of them."""
+    columns = records.schemas({best.schema_id, made.schema_id})
+    stated = {column.name.lower(): column for column in columns[best.schema_id]}
+    if all(column.name.lower() in stated for column in columns[made.schema_id]):
+        return None
+    if made.last_seen <= best.last_seen:
+        # Older SQL makes newer columns only if an input has a schema that none stated by then.
+        inputs = records.input_schemas(made.signature_id)
+        then = [r for r in records.schema_records(inputs) if r.is_stated]
+        then = [r for r in then if r.first_seen <= best.last_seen]
+        if {r.node for r in then} == {r.node for r in then if r.schema_id == inputs[r.node]}:
+            return None
+    return tuple(stated.get(column.name.lower(), column) for column in columns[made.schema_id])

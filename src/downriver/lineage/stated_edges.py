@@ -1,12 +1,17 @@
-"""The flows that a run's own datasets and facets state."""
+"""The edges that a run's own datasets and facets state."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
 
-from downriver.lineage.edges import Access, Flows, Link, Signature
+from msgspec.structs import replace
+
+from downriver.lineage.edges import Signature
 from downriver.model.events import Facets
 from downriver.model.facets import (
     ColumnLineage,
     DatasetLineage,
+    Gaps,
     InferredFlow,
     Lifecycle,
     OutputField,
@@ -16,51 +21,107 @@ from downriver.model.facets import (
     Transformation,
     read_facet,
 )
+from downriver.model.gaps import Gap, GapGroup
+from downriver.model.graph import Access, ColumnLink, Columns
 from downriver.model.lineage import Column, Evidence
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, WHOLE_RESULT_ROLES, Role
 
 ROLES = {role.upper(): role for role in Role}
-DESCRIBING = {Symlinks.key, InferredFlow.key}
+DESCRIBING = {Symlinks.key, InferredFlow.key, Gaps.key}
+# Up to 32 inputs by 32 outputs, or any number by 16, each pair is stored as an edge of its own.
+MAX_PAIRS_PER_DATASET = 16
+
+Pair = tuple[Name, Name]
+
+
+class Resolution:
+    """What a signature means: the datasets that it touches, and the edges between them."""
+
+    def __init__(self) -> None:
+        self.accesses: set[tuple[Name, Access]] = set()
+        self.evidence: dict[Pair, Evidence] = {}
+        """For each edge, as are `links` and `columns_known`."""
+        self.links: defaultdict[Pair, set[ColumnLink]] = defaultdict(set)
+        self.columns_known: set[Pair] = set()
+        self.bundles: list[tuple[Collection[Name], Collection[Name], Evidence]] = []
+        self.inferred: dict[Pair, InferredFlow] = {}
+        self.stated_schemas: dict[tuple[Name, Access], Columns] = {}
+        self.derived_schemas: dict[Name, Columns] = {}
+        self.gaps: list[Gap] = []
+        self.sql_gaps: list[GapGroup] = []
+        self.sought: set[Name] = set()
+        """Where a search path says that its tables may be."""
+
+    def connect(self, source: Name, target: Name, evidence: Evidence) -> None:
+        self.accesses |= {(source, Access.READ), (target, Access.WRITE)}
+        self.evidence.setdefault((source, target), evidence)
+
+    def connect_all(
+        self, sources: Collection[Name], targets: Collection[Name], evidence: Evidence
+    ) -> None:
+        """Connect each source to each target, at a cost that grows with their sum."""
+        if len(sources) * len(targets) > MAX_PAIRS_PER_DATASET * (len(sources) + len(targets)):
+            self.bundles.append((sources, targets, evidence))
+            return
+        for source, target in product(sources, targets):
+            self.connect(source, target, evidence)
 
 
 def stated_evidence(signature: Signature) -> Evidence:
     return Evidence.DECLARED if signature.declared else Evidence.OBSERVED
 
 
-def stated_flows(signature: Signature) -> Flows:
-    """All that the facets spell out. `connect_the_rest` adds what they leave unsaid."""
-    flows = Flows(unresolved=list(signature.gaps))
-    evidence = stated_evidence(signature)
+def resolve_stated(signature: Signature) -> Resolution:
+    """Gather all that the facets state. `connect_the_rest` adds what they leave unsaid."""
+    found, evidence, malformed = Resolution(), stated_evidence(signature), list[str]()
     for name, facets in signature.inputs:
-        _touch(flows, name, Access.READ, facets)
+        _touch(found, name, Access.READ, facets, malformed)
     for name, facets in signature.outputs:
-        lifecycle = read_facet(facets, Lifecycle, flows.unresolved)
+        lifecycle = read_facet(facets, Lifecycle, malformed)
         if lifecycle and lifecycle.lifecycle_state_change.upper() == "DROP":
-            flows.accesses.add((name, Access.MENTION if signature.failed else Access.DROP))
+            found.accesses.add((name, Access.MENTION if signature.failed else Access.DROP))
             continue
-        is_only_described = (
-            signature.declared and not signature.has_job and facets.keys() <= DESCRIBING
-        )
-        _touch(flows, name, Access.MENTION if is_only_described else Access.WRITE, facets)
-        if inferred := read_facet(facets, InferredFlow, flows.unresolved):
+        is_described = signature.declared and not signature.has_job and facets.keys() <= DESCRIBING
+        _touch(found, name, Access.MENTION if is_described else Access.WRITE, facets, malformed)
+        for gap in (read_facet(facets, Gaps, malformed) or Gaps()).all:
+            found.gaps.append(replace(gap, writes=gap.writes or (name,)))
+        if inferred := read_facet(facets, InferredFlow, malformed):
             origin = Name(inferred.source.namespace, inferred.source.name)
-            flows.accesses.add((origin, Access.MENTION))
-            flows.inferred[origin, name] = inferred
+            found.accesses.add((origin, Access.MENTION))
+            found.inferred[origin, name] = inferred
         if lifecycle and (previous := lifecycle.previous_identifier) and not signature.failed:
-            flows.connect(Name(previous.namespace, previous.name), name, evidence)
-        for source, link in _stated_links(facets, evidence, flows.unresolved):
-            flow = flows.connect(source, name, evidence)
+            found.connect(Name(previous.namespace, previous.name), name, evidence)
+        for source, link in _stated_links(facets, evidence, malformed):
+            found.connect(source, name, evidence)
             if link:
-                flow.links.add(link)
-                flow.columns_known = True
+                found.links[source, name].add(link)
+                found.columns_known.add((source, name))
         for source in _known_only_as_a_whole(facets):
-            flows.connect(source, name, evidence).columns_known = False
-    return flows
+            found.connect(source, name, evidence)
+            found.columns_known.discard((source, name))
+    found.gaps += signature.gaps
+    found.gaps += [Gap("", reason, "Correct the producer's facet.") for reason in malformed]
+    return found
+
+
+def connect_the_rest(found: Resolution, signature: Signature) -> None:
+    """Connect each input to every output, unless finer lineage says which one it feeds."""
+    written = [(name, f) for name, f in signature.outputs if (name, Access.WRITE) in found.accesses]
+    inputs = {name for name, _ in signature.inputs}
+    explained = {target for _, target in found.evidence}
+    unplaced = inputs - {source for source, _ in found.evidence}
+    unsaid = {
+        name
+        for name, facets in written
+        if (read_facet(facets, DatasetLineage) or DatasetLineage()).inputs is None
+    }
+    found.connect_all(unplaced, unsaid & explained, stated_evidence(signature))
+    found.connect_all(inputs, unsaid - explained, stated_evidence(signature))
 
 
 def _known_only_as_a_whole(facets: Facets) -> set[Name]:
-    """Inputs that are said to feed a column, or to steer the rows, with no field named."""
+    """Find the inputs that are said to feed a column, or to steer the rows, with no field named."""
     lineage = read_facet(facets, DatasetLineage) or DatasetLineage()
     vague = [used for used in lineage.inputs or () if used.transformations]
     vague += [used for field in (lineage.fields or {}).values() for used in field.inputs]
@@ -71,26 +132,13 @@ def _known_only_as_a_whole(facets: Facets) -> set[Name]:
     }
 
 
-def connect_the_rest(flows: Flows, signature: Signature) -> None:
-    """An input feeds every output, unless finer lineage says which one it feeds."""
-    written = [(name, f) for name, f in signature.outputs if (name, Access.WRITE) in flows.accesses]
-    inputs = {name for name, _ in signature.inputs}
-    explained = {target for _, target in flows.between}
-    unplaced = inputs - {source for source, _ in flows.between}
-    unsaid = {
-        name
-        for name, facets in written
-        if (read_facet(facets, DatasetLineage) or DatasetLineage()).inputs is None
-    }
-    flows.connect_all(unplaced, unsaid & explained, stated_evidence(signature))
-    flows.connect_all(inputs, unsaid - explained, stated_evidence(signature))
-
-
-def _touch(flows: Flows, name: Name, access: Access, facets: Facets) -> None:
-    flows.accesses.add((name, access))
-    schema = read_facet(facets, Schema, flows.unresolved)
+def _touch(
+    found: Resolution, name: Name, access: Access, facets: Facets, malformed: list[str]
+) -> None:
+    found.accesses.add((name, access))
+    schema = read_facet(facets, Schema, malformed)
     if schema and schema.fields:
-        flows.stated_schemas[name, access] = _columns(schema.fields)
+        found.stated_schemas[name, access] = _columns(schema.fields)
 
 
 def _columns(fields: Sequence[SchemaField] | None) -> tuple[Column, ...]:
@@ -101,7 +149,7 @@ def _columns(fields: Sequence[SchemaField] | None) -> tuple[Column, ...]:
 
 def _stated_links(
     facets: Facets, evidence: Evidence, problems: list[str]
-) -> Iterator[tuple[Name, Link | None]]:
+) -> Iterator[tuple[Name, ColumnLink | None]]:
     if lineage := read_facet(facets, ColumnLineage, problems):
         for column, output in (lineage.fields or {}).items():
             yield from _links_to_column(column, output, evidence)
@@ -114,7 +162,7 @@ def _stated_links(
 
 def _links_to_column(
     column: str, output: OutputField, evidence: Evidence
-) -> list[tuple[Name, Link]]:
+) -> list[tuple[Name, ColumnLink]]:
     legacy = [Transformation("DIRECT", output.transformation_type)]
     links = [
         (Name(used.namespace, used.name), link)
@@ -125,13 +173,14 @@ def _links_to_column(
     stated = {(source, link.source_column) for source, link in links}
     kept = {(source, link.source_column) for source, link in links if link.target_column}
     return links + [
-        (source, Link(field, column, Role.CONDITIONAL, evidence)) for source, field in stated - kept
+        (source, ColumnLink(field, column, Role.CONDITIONAL, evidence))
+        for source, field in stated - kept
     ]
 
 
 def _explicit_links(
     lineage: DatasetLineage, evidence: Evidence
-) -> Iterator[tuple[Name, Link | None]]:
+) -> Iterator[tuple[Name, ColumnLink | None]]:
     by_column = [(column, field.inputs) for column, field in (lineage.fields or {}).items()]
     for column, inputs in [(None, lineage.inputs or []), *by_column]:
         for used in inputs:
@@ -143,14 +192,14 @@ def _explicit_links(
 
 def _links(
     source: str, target: str | None, steps: Sequence[Transformation] | None, evidence: Evidence
-) -> list[Link]:
+) -> list[ColumnLink]:
     links = []
     for step in steps or [Transformation()]:
         role = _role(step, target)
         said = (step.description or "").strip()
         operations = tuple(said.split(", ")) if said not in ("", "*") else ()
         to = None if role in WHOLE_RESULT_ROLES else target
-        links.append(Link(source, to, role, evidence, said == "*", operations))
+        links.append(ColumnLink(source, to, role, evidence, said == "*", operations))
     return links
 
 

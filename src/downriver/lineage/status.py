@@ -1,104 +1,113 @@
-"""What the graph could not work out, and what looks wrong in it."""
+"""All that a store knows of one dataset or job, and what looks wrong in its graph."""
 
 from collections import defaultdict
 
-import msgspec
-from sqlalchemy import Connection, func, select
-
 from downriver.lineage.bundles import MAX_EDGES
+from downriver.lineage.graph import stored_graph
+from downriver.lineage.search import latest_facts
+from downriver.model.facets import Sql, read_facet
 from downriver.model.formatting import format_list
+from downriver.model.graph import Fact
+from downriver.model.lineage import (
+    Check,
+    ColumnStatistics,
+    DatasetDetails,
+    JobDetails,
+    SchemaVersion,
+)
 from downriver.model.names import Name, has_suffix
 from downriver.model.reports import Problem
-from downriver.store.graph_tables import (
-    accesses,
-    bundle_ends,
-    bundles,
-    datasets,
-    jobs,
-    signatures,
-    unresolved,
-)
-from downriver.store.runs import runs
+from downriver.store import graph_queries as queries
+from downriver.store.graph_reader import StoredRecords
+from downriver.store.store import Connection
 
+MAX_RECENT_RUNS = 60
 # Beyond this many of one name, they are tenants or environments rather than mistakes.
-LARGEST_GROUP = 50
+MAX_NAMESAKES = 50
 
 
-def unresolved_problems(connection: Connection) -> list[Problem]:
-    """Leaves out what a job's later declaration has replaced."""
-    later = signatures.alias()
-    replaced = (
-        select(later.c.id)
-        .where(later.c.job_id == signatures.c.job_id, later.c.declared)
-        .where(later.c.last_seen > signatures.c.last_seen)
-        .exists()
+def dataset_details(connection: Connection, node: str) -> DatasetDetails:
+    graph = stored_graph(connection)
+    known = latest_facts(graph.records, "dataset", [node], *Fact)[node]
+    return DatasetDetails(
+        dataset=graph.datasets([node])[node],
+        description=known.get(Fact.DESCRIPTION),
+        columns=graph.schemas([node]).get(node, ()),
+        schema_history=tuple(schema_history(connection, node)),
+        rows=known.get(Fact.ROWS),
+        column_statistics={
+            column: ColumnStatistics(metrics.get("nullCount"), metrics.get("distinctCount"))
+            for column, metrics in (known.get(Fact.COLUMN_METRICS) or {}).items()
+        },
+        checks=tuple(
+            Check(check.get("name") or check["assertion"], check.get("column"), check["success"])
+            for check in known.get(Fact.ASSERTIONS) or ()
+        ),
+        usage=tuple(graph.records.usage([node])),
+        gaps=graph.gaps_touching(read=[node], written=[node]),
     )
-    dataset = (
-        select(func.min(datasets.c.name))
-        .join(accesses, accesses.c.dataset_id == datasets.c.id)
-        .where(accesses.c.signature_id == signatures.c.id)
-        .scalar_subquery()
+
+
+def job_details(connection: Connection, job_id: str) -> JobDetails:
+    graph, child_ids = stored_graph(connection), queries.child_jobs(connection, job_id)
+    described = graph.jobs([job_id, *child_ids])
+    latest_key, recent_runs = queries.latest_runs(connection, job_id, MAX_RECENT_RUNS)
+    latest = graph.records.run(latest_key) if latest_key else None
+    sql = read_facet(latest.job_facets, Sql) if latest else None
+    return JobDetails(
+        job=described[job_id],
+        description=graph.descriptions([job_id]).get(job_id),
+        sql=sql.query if sql else None,
+        children=tuple(sorted((described[key] for key in child_ids), key=lambda job: job.name)),
+        recent_runs=recent_runs,
+        gaps=graph.gaps_touching(job_id=job_id),
     )
-    query = (
-        select(func.coalesce(jobs.c.name, dataset), unresolved.c.reason)
-        .select_from(unresolved.join(signatures, signatures.c.id == unresolved.c.signature_id))
-        .outerjoin(jobs, jobs.c.id == signatures.c.job_id)
-        .where(~(signatures.c.declared & replaced))
-    )
-    return sorted({Problem(where, reason) for where, reason in connection.execute(query)})
+
+
+def schema_history(connection: Connection, node: str) -> list[SchemaVersion]:
+    """List a dataset's schemas over time, going by the most trusted kind of statement."""
+    records = StoredRecords(connection)
+    seen = sorted(records.schema_records([node]), key=lambda one: (one.trust, one.schema_id))
+    schema_of = {one.signature_id: one.schema_id for one in seen if one.trust == seen[-1].trust}
+    columns = records.schemas(set(schema_of.values()))
+    times = queries.run_times(connection, schema_of)
+    versions: list[SchemaVersion] = []
+    for time, schema_id in sorted((time, schema_of[key]) for time, key in times):
+        if not versions or versions[-1].columns != columns[schema_id]:
+            versions.append(SchemaVersion(time, columns[schema_id]))
+    return versions
 
 
 def wide_events(connection: Connection) -> list[Problem]:
-    """The latest events behind each bundle whose edges are too many to list."""
-    sources = func.count().filter(bundle_ends.c.is_source)
-    sizes = select(bundle_ends.c.bundle_id, sources, func.count()).group_by(bundle_ends.c.bundle_id)
-    latest = select(signatures.c.id, jobs.c.name).join(
-        bundles, bundles.c.signature_id == signatures.c.id
+    """List the latest events behind each bundle whose edges are too many to list."""
+    return sorted(
+        Problem(
+            events_of_signature(connection, signature_id),
+            f"{job} joins each of {inputs:,} inputs to each of {outputs:,} outputs",
+        )
+        for signature_id, job, inputs, outputs in queries.wide_bundles(connection, MAX_EDGES)
     )
-    latest = latest.join(jobs, jobs.c.id == signatures.c.job_id).order_by(
-        signatures.c.last_seen.desc()
-    )
-    found = []
-    for key, inputs, ends in connection.execute(sizes).all():
-        if inputs * (ends - inputs) > MAX_EDGES:
-            signature_id, job = connection.execute(
-                latest.where(bundles.c.bundle_id == key).limit(1)
-            ).one()
-            reason = f"{job} joins each of {inputs:,} inputs to each of {ends - inputs:,} outputs"
-            found.append(Problem(events_of_signature(connection, signature_id), reason))
-    return sorted(found)
 
 
 def events_of_signature(connection: Connection, signature_id: str) -> str:
-    """The events of its latest run, by the numbers that `forget` takes."""
-    query = select(runs.c.events).where(runs.c.signature_id == signature_id)
-    places = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
-    seqs = [str(seq) for seq in sorted(msgspec.msgpack.decode(places))] if places else ["no run"]
-    return f"event{'s' if len(seqs) > 1 else ''} {format_list(seqs)}"
+    """Name the events of a signature's latest run, by the numbers that `forget` takes."""
+    seqs = [str(seq) for seq in sorted(queries.latest_events_of(connection, signature_id))]
+    return f"event{'s' if len(seqs) > 1 else ''} {format_list(seqs or ['no run'])}"
 
 
 def possible_duplicates(connection: Connection) -> list[tuple[Name, ...]]:
-    """Nodes with one name but for its namespace, letter case or leading parts."""
-    by_leaf: defaultdict[str, list[Name]] = defaultdict(list)
-    for row in connection.execute(select(datasets).where(datasets.c.id == datasets.c.node_id)):
-        by_leaf[row.leaf if "/" not in row.name else row.lowered].append(
-            Name(row.namespace, row.name)
-        )
-    return sorted(
-        group
-        for namesakes in by_leaf.values()
-        if 1 < len(namesakes) <= LARGEST_GROUP
-        for group in _alike(namesakes)
-    )
-
-
-def _alike(namesakes: list[Name]) -> list[tuple[Name, ...]]:
-    groups = {
-        frozenset(name for name in namesakes if has_suffix(name.name.lower(), short.name.lower()))
-        for short in namesakes
-    }
-    return [
-        tuple(sorted(group))
-        for group in groups
-        if len(group) > 1 and not any(group < other for other in groups)
-    ]
+    """Group the nodes that have one name but for its namespace, letter case or leading parts."""
+    by_leaf = defaultdict(list)
+    for row in queries.node_names(connection):
+        by_leaf[row.lowered if "/" in row.name else row.leaf].append(Name(row.namespace, row.name))
+    found = []
+    for namesakes in by_leaf.values():
+        groups = {
+            frozenset(
+                name for name in namesakes if has_suffix(name.name.lower(), short.name.lower())
+            )
+            for short in (namesakes if 1 < len(namesakes) <= MAX_NAMESAKES else ())
+        }
+        largest = (group for group in groups if not any(group < other for other in groups))
+        found += [tuple(sorted(group)) for group in largest if len(group) > 1]
+    return sorted(found)

@@ -1,32 +1,31 @@
-"""The graph as someone has chosen to see it: at a time or since one, and without some of it."""
+"""The stored graph as someone has chosen to see it, and what has changed in it since some time."""
 
-from collections.abc import Collection, Iterable, Sequence
-from datetime import datetime
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import pairwise
 
-import msgspec
-from sqlalchemy import Connection, func, select
+from downriver.lineage.graph import GraphEdge, stored_graph
+from downriver.lineage.status import schema_history
+from downriver.model.graph import Direction
+from downriver.model.lineage import (
+    Column,
+    GraphChange,
+    GraphChangeKind,
+    GraphChanges,
+    compare_columns,
+)
+from downriver.store import graph_queries as queries
+from downriver.store.store import Connection
 
-from downriver.lineage.edges import Access, Direction
-from downriver.lineage.graph import Arc, LineageGraph
-from downriver.model.lineage import Lineage
-from downriver.store.graph_tables import accesses, datasets, signatures
-from downriver.store.queries import select_in
-
-# MERGED graph.lens
-
-DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
-
-
-def far_end(arc: Arc, direction: Direction) -> str:
-    return arc.target if direction == "downstream" else arc.source
-
-
-def key_of(arc: Arc) -> tuple[str, str, str | None]:
-    return arc.source, arc.target, arc.job_id
+RECENT = timedelta(days=14)
+# Every change brings a new signature, so only the newest signatures' jobs and datasets are read.
+MAX_SIGNATURES = 200
+MAX_COLUMNS_NAMED = 5
+MAX_EDGES_COMPARED = 25_000
 
 
 class GraphView:
-    """With `since`, the edges of that time are there too. `without` names kinds and evidence."""
+    """The graph at a time. `since` adds the edges of then. `without` names kinds and evidence."""
 
     def __init__(
         self,
@@ -35,99 +34,102 @@ class GraphView:
         since: datetime | None = None,
         without: Collection[str] = (),
     ) -> None:
-        self.graph = LineageGraph(connection, at)
-        self.earlier = LineageGraph(connection, since) if since else None
-        self.since = since
-        self._at = at
+        self.graph = stored_graph(connection, at)
+        self._connection = connection
+        self._earlier = stored_graph(connection, since) if since else None
+        self._since = since
         self._without = set(without)
-        self._arcs: dict[tuple[str, Direction], list[Arc]] = {}
+        self._edges: dict[tuple[str, Direction], list[GraphEdge]] = {}
 
-    def arcs(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
-        if unread := [node for node in nodes if (node, direction) not in self._arcs]:
-            self._arcs |= {(node, direction): [] for node in unread}
-            for arc in self._read(unread, direction):
-                near = arc.source if direction == "downstream" else arc.target
-                self._arcs[near, direction].append(arc)
-        return [arc for node in nodes for arc in self._arcs[node, direction]]
+    def edges(self, nodes: Sequence[str], direction: Direction) -> list[GraphEdge]:
+        if unread := [node for node in nodes if (node, direction) not in self._edges]:
+            self._edges |= {(node, direction): [] for node in unread}
+            then = self._earlier.edges(unread, direction) if self._earlier else []
+            found = {edge.key: edge for edge in (*then, *self.graph.edges(unread, direction))}
+            ends = self.graph.datasets(end for key in found for end in key[:2] if self._without)
+            left_out = {node for node, dataset in ends.items() if dataset.kind in self._without}
+            for edge in found.values():
+                if left_out.isdisjoint(edge.key[:2]) and edge.evidence not in self._without:
+                    self._edges[edge.near(direction), direction].append(edge)
+        return [edge for node in nodes for edge in self._edges[node, direction]]
 
     def standing(self, nodes: Iterable[str]) -> set[str]:
-        """Those that exist at the lens's time, and are not of a kind that it leaves out."""
-        if self._at:
-            known = (
-                select(datasets.c.node_id)
-                .join(accesses, accesses.c.dataset_id == datasets.c.id)
-                .join(signatures, signatures.c.id == accesses.c.signature_id)
-                .where(signatures.c.first_seen <= self._at)
-            )
-            rows = select_in(self.graph.connection, known, datasets.c.node_id, nodes)
-            nodes = {node for (node,) in rows}
-        described = self.graph.datasets(nodes).values()
+        """Pick the nodes that exist at the view's time, but for the kinds that it leaves out."""
+        described = self.graph.datasets(self.graph.records.seen_by_then(nodes)).values()
         return {d.id for d in described if not d.dropped and d.kind not in self._without}
 
-    def _read(self, nodes: Sequence[str], direction: Direction) -> list[Arc]:
-        then = self.earlier.arcs(nodes, direction) if self.earlier else []
-        arcs = {key_of(arc): arc for arc in (*then, *self.graph.arcs(nodes, direction))}
-        if not self._without:
-            return list(arcs.values())
-        ends = self.graph.datasets(end for key in arcs for end in key[:2])
-        return [
-            arc
-            for arc in arcs.values()
-            if self._without.isdisjoint(
-                (arc.evidence, ends[arc.source].kind, ends[arc.target].kind)
-            )
-        ]
+    def changes(self, edges: Sequence[GraphEdge], nodes: Iterable[str]) -> Iterator[GraphChange]:
+        """Yield the edges that stand at only one of the two times, then the nodes' new schemas."""
+        if self._earlier is None or self._since is None:
+            return
+        graph, targets = self.graph, sorted({edge.target for edge in edges})
+        now, then = ({e.key for e in g.edges(targets, "upstream")} for g in (graph, self._earlier))
+        changed = {edge.key: edge for edge in edges if (edge.key in now) != (edge.key in then)}
+        ends = graph.datasets(end for key in changed for end in key[:2])
+        jobs = graph.jobs(edge.job_id for edge in changed.values())
+        for key, edge in changed.items():
+            kind, time = GraphChangeKind.NEW_EDGE, edge.seen.first
+            if key not in now:
+                # An edge that was read as of an earlier time does not know how long it went on.
+                last = queries.last_sighting(
+                    self._connection, [r.signature_id for r in edge.records]
+                )
+                kind, time = GraphChangeKind.VANISHED_EDGE, last or edge.seen.last
+            yield GraphChange(kind, time, ends[edge.target], ends[edge.source], jobs.get(key[2]))
+        varying = queries.nodes_with_several_schemas(self._connection, nodes)
+        for node, dataset in graph.datasets(varying).items():
+            for before, after in pairwise(schema_history(self._connection, node)):
+                if after.since > self._since:
+                    details = _format_difference(before.columns, after.columns)
+                    yield GraphChange(GraphChangeKind.SCHEMA, after.since, dataset, details=details)
 
 
-# MERGED graph.neighbourhood
-# The part of the graph around a dataset or a job.
+def recent_changes(connection: Connection, limit: int) -> GraphChanges:
+    """List the changes of the two weeks up to the latest event, newest first."""
+    if (latest := queries.last_sighting(connection)) is None:
+        return GraphChanges(None, ())
+    since = latest - RECENT
+    view = GraphView(connection, since=since)
+    job_ids, nodes = queries.newest_signatures(connection, MAX_SIGNATURES)
+    began = {key: its.first for key, its in view.graph.records.activity(job_ids).items()}
+    new_jobs = {key: time for key, time in sorted(began.items()) if time > since}
+    logic = queries.logic_changes(connection, since, limit)
+    jobs = view.graph.jobs([*new_jobs, *(job_id for _, job_id, *_ in logic)])
+    changes = [
+        GraphChange(GraphChangeKind.LOGIC, time, job=jobs[job_id], details=said, incident_id=key)
+        for key, job_id, time, details, accepted_ahead in logic
+        for said in [f"{details} It was announced." if accepted_ahead else details]
+    ]
+    changes += [GraphChange(GraphChangeKind.NEW_JOB, t, job=jobs[k]) for k, t in new_jobs.items()]
+    edges = [edge for edge in _comparable_edges(view, nodes) if edge.job_id not in new_jobs]
+    changes += view.changes(edges, nodes)
+    changes.sort(key=lambda change: change.time, reverse=True)
+    return GraphChanges(since, tuple(changes[:limit]))
 
 
-def around_dataset(
-    graph: LineageGraph,
-    node: str,
-    directions: Sequence[Direction],
-    depth: int | None,
-    *,
-    columns: bool,
-) -> Lineage:
-    arcs = [arc for direction in directions for arc in graph.walk([node], direction, depth)]
-    return msgspec.structs.replace(graph.describe([node], arcs, columns=columns), focus=(node,))
+def _comparable_edges(view: GraphView, nodes: Sequence[str]) -> list[GraphEdge]:
+    """List the edges into these nodes and out of the dropped ones, but for the widest bundles'."""
+    dropped = [dataset.id for dataset in view.graph.datasets(nodes).values() if dataset.dropped]
+    touching = {
+        *view.graph.bundles(nodes, "upstream", lapsed=True),
+        *view.graph.bundles(dropped, "downstream", lapsed=True),
+    }
+    wide, compared = set[str](), 0
+    for bundle in sorted(touching, key=lambda b: (len(b.sources) * len(b.targets), b.key)):
+        compared += len(bundle.sources) * len(bundle.targets)
+        if compared > MAX_EDGES_COMPARED:
+            wide.update(bundle.targets, set(bundle.sources).intersection(dropped))
+    edges = view.edges([node for node in nodes if node not in wide], "upstream")
+    edges += view.edges([node for node in dropped if node not in wide], "downstream")
+    return [edge for edge in edges if edge.target not in wide]
 
 
-def datasets_of_job(graph: LineageGraph, job_id: str) -> tuple[set[str], list[str]]:
-    """What a job reads, going by its current edges where it has any; and what it writes."""
-    touched = (
-        select(datasets.c.node_id, accesses.c.access)
-        .join(accesses, accesses.c.dataset_id == datasets.c.id)
-        .join(signatures, signatures.c.id == accesses.c.signature_id)
-        .where(func.coalesce(signatures.c.credited_job_id, signatures.c.job_id) == job_id)
-        .distinct()
-    )
-    rows = graph.connection.execute(touched).all()
-    written = sorted(node for node, access in rows if access == Access.WRITE)
-    read = {arc.source for arc in graph.spanning_arcs(written, "upstream") if arc.job_id == job_id}
-    return read or {node for node, access in rows if access == Access.READ}, written
-
-
-def around_job(
-    graph: LineageGraph,
-    job_id: str,
-    directions: Sequence[Direction],
-    depth: int | None,
-    *,
-    columns: bool,
-) -> Lineage:
-    """The job's own edges, then `depth` hops on from its inputs and from its outputs."""
-    read, written = datasets_of_job(graph, job_id)
-    own: list[Arc] = [arc for arc in graph.arcs(written, "upstream") if arc.job_id == job_id]
-    starts = {"upstream": read, "downstream": set(written)}
-    further = [arc for way in directions for arc in graph.walk(starts[way], way, depth)]
-    lineage = graph.describe([*read, *written], own + further, columns=columns)
-    jobs = {**graph.jobs([job_id]), **{job.id: job for job in lineage.jobs}}
-    return msgspec.structs.replace(
-        lineage,
-        jobs=tuple(sorted(jobs.values(), key=lambda job: (job.namespace, job.name))),
-        focus=tuple(written or sorted(read)),
-        focus_job=job_id,
-    )
+def _format_difference(before: Iterable[Column], after: Iterable[Column]) -> str:
+    added, removed, retyped = compare_columns(before, after)
+    sentences = [
+        f"{verb} {', '.join(names[:MAX_COLUMNS_NAMED])}{f' and {rest:,} more' if rest > 0 else ''}."
+        for verb, names in {"Removed": removed, "Changed": retyped, "Added": added}.items()
+        if names
+        for rest in [len(names) - MAX_COLUMNS_NAMED]
+    ]
+    return " ".join(sentences) or "Reordered the columns."

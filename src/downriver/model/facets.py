@@ -30,7 +30,7 @@ F = TypeVar("F", bound=Facet)
 
 
 def read_facet(facets: Facets, kind: type[F], problems: list[str] | None = None) -> F | None:
-    """A malformed facet reads as absent, so that the rest of its event still counts."""
+    """Decode a facet. A malformed one reads as absent, so the rest of its event still counts."""
     stated = facets.get(kind.key)
     if stated is None or is_deleted(stated):
         return None

@@ -1,7 +1,12 @@
 """Gaps: what could not be read, so that an answer can say "not known" in place of "no"."""
 
-from downriver.model.names import Name
+from typing import NamedTuple
+
+from downriver.model.names import Name, leaf_of
 from downriver.model.values import Value
+
+ANY = "*"
+"""The name that stands for every dataset of a namespace."""
 
 
 class Gap(Value, frozen=True):
@@ -18,3 +23,23 @@ class Gap(Value, frozen=True):
     reads: tuple[Name, ...] = ()
     """The datasets that the unread part reads, or may read."""
     writes: tuple[Name, ...] = ()
+
+
+class GapGroup(NamedTuple):
+    """Gaps of one signature that bear on the same datasets.
+
+    `may_read` and `may_write` are patterns: a name as SQL text has it, or `ANY`. An empty
+    namespace matches every namespace.
+    """
+
+    gaps: list[Gap]
+    reads: list[Name]
+    writes: list[Name]
+    may_read: list[Name]
+    may_write: list[Name]
+
+    @property
+    def leaves(self) -> set[str]:
+        """The keys under which the group is found."""
+        names = (*self.reads, *self.writes, *self.may_read, *self.may_write)
+        return {leaf_of(name.name) for name in names}

@@ -1,4 +1,4 @@
-"""Datasets, jobs and the edges between them."""
+"""The answers about lineage: datasets, jobs, the edges between them, and changes to those."""
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
@@ -6,12 +6,11 @@ from enum import StrEnum
 
 import msgspec
 
+from downriver.model.gaps import Gap
 from downriver.model.names import Name
 from downriver.model.roles import Role
 from downriver.model.runs import RunState
 from downriver.model.values import Value
-
-# MERGED model.lineage
 
 
 class DatasetKind(StrEnum):
@@ -38,7 +37,7 @@ class Column(Value, frozen=True, omit_defaults=True):
 
 
 def with_nested(columns: Iterable[Column], prefix: str = "") -> Iterator[Column]:
-    """Each column, followed by its fields under dotted names."""
+    """Yield each column, followed by its fields under dotted names."""
     for column in columns:
         yield Column(prefix + column.name, column.type)
         yield from with_nested(column.fields, f"{prefix}{column.name}.")
@@ -108,6 +107,8 @@ class Lineage(Value, frozen=True, omit_defaults=True):
     datasets: tuple[Dataset, ...]
     jobs: tuple[Job, ...]
     edges: tuple[Edge, ...]
+    gaps: tuple[Gap, ...]
+    """What could not be read, and may hide an edge of this answer."""
     columns: tuple[ColumnEdge, ...] | None = None
     focus: tuple[str, ...] | None = None
     """The ids of the datasets that the traversal began at."""
@@ -150,6 +151,7 @@ class DatasetDetails(Value, frozen=True):
     column_statistics: dict[str, ColumnStatistics]
     checks: tuple[Check, ...]
     usage: tuple[Usage, ...]
+    gaps: tuple[Gap, ...]
 
 
 class RunSummary(Value, frozen=True):
@@ -166,6 +168,7 @@ class JobDetails(Value, frozen=True):
     sql: str | None
     children: tuple[Job, ...]
     recent_runs: tuple[RunSummary, ...]
+    gaps: tuple[Gap, ...]
 
 
 class Match(Value, frozen=True):
@@ -191,10 +194,6 @@ class JobPage(Value, frozen=True):
 
 class MatchList(Value, frozen=True):
     matches: tuple[Match, ...]
-
-
-# MERGED model.views
-# Parts of the graph that are small enough to draw, and what has changed in it.
 
 
 class GraphChangeKind(StrEnum):
@@ -256,12 +255,8 @@ class Overview(Value, frozen=True):
     """Reasons to doubt every answer from the store."""
 
 
-# MERGED model.ordering
-# Putting a graph's nodes in order.
-
-
 def postorder(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> Iterator[str]:
-    """Each node after those that it leads to. A cycle is cut where it closes.
+    """Yield each node after those that it leads to. A cycle is cut where it closes.
 
     It does not recurse, since a chain can be thousands long.
 
@@ -277,3 +272,15 @@ def postorder(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> 
         elif node not in entered:
             entered.add(node)
             waiting += [(node, True), *((far, False) for far in onward(node))]
+
+
+def compare_columns(
+    before: Iterable[Column], after: Iterable[Column]
+) -> tuple[list[str], list[str], list[str]]:
+    """List the columns that were added, those that were removed, and each change of type."""
+    old, new = ({c.name: c.type or "no type" for c in with_nested(s)} for s in (before, after))
+    return (
+        [name for name in new if name not in old],
+        [name for name in old if name not in new],
+        [f"{name} from {old[name]} to {to}" for name, to in new.items() if old.get(name, to) != to],
+    )

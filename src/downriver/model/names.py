@@ -1,4 +1,4 @@
-"""Names of datasets and jobs, and the ids that derive from them."""
+"""Names of datasets and jobs, their ids, and which spellings mean the same dataset."""
 
 import re
 from collections.abc import Mapping
@@ -10,54 +10,9 @@ import msgspec
 
 from downriver.model.values import Value
 
-# MERGED model.names
-
 MAX_LEAF_LENGTH = 100
 READS_JOB = "queries"
 """The one job of a database's logged statements that write nothing."""
-
-
-class Name(Value, frozen=True, order=True):
-    namespace: str
-    name: str
-
-
-def id_of(*parts: object) -> str:
-    """A short id that is safe in a URL, and the same for equal parts in every store."""
-    return blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=10).hexdigest()
-
-
-def dataset_id(name: Name) -> str:
-    return id_of("dataset", name.namespace, name.name)
-
-
-def job_id(name: Name) -> str:
-    return id_of("job", name.namespace, name.name)
-
-
-def has_suffix(name: str, suffix: str) -> bool:
-    """Whether `suffix` is the name or its last dotted parts, or the last parts of its path."""
-    return name == suffix or name.endswith((f".{suffix}", f"/{suffix}"))
-
-
-def leaf_of(name: str) -> str:
-    """The last part of a name, in lower case. Names that are suffixes of one another share it."""
-    return name.rpartition("/")[2].rpartition(".")[2].lower()[-MAX_LEAF_LENGTH:]
-
-
-def name_of_relation(relation: str, namespace: str) -> Name:
-    """The dataset that SQL means by a table name, a URL or a path."""
-    scheme, is_url, rest = relation.partition("://")
-    if is_url and scheme != "file":
-        bucket, _, key = rest.partition("/")
-        return Name(f"{scheme}://{bucket}", key or "/")
-    if is_url or ("/" in relation and not relation.startswith("@")):
-        return Name("file", rest or relation)
-    return Name(namespace, relation)
-
-
-# MERGED model.identity
-# Which names mean the same dataset, going by their spelling alone.
 
 SCHEME_SYNONYMS = {
     "postgresql": "postgres",
@@ -96,6 +51,47 @@ TABLE_FOLDS = (
 )
 
 
+class Name(Value, frozen=True, order=True):
+    namespace: str
+    name: str
+
+
+def id_of(*parts: object) -> str:
+    """Make a short id that is safe in a URL, and the same for equal parts in every store."""
+    return blake2b(msgspec.json.encode(parts, order="sorted"), digest_size=10).hexdigest()
+
+
+@lru_cache(maxsize=65_536)
+def dataset_id(name: Name) -> str:
+    return id_of("dataset", name.namespace, name.name)
+
+
+@lru_cache(maxsize=65_536)
+def job_id(name: Name) -> str:
+    return id_of("job", name.namespace, name.name)
+
+
+def has_suffix(name: str, suffix: str) -> bool:
+    """Say whether `suffix` is the name, its last dotted parts, or the last parts of its path."""
+    return name == suffix or name.endswith((f".{suffix}", f"/{suffix}"))
+
+
+def leaf_of(name: str) -> str:
+    """Take the last part of a name, in lower case. All the name's suffixes share it."""
+    return name.rpartition("/")[2].rpartition(".")[2].lower()[-MAX_LEAF_LENGTH:]
+
+
+def name_of_relation(relation: str, namespace: str) -> Name:
+    """Name the dataset that SQL means by a table name, a URL or a path."""
+    scheme, is_url, rest = relation.partition("://")
+    if is_url and scheme != "file":
+        bucket, _, key = rest.partition("/")
+        return Name(f"{scheme}://{bucket}", key or "/")
+    if is_url or ("/" in relation and not relation.startswith("@")):
+        return Name("file", rest or relation)
+    return Name(namespace, relation)
+
+
 class Identity(NamedTuple):
     name: Name
     is_part: bool
@@ -120,6 +116,7 @@ def normal_namespace(namespace: str) -> str:
 
 @lru_cache(maxsize=65_536)
 def identify(name: Name) -> Identity:
+    """Put a name in its normal form, with shards and partitions folded into their dataset."""
     scheme = scheme_of(name.namespace)
     spelled = name.name.lower() if scheme in CASE_BLIND else name.name
     # In Snowflake, `@stage/folder` is a path too.
@@ -134,7 +131,7 @@ def identify(name: Name) -> Identity:
 
 
 class Identities:
-    """`identify`, after the user's own mapping of namespaces."""
+    """The identities of names, after the user's own mapping of namespaces."""
 
     def __init__(self, namespaces: Mapping[str, str]) -> None:
         self._namespaces = {normal_namespace(old): new for old, new in namespaces.items()}
@@ -147,3 +144,9 @@ class Identities:
 
     def of(self, name: Name) -> Identity:
         return identify(self.mapped(name))
+
+    def dataset_id(self, name: Name) -> str:
+        return dataset_id(self.of(name).name)
+
+    def job_id(self, name: Name) -> str:
+        return job_id(self.mapped(name))

@@ -28,12 +28,6 @@ def listing_key(table: Table) -> ColumnElement[str]:
     return func.substr(table.c.lowered, literal_column("1"), literal_column("300"))
 
 
-def _index_for_search(table: Table, only: ColumnElement[bool] | None = None) -> None:
-    """All the names, shortest first, so that a search can stop when it has enough."""
-    columns = (func.length(table.c.lowered), table.c.lowered)
-    Index(f"ix_{table.name}_search", *columns, sqlite_where=only).ddl_if(dialect="sqlite")
-
-
 # Signatures whose SQL is yet to be resolved again, since a schema that it uses has changed.
 stale_signatures = derived_table("stale_signatures", key("signature_id"))
 
@@ -56,9 +50,7 @@ symlinks = derived_table(
 
 jobs = derived_table("jobs", key(), *_spelling())
 
-_index_for_search(names, only=names.c.id != names.c.dataset_id)
 for _listed in (datasets, jobs):
-    _index_for_search(_listed)
     Index(f"ix_{_listed.name}_listing", listing_key(_listed), _listed.c.id)
 
 # The latest statement of something about a job or dataset. `tiebreak` orders equal times.
@@ -75,14 +67,25 @@ partial_index(facts.c.value, "parent", IS_PARENT)
 
 schemas = derived_table("schemas", key(), required("columns"))
 
-# For search: there are far fewer names of columns than columns.
-column_names = derived_table("column_names", key("lowered"), sqlite_with_rowid=False)
+# The index that `graph_search` keeps.
+search_suffixes = derived_table(
+    "search_suffixes", key("suffix"), key("word"), sqlite_with_rowid=False
+)
+search_entries = derived_table(
+    "search_entries",
+    key("word"),
+    key("kind"),
+    Column("length", BigInteger, primary_key=True, autoincrement=False),
+    key(),
+    required("lowered"),
+    sqlite_with_rowid=False,
+)
 schema_columns = derived_table(
     "schema_columns", key("lowered"), key("schema_id"), sqlite_with_rowid=False
 )
 
 # What a run read and wrote, and how. All the runs that did the same share one signature.
-# Where they are all echoes of another job's runs, its edges are credited to that job.
+# Where they are all duplicates of another job's runs, its edges are credited to that job.
 signatures = derived_table(
     "signatures",
     key(),
@@ -133,4 +136,6 @@ bundle_ends = derived_table(
     Column("dataset_id", Text, primary_key=True, index=True),
 )
 
-unresolved = derived_table("unresolved", link("signature_id"), required("reason"))
+# A signature's gaps, found by its job's id or by the leaf of a name that they bear on.
+gaps = derived_table("gaps", key("signature_id"), required("body", LargeBinary))
+gap_keys = derived_table("gap_keys", link("signature_id"), link("key"))

@@ -9,14 +9,11 @@ from datetime import datetime
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
-from downriver.lineage.details import usage_of
 from downriver.lineage.graph import LineageGraph
-from downriver.lineage.inferred.claims import dataset_ids, read_surveys
-from downriver.lineage.inferred.placement import SETTLED
+from downriver.lineage.inferred.edges import CERTAIN
 from downriver.lineage.inferred.review import current_flows, database_of
-from downriver.lineage.search import suggest
+from downriver.lineage.search import read_surveys, scanned_nodes, suggest
 from downriver.model.errors import UnknownNameError
 from downriver.model.facets import Survey
 from downriver.model.inference import (
@@ -37,26 +34,44 @@ from downriver.model.names import Name
 from downriver.redaction import REMOVED
 from downriver.redaction.hashing import HASH
 
-# MERGED graph.inferred.removal
-# Correcting what data alone said of redundancy, by what the graph and people know.
-
 NEVER_COMPARED = "it was never compared in full: run `downriver infer` again"
 STILL_NEEDED = "a table that is offered in its place is made from it"
+
+T = TypeVar("T")
+
+
+def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> Findings:
+    """Gather what `infer` last found among these databases, or among all."""
+    runs = _Runs(graph, databases)
+    scanned = runs.standing(lambda survey: survey.scanned, lambda table: [table.table])
+    keys = runs.standing(lambda survey: survey.primary_keys, lambda key: [key.table])
+    flows = current_flows(graph, databases)
+    return Findings(
+        databases=_databases(scanned, runs),
+        database_flows=_database_flows(flows),
+        scanned=scanned,
+        dataset_ids=scanned_nodes(graph.records, scanned),
+        primary_keys={key.table: tuple(key.columns) for key in keys},
+        foreign_keys=runs.standing(lambda s: s.foreign_keys, lambda key: [key.source, key.target]),
+        flows=tuple(flows),
+        redundancy=reviewed(graph, _redundancy(runs, scanned), flows, scanned),
+    )
 
 
 def reviewed(
     graph: LineageGraph, found: Redundancy, flows: Sequence[Flow], scanned: Sequence[ScannedTable]
 ) -> Redundancy:
-    """Offer only what was proved, on flows that stand and are known to run that way.
+    """Correct what data alone said of redundancy, by what the graph and people know.
 
+    Only what was proved is offered, on flows that stand and are known to run that way.
     The degrees of replication stay as they were measured.
     """
-    copies, ids = _Copies(flows, scanned), dataset_ids(graph.connection, scanned)
+    copies, ids = _Copies(flows, scanned), scanned_nodes(graph.records, scanned)
     offered, kept = copies.sorted_out(found, ids)
     watched = {
         database
         for database in {database_of(candidate.table) for candidate in (*offered, *kept)}
-        if usage_of(graph.connection, {ids[t] for t in ids if database_of(t) == database})
+        if graph.records.usage({ids[t] for t in ids if database_of(t) == database})
     }
 
     def with_readers(candidates: Iterable[RemovalCandidate]) -> Iterator[RemovalCandidate]:
@@ -76,12 +91,14 @@ def reviewed(
 
 
 def _readers(graph: LineageGraph, node: str | None) -> tuple[str, ...]:
-    """The jobs that make something of it, then whoever only queries it."""
+    """Name the jobs that make something of it, then whoever only queries it."""
     if node is None:
         return ()
-    job_ids = {arc.job_id for arc in graph.known_arcs([node], "downstream") if arc.target != node}
+    job_ids = {
+        edge.job_id for edge in graph.known_edges([node], "downstream") if edge.target != node
+    }
     jobs = sorted(job.name for job in graph.jobs(job_ids).values() if job.id in job_ids)
-    users = [use.user for use in usage_of(graph.connection, {node})]
+    users = [use.user for use in graph.records.usage({node})]
     return tuple(dict.fromkeys([*jobs, *users]))
 
 
@@ -118,7 +135,7 @@ class _Copies:
             if any(self._is_ruled_out(source, table) for source in candidate.sources):
                 continue
             flows = [self._accepted.get((source, table)) for source in candidate.sources]
-            is_known = all(f and (was_offered or f.direction in SETTLED) for f in flows)
+            is_known = all(f and (was_offered or f.direction in CERTAIN) for f in flows)
             node, *sources = (ids.get(label, label) for label in (table, *candidate.sources))
             fed = (t for t in candidate.feeds if not self._is_ruled_out(table, t))
             candidate = replace(candidate, feeds=tuple(fed))
@@ -140,7 +157,7 @@ class _Copies:
         return self.is_rejected(source, table) or (table, source) in self._accepted
 
     def recounted(self, drift: Drift) -> Drift | None:
-        """Older surveys do not say that they sampled, and called rows missing for that alone."""
+        """Correct a drift. Older surveys called rows missing that were only not sampled."""
         if self.is_rejected(drift.source, drift.table):
             return None
         copy, source = self._tables.get(drift.table), self._tables.get(drift.source)
@@ -167,11 +184,6 @@ class _Copies:
         )
 
 
-# MERGED graph.inferred.surveys
-
-T = TypeVar("T")
-
-
 class _Run(NamedTuple):
     time: datetime
     survey: Survey
@@ -180,11 +192,11 @@ class _Run(NamedTuple):
 
 
 class _Runs:
-    """Latest first."""
+    """The runs of inference that no later one replaces, latest first."""
 
-    def __init__(self, connection: Connection, wanted: Collection[str]) -> None:
+    def __init__(self, graph: LineageGraph, wanted: Collection[str]) -> None:
         self.runs: list[_Run] = []
-        for time, survey in read_surveys(connection):
+        for time, survey in read_surveys(graph.records):
             self._add(time, survey)
         known = {name for run in self.runs for name in run.databases}
         if unknown := sorted(set(wanted) - known):
@@ -202,7 +214,7 @@ class _Runs:
     def standing(
         self, of: Callable[[Survey], Iterable[T]], about: Callable[[T], Sequence[str]]
     ) -> tuple[T, ...]:
-        """`about` gives the tables or the databases that an item speaks of."""
+        """Gather the findings that stand. `about` gives the tables or databases of one."""
         kept = []
         for age, run in enumerate(self.runs):
             for item in of(run.survey):
@@ -211,23 +223,6 @@ class _Runs:
                 if spoken_of <= self._wanted and not is_replaced:
                     kept.append(item)
         return tuple(kept)
-
-
-def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> Findings:
-    runs = _Runs(graph.connection, databases)
-    scanned = runs.standing(lambda survey: survey.scanned, lambda table: [table.table])
-    keys = runs.standing(lambda survey: survey.primary_keys, lambda key: [key.table])
-    flows = current_flows(graph, databases)
-    return Findings(
-        databases=_databases(scanned, runs),
-        database_flows=_database_flows(flows),
-        scanned=scanned,
-        dataset_ids=dataset_ids(graph.connection, scanned),
-        primary_keys={key.table: tuple(key.columns) for key in keys},
-        foreign_keys=runs.standing(lambda s: s.foreign_keys, lambda key: [key.source, key.target]),
-        flows=tuple(flows),
-        redundancy=reviewed(graph, _redundancy(runs, scanned), flows, scanned),
-    )
 
 
 def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
@@ -259,7 +254,7 @@ def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
 def _unchanged(
     candidates: Iterable[RemovalCandidate], survey: Survey, latest: Mapping[str, ScannedTable]
 ) -> Iterator[RemovalCandidate]:
-    """A comparison lapses once a later run finds one of its tables changed, or gone."""
+    """Leave out the candidates with a table that a later run found changed, or gone."""
     changed = {table.table for table in survey.scanned if latest.get(table.table) != table}
     return (own for own in candidates if changed.isdisjoint([own.table, *own.sources]))
 

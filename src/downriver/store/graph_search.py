@@ -1,0 +1,156 @@
+"""An index that finds names by any part, on both databases and with no extension.
+
+A name is listed under each of its words, shortest names first, and every suffix of every word
+points to that word. So a search looks up the words that contain its text, and reads only the
+names under the rarest.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from sqlalchemy import Connection, bindparam, func, select
+
+from downriver.model.graph import decode_columns
+from downriver.model.lineage import with_nested
+from downriver.store.graph_tables import (
+    datasets,
+    jobs,
+    names,
+    schema_columns,
+    schemas,
+    search_entries,
+    search_suffixes,
+)
+from downriver.store.queries import execute_many, insert_new, select_in
+
+Kind = Literal["dataset", "job", "column"]
+
+WORD = re.compile(r"[^\W_]+")
+EVERY_NAME, LONG_NAMES = "", "*"
+MAX_INDEXED_LENGTH = 300
+"""PostgreSQL cannot index a long text. Longer names are read by every search."""
+MAX_SUFFIX_LENGTH = 12
+MAX_PIECES = 8
+MAX_WORDS = 500
+# Reading this many entries takes a few milliseconds. Under the smaller, looking further takes more.
+FEW_ENTRIES, MANY_ENTRIES = 500, 5_000
+
+ENTRY = search_entries.c
+IS_LISTED = ENTRY.word.in_(bindparam("words", expanding=True))
+WORDS = select(search_suffixes.c.word).distinct().limit(MAX_WORDS)
+WORDS = WORDS.where(search_suffixes.c.suffix.between(bindparam("first"), bindparam("last")))
+COUNT = select(func.count()).select_from(
+    select(ENTRY.word).where(IS_LISTED).limit(MANY_ENTRIES).subquery()
+)
+ANY_LONG = select(ENTRY.word).where(ENTRY.word == LONG_NAMES).limit(1)
+REMOVE = search_entries.delete().where(
+    *(column == bindparam(column.name) for column in search_entries.primary_key)
+)
+KNOWN_WORDS = select(search_suffixes.c.word).where(
+    search_suffixes.c.suffix == search_suffixes.c.word
+)
+WITH_COLUMN = (
+    select(datasets.c.id, schemas.c["columns"])
+    .select_from(schema_columns)
+    .join(schemas, schemas.c.id == schema_columns.c.schema_id)
+    .join(datasets, datasets.c.schema_id == schema_columns.c.schema_id)
+    .where(schema_columns.c.lowered == bindparam("name"), datasets.c.id == datasets.c.node_id)
+    .order_by(schema_columns.c.schema_id, datasets.c.id)
+    .limit(bindparam("most"))
+)
+
+
+def index_names(connection: Connection, kind: Kind, lowered: Mapping[str, str]) -> None:
+    """Make these names, in lower case and by id, findable."""
+    entries = _entries(kind, lowered)
+    insert_new(connection, search_entries, entries)
+    words = {entry["word"] for entry in entries} - {EVERY_NAME, LONG_NAMES}
+    known = select_in(connection, KNOWN_WORDS, search_suffixes.c.suffix, words)
+    suffixes = [
+        {"suffix": word[start : start + MAX_SUFFIX_LENGTH], "word": word}
+        for word in words - {word for (word,) in known}
+        for start in range(len(word))
+    ]
+    insert_new(connection, search_suffixes, suffixes)
+
+
+def unindex_names(connection: Connection, kind: Kind, lowered: Mapping[str, str]) -> None:
+    execute_many(connection, REMOVE, _entries(kind, lowered))
+
+
+class Search:
+    """A search for the names that contain each of some texts, which are in lower case."""
+
+    def __init__(self, connection: Connection, texts: list[str], limit: int) -> None:
+        self._connection = connection
+        self._texts = texts
+        self._limit = limit
+        self._words = self._rarest_words()
+
+    def ids(self, kind: Literal["dataset", "job"]) -> set[str]:
+        """Find the best names: those that end in the last text, and the shortest."""
+        found = set(self._shortest(kind, self._limit))
+        for table in (datasets, names) if kind == "dataset" else (jobs,):
+            query = select(table.c.id).where(table.c.leaf == self._texts[-1])
+            query = query.where(*self._conditions(table.c.lowered))
+            query = query.order_by(func.length(table.c.lowered), table.c.lowered, table.c.id)
+            found.update(self._connection.scalars(query.limit(self._limit)))
+        return found
+
+    def columns(self) -> list[tuple[str, str]]:
+        """Find the columns with the shortest names, each after its node."""
+        found: list[tuple[str, str]] = []
+        for name in self._shortest("column", None):
+            asked = {"name": name, "most": self._limit - len(found)}
+            found += [
+                (node, column.name)
+                for node, stored in self._connection.execute(WITH_COLUMN, asked)
+                for column in with_nested(decode_columns(stored))
+                if column.name.lower()[:MAX_INDEXED_LENGTH] == name
+            ]
+            if len(found) >= self._limit:
+                break
+        return found[: self._limit]
+
+    def _shortest(self, kind: Kind, limit: int | None) -> Iterable[str]:
+        order = ENTRY["length", "lowered", "id"]
+        query = select(*order).where(IS_LISTED, ENTRY.kind == kind).distinct().order_by(*order)
+        query = query.where(*self._conditions(ENTRY.lowered))
+        # Not every name of a column is in a current schema, so those are read until they suffice.
+        page, start = limit or self._limit, 0
+        while self._words and page:
+            paged = query.limit(page).offset(start)
+            rows = self._connection.execute(paged, {"words": self._words}).all()
+            yield from (row.id for row in rows)
+            start, page = start + page, 0 if limit or len(rows) < page else 4 * page
+
+    def _conditions(self, lowered: Any) -> list[Any]:
+        return [lowered.contains(text, autoescape=True) for text in self._texts]
+
+    def _rarest_words(self) -> list[str]:
+        """Choose words so that every match is listed under one, and little else is."""
+        pieces = {piece for text in self._texts for piece in WORD.findall(text)}
+        best, fewest = [EVERY_NAME], MANY_ENTRIES + 1
+        for piece in sorted(pieces, key=lambda piece: (-len(piece), piece))[:MAX_PIECES]:
+            first = piece[:MAX_SUFFIX_LENGTH]
+            span = {"first": first, "last": f"{first}\U0010ffff"}
+            words = list(self._connection.scalars(WORDS, span))
+            count = self._connection.execute(COUNT, {"words": words}).scalar_one()
+            # What is in very many names is soon met among the shortest.
+            is_common = len(words) == MAX_WORDS or (count == MANY_ENTRIES and len(words) > 1)
+            if count < fewest and not is_common:
+                best, fewest = words, count
+            if fewest <= FEW_ENTRIES:
+                break
+        return [*best, *self._connection.scalars(ANY_LONG)]
+
+
+def _entries(kind: Kind, lowered: Mapping[str, str]) -> list[dict[str, Any]]:
+    return [
+        {"word": word, "kind": kind, "length": len(name), "id": key, "lowered": name}
+        for key, name in lowered.items()
+        for word in (
+            {EVERY_NAME, *WORD.findall(name)} if len(name) <= MAX_INDEXED_LENGTH else [LONG_NAMES]
+        )
+    ]
