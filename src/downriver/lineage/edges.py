@@ -25,9 +25,11 @@ from downriver.model.facets import (
     read_facet,
 )
 from downriver.model.gaps import Gap
+from downriver.model.graph import Access as _Access
 from downriver.model.names import Name, id_of, scheme_of
 from downriver.model.runs import Run, RunState, priority_of
 from downriver.sql import analysis_of, known_dialect
+from downriver.store import graph_reader as _reader
 
 READ_FACETS = (Schema.key, Symlinks.key)
 # A run that failed did not give its output the schema that it states.
@@ -132,3 +134,12 @@ def _with_stated_targets(run: Run) -> dict[Name, Facets]:
 def _names_a_dataset(entry: dict[str, Any]) -> bool:
     is_named = all(isinstance(entry.get(key), str) for key in ("namespace", "name"))
     return is_named and entry.get("type") == "DATASET"
+
+
+Access = _Access
+_ROWS = _reader.KNOWN_EDGES
+KNOWN_ROWS = _ROWS.with_only_columns(
+    _reader.SOURCE.c.node_id.label("source"),
+    _reader.TARGET.c.node_id.label("target"),
+    _reader.CREDITED_JOB.label("job_id"),
+)

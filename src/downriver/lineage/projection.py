@@ -429,3 +429,13 @@ def _extended(records: GraphRecords, best: SchemaRecord, made: SchemaRecord) -> 
         if {r.node for r in then} == {r.node for r in then if r.schema_id == inputs[r.node]}:
             return None
     return tuple(stated.get(column.name.lower(), column) for column in columns[made.schema_id])
+
+
+next_stale_signatures = tables.next_stale_signatures
+
+
+class Linker(GraphWriter):
+    relink = GraphWriter.resolve_again
+
+    def finish(self) -> None:
+        pass
