@@ -124,8 +124,8 @@ def as_dot(lineage: Lineage) -> str:
         "edge [fontname=Helvetica, fontsize=10]",
         *(line for box in boxes(lineage) for line in _dot_box(box)),
         *(
-            f"{arrow.source} -> {arrow.target} [{_dot_label(arrow.label)}, {DOT_LINES[arrow.evidence]}]"
-            for arrow in arrows(lineage)
+            f"{source} -> {target} [{_dot_label(label)}, {DOT_LINES[evidence]}]"
+            for source, target, label, evidence in arrows(lineage)
         ),
     ]
     return "digraph lineage {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"

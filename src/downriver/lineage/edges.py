@@ -103,10 +103,10 @@ def signature_of(run: Run, job_id: str | None, sql: Sql | None) -> tuple[str, Si
         return id_of(job_id, signature), signature
     texts = [*(context.temporary_tables if context else ()), sql.query]
     where = context and msgspec.structs.replace(context, temporary_tables=[])
-    analysed = [analysis_of(text, sql.dialect) for text in texts]
     if Statement.key in run.run_facets:
-        signature.reading = analysed[-1].read_fingerprint
-    keys = [statement.lineage_key for statement in analysed]
+        signature.reading = analysis_of(sql.query, sql.dialect).read_fingerprint
+    # Runs differ in their literals. A declaration does not, so its text spares it a parse.
+    keys = texts if declared else [analysis_of(text, sql.dialect).lineage_key for text in texts]
     signature_id = id_of(job_id, signature, sql.dialect, where, keys)
     signature.script = Script("\n;\n".join(texts), sql.dialect, where)
     return signature_id, signature
