@@ -53,7 +53,8 @@ class Jobs:
         self._command.run(*line, status=status)
         lineage = self._catalog.lineage(columns=True)
         ending = [e for e in self._catalog.export() if e.get("job", {}).get("name") == "etl"][-1]
-        gaps = ending["job"]["facets"].get("downriver_gaps", {}).get("reasons", [])
+        stated = ending["job"]["facets"].get("downriver_gaps", {})
+        gaps = stated.get("reasons", []) + [gap["reason"] for gap in stated.get("gaps", [])]
         assert not [gap for gap in gaps if " failed" in gap], gaps
         return Seen(
             edges={(_short(source), _short(target)) for source, target in edges(lineage)},

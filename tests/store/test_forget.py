@@ -4,7 +4,7 @@ import pytest
 
 from downriver.api.changes import keep_predictions
 from downriver.model.errors import DownriverError
-from downriver.store.engines import backend
+from downriver.store import engines
 from tests.support.events import as_lines, dataset, event, parent
 from tests.support.graphs import edges, stored_bytes
 
@@ -78,7 +78,7 @@ def test_a_secret_that_is_also_a_fields_name_leaves_the_structure(catalog):
 
 @pytest.mark.sqlite
 def test_it_says_so_when_a_reader_keeps_the_traces_alive(catalog, tmp_path, monkeypatch):
-    monkeypatch.setattr(backend, "READERS_WAIT_SECONDS", 0)
+    monkeypatch.setattr(engines, "READERS_WAIT_SECONDS", 0)
     catalog.ingest(event("sesame-1234"), event("other"))
     with closing(catalog.export()) as reader:
         next(reader)

@@ -29,7 +29,8 @@ def untracked():
 
 @pytest.mark.usefixtures("_any_umask")
 def test_a_new_store_and_its_backup_are_their_owners_alone():
-    files = ["store.db" + end for end in ("", "-wal", "-shm", ".lock", ".lock-queue")]
+    locks = (".lock", ".lock-queue", ".lock-log", ".lock-log-queue")
+    files = ["store.db" + end for end in ("", "-wal", "-shm", *locks)]
     meanwhile = {}
     with downriver.open() as catalog:
         catalog.ingest(event("load"))
@@ -58,7 +59,7 @@ def test_a_shared_store_stays_shared():
     with downriver.open("team/store.db") as catalog:
         catalog.ingest(event("load"))
         found = modes("team")
-    assert (found.pop("team"), len(found), set(found.values())) == (0o770, 5, {0o660})
+    assert (found.pop("team"), len(found), set(found.values())) == (0o770, 7, {0o660})
 
 
 def test_the_default_folder_ignores_itself_also_if_it_was_there():

@@ -4,7 +4,6 @@ import re
 from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from downriver.api.base import OpenStore, action_by, bounded, moment_of
 from downriver.api.keys import digest_of, new_secret, why_refused
@@ -20,6 +19,7 @@ from downriver.store.access import (
     record_action,
     write_token,
 )
+from downriver.store.store import Connection
 
 NAME = re.compile(r"\w[\w.@+-]{0,63}")
 

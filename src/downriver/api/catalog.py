@@ -7,7 +7,7 @@ from functools import partial
 from threading import Event
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from msgspec.structs import replace
 
 from downriver.api import forget
 from downriver.api import ingest as ingesting
@@ -23,54 +23,25 @@ from downriver.api.maintenance import MaintenanceMethods
 from downriver.api.profiles import ProfileMethods
 from downriver.api.publishing import PublishMethods
 from downriver.api.settings import load_settings, locate
-from downriver.lineage.status import possible_duplicates, unresolved_problems, wide_events
+from downriver.lineage.graph import stored_graph
+from downriver.lineage.status import possible_duplicates, wide_events
 from downriver.model.errors import StoreError, StoreUnavailableError
-from downriver.model.reports import Forgotten, IngestReport, Problem, Progress, Status
-from downriver.model.runs import RunState
+from downriver.model.gaps import Gap
+from downriver.model.reports import Forgotten, IngestReport, Progress, Status
 from downriver.plugins.sources import ReadOptions
 from downriver.projection.isolation import Work, attempt_here, attempt_in_child
 from downriver.projection.projector import (
-    REBUILD,
     catch_up,
     catch_up_to_read,
     refuse_if_stuck,
 )
-from downriver.projection.run_events import misdated_problems
-from downriver.store import log, sources, unredacted
+from downriver.store import log, unredacted
 from downriver.store.access import read_tokens
-from downriver.store.durable import events
-from downriver.store.formats import FORMAT, reset_derived
-from downriver.store.graph_tables import datasets, jobs
-from downriver.store.runs import runs, skipped
+from downriver.store.formats import reset_derived
+from downriver.store.progress import read_backlog
+from downriver.store.runs import future_event_problems
+from downriver.store.status import read_status
 from downriver.store.store import Store
-
-
-def read_status(connection: Connection, label: str, behind: str | None) -> Status:
-    def count(table: Table, *conditions: ColumnElement[bool]) -> int:
-        return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
-
-    span = select(func.min(runs.c.first_seen), func.max(runs.c.last_seen))
-    first_event, last_event = connection.execute(span).one()
-    return Status(
-        store=label,
-        format=FORMAT,
-        events=count(events),
-        first_event=first_event,
-        last_event=last_event,
-        datasets=count(datasets, datasets.c.id == datasets.c.node_id),
-        jobs=count(jobs),
-        runs=count(runs, runs.c.state != RunState.DECLARED, runs.c.duplicate_of.is_(None)),
-        unfinished_runs=count(runs, runs.c.state == RunState.RUNNING),
-        ingests=tuple(sources.list_ingests(connection)),
-        unresolved=(*sorted(misdated_problems(connection)), *unresolved_problems(connection)),
-        skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
-        possible_duplicates=tuple(possible_duplicates(connection)),
-        token_warnings=tuple(token_warnings(read_tokens(connection).values())),
-        unredacted_events=count(events, events.c.seq <= unredacted.last_seq(connection)),
-        wide_events=tuple(wide_events(connection)),
-        behind=behind,
-    )
-
 
 logger = logging.getLogger(__name__)
 
@@ -118,9 +89,17 @@ class Catalog(
         """Report what is loaded, what was not resolved, and which nodes look like duplicates."""
         behind = self._attempt(partial(catch_up_to_read, may_rebuild=not self._has_worker))
         with self._store.reading() as connection:
-            if connection.scalar(REBUILD):
+            if read_backlog(connection).rebuild:
                 behind = behind or "the store is rebuilding"
-            return read_status(connection, self._store.label, behind)
+            misdated = [Gap(p.where, p.reason) for p in sorted(future_event_problems(connection))]
+            return replace(
+                read_status(connection, self._store.label),
+                unresolved=(*misdated, *stored_graph(connection).gaps()),
+                possible_duplicates=tuple(possible_duplicates(connection)),
+                token_warnings=tuple(token_warnings(read_tokens(connection).values())),
+                wide_events=tuple(wide_events(connection)),
+                behind=behind,
+            )
 
     def export(self, *, numbered: bool = False) -> Generator[dict[str, Any], None, None]:
         """Yield the log's events, each once, in the order in which they came.
@@ -182,7 +161,7 @@ class Catalog(
 class IsolatingCatalog(Catalog):
     """A catalog whose `status`, `forget` and `rebuild` survive an event that kills or hangs.
 
-    They fork, so this is for a command that has nothing else open.
+    They project in a child process.
     """
 
     def _attempt(

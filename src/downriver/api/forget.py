@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
 
-from downriver.lineage.search import find
+from downriver.lineage.graph import stored_graph
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.events import Document, map_strings, read_event, storable
 from downriver.model.facets import LegacyParent, Parent, read_facet
@@ -28,11 +27,8 @@ from downriver.store import (
     unredacted,
 )
 from downriver.store.formats import reset_derived
-from downriver.store.graph_tables import jobs
-from downriver.store.monitoring import anomalies
 from downriver.store.properties import read_hasher
-from downriver.store.runs import runs
-from downriver.store.store import Store
+from downriver.store.store import Connection, Store
 
 MIN_SECRET_LENGTH = 4
 
@@ -121,7 +117,7 @@ def _job(connection: Connection, name: str, namespace: str | None) -> Name:
     One whose events could not be projected is sought in the log, by its whole name.
     """
     try:
-        found = find(connection, name, namespace, "job")
+        found = stored_graph(connection).find(name, namespace, "job")
     except UnknownNameError:
         identities = stored_identities(connection)
         documents = (
@@ -137,16 +133,12 @@ def _job(connection: Connection, name: str, namespace: str | None) -> Name:
         if not named:
             raise
         return named.pop()
-    query = select(jobs.c.namespace, jobs.c.name).where(jobs.c.id == found.id)
-    return Name(*connection.execute(query).one())
+    return forgetting.job_name(connection, found.id)
 
 
 def _forget_beside_log(connection: Connection, job: Name) -> None:
-    ids = {job_id(job)}
-    for table in (runs, anomalies):
-        ids.update(connection.scalars(select(table.c.id).where(table.c.job_id == job_id(job))))
     unsent = outbox.unsent_ids(connection)
-    forgetting.delete_mentions(connection, ids, job)
+    forgetting.delete_mentions(connection, job)
     # Such an alert may have told of other jobs too, and is then made again without this one.
     outbox.retract(connection, unsent - outbox.unsent_ids(connection))
 

@@ -35,6 +35,7 @@ from downriver.cli.terminal import (
     when,
 )
 from downriver.model.errors import InputError
+from downriver.model.gaps import Gap
 from downriver.model.reports import Copied, Forgotten, IngestReport, Problem, Status
 from downriver.sources.files import open_file
 from downriver.store.unredacted import REMEDY
@@ -217,7 +218,7 @@ def show_status(status: Status) -> None:
             show(the_rest(groups))
 
 
-def _show_problems(title: str, problems: Sequence[Problem]) -> None:
+def _show_problems(title: str, problems: Sequence[Problem | Gap]) -> None:
     if problems:
         show(heading(title), table(["", ""], [(p.where, p.reason) for p in problems[:MAX_LISTED]]))
     if len(problems) > MAX_LISTED:

@@ -77,7 +77,7 @@ class StoreDestination:
             # The run was scrubbed without the store's key.
             scrubber = Scrubber(store.hasher(None))
             entries = [prepare(event, scrubber, subject) for event, subject in run.events]
-            with store.writing() as connection:
+            with store.writing(log_only=True) as connection:
                 log.append(connection, entries, SOURCE)
                 log.write_bookmarks(connection, run.bookmarks, SOURCE)
         return []

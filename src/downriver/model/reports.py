@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from datetime import datetime
 
+from downriver.model.gaps import Gap
 from downriver.model.names import Name
 from downriver.model.values import Value
 
@@ -42,7 +43,7 @@ class Status(Value, frozen=True):
     runs: int
     unfinished_runs: int
     ingests: tuple[Ingest, ...]
-    unresolved: tuple[Problem, ...]
+    unresolved: tuple[Gap, ...]
     skipped_events: tuple[Problem, ...]
     """Events that are in the log but could not be projected."""
     possible_duplicates: tuple[tuple[Name, ...], ...]

@@ -80,21 +80,20 @@ def as_report(lineage: Lineage, catalog: Catalog) -> str:
 def _requests(lineage: Lineage, catalog: Catalog) -> list[str]:
     incidents = [*catalog.incidents(status="open"), *catalog.incidents(status="acknowledged")]
     parts = [*(catalog.incident(incident.id).lineage for incident in incidents), lineage]
-    anomalous_jobs = dict.fromkeys(
-        [
-            *(incident.root_cause.job_id for incident in incidents),
-            *(anomaly.job_id for incident in incidents for anomaly in incident.anomalies),
-        ]
-    )
+    job_ids = [
+        *(incident.root_cause.job_id for incident in incidents),
+        *(anomaly.job_id for incident in incidents for anomaly in incident.anomalies),
+    ]
+    anomalous_jobs = list(dict.fromkeys(filter(None, job_ids)))[:MAX_ANOMALOUS_JOBS]
     ids = {
         "once": [""],
         "incident": [incident.id for incident in incidents],
         "dataset": [*(lineage.focus or ()), *_interleave(part.datasets for part in parts)],
         "job": [
-            *list(anomalous_jobs)[:MAX_ANOMALOUS_JOBS],
+            *anomalous_jobs,
             *_interleave(part.jobs for part in parts),
         ],
-        "anomalous job": list(anomalous_jobs)[:MAX_ANOMALOUS_JOBS],
+        "anomalous job": anomalous_jobs,
     }
     return [
         PREFIX + path.format(key)

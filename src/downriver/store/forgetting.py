@@ -1,4 +1,4 @@
-"""Removes events and text from the log and the other durable tables. It needs no projection."""
+"""Removes events and text from the log and the other durable tables."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,7 +15,7 @@ from downriver import model
 from downriver.model.errors import UnknownNameError
 from downriver.model.events import Document, map_strings, read_event
 from downriver.model.formatting import format_list
-from downriver.model.names import Name, id_of
+from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten
 from downriver.store import log, sources, unredacted
 from downriver.store.durable import (
@@ -30,8 +30,11 @@ from downriver.store.durable import (
 )
 from downriver.store.entries import UNREADABLE, decompress, make_entry, read_document, read_logged
 from downriver.store.formats import durable_tables
+from downriver.store.graph_tables import jobs
+from downriver.store.monitoring import anomaly_ids
 from downriver.store.properties import HASH_KEY, read_property
 from downriver.store.queries import chunks, delete_in, upsert
+from downriver.store.runs import runs
 
 Edit = Callable[[Document], Document | None]
 """Gives an event as it should be kept, or None to remove it. It leaves its argument alone."""
@@ -232,8 +235,20 @@ def replace_text(connection: Connection, text: str, replacement: str) -> None:
             connection.execute(table.update().where(_is_row(table, row)).values(changed))
 
 
-def delete_mentions(connection: Connection, ids: Collection[str], job: Name) -> None:
-    """Delete each row that holds one of the ids, or names the job in a `job` column."""
+def job_name(connection: Connection, id_: str) -> Name:
+    return Name(
+        *connection.execute(select(*jobs.c["namespace", "name"]).where(jobs.c.id == id_)).one()
+    )
+
+
+def delete_mentions(connection: Connection, job: Name) -> None:
+    """Delete each row that names a job, or holds its id or that of one of its runs or anomalies."""
+    own = job_id(job)
+    ids = {
+        own,
+        *anomaly_ids(connection, own),
+        *connection.scalars(select(runs.c.id).where(runs.c.job_id == own)),
+    }
     for table, row in _rows(connection, leaving=LOG_TABLES + ACCESS_TABLES + SOURCE_TABLES):
         texts = [v.decode("latin-1") if isinstance(v, bytes) else str(v) for v in row.values()]
         is_named = row.get("job") == job.name and row.get("namespace") in (None, job.namespace)

@@ -1,6 +1,6 @@
 """Describes a Python job's inputs and outputs as OpenLineage datasets, with their gaps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from downriver.model.events import Document, Facets
 from downriver.model.facets import (
@@ -17,6 +17,7 @@ from downriver.model.facets import (
     Schema,
     SchemaField,
 )
+from downriver.model.gaps import Gap
 from downriver.model.names import Name
 from downriver.sources.events import EventBuilder, input_field, stated
 from downriver.sources.watch.provenance import DatasetUse, Origin, RunLineage
@@ -43,21 +44,28 @@ def outputs_of(run: RunLineage, builder: EventBuilder) -> list[Document]:
     ]
 
 
-def gaps_of(run: RunLineage) -> Iterator[str]:
-    for name, use in sorted(run.outputs.items()):
-        if _possible_sources(use, run):
-            yield (
-                f"{name.name}: some of its data came through plain Python values, so it is linked"
-                " at table level to the inputs that were turned into such values"
-            )
-        elif use.provenance.datasets and not (use.is_left_to_sql or use.is_model):
-            unknown = _unknown_columns(use)
-            if unknown or not use.provenance.columns:
-                more = ", …" if len(unknown) > MAX_NAMED else ""
-                which = ", ".join(unknown[:MAX_NAMED]) + more or "its columns"
-                yield f"{name.name}: lineage is only at table level for {which}"
-            elif not use.provenance.is_indirect_known:
-                yield f"{name.name}: not all the columns that choose its rows are known"
+def gaps_of(run: RunLineage) -> list[Gap]:
+    """List the outputs whose lineage is not fully known."""
+    reasons = {name: _gap_reason(use, run) for name, use in sorted(run.outputs.items())}
+    return [Gap("", f"{name.name}: {why}", writes=(name,)) for name, why in reasons.items() if why]
+
+
+def _gap_reason(use: DatasetUse, run: RunLineage) -> str | None:
+    if _possible_sources(use, run):
+        return (
+            "some of its data came through plain Python values, so it is linked at table level to "
+            "the inputs that were turned into such values"
+        )
+    if not use.provenance.datasets or use.is_left_to_sql or use.is_model:
+        return None
+    unknown = _unknown_columns(use)
+    if unknown or not use.provenance.columns:
+        more = ", …" if len(unknown) > MAX_NAMED else ""
+        which = ", ".join(unknown[:MAX_NAMED]) + more or "its columns"
+        return f"lineage is only at table level for {which}"
+    if not use.provenance.is_indirect_known:
+        return "not all the columns that choose its rows are known"
+    return None
 
 
 def _unknown_columns(use: DatasetUse) -> list[str]:

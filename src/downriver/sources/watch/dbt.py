@@ -1,12 +1,13 @@
 """Collects the artifacts that dbt leaves, also when a script called it."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from downriver.model.errors import InputError
 from downriver.sources.dbt.formats import PROJECT_FILE
+from downriver.sources.dbt.project import read_project_file
 from downriver.sources.dbt.source import DbtArtifacts
 from downriver.sources.files import InputFile
 from downriver.sources.watch.observer import Observed, Watched
@@ -14,7 +15,6 @@ from downriver.sources.watch.run import dbt_subcommand
 
 MANIFEST = "manifest.json"
 ARTIFACTS = (MANIFEST, "run_results.json", "catalog.json")
-TARGET_PATH = re.compile(r"""^target-path:\s*["']?([^"'#\n]+?)["']?\s*(?:#.*)?$""", re.MULTILINE)
 
 
 class DbtObserver:
@@ -58,9 +58,8 @@ def _is_project(folder: Path) -> bool:
 
 
 def _configured_target(project: Path) -> str:
-    with suppress(OSError):
-        if found := TARGET_PATH.search((project / PROJECT_FILE).read_text(errors="replace")):
-            return found[1]
+    with suppress(InputError):
+        return read_project_file(project).target_path
     return "target"
 
 

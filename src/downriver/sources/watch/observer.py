@@ -8,6 +8,7 @@ from typing import Protocol
 
 from downriver.model.events import Document
 from downriver.model.facets import Behaviour, Program
+from downriver.model.gaps import Gap
 from downriver.model.names import Name
 from downriver.plugins.sources import ReadOptions, SourceItem
 
@@ -32,6 +33,8 @@ class Observed:
     behaviour: Behaviour = field(default_factory=Behaviour)
     program: Program | None = None
     gaps: list[str] = field(default_factory=list)
+    """What was not seen of the run as a whole."""
+    output_gaps: list[Gap] = field(default_factory=list)
     error: str | None = None
     """Why the job failed, where the observer saw it."""
     readings: list[SourceItem] = field(default_factory=list)

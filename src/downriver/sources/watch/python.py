@@ -203,7 +203,7 @@ class PythonObserver:
         run = RunLineage(report)
         builder = EventBuilder(SOURCE)
         gaps = [gap.key for gap in report.of(Gap)]
-        gaps += [*run.gaps, *gaps_of(run), *capped_counts(report)]
+        gaps += [*run.gaps, *capped_counts(report)]
         errors = report.of(Error)
         literal_key = watched.options.settings.literal_key
         files = [module.key for module in report.of(Module)]
@@ -214,6 +214,7 @@ class PythonObserver:
             behaviour=behaviour_of(report, run, literal_key),
             program=program if program.modules or program.statements else None,
             gaps=list(dict.fromkeys(gaps + unseen)),
+            output_gaps=gaps_of(run),
             error=errors[-1].key if errors else None,
             readings=list(_statement_runs(run.loggable, watched)),
         )

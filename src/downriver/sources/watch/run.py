@@ -190,7 +190,8 @@ def watch_command(
     _add(seen, Observed(behaviour=_costs(result), error=refusal))
     seen.error = _failure(result.status, _without_given_secrets(seen.error, command, environment))
     end = _event("FAIL" if result.status else "COMPLETE", ended, watched, seen)
-    return Outcome(result.status, [start, end, *seen.readings], seen.gaps, refusal)
+    gaps = seen.gaps + [gap.reason for gap in seen.output_gaps]
+    return Outcome(result.status, [start, end, *seen.readings], gaps, refusal)
 
 
 def _prepare(
@@ -222,6 +223,7 @@ def _add(seen: Observed, more: Observed) -> None:
     seen.inputs += more.inputs
     seen.outputs += more.outputs
     seen.gaps += more.gaps
+    seen.output_gaps += more.output_gaps
     seen.readings += more.readings
     seen.error = seen.error or more.error
     seen.program = seen.program or more.program
@@ -263,7 +265,7 @@ def _event(kind: str, time: datetime, watched: Watched, seen: Observed) -> Sourc
     facets = stated(seen.behaviour) if seen.behaviour.metrics else {}
     if seen.error:
         facets |= error_facet(seen.error, "unknown")
-    gaps = Gaps(sorted(set(seen.gaps))) if seen.gaps else None
+    gaps = Gaps(sorted(set(seen.gaps)), seen.output_gaps) if seen.gaps or seen.output_gaps else None
     of_job = stated(gaps, seen.program)
     event: Document = BUILDER.run_event(
         kind, time, watched.job, watched.run_id, facets, of_job, seen.inputs, seen.outputs
