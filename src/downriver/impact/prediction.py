@@ -83,9 +83,10 @@ def _verdict(
         hit, failure = next(iter(reached.hits.values())), reached.hits.get(FAILURE)
         # What the rules can reach is never rounded down to nothing.
         probability = max(round(reached.probability, 3), 0.001)
-        outcome = Outcome.CHANGES if probability >= LIKELY else Outcome.MAY_CHANGE
-        if failure and min(probability, failure.likelihood) >= LIKELY:
-            outcome, hit = Outcome.FAILS, failure
+        if probability >= LIKELY:
+            outcome = Outcome.CHANGES
+            if failure and failure.likelihood >= LIKELY:
+                outcome, hit = Outcome.FAILS, failure
         route = tuple(dict.fromkeys([route[0], *(step.target for step in hit.steps)]))
         why = hit.steps[-1].why
     return AssetImpact(
