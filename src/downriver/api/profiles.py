@@ -1,11 +1,11 @@
-"""The catalog's methods for how jobs behave."""
+"""The API of profiles and backtests."""
 
 from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 
 from downriver.api.base import OpenStore, bounded, moment_of
-from downriver.lineage.search import find
+from downriver.lineage.graph import stored_graph
 from downriver.model.anomalies import Backtest
 from downriver.model.errors import InputError
 from downriver.model.events import storable
@@ -15,13 +15,14 @@ from downriver.monitoring.bottlenecks import find_bottlenecks
 from downriver.monitoring.profiles import compare, read_profile, recent_runs
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
+from downriver.store.store import Connection
 
 
 class ProfileMethods(OpenStore):
     def profile(self, job: str, *, namespace: str | None = None) -> TransformationProfile:
-        """How a job behaves. An edge's `job_id` will do for `job`."""
-        with self._graph() as graph:
-            return read_profile(graph.connection, find(graph.connection, job, namespace, "job").id)
+        """Show how a job behaves. An edge's `job_id` will do for `job`."""
+        with self._reading() as connection:
+            return read_profile(connection, _job_id(connection, job, namespace))
 
     def runs(
         self,
@@ -31,27 +32,28 @@ class ProfileMethods(OpenStore):
         limit: int = 60,
         until: date | str | None = None,
     ) -> list[JudgedRun]:
-        """A job's latest runs, oldest first, each beside what was expected of it."""
+        """List a job's latest runs, oldest first, each beside what was expected of it."""
         moment = moment_of(until)
-        with self._graph() as graph:
-            job_id = find(graph.connection, job, namespace, "job").id
-            return recent_runs(graph.connection, job_id, bounded(limit), moment)
+        with self._reading() as connection:
+            job_id = _job_id(connection, job, namespace)
+            return recent_runs(connection, job_id, bounded(limit), moment)
 
     def compare(
         self, job: str, before: str, after: str, *, namespace: str | None = None
     ) -> Comparison:
-        """Each side is a run's id, `last`, `previous`, a date, or a period: `START..END`."""
-        with self._graph() as graph:
-            job_id = find(graph.connection, job, namespace, "job").id
-            return compare(graph.connection, job_id, storable(before), storable(after))
+        """Compare two runs or periods: a run's id, `last`, `previous`, a date, or `START..END`."""
+        with self._reading() as connection:
+            job_id = _job_id(connection, job, namespace)
+            return compare(connection, job_id, storable(before), storable(after))
 
     def bottlenecks(
         self, dataset: str | None = None, *, namespace: str | None = None, limit: int = 10
     ) -> Bottlenecks:
-        """The critical path, costliest steps and fastest-growing: to a dataset, or of all."""
-        with self._graph() as graph:
-            node = find(graph.connection, dataset, namespace, "dataset").id if dataset else None
-            return find_bottlenecks(graph.connection, graph, node, bounded(limit))
+        """Find the critical path and the costliest steps: to a dataset, or of all jobs."""
+        with self._reading() as connection:
+            graph = stored_graph(connection)
+            node = graph.find(dataset, namespace, "dataset").id if dataset else None
+            return find_bottlenecks(connection, graph, node, bounded(limit))
 
 
 def backtest(
@@ -60,7 +62,7 @@ def backtest(
     sensitivity: float = 1.0,
     plot: str | PathLike[str] | None = None,
 ) -> Backtest:
-    """When each `timestamp,value` history would have alerted. `plot` names a picture to write."""
+    """Find when each `timestamp,value` file would have alerted. `plot` names a picture to draw."""
     if not files:
         raise InputError("backtest needs at least one file")
     tolerance = chosen_tolerance(metric, sensitivity)
@@ -78,3 +80,7 @@ def backtest(
     if plot is not None:
         save_plot(drawn, Path(plot), rises_only=tolerance.rises_only)
     return Backtest(tuple(series), tuple(rejected))
+
+
+def _job_id(connection: Connection, job: str, namespace: str | None) -> str:
+    return stored_graph(connection).find(job, namespace, "job").id

@@ -66,6 +66,10 @@ class Detection(msgspec.Struct):
     """None while every detector is learning."""
 
     @property
+    def findings(self) -> list[Finding]:
+        return [result.finding for result in self.results.values() if result.finding]
+
+    @property
     def parts(self) -> tuple[SimilarityPart, ...]:
         return _parts({kind: each for kind, each in self.results.items() if kind != DEVIATION})
 

@@ -69,7 +69,8 @@ class ParameterHistory(msgspec.Struct, array_like=True):
         values = tuple(ValueCount(*item) for item in reversed(self.values.items()))
         if not (seen := self.numbers):
             return ParameterSummary(self.count, values, None, None, None)
-        return ParameterSummary(self.count, values, seen.min, seen.max, seen.total / seen.count)
+        mean = seen.total / seen.count
+        return ParameterSummary(self.count, values, float(seen.min), float(seen.max), mean)
 
     def totals(self, place: str) -> ParameterTotals:
         # A value that was cut short may end in a part of a secret, which `forget` could not find.

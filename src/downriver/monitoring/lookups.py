@@ -4,12 +4,10 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from functools import cached_property
 
-from downriver.lineage.edges import Access
-from downriver.lineage.registry import leaf_of
-from downriver.lineage.schemas import decode_columns
 from downriver.model.facets import Program, Scalar, Sql
+from downriver.model.graph import Access, decode_columns
 from downriver.model.lineage import Column
-from downriver.model.names import id_of
+from downriver.model.names import id_of, leaf_of
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.monitoring.behaviour import bounded
 from downriver.monitoring.code import code_diff, code_of, parts_of

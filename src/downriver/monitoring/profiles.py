@@ -71,7 +71,7 @@ def recent_runs(
         return []
     history, through = load_history(connection, job_id, before=min(starts))
     replay = Replay(JobMonitor(connection), job_id, history, read_unchecked(connection, job_id))
-    rows = observations.observations_after(connection, job_id, through)
+    rows = observations.observations_after(connection, job_id, through or BEFORE_ANY_EVENT)
     rows = takewhile(lambda row: until is None or row.time <= until, rows)
     kept = deque(((row, found) for row in rows if (found := replay.take(row))), maxlen=limit)
     return [

@@ -1,12 +1,13 @@
 """Bringing a subject's history, anomalies and expected run up to date with its observations."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from downriver.model.anomalies import CHANGES_OF_CODE, Finding, Resolution
+from downriver.model.events import storable
 from downriver.model.names import id_of
 from downriver.model.profiles import DURATION
 from downriver.model.settings import Settings
@@ -22,8 +23,8 @@ from downriver.monitoring.detection import (
 from downriver.monitoring.detectors import DetectorError
 from downriver.monitoring.profiles import load_history
 from downriver.monitoring.steps import Step, SubjectHistory
-from downriver.plugins.detectors import Result
 from downriver.store import monitoring as repository
+from downriver.store.monitoring import Unchecked, Update
 from downriver.store.observations import observations_after
 from downriver.store.properties import write_property
 from downriver.store.store import Connection, Store
@@ -51,145 +52,142 @@ def use_tuning(store: Store, settings: Settings) -> None:
             repository.check_again(connection, available)
 
 
-def monitor_job(
-    connection: Connection, monitor: JobMonitor, subject_id: str, since: datetime
-) -> None:
+def examine(monitor: JobMonitor, subject_id: str, since: datetime) -> Update:
     """Replay a subject from its last history before `since`, so order of arrival cannot matter.
 
-    A detector that is missing or fails is left out, and its anomalies stay as they are.
+    It only reads. A detector that is missing or fails is left out, and its anomalies stay.
     """
     has_outside = monitor.settings.detectors or monitor.unavailable
-    earlier = repository.read_unchecked(connection, subject_id) if has_outside else {}
-    unchecked = {kind: True for kind, has_raised in earlier.items() if has_raised}
-    unchecked |= dict.fromkeys(monitor.unavailable, False)
+    earlier = repository.read_unchecked(monitor.connection, subject_id) if has_outside else {}
+    unchecked = {kind: why for kind, why in earlier.items() if why.has_raised}
+    for kind, reason in monitor.unavailable.items():
+        unchecked[kind] = Unchecked(False, _with_remedy(kind, reason))
     if earlier.keys() - unchecked.keys():
         since = BEFORE_ANY_EVENT
-    reasons = dict(monitor.unavailable)
     while True:
-        if earlier or unchecked:
-            advice = {kind: _advice(kind, reason) for kind, reason in reasons.items()}
-            repository.write_unchecked(connection, subject_id, unchecked, advice)
         try:
             return _replay(monitor, subject_id, since, unchecked)
         except DetectorError as error:
-            unchecked[error.kind], reasons[error.kind] = True, error.reason
+            unchecked[error.kind] = Unchecked(True, _with_remedy(error.kind, error.reason))
 
 
-def _advice(kind: str, reason: str) -> str:
+def monitor_job(
+    connection: Connection, monitor: JobMonitor, subject_id: str, since: datetime
+) -> None:  # TEMP
+    repository.write_updates(connection, [examine(monitor, subject_id, since)])
+
+
+def _with_remedy(kind: str, reason: str) -> str:
     return (
-        f"{reason.rstrip('.')}, so its anomalies are not up to date. Install or mend it, "
+        f"{storable(reason).rstrip('.')}, so its anomalies are not up to date. Install or fix it, "
         f"or set `enabled = false` under [plugins.detectors.{kind}]"
     )
 
 
-def _replay(monitor: JobMonitor, subject_id: str, since: datetime, skip: Collection[str]) -> None:
-    connection = monitor.connection
-    repository.rewind_history(connection, subject_id, since)
-    history, start = load_history(connection, subject_id)
-    replay, found = Replay(monitor, subject_id, history, skip), _Anomalies(history, skip)
-    through, saved = start, history.position
-
-    def save(through: datetime) -> int:
-        page = (history.position - 1) // PAGE
-        repository.save_history(connection, subject_id, page, through, replay.encode())
-        return history.position
-
-    for row in observations_after(connection, subject_id, start):
+def _replay(
+    monitor: JobMonitor, subject_id: str, since: datetime, unchecked: dict[str, Unchecked]
+) -> Update:
+    history, start = load_history(monitor.connection, subject_id, before=since)
+    update = Update(subject_id, since, start or BEFORE_ANY_EVENT, unchecked)
+    replay, through, saved = (
+        Replay(monitor, subject_id, history, unchecked),
+        start,
+        history.position,
+    )
+    open_episodes = history.open_episodes()
+    for row in observations_after(monitor.connection, subject_id, update.start):
         # A saved history must hold every observation of its last moment.
         if history.position // PAGE > saved // PAGE and through and row.time > through:
-            saved = save(through)
+            saved = history.position
+            update.add_history((saved - 1) // PAGE, through, replay.encode())
         through = row.time
         if detection := replay.take(row):
-            found.add(detection, through)
+            _follow_episodes(update, history, open_episodes, detection, through)
     if through and history.position > saved:
-        save(through)
-    repository.replace_anomalies(
-        connection, subject_id, start, found.rows, found.cleared, found.retried
-    )
-    repository.write_expected_run(connection, subject_id, _expected_run(replay, through))
-
-
-class _Anomalies:
-    """The anomalies that a replay finds, and the episodes and failures that it ends."""
-
-    def __init__(self, history: SubjectHistory, unchecked: Collection[str]) -> None:
-        self.rows: list[dict[str, Any]] = []
-        self.cleared: dict[str, tuple[datetime, Resolution]] = {}
-        self.retried: dict[str, datetime] = {}
-        self._history = history
-        self._unchecked = unchecked
-        self._open = history.open_episodes()
-
-    def add(self, detection: Detection, time: datetime) -> None:
-        episodes, results = detection.track.episodes, detection.results
-        if episodes.retries and (failure := episodes.failure_retried_by(detection.observation)):
-            self.retried[failure] = time
-        ended = {}
-        if episodes.open:
-            ended = episodes.end_finished(results, detection.observation, self._unchecked)
-        for kind, result in results.items():
-            if result.finding:
-                self.rows.append(self._row(detection, result, result.finding, time))
-                ended |= episodes.end_surplus(kind) if kind in episodes.open else {}
-        if self._open:
-            still_open = self._history.open_episodes()
-            # Those that did not end went with a step that was forgotten.
-            for episode in self._open - still_open:
-                self.cleared[episode] = time, ended.get(episode, Resolution.UNMEASURED)
-            self._open = still_open
-
-    def _row(
-        self, detection: Detection, result: Result, finding: Finding, time: datetime
-    ) -> dict[str, Any]:
-        observation, track, kind = detection.observation, detection.track, finding.kind
-        episode = anomaly_id = id_of(observation.id, kind)
-        is_accepted = result.accepted_ahead or kind in observation.accepted
-        # A low similarity that other findings account for has no life of its own.
-        is_summary = kind == DEVIATION and not result.ongoing
-        if kind not in CHANGES_OF_CODE and not is_summary:
-            episode = track.episodes.join(kind, anomaly_id, result, is_accepted)
-            self._open.add(episode)
-        retry_due = time + timedelta(seconds=result.retry_seconds) if result.retry_seconds else None
-        if retry_due:
-            track.episodes.await_retry(anomaly_id, retry_due, observation)
-        if isinstance(track, Step) and self._history.name_of(track):
-            step = f"Reported by {track.kind}" if observation.is_dataset else f"Step {track.name}"
-            finding = msgspec.structs.replace(finding, details=f"{finding.details} ({step})")
-        return {
-            "id": anomaly_id,
-            "subject_id": observation.subject_id,
-            "job_id": None if observation.is_dataset else observation.subject_id,
-            "run_key": observation.run_key,
-            "observation_id": observation.id,
-            "occasion": observation.id,  # TEMP
-            "announced": result.accepted_ahead,  # TEMP
-            "previous": detection.previous,
-            "began": observation.began,
-            "time": time,
-            "kind": kind,
-            "finding": msgspec.msgpack.encode(finding),
-            "similarity": 1.0 if detection.similarity is None else detection.similarity,
-            "parts": msgspec.msgpack.encode(detection.parts),
-            "accepted_ahead": result.accepted_ahead,
-            "episode": episode,
-            "cleared": time if is_accepted or is_summary else None,
-            "resolution": Resolution.ACCEPTED if is_accepted else None,
-            "retry_due": retry_due,
-            "retried": None,
+        update.add_history((history.position - 1) // PAGE, through, replay.encode())
+    if through and history.last_run:
+        update.expected_run = {
+            "job_id": subject_id,
+            "last_run": history.last_run,
+            "through": through,
         }
+        update.expected_run |= _expectations(history, replay.sensitivity)
+    return update
 
 
-def _expected_run(replay: Replay, through: datetime | None) -> dict[str, Any] | None:
-    history = replay.history
-    if through is None or history.last_run is None:
-        return None
-    due = history.schedule.due(replay.sensitivity)
+def _follow_episodes(
+    update: Update,
+    history: SubjectHistory,
+    was_open: set[str],
+    detection: Detection,
+    time: datetime,
+) -> None:
+    """Record an observation's anomalies, and the episodes and failures that it ends."""
+    episodes, results = detection.track.episodes, detection.results
+    if episodes.retries and (failure := episodes.failure_retried_by(detection.observation)):
+        update.retried[failure] = time
+    ended = {}
+    if episodes.open:
+        ended = episodes.end_finished(results, detection.observation, update.unchecked)
+    for finding in detection.findings:
+        update.anomalies.append(_anomaly(history, detection, finding, time))
+        if finding.kind in episodes.open:
+            was_open.update(episode.id for episode in episodes.open[finding.kind])
+            ended |= episodes.end_surplus(finding.kind)
+    if was_open:
+        # Those that did not end went with a step that was forgotten.
+        for episode in was_open - history.open_episodes():
+            update.cleared[episode] = time, ended.get(episode, Resolution.UNMEASURED)
+            was_open.remove(episode)
+
+
+def _anomaly(
+    history: SubjectHistory, detection: Detection, finding: Finding, time: datetime
+) -> dict[str, Any]:
+    observation, track, kind = detection.observation, detection.track, finding.kind
+    result = detection.results[kind]
+    episode = anomaly_id = id_of(observation.id, kind)
+    is_accepted = result.accepted_ahead or kind in observation.accepted
+    # A low similarity that other findings account for has no life of its own.
+    is_summary = kind == DEVIATION and not result.ongoing
+    if kind not in CHANGES_OF_CODE and not is_summary:
+        episode = track.episodes.join(kind, anomaly_id, result, is_accepted)
+    retry_due = time + timedelta(seconds=result.retry_seconds) if result.retry_seconds else None
+    if retry_due:
+        track.episodes.await_retry(anomaly_id, retry_due, observation)
+    if isinstance(track, Step) and history.name_of(track):
+        step = f"Reported by {track.kind}" if observation.is_dataset else f"Step {track.name}"
+        finding = msgspec.structs.replace(finding, details=f"{finding.details} ({step})")
+    return {
+        "id": anomaly_id,
+        "subject_id": observation.subject_id,
+        "job_id": None if observation.is_dataset else observation.subject_id,
+        "run_key": observation.run_key,
+        "observation_id": observation.id,
+        "occasion": observation.id,  # TEMP
+        "announced": result.accepted_ahead,  # TEMP
+        "previous": detection.previous,
+        "began": observation.began,
+        "time": time,
+        "kind": kind,
+        "finding": msgspec.msgpack.encode(finding),
+        "similarity": 1.0 if detection.similarity is None else detection.similarity,
+        "parts": msgspec.msgpack.encode(detection.parts),
+        "accepted_ahead": result.accepted_ahead,
+        "episode": episode,
+        "cleared": time if is_accepted or is_summary else None,
+        "resolution": Resolution.ACCEPTED if is_accepted else None,
+        "retry_due": retry_due,
+        "retried": None,
+    }
+
+
+def _expectations(history: SubjectHistory, sensitivity: float) -> dict[str, Any]:
+    due = history.schedule.due(sensitivity)
     durations = history.whole.history.metrics.get(DURATION)
     took = durations.summary() if durations and durations.count >= MIN_RUNS_FOR_A_DURATION else None
-    overrun = max(2 * took.p95, MIN_OVERRUN_SECONDS) / replay.sensitivity if took else 0
+    overrun = max(2 * took.p95, MIN_OVERRUN_SECONDS) / sensitivity if took else 0
     return {
-        "last_run": history.last_run,
-        "through": through,
         "expected": from_seconds(due.expected) if due else None,
         "due": from_seconds(due.overdue) if due else None,
         "interval_seconds": due.interval if due else None,

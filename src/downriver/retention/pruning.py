@@ -15,7 +15,6 @@ from downriver.model.times import BEFORE_ANY_EVENT, EPOCH
 from downriver.monitoring.history import History
 from downriver.monitoring.steps import MIN_HEARTBEATS, WINDOW, Windows
 from downriver.projection.projector import catch_up, stored_identities
-from downriver.projection.runs import add_executions, count_pruned
 from downriver.retention.selection import (
     AT_EACH_END,
     MAX_TRAINING_RUNS,
@@ -30,6 +29,7 @@ from downriver.store.incidents import mark_changed
 from downriver.store.observations import BEHAVIOUR
 from downriver.store.publications import lowest_position
 from downriver.store.retention import Subject
+from downriver.store.runs import add_executions, count_pruned
 from downriver.store.store import Connection, Store
 
 RUNS_AT_ONCE = 1_000

@@ -11,7 +11,7 @@ import msgspec
 
 from downriver.incidents.board import IncidentBoard
 from downriver.lineage.edges import Signature
-from downriver.lineage.graph import LineageGraph
+from downriver.lineage.graph import stored_graph
 from downriver.model.anomalies import CHANGES_OF_CODE
 from downriver.model.incidents import IncidentStatus
 from downriver.model.names import Identities, Name, id_of
@@ -235,7 +235,7 @@ def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[Any]:  
 
     kept = {
         anomaly.id
-        for incident in IncidentBoard(LineageGraph(connection, None)).outlines()
+        for incident in IncidentBoard(stored_graph(connection)).outlines()
         if incident.status is not IncidentStatus.RESOLVED
         or any(anomaly.time >= horizon for anomaly in incident.anomalies)
         for anomaly in incident.anomalies

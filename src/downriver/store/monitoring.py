@@ -19,6 +19,7 @@ from sqlalchemy import (
     LargeBinary,
     bindparam,
     exists,
+    func,
     select,
 )
 
@@ -30,7 +31,6 @@ from downriver.model.anomalies import (
     SimilarityPart,
     StoredAnomaly,
 )
-from downriver.model.events import storable
 from downriver.model.names import Name
 from downriver.model.profiles import ScheduleSummary
 from downriver.model.runs import CLOCK_SKEW, RunState
@@ -112,21 +112,20 @@ anomalies = derived_table(
 
 # The detectors that a subject's latest observations did not go through: missing, or failed.
 unchecked = derived_table(
-    "unchecked", key("subject_id"), key("kind"), required("has_raised", Boolean)
+    "unchecked", key("subject_id"), key("kind"), required("has_raised", Boolean), required("reason")
 )
 
-SUBJECT = bindparam("subject", type_=Text)
+# Histories are kept for the last few pages of observations, and for every tenth page.
+PAGES_KEPT = 3
+MILESTONE = 10
+DETECTOR_PLACE = "the detector "
 
+FINDING = msgspec.msgpack.Decoder(Finding)
+PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
+SEQS = msgspec.msgpack.Decoder(list[int])
+BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
 
-def subject_names(connection: Connection, subject_ids: Collection[str]) -> dict[str, str]:
-    return {
-        row.id: row.name
-        for table in (jobs, datasets)
-        for row in select_in(connection, select(*table.c["id", "name"]), table.c.id, subject_ids)
-    }
-
-
-STALE = select(stale_jobs.c.job_id).order_by(stale_jobs.c.job_id)
+SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)
 CLAIM = stale_jobs.delete().where(stale_jobs.c.job_id == SUBJECT).returning(stale_jobs.c.since)
 _OTHER = signatures.alias()
 SAME_QUERY = (
@@ -134,6 +133,97 @@ SAME_QUERY = (
     .join(_OTHER, _OTHER.c.reading == signatures.c.reading)
     .where(_OTHER.c.job_id != signatures.c.job_id)
 )
+SECOND_EVENT = select(dataset_events.c.id).filter_by(dataset_id=datasets.c.id).limit(1).offset(1)
+REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
+NAMES = {table: select(*table.c["id", "name"]) for table in (jobs, datasets)}
+STALE, UNCHECKED = select(stale_jobs), select(unchecked)
+
+LATEST = select(histories).filter_by(subject_id=SUBJECT).order_by(histories.c.page.desc()).limit(1)
+LATEST_BEFORE = LATEST.where(histories.c.through < TIME)
+_HISTORIES = histories.delete().filter_by(subject_id=SUBJECT)
+REWIND = _HISTORIES.where(histories.c.through >= TIME)
+THIN = _HISTORIES.where(histories.c.page <= bindparam("old"), histories.c.page % MILESTONE != 0)
+
+_UNCHECKED = select(unchecked.c.kind).filter_by(subject_id=SUBJECT)
+_REDONE = (anomalies.c.subject_id == SUBJECT) & anomalies.c.kind.not_in(_UNCHECKED)
+_UPDATE = anomalies.update()
+UNDO = (
+    anomalies.delete().where(_REDONE, anomalies.c.time > TIME),
+    _UPDATE.where(_REDONE, anomalies.c.retried > TIME).values(retried=None),
+    _UPDATE.where(_REDONE, anomalies.c.cleared > TIME).values(cleared=None, resolution=None),
+)
+RETRY = _UPDATE.where(anomalies.c.id == bindparam("failure"))
+CLEAR = _UPDATE.where(anomalies.c.episode == bindparam("ended"), anomalies.c.cleared.is_(None))
+
+_LATER, _DUE = runs.alias(), anomalies.c.retry_due
+_IS_RETRYING = exists().where(
+    _LATER.c.job_id == anomalies.c.job_id,
+    _LATER.c.last_seen >= anomalies.c.time,
+    _LATER.c.first_seen.between(anomalies.c.time, _DUE),
+    _LATER.c.state == RunState.RUNNING,
+)
+_WAS_NOT_RETRIED = (
+    anomalies.c.retried.is_(None) & (anomalies.c.retry_due < bindparam("now")) & ~_IS_RETRYING
+)
+_ANOMALIES = (
+    select(anomalies, *runs.c["run_id", "signature_id", "user"], *jobs.c["namespace", "name"])
+    .add_columns(datasets.c.name.label("dataset"))
+    .join(runs, runs.c.id == anomalies.c.run_key)
+    .outerjoin(jobs, jobs.c.id == anomalies.c.job_id)
+    .outerjoin(datasets, datasets.c.id == anomalies.c.subject_id)
+    .where(anomalies.c.subject_id.in_(bindparam("subjects", expanding=True)))
+    .where(_DUE.is_(None) | _WAS_NOT_RETRIED)
+)
+OPEN = _ANOMALIES.where(anomalies.c.cleared.is_(None))
+CLEARED_SINCE = _ANOMALIES.where(anomalies.c.cleared >= bindparam("since"))
+
+
+class DatasetEvent(NamedTuple):
+    run_key: str
+    dataset_id: str
+    time: datetime
+    has_metrics: bool
+
+
+class Unchecked(NamedTuple):
+    has_raised: bool
+    reason: str
+
+
+class Update(msgspec.Struct):
+    """All that changes when one subject is examined from `since` on."""
+
+    subject_id: str
+    since: datetime
+    start: datetime
+    """The end of the history that was replayed from. What was found after it is replaced."""
+    unchecked: Mapping[str, Unchecked]
+    histories: dict[int, tuple[datetime, bytes]] = {}
+    """By page: how far each reaches, and its state."""
+    anomalies: list[dict[str, Any]] = []
+    cleared: dict[str, tuple[datetime, Resolution]] = {}
+    """By episode."""
+    retried: dict[str, datetime] = {}
+    """By anomaly."""
+    expected_run: dict[str, Any] | None = None
+
+    def add_history(self, page: int, through: datetime, state: bytes) -> None:
+        self.histories[page] = through, state
+        if (page - PAGES_KEPT) % MILESTONE:
+            self.histories.pop(page - PAGES_KEPT, None)
+
+
+def add_dataset_events(connection: Connection, events: Sequence[DatasetEvent]) -> None:
+    """Record Dataset events as observations of their datasets.
+
+    Most datasets state one schema and no more. Those have nothing to examine, and get no history.
+    """
+    rows = [{"id": e.run_key, "dataset_id": e.dataset_id, "time": e.time} for e in events]
+    upsert(connection, dataset_events, rows)
+    found = select_in(connection, REPEATED, datasets.c.id, {e.dataset_id for e in events})
+    repeated = {dataset_id for (dataset_id,) in found}
+    due = [e for e in events if e.has_metrics or e.dataset_id in repeated]
+    mark_stale(connection, [(e.dataset_id, e.time) for e in due])
 
 
 def mark_stale(connection: Connection, changes: Iterable[tuple[str, datetime]]) -> None:
@@ -165,7 +255,12 @@ def later_readers(
 
 
 def stale_subjects(connection: Connection) -> list[str]:
-    return list(connection.scalars(STALE))
+    return sorted(connection.scalars(STALE))
+
+
+def read_stale(connection: Connection, subject_ids: Collection[str]) -> dict[str, datetime]:
+    rows = select_in(connection, STALE, stale_jobs.c.job_id, subject_ids)
+    return {row.job_id: row.since for row in rows}
 
 
 def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
@@ -174,51 +269,41 @@ def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
     return since
 
 
-class DatasetEvent(NamedTuple):
-    run_key: str
-    dataset_id: str
-    time: datetime
-    has_metrics: bool
+def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
+    """Store what was found of some subjects, which are then no longer stale."""
+    delete_in(connection, stale_jobs.c.job_id, [update.subject_id for update in updates])
+    _write_unchecked(connection, updates)
+    execute_many(
+        connection, REWIND, [{"subject": u.subject_id, "moment": u.since} for u in updates]
+    )
+    saved = [
+        {"subject_id": update.subject_id, "page": page, "through": through, "state": state}
+        for update in updates
+        for page, (through, state) in update.histories.items()
+    ]
+    upsert(connection, histories, saved)
+    pages = {update.subject_id: max(update.histories, default=0) - PAGES_KEPT for update in updates}
+    execute_many(
+        connection, THIN, [{"subject": key, "old": n} for key, n in pages.items() if n > 0]
+    )
 
+    starts = [{"subject": update.subject_id, "moment": update.start} for update in updates]
+    for statement in UNDO:
+        execute_many(connection, statement, starts)
+    insert(connection, anomalies, [row for update in updates for row in update.anomalies])
+    ends = [
+        {"ended": episode, "cleared": time, "resolution": resolution}
+        for update in updates
+        for episode, (time, resolution) in update.cleared.items()
+    ]
+    execute_many(connection, CLEAR, ends)
+    tries = [{"failure": key, "retried": time} for u in updates for key, time in u.retried.items()]
+    execute_many(connection, RETRY, tries)
 
-SECOND_EVENT = (
-    select(dataset_events.c.id)
-    .where(dataset_events.c.dataset_id == datasets.c.id)
-    .limit(1)
-    .offset(1)
-)
-REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
-
-
-def add_dataset_events(connection: Connection, events: Sequence[DatasetEvent]) -> None:
-    """Record Dataset events as observations of their datasets.
-
-    Most datasets state one schema and no more. Those have nothing to examine, and get no history.
-    """
-    rows = [{"id": e.run_key, "dataset_id": e.dataset_id, "time": e.time} for e in events]
-    upsert(connection, dataset_events, rows)
-    found = select_in(connection, REPEATED, datasets.c.id, {e.dataset_id for e in events})
-    repeated = {dataset_id for (dataset_id,) in found}
-    due = [e for e in events if e.has_metrics or e.dataset_id in repeated]
-    mark_stale(connection, [(e.dataset_id, e.time) for e in due])
-
-
-def has_observations(connection: Connection) -> bool:
-    """Say whether any run or Dataset event has been examined."""
-    return connection.scalar(select(histories.c.page).limit(1)) is not None
-
-
-# Histories are kept for the last few pages of observations, and for every tenth page.
-PAGES_KEPT = 3
-MILESTONE = 10
-_OWN_HISTORY = histories.c.subject_id == SUBJECT
-LATEST = select(histories).where(_OWN_HISTORY).order_by(histories.c.page.desc()).limit(1)
-LATEST_BEFORE = LATEST.where(histories.c.through < bindparam("time"))
-REWIND = histories.delete().where(_OWN_HISTORY, histories.c.through >= bindparam("time"))
-THIN = histories.delete().where(
-    _OWN_HISTORY, histories.c.page <= bindparam("old"), histories.c.page % MILESTONE != 0
-)
-UNEXPECT = expected_runs.delete().where(expected_runs.c.job_id == SUBJECT)
+    upsert(connection, expected_runs, [u.expected_run for u in updates if u.expected_run])
+    delete_in(
+        connection, expected_runs.c.job_id, [u.subject_id for u in updates if not u.expected_run]
+    )
 
 
 def read_history(
@@ -226,28 +311,13 @@ def read_history(
 ) -> tuple[bytes, datetime] | None:
     """Read the latest history, or the latest from `before`, with the time that it reaches."""
     query = LATEST_BEFORE if before else LATEST
-    row = connection.execute(query, {"subject": subject_id, "time": before}).first()
+    row = connection.execute(query, {"subject": subject_id, "moment": before}).first()
     return (row.state, row.through) if row else None
 
 
-def save_history(
-    connection: Connection, subject_id: str, page: int, through: datetime, state: bytes
-) -> None:
-    row = {"subject_id": subject_id, "page": page, "through": through, "state": state}
-    upsert(connection, histories, [row])
-    if page >= PAGES_KEPT:
-        connection.execute(THIN, {"subject": subject_id, "old": page - PAGES_KEPT})
-
-
-def rewind_history(connection: Connection, subject_id: str, since: datetime) -> None:
-    execute_many(connection, REWIND, [{"subject": subject_id, "time": since}])
-
-
-def write_expected_run(connection: Connection, job_id: str, row: dict[str, Any] | None) -> None:
-    if row:
-        upsert(connection, expected_runs, [{"job_id": job_id, **row}])
-    else:
-        execute_many(connection, UNEXPECT, [{"subject": job_id}])
+def has_observations(connection: Connection) -> bool:
+    """Say whether any run or Dataset event has been examined."""
+    return connection.scalar(select(histories.c.page).limit(1)) is not None
 
 
 def read_schedule(connection: Connection, job_id: str) -> ScheduleSummary | None:
@@ -264,66 +334,11 @@ def job_name(connection: Connection, job_id: str) -> Name:
     return Name(*connection.execute(query).one())
 
 
-_UNCHECKED = select(unchecked.c.kind).where(unchecked.c.subject_id == SUBJECT)
-_REDONE = (anomalies.c.subject_id == SUBJECT) & anomalies.c.kind.not_in(_UNCHECKED)
-_AFTER = bindparam("after", type_=Moment)
-UNDO = (
-    anomalies.delete().where(_REDONE, anomalies.c.time > _AFTER),
-    anomalies.update().where(_REDONE, anomalies.c.retried > _AFTER).values(retried=None),
-    anomalies.update()
-    .where(_REDONE, anomalies.c.cleared > _AFTER)
-    .values(cleared=None, resolution=None),
-)
-RETRY = anomalies.update().where(anomalies.c.id == bindparam("failure"))
-CLEAR = anomalies.update().where(
-    anomalies.c.episode == bindparam("ended"), anomalies.c.cleared.is_(None)
-)
-FINDING = msgspec.msgpack.Decoder(Finding)
-PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
-SEQS = msgspec.msgpack.Decoder(list[int])
-BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
-_LATER, _DUE = runs.alias(), anomalies.c.retry_due
-_IS_RETRYING = exists().where(
-    _LATER.c.job_id == anomalies.c.job_id,
-    _LATER.c.last_seen >= anomalies.c.time,
-    _LATER.c.first_seen.between(anomalies.c.time, _DUE),
-    _LATER.c.state == RunState.RUNNING,
-)
-_WAS_NOT_RETRIED = (
-    anomalies.c.retried.is_(None) & (anomalies.c.retry_due < bindparam("now")) & ~_IS_RETRYING
-)
-_ANOMALIES = (
-    select(anomalies, *runs.c["run_id", "signature_id", "user"], *jobs.c["namespace", "name"])
-    .add_columns(datasets.c.name.label("dataset"))
-    .join(runs, runs.c.id == anomalies.c.run_key)
-    .outerjoin(jobs, jobs.c.id == anomalies.c.job_id)
-    .outerjoin(datasets, datasets.c.id == anomalies.c.subject_id)
-    .where(anomalies.c.subject_id.in_(bindparam("subjects", expanding=True)))
-    .where(_DUE.is_(None) | _WAS_NOT_RETRIED)
-)
-OPEN = _ANOMALIES.where(anomalies.c.cleared.is_(None))
-CLEARED_SINCE = _ANOMALIES.where(anomalies.c.cleared >= bindparam("since"))
-
-
-def replace_anomalies(
-    connection: Connection,
-    subject_id: str,
-    after: datetime | None,
-    rows: Sequence[Mapping[str, Any]],
-    cleared: Mapping[str, tuple[datetime, Resolution]],
-    retried: Mapping[str, datetime],
-) -> None:
-    """Replace what was found after a time, but for the kinds that are unchecked.
-
-    `cleared` is by episode, and `retried` by anomaly.
-    """
-    for statement in UNDO:
-        asked = {"subject": subject_id, "after": after or BEFORE_ANY_EVENT}
-        execute_many(connection, statement, [asked])
-    insert(connection, anomalies, rows)
-    ends = [{"ended": key, "cleared": at, "resolution": how} for key, (at, how) in cleared.items()]
-    execute_many(connection, CLEAR, ends)
-    execute_many(connection, RETRY, [{"failure": k, "retried": at} for k, at in retried.items()])
+def subject_names(connection: Connection, subject_ids: Collection[str]) -> dict[str, str]:
+    found = (
+        select_in(connection, query, table.c.id, subject_ids) for table, query in NAMES.items()
+    )
+    return {row.id: row.name for rows in found for row in rows}
 
 
 def read_anomalies(
@@ -342,6 +357,54 @@ def read_anomalies(
 def anomaly_ids(connection: Connection, subject_id: str) -> set[str]:
     query = select(anomalies.c.id).where(anomalies.c.subject_id == subject_id)
     return set(connection.scalars(query))
+
+
+def runs_of(subject_id: str, *, is_job: bool) -> ColumnElement[bool]:
+    """Select a job's rows of `runs`, or those of a dataset's own events."""
+    if is_job:
+        return runs.c.job_id == subject_id
+    return runs.c.id.in_(select(dataset_events.c.id).filter_by(dataset_id=subject_id))
+
+
+def unchecked_kinds(connection: Connection) -> set[str]:
+    """List the kinds whose detector was missing or failed, so that their absence proves nothing."""
+    return set(connection.scalars(select(unchecked.c.kind).distinct()))
+
+
+def read_unchecked(connection: Connection, subject_id: str) -> dict[str, Unchecked]:
+    rows = select_in(connection, UNCHECKED, unchecked.c.subject_id, [subject_id])
+    return {row.kind: Unchecked(row.has_raised, row.reason) for row in rows}
+
+
+def check_again(connection: Connection, kinds: Collection[str]) -> None:
+    """Have every subject for which these kinds are unchecked examined from its beginning."""
+    rows = select_in(connection, UNCHECKED, unchecked.c.kind, kinds)
+    mark_stale(connection, [(row.subject_id, BEFORE_ANY_EVENT) for row in rows])
+    delete_in(connection, unchecked.c.kind, kinds)
+    _report_unchecked(connection)
+
+
+def _write_unchecked(connection: Connection, updates: Sequence[Update]) -> None:
+    rows = [
+        {"subject_id": update.subject_id, "kind": kind, **why._asdict()}
+        for update in updates
+        for kind, why in update.unchecked.items()
+    ]
+    if rows or unchecked_kinds(connection):
+        delete_in(connection, unchecked.c.subject_id, [update.subject_id for update in updates])
+        insert(connection, unchecked, rows)
+        _report_unchecked(connection)
+
+
+def _report_unchecked(connection: Connection) -> None:
+    """List each unchecked kind among what was skipped, which `status` and every answer show."""
+    connection.execute(skipped.delete().where(skipped.c.place.startswith(DETECTOR_PLACE)))
+    reasons = select(unchecked.c.kind, func.min(unchecked.c.reason)).group_by(unchecked.c.kind)
+    rows = [
+        {"place": f"{DETECTOR_PLACE}{kind!r}", "reason": reason}
+        for kind, reason in connection.execute(reasons)
+    ]
+    insert(connection, skipped, rows)
 
 
 def _stored(connection: Connection, row: Any, now: datetime) -> StoredAnomaly:
@@ -386,51 +449,3 @@ def _was_cleared_first(connection: Connection, anomaly: Any) -> bool:
     if own is None or clearing is None:
         return False
     return max(SEQS.decode(clearing)) < max(SEQS.decode(own))
-
-
-def runs_of(subject_id: str, *, is_job: bool) -> ColumnElement[bool]:
-    """Select a job's rows of `runs`, or those of a dataset's own events."""
-    if is_job:
-        return runs.c.job_id == subject_id
-    return runs.c.id.in_(
-        select(dataset_events.c.id).where(dataset_events.c.dataset_id == subject_id)
-    )
-
-
-def unchecked_kinds(connection: Connection) -> set[str]:
-    """List the kinds whose detector was missing or failed, so that their absence proves nothing."""
-    return set(connection.scalars(select(unchecked.c.kind).distinct()))
-
-
-def read_unchecked(connection: Connection, subject_id: str) -> dict[str, bool]:
-    """Say, for each kind that is unchecked for a subject, whether its detector raised."""
-    rows = connection.execute(
-        _UNCHECKED.add_columns(unchecked.c.has_raised), {"subject": subject_id}
-    )
-    return {row.kind: row.has_raised for row in rows}
-
-
-def write_unchecked(
-    connection: Connection, subject_id: str, raised: Mapping[str, bool], reasons: Mapping[str, str]
-) -> None:
-    """Replace a subject's unchecked kinds, and have `status` give the reasons."""
-    earlier = read_unchecked(connection, subject_id)
-    delete_in(connection, unchecked.c.subject_id, [subject_id])
-    rows = [{"subject_id": subject_id, "kind": k, "has_raised": v} for k, v in raised.items()]
-    insert(connection, unchecked, rows)
-    notes = [{"place": _place(kind), "reason": storable(why)} for kind, why in reasons.items()]
-    upsert(connection, skipped, notes)
-    if mended := earlier.keys() - raised.keys():
-        delete_in(connection, skipped.c.place, map(_place, mended - unchecked_kinds(connection)))
-
-
-def check_again(connection: Connection, kinds: Collection[str]) -> None:
-    """Have every subject for which these kinds are unchecked examined from its beginning."""
-    subjects = select_in(connection, select(unchecked.c.subject_id), unchecked.c.kind, kinds)
-    mark_stale(connection, [(subject_id, BEFORE_ANY_EVENT) for (subject_id,) in subjects])
-    delete_in(connection, unchecked.c.kind, kinds)
-    delete_in(connection, skipped.c.place, map(_place, kinds))
-
-
-def _place(kind: str) -> str:
-    return f"the detector '{kind}'"

@@ -10,7 +10,6 @@ import msgspec
 from sqlalchemy import Column, Connection, bindparam, func, null, select
 
 from downriver.model.profiles import RunBehaviour
-from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.durable import releases
 from downriver.store.graph_tables import accesses, datasets, jobs, schemas, signatures
 from downriver.store.monitoring import dataset_events
@@ -69,12 +68,12 @@ ACCESSES = (
 
 
 def observations_after(
-    connection: Connection, subject_id: str, time: datetime | None
+    connection: Connection, subject_id: str, time: datetime
 ) -> Iterator[ObservedRow]:
     """Read a job's or a dataset's observations, in event order."""
 
     def pages(query: Query) -> Iterator[ObservedRow]:
-        asked = {"subject": subject_id, "after": time or BEFORE_ANY_EVENT, "key": None}
+        asked = {"subject": subject_id, "after": time, "key": None}
         while page := _rows(connection, query, asked):
             yield from page
             if len(page) < READ_AT_ONCE:

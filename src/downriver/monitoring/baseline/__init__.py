@@ -22,9 +22,8 @@ from downriver.monitoring.baseline.forecast import (
 )
 from downriver.monitoring.baseline.precedents import Extremes, Origin, Precedent, Precedents
 from downriver.monitoring.baseline.tolerance import Tolerance
+from downriver.monitoring.episodes import Excursion
 
-CALM_TIME = 2.5 * HOUR
-MIN_CALM_POINTS, MAX_CALM_POINTS = 9, 36
 LASTING_POINTS, SURELY_LASTING_POINTS = 7, 60
 WARM_UP_POINTS = 14
 PRECEDENT_MARGIN = 1.55
@@ -61,27 +60,6 @@ class Score(Struct):
     forecast: Forecast | None = None
     collapse: Collapse | None = None
     """The one under way after this point."""
-
-
-class Excursion(Struct, array_like=True):
-    """A stretch of abnormal points, which keeps an episode open while the metric flaps.
-
-    It ends after some hours of calm, or after a run of calm points that grows with it.
-    """
-
-    start: float
-    latest: float
-    is_first_sight: bool
-    """It began at an hour that had not been seen, so it may be part of a season."""
-    abnormal: int = 0
-    calm: int = 0
-    has_collapsed: bool = False
-
-    def ends_with_calm_at(self, seconds: float) -> bool:
-        calm, quiet = self.calm + 1, seconds - self.latest
-        if quiet >= (CALM_TIME if calm > 1 else DAY / 2):
-            return True
-        return calm >= min(MIN_CALM_POINTS + 3 * (self.abnormal - 1), MAX_CALM_POINTS)
 
 
 class Streak(Struct, array_like=True):
