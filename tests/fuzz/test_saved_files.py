@@ -7,6 +7,7 @@ import lzma
 import zipfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import downriver
@@ -23,10 +24,11 @@ from tests.fuzz import samples
 def ingested(argument):
     """Without the time of an event that is dated at the ingest."""
     streams = open_streams([argument], ReadOptions(), None)
-    readings = [reading for stream in streams for reading in stream.readings]
-    if rejections := [reading.problem for reading in readings if isinstance(reading, Rejected)]:
+    items = [reading for stream in streams for reading in stream.readings]
+    if rejections := [reading.problem for reading in items if isinstance(reading, Rejected)]:
         raise InputError(rejections[0].reason)
-    events = [reading.event for reading in readings if isinstance(reading, SourceEvent)]
+    events = [reading.event for reading in items if isinstance(reading, SourceEvent)]
+    events = [msgspec.json.decode(e) if isinstance(e, msgspec.Raw) else e for e in events]
     return [event if "run" in event else event | {"eventTime": None} for event in events]
 
 
@@ -131,6 +133,11 @@ def test_sql_that_was_pasted_from_a_web_page(reader):
     assert reading(reader, samples.SCRIPT.replace(" ", "\xa0").encode()) == as_usual(reader)
 
 
+def test_a_change_whose_sql_was_pasted_from_a_web_page():
+    pasted = {"kind": "logic", "dataset": "t", "sql": "SELECT\xa01"}
+    assert reading("each changes.jsonl", json.dumps(pasted).encode())[0].sql == "SELECT 1"
+
+
 def test_sql_files_that_were_joined_keep_their_byte_order_marks(catalog):
     parts = ["INSERT INTO b SELECT x FROM a;\n", "INSERT INTO c SELECT x FROM b;\n"]
     Path("all.sql").write_bytes(b"".join(part.encode("utf-8-sig") for part in parts) + b"\x1a")
@@ -139,7 +146,7 @@ def test_sql_files_that_were_joined_keep_their_byte_order_marks(catalog):
     assert downriver.sql_lineage(read_sql_file("all.sql")).tables == (("a", "b"), ("b", "c"))
 
 
-def test_a_change_in_any_letter_case_and_date_spelling():
+def test_a_change_in_any_letter_case_and_date_format():
     typed = {"Kind": "Lose rows", "DATASET": "T", "Time": "13/01/2026", "Outcomes": {"U": "Fails"}}
     (found,) = reading("train changes.jsonl", json.dumps(typed).encode())
     assert (found.change.kind, found.change.dataset) == ("lose_rows", "T")

@@ -3,7 +3,7 @@ import pytest
 
 from downriver.infer.pipeline import infer
 from downriver.infer.scanning.scan import Selection, scan
-from tests.infer.saved import PRICES, SAVED, german, spelled
+from tests.infer.saved import PRICES, SAVED, as_csv, german
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -29,7 +29,7 @@ def test_what_a_csv_file_leaves_open_is_said(tmp_path):
 
 
 def test_units_and_totals_are_no_rows(shop, tmp_path):
-    header, rows = spelled(shop, ";", number=german).split("\r\n", 1)
+    header, rows = as_csv(shop, ";", number=german).split("\r\n", 1)
     (tmp_path / "t.csv").write_text(f"{header}\n;;;EUR\n{rows}Total;;;1.234,00\n", "utf-8")
     found = infer({"db": tmp_path})
     assert (found.scanned[0].rows, found.primary_keys["db.t"]) == (600, ("Order No",))
@@ -97,7 +97,7 @@ def test_a_late_row_shows_that_the_day_comes_first(tmp_path):
     ("name", "cells", "cause"),
     [("shipped_on", ["45292", "45300,5"], "numbers for days"), ("mass", ["5 kg", "7 kg"], "unit")],
 )
-def test_what_is_left_as_it_is_spelled_is_named(tmp_path, name, cells, cause):
+def test_what_is_left_as_text_is_named(tmp_path, name, cells, cause):
     _, clean, (said,) = one_column(tmp_path, name, cells)
     assert clean == cells
     assert cause in said

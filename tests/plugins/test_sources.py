@@ -7,6 +7,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import downriver
@@ -79,7 +80,8 @@ def test_it_refuses_a_setting_that_it_does_not_have(name):
 def test_it_reads_its_format_as_valid_events(name):
     items = read(name, sample_of(name))
     assert all(isinstance(item, SourceItem) and not isinstance(item, Rejected) for item in items)
-    assert [read_event(item.event) for item in items if isinstance(item, SourceEvent)]
+    events = [msgspec.json.encode(item.event) for item in items if isinstance(item, SourceEvent)]
+    assert [read_event(json.loads(event)) for event in events]
 
 
 @pytest.mark.parametrize("name", FILE_SOURCES)

@@ -20,6 +20,7 @@ from downriver.model.reports import Problem
 from downriver.redaction import Hasher
 from downriver.sources.files import open_file
 from downriver.sources.json_values import Located, read_values
+from downriver.sources.sql_text import plain_sql
 from downriver.sources.tabular.locale import parse_timestamp
 from downriver.sources.tabular.tables import by_column
 from downriver.sql.redaction import redact_code
@@ -30,7 +31,7 @@ T = TypeVar("T")
 def read_changes(argument: str) -> Iterator[tuple[str, Change] | Problem]:
     """Yield each change with its place. Raises `InputError` if the file holds none."""
     item = None
-    for item in _read_each(argument, read_change):
+    for item in _read_each(argument, _change):
         yield item
     if item is None:
         raise InputError(f"{argument} holds no change")
@@ -56,10 +57,15 @@ def _read_each(
             yield Problem(item.where, str(error))
 
 
+def _change(fields: dict[str, Any]) -> Change:
+    change = read_change(fields)
+    return msgspec.structs.replace(change, sql=plain_sql(change.sql)) if change.sql else change
+
+
 def _labelled(document: dict[str, Any], literal_key: str | None) -> LabelledChange:
     fields = by_column(document)
     outcomes, time = fields.pop("outcomes", None), fields.get("time")
-    change = read_change(fields)
+    change = _change(fields)
     if change.sql:
         sql = redact_code(change.sql, None, Hasher.for_setting(literal_key))
         change = msgspec.structs.replace(change, sql=sql)

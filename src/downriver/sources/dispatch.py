@@ -47,7 +47,7 @@ FILE_ORDER = (
 URL_ORDER = ("database", "marquez")
 
 IS_URL = re.compile(r"[A-Za-z][\w+.-]+://")
-STORE_SUFFIXES = {"", "-wal", "-shm", ".lock", ".lock-queue"}
+STORE_SUFFIXES = {"", "-wal", "-shm", ".lock", ".lock-queue", ".lock-log", ".lock-log-queue"}
 MAX_PIECE = 1_000
 
 

@@ -52,30 +52,31 @@ def decode_json(text: str | bytes) -> Any:
         raise InputError(_describe(error)) from None
 
 
-def read_values(file: InputFile) -> Iterator[Located | Rejected]:
+def read_values(file: InputFile, *, raw: bool = False) -> Iterator[Located | Rejected]:
     """Yield each object with its line.
 
     In JSON Lines a malformed object costs only its line. Elsewhere nothing shows where it ends, so
-    the rest of the file is not read.
+    the rest of the file is not read. With `raw`, a line may be left undecoded, as `msgspec.Raw`.
     """
     is_lines = not file.head.lstrip().startswith("[") and WHOLE_LINE_OBJECT.search(file.head)
     try:
         with file.text() as text:
             if is_lines:
-                yield from _read_lines(text, file.label)
+                yield from _read_lines(text, file.label, raw)
             else:
                 yield from _read_blocks(iter(lambda: text.read(BLOCK), ""), file.label, 1, "file")
     except READ_ERRORS as error:
         yield rejected(file.label, describe_read_error(error))
 
 
-def _read_lines(text: IO[str], label: str) -> Iterator[Located | Rejected]:
+def _read_lines(text: IO[str], label: str, raw: bool) -> Iterator[Located | Rejected]:
+    decode = msgspec.json.Decoder(msgspec.Raw if raw else dict).decode
     for number, line in enumerate(iter(lambda: text.readline(BLOCK), ""), 1):
         try:
-            value = msgspec.json.decode(line) if len(line) < BLOCK else None
+            value = decode(line) if line[0] == "{" and len(line) < BLOCK else None
         except (ValueError, RecursionError):
             value = None
-        if isinstance(value, dict):
+        if value is not None:
             yield Located(f"{label}:{number}", value)
         else:
             blocks = _blocks_of_line(line, text)

@@ -27,7 +27,7 @@ class OpenLineageFiles:
 
     def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
         for file in files:
-            for item in read_values(file):
+            for item in read_values(file, raw=True):
                 yield SourceEvent(item.where, item.value) if isinstance(item, Located) else item
 
 

@@ -11,8 +11,14 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from downriver.connectors.base import quoted
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Rows, file_id
-from downriver.infer.scanning.csv_cells import Cells, is_id, summary_rows, typed_columns
-from downriver.infer.scanning.csv_header import Header, find_header
+from downriver.infer.scanning.csv_columns import (
+    Cells,
+    Header,
+    find_header,
+    is_id,
+    summary_rows,
+    typed_columns,
+)
 from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError

@@ -19,8 +19,8 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from downriver.connectors.base import quoted
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Listed, Rows, file_id
+from downriver.infer.scanning.csv_columns import Header, find_header
 from downriver.infer.scanning.csv_files import PADDING, only_ids, table_of
-from downriver.infer.scanning.csv_header import Header, find_header
 from downriver.infer.scanning.duck import raw_columns
 from downriver.infer.scanning.encoding import StreamedColumn, streamed
 from downriver.infer.scanning.file_tables import FileTable

@@ -5,7 +5,7 @@ A bookmark holds a position and nothing of the log's text. What connections had 
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import groupby, takewhile
 from threading import Event
@@ -222,7 +222,12 @@ class LogReader:
 
     def _marked(self, log: LogFile, items: Iterator[SourceItem]) -> Iterator[SourceItem]:
         key = self._prefix + log.identity
-        return (replace(r, bookmark=key) if isinstance(r, SourceEvent) else r for r in items)
+        for item in items:
+            yield (
+                SourceEvent(item.where, item.event, bookmark=key)
+                if isinstance(item, SourceEvent)
+                else item
+            )
 
     def _start(self, log: LogFile) -> Cursor:
         taken = self._taken_from(log)
