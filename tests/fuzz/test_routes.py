@@ -62,13 +62,13 @@ def ask(http, method, path, fields, given):
     needed = {name: http.sound.get(name, "x") for name, (_, must) in fields.items() if must}
     body, query = {}, []
     for name, value in (needed | given).items():
-        spelled = quote(str(value)[:3_000], safe="", errors="surrogatepass")
+        written = quote(str(value)[:3_000], safe="", errors="surrogatepass")
         if fields[name][0] == "body":
             body[name] = value
         elif fields[name][0] == "path":
-            path = path.replace(f"{{{name}}}", spelled)
+            path = path.replace(f"{{{name}}}", written)
         else:
-            query.append(f"{name}={spelled}")
+            query.append(f"{name}={written}")
     return send(http, method, f"{path}?{'&'.join(query)}", json.dumps(body) if body else "")
 
 

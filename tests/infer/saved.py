@@ -5,7 +5,7 @@ import gzip
 PRICES = "SELECT order_id, 'Müller ' || status AS who, shipped_on, freight * 100 AS sum FROM orders"
 
 
-def as_csv(shop, delimiter=",", date="%Y-%m-%d", number="{:.2f}".format):
+def spelled(shop, delimiter=",", date="%Y-%m-%d", number="{:.2f}".format):
     rows = [["Order No", "who", "shipped", "sum"]]
     rows += [[str(n), who, f"{day:{date}}", number(x + 1)] for n, who, day, x in shop.rows(PRICES)]
     return "".join(delimiter.join(row) + "\r\n" for row in rows)
@@ -16,9 +16,11 @@ def german(number):
 
 
 SAVED = {
-    "clean": lambda shop: as_csv(shop).encode(),
-    "german": lambda shop: as_csv(shop, ";", "%d.%m.%Y", german).encode(),
-    "unicode text": lambda shop: as_csv(shop, "\t", "%m/%d/%Y").encode("utf-16"),
-    "titled": lambda shop: ("Orders, all;;;\n\n" + as_csv(shop, ";") + ";;;\n").encode("utf-8-sig"),
-    "declared": lambda shop: gzip.compress(("sep=|\n" + as_csv(shop, "|")).encode()),
+    "clean": lambda shop: spelled(shop).encode(),
+    "german": lambda shop: spelled(shop, ";", "%d.%m.%Y", german).encode(),
+    "unicode text": lambda shop: spelled(shop, "\t", "%m/%d/%Y").encode("utf-16"),
+    "titled": lambda shop: ("Orders, all;;;\n\n" + spelled(shop, ";") + ";;;\n").encode(
+        "utf-8-sig"
+    ),
+    "declared": lambda shop: gzip.compress(("sep=|\n" + spelled(shop, "|")).encode()),
 }

@@ -3,7 +3,7 @@ import pytest
 
 from downriver.infer.pipeline import infer
 from downriver.infer.scanning.scan import Selection, scan
-from tests.infer.saved import PRICES, SAVED, as_csv, german
+from tests.infer.saved import PRICES, SAVED, german, spelled
 
 
 @pytest.mark.parametrize("way", SAVED)
@@ -29,7 +29,7 @@ def test_what_a_csv_file_leaves_open_is_said(tmp_path):
 
 
 def test_units_and_totals_are_no_rows(shop, tmp_path):
-    header, rows = as_csv(shop, ";", number=german).split("\r\n", 1)
+    header, rows = spelled(shop, ";", number=german).split("\r\n", 1)
     (tmp_path / "t.csv").write_text(f"{header}\n;;;EUR\n{rows}Total;;;1.234,00\n", "utf-8")
     found = infer({"db": tmp_path})
     assert (found.scanned[0].rows, found.primary_keys["db.t"]) == (600, ("Order No",))
@@ -52,20 +52,20 @@ def test_another_encoding_is_refused_with_its_line_and_no_value(tmp_path, rows_b
 
 
 def read(folder, **files):
-    """Each table's columns, as their kinds and clean texts, and all that was said."""
+    """Each table's columns, as their kinds and clean texts, and all that was reported."""
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text, "utf-8")
     found = scan({"db": folder}, Selection((), (), 5_000), lambda *_: None)
     (table,) = found.tables
     columns = {c.name: (c.kind.value, c.texts_at(np.arange(c.rows))) for c in table.columns}
-    return columns, [said.reason for said in (*found.notices, *found.problems)]
+    return columns, [reported.reason for reported in (*found.notices, *found.problems)]
 
 
 def one_column(folder, name, cells):
     rows = "".join(f"r{n};{cell}\n" for n, cell in enumerate(cells))
-    columns, said = read(folder, **{"t.csv": f"row;{name}\n{rows}"})
-    return *columns[name], said
+    columns, reported = read(folder, **{"t.csv": f"row;{name}\n{rows}"})
+    return *columns[name], reported
 
 
 @pytest.mark.parametrize(
@@ -89,8 +89,8 @@ def test_a_few_cells_that_are_no_dates_spoil_no_others(tmp_path):
 
 
 def test_a_late_row_shows_that_the_day_comes_first(tmp_path):
-    _, clean, said = one_column(tmp_path, "day", ["02/01/2026"] * 2_500 + ["13/01/2026"])
-    assert (clean[0], said) == ("2026-01-02", [])
+    _, clean, reported = one_column(tmp_path, "day", ["02/01/2026"] * 2_500 + ["13/01/2026"])
+    assert (clean[0], reported) == ("2026-01-02", [])
 
 
 @pytest.mark.parametrize(
@@ -98,15 +98,15 @@ def test_a_late_row_shows_that_the_day_comes_first(tmp_path):
     [("shipped_on", ["45292", "45300,5"], "numbers for days"), ("mass", ["5 kg", "7 kg"], "unit")],
 )
 def test_what_is_left_as_text_is_named(tmp_path, name, cells, cause):
-    _, clean, (said,) = one_column(tmp_path, name, cells)
+    _, clean, (reported,) = one_column(tmp_path, name, cells)
     assert clean == cells
-    assert cause in said
+    assert cause in reported
 
 
 def test_a_dash_may_stand_in_a_row_of_units(tmp_path):
     rows = "".join(f"{n},{n}.5,{n * 7}\n" for n in range(9))
-    columns, said = read(tmp_path, **{"t.csv": f"id,amount,count\n,$,-\n{rows}"})
-    assert (len(columns["amount"][1]), said) == (9, ["passed over a row of units"])
+    columns, reported = read(tmp_path, **{"t.csv": f"id,amount,count\n,$,-\n{rows}"})
+    assert (len(columns["amount"][1]), reported) == (9, ["passed over a row of units"])
 
 
 FIRMS = "".join(f"Firm {letter},Paris,{n + 1}\n" for n, letter in enumerate("ABCDEFGHIJKL"))
@@ -124,21 +124,21 @@ FIRMS = "".join(f"Firm {letter},Paris,{n + 1}\n" for n, letter in enumerate("ABC
     ],
 )
 def test_no_row_of_data_is_passed_over_as_units_or_totals(tmp_path, header, rows):
-    columns, said = read(tmp_path, **{"t.csv": header + rows})
+    columns, reported = read(tmp_path, **{"t.csv": header + rows})
     assert len(next(iter(columns.values()))[1]) == 13
-    assert not any("passed over" in notice for notice in said)
+    assert not any("passed over" in notice for notice in reported)
 
 
 def test_a_last_row_that_adds_up_is_of_totals(tmp_path):
-    _, said = read(tmp_path, **{"t.csv": f"name,city,staff\n{FIRMS}Total,all,78\n"})
-    assert said == ["passed over a row of totals"]
+    _, reported = read(tmp_path, **{"t.csv": f"name,city,staff\n{FIRMS}Total,all,78\n"})
+    assert reported == ["passed over a row of totals"]
 
 
 def test_a_first_row_is_not_taken_for_names_and_stored(tmp_path):
-    columns, said = read(tmp_path, **{"t.csv": "1,Ada,1815-12-10\n2,Alan,1912-06-23\n"})
+    columns, reported = read(tmp_path, **{"t.csv": "1,Ada,1815-12-10\n2,Alan,1912-06-23\n"})
     assert list(columns) == ["column1", "column2", "column3"]
     assert columns["column2"] == ("text", ["Ada", "Alan"])
-    assert said == ["it has no clear header, so its columns are numbered"]
+    assert reported == ["it has no clear header, so its columns are numbered"]
 
 
 @pytest.mark.parametrize(
@@ -205,8 +205,8 @@ def test_a_part_whose_header_is_known_only_from_the_first(tmp_path):
 
 @pytest.mark.parametrize("header", ["region,2024,2025,2026", "region,1,2,3", "region,1,2,sum"])
 def test_a_pivot_tables_labels_are_names(tmp_path, header):
-    columns, said = read(tmp_path, **{"t.csv": f"{header}\nNorth,5,9,7\nSouth,8,2,4\n"})
-    assert (",".join(columns), said) == (header, [])
+    columns, reported = read(tmp_path, **{"t.csv": f"{header}\nNorth,5,9,7\nSouth,8,2,4\n"})
+    assert (",".join(columns), reported) == (header, [])
 
 
 def test_parts_are_joined_by_their_names_and_keep_their_partitions(tmp_path):

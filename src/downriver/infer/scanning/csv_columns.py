@@ -330,12 +330,12 @@ def _evidence_of(top: str, column: Cells) -> Evidence:
         return Evidence.NONE
     if values and typed == len(values):
         return Evidence.TEXT
-    shapes = set(map(_shape, values))
-    is_unlike = all(shape > _shape(top) for shape in shapes)
+    classes = set(map(_character_classes, values))
+    is_unlike = all(own > _character_classes(top) for own in classes)
     return Evidence.PLAINER if is_unlike and values else Evidence.NONE
 
 
-def _shape(cell: str) -> frozenset[str]:
+def _character_classes(cell: str) -> frozenset[str]:
     """Name the kinds of character in it that a plain name lacks."""
     kinds = {"digit": str.isdecimal, "capital": str.isupper, "at": "@".__eq__}
     return frozenset(kind for kind, is_of in kinds.items() if any(map(is_of, cell)))

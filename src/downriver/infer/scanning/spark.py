@@ -176,8 +176,8 @@ def _explained(what: str) -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        said = CALL.sub("", str(error)).partition("\n")[0].partition(" SQLSTATE")[0]
-        cause = NO_JAVA if "JAVA_GATEWAY_EXITED" in said else redact_text(said)
+        message = CALL.sub("", str(error)).partition("\n")[0].partition(" SQLSTATE")[0]
+        cause = NO_JAVA if "JAVA_GATEWAY_EXITED" in message else redact_text(message)
         raise InputError(f"{what}: {cause}") from None
 
 
@@ -187,8 +187,8 @@ def _named_only() -> Iterator[None]:
     try:
         yield
     except FAILURES as error:
-        said = str(error)
-        names = CONDITION.findall(said) or EXCEPTION.findall(said) or [type(error).__name__]
+        message = str(error)
+        names = CONDITION.findall(message) or EXCEPTION.findall(message) or [type(error).__name__]
         raise InputError(f"Spark cannot read it: {names[0]}") from None
 
 
