@@ -1,6 +1,6 @@
 """SQL text to column lineage, behaviour and a form that is safe to store. No I/O."""
 
-from downriver.sql.behaviour.profile import SqlBehaviour, analysis_of, sql_behaviour
+from downriver.sql.analysis import SqlBehaviour, analysis_of, sql_behaviour
 from downriver.sql.dialects import known_dialect
 from downriver.sql.lineage.extraction import sql_lineage
 from downriver.sql.lineage.result import ColumnEdge, SqlLineage

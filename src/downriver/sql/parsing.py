@@ -79,6 +79,10 @@ class UnreadableError(Exception):
     """A statement cannot be analysed. The message says why and quotes no literal."""
 
 
+class SqlSyntaxError(UnreadableError):
+    """The parser refuses a statement, as against one that is too large or not understood."""
+
+
 def parse(step: Step, dialect: str) -> exp.Expr:
     size = _checked_size(step)
     if size < _TOKENS_FOR_ANY_STACK:
@@ -116,14 +120,14 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
         with quietly():
             trees = [tree for tree in parser.parse(language.tokenize(text), text) if tree]
     except ParseError as error:
-        raise UnreadableError(_describe(error)) from error
+        raise SqlSyntaxError(_describe(error)) from error
     except Exception as error:
         # On malformed input sqlglot's function builders raise errors of any type.
-        raise UnreadableError(f"cannot parse: {type(error).__name__}") from error
+        raise SqlSyntaxError(f"cannot parse: {type(error).__name__}") from error
     if not trees or isinstance(trees[0], exp.Command):
-        raise UnreadableError(f"cannot parse this form of {step[0].word or 'statement'}")
+        raise SqlSyntaxError(f"cannot parse this form of {step[0].word or 'statement'}")
     if isinstance(trees[0], _EXPRESSIONS) and not isinstance(trees[0], exp.Query):
-        raise UnreadableError(NOT_A_STATEMENT)
+        raise SqlSyntaxError(NOT_A_STATEMENT)
     return trees[0]
 
 

@@ -20,7 +20,7 @@ from downriver.redaction.secrets import may_hold_secret, without_tokens
 from downriver.redaction.text import redact_column_or_path
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.text.clients import without_inline_data
-from downriver.sql.text.lexer import Shape, requote, scan, unquote
+from downriver.sql.text.lexer import NormalizedText, requote, scan, unquote
 from downriver.sql.text.literals import MAX_BODY_DEPTH
 from downriver.sql.text.outline import MASK, MASKED, Outline, outline
 from downriver.sql.text.tokens import Use
@@ -104,27 +104,27 @@ class _Redactor:
         sql = without_tokens(without_inline_data(sql), UNQUOTED_MASK)
         if self.hides_data and "@" in sql:
             sql = _UNQUOTED_EMAIL.sub(rf"\1{UNQUOTED_MASK}", sql)
-        shape, fillers = scan(sql, self.dialect)
-        plan = outline(shape, len(sql), is_code=self.is_written is not None)
+        normalized, fillers = scan(sql, self.dialect)
+        plan = outline(normalized, len(sql), is_code=self.is_written is not None)
         for slot in plan.structural:
             if plan.uses[slot] is Use.BODY:
                 fillers[slot] = self._body(fillers[slot], depth)
         if may_hold_secret("".join(fillers)):
-            self._mask_secrets(shape, fillers, plan.uses)
-        if "c" in shape.slots:
-            for slot, kind in enumerate(shape.slots):
+            self._mask_secrets(normalized, fillers, plan.uses)
+        if "c" in normalized.slots:
+            for slot, kind in enumerate(normalized.slots):
                 if kind == "c":
                     fillers[slot] = self._comment(fillers[slot], depth)
         if self.hasher:
-            self._hash_literals(shape, fillers, plan, self.hasher)
+            self._hash_literals(normalized, fillers, plan, self.hasher)
         return "".join([fillers[p] if isinstance(p, int) else p for p in plan.pieces])
 
     def binds(self, sql: str, binds: Mapping[str, str | None]) -> dict[str, str | None]:
         """A bind that the text does not mention is dropped, since its use cannot be known."""
         if not binds:
             return {}
-        shape, _ = scan(without_inline_data(sql), self.dialect)
-        kept = outline(shape, len(sql)).binds
+        normalized, _ = scan(without_inline_data(sql), self.dialect)
+        kept = outline(normalized, len(sql)).binds
         return {
             kept[name].key: value and self._bind(value, kept[name].places)
             for name, value in binds.items()
@@ -159,13 +159,15 @@ class _Redactor:
         # Its lines stay, so that line numbers hold.
         return f"{opening} …" + ("\n" * content.count("\n") or " " * bool(closing)) + closing
 
-    def _mask_secrets(self, shape: Shape, fillers: list[str], uses: Mapping[int, Use]) -> None:
+    def _mask_secrets(
+        self, normalized: NormalizedText, fillers: list[str], uses: Mapping[int, Use]
+    ) -> None:
         for slot, filler in enumerate(fillers):
-            if slot not in uses or shape.slots[slot] != "s":
+            if slot not in uses or normalized.slots[slot] != "s":
                 continue
-            is_option_value = shape.slots[slot - 1 : slot] == "s" and (
-                shape.code[slot].strip() in ("", "=", ":", "=>")
-                or shape.code[slot - 1].lower().endswith("set_config(")
+            is_option_value = normalized.slots[slot - 1 : slot] == "s" and (
+                normalized.code[slot].strip() in ("", "=", ":", "=>")
+                or normalized.code[slot - 1].lower().endswith("set_config(")
             )
             content = unquote(filler, self.dialect)
             if is_option_value and is_secret_name(fillers[slot - 1]):
@@ -175,11 +177,11 @@ class _Redactor:
                 fillers[slot] = self._edited(filler, without_secrets(content, MASK))
 
     def _hash_literals(
-        self, shape: Shape, fillers: list[str], plan: Outline, hasher: Hasher
+        self, normalized: NormalizedText, fillers: list[str], plan: Outline, hasher: Hasher
     ) -> None:
         for slot, place in plan.places.items():
             literal = fillers[slot]
-            is_number = shape.slots[slot] == "n"
+            is_number = normalized.slots[slot] == "n"
             value = literal if is_number else unquote(literal, self.dialect)
             if literal == MASKED or (not hasher.hashes_all and is_plain_at(value, place)):
                 continue
@@ -189,6 +191,6 @@ class _Redactor:
                 hasher.number(value) if is_number else f"'{hash_value(value, place, hasher)}'"
             )
         for slot in plan.structural if self.hides_data else ():
-            if plan.uses[slot] is Use.STRUCTURE and shape.slots[slot] == "s":
+            if plan.uses[slot] is Use.STRUCTURE and normalized.slots[slot] == "s":
                 name = redact_column_or_path(unquote(fillers[slot], self.dialect), hasher)
                 fillers[slot] = self._edited(fillers[slot], name)

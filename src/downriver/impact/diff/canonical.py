@@ -1,26 +1,58 @@
-"""What a query means, spelled so that two queries that are spelled alike give the same result."""
+"""Reduce a script to the canonical query of the table that it writes, and find its mistakes.
 
-from collections.abc import Iterable, Mapping
+Names are resolved by `sql.lineage`, exactly as they are for lineage.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from dataclasses import dataclass, field, replace
-from enum import StrEnum
+from itertools import pairwise
 from typing import NamedTuple, Self
 
-from downriver.sql.behaviour.fingerprints import digest
+from sqlglot import exp
 
+from downriver.model.names import has_suffix
+from downriver.sql.fingerprints import digest
+from downriver.sql.lineage import script as lineage
+from downriver.sql.lineage.canonical import term_of
+from downriver.sql.lineage.commands import command_for
+from downriver.sql.lineage.ddl import HOLDING_DATA
+from downriver.sql.lineage.extraction import resolve_statement, statement_scope
+from downriver.sql.lineage.queries import stacked
+from downriver.sql.lineage.relations import STAR, Aspect, Clause, Column, Relation, Rows
+from downriver.sql.lineage.scopes import Scope, Source
+from downriver.sql.parsing import SqlSyntaxError, reason_for
+from downriver.sql.text.clients import plain_script
+from downriver.sql.text.kinds import is_housekeeping
+from downriver.sql.text.lexer import scan, unclosed
+from downriver.sql.text.procedural import steps
+from downriver.sql.text.templates import first_branches, with_placeholders
+from downriver.sql.text.tokens import Kind, Step, Token, tokenize, without_comments
 
-class Aspect(StrEnum):
-    """What decides which rows there are."""
-
-    SOURCE = "sources"
-    JOIN = "joins"
-    FILTER = "filters"
-    GROUPING = "grouping"
-    LIMIT = "limit"
-    TEMPLATE = "templating"
-    OTHER = "logic"
-
-
-Rows = frozenset[tuple[Aspect, str]]
+WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
+ALTER_ROWS = {"DELETE", "UPDATE", "TRUNCATE", "LOCATION"}
+HOW_TO_INSERT = ("conflict", "overwrite", "where", "alternative", "ignore", "partition")
+DECLARE_VARIABLES = ("DECLARE", "PROCEDURE", "FUNCTION", "LOOP")
+IDLE_CONFIG = re.compile(r"\{\{-?config\((?!.*(?:enabled|unique_key|incremental|alias|hook))")
+# A placeholder's stand-in keeps only its letters and digits.
+OPERATOR = re.compile(r"(?<!\{)[-+*/<>!|](?!\})")
+# What engines supply by themselves, and what their functions take as bare words.
+NOT_A_COLUMN = re.compile(
+    r"[_$@#:].*|.*\$.*|(current|connect_by|ora|session|system|utc)_\w+|local(time|timestamp)"
+    r"|row(id|num|_id)|level|ctid|oid|tableoid|[cx]m(in|ax)|(input__)?file_*name|nextval|currval"
+    r"|sys(date|timestamp)|user|uid|default|infinity|nan"
+)
+UNIT_OF_TIME = re.compile(
+    r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?"
+    r"|dayof\w+|do[wy]|epoch|date|yy(yy)?|qq|mm|wk|dd|hh|mi|ss|ms|[dhmsy]"
+)
+# Within these, a name may be a parameter, a variable, a field or a column of a table not yet seen.
+OWN_NAMES = (
+    *(exp.From, exp.Table, exp.Lateral, exp.Unnest, exp.Pivot, exp.MatchRecognize, exp.Connect),
+    *(exp.Lambda, exp.Comprehension, exp.Columns, exp.Kwarg, exp.Hint, exp.Collate, exp.DataType),
+)
 
 
 class Term(NamedTuple):
@@ -28,11 +60,8 @@ class Term(NamedTuple):
 
     text: str
     type: str | None = None
-    uncast: str | None = None
+    uncast: str = ""
     """The text without its outermost cast, where it has one."""
-
-    def within(self, place: str) -> "Term":
-        return Term(place + self.text, self.type, self.uncast and place + self.uncast)
 
 
 class Star(NamedTuple):
@@ -41,100 +70,255 @@ class Star(NamedTuple):
     prefix: str
     excluded: frozenset[str] = frozenset()
 
-    @property
-    def text(self) -> str:
-        return self.prefix + ",".join(sorted(self.excluded))
-
 
 @dataclass(frozen=True)
 class Meaning:
+    """A table's columns and rows, in a form that is equal only where the results are."""
+
     columns: Mapping[str, Term] = field(default_factory=dict)
     stars: tuple[Star, ...] = ()
     rows: Rows = frozenset()
-    key: frozenset[str] | None = None
-    """The texts of terms that are known to tell the rows apart."""
     is_partial: bool = field(default=False, compare=False)
     """Whether it may have columns besides these, even with no star."""
 
     @classmethod
-    def opaque(cls, text: str, aspect: Aspect = Aspect.SOURCE) -> Self:
-        return cls(stars=(Star(f"{text}."),), rows=frozenset({(aspect, text)}))
+    def opaque(cls, table: str) -> Self:
+        return cls(stars=(Star(f"{table}."),), rows=frozenset({Clause(Aspect.SOURCE, table)}))
 
     @classmethod
     def of_table(cls, table: str, types: Mapping[str, str | None]) -> Self:
         columns = {name.lower(): Term(f"{table}.{name.lower()}", t) for name, t in types.items()}
-        return cls(columns, rows=frozenset({(Aspect.SOURCE, table)}))
+        return cls(columns, rows=frozenset({Clause(Aspect.SOURCE, table)}))
 
-    @property
-    def whole(self) -> str:
-        columns = [f"{name}={term.text}" for name, term in self.columns.items()]
-        stars = [star.text for star in self.stars]
-        return digest([*columns, *stars, spell_rows(self.rows)])
+    @classmethod
+    def of_relation(cls, relation: Relation) -> Self:
+        """Take what the resolver found. A name that is repeated gets a number."""
+        columns, seen = {}, Counter[str]()
+        for column in relation.columns:
+            if (name := column.name.lower()) != STAR:
+                unique = f"{name}_{seen[name]}" if seen[name] else name
+                columns[unique] = Term(column.term, column.type, column.uncast)
+                seen[name] += 1
+        stars = tuple(Star(star.term, star.excluded) for star in relation.named(STAR))
+        return cls(columns, stars, relation.rows, relation.is_partial or len(seen) < len(columns))
 
-    @property
-    def is_open(self) -> bool:
-        return self.is_partial or bool(self.stars) or not self.columns
+    def relation(self) -> Relation:
+        """Give it to the resolver, as a table to read."""
+        columns = [Column(name, type=t.type, term=t.text) for name, t in self.columns.items()]
+        columns += [Column(STAR, excluded=star.excluded, term=star.prefix) for star in self.stars]
+        return Relation(columns, rows=self.rows, is_partial=self.is_partial)
 
     def column(self, name: str) -> Term | None:
-        if name in self.columns:
-            return self.columns[name]
         prefixes = [star.prefix for star in self.stars if name not in star.excluded]
-        return Term("|".join(prefixes) + name) if prefixes else None
-
-    def within(self, place: str) -> Self:
-        """As one of several sources, where the same column of the same table may differ."""
-        return replace(
-            self,
-            columns={name: term.within(place) for name, term in self.columns.items()},
-            stars=tuple(Star(place + star.prefix, star.excluded) for star in self.stars),
-            rows=before_step(place, self.rows),
-            key=None if self.key is None else frozenset(place + text for text in self.key),
-        )
-
-    def named(self, names: Iterable[str]) -> Self:
-        """With its first columns renamed by position."""
-        if not (given := list(names)):
-            return self
-        if self.stars:
-            whole = self.whole
-            unknown = {name: Term(f"{whole}#{at}") for at, name in enumerate(given)}
-            return replace(self, columns=unknown, stars=(), key=None, is_partial=True)
-        renamed = [*given, *list(self.columns)[len(given) :]]
-        return replace(self, columns=dict(zip(renamed, self.columns.values(), strict=False)))
+        return self.columns.get(name) or (Term("|".join(prefixes) + name) if prefixes else None)
 
 
-def spell_rows(rows: Rows) -> str:
-    return digest(sorted(aspect + text for aspect, text in rows))
+@dataclass
+class Script:
+    """One version of a table's SQL."""
+
+    tables: Callable[[str], Meaning | None]
+    """Finds another table by its name in lower case."""
+    names: lineage.Names
+    dialect: str
+    result: Meaning = field(default_factory=Meaning)
+    writes_table: bool = False
+    faults: set[str] = field(default_factory=set)
+    """Reasons why it cannot run."""
+    missing: dict[str, list[str]] = field(default_factory=dict)
+    """Each column that it names and that no source has, with those that they do have."""
+    unread: str | None = None
+    """Why a statement could be compared only word by word."""
+    syntax_error: str | None = None
+    """Why the text cannot be parsed, as against a statement that parses and is not understood."""
+    _other: set[Clause] = field(default_factory=set)
+    """What else it says that may decide the table's rows."""
+    _has_macros: bool = False
+
+    def read(self, sql: str, target: str) -> Self:
+        scanned = scan(plain_script(sql, self.dialect), self.dialect)
+        self.syntax_error = unclosed(*scanned)
+        tokens = tokenize(*scanned)
+        self._other.update(_unrendered(tokens))
+        script = lineage.Script(self.dialect, copy(self.names), self._table, is_canonical=True)
+        for step in steps(tokens, self.dialect, script.variables):
+            self._add(step, script)
+        made = [name for name in script.tables if _is_same(name.lower(), target.lower())]
+        made = made or [name for name in script.tables if name not in script.dropped]
+        self.writes_table = bool(made)
+        found = Meaning.of_relation(script.tables[made[-1]]) if made else Meaning.opaque(target)
+        is_unsure = bool(self.unread) or any(c.aspect is Aspect.TEMPLATE for c in self._other)
+        is_partial = found.is_partial or is_unsure
+        self.result = replace(found, rows=found.rows | self._other, is_partial=is_partial)
+        if self.unread or self._has_macros or any(t.word in DECLARE_VARIABLES for t in tokens):
+            self.missing.clear()
+        return self
+
+    def _table(self, name: str) -> Relation:
+        return (self.tables(name.lower()) or Meaning.opaque(name.lower())).relation()
+
+    def _note(self, *parts: str) -> None:
+        # Numbered, since the order of statements matters.
+        self._other.add(Clause(Aspect.OTHER, digest([str(len(self._other)), *parts])))
+
+    def _add(self, step: Step, script: lineage.Script) -> None:
+        for token in step:
+            token.dropped = False
+            if token.kind is Kind.TEMPLATE:
+                token.text = OPERATOR.sub(lambda found: f" {ord(found[0])} ", token.text)
+        words = digest(token.word or token.text for token in step)
+        scope = statement_scope(step, script)
+        script.reads, script.unresolved = set(), {}
+        try:
+            tree = resolve_statement(scope)
+            if tree and self._follow(tree, scope, words):
+                self.faults |= scope.resolution.faults
+                for node, sources in scope.resolution.missing:
+                    self._note_missing(node, sources)
+            elif tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
+                # Which columns of the script's own tables such a statement uses is not followed.
+                own = [script.tables[t] for t in sorted(script.reads) if t in script.tables]
+                self._note(words, *(table.named_term for table in own))
+            if not tree and command_for(step):
+                self.unread = next((gap.reason for gap in script.unresolved), self.unread)
+        except Exception as error:
+            self.unread = reason_for(error)
+            if isinstance(error, SqlSyntaxError):
+                self.syntax_error = self.syntax_error or self.unread
+            self._note(words)
+
+    def _follow(self, tree: exp.Expr, scope: Scope, words: str) -> bool:
+        """Add what a statement does beyond defining tables. False if its logic is not followed."""
+        self._other.update(macros := set(_macros_taken_for_aliases(tree)))
+        self._has_macros |= bool(macros)
+        writes, relations = scope.resolution.writes, scope.resolution.relations
+        if isinstance(tree, exp.Query):
+            if writes[-1].target is None:
+                scope.script.define("", relations[id(tree)])
+        elif isinstance(tree, exp.Create) and tree.kind in HOLDING_DATA:
+            if how := list(_how_it_is_filled(tree, scope, words)):
+                self._note(*how)
+            if tree.expression and not writes[-1].replaces:
+                self._insert(relations[id(tree.expression)], scope)
+        elif isinstance(tree, exp.Insert) and isinstance(tree.expression, exp.Query):
+            parts = [*map(tree.args.get, HOW_TO_INSERT), tree.this.find(exp.Partition)]
+            how = [term_of(part or [], scope) for part in parts]
+            if scope.resolution.step[0].word in ("REPLACE", "UPSERT") or any(how):
+                self._note(scope.resolution.step[0].word, *how)
+            self._insert(relations[id(tree.expression)], scope)
+        elif isinstance(tree, exp.Alter):
+            for action in tree.args.get("actions") or ():
+                if isinstance(action, exp.AddPartition | exp.DropPartition) or action.args.get(
+                    "using"
+                ):
+                    self._note(words)
+        else:
+            return isinstance(tree, WITHOUT_EFFECT) or tree.args.get("kind") == "INDEX"
+        return True
+
+    def _insert(self, rows: Relation, scope: Scope) -> None:
+        script, write = scope.script, scope.resolution.writes[-1]
+        name = write.target or ""
+        # The assignments of an upsert have no terms, and were noted as part of how it inserts.
+        given = replace(rows, columns=[column for column in write.columns if column.term], key=None)
+        table = script.contents(name)
+        if _is_complete(table):
+            unknown = (c.name.lower() for c in given.columns if not table.named(c.name))
+            self.missing |= {column: _names([table]) for column in unknown}
+        if name in script.tables:
+            both = stacked([table, given], scope, by_name=True)
+            # A column keeps its declared type, whatever is inserted.
+            types = {column.name: column.type for column in table.columns}
+            columns = [replace(c, type=types.get(c.name), uncast="") for c in both.columns]
+            script.define(name, replace(both, columns=columns, is_partial=table.is_partial))
+        else:
+            script.define(name, replace(given, is_partial=True))
+
+    def _note_missing(self, node: exp.Expr, sources: list[Source]) -> None:
+        parts = node.parts if isinstance(node, exp.Column) else [node]
+        names = [part.name.lower() for part in parts]
+        relations = [source.relation for source in sources]
+        is_row = len(names) == 1 and any(source.alias == names[0] for source in sources)
+        if sources and all(map(_is_complete, relations)) and not is_row and _is_column(node, names):
+            self.missing[".".join(names)] = _names(relations)
 
 
-def before_step(step: str, rows: Rows) -> Rows:
-    """A filter before a grouping, a limit or a join is not the same filter after it."""
-    return frozenset((aspect, digest([step, text])) for aspect, text in rows)
+def _is_complete(relation: Relation) -> bool:
+    """Tell whether all of a relation's columns are known by name."""
+    is_unsure = relation.is_open or relation.is_partial or relation.has_made_up_names
+    return bool(relation.columns) and not is_unsure
 
 
-def stacked(branches: list[Meaning], *, by_name: bool = False) -> Meaning:
-    """The rows of several queries, one after another."""
-    first = branches[0]
-    rows = frozenset().union(*(before_step(f"#{at}", b.rows) for at, b in enumerate(branches)))
-    is_partial = any(branch.is_open for branch in (branches if by_name else [first]))
-    if any(branch.stars for branch in branches):
-        others = digest(branch.whole for branch in branches[1:])
-        return replace(first.within(f"{others}:"), rows=rows, key=None, is_partial=is_partial)
-    if by_name:
-        names = list(dict.fromkeys(name for branch in branches for name in branch.columns))
-        terms = [[branch.columns.get(name, Term("")) for branch in branches] for name in names]
-    else:
-        names = list(first.columns)
-        terms = list(map(list, zip(*(b.columns.values() for b in branches), strict=False)))
-    columns = dict(zip(names, map(_either, terms), strict=False))
-    return Meaning(columns, rows=rows, is_partial=is_partial or len(columns) < len(names))
+def _names(relations: list[Relation]) -> list[str]:
+    return [column.name.lower() for relation in relations for column in relation.columns]
 
 
-def _either(terms: list[Term]) -> Term:
-    types = {term.type for term in terms}
-    uncast = digest(term.uncast or term.text for term in terms)
-    return Term(
-        digest(term.text for term in terms),
-        None if types - {terms[0].type} else terms[0].type,
-        uncast,
+def _is_column(node: exp.Expr, names: list[str]) -> bool:
+    """Tell a column from other things that parse as one. In doubt, it is not one."""
+    select = node.find_ancestor(exp.Query, *OWN_NAMES)
+    if not isinstance(select, exp.Select) or node.find_ancestor(exp.Lambda, exp.Comprehension):
+        return False
+    if any(NOT_A_COLUMN.fullmatch(name) or with_placeholders(name) != name for name in names):
+        return False
+    return not _is_keyword_argument(node, names) and not _is_an_output(node, names[0])
+
+
+def _is_keyword_argument(node: exp.Expr, names: list[str]) -> bool:
+    parent = node.parent
+    if isinstance(parent, exp.PropertyEQ | exp.EQ) and node.arg_key == "this":
+        return isinstance(parent, exp.PropertyEQ) or isinstance(parent.parent, exp.Anonymous)
+    if isinstance(parent, exp.Bracket):
+        return node.arg_key != "this"
+    return node.arg_key == "unit" or (
+        isinstance(parent, exp.Func)
+        and not isinstance(parent, exp.AggFunc | exp.Cast | exp.Binary)
+        and UNIT_OF_TIME.fullmatch(".".join(names)) is not None
     )
+
+
+def _is_an_output(node: exp.Expr, name: str) -> bool:
+    """Recognise the alias of another output, which many dialects let a query use."""
+    while parent := node.parent:
+        outputs = parent.expressions if isinstance(parent, exp.Select) else ()
+        if any(o is not node and o.alias.lower() == name for o in outputs):
+            return True
+        node = parent
+    return False
+
+
+def _alters_rows(step: Step) -> bool:
+    """Recognise an ALTER that changes rows, which lineage passes over as it reads no table."""
+    verbs = (token.word for before, token in pairwise(step) if before.word != "ON")
+    return step[0].word == "ALTER" and is_housekeeping(step) and not ALTER_ROWS.isdisjoint(verbs)
+
+
+def _how_it_is_filled(tree: exp.Create, scope: Scope, words: str) -> Iterator[str]:
+    if tree.expression:
+        yield from ["only the first time"] * bool(tree.args.get("exists"))
+    elif isinstance(tree.this, exp.Schema):
+        for where in tree.find_all(exp.LocationProperty, exp.FileFormatProperty):
+            yield term_of(where, scope)
+    else:
+        yield words
+    if any(data.args.get("no") for data in tree.find_all(exp.WithDataProperty)):
+        yield "not at all"
+
+
+def _unrendered(tokens: list[Token]) -> Iterator[Clause]:
+    """Give a clause for Jinja's tags and for the branches that are not parsed."""
+    code = without_comments(tokens)
+    parsed = set(map(id, first_branches(code)))
+    rest = ["".join((t.word or t.text).split()) for t in code if id(t) not in parsed]
+    if logic := [text for text in rest if not IDLE_CONFIG.match(text)]:
+        yield Clause(Aspect.TEMPLATE, digest(logic))
+
+
+def _macros_taken_for_aliases(tree: exp.Expr) -> Iterator[Clause]:
+    """Find the macros in the likes of `SELECT a {{ more() }} FROM t {{ filters() }}`."""
+    for node in tree.find_all(exp.Alias, exp.Table, exp.Subquery):
+        if with_placeholders(node.alias) != node.alias:
+            yield Clause(Aspect.TEMPLATE, node.alias)
+
+
+def _is_same(name: str, other: str) -> bool:
+    return has_suffix(name, other) or has_suffix(other, name)

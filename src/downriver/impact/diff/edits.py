@@ -1,20 +1,76 @@
-"""The edits that lead from one meaning of a table to another."""
+"""List the edits that lead from one version of a table's SQL to another."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from downriver.impact.diff.canonical import Aspect, Meaning, Term
-from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.canonical import Meaning, Script, Term
 from downriver.model.changes import Change, ChangeKind, Definitions, Edit, EditKind
-from downriver.model.names import has_suffix
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
-from downriver.sql.lineage.script import Names, Schema
-from downriver.sql.text.templates import with_placeholders
+from downriver.sql.lineage.relations import Aspect
+from downriver.sql.lineage.script import Names, Schema, SchemaIndex
 
-# MERGED impact.diff.edits
+
+def compare(
+    before: str,
+    after: str,
+    dataset: str,
+    *,
+    dialect: str | None = None,
+    schema: Schema | None = None,
+    default_database: str | None = None,
+    default_schema: str | None = None,
+) -> list[Edit]:
+    """Find what differs between two queries, statements or scripts that make `dataset`.
+
+    An edit that can do harm has a `change`. SQL that cannot be parsed is compared word by word.
+
+    >>> edits = compare("SELECT a, b + 1 AS c FROM t", "SELECT t.a AS id, b + 2 AS c FROM t", "v")
+    >>> [edit.what for edit in edits]
+    ['renames a to id', 'computes c differently']
+    """
+    index = SchemaIndex(schema or {})
+
+    def table(name: str) -> Meaning | None:
+        return Meaning.of_table(name, types) if (types := index.types(name)) else None
+
+    grammar = require_dialect(dialect)
+    names = Names(grammar, default_database, default_schema)
+    old, new = (Script(table, names, grammar).read(sql, dataset) for sql in (before, after))
+    edits = edits_between(dataset, old, new)
+    return edits or ([] if before == after else [cosmetic(dataset)])
+
+
+def edits_between(dataset: str, old: Script, new: Script) -> list[Edit]:
+    faults = [broken(dataset, fault) for fault in sorted(new.faults - old.faults)]
+    if any(script.unread and not script.writes_table for script in (old, new)):
+        what = "is edited in SQL that cannot be parsed, so any row may differ"
+        return [any_row(dataset, what)] if old.result != new.result else []
+    return faults or list(_differences(dataset, old.result, new.result))
+
+
+class SyntaxErrors(NamedTuple):
+    by_table: dict[str, Problem]
+    """Tables go by their names in lower case."""
+    elsewhere: list[Edit]
+    """Of the files that write no table."""
+
+
+def new_syntax_errors(old: Definitions, new: Definitions, edited: Collection[str]) -> SyntaxErrors:
+    """Find the files that no longer parse. An error falls on their edited tables, or on all."""
+    found = SyntaxErrors({}, [])
+    still_made = {definition.target.name.lower() for definition in new.definitions}
+    for place, file in sorted(new.files.items()):
+        was = old.files.get(place)
+        if file.error is None or was is None or was.error:
+            continue
+        tables = file.tables | (was.tables - still_made)
+        for table in tables.intersection(edited) or tables:
+            found.by_table.setdefault(table, file.error)
+        if not tables:
+            found.elsewhere.append(Edit(place, EditKind.BROKEN, None, unparsed(file.error), None))
+    return found
 
 
 def cosmetic(dataset: str) -> Edit:
@@ -33,32 +89,20 @@ def any_row(dataset: str, what: str) -> Edit:
     return Edit(dataset, EditKind.ROWS, None, what, Change(ChangeKind.LOGIC, dataset))
 
 
-def edits_between(dataset: str, old: Script, new: Script) -> list[Edit]:
-    faults = [broken(dataset, fault) for fault in sorted(new.faults - old.faults)]
-    if any(script.unread and not script.made for script in (old, new)):
-        what = "is edited in SQL that cannot be parsed, so any row may differ"
-        return [any_row(dataset, what)] if old.result != new.result else []
-    return [*faults, *map(_readable, _differences(dataset, old.result, new.result))]
-
-
-def _readable(edit: Edit) -> Edit:
-    """A column that a template names is spelled as lineage spells it."""
-    column = edit.column and with_placeholders(edit.column)
-    change = edit.change and replace(edit.change, column=column)
-    return replace(edit, column=column, what=with_placeholders(edit.what), change=change)
-
-
 def _differences(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
     hidden = [name for star in (*old.stars, *new.stars) for name in sorted(star.excluded)]
     names = dict.fromkeys([*old.columns, *new.columns, *hidden])
     was = {name: term for name in names if (term := _term(name, old, new))}
     now = {name: term for name in names if (term := _term(name, new, old))}
-    added = [name for name in now if name not in was]
+    added = {name: term for name, term in now.items() if name not in was}
+    heirs = defaultdict[str, deque[str]](deque)
+    for name, term in added.items():
+        heirs[term.text].append(name)
     for name, term in was.items():
         if name in now:
             yield from _of_column(dataset, name, term, now[name])
-        elif heir := next((other for other in added if now[other].text == term.text), None):
-            added.remove(heir)
+        elif heirs[term.text]:
+            del added[heir := heirs[term.text].popleft()]
             change = Change(ChangeKind.RENAME, dataset, name, heir)
             yield Edit(dataset, EditKind.RENAMED, name, f"renames {name} to {heir}", change)
         else:
@@ -70,7 +114,7 @@ def _differences(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
 
 
 def _term(name: str, version: Meaning, other: Meaning) -> Term | None:
-    """A `*` of unknown columns is not taken to hold one that the other version makes beside it."""
+    """Find a column. A `*` is not taken to hold one that the other version makes beside it."""
     if name in version.columns or not (possible := version.column(name)):
         return version.columns.get(name)
     is_beside_it = {star.prefix for star in version.stars} <= {s.prefix for s in other.stars}
@@ -102,9 +146,9 @@ def _plain(type_: str | None) -> str:
 
 
 def _of_rows(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
-    changed = {aspect for aspect, _ in old.rows ^ new.rows}
+    changed = {clause.aspect for clause in old.rows ^ new.rows}
     if any(_count(step, old) != _count(step, new) for step in (Aspect.GROUPING, Aspect.LIMIT)):
-        # Such a step respells every fact before it, so only those that come or go are named.
+        # Such a step changes every clause before it, so only those that come or go are named.
         changed = {aspect for aspect in changed if _count(aspect, old) != _count(aspect, new)}
     if changed:
         what = (
@@ -117,71 +161,5 @@ def _of_rows(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
     yield any_row(dataset, what)
 
 
-def _count(aspect: Aspect, meaning: Meaning) -> int:
-    return sum(other is aspect for other, _ in meaning.rows)
-
-
-# MERGED impact.diff.comparison
-# Two versions of one table's SQL, compared column by column.
-
-
-def compare(
-    before: str,
-    after: str,
-    dataset: str,
-    *,
-    dialect: str | None = None,
-    schema: Schema | None = None,
-    default_database: str | None = None,
-    default_schema: str | None = None,
-) -> list[Edit]:
-    """What differs between two queries, statements or scripts that make `dataset`.
-
-    An edit that can do harm has a `change`. SQL that cannot be parsed is compared word by word.
-
-    >>> edits = compare("SELECT a, b + 1 AS c FROM t", "SELECT t.a AS id, b + 2 AS c FROM t", "v")
-    >>> [edit.what for edit in edits]
-    ['renames a to id', 'computes c differently']
-    """
-    known = {table.lower(): columns for table, columns in (schema or {}).items()}
-
-    def table(name: str) -> Meaning | None:
-        alike = [key for key in known if has_suffix(key, name) or has_suffix(name, key)]
-        columns = known.get(name) or (known[alike[0]] if len(alike) == 1 else None)
-        if not columns:
-            return None
-        types = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
-        return Meaning.of_table(name, types)
-
-    grammar = require_dialect(dialect)
-    names = Names(grammar, default_database, default_schema)
-    old, new = (Script(table, names, grammar).read(sql, dataset) for sql in (before, after))
-    edits = edits_between(dataset, old, new)
-    return edits or ([] if before == after else [cosmetic(dataset)])
-
-
-# MERGED impact.diff.syntax
-# Finding the tables whose files could be parsed before an edit, and cannot be after it.
-
-
-class SyntaxErrors(NamedTuple):
-    by_table: dict[str, Problem]
-    """Tables go by their names in lower case."""
-    elsewhere: list[Edit]
-    """Of the files that write no table."""
-
-
-def new_syntax_errors(old: Definitions, new: Definitions, edited: Collection[str]) -> SyntaxErrors:
-    """A file's error falls on its edited tables, or on all of its tables if none is edited."""
-    found = SyntaxErrors({}, [])
-    still_made = {definition.target.name.lower() for definition in new.definitions}
-    for place, file in sorted(new.files.items()):
-        was = old.files.get(place)
-        if file.error is None or was is None or was.error:
-            continue
-        tables = file.tables | (was.tables - still_made)
-        for table in tables.intersection(edited) or tables:
-            found.by_table.setdefault(table, file.error)
-        if not tables:
-            found.elsewhere.append(Edit(place, EditKind.BROKEN, None, unparsed(file.error), None))
-    return found
+def _count(aspect: Aspect, query: Meaning) -> int:
+    return sum(clause.size for clause in query.rows if clause.aspect is aspect)

@@ -1,1 +1,1 @@
-"""Column lineage, from one pass over each statement's tree."""
+"""The one name resolver. A pass over each statement's tree gives lineage and canonical text."""

@@ -1,173 +1,31 @@
-"""Statements that are read from their words, because the parser has no tree for them."""
+"""Resolve statements that move files, and those that are read from their words with no tree."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from sqlglot import exp
 
-from downriver.sql.behaviour.kinds import inserts_from_call, is_bare_call, moves_rows
-from downriver.sql.lineage.ddl import create_from, rename_column, renamed_table
-from downriver.sql.lineage.relations import STAR, Column, Relation, Write, reading, unknown_relation
+from downriver.sql.lineage.ddl import Target, alter_columns, create_from, renamed_table, target_of
+from downriver.sql.lineage.relations import Column, Relation, Write, reading, unknown_relation
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.lineage.script import Script
-from downriver.sql.lineage.targets import Target, target_of
 from downriver.sql.parsing import UnreadableError, parse
+from downriver.sql.text.kinds import inserts_from_call, is_bare_call, moves_rows
 from downriver.sql.text.lexer import unquote
-from downriver.sql.text.procedural import steps
-from downriver.sql.text.splitting import defines_routine, script_tokens
+from downriver.sql.text.procedural import script_steps
+from downriver.sql.text.splitting import defines_routine
 from downriver.sql.text.templates import stand_in
 from downriver.sql.text.tokens import NAMES, Kind, Step, Use, at, closing, words
 
-# MERGED sql.lineage.transfers
-# COPY and EXPORT, which move rows between tables and files.
-
 _CLIENT = ("stdin", "stdout", "pstdin", "pstdout", "program")
-
-
-def copy(node: exp.Copy, scope: Scope) -> None:
-    ends = [end for end in node.args.get("files") or [] if end.name.lower() not in _CLIENT]
-    if not node.args.get("kind"):
-        unload(_rows(node.this, scope), [_path(end) for end in ends[:1]], scope)
-    elif _is_path(node.this):
-        unload(_rows(ends[0], scope), [_path(node.this)], scope)
-    elif ends and isinstance(ends[0], exp.Query) and not _is_path(ends[0].unnest()):
-        target, rows = target_of(node.this, scope), scope.query(ends[0])
-        scope.resolution.writes.append(Write(target.name, target.filled(rows), rows.steering))
-    else:
-        load(target_of(node.this, scope), [_path(end) for end in ends])
-
-
-def export(node: exp.Export, scope: Scope) -> None:
-    options = node.args["options"].expressions
-    paths = [option.text("value") for option in options if option.name.lower() == "uri"]
-    unload(scope.query(node.this), paths, scope)
-
-
-def load(target: Target, paths: list[str]) -> None:
-    """A file's columns are called what the table calls them, since most files name none."""
-    script = target.scope.script
-    script.reads.update(paths)
-    files = unknown_relation(*paths)
-    names = target.listed or [name for name, _ in script.definition(target.name) or ()]
-    columns = target.spelled([files.columns[0].member(name) for name in names])
-    target.scope.resolution.writes.append(Write(target.name, columns, files.steering))
-
-
-def unload(rows: Relation, paths: list[str], scope: Scope) -> None:
-    """With no path, the rows go to the client."""
-    target = paths[0] if paths else None
-    scope.resolution.writes.append(Write(target, rows.columns, rows.steering, replaces=True))
-
-
-def _rows(node: exp.Expr, scope: Scope) -> Relation:
-    if not isinstance(node, exp.Schema):
-        return scope.query(node)
-    table = scope.query(node.this)
-    columns: list[Column] = []
-    for name in map(scope.script.names.column, node.expressions):
-        found = table.named(name) or [star.member(name) for star in table.named(STAR)]
-        columns += map(scope.mention, found)
-    return Relation(columns, table.steering)
-
-
-def _is_path(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Literal) or (
-        isinstance(node, exp.Table) and isinstance(node.this, exp.Literal | exp.Var)
-    )
-
-
-def _path(node: exp.Expr) -> str:
-    return node.unnest().name
-
-
-# MERGED sql.lineage.unparsed
-# The tables that a statement's words plainly name, for when it has no usable tree.
-
 _RESERVED = words(
     """AS EXISTS FROM GROUP IF JOIN LATERAL NOT ON ONLY ORDER OVERWRITE SELECT SET TABLE UNNEST
     VALUES WHERE WITH"""
 )
 
 
-def keep_tables(step: Step, script: Script) -> None:
-    ctes = {
-        token.text.lower()
-        for index, token in enumerate(step)
-        if at(step, index - 1).word in ("WITH", "RECURSIVE", ",")
-        and at(step, index + 1).word in ("AS", "(")
-    }
-    sources = {
-        script.names.qualified(parts)
-        for parts in _sources(step, script)
-        if ".".join(parts).lower() not in ctes
-    }
-    target = _written_table(step, script)
-    if step[0].word in ("DELETE", "UPDATE"):
-        sources -= {target}
-    script.reads |= sources
-    if target and step[0].word == "CREATE":
-        script.create(target, None, temporary=at(step, 1).word in ("TEMP", "TEMPORARY"))
-    elif target and step[0].word == "ALTER":
-        script.defined[target] = None
-    if target or sources:
-        script.writes.append(Write(target, [], reading(sources)))
-
-
-def _sources(step: Step, script: Script) -> Iterator[list[str]]:
-    # FROM also occurs in EXTRACT and the like, which have no SELECT at their own depth.
-    in_query = [step[0].word in ("UPDATE", "MERGE")]
-    for index, token in enumerate(step):
-        if token.word == "(":
-            in_query.append(False)
-        elif token.word == ")" and len(in_query) > 1:
-            in_query.pop()
-        elif token.word == "SELECT":
-            in_query[-1] = True
-        elif token.word in ("FROM", "JOIN", "USING") and at(step, index - 1).word != "DISTINCT":
-            parts, end = name_at(step, index + 1, script)
-            if parts and in_query[-1] and at(step, end).word != "(":
-                yield parts
-
-
-def _written_table(step: Step, script: Script) -> str | None:
-    depth = 0
-    defines = step[0].word in ("CREATE", "ALTER", "TRUNCATE")
-    for index, token in enumerate(step):
-        depth += (token.word == "(") - (token.word == ")")
-        before, after = at(step, index - 1).word, at(step, index + 1).word
-        if depth == 0 and (
-            (token.word in ("TABLE", "VIEW") and (defines or before == "OVERWRITE"))
-            or (token.word == "INTO" and step[0].word != "SELECT")
-            or (token.word == "FROM" and before == "DELETE")
-            or (token.word == "UPDATE" and before != "FOR" and after != "SET")
-        ):
-            while at(step, index + 1).word in ("IF", "NOT", "EXISTS", "TABLE", "ONLY"):
-                index += 1
-            parts, _ = name_at(step, index + 1, script)
-            return script.names.qualified(parts) if parts else None
-    return None
-
-
-def name_at(step: Step, index: int, script: Script) -> tuple[list[str], int]:
-    """The parts of the dotted name that starts here, and where it ends."""
-    parts: list[str] = []
-    while (token := at(step, index)).kind in NAMES and (parts or token.word not in _RESERVED):
-        text = stand_in(token.text) if token.kind is Kind.TEMPLATE else token.text.strip('"`[]')
-        glued = bool(parts) and at(step, index - 1).word != "."
-        part = script.names.part(text, token.kind is Kind.NAME)
-        parts.append(parts.pop() + part if glued else part)
-        index += 1
-        if at(step, index).word in (".", "-") and not at(step, index).space:
-            parts[-1] += "-" * (step[index].word == "-")
-            index += 1
-        elif at(step, index).space:
-            break
-    return parts, index
-
-
-# MERGED sql.lineage.commands
-
-
 def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
+    """Find what resolves a statement that is read from its words, if it is one."""
     verb, second = step[0].word, at(step, 1).word
     if verb in ("EXEC", "EXECUTE", "CALL") or verb == "SP_RENAME":
         return _sp_rename if any(t.word == "SP_RENAME" for t in step[:4]) else _call
@@ -190,6 +48,62 @@ def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
     return {"USE": _use, "RENAME": _rename, "UNLOAD": _unload, "REFRESH": _refresh}.get(verb)
 
 
+def copy(node: exp.Copy, scope: Scope) -> None:
+    ends = [end for end in node.args.get("files") or [] if end.name.lower() not in _CLIENT]
+    if not node.args.get("kind"):
+        unload(_rows(node.this, scope), [_path(end) for end in ends[:1]], scope)
+    elif _is_path(node.this):
+        unload(_rows(ends[0], scope), [_path(node.this)], scope)
+    elif ends and isinstance(ends[0], exp.Query) and not _is_path(ends[0].unnest()):
+        target, rows = target_of(node.this, scope), scope.query(ends[0])
+        scope.write(target.name, target.filled(rows), rows.indirect)
+    else:
+        load(target_of(node.this, scope), [_path(end) for end in ends])
+
+
+def export(node: exp.Export, scope: Scope) -> None:
+    options = node.args["options"].expressions
+    paths = [option.text("value") for option in options if option.name.lower() == "uri"]
+    unload(scope.query(node.this), paths, scope)
+
+
+def load(target: Target, paths: list[str]) -> None:
+    """Fill a table from files, whose columns take the table's names since most name none."""
+    script = target.scope.script
+    script.reads.update(paths)
+    files = unknown_relation(*paths)
+    names = target.listed or script.column_names(target.name)
+    columns = target.in_own_case([files.columns[0].member(name) for name in names])
+    target.scope.write(target.name, columns, files.indirect)
+
+
+def unload(rows: Relation, paths: list[str], scope: Scope) -> None:
+    """Write rows to a file, or to the client if there is no path."""
+    target = paths[0] if paths else None
+    scope.write(target, rows.columns, rows.indirect, replaces=True)
+
+
+def _rows(node: exp.Expr, scope: Scope) -> Relation:
+    if not isinstance(node, exp.Schema):
+        return scope.query(node)
+    table = scope.query(node.this)
+    columns: list[Column] = []
+    for name in map(scope.script.names.column, node.expressions):
+        found = table.named(name) or table.members(name)
+        columns += map(scope.mention, found)
+    return Relation(columns, table.indirect)
+
+
+def _is_path(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Literal) or (
+        isinstance(node, exp.Table) and isinstance(node.this, exp.Literal | exp.Var)
+    )
+
+
+def _path(node: exp.Expr) -> str:
+    return node.unnest().name
+
+
 def _after(step: Step, word: str) -> int:
     return next((index + 1 for index, token in enumerate(step) if token.word == word), len(step))
 
@@ -201,7 +115,7 @@ def _strings(step: Step, use: Use, script: Script) -> list[str]:
 
 def _call(step: Step, scope: Scope) -> None:
     start = 0 if is_bare_call(step) else 1 + (at(step, 1).word in ("FUNCTION", "PROCEDURE"))
-    parts, _ = name_at(step, start, scope.script)
+    parts, _ = _name_at(step, start, scope.script)
     is_dynamic = not parts or parts[-1].lower() in ("immediate", "sp_executesql", "format")
     what = "a statement that is built at run time" if is_dynamic else ".".join(parts)
     scope.script.report(f"cannot see inside {what}")
@@ -209,7 +123,7 @@ def _call(step: Step, scope: Scope) -> None:
 
 def _insert_from_call(step: Step, scope: Scope) -> None:
     table = _table_at(step, 1 + (step[1].word == "INTO"), scope.script)
-    scope.resolution.writes.append(Write(table, []))
+    scope.write(table, [])
     _call(step[min(_after(step, "EXEC"), _after(step, "EXECUTE")) - 1 :], scope)
 
 
@@ -218,12 +132,12 @@ def _macro(_: Step, scope: Scope) -> None:
 
 
 def _stream(step: Step, scope: Scope) -> None:
-    """A Snowflake stream shows a table's changed rows, with more columns that say how."""
+    """Create a Snowflake stream: a table's changed rows, with more columns that say how."""
     script, start = scope.script, _after(step, "ON")
     name = _table_at(step, _after(step, "STREAM"), script)
     rows = script.read(_table_at(step, start + 1 + (at(step, start + 1).word == "TABLE"), script))
     changes = [Column(f"METADATA${column}") for column in ("ACTION", "ISUPDATE", "ROW_ID")]
-    stream = Relation([*rows.columns, *changes], rows.steering)
+    stream = replace(rows, columns=[*rows.columns, *changes])
     create_from(Target(name, scope), stream, temporary=False)
 
 
@@ -232,7 +146,7 @@ def _move_rows(step: Step, scope: Scope) -> None:
     table = _table_at(step, 2, script)
     said = {token.word for token in step[3:]}
     if "SCHEMA" in said:
-        schema, _ = name_at(step, len(step) - 1, script)
+        schema, _ = _name_at(step, len(step) - 1, script)
         *qualifiers, name = table.split(".")
         script.rename(table, ".".join([*qualifiers[:-1], *schema, name]))
         return
@@ -242,13 +156,13 @@ def _move_rows(step: Step, scope: Scope) -> None:
         start = _after(step, "FROM") if "APPEND" in said else _after(step, "WITH") + 1
         source, target = _table_at(step, start, script), table
     rows = script.read(source)
-    scope.resolution.writes.append(Write(target, rows.columns, rows.steering))
+    scope.write(target, rows.columns, rows.indirect)
 
 
 def _table_at(step: Step, index: int, script: Script) -> str:
     while at(step, index).word in ("IF", "NOT", "EXISTS", "ONLY"):
         index += 1
-    parts, _ = name_at(step, index, script)
+    parts, _ = _name_at(step, index, script)
     if not parts:
         raise UnreadableError("cannot tell which table is meant")
     return script.names.qualified(parts)
@@ -266,7 +180,9 @@ def _sp_rename(step: Step, scope: Scope) -> None:
             script.rename(table, renamed_table(table, [script.names.part(new, False)], script))
         case [old, new, kind] if kind.upper() == "COLUMN":
             owner, _, column = old.rpartition(".")
-            rename_column(script.names.written(owner), column.strip("[]"), new, scope)
+            action = exp.RenameColumn(this=exp.column(column.strip("[]")), to=exp.column(new))
+            alter_columns(table := script.names.written(owner), action, scope)
+            scope.write(table, [])
         case _:
             script.report("cannot follow this sp_rename")
 
@@ -286,7 +202,7 @@ def _use(step: Step, scope: Scope) -> None:
     names, kind = scope.script.names, at(step, 1).word if len(step) > 2 else ""
     if kind in ("ROLE", "WAREHOUSE", "SECONDARY"):
         return
-    parts, _ = name_at(step, 1 + (kind in ("DATABASE", "CATALOG", "SCHEMA")), scope.script)
+    parts, _ = _name_at(step, 1 + (kind in ("DATABASE", "CATALOG", "SCHEMA")), scope.script)
     names_databases = scope.script.dialect in ("fabric", "snowflake", "tsql") and kind != "SCHEMA"
     if len(parts) > 1:
         names.database, names.schema = parts[-2:]
@@ -300,8 +216,8 @@ def _rename(step: Step, scope: Scope) -> None:
     script = scope.script
     index = 1 + (at(step, 1).word == "TABLE")
     while True:
-        old, index = name_at(step, index, script)
-        new, end = name_at(step, index + 1, script)
+        old, index = _name_at(step, index, script)
+        new, end = _name_at(step, index + 1, script)
         if not (old and new and at(step, index).word == "TO"):
             return
         script.rename(script.names.qualified(old), script.names.qualified(new))
@@ -310,9 +226,9 @@ def _rename(step: Step, scope: Scope) -> None:
 
 def _refresh(step: Step, scope: Scope) -> None:
     index = _after(step, "VIEW")
-    parts, _ = name_at(step, index + (at(step, index).word == "CONCURRENTLY"), scope.script)
+    parts, _ = _name_at(step, index + (at(step, index).word == "CONCURRENTLY"), scope.script)
     if parts:
-        scope.resolution.writes.append(Write(scope.script.names.qualified(parts), []))
+        scope.write(scope.script.names.qualified(parts), [])
 
 
 def _load(step: Step, scope: Scope) -> None:
@@ -322,12 +238,12 @@ def _load(step: Step, scope: Scope) -> None:
         start += 1
     target = Target(_table_at(step, start, script), scope)
     if script.dialect == "mysql":
-        target = target.listing(_loaded_columns(step))
+        target = replace(target, listed=_loaded_columns(step))
     load(target, _strings(step, Use.STRUCTURE, script))
 
 
 def _loaded_columns(step: Step) -> list[str]:
-    """Those in the list of a LOAD DATA, then those that its SET makes of the file's fields."""
+    """Name the columns in the list of a LOAD DATA, then those that its SET assigns."""
     lists = (i for i, t in enumerate(step) if t.word == "(" and step[i - 1].word != "PARTITION")
     start = next(lists, len(step))
     end = closing(step, start)
@@ -346,7 +262,84 @@ def _unload(step: Step, scope: Scope) -> None:
     script = scope.script
     queries = [step[2 : closing(step, 1)]]
     if bodies := _strings(step, Use.BODY, script):
-        queries = list(steps(script_tokens(bodies[0], script.dialect), script.dialect))
+        queries = list(script_steps(bodies[0], script.dialect))
     for query in queries:
         rows = scope.query(parse(query, script.dialect))
         unload(rows, _strings(step[closing(step, 1) :], Use.STRUCTURE, script), scope)
+
+
+def keep_tables(step: Step, script: Script) -> None:
+    """Record the tables that a statement's words plainly name, when it has no usable tree."""
+    ctes = {
+        token.text.lower()
+        for index, token in enumerate(step)
+        if at(step, index - 1).word in ("WITH", "RECURSIVE", ",")
+        and at(step, index + 1).word in ("AS", "(")
+    }
+    sources = {
+        script.names.qualified(parts)
+        for parts in _sources(step, script)
+        if ".".join(parts).lower() not in ctes
+    }
+    target = _written_table(step, script)
+    if step[0].word in ("DELETE", "UPDATE"):
+        sources -= {target}
+    script.reads |= sources
+    if target and step[0].word == "CREATE":
+        script.create(target, None, temporary=at(step, 1).word in ("TEMP", "TEMPORARY"))
+    elif target and step[0].word == "ALTER":
+        script.define(target, None)
+    if target or sources:
+        script.writes.append(Write(target, [], reading(sources)))
+
+
+def _sources(step: Step, script: Script) -> Iterator[list[str]]:
+    # FROM also occurs in EXTRACT and the like, which have no SELECT at their own depth.
+    in_query = [step[0].word in ("UPDATE", "MERGE")]
+    for index, token in enumerate(step):
+        if token.word == "(":
+            in_query.append(False)
+        elif token.word == ")" and len(in_query) > 1:
+            in_query.pop()
+        elif token.word == "SELECT":
+            in_query[-1] = True
+        elif token.word in ("FROM", "JOIN", "USING") and at(step, index - 1).word != "DISTINCT":
+            parts, end = _name_at(step, index + 1, script)
+            if parts and in_query[-1] and at(step, end).word != "(":
+                yield parts
+
+
+def _written_table(step: Step, script: Script) -> str | None:
+    depth = 0
+    defines = step[0].word in ("CREATE", "ALTER", "TRUNCATE")
+    for index, token in enumerate(step):
+        depth += (token.word == "(") - (token.word == ")")
+        before, after = at(step, index - 1).word, at(step, index + 1).word
+        if depth == 0 and (
+            (token.word in ("TABLE", "VIEW") and (defines or before == "OVERWRITE"))
+            or (token.word == "INTO" and step[0].word != "SELECT")
+            or (token.word == "FROM" and before == "DELETE")
+            or (token.word == "UPDATE" and before != "FOR" and after != "SET")
+        ):
+            while at(step, index + 1).word in ("IF", "NOT", "EXISTS", "TABLE", "ONLY"):
+                index += 1
+            parts, _ = _name_at(step, index + 1, script)
+            return script.names.qualified(parts) if parts else None
+    return None
+
+
+def _name_at(step: Step, index: int, script: Script) -> tuple[list[str], int]:
+    """Read the parts of the dotted name that starts here, and where it ends."""
+    parts: list[str] = []
+    while (token := at(step, index)).kind in NAMES and (parts or token.word not in _RESERVED):
+        text = stand_in(token.text) if token.kind is Kind.TEMPLATE else token.text.strip('"`[]')
+        glued = bool(parts) and at(step, index - 1).word != "."
+        part = script.names.part(text, token.kind is Kind.NAME)
+        parts.append(parts.pop() + part if glued else part)
+        index += 1
+        if at(step, index).word in (".", "-") and not at(step, index).space:
+            parts[-1] += "-" * (step[index].word == "-")
+            index += 1
+        elif at(step, index).space:
+            break
+    return parts, index

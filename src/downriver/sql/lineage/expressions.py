@@ -1,7 +1,8 @@
-"""The origins of a value: which columns an expression uses, and in what role."""
+"""Find the origins of a value: which columns an expression or a `*` uses, and in what role."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -15,82 +16,17 @@ from downriver.sql.lineage.relations import (
     Origins,
     Relation,
     through,
+    without,
 )
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.text.tokens import words
 
-# MERGED sql.lineage.stars
-# Expand `*`, `t.*` and `COLUMNS(…)`.
-
 # A pattern with no group and few repeats cannot backtrack for long.
 _SAFE_PATTERN = re.compile(r"(?:[^*+{]*+(?<!\))[*+]){0,3}[^*+{]*+")
-
-
-def is_star(node: exp.Expr) -> bool:
-    if isinstance(node, exp.Column):
-        return isinstance(node.this, exp.Star)
-    return isinstance(node, exp.Star | exp.Columns)
-
-
-def star_of(node: exp.Expr) -> exp.Expr:
-    """The node that holds a star's EXCLUDE, REPLACE and RENAME."""
-    return node if isinstance(node, exp.Star) else node.this
-
-
-def star_columns(node: exp.Expr, scope: Scope) -> list[Column]:
-    """The columns that a star stands for, less those it excludes."""
-    if isinstance(node, exp.Columns):
-        return star_columns(node.this, scope) if is_star(node.this) else _matching(node, scope)
-    qualifier = [part.name for part in node.parts[:-1]] if isinstance(node, exp.Column) else []
-    columns = _qualified(qualifier, scope) if qualifier else scope.columns
-    scope.resolution.spend(len(columns))
-    if star_of(node).args.get("ilike"):
-        scope.script.report("cannot tell which columns ILIKE selects")
-        return [Column(STAR)]
-    for excluded in star_of(node).args.get("except_") or []:
-        columns = without_column(columns, scope.script.names.column(excluded), scope)
-    return columns
-
-
-def without_column(columns: list[Column], name: str, scope: Scope) -> list[Column]:
-    key = name.lower()
-    stars = [column for column in columns if column.name == STAR]
-    removed = [column for column in columns if column.name.lower() == key]
-    for column in removed or [star.member(name) for star in stars if len(stars) == 1]:
-        scope.mention(column)
-    return [c.without([key]) if c.name == STAR else c for c in columns if c.name.lower() != key]
-
-
-def _qualified(qualifier: list[str], scope: Scope) -> list[Column]:
-    source = scope.source(qualifier)
-    if source and not (source.element and scope.script.dialect == "bigquery"):
-        return source.relation.columns
-    struct = scope.find(qualifier)
-    if struct.fields:
-        return list(struct.fields)
-    scope.script.report(f"the fields of {'.'.join(qualifier)} are unknown")
-    return [Column(STAR, through(struct.origins, Role.TRANSFORMATION, ["field"]))]
-
-
-def _matching(node: exp.Columns, scope: Scope) -> list[Column]:
-    pattern = node.this.name if isinstance(node.this, exp.Literal) else None
-    is_known = all(column.name != STAR for column in scope.columns)
-    if is_known and pattern and _SAFE_PATTERN.fullmatch(pattern):
-        try:
-            return [column for column in scope.columns if re.search(pattern, column.name)]
-        except re.error:
-            pass
-    scope.script.report("cannot tell which columns COLUMNS selects")
-    return [Column(STAR)]
-
-
-# MERGED sql.lineage.expressions
-
 _DATE_PARTS = words(
     """day dayofweek dayofyear dd hh hour isoweek microsecond millisecond minute mm month quarter
     second week year yy yyyy"""
 )
-_HAVING_WITHOUT_ALIASES = words("athena fabric postgres presto trino tsql")
 _TRANSPARENT = (exp.Paren, exp.Alias, exp.Aliases, exp.Ordered, exp.Where, exp.Having, exp.Qualify)
 _STRUCTURAL = (exp.Window, exp.Filter, exp.WithinGroup, exp.Order, exp.Distinct, exp.IgnoreNulls)
 _OPERATIONS: list[tuple[type | tuple[type, ...], Role, str]] = [
@@ -110,7 +46,6 @@ _OPERATIONS: list[tuple[type | tuple[type, ...], Role, str]] = [
     ((exp.Func, exp.DPipe), Role.TRANSFORMATION, "function"),
 ]
 _ORDERED_SETS = (exp.PercentileCont, exp.PercentileDisc, exp.Mode)
-_MULTIPLYING = (exp.Explode, exp.Unnest, exp.Inline)
 
 
 class _Visit(NamedTuple):
@@ -122,7 +57,7 @@ class _Visit(NamedTuple):
 
 
 def origins_of(node: exp.Expr, scope: Scope, role: Role = Role.IDENTITY) -> Origins:
-    """Also adds to the scope's steering whatever steers the expression's subqueries."""
+    """Find an expression's origins. What decides its subqueries' rows goes to the scope."""
     found: set[Origin] = set()
     # A stack, since generated SQL chains more operators than recursion allows.
     stack = [_Visit(node, role, frozenset(), frozenset())]
@@ -136,21 +71,70 @@ def origins_of(node: exp.Expr, scope: Scope, role: Role = Role.IDENTITY) -> Orig
     return frozenset(found)
 
 
-def steer(node: exp.Expr | None, scope: Scope, role: Role, *operations: str) -> None:
+def add_indirect(node: exp.Expr | None, scope: Scope, role: Role, *operations: str) -> None:
+    """Record that the columns of a clause bear on the scope's whole result."""
     if node:
         origins = through(origins_of(node, scope, role), role, operations)
-        scope.steering |= origins
+        scope.indirect |= origins
 
 
-def multiplies_rows(node: exp.Expr) -> bool:
-    return isinstance(
-        node.this if isinstance(node, exp.Alias | exp.Aliases) else node, _MULTIPLYING
-    )
+def is_star(node: exp.Expr) -> bool:
+    if isinstance(node, exp.Column):
+        return isinstance(node.this, exp.Star)
+    return isinstance(node, exp.Star | exp.Columns)
 
 
-def name_parts(column: exp.Column, scope: Scope) -> list[str]:
-    parts = (column.args.get(key) for key in ("catalog", "db", "table", "this"))
-    return [scope.script.names.column(part) for part in parts if part]
+def star_of(node: exp.Expr) -> exp.Expr:
+    """Give the node that holds a star's EXCLUDE, REPLACE and RENAME."""
+    return node if isinstance(node, exp.Star) else node.this
+
+
+def star_columns(node: exp.Expr, scope: Scope) -> list[Column]:
+    """Give the columns that a star stands for, less those it excludes."""
+    if isinstance(node, exp.Columns):
+        return star_columns(node.this, scope) if is_star(node.this) else _matching(node, scope)
+    qualifier = [part.name for part in node.parts[:-1]] if isinstance(node, exp.Column) else []
+    columns = _qualified(qualifier, scope) if qualifier else scope.columns
+    scope.resolution.spend(len(columns))
+    if star_of(node).args.get("ilike"):
+        scope.script.report("cannot tell which columns ILIKE selects")
+        return [Column(STAR)]
+    return excluding(columns, star_of(node).args.get("except_") or [], scope)
+
+
+def excluding(columns: list[Column], nodes: Iterable[exp.Expr], scope: Scope) -> list[Column]:
+    """Leave out the columns that these nodes name, which counts as naming them."""
+    if not (names := [scope.script.names.column(node) for node in nodes]):
+        return columns
+    relation = Relation(columns)
+    for name in names:
+        members = relation.members(name) if len(relation.named(STAR)) == 1 else []
+        for column in relation.named(name) or members:
+            scope.mention(column)
+    return without(columns, names)
+
+
+def _qualified(qualifier: list[str], scope: Scope) -> list[Column]:
+    source = scope.source(qualifier)
+    if source and not (source.element and scope.script.dialect == "bigquery"):
+        return source.relation.columns
+    struct = scope.find(qualifier)
+    if struct.fields:
+        return [replace(f, term=struct.term and f"{struct.term}.{f.name}") for f in struct.fields]
+    scope.script.report(f"the fields of {'.'.join(qualifier)} are unknown")
+    return [Column(STAR, through(struct.origins, Role.TRANSFORMATION, ["field"]))]
+
+
+def _matching(node: exp.Columns, scope: Scope) -> list[Column]:
+    pattern = node.this.name if isinstance(node.this, exp.Literal) else None
+    is_known = all(column.name != STAR for column in scope.columns)
+    if is_known and pattern and _SAFE_PATTERN.fullmatch(pattern):
+        try:
+            return [column for column in scope.columns if re.search(pattern, column.name)]
+        except re.error:
+            pass
+    scope.script.report("cannot tell which columns COLUMNS selects")
+    return [Column(STAR)]
 
 
 def _leaf_origins(visit: _Visit, scope: Scope) -> Origins | None:
@@ -161,7 +145,8 @@ def _leaf_origins(visit: _Visit, scope: Scope) -> Origins | None:
         counts_rows = isinstance(node.parent, exp.Count)
         return frozenset() if counts_rows else scope.whole(star_columns(node, scope), visit.role)
     if isinstance(node, exp.Column):
-        return _column_origins(node, visit, scope)
+        is_bound = bool(visit.bound) and scope.name_parts(node)[0].lower() in visit.bound
+        return frozenset() if is_bound or _is_date_part(node) else scope.column(node).origins
     if isinstance(node, exp.Parameter) and scope.script.dialect == "snowflake":
         return _numbered(node.name, scope) if node.name.isdigit() else frozenset()
     if isinstance(node, exp.Dot) and not visit.bound and (receiver := _receiver(node, scope)):
@@ -169,7 +154,7 @@ def _leaf_origins(visit: _Visit, scope: Scope) -> Origins | None:
         return through(inputs, Role.TRANSFORMATION, ["function"])
     if isinstance(node, exp.Query):
         relation = scope.query(node)
-        scope.steering |= relation.steering
+        scope.indirect |= relation.indirect
         if isinstance(node.parent, exp.Exists):
             return frozenset()
         return scope.whole(relation.columns, Role.IDENTITY)
@@ -177,7 +162,7 @@ def _leaf_origins(visit: _Visit, scope: Scope) -> Origins | None:
 
 
 def _numbered(number: str, scope: Scope) -> Origins:
-    """Snowflake's `$2` is a table's second column, or a file's second field."""
+    """Resolve Snowflake's `$2`: a table's second column, or a file's second field."""
     leading = scope.columns[: int(number)]
     if leading and len(leading) == int(number) and not Relation(leading).is_open:
         return scope.mention(leading[-1]).origins
@@ -185,33 +170,20 @@ def _numbered(number: str, scope: Scope) -> Origins:
 
 
 def _receiver(call: exp.Dot, scope: Scope) -> Origins:
-    """The column in `name.lower()`, which the parser takes for the schema of a function."""
+    """Resolve the column in `name.lower()`, which the parser takes for the schema of a function."""
     if scope.script.dialect not in ("duckdb", "tsql") or not isinstance(call.expression, exp.Func):
         return frozenset()
     path = list(call.this.flatten()) if isinstance(call.this, exp.Dot) else [call.this]
     if not all(isinstance(part, exp.Identifier) for part in path):
         return frozenset()
     parts = [scope.script.names.column(part) for part in path]
-    is_known = any(column.name.lower() == parts[0].lower() for column in scope.columns)
+    is_known = any(source.relation.named(parts[0]) for source in scope.sources)
     is_qualified = len(parts) > 1 and scope.source(parts[:1]) is not None
     return scope.find(parts).origins if is_known or is_qualified else frozenset()
 
 
-def _column_origins(node: exp.Column, visit: _Visit, scope: Scope) -> Origins:
-    parts = name_parts(node, scope)
-    if parts[0].lower() in visit.bound or _is_date_part(node):
-        return frozenset()
-    alias = scope.aliases.get(parts[0].lower()) if len(parts) == 1 else None
-    if scope.script.dialect in _HAVING_WITHOUT_ALIASES:
-        alias = None
-    # Outside its aggregates, HAVING sees the groups rather than the source's rows.
-    if alias and isinstance(node.find_ancestor(exp.AggFunc, exp.Having, exp.Select), exp.Having):
-        return scope.mention(alias).origins
-    return scope.find(parts).origins
-
-
 def _is_date_part(node: exp.Column) -> bool:
-    """The parser leaves `day` in `datediff(day, a, b)` a column where it knows no such form."""
+    """Recognise `day` in `datediff(day, a, b)`, which the parser may leave as a column."""
     call = node.parent
     if node.table or not isinstance(call, exp.Func) or node.name.lower() not in _DATE_PARTS:
         return False
@@ -241,7 +213,7 @@ def _children(visit: _Visit, scope: Scope) -> Iterator[_Visit]:
 
 
 def _argument_role(node: exp.Expr, child: exp.Expr) -> Role | None:
-    """The role of an argument that steers a value instead of flowing into it."""
+    """Give the role of an argument that chooses a value instead of flowing into it."""
     key = child.arg_key
     if isinstance(node, exp.Case | exp.If | exp.Nvl2):
         return Role.CONDITIONAL if key == "this" else None

@@ -1,204 +1,26 @@
-"""Bring the tables, subqueries and table functions of a FROM clause into scope."""
+"""Bring the tables, subqueries and joins of a FROM clause into scope."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
 from downriver.model.roles import Role
-from downriver.sql.lineage.expressions import (
-    is_star,
-    origins_of,
-    star_columns,
-    steer,
-    without_column,
-)
+from downriver.sql.lineage.canonical import join_rows, opaque, term_of, with_options
+from downriver.sql.lineage.expressions import add_indirect
 from downriver.sql.lineage.relations import (
     STAR,
+    Aspect,
+    Clause,
     Column,
-    Origins,
     Relation,
+    joined_terms,
     through,
-    unknown_relation,
+    without,
 )
 from downriver.sql.lineage.scopes import Scope, Source
-from downriver.sql.lineage.select_list import fields_of, output_column, output_columns
-from downriver.sql.parsing import marked_position
-from downriver.sql.text.literals import FILE_READERS
-
-# MERGED sql.lineage.pivots
-# PIVOT, UNPIVOT and MATCH_RECOGNIZE, which each make a new relation of one source.
-
-
-def pivoted(source: Source, pivot: exp.Expr, outer: Scope) -> Relation:
-    scope = outer.child()
-    scope.add(source)
-    if isinstance(pivot, exp.MatchRecognize):
-        columns = _matches(pivot, source, scope)
-    else:
-        columns = _unpivot(pivot, scope) if pivot.args.get("unpivot") else _pivot(pivot, scope)
-    return Relation(columns, frozenset(scope.steering))
-
-
-def _pivot(pivot: exp.Expr, scope: Scope) -> list[Column]:
-    is_statement = pivot.this is not None
-    aggregates = pivot.args.get("using" if is_statement else "expressions") or []
-    fields = pivot.args.get("expressions" if is_statement else "fields") or []
-    keys = [field.this if isinstance(field, exp.In) else field for field in fields]
-    choosing = _origins(keys, scope, Role.CONDITIONAL)
-    values = [origins_of(aggregate, scope) | choosing for aggregate in aggregates] or [choosing]
-    if group := pivot.args.get("group"):
-        kept = output_columns(group.expressions, scope)
-    else:
-        kept = _others([*aggregates, *keys], scope)
-    scope.steering |= through(Relation(kept).origins, Role.GROUP_BY)
-    names = pivot.args.get("columns") or _listed_values(fields, aggregates)
-    if not names or any(field.find(exp.PivotAny, exp.Select) for field in fields):
-        _origins([query for field in fields if (query := field.find(exp.Select))], scope)
-        scope.script.report("the columns that PIVOT makes depend on the data")
-        return [*kept, Column(STAR, frozenset().union(*values))]
-    spell = scope.script.names.column
-    return kept + [Column(spell(name), values[i % len(values)]) for i, name in enumerate(names)]
-
-
-def _listed_values(fields: list[exp.Expr], aggregates: list[exp.Expr]) -> list[exp.Expr]:
-    is_simple = len(fields) == 1 and len(aggregates) == 1 and not aggregates[0].alias
-    return fields[0].expressions if is_simple and isinstance(fields[0], exp.In) else []
-
-
-def _unpivot(pivot: exp.Expr, scope: Scope) -> list[Column]:
-    if pivot.this is None:
-        field = pivot.args["fields"][0]
-        label, targets, groups = field.this, pivot.expressions, field.expressions
-    elif into := pivot.args.get("into"):
-        label, targets, groups = into.this, into.expressions, pivot.expressions
-    else:
-        label, targets = exp.to_identifier("name"), [exp.to_identifier("value")]
-        groups = pivot.expressions
-    targets = [name for target in targets for name in _members(target)]
-    rows = [_members(group) for group in groups]
-    spell = scope.script.names.column
-    values = [
-        Column(spell(name), _origins([c for row in rows for c in row[i : i + 1]], scope))
-        for i, name in enumerate(targets)
-    ]
-    stacked = Relation(values).origins
-    if not pivot.args.get("include_nulls"):
-        scope.steering |= through(stacked, Role.FILTER)
-    made = [Column(spell(label), through(stacked, Role.CONDITIONAL)), *values]
-    if pivot.args.get("value_columns_first"):
-        made = [*values, made[0]]
-    return _others(groups, scope) + made
-
-
-def _matches(match: exp.Expr, source: Source, scope: Scope) -> list[Column]:
-    definitions = match.args.get("define") or []
-    variables = {column.table for column in match.find_all(exp.Column)} - {""}
-    for variable in sorted(variables):
-        scope.add(Source(variable.lower(), source.relation, hidden=True))
-    partition = match.args.get("partition_by") or []
-    for key in partition:
-        steer(key, scope, Role.GROUP_BY)
-    steer(match.args.get("order"), scope, Role.SORT)
-    for definition in definitions:
-        steer(definition, scope, Role.FILTER)
-    all_rows = match.text("rows").upper().startswith("ALL")
-    kept = scope.columns if all_rows else output_columns(partition, scope)
-    return kept + output_columns([item.this for item in match.args.get("measures") or []], scope)
-
-
-def _members(node: exp.Expr) -> list[exp.Expr]:
-    node = node.this if isinstance(node, exp.Alias) else node
-    return node.expressions if isinstance(node, exp.Tuple) else [node]
-
-
-def _origins(nodes: Iterable[exp.Expr], scope: Scope, role: Role = Role.IDENTITY) -> Origins:
-    return frozenset().union(*[origins_of(node, scope, role) for node in nodes])
-
-
-def _others(used: Iterable[exp.Expr], scope: Scope) -> list[Column]:
-    """The source's columns that these expressions do not use."""
-    columns = scope.columns
-    for node in used:
-        if is_star(node):
-            taken = star_columns(node, scope)
-            columns = [column for column in columns if column not in taken]
-            continue
-        for column in node.find_all(exp.Column):
-            if not is_star(column) and column.parent_select is node.parent_select:
-                columns = without_column(columns, scope.script.names.column(column), scope)
-    return columns
-
-
-# MERGED sql.lineage.table_functions
-# Functions in a FROM clause: those that read files, and those that unnest a value.
-
-_FLATTEN_COLUMNS = ("SEQ", "KEY", "PATH", "INDEX", "VALUE", "THIS")
-_GENERATORS = (exp.GenerateSeries, exp.Generator, exp.UDTF, exp.JSONTable, exp.OpenJSON)
-
-
-def function_source(node: exp.Expr, names: list[str], scope: Scope) -> Source:
-    call = node if isinstance(node, exp.Unnest) else node.this or node
-    if isinstance(call, exp.Literal) and marked_position(call.name) is None:
-        table = scope.script.names.written(call.name)
-        return Source(table.lower().rpartition(".")[2], scope.script.read(table), table)
-    if paths := file_paths(call):
-        scope.script.reads.update(paths)
-        relation = scope.script.relation(paths[0]) if len(paths) == 1 else unknown_relation(*paths)
-        return Source("", relation)
-    arguments = call.expressions if isinstance(call, exp.Unnest) else [call]
-    values = [
-        through(origins_of(argument, scope), Role.TRANSFORMATION, ["unnest"])
-        for argument in arguments
-    ]
-    fields = fields_of(arguments[0], scope) if len(arguments) == 1 else ()
-    element = Column(STAR, frozenset().union(*values), fields=fields)
-    is_aliased = bool(names)
-    if not element.origins and not isinstance(call, _GENERATORS):
-        scope.script.report(f"cannot see what the table function {_name(call).lower()} reads")
-    names = names or _declared_names(node, call, scope)
-    if len(names) != len(values):
-        values = [element.origins] * len(names)
-    columns = [Column(name, value) for name, value in zip(names, values, strict=True)]
-    if len(names) == 1:
-        columns = [element.renamed(names[0])]
-    if isinstance(offset := call.args.get("offset"), exp.Identifier):
-        columns.append(element.renamed(scope.script.names.column(offset)))
-    given = [
-        table for table in call.find_all(exp.Table) if table.parent_select is call.parent_select
-    ]
-    steering = [origin for table in given for origin in scope.query(table).steering]
-    relation = Relation(columns, through(element.origins, Role.JOIN).union(steering))
-    alias = names[0] if len(names) == 1 else _name(call)
-    return Source(alias.lower(), relation, element=element, is_aliased=is_aliased)
-
-
-def _declared_names(node: exp.Expr, call: exp.Expr, scope: Scope) -> list[str]:
-    if scope.script.dialect == "snowflake" and isinstance(call, exp.Explode):
-        return list(_FLATTEN_COLUMNS)
-    if _name(call).removesuffix("_TEXT") in ("JSON_EACH", "JSONB_EACH"):
-        return ["key", "value"]
-    declared = call.find_all(exp.JSONColumnDef, exp.OpenJSONColumnDef, exp.ColumnDef)
-    names = [scope.script.names.column(column.this) for column in declared if column.this]
-    if names or not node.alias:
-        return names or [_name(call).lower()]
-    return [scope.script.names.column(node.args["alias"].this)]
-
-
-def _name(call: exp.Expr) -> str:
-    if isinstance(call, exp.Func) and not isinstance(call, exp.Anonymous):
-        return call.sql_name()
-    return "TABLE" if isinstance(call, exp.Literal) else call.name.upper()
-
-
-def file_paths(call: exp.Expr) -> list[str]:
-    first = next(call.iter_expressions(), None)
-    if _name(call) not in FILE_READERS or first is None:
-        return []
-    paths = first.expressions if isinstance(first, exp.Array) else [first]
-    return [path.name for path in paths if path.is_string and marked_position(path.name) is None]
-
-
-# MERGED sql.lineage.sources
+from downriver.sql.lineage.select_list import output_column, output_columns
+from downriver.sql.lineage.table_functions import function_source, pivoted
 
 _TABLE_NAMES = (exp.Identifier, exp.DynamicIdentifier, exp.Literal, exp.Var, exp.Parameter)
 
@@ -213,8 +35,7 @@ def add_sources(node: exp.Expr, scope: Scope) -> None:
 
 
 def add_joins(node: exp.Expr, scope: Scope) -> None:
-    laterals = node.args.get("laterals") or []
-    for lateral in laterals:
+    for lateral in node.args.get("laterals") or []:
         scope.add(source_of(lateral, scope))
     for join in node.args.get("joins") or []:
         if join.kind == "ARRAY":
@@ -228,25 +49,30 @@ def add_joins(node: exp.Expr, scope: Scope) -> None:
 def pivot_scope(pivot: exp.Expr, scope: Scope) -> None:
     """Replace all that is in scope so far by its pivot."""
     whole = _pivoted(Source("", Relation(scope.columns)), pivot, scope)
-    scope.sources, scope.columns = [], []
+    scope.clear_sources()
     scope.add(whole)
 
 
 def source_of(node: exp.Expr, scope: Scope) -> Source:
+    """Resolve one item of a FROM clause, without its joins."""
     alias = node.args.get("alias")
     given = alias.columns if isinstance(alias, exp.TableAlias) else []
     names = [scope.script.names.column(name) for name in given]
     inner = node.this if isinstance(node, exp.Lateral) else node
     if isinstance(inner, exp.Table) and _names_table(inner.this):
         source = _table(inner, scope)
+        scope.resolution.relations[id(inner)] = source.relation
+        source.relation = with_options(source.relation, inner, scope)
     elif isinstance(inner.this, exp.SemanticView):
         source = _semantic_view(inner.this, scope)
     elif _is_bracketed_join(inner):
         nested = scope.child()
         add_sources(inner.this, nested)
-        source = Source("", Relation(nested.columns, frozenset(nested.steering)))
+        source = Source("", all_columns(nested))
     elif isinstance(inner, exp.Query | exp.Values):
         source = Source(inner.alias.lower(), _derived(node, inner, scope))
+        if node is not inner:
+            source.relation = with_options(source.relation, node, scope)
     else:
         source, names = function_source(node, names, scope), []
     if node.alias:
@@ -258,16 +84,21 @@ def source_of(node: exp.Expr, scope: Scope) -> Source:
     return source
 
 
+def all_columns(scope: Scope) -> Relation:
+    """Give what `SELECT *` would."""
+    is_partial = any(source.relation.is_partial for source in scope.sources)
+    return replace(scope.relation(scope.columns), is_partial=is_partial)
+
+
 def with_column_names(relation: Relation, names: Sequence[str], scope: Scope) -> Relation:
-    """The relation with its first columns renamed."""
-    renamed = by_position(relation, names, scope)
-    known = len(relation.columns) >= len(names) and not relation.is_open
-    rest = relation.columns[len(names) :] if known else []
-    return Relation([*renamed, *rest], relation.steering)
+    """Rename a relation's first columns."""
+    rest = [] if relation.is_open else [column.name for column in relation.columns[len(names) :]]
+    columns = by_position(relation, [*names, *rest], scope)
+    return replace(relation, columns=columns, is_partial=relation.is_partial or relation.is_open)
 
 
 def by_position(relation: Relation, names: Sequence[str], scope: Scope) -> list[Column]:
-    """A column for each name. Those that a `*` of unknown width would fill have no origins."""
+    """Give each name a column. Those that a `*` of unknown width would fill have no origins."""
     columns = relation.columns
     stars = [position for position, column in enumerate(columns) if column.name == STAR]
     if stars:
@@ -275,7 +106,11 @@ def by_position(relation: Relation, names: Sequence[str], scope: Scope) -> list[
         before, after = columns[: stars[0]], columns[stars[-1] + 1 :]
         columns = [*before, *[Column(STAR)] * (len(names) - len(before) - len(after)), *after]
     columns = [*columns, *[Column(STAR)] * (len(names) - len(columns))]
-    return [column.renamed(name) for column, name in zip(columns, names, strict=False)]
+    renamed = [column.renamed(name) for column, name in zip(columns, names, strict=False)]
+    if scope.script.is_canonical and (stars or len(relation.columns) != len(names)):
+        # Any of its columns may be in any place.
+        return [replace(c, term=f"{relation.term}#{n}", uncast="") for n, c in enumerate(renamed)]
+    return renamed
 
 
 def _names_table(name: exp.Expr | None) -> bool:
@@ -294,7 +129,7 @@ def _is_bracketed_join(node: exp.Expr) -> bool:
 
 
 def _derived(node: exp.Expr, query: exp.Expr, scope: Scope) -> Relation:
-    """Only a lateral subquery sees the sources before it."""
+    """Resolve a subquery, which sees the sources before it only if it is lateral."""
     sees_sources = isinstance(node, exp.Lateral | exp.Values) or scope.script.dialect == "duckdb"
     outer = scope
     if not sees_sources:
@@ -314,27 +149,32 @@ def _table(node: exp.Table, scope: Scope) -> Source:
     if len(parts) > 1 and scope.script.dialect in ("bigquery", "redshift"):
         owner = scope.source(parts[:1])
         if owner is not None and (owner.is_aliased or owner.table is None):
-            element = Column(
-                node.alias or alias,
-                through(scope.find(parts).origins, Role.TRANSFORMATION, ["unnest"]),
-            )
-            return Source(alias, Relation([element]), element=element)
+            element = _element(scope.find(parts), scope).renamed(node.alias or alias)
+            return Source(alias, Relation([element], is_partial=True), element=element)
     table = scope.script.names.table(node)
     return Source(alias, scope.script.read(table), table)
 
 
-def _semantic_view(view: exp.SemanticView, outer: Scope) -> Source:
-    """Its dimensions, metrics and facts are taken as the view's columns."""
-    scope = outer.child()
+def _element(array: Column, scope: Scope) -> Column:
+    """Unnest an array, which multiplies the scope's rows."""
+    if term := joined_terms([array.term]):
+        scope.rows.add(Clause(Aspect.JOIN, term))
+    return Column(array.name, through(array.origins, Role.TRANSFORMATION, ["unnest"]), term=term)
+
+
+def _semantic_view(view: exp.Expr, outer: Scope) -> Source:
+    """Resolve a Snowflake semantic view, taking its dimensions, metrics and facts as columns."""
+    scope, view = outer.child(), view.copy()
     scope.add(source := source_of(view.this, scope))
+    term = term_of(view, scope)
     for column in view.find_all(exp.Column):
         column.set("table", None)
     chosen = [
         item for key in ("dimensions", "metrics", "facts") for item in view.args.get(key) or []
     ]
     columns = output_columns(chosen, scope)
-    steer(view.args.get("where"), scope, Role.FILTER)
-    return Source(source.alias, Relation(columns, frozenset(scope.steering)), source.table)
+    add_indirect(view.args.get("where"), scope, Role.FILTER)
+    return Source(source.alias, opaque(scope.relation(columns), scope, term), source.table)
 
 
 def _pivoted(source: Source, pivot: exp.Expr, scope: Scope) -> Source:
@@ -347,58 +187,60 @@ def _pivoted(source: Source, pivot: exp.Expr, scope: Scope) -> Source:
 
 def _add_array_join(join: exp.Join, scope: Scope) -> None:
     for item in [join.this, *join.expressions]:
-        array = output_column(item, scope)
-        element = Column(array.name, through(array.origins, Role.TRANSFORMATION, ["unnest"]))
+        element = _element(output_column(item, scope), scope)
         scope.merged[element.name.lower()] = element
-        scope.steering |= through(element.origins, Role.JOIN)
+        scope.indirect |= through(element.origins, Role.JOIN)
+    if scope.script.is_canonical:
+        scope.rows.add(Clause(Aspect.JOIN, term_of(join, scope)))
 
 
 def _add_join(join: exp.Join, scope: Scope) -> None:
-    left, left_columns = list(scope.sources), list(scope.columns)
+    first_source, first_column = len(scope.sources), len(scope.columns)
+    rows, scope.rows = scope.rows, set()
     add_sources(join.this, scope)
-    right, right_columns = scope.sources[len(left) :], scope.columns[len(left_columns) :]
+    if scope.script.is_canonical:
+        join_rows(join, first_source, first_column, rows, scope)
     operation = "outer" if join.side or join.kind in ("OUTER", "ANTI") else "inner"
     for key in ("on", "match_condition"):
-        steer(join.args.get(key), scope, Role.JOIN, operation)
-    names = [scope.script.names.column(name) for name in join.args.get("using") or []]
+        add_indirect(join.args.get(key), scope, Role.JOIN, operation)
+    right = scope.sources[first_source:]
+    using = join.args.get("using") or []
+    scope.resolution.missing += [(n, right) for n in using if not scope.among(right, n.name)]
+    names = [scope.script.names.column(name) for name in using]
     if join.method == "NATURAL":
-        names = _shared_names(left_columns, right_columns, scope)
-    merged = {name.lower(): _merge(name, left, right, join, scope) for name in names}
+        names = _shared_names(scope.columns[:first_column], scope.columns[first_column:], scope)
+    merged = {n.lower(): _merge(n, scope.sources[:first_source], right, join, scope) for n in names}
     for column in merged.values():
-        scope.steering |= through(column.origins, Role.JOIN, [operation])
+        scope.indirect |= through(column.origins, Role.JOIN, [operation])
     if join.kind in ("SEMI", "ANTI"):
-        scope.columns = left_columns
+        del scope.columns[first_column:]
         for source in right:
             source.hidden = True
     elif merged:
         scope.merged |= merged
-        scope.columns = _merged_columns(left_columns, right_columns, list(merged), scope)
+        scope.columns = _merged_columns(first_column, merged, scope)
 
 
 def _merge(
     name: str, left: list[Source], right: list[Source], join: exp.Join, scope: Scope
 ) -> Column:
-    """The one column that USING makes of two, which SQL defines as their COALESCE."""
+    """Make the one column that USING makes of two, which SQL defines as their COALESCE."""
     first = scope.mention(scope.merged.get(name.lower()) or scope.among(left, name) or Column(name))
     second = scope.mention(scope.among(right, name) or Column(name))
     both = first.origins | second.origins
-    if join.side:
-        return Column(first.name, through(both, Role.TRANSFORMATION, ["coalesce"]))
-    return Column(first.name, both, first.type)
+    if not join.side:
+        return replace(first, origins=both, fields=())
+    term = first.term if join.side == "LEFT" else joined_terms([first.term, second.term])
+    return Column(first.name, through(both, Role.TRANSFORMATION, ["coalesce"]), term=term)
 
 
-def _merged_columns(
-    left: list[Column], right: list[Column], keys: list[str], scope: Scope
-) -> list[Column]:
-    def others(columns: list[Column]) -> list[Column]:
-        kept = (column for column in columns if column.name.lower() not in keys)
-        return [column.without(keys) if column.name == STAR else column for column in kept]
-
-    keeps_left_order = scope.script.dialect in ("duckdb", "sqlite")
-    if keeps_left_order and all(column.name != STAR for column in left):
-        merged = [scope.merged[c.name.lower()] if c.name.lower() in keys else c for c in left]
-        return merged + others(right)
-    return [scope.merged[key] for key in keys] + others(left) + others(right)
+def _merged_columns(first_right: int, merged: dict[str, Column], scope: Scope) -> list[Column]:
+    """Give what `*` expands to after USING."""
+    scope.resolution.spend(len(scope.columns) // 10)
+    left, right = scope.columns[:first_right], scope.columns[first_right:]
+    if scope.script.dialect in ("duckdb", "sqlite") and all(c.name != STAR for c in left):
+        return [merged.get(column.name.lower(), column) for column in left] + without(right, merged)
+    return [*merged.values(), *without(scope.columns, merged)]
 
 
 def _shared_names(left: list[Column], right: list[Column], scope: Scope) -> list[str]:

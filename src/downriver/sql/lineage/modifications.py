@@ -1,33 +1,29 @@
-"""INSERT, UPDATE, DELETE and MERGE: which values reach which columns of the target."""
+"""Resolve INSERT, UPDATE, DELETE and MERGE: which values reach which columns of the target."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 from sqlglot import exp
 
 from downriver.model.roles import Role
 from downriver.sql.dialects import TSQL_FAMILY
-from downriver.sql.lineage.expressions import origins_of, steer
+from downriver.sql.lineage.canonical import opaque
+from downriver.sql.lineage.ddl import Target, target_of
+from downriver.sql.lineage.expressions import add_indirect, origins_of
 from downriver.sql.lineage.from_clause import add_joins, add_sources, source_of
-from downriver.sql.lineage.queries import query_relation, with_ctes
-from downriver.sql.lineage.relations import STAR, Column, Relation, Write, reading
+from downriver.sql.lineage.queries import add_from_clause, query_relation, with_ctes
+from downriver.sql.lineage.relations import STAR, Column, Relation, reading
 from downriver.sql.lineage.scopes import Scope, Source
 from downriver.sql.lineage.select_list import output_columns
-from downriver.sql.lineage.targets import Target, target_of
 
 
 def relation_of(node: exp.Expr, outer: Scope) -> Relation:
-    """The rows of a query, or those that a modification returns."""
-    if isinstance(node, exp.Insert):
-        return _insert(node, with_ctes(node, outer))
-    if isinstance(node, exp.Update):
-        return _update(node, with_ctes(node, outer))
-    if isinstance(node, exp.Delete):
-        return _delete(node, with_ctes(node, outer))
-    if isinstance(node, exp.Merge):
-        return _merge(node, with_ctes(node, outer))
-    if isinstance(node, exp.MultitableInserts):
-        return _insert_many(node, with_ctes(node, outer))
-    return query_relation(node, outer)
+    """Resolve the rows of a query, or those that a modification returns."""
+    if not (resolve := MODIFICATIONS.get(type(node))):
+        return query_relation(node, outer)
+    returned = resolve(node, scope := with_ctes(node, outer))
+    return opaque(returned, scope, node) if node.parent else returned
 
 
 def _insert(node: exp.Insert, scope: Scope, rows: Relation | None = None) -> Relation:
@@ -36,12 +32,12 @@ def _insert(node: exp.Insert, scope: Scope, rows: Relation | None = None) -> Rel
         query = node.expression or node.args.get("source")
         rows = scope.query(query) if query else Relation([])
     columns = target.filled(rows, by_name=bool(node.args.get("by_name")))
-    scope.steering |= rows.steering
+    scope.indirect |= rows.indirect
     table = _add_target(target, scope)
-    steer(node.args.get("where"), scope, Role.FILTER)
+    add_indirect(node.args.get("where"), scope, Role.FILTER)
     if conflict := node.args.get("conflict"):
-        columns += _upsert(conflict, node, target, Relation(columns), scope)
-    scope.resolution.writes.append(Write(target.name, columns, frozenset(scope.steering)))
+        columns += _upsert(conflict.copy(), node, target, Relation(columns), scope)
+    scope.write(target.name, columns, frozenset(scope.indirect))
     return _returned(node, table, scope)
 
 
@@ -58,17 +54,15 @@ def _upsert(
     if isinstance(query := node.expression, exp.Select) and conflict.args.get("duplicate"):
         # MySQL lets the assignments name the tables that the query reads.
         inner = with_ctes(query, outer)
-        if source := query.args.get("from_"):
-            add_sources(source.this, inner)
-        add_joins(query, inner)
+        add_from_clause(query, inner)
         scope.parent = inner
     for key in conflict.args.get("conflict_keys") or []:
         key = key.this if isinstance(key, exp.Ordered) else key
-        steer(exp.column(key) if isinstance(key, exp.Identifier) else key, scope, Role.JOIN)
-    steer(conflict.args.get("where"), scope, Role.FILTER)
+        add_indirect(exp.column(key) if isinstance(key, exp.Identifier) else key, scope, Role.JOIN)
+    add_indirect(conflict.args.get("where"), scope, Role.FILTER)
     columns = [column for _, column in _assigned(conflict.expressions, scope)]
-    outer.steering |= scope.steering
-    return target.spelled(columns)
+    outer.indirect |= scope.indirect
+    return target.in_own_case(columns)
 
 
 def _insert_many(node: exp.MultitableInserts, outer: Scope) -> Relation:
@@ -78,16 +72,17 @@ def _insert_many(node: exp.MultitableInserts, outer: Scope) -> Relation:
         scope.add(source)
         insert = branch.this if isinstance(branch, exp.ConditionalInsert) else branch
         for condition in _conditions(node, branch):
-            steer(condition, scope, Role.FILTER)
+            add_indirect(condition, scope, Role.FILTER)
         if isinstance(query := insert.expression, exp.Select) and not query.args.get("from_"):
+            query = query.copy()
             query.set("from_", exp.From(this=node.args["source"].copy()))
         rows = scope.query(query) if query else source.relation
-        _insert(insert, outer.child(), Relation(rows.columns, rows.steering | scope.steering))
+        _insert(insert, outer.child(), Relation(rows.columns, rows.indirect | scope.indirect))
     return Relation([])
 
 
 def _conditions(node: exp.MultitableInserts, branch: exp.Expr) -> list[exp.Expr]:
-    """The WHEN conditions that decide which rows a branch gets."""
+    """Give the WHEN conditions that decide which rows a branch gets."""
     if not isinstance(branch, exp.ConditionalInsert):
         return []
     earlier = node.expressions[: (branch.index or 0) + 1]
@@ -133,18 +128,18 @@ def _merge(node: exp.Merge, scope: Scope) -> Relation:
     incoming = scope.child()
     for source in scope.sources[1:]:
         incoming.add(source)
-    steer(node.args.get("on"), scope, Role.JOIN)
+    add_indirect(node.args.get("on"), scope, Role.JOIN)
     for key in node.args.get("using_cond") or []:
         for side in (table, *incoming.sources):
-            steer(exp.column(key.name, side.alias), scope, Role.JOIN)
+            add_indirect(exp.column(key.name, side.alias), scope, Role.JOIN)
     columns: list[Column] = []
     for when in node.args["whens"].expressions:
         action = when.args["then"]
         sees = incoming if isinstance(action, exp.Insert) else scope
-        steer(when.args.get("condition"), sees, Role.FILTER)
-        steer(action.args.get("where"), sees, Role.FILTER)
+        add_indirect(when.args.get("condition"), sees, Role.FILTER)
+        add_indirect(action.args.get("where"), sees, Role.FILTER)
         columns += _merged(action, target, incoming, scope)
-    scope.steering |= incoming.steering
+    scope.indirect |= incoming.indirect
     _write(target.name, columns, scope)
     return _returned(node, table, scope)
 
@@ -156,24 +151,24 @@ def _merged(action: exp.Expr, target: Target, incoming: Scope, scope: Scope) -> 
     if isinstance(action, exp.Update):
         if not action.expressions or isinstance(action.expressions[0], exp.Star):
             return target.filled(everything, by_name=True)
-        return target.spelled([column for _, column in _assigned(action.expressions, scope)])
+        return target.in_own_case([column for _, column in _assigned(action.expressions, scope)])
     if not action.expression:
         return target.filled(everything, by_name=isinstance(action.this, exp.Star))
     listed = action.this.expressions if isinstance(action.this, exp.Tuple) else []
     names = [scope.script.names.column(name) for name in listed]
     values = output_columns(action.expression.expressions, incoming)
-    return target.listing(names).filled(Relation(values))
+    return replace(target, listed=names).filled(Relation(values))
 
 
 def _add_target(target: Target, scope: Scope) -> Source:
-    """The rows that a statement changes are in scope, but do not count as a read."""
+    """Bring the rows that a statement changes into scope, which does not count as a read."""
     relation = Relation(scope.script.relation(target.name).columns)
     scope.add(source := Source(target.alias, relation, target.name))
     return source
 
 
 def _add_modified(node: exp.Expr, others: Sequence[exp.Expr], scope: Scope) -> Source:
-    """The modified table may be named by an alias that the FROM clause gives it."""
+    """Bring a modified table into scope. It may go by an alias that the FROM clause gives it."""
     if scope.script.dialect in TSQL_FAMILY and (cte := scope.cte(node.name.lower())):
         return _add_modified_cte(node.name.lower(), cte, others, scope)
     restated = _restated(node, others)
@@ -185,7 +180,7 @@ def _add_modified(node: exp.Expr, others: Sequence[exp.Expr], scope: Scope) -> S
     for other in others:
         add_sources(other, scope)
     if restated and not was_read and sum(s.table == target.name for s in scope.sources) == 1:
-        scope.steering -= reading([target.name])
+        scope.indirect -= reading([target.name])
         scope.script.reads.discard(target.name)
     return scope.source([target.alias]) or _add_target(target, scope)
 
@@ -193,8 +188,8 @@ def _add_modified(node: exp.Expr, others: Sequence[exp.Expr], scope: Scope) -> S
 def _add_modified_cte(
     alias: str, cte: Relation, others: Sequence[exp.Expr], scope: Scope
 ) -> Source:
-    """T-SQL modifies a table through a CTE that reads it."""
-    tables = {origin.table for origin in cte.steering}
+    """Bring into scope a CTE through which T-SQL modifies the table that it reads."""
+    tables = {origin.table for origin in cte.indirect}
     source = Source(alias, cte, tables.pop() if len(tables) == 1 else None)
     scope.add(source)
     for other in others:
@@ -212,12 +207,12 @@ def _restated(node: exp.Expr, others: Sequence[exp.Expr]) -> exp.Expr | None:
 
 
 def _filter_rows(node: exp.Expr, scope: Scope) -> None:
-    steer(node.args.get("where"), scope, Role.FILTER)
-    steer(node.args.get("order"), scope, Role.SORT)
+    add_indirect(node.args.get("where"), scope, Role.FILTER)
+    add_indirect(node.args.get("order"), scope, Role.SORT)
 
 
 def _assigned(assignments: Sequence[exp.Expr], scope: Scope) -> list[tuple[str, Column]]:
-    """Each assigned column with its new value's origins, and the qualifier it was given."""
+    """Give each assigned column's qualifier, and the column with its new value's origins."""
     assigned = []
     for assignment in assignments:
         left, right = assignment.this, assignment.expression
@@ -227,7 +222,7 @@ def _assigned(assignments: Sequence[exp.Expr], scope: Scope) -> list[tuple[str, 
         targets = left.expressions if isinstance(left, exp.Tuple) else [left]
         if len(targets) > 1 and isinstance(right, exp.Query):
             row = scope.query(right)
-            scope.steering |= row.steering
+            scope.indirect |= row.indirect
             values = [column.origins for column in row.columns if not row.is_open]
         else:
             cells = right.expressions if len(targets) > 1 else [right]
@@ -244,8 +239,7 @@ def _write(table: str | None, columns: list[Column], scope: Scope) -> None:
     if table is None:
         scope.script.report("cannot tell which table is modified")
     else:
-        spelled = Target(table, scope).spelled(columns)
-        scope.resolution.writes.append(Write(table, spelled, frozenset(scope.steering)))
+        scope.write(table, Target(table, scope).in_own_case(columns), frozenset(scope.indirect))
 
 
 def _returned(node: exp.Expr, table: Source, scope: Scope) -> Relation:
@@ -255,7 +249,16 @@ def _returned(node: exp.Expr, table: Source, scope: Scope) -> Relation:
     for alias in ("inserted", "deleted", "old", "new"):
         scope.add(Source(alias, table.relation, table.table, hidden=True))
     tables = [table.table] if table.table else []
-    rows = Relation(output_columns(returning.expressions, scope), reading(tables) | scope.steering)
+    rows = Relation(output_columns(returning.expressions, scope), reading(tables) | scope.indirect)
     if returning.args.get("into"):
         scope.script.report("cannot follow the rows of OUTPUT … INTO or RETURNING … INTO")
     return rows
+
+
+MODIFICATIONS: dict[type[exp.Expr], Callable[[Any, Scope], Relation]] = {
+    exp.Insert: _insert,
+    exp.MultitableInserts: _insert_many,
+    exp.Update: _update,
+    exp.Delete: _delete,
+    exp.Merge: _merge,
+}

@@ -1,73 +1,42 @@
-"""The relation that a query makes."""
+"""Resolve a query: its CTEs, its clauses in the order that they apply, and set operations."""
+
+from dataclasses import replace
+from itertools import groupby, takewhile
 
 from sqlglot import exp
 
 from downriver.model.roles import Role
-from downriver.sql.lineage.expressions import origins_of, steer, without_column
+from downriver.sql.fingerprints import digest
+from downriver.sql.lineage import canonical
+from downriver.sql.lineage.canonical import opaque, term_of
+from downriver.sql.lineage.expressions import add_indirect, excluding, origins_of
 from downriver.sql.lineage.from_clause import (
     add_joins,
     add_sources,
+    all_columns,
     by_position,
     pivot_scope,
-    pivoted,
     source_of,
     with_column_names,
 )
-from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation, through
+from downriver.sql.lineage.relations import (
+    STAR,
+    UNNAMED,
+    Aspect,
+    Clause,
+    Column,
+    Relation,
+    joined_terms,
+    through,
+)
 from downriver.sql.lineage.scopes import Scope, Source
 from downriver.sql.lineage.select_list import merged_fields, output_columns
+from downriver.sql.lineage.table_functions import pivoted
 from downriver.sql.parsing import UnreadableError
 from downriver.sql.text.tokens import words
 
-# MERGED sql.lineage.set_operations
-# Combine the two sides of a UNION, an INTERSECT or an EXCEPT.
-
-
-def combined(operation: exp.Expr, left: Relation, right: Relation, scope: Scope) -> Relation:
-    steering = left.steering | right.steering
-    scope.resolution.spend(len(left.columns) + len(steering) // 10)
-    if not isinstance(operation, exp.Union):
-        steering |= through(left.origins | right.origins, Role.FILTER, ["comparison"])
-    elif operation.args.get("distinct"):
-        steering |= through(left.origins | right.origins, Role.GROUP_BY)
-    if isinstance(operation, exp.Except):
-        return Relation(left.columns, steering)
-    pair = _by_name if operation.args.get("by_name") else _by_position
-    return Relation(pair(left, right, scope), steering)
-
-
-def _by_position(left: Relation, right: Relation, scope: Scope) -> list[Column]:
-    stars = [[column.name == STAR for column in side.columns] for side in (left, right)]
-    others = right.columns
-    if stars[0] != stars[1]:
-        if left.is_open:
-            scope.whole(left.named(STAR), Role.IDENTITY)
-            scope.script.report("cannot line up the sides of a set operation")
-            return left.columns
-        others = by_position(right, [column.name for column in left.columns], scope)
-    return [_both(column, other) for column, other in zip(left.columns, others, strict=True)]
-
-
-def _by_name(left: Relation, right: Relation, _: Scope) -> list[Column]:
-    def counterpart(column: Column, side: Relation) -> Column:
-        found = side.named(column.name) or [s.member(column.name) for s in side.stars(column.name)]
-        return found[0] if len(found) == 1 else Column(column.name)
-
-    only_right = [column for column in right.columns if not left.named(column.name)]
-    return [_both(column, counterpart(column, right)) for column in left.columns] + [
-        _both(column, counterpart(column, left)) for column in only_right
-    ]
-
-
-def _both(first: Column, second: Column) -> Column:
-    shared_type = first.type if first.type == second.type else None
-    fields = merged_fields([first.fields, second.fields]) if first.fields else ()
-    return Column(first.name, first.origins | second.origins, shared_type, first.excluded, fields)
-
-
-# MERGED sql.lineage.queries
-
 _RECURSIVE_WITHOUT_SAYING = words("fabric oracle snowflake sqlite tsql")
+_KEY_LISTS = (exp.Tuple, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Paren)
 
 
 def query_relation(node: exp.Expr, outer: Scope) -> Relation:
@@ -79,24 +48,23 @@ def query_relation(node: exp.Expr, outer: Scope) -> Relation:
     if isinstance(node, exp.Subquery | exp.Paren):
         return _sorted(node, scope.query(node.this), scope)
     if isinstance(node, exp.Values):
-        return _values(node, scope)
+        return opaque(_values(node, scope), scope, node)
     if isinstance(node, exp.Pivot):
         return pivoted(source_of(node.this, scope), node, scope)
     if isinstance(node, exp.Table):
         add_sources(node, scope)
-        return Relation(scope.columns, frozenset(scope.steering))
+        return all_columns(scope)
     raise UnreadableError(f"cannot follow data through {node.key.upper()}")
 
 
 def with_ctes(node: exp.Expr, outer: Scope) -> Scope:
-    """A new scope within `outer`, which knows the node's common table expressions."""
+    """Make a scope within `outer` that knows the node's common table expressions."""
     scope = outer.child()
-    clause = node.args.get("with_") or exp.With()
+    if not (clause := node.args.get("with_")):
+        return scope
+    may_recur = clause.args.get("recursive") or scope.script.dialect in _RECURSIVE_WITHOUT_SAYING
     for cte in clause.expressions:
         name = cte.alias.lower()
-        may_recur = (
-            clause.args.get("recursive") or scope.script.dialect in _RECURSIVE_WITHOUT_SAYING
-        )
         if cte.args.get("scalar"):
             scope.merged[name] = _scalar_cte(cte, node, scope)
         elif may_recur and _is_recursive(cte):
@@ -106,14 +74,39 @@ def with_ctes(node: exp.Expr, outer: Scope) -> Scope:
     return scope
 
 
+def add_from_clause(node: exp.Expr, scope: Scope) -> None:
+    if source := node.args.get("from_"):
+        add_sources(source.this, scope)
+    add_joins(node, scope)
+
+
+def stacked(branches: list[Relation], scope: Scope, *, by_name: bool) -> Relation:
+    """Put the rows of several relations one after another, as UNION ALL does."""
+    first = branches[0]
+    if by_name:
+        names = {c.name.lower(): c.name for b in reversed(branches) for c in b.columns}
+        order = dict.fromkeys(c.name.lower() for branch in branches for c in branch.columns)
+        aligned = [[_counterpart(names[key], branch) for key in order] for branch in branches]
+    else:
+        aligned = [first.columns, *(_aligned(branch, first, scope) for branch in branches[1:])]
+    indirect = frozenset().union(*[branch.indirect for branch in branches])
+    scope.resolution.spend(len(aligned) * len(aligned[0]) + len(indirect) // 10)
+    return Relation(
+        [_any_of(alike) for alike in zip(*aligned, strict=True)],
+        indirect,
+        canonical.stacked_rows(branches),
+        is_partial=any(branch.is_partial for branch in (branches if by_name else [first])),
+    )
+
+
 def _scalar_cte(cte: exp.CTE, query: exp.Expr, scope: Scope) -> Column:
-    """ClickHouse's `WITH expression AS name` may use the columns of the query it precedes."""
+    """Resolve ClickHouse's `WITH expression AS name`, which may use its query's columns."""
     inner = scope.child()
     source = query.args.get("from_")
     if source and cte.this.find(exp.Column) and not isinstance(cte.this, exp.Query):
         add_sources(source.this, inner)
-    column = Column(cte.alias, origins_of(cte.this, inner))
-    scope.steering |= inner.steering
+    column = Column(cte.alias, origins_of(cte.this, inner), term=term_of(cte.this, inner))
+    scope.indirect |= inner.indirect
     return column
 
 
@@ -131,16 +124,24 @@ def _is_recursive(cte: exp.CTE) -> bool:
 
 
 def _add_recursive(cte: exp.CTE, scope: Scope) -> None:
-    """Start from the first branch, and go round until no new origin reaches a column."""
+    """Resolve a recursive CTE: go round from its first branch until no new origin arrives."""
     anchor = cte.this.unnest()
     while isinstance(anchor, exp.SetOperation):
         anchor = anchor.this
     name = cte.alias.lower()
-    relation = _named(cte, scope.query(anchor), scope)
-    while scope.ctes.get(name) != relation:
+    relation, origins = _named(cte, scope.query(anchor), scope), None
+    while origins != (origins := (relation.indirect, [c.origins for c in relation.columns])):
         scope.resolution.spend(1_000)
-        scope.ctes[name] = relation
+        # Terms would grow with every round, so the CTE sees its own columns by position alone.
+        terms = (f"recursion#{n}" * bool(c.term) for n, c in enumerate(relation.columns))
+        columns = [
+            replace(c, term=t, uncast="") for c, t in zip(relation.columns, terms, strict=True)
+        ]
+        scope.ctes[name] = replace(relation, columns=columns, rows=frozenset(), key=None)
         relation = _named(cte, scope.query(cte.this), scope)
+    if scope.script.is_canonical:
+        relation = replace(relation, rows=relation.rows | {Clause(Aspect.OTHER, relation.term)})
+    scope.ctes[name] = relation
 
 
 def _set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
@@ -148,15 +149,83 @@ def _set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
     while isinstance(chain[-1].this, exp.SetOperation):
         chain.append(chain[-1].this)
     relation = scope.query(chain[-1].this)
-    for operation in reversed(chain):
-        relation = combined(operation, relation, scope.query(operation.expression), scope)
+    # A run of the same operator is combined at once, since generated SQL has thousands.
+    for _, run in groupby(reversed(chain), _operator):
+        links = list(run)
+        branches = [relation, *(scope.query(link.expression) for link in links)]
+        relation = _combined(links[0], branches, scope)
     return relation
 
 
+def _operator(link: exp.Expr) -> list[object]:
+    return [
+        link.key,
+        *(link.args.get(key) for key in ("distinct", "by_name", "side", "kind", "on")),
+    ]
+
+
+def _combined(operator: exp.Expr, branches: list[Relation], scope: Scope) -> Relation:
+    by_name, is_distinct = bool(operator.args.get("by_name")), operator.args.get("distinct")
+    widths = {len(b.columns) for b in branches if not b.is_open and not b.is_partial}
+    if len(widths) > 1 and not by_name:
+        scope.resolution.faults.add(f"has a {operator.key.upper()} of different numbers of columns")
+    if isinstance(operator, exp.Except):
+        indirect = frozenset().union(*[branch.indirect for branch in branches])
+        result = replace(branches[0], indirect=indirect)
+    else:
+        result = stacked(branches, scope, by_name=by_name)
+    origins = [origin for branch in branches for origin in branch.origins]
+    scope.resolution.spend(len(origins))
+    if not isinstance(operator, exp.Union):
+        result.indirect |= through(origins, Role.FILTER, ["comparison"])
+    elif is_distinct:
+        result.indirect |= through(origins, Role.GROUP_BY)
+    if not scope.script.is_canonical:
+        return result
+    if not isinstance(operator, exp.Union):
+        terms = [branch.named_term if by_name else branch.term for branch in branches]
+        result.rows |= {Clause(Aspect.FILTER, digest([operator.key, *terms]))}
+    result = canonical.with_options(result, operator, scope)
+    return canonical.grouped(result, [c.text for c in result.columns]) if is_distinct else result
+
+
+def _aligned(branch: Relation, first: Relation, scope: Scope) -> list[Column]:
+    """Give a branch's column for each of the first branch's."""
+    if [c.name == STAR for c in branch.columns] == [c.name == STAR for c in first.columns]:
+        return branch.columns
+    if not first.is_open:
+        return by_position(branch, [column.name for column in first.columns], scope)
+    scope.whole(first.named(STAR), Role.IDENTITY)
+    scope.script.report("cannot line up the sides of a set operation")
+    return [replace(column, term=branch.term, uncast="") for column in first.columns]
+
+
+def _counterpart(name: str, branch: Relation) -> Column:
+    found = branch.named(name) or branch.members(name)
+    if len(found) == 1:
+        return found[0] if found[0].name == name else found[0].renamed(name)
+    return Column(name, term=joined_terms([column.text for column in found]))
+
+
+def _any_of(alike: tuple[Column, ...]) -> Column:
+    first = alike[0]
+    return Column(
+        first.name,
+        frozenset().union(*[column.origins for column in alike]),
+        first.type if all(column.type == first.type for column in alike) else None,
+        first.excluded,
+        merged_fields([column.fields for column in alike]) if first.fields else (),
+        joined_terms([column.text for column in alike]),
+        joined_terms([column.uncast or column.text for column in alike]),
+    )
+
+
 def _sorted(node: exp.Expr, relation: Relation, scope: Scope) -> Relation:
+    """Apply the ORDER BY and LIMIT that follow a set operation or a bracket."""
     scope.add(Source("", relation))
-    _sort(node, relation.columns, scope)
-    return Relation(relation.columns, frozenset(scope.steering))
+    order = _sort(node, relation, scope)
+    relation = replace(relation, indirect=frozenset(scope.indirect))
+    return canonical.limited(node, relation, order, scope)
 
 
 def _values(node: exp.Values, scope: Scope) -> Relation:
@@ -167,80 +236,108 @@ def _values(node: exp.Values, scope: Scope) -> Relation:
         is_numbered = scope.script.dialect in ("postgres", "snowflake", "sqlite")
         name = f"column{position + 1}" if is_numbered else f"{UNNAMED}{position}"
         columns.append(Column(name, origins))
-    return Relation(columns, frozenset(scope.steering))
+    return scope.relation(columns)
 
 
 def _select(node: exp.Select, scope: Scope) -> Relation:
     args = node.args
-    if source := args.get("from_"):
-        add_sources(source.this, scope)
-    add_joins(node, scope)
+    add_from_clause(node, scope)
     for reshaping in filter(None, [*(args.get("pivots") or []), args.get("match")]):
         pivot_scope(reshaping, scope)
     scope.windows = {window.name.lower(): window for window in args.get("windows") or []}
-    columns = output_columns(node.expressions, scope)
-    for excluded in args.get("exclude") or []:
-        columns = without_column(columns, scope.script.names.column(excluded), scope)
+    scope.where = args.get("where")
+    columns = excluding(output_columns(node.expressions, scope), args.get("exclude") or [], scope)
+    outputs = Relation(columns)
     for key in ("prewhere", "where", "connect"):
-        steer(args.get(key), scope, Role.FILTER)
-    scope.sees_aliases = True
-    _group(node, columns, scope)
+        add_indirect(args.get(key), scope, Role.FILTER)
+    scope.rows |= canonical.filters(scope.where, scope)
+    scope.is_past_where = True
+    groups, on = _group(node, outputs, scope), _distinct(node, outputs, scope)
     for key in ("having", "qualify"):
-        steer(args.get(key), scope, Role.FILTER)
-    _sort(node, columns, scope)
+        add_indirect(args.get(key), scope, Role.FILTER)
+    order = _sort(node, outputs, scope)
     if args.get("kind") == "VALUE" and len(columns) == 1 and _is_table(node):
-        columns = list(columns[0].fields) or [
-            Column(STAR, through(columns[0].origins, Role.TRANSFORMATION, ["field"]))
+        origins = through(columns[0].origins, Role.TRANSFORMATION, ["field"])
+        fields = columns[0].fields or [Column(STAR, origins)]
+        columns = [
+            replace(f, term=columns[0].term and f"{columns[0].term}.{f.name}") for f in fields
         ]
-    return Relation(columns, frozenset(scope.steering))
+    result = scope.relation(columns)
+    if scope.script.is_canonical:
+        result = canonical.selected(node, result, groups, on + order, scope)
+    return canonical.limited(node, result, order, scope)
 
 
 def _is_table(query: exp.Select) -> bool:
-    """As opposed to a value within an expression."""
+    """Tell a query that gives rows from one that gives a value within an expression."""
     user = query.parent.parent if isinstance(query.parent, exp.Subquery) else query.parent
     return user is None or isinstance(user, exp.CTE | exp.From | exp.Join | exp.Create)
 
 
-def _group(node: exp.Select, columns: list[Column], scope: Scope) -> None:
+def _group(node: exp.Select, outputs: Relation, scope: Scope) -> list[str]:
+    """Add GROUP BY to the scope, and give the terms of its keys."""
+    terms = []
     if group := node.args.get("group"):
-        for key in group.iter_expressions():
-            _steer_by_key(key, columns, scope, Role.GROUP_BY)
-        if group.args.get("all"):
-            for item in node.expressions:
-                if not item.find(exp.AggFunc):
-                    steer(item, scope, Role.GROUP_BY)
+        keys = _Keys(outputs, Role.GROUP_BY, scope)
+        terms = [keys.add(key) for key in group.iter_expressions()]
+        terms += ["totals"] * bool(group.args.get("totals"))
+        for item in node.expressions if group.args.get("all") else ():
+            if not canonical.has(item, (exp.AggFunc,)):
+                add_indirect(item, scope, Role.GROUP_BY)
+                terms.append(term_of(item, scope))
+    return terms
+
+
+def _distinct(node: exp.Select, outputs: Relation, scope: Scope) -> str:
+    """Add DISTINCT to the scope, and give the term of its ON."""
     if distinct := node.args.get("distinct"):
         if on := distinct.args.get("on"):
-            _steer_by_key(on, columns, scope, Role.GROUP_BY)
-        else:
-            scope.steering |= through(Relation(columns).origins, Role.GROUP_BY)
+            return _Keys(outputs, Role.GROUP_BY, scope).add(on)
+        scope.indirect |= through(outputs.origins, Role.GROUP_BY)
+    return ""
 
 
-def _sort(node: exp.Expr, columns: list[Column], scope: Scope) -> None:
-    outputs = Relation(columns)
+def _sort(node: exp.Expr, outputs: Relation, scope: Scope) -> str:
+    """Add ORDER BY and LIMIT to the scope, and give the canonical text of the order."""
+    terms = []
     for clause in filter(None, map(node.args.get, ("order", "sort", "cluster", "distribute"))):
+        keys = _Keys(outputs, Role.SORT, scope)
         for item in clause.expressions:
             key = item.this if isinstance(item, exp.Ordered) else item
             is_bare = isinstance(key, exp.Column) and not key.table
             if key.name.upper() == "ALL" and (is_bare or isinstance(key, exp.Var)):
-                scope.steering |= through(outputs.origins, Role.SORT)
+                term = keys.use(Column(STAR, outputs.origins, term=outputs.term))
             elif is_bare and (found := outputs.named(key.name)):
-                scope.steering |= through(scope.mention(found[0]).origins, Role.SORT)
+                term = keys.use(scope.mention(found[0]))
             else:
-                _steer_by_key(key, columns, scope, Role.SORT)
+                term = keys.add(key)
+            direction = [bool(item.args.get(flag)) for flag in ("desc", "nulls_first")]
+            terms.append(term and f"{term}{direction}")
     for clause in ("limit", "offset"):
-        steer(node.args.get(clause), scope, Role.FILTER)
+        add_indirect(node.args.get(clause), scope, Role.FILTER)
+    return joined_terms(terms)
 
 
-def _steer_by_key(key: exp.Expr, columns: list[Column], scope: Scope, role: Role) -> None:
-    if isinstance(key, exp.Tuple | exp.Rollup | exp.Cube | exp.GroupingSets | exp.Paren):
-        for member in key.iter_expressions():
-            _steer_by_key(member, columns, scope, role)
-    elif isinstance(key, exp.Literal) and key.is_int:
-        leading = columns[: int(key.name)]
-        if any(column.name == STAR for column in leading):
-            scope.whole(leading, role)
-        elif leading and len(leading) == int(key.name):
-            scope.steering |= through(leading[-1].origins, role)
-    else:
-        steer(key, scope, role)
+class _Keys:
+    """Adds the keys of a GROUP BY or an ORDER BY to a scope. Each method gives the key's term."""
+
+    def __init__(self, outputs: Relation, role: Role, scope: Scope) -> None:
+        self._outputs, self._role, self._scope = outputs, role, scope
+        self._numbered = list(takewhile(lambda column: column.name != STAR, outputs.columns))
+
+    def add(self, key: exp.Expr) -> str:
+        if isinstance(key, _KEY_LISTS):
+            terms = [self.add(member) for member in key.iter_expressions()]
+            return terms[0] if isinstance(key, exp.Paren) else digest([key.key, *terms])
+        if not (isinstance(key, exp.Literal) and key.is_int):
+            add_indirect(key, self._scope, self._role)
+            return term_of(key, self._scope)
+        if 0 < (number := int(key.name)) <= len(self._numbered):
+            return self.use(self._numbered[number - 1])
+        if self._outputs.is_open:
+            self._scope.whole(self._outputs.columns[:number], self._role)
+        return self._outputs.term + term_of(key, self._scope)
+
+    def use(self, column: Column) -> str:
+        self._scope.indirect |= through(column.origins, self._role)
+        return column.term

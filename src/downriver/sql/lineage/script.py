@@ -1,8 +1,8 @@
-"""What a script has done so far: the tables it knows, and its writes, drops and renames."""
+"""Keep what a script has done so far: the tables that it knows, its writes, drops and renames."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from sqlglot import exp
@@ -10,6 +10,7 @@ from sqlglot.dialects.dialect import NormalizationStrategy
 
 from downriver.sql.dialects import grammar
 from downriver.sql.lineage.relations import (
+    STAR,
     Column,
     Origin,
     Relation,
@@ -21,8 +22,7 @@ from downriver.sql.parsing import UnreadableError, marked_position
 from downriver.sql.text.templates import with_placeholders
 from downriver.sql.text.tokens import words
 
-# MERGED sql.lineage.names
-# Spell tables and columns as the dialect stores them.
+Schema = Mapping[str, Iterable[str] | Mapping[str, str | None]]
 
 _MYSQL_FAMILY = words("doris mysql singlestore starrocks")
 _ONE_QUALIFIER = _MYSQL_FAMILY | words("clickhouse exasol hive oracle sqlite teradata")
@@ -32,7 +32,7 @@ _QUOTES_KEEP_CASE = (NormalizationStrategy.UPPERCASE, NormalizationStrategy.LOWE
 
 
 class Names:
-    """Holds the default database and schema, which a script may change as it goes."""
+    """Write names as the dialect stores them, under the default database and schema."""
 
     def __init__(self, dialect: str, database: str | None, schema: str | None) -> None:
         strategy = grammar(dialect).normalization_strategy
@@ -85,7 +85,7 @@ class Names:
         return ".".join(part for part in (*missing, *parts) if part)
 
     def table(self, table: exp.Table) -> str:
-        """A table's qualified name, or the path of the file or stage that stands in its place."""
+        """Give a table's qualified name, or the path of the file or stage in its place."""
         if isinstance(table.this, exp.DynamicIdentifier):
             name = self.written(table.this.name) if table.this.this.is_string else ""
         else:
@@ -95,17 +95,17 @@ class Names:
         return name
 
     def written(self, name: str) -> str:
-        """The table that a dotted name in a string means."""
+        """Give the table that a dotted name in a string means."""
         parts = [self.part(part.strip('"`[]'), part[:1] in '"`[') for part in name.split(".")]
         return self.qualified(parts)
 
     def type(self, node: exp.Expr) -> str:
-        """The parser sees markers for an enum's values and the like, so those are left out."""
+        """Format a type, without an enum's values and the like, which the parser saw as markers."""
         text = node.sql(self._dialect)
         return text if marked_position(text) is None else re.split(r"[(<\[]", text)[0]
 
     def _default(self, name: str | None) -> str | None:
-        """A name in mixed case can only be the stored one, so it is taken as quoted."""
+        # A name in mixed case can only be the stored one, so it is taken as quoted.
         return name and self.part(name, not (name.islower() or name.isupper()))
 
 
@@ -116,95 +116,23 @@ def _path(table: exp.Table) -> str | None:
     return table.name if is_file and not table.catalog else None
 
 
-# MERGED sql.lineage.script
+class SchemaIndex:
+    """Find a table's columns in a schema whose keys may be in another case or qualification."""
 
-Schema = Mapping[str, Iterable[str] | Mapping[str, str | None]]
-Definition = tuple[tuple[str, str | None], ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Unresolved:
-    line: int
-    reason: str
-
-
-class Script:
-    def __init__(self, dialect: str, names: Names, schema: Schema) -> None:
-        self.dialect = dialect
-        self.names = names
-        self.line = 1
-        self.reads: set[str] = set()
-        self.writes: list[Write] = []
-        self.dropped: set[str] = set()
-        self.renames: list[tuple[str, str]] = []
-        self.created: set[str] = set()
-        self.temporary: set[str] = set()
-        self.defined: dict[str, Definition | None] = {}
-        """The tables it has created, altered or removed. None where the columns are unknown."""
-        self.unresolved: dict[Unresolved, None] = {}
-        self.variables: set[str] = set()
-        self._renamed_away: set[str] = set()
+    def __init__(self, schema: Schema) -> None:
         self._schema = schema
 
-    def report(self, reason: str) -> None:
-        self.unresolved[Unresolved(self.line, reason)] = None
-
-    def definition(self, table: str) -> Definition | None:
-        if table in self.defined:
-            return self.defined[table]
-        given = self._schema.get(table) or self._schema.get(self._schema_key(table)) or ()
-        columns = given if isinstance(given, Mapping) else dict.fromkeys(given)
+    def types(self, table: str) -> dict[str, str | None]:
+        given = self._schema.get(table) or self._schema.get(self._key(table)) or ()
+        types = given if isinstance(given, Mapping) else dict.fromkeys(given)
         # Some catalogs list a struct's fields beside it, as `address.city`.
-        fields = {name for name in columns if "." in name and name.partition(".")[0] in columns}
-        return tuple(column for column in columns.items() if column[0] not in fields) or None
+        return {n: t for n, t in types.items() if "." not in n or n.split(".")[0] not in types}
 
     def relation(self, table: str) -> Relation:
-        definition = self.definition(table)
-        if definition is None:
-            return unknown_relation(table)
-        columns = [Column(name, frozenset([Origin(table, name)]), t) for name, t in definition]
-        return Relation(columns, reading([table]))
+        columns = [Column(name, type=type_) for name, type_ in self.types(table).items()]
+        return Relation(columns or [Column(STAR)])
 
-    def read(self, table: str) -> Relation:
-        self.reads.add(table)
-        return self.relation(table)
-
-    def create(self, table: str, definition: Definition | None, *, temporary: bool = False) -> None:
-        self.defined[table] = definition
-        self.created.add(table)
-        self.dropped.discard(table)
-        self._renamed_away.discard(table)
-        if temporary or table.startswith(("#", "@")):
-            self.temporary.add(table)
-
-    def drop(self, table: str) -> None:
-        self.defined[table] = None
-        self.dropped.add(table)
-
-    def rename(self, old: str, new: str) -> None:
-        definition = self._move(old, new)
-        self.defined[old] = None
-        self._renamed_away.add(old)
-        self.create(new, definition, temporary=old in self.temporary)
-
-    def swap(self, first: str, second: str) -> None:
-        # What the script built moves first, so that it is not mistaken for what it replaces.
-        first, second = sorted([first, second], key=lambda table: table not in self.created)
-        definitions = self._move(first, second), self._move(second, first)
-        self.defined[second], self.defined[first] = definitions
-
-    def transient(self) -> frozenset[str]:
-        """Its temporary tables, and those that it both created and removed."""
-        return frozenset(self.temporary | (self.created & (self.dropped | self._renamed_away)))
-
-    def _move(self, old: str, new: str) -> Definition | None:
-        rows = self.read(old)
-        self.renames.append((old, new))
-        self.writes.append(Write(new, rows.columns, rows.steering, replaces=True))
-        return self.definition(old)
-
-    def _schema_key(self, table: str) -> str:
-        """The one key that is this name in another case, or more or less qualified."""
+    def _key(self, table: str) -> str:
         name = table.lower()
         keys = self._keys_by_last_part.get(name.rpartition(".")[2], [])
         matches = [key for key in keys if key.lower() == name] or [
@@ -219,3 +147,109 @@ class Script:
         for key in self._schema:
             keys.setdefault(key.lower().rpartition(".")[2], []).append(key)
         return keys
+
+
+@dataclass(frozen=True, slots=True)
+class Unresolved:
+    line: int
+    reason: str
+
+
+class Script:
+    def __init__(
+        self,
+        dialect: str,
+        names: Names,
+        catalog: Callable[[str], Relation],
+        *,
+        is_canonical: bool = False,
+    ) -> None:
+        self.dialect = dialect
+        self.names = names
+        self.is_canonical = is_canonical
+        """Whether to work out terms and rows, for the canonical query."""
+        self.line = 1
+        self.reads: set[str] = set()
+        self.writes: list[Write] = []
+        self.dropped: set[str] = set()
+        self.renames: list[tuple[str, str]] = []
+        self.created: set[str] = set()
+        self.temporary: set[str] = set()
+        self.tables: dict[str, Relation] = {}
+        """What it has left in each table that it defined, in the order of the last change."""
+        self.unresolved: dict[Unresolved, None] = {}
+        self.variables: set[str] = set()
+        self._renamed_away: set[str] = set()
+        self._catalog = catalog
+
+    def report(self, reason: str) -> None:
+        self.unresolved[Unresolved(self.line, reason)] = None
+
+    def contents(self, table: str) -> Relation:
+        """Give what a table holds at this point of the script."""
+        return self.tables.get(table) or self._catalog(table)
+
+    def column_names(self, table: str) -> list[str]:
+        """Name a table's columns, if all are known."""
+        held = self.contents(table)
+        return [] if held.is_open else [column.name for column in held.columns]
+
+    def relation(self, table: str) -> Relation:
+        """Give a table as a statement sees it, with itself as the origin of each column."""
+        held = self.contents(table)
+        if held.is_open and not self.is_canonical:
+            # Later statements show which columns its `*` held: see `result.py`.
+            return unknown_relation(table)
+        columns = [
+            Column(
+                c.name, frozenset([Origin(table, c.name)]), c.type, c.excluded, (), c.term, c.uncast
+            )
+            for c in held.columns
+        ]
+        return replace(held, columns=columns, indirect=reading([table]))
+
+    def read(self, table: str) -> Relation:
+        self.reads.add(table)
+        return self.relation(table)
+
+    def define(self, table: str, contents: Relation | None) -> None:
+        """Record what a table now holds, or that this is unknown."""
+        self.tables.pop(table, None)
+        unknown = Column(STAR, term=f"{table.lower()}." * self.is_canonical)
+        self.tables[table] = contents if contents and contents.columns else Relation([unknown])
+
+    def create(self, table: str, contents: Relation | None, *, temporary: bool = False) -> None:
+        self.define(table, contents)
+        self.created.add(table)
+        self.dropped.discard(table)
+        self._renamed_away.discard(table)
+        if temporary or table.startswith(("#", "@")):
+            self.temporary.add(table)
+
+    def drop(self, table: str) -> None:
+        self.define(table, None)
+        self.dropped.add(table)
+
+    def rename(self, old: str, new: str) -> None:
+        contents = self._move(old, new)
+        self.define(old, None)
+        self._renamed_away.add(old)
+        self.create(new, contents, temporary=old in self.temporary)
+
+    def swap(self, first: str, second: str) -> None:
+        # What the script built moves first, so that it is not mistaken for what it replaces.
+        first, second = sorted([first, second], key=lambda table: table not in self.created)
+        self.tables[second], self.tables[first] = (
+            self._move(first, second),
+            self._move(second, first),
+        )
+
+    def transient(self) -> frozenset[str]:
+        """Name its temporary tables, and those that it both created and removed."""
+        return frozenset(self.temporary | (self.created & (self.dropped | self._renamed_away)))
+
+    def _move(self, old: str, new: str) -> Relation:
+        rows = self.read(old)
+        self.renames.append((old, new))
+        self.writes.append(Write(new, rows.columns, rows.indirect, replaces=True))
+        return self.contents(old)

@@ -1,35 +1,112 @@
-"""The columns of a select list."""
+"""Resolve the columns of a select list, and the fields of the structs that it builds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlglot import exp
 
 from downriver.model.roles import Role
-from downriver.sql.lineage.expressions import (
-    is_star,
-    multiplies_rows,
-    name_parts,
-    origins_of,
-    star_columns,
-    star_of,
-    without_column,
-)
+from downriver.sql.lineage.canonical import term_of
+from downriver.sql.lineage.expressions import excluding, is_star, origins_of, star_columns, star_of
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Origins, through
 from downriver.sql.lineage.scopes import Scope
 
-# MERGED sql.lineage.structs
-# The fields of structs that a statement builds, so that each keeps its own origins.
-
 _WRAPPERS = (exp.Paren, exp.IgnoreNulls, exp.RespectNulls, exp.Limit)
 _GATHERING = (exp.ArrayAgg, exp.AnyValue)
+_MULTIPLYING = (exp.Explode, exp.Unnest, exp.Inline)
+
+
+def output_columns(items: Sequence[exp.Expr], scope: Scope) -> list[Column]:
+    """Resolve a select list, and give the scope each alias for later items and clauses."""
+    columns: list[Column] = []
+    for item in items:
+        if is_star(item):
+            columns += _expanded(item, scope)
+            continue
+        column = output_column(item, scope, len(columns))
+        is_aliased = isinstance(item, exp.Alias | exp.Aliases)
+        if isinstance(item.this if is_aliased else item, _MULTIPLYING):
+            scope.indirect |= through(column.origins, Role.JOIN, ["unnest"])
+        if isinstance(item, exp.Aliases):
+            names = enumerate(map(scope.script.names.column, item.aliases))
+            columns += [
+                column.renamed(name).within(f"{n}:" * bool(column.term)) for n, name in names
+            ]
+        elif is_aliased:
+            columns.append(column)
+            scope.aliases[column.name.lower()] = column
+        elif column.term and "{" in column.name:
+            # A template's macro may stand for any number of columns.
+            columns.append(Column(STAR, term=f"{column.name}."))
+        else:
+            columns.append(column)
+    return columns
+
+
+def output_column(item: exp.Expr, scope: Scope, position: int = 0) -> Column:
+    value = item.this if isinstance(item, exp.Alias) else item
+    while isinstance(value, exp.Paren):
+        value = value.this
+    if isinstance(value, exp.Column) and not is_star(value):
+        column = scope.column(value)
+    else:
+        name = _implicit_name(value, scope) or f"{UNNAMED}{position}"
+        column = Column(name, origins_of(value, scope), fields=fields_of(value, scope))
+        column.term = term_of(value, scope)
+        if isinstance(value, exp.Cast):
+            column.type = scope.script.names.type(value.to)
+            column.uncast = term_of(value.this, scope)
+    if isinstance(item, exp.Alias):
+        return column.renamed(scope.script.names.column(item.args["alias"]))
+    return column
+
+
+def _implicit_name(value: exp.Expr, scope: Scope) -> str | None:
+    while isinstance(value, exp.Cast | exp.FormatPhrase | exp.Paren):
+        value = value.this
+    if isinstance(value, exp.Dot):
+        value = value.expression
+    if isinstance(value, exp.Subquery) and len(selected := value.unnest().expressions) == 1:
+        value = selected[0].args.get("alias") or selected[0]
+    is_named = isinstance(value, exp.Column | exp.Identifier) and not is_star(value)
+    return scope.script.names.column(value) if is_named else None
+
+
+def _expanded(item: exp.Expr, scope: Scope) -> list[Column]:
+    """Expand a star, with its REPLACE and RENAME."""
+    columns = star_columns(item, scope)
+    if scope.script.is_canonical:
+        columns = [c if c.term else replace(c, term=term_of(item, scope)) for c in columns]
+    for key in ("replace", "rename"):
+        if changes := star_of(item).args.get(key):
+            old = [change.args["alias"] if key == "replace" else change.this for change in changes]
+            new = [output_column(change, scope) for change in changes]
+            columns = _substituted(columns, old, new, scope)
+    return columns
+
+
+def _substituted(
+    columns: list[Column], old: list[exp.Expr], new: list[Column], scope: Scope
+) -> list[Column]:
+    """Put each new column in an old one's place, or last if a `STAR` hides that."""
+    names = (scope.script.names.column(node).lower() for node in old)
+    waiting = dict(zip(names, new, strict=True))
+    replaced = set(waiting)
+    kept = iter(excluding(columns, old, scope))
+    found = [
+        waiting.pop(c.name.lower(), None) if c.name.lower() in replaced else next(kept)
+        for c in columns
+    ]
+    hidden = waiting.values() if any(column.name == STAR for column in columns) else ()
+    return [*filter(None, found), *hidden]
 
 
 def fields_of(value: exp.Expr, scope: Scope) -> tuple[Column, ...]:
-    """Of a struct, or of each struct in an array. Empty unless they are plain to see."""
+    """Find the fields of a struct, or of each struct in an array, where they are plain to see."""
     while isinstance(value, _WRAPPERS) and value.this:
         value = value.this
     if isinstance(value, exp.Column):
-        return () if is_star(value) else scope.find(name_parts(value, scope)).fields
+        return () if is_star(value) else scope.column(value).fields
     if isinstance(value, exp.Struct) and not any(map(is_star, value.expressions)):
         scope.resolution.spend(10 * len(value.expressions))
         return tuple(_field(item, scope) for item in value.expressions)
@@ -46,7 +123,7 @@ def fields_of(value: exp.Expr, scope: Scope) -> tuple[Column, ...]:
 
 
 def merged_fields(structs: list[tuple[Column, ...]]) -> tuple[Column, ...]:
-    """By position, under the first one's names, which the others must repeat or leave out."""
+    """Merge structs by position, if the others repeat or leave out the first one's names."""
     if not structs or any(len(fields) != len(structs[0]) for fields in structs):
         return ()
     merged = []
@@ -72,83 +149,14 @@ def _field(item: exp.Expr, scope: Scope) -> Column:
 
 
 def _derived(
-    fields: tuple[Column, ...], role: Role, steering: Origins = frozenset()
+    fields: tuple[Column, ...], role: Role, indirect: Origins = frozenset()
 ) -> tuple[Column, ...]:
     operations = ["aggregate"] if role is Role.AGGREGATION else []
     return tuple(
         Column(
             field.name,
-            through(field.origins, role, operations) | steering,
-            fields=_derived(field.fields, role, steering),
+            through(field.origins, role, operations) | indirect,
+            fields=_derived(field.fields, role, indirect),
         )
         for field in fields
     )
-
-
-# MERGED sql.lineage.outputs
-
-
-def output_columns(items: Sequence[exp.Expr], scope: Scope) -> list[Column]:
-    """Also gives the scope each alias, for later items and clauses to use."""
-    columns: list[Column] = []
-    for item in items:
-        if is_star(item):
-            columns += _expanded(item, scope)
-            continue
-        column = output_column(item, scope, len(columns))
-        if multiplies_rows(item):
-            scope.steering |= through(column.origins, Role.JOIN, ["unnest"])
-        if isinstance(item, exp.Aliases):
-            columns += [column.renamed(scope.script.names.column(name)) for name in item.aliases]
-            continue
-        columns.append(column)
-        if isinstance(item, exp.Alias):
-            scope.aliases[column.name.lower()] = column
-    return columns
-
-
-def output_column(item: exp.Expr, scope: Scope, position: int = 0) -> Column:
-    value = item.this if isinstance(item, exp.Alias) else item
-    while isinstance(value, exp.Paren):
-        value = value.this
-    if isinstance(value, exp.Column) and not is_star(value):
-        column = scope.find(name_parts(value, scope))
-    else:
-        cast_to = scope.script.names.type(value.to) if isinstance(value, exp.Cast) else None
-        name = _implicit_name(value, scope) or f"{UNNAMED}{position}"
-        column = Column(name, origins_of(value, scope), cast_to, fields=fields_of(value, scope))
-    if isinstance(item, exp.Alias):
-        return column.renamed(scope.script.names.column(item.args["alias"]))
-    return column
-
-
-def _implicit_name(value: exp.Expr, scope: Scope) -> str | None:
-    while isinstance(value, exp.Cast | exp.FormatPhrase | exp.Paren):
-        value = value.this
-    if isinstance(value, exp.Dot):
-        value = value.expression
-    if isinstance(value, exp.Subquery) and len(selected := value.unnest().expressions) == 1:
-        value = selected[0].args.get("alias") or selected[0]
-    is_named = isinstance(value, exp.Column | exp.Identifier) and not is_star(value)
-    return scope.script.names.column(value) if is_named else None
-
-
-def _expanded(item: exp.Expr, scope: Scope) -> list[Column]:
-    columns = star_columns(item, scope)
-    for change in star_of(item).args.get("replace") or []:
-        new = output_column(change, scope)
-        columns = _substituted(columns, new.name, new, scope)
-    for change in star_of(item).args.get("rename") or []:
-        new = output_column(change, scope)
-        columns = _substituted(columns, scope.script.names.column(change.this), new, scope)
-    return columns
-
-
-def _substituted(columns: list[Column], name: str, new: Column, scope: Scope) -> list[Column]:
-    names = [column.name.lower() for column in columns]
-    rest = without_column(columns, name, scope)
-    if name.lower() in names:
-        rest.insert(names.index(name.lower()), new)
-    elif STAR in names:
-        rest.append(new)
-    return rest

@@ -1,10 +1,11 @@
-"""Separate a text's shape from its literals and comments, with one regular expression."""
+"""Normalize SQL text by taking out its literals and comments, with one regular expression."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, lru_cache
 from string import ascii_letters, digits
-from typing import NamedTuple
+from threading import Lock
+from typing import Generic, NamedTuple, TypeVar
 
 from downriver.sql.dialects import GENERIC, grammar
 
@@ -30,8 +31,10 @@ _KINDS = str.maketrans(
 _DOLLAR_QUOTING = {GENERIC, "snowflake", "databricks", "trino"}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
+Value = TypeVar("Value")
 
-class Shape(NamedTuple):
+
+class NormalizedText(NamedTuple):
     """What is left of a text without its literals and comments, which each leave a slot."""
 
     dialect: str
@@ -41,32 +44,55 @@ class Shape(NamedTuple):
     """A letter for each slot: `s` string, `n` number, `c` comment."""
 
 
-def scan(sql: str, dialect: str) -> tuple[Shape, list[str]]:
-    """The text's shape, and what filled each slot."""
-    shape, fillers = _scan(sql, dialect)
-    return shape, list(fillers)
+class TextCache(Generic[Value]):
+    """A cache that forgets its oldest entries once their texts pass a total length."""
+
+    def __init__(self, characters: int = 8_000_000, overhead: int = 500) -> None:
+        self._entries: dict[Hashable, tuple[Value, int]] = {}
+        self._room = characters
+        self._largest = characters // 20
+        self._overhead = overhead
+        self._lock = Lock()
+
+    def get(self, key: Hashable, length: int, compute: Callable[[], Value]) -> Value:
+        if entry := self._entries.get(key):
+            return entry[0]
+        value, weight = compute(), length + self._overhead
+        with self._lock:
+            if weight <= self._largest and key not in self._entries:
+                self._entries[key] = value, weight
+                self._room -= weight
+                while self._room < 0:
+                    self._room += self._entries.pop(next(iter(self._entries)))[1]
+        return value
+
+
+def scan(sql: str, dialect: str) -> tuple[NormalizedText, list[str]]:
+    """Give the normalized text, and what filled each of its slots."""
+    normalized, fillers = _scan(sql, dialect)
+    return normalized, list(fillers)
 
 
 # A statement is analysed and then redacted, one straight after the other.
 @lru_cache(maxsize=2)
-def _scan(sql: str, dialect: str) -> tuple[Shape, list[str]]:
+def _scan(sql: str, dialect: str) -> tuple[NormalizedText, list[str]]:
     pattern = _scanner(dialect)
     parts = pattern.split(sql)
     stride = pattern.groups + 1
     fillers = list(filter(None, parts[2::stride]))
     slots = "".join([filler[0] for filler in fillers]).translate(_KINDS)
-    return Shape(dialect, tuple(parts[1::stride][: len(fillers) + 1]), slots), fillers
+    return NormalizedText(dialect, tuple(parts[1::stride][: len(fillers) + 1]), slots), fillers
 
 
-def unclosed(shape: Shape, fillers: Sequence[str]) -> str | None:
-    """What is wrong, if the text ends within a string or a comment."""
-    if shape.code[-1] or not fillers or shape.slots[-1] == "n":
+def unclosed(normalized: NormalizedText, fillers: Sequence[str]) -> str | None:
+    """Say what is wrong, if the text ends within a string or a comment."""
+    if normalized.code[-1] or not fillers or normalized.slots[-1] == "n":
         return None
     # Only one that is still open takes in what is put after it.
-    found = _scanner(shape.dialect).match(fillers[-1] + "\n")
+    found = _scanner(normalized.dialect).match(fillers[-1] + "\n")
     if not found or found.end(2) <= len(fillers[-1]) or not found[2]:
         return None
-    return UNCLOSED_QUOTE if shape.slots[-1] == "s" else UNCLOSED_COMMENT
+    return UNCLOSED_QUOTE if normalized.slots[-1] == "s" else UNCLOSED_COMMENT
 
 
 def unquote(literal: str, dialect: str) -> str:
@@ -80,7 +106,7 @@ def unquote(literal: str, dialect: str) -> str:
 
 
 def requote(literal: str, content: str, dialect: str) -> str:
-    """A string with other content, which keeps dollar quotes if the literal had them."""
+    """Give a string other content, keeping its dollar quotes if it had them."""
     _, opening, _ = _string_parts(literal, dialect)
     if opening[0] == "$":
         return opening + content + opening
@@ -100,7 +126,7 @@ def quoted_name_pattern(dialect: str) -> str:
 
 
 def glued_name_pattern(dialect: str) -> str:
-    """Names that hold what would elsewhere be a number or the start of a comment."""
+    """Match names that hold what would elsewhere be a number or the start of a comment."""
     if dialect == "snowflake":
         return r"@[\w.~%$\"]++(?:/[^\s,;()']*+)?|\b(?:file|s3|gcs|azure)://[^\s,;()']*+"
     if dialect == "bigquery":
@@ -109,7 +135,7 @@ def glued_name_pattern(dialect: str) -> str:
 
 
 def _string_parts(literal: str, dialect: str) -> tuple[str, str, str]:
-    """Prefix, opening quote and content. A truncated string has no closing quote."""
+    """Split a string, which may be cut short, into its prefix, opening quote and content."""
     if literal[0] == "$":
         prefix, opening = "", literal[: literal.index("$", 1) + 1]
     else:
@@ -145,7 +171,7 @@ def _scanner(dialect: str) -> re.Pattern[str]:
 
 
 def _string_patterns(dialect: str) -> tuple[str, str]:
-    """How a string starts, and a whole one. One that never ends runs to the end of the text."""
+    """Match how a string starts, and a whole one. One that never ends runs to the end."""
     tokenizer = grammar(dialect).tokenizer_class
     double_quoted = '"' in tokenizer.QUOTES and '"' not in tokenizer.IDENTIFIERS
     escaped = r"{0}(?:[^{0}\\{{]++|\\.?|{0}{0}|{1})*+{0}?"

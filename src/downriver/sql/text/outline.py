@@ -1,14 +1,13 @@
-"""What is known of a shape without parsing it, worked out once for each shape."""
+"""Outline a normalized text without parsing it: what each literal is for, and which to keep."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from threading import Lock
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from downriver.redaction import without_secrets
 from downriver.redaction.parameters import Place, read_place
 from downriver.redaction.personal import replace_personal_values
-from downriver.sql.text.lexer import Shape
+from downriver.sql.text.lexer import NormalizedText, TextCache
 from downriver.sql.text.literals import mark_uses
 from downriver.sql.text.tokens import (
     POSITIONAL_BINDS,
@@ -21,9 +20,6 @@ from downriver.sql.text.tokens import (
     words,
 )
 
-# MERGED sql.text.conditions
-# Find the condition or item around each value, such as `lower ( email ) = ?`, without parsing.
-
 MAX_WORDS = 60
 
 _BOUNDARIES = words(
@@ -31,91 +27,9 @@ _BOUNDARIES = words(
     UNION WHEN WHERE"""
 )
 
-
-def conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
-    """Each literal and bind, with the words around it. The tokens hold no comments."""
-    subject = ""
-    for opener, part in _parts(tokens):
-        text = _spelled(part)
-        if opener == "CASE":
-            subject = f"{text} =" if part else ""
-        elif opener == "WHEN":
-            text = f"{subject} {text}"
-        elif opener in ("LIMIT", "OFFSET"):
-            text = f"{opener} {text}"
-        if _has_number_in_groups(part):
-            text = "card = ?"
-        yield from ((token, text) for token in part if token.kind in VALUES)
-
-
-def _has_number_in_groups(part: Sequence[Token]) -> bool:
-    """A card's or a phone's number that lacks its quotes reads as several small ones."""
-    kinds = "".join("n" if t.kind is Kind.NUMBER else "x" for t in part if t.word != "-")
-    return "nnn" in kinds
-
-
-def _parts(tokens: Sequence[Token]) -> Iterator[tuple[str, list[Token]]]:
-    """Each with the word before it. Within brackets that a part opens, commas do not end it."""
-    opener, depth, awaits_and = "", 0, False
-    part: list[Token] = []
-    for token in tokens:
-        word = token.word
-        depth += (word in ("(", "[")) - (word in (")", "]"))
-        if word == "AND" and awaits_and:
-            awaits_and = False
-        elif word in _BOUNDARIES or (word == "," and depth <= 0):
-            yield opener, part
-            opener, part, depth, awaits_and = word, [], 0, False
-        else:
-            awaits_and = awaits_and or word == "BETWEEN"
-            part.append(token)
-    yield opener, part
-
-
-def _spelled(part: Sequence[Token]) -> str:
-    """A list of values is as one, so that the words after a long one still count."""
-    spelled: list[str] = []
-    is_type = False
-    for token in part:
-        word = "?" if token.kind in VALUES else token.text.strip('"`[]') or token.text
-        is_repeat = word in ("?", ",") and word in spelled[-2:]
-        is_sign = word == "-" and spelled[-1:] in ([], ["("], [","], ["="])
-        if not (is_repeat or is_sign or is_type or token.kind is Kind.TEMPLATE):
-            spelled.append(word)
-        is_type = token.word == "::"
-    half = MAX_WORDS // 2
-    return " ".join(spelled if len(spelled) <= MAX_WORDS else spelled[:half] + spelled[-half:])
-
-
-# MERGED sql.text.outline
-
-Value = TypeVar("Value")
 MASK = "<redacted>"
 MASKED = f"'{MASK}'"
 HIDDEN = (Use.WRITTEN, Use.SECRET)
-
-
-class ShapeCache(Generic[Value]):
-    """Forgets its oldest entries once the texts they came from pass a total length."""
-
-    def __init__(self, characters: int = 8_000_000, overhead: int = 500) -> None:
-        self._entries: dict[Hashable, tuple[Value, int]] = {}
-        self._room = characters
-        self._largest = characters // 20
-        self._overhead = overhead
-        self._lock = Lock()
-
-    def get(self, key: Hashable, length: int, compute: Callable[[], Value]) -> Value:
-        if entry := self._entries.get(key):
-            return entry[0]
-        value, weight = compute(), length + self._overhead
-        with self._lock:
-            if weight <= self._largest and key not in self._entries:
-                self._entries[key] = value, weight
-                self._room -= weight
-                while self._room < 0:
-                    self._room += self._entries.pop(next(iter(self._entries)))[1]
-        return value
 
 
 class Bind(NamedTuple):
@@ -138,16 +52,16 @@ class Outline:
     """Those that may be kept."""
 
 
-_outlines: ShapeCache[Outline] = ShapeCache()
+_outlines: TextCache[Outline] = TextCache()
 
 
-def outline(shape: Shape, length: int, *, is_code: bool = False) -> Outline:
-    weight = length + 10 * len(shape.slots)
-    return _outlines.get((shape, is_code), weight, lambda: _outline(shape, is_code))
+def outline(normalized: NormalizedText, length: int, *, is_code: bool = False) -> Outline:
+    weight = length + 10 * len(normalized.slots)
+    return _outlines.get((normalized, is_code), weight, lambda: _outline(normalized, is_code))
 
 
-def _outline(shape: Shape, is_code: bool) -> Outline:
-    tokens = tokenize(shape)
+def _outline(normalized: NormalizedText, is_code: bool) -> Outline:
+    tokens = tokenize(normalized)
     code = without_comments(tokens)
     mark_uses(code, is_code=is_code)
     uses = {
@@ -156,7 +70,7 @@ def _outline(shape: Shape, is_code: bool) -> Outline:
         if token.slot >= 0 and not token.dropped and token.use not in HIDDEN
     }
     structural = tuple(slot for slot, use in uses.items() if use is not Use.PARAMETER)
-    placed = [(token, text) for token, text in conditions(code) if not token.dropped]
+    placed = [(token, text) for token, text in _conditions(code) if not token.dropped]
     places = {t.slot: read_place(text) for t, text in placed if uses.get(t.slot) is Use.PARAMETER}
     return Outline(_pieces(tokens, is_code), uses, structural, places, _kept_binds(code, placed))
 
@@ -186,7 +100,7 @@ def _pieces(tokens: list[Token], is_code: bool) -> tuple[str | int, ...]:
 
 
 def _quoted_name(name: str, may_be_text: bool) -> str:
-    """SQLite reads a name in double quotes as a text, if no column has it."""
+    """Redact a quoted name, which SQLite reads as a text if no column has it."""
     if name[:1] not in ('"', "`", "["):
         return without_secrets(name, MASK)
     inner = without_secrets(name[1:-1], MASK)
@@ -206,3 +120,58 @@ def _kept_binds(tokens: list[Token], placed: list[tuple[Token, str]]) -> dict[st
         if token.bind in places:
             places[token.bind].add(read_place(f"{token.bind} {text}"))
     return {key: Bind(keys[key], tuple(found)) for key, found in places.items()}
+
+
+def _conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
+    """Give each literal and bind with the words around it, such as `lower ( email ) = ?`."""
+    subject = ""
+    for opener, part in _parts(tokens):
+        text = _rendered(part)
+        if opener == "CASE":
+            subject = f"{text} =" if part else ""
+        elif opener == "WHEN":
+            text = f"{subject} {text}"
+        elif opener in ("LIMIT", "OFFSET"):
+            text = f"{opener} {text}"
+        if _has_number_in_groups(part):
+            text = "card = ?"
+        yield from ((token, text) for token in part if token.kind in VALUES)
+
+
+def _has_number_in_groups(part: Sequence[Token]) -> bool:
+    """Recognise a card's or a phone's number with no quotes, which reads as several small ones."""
+    kinds = "".join("n" if t.kind is Kind.NUMBER else "x" for t in part if t.word != "-")
+    return "nnn" in kinds
+
+
+def _parts(tokens: Sequence[Token]) -> Iterator[tuple[str, list[Token]]]:
+    """Cut tokens into conditions and list items, each with the word before it."""
+    opener, depth, awaits_and = "", 0, False
+    part: list[Token] = []
+    for token in tokens:
+        word = token.word
+        depth += (word in ("(", "[")) - (word in (")", "]"))
+        if word == "AND" and awaits_and:
+            awaits_and = False
+        elif word in _BOUNDARIES or (word == "," and depth <= 0):
+            yield opener, part
+            opener, part, depth, awaits_and = word, [], 0, False
+        else:
+            awaits_and = awaits_and or word == "BETWEEN"
+            part.append(token)
+    yield opener, part
+
+
+def _rendered(part: Sequence[Token]) -> str:
+    """Render a part with each list of values as one, so that the words after it still count."""
+    shown: list[str] = []
+    is_type = False
+    for token in part:
+        word = "?" if token.kind in VALUES else token.text.strip('"`[]') or token.text
+        is_repeat = word in ("?", ",") and word in shown[-2:]
+        is_sign = word == "-" and shown[-1:] in ([], ["("], [","], ["="])
+        if not (is_repeat or is_sign or is_type or token.kind is Kind.TEMPLATE):
+            shown.append(word)
+        is_type = token.word == "::"
+    half = MAX_WORDS // 2
+    return " ".join(shown if len(shown) <= MAX_WORDS else shown[:half] + shown[-half:])

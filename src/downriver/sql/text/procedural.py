@@ -200,6 +200,10 @@ def steps(
             variables &= outer
 
 
+def script_steps(sql: str, dialect: str) -> Iterator[Step]:
+    return steps(script_tokens(sql, dialect), dialect)
+
+
 def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> Iterator[Step]:
     body = next((token for token in piece if token.use is Use.BODY), None)
     is_tsql = dialect in TSQL_FAMILY

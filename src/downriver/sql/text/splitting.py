@@ -196,15 +196,15 @@ class _Window:
 
 def _blanked(text: str, dialect: str) -> tuple[str, int]:
     """The text with its literals and comments painted over, and where one that is open starts."""
-    shape, fillers = scan(text, dialect)
-    paints = [" " if kind == "c" else _LITERAL for kind in shape.slots]
+    normalized, fillers = scan(text, dialect)
+    paints = [" " if kind == "c" else _LITERAL for kind in normalized.slots]
     open_from = len(text)
-    if unclosed(shape, fillers):
+    if unclosed(normalized, fillers):
         paints[-1] = _LITERAL
         open_from -= len(fillers[-1])
-    painted = zip(shape.code, paints, fillers, strict=False)
+    painted = zip(normalized.code, paints, fillers, strict=False)
     code = "".join([before + paint * len(filler) for before, paint, filler in painted])
-    return code + shape.code[-1], open_from
+    return code + normalized.code[-1], open_from
 
 
 def _spans(text: str, code: str, dialect: str, is_last: bool) -> Iterator[tuple[int, int, bool]]:

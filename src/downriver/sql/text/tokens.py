@@ -7,7 +7,13 @@ from enum import Enum, auto
 from functools import cache
 from itertools import count
 
-from downriver.sql.text.lexer import TEMPLATE, WORD, Shape, glued_name_pattern, quoted_name_pattern
+from downriver.sql.text.lexer import (
+    TEMPLATE,
+    WORD,
+    NormalizedText,
+    glued_name_pattern,
+    quoted_name_pattern,
+)
 
 
 class Kind(Enum):
@@ -72,14 +78,16 @@ _SLOT_KINDS = {"s": Kind.STRING, "n": Kind.NUMBER, "c": Kind.COMMENT}
 _GROUP_KINDS = {2: Kind.NAME, 3: Kind.WORD, 4: Kind.TEMPLATE, 5: Kind.BIND, 6: Kind.SYMBOL}
 
 
-def tokenize(shape: Shape, fillers: Sequence[str] | None = None, line: int = 1) -> list[Token]:
+def tokenize(
+    normalized: NormalizedText, fillers: Sequence[str] | None = None, line: int = 1
+) -> list[Token]:
     """Every token, and last an empty one that holds the trailing space.
 
     Without `fillers`, literals and comments have no text.
     """
-    pattern = _code_pattern(shape.dialect)
+    pattern = _code_pattern(normalized.dialect)
     tokens: list[Token] = []
-    for slot, code in enumerate(shape.code):
+    for slot, code in enumerate(normalized.code):
         stripped = code.rstrip(" \t\r\n\f\v")
         for found in pattern.finditer(stripped):
             group = found.lastindex or 0
@@ -91,13 +99,13 @@ def tokenize(shape: Shape, fillers: Sequence[str] | None = None, line: int = 1) 
                 line += text.count("\n")
         space = code[len(stripped) :]
         line += space.count("\n")
-        if slot == len(shape.slots):
+        if slot == len(normalized.slots):
             tokens.append(Token(Kind.COMMENT, "", "", space, line))
         else:
             text = fillers[slot] if fillers else ""
-            tokens.append(Token(_SLOT_KINDS[shape.slots[slot]], text, "", space, line, slot))
+            tokens.append(Token(_SLOT_KINDS[normalized.slots[slot]], text, "", space, line, slot))
             line += text.count("\n")
-    _name_binds(without_comments(tokens), shape.dialect)
+    _name_binds(without_comments(tokens), normalized.dialect)
     return tokens
 
 

@@ -1,1 +1,0 @@
-"""What a statement does, apart from where its data goes."""

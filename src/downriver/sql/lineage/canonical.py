@@ -1,0 +1,300 @@
+"""Give what the resolver finds a canonical text, so that equal texts mean equal results.
+
+A column gets a term, and a relation gets the clauses that decide its rows. Names are replaced by
+what they resolve to, so moving logic between aliases, CTEs and subqueries changes nothing. What
+cannot be shown to be the same gets a different text. All of this is skipped for plain lineage.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from downriver.sql.fingerprints import digest
+from downriver.sql.lineage.relations import (
+    STAR,
+    Aspect,
+    Clause,
+    Column,
+    Relation,
+    rows_before,
+    rows_term,
+)
+from downriver.sql.lineage.scopes import Scope, Source
+from downriver.sql.parsing import marked_position
+from downriver.sql.text.tokens import at, words
+
+_COMMUTATIVE = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Mul)
+_MAKING_ROWS = (exp.Explode, exp.Unnest, exp.ExplodingGenerateSeries, exp.Inline)
+_NAMING = words("this db catalog")
+# The parts of a query or a source that the resolver understands, or that have no effect.
+_UNDERSTOOD = _NAMING | words(
+    """alias by_name cluster distinct distribute exclude expression expressions from_ group having
+    hint into joins laterals limit locks offset order qualify sort where windows with_"""
+)
+
+
+def term_of(value: object, scope: Scope) -> str:
+    """Give the canonical text of an expression, a list of them, or any other part of a tree."""
+    if not scope.script.is_canonical:
+        return ""
+    # With no recursion, since generated SQL chains thousands of operators.
+    nodes, waiting = [], list(_nodes_in(value))
+    while waiting:
+        nodes.append(node := waiting.pop())
+        waiting += _operands(node)
+    terms: dict[int, str] = {}
+    for node in reversed(nodes):
+        terms[id(node)] = _term(node, terms, scope)
+    return _text(value, terms, scope)
+
+
+def opaque(relation: Relation, scope: Scope, *parts: object) -> Relation:
+    """Make every column, and the rows, depend on all of `parts`, whose logic is not followed."""
+    if not scope.script.is_canonical:
+        return relation
+    term = digest(part if isinstance(part, str) else term_of(part, scope) for part in parts)
+    known = enumerate(column for column in relation.columns if column.name != STAR)
+    columns = [replace(column, term=f"{term}#{n}", uncast="") for n, column in known]
+    rows = frozenset([Clause(Aspect.SOURCE, term)])
+    return Relation([*columns, Column(STAR, term=f"{term}.")], relation.indirect, rows, None, True)
+
+
+def with_options(relation: Relation, node: exp.Expr, scope: Scope) -> Relation:
+    """Let whatever else a node says, such as a sample or a version, decide the rows too."""
+    if not scope.script.is_canonical:
+        return relation
+    aspect = Aspect.SOURCE if isinstance(node, exp.Table) else Aspect.OTHER
+    options = {
+        Clause(aspect, key + term_of(value, scope))
+        for key, value in node.args.items()
+        if value and key not in _UNDERSTOOD
+    }
+    if not options:
+        return relation
+    return replace(relation, rows=relation.rows | options, key=None, is_partial=True)
+
+
+def join_rows(
+    join: exp.Join, first_source: int, first_column: int, before: set[Clause], scope: Scope
+) -> None:
+    """Set a join's right side apart from its left, and add its rows to those `before` it.
+
+    The right side is what the scope has from `first_source` and `first_column` on, and its rows.
+    """
+    right, rows = scope.sources[first_source:], scope.rows
+    plain = [(source, source.relation, source.element) for source in right]
+    columns = scope.columns[first_column:]
+
+    def mark(prefix: str) -> None:
+        for source, relation, element in plain:
+            source.relation = relation.within(prefix)
+            source.element = element and element.within(prefix)
+        scope.columns[first_column:] = [column.within(prefix) for column in columns]
+
+    scope.rows = before
+    is_lookup = len(right) == 1 and _is_lookup(join, right[0])
+    mark("joined:")
+    condition = _join_condition(join, right, scope)
+    if is_lookup:
+        mark(f"{digest([condition, rows_term(rows)])}:")
+        return
+    scope.joins += 1
+    mark(f"{scope.joins}:")
+    if join.side in ("RIGHT", "FULL"):
+        # A filter before such a join keeps rows that one after it would not.
+        condition += rows_term(clause for clause in before if clause.aspect is Aspect.FILTER)
+    before |= rows_before(f"{scope.joins}:", rows)
+    before.add(Clause(Aspect.JOIN, f"{scope.joins}:{condition}"))
+
+
+def filters(clause: exp.Expr | None, scope: Scope) -> set[Clause]:
+    """Give one clause for each of the conditions that a WHERE or the like joins with AND."""
+    parts = _chain(clause.this, exp.And) if clause and scope.script.is_canonical else ()
+    return {Clause(Aspect.FILTER, term_of(part, scope)) for part in parts}
+
+
+def selected(
+    node: exp.Select, result: Relation, groups: list[str], first_row: str, scope: Scope
+) -> Relation:
+    """Add to a SELECT's rows what it does after WHERE, and work out their key.
+
+    `groups` are the terms of GROUP BY, and `first_row` says which row a DISTINCT ON keeps.
+    """
+    values = [item for item in node.expressions if not item.is_star]
+    multiplying = {Clause(Aspect.JOIN, term_of(v, scope)) for v in values if has(v, _MAKING_ROWS)}
+    result.rows |= multiplying
+    result.is_partial = (
+        bool(multiplying or node.args.get("kind"))
+        or any(has(value, (exp.Columns,)) for value in values)
+        or (
+            len(values) < len(node.expressions)
+            and any(s.relation.is_partial for s in scope.sources)
+        )
+    )
+    if len(scope.sources) == 1 and not scope.merged:
+        result.key = scope.sources[0].relation.key
+    if node.args.get("group") or any(has(value, (exp.AggFunc,), exp.Window) for value in values):
+        result = grouped(result, groups)
+    result.key = None if multiplying else result.key
+    for clause in ("having", "qualify"):
+        result.rows |= filters(node.args.get(clause), scope)
+    if not (distinct := node.args.get("distinct")):
+        return result
+    if distinct.args.get("on"):
+        return replace(grouped(result, [first_row]), key=result.key)
+    return grouped(result, [column.text for column in result.columns])
+
+
+def grouped(relation: Relation, key: Iterable[str]) -> Relation:
+    terms = frozenset(key)
+    grouping = Clause(Aspect.GROUPING, digest(sorted(terms)))
+    return replace(relation, rows=rows_before("grouping", relation.rows) | {grouping}, key=terms)
+
+
+def stacked_rows(branches: Sequence[Relation]) -> frozenset[Clause]:
+    """Give the rows of several queries, one after another."""
+    return frozenset().union(*[rows_before(f"#{n}", b.rows) for n, b in enumerate(branches)])
+
+
+def limited(node: exp.Expr, relation: Relation, order: str, scope: Scope) -> Relation:
+    """Apply a query's options and its LIMIT, without which its order does not matter."""
+    if not scope.script.is_canonical:
+        return relation
+    relation, resolution = with_options(relation, node, scope), scope.resolution
+    resolution.ordering = digest([resolution.ordering, order]) if order else resolution.ordering
+    bounds = [term_of(node.args.get(clause) or [], scope) for clause in ("limit", "offset")]
+    if not any(bounds):
+        return relation
+    # A subquery's own order often decides what an outer limit keeps.
+    limit = Clause(Aspect.LIMIT, digest([*bounds, order or resolution.ordering]))
+    return replace(relation, rows=rows_before("limit", relation.rows) | {limit})
+
+
+def has(node: exp.Expr, kinds: tuple[type[exp.Expr], ...], *outside: type[exp.Expr]) -> bool:
+    """Tell whether an expression holds one of these kinds, subqueries and `outside` aside."""
+    parts = node.walk(prune=lambda part: isinstance(part, (exp.Query, *outside)))
+    return any(isinstance(part, kinds) for part in parts)
+
+
+def _is_lookup(join: exp.Join, right: Source) -> bool:
+    """Tell a LEFT JOIN on the whole of a key. It keeps each row once, so it only adds columns."""
+    if join.side != "LEFT" or join.kind not in ("", "OUTER") or right.relation.key is None:
+        return False
+    matched = [column.name for column in join.args.get("using") or ()]
+    for part in _chain(join.args["on"], exp.And) if join.args.get("on") else ():
+        own = [c for c in part.find_all(exp.Column) if c.table.lower() == right.alias]
+        if isinstance(part, exp.EQ) and len(own) == 1 and own[0].parent is part:
+            matched.append(own[0].name)
+    return right.relation.key <= {t for name in matched for t in _terms_named(name, right.relation)}
+
+
+def _terms_named(name: str, relation: Relation) -> list[str]:
+    return [column.term for column in relation.named(name) or relation.members(name)]
+
+
+def _join_condition(join: exp.Join, right: list[Source], scope: Scope) -> str:
+    kind = "" if join.kind in ("INNER", "OUTER", "CROSS") else join.kind
+    clauses = [term_of(join.args.get(key) or [], scope) for key in ("on", "match_condition")]
+    common = [s.relation.named_term for s in scope.sources] if join.method == "NATURAL" else []
+    names = sorted(column.name.lower() for column in join.args.get("using") or ())
+    keys = [scope.merged[name].term for name in names if name in scope.merged]
+    for name in names:
+        sides = right if name in scope.merged else scope.sources
+        keys += [term for side in sides for term in _terms_named(name, side.relation)]
+    return digest([join.method, join.side, kind, *clauses, *keys, *common])
+
+
+def _nodes_in(value: object) -> Iterator[exp.Expr]:
+    items = value if isinstance(value, list) else [value]
+    return (item for item in items if isinstance(item, exp.Expr))
+
+
+def _operands(node: exp.Expr) -> Iterable[exp.Expr]:
+    if isinstance(node, exp.And | exp.Or):
+        return _chain(node, type(node))
+    is_resolved = isinstance(node, exp.Select | exp.SetOperation) or _is_name(node)
+    return () if is_resolved else node.iter_expressions()
+
+
+def _is_name(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Column) and not node.is_star
+
+
+def _chain(node: exp.Expr, connector: type[exp.Expr]) -> Iterator[exp.Expr]:
+    waiting = [node]
+    while waiting:
+        if isinstance(part := waiting.pop(), exp.Paren):
+            waiting.append(part.this)
+        elif type(part) is connector:
+            waiting += [part.expression, part.this]
+        else:
+            yield part
+
+
+def _text(value: object, terms: dict[int, str], scope: Scope) -> str:
+    if isinstance(value, list):
+        return ",".join([_text(item, terms, scope) for item in value])
+    if isinstance(value, exp.Expr):
+        return terms[id(value)]
+    # The parser saw a marker in place of each literal.
+    position = marked_position(str(value))
+    return str(value) if position is None else at(scope.resolution.step, position).text
+
+
+def _term(node: exp.Expr, terms: dict[int, str], scope: Scope) -> str:
+    """Give one node's term, from those of its operands."""
+    if isinstance(node, exp.Column) and _is_name(node):
+        return scope.column(node).term
+    if isinstance(node, exp.Paren) or (isinstance(node, exp.Alias) and _is_output(node)):
+        return terms[id(node.this)]
+    if isinstance(node, exp.Identifier | exp.Var) and marked_position(node.name) is None:
+        return node.name.lower()
+    if isinstance(node, exp.Select | exp.SetOperation):
+        found = scope.resolution.relations.get(id(node)) or scope.query(node)
+        if isinstance(node.parent, exp.Exists):
+            return rows_term(found.rows)
+        is_value = isinstance(node.parent, exp.Subquery) and not node.args.get("kind")
+        return found.term if is_value else found.named_term
+    if isinstance(node, (exp.And, exp.Or, *_COMMUTATIVE)):
+        return digest([node.key, *sorted(terms[id(part)] for part in _operands(node))])
+    parts = {key: _text(value, terms, scope) for key, value in node.args.items() if value}
+    parts |= _context(node, terms, scope)
+    return digest([node.key, *(f"{key}={text}" for key, text in sorted(parts.items()) if text)])
+
+
+def _is_output(alias: exp.Alias) -> bool:
+    # Elsewhere, as in a PIVOT, a name is part of the logic.
+    return isinstance(alias.parent, exp.Select | exp.Star)
+
+
+def _context(node: exp.Expr, terms: dict[int, str], scope: Scope) -> dict[str, str]:
+    """Give what a node depends on besides its own words, or in place of some."""
+    if isinstance(node, exp.Table) and (table := scope.resolution.relations.get(id(node))):
+        return dict.fromkeys(_NAMING, table.named_term)
+    if isinstance(node, exp.TableAlias) and not node.find(exp.ColumnDef):
+        return {"this": "", "columns": ""}
+    if isinstance(node, exp.In):
+        return {"expressions": ",".join(sorted(terms[id(item)] for item in node.expressions))}
+    if isinstance(node, exp.Anonymous):
+        return {"this": node.name.lower()}
+    if isinstance(node, exp.Window) and node.arg_key != "windows":
+        return {"input": _window_input(scope), "named": _named_windows(node, scope)}
+    if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):
+        return {"of": digest(source.relation.named_term for source in scope.sources)}
+    return {}
+
+
+def _window_input(scope: Scope) -> str:
+    if not scope.window_input:
+        scope.window_input = "pending"  # A window in WHERE itself is a mistake, and must not loop.
+        scope.window_input = digest([rows_term(scope.rows | filters(scope.where, scope))])
+    return scope.window_input
+
+
+def _named_windows(node: exp.Expr, scope: Scope) -> str:
+    # A named window may build on another.
+    found: dict[str, exp.Expr] = {}
+    while (name := node.text("alias").lower()) in scope.windows and name not in found:
+        found[name] = node = scope.windows[name]
+    return term_of(list(found.values()), scope)
