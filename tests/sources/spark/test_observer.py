@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions
+from downriver.plugins.sources import ReadOptions
 from downriver.sources.spark.watch import SparkObserver
 from downriver.sources.watch.observer import Observed, Watched
 from tests.sources.spark.logs import application, application_end, copy, execution, saved, scan

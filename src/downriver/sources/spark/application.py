@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from downriver.model.errors import InputError
-from downriver.sources.base import Notice, Rejected, notice, rejected
+from downriver.plugins.sources import Notice, Rejected, notice, rejected
 from downriver.sources.files import InputFile
 from downriver.sources.spark import listener
 from downriver.sources.spark.listener import TaskEnd, TaskMetrics, read_lines

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct, field
 
 from downriver.model.errors import InputError
-from downriver.sources.base import Rejected, rejected
+from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import Located, decode_json
 from downriver.sources.spark.launch import WATCH_PROPERTY

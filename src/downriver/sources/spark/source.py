@@ -6,7 +6,14 @@ from datetime import datetime, timedelta
 from downriver.model.events import Document, Facets
 from downriver.model.facets import Gaps
 from downriver.model.times import EPOCH
-from downriver.sources.base import ReadOptions, Rejected, SourceEvent, SourceItem, notice, rejected
+from downriver.plugins.sources import (
+    ReadOptions,
+    Rejected,
+    SourceEvent,
+    SourceItem,
+    notice,
+    rejected,
+)
 from downriver.sources.events import error_facet, run_uuid, stated
 from downriver.sources.files import InputFile
 from downriver.sources.spark.application import Action, Application

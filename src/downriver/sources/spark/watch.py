@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from downriver.sources.base import Rejected
+from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile, open_files
 from downriver.sources.spark import launch
 from downriver.sources.spark.application import Action, Application, Costs
