@@ -49,7 +49,8 @@ DIMENSIONS = {
         f" FROM (SELECT marker, {each('a@, b@', n)} FROM t)"
     ),
     "group_by": lambda n: (
-        f"SELECT {each('a@', n)}, max(marker) FROM t GROUP BY {each('@', n)} ORDER BY {each('@', n)}"
+        f"SELECT {each('a@', n)}, max(marker) FROM t"
+        f" GROUP BY {each('@', n)} ORDER BY {each('@', n)}"
     ),
     "windows": lambda n: (
         f"SELECT marker, {each('sum(a@) OVER (ORDER BY b) AS s@', n)} FROM t"

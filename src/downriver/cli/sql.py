@@ -5,10 +5,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect
-from downriver.cli.terminal import show, table, warn
-from downriver.sql import SqlLineage
+from downriver.cli.terminal import print_json, show, table, warn
+from downriver.sources.sql_text import read_schema_file, read_sql_file
+from downriver.sql import SqlLineage, sql_lineage
 
-# MERGED cli.sql
+RESULT = "(result)"
 
 
 def sql(
@@ -23,10 +24,6 @@ def sql(
     as_json: AsJson = False,
 ) -> None:
     """Show the lineage of SQL text. Stores nothing."""
-    from downriver.cli.terminal import print_json
-    from downriver.sources.sql_text import read_schema_file, read_sql_file
-    from downriver.sql import sql_lineage
-
     found = sql_lineage(
         read_sql_file(file),
         dialect=dialect,
@@ -34,15 +31,10 @@ def sql(
         default_database=default_database,
         default_schema=default_schema,
     )
-    print_json(found.to_dict()) if as_json else show_sql_lineage(found, file)
+    print_json(found.to_dict()) if as_json else _show_lineage(found, file)
 
 
-# MERGED cli.views.sql
-
-RESULT = "(result)"
-
-
-def show_sql_lineage(lineage: SqlLineage, file: str) -> None:
+def _show_lineage(lineage: SqlLineage, file: str) -> None:
     rows: list[tuple[str, str, str]] = [
         (
             f"{edge.target or RESULT}.{edge.target_column}"

@@ -1,4 +1,4 @@
-"""SQL text to column lineage, behaviour and a form that is safe to store. No I/O."""
+"""Turn SQL text into column lineage, behaviour and a form that is safe to store. No I/O."""
 
 from downriver.sql.analysis import SqlBehaviour, analysis_of, sql_behaviour
 from downriver.sql.dialects import known_dialect

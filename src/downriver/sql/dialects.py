@@ -1,4 +1,4 @@
-"""Which SQL dialect a name means. The empty name is sqlglot's generic dialect."""
+"""Find which SQL dialect a name means. The empty name is sqlglot's generic dialect."""
 
 from difflib import get_close_matches
 from functools import cache, lru_cache
@@ -11,7 +11,7 @@ from downriver.model.errors import InputError
 GENERIC = ""
 TSQL_FAMILY = ("fabric", "tsql")
 
-_SPELLINGS = {name: name for name in DIALECT_MODULE_NAMES} | {
+_NAMES = {name: name for name in DIALECT_MODULE_NAMES} | {
     "ansi": GENERIC,
     "generic": GENERIC,
     "alloydb": "postgres",
@@ -46,7 +46,7 @@ _SPELLINGS = {name: name for name in DIALECT_MODULE_NAMES} | {
 
 @lru_cache(maxsize=256)
 def known_dialect(name: str | None) -> str | None:
-    """The sqlglot dialect for a spelling or a URL scheme, or None if there is none.
+    """Find the sqlglot dialect for a name or a URL scheme, or None if there is none.
 
     >>> known_dialect("postgresql+psycopg"), known_dialect("ansi"), known_dialect("kafka")
     ('postgres', '', None)
@@ -54,7 +54,7 @@ def known_dialect(name: str | None) -> str | None:
     if name is None:
         return None
     scheme = name.lower().removeprefix("jdbc:").partition(":")[0].partition("+")[0]
-    return _SPELLINGS.get("".join(filter(str.isalnum, scheme)))
+    return _NAMES.get("".join(filter(str.isalnum, scheme)))
 
 
 def require_dialect(name: str | None) -> str:
@@ -62,7 +62,7 @@ def require_dialect(name: str | None) -> str:
         return GENERIC
     dialect = known_dialect(name)
     if dialect is None:
-        near = get_close_matches(name.lower(), _SPELLINGS) or sorted(DIALECT_MODULE_NAMES)
+        near = get_close_matches(name.lower(), _NAMES) or sorted(DIALECT_MODULE_NAMES)
         raise InputError(f"no SQL dialect is named {name!r}; try one of {', '.join(near)}")
     return dialect
 

@@ -6,11 +6,10 @@ The parser never sees a parameter's value, so statements that differ only in tho
 import logging
 import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import sqlglot
 from sqlglot import exp
@@ -21,31 +20,7 @@ from downriver.sql.text.rewriting import ORIGINAL, dispensable, rewordings
 from downriver.sql.text.templates import stand_in, with_stand_ins
 from downriver.sql.text.tokens import LITERALS, Kind, Step, Use, at
 
-# MERGED sql.stacks
-# Give a call a stack of its own.
-#
-# sqlglot's compiled parser recurses without Python's depth check, so a long enough statement could
-# overflow the usual stack and end the process.
-
-Result = TypeVar("Result")
-
-_MEBIBYTE = 1 << 20
 _stack_size_lock = threading.Lock()
-
-
-def call_with_stack(function: Callable[[], Result], mebibytes: int) -> Result:
-    """The stack is address space, which takes memory only as far as it is used."""
-    with ThreadPoolExecutor(max_workers=1) as executor:
-        with _stack_size_lock:
-            usual = threading.stack_size(mebibytes * _MEBIBYTE)
-            try:
-                future = executor.submit(function)
-            finally:
-                threading.stack_size(usual)
-        return future.result()
-
-
-# MERGED sql.parsing
 
 MAX_TOKENS = 100_000
 MAX_DEPTH = 100
@@ -66,15 +41,6 @@ _parsing = ContextVar("parsing", default=False)
 logging.getLogger("sqlglot").addFilter(lambda _: not _parsing.get())
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    before = _parsing.set(True)
-    try:
-        yield
-    finally:
-        _parsing.reset(before)
-
-
 class UnreadableError(Exception):
     """A statement cannot be analysed. The message says why and quotes no literal."""
 
@@ -87,12 +53,56 @@ def parse(step: Step, dialect: str) -> exp.Expr:
     size = _checked_size(step)
     if size < _TOKENS_FOR_ANY_STACK:
         return _parse_leniently(step, dialect, size)
-    mebibytes = 8 + size // _TOKENS_PER_MEBIBYTE
-    return call_with_stack(lambda: _parse_leniently(step, dialect, size), mebibytes)
+    # The compiled parser recurses with no depth check, so a long statement could overflow the usual
+    # stack and end the process. A thread's stack takes memory only as far as it is used.
+    with ThreadPoolExecutor(max_workers=1) as executor:
+        with _stack_size_lock:
+            usual = threading.stack_size((8 + size // _TOKENS_PER_MEBIBYTE) << 20)
+            try:
+                future = executor.submit(_parse_leniently, step, dialect, size)
+            finally:
+                threading.stack_size(usual)
+        return future.result()
+
+
+def reason_for(error: Exception) -> str:
+    """Say why a statement failed. The parser accepts much that is not SQL, so errors vary."""
+    if isinstance(error, UnreadableError):
+        return str(error)
+    return (
+        "nested too deeply"
+        if isinstance(error, RecursionError)
+        else f"cannot analyse: {type(error).__name__}"
+    )
+
+
+def marked_position(text: str) -> int | None:
+    """Find where in its step the token is that this marker replaced."""
+    found = _MARKER.search(text)
+    return int(found[1]) if found else None
+
+
+def format_sql(sql: str, dialect: str | None) -> str:
+    """Lay SQL out in one standard way. Text that does not parse comes back as it is."""
+    name = known_dialect(dialect) or None
+    try:
+        with _quietly():
+            return ";\n".join(sqlglot.transpile(sql, name, pretty=True, comments=False))
+    except Exception:
+        return sql
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    before = _parsing.set(True)
+    try:
+        yield
+    finally:
+        _parsing.reset(before)
 
 
 def _parse_leniently(step: Step, dialect: str, size: int) -> exp.Expr:
-    """A statement that the parser refuses gets a second try without its storage options."""
+    """Parse a statement, and if the parser refuses it, try again without its storage options."""
     try:
         return _parse(step, dialect, size, skipped=frozenset())
     except UnreadableError:
@@ -102,13 +112,13 @@ def _parse_leniently(step: Step, dialect: str, size: int) -> exp.Expr:
 
 
 def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.Expr:
-    spellings = ["" if t.dropped else _spelling(step, i, dialect) for i, t in enumerate(step)]
+    pieces = ["" if t.dropped else _render(step, i, dialect) for i, t in enumerate(step)]
     for index, wording in rewordings(step, dialect).items():
         if index < len(step):
-            spellings[index] = " " + wording.replace(ORIGINAL, spellings[index])
+            pieces[index] = " " + wording.replace(ORIGINAL, pieces[index])
     text = "".join(
         [
-            " " * bool(token.space) + spellings[index]
+            " " * bool(token.space) + pieces[index]
             for index, token in enumerate(step)
             if not token.dropped and index not in skipped
         ]
@@ -117,7 +127,7 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
     try:
         # The node limit ends the backtracking that some nestings send the parser into.
         parser = language.parser(max_nodes=5_000 + size * _NODES_PER_TOKEN)
-        with quietly():
+        with _quietly():
             trees = [tree for tree in parser.parse(language.tokenize(text), text) if tree]
     except ParseError as error:
         raise SqlSyntaxError(_describe(error)) from error
@@ -131,25 +141,11 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
     return trees[0]
 
 
-def reason_for(error: Exception) -> str:
-    """The parser accepts much that is not SQL, so reading its tree can fail in any way."""
-    if isinstance(error, UnreadableError):
-        return str(error)
-    return (
-        "nested too deeply"
-        if isinstance(error, RecursionError)
-        else f"cannot analyse: {type(error).__name__}"
-    )
-
-
-def marked_position(text: str) -> int | None:
-    """Where in its step the token is that this marker replaced."""
-    found = _MARKER.search(text)
-    return int(found[1]) if found else None
-
-
 def _checked_size(step: Step) -> int:
-    """A chain such as `a.f().g()[1]` nests without brackets, and is copied at every link."""
+    """Count a step's tokens, and refuse one that is too long or too deep.
+
+    A chain such as `a.f().g()[1]` counts as nesting, since the parser copies it at every link.
+    """
     size = depth = unary = 0
     links = [0] * (MAX_DEPTH + 1)
     word = ""
@@ -170,7 +166,7 @@ def _checked_size(step: Step) -> int:
     return size
 
 
-def _spelling(step: Step, index: int, dialect: str) -> str:
+def _render(step: Step, index: int, dialect: str) -> str:
     token = step[index]
     if index == 0 and token.word in ("REPLACE", "UPSERT"):
         return "CREATE" if at(step, 1).word == "VIEW" else "INSERT"
@@ -200,17 +196,3 @@ def _describe(error: ParseError) -> str:
     if re.fullmatch(r"[A-Za-z_]\w{0,60}|[^\w'\"]{1,3}", near):
         return f"cannot parse near {near!r}"
     return "cannot parse"
-
-
-# MERGED sql.layout
-# SQL in one standard layout, so that two versions differ only where their logic does.
-
-
-def format_sql(sql: str, dialect: str | None) -> str:
-    """Text that does not parse comes back as it is."""
-    name = known_dialect(dialect) or None
-    try:
-        with quietly():
-            return ";\n".join(sqlglot.transpile(sql, name, pretty=True, comments=False))
-    except Exception:
-        return sql

@@ -37,7 +37,7 @@ _PROCEDURAL = re.compile(
 
 
 def redact(sql: str, dialect: str | None = None, *, hash_key: bytes | None = None) -> str:
-    """The text without its secrets and the values that it writes.
+    """Remove a text's secrets and the values that it writes.
 
     With `hash_key`, its comments go too, and the other literals become keyed hashes, except those
     that are structure.
@@ -50,7 +50,7 @@ def redact(sql: str, dialect: str | None = None, *, hash_key: bytes | None = Non
 
 
 def redact_executed(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> str:
-    """A statement that ran, which may hold anybody's data: only plain parameters stay in clear."""
+    """Redact a statement that ran, which may hold anybody's data. Only plain parameters stay."""
     return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
 
 
@@ -60,7 +60,7 @@ def redact_code(
     hasher: Hasher = UNKEYED,
     is_written: Callable[[str], bool] = lambda _: True,
 ) -> str:
-    """SQL that somebody wrote, which loses only its secrets and the rows that it inserts.
+    """Redact SQL that somebody wrote, which loses only its secrets and the rows that it inserts.
 
     A literal that a template filled in, of which `is_written` is false, counts as executed.
     """
@@ -76,7 +76,7 @@ def redact_binds(
     *,
     hash_key: bytes | None = None,
 ) -> dict[str, str | None]:
-    """The binds of the unredacted `sql`, by the rules of `redact`, keyed to suit its result."""
+    """Redact the binds of the unredacted `sql` as `redact` would, keyed to suit its result."""
     hasher = None if hash_key is None else Hasher(hash_key, hashes_all=True)
     return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
 
@@ -84,7 +84,7 @@ def redact_binds(
 def redact_executed_binds(
     sql: str, dialect: str | None, binds: Mapping[str, str | None], hasher: Hasher = UNKEYED
 ) -> dict[str, str | None]:
-    """The same, by the rules of `redact_executed`."""
+    """Redact binds by the rules of `redact_executed`."""
     return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
 
 
@@ -120,7 +120,7 @@ class _Redactor:
         return "".join([fillers[p] if isinstance(p, int) else p for p in plan.pieces])
 
     def binds(self, sql: str, binds: Mapping[str, str | None]) -> dict[str, str | None]:
-        """A bind that the text does not mention is dropped, since its use cannot be known."""
+        """Redact binds. One that the text does not mention is dropped, since its use is unknown."""
         if not binds:
             return {}
         normalized, _ = scan(without_inline_data(sql), self.dialect)

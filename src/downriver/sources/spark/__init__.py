@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Read Spark's event logs, for `ingest` and for `watch`."""

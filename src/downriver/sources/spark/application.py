@@ -1,4 +1,4 @@
-"""Following one application through its log, keeping only what is still running."""
+"""Follow one application through its log, keeping only what is still running."""
 
 import re
 from collections import Counter
@@ -14,14 +14,15 @@ from downriver.sources.spark import listener
 from downriver.sources.spark.listener import TaskEnd, TaskMetrics, read_lines
 from downriver.sources.spark.plans.tracing import Traced, trace
 
-# MERGED sources.spark.costs
-# What tasks cost, added up.
-
 NOT_FAILURES = ("Success", "TaskKilled", "TaskCommitDenied")
+
+ERROR_CLASS = re.compile(r"\[([A-Z][A-Z_.\d]{2,100})\]|\b([A-Z]\w{1,80}(?:Exception|Error))\b")
 
 
 @dataclass
 class Costs:
+    """What tasks cost, added up."""
+
     totals: Counter[str] = field(default_factory=Counter)
     cpu_nanoseconds: int = 0
     peak_memory_bytes: int = 0
@@ -41,29 +42,6 @@ class Costs:
             "cpu_seconds": cpu_seconds,
             "peak_memory_bytes": self.peak_memory_bytes,
         }
-
-
-def costs_of(task: TaskEnd) -> Costs:
-    reason, used = task.task_end_reason.reason, task.task_metrics or TaskMetrics()
-    # A task that is tried again would count its rows twice.
-    moved = used if reason == "Success" else TaskMetrics()
-    totals = Counter(
-        tasks=1,
-        failed_tasks=int(reason not in NOT_FAILURES),
-        spilled_bytes=used.disk_bytes_spilled,
-        shuffled_bytes=moved.shuffle_write_metrics.shuffle_bytes_written,
-        rows_read=moved.input_metrics.records_read,
-        bytes_read=moved.input_metrics.bytes_read,
-        rows_written=moved.output_metrics.records_written,
-        bytes_written=moved.output_metrics.bytes_written,
-    )
-    cpu = used.executor_cpu_time + used.executor_deserialize_cpu_time
-    return Costs(totals, cpu, used.peak_execution_memory)
-
-
-# MERGED sources.spark.application
-
-ERROR_CLASS = re.compile(r"\[([A-Z][A-Z_.\d]{2,100})\]|\b([A-Z]\w{1,80}(?:Exception|Error))\b")
 
 
 @dataclass(eq=False)
@@ -87,7 +65,7 @@ class Action:
 
     @property
     def has_succeeded(self) -> bool:
-        """A write that started no job was skipped, or refused with no word in the log."""
+        # A write that started no job was skipped, or refused with no word in the log.
         return self.ended is not None and self.error is None and bool(self.stages)
 
 
@@ -105,7 +83,7 @@ class Application:
         self._by_stage: dict[int, Action] = {}
 
     def replay(self, parts: Sequence[InputFile]) -> Iterator[Action | Rejected | Notice]:
-        """Each action as it ends, and then those that never did."""
+        """Yield each action as it ends, and then those that never did."""
         for line in (line for part in parts for line in read_lines(part)):
             if isinstance(line, Rejected):
                 yield line
@@ -151,7 +129,7 @@ class Application:
                     failure = event.job_result.exception
                     action.error = _kind_of_error(failure.message or "") if failure else None
             case listener.TaskEnd():
-                costs = costs_of(event)
+                costs = _costs_of(event)
                 self.costs.add(costs)
                 if action := self._by_stage.get(event.stage_id):
                     action.costs.add(costs)
@@ -169,7 +147,7 @@ class Application:
         self._by_execution[event.execution_id] = action
 
     def _update_plan(self, event: listener.PlanUpdate) -> None:
-        """A later plan follows the day's data, so it counts only where the first had no query."""
+        # A later plan follows the day's data, so it counts only where the first had no query.
         action = self._by_execution.get(event.execution_id)
         if action and action.plans[event.execution_id].result is None:
             action.plans[event.execution_id] = _traced(event)
@@ -201,11 +179,29 @@ class Application:
         return list(dict.fromkeys(self._by_execution.values()))
 
 
+def _costs_of(task: TaskEnd) -> Costs:
+    reason, used = task.task_end_reason.reason, task.task_metrics or TaskMetrics()
+    # A task that is tried again would count its rows twice.
+    moved = used if reason == "Success" else TaskMetrics()
+    totals = Counter(
+        tasks=1,
+        failed_tasks=int(reason not in NOT_FAILURES),
+        spilled_bytes=used.disk_bytes_spilled,
+        shuffled_bytes=moved.shuffle_write_metrics.shuffle_bytes_written,
+        rows_read=moved.input_metrics.records_read,
+        bytes_read=moved.input_metrics.bytes_read,
+        rows_written=moved.output_metrics.records_written,
+        bytes_written=moved.output_metrics.bytes_written,
+    )
+    cpu = used.executor_cpu_time + used.executor_deserialize_cpu_time
+    return Costs(totals, cpu, used.peak_execution_memory)
+
+
 def _traced(event: listener.PlanUpdate) -> Traced:
     return trace(event.physical_plan_description, event.spark_plan_info)
 
 
 def _kind_of_error(message: str) -> str:
-    """Only the kind, because Spark's messages quote the values that it choked on."""
+    """Keep only an error's kind, because Spark's messages quote data."""
     found = ERROR_CLASS.search(message)
     return f"Spark failed with {found[1] or found[2]}" if found else "Spark failed"

@@ -1,4 +1,4 @@
-"""Decides how one launch of Spark gets its event log, and prints the JVM options for that.
+"""Decide how one launch of Spark gets its event log, and print the JVM options for that.
 
 Spark's own scripts run this with their arguments, since only they know the settings of a launch
 that a job makes. They wait for it, so it imports only the standard library.
@@ -48,7 +48,7 @@ def main(scratch: Path, run_id: str, arguments: Sequence[str]) -> None:
 
 
 def decide(settings: Mapping[str, str], own_folder: Path) -> tuple[dict[str, str], dict[str, str]]:
-    """A note of the `folder` that will hold the log, or else of the `gap`; and what to set."""
+    """Give a note of the log's `folder`, or else of the `gap`, and the properties to set."""
     is_cluster = settings.get("spark.master") == "yarn-cluster"
     if is_cluster or settings.get(DEPLOY_MODE) == "cluster":
         return {"gap": "Spark's driver ran on the cluster; ingest its event log from there"}, {}
@@ -65,7 +65,7 @@ def decide(settings: Mapping[str, str], own_folder: Path) -> tuple[dict[str, str
 
 
 def read_options(arguments: Sequence[str]) -> list[tuple[str, str]]:
-    """Those of spark-submit, which end where the application and its own arguments begin."""
+    """Read the options of spark-submit, which end where the application is named."""
     options, words = [], iter(arguments)
     for word in words:
         if not word.startswith("-"):

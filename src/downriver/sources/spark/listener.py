@@ -1,9 +1,9 @@
-"""The listener events that Downriver reads, and only the fields that it needs."""
+"""Find Spark's event logs among files, and decode the few events and fields that are needed."""
 
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
-from typing import IO, Annotated
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct, field
@@ -15,19 +15,29 @@ from downriver.sources.json_values import Located, decode_json
 from downriver.sources.spark.launch import WATCH_PROPERTY
 from downriver.sources.spark.plans.operators import PlanInfo
 
-# MERGED sources.spark.listener
-
 Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=200_000_000_000_000)]
 Amount = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 
+MAX_LINE = 128 << 20
+
+LISTENER_EVENT = re.compile(
+    r'^\W{0,8}\{.{0,200}?"Event"\s*:\s*"(?:SparkListener|org\.apache\.spark\.|DBCEventLogging)',
+    re.MULTILINE,
+)
+ROLLED = re.compile(r"events_(\d{1,9})_([^.]+)")
+ROLLED_BY_DATABRICKS = re.compile(r'"Rollover Number": ?(\d{1,9}), ?"SparkContext Id": ?(-?\d+)')
+STATUS_MARKER = "appstatus_"
+OTHER_CODECS = re.compile(
+    r"(?:events_\d+_|app-|application_|local-|spark-)[\w-]+\.(lz4|snappy|lzf)(?:\.\w+)?"
+)
+
 
 def _spaced(name: str) -> str:
-    spelled = name.replace("_", " ").title()
-    return spelled.replace("Id", "ID").replace("Cpu", "CPU")
+    return name.replace("_", " ").title().replace("Id", "ID").replace("Cpu", "CPU")
 
 
 class Spaced(Struct, rename=_spaced):
-    """Spark's core spells its keys as `App ID`."""
+    """Spark's core writes its keys as `App ID`."""
 
 
 class Properties(Struct):
@@ -144,7 +154,7 @@ KINDS: dict[str, type[Struct]] = {
 
 
 def read_listener_event(line: str) -> Struct | None:
-    """None for an event of no interest. Raises `InputError` for a malformed one."""
+    """Decode an event, or give None if it is of no interest. A malformed one is an `InputError`."""
     try:
         name = msgspec.json.decode(line, type=Envelope).event
         kind = KINDS.get(name.rpartition(".")[2])
@@ -158,23 +168,6 @@ def read_listener_event(line: str) -> Struct | None:
         raise InputError("not JSON that Spark writes") from None
 
 
-# MERGED sources.spark.log_files
-# Which files are event logs, which of them make up one application, and their lines.
-
-LONGEST_LINE = 128 << 20
-
-LISTENER_EVENT = re.compile(
-    r'^\W{0,8}\{.{0,200}?"Event"\s*:\s*"(?:SparkListener|org\.apache\.spark\.|DBCEventLogging)',
-    re.MULTILINE,
-)
-ROLLED = re.compile(r"events_(\d{1,9})_([^.]+)")
-ROLLED_BY_DATABRICKS = re.compile(r'"Rollover Number": ?(\d{1,9}), ?"SparkContext Id": ?(-?\d+)')
-STATUS_MARKER = "appstatus_"
-OTHER_CODECS = re.compile(
-    r"(?:events_\d+_|app-|application_|local-|spark-)[\w-]+\.(lz4|snappy|lzf)(?:\.\w+)?"
-)
-
-
 def is_event_log(file: InputFile) -> bool:
     name = _name(file)
     if OTHER_CODECS.fullmatch(name) or (name.startswith(STATUS_MARKER) and not file.head):
@@ -183,9 +176,9 @@ def is_event_log(file: InputFile) -> bool:
 
 
 def by_application(files: Sequence[InputFile]) -> list[list[InputFile]]:
-    """The parts of each log, in the order in which they were written."""
+    """Group files into logs, each with its parts in the order in which they were written."""
     logs: dict[object, dict[int, InputFile]] = {}
-    for file in sorted(files, key=_is_compacted):
+    for file in sorted(files, key=lambda file: file.label.endswith(".compact")):
         if _name(file).startswith(STATUS_MARKER):
             continue
         if rolled := ROLLED.match(_name(file)) or ROLLED_BY_DATABRICKS.search(file.head[:500]):
@@ -204,24 +197,19 @@ def read_lines(file: InputFile) -> Iterator[Located | Rejected]:
         return
     try:
         with file.text() as text:
-            yield from _bounded_lines(text, file.label)
+            # One enormous plan must not lose the rest of the log.
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    while line and not line.endswith("\n"):
+                        line = text.readline(MAX_LINE)
+                    yield rejected(
+                        f"{file.label}:{number}", f"the event is over {MAX_LINE >> 20} MiB"
+                    )
+                elif line.strip("\x1a \t\n"):
+                    yield Located(f"{file.label}:{number}", line)
     except READ_ERRORS as error:
         yield rejected(file.label, describe_read_error(error))
 
 
-def _bounded_lines(text: IO[str], label: str) -> Iterator[Located | Rejected]:
-    for number, line in enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), 1):
-        if len(line) == LONGEST_LINE:
-            while line and not line.endswith("\n"):
-                line = text.readline(LONGEST_LINE)
-            yield rejected(f"{label}:{number}", f"the event is over {LONGEST_LINE >> 20} MiB")
-        elif line.strip("\x1a \t\n"):
-            yield Located(f"{label}:{number}", line)
-
-
 def _name(file: InputFile) -> str:
     return PurePath(file.label).name
-
-
-def _is_compacted(file: InputFile) -> bool:
-    return file.label.endswith(".compact")

@@ -1,4 +1,4 @@
-"""Spark's event logs as a source for `ingest`."""
+"""Read an application's log as runs: one for each write, and one for the application."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -34,7 +34,8 @@ from downriver.sources.spark.work import (
     write_job,
 )
 
-# MERGED sources.spark.source
+NO_START = "the log lacks its application's start; a rolling log needs its first file too"
+UNFINISHED = "the application has not ended; ingest its log again once it has"
 
 
 class SparkEventLogs:
@@ -44,20 +45,64 @@ class SparkEventLogs:
         return is_event_log(file)
 
     def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        # Every ingest imports this module, and most have no plan to parse.
-
         for parts in by_application(files):
-            yield from read_runs(parts, options)
+            yield from _read_runs(parts, options)
 
 
-# MERGED sources.spark.runs
-# An application's log as runs: one for each write, and one for the application around them.
+class Runs:
+    """Makes an application's events. Ids depend only on its start, so a longer log adds to them."""
 
-NO_START = "the log lacks its application's start; a rolling log needs its first file too"
-UNFINISHED = "the application has not ended; ingest its log again once it has"
+    def __init__(
+        self, start: ApplicationStart, end: ApplicationEnd | None, options: ReadOptions
+    ) -> None:
+        self._start = start
+        self._end = end
+        self._literal_key = options.settings.literal_key
+        self._job = application_job(start.app_name)
+        self._id = run_uuid("spark", start.app_id, start.app_attempt_id, start.timestamp)
+
+    def of_application(
+        self, work: Work, metrics: dict[str, float | None], latest: int
+    ) -> Iterator[Document]:
+        started, job_type = self._start.timestamp, _job_type("APPLICATION")
+        yield BUILDER.run_event("START", _moment(started), self._job, self._id, {}, job_type)
+        kind, facets = "RUNNING", {}
+        if end := self._end:
+            kind, latest = "FAIL" if end.exit_code else "COMPLETE", max(latest, end.timestamp)
+            facets = stated(behaviour_of(work.usage, metrics, self._literal_key))
+            facets |= (
+                error_facet(f"exited with status {end.exit_code}", "JAVA") if end.exit_code else {}
+            )
+        # Each query reads only the columns it needs. Together they come closest to a schema.
+        inputs, time = inputs_of(work, with_schemas=True), _moment(max(latest, started))
+        yield BUILDER.run_event(kind, time, self._job, self._id, facets, _gaps(work), inputs)
+
+    def of_write(self, action: Action, work: Work) -> Iterator[Document]:
+        write = action.plans[action.id].write
+        assert write, "only an action that writes is given"
+        job = write_job(self._job, write.verb, write.place)
+        run_id, started = run_uuid(self._id, action.id), _moment(action.started)
+        parent = {"parent": {"run": {"runId": self._id}, "job": self._job.to_dict()}}
+        yield BUILDER.run_event("START", started, job, run_id, parent, _job_type("SQL_JOB"))
+        if action.ended is not None:
+            kind = "FAIL" if action.error else "COMPLETE" if action.has_succeeded else "ABORT"
+            time = action.ended
+        elif self._end:
+            kind, time = "ABORT", max(self._end.timestamp, action.started)
+        elif _is_fully_named(action):
+            kind, time = "RUNNING", action.started
+        else:
+            return
+        facets = error_facet(action.error, "JAVA") if action.error else {}
+        if kind != "RUNNING":
+            facets |= stated(behaviour_of(work.usage, action.costs.metrics(), self._literal_key))
+        inputs, outputs = inputs_of(work, with_schemas=False), outputs_of(work)
+        yield BUILDER.run_event(
+            kind, _moment(time), job, run_id, facets, _gaps(work), inputs, outputs
+        )
 
 
-def read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
+def _read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
     where, application = parts[0].label, Application()
     # A query that writes nothing has no lasting name, so it counts as the application's own.
     own, is_explained, latest = Work(), False, 0
@@ -84,59 +129,8 @@ def read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[Sour
         yield rejected(where, NO_START)
 
 
-class Runs:
-    """Ids depend only on how the application began, so a log that has grown adds to its runs."""
-
-    def __init__(
-        self, start: ApplicationStart, end: ApplicationEnd | None, options: ReadOptions
-    ) -> None:
-        self._start = start
-        self._end = end
-        self._literal_key = options.settings.literal_key
-        self._job = application_job(start.app_name)
-        self._id = run_uuid("spark", start.app_id, start.app_attempt_id, start.timestamp)
-
-    def of_application(
-        self, work: Work, metrics: dict[str, float | None], latest: int
-    ) -> Iterator[Document]:
-        started, job_type = self._start.timestamp, _job_type("APPLICATION")
-        yield BUILDER.run_event("START", _moment(started), self._job, self._id, {}, job_type)
-        kind, facets = "RUNNING", {}
-        if end := self._end:
-            kind, latest = "FAIL" if end.exit_code else "COMPLETE", max(latest, end.timestamp)
-            facets = stated(behaviour_of(work.usage, metrics, self._literal_key))
-            facets |= _error(f"exited with status {end.exit_code}") if end.exit_code else {}
-        # Each query reads only the columns it needs. Together they come closest to a schema.
-        inputs, time = inputs_of(work, with_schemas=True), _moment(max(latest, started))
-        yield BUILDER.run_event(kind, time, self._job, self._id, facets, _gaps(work), inputs)
-
-    def of_write(self, action: Action, work: Work) -> Iterator[Document]:
-        write = action.plans[action.id].write
-        assert write, "only an action that writes is given"
-        job = write_job(self._job, write.verb, write.place)
-        run_id, started = run_uuid(self._id, action.id), _moment(action.started)
-        parent = {"parent": {"run": {"runId": self._id}, "job": self._job.to_dict()}}
-        yield BUILDER.run_event("START", started, job, run_id, parent, _job_type("SQL_JOB"))
-        if action.ended is not None:
-            kind = "FAIL" if action.error else "COMPLETE" if action.has_succeeded else "ABORT"
-            time = action.ended
-        elif self._end:
-            kind, time = "ABORT", max(self._end.timestamp, action.started)
-        elif _is_fully_named(action):
-            kind, time = "RUNNING", action.started
-        else:
-            return
-        facets = _error(action.error) if action.error else {}
-        if kind != "RUNNING":
-            facets |= stated(behaviour_of(work.usage, action.costs.metrics(), self._literal_key))
-        inputs, outputs = inputs_of(work, with_schemas=False), outputs_of(work)
-        yield BUILDER.run_event(
-            kind, _moment(time), job, run_id, facets, _gaps(work), inputs, outputs
-        )
-
-
 def _is_fully_named(action: Action) -> bool:
-    """The catalog shows only with the first job, and an older plan's database only at the end."""
+    # The catalog shows only with the first job, and an older plan's database only at the end.
     places = [plan.write.place for plan in action.plans.values() if plan.write]
     tables = [place.table for place in places if place and place.table and not place.is_jdbc]
     return bool(action.stages) and all("." in table for table in tables)
@@ -148,10 +142,6 @@ def _gaps(work: Work) -> Facets:
 
 def _job_type(kind: str) -> Facets:
     return {"jobType": {"processingType": "BATCH", "integration": "SPARK", "jobType": kind}}
-
-
-def _error(message: str) -> Facets:
-    return error_facet(message, "JAVA")
 
 
 def _moment(milliseconds: int) -> datetime:

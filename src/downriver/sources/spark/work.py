@@ -1,7 +1,7 @@
-"""What some of an application's actions read and wrote, under the datasets' own names."""
+"""Add up what Spark's actions read and wrote, under OpenLineage's names and in its facets."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from downriver.model.events import Document, Facets
@@ -25,9 +25,6 @@ from downriver.sources.spark.application import Action, Application
 from downriver.sources.spark.plans.scope import NUMBER, UNKNOWN, Column, Lineage, Place, Usage, Use
 from downriver.sources.spark.plans.tracing import Traced, Write
 
-# MERGED sources.spark.naming
-# Names for Spark's datasets and jobs, by OpenLineage's conventions.
-
 SPARK = "spark"
 UNKNOWN_SERVER = "jdbc"
 SESSION_CATALOGS = ("spark_catalog.", "hive_metastore.")
@@ -41,6 +38,20 @@ _MOMENT = rf"(?:19|20)\d\d([-_/]?)\d\d\1\d\d(?:{_CLOCK})?"
 OF_ONE_RUN = re.compile(
     rf"(?<![A-Za-z\d])(?:{_UUID}|{_MOMENT}|\d{{9,}}|[\da-f]{{32}})(?![A-Za-z\d])"
 )
+
+MAX_DATASETS = 10_000
+MAX_NAMES_IN_A_GAP = 5
+
+NO_TARGET = "it writes to a place that the plan does not name"
+NO_QUERY = "the log does not show which query's columns were written"
+NO_SERVER = "Spark leaves JDBC addresses out of its log, so such tables are in the namespace jdbc"
+TOO_MANY = f"only the first {MAX_DATASETS} datasets that it reads and writes are kept"
+
+Sources = dict[tuple[Name, str, Role], frozenset[str]]
+"""A dataset's column in a role, and the operations on the way."""
+
+BUILDER = EventBuilder("spark")
+TRUTHS = {"true": True, "false": False}
 
 
 class Dataset(NamedTuple):
@@ -63,8 +74,8 @@ class Naming:
             return Dataset(table)
         return Dataset(path_name(place.path or "/"), table)
 
-    def _qualified(self, spelled: str) -> str:
-        table = _table_name(spelled)
+    def _qualified(self, written: str) -> str:
+        table = _table_name(written)
         return f"{self.databases[table]}.{table}" if table in self.databases else table
 
 
@@ -85,51 +96,19 @@ def path_name(uri: str) -> Name:
 
 
 def application_job(app_name: str) -> Name:
-    """Without the dates and ids that schedulers put in a name."""
+    """Name an application's job, without the dates and ids that schedulers put in a name."""
     words = re.findall(r"[^\W_]+", OF_ONE_RUN.sub(" ", app_name).lower())
     return Name(SPARK, "_".join(words)[:200] or "application")
 
 
 def write_job(application: Name, verb: str, place: Place | None) -> Name:
-    """Such as `nightly.append.shop.orders`."""
+    """Name a write's job, such as `nightly.append.shop.orders`."""
     target = "unknown"
     if place and place.table:
         target = identify(Name(SPARK, _table_name(place.table))).name.name
     elif place and place.path:
         target = identify(path_name(place.path)).name.name.strip("/")
     return Name(SPARK, f"{application.name}.{verb}.{OF_ONE_RUN.sub('*', target)}")
-
-
-def _table_name(spelled: str) -> str:
-    name = re.sub(r'[`"\[\]]', "", spelled).lower()
-    for catalog in SESSION_CATALOGS:
-        name = name.removeprefix(catalog)
-    return name or "unknown"
-
-
-def _jdbc_name(place: Place) -> Name:
-    table = _table_name(place.table or "")
-    url = JDBC_URL.match(place.url or "")
-    if url is None:
-        return Name(UNKNOWN_SERVER, table)
-    scheme = scheme_of(url[1])
-    levels = [url[3] or url[4], *filter(None, [DEFAULT_SCHEMAS.get(scheme)])]
-    missing = levels[: max(len(levels) - table.count("."), 0)]
-    return Name(f"{scheme}://{url[2]}", ".".join([*filter(None, missing), table]))
-
-
-# MERGED sources.spark.work
-
-MAX_DATASETS = 10_000
-NAMES_IN_A_GAP = 5
-
-NO_TARGET = "it writes to a place that the plan does not name"
-NO_QUERY = "the log does not show which query's columns were written"
-NO_SERVER = "Spark leaves JDBC addresses out of its log, so such tables are in the namespace jdbc"
-TOO_MANY = f"only the first {MAX_DATASETS} datasets that it reads and writes are kept"
-
-Sources = dict[tuple[Name, str, Role], frozenset[str]]
-"""A dataset's column in a role, and the operations on the way."""
 
 
 @dataclass
@@ -207,6 +186,42 @@ def work_of(action: Action, application: Application, namespace: str | None) -> 
     return work
 
 
+def inputs_of(work: Work, *, with_schemas: bool) -> list[Document]:
+    return [
+        _dataset(read.dataset, stated(_schema(read.types) if with_schemas else None))
+        for _, read in sorted(work.inputs.items())
+    ]
+
+
+def outputs_of(work: Work) -> list[Document]:
+    return [_output(output) for output in work.outputs.values()]
+
+
+def behaviour_of(usage: Usage, metrics: dict[str, float | None], key: str | None) -> Behaviour:
+    parameters = {
+        place: [_value(text, key) for text in values] for place, values in usage.parameters.items()
+    }
+    return Behaviour(metrics, dict(usage.functions), parameters, dict(usage.types))
+
+
+def _table_name(written: str) -> str:
+    name = re.sub(r'[`"\[\]]', "", written).lower()
+    for catalog in SESSION_CATALOGS:
+        name = name.removeprefix(catalog)
+    return name or "unknown"
+
+
+def _jdbc_name(place: Place) -> Name:
+    table = _table_name(place.table or "")
+    url = JDBC_URL.match(place.url or "")
+    if url is None:
+        return Name(UNKNOWN_SERVER, table)
+    scheme = scheme_of(url[1])
+    levels = [url[3] or url[4], *filter(None, [DEFAULT_SCHEMAS.get(scheme)])]
+    missing = levels[: max(len(levels) - table.count("."), 0)]
+    return Name(f"{scheme}://{url[2]}", ".".join([*filter(None, missing), table]))
+
+
 def _add_output(work: Work, action: Action, naming: Naming) -> None:
     writes = [plan.write for plan in action.plans.values() if plan.write]
     place = _target(writes)
@@ -226,7 +241,7 @@ def _add_output(work: Work, action: Action, naming: Naming) -> None:
 
 
 def _target(writes: list[Write]) -> Place | None:
-    """A command names the table, and the execution nested in it the path."""
+    """Find what is written. A command names the table, and the execution nested in it the path."""
     places = [write.place for write in reversed(writes) if write.place]
     if not places:
         return None
@@ -257,15 +272,15 @@ def _add_columns(output: Output, query: Traced, naming: Naming, gaps: set[str]) 
         output.types = {name: lineage.type for name, lineage in columns.items()}
     gaps |= query.findings.column_gaps
     if untraced := [name for name, lineage in columns.items() if not lineage.is_complete]:
-        more = ", …" if len(untraced) > NAMES_IN_A_GAP else ""
-        shown = ", ".join(untraced[:NAMES_IN_A_GAP]) + more
+        more = ", …" if len(untraced) > MAX_NAMES_IN_A_GAP else ""
+        shown = ", ".join(untraced[:MAX_NAMES_IN_A_GAP]) + more
         gaps.add(f"not every source is known of {shown} in {output.dataset.name.name}")
     if not are_all:
         gaps.add(f"not every column of {output.dataset.name.name} is known")
 
 
 def _written_columns(query: Traced) -> tuple[dict[str, Lineage], bool]:
-    """By name, and whether those are all. A write's own names count, since it goes by position."""
+    """Give the written columns by the write's own names, and whether those are all."""
     assert query.result, "only a query is given"
     stated = list(query.write.column_names) if query.write else []
     is_cut = bool(stated) and stated[-1].endswith(" more fields")
@@ -282,9 +297,7 @@ def _written_columns(query: Traced) -> tuple[dict[str, Lineage], bool]:
 
 
 def _typed(column: Column) -> Lineage:
-    lineage = column.lineage
-    type_name = "bigint" if column.attribute.is_long else lineage.type
-    return Lineage(lineage.uses, type_name, lineage.is_complete)
+    return replace(column.lineage, type="bigint") if column.attribute.is_long else column.lineage
 
 
 def _named(place: Place, naming: Naming, work: Work) -> Dataset:
@@ -294,33 +307,8 @@ def _named(place: Place, naming: Naming, work: Work) -> Dataset:
 
 
 def _key(dataset: Dataset) -> Name:
-    """One for all the partitions and days of a dataset."""
+    """Give one name to all the partitions and days of a dataset."""
     return identify(dataset.name).name
-
-
-# MERGED sources.spark.documents
-# Spark's work, in OpenLineage's datasets and facets.
-
-BUILDER = EventBuilder("spark")
-TRUTHS = {"true": True, "false": False}
-
-
-def inputs_of(work: Work, *, with_schemas: bool) -> list[Document]:
-    return [
-        _dataset(read.dataset, stated(_schema(read.types) if with_schemas else None))
-        for _, read in sorted(work.inputs.items(), key=lambda item: item[0])
-    ]
-
-
-def outputs_of(work: Work) -> list[Document]:
-    return [_output(output) for output in work.outputs.values()]
-
-
-def behaviour_of(usage: Usage, metrics: dict[str, float | None], key: str | None) -> Behaviour:
-    parameters = {
-        place: [_value(text, key) for text in values] for place, values in usage.parameters.items()
-    }
-    return Behaviour(metrics, dict(usage.functions), parameters, dict(usage.types))
 
 
 def _output(output: Output) -> Document:
@@ -352,7 +340,7 @@ def _schema(types: dict[str, str | None]) -> Schema | None:
 def _input_fields(sources: Sources) -> list[InputField]:
     return [
         input_field(name, column, role, operations)
-        for (name, column, role), operations in sorted(sources.items(), key=lambda item: item[0])
+        for (name, column, role), operations in sorted(sources.items())
     ]
 
 

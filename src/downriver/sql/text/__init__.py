@@ -1,1 +1,1 @@
-"""SQL as text: reading that needs no parse, so it works on anything, in linear time."""
+"""Read SQL as text, with no parse, so that it works on anything and in linear time."""

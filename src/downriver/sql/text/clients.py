@@ -1,12 +1,9 @@
-"""Turn a script for a command-line client into plain SQL. Lines keep their numbers."""
+"""Remove a command-line client's own commands and inline rows from a script, keeping its lines."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
 from io import StringIO
-
-# MERGED sql.text.inline_data
-# Rows of data that follow a statement in a script, and are not SQL.
 
 _SQL_RESUMES = (
     r"\s*+(?:--|/\*|(?:alter|analyze|begin|commit|copy|create|delete|drop|insert|merge|select|set"
@@ -20,10 +17,35 @@ _COPY_DATA = re.compile(
 )
 _COPY_START = re.compile(r"(?:^|;)[ \t]*+(\\?)copy\s", re.I)
 _FROM_STDIN = re.compile(r"\bfrom\s++stdin\b", re.I)
-_LONGEST_COPY = 30_000
+_MAX_COPY_LENGTH = 30_000
 _FORMAT_DATA = re.compile(
     r"(\A\s*+insert\s++into\s[^;']{1,8000}?\sformat\s++(?:csv|tsv|tab|json)\w*+)()(.*)", re.I | re.S
 )
+
+_DELIMITER = re.compile(r"[ \t]*+delimiter[ \t]++(\S++)\s*+\Z", re.I)
+# A line of a long string may begin with a backslash too, and then its quotes must stay.
+_BACKSLASH_COMMAND = re.compile(
+    r"[ \t]*+\\(?:(?:[a-z_]++\+?|\.)(?:[ \t][^']*+)?\s*+\Z|!"
+    r"|(?:c|cd|connect|elif|i|if|include\w*|ir|o|out|prompt|p?set|setenv|q?echo|warn)[ \t])"
+)
+_SENDING = re.compile(r"(?<!\S)\\g(?:exec|set|x)?(?:[ \t]++\w++)?[ \t\r]*+$", re.M)
+_CLIENT_COPY = re.compile(
+    r"""[ \t]*+\\(copy\s++(?:\(.*\)|[^(]*?(?:\([^()]*+\))?)\s*+\b(?:from|to)\s++)"""
+    r"""(?:((?!program\b|p?stdin\b|p?stdout\b|:)[^\s';]++))?(.*?);?[ \t\r]*+$""",
+    re.I,
+)
+_DUMPED_VIEW = re.compile(r"/\*!50001 (VIEW .*)\*/")
+_DOT_COMMAND = r"\.[a-z]++(?:\s|\Z)"
+_OWN_COMMANDS = {
+    "duckdb": _DOT_COMMAND,
+    "sqlite": _DOT_COMMAND,
+    "mysql": r"(?:(?:no)?warnings?|notee)\s*+\Z|(?:source|tee)[ \t]++[^\s;]++;?\s*+\Z",
+    "oracle": r"@|(?:define|exit|prompt|quit|rem|remark|show|spool|whenever)\b"
+    r"(?![ \t]*+(?::=|when))"
+    r"|set[ \t]++(?:define|echo|feed|head|line|page|scan|serverout|term|timing|trim|verify)",
+    "snowflake": r"![a-z]++(?:\s|\Z)",
+    "tsql": r":(?:connect|on|out|r|setvar)\s",
+}
 
 
 def without_inline_data(sql: str, *, keep_lines: bool = False) -> str:
@@ -52,44 +74,10 @@ def without_copied_rows(lines: Iterable[str]) -> Iterator[str]:
                 continue
         start = _COPY_START.search(line)
         if start or copy:
-            copy = line if start else (copy + line)[-_LONGEST_COPY:]
+            copy = line if start else (copy + line)[-_MAX_COPY_LENGTH:]
             if line.rstrip().endswith(";") or (start and start[1]):
                 copy, expects_rows = "", bool(_FROM_STDIN.search(copy))
         yield line
-
-
-def _blank_rows(row: str, lines: Iterator[str]) -> Iterator[str]:
-    while row:
-        yield "\n" * row.endswith("\n")
-        row = "" if row.rstrip() == "\\." else next(lines, "")
-
-
-# MERGED sql.text.clients
-
-_DELIMITER = re.compile(r"[ \t]*+delimiter[ \t]++(\S++)\s*+\Z", re.I)
-# A line of a long string may begin with a backslash too, and then its quotes must stay.
-_BACKSLASH_COMMAND = re.compile(
-    r"[ \t]*+\\(?:(?:[a-z_]++\+?|\.)(?:[ \t][^']*+)?\s*+\Z|!"
-    r"|(?:c|cd|connect|elif|i|if|include\w*|ir|o|out|prompt|p?set|setenv|q?echo|warn)[ \t])"
-)
-_SENDING = re.compile(r"(?<!\S)\\g(?:exec|set|x)?(?:[ \t]++\w++)?[ \t\r]*+$", re.M)
-_CLIENT_COPY = re.compile(
-    r"""[ \t]*+\\(copy\s++(?:\(.*\)|[^(]*?(?:\([^()]*+\))?)\s*+\b(?:from|to)\s++)"""
-    r"""(?:((?!program\b|p?stdin\b|p?stdout\b|:)[^\s';]++))?(.*?);?[ \t\r]*+$""",
-    re.I,
-)
-_DUMPED_VIEW = re.compile(r"/\*!50001 (VIEW .*)\*/")
-_DOT_COMMAND = r"\.[a-z]++(?:\s|\Z)"
-_OWN_COMMANDS = {
-    "duckdb": _DOT_COMMAND,
-    "sqlite": _DOT_COMMAND,
-    "mysql": r"(?:(?:no)?warnings?|notee)\s*+\Z|(?:source|tee)[ \t]++[^\s;]++;?\s*+\Z",
-    "oracle": r"@|(?:define|exit|prompt|quit|rem|remark|show|spool|whenever)\b"
-    r"(?![ \t]*+(?::=|when))"
-    r"|set[ \t]++(?:define|echo|feed|head|line|page|scan|serverout|term|timing|trim|verify)",
-    "snowflake": r"![a-z]++(?:\s|\Z)",
-    "tsql": r":(?:connect|on|out|r|setvar)\s",
-}
 
 
 def plain_script(text: str, dialect: str) -> str:
@@ -120,9 +108,15 @@ def plain_lines(lines: Iterable[str], dialect: str) -> Iterator[str]:
         yield line
 
 
+def _blank_rows(row: str, lines: Iterator[str]) -> Iterator[str]:
+    while row:
+        yield "\n" * row.endswith("\n")
+        row = "" if row.rstrip() == "\\." else next(lines, "")
+
+
 def _without_backslash_command(line: str) -> str:
-    r"""psql's `\copy` is a COPY that ends with its line, and whose path needs no quotes."""
-    if copy := _CLIENT_COPY.match(line[:30_000]):
+    r"""Drop a psql command, except that `\copy` becomes a COPY with its path in quotes."""
+    if copy := _CLIENT_COPY.match(line[:_MAX_COPY_LENGTH]):
         path = f"'{copy[2]}'" if copy[2] else ""
         return f"{copy[1]}{path}{copy[3]};\n"
     line = _SENDING.sub(";", line)

@@ -40,7 +40,9 @@ _HOUSEKEEPING = words(
     UNDROP UNLISTEN UNLOCK UNSET VACUUM WAITFOR XA"""
 )
 _WORDED_VERBS = words("BULK CALL EXEC EXECUTE REFRESH RENAME SP_RENAME UNLOAD USE")
-_RESHAPING = words("ADD ALTER APPEND AS CHANGE DROP EXCHANGE MODIFY RENAME REPLACE SCHEMA SWAP")
+_CHANGING_COLUMNS = words(
+    "ADD ALTER APPEND AS CHANGE DROP EXCHANGE MODIFY RENAME REPLACE SCHEMA SWAP"
+)
 _NOT_COLUMNS = words(
     "CHECK CONSTRAINT DEFAULT FOREIGN GENERATED IDENTITY INDEX KEY NOT PRIMARY UNIQUE"
 )
@@ -50,11 +52,11 @@ _HOLDING_DATA = words("TABLE VIEW")
 
 
 def is_housekeeping(step: Step) -> bool:
-    """Whether a statement moves no data, so that nothing is lost if it cannot be parsed."""
+    """Recognise a statement that moves no data, so that nothing is lost if it cannot be parsed."""
     if step[0].word in ("CREATE", "ALTER", "DROP"):
         rest = [token.word for token in step[1:]]
         header = takewhile(lambda word: word not in ("(", "ON"), rest)
-        leaves_columns = step[0].word == "ALTER" and not _may_reshape(rest)
+        leaves_columns = step[0].word == "ALTER" and not _may_change_columns(rest)
         return leaves_columns or _HOLDING_DATA.isdisjoint(header)
     if step[0].word == "UPDATE":
         return at(step, 1).word == "STATISTICS" and at(step, 2).word != "SET"
@@ -63,7 +65,7 @@ def is_housekeeping(step: Step) -> bool:
 
 
 def is_worded(step: Step) -> bool:
-    """Whether a statement is understood from its words, with no tree."""
+    """Recognise a statement that is understood from its words, with no tree."""
     return (
         step[0].word in _WORDED_VERBS
         or moves_rows(step)
@@ -74,7 +76,7 @@ def is_worded(step: Step) -> bool:
 
 
 def moves_rows(step: Step) -> bool:
-    """An ALTER TABLE that hands rows from one table to another."""
+    """Recognise an ALTER TABLE that hands rows from one table to another."""
     if step[0].word != "ALTER" or at(step, 1).word not in _HOLDING_DATA:
         return False
     pairs = pairwise(token.word for token in step[3:])
@@ -87,7 +89,7 @@ def inserts_from_call(step: Step) -> bool:
 
 
 def is_bare_call(step: Step) -> bool:
-    """PL/SQL calls a procedure by its name alone."""
+    """Recognise PL/SQL's call of a procedure by its name alone."""
     index = 1
     while at(step, index).word == ".":
         index += 2
@@ -96,17 +98,17 @@ def is_bare_call(step: Step) -> bool:
     return is_named and is_call and step[0].word not in _HOUSEKEEPING | _WORDED_VERBS | {"DO"}
 
 
-def _may_reshape(alteration: list[str]) -> bool:
-    """Constraints, indexes and defaults leave a table's columns as they are."""
+def _may_change_columns(alteration: list[str]) -> bool:
+    """Tell whether an ALTER may change columns, as constraints, indexes and defaults do not."""
     for index, word in enumerate(alteration):
         action = alteration[index + 1 : index + 5]
         if word == "ALTER":
-            reshapes = "DATA" in action or {"ADD", "DROP", "SET"}.isdisjoint(action[:3])
+            changes = "DATA" in action or {"ADD", "DROP", "SET"}.isdisjoint(action[:3])
         elif word in ("ADD", "DROP"):
-            reshapes = _NOT_COLUMNS.isdisjoint(action[:1])
+            changes = _NOT_COLUMNS.isdisjoint(action[:1])
         else:
-            reshapes = word in _RESHAPING and (word, action[:1]) != ("AS", ["IDENTITY"])
-        if reshapes:
+            changes = word in _CHANGING_COLUMNS and (word, action[:1]) != ("AS", ["IDENTITY"])
+        if changes:
             return True
     return False
 
@@ -127,7 +129,7 @@ def kind_of(step: Step) -> str:
 
 
 def main_kind(kinds: Iterable[str]) -> str:
-    """The kind of the last statement among those that do the most."""
+    """Give the kind of the last statement among those that do the most."""
     return max(reversed([*kinds]), key=lambda kind: _WEIGHTS.get(kind, 4), default="other")
 
 

@@ -16,56 +16,8 @@ from downriver.sql.text.tokens import (
     words,
 )
 
-# MERGED sql.text.rows
-# Make lists of written rows alike, whatever their values and however many rows they have.
-
 _CONSTANTS = ("NULL", "TRUE", "FALSE")
 _BEFORE_A_CELL = ("(", ",", "[")
-
-
-def collapse_rows(tokens: Sequence[Token], starts: Iterable[int]) -> None:
-    """In the row lists at `starts`, drop each row that is an earlier one with other values."""
-    end = 0
-    for start in starts:
-        if start >= end:
-            end = _collapse_list(tokens, start)
-
-
-def _collapse_list(tokens: Sequence[Token], start: int) -> int:
-    seen: set[tuple[str, ...]] = set()
-    while at(tokens, opening := start + (at(tokens, start).word == "ROW")).word == "(":
-        end = closing(tokens, opening)
-        row = tokens[opening : end + 1]
-        _mark_constants(row)
-        pattern = tuple(_pattern(token) for token in row if not token.dropped)
-        truncated = end == len(tokens)
-        if pattern in seen or (seen and truncated):
-            for token in tokens[start - 1 : end + 1]:
-                token.dropped = True
-        seen.add(pattern)
-        if at(tokens, end + 1).word != ",":
-            return end
-        start = end + 2
-    return start
-
-
-def _mark_constants(row: Sequence[Token]) -> None:
-    """A sign, a NULL and a truth value are as much the row's data as its literals."""
-    for index, token in enumerate(row):
-        if token.word in _CONSTANTS and row[index - 1].word in _BEFORE_A_CELL:
-            token.use = Use.WRITTEN
-        elif token.word in ("-", "+") and not ends_operand(row[index - 1]):
-            number = at(row, index + 1)
-            if number.kind is Kind.NUMBER:
-                token.use, number.dropped = Use.WRITTEN, True
-
-
-def _pattern(token: Token) -> str:
-    is_value = token.kind in VALUES or token.use is Use.WRITTEN or token.word == "DEFAULT"
-    return "" if is_value else token.word or token.text
-
-
-# MERGED sql.text.uses
 
 MAX_BODY_DEPTH = 4
 """How far to follow SQL in a string within SQL in a string."""
@@ -109,7 +61,7 @@ _CLAUSES = words(
 )
 _MODIFYING = words("INSERT MERGE UPDATE UPSERT")
 _BEFORE_ROWS = frozenset(["", "FROM", "INSERT", "UNION", "USING"])
-_DEEPEST_ROWS = 5
+_MAX_ROWS_DEPTH = 5
 _STORING = words("CREATE INTO")
 _ROUTINES = words("DO FUNCTION PROC PROCEDURE")
 _BEFORE_A_PATH = words("BULK DIRECTORY DUMPFILE INFILE INPATH LOCATION OUTFILE -> ->> #> #>>")
@@ -120,17 +72,6 @@ _BODY_CALLS = words("DBLINK DBLINK_EXEC EXEC EXECUTE EXTERNAL_QUERY OPENQUERY UN
 _AFTER_AN_ORDINAL = _CLAUSES | words(", ) ; ASC DESC NULLS WITH INTO FOR COLLATE")
 _ASSIGNING = words("= == := => <> != TO LIKE")
 _TYPED_STRINGS = words("BINARY DATE DATETIME JSON NUMERIC TIME TIMESTAMP TIMESTAMPTZ UUID")
-
-
-@dataclass(slots=True)
-class _Frame:
-    """The state within one pair of brackets."""
-
-    call: str = ""
-    inherited: Use | None = None
-    clause: str = ""
-    argument: int = 0
-    open_cases: int = 0
 
 
 def mark_uses(tokens: Sequence[Token], *, is_code: bool = False) -> None:
@@ -144,6 +85,59 @@ def mark_uses(tokens: Sequence[Token], *, is_code: bool = False) -> None:
             _Statement(tokens[start:index], is_code).mark()
             start = index + 1
     _Statement(tokens[start:], is_code).mark()
+
+
+def _collapse_rows(tokens: Sequence[Token], starts: Iterable[int]) -> None:
+    """In the row lists at `starts`, drop each row that is an earlier one with other values."""
+    end = 0
+    for start in starts:
+        if start >= end:
+            end = _collapse_list(tokens, start)
+
+
+def _collapse_list(tokens: Sequence[Token], start: int) -> int:
+    seen: set[tuple[str, ...]] = set()
+    while at(tokens, opening := start + (at(tokens, start).word == "ROW")).word == "(":
+        end = closing(tokens, opening)
+        row = tokens[opening : end + 1]
+        _mark_constants(row)
+        pattern = tuple(_pattern(token) for token in row if not token.dropped)
+        truncated = end == len(tokens)
+        if pattern in seen or (seen and truncated):
+            for token in tokens[start - 1 : end + 1]:
+                token.dropped = True
+        seen.add(pattern)
+        if at(tokens, end + 1).word != ",":
+            return end
+        start = end + 2
+    return start
+
+
+def _mark_constants(row: Sequence[Token]) -> None:
+    """Mark signs, NULLs and truth values, which are as much the row's data as its literals."""
+    for index, token in enumerate(row):
+        if token.word in _CONSTANTS and row[index - 1].word in _BEFORE_A_CELL:
+            token.use = Use.WRITTEN
+        elif token.word in ("-", "+") and not ends_operand(row[index - 1]):
+            number = at(row, index + 1)
+            if number.kind is Kind.NUMBER:
+                token.use, number.dropped = Use.WRITTEN, True
+
+
+def _pattern(token: Token) -> str:
+    is_value = token.kind in VALUES or token.use is Use.WRITTEN or token.word == "DEFAULT"
+    return "" if is_value else token.word or token.text
+
+
+@dataclass(slots=True)
+class _Frame:
+    """The state within one pair of brackets."""
+
+    call: str = ""
+    inherited: Use | None = None
+    clause: str = ""
+    argument: int = 0
+    open_cases: int = 0
 
 
 class _Statement:
@@ -175,7 +169,7 @@ class _Statement:
                 self._pass_symbol(index)
             elif token.kind in NAMES:
                 self._pass_word(index)
-        collapse_rows(self.tokens, self.row_lists)
+        _collapse_rows(self.tokens, self.row_lists)
         self._mark_unquoted_setting()
 
     def _word(self, index: int) -> str:
@@ -200,7 +194,7 @@ class _Statement:
             frame.argument += 1
 
     def _holds_names(self, frame: _Frame, call: str, index: int) -> bool:
-        """Pivoted values become column names, and a reader's list holds paths."""
+        """Recognise a list of pivoted values, which become column names, or of a reader's paths."""
         if call == "IN":
             return frame.call == "PIVOT" or (frame.clause == "ON" and "PIVOT" in self.words)
         if self._word(index) != "[":
@@ -250,8 +244,8 @@ class _Statement:
         return word if frame.clause != "SET" or follows_operand or before == "*" else None
 
     def _selects_written_values(self, index: int) -> bool:
-        """Whether this SELECT reads no table and gives a modification its rows, as VALUES would."""
-        is_source = len(self.frames) <= _DEEPEST_ROWS and all(
+        """Recognise a SELECT that reads no table and gives rows to write, as VALUES would."""
+        is_source = len(self.frames) <= _MAX_ROWS_DEPTH and all(
             frame.clause in _BEFORE_ROWS for frame in self.frames[:-1]
         )
         if index < self.modifies_from or not is_source or self.frames[-1].call == "AS":
@@ -327,7 +321,7 @@ class _Statement:
         return defines_routine and (before == "AS" or self.verb == "DO")
 
     def _names_data(self, index: int) -> bool:
-        """A string that stands where a table would."""
+        """Recognise a string that stands where a table would."""
         frame, before = self.frames[-1], self._word(index - 1)
         if frame.call in _NAMING_CALLS and frame.argument == 0 and before == "(":
             return True
@@ -337,7 +331,7 @@ class _Statement:
         return before in _BEFORE_A_PATH
 
     def _is_name(self, index: int) -> bool:
-        """A string that is an alias, a path or the value of an option that holds one."""
+        """Recognise a string that is an alias, a path or the value of an option that holds one."""
         previous = at(self.tokens, index - 1)
         if self.verb in _MOVING_DATA and previous.word in ("TO", "INTO"):
             return True
@@ -356,7 +350,7 @@ class _Statement:
         )
 
     def _mark_unquoted_setting(self) -> None:
-        """Spark and Hive take `SET some.secret.key = value` with no quotes round the value."""
+        """Mark the value of Spark's and Hive's `SET some.secret.key = value`, which has no quotes."""
         if self.verb != "SET" or "=" not in self.words:
             return
         equals = next(index for index, token in enumerate(self.tokens) if token.word == "=")

@@ -11,9 +11,6 @@ from downriver.sql.text.splitting import defines_routine, script_tokens, stateme
 from downriver.sql.text.templates import after_macros, first_branches
 from downriver.sql.text.tokens import Kind, Step, Token, Use, at, closing, without_comments, words
 
-# MERGED sql.text.routines
-# Procedural SQL: the statements within its control flow, and the variables it declares.
-
 VERBS = words(
     """ALTER CALL COPY CREATE DELETE DROP EXEC EXECUTE INSERT MERGE REFRESH SELECT TRUNCATE UNLOAD
     UPDATE WITH"""
@@ -24,9 +21,52 @@ _CONTROL = words(
 )
 _ENDING_A_HEADER = words("AS BEGIN DO IS RETURN ROW")
 
+_TSQL_VERBS = VERBS | words(
+    """BEGIN BREAK BULK CLOSE COMMIT CONTINUE DBCC DEALLOCATE DECLARE ELSE END FETCH GOTO IF OPEN
+    PRINT RAISERROR RETURN ROLLBACK SET USE WAITFOR WHILE"""
+)
+_CONTINUING = words("ALL AS EXCEPT FOR INTERSECT ON THEN UNION , . GRANT AFTER OF")
+_FOLLOWERS = {
+    "WITH": words("SELECT INSERT UPDATE DELETE MERGE"),
+    "INSERT": words("SELECT EXEC EXECUTE VALUES"),
+    "BULK": words("INSERT"),
+    "UPDATE": words("SET"),
+    "ALTER": words("ALTER DROP SET"),
+    "CREATE": words("ALTER"),
+}
 
-def without_control_flow(piece: Step) -> Iterator[Step]:
-    """The statements that follow a routine's header, a label, `IF … THEN` and the like."""
+
+def steps(
+    tokens: Sequence[Token], dialect: str, variables: set[str] | None = None, depth: int = 0
+) -> Iterator[Step]:
+    """Yield a script's plain statements. Meanwhile `variables` holds the names declared so far."""
+    variables = set() if variables is None else variables
+    for before, token in pairwise(tokens):
+        if before.kind is Kind.COMMENT or before.text.startswith("{%"):
+            token.space = " "
+    code = without_comments(tokens)
+    mark_uses(code)
+    declaring = False
+    for pieces in statements(first_branches(code), dialect):
+        is_block = pieces[0][0].word == "DO" or defines_routine(pieces[0])
+        outer = set(variables) if is_block else variables
+        for piece in map(after_macros, pieces):
+            if declaring and _is_declaration(piece):
+                variables.add(piece[0].text.lower())
+                continue
+            declaring = _opens_declarations(piece, dialect)
+            variables.update(_declared_names(piece))
+            yield from _piece_steps(piece, dialect, variables, depth)
+        if is_block:
+            variables &= outer
+
+
+def script_steps(sql: str, dialect: str) -> Iterator[Step]:
+    return steps(script_tokens(sql, dialect), dialect)
+
+
+def _without_control_flow(piece: Step) -> Iterator[Step]:
+    """Find the statements that follow a routine's header, a label, `IF … THEN` and the like."""
     if not _is_procedural(piece):
         yield piece
         return
@@ -48,7 +88,7 @@ def without_control_flow(piece: Step) -> Iterator[Step]:
         index += 1
 
 
-def declared_names(piece: Step) -> Iterator[str]:
+def _declared_names(piece: Step) -> Iterator[str]:
     if defines_routine(piece):
         yield from _parameters(piece)
     if _is_procedural(piece):
@@ -63,8 +103,8 @@ def declared_names(piece: Step) -> Iterator[str]:
             index += 2
 
 
-def opens_declarations(piece: Step, dialect: str) -> bool:
-    """Whether the pieces after this one declare a variable each, with no keyword, until BEGIN."""
+def _opens_declarations(piece: Step, dialect: str) -> bool:
+    """Tell whether the next pieces declare a variable each, with no keyword, until BEGIN."""
     if any(token.word == "BEGIN" for token in piece):
         return False
     if defines_routine(piece):
@@ -73,7 +113,7 @@ def opens_declarations(piece: Step, dialect: str) -> bool:
     return has_sections and piece[0].word == "DECLARE"
 
 
-def is_declaration(piece: Step) -> bool:
+def _is_declaration(piece: Step) -> bool:
     return piece[0].word not in VERBS and not _is_procedural(piece)
 
 
@@ -82,7 +122,7 @@ def _is_procedural(piece: Step) -> bool:
     return piece[0].word in _CONTROL or labelled or defines_routine(piece)
 
 
-def is_written_in_sql(routine: Step) -> bool:
+def _is_written_in_sql(routine: Step) -> bool:
     languages = [name.word for keyword, name in pairwise(routine) if keyword.word == "LANGUAGE"]
     return set(languages) <= {"SQL", "PLPGSQL", ""}
 
@@ -98,26 +138,8 @@ def _parameters(header: Step) -> Iterator[str]:
             yield header[index].text.lower()
 
 
-# MERGED sql.text.tsql
-# Split T-SQL, which needs no semicolons, into its statements.
-
-_VERBS = VERBS | words(
-    """BEGIN BREAK BULK CLOSE COMMIT CONTINUE DBCC DEALLOCATE DECLARE ELSE END FETCH GOTO IF OPEN
-    PRINT RAISERROR RETURN ROLLBACK SET USE WAITFOR WHILE"""
-)
-_CONTINUING = words("ALL AS EXCEPT FOR INTERSECT ON THEN UNION , . GRANT AFTER OF")
-_FOLLOWERS = {
-    "WITH": words("SELECT INSERT UPDATE DELETE MERGE"),
-    "INSERT": words("SELECT EXEC EXECUTE VALUES"),
-    "BULK": words("INSERT"),
-    "UPDATE": words("SET"),
-    "ALTER": words("ALTER DROP SET"),
-    "CREATE": words("ALTER"),
-}
-
-
-def unterminated(piece: Step) -> Iterator[Step]:
-    """A verb starts a statement unless the last one expects it."""
+def _unterminated(piece: Step) -> Iterator[Step]:
+    """Split T-SQL that has no semicolons. A verb starts a statement unless the last expects it."""
     if defines_routine(piece):
         piece = _after_header(piece)
     start = depth = open_cases = 0
@@ -131,7 +153,7 @@ def unterminated(piece: Step) -> Iterator[Step]:
             open_cases += (word == "CASE") - (word == "END")
         elif word in _FOLLOWERS.get(verb, ()) or (word, verb) == ("WITH", "CREATE"):
             verb = word
-        elif word in _VERBS and _starts_statement(piece, index, verb):
+        elif word in _TSQL_VERBS and _starts_statement(piece, index, verb):
             yield _as_creation(piece[start:index])
             start, verb = index, word
     if piece:
@@ -139,7 +161,7 @@ def unterminated(piece: Step) -> Iterator[Step]:
 
 
 def _as_creation(step: Step) -> Step:
-    """`DECLARE @rows TABLE (…)` creates a temporary table."""
+    """Rewrite `DECLARE @rows TABLE (…)` as the creation of a temporary table."""
     keyword = 2 + (at(step, 2).word == "AS")
     if step[0].word != "DECLARE" or at(step, keyword).word != "TABLE":
         return step
@@ -172,50 +194,18 @@ def _starts_statement(piece: Step, index: int, verb: str) -> bool:
     return before not in _CONTINUING and not (verb == "CREATE" and before == "OR")
 
 
-# MERGED sql.text.steps
-
-
-def steps(
-    tokens: Sequence[Token], dialect: str, variables: set[str] | None = None, depth: int = 0
-) -> Iterator[Step]:
-    """While each step is handled, `variables` holds the names that are declared around it."""
-    variables = set() if variables is None else variables
-    for before, token in pairwise(tokens):
-        if before.kind is Kind.COMMENT or before.text.startswith("{%"):
-            token.space = " "
-    code = without_comments(tokens)
-    mark_uses(code)
-    declaring = False
-    for pieces in statements(first_branches(code), dialect):
-        is_block = pieces[0][0].word == "DO" or defines_routine(pieces[0])
-        outer = set(variables) if is_block else variables
-        for piece in map(after_macros, pieces):
-            if declaring and is_declaration(piece):
-                variables.add(piece[0].text.lower())
-                continue
-            declaring = opens_declarations(piece, dialect)
-            variables.update(declared_names(piece))
-            yield from _piece_steps(piece, dialect, variables, depth)
-        if is_block:
-            variables &= outer
-
-
-def script_steps(sql: str, dialect: str) -> Iterator[Step]:
-    return steps(script_tokens(sql, dialect), dialect)
-
-
 def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> Iterator[Step]:
     body = next((token for token in piece if token.use is Use.BODY), None)
     is_tsql = dialect in TSQL_FAMILY
     if body and not is_tsql and _is_defined_by(piece, body):
-        if is_written_in_sql(piece):
+        if _is_written_in_sql(piece):
             inner = _body_steps(body, dialect, variables, depth)
             yield from (step for step in inner if step[0].word in VERBS)
         else:
             yield piece
         return
-    for part in unterminated(piece) if is_tsql else [piece]:
-        for step in without_control_flow(part):
+    for part in _unterminated(piece) if is_tsql else [piece]:
+        for step in _without_control_flow(part):
             if executed := _executed_text(step):
                 yield from _body_steps(executed, dialect, variables, depth)
             else:
@@ -223,7 +213,7 @@ def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> 
 
 
 def _is_defined_by(piece: Step, body: Token) -> bool:
-    """Whether the string is all of a routine, rather than something that the routine executes."""
+    """Tell a string that is a routine's body from one that the routine executes."""
     if defines_routine(piece):
         return any(before.word == "AS" and token is body for before, token in pairwise(piece))
     return piece[0].word in ("DO", "PREPARE")
@@ -238,7 +228,7 @@ def _body_steps(body: Token, dialect: str, variables: set[str], depth: int) -> I
 
 
 def _executed_text(step: Step) -> Token | None:
-    """The string that an EXECUTE runs, unless the statement is put together at run time."""
+    """Find the string that an EXECUTE runs, unless the statement is put together at run time."""
     if step[0].word not in ("EXEC", "EXECUTE") or any(t.word in ("||", "+") for t in step):
         return None
     return next((token for token in step[:4] if token.use is Use.BODY), None)

@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from downriver.sql.dialects import TSQL_FAMILY
 from downriver.sql.text.tokens import NAMES, Kind, Step, at, closing, words
 
-# MERGED sql.text.rewording
-
 Edits = Iterator[tuple[int, str]]
 
 ORIGINAL = "\0"
@@ -28,9 +26,15 @@ _PHRASES = {
 }
 _PHRASE_STARTS = frozenset(phrase[0] for phrase in _PHRASES)
 
+_MODIFIERS = words("OR REPLACE TEMP TEMPORARY")
+_DISPLAY_PHRASES = words("CASESPECIFIC FORMAT TITLE")
+_FILE_OPTIONS = words(
+    "BY CHARACTER COLUMNS ENCLOSED ESCAPED FIELDS LINES OPTIONALLY SET STARTING TERMINATED"
+)
+
 
 def rewordings(step: Step, dialect: str) -> dict[int, str]:
-    """The text to put in place of the tokens at some positions."""
+    """Give the text to put in place of the tokens at some positions."""
     edits: dict[int, str] = {}
     is_tsql = dialect in TSQL_FAMILY
     for index, token in enumerate(step):
@@ -51,7 +55,7 @@ def rewordings(step: Step, dialect: str) -> dict[int, str]:
 
 
 def output_table(step: Step) -> range:
-    """The `INTO table (columns)` of T-SQL's OUTPUT clause."""
+    """Find the `INTO table (columns)` of T-SQL's OUTPUT clause."""
     if step[0].word not in _MODIFYING and step[0].word != "WITH":
         return range(0)
     index, has_output = 0, False
@@ -63,6 +67,22 @@ def output_table(step: Step) -> range:
         has_output = word == "OUTPUT" or (has_output and word not in _AFTER_OUTPUT)
         index = closing(step, index) + 1 if word == "(" else index + 1
     return range(0)
+
+
+def dispensable(step: Step, dialect: str) -> frozenset[int]:
+    """Find the tokens that say only how data is stored or shown, which lineage can do without."""
+    positions = [*_storage_options(step), *_file_options(step), *_copy_options(step)]
+    if dialect == "teradata":
+        for index, token in enumerate(step[:-3]):
+            if token.word == "(" and step[index + 1].word in _DISPLAY_PHRASES:
+                positions += range(index, index + 4 if step[index + 3].word == ")" else index)
+    return frozenset(positions)
+
+
+def output_file(step: Step) -> str | None:
+    """Give the literal that names the file of an `INTO OUTFILE`."""
+    options = _file_options(step)
+    return step[options[2]].text if len(options) > 2 else None
 
 
 def _removed(start: int, end: int) -> Edits:
@@ -77,7 +97,7 @@ def _phrase(step: Step, index: int) -> Edits:
 
 
 def _modifiers(step: Step, verb: int) -> Edits:
-    """What follows the verb and says only how to go about it."""
+    """Remove what follows the verb and says only how to go about it."""
     end = verb + 1
     if step[0].word == "MERGE" and (step[verb].word, at(step, end).word) == ("DELETE", "WHERE"):
         if at(step, verb - 1).word != "THEN":
@@ -111,28 +131,8 @@ def _transact(step: Step, index: int) -> Edits:
         yield from _removed(index, closing(step, index + 2) + 1)
 
 
-# MERGED sql.text.options
-# Find the parts of a statement that say how data is stored or shown, and not where it goes.
-
-_MODIFIERS = words("OR REPLACE TEMP TEMPORARY")
-_DISPLAY_PHRASES = words("CASESPECIFIC FORMAT TITLE")
-_FILE_OPTIONS = words(
-    "BY CHARACTER COLUMNS ENCLOSED ESCAPED FIELDS LINES OPTIONALLY SET STARTING TERMINATED"
-)
-
-
-def dispensable(step: Step, dialect: str) -> frozenset[int]:
-    """The positions of tokens that lineage can do without. Every warehouse keeps adding more."""
-    positions = [*_storage_options(step), *_file_options(step), *_copy_options(step)]
-    if dialect == "teradata":
-        for index, token in enumerate(step[:-3]):
-            if token.word == "(" and step[index + 1].word in _DISPLAY_PHRASES:
-                positions += range(index, index + 4 if step[index + 3].word == ")" else index)
-    return frozenset(positions)
-
-
 def _storage_options(step: Step) -> list[int]:
-    """In a CREATE TABLE or VIEW, what is not its name, its column list or its query."""
+    """Find all of a CREATE TABLE or VIEW but its name, its column list and its query."""
     kind = next((i for i, token in enumerate(step[:40]) if token.word in ("TABLE", "VIEW")), None)
     if step[0].word != "CREATE" or kind is None:
         return []
@@ -151,7 +151,7 @@ def _storage_options(step: Step) -> list[int]:
 
 
 def _closing_options(step: Step) -> range:
-    """`WITH NO DATA`, `WITH CHECK OPTION` and the like, after the query."""
+    """Find `WITH NO DATA`, `WITH CHECK OPTION` and the like, after the query."""
     for start in range(max(len(step) - 4, 0), len(step)):
         if step[start].word == "WITH" and step[-1].word in ("BINDING", "DATA", "ONLY", "OPTION"):
             return range(start, len(step))
@@ -168,7 +168,7 @@ def _starts_query(step: Step, index: int) -> bool:
 
 
 def _file_options(step: Step) -> range:
-    """MySQL's `INTO OUTFILE 'path' FIELDS TERMINATED BY …`."""
+    """Find MySQL's `INTO OUTFILE 'path' FIELDS TERMINATED BY …`."""
     start = next((i for i, token in enumerate(step) if token.word in ("OUTFILE", "DUMPFILE")), 0)
     if at(step, start - 1).word != "INTO":
         return range(0)
@@ -179,16 +179,10 @@ def _file_options(step: Step) -> range:
 
 
 def _copy_options(step: Step) -> range:
-    """All that follows the file of a COPY."""
+    """Find all that follows the file of a COPY."""
     index = 1 if step[0].word == "COPY" else len(step)
     while index < len(step) and step[index].word not in ("FROM", "TO"):
         index = closing(step, index) + 1 if step[index].word == "(" else index + 1
     file = at(step, index + 1)
     is_one_token = file.kind is Kind.STRING or file.word in ("STDIN", "STDOUT")
     return range(index + 2, len(step)) if is_one_token else range(0)
-
-
-def output_file(step: Step) -> str | None:
-    """The literal that names the file of an `INTO OUTFILE`."""
-    options = _file_options(step)
-    return step[options[2]].text if len(options) > 2 else None

@@ -11,13 +11,17 @@ from downriver.sql.text.clients import plain_lines, plain_script, without_copied
 from downriver.sql.text.lexer import TEMPLATE, quoted_name_pattern, scan, unclosed
 from downriver.sql.text.tokens import Kind, Step, Token, at, tokenize, without_comments, words
 
-# MERGED sql.text.statements
-# Group a script's tokens into statements.
-
 _ROUTINES = words("EVENT FUNCTION PIPE PROC PROCEDURE TASK TRIGGER")
 _TRANSACTION = words("; DEFERRED DISTRIBUTED EXCLUSIVE IMMEDIATE ISOLATION TRAN TRANSACTION WORK")
 BLOCK_STARTS = words("ALTER CREATE DECLARE FUNCTION PROCEDURE REPLACE")
 """The first words of the statements that may have semicolons inside."""
+
+MAX_STATEMENT_LENGTH = 5_000_000
+_WINDOW = 100_000
+_KEPT_OF_TOO_LONG = 1_000
+_LITERAL = "0"
+_STARTS_BLOCK = re.compile(rf"(?:{'|'.join(BLOCK_STARTS)})\b", re.I)
+_NAMES_A_COLUMN = re.compile(r"(?:,|\bselect)\Z", re.I)
 
 
 @dataclass(slots=True)
@@ -47,10 +51,10 @@ class Block:
 
 
 def statements(tokens: Sequence[Token], dialect: str) -> Iterator[list[Step]]:
-    """The pieces of each statement: one, unless it is a routine with semicolons inside."""
+    """Give the pieces of each statement: one, unless it is a routine with semicolons inside."""
     group: list[Step] = []
     block = Block(dialect)
-    for piece in _pieces_statements(tokens):
+    for piece in _token_runs(tokens):
         group.append(piece)
         block.add(piece)
         if not block.is_open:
@@ -64,18 +68,6 @@ def script_tokens(text: str, dialect: str, line: int = 1) -> list[Token]:
     return tokenize(*scan(plain_script(text, dialect), dialect), line)
 
 
-def _pieces_statements(tokens: Sequence[Token]) -> Iterator[Step]:
-    """The runs of tokens between semicolons, or between lines that hold only `GO` or `/`."""
-    ends = [
-        index
-        for index, token in enumerate(tokens)
-        if token.word == ";" or (token.word in ("GO", "/") and _ends_batch(tokens, index))
-    ]
-    for before, end in pairwise([-1, *ends, len(tokens)]):
-        if end > before + 1:
-            yield tokens[before + 1 : end]
-
-
 def defines_routine(tokens: Sequence[Token]) -> bool:
     if tokens[0].word not in ("CREATE", "ALTER", "REPLACE"):
         return tokens[0].word in ("FUNCTION", "PROCEDURE")  # A member of a package.
@@ -85,6 +77,45 @@ def defines_routine(tokens: Sequence[Token]) -> bool:
         if token.word in _ROUTINES or (before.word, token.word) == ("PACKAGE", "BODY"):
             return True
     return False
+
+
+@dataclass(frozen=True, slots=True)
+class Statement:
+    line: int
+    text: str
+    is_cut_short: bool = False
+    """It is too long to hold, and `text` is only its beginning."""
+
+
+def split_statements(text: str | Iterable[str], dialect: str | None = None) -> Iterator[Statement]:
+    """Cut a script, or its lines, into statements with no terminators. A routine stays whole."""
+    name = known_dialect(dialect) or GENERIC
+    parts: Iterable[str]
+    if isinstance(text, str):
+        parts = plain_script(text, name).splitlines(keepends=True)
+    else:
+        lines = iter(text)
+        first = next(lines, "").removeprefix("\ufeff")
+        parts = plain_lines(without_copied_rows(chain([first], lines)), name)
+    window = _Window(name)
+    for part in parts:
+        if window.add(part):
+            yield from window.statements(is_last=False)
+            if window.is_lost:
+                return
+    yield from window.statements(is_last=True)
+
+
+def _token_runs(tokens: Sequence[Token]) -> Iterator[Step]:
+    """Cut tokens at semicolons, and at lines that hold only `GO` or `/`."""
+    ends = [
+        index
+        for index, token in enumerate(tokens)
+        if token.word == ";" or (token.word in ("GO", "/") and _ends_batch(tokens, index))
+    ]
+    for before, end in pairwise([-1, *ends, len(tokens)]):
+        if end > before + 1:
+            yield tokens[before + 1 : end]
 
 
 def _ends_batch(tokens: Sequence[Token], index: int) -> bool:
@@ -108,46 +139,6 @@ def _blocks_opened(tokens: Sequence[Token]) -> int:
     return opened
 
 
-# MERGED sql.text.splitting
-
-LONGEST_STATEMENT = 5_000_000
-_WINDOW = 100_000
-_KEPT_OF_TOO_LONG = 1_000
-_LITERAL = "0"
-_STARTS_BLOCK = re.compile(rf"(?:{'|'.join(BLOCK_STARTS)})\b", re.I)
-_NAMES_A_COLUMN = re.compile(r"(?:,|\bselect)\Z", re.I)
-
-
-@dataclass(frozen=True, slots=True)
-class Statement:
-    line: int
-    text: str
-    is_cut_short: bool = False
-    """It is too long to hold, and `text` is only its beginning."""
-
-
-def split_statements(text: str | Iterable[str], dialect: str | None = None) -> Iterator[Statement]:
-    """The statements of a script or of its lines, without their terminators.
-
-    A routine stays in one piece.
-    """
-    name = known_dialect(dialect) or GENERIC
-    parts: Iterable[str]
-    if isinstance(text, str):
-        parts = plain_script(text, name).splitlines(keepends=True)
-    else:
-        lines = iter(text)
-        first = next(lines, "").removeprefix("\ufeff")
-        parts = plain_lines(without_copied_rows(chain([first], lines)), name)
-    window = _Window(name)
-    for part in parts:
-        if window.add(part):
-            yield from window.statements(is_last=False)
-            if window.is_lost:
-                return
-    yield from window.statements(is_last=True)
-
-
 class _Window:
     """The text from the start of the first statement that has not ended."""
 
@@ -161,7 +152,7 @@ class _Window:
         self._too_long: Statement | None = None
 
     def add(self, part: str) -> bool:
-        """Whether the window is now full."""
+        """Take in more text, and say whether the window is now full."""
         self._parts.append(part)
         self._room -= len(part)
         return self._room < 0
@@ -183,19 +174,19 @@ class _Window:
         self._parts, self._room = [], _WINDOW
 
     def _hold(self, text: str, open_from: int) -> Iterator[Statement]:
-        if len(text) > LONGEST_STATEMENT:
+        if len(text) > MAX_STATEMENT_LENGTH:
             self._too_long = self._too_long or Statement(self._line, text[:_KEPT_OF_TOO_LONG], True)
             self._line += text.count("\n", 0, open_from)
             text = f"{_LITERAL} {text[open_from:]}"
-            if len(text) > LONGEST_STATEMENT:
+            if len(text) > MAX_STATEMENT_LENGTH:
                 self.is_lost = True
                 yield self._too_long
         # The window doubles, so that a long statement is not scanned over and over.
-        self._parts, self._room = [text], max(_WINDOW, min(len(text), LONGEST_STATEMENT // 2))
+        self._parts, self._room = [text], max(_WINDOW, min(len(text), MAX_STATEMENT_LENGTH // 2))
 
 
 def _blanked(text: str, dialect: str) -> tuple[str, int]:
-    """The text with its literals and comments painted over, and where one that is open starts."""
+    """Paint over the literals and comments, and say where one that is still open starts."""
     normalized, fillers = scan(text, dialect)
     paints = [" " if kind == "c" else _LITERAL for kind in normalized.slots]
     open_from = len(text)
@@ -208,7 +199,7 @@ def _blanked(text: str, dialect: str) -> tuple[str, int]:
 
 
 def _spans(text: str, code: str, dialect: str, is_last: bool) -> Iterator[tuple[int, int, bool]]:
-    """Where each statement starts and ends, and whether a terminator has ended it."""
+    """Find where each statement starts and ends, and whether a terminator has ended it."""
     block = Block(dialect)
     first = last = -1
     for start, end, has_ended in _pieces(code, dialect, is_last):
@@ -238,7 +229,7 @@ def _pieces(code: str, dialect: str, is_last: bool) -> Iterator[tuple[int, int, 
 
 
 def _terminates(found: re.Match[str], start: int, is_last: bool) -> bool:
-    """A line that holds only `GO` may be a column, and one with only `/` a division."""
+    """Tell a terminator from a column called `GO`, or a division, on a line of its own."""
     if found.lastgroup == "semicolon":
         return True
     before = found.string[max(start, found.start() - 1_000) : found.start()].rstrip()

@@ -1,4 +1,4 @@
-"""Stand-ins for template placeholders, so that SQL parses before it is rendered."""
+"""Give stand-ins to template placeholders, so that SQL parses before it is rendered."""
 
 import re
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _STAND_IN = re.compile(r"__tpl_(\w*?)_lpt__", re.I)
 
 
 def first_branches(tokens: Sequence[Token]) -> Sequence[Token]:
-    """Without Jinja's tags, `config` calls and all but the first branch of each `if`."""
+    """Leave out Jinja's tags, `config` calls and all but the first branch of each `if`."""
     if not any(token.kind is Kind.TEMPLATE for token in tokens):
         return tokens
     kept = []
@@ -36,19 +36,19 @@ def first_branches(tokens: Sequence[Token]) -> Sequence[Token]:
 
 
 def _is_left_out(token: Token) -> bool:
-    """A loop's body is read once, so what would come between its turns is not."""
+    # A loop's body is read once, so what would come between its turns is not.
     is_template = token.kind is Kind.TEMPLATE
     return is_template and bool(_DBT_CONFIG.match(token.text) or _BETWEEN_TURNS.search(token.text))
 
 
 def other_branches(tokens: Sequence[Token]) -> list[int]:
-    """The lines of the branches that `first_branches` leaves out."""
+    """Give the lines of the branches that `first_branches` leaves out."""
     tags = ((token, _TAG.match(token.text)) for token in tokens if token.kind is Kind.TEMPLATE)
     return [token.line for token, tag in tags if tag and tag[1] in ("else", "elif")]
 
 
 def stand_in(placeholder: str) -> str:
-    """An identifier for a placeholder. dbt's `ref` and `source` give the name they refer to."""
+    """Make an identifier of a placeholder. dbt's `ref` and `source` give the name they mean."""
     if found := _DBT_RELATION.fullmatch(placeholder):
         names = re.findall(r"""['"](\w+)['"]""", found[2].partition("=")[0])
         if names:
@@ -63,11 +63,11 @@ def with_stand_ins(quoted_name: str) -> str:
 
 
 def after_macros(piece: Sequence[Token]) -> Sequence[Token]:
-    """Without the placeholders, such as a header, that come before a whole statement."""
+    """Leave out the placeholders, such as a header, that come before a whole statement."""
     start = next((i for i, token in enumerate(piece) if token.kind is not Kind.TEMPLATE), 0)
     return piece[start:] if piece[start].word in _WHOLE_STATEMENTS else piece
 
 
 def with_placeholders(name: str) -> str:
-    """A name as people read it, with each stand-in shown as `{placeholder}`."""
+    """Format a name for people, with each stand-in shown as `{placeholder}`."""
     return _STAND_IN.sub(lambda found: "{" + found[1].lower() + "}", name)

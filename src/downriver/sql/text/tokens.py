@@ -1,4 +1,4 @@
-"""Tokens that remember their layout, so that text can be edited and put back as it was."""
+"""Cut SQL into tokens that remember their layout, so that it can be edited and put back."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -32,7 +32,7 @@ class Use(Enum):
 
     PARAMETER = auto()
     STRUCTURE = auto()
-    """It names or shapes something: an ordinal, a type's length, a path."""
+    """It names or sizes something: an ordinal, a type's length, a path."""
     BODY = auto()
     """It holds more SQL."""
     WRITTEN = auto()
@@ -81,7 +81,7 @@ _GROUP_KINDS = {2: Kind.NAME, 3: Kind.WORD, 4: Kind.TEMPLATE, 5: Kind.BIND, 6: K
 def tokenize(
     normalized: NormalizedText, fillers: Sequence[str] | None = None, line: int = 1
 ) -> list[Token]:
-    """Every token, and last an empty one that holds the trailing space.
+    """Give every token, and last an empty one that holds the trailing space.
 
     Without `fillers`, literals and comments have no text.
     """
@@ -118,7 +118,7 @@ def at(tokens: Sequence[Token], index: int) -> Token:
 
 
 def closing(tokens: Sequence[Token], opening: int) -> int:
-    """Where the parenthesis at `opening` closes: past the end if it never does."""
+    """Find where the parenthesis at `opening` closes: past the end if it never does."""
     depth = 0
     for index in range(opening, len(tokens)):
         word = tokens[index].word

@@ -1,1 +1,1 @@
-"""The text of Spark's physical plans, to datasets, column lineage and behaviour. No I/O."""
+"""Turn the text of Spark's physical plans into datasets, column lineage and behaviour."""

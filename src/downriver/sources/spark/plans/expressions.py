@@ -1,7 +1,8 @@
-"""Parsing an expression as Catalyst prints it, once its references are marked.
+"""Parse columns and expressions as Spark's Catalyst prints them.
 
-This is no SQL: strings have no quotes, and every binary operator has its own brackets. What fits
-no known form becomes an unnamed call of the references in it, so none is ever lost.
+This is not SQL. A column is `name#id`, and neither names nor strings are quoted, so either may hold
+commas and brackets: only the ids can be relied on. What fits no known form becomes an unnamed call
+of the references in it, so none is ever lost.
 """
 
 import re
@@ -10,17 +11,42 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-# MERGED sources.spark.plans.brackets
-# Seeing only the outermost level of bracketed text.
-
 FILLER = "\ue002"
 BRACKET = re.compile(r"[()\[\]]")
 BRACKET_OR_CASE = re.compile(r"[()\[\]]|\bCASE(?= WHEN )|(?<= )END\b")
 OPENERS = {"(", "[", "CASE"}
 
+OPEN, CLOSE = "\ue000", "\ue001"
+MARK = re.compile(rf"{OPEN}(\d+){CLOSE}")
+ID = re.compile(r"#(\d{1,18})(?!\d)L?")
+ITEM_END = re.compile(r"#(\d{1,18})(L?)(?:, ?|\Z)")
+LEADING_MARK = re.compile(rf"{OPEN}(\d+){CLOSE}(?:, ?|\Z)")
+MORE_FIELDS = re.compile(r"\.\.\. (\d{1,5}) more fields\Z")
+MAX_NAME_LENGTH = 2_000
 
-def outline(text: str, brackets: re.Pattern[str] = BRACKET) -> str | None:
-    """The text with what its brackets hold blanked in place, or None if they do not pair up.
+NO_COLUMN = 10**18
+"""The id given to a lambda's own variables."""
+MAX_DEPTH = 80
+
+INSIDE = f"({FILLER}*)"
+SUBQUERY = re.compile(r"(?:ReusedSubquery )?Subquery [\w-]{0,20}subquery#(\d{1,18}), \[id=#\d+\]")
+LAMBDA_VARIABLE = re.compile(r"lambda \w+#\d+L?")
+RESULT_ID = re.compile(r"[)`]#\d")
+UNKNOWN_REFERENCE = re.compile(r"(?<![\w-])[\w-]++#(\d{1,18})L?\b")
+
+# The optimizer has folded every other call that takes no column, so such text is a literal.
+NEEDS_NO_COLUMN = re.compile(
+    r"(?<![a-zA-Z])(?:(?:count|sum|randn?|ntile)\(-?\d+\)|uuid\(Some\(|(?:row_number|cume_dist"
+    r"|monotonically_increasing_id|input_file_name|SPARK_PARTITION_ID)\(\))"
+)
+KNOWN_PART = re.compile(rf"{OPEN}\d+.|[\w$]{{0,80}}\({FILLER}+\)(?:#\d+L?)?|{FILLER}+")
+CONNECTIVE = re.compile(" (AND|OR) ")
+COMPARISON = re.compile(" (=|<=>|<=|>=|<|>) ")
+ARITHMETIC = re.compile(r" ([-+*/%&|^]|div|<<|>>>?) ")
+
+
+def outermost(text: str, brackets: re.Pattern[str] = BRACKET) -> str | None:
+    """Blank what the brackets hold, or give None if they do not pair up.
 
     Spark prints strings without quotes, so a literal can unbalance them.
     """
@@ -46,15 +72,15 @@ def split_outside(
 ) -> list[str]:
     """Split at a pattern, except within brackets. Unbalanced text stays whole."""
     pieces, start = [], 0
-    for found in re.finditer(separator, outline(text, brackets) or ""):
+    for found in re.finditer(separator, outermost(text, brackets) or ""):
         pieces.append(text[start : found.start()])
         start = found.end()
     return [*pieces, text[start:]] if text else []
 
 
 def square_lists(text: str) -> list[str]:
-    """What each outermost pair of square brackets holds."""
-    outer = outline(text)
+    """Give what each outermost pair of square brackets holds."""
+    outer = outermost(text)
     if outer is None:
         return text[1:].rpartition("]")[0].split("], [") if text.startswith("[") else []
     return [text[slice(*found.span(1))] for found in re.finditer(rf"\[({FILLER}*)\]", outer)]
@@ -62,21 +88,6 @@ def square_lists(text: str) -> list[str]:
 
 def unwrapped(text: str) -> str:
     return text[1:-1] if text.startswith("[") and text.endswith("]") else text
-
-
-# MERGED sources.spark.plans.attributes
-# Spark's columns, printed as `name#id`, and lists of them.
-#
-# Neither names nor strings are quoted, so either may hold commas and brackets. The ids are what
-# can be relied on.
-
-OPEN, CLOSE = "\ue000", "\ue001"
-MARK = re.compile(rf"{OPEN}(\d+){CLOSE}")
-ID = re.compile(r"#(\d{1,18})(?!\d)L?")
-ITEM_END = re.compile(r"#(\d{1,18})(L?)(?:, ?|\Z)")
-LEADING_MARK = re.compile(rf"{OPEN}(\d+){CLOSE}(?:, ?|\Z)")
-MORE_FIELDS = re.compile(r"\.\.\. (\d{1,5}) more fields\Z")
-LONGEST_NAME = 2_000
 
 
 class Attribute(NamedTuple):
@@ -101,7 +112,7 @@ def read_attributes(text: str) -> list[Attribute]:
     for end in ITEM_END.finditer(text):
         name = text[start : end.start()]
         # An unnamed result is called after its expression: `corr(a#1, b#2)#3`.
-        if name.count("(") > name.count(")") and _closes(text, start):
+        if name.count("(") > name.count(")") and ")#" in text[start : start + MAX_NAME_LENGTH]:
             continue
         found.append(Attribute(name, int(end[1]), bool(end[2])))
         start = end.end()
@@ -109,7 +120,7 @@ def read_attributes(text: str) -> list[Attribute]:
 
 
 def read_named(text: str, names: Mapping[int, str]) -> list[Named]:
-    """A select list, whose items are known attributes or `expression AS name#id`."""
+    """Read a select list, whose items are known attributes or `expression AS name#id`."""
     text, left_out = _without_ellipsis(text)
     text = mark_references(text, names)
     found, start = [], 0
@@ -146,59 +157,6 @@ def mark(attribute_id: int | str) -> str:
     return f"{OPEN}{attribute_id}{CLOSE}"
 
 
-def _next_item(text: str, start: int, names: Mapping[int, str]) -> tuple[Named, int] | None:
-    for end in ITEM_END.finditer(text, start):
-        item = text[start : end.start()]
-        expression, name = _split_alias(item)
-        if expression is None and (item.count("(") != item.count(")") or "ubquery " in item):
-            continue
-        spelled = MARK.sub(lambda found: f"{names[int(found[1])]}#{found[1]}", name)
-        return Named(Attribute(spelled, int(end[1]), bool(end[2])), expression), end.end()
-    return None
-
-
-def _split_alias(item: str) -> tuple[str | None, str]:
-    """At the last AS outside the name, which may be `CAST(a AS INT)` or a pivot's quoted alias."""
-    last = position = item.rfind(" AS ")
-    while position >= 0 and len(item) - position < LONGEST_NAME:
-        if item[position + 4 : position + 5] != "`" and outline(item[position:]) is not None:
-            return item[:position], item[position + 4 :]
-        position = item.rfind(" AS ", 0, position)
-    return (item[:last], item[last + 4 :]) if last >= 0 else (None, item)
-
-
-def _closes(text: str, start: int) -> bool:
-    return ")#" in text[start : start + LONGEST_NAME]
-
-
-def _without_ellipsis(text: str) -> tuple[str, int]:
-    more = MORE_FIELDS.search(text)
-    return (text[: more.start()].rstrip(", "), int(more[1])) if more else (text, 0)
-
-
-# MERGED sources.spark.plans.expressions
-
-NO_COLUMN = 10**18
-"""The id given to a lambda's own variables."""
-DEEPEST = 80
-
-INSIDE = f"({FILLER}*)"
-SUBQUERY = re.compile(r"(?:ReusedSubquery )?Subquery [\w-]{0,20}subquery#(\d{1,18}), \[id=#\d+\]")
-LAMBDA_VARIABLE = re.compile(r"lambda \w+#\d+L?")
-RESULT_ID = re.compile(r"[)`]#\d")
-UNKNOWN_REFERENCE = re.compile(r"(?<![\w-])[\w-]++#(\d{1,18})L?\b")
-
-# The optimizer has folded every other call that takes no column, so such text is a literal.
-NEEDS_NO_COLUMN = re.compile(
-    r"(?<![a-zA-Z])(?:(?:count|sum|randn?|ntile)\(-?\d+\)|uuid\(Some\(|(?:row_number|cume_dist"
-    r"|monotonically_increasing_id|input_file_name|SPARK_PARTITION_ID)\(\))"
-)
-KNOWN_PART = re.compile(rf"{OPEN}\d+.|[\w$]{{0,80}}\({FILLER}+\)(?:#\d+L?)?|{FILLER}+")
-CONNECTIVE = re.compile(" (AND|OR) ")
-COMPARISON = re.compile(" (=|<=>|<=|>=|<|>) ")
-ARITHMETIC = re.compile(r" ([-+*/%&|^]|div|<<|>>>?) ")
-
-
 class Form(Enum):
     FUNCTION = auto()
     OPERATOR = auto()
@@ -225,7 +183,7 @@ class Call:
     form: Form
     name: str
     arguments: tuple["Expression", ...]
-    steering: tuple["Expression", ...] = ()
+    indirect: tuple["Expression", ...] = ()
     """What picks the value without being part of it: conditions, or a window's keys."""
 
 
@@ -240,12 +198,38 @@ def parse_expression(marked: str) -> Expression:
     return _parse(UNKNOWN_REFERENCE.sub(lambda found: mark(found[1]), text), 0)
 
 
+def _next_item(text: str, start: int, names: Mapping[int, str]) -> tuple[Named, int] | None:
+    for end in ITEM_END.finditer(text, start):
+        item = text[start : end.start()]
+        expression, name = _split_alias(item)
+        if expression is None and (item.count("(") != item.count(")") or "ubquery " in item):
+            continue
+        written = MARK.sub(lambda found: f"{names[int(found[1])]}#{found[1]}", name)
+        return Named(Attribute(written, int(end[1]), bool(end[2])), expression), end.end()
+    return None
+
+
+def _split_alias(item: str) -> tuple[str | None, str]:
+    """Split at the last AS outside the name, which may be `CAST(a AS INT)` or a pivot's alias."""
+    last = position = item.rfind(" AS ")
+    while position >= 0 and len(item) - position < MAX_NAME_LENGTH:
+        if item[position + 4 : position + 5] != "`" and outermost(item[position:]) is not None:
+            return item[:position], item[position + 4 :]
+        position = item.rfind(" AS ", 0, position)
+    return (item[:last], item[last + 4 :]) if last >= 0 else (None, item)
+
+
+def _without_ellipsis(text: str) -> tuple[str, int]:
+    more = MORE_FIELDS.search(text)
+    return (text[: more.start()].rstrip(", "), int(more[1])) if more else (text, 0)
+
+
 def _parse(text: str, depth: int) -> Expression:
     if reference := MARK.fullmatch(text):
         return Reference(int(reference[1]))
     if _is_constant(text):
         return Literal(text)
-    outer = outline(text, BRACKET_OR_CASE) if depth < DEEPEST else None
+    outer = outermost(text, BRACKET_OR_CASE) if depth < MAX_DEPTH else None
     if outer is None:
         return Call(Form.OTHER, "", tuple(Reference(int(found)) for found in MARK.findall(text)))
 
@@ -265,7 +249,7 @@ def _is_constant(text: str) -> bool:
 
 def _binary(parts: list[str], parse: Parse) -> Expression:
     [text] = parts
-    outer = outline(text, BRACKET_OR_CASE) or ""
+    outer = outermost(text, BRACKET_OR_CASE) or ""
     for operators in (CONNECTIVE, COMPARISON, ARITHMETIC):
         for found in operators.finditer(outer):
             sides = text[: found.start()], text[found.end() :]
@@ -333,7 +317,7 @@ def _field(parts: list[str], parse: Parse) -> Expression:
 
 
 def _result(parts: list[str], parse: Parse) -> Expression:
-    """A Python function's call ends in an id. So does a column that is called after one."""
+    """Read what ends in an id: a Python function's call, or a column that is named after one."""
     if bare := re.fullmatch(r"([\w<>]{1,200})\(\)", parts[0]):
         return Call(Form.FUNCTION, bare[1], ())
     return Reference(int(parts[1])) if _is_constant(parts[0]) else parse(parts[0])

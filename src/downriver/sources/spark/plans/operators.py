@@ -1,4 +1,8 @@
-"""A plan's operators, in one form whichever way Spark printed them."""
+"""Read a plan's operators into one form, whichever way Spark printed them.
+
+`EXPLAIN FORMATTED` has trees of numbered operators and then each one's details. `sparkPlanInfo` has
+a one-line summary of each. Every log has the summaries, but their lists stop at 25 fields.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -7,10 +11,29 @@ import msgspec
 
 from downriver.sources.spark.plans.expressions import split_outside, square_lists, unwrapped
 
-# MERGED sources.spark.plans.operators
-
 KIND = re.compile(r"(?:Execute )?([A-Za-z]\w{0,80})")
 SUBQUERY_ID = re.compile(r"subquery#(\d{1,18})")
+
+HEADING = "== Physical Plan ==\n"
+CUT_SHORT = re.compile(r"\.\.\. \d+ more characters\s*\Z")
+SUBQUERY_HEADING = re.compile(r"^Subquery:\d+ Hosting operator id = (.*)\n", re.MULTILINE)
+DETAILS_HEADING = re.compile(r"\n\n\((\d{1,9})\) (.*)")
+TREE_LINE = re.compile(r"(?P<indent>[ :+-]*+)(?:\* )?(?P<text>.+)")
+NUMBERED = re.compile(r"(?P<title>.*?) \((?P<number>\d{1,9})\)(?:, .*)?")
+REUSES = re.compile(r"\[Reuses operator id: (\d{1,9})\]")
+FIELD = re.compile(r"([A-Z][A-Za-z ]{1,30}?)(?: ?\[\d+\])? ?: (.*)")
+ALWAYS_A_FIELD = re.compile(r"(?:Input|Output|Arguments|Location|ReadSchema|Join \w+)\b")
+OTHER_LINES = "Other"
+INITIAL_PLAN = "== Initial Plan =="
+LATER_PLANS = ("== Current Plan ==", "== Final Plan ==")
+
+SCAN_COLUMNS = re.compile(r"\[(?:\]|(?=[^\[\]]*#\d).*?(?:#\d+L?|more fields)\])", re.DOTALL)
+SCAN_FIELD = re.compile(r"(?:^|,? )([A-Z][A-Za-z]{1,30}): ")
+LOGICAL_AGGREGATE = re.compile(r"^[ :+-]*+Aggregate (\[.*)", re.MULTILINE)
+SUBQUERIES = ("Subquery", "ReusedSubquery")
+AGGREGATES = ("HashAggregate", "ObjectHashAggregate", "SortAggregate")
+UNFINISHED = ("partial_", "merge_")
+UNUSED_IDS = 10**15
 
 
 @dataclass(eq=False)
@@ -46,7 +69,7 @@ class Plan:
 
 
 def bottom_up(root: Operator) -> list[Operator]:
-    """Each operator once, after its children. Plans can be deeper than Python's stack."""
+    """List each operator once, after its children. Plans can be deeper than Python's stack."""
     order, seen, waiting = [], {root}, [(root, iter(root.children))]
     while waiting:
         operator, children = waiting[-1]
@@ -60,23 +83,6 @@ def bottom_up(root: Operator) -> list[Operator]:
     return order
 
 
-# MERGED sources.spark.plans.formatted
-# Reading `EXPLAIN FORMATTED` text: trees of numbered operators, then each one's details.
-
-HEADING = "== Physical Plan ==\n"
-CUT_SHORT = re.compile(r"\.\.\. \d+ more characters\s*\Z")
-SUBQUERY_HEADING = re.compile(r"^Subquery:\d+ Hosting operator id = (.*)\n", re.MULTILINE)
-DETAILS_HEADING = re.compile(r"\n\n\((\d{1,9})\) (.*)")
-TREE_LINE = re.compile(r"(?P<indent>[ :+-]*+)(?:\* )?(?P<text>.+)")
-NUMBERED = re.compile(r"(?P<title>.*?) \((?P<number>\d{1,9})\)(?:, .*)?")
-REUSES = re.compile(r"\[Reuses operator id: (\d{1,9})\]")
-FIELD = re.compile(r"([A-Z][A-Za-z ]{1,30}?)(?: ?\[\d+\])? ?: (.*)")
-ALWAYS_A_FIELD = re.compile(r"(?:Input|Output|Arguments|Location|ReadSchema|Join \w+)\b")
-OTHER_LINES = "Other"
-INITIAL_PLAN = "== Initial Plan =="
-LATER_PLANS = ("== Current Plan ==", "== Final Plan ==")
-
-
 @dataclass
 class Branch:
     text: str
@@ -85,7 +91,7 @@ class Branch:
 
 
 def read_formatted(description: str) -> Plan | None:
-    """None where the text is in another form, or lacks the details of an operator."""
+    """Read `EXPLAIN FORMATTED` text, unless it has another form or lacks an operator's details."""
     description = description.replace("\r\n", "\n")
     if not description.startswith(HEADING) or CUT_SHORT.search(description[-80:]):
         return None
@@ -102,6 +108,29 @@ def read_formatted(description: str) -> Plan | None:
     hosts = [SUBQUERY_ID.search(heading) for heading in rest[::2]]
     pairs = zip(hosts, others, strict=True)
     return Plan(root, {int(host[1]): plan for host, plan in pairs if host and plan})
+
+
+class PlanInfo(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+    simple_string: str = ""
+    children: list["PlanInfo"] = []
+    metadata: dict[str, str] = {}
+
+
+def read_summaries(info: PlanInfo, description: str) -> Plan:
+    plan = Plan(_operator(info))
+    waiting = [(info, plan.root)]
+    while waiting:
+        parent_info, parent = waiting.pop()
+        for child_info in parent_info.children:
+            child = _operator(child_info)
+            waiting.append((child_info, child))
+            if not child.title.startswith(SUBQUERIES):
+                parent.children.append(child)
+            elif found := SUBQUERY_ID.search(child_info.simple_string):
+                plan.subqueries.setdefault(int(found[1]), child)
+    _add_aggregate_results(plan, description)
+    return plan
 
 
 def _details(section: str) -> dict[str, Operator]:
@@ -144,7 +173,7 @@ def _tree(text: str) -> Branch | None:
 
 
 def _open_version(heading: Branch, path: list[Branch]) -> None:
-    """Headings are placed by their order, since a nested one's indent cannot be trusted.
+    """Place a heading by its order, since a nested one's indent cannot be trusted.
 
     `== Final Plan ==` follows its operator, `== Initial Plan ==` comes next, and the plan under
     each starts in the heading's own column.
@@ -171,56 +200,19 @@ def _link(root: Branch | None, operators: dict[str, Operator]) -> Operator | Non
 
 
 def _as_first_planned(children: list[Branch]) -> list[Branch]:
-    """Adaptive execution prunes what the day's data left empty. The first plan is the logic."""
+    """Choose the first plan, since adaptive execution prunes what the day's data left empty."""
     versions = {child.text: child.children for child in children if child.text.startswith("==")}
     return versions.get(INITIAL_PLAN) or next(iter(versions.values()), children)
-
-
-# MERGED sources.spark.plans.summaries
-# Reading `sparkPlanInfo`, which has one line an operator.
-#
-# Every log has it, whatever form its description takes. Its lists stop at 25 fields.
-
-SCAN_COLUMNS = re.compile(r"\[(?:\]|(?=[^\[\]]*#\d).*?(?:#\d+L?|more fields)\])", re.DOTALL)
-SCAN_FIELD = re.compile(r"(?:^|,? )([A-Z][A-Za-z]{1,30}): ")
-LOGICAL_AGGREGATE = re.compile(r"^[ :+-]*+Aggregate (\[.*)", re.MULTILINE)
-SUBQUERIES = ("Subquery", "ReusedSubquery")
-AGGREGATES = ("HashAggregate", "ObjectHashAggregate", "SortAggregate")
-UNFINISHED = ("partial_", "merge_")
-UNUSED_IDS = 10**15
-
-
-class PlanInfo(msgspec.Struct, rename="camel"):
-    node_name: str = ""
-    simple_string: str = ""
-    children: list["PlanInfo"] = []
-    metadata: dict[str, str] = {}
-
-
-def read_summaries(info: PlanInfo, description: str) -> Plan:
-    plan = Plan(_operator(info))
-    waiting = [(info, plan.root)]
-    while waiting:
-        parent_info, parent = waiting.pop()
-        for child_info in parent_info.children:
-            child = _operator(child_info)
-            waiting.append((child_info, child))
-            if not child.title.startswith(SUBQUERIES):
-                parent.children.append(child)
-            elif found := SUBQUERY_ID.search(child_info.simple_string):
-                plan.subqueries.setdefault(int(found[1]), child)
-    _add_aggregate_results(plan, description)
-    return plan
 
 
 def _operator(info: PlanInfo) -> Operator:
     operator = Operator(info.node_name.strip())
     arguments = info.simple_string.removeprefix(operator.title).strip()
-    operator.fields = _fields_summaries(operator.kind, arguments) | info.metadata
+    operator.fields = _summary_fields(operator.kind, arguments) | info.metadata
     return operator
 
 
-def _fields_summaries(kind: str, arguments: str) -> dict[str, str]:
+def _summary_fields(kind: str, arguments: str) -> dict[str, str]:
     if kind.endswith("Scan"):
         return _scan_fields(arguments)
     if kind in AGGREGATES:
@@ -242,7 +234,7 @@ def _scan_fields(arguments: str) -> dict[str, str]:
 
 
 def _add_aggregate_results(plan: Plan, description: str) -> None:
-    """A summary leaves out what an aggregate yields, but an extended description has it."""
+    """Add what each aggregate yields, which only an extended description has."""
     optimized = description.partition("== Optimized Logical Plan ==")[2].partition("\n\n")[0]
     # An empty list of keys is not printed.
     logical = [["", "", *square_lists(line)][-2:] for line in LOGICAL_AGGREGATE.findall(optimized)]

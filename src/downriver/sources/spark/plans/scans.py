@@ -1,4 +1,4 @@
-"""The leaves of a plan: which dataset each one reads."""
+"""Find which dataset each leaf of a plan reads."""
 
 import re
 from dataclasses import replace
@@ -74,14 +74,14 @@ def scan(operator: Operator, scope: Scope) -> Relation:
 
 
 def add_locations(plan: Plan, summaries: Plan) -> None:
-    """The formatted description gives only a scan's first path. Its summary may give more."""
+    """Add each scan's paths from its summary, since the formatted plan gives only the first."""
     locations: dict[tuple[str, str], set[str]] = {}
     for operator in summaries.operators():
         if "Location" in operator.fields:
-            locations.setdefault(_signature(operator), set()).add(operator.fields["Location"])
+            locations.setdefault(_identity(operator), set()).add(operator.fields["Location"])
     for operator in plan.operators():
         if "Location" in operator.fields:
-            candidates = locations.get(_signature(operator), set())
+            candidates = locations.get(_identity(operator), set())
             if len(candidates) == 1:
                 operator.fields["Locations"] = min(candidates)
 
@@ -92,7 +92,7 @@ def _partition_filters(operator: Operator) -> str:
     return operator.listed("PartitionFilters")
 
 
-def _signature(operator: Operator) -> tuple[str, str]:
+def _identity(operator: Operator) -> tuple[str, str]:
     first = ID.search(operator.listed("Output"))
     return operator.title, first[1] if first else ""
 
@@ -128,7 +128,7 @@ def _places(operator: Operator, findings: Findings) -> list[Place]:
 
 
 def _all_paths(operator: Operator) -> tuple[list[str], int]:
-    """The paths that are printed whole, and how many there are at least."""
+    """Give the paths that are printed whole, and how many there are at least."""
     listings = [_paths(operator.fields.get(name, "")) for name in ("Location", "Locations")]
     return max((paths for paths, _ in listings), key=len), max(count for _, count in listings)
 
@@ -149,7 +149,7 @@ def _paths(location: str) -> tuple[list[str], int]:
 
 
 def _types(schema: str) -> dict[str, str]:
-    """From `struct<a:int,b:map<string,int>>`. A field that was cut short is left out."""
+    """Read `struct<a:int,b:map<string,int>>`, leaving out a field that was cut short."""
     fields = schema.removeprefix("struct<")
     types, depth, start = {}, 0, 0
     for found in re.finditer(r"[<>(),]", fields):
@@ -163,13 +163,13 @@ def _types(schema: str) -> dict[str, str]:
 
 
 def _note_pushed_filters(operator: Operator, places: list[Place], findings: Findings) -> None:
-    """A filter with a star is left to the source, and shows nowhere else in the plan."""
+    """Note the filters marked with a star, which the source applies and no operator shows."""
     pushed = "".join(square_lists(operator.fields.get("PushedFilters", ""))[:1])
     for condition in split_outside(pushed):
         if not condition.startswith("*"):
             continue
         for test, column, value in APPLIED_BY_THE_SOURCE.findall(condition):
-            uses = findings.null_checks if test == "IsNotNull" else findings.steering
+            uses = findings.null_checks if test == "IsNotNull" else findings.indirect
             uses.update(Use(place, column, Role.FILTER) for place in places)
             if test in PUSHED_COMPARISONS and not is_secret_name(column):
                 place_name = f"{column.lower()} {PUSHED_COMPARISONS[test]} ?"

@@ -1,4 +1,4 @@
-"""What tracing a plan finds, and the columns that one operator can refer to."""
+"""Evaluate an operator's expressions: their columns' lineage, functions, parameters and types."""
 
 import re
 from collections import Counter
@@ -22,9 +22,6 @@ from downriver.sources.spark.plans.expressions import (
 )
 from downriver.sql.text.literals import SECRET_ARGUMENTS
 
-# MERGED sources.spark.plans.columns
-# Where the values of a column come from.
-
 RANKS = {"rank", "dense_rank", "percent_rank"}
 PICKS_A_ROW = {"lag", "lead", "nth_value", "first_value", "last_value"}
 KEEPS_THE_VALUE = {
@@ -46,6 +43,27 @@ OPERATIONS = {
     "aggregate": {"sum", "avg", "min", "max", "stddev", "stddev_samp", "var_samp"},
 }
 
+MAX_VALUES = 20
+MAX_PLACES = 500
+MAX_PLACE_DEPTH = 4
+MAX_ARGUMENTS = 6
+
+MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>", "<=>": "<=>"}
+COMPARES = {*MIRRORED, "IN", "LIKE", "RLIKE", "Contains", "StartsWith", "EndsWith"}
+# A literal given to any other function may well be written out, as by `concat` or `coalesce`.
+TUNED_BY_A_NUMBER = {
+    *("+", "-", "*", "/", "%", "div", "pmod", "POWER", "round", "bround", "substring"),
+    *("date_add", "date_sub", "add_months", "percentile", "percentile_approx"),
+}
+PLANNERS_OWN = KEEPS_THE_VALUE | {
+    *("isnotnull", "CheckOverflow", "MakeDecimal", "UnscaledValue", "lambdafunction"),
+    *("staticinvoke", "static_invoke", "invoke", "toprettystring", "dynamicpruningexpression"),
+}
+PLANNERS_COLUMNS = {"gid", "spark_grouping_id"}
+NUMBER = re.compile(r"-?\d{1,18}(?:\.\d{1,30})?(?:E-?\d{1,2})?")
+
+RUNTIME_FILTERS = {"might_contain", "dynamicpruningexpression", "dynamicpruning"}
+
 
 class Place(NamedTuple):
     """A dataset as a plan names it."""
@@ -64,6 +82,8 @@ class Use(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Lineage:
+    """Where the values of a column come from."""
+
     uses: Mapping[Use, frozenset[str]] = field(default_factory=dict)
     """With the operations on the way."""
     type: str | None = None
@@ -106,73 +126,10 @@ def merged(lineages: Iterable[Lineage]) -> Lineage:
     return Lineage(uses, types.pop() if len(types) == 1 else None, is_complete)
 
 
-def lineage_of(expression: Expression, resolve: Callable[[int], Lineage]) -> Lineage:
-    if isinstance(expression, Reference):
-        return resolve(expression.id)
-    if isinstance(expression, Literal):
-        return UNKNOWN if expression.text.endswith(" more fields") else Lineage()
-    values = merged(lineage_of(argument, resolve) for argument in expression.arguments)
-    steering = merged(lineage_of(part, resolve) for part in expression.steering)
-    match expression.form:
-        case Form.FUNCTION if expression.name in KEEPS_THE_VALUE:
-            return values
-        case Form.CAST:
-            return replace(values.through(Role.TRANSFORMATION, "cast"), type=expression.name)
-        case Form.WINDOW:
-            return merged([values.through(_role_in(expression)), steering.through(Role.WINDOW)])
-    transformed = values.through(Role.TRANSFORMATION, _operation(expression))
-    return merged([transformed, steering.through(Role.CONDITIONAL)])
-
-
-def step_free(function: str) -> str:
-    """An aggregate's name, without the prefix that says which of its steps this is."""
-    for prefix in ("partial_", "merge_", "finalmerge_"):
-        function = function.removeprefix(prefix)
-    return function
-
-
-def _operation(call: Call) -> str:
-    """In the words that lineage from SQL uses, since impact's rules read them."""
-    if call.form is Form.FIELD:
-        return "field"
-    name = step_free(call.name).lower()
-    listed = (operation for operation, names in OPERATIONS.items() if name in names)
-    return next(listed, "function" if call.form is Form.FUNCTION else "")
-
-
-def _role_in(window: Call) -> Role:
-    function = window.arguments[0]
-    name = function.name if isinstance(function, Call) else ""
-    if name in RANKS:
-        return Role.WINDOW
-    return Role.TRANSFORMATION if name in PICKS_A_ROW else Role.AGGREGATION
-
-
-# MERGED sources.spark.plans.usage
-# The functions, parameters and types of a plan.
-
-MAX_VALUES = 20
-MAX_PLACES = 500
-DEEPEST_PLACE = 4
-MAX_ARGUMENTS = 6
-
-MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>", "<=>": "<=>"}
-COMPARES = {*MIRRORED, "IN", "LIKE", "RLIKE", "Contains", "StartsWith", "EndsWith"}
-# A literal given to any other function may well be written out, as by `concat` or `coalesce`.
-TUNED_BY_A_NUMBER = {
-    *("+", "-", "*", "/", "%", "div", "pmod", "POWER", "round", "bround", "substring"),
-    *("date_add", "date_sub", "add_months", "percentile", "percentile_approx"),
-}
-PLANNERS_OWN = KEEPS_THE_VALUE | {
-    *("isnotnull", "CheckOverflow", "MakeDecimal", "UnscaledValue", "lambdafunction"),
-    *("staticinvoke", "static_invoke", "invoke", "toprettystring", "dynamicpruningexpression"),
-}
-PLANNERS_COLUMNS = {"gid", "spark_grouping_id"}
-NUMBER = re.compile(r"-?\d{1,18}(?:\.\d{1,30})?(?:E-?\d{1,2})?")
-
-
 @dataclass
 class Usage:
+    """The functions, parameters and types of a plan."""
+
     functions: Counter[str] = field(default_factory=Counter)
     parameters: dict[str, list[str]] = field(default_factory=dict)
     types: Counter[str] = field(default_factory=Counter)
@@ -198,16 +155,16 @@ class Usage:
         if expression.form is Form.CAST:
             self.note_type(expression.name)
         elif expression.form is Form.FUNCTION and expression.name not in PLANNERS_OWN:
-            self.functions[step_free(expression.name).lower()] += 1
+            self.functions[_step_free(expression.name).lower()] += 1
         if expression.form in (Form.FUNCTION, Form.OPERATOR):
             self._note_parameters(expression, names)
         if expression.name.upper() not in SECRET_ARGUMENTS:
-            for part in (*expression.arguments, *expression.steering):
+            for part in (*expression.arguments, *expression.indirect):
                 self.note(part, names)
 
     def _note_parameters(self, call: Call, names: Mapping[int, str]) -> None:
         values = [part.text for part in call.arguments if isinstance(part, Literal)]
-        if step_free(call.name) in TUNED_BY_A_NUMBER:
+        if _step_free(call.name) in TUNED_BY_A_NUMBER:
             values = [value for value in values if NUMBER.fullmatch(value)]
         elif call.name not in COMPARES:
             return
@@ -219,57 +176,11 @@ class Usage:
         self.note_values(_place(call, names), [v for v in values if not v.endswith("more fields")])
 
 
-def _references(expression: Expression) -> list[int]:
-    if isinstance(expression, Call):
-        return [found for part in expression.arguments for found in _references(part)]
-    return [expression.id] if isinstance(expression, Reference) else []
-
-
-def _may_hide_one(expression: Expression) -> bool:
-    """Whether it takes a secret out of a column, as `settings[password]` does."""
-    if isinstance(expression, Call):
-        is_secret_field = expression.form is Form.FIELD and is_secret_name(expression.name)
-        return is_secret_field or any(map(_may_hide_one, expression.arguments))
-    return isinstance(expression, Literal) and is_secret_name(expression.text)
-
-
-def _place(call: Call, names: Mapping[int, str]) -> str:
-    if call.name in MIRRORED and isinstance(call.arguments[0], Literal):
-        call = Call(call.form, MIRRORED[call.name], call.arguments[::-1])
-    return _spell(call, names, 0)
-
-
-def _spell(expression: Expression, names: Mapping[int, str], depth: int) -> str:
-    if isinstance(expression, Literal):
-        return "?"
-    if isinstance(expression, Reference):
-        # A result with no name is called after its expression, literals and all.
-        name, is_call, _ = names.get(expression.id, "…").lower().partition("(")
-        return f"{name}(…)" if is_call else name
-    if depth > DEEPEST_PLACE:
-        return "…"
-    parts = [_spell(part, names, depth + 1) for part in expression.arguments[:MAX_ARGUMENTS]]
-    if expression.form is Form.CAST or expression.name in PLANNERS_OWN:
-        return "".join(parts[:1])
-    if expression.form is Form.FIELD:
-        return f"{parts[0]}.{expression.name.lower()}"
-    if expression.name == "IN":
-        return f"{parts[0]} IN (?)"
-    if expression.form is Form.OPERATOR and len(parts) == 2:
-        return f" {expression.name} ".join(parts)
-    return f"{step_free(expression.name).lower()}({', '.join(parts)})"
-
-
-# MERGED sources.spark.plans.scope
-
-RUNTIME_FILTERS = {"might_contain", "dynamicpruningexpression", "dynamicpruning"}
-
-
 @dataclass
 class Findings:
     reads: dict[Place, dict[str, str | None]] = field(default_factory=dict)
     """The columns read from each dataset, with their types."""
-    steering: set[Use] = field(default_factory=set)
+    indirect: set[Use] = field(default_factory=set)
     """The columns that bear on the whole result."""
     null_checks: set[Use] = field(default_factory=set)
     usage: Usage = field(default_factory=Usage)
@@ -279,14 +190,16 @@ class Findings:
     """What may hide a column's sources."""
 
     def whole_result(self) -> set[Use]:
-        """The optimizer checks every join key for nulls, which does not make it a filter."""
+        """Give the indirect lineage. The optimizer's null check on a join key is not a filter."""
         checks = {
-            use for use in self.null_checks if use._replace(role=Role.JOIN) not in self.steering
+            use for use in self.null_checks if use._replace(role=Role.JOIN) not in self.indirect
         }
-        return self.steering | checks
+        return self.indirect | checks
 
 
 class Scope:
+    """The columns that one operator can refer to."""
+
     def __init__(self, findings: Findings, subquery: Callable[[int], Lineage]) -> None:
         self.findings = findings
         self._subquery = subquery
@@ -315,8 +228,8 @@ class Scope:
             for attribute, marked in read_named(text, self._names)
         ]
 
-    def steer(self, lineage: Lineage, role: Role) -> None:
-        self.findings.steering.update(lineage.through(role).uses)
+    def add_indirect(self, lineage: Lineage, role: Role) -> None:
+        self.findings.indirect.update(lineage.through(role).uses)
         if not lineage.is_complete:
             self.findings.column_gaps.add(f"not every {role} column could be traced")
 
@@ -328,16 +241,99 @@ class Scope:
             if isinstance(condition, Call) and name == "AND":
                 conditions += reversed(condition.arguments)
             elif name == "isnotnull":
-                checked = lineage_of(condition, self._resolve)
+                checked = _lineage_of(condition, self._resolve)
                 self.findings.null_checks.update(checked.through(Role.FILTER).uses)
             elif name not in RUNTIME_FILTERS:
-                self.steer(self._evaluate(condition), Role.FILTER)
+                self.add_indirect(self._evaluate(condition), Role.FILTER)
 
     def _evaluate(self, expression: Expression) -> Lineage:
         self.findings.usage.note(expression, self._names)
-        return lineage_of(expression, self._resolve)
+        return _lineage_of(expression, self._resolve)
 
     def _resolve(self, attribute_id: int) -> Lineage:
         if column := self._columns.get(attribute_id):
             return column.lineage
         return Lineage() if attribute_id == NO_COLUMN else self._subquery(attribute_id)
+
+
+def _lineage_of(expression: Expression, resolve: Callable[[int], Lineage]) -> Lineage:
+    if isinstance(expression, Reference):
+        return resolve(expression.id)
+    if isinstance(expression, Literal):
+        return UNKNOWN if expression.text.endswith(" more fields") else Lineage()
+    values = merged(_lineage_of(argument, resolve) for argument in expression.arguments)
+    indirect = merged(_lineage_of(part, resolve) for part in expression.indirect)
+    match expression.form:
+        case Form.FUNCTION if expression.name in KEEPS_THE_VALUE:
+            return values
+        case Form.CAST:
+            return replace(values.through(Role.TRANSFORMATION, "cast"), type=expression.name)
+        case Form.WINDOW:
+            return merged([values.through(_role_in(expression)), indirect.through(Role.WINDOW)])
+    transformed = values.through(Role.TRANSFORMATION, _operation(expression))
+    return merged([transformed, indirect.through(Role.CONDITIONAL)])
+
+
+def _step_free(function: str) -> str:
+    """Give an aggregate's name without the prefix that says which of its steps this is."""
+    for prefix in ("partial_", "merge_", "finalmerge_"):
+        function = function.removeprefix(prefix)
+    return function
+
+
+def _operation(call: Call) -> str:
+    """Name a call's operation as lineage from SQL does, since impact's rules read those names."""
+    if call.form is Form.FIELD:
+        return "field"
+    name = _step_free(call.name).lower()
+    listed = (operation for operation, names in OPERATIONS.items() if name in names)
+    return next(listed, "function" if call.form is Form.FUNCTION else "")
+
+
+def _role_in(window: Call) -> Role:
+    function = window.arguments[0]
+    name = function.name if isinstance(function, Call) else ""
+    if name in RANKS:
+        return Role.WINDOW
+    return Role.TRANSFORMATION if name in PICKS_A_ROW else Role.AGGREGATION
+
+
+def _references(expression: Expression) -> list[int]:
+    if isinstance(expression, Call):
+        return [found for part in expression.arguments for found in _references(part)]
+    return [expression.id] if isinstance(expression, Reference) else []
+
+
+def _may_hide_one(expression: Expression) -> bool:
+    """Tell whether it takes a secret out of a column, as `settings[password]` does."""
+    if isinstance(expression, Call):
+        is_secret_field = expression.form is Form.FIELD and is_secret_name(expression.name)
+        return is_secret_field or any(map(_may_hide_one, expression.arguments))
+    return isinstance(expression, Literal) and is_secret_name(expression.text)
+
+
+def _place(call: Call, names: Mapping[int, str]) -> str:
+    if call.name in MIRRORED and isinstance(call.arguments[0], Literal):
+        call = Call(call.form, MIRRORED[call.name], call.arguments[::-1])
+    return _render(call, names, 0)
+
+
+def _render(expression: Expression, names: Mapping[int, str], depth: int) -> str:
+    if isinstance(expression, Literal):
+        return "?"
+    if isinstance(expression, Reference):
+        # A result with no name is called after its expression, literals and all.
+        name, is_call, _ = names.get(expression.id, "…").lower().partition("(")
+        return f"{name}(…)" if is_call else name
+    if depth > MAX_PLACE_DEPTH:
+        return "…"
+    parts = [_render(part, names, depth + 1) for part in expression.arguments[:MAX_ARGUMENTS]]
+    if expression.form is Form.CAST or expression.name in PLANNERS_OWN:
+        return "".join(parts[:1])
+    if expression.form is Form.FIELD:
+        return f"{parts[0]}.{expression.name.lower()}"
+    if expression.name == "IN":
+        return f"{parts[0]} IN (?)"
+    if expression.form is Form.OPERATOR and len(parts) == 2:
+        return f" {expression.name} ".join(parts)
+    return f"{_step_free(expression.name).lower()}({', '.join(parts)})"

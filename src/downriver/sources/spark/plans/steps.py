@@ -1,4 +1,4 @@
-"""What each kind of operator makes of its children's columns."""
+"""Work out what each kind of operator makes of its children's columns."""
 
 import re
 from collections.abc import Callable
@@ -31,7 +31,7 @@ def unchanged(_operator: Operator, children: list[Relation], _scope: Scope) -> R
 
 
 def not_understood(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
-    """An id means one value throughout a plan, so columns that keep theirs are still known."""
+    """Record a gap. Columns that keep their ids are still known, since an id means one value."""
     gaps = scope.findings.column_gaps if children else scope.findings.gaps
     gaps.add(f"the operator {operator.kind} is not understood")
     return Relation(children[0].columns if len(children) == 1 else [], is_ordered=False)
@@ -50,7 +50,7 @@ def _sort(operator: Operator, children: list[Relation], scope: Scope) -> Relatio
     # The planner adds sorts within partitions for its own joins, windows and writes.
     order, is_global, _ = scope.marked(operator.arguments).rpartition("], true")
     if is_global:
-        scope.steer(_all_of(order[1:], scope), Role.SORT)
+        scope.add_indirect(_all_of(order[1:], scope), Role.SORT)
     return children[0]
 
 
@@ -66,14 +66,14 @@ def _top_rows(operator: Operator, children: list[Relation], scope: Scope) -> Rel
     lists = square_lists(operator.arguments.removeprefix("(").removesuffix(")"))
     if len(lists) < 2:
         return not_understood(operator, children, scope)
-    scope.steer(_all_of(scope.marked(lists[0]), scope), Role.SORT)
+    scope.add_indirect(_all_of(scope.marked(lists[0]), scope), Role.SORT)
     return Relation(scope.select(lists[1]))
 
 
 def _join(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
     parts = [operator.listed(name) for name in ("Left keys", "Right keys", "Join condition")]
     keys = merged(_all_of(scope.marked(EXISTENCE.sub("", part)), scope) for part in parts)
-    scope.steer(keys, Role.JOIN)
+    scope.add_indirect(keys, Role.JOIN)
     kind = f"{operator.title} {operator.fields.get('Join type', '')}"
     if exists := EXISTENCE.search(kind):
         found = [Column(a, keys.through(Role.CONDITIONAL)) for a in read_attributes(exists[1])]
@@ -98,7 +98,7 @@ def _union(_operator: Operator, children: list[Relation], _scope: Scope) -> Rela
 
 
 def _aggregate(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
-    """Spark aggregates in steps. Only the first reads the values, and only the last groups."""
+    """Follow one step of an aggregate. Only the first reads values, and only the last groups."""
     keys = scope.select(operator.listed("Keys"))
     calls = split_outside(scope.marked(operator.listed("Functions")))
     earlier, results = children[0].partial_results, []
@@ -109,12 +109,12 @@ def _aggregate(operator: Operator, children: list[Relation], scope: Scope) -> Re
         results.append(scope.evaluate(call).through(Role.AGGREGATION))
         if "(distinct " in call:
             # The steps below grouped by the argument only to make it distinct.
-            scope.findings.steering -= set(results[-1].through(Role.GROUP_BY).uses)
+            scope.findings.indirect -= set(results[-1].through(Role.GROUP_BY).uses)
     if any(call.startswith(UNFINISHED) for call in calls):
         return Relation(keys, partial_results=tuple(results))
     # The same goes for the step that numbers several distinct aggregates with a `gid`.
     if all(key.attribute.name != "gid" for key in keys):
-        scope.steer(merged(key.lineage for key in keys), Role.GROUP_BY)
+        scope.add_indirect(merged(key.lineage for key in keys), Role.GROUP_BY)
     if "Results" not in operator.fields:
         return Relation(keys, is_ordered=False)
     attributes = read_attributes(operator.listed("Aggregate Attributes"))
@@ -168,7 +168,7 @@ def _python_aggregate(operator: Operator, children: list[Relation], scope: Scope
         return not_understood(operator, children, scope)
     keys, calls, results = ["", *lists][-3:]
     grouping = scope.select(keys)
-    scope.steer(merged(key.lineage for key in grouping), Role.GROUP_BY)
+    scope.add_indirect(merged(key.lineage for key in grouping), Role.GROUP_BY)
     for call in split_outside(calls):
         lineage = scope.evaluate(scope.marked(call)).through(Role.AGGREGATION)
         ids = re.findall(re.escape(call) + r"#(\d{1,18})", results)
@@ -192,7 +192,7 @@ def _objects(operator: Operator, _children: list[Relation], scope: Scope) -> Rel
 
 
 def _reused(operator: Operator, children: list[Relation], _scope: Scope) -> Relation:
-    """The same rows under new ids."""
+    """Follow the same rows under new ids."""
     [source, *_] = children
     listed = operator.listed("Output") or "".join(square_lists(operator.arguments)[:1])
     originals = source.columns if source.is_ordered else []

@@ -1,4 +1,4 @@
-"""Following a plan from its scans to its result."""
+"""Follow a plan from its scans to its result, and find what it writes."""
 
 import re
 from dataclasses import dataclass, field
@@ -24,9 +24,6 @@ from downriver.sources.spark.plans.scope import (
     merged,
 )
 from downriver.sources.spark.plans.steps import STEPS, not_understood
-
-# MERGED sources.spark.plans.writes
-# The operators that write, and what each says of its target.
 
 QUOTED_TABLE = re.compile(r"(?:^|, )((?:`[^`]+`\.){0,2}`[^`]+`)(?:, |$)")
 HIVE_TABLE = re.compile(r"Database: ?(\w+), TableName: (\w+)")
@@ -67,6 +64,11 @@ UNNAMED_WRITES = re.compile(
     r"InsertInto|MergeInto|CopyInto|WriteInto|LoadData|AsSelect|^(?:Update|Delete)\w*(?:Command|Table)"
 )
 
+WRAPPERS = {"AdaptiveSparkPlan", "ResultQueryStage", "WholeStageCodegen"}
+FIELDS_CUT_SHORT = "Spark cut a list of fields short; raise spark.sql.debug.maxToStringFields"
+NO_DETAILS = "the log lacks the formatted plan; set spark.sql.ui.explainMode to formatted"
+TOO_DEEP = "the plan's subqueries are nested too deeply to follow"
+
 
 class Write(NamedTuple):
     verb: str
@@ -77,7 +79,40 @@ class Write(NamedTuple):
     """Partitions that the statement fixes, which are not among the query's columns."""
 
 
-def write_of(operator: Operator) -> Write | None:
+@dataclass
+class Traced:
+    """One execution's plan."""
+
+    findings: Findings = field(default_factory=Findings)
+    write: Write | None = None
+    result: Relation | None = None
+    """None for a command, which has no query of its own."""
+
+
+def trace(description: str, info: PlanInfo) -> Traced:
+    summaries = read_summaries(info, description)
+    formatted = read_formatted(description)
+    if formatted:
+        add_locations(formatted, summaries)
+        # The description leaves out the subqueries of a cached relation.
+        formatted.subqueries = summaries.subqueries | formatted.subqueries
+    plan = formatted or summaries
+    top = _unwrapped(plan.root)
+    traced = Traced(write=_write_of(top))
+    # Under a command the description shows a logical plan, which another execution carries out.
+    has_query = _unwrapped(summaries.root).children or is_scan(top)
+    if has_query and (query := _query_under(top, traced.write)):
+        try:
+            traced.result = _Tracer(plan, traced.findings).relation(query)
+        except RecursionError:
+            traced.findings.gaps.add(TOO_DEEP)
+        if query is top and top.children and top.kind not in STEPS:
+            traced.findings.gaps.add(f"the operator {top.kind} is not understood, and may write")
+        _explain_untraced(traced, plan, is_formatted=formatted is not None)
+    return traced
+
+
+def _write_of(operator: Operator) -> Write | None:
     kind, arguments = operator.kind, _arguments(operator)
     mode = SAVE_MODE.search(arguments) or HIVE_OVERWRITES.search(arguments)
     verb = VERBS.get(mode[1] if mode else "", "create")
@@ -98,7 +133,7 @@ def write_of(operator: Operator) -> Write | None:
 
 
 def _arguments(operator: Operator) -> str:
-    """`Execute SomeCommand` may leave its arguments to a child called `SomeCommand`."""
+    # `Execute SomeCommand` may leave its arguments to a child called `SomeCommand`.
     commands = [child for child in operator.children if child.kind == operator.kind]
     return (commands[0] if commands else operator).arguments
 
@@ -140,47 +175,6 @@ def _v2_target(arguments: str) -> Place | None:
     return Place(path[1] if path else None, (table[1] or table[2]) if table else None)
 
 
-# MERGED sources.spark.plans.tracing
-
-WRAPPERS = {"AdaptiveSparkPlan", "ResultQueryStage", "WholeStageCodegen"}
-FIELDS_CUT_SHORT = "Spark cut a list of fields short; raise spark.sql.debug.maxToStringFields"
-NO_DETAILS = "the log lacks the formatted plan; set spark.sql.ui.explainMode to formatted"
-TOO_DEEP = "the plan's subqueries are nested too deeply to follow"
-
-
-@dataclass
-class Traced:
-    """One execution's plan."""
-
-    findings: Findings = field(default_factory=Findings)
-    write: Write | None = None
-    result: Relation | None = None
-    """None for a command, which has no query of its own."""
-
-
-def trace(description: str, info: PlanInfo) -> Traced:
-    summaries = read_summaries(info, description)
-    formatted = read_formatted(description)
-    if formatted:
-        add_locations(formatted, summaries)
-        # The description leaves out the subqueries of a cached relation.
-        formatted.subqueries = summaries.subqueries | formatted.subqueries
-    plan = formatted or summaries
-    top = _unwrapped(plan.root)
-    traced = Traced(write=write_of(top))
-    # Under a command the description shows a logical plan, which another execution carries out.
-    has_query = _unwrapped(summaries.root).children or is_scan(top)
-    if has_query and (query := _query_under(top, traced.write)):
-        try:
-            traced.result = Tracer(plan, traced.findings).relation(query)
-        except RecursionError:
-            traced.findings.gaps.add(TOO_DEEP)
-        if query is top and top.children and top.kind not in STEPS:
-            traced.findings.gaps.add(f"the operator {top.kind} is not understood, and may write")
-        _explain_untraced(traced, plan, is_formatted=formatted is not None)
-    return traced
-
-
 def _unwrapped(root: Operator) -> Operator:
     return next((o for o in reversed(bottom_up(root)) if o.kind not in WRAPPERS), root)
 
@@ -204,7 +198,7 @@ def _explain_untraced(traced: Traced, plan: Plan, *, is_formatted: bool) -> None
         gaps.add(FIELDS_CUT_SHORT)
 
 
-class Tracer:
+class _Tracer:
     def __init__(self, plan: Plan, findings: Findings) -> None:
         self._plan = plan
         self._findings = findings
