@@ -2,11 +2,16 @@ from pathlib import Path
 
 import pytest
 
+from downriver.impact.diff.canonical import Script
 from downriver.impact.diff.edits import compare
+from downriver.sql import sql_lineage
+from downriver.sql.dialects import require_dialect
+from downriver.sql.lineage.script import Names
+from tests.sql.lineage_cases import read_cases
 
 SCHEMA = {"t": ["id", "a", "b"], "u": ["id", "c"]}
-TEXT = Path(__file__).with_name("comparisons.txt").read_text()
-CASES = [case.splitlines() for case in TEXT.split("\n\n")[1:]]
+FILES = sorted(Path(__file__).parent.glob("*comparisons.txt"))
+CASES = [case.splitlines() for file in FILES for case in file.read_text().split("\n\n")[1:]]
 
 
 @pytest.mark.parametrize(("before", "after", "expected"), CASES)
@@ -53,8 +58,36 @@ MADE = "CREATE TABLE s.v AS SELECT a FROM t; "
         ("clickhouse", MADE + "ALTER TABLE s.v UPDATE a = {} WHERE a > 0", "rows"),
         ("hive", "CREATE EXTERNAL TABLE s.v (a INT) LOCATION 's3://lake/{}'", "rows"),
         ("hive", "INSERT INTO s.v PARTITION (day = {}) SELECT a FROM t", "rows"),
+        ("mysql", BUILT + "RENAME TABLE s.v TO s.old, s.fresh TO s.v", "expression"),
+        ("tsql", BUILT + "EXEC sp_rename 's.fresh', 'v'", "expression"),
+        (
+            "postgres",
+            "SET search_path = s; " + BUILT + "CREATE TABLE v AS SELECT a FROM fresh",
+            "expression",
+        ),
+        (
+            "bigquery",
+            "DECLARE n INT64 DEFAULT {}; CREATE TABLE s.v AS SELECT a * n AS a FROM t",
+            "rows",
+        ),
+        ("bigquery", "IF {} > 1 THEN " + MADE + "END IF", "rows"),
+        (
+            "tsql",
+            "DECLARE @r TABLE (n int) INSERT INTO @r SELECT {} FROM t SELECT n INTO s.v FROM @r",
+            "expression",
+        ),
     ],
 )
 def test_an_edit_is_seen_however_it_reaches_the_table(dialect, script, expected):
     [edit] = compare(script.format(1), script.format(2), "s.v", dialect=dialect, schema=SCHEMA)
     assert edit.kind == expected
+
+
+@pytest.mark.parametrize("case", list(read_cases()), ids=lambda case: case.title)
+def test_whatever_lineage_resolves_is_compared_by_its_logic(case):
+    dialect = require_dialect(case.arguments.get("dialect"))
+    script = Script(lambda _: None, Names(dialect, None, None), dialect).read(case.sql, "v")
+    reasons = {gap.reason for gap in sql_lineage(case.sql, dialect).unresolved}
+    assert script.unread in {None, *reasons}
+    assert all(term.text for term in script.result.columns.values())
+    assert not script.faults or reasons

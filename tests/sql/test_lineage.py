@@ -1,11 +1,15 @@
 import json
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
 from downriver.model.errors import InputError
 from downriver.sql import known_dialect, redact, sql_behaviour, sql_lineage
+from downriver.sql.dialects import require_dialect
+from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.redaction import redact_code, redact_executed
+from downriver.sql.text.procedural import script_steps
 from tests.sql.lineage_cases import describe, read_cases
 
 every_case = pytest.mark.parametrize("case", list(read_cases()), ids=lambda case: case.title)
@@ -36,6 +40,19 @@ def test_redaction_keeps_lineage_and_logic(case, redaction):
     assert (
         sql_behaviour(redacted, dialect).fingerprint == sql_behaviour(case.sql, dialect).fingerprint
     )
+
+
+@every_case
+def test_no_reader_changes_the_tree_that_they_share(case):
+    dialect = require_dialect(case.arguments.get("dialect"))
+    trees = []
+    for step in script_steps(case.sql, dialect):
+        with suppress(UnreadableError):
+            trees.append(parse(step, dialect))
+    before = list(map(repr, trees))
+    sql_lineage(case.sql, **case.arguments)
+    sql_behaviour(f"{case.sql} /* unseen */", dialect)
+    assert list(map(repr, trees)) == before
 
 
 def test_result_as_json():

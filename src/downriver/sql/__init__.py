@@ -2,8 +2,7 @@
 
 from downriver.sql.analysis import SqlBehaviour, analysis_of, sql_behaviour
 from downriver.sql.dialects import known_dialect
-from downriver.sql.lineage.extraction import sql_lineage
-from downriver.sql.lineage.result import ColumnEdge, SqlLineage
+from downriver.sql.lineage.extraction import ColumnEdge, SqlLineage, sql_lineage
 from downriver.sql.lineage.script import Unresolved
 from downriver.sql.redaction import redact, redact_binds
 from downriver.sql.text.lexer import UNCLOSED_COMMENT, UNCLOSED_QUOTE

@@ -16,6 +16,7 @@ from sqlglot import exp
 from sqlglot.errors import ParseError
 
 from downriver.sql.dialects import TSQL_FAMILY, grammar, known_dialect
+from downriver.sql.text.lexer import TextCache
 from downriver.sql.text.rewriting import ORIGINAL, dispensable, rewordings
 from downriver.sql.text.templates import stand_in, with_stand_ins
 from downriver.sql.text.tokens import LITERALS, Kind, Step, Use, at
@@ -36,6 +37,7 @@ _BEFORE_A_NAME = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "AS")
 
 _EXPRESSIONS = (exp.Condition, exp.Alias, exp.Aliases, exp.Tuple, exp.Star)
 
+_trees: TextCache[exp.Expr] = TextCache(characters=400_000)
 _parsing = ContextVar("parsing", default=False)
 # sqlglot logs the text of what it cannot read. We report that ourselves, without the text.
 logging.getLogger("sqlglot").addFilter(lambda _: not _parsing.get())
@@ -50,6 +52,7 @@ class SqlSyntaxError(UnreadableError):
 
 
 def parse(step: Step, dialect: str) -> exp.Expr:
+    """Parse a statement. Lineage and behaviour share the tree, so copy any part to be changed."""
     size = _checked_size(step)
     if size < _TOKENS_FOR_ANY_STACK:
         return _parse_leniently(step, dialect, size)
@@ -123,6 +126,10 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
             if not token.dropped and index not in skipped
         ]
     )
+    return _trees.get((text, dialect), len(text), lambda: _tree(text, dialect, size, step[0].word))
+
+
+def _tree(text: str, dialect: str, size: int, verb: str) -> exp.Expr:
     language = grammar(dialect)
     try:
         # The node limit ends the backtracking that some nestings send the parser into.
@@ -135,7 +142,7 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
         # On malformed input sqlglot's function builders raise errors of any type.
         raise SqlSyntaxError(f"cannot parse: {type(error).__name__}") from error
     if not trees or isinstance(trees[0], exp.Command):
-        raise SqlSyntaxError(f"cannot parse this form of {step[0].word or 'statement'}")
+        raise SqlSyntaxError(f"cannot parse this form of {verb or 'statement'}")
     if isinstance(trees[0], _EXPRESSIONS) and not isinstance(trees[0], exp.Query):
         raise SqlSyntaxError(NOT_A_STATEMENT)
     return trees[0]

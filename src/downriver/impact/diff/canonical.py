@@ -29,7 +29,7 @@ from downriver.sql.text.kinds import is_housekeeping
 from downriver.sql.text.lexer import scan, unclosed
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.templates import first_branches, with_placeholders
-from downriver.sql.text.tokens import Kind, Step, Token, tokenize, without_comments
+from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, tokenize, without_comments
 
 WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
 ALTER_ROWS = {"DELETE", "UPDATE", "TRUNCATE", "LOCATION"}
@@ -141,11 +141,15 @@ class Script:
         tokens = tokenize(*scanned)
         self._other.update(_unrendered(tokens))
         script = lineage.Script(self.dialect, copy(self.names), self._table, is_canonical=True)
+        seen: set[int] = set()
         for step in steps(tokens, self.dialect, script.variables):
             self._add(step, script)
+            seen.update(map(id, step))
+        if control := _control_flow(tokens, seen):
+            self._note(*control)
         made = [name for name in script.tables if _is_same(name.lower(), target.lower())]
         made = made or [name for name in script.tables if name not in script.dropped]
-        self.writes_table = bool(made)
+        self.writes_table = bool(made) and made[-1] not in script.dropped
         found = Meaning.of_relation(script.tables[made[-1]]) if made else Meaning.opaque(target)
         is_unsure = bool(self.unread) or any(c.aspect is Aspect.TEMPLATE for c in self._other)
         is_partial = found.is_partial or is_unsure
@@ -177,8 +181,10 @@ class Script:
                     self._note_missing(node, sources)
             elif tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
                 # Which columns of the script's own tables such a statement uses is not followed.
-                own = [script.tables[t] for t in sorted(script.reads) if t in script.tables]
-                self._note(words, *(table.named_term for table in own))
+                read = sorted(script.reads) if scope.resolution.writes else []
+                self._note(
+                    words, *(script.tables[t].named_term for t in read if t in script.tables)
+                )
             if not tree and command_for(step):
                 self.unread = next((gap.reason for gap in script.unresolved), self.unread)
         except Exception as error:
@@ -226,6 +232,10 @@ class Script:
             unknown = (c.name.lower() for c in given.columns if not table.named(c.name))
             self.missing |= {column: _names([table]) for column in unknown}
         if name in script.tables:
+            if not table.rows:
+                # An empty table adds nothing to the columns that are filled.
+                empty = [replace(c, term="") if given.named(c.name) else c for c in table.columns]
+                table = replace(table, columns=empty)
             both = stacked([table, given], scope, by_name=True)
             # A column keeps its declared type, whatever is inserted.
             types = {column.name: column.type for column in table.columns}
@@ -311,6 +321,14 @@ def _unrendered(tokens: list[Token]) -> Iterator[Clause]:
     rest = ["".join((t.word or t.text).split()) for t in code if id(t) not in parsed]
     if logic := [text for text in rest if not IDLE_CONFIG.match(text)]:
         yield Clause(Aspect.TEMPLATE, digest(logic))
+
+
+def _control_flow(tokens: list[Token], seen: set[int]) -> list[str]:
+    """Give the words outside every plain statement, if they hold a value, as an IF may."""
+    code = first_branches(without_comments(tokens))
+    rest = [t for t in code if id(t) not in seen and t.word != ";" and t.use is not Use.BODY]
+    has_logic = any(token.kind in LITERALS or token.word in ("IF", "WHILE") for token in rest)
+    return [token.word or token.text for token in rest if has_logic]
 
 
 def _macros_taken_for_aliases(tree: exp.Expr) -> Iterator[Clause]:

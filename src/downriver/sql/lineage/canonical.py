@@ -123,7 +123,9 @@ def selected(
     """
     values = [item for item in node.expressions if not item.is_star]
     multiplying = {Clause(Aspect.JOIN, term_of(v, scope)) for v in values if has(v, _MAKING_ROWS)}
-    result.rows |= multiplying
+    result.rows |= (
+        multiplying if scope.sources else {*multiplying, Clause(Aspect.SOURCE, "one row")}
+    )
     result.is_partial = (
         bool(multiplying or node.args.get("kind"))
         or any(has(value, (exp.Columns,)) for value in values)

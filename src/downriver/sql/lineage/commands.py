@@ -15,8 +15,19 @@ from downriver.sql.text.lexer import unquote
 from downriver.sql.text.procedural import script_steps
 from downriver.sql.text.splitting import defines_routine
 from downriver.sql.text.templates import stand_in
-from downriver.sql.text.tokens import NAMES, Kind, Step, Use, at, closing, words
+from downriver.sql.text.tokens import (
+    NAMES,
+    Kind,
+    Step,
+    Use,
+    at,
+    closing,
+    outermost,
+    position_of,
+    words,
+)
 
+_FOREIGN_ROUTINE = "cannot see inside a routine that is not written in SQL"
 _CLIENT = ("stdin", "stdout", "pstdin", "pstdout", "program")
 _RESERVED = words(
     """AS EXISTS FROM GROUP IF JOIN LATERAL NOT ON ONLY ORDER OVERWRITE SELECT SET TABLE UNNEST
@@ -30,7 +41,7 @@ def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
     if verb in ("EXEC", "EXECUTE", "CALL") or verb == "SP_RENAME":
         return _sp_rename if any(t.word == "SP_RENAME" for t in step[:4]) else _call
     if verb == "DO" or defines_routine(step):
-        return _foreign_routine
+        return lambda _, scope: scope.script.report(_FOREIGN_ROUTINE)
     if moves_rows(step):
         return _move_rows
     if inserts_from_call(step):
@@ -38,7 +49,7 @@ def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
     if is_bare_call(step):
         return _call
     if all(token.kind is Kind.TEMPLATE for token in step):
-        return _macro
+        return lambda _, scope: scope.script.report("cannot see inside a template's macro")
     if verb == "CREATE" and at(step, 3 if second == "OR" else 1).word == "STREAM":
         return _stream
     if verb == "SET":
@@ -105,7 +116,7 @@ def _path(node: exp.Expr) -> str:
 
 
 def _after(step: Step, word: str) -> int:
-    return next((index + 1 for index, token in enumerate(step) if token.word == word), len(step))
+    return position_of(step, word) + 1
 
 
 def _strings(step: Step, use: Use, script: Script) -> list[str]:
@@ -122,20 +133,16 @@ def _call(step: Step, scope: Scope) -> None:
 
 
 def _insert_from_call(step: Step, scope: Scope) -> None:
-    table = _table_at(step, 1 + (step[1].word == "INTO"), scope.script)
+    table = _table_at(step, 1, scope.script)
     scope.write(table, [])
-    _call(step[min(_after(step, "EXEC"), _after(step, "EXECUTE")) - 1 :], scope)
-
-
-def _macro(_: Step, scope: Scope) -> None:
-    scope.script.report("cannot see inside a template's macro")
+    _call(step[position_of(step, "EXEC", "EXECUTE") :], scope)
 
 
 def _stream(step: Step, scope: Scope) -> None:
     """Create a Snowflake stream: a table's changed rows, with more columns that say how."""
     script, start = scope.script, _after(step, "ON")
     name = _table_at(step, _after(step, "STREAM"), script)
-    rows = script.read(_table_at(step, start + 1 + (at(step, start + 1).word == "TABLE"), script))
+    rows = script.read(_table_at(step, start + 1, script))
     changes = [Column(f"METADATA${column}") for column in ("ACTION", "ISUPDATE", "ROW_ID")]
     stream = replace(rows, columns=[*rows.columns, *changes])
     create_from(Target(name, scope), stream, temporary=False)
@@ -160,16 +167,16 @@ def _move_rows(step: Step, scope: Scope) -> None:
 
 
 def _table_at(step: Step, index: int, script: Script) -> str:
-    while at(step, index).word in ("IF", "NOT", "EXISTS", "ONLY"):
+    if not (table := _optional_table(step, index, script)):
+        raise UnreadableError("cannot tell which table is meant")
+    return table
+
+
+def _optional_table(step: Step, index: int, script: Script) -> str | None:
+    while at(step, index).word in ("CONCURRENTLY", "EXISTS", "IF", "INTO", "NOT", "ONLY", "TABLE"):
         index += 1
     parts, _ = _name_at(step, index, script)
-    if not parts:
-        raise UnreadableError("cannot tell which table is meant")
-    return script.names.qualified(parts)
-
-
-def _foreign_routine(_: Step, scope: Scope) -> None:
-    scope.script.report("cannot see inside a routine that is not written in SQL")
+    return script.names.qualified(parts) if parts else None
 
 
 def _sp_rename(step: Step, scope: Scope) -> None:
@@ -225,17 +232,13 @@ def _rename(step: Step, scope: Scope) -> None:
 
 
 def _refresh(step: Step, scope: Scope) -> None:
-    index = _after(step, "VIEW")
-    parts, _ = _name_at(step, index + (at(step, index).word == "CONCURRENTLY"), scope.script)
-    if parts:
-        scope.write(scope.script.names.qualified(parts), [])
+    if view := _optional_table(step, _after(step, "VIEW"), scope.script):
+        scope.write(view, [])
 
 
 def _load(step: Step, scope: Scope) -> None:
     script = scope.script
-    start = 2 if step[0].word == "BULK" else min(_after(step, "INTO"), _after(step, "OVERWRITE"))
-    while at(step, start).word in ("INTO", "TABLE"):
-        start += 1
+    start = 2 if step[0].word == "BULK" else position_of(step, "INTO", "OVERWRITE") + 1
     target = Target(_table_at(step, start, script), scope)
     if script.dialect == "mysql":
         target = replace(target, listed=_loaded_columns(step))
@@ -310,21 +313,16 @@ def _sources(step: Step, script: Script) -> Iterator[list[str]]:
 
 
 def _written_table(step: Step, script: Script) -> str | None:
-    depth = 0
     defines = step[0].word in ("CREATE", "ALTER", "TRUNCATE")
-    for index, token in enumerate(step):
-        depth += (token.word == "(") - (token.word == ")")
+    for index, word in outermost(step):
         before, after = at(step, index - 1).word, at(step, index + 1).word
-        if depth == 0 and (
-            (token.word in ("TABLE", "VIEW") and (defines or before == "OVERWRITE"))
-            or (token.word == "INTO" and step[0].word != "SELECT")
-            or (token.word == "FROM" and before == "DELETE")
-            or (token.word == "UPDATE" and before != "FOR" and after != "SET")
+        if (
+            (word in ("TABLE", "VIEW") and (defines or before == "OVERWRITE"))
+            or (word == "INTO" and step[0].word != "SELECT")
+            or (word == "FROM" and before == "DELETE")
+            or (word == "UPDATE" and before != "FOR" and after != "SET")
         ):
-            while at(step, index + 1).word in ("IF", "NOT", "EXISTS", "TABLE", "ONLY"):
-                index += 1
-            parts, _ = _name_at(step, index + 1, script)
-            return script.names.qualified(parts) if parts else None
+            return _optional_table(step, index + 1, script)
     return None
 
 

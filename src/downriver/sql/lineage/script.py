@@ -198,7 +198,7 @@ class Script:
         """Give a table as a statement sees it, with itself as the origin of each column."""
         held = self.contents(table)
         if held.is_open and not self.is_canonical:
-            # Later statements show which columns its `*` held: see `result.py`.
+            # Later statements show which columns its `*` held: see `extraction.py`.
             return unknown_relation(table)
         columns = [
             Column(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise, takewhile
 
-from downriver.sql.text.tokens import Kind, Step, at, closing, words
+from downriver.sql.text.tokens import Kind, Step, at, closing, outermost, words
 
 _KINDS = {
     "SELECT": "select",
@@ -115,7 +115,7 @@ def _may_change_columns(alteration: list[str]) -> bool:
 
 def kind_of(step: Step) -> str:
     first = next((token.word for token in step if token.word != "("), "")
-    outer = _outer_words(step)
+    outer = [word for _, word in outermost(step)]
     if first in ("WITH", "FROM"):
         verbs = ("INSERT", "UPDATE", "DELETE", "MERGE", *("SELECT",) * (first == "WITH"))
         first = next((word for word in outer if word in verbs), "SELECT")
@@ -131,12 +131,3 @@ def kind_of(step: Step) -> str:
 def main_kind(kinds: Iterable[str]) -> str:
     """Give the kind of the last statement among those that do the most."""
     return max(reversed([*kinds]), key=lambda kind: _WEIGHTS.get(kind, 4), default="other")
-
-
-def _outer_words(step: Step) -> list[str]:
-    outer, depth = [], 0
-    for token in step:
-        depth += (token.word == "(") - (token.word == ")")
-        if depth <= 0:
-            outer.append(token.word)
-    return outer

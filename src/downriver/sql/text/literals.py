@@ -59,6 +59,9 @@ _CLAUSES = words(
     LIMIT MERGE OFFSET ON ORDER OUTPUT QUALIFY RETURNING SELECT SORT UNION UPDATE USING WHERE
     WINDOW"""
 )
+_NOTED_WORDS = _CLAUSES | words("CASE END IDENTIFIED PASSWORD SET VALUE VALUES WHEN")
+_NOTED_SYMBOLS = words("( ) [ ] { } ,")
+_BEFORE_A_PASSWORD = words("BY PASSWORD REPLACE")
 _MODIFYING = words("INSERT MERGE UPDATE UPSERT")
 _BEFORE_ROWS = frozenset(["", "FROM", "INSERT", "UNION", "USING"])
 _MAX_ROWS_DEPTH = 5
@@ -85,48 +88,6 @@ def mark_uses(tokens: Sequence[Token], *, is_code: bool = False) -> None:
             _Statement(tokens[start:index], is_code).mark()
             start = index + 1
     _Statement(tokens[start:], is_code).mark()
-
-
-def _collapse_rows(tokens: Sequence[Token], starts: Iterable[int]) -> None:
-    """In the row lists at `starts`, drop each row that is an earlier one with other values."""
-    end = 0
-    for start in starts:
-        if start >= end:
-            end = _collapse_list(tokens, start)
-
-
-def _collapse_list(tokens: Sequence[Token], start: int) -> int:
-    seen: set[tuple[str, ...]] = set()
-    while at(tokens, opening := start + (at(tokens, start).word == "ROW")).word == "(":
-        end = closing(tokens, opening)
-        row = tokens[opening : end + 1]
-        _mark_constants(row)
-        pattern = tuple(_pattern(token) for token in row if not token.dropped)
-        truncated = end == len(tokens)
-        if pattern in seen or (seen and truncated):
-            for token in tokens[start - 1 : end + 1]:
-                token.dropped = True
-        seen.add(pattern)
-        if at(tokens, end + 1).word != ",":
-            return end
-        start = end + 2
-    return start
-
-
-def _mark_constants(row: Sequence[Token]) -> None:
-    """Mark signs, NULLs and truth values, which are as much the row's data as its literals."""
-    for index, token in enumerate(row):
-        if token.word in _CONSTANTS and row[index - 1].word in _BEFORE_A_CELL:
-            token.use = Use.WRITTEN
-        elif token.word in ("-", "+") and not ends_operand(row[index - 1]):
-            number = at(row, index + 1)
-            if number.kind is Kind.NUMBER:
-                token.use, number.dropped = Use.WRITTEN, True
-
-
-def _pattern(token: Token) -> str:
-    is_value = token.kind in VALUES or token.use is Use.WRITTEN or token.word == "DEFAULT"
-    return "" if is_value else token.word or token.text
 
 
 @dataclass(slots=True)
@@ -162,13 +123,17 @@ class _Statement:
         self.row_lists: list[int] = []
 
     def mark(self) -> None:
+        before = ""
         for index, token in enumerate(self.tokens):
-            if token.kind in VALUES:
-                token.use = self._use(index)
-            elif token.kind is Kind.SYMBOL:
+            if token.word in _NOTED_SYMBOLS:
                 self._pass_symbol(index)
-            elif token.kind in NAMES:
+            elif token.kind in VALUES:
+                token.use = self._use(index)
+            elif (
+                token.word in _NOTED_WORDS or before in _BEFORE_A_PASSWORD
+            ) and token.kind in NAMES:
                 self._pass_word(index)
+            before = token.word
         _collapse_rows(self.tokens, self.row_lists)
         self._mark_unquoted_setting()
 
@@ -350,7 +315,7 @@ class _Statement:
         )
 
     def _mark_unquoted_setting(self) -> None:
-        """Mark the value of Spark's and Hive's `SET some.secret.key = value`, which has no quotes."""
+        """Mark the value of Spark's `SET some.secret.key = value`, which has no quotes."""
         if self.verb != "SET" or "=" not in self.words:
             return
         equals = next(index for index, token in enumerate(self.tokens) if token.word == "=")
@@ -358,3 +323,45 @@ class _Statement:
         if "." in name and is_secret_name(name):
             for position, token in enumerate(self.tokens[equals + 1 :]):
                 token.use, token.dropped = Use.SECRET, position > 0
+
+
+def _collapse_rows(tokens: Sequence[Token], starts: Iterable[int]) -> None:
+    """In the row lists at `starts`, drop each row that is an earlier one with other values."""
+    end = 0
+    for start in starts:
+        if start >= end:
+            end = _collapse_list(tokens, start)
+
+
+def _collapse_list(tokens: Sequence[Token], start: int) -> int:
+    seen: set[tuple[str, ...]] = set()
+    while at(tokens, opening := start + (at(tokens, start).word == "ROW")).word == "(":
+        end = closing(tokens, opening)
+        row = tokens[opening : end + 1]
+        _mark_constants(row)
+        pattern = tuple(_pattern(token) for token in row if not token.dropped)
+        truncated = end == len(tokens)
+        if pattern in seen or (seen and truncated):
+            for token in tokens[start - 1 : end + 1]:
+                token.dropped = True
+        seen.add(pattern)
+        if at(tokens, end + 1).word != ",":
+            return end
+        start = end + 2
+    return start
+
+
+def _mark_constants(row: Sequence[Token]) -> None:
+    """Mark signs, NULLs and truth values, which are as much the row's data as its literals."""
+    for index, token in enumerate(row):
+        if token.word in _CONSTANTS and row[index - 1].word in _BEFORE_A_CELL:
+            token.use = Use.WRITTEN
+        elif token.word in ("-", "+") and not ends_operand(row[index - 1]):
+            number = at(row, index + 1)
+            if number.kind is Kind.NUMBER:
+                token.use, number.dropped = Use.WRITTEN, True
+
+
+def _pattern(token: Token) -> str:
+    is_value = token.kind in VALUES or token.use is Use.WRITTEN or token.word == "DEFAULT"
+    return "" if is_value else token.word or token.text

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from downriver.redaction import without_secrets
@@ -99,6 +100,7 @@ def _pieces(tokens: list[Token], is_code: bool) -> tuple[str | int, ...]:
     return (*pieces, "".join(fixed))
 
 
+@lru_cache(maxsize=1024)
 def _quoted_name(name: str, may_be_text: bool) -> str:
     """Redact a quoted name, which SQLite reads as a text if no column has it."""
     if name[:1] not in ('"', "`", "["):
@@ -126,6 +128,9 @@ def _conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
     """Give each literal and bind with the words around it, such as `lower ( email ) = ?`."""
     subject = ""
     for opener, part in _parts(tokens):
+        values = [token for token in part if token.kind in VALUES]
+        if not values and opener != "CASE":
+            continue
         text = _rendered(part)
         if opener == "CASE":
             subject = f"{text} =" if part else ""
@@ -135,7 +140,7 @@ def _conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
             text = f"{opener} {text}"
         if _has_number_in_groups(part):
             text = "card = ?"
-        yield from ((token, text) for token in part if token.kind in VALUES)
+        yield from ((token, text) for token in values)
 
 
 def _has_number_in_groups(part: Sequence[Token]) -> bool:

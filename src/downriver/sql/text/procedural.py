@@ -9,7 +9,17 @@ from downriver.sql.text.lexer import unquote
 from downriver.sql.text.literals import MAX_BODY_DEPTH, mark_uses
 from downriver.sql.text.splitting import defines_routine, script_tokens, statements
 from downriver.sql.text.templates import after_macros, first_branches
-from downriver.sql.text.tokens import Kind, Step, Token, Use, at, closing, without_comments, words
+from downriver.sql.text.tokens import (
+    Kind,
+    Step,
+    Token,
+    Use,
+    at,
+    closing,
+    position_of,
+    without_comments,
+    words,
+)
 
 VERBS = words(
     """ALTER CALL COPY CREATE DELETE DROP EXEC EXECUTE INSERT MERGE REFRESH SELECT TRUNCATE UNLOAD
@@ -82,7 +92,7 @@ def _without_control_flow(piece: Step) -> Iterator[Step]:
         elif word in _ENDING_A_HEADER:
             in_header = False
         elif word in VERBS and not in_header:
-            end = next((i for i in range(index, len(piece)) if piece[i].word == "LOOP"), len(piece))
+            end = position_of(piece, "LOOP", start=index)
             yield piece[index:end]
             index = end
         index += 1

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from downriver.sql.dialects import TSQL_FAMILY
-from downriver.sql.text.tokens import NAMES, Kind, Step, at, closing, words
+from downriver.sql.text.tokens import NAMES, Kind, Step, at, closing, outermost, position_of, words
 
 Edits = Iterator[tuple[int, str]]
 
@@ -58,14 +58,11 @@ def output_table(step: Step) -> range:
     """Find the `INTO table (columns)` of T-SQL's OUTPUT clause."""
     if step[0].word not in _MODIFYING and step[0].word != "WITH":
         return range(0)
-    index, has_output = 0, False
-    while index < len(step):
-        word = step[index].word
+    has_output = False
+    for index, word in outermost(step):
         if word == "INTO" and has_output:
-            ends = (end for end in range(index, len(step)) if step[end].word in _AFTER_OUTPUT)
-            return range(index, next(ends, len(step)))
+            return range(index, position_of(step, *_AFTER_OUTPUT, start=index))
         has_output = word == "OUTPUT" or (has_output and word not in _AFTER_OUTPUT)
-        index = closing(step, index) + 1 if word == "(" else index + 1
     return range(0)
 
 
@@ -133,17 +130,15 @@ def _transact(step: Step, index: int) -> Edits:
 
 def _storage_options(step: Step) -> list[int]:
     """Find all of a CREATE TABLE or VIEW but its name, its column list and its query."""
-    kind = next((i for i, token in enumerate(step[:40]) if token.word in ("TABLE", "VIEW")), None)
-    if step[0].word != "CREATE" or kind is None:
+    kind = position_of(step, "TABLE", "VIEW")
+    if step[0].word != "CREATE" or kind >= min(len(step), 40):
         return []
     start = kind + 1 + 3 * (at(step, kind + 1).word == "IF")
     while at(step, start + 1).word in (".", "-") or _is_glued(step, start + 1):
         start += 1 if _is_glued(step, start + 1) else 2
     has_columns = at(step, start + 1).word == "("
     start = closing(step, start + 1) + 1 if has_columns else start + 1
-    end = start
-    while end < len(step) and not _starts_query(step, end):
-        end = closing(step, end) + 1 if step[end].word == "(" else end + 1
+    end = next((i for i, _ in outermost(step, start) if _starts_query(step, i)), len(step))
     if end >= len(step) and not has_columns:
         return []
     modifiers = [index for index in range(1, kind) if step[index].word not in _MODIFIERS]
@@ -180,9 +175,9 @@ def _file_options(step: Step) -> range:
 
 def _copy_options(step: Step) -> range:
     """Find all that follows the file of a COPY."""
-    index = 1 if step[0].word == "COPY" else len(step)
-    while index < len(step) and step[index].word not in ("FROM", "TO"):
-        index = closing(step, index) + 1 if step[index].word == "(" else index + 1
+    if step[0].word != "COPY":
+        return range(0)
+    index = next((i for i, word in outermost(step) if word in ("FROM", "TO")), len(step))
     file = at(step, index + 1)
     is_one_token = file.kind is Kind.STRING or file.word in ("STDIN", "STDOUT")
     return range(index + 2, len(step)) if is_one_token else range(0)

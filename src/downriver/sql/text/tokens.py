@@ -1,7 +1,7 @@
 """Cut SQL into tokens that remember their layout, so that it can be edited and put back."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cache
@@ -126,6 +126,18 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
         if depth == 0:
             return index
     return len(tokens)
+
+
+def outermost(tokens: Sequence[Token], start: int = 0) -> Iterator[tuple[int, str]]:
+    """Give the position and word of each token from `start` on that no parentheses hold."""
+    while start < len(tokens):
+        yield start, tokens[start].word
+        start = 1 + (closing(tokens, start) if tokens[start].word == "(" else start)
+
+
+def position_of(tokens: Sequence[Token], *wanted: str, start: int = 0) -> int:
+    """Find the first of these words from `start` on: past the end if there is none."""
+    return next((i for i in range(start, len(tokens)) if tokens[i].word in wanted), len(tokens))
 
 
 def ends_operand(token: Token) -> bool:
