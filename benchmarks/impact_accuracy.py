@@ -18,8 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from impact_data import catalog_of, histories_of, labelled_changes, lines_of, pipelines_in
 
-from downriver.impact.models import files
-from downriver.impact.models.files import write_model
+from downriver.impact.ensemble import write_model
 from downriver.impact.training.history import describe_history
 from downriver.impact.training.trainer import Pretraining
 from downriver.impact.training.validation import scores_of
@@ -29,12 +28,12 @@ HIDING = {"as it is": None, "lineage hidden": 1}
 
 @contextmanager
 def shipping(model, scratch):
-    real, files.SHIPPED = files.SHIPPED, scratch / "shipped.npz"
-    files.SHIPPED.write_bytes(write_model(model))
-    files.shipped_model.cache_clear()
+    real, ensemble.SHIPPED = ensemble.SHIPPED, scratch / "shipped.npz"
+    ensemble.SHIPPED.write_bytes(write_model(model))
+    ensemble.shipped_model.cache_clear()
     yield
-    files.SHIPPED = real
-    files.shipped_model.cache_clear()
+    ensemble.SHIPPED = real
+    ensemble.shipped_model.cache_clear()
 
 
 def answers(catalog, changes):
@@ -72,10 +71,10 @@ def leave_out(folder, models, scratch, together, apart):
         with shipping(models["combined"], scratch), catalog_of(folder, seed) as catalog:
             unseen = list(answers(catalog, later))
             together[variant] += [*answers(catalog, past), *unseen]
-            with catalog._graph() as graph:
-                history, _ = describe_history(graph.connection, labelled_changes(folder))
+            with catalog._reading() as connection:
+                history, _ = describe_history(connection, labelled_changes(folder))
             for name, model in models.items():
-                said = history.by_pair(model.probabilities(history.cases))
+                said = history.by_pair(model.probabilities(history.samples))
                 apart[variant, name].append((history.pairs["affected"], said))
             together[f"{variant}, second half, untrained"] += unseen
             print(f"{folder.name}, {variant}: {catalog.train(scratch / 'past.jsonl').verdict}")

@@ -57,7 +57,7 @@ def histories_of(folder):
     for hiding_seed in (None, 0):
         with (
             catalog_of(folder, hiding_seed, schemas_too=True) as catalog,
-            catalog._graph() as graph,
+            catalog._reading() as connection,
         ):
-            found.append(describe_history(graph.connection, labelled_changes(folder))[0])
+            found.append(describe_history(connection, labelled_changes(folder))[0])
     return found

@@ -12,7 +12,7 @@ from pathlib import Path
 from impact_data import histories_of, pipelines_in
 
 from downriver.cli.training import show_evaluation
-from downriver.impact.models.files import SHIPPED, write_model
+from downriver.impact.ensemble import SHIPPED, write_model
 from downriver.impact.training.trainer import Pretraining
 
 

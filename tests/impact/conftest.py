@@ -16,5 +16,5 @@ def history(tmp_path_factory):
     """The warehouse's past changes, as numbers."""
     with downriver.open(tmp_path_factory.mktemp("history")) as catalog:
         build_warehouse(catalog)
-        with catalog._graph() as graph:
-            return describe_history(graph.connection, labelled_changes())[0]
+        with catalog._reading() as connection:
+            return describe_history(connection, labelled_changes())[0]

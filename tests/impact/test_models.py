@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_info
 
-from downriver.impact.models import files, network
-from downriver.impact.models.ensemble import Model, logistic
-from downriver.impact.models.files import UnusableModelError, read_model, write_model
+from downriver.impact import ensemble
+from downriver.impact.ensemble import Model, UnusableModelError, logistic, read_model, write_model
 from downriver.impact.track_record import with_running_record
 from downriver.impact.training import network_learner
 from downriver.impact.training.learners import (
@@ -29,23 +28,23 @@ LEARNERS = learners(gnn=True)[0]
 
 
 @pytest.fixture(scope="module")
-def cases(history):
+def samples(history):
     everything = np.ones(len(history.changes), bool)
-    return with_running_record(history.cases, everything, everything)
+    return with_running_record(history.samples, everything, everything)
 
 
 @pytest.fixture(scope="module")
-def saved_forest(cases):
-    return write_model(Model(((1.0, fit_forest(cases, 3)),)))
+def saved_forest(samples):
+    return write_model(Model(((1.0, fit_forest(samples, 3)),)))
 
 
 @pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
-def test_each_model_beats_the_rules_and_survives_being_saved(learner, cases):
-    model = Model(((1.0, learner.fit(cases, learner.settings[-1])),))
-    said, rules = model.log_odds(cases), files.RULES_ALONE.log_odds(cases)
-    labels = cases.labels[cases.learnable]
-    assert log_loss(said[cases.learnable], labels) < log_loss(rules[cases.learnable], labels)
-    assert np.array_equal(read_model(write_model(model)).log_odds(cases), said)
+def test_each_model_beats_the_rules_and_survives_being_saved(learner, samples):
+    model = Model(((1.0, learner.fit(samples, learner.settings[-1])),))
+    said, rules = model.log_odds(samples), ensemble.RULES_ALONE.log_odds(samples)
+    labels = samples.labels[samples.learnable]
+    assert log_loss(said[samples.learnable], labels) < log_loss(rules[samples.learnable], labels)
+    assert np.array_equal(read_model(write_model(model)).log_odds(samples), said)
 
 
 def test_plain_trees_agree_with_scikit_learn():
@@ -62,7 +61,7 @@ def test_plain_trees_agree_with_scikit_learn():
     )
 
 
-def test_boosting_keeps_to_one_thread(cases, monkeypatch):
+def test_boosting_keeps_to_one_thread(samples, monkeypatch):
     fit, threads = HistGradientBoostingClassifier.fit, set()
 
     def watched(*arguments):
@@ -70,32 +69,33 @@ def test_boosting_keeps_to_one_thread(cases, monkeypatch):
         return fit(*arguments)
 
     monkeypatch.setattr(HistGradientBoostingClassifier, "fit", watched)
-    fit_boosting(cases, 2)
+    fit_boosting(samples, 2)
     assert threads == {1}
 
 
 @pytest.fixture(scope="module")
-def trained_network(cases):
-    return network_learner.fit_network(cases, 5)
+def trained_network(samples):
+    return network_learner.fit_network(samples, 5)
 
 
-def test_numpy_runs_the_network_as_jax_does(trained_network, cases):
+def test_numpy_runs_the_network_as_jax_does(trained_network, samples):
     weights = trained_network.arrays
-    inputs = network.inputs_of(cases, weights)
-    in_jax = np.asarray(network.embed(weights, inputs, network_learner.JAX))
-    assert in_jax.shape == (len(cases.nodes), network_learner.WIDTH)
-    assert network.embed(weights, inputs, network.NUMPY) == pytest.approx(in_jax, abs=1e-4)
+    inputs = ensemble.inputs_of(samples, weights)
+    in_jax = np.asarray(ensemble.embed(weights, inputs, network_learner.JAX))
+    assert in_jax.shape == (len(samples.nodes), network_learner.WIDTH)
+    assert ensemble.embed(weights, inputs, ensemble.NUMPY) == pytest.approx(in_jax, abs=1e-4)
 
 
-def test_what_is_on_an_edge_reaches_what_is_downstream_of_it_alone(trained_network, cases):
-    first = cases.where(cases.change == 0)
+def test_what_is_on_an_edge_reaches_what_is_downstream_of_it_alone(trained_network, samples):
+    first = samples.where(samples.change == 0)
     weights = trained_network.arrays
-    inputs = network.inputs_of(first, weights)
+    inputs = ensemble.inputs_of(first, weights)
 
     def moved_by(edge):
         edges = inputs.edges + (np.arange(len(inputs.edges)) == edge)[:, None]
         embeddings = (
-            network.embed(weights, i, network.NUMPY) for i in (inputs, inputs._replace(edges=edges))
+            ensemble.embed(weights, i, ensemble.NUMPY)
+            for i in (inputs, inputs._replace(edges=edges))
         )
         return np.flatnonzero(~np.isclose(*embeddings).all(axis=1)).tolist()
 
@@ -161,17 +161,17 @@ def test_arrays_that_do_not_fit_are_refused(saved_forest, name, spoil, words):
 
 
 def test_no_dataset_is_likelier_than_its_inputs(history):
-    model = replace(files.RULES_ALONE, bias=-6.0)
-    cases = replace(history.cases, odds=np.linspace(1, 0.1, len(history.cases.odds))[::-1])
-    likely = model.probabilities(cases)
-    assert (likely[cases.receivers] <= likely[cases.senders]).all()
+    model = replace(ensemble.RULES_ALONE, bias=-6.0)
+    samples = replace(history.samples, odds=np.linspace(1, 0.1, len(history.samples.odds))[::-1])
+    likely = model.probabilities(samples)
+    assert (likely[samples.receivers] <= likely[samples.senders]).all()
 
 
 def test_a_damaged_shipped_model_leaves_the_rules(warehouse, tmp_path, monkeypatch, request):
-    (tmp_path / "shipped.npz").write_bytes(files.SHIPPED.read_bytes()[:1000])
-    monkeypatch.setattr(files, "SHIPPED", tmp_path / "shipped.npz")
-    files.shipped_model.cache_clear()
-    request.addfinalizer(files.shipped_model.cache_clear)
+    (tmp_path / "shipped.npz").write_bytes(ensemble.SHIPPED.read_bytes()[:1000])
+    monkeypatch.setattr(ensemble, "SHIPPED", tmp_path / "shipped.npz")
+    ensemble.shipped_model.cache_clear()
+    request.addfinalizer(ensemble.shipped_model.cache_clear)
     impact = warehouse.impact({"kind": "nulls", "dataset": "loans", "column": "fee"})
     assert "The shipped model is damaged" in impact.notes[0]
     assert {a.name: a.probability for a in impact.assets}["loans_scores"] == 0.75

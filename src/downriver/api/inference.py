@@ -14,7 +14,7 @@ from downriver.model.access import ActionKind
 from downriver.model.inference import DEFAULT_SAMPLE_ROWS, Findings, Flow, Inference, Verdict
 from downriver.model.reports import Progress
 from downriver.projection.projector import catch_up
-from downriver.sources.base import Stream
+from downriver.sources.dispatch import Stream
 from downriver.sources.inferences import End, Look, events_of, place_of, with_storable_names
 from downriver.sources.intake import Intake
 from downriver.store.access import record_action
@@ -35,7 +35,7 @@ class InferenceMethods(OpenStore):
         engine: str = "duckdb",
         progress: Progress | None = None,
     ) -> Inference:
-        """Keys, lineage and redundancy among databases, each a URL, a file or a folder.
+        """Find keys, lineage and redundancy among databases, each a URL, a file or a folder.
 
         What is found joins the graph, and `inferred` reads it back. With the `engine`
         "spark", files are scanned by the active Spark session, or by one that is started.
@@ -54,13 +54,12 @@ class InferenceMethods(OpenStore):
         )
         found = with_storable_names(found)
         places = {name: place_of(source) for name, source in sources.items()}
-        look = Look(found, places, datetime.now(UTC), is_whole=not (include or exclude))
+        run = Look(found, places, datetime.now(UTC), is_whole=not (include or exclude))
         with self._graph() as graph:
-            events = list(events_of(look, _standing(graph)))
-        intake = Intake(
-            self._store, Scrubber(self._store.hasher(self._settings.literal_key)), lambda _: None
-        )
-        intake.take([Stream(look.label, iter(events))])
+            events = list(events_of(run, _earlier_flows(graph)))
+        scrubber = Scrubber(self._store.hasher(self._settings.literal_key))
+        intake = Intake(self._store, scrubber, lambda _: None)
+        intake.take([Stream(run.label, iter(events))])
         catch_up(self._store, progress)
         with self._graph() as graph:
             flows = current_flows(graph, sources)
@@ -69,14 +68,14 @@ class InferenceMethods(OpenStore):
         return replace(found, redundancy=redundancy, problems=problems)
 
     def inferred(self, *databases: str) -> Findings:
-        """What `infer` last found among these databases, or among all. It reads none of them."""
+        """Give what `infer` last found among these databases, or among all. It reads none."""
         with self._graph() as graph:
             return read_findings(graph, databases)
 
     def confirm_flow(
         self, source: str, target: str, *, columns: Columns = None, by: str | None = None
     ) -> Flow:
-        """Vouch for an inferred edge, and for its direction. Later runs do not withdraw it."""
+        """Confirm an inferred edge and its direction. Later runs do not withdraw it."""
         return self._review(source, target, columns, Verdict.CONFIRMED, by)
 
     def reject_flow(
@@ -104,10 +103,8 @@ class InferenceMethods(OpenStore):
         return flow
 
 
-def _standing(graph: LineageGraph) -> Iterator[tuple[End, End]]:
-    for claim in (flow.claim for flow in graph.inferred() if not flow.claim.withdrawn):
-        source_place, target_place = claim.places
-        yield (
-            End(claim.ends.source, claim.found.source, source_place),
-            End(claim.ends.target, claim.found.target, target_place),
-        )
+def _earlier_flows(graph: LineageGraph) -> Iterator[tuple[End, End]]:
+    for flow in graph.inferred():
+        if not flow.withdrawn:
+            source = End(flow.ends.source, flow.found.source, flow.places[0])
+            yield source, End(flow.ends.target, flow.found.target, flow.places[1])

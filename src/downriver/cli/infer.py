@@ -1,48 +1,69 @@
-"""The `infer` command."""
+"""The `infer` and `inferred` commands."""
 
 import re
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
+from downriver.api.catalog import Catalog, open_catalog
 from downriver.cli.options import AsJson, Store, hand_down
-from downriver.cli.terminal import counted, heading, lines, percent, plain, show, table
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    counted,
+    heading,
+    lines,
+    percent,
+    plain,
+    print_json,
+    progress_bar,
+    show,
+    table,
+    warn_of,
+)
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_list, format_metric
 from downriver.model.inference import (
+    DEFAULT_SAMPLE_ROWS,
     Drift,
     Findings,
     Flow,
     FlowColumn,
     Redundancy,
     RemovalCandidate,
+    ReplicaGroup,
 )
 
-# MERGED cli.infer
-
 NAMED_SOURCE = re.compile(r"([\w-]+)=(.+)", re.DOTALL)
+SOURCE_HELP = "A database's URL or file, or a folder of Parquet or CSV files, under a name."
 Patterns = list[str] | None
+app = Typer(rich_markup_mode=None)
+Databases = Annotated[
+    list[str] | None, Argument(metavar="DATABASE", help="Only what was found among these.")
+]
+Source = Annotated[str, Argument(metavar="FROM", help="The table that the data comes from.")]
+Target = Annotated[str, Argument(metavar="TO", help="The table that it goes to.")]
+Columns = Annotated[
+    tuple[str, str] | None, Option(metavar="FROM TO", help="Only the edge between these columns.")
+]
+MAX_COLUMNS = 20
+MAX_FLOWS = 25
+MAX_OF_THE_REST = 5
+NOTHING_YET = "Nothing has been inferred yet. Try `downriver infer NAME=SOURCE...`."
 
 
 def infer(
-    sources: Annotated[
-        list[str],
-        Argument(
-            metavar="NAME=SOURCE",
-            help="A database's URL or file, or a folder of Parquet or CSV files, under a name.",
-        ),
-    ],
+    sources: Annotated[list[str], Argument(metavar="NAME=SOURCE", help=SOURCE_HELP)],
     ordered: Annotated[
         bool, Option("--ordered", help="Data flows from earlier databases to later, or within one.")
     ] = False,
     include: Annotated[
         Patterns, Option(metavar="PATTERN", help="Read only these tables, such as 'crm.cust*'.")
     ] = None,
-    exclude: Annotated[Patterns, Option(metavar="PATTERN", help="Pass over these tables.")] = None,
+    exclude: Annotated[Patterns, Option(metavar="PATTERN", help="Skip these tables.")] = None,
     sample_rows: Annotated[
         int | None, Option(metavar="N", help="Read about this many rows of a larger table.")
     ] = None,
@@ -53,10 +74,6 @@ def infer(
     as_json: AsJson = False,
 ) -> None:
     """Find keys, lineage and redundancy from data alone."""
-    from downriver.api.catalog import open_catalog
-    from downriver.cli.terminal import print_json, progress_bar, warn_of
-    from downriver.model.inference import DEFAULT_SAMPLE_ROWS
-
     named = _named(sources)
     with open_catalog(store) as catalog:
         with progress_bar() as progress:
@@ -80,7 +97,7 @@ def infer(
 
 
 def _named(arguments: list[str]) -> dict[str, str]:
-    """An error quotes no source, since it may hold a password."""
+    """Parse the sources. An error quotes none, since it may hold a password."""
     named: dict[str, str] = {}
     for number, argument in enumerate(arguments, 1):
         if not (parts := NAMED_SOURCE.fullmatch(argument)):
@@ -91,35 +108,12 @@ def _named(arguments: list[str]) -> dict[str, str]:
     return named
 
 
-# MERGED cli.inferred
-# The `inferred` command and its subcommands.
-
-if TYPE_CHECKING:
-    from downriver.api.catalog import Catalog
-    from downriver.model.inference import Findings, Flow
-
-app = Typer(rich_markup_mode=None)
-
-Databases = Annotated[
-    list[str] | None,
-    Argument(metavar="DATABASE", help="Only what was found among these databases."),
-]
-Source = Annotated[str, Argument(metavar="FROM", help="The table that the data comes from.")]
-Target = Annotated[str, Argument(metavar="TO", help="The table that it goes to.")]
-Columns = Annotated[
-    tuple[str, str] | None, Option(metavar="FROM TO", help="Only the edge between these columns.")
-]
-
-
 @app.callback(invoke_without_command=True)
 def inferred(context: Context, store: Store = None, as_json: AsJson = False) -> None:
     """Review what `infer` found, without running it again."""
-    if hand_down(context, store=store, as_json=as_json):
-        return
-    from downriver.cli.terminal import print_json
-
-    found = _findings(store, None)
-    print_json(found) if as_json else show_summary(found)
+    if not hand_down(context, store=store, as_json=as_json):
+        found = _findings(store, None)
+        print_json(found) if as_json else show_summary(found)
 
 
 @app.command()
@@ -133,8 +127,6 @@ def flows(
     as_json: AsJson = False,
 ) -> None:
     """List which tables come from which, and how."""
-    from downriver.cli.terminal import print_json
-
     found = [f for f in _findings(store, databases).flows if f.unexplained or not unexplained]
     print_json({"flows": found}) if as_json else show_flows(found, columns=columns)
 
@@ -142,8 +134,6 @@ def flows(
 @app.command()
 def keys(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
     """List primary and foreign keys."""
-    from downriver.cli.terminal import print_json
-
     found = _findings(store, databases)
     listed = {"primary_keys": found.primary_keys, "foreign_keys": found.foreign_keys}
     print_json(listed) if as_json else show_keys(found)
@@ -152,140 +142,82 @@ def keys(databases: Databases = None, store: Store = None, as_json: AsJson = Fal
 @app.command()
 def redundancy(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
     """Show what is held twice, what has drifted, and what could go."""
-    from downriver.cli.terminal import print_json
-
     found = _findings(store, databases).redundancy
     print_json(found) if as_json else show_redundancy(found)
 
 
-@app.command()
-def confirm(
-    source: Source,
-    target: Target,
-    columns: Columns = None,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
-    """Vouch for an edge and its direction, so that it stays."""
-    _review(lambda catalog: catalog.confirm_flow(source, target, columns=columns), store, as_json)
+def _add_review(name: str, review: Callable[..., Flow], description: str) -> None:
+    @app.command(name, help=description)
+    def command(
+        source: Source,
+        target: Target,
+        columns: Columns = None,
+        store: Store = None,
+        as_json: AsJson = False,
+    ) -> None:
+        with existing_catalog(store, must_exist=True) as catalog:
+            flow = review(catalog, source, target, columns=columns)
+        print_json(flow) if as_json else show_flows([flow], columns=True)
 
 
-@app.command()
-def reject(
-    source: Source,
-    target: Target,
-    columns: Columns = None,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
-    """Take an edge out of the graph, and keep it out."""
-    _review(lambda catalog: catalog.reject_flow(source, target, columns=columns), store, as_json)
+_add_review("confirm", Catalog.confirm_flow, "Confirm an edge and its direction, so that it stays.")
+_add_review("reject", Catalog.reject_flow, "Take an edge out of the graph, and keep it out.")
+_add_review("restore", Catalog.restore_flow, "Undo a confirmation or a rejection.")
 
 
-@app.command()
-def restore(
-    source: Source,
-    target: Target,
-    columns: Columns = None,
-    store: Store = None,
-    as_json: AsJson = False,
-) -> None:
-    """Undo a confirmation or a rejection."""
-    _review(lambda catalog: catalog.restore_flow(source, target, columns=columns), store, as_json)
-
-
-def _findings(store: str | None, databases: list[str] | None) -> "Findings":
-    from downriver.cli.stores import existing_catalog
-
+def _findings(store: str | None, databases: list[str] | None) -> Findings:
     with existing_catalog(store) as catalog:
         return catalog.inferred(*databases or ())
 
 
-def _review(decide: Callable[["Catalog"], "Flow"], store: str | None, as_json: bool) -> None:
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
-    with existing_catalog(store, must_exist=True) as catalog:
-        flow = decide(catalog)
-    print_json(flow) if as_json else show_flows([flow], columns=True)
-
-
-# MERGED cli.views.redundancy
-
-MAX_COLUMNS = 20
-
-
-def total_line(found: Redundancy) -> Text:
-    said = f"None of the {_size(found.total_bytes)} repeats another table."
+def _total_line(found: Redundancy) -> Text:
+    text = f"None of the {_size(found.total_bytes)} repeats another table."
     if found.redundant_bytes:
-        said = (
+        text = (
             f"{_size(found.redundant_bytes)} of {_size(found.total_bytes)} "
             f"({percent(found.redundant_bytes / found.total_bytes)}) repeats other tables, "
             f"with {counted(found.redundant_rows, 'whole row')}."
         )
     if found.sampled:
-        said += (
-            f" Counts and matches are estimates from a sample of {format_list(found.sampled, 3)}."
-        )
-    return plain(said)
+        sampled = format_list(found.sampled, 3)
+        text += f" Counts and matches are estimates from a sample of {sampled}."
+    return plain(text)
 
 
 def show_redundancy(found: Redundancy) -> None:
-    show(total_line(found))
-    _section(
-        "Between databases",
-        ["from", "to", "tables>", "columns>", "repeated>", "of the target>"],
-        [
-            (d.source, d.target, d.tables, d.columns, _size(d.redundant_bytes), percent(d.share))
-            for d in found.databases
-        ],
-    )
-    _section(
-        "Replicas",
-        ["original", "copies", "rows>", "repeated>"],
-        [
-            (
-                f"{group.original}{'' if group.certain else ' (perhaps)'}",
-                format_list([name for name in group.tables if name != group.original]),
-                f"{group.redundant_rows:,}",
-                _size(group.redundant_bytes),
-            )
-            for group in found.groups
-        ],
-    )
-    _section(
-        "Tables",
-        ["table", "times held>", "copied>", "derivable>", "repeated>"],
-        [
-            (
-                t.table,
-                f"{t.degree:.1f}",
-                percent(t.copied),
-                percent(t.derivable),
-                _size(t.redundant_bytes),
-            )
-            for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table))
-        ],
-    )
-    _section(
-        "Columns",
-        ["original", "times held>", "also in"],
-        [
-            (column.column, f"{column.degree:.1f}", format_list(column.copies, 2))
-            for column in sorted(found.columns, key=lambda c: (-c.degree, c.column))
-        ],
-        MAX_COLUMNS,
-    )
-    show_drift(found)
-    show_candidates(found)
+    show(_total_line(found))
+    rows: list[Sequence[object]] = [
+        (d.source, d.target, d.tables, d.columns, _size(d.redundant_bytes), percent(d.share))
+        for d in found.databases
+    ]
+    headers = ["from", "to", "tables>", "columns>", "repeated>", "of the target>"]
+    _section("Between databases", headers, rows)
+    _section("Replicas", ["original", "copies", "rows>", "repeated>"], [*map(_group, found.groups)])
+    rows = [
+        (
+            t.table,
+            f"{t.degree:.1f}",
+            *map(percent, (t.copied, t.derivable)),
+            _size(t.redundant_bytes),
+        )
+        for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table))
+    ]
+    _section("Tables", ["table", "times held>", "copied>", "derivable>", "repeated>"], rows)
+    columns = sorted(found.columns, key=lambda c: (-c.degree, c.column))
+    rows = [(c.column, f"{c.degree:.1f}", format_list(c.copies, 2)) for c in columns]
+    _section("Columns", ["original", "times held>", "also in"], rows, MAX_COLUMNS)
+    _show_drift_and_candidates(found)
 
 
-def show_drift(found: Redundancy, most: int | None = None) -> None:
-    rows = [(drift.table, drift.source, _differences(drift)) for drift in found.drifted]
-    _section("Copies that have drifted", ["copy", "of", "how"], rows, most)
+def _group(group: ReplicaGroup) -> Sequence[str]:
+    original = group.original if group.certain else f"{group.original} (perhaps)"
+    copies = format_list([name for name in group.tables if name != group.original])
+    return original, copies, f"{group.redundant_rows:,}", _size(group.redundant_bytes)
 
 
-def show_candidates(found: Redundancy, most: int | None = None) -> None:
+def _show_drift_and_candidates(found: Redundancy, most: int | None = None) -> None:
+    drifted = [(drift.table, drift.source, _differences(drift)) for drift in found.drifted]
+    _section("Copies that have drifted", ["copy", "of", "how"], drifted, most)
     rows = [(c.table, _size(c.bytes), c.why, _readers(c)) for c in found.removal_candidates]
     _section("Candidates for removal", ["table", "size>", "why", "read by"], rows, most)
     for candidate in found.removal_candidates[:most]:
@@ -325,35 +257,23 @@ def _size(amount: int) -> str:
     return format_metric("bytes", amount)
 
 
-# MERGED cli.views.inferred
-
-MAX_FLOWS = 25
-MAX_OF_THE_REST = 5
-NOTHING_YET = "Nothing has been inferred yet. Try `downriver infer NAME=SOURCE...`."
-
-
 def show_summary(found: Findings) -> None:
     if not found.databases:
         show(NOTHING_YET)
         return
     keyed = sum(map(bool, found.primary_keys.values()))
     unexplained = [flow for flow in found.flows if flow.unexplained]
-    show(
-        plain(
-            f"{counted(len(found.scanned), 'table')} in "
-            f"{format_list([database.name for database in found.databases])}: "
-            f"{counted(keyed, 'primary key')}, {counted(len(found.foreign_keys), 'foreign key')} "
-            f"and {counted(len(found.flows), 'flow')} between tables."
-        ),
-        total_line(found.redundancy),
-    )
+    tables, flows = counted(len(found.scanned), "table"), counted(len(found.flows), "flow")
+    keys = f"{counted(keyed, 'primary key')}, {counted(len(found.foreign_keys), 'foreign key')}"
+    databases = format_list([database.name for database in found.databases])
+    show(plain(f"{tables} in {databases}: {keys} and {flows} between tables."))
+    show(_total_line(found.redundancy))
     if unexplained:
         show(heading(f"{counted(len(unexplained), 'flow')} that no known job explains"))
         show_flows(unexplained[:MAX_FLOWS])
         if len(unexplained) > MAX_FLOWS:
             show(plain(f"and {len(unexplained) - MAX_FLOWS:,} more", "dim"))
-    show_drift(found.redundancy, MAX_OF_THE_REST)
-    show_candidates(found.redundancy, MAX_OF_THE_REST)
+    _show_drift_and_candidates(found.redundancy, MAX_OF_THE_REST)
     show("", plain("More: downriver inferred flows --columns | keys | redundancy", "dim"))
 
 
@@ -362,7 +282,7 @@ def show_flows(flows: Sequence[Flow], *, columns: bool = False) -> None:
         show("No flows.")
     elif columns:
         for flow in flows:
-            _show_in_full(flow)
+            _show_flow(flow)
     else:
         rows = [
             (f.source, _arrow(f), f.target, percent(f.confidence), percent(f.match), _notes(f))
@@ -377,9 +297,7 @@ def show_keys(found: Findings) -> None:
     if not found.databases:
         show(NOTHING_YET)
         return
-    keys = [
-        (name, ", ".join(key) or plain("none", "dim")) for name, key in found.primary_keys.items()
-    ]
+    keys = [(t, ", ".join(key) or plain("none", "dim")) for t, key in found.primary_keys.items()]
     references = [
         (
             f"{key.source} ({', '.join(key.source_columns)})",
@@ -389,15 +307,12 @@ def show_keys(found: Findings) -> None:
         for key in found.foreign_keys
     ]
     show(table(["table", "primary key"], keys), "")
-    show(
-        table(["foreign key", "refers to", "confidence>"], references)
-        if references
-        else "No foreign keys."
-    )
+    headers = ["foreign key", "refers to", "confidence>"]
+    show(table(headers, references) if references else "No foreign keys.")
 
 
-def _show_in_full(flow: Flow) -> None:
-    about = ", ".join(filter(None, [f"{percent(flow.confidence)} confident", _standing(flow)]))
+def _show_flow(flow: Flow) -> None:
+    about = ", ".join(filter(None, [f"{percent(flow.confidence)} confident", _status(flow)]))
     title = plain(f"{flow.source} {_arrow(flow)} {flow.target}", "bold")
     clauses = [
         *(f"JOIN ON {join}" for join in flow.joins),
@@ -414,11 +329,8 @@ def _show_in_full(flow: Flow) -> None:
         *([table(["", "", ""], dict.fromkeys(rows))] if rows else []),
         *map(plain, clauses),
     ]
-    show(
-        Text.assemble(title, plain(f"  {about}", "dim")),
-        *(Padding.indent(part, 2) for part in parts),
-        "",
-    )
+    show(Text.assemble(title, plain(f"  {about}", "dim")))
+    show(*(Padding.indent(part, 2) for part in parts), "")
 
 
 def _remark(column: FlowColumn) -> str:
@@ -435,10 +347,10 @@ def _notes(flow: Flow) -> Text:
     made = {column.target_column for column in flow.columns if column.target_column}
     steps = {"joined": flow.joins, "filtered": flow.filter, "grouped": flow.group_by}
     notes = [counted(len(made), "column")] if made else []
-    notes += [*(step for step in steps if steps[step]), _standing(flow)]
+    notes += [*(step for step in steps if steps[step]), _status(flow)]
     return plain(", ".join(filter(None, notes)), "dim")
 
 
-def _standing(flow: Flow) -> str:
+def _status(flow: Flow) -> str:
     explained = f"by {format_list(flow.explained_by, 2)}" if flow.explained_by else ""
     return ", ".join(filter(None, [flow.verdict, explained]))

@@ -1,18 +1,41 @@
-"""The commands that learn from changes: `rehearse`, `predictions` and `patterns`."""
+"""The commands that learn from changes: `rehearse`, `train`, `predictions` and `patterns`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
 from typing import Annotated
 
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Context, Exit, Option
 
+from downriver.api.catalog import open_catalog
 from downriver.cli import change_options as flag
+from downriver.cli.change_options import changes_to_rehearse, given_flags, rehearsal_status
 from downriver.cli.impact import STYLES, tally, title_of
 from downriver.cli.options import AsJson, Namespace, Store
-from downriver.cli.terminal import counted, heading, plain, show, table, warn, warn_of, when
-from downriver.model.changes import ChangeKind, KeptPrediction, Outcome, PredictionList, Rehearsal
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    counted,
+    heading,
+    plain,
+    print_json,
+    progress_bar,
+    show,
+    table,
+    warn,
+    warn_of,
+    when,
+)
+from downriver.impact.prediction_log import expected
+from downriver.model.changes import (
+    KNOWN_OUTCOMES,
+    ChangeKind,
+    KeptPrediction,
+    Outcome,
+    PredictionList,
+    Rehearsal,
+)
 from downriver.model.errors import InputError
 from downriver.model.training import (
     Basis,
@@ -24,8 +47,6 @@ from downriver.model.training import (
     TrainingReport,
 )
 
-# MERGED cli.rehearse
-
 Project = Annotated[
     str,
     Argument(metavar="PROJECT", help="A compiled dbt project, its manifest, or a folder of SQL."),
@@ -33,6 +54,9 @@ Project = Annotated[
 Database = Annotated[
     str | None, Option(metavar="FILE", help="The DuckDB file that it reads. It is never changed.")
 ]
+NO_HISTORY = "None yet. They come from failed runs and past changes, or from `downriver rehearse`."
+NO_LINEAGE = "None yet. They need column lineage."
+FIGURES = ("accuracy>", "precision>", "recall>", "F1>", "AUC>")
 
 
 def rehearse(
@@ -58,12 +82,6 @@ def rehearse(
     as_json: AsJson = False,
 ) -> None:
     """Make changes to a copy of a DuckDB pipeline, and see what they do."""
-    from tempfile import TemporaryDirectory
-
-    from downriver.api.catalog import open_catalog
-    from downriver.cli.change_options import changes_to_rehearse, given_flags, rehearsal_status
-    from downriver.cli.terminal import print_json, progress_bar
-
     given = given_flags(context.params)
     if len(given) > 1 or (fail_on and not given):
         raise InputError(
@@ -85,9 +103,6 @@ def rehearse(
 
 def predictions(store: Store = None, as_json: AsJson = False) -> None:
     """Compare past predictions with what then happened."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         found = catalog.predictions()
     print_json(found) if as_json else show_predictions(found)
@@ -99,16 +114,9 @@ def patterns(
     as_json: AsJson = False,
 ) -> None:
     """List what recurs: joint failures, paths, chains and weak spots."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         found = catalog.patterns(limit=limit)
     print_json(found) if as_json else show_patterns(found)
-
-
-# MERGED cli.train
-# The `train` command.
 
 
 def train(
@@ -124,32 +132,24 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Fit the impact models to past changes, and judge them."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, progress_bar
-
     with existing_catalog(store, must_exist=True) as catalog, progress_bar() as progress:
         report = catalog.train(*history or (), gnn=not no_gnn, reset=reset, progress=progress)
     print_json(report) if as_json else show_training(report)
     raise Exit(1 if report.rejected else 0)
 
 
-# MERGED cli.views.rehearsals
-
-
 def show_outcomes(rehearsal: Rehearsal) -> None:
     _warn(rehearsal)
     for one in rehearsal.changes:
-        said = tally(one.outcomes.values()) or "nothing that can be judged is made from it."
-        show(Text.assemble(plain(title_of(one.change), "bold"), f": {said}"), "")
+        summary = tally(one.outcomes.values()) or "nothing that can be judged is made from it."
+        show(Text.assemble(plain(title_of(one.change), "bold"), f": {summary}"), "")
         rows = [
             (plain(outcome, STYLES[outcome]), name, one.details.get(name, ""))
-            for outcome in Outcome
+            for outcome in KNOWN_OUTCOMES
             for name in one.outcomes
             if one.outcomes[name] is outcome
         ]
-        rows += [
-            (plain("not known"), name, "it, or what it reads, cannot run") for name in one.not_run
-        ]
+        rows += [(plain("not known"), n, "it, or what it reads, cannot run") for n in one.not_run]
         rows += [(plain("not known"), name, "cannot be compared") for name in one.not_compared]
         if rows:
             show(table(["outcome", "table", "what happened"], rows), "")
@@ -164,14 +164,9 @@ def show_summary(rehearsal: Rehearsal) -> None:
     if not made:
         show("No table is made from another that has rows, so there is nothing to rehearse.")
         return
-    rows = [
-        (kind, made[kind], *(found[kind][o] for o in Outcome)) for kind in ChangeKind if made[kind]
-    ]
-    show(
-        f"Rehearsed {counted(made.total(), 'change')}, and kept the outcomes for `train`.",
-        "",
-        table(["kind", "made>", *(f"{outcome}>" for outcome in Outcome)], rows),
-    )
+    rows = [(k, made[k], *(found[k][o] for o in KNOWN_OUTCOMES)) for k in ChangeKind if made[k]]
+    show(f"Rehearsed {counted(made.total(), 'change')}, and kept the outcomes for `train`.", "")
+    show(table(["kind", "made>", *(f"{outcome}>" for outcome in KNOWN_OUTCOMES)], rows))
 
 
 def _warn(rehearsal: Rehearsal) -> None:
@@ -181,35 +176,26 @@ def _warn(rehearsal: Rehearsal) -> None:
         warn(f"Note: {note}")
 
 
-# MERGED cli.views.predictions
-
-
 def show_predictions(found: PredictionList) -> None:
     if not found.predictions:
         show("No prediction is kept yet. `downriver impact` keeps its answers.")
         return
     rows = [
-        (
-            when(kept.time),
-            title_of(kept.change),
-            tally(a.predicted for a in kept.assets),
-            _since(kept),
-        )
-        for kept in found.predictions
+        (when(p.time), title_of(p.change), tally(a.predicted for a in p.assets), _since(p))
+        for p in found.predictions
     ]
     show(table(["asked", "change", "predicted", "since"], rows))
     wrong = [
         (title_of(kept.change), asset.name, asset.predicted, asset.observed)
         for kept in found.predictions
         for asset in kept.assets
-        if asset.observed not in (None, asset.predicted)
+        if asset.observed not in (None, expected(asset.predicted))
     ]
     if wrong:
         show(heading("Where they differ"), table(["change", "asset", "predicted", "seen"], wrong))
     if found.right or wrong:
-        show(
-            "", f"{found.right:,} right, {found.missed:,} missed, {found.overstated:,} overstated."
-        )
+        errors = f"{found.missed:,} missed, {found.overstated:,} overstated"
+        show("", f"{found.right:,} right, {errors}.")
 
 
 def _since(kept: KeptPrediction) -> str:
@@ -219,49 +205,28 @@ def _since(kept: KeptPrediction) -> str:
     return f"made {when(kept.made)}: {seen or 'nothing downstream has run'}"
 
 
-# MERGED cli.views.patterns
-
-NO_HISTORY = "None yet. They come from failed runs and past changes, or from `downriver rehearse`."
-NO_LINEAGE = "None yet. They need column lineage."
-
-
 def show_patterns(patterns: Patterns) -> None:
-    occasions = {Basis.RUNS: "occasions", Basis.CHANGES: "changes"}
-    _section("Fail together", patterns.fail_together, lambda p: _names(p, ", "), occasions)
-    _section("Usual paths of a change", patterns.propagation_paths, _names, occasions)
-    _section(
-        "Recurring chains of transformations",
-        patterns.transformation_chains,
-        lambda p: f"{' → '.join(p.steps)}, as in {_names(p)}",
-        {Basis.LINEAGE: "datasets"},
-    )
+    units = {Basis.RUNS: "occasions", Basis.CHANGES: "changes"}
+    _section("Fail together", patterns.fail_together, units, ", ")
+    _section("Usual paths of a change", patterns.propagation_paths, units)
+    chains = patterns.transformation_chains
+    _section("Recurring chains of transformations", chains, {Basis.LINEAGE: "datasets"})
     failures = {Basis.RUNS: "runs failed", Basis.CHANGES: "changes upstream broke it"}
-    _section("Most fragile assets", patterns.fragile_assets, _names, failures)
-    _section(
-        "Riskiest columns",
-        patterns.risky_columns,
-        lambda p: f"{_names(p)}: {p.column}",
-        {Basis.LINEAGE: "assets downstream"},
-    )
+    _section("Most fragile assets", patterns.fragile_assets, failures)
+    _section("Riskiest columns", patterns.risky_columns, {Basis.LINEAGE: "assets downstream"})
 
 
 def _section(
-    title: str, found: Sequence[Pattern], words: Callable[[Pattern], str], units: dict[Basis, str]
+    title: str, found: Sequence[Pattern], units: dict[Basis, str], between: str = " → "
 ) -> None:
-    rows = [
-        (f"{p.support:,} of {p.out_of:,}", plain(units[p.basis], "dim"), words(p)) for p in found
-    ]
+    rows = []
+    for one in found:
+        text = between.join(asset.name for asset in one.assets)
+        text = f"{' → '.join(one.steps)}, as in {text}" if one.steps else text
+        text = f"{text}: {one.column}" if one.column else text
+        rows.append((f"{one.support:,} of {one.out_of:,}", plain(units[one.basis], "dim"), text))
     empty = plain(NO_LINEAGE if Basis.LINEAGE in units else NO_HISTORY, "dim")
     show(heading(title), table(["", "", ""], rows) if rows else empty)
-
-
-def _names(pattern: Pattern, between: str = " → ") -> str:
-    return between.join(asset.name for asset in pattern.assets)
-
-
-# MERGED cli.views.training
-
-FIGURES = ("accuracy>", "precision>", "recall>", "F1>", "AUC>")
 
 
 def show_training(report: TrainingReport) -> None:
@@ -296,17 +261,11 @@ def _breakdown(split: Split, by: str) -> Table:
         model.by_asset_type if by == "asset type" else model.by_change_kind
         for model in (split.models[0], split.models[-1])
     )
-    rows = [
-        [
-            name,
-            f"{scores.pairs:,}",
-            f"{scores.affected:,}",
-            *_figures(scores),
-            *_figures(rules[name])[-2:],
-            plain("" if scores.enough else "too few to judge", "dim"),
-        ]
-        for name, scores in combined.items()
-    ]
+    rows = []
+    for name, scores in combined.items():
+        figures = *_figures(scores), *_figures(rules[name])[-2:]
+        caveat = plain("" if scores.enough else "too few to judge", "dim")
+        rows.append([name, f"{scores.pairs:,}", f"{scores.affected:,}", *figures, caveat])
     return table([by, "assets>", "affected>", *FIGURES, "rules' F1>", "rules' AUC>", ""], rows)
 
 

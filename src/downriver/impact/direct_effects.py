@@ -1,11 +1,11 @@
-"""What a change does to its own dataset."""
+"""Find what a change does to its own dataset."""
 
 import re
 from enum import IntEnum, auto
 from typing import NamedTuple
 
 from downriver.impact.diff.edits import compare
-from downriver.impact.subgraph import DownstreamSubgraph, exact_script_of
+from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import NARROWINGS, Family, family_of
 from downriver.lineage.edges import Script
 from downriver.lineage.search import suggest
@@ -15,10 +15,6 @@ from downriver.redaction import as_hash
 from downriver.sql import known_dialect
 from downriver.sql.redaction import redact_code
 from downriver.sql.text.outline import MASK
-from downriver.store.properties import read_hasher
-
-# MERGED impact.rules.effects
-# What can happen to a dataset.
 
 
 class Harm(IntEnum):
@@ -46,10 +42,8 @@ class Effect(NamedTuple):
 NAME_LOST = (Harm.COLUMN_GONE, Harm.COLUMN_RENAMED)
 FAILURE = Effect(Harm.FAILED)
 
-
-# MERGED impact.rules.beginnings
-
 Notes = tuple[str, ...]
+Effects = tuple[list[Effect], Notes]
 OF_WHOLE_DATASET = {
     ChangeKind.DROP: Harm.GONE,
     ChangeKind.RENAME: Harm.GONE,
@@ -58,21 +52,19 @@ OF_WHOLE_DATASET = {
 }
 
 
-def first_effects(
-    landscape: DownstreamSubgraph, origin: str, change: Change
-) -> tuple[list[Effect], Notes]:
-    """With any reasons to doubt them."""
+def first_effects(subgraph: DownstreamSubgraph, origin: str, change: Change) -> Effects:
+    """List the effects of a change on its own dataset, with any reasons to doubt them."""
     if change.kind is ChangeKind.LOGIC and change.sql:
-        if script := _current_script(landscape, origin):
-            return _of_edit(landscape, origin, script, change.sql)
-        name = landscape.tables[origin].dataset.name
+        if script := _current_script(subgraph, origin):
+            return _of_edit(subgraph, origin, script, change.sql)
+        name = subgraph.tables[origin].dataset.name
         note = f"The SQL that makes {name} is not known, so the new SQL cannot be compared with it."
-        return _of_change(landscape, origin, change), (note,)
-    notes = _check_column(landscape, origin, change.column) if change.column else ()
-    return _of_change(landscape, origin, change), notes
+        return _of_change(subgraph, origin, change), (note,)
+    notes = _check_column(subgraph, origin, change.column) if change.column else ()
+    return _of_change(subgraph, origin, change), notes
 
 
-def _of_change(landscape: DownstreamSubgraph, origin: str, change: Change) -> list[Effect]:
+def _of_change(subgraph: DownstreamSubgraph, origin: str, change: Change) -> list[Effect]:
     column = (change.column or "").lower()
     match change.kind:
         case ChangeKind.DROP if column:
@@ -80,7 +72,7 @@ def _of_change(landscape: DownstreamSubgraph, origin: str, change: Change) -> li
         case ChangeKind.RENAME if column:
             return [Effect(Harm.COLUMN_RENAMED, column)]
         case ChangeKind.RETYPE if column:
-            was, becomes = landscape.tables[origin].values(column).family, family_of(change.to)
+            was, becomes = subgraph.tables[origin].values(column).family, family_of(change.to)
             rounded = [Effect(Harm.VALUES, column)] if (was, becomes) in NARROWINGS else []
             return [Effect(Harm.RETYPED, column, becomes), *rounded]
         case ChangeKind.NULLS if column:
@@ -90,22 +82,20 @@ def _of_change(landscape: DownstreamSubgraph, origin: str, change: Change) -> li
     return [Effect(OF_WHOLE_DATASET.get(change.kind, Harm.ROWS))]
 
 
-def _current_script(landscape: DownstreamSubgraph, origin: str) -> Script | None:
-    """None where several jobs write the dataset, since any of them could be the one edited."""
-    arcs = landscape.inputs_of(origin)
-    if len({arc.job_id for arc in arcs}) != 1:
+def _current_script(subgraph: DownstreamSubgraph, origin: str) -> Script | None:
+    """Give the SQL that makes a dataset, or None if several jobs write it."""
+    edges = subgraph.inputs_of(origin)
+    if len({edge.job_id for edge in edges}) != 1:
         return None
-    return exact_script_of(landscape.graph.connection, max(arcs, key=lambda arc: arc.seen.last))
+    return subgraph.latest_script(max(edges, key=lambda edge: edge.seen.last))
 
 
-def _of_edit(
-    landscape: DownstreamSubgraph, origin: str, script: Script, sql: str
-) -> tuple[list[Effect], Notes]:
-    name = landscape.tables[origin].dataset.name
-    inputs = [landscape.tables[arc.source] for arc in landscape.inputs_of(origin)]
+def _of_edit(subgraph: DownstreamSubgraph, origin: str, script: Script, sql: str) -> Effects:
+    name = subgraph.tables[origin].dataset.name
+    inputs = [subgraph.tables[edge.source] for edge in subgraph.inputs_of(origin)]
     edits = compare(
         script.text,
-        _spelled_alike(landscape, script, sql),
+        _with_hashed_literals(subgraph, script, sql),
         name,
         dialect=known_dialect(script.dialect),
         schema={table.dataset.name: table.types for table in inputs if table.types},
@@ -115,30 +105,30 @@ def _of_edit(
     effects = []
     for edit in edits:
         if edit.change:
-            effects += _of_change(landscape, origin, edit.change)
+            effects += _of_change(subgraph, origin, edit.change)
         elif edit.kind is EditKind.ADDED and edit.column:
             effects.append(Effect(Harm.COLUMN_ADDED, edit.column.lower()))
-    said = "; ".join(edit.what for edit in edits) or "is made just as it is now"
-    return effects, (f"With the new SQL, {name} {said}.",)
+    summary = "; ".join(edit.what for edit in edits) or "is made just as it is now"
+    return effects, (f"With the new SQL, {name} {summary}.",)
 
 
-def _spelled_alike(landscape: DownstreamSubgraph, script: Script, sql: str) -> str:
-    """Equal values have equal hashes. Values that were removed cannot be shown to be equal."""
-    if MASK in script.text or not any(map(as_hash, re.findall(r"#?\d{15,}", script.text))):
+def _with_hashed_literals(subgraph: DownstreamSubgraph, script: Script, sql: str) -> str:
+    """Hash new SQL's literals as the stored SQL's were. Removed ones cannot be shown equal."""
+    has_hashes = any(map(as_hash, re.findall(r"#?\d{15,}", script.text)))
+    if MASK in script.text or not has_hashes or (hasher := subgraph.hasher) is None:
         return sql
-    hasher = read_hasher(landscape.graph.connection)
     return redact_code(sql, script.dialect, hasher, is_written=script.text.__contains__)
 
 
-def _check_column(landscape: DownstreamSubgraph, origin: str, column: str) -> Notes:
-    """Without a schema, a column that the lineage lacks may just be unused."""
-    table, wanted = landscape.tables[origin], column.lower()
+def _check_column(subgraph: DownstreamSubgraph, origin: str, column: str) -> Notes:
+    """Check that the column exists. Without a schema, one that lineage lacks may be unused."""
+    table, wanted = subgraph.tables[origin], column.lower()
     if wanted in table.types:
         return ()
-    graph = landscape.graph
-    read = [link.source_column for reader in landscape.readers[origin] for link in reader.links]
-    arcs = graph.arcs([origin], "upstream")
-    made = [link.target_column for arc in arcs for link in graph.column_edges(arc)]
+    graph = subgraph.graph
+    read = [link.source_column for reader in subgraph.readers[origin] for link in reader.links]
+    edges = graph.edges([origin], "upstream")
+    made = [link.target_column for edge in edges for link in graph.column_edges(edge)]
     known = {name.lower() for name in [*table.types, *read, *made] if name}
     outer = wanted.partition(".")[0]
     has_known_fields = any(name.startswith(f"{outer}.") for name in known)

@@ -1,7 +1,8 @@
-"""A change and what it reaches, as a graph of numbers. No feature is a name."""
+"""Turn a change and what it reaches into a graph of features. No feature is a name."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cache
 from hashlib import blake2b
 from itertools import accumulate
 from math import log1p
@@ -18,18 +19,65 @@ from downriver.model.changes import Change, ChangeKind
 from downriver.model.lineage import DatasetKind
 from downriver.model.roles import Role
 
-# MERGED impact.features.cases
-# Many changes' graphs, side by side in flat arrays.
-
 Array = NDArray[Any]
 UNKNOWN = -1
 # Three digits are enough for odds and logarithms, and a long history has millions of rows.
 FEATURE = np.float16
+OF_EDGES = ("edges", "edge_keys", "edge_odds", "senders", "receivers")
+CAUSES = (Harm.RETYPED, Harm.NULLS, Harm.VALUES, Harm.ROWS, Harm.REPEATS, Harm.LATE)
+ROLES = tuple(role for role in Role if role is not Role.UNUSED)
+OPERATIONS = ("cast", "coalesce", "case", "arithmetic", "count", "comparison", "inner", "outer")
+# A path is as weak as the least of the first group, and gathers the second.
+BOTTLENECKS = (
+    *("odds", "support", "variety", "rows_kept", "filled"),
+    *("carried_least", "carried", "share_of_inputs"),
+)
+OBSTACLES = (
+    *("looks_up", "summarises", "no_lineage", "passed_over"),
+    *(f"role_{role}" for role in ROLES),
+    *OPERATIONS,
+)
+STEP_FEATURES = (
+    *BOTTLENECKS,
+    *OBSTACLES,
+    *("to_column", "same_type", "same_rows", "complexity", "columns_shared", "from_name_lost"),
+    *(f"from_{harm.name.lower()}" for harm in CAUSES),
+)
+STRUCTURE_FEATURES = ("distance", "paths", "centrality", "inputs_reached", "odds_by_any_path")
+MAX_PATHS = 1e12
+USUAL_FRACTION = 0.3
+PARTIAL = (ChangeKind.NULLS, ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS)
+FAMILIES = (Family.TEXT, Family.INTEGER, Family.FRACTIONAL, Family.TIME)
+BECOMES = (Family.TEXT, Family.FRACTIONAL)
+ASSET_KINDS = (DatasetKind.DASHBOARD, DatasetKind.ML_MODEL)
+CHANGE_FEATURES = (
+    *(f"kind_{kind}" for kind in ChangeKind),
+    *(f"was_{family}" for family in FAMILIES),
+    *(f"becomes_{family}" for family in BECOMES),
+    *("origin_rows", "origin_filled", "origin_distinct", "origin_depth", "origin_schema_changes"),
+)
+TABLE_FEATURES = (
+    *("rows", "columns", "in_degree", "out_degree"),
+    *("updates_a_day", "seconds", "failure_rate", "schema_changes"),
+    *(f"is_{kind}" for kind in ASSET_KINDS),
+)
+HIT_FEATURES = ("odds", "odds_of_failing", "effects", "steps", "odds_caught", "caught", "share")
+NODE_FEATURES = (
+    *HIT_FEATURES,
+    *CHANGE_FEATURES,
+    *TABLE_FEATURES,
+    *STRUCTURE_FEATURES,
+    *(f"least_{name}" for name in BOTTLENECKS),
+    *(f"any_{name}" for name in OBSTACLES),
+    *(f"last_{name}" for name in STEP_FEATURES),
+)
+EDGE_FEATURES = ("odds_of_the_way", *STEP_FEATURES)
+NO_STEP = np.zeros(len(STEP_FEATURES), np.float32)
 
 
 @dataclass(frozen=True)
-class Cases:
-    """A node is a dataset that one change reaches. A change's origin is the first of its nodes."""
+class Samples:
+    """Many changes' graphs in flat arrays. A node is a dataset reached; the origin is first."""
 
     nodes: Array
     node_keys: Array
@@ -53,7 +101,7 @@ class Cases:
         return np.asarray((self.labels != UNKNOWN) & ~self.settled)
 
     def where(self, kept: Array) -> Self:
-        """`kept` marks the nodes of whole changes."""
+        """Keep the marked nodes, which must be those of whole changes."""
         renumbered = (np.cumsum(kept) - 1).astype(np.int32)
         linked = kept[self.senders]
         arrays = {
@@ -64,10 +112,7 @@ class Cases:
         return replace(self, **arrays | ends)
 
 
-OF_EDGES = ("edges", "edge_keys", "edge_odds", "senders", "receivers")
-
-
-def joined(parts: Sequence[Cases]) -> Cases:
+def joined(parts: Sequence[Samples]) -> Samples:
     starts = np.cumsum([0, *(len(part.nodes) for part in parts)]).tolist()
 
     def column(name: str) -> Array:
@@ -76,53 +121,90 @@ def joined(parts: Sequence[Cases]) -> Cases:
             arrays = [array + start for array, start in zip(arrays, starts, strict=False)]
         return np.concatenate(arrays)
 
-    return Cases(**{field.name: column(field.name) for field in fields(Cases)})
+    return Samples(**{field.name: column(field.name) for field in fields(Samples)})
 
 
 def key_of(*parts: str) -> int:
     return int.from_bytes(blake2b("\0".join(parts).encode(), digest_size=8).digest(), signed=True)
 
 
-# MERGED impact.features.steps
-# One step of a change's spread, as numbers.
+class Describer:
+    def __init__(self, subgraph: DownstreamSubgraph) -> None:
+        self._subgraph = subgraph
+        self._step, self._table = cache(_encoded_step), cache(self._encoded_table)
+        self._depth = cache(subgraph.depth)
 
-CAUSES = (Harm.RETYPED, Harm.NULLS, Harm.VALUES, Harm.ROWS, Harm.REPEATS, Harm.LATE)
-ROLES = tuple(role for role in Role if role is not Role.UNUSED)
-OPERATIONS = ("cast", "coalesce", "case", "arithmetic", "count", "comparison", "inner", "outer")
+    def describe(self, change: Change, spread: Spread, number: int = 0) -> Samples:
+        """Extract one change's features, with its nodes in the order of `spread.hits`."""
+        place = {node: index for index, node in enumerate(spread.hits)}
+        best = [_likeliest(hits) for hits in spread.hits.values()]
+        ends = [(place[a], place[b], odds) for (a, b), (odds, _) in spread.crossings.items()]
+        crossed = [self._step(step) for _, step in spread.crossings.values()]
+        tables = [self._table(node) for node in spread.hits]
+        fraction = USUAL_FRACTION if change.fraction is None else change.fraction
+        fraction = fraction if change.kind in PARTIAL else 1.0
+        blocks: list[Any] = [
+            [_hit_features(hits, fraction) for hits in spread.hits.values()],
+            np.tile(self._change_features(change, spread.origin), (len(place), 1)),
+            [features for features, _ in tables],
+            structure_features(len(place), ends),
+            self._path_features(best),
+        ]
+        links = np.array(ends).reshape(-1, 3)
+        steps = np.array([features for features, _ in crossed]).reshape(-1, len(STEP_FEATURES))
+        keys = np.array([key for _, key in tables], np.int64)
+        return Samples(
+            nodes=np.hstack(blocks, dtype=FEATURE),
+            node_keys=np.column_stack([keys, keys ^ (keys[0] >> 1)]),
+            change=np.full(len(place), number, np.int32),
+            odds=np.array([hit.odds for hit in best], np.float32),
+            confidence=np.array([hit.confidence for hit in best], np.float32),
+            settled=np.array([True, *map(_must_fail, list(spread.hits.values())[1:])]),
+            labels=np.array([1] + [UNKNOWN] * (len(place) - 1), np.int8),
+            edges=np.hstack([links[:, 2:], steps], dtype=FEATURE),
+            edge_keys=np.array([key for _, key in crossed], np.int64).reshape(-1, 2),
+            edge_odds=links[:, 2].astype(np.float32),
+            senders=links[:, 0].astype(np.int32),
+            receivers=links[:, 1].astype(np.int32),
+        )
 
-# A path is as weak as the least of the first group, and gathers the second.
-BOTTLENECKS = (
-    "odds",
-    "support",
-    "variety",
-    "rows_kept",
-    "filled",
-    "carried_least",
-    "carried",
-    "share_of_inputs",
-)
-HURDLES = (
-    "looks_up",
-    "summarises",
-    "no_lineage",
-    "passed_over",
-    *(f"role_{role}" for role in ROLES),
-    *OPERATIONS,
-)
-STEP_FEATURES = (
-    *BOTTLENECKS,
-    *HURDLES,
-    "to_column",
-    "same_type",
-    "same_rows",
-    "complexity",
-    "columns_shared",
-    "from_name_lost",
-    *(f"from_{harm.name.lower()}" for harm in CAUSES),
-)
+    def _path_features(self, best: list[Hit]) -> Array:
+        paths = [[self._step(step)[0] for step in hit.steps] or [NO_STEP] for hit in best]
+        bounds = [0, *accumulate(map(len, paths))]
+        steps = np.array([features for path in paths for features in path])
+        weak, obstacles = len(BOTTLENECKS), len(BOTTLENECKS) + len(OBSTACLES)
+        least = np.minimum.reduceat(steps[:, :weak], bounds[:-1])
+        met = np.maximum.reduceat(steps[:, weak:obstacles], bounds[:-1])
+        return np.hstack([least, met, steps[np.array(bounds[1:]) - 1]])
+
+    def _encoded_table(self, node: str) -> tuple[list[float], int]:
+        table, degrees = self._subgraph.tables[node], self._subgraph.degrees(node)
+        counts = table.rows, len(table.types), *degrees, *table.activity, table.schema_changes
+        kinds = [float(table.dataset.kind is kind) for kind in ASSET_KINDS]
+        return [*map(log1p, counts), *kinds], key_of(node)
+
+    def _change_features(self, change: Change, origin: str) -> list[float]:
+        table = self._subgraph.tables[origin]
+        values = table.values((change.column or "").lower())
+        becomes = family_of(change.to) if change.kind is ChangeKind.RETYPE else None
+        return [
+            *[change.kind is kind for kind in ChangeKind],
+            *[values.family is family for family in FAMILIES],
+            *[becomes is family for family in BECOMES],
+            *map(log1p, (table.rows, values.filled, values.distinct)),
+            self._depth(origin),
+            log1p(table.schema_changes),
+        ]
 
 
-def step_features(step: Step) -> list[float]:
+def _encoded_step(step: Step) -> tuple[Array, tuple[int, int]]:
+    """Give a step's features, and the keys of its edge and of its way over that edge."""
+    edge, way = step.reader.edge, step.cause.column or step.cause.harm.name
+    keys = key_of(edge.source, edge.target), key_of(edge.source, edge.target, way)
+    return np.array(_step_features(step), np.float32), keys
+
+
+def _step_features(step: Step) -> list[float]:
     reader, link, output = step.reader, step.link, step.effect.column
     source, target = reader.source, reader.target
     column = link.source_column.lower() if link else step.cause.column
@@ -141,7 +223,7 @@ def step_features(step: Step) -> list[float]:
         _share(target.rows, rows_read),
         not reader.leads,
         reader.summarises,
-        not reader.arc.columns_known,
+        not reader.edge.columns_known,
         reader.is_passed_over,
         *[role in roles for role in ROLES],
         *[word in operations for word in OPERATIONS],
@@ -159,15 +241,8 @@ def _share(part: float, whole: float) -> float:
     return min(part / whole, 1.0) if whole else 0.0
 
 
-# MERGED impact.features.structure
-# Where each dataset stands among those that a change reaches.
-
-STRUCTURE_FEATURES = ("distance", "paths", "centrality", "inputs_reached", "odds_by_any_path")
-MAX_PATHS = 1e12
-
-
 def structure_features(size: int, edges: Sequence[tuple[int, int, float]]) -> list[list[float]]:
-    """Each edge has the odds of the way through it, and the origin is node 0.
+    """Place each node in the graph. Node 0 is the origin, and each edge has its way's odds.
 
     `centrality` is the share of the paths from the origin to the graph's ends that pass through a
     dataset. In a cycle, the edges that lead back are left out.
@@ -181,31 +256,23 @@ def structure_features(size: int, edges: Sequence[tuple[int, int, float]]) -> li
     finished = _depth_first(onward)
     place = {node: index for index, node in enumerate(finished)}
     ahead = [[far for far in onward[node] if place[far] < place[node]] for node in range(size)]
-    distance, paths_in, paths_out = (
-        [0] + [size] * (size - 1),
-        [1.0] + [0.0] * (size - 1),
-        [1.0] * size,
-    )
+    distance, paths_in, paths_out = [size] * size, [0.0] * size, [1.0] * size
+    distance[0], paths_in[0] = 0, 1.0
     for node in reversed(finished):
         for far in ahead[node]:
             distance[far] = min(distance[far], distance[node] + 1)
             paths_in[far] = min(paths_in[far] + paths_in[node], MAX_PATHS)
     for node in finished:
         paths_out[node] = min(sum([paths_out[far] for far in ahead[node]]), MAX_PATHS) or 1.0
+    centrality = [min(a * b / paths_out[0], 1.0) for a, b in zip(paths_in, paths_out, strict=True)]
     return [
-        [
-            log1p(distance[node]),
-            log1p(paths_in[node]),
-            min(paths_in[node] * paths_out[node] / paths_out[0], 1.0),
-            log1p(reached[node]),
-            1 - missed[node],
-        ]
-        for node in range(size)
+        [log1p(distance[n]), log1p(paths_in[n]), centrality[n], log1p(reached[n]), 1 - missed[n]]
+        for n in range(size)
     ]
 
 
 def _depth_first(onward: list[list[int]]) -> list[int]:
-    """The nodes in the order that a search from the origin leaves them."""
+    """List the nodes in the order that a search from the origin leaves them."""
     seen, finished, stack = {0}, [], [(0, iter(onward[0]))]
     while stack:
         for far in stack[-1][1]:
@@ -218,130 +285,8 @@ def _depth_first(onward: list[list[int]]) -> list[int]:
     return finished
 
 
-# MERGED impact.features.describing
-
-USUAL_FRACTION = 0.3
-PARTIAL = (ChangeKind.NULLS, ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS)
-FAMILIES = (Family.TEXT, Family.INTEGER, Family.FRACTIONAL, Family.TIME)
-BECOMES = (Family.TEXT, Family.FRACTIONAL)
-ASSET_KINDS = (DatasetKind.DASHBOARD, DatasetKind.ML_MODEL)
-
-CHANGE_FEATURES = (
-    *(f"kind_{kind}" for kind in ChangeKind),
-    *(f"was_{family}" for family in FAMILIES),
-    *(f"becomes_{family}" for family in BECOMES),
-    *("origin_rows", "origin_filled", "origin_distinct", "origin_depth", "origin_schema_changes"),
-)
-TABLE_FEATURES = (
-    *("rows", "columns", "in_degree", "out_degree"),
-    *("updates_a_day", "seconds", "failure_rate", "schema_changes"),
-    *(f"is_{kind}" for kind in ASSET_KINDS),
-)
-HIT_FEATURES = ("odds", "odds_of_failing", "effects", "steps", "odds_caught", "caught", "share")
-NODE_FEATURES = (
-    *HIT_FEATURES,
-    *CHANGE_FEATURES,
-    *TABLE_FEATURES,
-    *STRUCTURE_FEATURES,
-    *(f"least_{name}" for name in BOTTLENECKS),
-    *(f"any_{name}" for name in HURDLES),
-    *(f"last_{name}" for name in STEP_FEATURES),
-)
-EDGE_FEATURES = ("odds_of_the_way", *STEP_FEATURES)
-NO_STEP = np.zeros(len(STEP_FEATURES), np.float32)
-
-
-class Describer:
-    def __init__(self, landscape: DownstreamSubgraph) -> None:
-        self._landscape = landscape
-        self._steps: dict[Step, tuple[Array, tuple[int, ...]]] = {}
-        self._tables: dict[str, tuple[list[float], int]] = {}
-        self._depths: dict[str, int] = {}
-
-    def describe(self, change: Change, spread: Spread, number: int = 0) -> Cases:
-        """Its nodes are in the order of `spread.hits`."""
-        place = {node: index for index, node in enumerate(spread.hits)}
-        best = [_likeliest(hits) for hits in spread.hits.values()]
-        ends = [(place[a], place[b], odds) for (a, b), (odds, _) in spread.crossings.items()]
-        crossed = [self._step(step) for _, step in spread.crossings.values()]
-        tables = [self._table(node) for node in spread.hits]
-        fraction = _fraction(change)
-        nodes = np.hstack(
-            [
-                [_hit_features(hits, fraction) for hits in spread.hits.values()],
-                np.tile(self._change_features(change, spread.origin), (len(place), 1)),
-                [features for features, _ in tables],
-                structure_features(len(place), ends),
-                self._path_features(best),
-            ],
-            dtype=FEATURE,
-        )
-        links = np.array(ends).reshape(-1, 3)
-        steps = np.array([features for features, _ in crossed]).reshape(-1, len(STEP_FEATURES))
-        keys = np.array([key for _, key in tables], np.int64)
-        return Cases(
-            nodes=nodes,
-            node_keys=np.column_stack([keys, keys ^ (keys[0] >> 1)]),
-            change=np.full(len(place), number, np.int32),
-            odds=np.array([hit.odds for hit in best], np.float32),
-            confidence=np.array([hit.confidence for hit in best], np.float32),
-            settled=np.array([True, *map(_must_fail, list(spread.hits.values())[1:])]),
-            labels=np.array([1] + [UNKNOWN] * (len(place) - 1), np.int8),
-            edges=np.hstack([links[:, 2:], steps], dtype=FEATURE),
-            edge_keys=np.array([key for _, key in crossed], np.int64).reshape(-1, 2),
-            edge_odds=links[:, 2].astype(np.float32),
-            senders=links[:, 0].astype(np.int32),
-            receivers=links[:, 1].astype(np.int32),
-        )
-
-    def _path_features(self, best: list[Hit]) -> Array:
-        paths = [[self._step(step)[0] for step in hit.steps] or [NO_STEP] for hit in best]
-        bounds = [0, *accumulate(map(len, paths))]
-        steps = np.array([features for path in paths for features in path])
-        weak, hurdles = len(BOTTLENECKS), len(BOTTLENECKS) + len(HURDLES)
-        return np.hstack(
-            [
-                np.minimum.reduceat(steps[:, :weak], bounds[:-1]),
-                np.maximum.reduceat(steps[:, weak:hurdles], bounds[:-1]),
-                steps[np.array(bounds[1:]) - 1],
-            ]
-        )
-
-    def _step(self, step: Step) -> tuple[Array, tuple[int, ...]]:
-        if (known := self._steps.get(step)) is None:
-            arc = step.reader.arc
-            way = step.cause.column or step.cause.harm.name
-            keys = key_of(arc.source, arc.target), key_of(arc.source, arc.target, way)
-            known = self._steps[step] = np.array(step_features(step), np.float32), keys
-        return known
-
-    def _table(self, node: str) -> tuple[list[float], int]:
-        if node not in self._tables:
-            landscape, table = self._landscape, self._landscape.tables[node]
-            degrees = landscape.degrees(node)
-            counts = table.rows, len(table.types), *degrees, *table.activity, table.schema_changes
-            kinds = [float(table.dataset.kind is kind) for kind in ASSET_KINDS]
-            self._tables[node] = [*map(log1p, counts), *kinds], key_of(node)
-        return self._tables[node]
-
-    def _change_features(self, change: Change, origin: str) -> list[float]:
-        table = self._landscape.tables[origin]
-        values = table.values((change.column or "").lower())
-        becomes = family_of(change.to) if change.kind is ChangeKind.RETYPE else None
-        if origin not in self._depths:
-            self._depths[origin] = self._landscape.depth(origin)
-        return [
-            *[change.kind is kind for kind in ChangeKind],
-            *[values.family is family for family in FAMILIES],
-            *[becomes is family for family in BECOMES],
-            *map(log1p, (table.rows, values.filled, values.distinct)),
-            self._depths[origin],
-            log1p(table.schema_changes),
-        ]
-
-
 def _likeliest(hits: dict[Effect, Hit]) -> Hit:
-    """The origin of a harmless change has none."""
+    """Give a dataset's likeliest hit. The origin of a harmless change has none."""
     return next(iter(hits.values()), Hit(1.0, 1.0, ()))
 
 
@@ -350,29 +295,15 @@ def _must_fail(hits: dict[Effect, Hit]) -> bool:
     return bool(failure and failure.odds == 1 and failure.confidence >= _likeliest(hits).confidence)
 
 
-def _fraction(change: Change) -> float:
-    """The share of the rows that the change touches."""
-    if change.kind not in PARTIAL:
-        return 1.0
-    return USUAL_FRACTION if change.fraction is None else change.fraction
-
-
 def _hit_features(hits: dict[Effect, Hit], fraction: float) -> list[float]:
     best, failure = _likeliest(hits), hits.get(FAILURE)
     caught, share = _exposure(best, fraction)
-    return [
-        best.odds,
-        failure.odds if failure else 0.0,
-        log1p(len(hits)),
-        log1p(len(best.steps)),
-        best.odds * caught,
-        caught,
-        share,
-    ]
+    of_failing, counts = failure.odds if failure else 0.0, (len(hits), len(best.steps))
+    return [best.odds, of_failing, *map(log1p, counts), best.odds * caught, caught, share]
 
 
 def _exposure(hit: Hit, share: float) -> tuple[float, float]:
-    """The chance that a touched row gets all the way, and the share of rows touched at the end.
+    """Give the odds that a touched row gets all the way, and the share touched at the end.
 
     A fault in a share of the rows can miss a reader that keeps few. But a group is touched if any
     of its rows is, so a small summary of a large table is touched throughout.

@@ -1,8 +1,9 @@
-"""How an effect on one dataset carries over an edge to the next."""
+"""Propagate the effects of a change downstream, edge by edge, by rules."""
 
-import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
+from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
@@ -13,34 +14,6 @@ from downriver.lineage.bundles import Bundle
 from downriver.model.lineage import ColumnEdge
 from downriver.model.roles import Role
 
-# MERGED impact.rules.failures
-# What an expression needs of the column that it is made from.
-
-
-def breaks_as_text(link: ColumnEdge, reader: Reader) -> bool:
-    was = reader.source.values(link.source_column.lower()).family
-    if was is Family.TEXT or link.role in (Role.CONDITIONAL, Role.WINDOW):
-        return False
-    if not {"cast", "count"}.isdisjoint(link.operations):
-        return False
-    if "arithmetic" in link.operations:
-        return True
-    is_number = was in NUMBERS or (was is Family.UNKNOWN and reader.demands is not None)
-    return is_number and "aggregate" in link.operations and not only_picks(link, reader)
-
-
-def only_picks(link: ColumnEdge, reader: Reader) -> bool:
-    """Whether an aggregate picks among the values, as `max` does, rather than adding them up."""
-    if "count" in link.operations:
-        return False
-    if (demands := reader.demands) is None:
-        return "min or max" in link.operations
-    name = link.source_column.lower()
-    return name not in demands.summed and (name in demands.picked or not demands.summed)
-
-
-# MERGED impact.rules.consequences
-
 # The rules' own rough odds, which the models start from.
 CERTAIN = 1.0
 LIKELY = 0.95
@@ -48,7 +21,6 @@ PLAUSIBLE = 0.75
 EVEN = 0.6
 UNLIKELY = 0.2
 REMOTE = 0.03
-
 ROW_VERBS = {Role.FILTER: "filters on", Role.JOIN: "joins on", Role.GROUP_BY: "groups by"}
 COPIED = {
     Harm.COLUMN_GONE: "takes {} through *, and loses it",
@@ -56,6 +28,8 @@ COPIED = {
     Harm.RETYPED: "copies {}, whose type changes",
 }
 ROWS = Effect(Harm.ROWS)
+FAINT = 0.3
+STRUCTURAL = (Harm.FAILED, *NAME_LOST, Harm.COLUMN_ADDED, Harm.RETYPED)
 
 
 class Consequence(NamedTuple):
@@ -63,174 +37,6 @@ class Consequence(NamedTuple):
     odds: float
     why: str
     link: ColumnEdge | None = None
-
-
-def consequences(effect: Effect, reader: Reader) -> Iterator[Consequence]:
-    """What `effect` on the reader's source does to its target."""
-    source = reader.source.dataset.name
-    if effect.harm is Harm.COLUMN_ADDED:
-        yield from _of_new_column(effect, reader)
-    elif effect.column is not None:
-        used = reader.links_from(effect.column)
-        for link in used:
-            if consequence := _of_column(effect, link, reader):
-                yield consequence
-        if not reader.arc.columns_known and all(link.confidence is not None for link in used):
-            yield from _without_lineage(effect, effect.column, reader)
-    elif effect.harm is Harm.GONE:
-        yield Consequence(FAILURE, CERTAIN, f"reads {source}, which is gone")
-    elif effect.harm is Harm.FAILED:
-        yield Consequence(FAILURE, CERTAIN, f"reads {source}, which fails")
-    elif effect.harm is Harm.LATE:
-        yield Consequence(effect, CERTAIN, f"waits for {source}, which is late")
-    else:
-        yield from _of_rows(effect, reader)
-
-
-def _of_new_column(effect: Effect, reader: Reader) -> Iterator[Consequence]:
-    column = f"{reader.source.dataset.name}.{effect.column}"
-    if not any(link.via_star and link.target_column for link in reader.links):
-        return
-    if reader.inserts_by_position:
-        yield Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is new")
-    else:
-        yield Consequence(effect, CERTAIN, f"gains {column} through *")
-
-
-def _of_rows(effect: Effect, reader: Reader) -> Iterator[Consequence]:
-    """A source that is looked up, or summed up, mostly changes only the columns made from it."""
-    source, repeats = reader.source.dataset.name, effect.harm is Harm.REPEATS
-    how = f"{source}, whose rows {'repeat' if repeats else 'change'}"
-    if reader.is_passed_over:
-        yield Consequence(effect, UNLIKELY, f"reads {how}, but states no use of its columns")
-    elif repeats and reader.summarises:
-        yield Consequence(ROWS, UNLIKELY, f"groups {how}")
-    elif repeats or reader.leads or "outer" not in reader.operations:
-        yield Consequence(effect, LIKELY, f"reads {how}")
-    else:
-        yield Consequence(
-            effect, EVEN if "inner" in reader.operations else UNLIKELY, f"reads {how}"
-        )
-    if reader.leads and not (repeats and reader.summarises):
-        return
-    for link in reader.links:
-        if link.target_column and (not repeats or link.role is Role.AGGREGATION):
-            odds = UNLIKELY if repeats and only_picks(link, reader) else LIKELY
-            made = Effect(Harm.VALUES, link.target_column.lower())
-            yield Consequence(made, odds, f"makes {link.target_column} from {how}", link)
-
-
-def _without_lineage(effect: Effect, column: str, reader: Reader) -> Iterator[Consequence]:
-    """A column of the same name in the output is the only clue."""
-    source = reader.source.dataset.name
-    why = f"reads {source}, and no column lineage says whether it uses {column}"
-    if reader.is_passed_over:
-        yield Consequence(ROWS, UNLIKELY, why)
-    elif column in reader.target.types:
-        why = f"reads {source} and also has {column}, though no column lineage links them"
-        if effect.harm in NAME_LOST:
-            yield Consequence(FAILURE, EVEN, why)
-        yield Consequence(effect, LIKELY, why)
-        yield Consequence(ROWS, UNLIKELY, why)
-    elif reader.target.types:
-        yield Consequence(ROWS, EVEN, why)
-    else:
-        yield Consequence(ROWS, PLAUSIBLE, why)
-
-
-def _of_column(effect: Effect, link: ColumnEdge, reader: Reader) -> Consequence | None:
-    column = f"{reader.source.dataset.name}.{link.source_column}"
-    output = link.target_column.lower() if link.target_column else None
-    if failure := _failure(effect, column, link, reader):
-        return failure
-    if effect.harm is Harm.COLUMN_RENAMED and output and reader.inserts_by_position:
-        why = f"inserts * by position, so the new name of {column} should not matter"
-        return Consequence(Effect(Harm.VALUES, output), REMOTE, why, link)
-    if link.role is Role.IDENTITY:
-        why = COPIED.get(effect.harm, "copies {}, which changes").format(column)
-        return Consequence(effect._replace(column=output), CERTAIN, why, link)
-    if output:
-        why = f"makes {link.target_column} from {column}, which changes"
-        return Consequence(*_computed(effect, output, link, reader), why, link)
-    if link.role in ROW_VERBS:
-        why = f"{ROW_VERBS[link.role]} {column}, so any of its rows may change"
-        is_harmless = effect.harm is Harm.RETYPED or reader.joins_in_vain
-        return Consequence(ROWS, UNLIKELY if is_harmless else LIKELY, why, link)
-    if link.role is Role.SORT:
-        why = f"sorts by {column}, which matters only if it then keeps some of the rows"
-        return Consequence(ROWS, UNLIKELY, why, link)
-    return None
-
-
-def _computed(
-    effect: Effect, output: str, link: ColumnEdge, reader: Reader
-) -> tuple[Effect, float]:
-    """A new type passes through most expressions, but a cast or a comparison absorbs it."""
-    values = Effect(Harm.VALUES, output)
-    is_steering = link.role in (Role.CONDITIONAL, Role.WINDOW)
-    if effect.harm is not Harm.RETYPED:
-        return values, EVEN if is_steering else LIKELY
-    was = reader.source.values(link.source_column.lower()).family
-    made = reader.target.values(output).family
-    if is_steering or "count" in link.operations:
-        return values, UNLIKELY
-    if made is Family.TEXT and was is not made:
-        # As text, 1.0 is not 1.
-        return values, UNLIKELY if effect.becomes in (Family.TEXT, was) else LIKELY
-    keeps_type = was is made or {was, made} <= {*NUMBERS} or Family.UNKNOWN in (was, made)
-    if keeps_type and "cast" not in link.operations:
-        return effect._replace(column=output), LIKELY
-    return values, UNLIKELY
-
-
-def _failure(effect: Effect, column: str, link: ColumnEdge, reader: Reader) -> Consequence | None:
-    if effect.harm in NAME_LOST and not link.via_star:
-        return Consequence(FAILURE, CERTAIN, f"names {column}, which is gone", link)
-    if effect.harm is Harm.COLUMN_GONE and link.target_column and reader.inserts_by_position:
-        return Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is gone", link)
-    if effect.becomes is Family.TEXT and breaks_as_text(link, reader):
-        return Consequence(FAILURE, LIKELY, f"computes with {column}, which becomes text", link)
-    return None
-
-
-# MERGED impact.rules.visibility
-# Whether a consequence would show, given what the datasets hold.
-#
-# Nothing changes in a table with no rows, or in a column that is always null.
-
-FAINT = 0.3
-STRUCTURAL = (Harm.FAILED, *NAME_LOST, Harm.COLUMN_ADDED, Harm.RETYPED)
-
-
-def support(cause: Effect, consequence: Consequence, reader: Reader) -> float:
-    """About how many of the source's rows bear on the target this way."""
-    source, target, link = reader.source, reader.target, consequence.link
-    if consequence.effect.harm in STRUCTURAL:
-        return max(source.rows, 1.0)
-    column = link.source_column.lower() if link else cause.column
-    held = source.values(column).filled if column else source.rows
-    if output := consequence.effect.column:
-        shown = target.values(output).filled
-    else:
-        shown = target.rows if reader.leads else reader.matched
-    return held if shown and reader.summarises else min(held, shown)
-
-
-def visibility(consequence: Consequence, reader: Reader, rows: float) -> float:
-    """`rows` is the consequence's support."""
-    if rows <= 0:
-        return REMOTE
-    link, (harm, output, _) = consequence.link, consequence.effect
-    if harm is Harm.VALUES and output and link and not FILLING.isdisjoint(link.operations):
-        # One value throughout, from a source that varies, is the default being filled in.
-        varies = reader.source.values(link.source_column.lower()).distinct > 1
-        if varies and reader.target.values(output).distinct <= 1 < reader.target.rows:
-            return FAINT
-    return 1.0
-
-
-# MERGED impact.rules.spread
-# Following a change's effects downstream.
 
 
 @dataclass(eq=False, slots=True)
@@ -270,72 +76,238 @@ class Spread(NamedTuple):
 
 
 class Rules:
-    def __init__(self, landscape: DownstreamSubgraph) -> None:
-        self.landscape = landscape
-        self._steps: dict[tuple[str, Effect], list[Step]] = {}
+    def __init__(self, subgraph: DownstreamSubgraph) -> None:
+        self._subgraph = subgraph
+        self._steps = cache(self._steps_from)
 
     def spread(self, origin: str, effects: Iterable[Effect]) -> Spread:
-        """Dijkstra's search, so each effect on each dataset is followed once and cycles end."""
+        """Follow each effect on each dataset once, the likeliest first, by Dijkstra's search."""
         hits: dict[str, dict[Effect, Hit]] = {origin: {}}
         crossings: dict[tuple[str, str], tuple[float, Step]] = {}
-        order, bundled = count(), _BundleCrossings(self.landscape)
+        order, bundled = count(), _BundleCrossings(self._subgraph)
         waiting = [(-1.0, next(order), origin, effect, Hit(1.0, 1.0, ())) for effect in effects]
         while waiting:
-            _, _, node, effect, hit = heapq.heappop(waiting)
+            _, _, node, effect, hit = heappop(waiting)
             if hits.setdefault(node, {}).setdefault(effect, hit) is not hit:
                 continue
-            for step in (*self._steps_from(node, effect), *bundled.steps_from(node, effect)):
+            for step in (*self._steps(node, effect), *bundled.steps_from(node, effect)):
                 odds, target = hit.odds * step.odds, step.target
                 crossed = crossings.get((node, target))
                 if (crossed is None or crossed[0] < odds) and target not in (node, origin):
                     crossings[node, target] = odds, step
                 if step.effect not in hits.get(target, ()):
                     led = Hit(odds, hit.confidence * step.confidence, (*hit.steps, step))
-                    heapq.heappush(
-                        waiting, (-led.likelihood, next(order), target, step.effect, led)
-                    )
+                    heappush(waiting, (-led.likelihood, next(order), target, step.effect, led))
         return Spread(origin, hits, crossings)
 
     def _steps_from(self, node: str, effect: Effect) -> list[Step]:
-        if (steps := self._steps.get((node, effect))) is None:
-            readers = self.landscape.readers[node]
-            steps = [step for reader in readers for step in _steps_through(reader, effect)]
-            self._steps[node, effect] = steps
-        return steps
+        readers = self._subgraph.readers[node]
+        return [step for reader in readers for step in _steps_through(reader, effect)]
 
 
 class _BundleCrossings:
     """Takes each effect to each target of a bundle once, from the likeliest source that has it."""
 
-    def __init__(self, landscape: DownstreamSubgraph) -> None:
-        self._landscape = landscape
+    def __init__(self, subgraph: DownstreamSubgraph) -> None:
+        self._subgraph = subgraph
         self._unreached: dict[tuple[Bundle, Effect, bool], Sequence[str]] = {}
         self._crossed = 0
 
     def steps_from(self, node: str, effect: Effect) -> Iterator[Step]:
-        landscape = self._landscape
-        for bundle in landscape.bundles.get(node, ()):
+        subgraph = self._subgraph
+        for bundle in subgraph.bundles.get(node, ()):
             # A source with no rows passes little on, so it must not speak for those that have some.
-            table = landscape.tables[node]
+            table = subgraph.tables[node]
             held = table.values(effect.column).filled if effect.column else table.rows
             key = (bundle, effect, held > 0)
             targets = self._unreached.get(key, bundle.targets)
             self._crossed += len(targets)
-            landscape.graph.check_edges(self._crossed, bundle)
-            readers = {target: landscape.reader_in(bundle, node, target) for target in targets}
+            subgraph.graph.check_edges(self._crossed, bundle)
+            readers = {target: subgraph.reader_in(bundle, node, target) for target in targets}
             self._unreached[key] = [target for target in targets if readers[target] is None]
             for reader in filter(None, readers.values()):
                 yield from _steps_through(reader, effect)
 
 
 def _steps_through(reader: Reader, cause: Effect) -> Iterator[Step]:
-    for consequence in consequences(cause, reader):
+    for consequence in _consequences(cause, reader):
         effect, odds, why, link = consequence
-        rows = support(cause, consequence, reader)
-        odds *= visibility(consequence, reader, rows)
+        rows = _support(cause, consequence, reader)
+        odds *= _visibility(consequence, reader, rows)
         why += "" if rows else ", though its statistics show no row that this would touch"
         confidence = reader.confidence(link)
         why += f" (inferred, with confidence {confidence:.2f})" if confidence < 1 else ""
-        flow = reader.arc.inferred
+        flow = reader.edge.inferred
         why += ", unless it is the original" if flow and flow.may_run_either_way else ""
-        yield Step(reader, reader.arc.target, link, cause, effect, odds, confidence, rows, why)
+        yield Step(reader, reader.edge.target, link, cause, effect, odds, confidence, rows, why)
+
+
+def _consequences(effect: Effect, reader: Reader) -> Iterator[Consequence]:
+    """List what an effect on the reader's source does to its target."""
+    source = reader.source.dataset.name
+    if effect.harm is Harm.COLUMN_ADDED:
+        yield from _of_new_column(effect, reader)
+    elif effect.column is not None:
+        used = reader.links_from(effect.column)
+        yield from filter(None, (_of_column(effect, link, reader) for link in used))
+        if not reader.edge.columns_known and all(link.confidence is not None for link in used):
+            yield from _without_lineage(effect, effect.column, reader)
+    elif effect.harm in (Harm.GONE, Harm.FAILED):
+        state = "is gone" if effect.harm is Harm.GONE else "fails"
+        yield Consequence(FAILURE, CERTAIN, f"reads {source}, which {state}")
+    elif effect.harm is Harm.LATE:
+        yield Consequence(effect, CERTAIN, f"waits for {source}, which is late")
+    else:
+        yield from _of_rows(effect, reader)
+
+
+def _of_new_column(effect: Effect, reader: Reader) -> Iterator[Consequence]:
+    column = f"{reader.source.dataset.name}.{effect.column}"
+    if not any(link.via_star and link.target_column for link in reader.links):
+        return
+    if reader.inserts_by_position:
+        yield Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is new")
+    else:
+        yield Consequence(effect, CERTAIN, f"gains {column} through *")
+
+
+def _of_rows(effect: Effect, reader: Reader) -> Iterator[Consequence]:
+    """Propagate changed rows. A lookup or a sum mostly changes only the columns made from it."""
+    source, repeats = reader.source.dataset.name, effect.harm is Harm.REPEATS
+    how = f"{source}, whose rows {'repeat' if repeats else 'change'}"
+    if reader.is_passed_over:
+        yield Consequence(effect, UNLIKELY, f"reads {how}, but states no use of its columns")
+    elif repeats and reader.summarises:
+        yield Consequence(ROWS, UNLIKELY, f"groups {how}")
+    elif repeats or reader.leads or "outer" not in reader.operations:
+        yield Consequence(effect, LIKELY, f"reads {how}")
+    else:
+        odds = EVEN if "inner" in reader.operations else UNLIKELY
+        yield Consequence(effect, odds, f"reads {how}")
+    if reader.leads and not (repeats and reader.summarises):
+        return
+    for link in reader.links:
+        if link.target_column and (not repeats or link.role is Role.AGGREGATION):
+            odds = UNLIKELY if repeats and _only_picks(link, reader) else LIKELY
+            made = Effect(Harm.VALUES, link.target_column.lower())
+            yield Consequence(made, odds, f"makes {link.target_column} from {how}", link)
+
+
+def _without_lineage(effect: Effect, column: str, reader: Reader) -> Iterator[Consequence]:
+    """Guess without column lineage: an output column of the same name is the only clue."""
+    source = reader.source.dataset.name
+    why = f"reads {source}, and no column lineage says whether it uses {column}"
+    if reader.is_passed_over:
+        yield Consequence(ROWS, UNLIKELY, why)
+    elif column in reader.target.types:
+        why = f"reads {source} and also has {column}, though no column lineage links them"
+        if effect.harm in NAME_LOST:
+            yield Consequence(FAILURE, EVEN, why)
+        yield Consequence(effect, LIKELY, why)
+        yield Consequence(ROWS, UNLIKELY, why)
+    else:
+        yield Consequence(ROWS, EVEN if reader.target.types else PLAUSIBLE, why)
+
+
+def _of_column(effect: Effect, link: ColumnEdge, reader: Reader) -> Consequence | None:
+    column = f"{reader.source.dataset.name}.{link.source_column}"
+    output = link.target_column.lower() if link.target_column else None
+    if failure := _failure(effect, column, link, reader):
+        return failure
+    if effect.harm is Harm.COLUMN_RENAMED and output and reader.inserts_by_position:
+        why = f"inserts * by position, so the new name of {column} should not matter"
+        return Consequence(Effect(Harm.VALUES, output), REMOTE, why, link)
+    if link.role is Role.IDENTITY:
+        why = COPIED.get(effect.harm, "copies {}, which changes").format(column)
+        return Consequence(effect._replace(column=output), CERTAIN, why, link)
+    if output:
+        why = f"makes {link.target_column} from {column}, which changes"
+        return Consequence(*_computed(effect, output, link, reader), why, link)
+    if link.role in ROW_VERBS:
+        why = f"{ROW_VERBS[link.role]} {column}, so any of its rows may change"
+        is_harmless = effect.harm is Harm.RETYPED or reader.joins_in_vain
+        return Consequence(ROWS, UNLIKELY if is_harmless else LIKELY, why, link)
+    if link.role is Role.SORT:
+        why = f"sorts by {column}, which matters only if it then keeps some of the rows"
+        return Consequence(ROWS, UNLIKELY, why, link)
+    return None
+
+
+def _computed(
+    effect: Effect, output: str, link: ColumnEdge, reader: Reader
+) -> tuple[Effect, float]:
+    """Propagate into an expression. A new type passes through, unless cast or compared."""
+    values = Effect(Harm.VALUES, output)
+    is_indirect = link.role in (Role.CONDITIONAL, Role.WINDOW)
+    if effect.harm is not Harm.RETYPED:
+        return values, EVEN if is_indirect else LIKELY
+    was = reader.source.values(link.source_column.lower()).family
+    made = reader.target.values(output).family
+    if is_indirect or "count" in link.operations:
+        return values, UNLIKELY
+    if made is Family.TEXT and was is not made:
+        # As text, 1.0 is not 1.
+        return values, UNLIKELY if effect.becomes in (Family.TEXT, was) else LIKELY
+    keeps_type = was is made or {was, made} <= {*NUMBERS} or Family.UNKNOWN in (was, made)
+    if keeps_type and "cast" not in link.operations:
+        return effect._replace(column=output), LIKELY
+    return values, UNLIKELY
+
+
+def _failure(effect: Effect, column: str, link: ColumnEdge, reader: Reader) -> Consequence | None:
+    if effect.harm in NAME_LOST and not link.via_star:
+        return Consequence(FAILURE, CERTAIN, f"names {column}, which is gone", link)
+    if effect.harm is Harm.COLUMN_GONE and link.target_column and reader.inserts_by_position:
+        return Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is gone", link)
+    if effect.becomes is Family.TEXT and _breaks_as_text(link, reader):
+        return Consequence(FAILURE, LIKELY, f"computes with {column}, which becomes text", link)
+    return None
+
+
+def _support(cause: Effect, consequence: Consequence, reader: Reader) -> float:
+    """Estimate how many of the source's rows bear on the target this way."""
+    source, target, link = reader.source, reader.target, consequence.link
+    if consequence.effect.harm in STRUCTURAL:
+        return max(source.rows, 1.0)
+    column = link.source_column.lower() if link else cause.column
+    held = source.values(column).filled if column else source.rows
+    if output := consequence.effect.column:
+        shown = target.values(output).filled
+    else:
+        shown = target.rows if reader.leads else reader.matched
+    return held if shown and reader.summarises else min(held, shown)
+
+
+def _visibility(consequence: Consequence, reader: Reader, rows: float) -> float:
+    """Give the odds that a consequence would show. Nothing changes in an empty table or column."""
+    if rows <= 0:
+        return REMOTE
+    link, (harm, output, _) = consequence.link, consequence.effect
+    if harm is Harm.VALUES and output and link and not FILLING.isdisjoint(link.operations):
+        # One value throughout, from a source that varies, is the default being filled in.
+        varies = reader.source.values(link.source_column.lower()).distinct > 1
+        if varies and reader.target.values(output).distinct <= 1 < reader.target.rows:
+            return FAINT
+    return 1.0
+
+
+def _breaks_as_text(link: ColumnEdge, reader: Reader) -> bool:
+    was = reader.source.values(link.source_column.lower()).family
+    if was is Family.TEXT or link.role in (Role.CONDITIONAL, Role.WINDOW):
+        return False
+    if not {"cast", "count"}.isdisjoint(link.operations):
+        return False
+    if "arithmetic" in link.operations:
+        return True
+    is_number = was in NUMBERS or (was is Family.UNKNOWN and reader.demands is not None)
+    return is_number and "aggregate" in link.operations and not _only_picks(link, reader)
+
+
+def _only_picks(link: ColumnEdge, reader: Reader) -> bool:
+    """Check whether an aggregate picks among the values, as `max` does, or adds them up."""
+    if "count" in link.operations:
+        return False
+    if (demands := reader.demands) is None:
+        return "min or max" in link.operations
+    name = link.source_column.lower()
+    return name not in demands.summed and (name in demands.picked or not demands.summed)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from downriver.sources.tabular.rows import column_name
+from downriver.sources.tabular.delimited import column_name
 
 KEY_WORDS = frozenset(
     {"id", "key", "code", "no", "nr", "num", "number", "sk", "pk", "fk", "ref", "uuid"}

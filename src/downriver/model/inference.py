@@ -13,8 +13,6 @@ from downriver.model.reports import Problem
 from downriver.model.roles import Role
 from downriver.model.values import Value
 
-# MERGED model.inferred
-
 DEFAULT_SAMPLE_ROWS = 200_000
 NEEDS_A_VALUE = "its query needs a value of the data, which is never stored"
 MAY_BE_THE_ORIGINAL = "it can be made again, but may be the original: confirm the flow if it is not"
@@ -213,10 +211,6 @@ class Inference(Value, frozen=True):
     """What is worth knowing but lost nothing, such as an empty table."""
 
 
-# MERGED model.flows
-# What inference found, as the store holds it: beside known jobs, and people's verdicts.
-
-
 class Verdict(StrEnum):
     CONFIRMED = "confirmed"
     REJECTED = "rejected"
@@ -261,7 +255,7 @@ class Flow(Value, frozen=True):
 
 
 class FlowRequest(Value, frozen=True, forbid_unknown_fields=True):
-    """Tables by id or name. With a column of each, it means only the edge between those."""
+    """Names a flow by its tables' ids or names, or one edge of it by a column of each."""
 
     source: str = field(name="from")
     target: str = field(name="to")
@@ -288,6 +282,8 @@ class DatabaseFlow(Value, frozen=True):
 
 
 class Findings(Value, frozen=True):
+    """What `infer` last found, as the store holds it beside known jobs and verdicts."""
+
     databases: tuple[Database, ...]
     database_flows: tuple[DatabaseFlow, ...]
     scanned: tuple[ScannedTable, ...]

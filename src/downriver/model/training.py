@@ -1,4 +1,4 @@
-"""How well the impact models do on changes whose outcomes are known."""
+"""How well the impact models do on past changes, and the patterns that recur in those."""
 
 from datetime import datetime
 from enum import StrEnum
@@ -7,11 +7,9 @@ from typing import Literal
 from downriver.model.reports import Problem
 from downriver.model.values import Value
 
-# MERGED model.evaluations
-
 
 class Scores(Value, frozen=True):
-    """Over pairs of a change and a descendant. A figure that cannot be computed is None."""
+    """Scores over pairs of a change and a descendant. One that cannot be computed is None."""
 
     pairs: int
     affected: int
@@ -39,7 +37,7 @@ class CalibrationBin(Value, frozen=True):
 
 
 class Split(Value, frozen=True):
-    """Each change here was scored by models that had not seen it."""
+    """Scores of changes by models that had not seen them."""
 
     by: Literal["change", "time", "pipeline"]
     changes: int
@@ -70,10 +68,6 @@ class TrainingReport(Value, frozen=True):
     evaluation: Evaluation | None
     """None where there was too little to train on."""
     notes: tuple[str, ...]
-
-
-# MERGED model.patterns
-# What recurs in a lineage graph and in its history.
 
 
 class Basis(StrEnum):

@@ -1,1 +1,1 @@
-"""Fitting the models to labelled changes, and judging them."""
+"""Fit the impact models to labelled changes, and evaluate them."""

@@ -1,4 +1,4 @@
-"""The kinds of model, and the settings that are tried for each."""
+"""Fit random forests (Breiman, 2001) and gradient boosting (Friedman, 2001) with scikit-learn."""
 
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
@@ -8,12 +8,9 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_limits
 
-from downriver.impact.features import Array, Cases
-from downriver.impact.models.ensemble import DEEPEST, NODE_INPUTS, Boosting, Forest, Scorer
+from downriver.impact.ensemble import MAX_DEPTH, NODE_INPUTS, Boosting, Forest, Scorer
+from downriver.impact.features import Array, Samples
 from downriver.plugins.extras import needs_extra
-
-# MERGED impact.training.tree_learners
-# Random forests (Breiman, 2001) and gradient boosting (Friedman, 2001), by scikit-learn.
 
 FOREST_SIZE = 60
 ROWS_A_TREE = 30_000
@@ -21,18 +18,30 @@ LEAVES_A_TREE = 400
 BOOSTING_ROUNDS = 100
 # More of these never makes a change less likely, which keeps boosting sane on a new pipeline.
 RISING = {
-    *(
-        "odds",
-        "odds_caught",
-        "caught",
-        "share",
-        "odds_by_any_path",
-        "odds_on_record",
-        "odds_of_failing",
-    ),
+    *("odds", "odds_caught", "caught", "share"),
+    *("odds_by_any_path", "odds_on_record", "odds_of_failing"),
     *("least_odds", "least_support", "last_odds", "last_support"),
     *("path_surprise", "asset_surprise", "pair_surprise"),
 }
+NO_GNN = needs_extra("The graph neural network was left out, since it", "gnn")
+
+
+class Learner(NamedTuple):
+    name: str
+    fit: Callable[[Samples, int], Scorer]
+    settings: tuple[int, ...]
+
+
+def learners(*, gnn: bool) -> tuple[list[Learner], tuple[str, ...]]:
+    """List the kinds of model, with a note if the network is wanted but not installed."""
+    trees = [Learner("forest", fit_forest, (3, 12)), Learner("boosting", fit_boosting, (2, 5))]
+    if not gnn:
+        return trees, ()
+    if not all(map(find_spec, ("jax", "equinox", "optax"))):
+        return trees, (NO_GNN,)
+    from downriver.impact.training.network_learner import fit_network
+
+    return [*trees, Learner("gnn", fit_network, (2, 5))], ()
 
 
 class _Tree(NamedTuple):
@@ -44,37 +53,31 @@ class _Tree(NamedTuple):
     value: Array
 
 
-def fit_forest(cases: Cases, smallest_leaf: int) -> Forest:
-    labels = cases.labels[cases.learnable]
+def fit_forest(samples: Samples, smallest_leaf: int) -> Forest:
+    labels = samples.labels[samples.learnable]
     forest = RandomForestClassifier(
         FOREST_SIZE,
-        max_depth=DEEPEST,
+        max_depth=MAX_DEPTH,
         max_leaf_nodes=LEAVES_A_TREE,
         min_samples_leaf=smallest_leaf,
         max_features=0.2,
         max_samples=min(len(labels), ROWS_A_TREE),
         random_state=0,
     )
-    return forest_of(forest.fit(cases.nodes[cases.learnable], labels))
+    return forest_of(forest.fit(samples.nodes[samples.learnable], labels))
 
 
 def forest_of(forest: RandomForestClassifier) -> Forest:
-    trees = (
-        _Tree(
-            tree.children_left < 0,
-            tree.feature,
-            tree.threshold,
-            tree.children_left,
-            tree.children_right,
-            tree.value[:, 0, 1] / len(forest.estimators_),
-        )
-        for tree in (estimator.tree_ for estimator in forest.estimators_)
-    )
+    trees = []
+    for tree in (estimator.tree_ for estimator in forest.estimators_):
+        left, right = tree.children_left, tree.children_right
+        value = tree.value[:, 0, 1] / len(forest.estimators_)
+        trees.append(_Tree(left < 0, tree.feature, tree.threshold, left, right, value))
     return Forest(_flattened(trees))
 
 
-def fit_boosting(cases: Cases, depth: int) -> Boosting:
-    labels = cases.labels[cases.learnable]
+def fit_boosting(samples: Samples, depth: int) -> Boosting:
+    labels = samples.labels[samples.learnable]
     boosting = HistGradientBoostingClassifier(
         max_iter=BOOSTING_ROUNDS,
         learning_rate=0.07,
@@ -88,23 +91,16 @@ def fit_boosting(cases: Cases, depth: int) -> Boosting:
     )
     # OpenMP's threads spin while they wait for each other: ten times slower on a busy machine.
     with threadpool_limits(1, "openmp"):
-        return boosting_of(boosting.fit(cases.nodes[cases.learnable], labels))
+        return boosting_of(boosting.fit(samples.nodes[samples.learnable], labels))
 
 
 def boosting_of(boosting: HistGradientBoostingClassifier) -> Boosting:
-    # scikit-learn has no public way to these trees. A test checks that they agree with it.
+    # scikit-learn has no public way to these trees, so its version is capped and a test compares.
     start = boosting._baseline_prediction.item() / len(boosting._predictors)
-    trees = (
-        _Tree(
-            nodes["is_leaf"].astype(bool),
-            nodes["feature_idx"],
-            nodes["num_threshold"],
-            nodes["left"],
-            nodes["right"],
-            nodes["value"] + start,
-        )
-        for nodes in (predictor.nodes for (predictor,) in boosting._predictors)
-    )
+    trees = []
+    for nodes in (predictor.nodes for (predictor,) in boosting._predictors):
+        splits = nodes["feature_idx"], nodes["num_threshold"], nodes["left"], nodes["right"]
+        trees.append(_Tree(nodes["is_leaf"].astype(bool), *splits, nodes["value"] + start))
     return Boosting(_flattened(trees))
 
 
@@ -125,26 +121,3 @@ def _flattened(trees: Iterable[_Tree]) -> dict[str, Array]:
         "children": np.concatenate(children).astype(np.int32),
         "value": np.concatenate(values).astype(np.float32),
     }
-
-
-# MERGED impact.training.learners
-
-NO_GNN = needs_extra("The graph neural network was left out, since it", "gnn")
-
-
-class Learner(NamedTuple):
-    name: str
-    fit: Callable[[Cases, int], Scorer]
-    settings: tuple[int, ...]
-
-
-def learners(*, gnn: bool) -> tuple[list[Learner], tuple[str, ...]]:
-    """With a note where the network is wanted but cannot be had."""
-    trees = [Learner("forest", fit_forest, (3, 12)), Learner("boosting", fit_boosting, (2, 5))]
-    if not gnn:
-        return trees, ()
-    if not all(map(find_spec, ("jax", "equinox", "optax"))):
-        return trees, (NO_GNN,)
-    from downriver.impact.training.network_learner import fit_network
-
-    return [*trees, Learner("gnn", fit_network, (2, 5))], ()

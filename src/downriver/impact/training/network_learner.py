@@ -1,4 +1,4 @@
-"""Training the graph neural network, with JAX, Equinox and Optax: the `gnn` extra."""
+"""Train the graph neural network, with JAX, Equinox and Optax: the `gnn` extra."""
 
 from collections.abc import Iterator
 from itertools import cycle, islice
@@ -10,10 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from downriver.impact.features import Array, Cases
-from downriver.impact.models import network
-from downriver.impact.models.ensemble import EDGE_INPUTS, NODE_INPUTS
-from downriver.impact.models.network import HEADS, ROUNDS, Backend, Inputs, Network
+from downriver.impact.ensemble import (
+    EDGE_INPUTS,
+    HEADS,
+    NODE_INPUTS,
+    ROUNDS,
+    Backend,
+    Inputs,
+    Network,
+    embed,
+    inputs_of,
+    read_out,
+)
+from downriver.impact.features import Array, Samples
 
 WIDTH = 24
 DROPOUT = 0.2
@@ -52,7 +61,7 @@ class Layers(eqx.Module):
         }
 
     def __call__(self, inputs: Inputs) -> Any:
-        return network.read_out(self.weights, network.embed(self.weights, inputs, JAX), inputs)
+        return read_out(self.weights, embed(self.weights, inputs, JAX), inputs)
 
 
 class _Batch(NamedTuple):
@@ -61,15 +70,15 @@ class _Batch(NamedTuple):
     counted: Array
 
 
-def fit_network(cases: Cases, epochs: int) -> Network:
-    scales = _scales("nodes", cases.nodes) | _scales("edges", cases.edges)
-    chance = np.random.default_rng(0)
-    batches = list(islice(_batches(cases, scales, chance), MAX_STEPS))
+def fit_network(samples: Samples, epochs: int) -> Network:
+    scales = _scales("nodes", samples.nodes) | _scales("edges", samples.edges)
+    random = np.random.default_rng(0)
+    batches = list(islice(_batches(samples, scales, random), MAX_STEPS))
     steps = int(np.clip(epochs * len(batches), MIN_STEPS, MAX_STEPS))
     layers, state = _start()
     for number, batch in enumerate(islice(cycle(batches), steps)):
         rate = np.array(LEARNING_RATE * (1 - number / steps), np.float32)
-        layers, state = _step(layers, state, _with_dropout(batch, chance), rate)
+        layers, state = _step(layers, state, _with_dropout(batch, random), rate)
     return Network(scales | {name: np.asarray(array) for name, array in layers.weights.items()})
 
 
@@ -90,46 +99,47 @@ def _step(layers: Layers, state: Any, batch: _Batch, rate: Array) -> tuple[Layer
 
 
 def _scales(name: str, values: Array) -> dict[str, Array]:
-    """A feature that never varied in training is ignored."""
+    """Give the means and scales that standardise features. One that never varied is ignored."""
     sample = values[:: len(values) // 50_000 + 1].astype(np.float32)
     spread = sample.std(axis=0)
     scale = np.where(spread > 1e-3, 1 / np.maximum(spread, 0.3), 0).astype(np.float32)
     return {f"{name}.mean": sample.mean(axis=0), f"{name}.scale": scale}
 
 
-def _with_dropout(batch: _Batch, chance: np.random.Generator) -> _Batch:
+def _with_dropout(batch: _Batch, random: np.random.Generator) -> _Batch:
     def thinned(values: Array) -> Array:
-        kept = chance.random(values.shape, np.float32) > DROPOUT
+        kept = random.random(values.shape, np.float32) > DROPOUT
         return np.asarray(values * kept / (1 - DROPOUT))
 
     inputs = batch.inputs
-    return batch._replace(
-        inputs=inputs._replace(nodes=thinned(inputs.nodes), edges=thinned(inputs.edges))
-    )
+    inputs = inputs._replace(nodes=thinned(inputs.nodes), edges=thinned(inputs.edges))
+    return batch._replace(inputs=inputs)
 
 
 def _batches(
-    cases: Cases, scales: dict[str, Array], chance: np.random.Generator
+    samples: Samples, scales: dict[str, Array], random: np.random.Generator
 ) -> Iterator[_Batch]:
-    """Whole changes, in a random order."""
-    sizes = np.bincount(cases.change)
-    links = np.bincount(cases.change[cases.senders], minlength=len(sizes))
+    """Pack whole changes into batches, in a random order."""
+    sizes = np.bincount(samples.change)
+    links = np.bincount(samples.change[samples.senders], minlength=len(sizes))
     room = NODES_A_BATCH
     while room <= sizes.max() or 2 * room < links.max():
         room *= 2
     chosen: list[int] = []
     nodes = edges = 0
-    for change in chance.permutation(np.unique(cases.change[cases.learnable])):
+    for change in random.permutation(np.unique(samples.change[samples.learnable])):
         if nodes + sizes[change] >= room or edges + links[change] > 2 * room:
-            yield _padded(cases.where(np.isin(cases.change, chosen, kind="table")), scales, room)
+            yield _padded(
+                samples.where(np.isin(samples.change, chosen, kind="table")), scales, room
+            )
             chosen, nodes, edges = [], 0, 0
         chosen.append(change)
         nodes, edges = nodes + int(sizes[change]), edges + int(links[change])
-    yield _padded(cases.where(np.isin(cases.change, chosen, kind="table")), scales, room)
+    yield _padded(samples.where(np.isin(samples.change, chosen, kind="table")), scales, room)
 
 
-def _padded(cases: Cases, scales: dict[str, Array], room: int) -> _Batch:
-    """The spare edges join the last spare node to itself."""
+def _padded(samples: Samples, scales: dict[str, Array], room: int) -> _Batch:
+    """Pad a batch to one shape. The spare edges join the last spare node to itself."""
 
     def pad(values: Array, size: int, filler: int = 0) -> Array:
         kind = np.int32 if filler else np.float32
@@ -137,7 +147,7 @@ def _padded(cases: Cases, scales: dict[str, Array], room: int) -> _Batch:
         padded[: len(values)] = values
         return padded
 
-    nodes, edges, senders, receivers, log_odds = network.inputs_of(cases, scales)
+    nodes, edges, senders, receivers, log_odds = inputs_of(samples, scales)
     ends = pad(senders, 2 * room, room - 1), pad(receivers, 2 * room, room - 1)
     inputs = Inputs(pad(nodes, room), pad(edges, 2 * room), *ends, pad(log_odds, room))
-    return _Batch(inputs, pad(cases.labels == 1, room), pad(cases.learnable, room))
+    return _Batch(inputs, pad(samples.labels == 1, room), pad(samples.learnable, room))

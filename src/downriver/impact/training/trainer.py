@@ -1,4 +1,4 @@
-"""From labelled changes to a model, and to a verdict on whether to use it."""
+"""Train a model on labelled changes, and decide whether to use it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,23 +7,20 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from sqlalchemy import Connection
 
-from downriver.impact.features import Array, Cases, joined
-from downriver.impact.models.ensemble import RULES_ALONE, Model
-from downriver.impact.models.files import Chosen, current_model, shipped_model
+from downriver.impact.ensemble import RULES_ALONE, Model, ModelInUse, current_model, shipped_model
+from downriver.impact.features import Array, Samples, joined
 from downriver.impact.track_record import TrackRecord
 from downriver.impact.training.history import History, describe_history
 from downriver.impact.training.learners import learners
 from downriver.impact.training.validation import (
     Blend,
     Fold,
-    Recipe,
+    Tuning,
     Validation,
     fit_model,
     has_both_outcomes,
     log_loss,
-    probabilities_of,
     score_split,
     validate,
     validate_once,
@@ -31,8 +28,7 @@ from downriver.impact.training.validation import (
 from downriver.model.changes import LabelledChange
 from downriver.model.reports import Progress
 from downriver.model.training import Evaluation
-
-# MERGED impact.training.trainer
+from downriver.store.store import Connection
 
 FOLDS = 4
 MIN_CHANGES = 12
@@ -40,6 +36,7 @@ LATEST_SHARE = 0.25
 MIN_GAIN = 0.01
 NO_TIMES = "Too few of the changes have a time for a split by time."
 TOO_LITTLE = "There are too few outcomes of one kind or the other to trust these figures."
+READY = {"rules": RULES_ALONE}
 
 
 class Trained(NamedTuple):
@@ -51,11 +48,7 @@ class Trained(NamedTuple):
 
 
 def train(
-    connection: Connection,
-    labelled: Sequence[LabelledChange],
-    *,
-    gnn: bool = True,
-    progress: Progress | None = None,
+    connection: Connection, labelled: Sequence[LabelledChange], progress: Progress, *, gnn: bool
 ) -> Trained:
     current = current_model(connection)
     history, notes = describe_history(connection, labelled, progress)
@@ -65,21 +58,17 @@ def train(
         return Trained(None, f"{cause}, so Downriver goes on using {current.name}.", None, notes)
 
     kinds, missing = learners(gnn=gnn)
-    ready = {"rules": RULES_ALONE}
-    if (shipped := shipped_model().model) is not RULES_ALONE:
-        ready["shipped"] = shipped
+    shipped = shipped_model().model
+    ready = READY if shipped is RULES_ALONE else READY | {"shipped": shipped}
     validation = validate(history, _by_change(history), kinds, ready, progress)
-    splits = [
-        score_split("change", history, validation.tested, probabilities_of(history, validation))
-    ]
+    splits = [score_split("change", history, validation)]
     if fold := _by_time(history):
-        later = validate_once(history, fold, validation, ready)
-        splits.append(score_split("time", history, later.tested, probabilities_of(history, later)))
+        splits.append(score_split("time", history, validate_once(history, fold, validation, ready)))
     notes += missing + (() if fold else (NO_TIMES,))
     notes += () if splits[0].models[-1].overall.enough else (TOO_LITTLE,)
 
     is_better, verdict = _compare(history, validation, current)
-    shares = validation.recipe.blend.rounded_shares
+    shares = validation.tuning.blend.rounded_shares
     count, now = len(history.changes), datetime.now(UTC)
     evaluation = Evaluation("trained", now, count, tuple(splits), shares, is_better, notes)
     model = _final_model(history, validation, ready) if is_better else None
@@ -89,34 +78,32 @@ def train(
 def _final_model(history: History, validation: Validation, ready: dict[str, Model]) -> Model:
     everything = np.ones(len(history.changes), bool)
     return replace(
-        fit_model(history.cases, everything, validation.recipe, ready),
-        record=TrackRecord.of(history.cases, everything),
+        fit_model(history.samples, everything, validation.tuning, ready),
+        record=TrackRecord.of(history.samples, everything),
         seen=np.unique(history.changes["key"]),
         loss=_loss(history, validation.log_odds["combined"], validation.tested),
     )
 
 
 def _obstacle(history: History) -> str | None:
-    cases = history.cases
+    samples = history.samples
     if history.pairs["affected"].all() or not history.pairs["affected"].any():
         outcome = "affected" if history.pairs["affected"].all() else "unaffected"
         return f"Every labelled asset was {outcome}, and learning needs both outcomes"
-    if not has_both_outcomes(cases):
+    if not has_both_outcomes(samples):
         return "Among the assets that the rules leave open there is at most one outcome"
     if (count := len(_open_groups(history))) < MIN_CHANGES:
-        return (
-            f"Training needs {MIN_CHANGES} different changes that the rules do not settle, "
-            f"and there are {count}"
-        )
+        needed = f"{MIN_CHANGES} different changes that the rules do not settle"
+        return f"Training needs {needed}, and there are {count}"
     return None
 
 
 def _open_groups(history: History) -> Array:
-    return np.unique(history.changes["group"][history.cases.change[history.cases.learnable]])
+    return np.unique(history.changes["group"][history.samples.change[history.samples.learnable]])
 
 
 def _by_change(history: History) -> list[Fold]:
-    """Dealt in turn, so that each fold has some changes that the rules leave open."""
+    """Deal groups into folds in turn, so that each has changes that the rules leave open."""
     groups, opened = history.changes["group"], _open_groups(history)
     places = np.where(np.isin(groups, opened), np.searchsorted(opened, groups), groups) % FOLDS
     return [Fold(places != fold, places == fold) for fold in range(FOLDS)]
@@ -130,15 +117,15 @@ def _by_time(history: History) -> Fold | None:
     return Fold(times <= border, times > border) if (times > border).any() else None
 
 
-def _compare(history: History, validation: Validation, current: Chosen) -> tuple[bool, str]:
-    """On the changes that the current model has not seen, or else on each one's own validation."""
-    cases, model = history.cases, current.model
+def _compare(history: History, validation: Validation, current: ModelInUse) -> tuple[bool, str]:
+    """Compare losses on the changes that the current model has not seen, or else each one's own."""
+    samples, model = history.samples, current.model
     unseen = validation.tested & ~np.isin(history.changes["key"], model.seen)
-    if model.loss is None or (unseen[cases.change] & cases.learnable).any():
-        own = unseen[cases.change]
-        said = np.zeros(len(own))
-        said[own] = model.log_odds(model.record.added_to(cases.where(own)))
-        old, new = (_loss(history, s, unseen) for s in (said, validation.log_odds["combined"]))
+    if model.loss is None or (unseen[samples.change] & samples.learnable).any():
+        own = unseen[samples.change]
+        predicted = np.zeros(len(own))
+        predicted[own] = model.log_odds(model.record.added_to(samples.where(own)))
+        old, new = (_loss(history, s, unseen) for s in (predicted, validation.log_odds["combined"]))
     else:
         old, new = model.loss, _loss(history, validation.log_odds["combined"], validation.tested)
     losses = f"log loss {new:.3f} against {old:.3f}"
@@ -148,20 +135,15 @@ def _compare(history: History, validation: Validation, current: Chosen) -> tuple
 
 
 def _loss(history: History, log_odds: Array, changes: Array) -> float:
-    judged = changes[history.cases.change] & history.cases.learnable
-    return log_loss(log_odds[judged], history.cases.labels[judged])
-
-
-# MERGED impact.training.pretraining
-# Making the shipped model, from the histories of several pipelines.
-
-READY = {"rules": RULES_ALONE}
+    judged = changes[history.samples.change] & history.samples.learnable
+    return log_loss(log_odds[judged], history.samples.labels[judged])
 
 
 class Pretraining:
-    """Each pipeline is left out in turn. Its first history is scored; any others are variants.
+    """Makes the shipped model from several pipelines, leaving each out in turn.
 
-    Each history is learned twice: with its track record, and as on a first day, with none.
+    A pipeline's first history is scored, and any others are variants. Each history is learned
+    twice: with its track record, and with none, as on a first day.
     """
 
     def __init__(self, pipelines: Sequence[Sequence[History]], *, gnn: bool = True) -> None:
@@ -169,55 +151,54 @@ class Pretraining:
         owners, scored = [], []
         for owner, histories in enumerate(pipelines):
             for (variant, history), remembers in product(enumerate(histories), (False, True)):
-                cases = _apart(history.cases, len(parts), remembers=remembers)
-                parts.append(replace(history, cases=cases))
+                samples = _apart(history.samples, len(parts), remembers=remembers)
+                parts.append(replace(history, samples=samples))
                 owners += [owner] * len(history.changes)
                 scored += [not variant and not remembers] * len(history.changes)
         self._whole, self._scored = _together(parts), np.array(scored)
         left_out = (np.equal(owners, owner) for owner in range(len(pipelines)))
         self._folds = [Fold(~own, own) for own in left_out]
-        self._validation = validate(self._whole, self._folds, learners(gnn=gnn)[0], READY, None)
+        self._validation = validate(self._whole, self._folds, learners(gnn=gnn)[0], READY)
 
     def model(self, *notes: str) -> Model:
-        """With no track record, since these pipelines are nobody else's."""
+        """Fit the model, with no track record, since these pipelines are nobody else's."""
         whole, validation = self._whole, self._validation
         tested = validation.tested & self._scored
-        split = score_split("pipeline", whole, tested, probabilities_of(whole, validation))
-        shares = validation.recipe.blend.rounded_shares
+        split = score_split("pipeline", whole, validation._replace(tested=tested))
+        shares = validation.tuning.blend.rounded_shares
         evaluation = Evaluation("shipped", None, split.changes, (split,), shares, True, notes)
         everything = np.ones(len(whole.changes), bool)
-        model = fit_model(whole.cases, everything, validation.recipe, READY)
+        model = fit_model(whole.samples, everything, validation.tuning, READY)
         return replace(model, evaluation=evaluation)
 
     def without(self, pipeline: int) -> dict[str, Model]:
-        """Each model alone, and combined, as fitted to the other pipelines and chosen by them."""
-        cases, past = self._whole.cases, self._folds[pipeline].past
-        tuned, blend = self._validation.recipes[pipeline]
+        """Give each model alone, and combined, as fitted to and tuned on the other pipelines."""
+        samples, past = self._whole.samples, self._folds[pipeline].past
+        tuned, blend = self._validation.tunings[pipeline]
         alone = READY | {
-            one.name: fit_model(cases, past, Recipe([one], Blend({one.name: 1}, 1, 0)), {})
+            one.name: fit_model(samples, past, Tuning([one], Blend({one.name: 1}, 1, 0)), {})
             for one in tuned
         }
-        return alone | {"combined": fit_model(cases, past, Recipe([], blend), alone)}
+        return alone | {"combined": fit_model(samples, past, Tuning([], blend), alone)}
 
 
-def _apart(cases: Cases, seed: int, *, remembers: bool) -> Cases:
-    """With keys that no other history has; or that no other change has."""
-    salts = np.random.default_rng(seed).integers(2**62, size=(cases.change[-1] + 1, 1))
-    salt = salts[cases.change * (not remembers)]
-    return replace(
-        cases, node_keys=cases.node_keys ^ salt, edge_keys=cases.edge_keys ^ salt[cases.senders]
-    )
+def _apart(samples: Samples, seed: int, *, remembers: bool) -> Samples:
+    """Salt the keys, so that no other history has them, or no other change."""
+    salts = np.random.default_rng(seed).integers(2**62, size=(samples.change[-1] + 1, 1))
+    salt = salts[samples.change * (not remembers)]
+    nodes, edges = samples.node_keys ^ salt, samples.edge_keys ^ salt[samples.senders]
+    return replace(samples, node_keys=nodes, edge_keys=edges)
 
 
 def _together(parts: Sequence[History]) -> History:
-    cases, pairs, members = [], [], []
+    samples, pairs, members = [], [], []
     changes, before = 0, np.zeros(2, np.int32)
     for part in parts:
-        cases.append(replace(part.cases, change=part.cases.change + changes))
+        samples.append(replace(part.samples, change=part.samples.change + changes))
         pairs.append(part.pairs.copy())
         pairs[-1]["change"] += changes
         members.append(part.members + before)
         changes += len(part.changes)
-        before = before + np.array([len(part.pairs), len(part.cases.change)], np.int32)
+        before = before + np.array([len(part.pairs), len(part.samples.change)], np.int32)
     all_changes = np.concatenate([part.changes for part in parts])
-    return History(joined(cases), all_changes, np.concatenate(pairs), np.concatenate(members))
+    return History(joined(samples), all_changes, np.concatenate(pairs), np.concatenate(members))

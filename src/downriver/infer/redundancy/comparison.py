@@ -25,7 +25,7 @@ from downriver.infer.derivation.ranking import Origin
 from downriver.infer.scanning.duck import READING_FILES, text_literal
 from downriver.infer.tables import Field, Table
 from downriver.model.errors import InputError
-from downriver.sources.tabular.rows import NULLS
+from downriver.sources.tabular.locale import NULLS
 
 MAX_MEGABYTES = 1_000
 """For all the comparisons that run at once."""

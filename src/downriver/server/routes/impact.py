@@ -1,4 +1,4 @@
-"""Routes for predicting impact."""
+"""Routes for impact, patterns, inferred lineage, and the profiles of jobs."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -14,49 +14,39 @@ from downriver.server.bodies import read_json, read_value
 from downriver.server.responses import answers, as_json
 from downriver.server.routes.dependencies import Actor, OpenCatalog
 
-# MERGED server.routes.impact
-
 router = APIRouter()
 
 
 @router.post("/impact", openapi_extra=answers(Impact, given=Change))
 async def impact(catalog: OpenCatalog, request: Request) -> Response:
-    """What a change would do. Stores nothing."""
+    """Predict what a change would do. Nothing is stored."""
     change = read_change(await read_json(request))
     return as_json(await run_in_threadpool(catalog.impact, change))
 
 
 @router.get("/impact/evaluation", openapi_extra=answers(Evaluation))
 def evaluation(catalog: OpenCatalog) -> Response:
-    """What the latest training found, or else how the shipped model did."""
+    """Give the latest training's evaluation, or else the shipped model's."""
     return as_json(catalog.evaluation())
-
-
-# MERGED server.routes.patterns
-# Routes for what recurs.
 
 
 @router.get("/patterns", openapi_extra=answers(Patterns))
 def patterns(catalog: OpenCatalog, limit: int = 10) -> Response:
-    """What recurs in the lineage, in failures and in changes, each with its support."""
+    """List what recurs in the lineage, in failures and in changes, each with its support."""
     return as_json(catalog.patterns(limit=limit))
-
-
-# MERGED server.routes.inference
-# Routes for lineage from data alone.
 
 
 @router.get("/inferred", openapi_extra=answers(Findings))
 def inferred(
     catalog: OpenCatalog, database: Annotated[list[str] | None, Query()] = None
 ) -> Response:
-    """The keys, flows and redundancy that were last found: among some databases, or all."""
+    """Give the keys, flows and redundancy last found among some databases, or among all."""
     return as_json(catalog.inferred(*database or ()))
 
 
 @router.post("/inferred/confirm", openapi_extra=answers(Flow, given=FlowRequest))
 async def confirm_flow(catalog: OpenCatalog, request: Request, by: Actor) -> Response:
-    """Vouch for an inferred edge, and for its direction."""
+    """Confirm an inferred edge and its direction."""
     return await _review(catalog.confirm_flow, request, by)
 
 
@@ -78,13 +68,9 @@ async def _review(method: Callable[..., Flow], request: Request, by: str) -> Res
     return as_json(flow)
 
 
-# MERGED server.routes.profiles
-# Routes for how jobs behave.
-
-
 @router.get("/jobs/{job_id}/profile", openapi_extra=answers(TransformationProfile))
 def profile(catalog: OpenCatalog, job_id: str) -> Response:
-    """How a job behaves. Each edge of the graph has its `job_id`."""
+    """Describe how a job behaves. Each edge of the graph has its `job_id`."""
     return as_json(catalog.profile(job_id))
 
 
@@ -95,13 +81,13 @@ def runs(
     limit: Annotated[int, Query(ge=1, le=2_000)] = 60,
     until: str | None = None,
 ) -> Response:
-    """A job's runs, oldest first, each beside what was expected of it."""
+    """List a job's runs, oldest first, each beside what was expected of it."""
     return as_json(RunHistory(tuple(catalog.runs(job_id, limit=limit, until=until))))
 
 
 @router.get("/jobs/{job_id}/comparison", openapi_extra=answers(Comparison))
 def comparison(catalog: OpenCatalog, job_id: str, before: str, after: str) -> Response:
-    """Two runs or periods of a job, side by side."""
+    """Compare two runs or periods of a job."""
     return as_json(catalog.compare(job_id, before, after))
 
 
@@ -111,5 +97,5 @@ def bottlenecks(
     dataset: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1_000)] = 10,
 ) -> Response:
-    """Where the time goes, on the way to one dataset or in all."""
+    """Show where the time goes, on the way to one dataset or in all."""
     return as_json(catalog.bottlenecks(dataset, limit=limit))
