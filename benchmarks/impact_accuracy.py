@@ -18,7 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from impact_data import catalog_of, histories_of, labelled_changes, lines_of, pipelines_in
 
-from downriver.impact.ensemble import write_model
+from downriver.impact import ensemble
 from downriver.impact.training.history import describe_history
 from downriver.impact.training.trainer import Pretraining
 from downriver.impact.training.validation import scores_of
@@ -29,7 +29,7 @@ HIDING = {"as it is": None, "lineage hidden": 1}
 @contextmanager
 def shipping(model, scratch):
     real, ensemble.SHIPPED = ensemble.SHIPPED, scratch / "shipped.npz"
-    ensemble.SHIPPED.write_bytes(write_model(model))
+    ensemble.SHIPPED.write_bytes(ensemble.write_model(model))
     ensemble.shipped_model.cache_clear()
     yield
     ensemble.SHIPPED = real

@@ -27,7 +27,6 @@ from downriver.cli.terminal import (
     warn_of,
     when,
 )
-from downriver.impact.prediction_log import expected
 from downriver.model.changes import (
     KNOWN_OUTCOMES,
     ChangeKind,
@@ -189,7 +188,7 @@ def show_predictions(found: PredictionList) -> None:
         (title_of(kept.change), asset.name, asset.predicted, asset.observed)
         for kept in found.predictions
         for asset in kept.assets
-        if asset.observed not in (None, expected(asset.predicted))
+        if asset.observed not in (None, asset.predicted)
     ]
     if wrong:
         show(heading("Where they differ"), table(["change", "asset", "predicted", "seen"], wrong))

@@ -14,7 +14,6 @@ from downriver.model.changes import (
     ChangeKind,
     Impact,
     KeptPrediction,
-    Outcome,
     PredictedAsset,
     PredictionList,
 )
@@ -45,14 +44,9 @@ def compare_with_history(connection: Connection) -> PredictionList:
     # Where one change was asked about on several days, the last answer counts.
     last = {(kept.change, kept.made): kept for kept in reversed(compared)}
     assets = (asset for kept in last.values() for asset in kept.assets)
-    errors = [SEVERITY(expected(a.predicted)) - SEVERITY(a.observed) for a in assets if a.observed]
+    errors = [SEVERITY(a.predicted) - SEVERITY(a.observed) for a in assets if a.observed]
     signs = Counter((error > 0) - (error < 0) for error in errors)
     return PredictionList(tuple(compared), right=signs[0], missed=signs[1], overstated=signs[-1])
-
-
-def expected(predicted: Outcome) -> Outcome:
-    """Give the outcome that bears a prediction out. What only may change is expected not to."""
-    return Outcome.UNAFFECTED if predicted is Outcome.MAY_CHANGE else predicted
 
 
 def _beside(kept: KeptPrediction, history: list[Outcomes]) -> KeptPrediction:

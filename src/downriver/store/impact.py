@@ -234,10 +234,11 @@ def was_failing(connection: Connection, jobs: Collection[str], time: datetime) -
 def failure_counts(connection: Connection) -> list[tuple[str, int, int]]:
     """List each job with its numbers of failed and of finished runs."""
     counts = select(runs.c.job_id, func.count(case((HAS_FAILED, 1))), func.count())
-    return list(connection.execute(counts.where(IS_FINISHED).group_by(runs.c.job_id)).tuples())
+    return list(map(tuple, connection.execute(counts.where(IS_FINISHED).group_by(runs.c.job_id))))
 
 
 def latest_failures(connection: Connection, limit: int) -> list[tuple[datetime, str]]:
     """List the times and jobs of the latest failed runs, oldest first."""
     query = select(runs.c.last_seen, runs.c.job_id).where(IS_FINISHED, HAS_FAILED)
-    return sorted(connection.execute(query.order_by(runs.c.last_seen.desc()).limit(limit)).tuples())
+    query = query.order_by(runs.c.last_seen.desc())
+    return sorted(map(tuple, connection.execute(query.limit(limit))))
