@@ -3,9 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from downriver.impact.features import NODE_FEATURES, structure_features
+from downriver.impact.features import (
+    NODE_FEATURES,
+    TrackRecord,
+    structure_features,
+    with_running_record,
+)
 from downriver.impact.tables import Family, family_of
-from downriver.impact.track_record import TrackRecord, with_running_record
 from downriver.impact.training import history as describing_history
 from downriver.model.changes import Change, ChangeKind, LabelledChange, Origin, Outcome
 from tests.support.events import dataset, day, run, schema

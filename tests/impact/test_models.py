@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info
 
 from downriver.impact import ensemble
 from downriver.impact.ensemble import Model, UnusableModelError, logistic, read_model, write_model
-from downriver.impact.track_record import with_running_record
+from downriver.impact.features import with_running_record
 from downriver.impact.training import network_learner
 from downriver.impact.training.learners import (
     boosting_of,

@@ -193,15 +193,10 @@ def show_redundancy(found: Redundancy) -> None:
     headers = ["from", "to", "tables>", "columns>", "repeated>", "of the target>"]
     _section("Between databases", headers, rows)
     _section("Replicas", ["original", "copies", "rows>", "repeated>"], [*map(_group, found.groups)])
-    rows = [
-        (
-            t.table,
-            f"{t.degree:.1f}",
-            *map(percent, (t.copied, t.derivable)),
-            _size(t.redundant_bytes),
-        )
-        for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table))
-    ]
+    rows = []
+    for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table)):
+        shares = percent(t.copied), percent(t.derivable)
+        rows.append((t.table, f"{t.degree:.1f}", *shares, _size(t.redundant_bytes)))
     _section("Tables", ["table", "times held>", "copied>", "derivable>", "repeated>"], rows)
     columns = sorted(found.columns, key=lambda c: (-c.degree, c.column))
     rows = [(c.column, f"{c.degree:.1f}", format_list(c.copies, 2)) for c in columns]

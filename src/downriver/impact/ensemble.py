@@ -11,11 +11,12 @@ from typing import Any, ClassVar, NamedTuple
 import msgspec
 import numpy as np
 
-from downriver.impact.features import EDGE_FEATURES, NODE_FEATURES, Array, Samples
-from downriver.impact.track_record import (
+from downriver.impact.features import (
+    EDGE_INPUTS,
     MAX_PATH_LENGTH,
-    RECORD_EDGE_FEATURES,
-    RECORD_NODE_FEATURES,
+    NODE_INPUTS,
+    Array,
+    Samples,
     TrackRecord,
 )
 from downriver.model.errors import DownriverError
@@ -23,8 +24,6 @@ from downriver.model.training import Evaluation
 from downriver.store.impact import read_evaluation, read_trained_model, trained_model_id
 from downriver.store.store import Connection
 
-NODE_INPUTS = (*NODE_FEATURES, *RECORD_NODE_FEATURES)
-EDGE_INPUTS = (*EDGE_FEATURES, *RECORD_EDGE_FEATURES)
 MAX_PROBABILITY = 0.995
 MAX_DEPTH = 16
 ROWS_AT_ONCE = 2_000
@@ -161,12 +160,11 @@ def as_probabilities(samples: Samples, log_odds: Array) -> Array:
 
 
 def inputs_of(samples: Samples, scales: Mapping[str, Array]) -> Inputs:
-    nodes, edges = (
-        ((values - scales[f"{name}.mean"]) * scales[f"{name}.scale"]).clip(
-            -MAX_MAGNITUDE, MAX_MAGNITUDE
-        )
-        for name, values in (("nodes", samples.nodes), ("edges", samples.edges))
-    )
+    def scaled(name: str, values: Array) -> Any:
+        standard = (values - scales[f"{name}.mean"]) * scales[f"{name}.scale"]
+        return standard.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
+
+    nodes, edges = scaled("nodes", samples.nodes), scaled("edges", samples.edges)
     return Inputs(nodes, edges, samples.senders, samples.receivers, logit(samples.odds))
 
 

@@ -16,12 +16,13 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from downriver.infer import workers
 from downriver.infer.columns import NO_ROW, NULL, Column, Ints, Keys, Mask, combined, run_starts
 from downriver.infer.keys import Key, Reference
 from downriver.infer.tables import Table
+from downriver.infer.workers import usable_cores
 
-MAX_LOOKUPS = 200
+MIN_LOOKUPS, MAX_LOOKUPS = 32, 200
+"""How many indexes one worker may keep, and how many all of them keep together."""
 SAMPLE_GROUPS, SAMPLE_ROWS = 32, 400
 INFORMATIVE_GROUPS = 6
 FEW = 6
@@ -92,7 +93,7 @@ class Lookup:
 class Joins:
     def __init__(self, keys: Mapping[Table, Key], references: Sequence[Reference]) -> None:
         self.primary_keys = keys
-        self.lookup = lru_cache(maxsize=MAX_LOOKUPS // workers.usable_cores() + 1)(Lookup)
+        self.lookup = lru_cache(max(MAX_LOOKUPS // usable_cores(), MIN_LOOKUPS))(Lookup)
         self._upward: dict[Table, list[Reference]] = defaultdict(list)
         self._downward: dict[Table, list[Reference]] = defaultdict(list)
         self._ids = {key[0] for key in keys.values() if len(key) == 1}
@@ -108,19 +109,13 @@ class Joins:
     def parents(self, node: Node) -> list[Node]:
         """Follow foreign keys. A table may be joined to itself once, as to a manager."""
         passed = [step.table for step in node.path[:-1]]
-        return [
-            Node(reference.parent, reference.key, node, reference.columns)
-            for reference in self._upward[node.table]
-            if reference.parent not in passed
-        ]
+        onward = (r for r in self._upward[node.table] if r.parent not in passed)
+        return [Node(r.parent, r.key, node, r.columns) for r in onward]
 
     def children(self, node: Node) -> list[Node]:
         passed = [step.table for step in node.path]
-        return [
-            Node(reference.child, reference.columns, node, reference.key)
-            for reference in self._downward[node.table]
-            if reference.child not in passed
-        ]
+        onward = (r for r in self._downward[node.table] if r.child not in passed)
+        return [Node(r.child, r.columns, node, r.key) for r in onward]
 
 
 Step = Node | Test
@@ -262,9 +257,8 @@ class Frame:
         chosen = [even[:2]]
         for column in columns:
             keys = self.wanted(column)[::2]
-            chosen.append(
-                even[(keys != NULL) & (keys != 0) & (keys != keys[0])][:INFORMATIVE_GROUPS]
-            )
+            is_informative = (keys != NULL) & (keys != 0) & (keys != keys[0])
+            chosen.append(even[is_informative][:INFORMATIVE_GROUPS])
         preferred = np.concatenate([*chosen, even[:SAMPLE_GROUPS]]).tolist()
         order = np.array(list(dict.fromkeys(preferred)))
         sampled = np.zeros(count, bool)

@@ -162,10 +162,8 @@ def _period(column: Column, template: str) -> Column:
 
 
 def _part(column: Column, kind: Kind, places: Ints, keys: Keys, texts: Texts | None) -> Column:
-    codes, keys = (
-        np.append(places, -1).astype(column.codes.dtype)[column.codes],
-        np.append(keys, NULL),
-    )
+    codes = np.append(places, -1).astype(column.codes.dtype)[column.codes]
+    keys = np.append(keys, NULL)
     return replace(column, kind=kind, codes=codes, keys=keys, texts=texts, whole=column)
 
 

@@ -234,7 +234,8 @@ def was_failing(connection: Connection, jobs: Collection[str], time: datetime) -
 def failure_counts(connection: Connection) -> list[tuple[str, int, int]]:
     """List each job with its numbers of failed and of finished runs."""
     counts = select(runs.c.job_id, func.count(case((HAS_FAILED, 1))), func.count())
-    return list(map(tuple, connection.execute(counts.where(IS_FINISHED).group_by(runs.c.job_id))))
+    rows = connection.execute(counts.where(IS_FINISHED).group_by(runs.c.job_id))
+    return [(job, failed, finished) for job, failed, finished in rows]
 
 
 def latest_failures(connection: Connection, limit: int) -> list[tuple[datetime, str]]:

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_limits
 
-from downriver.impact.ensemble import MAX_DEPTH, NODE_INPUTS, Boosting, Forest, Scorer
-from downriver.impact.features import Array, Samples
+from downriver.impact.ensemble import MAX_DEPTH, Boosting, Forest, Scorer
+from downriver.impact.features import NODE_INPUTS, Array, Samples
 from downriver.plugins.extras import needs_extra
 
 FOREST_SIZE = 60

@@ -11,9 +11,7 @@ import numpy as np
 import optax
 
 from downriver.impact.ensemble import (
-    EDGE_INPUTS,
     HEADS,
-    NODE_INPUTS,
     ROUNDS,
     Backend,
     Inputs,
@@ -22,7 +20,7 @@ from downriver.impact.ensemble import (
     inputs_of,
     read_out,
 )
-from downriver.impact.features import Array, Samples
+from downriver.impact.features import EDGE_INPUTS, NODE_INPUTS, Array, Samples
 
 WIDTH = 24
 DROPOUT = 0.2
@@ -135,11 +133,11 @@ def _batches(
             chosen, nodes, edges = [], 0, 0
         chosen.append(change)
         nodes, edges = nodes + int(sizes[change]), edges + int(links[change])
-    yield _padded(samples.where(np.isin(samples.change, chosen, kind="table")), scales, room)
+    yield _padded(samples, chosen, scales, room)
 
 
-def _padded(samples: Samples, scales: dict[str, Array], room: int) -> _Batch:
-    """Pad a batch to one shape. The spare edges join the last spare node to itself."""
+def _padded(samples: Samples, changes: list[int], scales: dict[str, Array], room: int) -> _Batch:
+    """Pad some changes to one shape. The spare edges join the last spare node to itself."""
 
     def pad(values: Array, size: int, filler: int = 0) -> Array:
         kind = np.int32 if filler else np.float32
@@ -147,6 +145,7 @@ def _padded(samples: Samples, scales: dict[str, Array], room: int) -> _Batch:
         padded[: len(values)] = values
         return padded
 
+    samples = samples.where(np.isin(samples.change, changes, kind="table"))
     nodes, edges, senders, receivers, log_odds = inputs_of(samples, scales)
     ends = pad(senders, 2 * room, room - 1), pad(receivers, 2 * room, room - 1)
     inputs = Inputs(pad(nodes, room), pad(edges, 2 * room), *ends, pad(log_odds, room))

@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from downriver.impact.ensemble import RULES_ALONE, Model, ModelInUse, current_model, shipped_model
-from downriver.impact.features import Array, Samples, joined
-from downriver.impact.track_record import TrackRecord
+from downriver.impact.features import Array, Samples, TrackRecord, joined
 from downriver.impact.training.history import History, describe_history
 from downriver.impact.training.learners import learners
 from downriver.impact.training.validation import (

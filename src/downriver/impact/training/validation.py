@@ -8,9 +8,8 @@ from scipy.optimize import minimize
 from sklearn.metrics import roc_auc_score
 
 from downriver.impact.ensemble import Model, Scorer, as_probabilities, logistic
-from downriver.impact.features import Array, Samples
+from downriver.impact.features import Array, Samples, TrackRecord, with_running_record
 from downriver.impact.prediction import LIKELY
-from downriver.impact.track_record import TrackRecord, with_running_record
 from downriver.impact.training.history import ASSET_TYPES, CHANGE_KINDS, History
 from downriver.impact.training.learners import Learner
 from downriver.model.reports import Progress
@@ -88,16 +87,13 @@ def fit_blend(predictions: Mapping[str, Array], labels: Array) -> Blend:
 
 def _stack(predictions: Array, labels: Array) -> tuple[Array, float]:
     count, size = max(len(labels), 1), predictions.shape[1]
+    prior = CALIBRATION_PRIOR / count
 
     def cost(terms: Array) -> tuple[float, Array]:
         weights, bias = terms[:-1], terms[-1]
         predicted = predictions @ weights + bias
         errors = (logistic(predicted) - labels) / count
-        uneven, excess, prior = (
-            weights - weights.mean(),
-            weights.sum() - 1,
-            CALIBRATION_PRIOR / count,
-        )
+        uneven, excess = weights - weights.mean(), weights.sum() - 1
         penalty = RIDGE * uneven @ uneven + prior * (excess**2 + bias**2)
         slopes = errors @ predictions + RIDGE * uneven + prior * excess
         gradient = np.append(slopes, errors.sum() + prior * bias)
@@ -120,7 +116,7 @@ def validate(
     A fold is scored with the settings and the blend that the other folds chose.
     """
     samples = history.samples
-    folds = [fold._replace(tested=sample(samples, fold.tested, MAX_TO_TEST_ON)) for fold in folds]
+    folds = [fold._replace(tested=draw(samples, fold.tested, MAX_TO_TEST_ON)) for fold in folds]
     tried = _predictions(samples, folds, learners, ready, progress)
     tested = np.any([fold.tested for fold in folds], axis=0)
     judged = _with_equal_say(samples, folds)[samples.change] & samples.learnable
@@ -138,7 +134,7 @@ def validate_once(
     history: History, fold: Fold, earlier: Validation, ready: Mapping[str, Model]
 ) -> Validation:
     """Validate on one fold, with the settings and the blend that were chosen `earlier`."""
-    fold = fold._replace(tested=sample(history.samples, fold.tested, MAX_TO_TEST_ON))
+    fold = fold._replace(tested=draw(history.samples, fold.tested, MAX_TO_TEST_ON))
     tried = _predictions(history.samples, [fold], earlier.tuning.learners, ready)
     return earlier._replace(tested=fold.tested, log_odds=_following(earlier.tuning, tried))
 
@@ -153,12 +149,12 @@ def fit_model(
         members += [(slope * shares[name] * weight, one) for weight, one in ready[name].members]
         bias += slope * shares[name] * ready[name].bias
     if chosen := [learner for learner in tuning.learners if learner.name in shares]:
-        training = with_running_record(samples, changes, sample(samples, changes, MAX_TO_FIT_ON))
+        training = with_running_record(samples, changes, draw(samples, changes, MAX_TO_FIT_ON))
         members += [(slope * shares[name], fit(training, best)) for name, fit, (best,) in chosen]
     return Model(tuple(members), bias)
 
 
-def sample(samples: Samples, changes: Array, most: int) -> Array:
+def draw(samples: Samples, changes: Array, most: int) -> Array:
     """Draw some of these changes at random, with about `most` nodes between them."""
     sizes = np.bincount(samples.change, minlength=len(changes)) * changes
     shuffled = np.random.default_rng(0).permutation(len(changes))
@@ -174,7 +170,7 @@ def has_both_outcomes(samples: Samples) -> bool:
 def _with_equal_say(samples: Samples, folds: Sequence[Fold]) -> Array:
     """Sample the folds to one size, so that a large pipeline does not choose for all."""
     most = int(np.median([fold.tested[samples.change].sum() for fold in folds]))
-    return np.asarray(np.any([sample(samples, fold.tested, most) for fold in folds], axis=0))
+    return np.asarray(np.any([draw(samples, fold.tested, most) for fold in folds], axis=0))
 
 
 def _predictions(
@@ -193,9 +189,8 @@ def _predictions(
     for number, fold in enumerate(folds):
         progress("Cross-validating", number, len(folds))
         own = fold.tested[samples.change]
-        training = with_running_record(
-            samples, fold.past, sample(samples, fold.past, MAX_TO_TUNE_ON)
-        )
+        drawn = draw(samples, fold.past, MAX_TO_TUNE_ON)
+        training = with_running_record(samples, fold.past, drawn)
         testing = TrackRecord.of(samples, fold.past).added_to(samples.where(own))
         for name, model in ready.items():
             predictions[name][0][own] = model.log_odds(testing)
@@ -276,10 +271,8 @@ def _calibration(affected: Array, probabilities: Array) -> tuple[CalibrationBin,
     def mean(values: Array) -> float:
         return round(float(values.mean()), 3)
 
-    filled = (own for own in bins if own.any())
-    return tuple(
-        CalibrationBin(int(b.sum()), mean(probabilities[b]), mean(affected[b])) for b in filled
-    )
+    filled = ((probabilities[own], affected[own]) for own in bins if own.any())
+    return tuple(CalibrationBin(len(odds), mean(odds), mean(seen)) for odds, seen in filled)
 
 
 def _ratio(part: float, whole: float) -> float | None:

@@ -43,10 +43,8 @@ def accept(search: JoinSearch, frame: Frame) -> Derivation | None:
     is_sure = not any(node.may_lack_rows for node in nodes)
     substance = _substance(matches, frame)
     is_fresher = any(_is_fresher(match, frames) for match in matches.values())
-    emptied = (
-        _emptied(matches, recount, frames[grain.node], grain.node) if is_sure and grain else {}
-    )
-    return Derivation(target, root, matches, bits, coverage, substance, grain, is_fresher, emptied)
+    lost = _emptied(matches, recount, frames[grain.node], grain.node) if is_sure and grain else {}
+    return Derivation(target, root, matches, bits, coverage, substance, grain, is_fresher, lost)
 
 
 def choose_matches(search: JoinSearch, frame: Frame) -> Matches:

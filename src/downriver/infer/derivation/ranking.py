@@ -188,9 +188,7 @@ def _origins(ranked: Mapping[Derivation, Direction]) -> list[Origin]:
         return []
     others = [derivation for derivation in ranked if derivation is not main]
     parts = union_with(main, [other for other in others if _is_local(other) == _is_local(main)])
-    origins = [
-        Origin(part, list(part.matches.values()), ranked[part], len(parts) > 1) for part in parts
-    ]
+    origins = [Origin(p, list(p.matches.values()), ranked[p], len(parts) > 1) for p in parts]
     if sum(part.coverage for part in parts) < 0.5 and (_is_local(main) or main.explained < 0.5):
         return []
     origins[0].alternatives = [

@@ -136,10 +136,8 @@ class JoinSearch:
     def _match_copies(self, branch: Branch, *, with_parts: bool) -> Branch:
         columns = self._columns
         sample = Sample(branch.frame.split(columns)[0], branch.fresh)
-        guesses = [
-            *copies(sample, columns),
-            *date_parts(sample, self._open() if with_parts else ()),
-        ]
+        parts = date_parts(sample, self._open() if with_parts else ())
+        guesses = [*copies(sample, columns), *parts]
         guesses = [guess for guess in guesses if self._is_informative(*guess)]
         if branch.frame.fans_out:
             narrowed, found = _narrow_by_keys(branch.frame, guesses, branch.keys)

@@ -181,9 +181,8 @@ class _Verifier:
                 searches[source.database] += 1
                 is_deep = searches[source.database] <= SEARCHES_IN_A_DATABASE
                 own = patience if self._is_central(alignment) else min(patience, LITTLE_PATIENCE)
-                self._run(
-                    alignment, SEARCH_GROUPS, own * (is_deep and not self._is_complete(source))
-                )
+                follows_joins = is_deep and not self._is_complete(source)
+                self._run(alignment, SEARCH_GROUPS, own if follows_joins else 0)
             elif alignment.promise >= LIKELY and guesses < MAX_GUESSES and not self.is_traced:
                 guesses += self._guess(alignment, reach, patience)
 
@@ -200,9 +199,8 @@ class _Verifier:
     def _guess(self, alignment: Alignment, reach: float, patience: int) -> bool:
         """Search a source with no copied column. A table with texts of its own is no summary."""
         rest = self._target.columns[GROUP_KEYS:]
-        has_texts = any(
-            c.kind is Kind.TEXT and c.distinct > 1 and c.width < MIN_LIST_LENGTH for c in rest
-        )
+        texts = (column for column in rest if column.kind is Kind.TEXT)
+        has_texts = any(column.distinct > 1 and column.width < MIN_LIST_LENGTH for column in texts)
         is_one_to_one = all(alignment.is_unique)
         if not rest or (reach >= MOSTLY and not has_texts):
             self._run(alignment, GUESS_GROUPS, patience)

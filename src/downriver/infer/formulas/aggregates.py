@@ -133,9 +133,8 @@ def counts(sample: Sample, column: Column) -> Iterator[Formula]:
 
 def _counted(sample: Sample) -> tuple[list[tuple[str, Term]], Floats]:
     rows = _row_term(sample)
-    nullable = [
-        t for t in sample.terms if t.node in sample.fresh and t.column.filled < t.column.rows
-    ]
+    fresh = (term for term in sample.terms if term.node in sample.fresh)
+    nullable = [term for term in fresh if term.column.filled < term.column.rows]
     found = [("count(", term) for term in [rows, *nullable]]
     ids_first = sorted(sample.terms, key=lambda term: not term.column.is_unique)
     found += [("count(DISTINCT ", term) for term in ids_first[:30]]
@@ -160,13 +159,11 @@ def _present(term: Term, frame: Frame) -> Floats:
 
 def extremes(sample: Sample, column: Column) -> Iterator[Formula]:
     if column.kind is not Kind.TEXT:
-        terms = [term for term in sample.of_kind(column.kind) if term.node in sample.fresh]
+        terms = sample.fresh_of_kind(column.kind)
         if column.is_date:
             terms += [t._replace(part="CAST({} AS DATE)") for t in terms if not t.column.is_date]
         found = [(name, term) for term in terms for name in ("min(", "max(")]
-        values = [
-            REDUCTIONS[name](sample.frame, term.numbers(sample.frame)) for name, term in found
-        ]
+        values = [REDUCTIONS[name](sample.frame, t.numbers(sample.frame)) for name, t in found]
         yield from _exact(sample, column, found, np.array(values))
 
 
@@ -215,9 +212,8 @@ def conditional_totals(sample: Sample, column: Column) -> Iterator[Formula]:
             return
     # Of conditions that agree where the target is not zero, the narrowest also explains its zeros.
     for name, agreeing in (("sum(", sums), ("avg(", averages)):
-        best = np.argwhere(
-            agreeing >= max(agreeing.max(initial=0), MIN_AGREEMENT * len(informative))
-        )
+        enough = max(agreeing.max(initial=0), MIN_AGREEMENT * len(informative))
+        best = np.argwhere(agreeing >= enough)
         order = np.lexsort((holds.sum(axis=1)[best[:, 1]], best[:, 0]))
         for measure, test in ((known[m], tests[t]) for m, t in best[order[:MAX_GUESSES]].tolist()):
             if measure is not known[0]:
@@ -230,11 +226,7 @@ def conditional_totals(sample: Sample, column: Column) -> Iterator[Formula]:
 
 def _under_conditions(sample: Sample) -> Callable[[int], tuple[Floats, Floats]]:
     """Total each measure under each condition in a group, as one product of matrices."""
-    frame, (_, holds), (_, values) = (
-        sample.frame,
-        sample.shared(conditions),
-        sample.shared(_countable),
-    )
+    frame, holds, values = sample.frame, sample.shared(conditions)[1], sample.shared(_countable)[1]
 
     @cache
     def of_group(group: int) -> tuple[Floats, Floats]:

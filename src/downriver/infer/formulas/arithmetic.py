@@ -295,7 +295,7 @@ def shifted_times(sample: Sample, column: Column) -> Iterator[Formula]:
         return
     frame = sample.heads.frame
     wanted = frame.wanted(column).view(float)
-    for term in (term for term in sample.of_kind(Kind.TIME) if term.node in sample.fresh):
+    for term in sample.fresh_of_kind(Kind.TIME):
         gaps = wanted - term.numbers(frame)
         gaps = gaps[known := ~np.isnan(gaps)]
         if len(gaps) < 2:

@@ -43,7 +43,7 @@ def date_parts(sample: Sample, columns: Sequence[Column]) -> Iterator[tuple[Colu
     if not columns:
         return
     frame = sample.frame
-    terms = [term for term in sample.of_kind(Kind.TIME) if term.node in sample.fresh]
+    terms = sample.fresh_of_kind(Kind.TIME)
     times = np.array([term.numbers(frame) for term in terms])
     part_of = cache(lambda part: part_of_times(part, times).view(np.uint64))
     for column in columns if terms else ():

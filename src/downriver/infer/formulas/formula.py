@@ -136,6 +136,9 @@ class Sample:
     def is_fresh(self, terms: Iterable[Term]) -> bool:
         return not self._fresh_nodes.isdisjoint([term.node for term in terms])
 
+    def fresh_of_kind(self, kind: Kind) -> list[Term]:
+        return [term for term in self.of_kind(kind) if term.node in self._fresh_nodes]
+
     def of_kind(self, kind: Kind) -> list[Term]:
         if kind not in self._shared:
             self._shared[kind] = [term for term in self.terms if term.column.kind is kind]
@@ -164,9 +167,7 @@ class Sample:
             rows = self.frame.rows(term.node)[start : start + self.frame.sizes[group]]
             if len(rows) > MANY_ROWS:
                 rows = rows[np.unique(term.column.codes[rows], return_index=True)[1]]
-            self._shared[term, group] = {
-                text.lower() for text in term.column.texts_at(rows) if text
-            }
+            self._shared[term, group] = set(map(str.lower, term.column.texts_at(rows))) - {""}
         return cast(set[str], self._shared[term, group])
 
 

@@ -69,9 +69,7 @@ def concatenations(sample: Sample, column: Column) -> Iterator[Formula]:
     rows = np.argsort(-found, kind="stable")[:ROWS_TO_LEARN_FROM].tolist()
     originals = column.texts_at(frame.target_rows)
     choices = [wholes, *([wholes | {piece: texts} for piece, texts in initials.items()][:6])]
-    templates = Counter(
-        _template(originals[row], pieces, row) for pieces in choices for row in rows
-    )
+    templates = Counter(_template(originals[row], own, row) for own in choices for row in rows)
     commonest = [template for template, _ in templates.most_common(12) if len(template) > 1]
     formulas = [_concatenation(column, template, frame) for template in commonest]
     shares = [frame.any(formula.hits(frame)).mean() for formula in formulas]

@@ -234,16 +234,11 @@ class Derived:
 
     @cached_property
     def redundant_rows(self) -> int:
-        parts = (
-            [[origin] for origin in self.origins] if self.origins[0].is_union else [self.origins]
-        )
-        share = 0.0
-        for origins in parts:
-            copies = [
-                m for origin in origins for m in origin.matches if m.is_copy and m.column.distinct
-            ]
-            if len(copies) == self.width and not origins[0].derivation.emptied:
-                share += agreement(copies) * origins[0].derivation.coverage
+        origins, share = self.origins, 0.0
+        for part in [[origin] for origin in origins] if origins[0].is_union else [origins]:
+            copies = [m for one in part for m in one.matches if m.is_copy and m.column.distinct]
+            if len(copies) == self.width and not part[0].derivation.emptied:
+                share += agreement(copies) * part[0].derivation.coverage
         return round(min(share, 1) * self.table.total_rows)
 
     @property

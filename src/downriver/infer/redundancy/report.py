@@ -33,12 +33,10 @@ def redundancy(
         f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
         for f, own in replication.items()
     }
+    of_copies = {c.field: degrees[f] for f, own in replication.items() for c in own}
     offered, kept = removal_candidates(derived, proofs, tables)
-    columns = [
-        ColumnReplication(f.label, copies, round(degrees[f], 3))
-        for f, own in replication.items()
-        if (copies := tuple(dict.fromkeys(cells.field.label for cells in own)))
-    ]
+    labels = {f: tuple(dict.fromkeys(c.field.label for c in own)) for f, own in replication.items()}
+    columns = [ColumnReplication(f.label, labels[f], round(degrees[f], 3)) for f in replication]
     return Redundancy(
         total_rows=sum(table.total_rows for table in tables),
         total_bytes=sum(table.bytes for table in tables),
@@ -46,7 +44,7 @@ def redundancy(
         redundant_bytes=sum(own.redundant_bytes for own in derived),
         groups=tuple(sorted(_groups(by_table), key=lambda group: -group.redundant_bytes)),
         columns=tuple(sorted(columns, key=lambda column: (-column.degree, column.column))),
-        tables=tuple(_tables(tables, by_table, replication, degrees)),
+        tables=tuple(_tables(tables, by_table, degrees | of_copies)),
         databases=tuple(_databases(tables, derived)),
         drifted=tuple(proof.drift for proof in proofs.values() if proof.drift),
         removal_candidates=tuple(offered),
@@ -130,14 +128,11 @@ def _replication(derived: Sequence[Derived]) -> dict[Field, list[Cells]]:
 
 
 def _tables(
-    tables: Sequence[Table],
-    derived: dict[Table, Derived],
-    replication: dict[Field, list[Cells]],
-    degrees: dict[Field, float],
+    tables: Sequence[Table], derived: dict[Table, Derived], degrees: dict[Field, float]
 ) -> Iterator[TableReplication]:
-    held = degrees | {c.field: degrees[f] for f, own in replication.items() for c in own}
+
     for table in tables:
-        each = [held.get(Field(table, column), 1) for column in table.columns]
+        each = [degrees.get(Field(table, column), 1) for column in table.columns]
         degree = round(sum(each) / len(each), 3) if each else 1
         if own := derived.get(table):
             shares = own.share(own.copies), own.share(own.cells)

@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from downriver.connectors.base import quoted
 from downriver.infer.columns import NULL, Column, Ints, Keys, Kind, Texts, rounded, text_keys
 from downriver.infer.scanning.base import RawColumn
+from downriver.infer.tables import Batches
 from downriver.model.errors import InputError
 
 MAX_TEXT_LENGTH = 4_000
@@ -39,6 +40,8 @@ TYPES: dict[type, str] = {
     time: "TIME",
     UUID: "UUID",
 }
+
+RowStream = Iterator[Sequence[Any]]
 
 
 def encode(raw: RawColumn) -> Column:
@@ -141,11 +144,8 @@ class StreamedColumn(NamedTuple):
 
 
 def streamed(
-    connection: DuckDBPyConnection,
-    columns: Sequence[StreamedColumn],
-    total: int,
-    rows: Iterator[Sequence[Any]],
-) -> Iterator[DuckDBPyRelation]:
+    connection: DuckDBPyConnection, columns: Sequence[StreamedColumn], total: int, rows: RowStream
+) -> Batches:
     """Give the rows in batches. The first is empty, so that types are known with nothing read."""
     if total * len(columns) > MAX_STREAMED_CELLS:
         raise InputError(f"it has more than {MAX_STREAMED_CELLS:,} cells to fetch")

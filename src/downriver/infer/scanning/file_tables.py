@@ -112,9 +112,7 @@ class Snapshot(NamedTuple):
 
 
 def versioned_tables(
-    root: PurePosixPath,
-    paths: Iterable[PurePosixPath],
-    has_files: Callable[[PurePosixPath, str], bool],
+    root: PurePosixPath, paths: Iterable[PurePosixPath], has_files: Callable[..., bool]
 ) -> dict[PurePosixPath, TableFormat]:
     """Find the folders of tables that keep old versions: under the root, or around it."""
     found: dict[PurePosixPath, TableFormat] = {}
