@@ -127,9 +127,7 @@ def _batches(
     nodes = edges = 0
     for change in random.permutation(np.unique(samples.change[samples.learnable])):
         if nodes + sizes[change] >= room or edges + links[change] > 2 * room:
-            yield _padded(
-                samples.where(np.isin(samples.change, chosen, kind="table")), scales, room
-            )
+            yield _padded(samples, chosen, scales, room)
             chosen, nodes, edges = [], 0, 0
         chosen.append(change)
         nodes, edges = nodes + int(sizes[change]), edges + int(links[change])

@@ -1,5 +1,6 @@
 """Read the tables of a database that SQLAlchemy reaches, through a connector or by its URL."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -41,7 +42,7 @@ SERVER_IDS = {
     "mysql": "SELECT concat_ws(' ', @@hostname, @@datadir)",
 }
 """What is the same for a server under any of its addresses."""
-SQLITE_FILE = "SELECT file FROM pragma_database_list WHERE name = 'main'"
+SQLITE_FILE = "SELECT CAST(file AS BLOB) FROM pragma_database_list WHERE name = 'main'"
 UNSTORED_TABLES = {
     "postgresql": """SELECT nspname, relname
         FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -81,7 +82,7 @@ class Server:
                 self._open_url(url, stack)
             self._dialect = self._engine.dialect.name
             if self._dialect == "sqlite":
-                self._place = file_id(self._scalar(SQLITE_FILE) or self._place)
+                self._place = file_id(os.fsdecode(self._scalar(SQLITE_FILE) or self._place))
             elif query := SERVER_IDS.get(self._dialect):
                 self._place = str(self._scalar(query))
             query = UNSTORED_TABLES.get(self._dialect)
