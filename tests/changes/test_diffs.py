@@ -102,6 +102,17 @@ def test_a_table_that_is_removed_or_renamed(diff):
 def test_what_is_not_followed_is_noted(diff):
     found = diff({"functions": "CREATE MACRO f(x) AS x"}, functions="CREATE MACRO f(x) AS -x")
     assert "functions.sql differs" in found.notes[0]
+    assert [gap.where for gap in found.unchecked] == ["functions.sql"]
+
+
+def test_the_templates_of_a_folder_are_rendered(diff):
+    report = "SELECT {% if short %} day {% else %} total + 1 {% endif %} AS shown FROM totals"
+    assert harmed(diff({"report": report}, totals=RENAMED)) == {"report": "fails"}
+    found = diff({"report": report}, report=report.replace("+ 1", "+ 2"))
+    assert edits(found) == [("report", "expression", "shown")]
+    found = diff({"report": "SELECT day, {{ figures() }} AS f FROM totals"}, totals=RENAMED)
+    assert harmed(found) == {"report": "may_change"}
+    assert "report.sql" in {gap.where for gap in found.unchecked}
 
 
 def test_a_cycle_ends(diff):

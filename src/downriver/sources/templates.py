@@ -8,9 +8,10 @@ Templates are untrusted, and the sandbox limits neither time nor memory. So each
 template uses is charged to a budget, and only functions of a known cost can be called.
 """
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from functools import wraps
+from functools import partial, wraps
 from math import prod
 from typing import Any
 
@@ -34,10 +35,15 @@ FILTERS = """capitalize count d default dictsort first int items join last lengt
     max min reject rejectattr replace reverse select selectattr sort string title trim unique
     upper"""
 IDLE_FILTERS = "as_bool as_native as_number as_text indent"
-METHODS = """append copy cycle dict endswith extend get index items join keys lower lstrip pop range
-    remove replace rstrip split startswith strip update upper values _Namespace"""
-DBT_RELATIONS = ("ref", "source")
-DBT_VALUES = ("config", "var", "env_var", "adapter.quote")
+METHODS = """append copy cycle dict endswith extend get index items join keys lower lstrip pop
+    remove replace rstrip safe_range split startswith strip update upper values _Namespace"""
+RELATION = re.compile(r"\b(?:ref|source)\s*\([^()]*\)")
+# The calls of dbt and Airflow that give a value, and so no SQL.
+VALUE_CALL = r"(?:config|var|env_var|is_incremental|macros\.[\w.]+|(?:\w+\.)?type_\w+)"
+# The SQL parser reads plain placeholders by itself.
+NEEDS_RENDERING = re.compile(
+    rf"\{{%[-+]?\s*(?:if|for|set|macro)\b|\{{\{{-?\s*(?!(?:ref|source|{VALUE_CALL})\()[\w.]+\("
+)
 
 
 @dataclass
@@ -59,11 +65,16 @@ def render_template(source: str, dialect: str | None) -> Rendering:
     {'': 'a, b, {{ day }}'}
     """
     try:
-        return _Renderer(dialect).render_branches(source)
+        rendering = _Renderer(dialect).render_branches(source)
     except Exception as error:  # A template can raise anything that Python can.
         line = f"line {error.lineno}: " if isinstance(error, TemplateSyntaxError) else ""
         cause = error if line or isinstance(error, SecurityError) else type(error).__name__
-        return Rendering({"": source}, gap=f"the template cannot be rendered ({line}{cause})")
+        rendering = Rendering({"": source}, gap=f"the template cannot be rendered ({line}{cause})")
+    if rendering.gap:
+        # The part that was not rendered may read more tables. Calls with plain names show which.
+        calls = (call for call in RELATION.findall(source) if "~" not in call)
+        rendering.relations |= {f"{{{{ {call} }}}}" for call in calls}
+    return rendering
 
 
 def _operator(symbol: str) -> Any:
@@ -143,6 +154,8 @@ class _Renderer(SandboxedEnvironment):
             raise SecurityError(f"it is longer than {MAX_TEMPLATE_LENGTH:,} characters")
         tree, rendering = self.parse(source), self._rendering
         names = {name.name for name in tree.find_all(nodes.Name)} - self.globals.keys()
+        for name in {node.name for node in tree.find_all(nodes.Filter)} - self.filters.keys():
+            self.filters[name] = self._guarded(name, partial(_refuse, name))
         template = self.from_string(_ChargeEachValue().visit(tree))
         while self._waiting and len(rendering.branches) < MAX_BRANCHES:
             self._false = self._waiting.pop(0)
@@ -166,7 +179,7 @@ class _Renderer(SandboxedEnvironment):
             return self._call_unknown(repr(function), args, kwargs)
         name = "" if isinstance(function, Macro) else getattr(function, "__name__", "a value")
         if name and name not in METHODS.split():
-            raise SecurityError(f"it calls {name}")
+            _refuse(name)
         self._charge_product(name, getattr(function, "__self__", None), *args)
         return self._charge(super().call(context, function, *args, **kwargs))
 
@@ -175,7 +188,7 @@ class _Renderer(SandboxedEnvironment):
             return Unknown(f"({left!r} {operator} {right!r})", self)
         are_numbers = isinstance(left, int | float) and isinstance(right, int | float)
         if operator == "**" or (operator in "*%" and not are_numbers):
-            raise SecurityError(f"it uses {operator}")
+            _refuse(operator)
         return super().call_binop(context, operator, left, right)
 
     def _call_unknown(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -185,10 +198,9 @@ class _Renderer(SandboxedEnvironment):
         named = {k: v() if k == "caller" else v for k, v in kwargs.items() if k[0] != "_"}
         arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in named.items())]
         result = Unknown(f"{name}({', '.join(arguments)})", self)
-        is_relation = name in DBT_RELATIONS and all(isinstance(arg, str) for arg in args)
-        if is_relation:
+        if name in ("ref", "source") and all(isinstance(arg, str) for arg in args):
             self._rendering.relations.add(str(result))
-        elif name not in (*DBT_VALUES, "is_incremental") and "type_" not in name:
+        elif not re.fullmatch(VALUE_CALL, name) and not name.endswith(".strftime"):
             self.unexpanded.add(f"the macro {name.partition('(')[0]}")
             values = _parts([args, list(named.values())])
             self._rendering.macro_arguments |= {v for v in values if isinstance(v, str)}
@@ -224,6 +236,10 @@ class _Renderer(SandboxedEnvironment):
         self._cost += cost
         if self._cost > MAX_COST:
             raise SecurityError("it loops too long, or makes too much text")
+
+
+def _refuse(name: str, *_: Any, **__: Any) -> None:
+    raise SecurityError(f"it uses {name}")
 
 
 def _parts(value: Any) -> Iterator[Any]:

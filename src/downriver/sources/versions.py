@@ -3,8 +3,8 @@
 import io
 import os
 import re
-import shutil
 import subprocess
+from collections.abc import Iterator
 from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
@@ -59,8 +59,10 @@ def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
         return _read(before, after, (before, after), options)
     commits = _commits_of(before, Path(after))
     with TemporaryDirectory(prefix="downriver-") as folder:
-        path, into = Path(after), Path(folder)
-        old, new = (_check_out(c, path, into) if c else _working_files(path, into) for c in commits)
+        old, new = (
+            _copy_code(Path(after), commit, Path(folder, side))
+            for side, commit in zip(("old", "new"), commits, strict=True)
+        )
         return _read(str(old), str(new), (f"{after} at {before}", after), options)
 
 
@@ -206,51 +208,42 @@ def _commits_of(revisions: str, path: Path) -> tuple[str, str | None]:
     return before, after
 
 
-def _check_out(commit: str, path: Path, into: Path) -> Path:
-    """Copy the code at `path` in a commit. The copy is empty if the commit has no such path."""
-    copy = into / commit / path.resolve().name
-    folder = copy if path.is_dir() else copy.parent
-    folder.mkdir(parents=True, exist_ok=True)
-    problem = f"{path} cannot be read at {commit}"
-    listed = _git(
-        path, problem, "ls-tree", "-rz", commit, "--", "." if path.is_dir() else path.name
-    )
-    entries = [
-        entry.split(b"\t", 1) for entry in listed.split(b"\0") if entry.startswith(GIT_REGULAR_FILE)
-    ]
-    blobs = {Path(os.fsdecode(name)): about.split()[2] for about, name in entries}
-    wanted = {
-        name: blob
-        for name, blob in blobs.items()
-        if ".." not in name.parts
-        if not path.is_dir() or _is_code(name)
-    }
-    contents = io.BytesIO(
-        _git(path, problem, "cat-file", "--batch", given=b"\n".join(wanted.values()))
-    )
-    for name in wanted:
-        if not (size := contents.readline().split()[-1]).isdigit():
-            raise InputError(f"{problem}: the clone lacks {name}")
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(contents.read(int(size) + 1)[:-1])
-    return copy if copy.exists() else folder
-
-
-def _working_files(path: Path, into: Path) -> Path:
-    """Copy the folder's code without what git ignores, which no revision has."""
-    if not path.is_dir():
+def _copy_code(path: Path, commit: str | None, into: Path) -> Path:
+    """Copy the code at `path` in a commit or, with none, the files that git does not ignore."""
+    if commit is None and not path.is_dir():
         return path
-    copy = into / "working" / path.resolve().name
-    copy.mkdir(parents=True)
+    into.mkdir()
+    for name, content in _committed_files(path, commit) if commit else _working_files(path):
+        (into / name).parent.mkdir(parents=True, exist_ok=True)
+        (into / name).write_bytes(content)
+    return into / path.name if not path.is_dir() and (into / path.name).exists() else into
+
+
+def _committed_files(path: Path, commit: str) -> Iterator[tuple[Path, bytes]]:
+    problem = f"{path} cannot be read at {commit}"
+    listed = _git(path, problem, "ls-tree", "-rz", commit, "--", "." if path.is_dir() else path.name)
+    blobs = {}
+    for entry in listed.split(b"\0"):
+        about, _, raw_name = entry.partition(b"\t")
+        name = Path(os.fsdecode(raw_name))
+        is_wanted = ".." not in name.parts and (not path.is_dir() or _is_code(name))
+        if about.startswith(GIT_REGULAR_FILE) and is_wanted:
+            blobs[name] = about.split()[2]
+    batch = io.BytesIO(_git(path, problem, "cat-file", "--batch", given=b"\n".join(blobs.values())))
+    for name in blobs:
+        if not (size := batch.readline().split()[-1]).isdigit():
+            raise InputError(f"{problem}: the clone lacks {name}")
+        yield name, batch.read(int(size) + 1)[:-1]
+
+
+def _working_files(path: Path) -> Iterator[tuple[Path, bytes]]:
     listed = _git(path, f"{path} cannot be listed", "ls-files", "-zco", "--exclude-standard")
     for name in map(Path, map(os.fsdecode, listed.split(b"\0"))):
         if _is_code(name) and (path / name).is_file() and not (path / name).is_symlink():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
             try:
-                shutil.copyfile(path / name, copy / name)
+                yield name, (path / name).read_bytes()
             except OSError as error:
                 raise InputError(f"{path / name}: {describe_read_error(error)}") from None
-    return copy
 
 
 def _is_code(name: Path) -> bool:

@@ -17,7 +17,7 @@ def doubled(start, step):
         "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
         "{% set text %}{% for a in range(9999) %}" + "x" * 9999 + "{% endfor %}{% endset %}",
         "{% set a = [1] %}{% for _ in a %}{% do a.append(1) %}{% endfor %}",
-        "{% macro m() %}{{ m() }}{{ m() }}{% endmacro %}{{ m() }}",
+        "{% macro m(n) %}{{ m(n - 1) ~ m(n - 1) if n }}{% endmacro %}{{ m(40) }}",
         doubled("'x'", "ns.a ~ ns.a"),
         doubled("'x'", "ns.a + ns.a"),
         doubled("[1]", "[ns.a, ns.a]"),
@@ -25,6 +25,17 @@ def doubled(start, step):
         doubled("'xx'", "ns.a.replace('x', ns.a)"),
         doubled("'xx'", "ns.a | join(ns.a)"),
         doubled("day", "f(ns.a, ns.a)"),
+    ],
+    ids=lambda source: source[-60:],
+)
+def test_a_costly_template_is_stopped(source):
+    assert "loops too long, or makes too much text" in render_template(source, None).gap
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}",
         "{{ 'x' * 9999999999 }}",
         "{{ 9 ** 9999999999 }}",
         "{{ '%9999999999d' % 1 }}",
@@ -37,7 +48,7 @@ def doubled(start, step):
     ],
     ids=lambda source: source[-60:],
 )
-def test_a_template_that_is_costly_or_unsafe_is_a_gap(source):
+def test_a_template_that_is_unsafe_or_wrong_is_a_gap(source):
     rendering = render_template(source, None)
     assert rendering.branches == {"": source}
     assert "cannot be rendered" in rendering.gap
@@ -62,7 +73,17 @@ def test_branches_are_bounded():
 
 
 def test_a_computed_reference_is_an_input():
-    source = "{% for n in 'ab' %}{{ ref('stg_' ~ n) }}{% endfor %}"
+    source = "{% for n in range(2) %}{{ ref('stg_' ~ n) }}{% endfor %}"
     rendering = render_template(source, None)
-    assert rendering.relations == {"{{ ref('stg_a') }}", "{{ ref('stg_b') }}"}
+    assert rendering.relations == {"{{ ref('stg_0') }}", "{{ ref('stg_1') }}"}
     assert rendering.gap is None
+
+
+def test_an_orchestrators_values_are_no_gap():
+    source = "{% if a %}'{{ macros.ds_add(ds, -1) }}', '{{ day | ds }}', {{ t.strftime('%Y') }}"
+    assert render_template(source + "{% endif %}", None).gap is None
+
+
+def test_a_template_that_cannot_be_rendered_keeps_its_inputs():
+    rendering = render_template("{% odd %} {{ union([ref('a')]) }}", None)
+    assert rendering.relations == {"{{ ref('a') }}"}

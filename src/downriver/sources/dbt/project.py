@@ -40,7 +40,7 @@ from downriver.sources.ledger import code_facets, ownership
 from downriver.sources.sql_folder.source import DEFAULT_NAMESPACE
 from downriver.sources.sql_text import read_sql_file
 from downriver.sources.templates import render_template
-from downriver.sql import known_dialect, sql_lineage
+from downriver.sql import known_dialect
 from downriver.sql.dialects import require_dialect
 from downriver.sql.redaction import redact_code
 from downriver.sql.text.templates import stand_in
@@ -284,7 +284,7 @@ def _read_template(path: Path, project: Path, options: ReadOptions) -> Definitio
     header = f"CREATE VIEW {exp.to_identifier(path.stem).sql(dialect)} AS\n"
     branches = {conditions: header + sql for conditions, sql in rendering.branches.items()}
     sql, where = branches.pop(""), Path(os.path.relpath(path, project)).as_posix()
-    inputs = set(map(stand_in, rendering.relations)) or sql_lineage(sql, dialect).reads
+    inputs = set(map(stand_in, rendering.relations))
     return Definition(
         Name(namespace, path.stem.lower()),
         where,

@@ -31,7 +31,7 @@ from downriver.sources.sql_folder.scripts import (
     steps_by_table,
 )
 from downriver.sources.sql_text import plain_sql
-from downriver.sources.templates import render_template
+from downriver.sources.templates import NEEDS_RENDERING, render_template
 from downriver.sql import known_dialect
 from downriver.sql.dialects import require_dialect
 
@@ -39,8 +39,6 @@ BUILDER = EventBuilder("sql-files")
 LEDGER_PREFIX = "sql-files "
 DEFAULT_NAMESPACE = "sql"
 
-# The SQL parser reads plain placeholders by itself, so only a file with logic is rendered.
-JINJA_LOGIC = re.compile(r"\{%[-+]?\s*(?:if|for|set|macro)\b")
 SQL_FILE_NAME = re.compile(
     rf"\.(?:{'|'.join(FILE_ENDINGS)})(?:\.(?:{'|'.join(WRAPPERS)}))*\Z", re.IGNORECASE
 )
@@ -157,7 +155,7 @@ class SqlFolder:
     def _parse(self, file: InputFile) -> ParsedFile:
         one, parse = ParsedFile(file, Place.of(file)), self._parser.script
         try:
-            if JINJA_LOGIC.search(file.head):
+            if NEEDS_RENDERING.search(file.head):
                 rendering = render_template(plain_sql(file.whole_text()), self._parser.dialect)
                 one.scripts = {key: parse(StringIO(sql)) for key, sql in rendering.branches.items()}
                 one.gaps = [Gap(one.place.relative, rendering.gap)] if rendering.gap else []
