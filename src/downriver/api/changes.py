@@ -1,17 +1,18 @@
 """The catalog's methods for comparing and rehearsing changes."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore
 from downriver.impact.patterns import find_patterns
 from downriver.impact.prediction_log import compare_with_history, keep
+from downriver.lineage.memory import memory_graph
 from downriver.model.changes import (
     Change,
     DiffImpact,
@@ -23,14 +24,22 @@ from downriver.model.changes import (
     read_change,
 )
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
+from downriver.model.events import Document, Facets
+from downriver.model.names import Name
 from downriver.model.reports import Progress
 from downriver.model.training import Patterns
 from downriver.plugins.sources import ReadOptions
 from downriver.projection.projector import missing_notes
 from downriver.redaction import Hasher
+from downriver.sources.events import EventBuilder
+from downriver.sources.ledger import code_facets, kind_facets, ownership
 from downriver.sql.redaction import redact_code
 from downriver.store.impact import add_labelled_changes
 
+if TYPE_CHECKING:
+    from downriver.impact.diff.projects import Comparison
+
+BUILDER = EventBuilder("draft")
 FilePath = str | os.PathLike[str]
 
 
@@ -52,7 +61,6 @@ class ChangeMethods(OpenStore):
         `before` may instead be a git revision, or a range of two, of the path `after`.
         What it predicts of the store's assets is kept for `predictions`.
         """
-        from downriver.api.drafts import draft_graph
         from downriver.impact.diff.projects import Comparison
         from downriver.sources.versions import read_versions
 
@@ -68,9 +76,9 @@ class ChangeMethods(OpenStore):
             if any(edit.change for edit in comparison.edits):
                 from downriver.impact.diff.reach import Reach
 
-                with draft_graph(comparison) as own:
-                    reach = Reach(comparison, own, connection, namespace)
-                    answer, predictions = reach.answer(), reach.predictions
+                own = memory_graph(_draft_events(comparison))
+                reach = Reach(comparison, own, connection, namespace)
+                answer, predictions = reach.answer(), reach.predictions
         keep_predictions(self, predictions)
         return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
@@ -153,3 +161,35 @@ def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:
     if impacts := [impact for impact in impacts if impact.assets]:
         with suppress(StoreError), catalog._store.writing() as connection:
             keep(connection, impacts, datetime.now(UTC))
+
+
+def _draft_events(comparison: "Comparison") -> Iterator[Document]:
+    """Declare the part of the new version that is downstream of the harmful edits."""
+    old, new, now = comparison.old, comparison.new, datetime.now(UTC)
+    harmed = {edit.dataset.lower() for edit in comparison.edits if edit.change}
+    names = {
+        name.name.lower(): name
+        for definition in (*old.definitions.values(), *new.definitions.values())
+        for name in (*definition.inputs, definition.target)
+    }
+
+    def dataset(name: Name, facets: Facets) -> Document:
+        return BUILDER.dataset(name, facets | _schema(comparison, name.name.lower()))
+
+    for table in sorted(new.with_descendants(harmed) & names.keys()):
+        if (found := new.definitions.get(table)) is None:
+            yield BUILDER.dataset_event(now, dataset(names[table], {}))
+            continue
+        about = {"ownership": ownership(found.owners)} | kind_facets(found)
+        code = code_facets(found, found.target.namespace)
+        inputs = [dataset(name, {}) for name in found.inputs]
+        yield BUILDER.job_event(now, found.target, code, inputs, [dataset(found.target, about)])
+
+
+def _schema(comparison: "Comparison", table: str) -> Facets:
+    """Give a table's columns, with those that it loses, so that their readers are found."""
+    versions = [v.tables[table] for v in (comparison.new, comparison.old) if table in v.tables]
+    if not versions or any(version.stars for version in versions):
+        return {}
+    types = {name: term.type for version in versions for name, term in version.columns.items()}
+    return {"schema": {"fields": [{"name": name, "type": type_} for name, type_ in types.items()]}}

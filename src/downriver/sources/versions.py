@@ -221,7 +221,9 @@ def _copy_code(path: Path, commit: str | None, into: Path) -> Path:
 
 def _committed_files(path: Path, commit: str) -> Iterator[tuple[Path, bytes]]:
     problem = f"{path} cannot be read at {commit}"
-    listed = _git(path, problem, "ls-tree", "-rz", commit, "--", "." if path.is_dir() else path.name)
+    listed = _git(
+        path, problem, "ls-tree", "-rz", commit, "--", "." if path.is_dir() else path.name
+    )
     blobs = {}
     for entry in listed.split(b"\0"):
         about, _, raw_name = entry.partition(b"\t")

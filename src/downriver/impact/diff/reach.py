@@ -58,8 +58,10 @@ class Reach:
         assets += self._behind_gaps(assets)
         combined = [_with_own_edits(asset, edits) for asset in _worst_of_each(assets)]
         combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
-        notes, gaps = dict.fromkeys(self._notes), dict.fromkeys(self._gaps)
-        return DiffImpact(tuple(edits), tuple(combined), tuple(notes), tuple(gaps))
+        gaps = {(gap.where, gap.reason): gap for gap in self._gaps}.values()
+        return DiffImpact(
+            tuple(edits), tuple(combined), tuple(dict.fromkeys(self._notes)), tuple(gaps)
+        )
 
     def _follow(self, edit: Edit) -> Iterator[AssetImpact]:
         assert edit.change
@@ -147,13 +149,8 @@ class Reach:
 
     def _in_store(self, table: str) -> str | None:
         if table not in self._stored:
-            self._stored[table] = None if self._is_empty() else self._look_up(table)
+            self._stored[table] = None if self._store.is_empty else self._look_up(table)
         return self._stored[table]
-
-    def _is_empty(self) -> bool:  # OVERLAP
-        from downriver.store.graph_tables import datasets
-
-        return self._connection.execute(datasets.select().limit(1)).first() is None
 
     def _look_up(self, table: str) -> str | None:
         """Find a table in the store, which may name it with its database or without."""
