@@ -218,8 +218,8 @@ def test_what_cannot_be_rendered_is_unchecked_and_not_unaffected(templates, comm
     assert "models/v.sql" in {gap.where for gap in found.unchecked}
     assert "models/apart.sql" not in {gap.where for gap in found.unchecked}
     gate = ("impact", "--diff", "old", "new", "--fail-on")
-    assert "Unchecked: models/v.sql" in command.run(*gate, "changes", status=1).stderr
-    command.run(*gate, "fails")
+    assert "models/v.sql" in command.run(*gate, "changes", status=1).stdout
+    assert "- Unchecked: `models/v.sql`" in command.run(*gate, "fails", "--markdown").stdout
 
 
 def test_an_edit_changes_what_an_unchanged_star_means(templates):

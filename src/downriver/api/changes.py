@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore
-from downriver.impact.patterns import find_patterns
+from downriver.impact.patterns import mine_patterns
 from downriver.impact.prediction_log import compare_with_history, keep
 from downriver.lineage.memory import memory_graph
 from downriver.model.changes import (
@@ -91,8 +91,8 @@ class ChangeMethods(OpenStore):
         """Find what recurs in the lineage, in failures and in changes: `limit` of each kind."""
         if limit < 1:
             raise InputError(f"the limit must be at least 1, not {limit}")
-        with self._graph() as graph:
-            return find_patterns(graph, limit)
+        with self._reading() as connection:
+            return mine_patterns(connection, limit)
 
     def rehearse(
         self,

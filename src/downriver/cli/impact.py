@@ -13,6 +13,7 @@ from downriver.api.catalog import Catalog
 from downriver.api.changes import has_dataset, is_incomplete, keep_predictions
 from downriver.cli import change_options as flag
 from downriver.cli.change_options import Gate, change_from_flag, given_flags, trips
+from downriver.cli.lineage import show_gaps
 from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect, Namespace, Store
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import counted, plain, print_json, show, table, warn
@@ -177,15 +178,6 @@ def _headline(answer: Impact | DiffImpact, quote: Callable[[str], str] = str) ->
     return f"{edits}, {'harmless' if is_harmless else 'with nothing known downstream'}"
 
 
-def _caveats(answer: Impact | DiffImpact) -> list[tuple[str, str]]:
-    """List the notes, and then the gaps that no note repeats."""
-    gaps = [gap for gap in answer.unchecked if not any(gap.reason in n for n in answer.notes)]
-    return [
-        *(("Note", note) for note in answer.notes),
-        *(("Unchecked", ": ".join(filter(None, (g.where, g.reason, g.remedy)))) for g in gaps),
-    ]
-
-
 def _is_harmless(edit: Edit) -> bool:
     return edit.change is None and edit.kind is not EditKind.BROKEN
 
@@ -205,8 +197,8 @@ def _edit_rows(answer: Impact | DiffImpact) -> list[tuple[str, str]]:
 
 
 def _show_answer(answer: Impact | DiffImpact) -> None:
-    for kind, text in _caveats(answer):
-        warn(f"{kind}: {text}")
+    for note in answer.notes:
+        warn(f"Note: {note}")
     show(plain(_headline(answer), "bold"), "")
     if edits := _edit_rows(answer):
         show(table(["dataset", "edit"], edits), "")
@@ -226,6 +218,7 @@ def _show_answer(answer: Impact | DiffImpact) -> None:
         show(table(["outcome", "risk>", "asset", "kind", "owner", "why"], rows), "")
     if spared := [asset.name for asset in answer.assets if not asset.reachable]:
         show(plain(f"Downstream, but out of its reach: {', '.join(spared)}", "dim"), "")
+    show_gaps(answer.unchecked, "Unchecked")
 
 
 def _print_markdown(answer: Impact | DiffImpact) -> None:
@@ -244,7 +237,9 @@ def as_markdown(answer: Impact | DiffImpact) -> str:
     ]:
         summary = f"<summary>{len(doubtful)} more may change</summary>"
         parts.append(f"<details>{summary}\n\n{_assets(doubtful)}\n\n</details>")
-    parts.append(_cut_to_fit([f"- {kind}: {_prose(text)}" for kind, text in _caveats(answer)]))
+    notes = [f"- Note: {_prose(note)}" for note in answer.notes]
+    notes += [f"- Unchecked: {_code(g.where)}: {_prose(g.reason)}" for g in answer.unchecked]
+    parts.append(_cut_to_fit(notes))
     return "\n\n".join(filter(None, parts)) + "\n\n"
 
 
