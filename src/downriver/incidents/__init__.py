@@ -1,1 +1,1 @@
-"""Anomalies grouped by their root cause."""
+"""Anomalies grouped by root cause, kept as a projection. `projection.py` shows the steps."""

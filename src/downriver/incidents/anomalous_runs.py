@@ -1,24 +1,20 @@
-# mypy: ignore-errors
-"""Symptoms gathered by the run to blame for them, with what that run read and wrote."""
+"""Gather anomalies by the run to blame for them, with what that run read and wrote."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, select
-
-from downriver.incidents.symptoms import CAUSES_FIRST, Symptom
-from downriver.lineage.edges import Access
-from downriver.model.anomalies import CHANGES_OF_CODE, AnomalyKind
-from downriver.model.runs import RunState
-from downriver.store.graph_tables import IS_PARENT, accesses, datasets, facts, signatures
-from downriver.store.queries import select_in
-from downriver.store.runs import runs
+from downriver.lineage.graph import LineageGraph
+from downriver.model.anomalies import CHANGES_OF_CODE, AnomalyKind, StoredAnomaly, cause_order
+from downriver.model.graph import Access
+from downriver.model.names import Name
+from downriver.store import job_activity
+from downriver.store.job_activity import Accesses
+from downriver.store.store import Connection
 
 OF_DATA = (AnomalyKind.VOLUME, AnomalyKind.NULLS, AnomalyKind.SCHEMA)
-# These come and go at the edges of their bands while one trouble lasts.
+# These come and go at the edges of their bands while one fault lasts.
 SIDE_EFFECTS = (
     AnomalyKind.DURATION,
     AnomalyKind.CPU,
@@ -26,19 +22,19 @@ SIDE_EFFECTS = (
     AnomalyKind.CALL_FREQUENCY,
     AnomalyKind.BEHAVIORAL_DEVIATION,
 )
-TOUCHES = (
-    select(signatures.c.id, signatures.c.job_id, accesses.c.access, datasets.c.node_id)
-    .join(accesses, accesses.c.signature_id == signatures.c.id)
-    .join(datasets, datasets.c.id == accesses.c.dataset_id)
-)
-
-Touches = defaultdict[tuple[str | None, str], set[str]]
 
 
 @dataclass(eq=False)
-class OddRun:
+class AnomalousRun:
+    """A run of a job, with its anomalies.
+
+    A dataset's own anomalies count as a run with no job, which reads and writes that dataset.
+    """
+
     key: str
-    job_id: str
+    subject_id: str
+    name: Name
+    job_id: str | None
     run_id: str | None
     signature_id: str | None
     previous: datetime | None
@@ -46,14 +42,27 @@ class OddRun:
     ended: datetime
     reads: set[str] = field(default_factory=set)
     writes: set[str] = field(default_factory=set)
-    symptoms: list[Symptom] = field(default_factory=list)
-    """The likeliest to have caused the others first."""
-    continues: "OddRun | None" = None
-    """The run with which its trouble began."""
+    checked: set[str] = field(default_factory=set)
+    """The datasets in which a job that writes nothing found one of these anomalies."""
+    pipelines: tuple[str, ...] = ()
+    """The ids of the job's parent, the parent of that, and so on."""
+    is_pipeline: bool = False
+    anomalies: list[StoredAnomaly] = field(default_factory=list)
+    """The likeliest to have caused the others comes first."""
+    continues: str | None = None
+    """The id of the run with which its episode began."""
 
     @property
-    def kind(self) -> AnomalyKind:
-        return self.symptoms[0].kind
+    def id(self) -> str:
+        return self.anomalies[0].anomaly.id
+
+    @property
+    def order(self) -> tuple[datetime, str]:
+        return self.ended, f"{self.key} {'continued' if self.continues else 'new'}"
+
+    @property
+    def kind(self) -> str:
+        return self.anomalies[0].kind
 
     @property
     def changed_code(self) -> bool:
@@ -61,53 +70,59 @@ class OddRun:
 
     @property
     def is_unstarted(self) -> bool:
-        """It began late or not at all, as against one that began and never ended."""
-        first = self.symptoms[0]
-        return first.is_late_run or (first.is_absence and self.run_id is None)
+        """Whether it began late or not at all, as against one that began and never ended."""
+        first = self.anomalies[0]
+        return first.is_late_run or (first.is_missing_run and self.run_id is None)
 
     @property
-    def broke_off(self) -> bool:
-        return self.kind is AnomalyKind.FAILURE and not self.symptoms[0].is_failed_check
+    def has_failed(self) -> bool:
+        return self.kind == AnomalyKind.FAILURE and not self.anomalies[0].is_failed_check
 
     @property
     def error(self) -> str:
-        """What it failed with, if it did and said."""
-        return self.symptoms[0].anomaly.details.partition(":")[2] if self.broke_off else ""
+        return self.anomalies[0].anomaly.details.partition(":")[2] if self.has_failed else ""
 
     @property
     def cleared(self) -> datetime | None:
-        times = [symptom.cleared for symptom in self.symptoms]
+        times = [stored.cleared for stored in self.anomalies]
         return max(filter(None, times)) if all(times) else None
 
 
-def gather(connection: Connection, symptoms: Sequence[Symptom]) -> list[OddRun]:
-    """In the order in which they ended."""
-    by_signature = _touches(
-        connection, signatures.c.id, {s.signature_id for s in symptoms if s.signature_id}
-    )
-    by_run: dict[str, OddRun] = {}
-    for occasion in _by_occasion(symptoms):
-        run = _run_to_blame(connection, occasion, by_signature)
-        by_run.setdefault(run.key, run).symptoms += occasion
-    _add_datasets(connection, list(by_run.values()))
-    first_of_episode: dict[str, OddRun] = {}
-    in_order = sorted(by_run.values(), key=lambda run: (run.ended, run.key))
-    return [part for run in in_order for part in _old_and_new(run, first_of_episode)]
+def gather_runs(
+    connection: Connection, graph: LineageGraph, anomalies: Iterable[StoredAnomaly]
+) -> list[AnomalousRun]:
+    """Gather anomalies into runs, in the order in which those ended."""
+    observations: defaultdict[str, list[StoredAnomaly]] = defaultdict(list)
+    for stored in sorted(anomalies, key=event_order):
+        observations[stored.observation_id].append(stored)
+    signature_ids = (found[-1].signature_id for found in observations.values())
+    accesses = job_activity.accesses_of_signatures(connection, signature_ids)
+    by_key: dict[str, AnomalousRun] = {}
+    for found in observations.values():
+        blamed = _run_to_blame(connection, found, accesses)
+        run = by_key.setdefault(blamed.key, blamed)
+        run.anomalies += found
+        run.checked |= blamed.checked
+    runs = sorted(by_key.values(), key=lambda run: run.order)
+    _place_datasets(connection, graph, [run for run in runs if not run.job_id])
+    _place_jobs(connection, [run for run in runs if run.job_id])
+    first_of_episode: dict[str, str] = {}
+    return [part for run in runs for part in _split_old_from_new(run, first_of_episode)]
 
 
-def _by_occasion(symptoms: Sequence[Symptom]) -> Iterable[list[Symptom]]:
-    found: defaultdict[str, list[Symptom]] = defaultdict(list)
-    for symptom in symptoms:
-        found[symptom.occasion].append(symptom)
-    return found.values()
+def event_order(stored: StoredAnomaly) -> tuple[datetime, str, tuple[int, str]]:
+    return stored.anomaly.time, stored.observation_id, cause_order(stored.kind)
 
 
-def _run_to_blame(connection: Connection, found: list[Symptom], by_signature: Touches) -> OddRun:
-    """What a job that only checks data finds in it is the doing of whoever wrote it."""
-    last = found[-1]
-    anomaly = last.anomaly
-    own = OddRun(
-        last.occasion,
+def _run_to_blame(
+    connection: Connection, found: list[StoredAnomaly], accesses: Accesses
+) -> AnomalousRun:
+    """Blame the run itself, unless it only checks data. Then blame the run that wrote the data."""
+    last, anomaly = found[-1], found[-1].anomaly
+    run = AnomalousRun(
+        last.observation_id,
+        last.subject_id,
+        anomaly.job or Name("", anomaly.dataset or ""),
         anomaly.job_id,
         anomaly.run_id,
         last.signature_id,
@@ -115,93 +130,75 @@ def _run_to_blame(connection: Connection, found: list[Symptom], by_signature: To
         last.began,
         anomaly.time,
     )
-    reads, writes = (
-        by_signature[last.signature_id, Access.READ],
-        by_signature[last.signature_id, Access.WRITE],
-    )
+    reads, writes = (accesses[last.signature_id, way] for way in (Access.READ, Access.WRITE))
     is_of_data = found[0].kind in OF_DATA or found[0].is_failed_check
-    if is_of_data and len(reads) == 1 and not writes:
-        return _last_writer(connection, reads, own) or own
-    return own
+    if anomaly.job and is_of_data and len(reads) == 1 and not writes:
+        if row := job_activity.last_writer(connection, reads, run.ended):
+            job = row.job_id, Name(row.namespace, row.name), row.job_id
+            times = None, row.first_seen, row.last_seen
+            run = AnomalousRun(row.id, *job, row.run_id, row.signature_id, *times)
+        run.checked = set(reads)
+    return run
 
 
-def _last_writer(connection: Connection, nodes: set[str], check: OddRun) -> OddRun | None:
-    writing = TOUCHES.where(datasets.c.node_id.in_(nodes), accesses.c.access == Access.WRITE)
-    query = (
-        select(runs)
-        .where(runs.c.signature_id.in_(writing.with_only_columns(signatures.c.id)))
-        .where(runs.c.last_seen <= check.ended, runs.c.state == RunState.COMPLETED)
-        .where(runs.c.duplicate_of.is_(None))
-        .order_by(runs.c.last_seen.desc(), runs.c.id)
-    )
-    run = connection.execute(query.limit(1)).first()
-    if run is None:
-        return None
-    return OddRun(
-        run.id, run.job_id, run.run_id, run.signature_id, None, run.first_seen, run.last_seen
-    )
+def _place_datasets(connection: Connection, graph: LineageGraph, runs: list[AnomalousRun]) -> None:
+    nodes = job_activity.nodes_of(connection, {run.subject_id for run in runs})
+    described = graph.datasets(nodes.values())
+    for run in runs:
+        if dataset := described.get(nodes.get(run.subject_id, "")):
+            run.name = Name(dataset.namespace, dataset.name)
+            run.reads = run.writes = {dataset.id}
 
 
-def _add_datasets(connection: Connection, odd_runs: list[OddRun]) -> None:
-    """A run that names no datasets, such as a pipeline's, has those of its job and its tasks.
-
-    One that broke off has its job's too, since it names only those that it came to.
-    """
-    by_signature = _touches(
-        connection, signatures.c.id, {run.signature_id for run in odd_runs if run.signature_id}
-    )
-    for run in odd_runs:
-        run.reads = by_signature[run.signature_id, Access.READ]
-        run.writes = by_signature[run.signature_id, Access.WRITE]
-    bare = [run for run in odd_runs if not (run.reads or run.writes)]
-    tasks: defaultdict[str, list[str]] = defaultdict(list)
-    query = select(facts.c.owner_id, facts.c.value).where(IS_PARENT)
-    for task, parent in select_in(
-        connection, query, facts.c.value, {f'"{r.job_id}"' for r in bare}
-    ):
-        tasks[parent.strip('"')].append(task)
-    broken = [run for run in odd_runs if run.broke_off]
-    job_ids = {job for run in (*bare, *broken) for job in (run.job_id, *tasks[run.job_id])}
-    by_job = _touches(connection, signatures.c.job_id, job_ids)
-    for run in broken:
-        run.reads = run.reads | by_job[run.job_id, Access.READ]
-        run.writes = run.writes | by_job[run.job_id, Access.WRITE]
-    for run in bare:
-        family = [run.job_id, *tasks[run.job_id]]
-        run.reads = set().union(*(by_job[job, Access.READ] for job in family))
+def _place_jobs(connection: Connection, runs: list[AnomalousRun]) -> None:
+    """Give each run its datasets and its pipelines."""
+    own = job_activity.accesses_of_signatures(connection, (run.signature_id for run in runs))
+    job_ids = {run.subject_id for run in runs}
+    tasks, parents = job_activity.tasks_of(connection, job_ids), _ancestry(connection, job_ids)
+    for run in runs:
+        run.reads, run.writes = (own[run.signature_id, way] for way in (Access.READ, Access.WRITE))
+        run.is_pipeline = bool(tasks[run.subject_id])
+        job_id = run.subject_id
+        while (job_id := parents.get(job_id, "")) and job_id not in run.pipelines:
+            run.pipelines += (job_id,)
+    bare = {run for run in runs if not (run.reads or run.writes)}
+    incomplete = bare | {run for run in runs if run.has_failed}
+    families = {job for run in incomplete for job in (run.subject_id, *tasks[run.subject_id])}
+    usual = job_activity.accesses_of_jobs(connection, families)
+    for run in incomplete:
+        # A run that failed names only the datasets that it came to, so it has its job's too.
+        # One that names none, such as a pipeline's, also reads what its tasks read.
+        family = [run.subject_id, *(tasks[run.subject_id] if run in bare else ())]
+        run.reads = run.reads.union(*(usual[job, Access.READ] for job in family))
         # Only a pipeline that does not run holds back all that its tasks write.
-        writers = (
-            family if any(s.kind is AnomalyKind.FRESHNESS for s in run.symptoms) else family[:1]
-        )
-        run.writes = set().union(*(by_job[job, Access.WRITE] for job in writers))
+        is_late = any(stored.kind == AnomalyKind.FRESHNESS for stored in run.anomalies)
+        writers = family if is_late else family[:1]
+        run.writes = run.writes.union(*(usual[job, Access.WRITE] for job in writers))
 
 
-def _touches(connection: Connection, column: ColumnElement[Any], keys: set[str]) -> Touches:
-    found: Touches = defaultdict(set)
-    for row in select_in(connection, TOUCHES, column, keys):
-        found[row._mapping[column], row.access].add(row.node_id)
-    return found
+def _ancestry(connection: Connection, job_ids: set[str]) -> dict[str, str]:
+    parents: dict[str, str] = {}
+    while found := job_activity.parents_of(connection, job_ids):
+        parents |= found
+        job_ids = set(found.values()) - parents.keys()
+    return parents
 
 
-def _old_and_new(run: OddRun, first_of_episode: dict[str, OddRun]) -> list[OddRun]:
-    """A job that is in trouble already can have a new one, which must not hide in the old."""
-    run.symptoms.sort(key=lambda symptom: CAUSES_FIRST.index(symptom.kind))
-    new = [symptom for symptom in run.symptoms if symptom.episode not in first_of_episode]
-    is_news = any(symptom.kind not in SIDE_EFFECTS for symptom in new)
-    old = [symptom for symptom in run.symptoms if symptom not in new]
-    if is_news:
+def _split_old_from_new(run: AnomalousRun, first_of_episode: dict[str, str]) -> list[AnomalousRun]:
+    """Part a new fault from those that the job had already, so that it cannot hide in them."""
+    run.anomalies.sort(key=lambda stored: cause_order(stored.kind))
+    new = [stored for stored in run.anomalies if stored.episode not in first_of_episode]
+    old = [stored for stored in run.anomalies if stored not in new]
+    if any(stored.kind not in SIDE_EFFECTS for stored in new):
         # The score of the whole run goes with what is new in it.
-        old = [s for s in old if s.kind is not AnomalyKind.BEHAVIORAL_DEVIATION]
+        old = [stored for stored in old if stored.kind != AnomalyKind.BEHAVIORAL_DEVIATION]
     elif old:
-        old = run.symptoms
-    parts = [
-        replace(run, symptoms=part)
-        for part in (old, [s for s in run.symptoms if s not in old])
-        if part
-    ]
+        old = run.anomalies
+    rest = [stored for stored in run.anomalies if stored not in old]
+    parts = [replace(run, anomalies=part) for part in (old, rest) if part]
     if old:
         parts[0].continues = next(first_of_episode[s.episode] for s in old if s not in new)
     for part in parts:
-        for symptom in part.symptoms:
-            first_of_episode.setdefault(symptom.episode, part)
+        for stored in part.anomalies:
+            first_of_episode.setdefault(stored.episode, part.id)
     return parts

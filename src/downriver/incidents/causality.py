@@ -1,31 +1,39 @@
-# mypy: ignore-errors
-"""How well one odd run explains another that it feeds, from 0 to 1. These are judgements."""
+"""Weigh how well one anomalous run explains another. The weights are judgements, not fitted."""
 
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable
 from datetime import timedelta
-from functools import cache
-from itertools import islice
-from operator import attrgetter
 
-from downriver.incidents.anomalous_runs import OF_DATA, OddRun
+from downriver.incidents.anomalous_runs import OF_DATA, AnomalousRun
+from downriver.lineage.bundles import Bundle
 from downriver.lineage.graph import LineageGraph
 from downriver.model.anomalies import CHANGES_OF_CODE
 from downriver.model.anomalies import AnomalyKind as Kind
-from downriver.model.names import Name
+from downriver.model.roles import Role
+from downriver.model.runs import CLOCK_SKEW
 
-# MERGED incidents.plausibility
+TOGETHER = timedelta(hours=1)
+MIN_DELAY = timedelta(minutes=5)
+MAX_SIMILARITY_OF_SHIFT = 0.95
+EVERY_COLUMN = "*"
+
+OWN_TASK = 2.0
+OWN_PIPELINE = 1.5
+EARLIER_TASK = 0.2
+SIBLING = 0.1
+MILD_SHIFT = 0.5
+SURVIVED_ONCE = 0.5
+# A column that is gone may be gone from the lineage too.
+UNTRACED_SCHEMA = 0.3
 
 COSTS = (Kind.DURATION, Kind.CPU, Kind.MEMORY, Kind.CALL_FREQUENCY, Kind.BEHAVIORAL_DEVIATION)
 CONTENTS = (Kind.VOLUME, Kind.NULLS, Kind.FAILURE)
 STRUCTURE = (Kind.SCHEMA, Kind.TYPE_USAGE)
-MIN_DELAY = timedelta(minutes=5)
-SHIFTED = 0.95
-MILD = 0.5
+UNLOCATED = (Kind.BEHAVIORAL_DEVIATION, Kind.TYPE_USAGE)
+
+Columns = set[tuple[str, str]]
 
 
-def _explains(*effects: tuple[tuple[Kind, ...], float]) -> dict[Kind, float]:
+def _explains(*effects: tuple[tuple[str, ...], float]) -> dict[str, float]:
     return {kind: weight for kinds, weight in effects for kind in kinds}
 
 
@@ -38,7 +46,8 @@ _OF_OTHER_DATA = _explains(
 _OF_OTHER_CODE = _OF_OTHER_DATA | _explains((STRUCTURE, 1.0))
 _OF_NO_DATA = _explains((CONTENTS, 0.9), (COSTS, 0.5))
 _OF_STRAIN = _explains((COSTS, 0.3))
-EFFECTS: dict[Kind, dict[Kind, float]] = {
+# By the kind of the cause, then of the effect that it feeds.
+EFFECTS: dict[str, dict[str, float]] = {
     **dict.fromkeys((*CHANGES_OF_CODE, *STRUCTURE), _OF_OTHER_CODE),
     **dict.fromkeys((Kind.VOLUME, Kind.PARAMETER_SHIFT), _OF_OTHER_DATA),
     **dict.fromkeys((Kind.FAILURE, Kind.FRESHNESS), _OF_NO_DATA),
@@ -48,129 +57,123 @@ EFFECTS: dict[Kind, dict[Kind, float]] = {
     Kind.DURATION: _explains((COSTS, 0.5)),
 }
 
-# How often a run of this kind is the start of a trouble, rather than a sign of one.
-ORIGINALITY: dict[Kind, float] = {
-    **dict.fromkeys(Kind, 0.3),
-    **dict.fromkeys((*CONTENTS, Kind.FRESHNESS), 0.5),
-    **dict.fromkeys((*STRUCTURE, Kind.PARAMETER_SHIFT), 0.8),
-    **dict.fromkeys(CHANGES_OF_CODE, 1.0),
-}
+
+def built_in_kind(kind: str) -> str:
+    """Treat the kind of a plug-in's detector as a fault in the data."""
+    return kind if kind in EFFECTS else Kind.VOLUME
 
 
-def plausibility(cause: OddRun, effect: OddRun) -> float:
-    kinds = {symptom.kind for symptom in cause.symptoms}
-    # A slow job harms the data of one that did not wait for it.
-    if Kind.DURATION in kinds and cause.ended > effect.began and cause.key != effect.key:
-        kinds.add(Kind.FRESHNESS)
-    if effect.kind is Kind.FRESHNESS and holds_back(cause):
+def cause_weight(
+    cause: AnomalousRun, run: AnomalousRun, feeds_it: bool, reach: Callable[[AnomalousRun], Columns]
+) -> float:
+    """Weigh a candidate as the cause of a run. At 0 it is none. `reach` is `affected_columns`."""
+    if cause.subject_id == run.subject_id:
+        return _by_kinds(cause, run) if cause.key == run.key else 0.0
+    was_over = run.previous and cause.cleared and cause.cleared < run.previous
+    if was_over and not any(stored.accepted_ahead for stored in cause.anomalies):
+        return 0.0
+    if run.subject_id in cause.pipelines:
+        overlaps = cause.ended >= run.began and cause.began <= run.ended + CLOCK_SKEW
+        is_alike = any(stored.kind == run.kind for stored in cause.anomalies)
+        # A pipeline that began late, or not at all, cannot blame its tasks.
+        return OWN_TASK + is_alike if overlaps and not run.is_unstarted else 0.0
+    both_late = Kind.FRESHNESS == cause.kind == run.kind
+    # A dataset went wrong at some time after it was last measured.
+    began = cause.began if cause.job_id else cause.previous or cause.began
+    if began > run.began + (TOGETHER if both_late else CLOCK_SKEW):
+        return 0.0
+    if cause.subject_id in run.pipelines:
+        return OWN_PIPELINE if both_late else 0.0
+    if feeds_it:
+        weight = _by_kinds(cause, run)
+        if weight and _columns_of(cause) and not _reaches(reach(cause), run):
+            weight *= UNTRACED_SCHEMA if cause.kind == Kind.SCHEMA else 0.0
+        return weight * SURVIVED_ONCE if run.previous and cause.ended < run.previous else weight
+    if _may_wait_for(cause, run):
+        return EARLIER_TASK
+    return SIBLING if _share_a_source(cause, run) else 0.0
+
+
+def affected_columns(graph: LineageGraph, run: AnomalousRun) -> Columns:
+    """Follow the columns that a run's anomalies are confined to, as far as lineage is known."""
+    named = {stored.anomaly.dataset for stored in run.anomalies if stored.kind not in UNLOCATED}
+    touched = graph.datasets(run.writes | run.reads)
+    nodes = {node for node, dataset in touched.items() if dataset.name in named}
+    start = nodes if len(nodes) >= len(named) else touched
+    waiting = [(node, column) for node in sorted(start) for column in sorted(_columns_of(run))]
+    reached, crossed = set(waiting), set[Bundle]()
+    while waiting:
+        node, column = waiting.pop()
+        for edge in graph.spanning_edges([node], "downstream", crossed):
+            onward = {EVERY_COLUMN}
+            if edge.columns_known and column != EVERY_COLUMN:
+                onward = {
+                    (link.target_column or EVERY_COLUMN).lower()
+                    for link in graph.column_edges(edge)
+                    if link.source_column.lower() == column and link.role is not Role.UNUSED
+                }
+            new = {(edge.target, name) for name in onward} - reached
+            reached |= new
+            waiting += new
+    return reached
+
+
+def _by_kinds(cause: AnomalousRun, effect: AnomalousRun) -> float:
+    if effect.kind == Kind.FRESHNESS and _holds_back(cause):
         return 1.0
-    shifts = _mild_shifts(cause) if cause.key != effect.key else []
-    weights = dict.fromkeys(shifts, MILD) | dict.fromkeys(kinds, 1.0)
-    return max(weight * EFFECTS[kind].get(effect.kind, 0.0) for kind, weight in weights.items())
+    weights: dict[str, float] = {}
+    if cause.key != effect.key:
+        # These shifts in its data were too mild to be anomalies by themselves.
+        for part in cause.anomalies[0].anomaly.parts:
+            if part.name in OF_DATA and part.similarity <= MAX_SIMILARITY_OF_SHIFT:
+                weights[part.name] = MILD_SHIFT
+    weights |= {built_in_kind(stored.kind): 1.0 for stored in cause.anomalies}
+    # A slow job harms the data of one that did not wait for it.
+    if Kind.DURATION in weights and cause.ended > effect.began and cause.key != effect.key:
+        weights[Kind.FRESHNESS] = 1.0
+    result = built_in_kind(effect.kind)
+    return max(weight * EFFECTS[kind].get(result, 0.0) for kind, weight in weights.items())
 
 
-def _mild_shifts(run: OddRun) -> list[Kind]:
-    """In its data, which were no anomalies by themselves."""
-    parts = run.symptoms[0].anomaly.parts
-    return [Kind(p.name) for p in parts if p.name in OF_DATA and p.similarity <= SHIFTED]
-
-
-def holds_back(run: OddRun) -> bool:
-    """Whether those that wait for it would be late."""
-    kinds = {symptom.kind for symptom in run.symptoms}
+def _holds_back(run: AnomalousRun) -> bool:
+    """Say whether the jobs that wait for this run would be late."""
+    kinds = {stored.kind for stored in run.anomalies}
     is_slow = Kind.DURATION in kinds and run.ended - run.began >= MIN_DELAY
     return is_slow or Kind.FAILURE in kinds or Kind.FRESHNESS in kinds
 
 
-# MERGED incidents.suspects
-# The few odd runs that are worth weighing as the cause of another, among however many.
-
-# A fault reaches the jobs downstream within a nightly cycle, or by their next run if that is later.
-REACH = timedelta(hours=24)
-LONGEST_REACH = timedelta(days=35)
-MAX_UPSTREAM = 50
-MAX_BEFORE, MAX_AFTER = 8, 2
-ENDED = attrgetter("ended")
-
-
-class Suspects:
-    """`odd_runs` are in the order in which they ended."""
-
-    def __init__(self, odd_runs: Sequence[OddRun], graph: LineageGraph) -> None:
-        self._sources = graph.sources_upstream({node for run in odd_runs for node in run.reads})
-        jobs = graph.jobs(run.job_id for run in odd_runs)
-        self._names = {key: Name(job.namespace, job.name) for key, job in jobs.items()}
-        self._parents = {self._names[key]: job.parent for key, job in jobs.items()}
-        self._pipelines = cache(self._find_pipelines)
-        self._index: defaultdict[Hashable, list[OddRun]] = defaultdict(list)
-        for run in odd_runs:
-            keys = [
-                ("of", self.job_of(run)),
-                *(("writes", node) for node in run.writes),
-                *(("task of", pipeline) for pipeline in self.pipelines_of(run)),
-                *self._likenesses(run),
-            ]
-            for key in keys:
-                self._index[key].append(run)
-
-    def job_of(self, run: OddRun) -> Name:
-        return self._names[run.job_id]
-
-    def pipelines_of(self, run: OddRun) -> list[Name]:
-        return self._pipelines(self.job_of(run))
-
-    def is_pipeline(self, run: OddRun) -> bool:
-        return ("task of", self.job_of(run)) in self._index
-
-    def upstream(self, run: OddRun) -> set[OddRun]:
-        """The nearest that feed it."""
-        nodes = self._nearest_first(run.reads)
-        writers = (writer for node in nodes for writer in self._around(run, ("writes", node)))
-        return set(islice(writers, MAX_UPSTREAM))
-
-    def beside(self, run: OddRun) -> set[OddRun]:
-        """Its tasks, its pipelines, their other tasks, and those like it that share an input."""
-        job = self.job_of(run)
-        tasks = self._index.get(("task of", job), [])
-        start, _, stop = _window(tasks, run)
-        pipelines = self.pipelines_of(run)
-        keys = [
-            *(("of", name) for name in (job, *pipelines)),
-            *(("task of", name) for name in pipelines[:1]),
-            *self._likenesses(run),
-        ]
-        return {*tasks[start:stop], *(other for key in keys for other in self._around(run, key))}
-
-    def _nearest_first(self, start: set[str]) -> Iterator[str]:
-        seen, frontier = set(start), start
-        while frontier:
-            yield from sorted(frontier)
-            frontier = {source for node in frontier for source in self._sources[node]} - seen
-            seen |= frontier
-
-    def _likenesses(self, run: OddRun) -> list[Hashable]:
-        return [(run.kind, shared) for shared in (*run.reads, *self.pipelines_of(run))]
-
-    def _around(self, run: OddRun, key: Hashable) -> list[OddRun]:
-        if (runs := self._index.get(key)) is None:
-            return []
-        start, middle, stop = _window(runs, run)
-        return runs[max(start, middle - MAX_BEFORE) : min(stop, middle + MAX_AFTER)]
-
-    def _find_pipelines(self, job: Name) -> list[Name]:
-        pipelines: list[Name] = []
-        parent = self._parents[job]
-        while parent and parent not in pipelines:
-            pipelines.append(parent)
-            parent = self._parents.get(parent)
-        return pipelines
+def _may_wait_for(earlier: AnomalousRun, run: AnomalousRun) -> bool:
+    """Go by the order of a pipeline's tasks where they name no datasets, as sensors do not."""
+    if not run.pipelines or run.pipelines[:1] != earlier.pipelines[:1]:
+        return False
+    if run.kind == Kind.FRESHNESS:
+        return not (earlier.writes and run.reads) and _holds_back(earlier)
+    follows = earlier.ended <= run.began <= earlier.ended + TOGETHER
+    return follows and not run.reads and Kind.FAILURE == earlier.kind == run.kind
 
 
-def _window(runs: list[OddRun], run: OddRun) -> tuple[int, int, int]:
-    """Where its possible causes begin, where the run would stand, and where they end."""
-    since = max(min(run.began - REACH, run.previous or run.began), run.began - LONGEST_REACH)
-    return (
-        bisect_left(runs, since, key=ENDED),
-        bisect_right(runs, run.ended, key=ENDED),
-        bisect_right(runs, run.ended + REACH, key=ENDED),
+def _share_a_source(one: AnomalousRun, other: AnomalousRun) -> bool:
+    """Say whether two runs show one fault on one input, or in one pipeline, from an unseen cause."""
+    if one.kind != other.kind or not other.began - TOGETHER <= one.began <= other.began:
+        return False
+    these, those = one.anomalies[0].anomaly, other.anomalies[0].anomaly
+    is_alike = these.details == those.details
+    if one.kind == Kind.PARAMETER_SHIFT:
+        return is_alike and not set(one.pipelines).isdisjoint(other.pipelines)
+    is_of_data = one.kind in OF_DATA and these.columns == those.columns
+    return (is_of_data or (is_alike and bool(one.error))) and bool(one.reads & other.reads)
+
+
+def _columns_of(run: AnomalousRun) -> set[str]:
+    """List the columns that the run's anomalies are confined to, if they all are."""
+    stated = [stored.anomaly.columns for stored in run.anomalies if stored.kind not in UNLOCATED]
+    return {name.lower() for names in stated for name in names if all(stated)}
+
+
+def _reaches(affected: Columns, run: AnomalousRun) -> bool:
+    wanted = _columns_of(run)
+    nodes = run.writes | run.reads if wanted else run.writes or run.reads
+    return any(
+        node in nodes and (not wanted or column in wanted or column == EVERY_COLUMN)
+        for node, column in affected
     )

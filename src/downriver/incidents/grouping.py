@@ -1,232 +1,254 @@
-# mypy: ignore-errors
-"""Tracing each odd run to the one that went wrong first."""
+"""Group anomalous runs by root cause, and decide whether each group's incident is over."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from datetime import timedelta
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from functools import cache, partial
+from itertools import islice
+from operator import attrgetter
 
-from downriver.incidents.anomalous_runs import OF_DATA, OddRun
-from downriver.incidents.causality import Suspects, holds_back, plausibility
-from downriver.lineage.bundles import Bundle
+from downriver.incidents.anomalous_runs import AnomalousRun, event_order
+from downriver.incidents.causality import TOGETHER, affected_columns, cause_weight
 from downriver.lineage.graph import LineageGraph
-from downriver.model.anomalies import AnomalyKind
-from downriver.model.roles import Role
-from downriver.model.runs import CLOCK_SKEW
+from downriver.model.anomalies import AnomalyKind, Resolution, Severity, StoredAnomaly
+from downriver.model.incidents import Decision, IncidentStatus
 
-# MERGED incidents.column_reach
-# Whether trouble in some columns can reach a run, as far as column lineage knows.
+# A fault reaches the jobs downstream within a nightly cycle, or by their next run if that is later.
+USUAL_LAG = timedelta(hours=24)
+MAX_LAG = timedelta(days=35)
+# However many runs are anomalous, each is weighed against only these few.
+MAX_UPSTREAM = 50
+MAX_BEFORE, MAX_AFTER = 8, 2
+MIN_OUTAGE_JOBS = 5
+MIN_OUTAGE_PIPELINES = 2
 
-EVERY_COLUMN = "*"
-ASIDE = (AnomalyKind.BEHAVIORAL_DEVIATION, AnomalyKind.TYPE_USAGE)
+OF_OUTPUT = (AnomalyKind.FAILURE, AnomalyKind.VOLUME, AnomalyKind.NULLS)
+ENDINGS = {Decision.ACCEPTED: Resolution.ACCEPTED, Decision.RESOLVED: Resolution.CLOSED}
+ENDED = attrgetter("ended")
 
-Reach = set[tuple[str, str]]
-
-
-def columns_of(run: OddRun) -> frozenset[str]:
-    """The columns that its trouble is confined to, or none."""
-    stated = [symptom.anomaly.columns for symptom in run.symptoms if symptom.kind not in ASIDE]
-    return frozenset(name.lower() for names in stated for name in names if all(stated))
-
-
-def _subjects_of(graph: LineageGraph, run: OddRun) -> set[str]:
-    """The datasets that its trouble shows in; all that it touches, where that is not known."""
-    named = {symptom.anomaly.dataset for symptom in run.symptoms if symptom.kind not in ASIDE}
-    touched = graph.datasets(run.writes | run.reads)
-    found = {node for node, dataset in touched.items() if dataset.name in named}
-    return found if len(found) >= len(named) else set(touched)
+Label = tuple[str, str]
+"""Something that a run is or does, by which the runs that it may have harmed find it."""
 
 
-def reach_from(graph: LineageGraph, run: OddRun) -> Reach:
-    waiting = [(node, column) for node in _subjects_of(graph, run) for column in columns_of(run)]
-    reached, crossed = set(waiting), set[Bundle]()
-    while waiting:
-        node, column = waiting.pop()
-        for arc in graph.spanning_arcs([node], "downstream", crossed):
-            onward = {EVERY_COLUMN}
-            if arc.columns_known and column != EVERY_COLUMN:
-                onward = {
-                    (link.target_column or EVERY_COLUMN).lower()
-                    for link in graph.column_edges(arc)
-                    if link.source_column.lower() == column and link.role is not Role.UNUSED
-                }
-            new = {(arc.target, name) for name in onward} - reached
-            reached |= new
-            waiting += new
-    return reached
+@dataclass
+class Group:
+    """The anomalous runs of one incident."""
 
-
-def reaches(reach: Reach, run: OddRun) -> bool:
-    wanted = columns_of(run)
-    nodes = run.writes | run.reads if wanted else run.writes or run.reads
-    return any(
-        node in nodes and (not wanted or column in wanted or (column == EVERY_COLUMN))
-        for node, column in reach
-    )
-
-
-# MERGED incidents.crowds
-# Troubles that no lineage links, but that are too many at once to be chance.
-
-TOGETHER = timedelta(hours=1)
-MANY_JOBS = 5
-MANY_PIPELINES = 2
-
-
-def crowds(roots: list[OddRun], suspects: Suspects) -> Iterator[list[OddRun]]:
-    """Late together, they share a scheduler; failing with one error, perhaps a warehouse."""
-    for spell in _spells(roots, suspects):
-        unstarted = [run for run in spell if run.is_unstarted and suspects.is_pipeline(run)]
-        if _count_jobs(spell) >= MANY_JOBS:
-            yield spell
-        elif _count_jobs(unstarted) >= MANY_PIPELINES:
-            yield unstarted
-
-
-def _spells(roots: list[OddRun], suspects: Suspects) -> Iterator[list[OddRun]]:
-    under_way: defaultdict[Hashable, list[OddRun]] = defaultdict(list)
-    for run in sorted(roots, key=lambda run: run.began):
-        if run.kind is AnomalyKind.FRESHNESS or run.error:
-            key = suspects.job_of(run).namespace, run.error
-            if under_way[key] and run.began - under_way[key][-1].began > TOGETHER:
-                yield under_way.pop(key)
-            under_way[key].append(run)
-    yield from under_way.values()
-
-
-def _count_jobs(runs: list[OddRun]) -> int:
-    return len({run.job_id for run in runs})
-
-
-# MERGED incidents.grouping
-
-OWN_TASK = 2.0
-OWN_PIPELINE = 1.5
-EARLIER_TASK = 0.2
-SIBLING = 0.1
-# A column that is gone may be gone from the lineage too.
-UNTRACED_SCHEMA = 0.3
-SURVIVED_ONCE = 0.5
-
-
-class Group(NamedTuple):
-    runs: list[OddRun]
+    runs: list[AnomalousRun]
     """The root cause, then the others in order."""
-    cause_of: dict[OddRun, OddRun]
-    is_crowd: bool
-    """Nothing but their number links its troubles."""
+    cause_of: dict[str, str] = field(default_factory=dict)
+    is_outage: bool = False
+    """Nothing but their number links its faults."""
+    status: IncidentStatus = IncidentStatus.OPEN
+    resolution: Resolution | None = None
+
+    @property
+    def root(self) -> AnomalousRun:
+        return self.runs[0]
+
+    @property
+    def anomalies(self) -> list[StoredAnomaly]:
+        return [stored for run in self.runs for stored in run.anomalies]
+
+    @property
+    def severity(self) -> Severity:
+        found = (stored.anomaly.severity for stored in self.anomalies if not stored.accepted_ahead)
+        return max(found, key=attrgetter("rank"), default=Severity.LOW)
 
 
-def group_by_cause(odd_runs: Sequence[OddRun], graph: LineageGraph) -> list[Group]:
-    """A run has at most one cause, so two faults stay apart even where their effects meet."""
-    suspects = Suspects(odd_runs, graph)
-    links = _Links(odd_runs, suspects, graph)
-    cause_of: dict[OddRun, OddRun] = {}
-    for run in reversed(odd_runs):
-        causes = [run.continues] if run.continues else links.causes_of(run)
+def labels_of(run: AnomalousRun) -> list[Label]:
+    return [
+        ("of", run.subject_id),
+        *(("writes", node) for node in run.writes),
+        *(("task of", pipeline) for pipeline in run.pipelines),
+        *_sibling_labels(run),
+    ]
+
+
+def cause_window(run: AnomalousRun) -> tuple[datetime, datetime]:
+    """Give the span in which a run's cause must have ended."""
+    since = min(run.began - USUAL_LAG, run.previous or run.began)
+    return max(since, run.began - MAX_LAG), run.ended + USUAL_LAG
+
+
+def outage_label(run: AnomalousRun) -> Label | None:
+    """Jobs that are late together share a scheduler; those with one error, perhaps a warehouse."""
+    may_be_one = not run.continues and (run.kind == AnomalyKind.FRESHNESS or run.error)
+    return (run.name.namespace, run.error) if may_be_one else None
+
+
+class CauseFinder:
+    """Links each of some runs to its likeliest cause."""
+
+    def __init__(self, runs: Sequence[AnomalousRun], graph: LineageGraph) -> None:
+        self._runs = runs
+        self._sources = graph.sources_upstream({n for run in runs for n in run.reads | run.writes})
+        self._reach = cache(partial(affected_columns, graph))
+        self._index: defaultdict[Label, list[AnomalousRun]] = defaultdict(list)
+
+    def upstream_of(self, start: set[str]) -> Iterator[str]:
+        """List these nodes and all that they are made from, nearest first."""
+        seen, frontier = set(start), start
+        while frontier:
+            yield from sorted(frontier)
+            frontier = {source for node in frontier for source in self._sources[node]} - seen
+            seen |= frontier
+
+    def labels_sought_by(self, run: AnomalousRun) -> list[Label]:
+        if run.continues or run.changed_code:
+            return []
+        upstream = (("writes", node) for node in self.upstream_of(run.reads))
+        return [*upstream, ("task of", run.subject_id), *_neighbour_labels(run)]
+
+    def link(self, others: Iterable[AnomalousRun]) -> dict[str, str]:
+        """Map the id of each run to that of its cause, which may be one of the `others`.
+
+        A run has at most one cause, so two faults stay apart even where their effects meet.
+        """
+        for run in sorted([*self._runs, *others], key=attrgetter("order")):
+            for label in labels_of(run):
+                self._index[label].append(run)
+        cause_of: dict[str, str] = {}
         # Latest first, so that a cycle is left open at its earliest run.
-        if cause := next((c for c in causes if _root(c, cause_of) is not run), None):
-            cause_of[run] = cause
-    leaders = set()
-    for first, *others in crowds([run for run in odd_runs if run not in cause_of], suspects):
-        leaders.add(first)
-        cause_of |= dict.fromkeys(others, first)
-    groups = {
-        run: Group([run], cause_of, run in leaders) for run in odd_runs if run not in cause_of
-    }
+        for run in reversed(self._runs):
+            causes = [run.continues] if run.continues else self._likeliest_first(run)
+            if cause := next((c for c in causes if _root(c, cause_of) != run.id), None):
+                cause_of[run.id] = cause
+        return cause_of
+
+    def _likeliest_first(self, run: AnomalousRun) -> list[str]:
+        if run.changed_code:
+            return []
+        nodes = self.upstream_of(run.reads)
+        writers = (writer for node in nodes for writer in self._nearest(run, ("writes", node)))
+        upstream = set(islice(writers, MAX_UPSTREAM))
+        candidates = upstream.union(
+            self._in_window(run, ("task of", run.subject_id)),
+            *(self._nearest(run, label) for label in _neighbour_labels(run)),
+        )
+        weighed = [
+            (weight, cause.order, cause.id)
+            for cause in candidates - {run}
+            if (weight := cause_weight(cause, run, cause in upstream, self._reach))
+        ]
+        return [cause_id for *_, cause_id in sorted(weighed, reverse=True)]
+
+    def _in_window(self, run: AnomalousRun, label: Label) -> list[AnomalousRun]:
+        if (runs := self._index.get(label)) is None:
+            return []
+        since, until = cause_window(run)
+        return runs[bisect_left(runs, since, key=ENDED) : bisect_right(runs, until, key=ENDED)]
+
+    def _nearest(self, run: AnomalousRun, label: Label) -> list[AnomalousRun]:
+        runs = self._in_window(run, label)
+        middle = bisect_right(runs, run.ended, key=ENDED)
+        return runs[max(middle - MAX_BEFORE, 0) : middle + MAX_AFTER]
+
+
+def group_by_root(runs: Sequence[AnomalousRun], links: Mapping[str, str]) -> list[Group]:
+    """Group the runs whose links lead to one root cause, or to one outage."""
+    cause_of, outages = dict(links), set()
+    for first, *others in _outages(run for run in runs if run.id not in links):
+        outages.add(first)
+        cause_of |= {other.id: first.id for other in others}
+    roots = (run for run in runs if run.id not in cause_of)
+    groups = {run.id: Group([run], is_outage=run in outages) for run in roots}
     shortcuts = dict(cause_of)
-    for run in odd_runs:
-        if run in cause_of:
-            root = shortcuts[run] = _root(run, shortcuts)
+    for run in runs:
+        if run.id in cause_of:
+            root = shortcuts[run.id] = _root(run.id, shortcuts)
             groups[root].runs.append(run)
+            groups[root].cause_of[run.id] = cause_of[run.id]
     return list(groups.values())
 
 
-def _root(run: OddRun, cause_of: dict[OddRun, OddRun]) -> OddRun:
-    while run in cause_of:
-        run = cause_of[run]
-    return run
+def status_of(group: Group, decisions: Mapping[str, Decision]) -> IncidentStatus:
+    # A job that the fault held up has caught up by running.
+    held_up = (run for run in group.runs if AnomalyKind.FRESHNESS == run.kind != group.root.kind)
+    caught_up = {stored for run in held_up for stored in run.anomalies if not stored.is_missing_run}
+    made = {stored: decisions.get(stored.anomaly.id) for stored in group.anomalies}
+    if all(stored.cleared or stored in caught_up or made[stored] in ENDINGS for stored in made):
+        return IncidentStatus.RESOLVED
+    is_known = Decision.ACKNOWLEDGED in made.values()
+    return IncidentStatus.ACKNOWLEDGED if is_known else IncidentStatus.OPEN
 
 
-class _Links:
-    def __init__(self, odd_runs: Sequence[OddRun], suspects: Suspects, graph: LineageGraph) -> None:
-        self._places = {run: place for place, run in enumerate(odd_runs)}
-        self._suspects = suspects
-        self._reach = cache(lambda run: reach_from(graph, run))
+def resolution_of(
+    group: Group, decisions: Mapping[str, Decision], faults: Mapping[str, Sequence[StoredAnomaly]]
+) -> Resolution:
+    """Say how a resolved incident ended. `faults` is what `first_faults` gives."""
+    # An episode's last anomaly decides, since one that a person closed may have gone on.
+    last = {stored.episode: stored for stored in sorted(group.anomalies, key=event_order)}
 
-    def causes_of(self, run: OddRun) -> list[OddRun]:
-        """Likeliest first, and the latest of equals."""
-        if run.changed_code:
-            return []
-        upstream = self._suspects.upstream(run)
-        weights = {
-            cause: weight
-            for cause in upstream | self._suspects.beside(run)
-            if cause is not run and (weight := self._weight(cause, run, cause in upstream))
-        }
-        return sorted(weights, key=lambda c: (weights[c], self._places[c]), reverse=True)
+    def is_undecided_loss(fault: StoredAnomaly) -> bool:
+        is_loss = fault.kind == AnomalyKind.VOLUME and fault.anomaly.severity is Severity.HIGH
+        return is_loss and decisions.get(fault.anomaly.id) not in ENDINGS
 
-    def _weight(self, cause: OddRun, run: OddRun, feeds_it: bool) -> float:
-        if cause.job_id == run.job_id:
-            return plausibility(cause, run) if cause.key == run.key else 0.0
-        if (
-            run.previous
-            and cause.cleared
-            and cause.cleared < run.previous
-            and not _announced(cause)
-        ):
-            return 0.0
-        if self._is_part_of(cause, run):
-            overlaps = cause.ended >= run.began and cause.began <= run.ended + CLOCK_SKEW
-            # A pipeline that began late, or not at all, cannot blame its tasks.
-            return OWN_TASK + _likeness(cause, run) if overlaps and not run.is_unstarted else 0.0
-        both_late = AnomalyKind.FRESHNESS is cause.kind is run.kind
-        if cause.began > run.began + (TOGETHER if both_late else CLOCK_SKEW):
-            return 0.0
-        if self._is_part_of(run, cause):
-            return OWN_PIPELINE if both_late else 0.0
-        if feeds_it:
-            return self._through_data(cause, run)
-        if self._may_wait_for(cause, run):
-            return EARLIER_TASK
-        return SIBLING if self._share_a_source(cause, run) else 0.0
+    def is_superseded(stored: StoredAnomaly) -> bool:
+        return (cleared := stored.cleared) is not None and any(
+            fault.episode not in last
+            and fault.began <= cleared
+            and (fault.cleared is None or fault.cleared > cleared)
+            and (fault.began >= stored.began or is_undecided_loss(fault))
+            for fault in faults.get(stored.subject_id, ())
+        )
 
-    def _through_data(self, cause: OddRun, run: OddRun) -> float:
-        weight = plausibility(cause, run)
-        if weight and columns_of(cause) and not reaches(self._reach(cause), run):
-            weight *= UNTRACED_SCHEMA if cause.kind is AnomalyKind.SCHEMA else 0.0
-        return weight * SURVIVED_ONCE if run.previous and cause.ended < run.previous else weight
+    def resolution(stored: StoredAnomaly) -> Resolution:
+        # A low similarity beside other findings clears at once, and so has no end of its own.
+        is_summary = stored.kind == AnomalyKind.BEHAVIORAL_DEVIATION and stored.resolution is None
+        if is_summary and stored.cleared:
+            return Resolution.RECOVERED
+        if (decision := decisions.get(stored.anomaly.id)) in ENDINGS:
+            return ENDINGS[decision]
+        if stored.resolution is not Resolution.ACCEPTED and is_superseded(stored):
+            return Resolution.SUPERSEDED
+        return stored.resolution or Resolution.RECOVERED
 
-    def _may_wait_for(self, earlier: OddRun, run: OddRun) -> bool:
-        """Where tasks name no datasets, as sensors do not, their order is all that is known."""
-        pipelines_of = self._suspects.pipelines_of
-        if not pipelines_of(run) or pipelines_of(run)[:1] != pipelines_of(earlier)[:1]:
-            return False
-        if run.kind is AnomalyKind.FRESHNESS:
-            return not (earlier.writes and run.reads) and holds_back(earlier)
-        follows = earlier.ended <= run.began <= earlier.ended + TOGETHER
-        return follows and not run.reads and AnomalyKind.FAILURE is earlier.kind is run.kind
-
-    def _share_a_source(self, one: OddRun, other: OddRun) -> bool:
-        """Like troubles in jobs with one input, or in one pipeline, have a cause out of sight."""
-        if one.kind is not other.kind or not other.began - TOGETHER <= one.began <= other.began:
-            return False
-        these, those = one.symptoms[0].anomaly, other.symptoms[0].anomaly
-        is_alike = these.details == those.details
-        if one.kind is AnomalyKind.PARAMETER_SHIFT:
-            pipelines_of = self._suspects.pipelines_of
-            return is_alike and not set(pipelines_of(one)).isdisjoint(pipelines_of(other))
-        is_of_data = one.kind in OF_DATA and these.columns == those.columns
-        return (is_of_data or (is_alike and bool(one.error))) and bool(one.reads & other.reads)
-
-    def _is_part_of(self, task: OddRun, run: OddRun) -> bool:
-        return self._suspects.job_of(run) in self._suspects.pipelines_of(task)
+    return min(map(resolution, last.values()), key=list(Resolution).index)
 
 
-def _announced(run: OddRun) -> bool:
-    return any(symptom.announced for symptom in run.symptoms)
+def first_faults(anomalies: Iterable[StoredAnomaly]) -> dict[str, list[StoredAnomaly]]:
+    """List, by subject, the start of each episode in which it failed or had the wrong data."""
+    latest_first = sorted(anomalies, key=event_order, reverse=True)
+    first = {(s.episode, s.cleared): s for s in latest_first if s.kind in OF_OUTPUT}
+    by_subject: defaultdict[str, list[StoredAnomaly]] = defaultdict(list)
+    for stored in first.values():
+        by_subject[stored.subject_id].append(stored)
+    return by_subject
 
 
-def _likeness(task: OddRun, pipeline: OddRun) -> float:
-    return float(any(symptom.kind is pipeline.kind for symptom in task.symptoms))
+def _neighbour_labels(run: AnomalousRun) -> list[Label]:
+    """Find its own job, its pipelines, their other tasks, and like runs that share an input."""
+    return [
+        *(("of", job_id) for job_id in (run.subject_id, *run.pipelines)),
+        *(("task of", pipeline) for pipeline in run.pipelines[:1]),
+        *_sibling_labels(run),
+    ]
+
+
+def _sibling_labels(run: AnomalousRun) -> list[Label]:
+    return [(f"{run.kind} beside", shared) for shared in (*run.reads, *run.pipelines)]
+
+
+def _root(run_id: str, cause_of: Mapping[str, str]) -> str:
+    while run_id in cause_of:
+        run_id = cause_of[run_id]
+    return run_id
+
+
+def _outages(roots: Iterable[AnomalousRun]) -> Iterator[list[AnomalousRun]]:
+    """Find the faults that no lineage links, but that are too many at once to be chance."""
+    bursts: defaultdict[Hashable, list[list[AnomalousRun]]] = defaultdict(list)
+    for run in sorted(roots, key=attrgetter("began")):
+        if label := outage_label(run):
+            if not bursts[label] or run.began - bursts[label][-1][-1].began > TOGETHER:
+                bursts[label].append([])
+            bursts[label][-1].append(run)
+    for burst in (burst for alike in bursts.values() for burst in alike):
+        unstarted = [run for run in burst if run.is_unstarted and run.is_pipeline]
+        if len({run.subject_id for run in burst}) >= MIN_OUTAGE_JOBS:
+            yield burst
+        elif len({run.subject_id for run in unstarted}) >= MIN_OUTAGE_PIPELINES:
+            yield unstarted

@@ -1,7 +1,10 @@
 """The stored incidents, what each depends on, and what has changed since they were grouped."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from secrets import token_hex
+from typing import Any, NamedTuple
 
 from sqlalchemy import (
     BigInteger,
@@ -11,35 +14,38 @@ from sqlalchemy import (
     Index,
     Integer,
     LargeBinary,
+    Row,
+    bindparam,
     func,
     select,
 )
 
+from downriver.model.incidents import IncidentStatus
+from downriver.model.runs import CLOCK_SKEW
+from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.derived import derived_table, key, link, partial_index, required
-from downriver.store.monitoring import anomalies
-from downriver.store.queries import (
-    Moment,
-    Text,
-    upsert,
-)
+from downriver.store.graph_tables import stale_signatures
+from downriver.store.monitoring import anomalies, stale_jobs
+from downriver.store.queries import Moment, Text, delete_in, insert, select_in, upsert
+from downriver.store.runs import cursor
 
-# `body` is the group of anomalous runs. `description` adds its causes and what is at risk, and is
+FOR_EVER = BEFORE_ANY_EVENT.replace(year=9999)
+
+# `body` is the group of anomalous runs. `description` adds its causes and what is at risk. That is
 # null until someone reads it, and again once anything that it depends on has changed.
 incidents = derived_table(
     "incidents",
     key(),
     required("status"),
-    required("severity", Integer),
+    required("urgency", Integer),
     required("ended", Moment),
     required("tiebreak"),
-    required("updated", Moment),
-    Column("resolution", Text),
     required("body", LargeBinary),
     Column("description", LargeBinary),
-    Index("ix_derived_incidents_listing", "status", "severity", "ended", "tiebreak"),
+    Index("ix_derived_incidents_listing", "status", "urgency", "ended", "tiebreak"),
 )
 
-# Each anomaly as it was when it was grouped.
+# Each anomaly as it was when it was grouped. One that has not cleared lasts `FOR_EVER`.
 members = derived_table(
     "incident_anomalies",
     key(),
@@ -62,13 +68,13 @@ dependencies = derived_table(
     Index("ix_derived_incident_dependencies_digest", "key", "digest"),
 )
 
-# The jobs, datasets and incidents whose anomalies may have changed, from `since` on.
+# The jobs and datasets whose anomalies may have changed from `since` on. An anomaly's own id has
+# its incident regrouped.
 stale = derived_table("stale_incidents", key(), required("since", Moment))
 
 # When the lineage around each job, dataset or signature may last have changed, by a counter.
 changes = derived_table("changes", key(), Column("number", BigInteger, nullable=False, index=True))
 
-# One row. A rebuild deletes it, so a new `generation` tells a slow reader that one happened.
 progress = derived_table(
     "incident_progress",
     key("generation"),
@@ -78,7 +84,49 @@ progress = derived_table(
 
 partial_index(anomalies.c.retry_due, "retry_due", anomalies.c.retry_due.is_not(None))
 
+SINCE, NOW = (bindparam(name, type_=Moment) for name in ("since", "now"))
 LAST_CHANGE = select(func.coalesce(func.max(changes.c.number), 0))
+PROGRESS = select(progress, LAST_CHANGE.scalar_subquery(), select(stale).exists())
+CHANGES = select(changes).where(changes.c.number > bindparam("after")).order_by(changes.c.number)
+TIMED = select(*anomalies.c["subject_id", "time"])
+COME_DUE = TIMED.where(anomalies.c.retry_due >= SINCE, anomalies.c.retry_due < NOW).union_all(
+    TIMED.where(anomalies.c.cleared.between(*(bindparam(n, type_=Moment) for n in ("low", "high"))))
+)
+ROWS = select(*incidents.c["id", "body", "description"])
+LISTING = ROWS.order_by(*(column.desc() for column in incidents.c["urgency", "ended", "tiebreak"]))
+MEMBERS = select(*members.c["id", "body"])
+HOLDERS = select(members.c.incident_id)
+DEPENDENTS = select(dependencies)
+DIGESTS = select(*dependencies.c["key", "digest"]).distinct()
+
+IncidentRow = Row[str, bytes, bytes | None]
+
+
+class Progress(NamedTuple):
+    """How far the incidents have been brought up to date."""
+
+    generation: str
+    """A random id. A rebuild replaces it, which tells a slow reader that its work is void."""
+    checked: int
+    """The number of the last change of lineage that was taken in."""
+    clock: datetime
+    last_change: int
+    has_stale: bool
+
+
+class Dependency(NamedTuple):
+    """Something that an incident was worked out from: a span of event time, or a `digest`."""
+
+    key: str
+    since: datetime = BEFORE_ANY_EVENT
+    until: datetime = FOR_EVER
+    digest: str | None = None
+
+
+class Dependent(NamedTuple):
+    incident_id: str
+    of_description: bool
+    """Only its description depends on it, and not its grouping."""
 
 
 def mark_changed(connection: Connection, changed: Iterable[tuple[str, datetime]]) -> None:
@@ -89,9 +137,155 @@ def mark_changed(connection: Connection, changed: Iterable[tuple[str, datetime]]
     if earliest := dict(sorted(changed, reverse=True)):
         number = connection.execute(LAST_CHANGE).scalar_one() + 1
         upsert(connection, changes, [{"id": key, "number": number} for key in earliest])
-        mark_stale(connection, earliest)
+        mark_stale(connection, earliest.items())
 
 
-def mark_stale(connection: Connection, earliest: Mapping[str, datetime]) -> None:
-    rows = [{"id": key, "since": since} for key, since in earliest.items()]
+def mark_stale(connection: Connection, marks: Iterable[tuple[str, datetime]]) -> None:
+    rows = [{"id": key, "since": since} for key, since in dict(sorted(marks, reverse=True)).items()]
     upsert(connection, stale, rows, if_less=("since",))
+
+
+def claim_stale(connection: Connection, limit: int) -> dict[str, datetime]:
+    claimed = {row.id: row.since for row in connection.execute(select(stale).limit(limit))}
+    delete_in(connection, stale.c.id, claimed)
+    return claimed
+
+
+def changes_after(connection: Connection, number: int, limit: int) -> tuple[list[str], int]:
+    """Read about `limit` ids whose lineage may have changed, and the number of the last."""
+    rows = connection.execute(CHANGES.limit(limit), {"after": number}).all()
+    if len(rows) == limit:
+        whole = CHANGES.where(changes.c.number <= rows[-1].number)
+        rows = connection.execute(whole, {"after": number}).all()
+    return [row.id for row in rows], rows[-1].number if rows else number
+
+
+def come_due(connection: Connection, since: datetime, now: datetime) -> list[tuple[str, datetime]]:
+    """List the subjects for which time alone has made a failure count, or a recovery credible."""
+    span = {"since": since, "now": now, "low": since + CLOCK_SKEW, "high": now + CLOCK_SKEW}
+    return [(subject_id, time) for subject_id, time in connection.execute(COME_DUE, span)]
+
+
+def read_progress(connection: Connection) -> Progress | None:
+    row = connection.execute(PROGRESS).first()
+    return Progress(*row) if row else None
+
+
+def begin_progress(connection: Connection, now: datetime) -> Progress | None:
+    """Start from no incidents, unless a rebuild is under way."""
+    if connection.scalar(select(cursor.c.rebuild)) is None:
+        checked = connection.scalar(LAST_CHANGE)
+        insert(connection, progress, [{"generation": token_hex(8), "checked": checked, "clock": now}])
+    return read_progress(connection)
+
+
+def write_progress(connection: Connection, checked: int, clock: datetime) -> None:
+    connection.execute(progress.update(), {"checked": checked, "clock": clock})
+
+
+def is_current(connection: Connection, seq: int) -> bool:
+    """Say whether every stage, up to the incidents, has taken in the log as far as `seq`."""
+    waiting = (select(table).exists() for table in (stale_signatures, stale_jobs, stale))
+    query = select(cursor.c.seq >= seq, select(progress).exists(), *(~some for some in waiting))
+    return all(connection.execute(query).one())
+
+
+def list_incidents(
+    connection: Connection, status: IncidentStatus, limit: int | None = None
+) -> Sequence[IncidentRow]:
+    return connection.execute(LISTING.where(incidents.c.status == status.value).limit(limit)).all()
+
+
+def read_incidents(connection: Connection, incident_ids: Iterable[str]) -> Sequence[IncidentRow]:
+    return select_in(connection, ROWS, incidents.c.id, incident_ids)
+
+
+def holding(connection: Connection, anomaly_ids: Iterable[str]) -> set[str]:
+    """Find the ids of the incidents that hold these anomalies."""
+    return {key for (key,) in select_in(connection, HOLDERS, members.c.id, anomaly_ids)}
+
+
+def holding_prefix(connection: Connection, prefix: str) -> set[str]:
+    """Find up to two incidents that hold an anomaly whose id begins so."""
+    query = HOLDERS.where(members.c.id.between(prefix, f"{prefix}~")).distinct()
+    return set(connection.scalars(query.limit(2)))
+
+
+def read_members(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, bytes]:
+    return {row.id: row.body for row in select_in(connection, MEMBERS, members.c.id, anomaly_ids)}
+
+
+def members_of(
+    connection: Connection, subject_ids: Iterable[str], since: datetime
+) -> dict[str, bytes]:
+    """Read these subjects' grouped anomalies, but for those that had cleared before `since`."""
+    query = MEMBERS.where(members.c.cleared >= since)
+    rows = select_in(connection, query, members.c.subject_id, subject_ids)
+    return {row.id: row.body for row in rows}
+
+
+def delete_incidents(connection: Connection, incident_ids: Collection[str]) -> None:
+    for column in (incidents.c.id, members.c.incident_id, dependencies.c.incident_id):
+        delete_in(connection, column, incident_ids)
+
+
+def write_incident(
+    connection: Connection,
+    incident: Mapping[str, Any],
+    its_members: Sequence[Mapping[str, Any]],
+    depends_on: Iterable[Dependency],
+) -> None:
+    insert(connection, incidents, [incident])
+    insert(connection, members, [{**row, "incident_id": incident["id"]} for row in its_members])
+    _add_dependencies(connection, Dependent(incident["id"], of_description=False), depends_on)
+
+
+def write_description(
+    connection: Connection, read: IncidentRow, description: bytes, depends_on: Iterable[Dependency]
+) -> None:
+    """Store a description, unless the incident has changed since it was read."""
+    update = incidents.update().filter_by(id=read.id, body=read.body)
+    if connection.execute(update.values(description=description)).rowcount:
+        connection.execute(dependencies.delete().filter_by(incident_id=read.id, of_description=True))
+        _add_dependencies(connection, Dependent(read.id, of_description=True), depends_on)
+
+
+def invalidate(connection: Connection, found: Iterable[Dependent]) -> None:
+    """Drop the description of each of these incidents, or have it regrouped."""
+    for incident_id, of_description in found:
+        if of_description:
+            connection.execute(dependencies.delete().filter_by(incident_id=incident_id, of_description=True))
+            connection.execute(incidents.update().filter_by(id=incident_id).values(description=None))
+        else:
+            mark_stale(connection, [(incident_id, FOR_EVER)])
+
+
+def dependents(connection: Connection, wanted: Iterable[Dependency]) -> dict[str, set[Dependent]]:
+    """Find, by key, the incidents that depend on it within any of the wanted spans."""
+    spans: defaultdict[str, list[Dependency]] = defaultdict(list)
+    for span in wanted:
+        spans[span.key].append(span)
+    timeless = {key for key in spans if any(s.since == BEFORE_ANY_EVENT for s in spans[key])}
+    rows = select_in(connection, DEPENDENTS, dependencies.c.key, timeless)
+    if timed := spans.keys() - timeless:
+        since = min(span.since for key in timed for span in spans[key])
+        recent = DEPENDENTS.where(dependencies.c.until >= since)
+        rows += select_in(connection, recent, dependencies.c.key, timed)
+    found: dict[str, set[Dependent]] = {}
+    for row in rows:
+        if any(span.since <= row.until and row.since <= span.until for span in spans[row.key]):
+            found.setdefault(row.key, set()).add(Dependent(row.incident_id, row.of_description))
+    return found
+
+
+def stored_digests(connection: Connection, keys: Iterable[str]) -> list[tuple[str, str]]:
+    return [(key, digest) for key, digest in select_in(connection, DIGESTS, dependencies.c.key, keys)]
+
+
+def dependents_of_digest(connection: Connection, key: str, digest: str) -> set[Dependent]:
+    rows = connection.execute(DEPENDENTS.filter_by(key=key, digest=digest))
+    return {Dependent(row.incident_id, row.of_description) for row in rows}
+
+
+def _add_dependencies(connection: Connection, of: Dependent, found: Iterable[Dependency]) -> None:
+    insert(connection, dependencies, [one._asdict() | of._asdict() for one in found])
