@@ -9,82 +9,80 @@ import msgspec
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore, bounded, require_judged_runs
+from downriver.delivery import plugin_tables
 from downriver.delivery.alerts import AlertScheduler
-from downriver.delivery.dispatcher import Clock, Dispatcher, attempt, utc_now
-from downriver.delivery.notifiers.base import sender_for, title
-from downriver.delivery.sending import Sender
+from downriver.delivery.dispatcher import Clock, Dispatcher, Sender, attempt, utc_now
 from downriver.incidents.missing_runs import record_missing_runs
 from downriver.model.delivery import Alert, AlertType, Delivery, DeliveryStatus
 from downriver.model.errors import InputError, StoreUnavailableError, UnknownNameError, one_of
 from downriver.model.settings import Receiver, Settings
+from downriver.plugins.notifiers import NOTIFIERS, title
 from downriver.projection.projector import catch_up
 from downriver.store import log, outbox
-from downriver.store.progress import EVENTS_AND_DECISIONS
+from downriver.store.decisions import last_activity
 from downriver.store.store import Store
 
-# MERGED catalog.alerting
-# Announcing and sending, for a process that runs once or for a long time.
-
 MAX_TRIES = 10
+PATIENCE_SECONDS = 45.0
 # Some things change with time alone, such as the end of a silence.
-LOOK_ANYWAY_AFTER = timedelta(minutes=1)
-# While events keep coming, a rest follows each look at the incidents. It delays the next alert.
+CHECK_ANYWAY_AFTER = timedelta(minutes=1)
+# While events keep coming, a rest follows each check of the incidents. It delays the next alert.
 REST_PER_SECOND_OF_WORK = 4
-LONGEST_REST_SECONDS = 1.5
+MAX_REST_SECONDS = 1.5
 
 
 class Alerting:
-    """Alerts for a receiver that this process cannot use wait for a process that can."""
+    """Makes and sends alerts. Those for a receiver that it cannot use wait for another process."""
 
     def __init__(self, store: Store, settings: Settings, clock: Clock = utc_now) -> None:
         self._store = store
         self._clock = clock
         self._wait = timedelta(seconds=settings.alert_wait_seconds)
-        self._announcer = AlertScheduler(store, settings)
-        senders, self.unusable = senders_for(settings.all_receivers())
+        self._scheduler = AlertScheduler(store, settings)
+        senders, self.unusable = _senders_for(settings.all_receivers())
         self._dispatcher = Dispatcher(store, senders, clock)
         self._seen: Hashable = None
-        self._next_look = clock()
+        self._next_check = clock()
         self._rest_until = clock()
 
     def advance(self) -> None:
-        """One turn of a long-running process. It never waits for a receiver."""
+        """Take one turn of a long-running process, without waiting for a receiver."""
         now = self._clock()
         if now >= self._rest_until:
             with self._store.reading() as connection:
-                changes = tuple(connection.execute(EVENTS_AND_DECISIONS).one())
-            if changes != self._seen or now >= self._next_look:
-                self._look(changes, now)
+                changes = last_activity(connection)
+            if changes != self._seen or now >= self._next_check:
+                self._check(changes, now)
         self._dispatcher.start()
 
     def look_soon(self) -> None:
         self._seen = None
 
     def finish(self, patience_seconds: float, *, eager: bool = False) -> list[Delivery]:
-        """With no grouping wait, since nobody would be left to end it. Gives all that was to go."""
+        """Alert now, since nobody would be left to end a wait, and list all that was to go."""
         with self._store.reading() as connection:
             waiting, last = outbox.waiting_ids(connection), outbox.last_seq(connection)
-        is_announced = any(self._announce(timedelta(0)) for _ in range(MAX_TRIES))
+        is_enqueued = any(self._enqueue(timedelta(0)) for _ in range(MAX_TRIES))
         self._dispatcher.finish(patience_seconds, eager=eager)
-        if not is_announced:
-            raise StoreUnavailableError("other processes kept the store too busy to announce")
+        if not is_enqueued:
+            raise StoreUnavailableError("other processes kept the store too busy to alert")
         with self._store.reading() as connection:
             return [self._explained(d) for d in outbox.deliveries(connection, waiting, last)]
 
-    def _look(self, changes: Hashable, now: datetime) -> None:
+    def _check(self, changes: Hashable, now: datetime) -> None:
         began = monotonic()
-        if self._announce(self._wait):
+        if self._enqueue(self._wait):
             self._seen = changes
-            later = now + LOOK_ANYWAY_AFTER
-            self._next_look = min(later, self._announcer.next_due(now) or later)
-        rest = min((monotonic() - began) * REST_PER_SECOND_OF_WORK, LONGEST_REST_SECONDS)
+            later = now + CHECK_ANYWAY_AFTER
+            self._next_check = min(later, self._scheduler.next_due(now) or later)
+        rest = min((monotonic() - began) * REST_PER_SECOND_OF_WORK, MAX_REST_SECONDS)
         self._rest_until = self._clock() + timedelta(seconds=rest)
 
-    def _announce(self, wait: timedelta) -> bool:
+    def _enqueue(self, wait: timedelta) -> bool:
         with self._store.reading() as connection:
             through = log.last_seq(connection)
         catch_up(self._store)
-        return self._announcer.announce(through, self._clock(), wait)
+        return self._scheduler.enqueue_due(through, self._clock(), wait)
 
     def _explained(self, delivery: Delivery) -> Delivery:
         reason = self.unusable.get(delivery.receiver)
@@ -92,33 +90,17 @@ class Alerting:
         return replace(delivery, error=reason) if is_stuck else delivery
 
 
-def senders_for(receivers: Mapping[str, Receiver]) -> tuple[dict[str, Sender], dict[str, str]]:
-    """Those that can be used, and why the others cannot."""
-    senders, unusable = {}, {}
-    for name, receiver in receivers.items():
-        try:
-            senders[name] = sender_for(receiver)
-        except InputError as error:
-            unusable[name] = str(error)
-    return senders, unusable
-
-
-# MERGED catalog.methods.alerts
-
-PATIENCE_SECONDS = 45.0
-
-
 class AlertMethods(OpenStore):
     def alerts(self, *, status: str | None = None, limit: int = 100) -> list[Delivery]:
-        """The outbox, latest first. `status` keeps only the `waiting`, `sent` or `failed`."""
+        """List the outbox, latest first. `status` is `waiting`, `sent` or `failed`."""
         wanted = one_of(DeliveryStatus, status, "a status") if status else None
         with self._store.reading() as connection:
             return outbox.latest(connection, wanted, bounded(limit))
 
     def send_alerts(self, *, failed: bool = False) -> list[Delivery]:
-        """Look for missing runs, announce what is new, and send what waits; `failed` ones too.
+        """Check for missing runs, alert on what is new, and send what waits; `failed` ones too.
 
-        Gives how each alert stands. A store with no run to judge is an error.
+        Returns the state of each alert. A store with no finished run is an error.
         """
         _configured(self._settings)
         catch_up(self._store)
@@ -133,13 +115,13 @@ class AlertMethods(OpenStore):
 
 
 def send_test(settings: Settings, names: list[str]) -> list[Delivery]:
-    """To the named receivers or to all, at once and past the outbox, so it needs no store."""
+    """Send a test to the named receivers or to all, past the outbox, so it needs no store."""
     receivers = _configured(settings)
     if unknown := [name for name in names if name not in receivers]:
         known = ", ".join(receivers)
         raise UnknownNameError(f"no receiver is named {unknown[0]!r}; there are {known}")
     names = list(dict.fromkeys(names or receivers))
-    senders, unusable = senders_for({name: receivers[name] for name in names})
+    senders, unusable = _senders_for({name: receivers[name] for name in names})
     now = datetime.now(UTC)
     alert = Alert(AlertType.TEST, now, settings.page_address(), None)
 
@@ -152,6 +134,28 @@ def send_test(settings: Settings, names: list[str]) -> list[Delivery]:
 
     with ThreadPoolExecutor(len(names)) as pool:
         return list(pool.map(send, names))
+
+
+def sender_for(receiver: Receiver) -> Sender:
+    """Make a receiver's sender, or raise `InputError` if this process cannot use it."""
+    notifier = plugin_tables.create(NOTIFIERS, receiver)
+
+    def send(message: outbox.Message) -> None:
+        with plugin_tables.calling(receiver.kind):
+            notifier.notify(msgspec.json.decode(message.body, type=Alert), message.id)
+
+    return send
+
+
+def _senders_for(receivers: Mapping[str, Receiver]) -> tuple[dict[str, Sender], dict[str, str]]:
+    """Make the senders that this process can use, and say why it cannot use the others."""
+    senders, unusable = {}, {}
+    for name, receiver in receivers.items():
+        try:
+            senders[name] = sender_for(receiver)
+        except InputError as error:
+            unusable[name] = str(error)
+    return senders, unusable
 
 
 def _configured(settings: Settings) -> dict[str, Receiver]:

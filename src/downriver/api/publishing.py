@@ -1,13 +1,12 @@
 """The catalog's methods for publishing to other catalogs."""
 
 from contextlib import ExitStack, closing
-from datetime import UTC, datetime
 
 from downriver.api.base import OpenStore
 from downriver.model.delivery import Publication
-from downriver.model.errors import InputError, UnknownNameError, one_of
+from downriver.model.errors import InputError, UnknownNameError
 from downriver.model.reports import Progress
-from downriver.model.settings import CatalogKind, CatalogSettings, Settings
+from downriver.model.settings import CatalogSettings, Settings
 from downriver.redaction import without_login
 from downriver.store import publications
 
@@ -25,22 +24,22 @@ class PublishMethods(OpenStore):
         Each is a name from the settings, or the URL of a catalog of that `kind`. With none, all in
         the settings. A `dry_run` gives the requests, and neither sends nor records anything.
         """
-        # These bring in the HTTP client, which most commands do without.
-        from downriver.delivery.publishing import Publishing, dry_run_requests
+        # It brings in the HTTP client, which most commands do without.
+        from downriver.delivery import publishing
 
         chosen, page = _choose(self._settings, catalogs, kind), self._settings.page_address()
-        if dry_run:
-            now = datetime.now(UTC)
-            return [dry_run_requests(self._store, *named, page, now) for named in chosen.items()]
         with ExitStack() as stack:
-            ready = []
+            ready, listed = [], []
             for name, catalog in chosen.items():
                 try:
-                    publishing = Publishing(self._store, name, catalog, page)
+                    if dry_run:
+                        listed.append(publishing.dry_run(self._store, name, catalog, page))
+                    else:
+                        one = publishing.Publishing(self._store, name, catalog, page)
+                        ready.append(stack.enter_context(closing(one)))
                 except InputError as error:
                     raise InputError(f"the catalog {name}: {error}") from None
-                ready.append(stack.enter_context(closing(publishing)))
-            return [publishing.finish(progress) for publishing in ready]
+            return listed or [one.finish(progress) for one in ready]
 
     def reset_publishing(self, catalog: str) -> None:
         """Forget what a catalog was sent and what waits for it, so that it starts afresh.
@@ -66,10 +65,10 @@ def _choose(
     chosen = {}
     for catalog in given or settings.catalogs:
         if "://" in catalog:
-            its_kind = one_of(CatalogKind, kind or CatalogKind.OPENLINEAGE, "a kind of catalog")
-            chosen[_name_of(catalog)] = CatalogSettings(its_kind, catalog)
+            table = {"kind": (kind or "openlineage").lower(), "url": catalog}
+            chosen[_name_of(catalog)] = CatalogSettings.of(table)
         elif catalog in settings.catalogs:
-            chosen[catalog] = settings.catalogs[catalog]
+            chosen[catalog] = CatalogSettings.of(settings.catalogs[catalog])
         else:
             known = ", ".join(settings.catalogs) or "none"
             raise UnknownNameError(f"no catalog is named {catalog!r}; the settings have {known}")
@@ -77,5 +76,5 @@ def _choose(
 
 
 def _name_of(catalog: str) -> str:
-    """A URL is known by itself, less the parts that could hold a credential."""
+    """Name a catalog. A URL is its own name, less the parts that could hold a credential."""
     return without_login(catalog).partition("?")[0].rstrip("/") if "://" in catalog else catalog

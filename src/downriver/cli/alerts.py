@@ -1,4 +1,4 @@
-"""The `alerts` command and its subcommands."""
+"""The `alerts` and `publish` commands."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,27 @@ from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
 from downriver.cli.options import AsJson, Limit, Store, hand_down
-from downriver.cli.terminal import MAX_LISTED, counted, plain, show, table, the_rest, warn, when
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    MAX_LISTED,
+    counted,
+    plain,
+    print_json,
+    progress_bar,
+    show,
+    table,
+    the_rest,
+    warn,
+    when,
+)
 from downriver.model.delivery import Delivery, DeliveryStatus, Publication
+from downriver.model.errors import InputError
 
-# MERGED cli.alerts
+STYLES = {
+    DeliveryStatus.WAITING: "bold yellow",
+    DeliveryStatus.SENT: "green",
+    DeliveryStatus.FAILED: "bold red",
+}
 
 app = Typer(rich_markup_mode=None)
 
@@ -29,13 +46,10 @@ def alerts(
     """List the alerts that are waiting, sent and failed."""
     if hand_down(context, store=store, as_json=as_json):
         return
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         found = catalog.alerts(status=status, limit=limit)
     none = f"No {status} alerts." if status else "No alerts."
-    print_json({"alerts": found}) if as_json else show_deliveries(found, none)
+    print_json({"alerts": found}) if as_json else _show_deliveries(found, none)
 
 
 @app.command()
@@ -44,13 +58,10 @@ def send(
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
-    """Look for missing runs, announce new incidents, and send all that waits."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
+    """Check for missing runs, alert on new incidents, and send all that waits."""
     with existing_catalog(store, must_exist=True) as catalog:
         handled = catalog.send_alerts(failed=failed)
-    print_json({"alerts": handled}) if as_json else show_deliveries(handled, "Nothing to send.")
+    print_json({"alerts": handled}) if as_json else _show_deliveries(handled, "Nothing to send.")
     raise Exit(0 if all(delivery.status == "sent" for delivery in handled) else 1)
 
 
@@ -64,44 +75,11 @@ def test(
     """Send a test message to receivers."""
     from downriver.api.alerts import send_test
     from downriver.api.settings import load_settings
-    from downriver.cli.terminal import print_json
 
     tried = send_test(load_settings(), receivers or [])
-    print_json({"alerts": tried}) if as_json else show_tests(tried)
+    rows = [(_status(d), d.receiver, d.error or "") for d in tried]
+    print_json({"alerts": tried}) if as_json else show(table(["", "", ""], rows))
     raise Exit(1 if any(delivery.error for delivery in tried) else 0)
-
-
-# MERGED cli.views.alerts
-
-STYLES = {
-    DeliveryStatus.WAITING: "bold yellow",
-    DeliveryStatus.SENT: "green",
-    DeliveryStatus.FAILED: "bold red",
-}
-
-
-def show_deliveries(deliveries: Sequence[Delivery], if_none: str) -> None:
-    rows = [(_status(d), when(d.created), d.receiver, d.subject, _trouble(d)) for d in deliveries]
-    show(table(["status", "made", "receiver", "alert", ""], rows) if rows else if_none)
-
-
-def show_tests(deliveries: Sequence[Delivery]) -> None:
-    show(table(["", "", ""], [(_status(d), d.receiver, d.error or "") for d in deliveries]))
-
-
-def _status(delivery: Delivery) -> Text:
-    return Text(delivery.status, STYLES[delivery.status])
-
-
-def _trouble(delivery: Delivery) -> str:
-    if delivery.error and delivery.next_attempt:
-        tried = counted(delivery.attempts, "attempt")
-        return f"{delivery.error} ({tried}; the next after {when(delivery.next_attempt)})"
-    return delivery.error or ""
-
-
-# MERGED cli.publish
-# The `publish` command.
 
 
 def publish(
@@ -113,7 +91,7 @@ def publish(
         str | None,
         Option(
             metavar="KIND",
-            help="Of a URL: marquez, datahub, openmetadata, or by default openlineage.",
+            help="Of a URL: marquez, datahub, openmetadata, a plug-in, or by default openlineage.",
         ),
     ] = None,
     dry_run: Annotated[
@@ -126,10 +104,6 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Send lineage, profiles and incidents to other catalogs."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, progress_bar
-    from downriver.model.errors import InputError
-
     named = catalogs or []
     if reset and (dry_run or not named):
         raise InputError("--reset needs the catalogs' names, and has no dry run")
@@ -137,25 +111,21 @@ def publish(
         if reset:
             for name in named:
                 catalog.reset_publishing(name)
-            print_json({"catalogs": []}) if as_json else show_reset()
+            said = "Forgotten. The next `publish` there sends everything."
+            print_json({"catalogs": []}) if as_json else show(said)
             return
         with progress_bar() as progress:
             done = catalog.publish(*named, kind=kind, dry_run=dry_run, progress=progress)
     if as_json:
         print_json({"catalogs": done})
+    elif dry_run:
+        _show_requests(done)
     else:
-        show_requests(done) if dry_run else show_publications(done)
+        show(*(line for publication in done for line in _outcome(publication)))
     raise Exit(1 if any(one.waiting or one.refused for one in done) else 0)
 
 
-# MERGED cli.views.publishing
-
-
-def show_publications(publications: Sequence[Publication]) -> None:
-    show(*(line for publication in publications for line in _outcome(publication)))
-
-
-def show_requests(publications: Sequence[Publication]) -> None:
+def _show_requests(publications: Sequence[Publication]) -> None:
     for publication in publications:
         for request in publication.requests:
             body = "" if request.body is None else f"{json.dumps(request.body)}\n"
@@ -164,10 +134,6 @@ def show_requests(publications: Sequence[Publication]) -> None:
         warn(f"{publication.catalog}: {requests} would be made.")
         for line in _left_out(publication):
             warn(line.plain)
-
-
-def show_reset() -> None:
-    show("Forgotten. The next `publish` there sends everything.")
 
 
 def _outcome(publication: Publication) -> Iterator[Text]:
@@ -189,3 +155,21 @@ def _outcome(publication: Publication) -> Iterator[Text]:
 def _left_out(publication: Publication) -> Iterator[Text]:
     for what, count in publication.left_out.items():
         yield plain(f"  It has no place for {what}: {count:,} left out.", "dim")
+
+
+def _show_deliveries(deliveries: Sequence[Delivery], if_none: str) -> None:
+    rows = [
+        (_status(d), when(d.created), d.receiver, d.subject, _format_error(d)) for d in deliveries
+    ]
+    show(table(["status", "made", "receiver", "alert", ""], rows) if rows else if_none)
+
+
+def _status(delivery: Delivery) -> Text:
+    return Text(delivery.status, STYLES[delivery.status])
+
+
+def _format_error(delivery: Delivery) -> str:
+    if delivery.error and delivery.next_attempt:
+        tried = counted(delivery.attempts, "attempt")
+        return f"{delivery.error} ({tried}; the next after {when(delivery.next_attempt)})"
+    return delivery.error or ""

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """The `incidents` command and its subcommands."""
 
 import os
@@ -12,13 +11,31 @@ from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
 from downriver.cli.options import AsJson, Dialect, Limit, Namespace, Store, duration_of, hand_down
-from downriver.cli.terminal import counted, diff_lines, heading, plain, show, table, when
-from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    counted,
+    diff_lines,
+    heading,
+    plain,
+    print_json,
+    show,
+    table,
+    warn_of,
+    when,
+)
+from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
 from downriver.model.errors import InputError, one_of
 from downriver.model.incidents import AssetAtRisk, Incident, IncidentStatus, Release, Silence
 from downriver.model.lineage import DatasetKind
 
-# MERGED cli.incidents
+STYLES = {
+    IncidentStatus.OPEN: "bold red",
+    IncidentStatus.ACKNOWLEDGED: "bold yellow",
+    IncidentStatus.RESOLVED: "green",
+}
+ID_SHOWN = 8
+MAX_SHOWN = 8
+MAX_IN_FULL = 50
 
 app = Typer(rich_markup_mode=None)
 
@@ -37,7 +54,7 @@ def incidents(
         str | None,
         Option(
             metavar="SEVERITY",
-            help="Look for overdue runs too, and exit 1 on an open incident that is not silenced "
+            help="Check for missing runs too, and exit 1 on an open incident that is not silenced "
             "and at least low (or any), medium, high or critical.",
         ),
     ] = None,
@@ -47,10 +64,6 @@ def incidents(
     """List anomalies, grouped by their root cause."""
     if hand_down(context, store=store, as_json=as_json):
         return
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json, warn_of
-    from downriver.model.anomalies import Severity
-
     least = "low" if fail_on == "any" else fail_on
     gate = None if least is None else one_of(Severity, least, "--fail-on")
     with existing_catalog(store, must_exist=bool(gate)) as catalog:
@@ -67,9 +80,6 @@ def incidents(
 @app.command("show")
 def show_one(incident_id: IncidentId, store: Store = None, as_json: AsJson = False) -> None:
     """Show one in full: its ranked causes, diffs and similarity."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         incident = catalog.incident(incident_id).incident
     print_json(incident) if as_json else show_incident(incident)
@@ -80,12 +90,9 @@ def acknowledge(
     incident_id: IncidentId, note: Note = None, store: Store = None, as_json: AsJson = False
 ) -> None:
     """Record that someone is on it."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store) as catalog:
         incident = catalog.acknowledge(incident_id, note=note)
-    print_json(incident) if as_json else show_decided(incident)
+    print_json(incident) if as_json else show(_title(incident))
 
 
 @app.command()
@@ -103,13 +110,10 @@ def accept(
     as_json: AsJson = False,
 ) -> None:
     """Record that it was expected, or that new SQL is."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     with existing_catalog(store, must_exist=True) as catalog:
         if re.fullmatch("[0-9a-f]*", what) and not os.path.lexists(what):
             incident = catalog.accept(what, note=note)
-            print_json(incident) if as_json else show_decided(incident)
+            print_json(incident) if as_json else show(_title(incident))
         else:
             release = catalog.accept_release(what, dialect=dialect, note=note)
             print_json(release) if as_json else show_release(release)
@@ -119,13 +123,10 @@ def accept(
 def resolve(
     incident_id: IncidentId, note: Note = None, store: Store = None, as_json: AsJson = False
 ) -> None:
-    """Record that it is over, without making its like normal."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
+    """Record that it is over. Similar runs will still alert."""
     with existing_catalog(store) as catalog:
         incident = catalog.resolve(incident_id, note=note)
-    print_json(incident) if as_json else show_decided(incident)
+    print_json(incident) if as_json else show(_title(incident))
 
 
 @app.command()
@@ -134,7 +135,8 @@ def silence(
         str | None, Argument(metavar="ID", help="An incident, to silence its cause.")
     ] = None,
     job: Annotated[
-        str | None, Option(metavar="NAME", help="A job's name, or a pattern with *.")
+        str | None,
+        Option(metavar="NAME", help="A job or a monitored dataset, or a pattern with *."),
     ] = None,
     kind: Annotated[str | None, Option(metavar="KIND", help="Only this kind of anomaly.")] = None,
     duration: Annotated[
@@ -148,9 +150,6 @@ def silence(
     as_json: AsJson = False,
 ) -> None:
     """Send no alerts for a while, or list the silences."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     is_new = any(given is not None for given in (incident_id, job, kind, duration, note))
     if lift is not None and is_new:
         raise InputError("give --lift alone: it ends a silence, and the rest would begin one")
@@ -166,22 +165,10 @@ def silence(
     print_json({"silences": standing}) if as_json else show_silences(standing)
 
 
-# MERGED cli.views.incidents
-
-STYLES = {
-    IncidentStatus.OPEN: "bold red",
-    IncidentStatus.ACKNOWLEDGED: "bold yellow",
-    IncidentStatus.RESOLVED: "green",
-}
-ID_SHOWN = 8
-MAX_SHOWN = 8
-MAX_IN_FULL = 50
-
-
 def show_incidents(
     incidents: Sequence[Incident], status: str | None = None, limit: int | None = None
 ) -> None:
-    """Resolved ones are only counted, unless they were asked for."""
+    """Print incidents. Resolved ones are only counted, unless they were asked for."""
     listed = [i for i in incidents if status or i.status is not IncidentStatus.RESOLVED]
     for incident in listed:
         facts = table(["", ""], _facts(incident))
@@ -191,29 +178,25 @@ def show_incidents(
     if resolved := len(incidents) - len(listed):
         show(f"{counted(resolved, 'resolved incident')}: see --status resolved.")
     if len(incidents) == limit:
-        show(f"Only the first {limit:,} were looked at; --limit raises that.")
+        show(f"Only the first {limit:,} were read; --limit raises that.")
 
 
 def show_incident(incident: Incident) -> None:
     show(_title(incident), Padding(table(["", ""], _facts(incident)), (0, 0, 0, 2), expand=False))
-    causes = [(f"{cause.score:.0%}", cause.job.name, cause.why) for cause in incident.causes]
+    causes = [(f"{cause.score:.0%}", cause.name, cause.why) for cause in incident.causes]
     show(heading("Likely causes"), table([">", "", ""], causes))
     first = incident.anomalies[0]
     if parts := [part for part in first.parts if part.contribution >= 0.005]:
         rows = [(p.name, f"{p.similarity:.2f}", f"-{p.contribution:.2f}") for p in parts]
-        title = f"Similarity of {first.job.name} to its history: {first.similarity:.2f}"
+        title = f"Similarity of {_name_of(first)} to its history: {first.similarity:.2f}"
         show(heading(title), table(["part", "alone>", "contribution>"], rows))
     for anomaly in incident.anomalies[:MAX_IN_FULL]:
         if anomaly.diff:
             by = f", run by {anomaly.user}" if anomaly.user else ""
-            show(heading(f"{anomaly.job.name}: {anomaly.kind}{by}"), diff_lines(anomaly.diff))
+            show(heading(f"{_name_of(anomaly)}: {anomaly.kind}{by}"), diff_lines(anomaly.diff))
     latest = incident.anomalies[-MAX_IN_FULL:]
-    seen = [(when(a.time), a.job.name, a.kind, a.details) for a in latest]
+    seen = [(when(a.time), _name_of(a), a.kind, a.details) for a in latest]
     show(heading(counted(len(incident.anomalies), "finding")), table(["", "", "", ""], seen))
-
-
-def show_decided(incident: Incident) -> None:
-    show(_title(incident))
 
 
 def show_release(release: Release) -> None:
@@ -236,7 +219,7 @@ def _title(incident: Incident) -> Text:
         (incident.status.upper(), style),
         (f" ({resolution.words.lower()})" if resolution else "", style),
         "  ",
-        plain(incident.root_cause.job.name, "bold"),
+        plain(incident.root_cause.name, "bold"),
         f"  {incident.severity}",
         (f"  {when(incident.opened)}  id {incident.id[:ID_SHOWN]}{silenced}", "dim"),
     )
@@ -249,6 +232,10 @@ def _facts(incident: Incident) -> list[tuple[str, str]]:
         *(("Then", effect) for effect in _first_few(_effects(incident))),
         ("Path", " → ".join(incident.path)),
         ("At risk", ", ".join(_first_few([_asset(asset) for asset in consumers_first]))),
+        *(
+            ("Not read", gap)
+            for gap in _first_few([f"{g.where}: {g.reason}" for g in incident.gaps])
+        ),
         *((a.action.capitalize(), f"by {a.by}, {when(a.time)}") for a in incident.actions),
         *(("Note", note) for note in incident.notes),
         ("Owners", ", ".join(incident.owners)),
@@ -257,17 +244,21 @@ def _facts(incident: Incident) -> list[tuple[str, str]]:
 
 
 def _effects(incident: Incident) -> list[str]:
-    """A line for each job, with its first finding that the cause has not told."""
+    """Make a line for each job, with its first anomaly that the cause does not show."""
     by_job: defaultdict[str, list[Anomaly]] = defaultdict(list)
     for anomaly in incident.anomalies:
-        is_told = anomaly.details in incident.root_cause.details
-        is_summary = anomaly.kind is AnomalyKind.BEHAVIORAL_DEVIATION
-        if not is_told and not (is_summary and anomaly.run_id == incident.root_cause.run_id):
-            by_job[anomaly.job.name].append(anomaly)
+        is_shown = anomaly.details in incident.root_cause.details
+        is_summary = anomaly.kind == AnomalyKind.BEHAVIORAL_DEVIATION
+        if not is_shown and not (is_summary and anomaly.run_id == incident.root_cause.run_id):
+            by_job[_name_of(anomaly)].append(anomaly)
     return [
         f"{job}: {first.details}{f' (and {len(rest):,} more)' if rest else ''}"
         for job, (first, *rest) in by_job.items()
     ]
+
+
+def _name_of(anomaly: Anomaly) -> str:
+    return anomaly.job.name if anomaly.job else anomaly.dataset or ""
 
 
 def _asset(asset: AssetAtRisk) -> str:

@@ -1,4 +1,4 @@
-"""Draining the outbox: in order for each receiver, and each receiver in a thread of its own."""
+"""Drain the outbox: in order for each receiver, and each receiver in a thread of its own."""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -7,27 +7,30 @@ from functools import partial
 from threading import Event, Thread
 from time import monotonic
 
-from sqlalchemy import Connection
-
-from downriver.delivery.sending import RefusedError, Sender, UndeliveredError
+from downriver.model.delivery import RefusedError, UndeliveredError
 from downriver.model.errors import StoreError
 from downriver.store import outbox
 from downriver.store.outbox import Message
-from downriver.store.store import Store
+from downriver.store.store import Connection, Store
 
 logger = logging.getLogger(__name__)
 
 # Well over the time that a sender allows one attempt.
 CLAIM = timedelta(minutes=1)
 FIRST_BACKOFF = timedelta(seconds=5)
-LONGEST_BACKOFF = timedelta(minutes=10)
+MAX_BACKOFF = timedelta(minutes=10)
 
+Sender = Callable[[Message], None]
+"""Delivers to one receiver, or raises `UndeliveredError`."""
 Clock = Callable[[], datetime]
 utc_now: Clock = partial(datetime.now, UTC)
 
 
 class Dispatcher:
-    """Any number may drain one store. A message is repeated only if its answer was lost."""
+    """Sends what waits in the outbox.
+
+    Any number may drain one store. A message is repeated only if its answer was lost.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class Dispatcher:
         while message:
             failure = attempt(self._senders[receiver], message)
             with self._store.writing() as connection:
-                may_go_on = self._settle(connection, message, failure)
+                may_go_on = self._record_result(connection, message, failure)
                 message = self._claim(connection, receiver, eager) if may_go_on else None
 
     def _join(self, deadline: float) -> None:
@@ -99,10 +102,10 @@ class Dispatcher:
         now = self._clock()
         return outbox.claim(connection, receiver, now, now + CLAIM, eager=eager)
 
-    def _settle(
+    def _record_result(
         self, connection: Connection, message: Message, failure: UndeliveredError | None
     ) -> bool:
-        """Whether the message after it may follow."""
+        """Record how an attempt went, and say whether the next message may follow."""
         now = self._clock()
         if failure is None:
             (outbox.mark_sent if self._keeps_sent else outbox.remove)(connection, message)
@@ -127,4 +130,4 @@ def attempt(send: Sender, message: Message) -> UndeliveredError | None:
 
 
 def _backoff(failures: int) -> timedelta:
-    return min(FIRST_BACKOFF * (1 << min(failures - 1, 16)), LONGEST_BACKOFF)
+    return min(FIRST_BACKOFF * (1 << min(failures - 1, 16)), MAX_BACKOFF)

@@ -1,152 +1,69 @@
-# mypy: ignore-errors
-"""Reading what is to be published: the current lineage, profiles and unresolved incidents."""
+"""Work out what a catalog should now hold: current lineage, profiles and unresolved incidents."""
 
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
-import msgspec
-from sqlalchemy import Connection, select
-
-from downriver.delivery.publishers.base import Publisher
-from downriver.delivery.publishers.payloads import (
-    Asset,
-    ColumnFlow,
-    Conclusion,
-    Health,
-    JobLineage,
-    OpenIncident,
-    Output,
-)
-from downriver.incidents.board import latest_incidents
-from downriver.incidents.missing_runs import DEMO
-from downriver.lineage.bundles import BUNDLED_TARGETS, MAX_EDGES
-from downriver.lineage.edges import KNOWN_ROWS, Access
-from downriver.lineage.facts import Fact, read_facts
-from downriver.lineage.graph import Arc, LineageGraph
-from downriver.lineage.schemas import current_schemas
+from downriver.incidents.reading import IncidentReader
+from downriver.lineage.bundles import MAX_EDGES
+from downriver.lineage.graph import GraphEdge, LineageGraph, stored_graph
 from downriver.model.errors import TooManyEdgesError
 from downriver.model.facets import Spread, UsualBehaviour
-from downriver.model.incidents import Incident, IncidentStatus
+from downriver.model.graph import Access
+from downriver.model.incidents import Incident
 from downriver.model.lineage import ColumnEdge, DatasetKind
 from downriver.model.names import Name
 from downriver.model.settings import Topic
 from downriver.monitoring.profiles import read_profile
+from downriver.plugins.publishers import (
+    Asset,
+    ColumnFlow,
+    Content,
+    Health,
+    JobLineage,
+    OpenIncident,
+    Output,
+    Publisher,
+)
 from downriver.redaction import redact_text
-from downriver.store.durable import events, ingests
-from downriver.store.graph_tables import accesses, datasets, signatures
-from downriver.store.queries import chunks, select_in
-from downriver.store.runs import runs
-
-# MERGED publishing.stated_lineage
-# Edges of the graph, in the form in which they are published.
-
-
-def inputs_and_outputs(
-    graph: LineageGraph, arcs: Iterable[Arc], written: Iterable[str], assets: Mapping[str, Asset]
-) -> tuple[tuple[Asset, ...], tuple[Output, ...]]:
-    """An edge is left out unless both of its ends are among the `assets`."""
-    into = _by_target(arcs, assets)
-    sources = sorted({arc.source for arcs in into.values() for arc in arcs})
-    outputs = (_output(graph, assets[node], into[node], assets) for node in sorted(written))
-    return tuple(assets[node] for node in sources), tuple(outputs)
-
-
-def stand_in_jobs(
-    word: str, graph: LineageGraph, arcs: Iterable[Arc], assets: Mapping[str, Asset]
-) -> Iterator[tuple[str, JobLineage]]:
-    """OpenLineage has no edge without a job, so each target gets one that is named for it."""
-    for node, into in sorted(_by_target(arcs, assets).items()):
-        target = assets[node].name
-        job = Name(target.namespace, f"{word}.{target.name}")
-        doubts = " ".join(_doubt(arc, assets[arc.source].name) for arc in into if arc.inferred)
-        lineage = JobLineage(job, doubts or None, *inputs_and_outputs(graph, into, [node], assets))
-        yield f"{word} {node}", lineage
-
-
-def _by_target(arcs: Iterable[Arc], assets: Mapping[str, Asset]) -> defaultdict[str, list[Arc]]:
-    into: defaultdict[str, list[Arc]] = defaultdict(list)
-    for arc in sorted(arcs, key=lambda arc: arc.source):
-        if arc.source in assets and arc.target in assets:
-            into[arc.target].append(arc)
-    return into
-
-
-def _output(
-    graph: LineageGraph, target: Asset, arcs: Sequence[Arc], assets: Mapping[str, Asset]
-) -> Output:
-    flows: list[ColumnFlow] = []
-    for arc in arcs:
-        edges = [edge for edge in graph.column_edges(arc) if edge.current]
-        flows += _flows(edges, assets[arc.source], target)
-    return Output(target, tuple(assets[arc.source].name for arc in arcs), tuple(flows))
-
-
-def _flows(edges: Iterable[ColumnEdge], source: Asset, target: Asset) -> Iterator[ColumnFlow]:
-    """Columns are spelled as in the schemas, since catalogs match them to the letter."""
-    in_source, in_target = _spellings(source), _spellings(target)
-    for edge in edges:
-        column, made = edge.source_column, edge.target_column
-        yield ColumnFlow(
-            source.name,
-            in_source.get(column) or in_source.get(column.lower(), column),
-            made and (in_target.get(made) or in_target.get(made.lower(), made)),
-            edge.role,
-            (edge.expression,) if edge.expression else edge.operations,
-        )
-
-
-def _spellings(asset: Asset) -> dict[str, str]:
-    names = [column.name for column in asset.columns]
-    return {name.lower(): name for name in names} | {name: name for name in names}
-
-
-def _doubt(arc: Arc, source: Name) -> str:
-    said = f"Inferred to come from {source.name}, with confidence {arc.confidence:.2f}"
-    is_directed = arc.inferred and arc.inferred.directed
-    return f"{said}." if is_directed else f"{said}, though either could be the original."
-
-
-# MERGED publishing.conclusions
+from downriver.store import job_activity
+from downriver.store.store import Connection
 
 # A graph remembers all that it has read, so each batch has its own.
-BATCH = 200
+BATCH_SIZE = 200
 NO_JOB = ""
-TOUCHED = (
-    select(signatures.c.job_id, datasets.c.node_id)
-    .join(accesses, accesses.c.signature_id == signatures.c.id)
-    .join(datasets, datasets.c.id == accesses.c.dataset_id)
-    .distinct()
-)
 
-Keyed = tuple[str, Conclusion]
+Keyed = tuple[str, Content]
+T = TypeVar("T")
 
 
-class Conclusions:
-    """Valid for one read transaction."""
+class Findings:
+    """Lists what to publish, each by its key, within one read transaction."""
 
     def __init__(
         self,
-        connection: Connection,
+        reader: IncidentReader,
         wanted: Collection[Topic],
-        publisher: type[Publisher],
-        made_up: Collection[str],
+        publisher: Publisher,
+        demo_nodes: Collection[str],
     ) -> None:
-        self._connection = connection
+        self._reader = reader
+        self._connection = reader.connection
         self._wanted = wanted
         self._publisher = publisher
-        self._made_up = made_up
+        self._demo_nodes = demo_nodes
         self._profiles_by_output: defaultdict[str, dict[str, UsualBehaviour]] = defaultdict(dict)
         self._left_out: defaultdict[str, set[str]] = defaultdict(set)
 
     def __iter__(self) -> Iterator[Keyed]:
-        """Lineage first, since a catalog needs a dataset before it takes an incident there."""
+        """List lineage first, since a catalog needs a dataset before an incident there."""
         if {Topic.LINEAGE, Topic.PROFILES} & {*self._wanted}:
-            for batch in chunks(sorted(self._outputs_by_job().items()), BATCH):
+            outputs = job_activity.outputs_by_job(self._connection).items()
+            for batch in _batches(sorted((job or NO_JOB, nodes) for job, nodes in outputs)):
                 yield from self._jobs(dict(batch))
         if Topic.LINEAGE in self._wanted:
-            flows = LineageGraph(self._connection).inferred()
-            for targets in chunks(sorted({flow.target for flow in flows}), BATCH):
+            flows = stored_graph(self._connection).inferred()
+            for targets in _batches(sorted({flow.target for flow in flows})):
                 yield from self._inferred(targets)
         yield from self._health()
 
@@ -154,64 +71,47 @@ class Conclusions:
     def left_out(self) -> Counter[str]:
         return Counter({reason: len(ids) for reason, ids in self._left_out.items()})
 
-    def _outputs_by_job(self) -> dict[str, dict[str, bool]]:
-        """For each output, whether the job has ever had an edge to it. A loader has none."""
-        outputs: defaultdict[str, dict[str, bool]] = defaultdict(dict)
-        is_own = signatures.c.job_id.is_not(None) & signatures.c.credited_job_id.is_(None)
-        writes = TOUCHED.where(accesses.c.access == Access.WRITE, is_own)
-        for job_id, node in self._connection.execute(writes):
-            outputs[job_id][node] = False
-        edges = KNOWN_ROWS.subquery()
-        for job_id, node in self._connection.execute(
-            select(edges.c.job_id, edges.c.target).distinct()
-        ):
-            outputs[job_id or NO_JOB][node] = True
-        for job_id, node in self._connection.execute(BUNDLED_TARGETS):
-            outputs[job_id or NO_JOB][node] = True
-        return outputs
-
     def _jobs(self, outputs: Mapping[str, Mapping[str, bool]]) -> Iterator[Keyed]:
-        graph = LineageGraph(self._connection)
+        graph = stored_graph(self._connection)
         targets = sorted({node for nodes in outputs.values() for node in nodes})
-        arcs: defaultdict[str, list[Arc]] = defaultdict(list)
+        edges: defaultdict[str, list[GraphEdge]] = defaultdict(list)
         try:
-            found = graph.arcs_of_jobs({job_id or None for job_id in outputs}, targets)
+            found = graph.edges_of_jobs({job_id or None for job_id in outputs}, targets)
         except TooManyEdgesError:
             if len(outputs) == 1:
                 self._left_out[f"jobs with over {MAX_EDGES:,} edges"].update(outputs)
             for job_id in outputs if len(outputs) > 1 else ():
                 yield from self._jobs({job_id: outputs[job_id]})
             return
-        for arc in found:
-            arcs[arc.job_id or NO_JOB].append(arc)
-        sources = {arc.source for job_id in outputs for arc in arcs[job_id]}
+        for edge in found:
+            edges[edge.job_id or NO_JOB].append(edge)
+        sources = {edge.source for job_id in outputs for edge in edges[job_id]}
         assets = self._assets(graph, {*targets, *sources})
         if NO_JOB in outputs and Topic.LINEAGE in self._wanted:
-            yield from stand_in_jobs("declared", graph, arcs[NO_JOB], assets)
+            yield from _placeholder_jobs("declared", graph, edges[NO_JOB], assets)
         jobs = graph.jobs(outputs)
-        facts = read_facts(self._connection, {key: key for key in outputs}, [Fact.DESCRIPTION])
+        descriptions = graph.descriptions(outputs)
         for job_id in sorted(outputs.keys() - {NO_JOB}):
             loaded = [node for node, has_edge in outputs[job_id].items() if not has_edge]
-            written = {*loaded, *(arc.target for arc in arcs[job_id])} & assets.keys()
+            written = {*loaded, *(edge.target for edge in edges[job_id])} & assets.keys()
             name = Name(jobs[job_id].namespace, jobs[job_id].name)
             profile = self._profile(job_id, name, written) if written else None
             if written and Topic.LINEAGE in self._wanted:
-                inputs, made = inputs_and_outputs(graph, arcs[job_id], written, assets)
-                description = facts[job_id].get(Fact.DESCRIPTION)
+                inputs, made = _inputs_and_outputs(graph, edges[job_id], written, assets)
                 if inputs or self._publisher.keeps_jobs:
-                    yield job_id, JobLineage(name, description, inputs, made, profile)
+                    yield job_id, JobLineage(name, descriptions.get(job_id), inputs, made, profile)
             elif profile:
                 yield job_id, JobLineage(name, profile=profile)
 
     def _inferred(self, targets: Sequence[str]) -> Iterator[Keyed]:
-        graph = LineageGraph(self._connection)
-        arcs = [arc for arc in graph.unbundled_arcs(targets, "upstream") if arc.inferred]
-        assets = self._assets(graph, {end for arc in arcs for end in (arc.source, arc.target)})
-        return stand_in_jobs("inferred", graph, arcs, assets)
+        graph = stored_graph(self._connection)
+        edges = [edge for edge in graph.unbundled_edges(targets, "upstream") if edge.inferred]
+        assets = self._assets(graph, {end for edge in edges for end in (edge.source, edge.target)})
+        return _placeholder_jobs("inferred", graph, edges, assets)
 
     def _profile(self, job_id: str, job: Name, written: Iterable[str]) -> UsualBehaviour | None:
-        """Or None, having kept it for the job's outputs where the catalog needs it there."""
-        profile = _usual(self._connection, job_id) if Topic.PROFILES in self._wanted else None
+        """Read a job's profile, or keep it for its outputs if the catalog has no jobs."""
+        profile = _profile_of(self._connection, job_id) if Topic.PROFILES in self._wanted else None
         if profile and not self._publisher.keeps_jobs:
             for node in written:
                 self._profiles_by_output[node][job.name] = profile
@@ -219,14 +119,15 @@ class Conclusions:
         return profile
 
     def _health(self) -> Iterator[Keyed]:
-        graph = LineageGraph(self._connection)
+        graph = stored_graph(self._connection)
         incidents: defaultdict[str, list[OpenIncident]] = defaultdict(list)
-        for incident in _unresolved(graph) if Topic.INCIDENTS in self._wanted else ():
+        unresolved = self._reader.unresolved() if Topic.INCIDENTS in self._wanted else []
+        for stored, incident in zip(unresolved, self._reader.describe(unresolved), strict=True):
             for node in (origins := self._origins(incident)):
-                incidents[node].append(_in_brief(incident))
+                incidents[node].append(_in_brief(incident, stored.group.root.name))
             if not origins:
                 self._left_out["incidents of jobs that name no dataset"].add(incident.id)
-        for nodes in chunks(sorted({*incidents, *self._profiles_by_output}), BATCH):
+        for nodes in _batches(sorted({*incidents, *self._profiles_by_output})):
             for node, asset in sorted(self._assets(graph, nodes).items()):
                 if asset.kind is DatasetKind.TABLE or self._publisher.keeps_jobs:
                     found = tuple(sorted(incidents[node], key=lambda one: one.id))
@@ -236,33 +137,31 @@ class Conclusions:
                     self._left_out["profiles and incidents of files and topics"].add(node)
 
     def _origins(self, incident: Incident) -> list[str]:
-        """Where its path begins; else what its cause writes; else what that reads."""
+        """Find where its path begins; else what its cause writes; else what that reads."""
         if incident.path_ids:
             return [incident.path_ids[0]]
-        query = TOUCHED.add_columns(accesses.c.access)
-        rows = select_in(self._connection, query, signatures.c.job_id, [incident.root_cause.job_id])
-        written = [row.node_id for row in rows if row.access == Access.WRITE]
-        return written or [row.node_id for row in rows if row.access == Access.READ]
+        job_id = incident.root_cause.job_id or ""
+        usual = job_activity.accesses_of_jobs(self._connection, [job_id])
+        return sorted(usual[job_id, Access.WRITE] or usual[job_id, Access.READ])
 
     def _assets(self, graph: LineageGraph, nodes: Iterable[str]) -> dict[str, Asset]:
-        """Those that stand, and that the catalog has a place for."""
+        """Describe those of the nodes that exist, and that the catalog has a place for."""
         found = graph.datasets(nodes)
-        schemas = current_schemas(self._connection, found)
-        facts = read_facts(self._connection, {node: node for node in found}, [Fact.DESCRIPTION])
+        schemas, descriptions = graph.schemas(found), graph.descriptions(found)
         assets = {}
         for node, dataset in found.items():
-            if node in self._made_up:
+            if node in self._demo_nodes:
                 self._left_out["datasets of the demo, with their jobs"].add(node)
             elif dataset.kind not in self._publisher.kinds:
                 self._left_out["dashboards and models"].add(node)
             elif not dataset.dropped:
                 name = Name(dataset.namespace, dataset.name)
-                words = facts[node].get(Fact.DESCRIPTION)
+                words = descriptions.get(node)
                 assets[node] = Asset(name, dataset.kind, words, schemas.get(node, ()))
         return assets
 
 
-def _usual(connection: Connection, job_id: str) -> UsualBehaviour | None:
+def _profile_of(connection: Connection, job_id: str) -> UsualBehaviour | None:
     profile = read_profile(connection, job_id)
     if profile.last_run is None:
         return None
@@ -278,51 +177,87 @@ def _usual(connection: Connection, job_id: str) -> UsualBehaviour | None:
     )
 
 
-def _unresolved(graph: LineageGraph) -> Iterator[Incident]:
-    for status in (IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED):
-        yield from latest_incidents(graph, status, sys.maxsize)
-
-
-def _in_brief(incident: Incident) -> OpenIncident:
+def _in_brief(incident: Incident, name: Name) -> OpenIncident:
     cause = incident.root_cause
     kind = min(incident.anomalies, key=lambda anomaly: anomaly.job_id != cause.job_id).kind
     return OpenIncident(
-        incident.id, cause.job, kind, incident.severity, incident.opened, redact_text(cause.details)
+        incident.id, name, kind, incident.severity, incident.opened, redact_text(cause.details)
     )
 
 
-# MERGED publishing.made_up
-# Telling the demo's datasets from real ones, which may share a store with them.
-
-LATEST_RUNS_EVENTS = (
-    select(runs.c.events)
-    .where(runs.c.signature_id == signatures.c.id)
-    .order_by(runs.c.last_seen.desc())
-    .limit(1)
-    .scalar_subquery()
-)
-USES = select(accesses.c.signature_id, datasets.c.node_id).join(
-    datasets, datasets.c.id == accesses.c.dataset_id
-)
+def _inputs_and_outputs(
+    graph: LineageGraph,
+    edges: Iterable[GraphEdge],
+    written: Iterable[str],
+    assets: Mapping[str, Asset],
+) -> tuple[tuple[Asset, ...], tuple[Output, ...]]:
+    """Describe a job's edges, but for those with an end that is not among the `assets`."""
+    into = _by_target(edges, assets)
+    sources = sorted({edge.source for edges in into.values() for edge in edges})
+    outputs = (_output(graph, assets[node], into[node], assets) for node in sorted(written))
+    return tuple(assets[node] for node in sources), tuple(outputs)
 
 
-def holds_only_the_demo(connection: Connection) -> bool:
-    return set(connection.scalars(select(ingests.c.source).where(ingests.c.events > 0))) == {DEMO}
+def _placeholder_jobs(
+    word: str, graph: LineageGraph, edges: Iterable[GraphEdge], assets: Mapping[str, Asset]
+) -> Iterator[tuple[str, JobLineage]]:
+    """Give each target a job that is named for it, since OpenLineage has no edge without one."""
+    for node, into in sorted(_by_target(edges, assets).items()):
+        target = assets[node].name
+        job = Name(target.namespace, f"{word}.{target.name}")
+        confidences = " ".join(
+            _format_confidence(edge, assets[edge.source].name) for edge in into if edge.inferred
+        )
+        lineage = JobLineage(
+            job, confidences or None, *_inputs_and_outputs(graph, into, [node], assets)
+        )
+        yield f"{word} {node}", lineage
 
 
-def demo_datasets(connection: Connection) -> set[str]:
-    """Gives the nodes that the demo names, and nothing else does."""
-    demo = connection.scalar(select(ingests.c.id).where(ingests.c.source == DEMO))
-    if demo is None:
-        return set()
-    its_events = set(connection.scalars(select(events.c.seq).where(events.c.ingest_id == demo)))
-    its_signatures = {
-        signature_id
-        for signature_id, places in connection.execute(select(signatures.c.id, LATEST_RUNS_EVENTS))
-        if places and its_events.issuperset(msgspec.msgpack.decode(places, type=list[int]))
-    }
-    made_up: set[str] = set()
-    real: set[str] = set()
-    for signature_id, node in connection.execute(USES):
-        (made_up if signature_id in its_signatures else real).add(node)
-    return made_up - real
+def _by_target(
+    edges: Iterable[GraphEdge], assets: Mapping[str, Asset]
+) -> defaultdict[str, list[GraphEdge]]:
+    into: defaultdict[str, list[GraphEdge]] = defaultdict(list)
+    for edge in sorted(edges, key=lambda edge: edge.source):
+        if edge.source in assets and edge.target in assets:
+            into[edge.target].append(edge)
+    return into
+
+
+def _output(
+    graph: LineageGraph, target: Asset, edges: Sequence[GraphEdge], assets: Mapping[str, Asset]
+) -> Output:
+    flows: list[ColumnFlow] = []
+    for edge in edges:
+        links = [link for link in graph.column_edges(edge) if link.current]
+        flows += _flows(links, assets[edge.source], target)
+    return Output(target, tuple(assets[edge.source].name for edge in edges), tuple(flows))
+
+
+def _flows(edges: Iterable[ColumnEdge], source: Asset, target: Asset) -> Iterator[ColumnFlow]:
+    """Name the columns as the schemas do, since catalogs match them to the letter."""
+    in_source, in_target = _column_names(source), _column_names(target)
+    for edge in edges:
+        column, made = edge.source_column, edge.target_column
+        yield ColumnFlow(
+            source.name,
+            in_source.get(column) or in_source.get(column.lower(), column),
+            made and (in_target.get(made) or in_target.get(made.lower(), made)),
+            edge.role,
+            (edge.expression,) if edge.expression else edge.operations,
+        )
+
+
+def _column_names(asset: Asset) -> dict[str, str]:
+    names = [column.name for column in asset.columns]
+    return {name.lower(): name for name in names} | {name: name for name in names}
+
+
+def _format_confidence(edge: GraphEdge, source: Name) -> str:
+    said = f"Inferred to come from {source.name}, with confidence {edge.confidence:.2f}"
+    is_directed = edge.inferred and edge.inferred.directed
+    return f"{said}." if is_directed else f"{said}, though either could be the original."
+
+
+def _batches(items: list[T]) -> Iterator[list[T]]:
+    return (items[start : start + BATCH_SIZE] for start in range(0, len(items), BATCH_SIZE))

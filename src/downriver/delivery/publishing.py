@@ -1,75 +1,211 @@
-"""Publishing to one catalog, for a process that runs once or for a long time."""
+"""Publish to one catalog: fill its queues with what has changed and what to relay, and send it."""
 
 import logging
-from collections.abc import Callable, Hashable
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import islice
 from threading import Thread
 from time import monotonic, sleep
 
-from downriver.delivery.dispatcher import Clock, Dispatcher, utc_now
-from downriver.delivery.feed import Feeder, projected
-from downriver.delivery.publishers.base import PUBLISHERS, send_event, send_letter
-from downriver.delivery.publishers.client import CrashedError, DryRun, HttpClient
-from downriver.delivery.sending import RefusedError, Sender, UndeliveredError
-from downriver.model.delivery import Publication
-from downriver.model.errors import InputError, StoreUnavailableError
-from downriver.model.reports import Progress
-from downriver.model.settings import CatalogSettings, Settings
-from downriver.store import log, outbox, publications
-from downriver.store.outbox import Message
-from downriver.store.progress import WITH_ABSENCES
-from downriver.store.store import Store
+import msgspec
+from msgspec.structs import replace
 
-# MERGED publishing.publishing
+from downriver.delivery import plugin_tables
+from downriver.delivery.dispatcher import Clock, Dispatcher, Sender, utc_now
+from downriver.delivery.findings import Findings
+from downriver.delivery.sending import CatalogClient
+from downriver.incidents.projection import update_incidents
+from downriver.incidents.reading import IncidentReader, reading_incidents
+from downriver.model.anomalies import Resolution
+from downriver.model.delivery import (
+    CrashedError,
+    Publication,
+    RefusedError,
+    Request,
+    UndeliveredError,
+)
+from downriver.model.errors import InputError, StoreError, StoreUnavailableError
+from downriver.model.events import Document
+from downriver.model.names import Name, id_of, job_id
+from downriver.model.reports import Progress
+from downriver.model.runs import OWN_PRODUCER, PUBLISHER
+from downriver.model.settings import CatalogSettings, Settings, Topic
+from downriver.plugins.publishers import (
+    PUBLISHERS,
+    Answer,
+    Client,
+    Connect,
+    Content,
+    Health,
+    Payload,
+)
+from downriver.projection.projector import catch_up, missing_notes, stored_identities
+from downriver.redaction import without_login
+from downriver.sources.http import expanded
+from downriver.store import job_activity, log, outbox, publications
+from downriver.store.decisions import last_activity
+from downriver.store.incidents import is_current
+from downriver.store.monitoring import unchecked_kinds
+from downriver.store.outbox import Message
+from downriver.store.publications import Update
+from downriver.store.store import Connection, Store
 
 logger = logging.getLogger(__name__)
 
-# A look reads the whole graph, so it may take no more than a twentieth of the time.
-SHORTEST_REST = timedelta(seconds=30)
+# Intake waits while this many messages are enqueued.
+MAX_AT_ONCE = 200
+# A scan reads the whole graph, so it may take no more than a twentieth of the time.
+MIN_REST = timedelta(seconds=30)
 REST_PER_SECOND_OF_WORK = 20
-LOOK_ANYWAY_AFTER = timedelta(hours=1)
+SCAN_ANYWAY_AFTER = timedelta(hours=1)
+MAX_SCANS = 10
 # After this many, a message that is answered with 500 lets those behind it pass.
 MAX_ATTEMPTS = 3
-MAX_LOOKS = 10
 BETWEEN_WARNINGS = timedelta(minutes=5)
 PAUSE_SECONDS = 0.5
 PATIENCE_SECONDS = 5.0
 
 
+class _Relayed(msgspec.Struct, frozen=True):
+    job_id: str
+    """By which `forget` finds it."""
+    event: Document
+
+
+class _Feed:
+    """Works out one catalog's messages, and hands each to its publisher."""
+
+    def __init__(
+        self, name: str, catalog: CatalogSettings, page: str, connect: Connect, *, expand: bool
+    ) -> None:
+        self._name, self._catalog, self._page = name, catalog, page
+        self.address: str | None = None
+        """A digest of the server's URL, less its login, options and lineage route."""
+
+        def noting_address(url: str, token: str, route: str) -> Client:
+            with suppress(InputError):
+                self.address = id_of(without_login(expanded(url)).rstrip("/").removesuffix(route))
+            return connect(url, token, route)
+
+        self._publisher = plugin_tables.create(PUBLISHERS, catalog, noting_address, expand=expand)
+        self.relays = Topic.EVENTS in catalog.send
+        self.left_out: Counter[str] = Counter()
+
+    def send_payload(self, body: str) -> None:
+        with plugin_tables.calling(self._catalog.kind):
+            self._publisher.publish(msgspec.json.decode(body, type=Payload))
+
+    def send_event(self, body: str) -> None:
+        with plugin_tables.calling(self._catalog.kind):
+            self._publisher.relay(msgspec.json.decode(body, type=_Relayed).event)
+
+    def has_new_address(self, connection: Connection) -> bool:
+        known = publications.read_address(connection, self._name)
+        return bool(known and self.address and known != self.address)
+
+    def updates(self, reader: IncidentReader, now: datetime, *, afresh: bool) -> Iterator[Update]:
+        """List the payloads for what has changed or gone since it was last enqueued."""
+
+        def body(key: str, content: Content) -> str:
+            if isinstance(content, Health):
+                content = replace(content, ended=self._ended(reader, key, content))
+            return msgspec.json.encode(Payload(key, now, self._page, content)).decode()
+
+        connection = reader.connection
+        sent = publications.sent_digests(connection, self._name)
+        # To give a URL for a store of nothing but the demo is to ask for the demo.
+        wants_demo = "://" in self._name and job_activity.holds_only_the_demo(connection)
+        demo_nodes = set() if wants_demo else job_activity.demo_datasets(connection)
+        findings = Findings(reader, self._catalog.send, self._publisher, demo_nodes)
+        # What went out in other terms, such as before the kind was put right, goes again.
+        terms = self._catalog.kind, self._publisher.environment
+        for key, content in findings:
+            digest = id_of(terms, content.digest())
+            if sent.pop(key, None) != digest or afresh:
+                withdrawal = msgspec.json.encode(content.withdrawn()).decode()
+                yield Update(key, content.subject, body(key, content), digest, withdrawal)
+        # What seems to be gone may only have been set aside, or have missed its detector.
+        absent = [] if missing_notes(connection) else [*sent]
+        is_unchecked = bool(unchecked_kinds(connection))
+        for key, stored in publications.withdrawals(connection, self._name, absent).items():
+            gone: Content = msgspec.json.decode(stored, type=Content)
+            if not (is_unchecked and isinstance(gone, Health)):
+                yield Update(key, gone.subject, body(key, gone), "", None)
+        self.left_out |= findings.left_out
+
+    def events_after(self, connection: Connection, seq: int) -> tuple[list[tuple[str, str]], int]:
+        """Give the subject and body of the next events that came over HTTP, and the place reached."""
+        page, reached = publications.read_from_source(connection, log.SERVED, seq, MAX_AT_ONCE)
+        identities = stored_identities(connection)
+        messages = []
+        for logged in page:
+            try:
+                event = logged.document()
+            except StoreError:
+                self.left_out["damaged events"] += 1
+                continue
+            if reason := self._why_not_relay(event):
+                self.left_out[reason] += 1
+            # A payload that came back, or another Downriver's, would otherwise go round.
+            elif event.get("producer") != OWN_PRODUCER + PUBLISHER:
+                about = event.get("job") or event["dataset"]
+                name = identities.mapped(Name(about["namespace"], about["name"]))
+                body = msgspec.json.encode(_Relayed(job_id(name), event)).decode()
+                messages.append((f"the event of {name.name} at {event['eventTime']}", body))
+        return messages, reached
+
+    def _why_not_relay(self, event: Document) -> str | None:
+        # If the plug-in fails here, the event is enqueued, and so is not lost.
+        with suppress(UndeliveredError), plugin_tables.calling(self._catalog.kind):
+            return self._publisher.why_not_relay(event)
+        return None
+
+    def _ended(self, reader: IncidentReader, key: str, health: Health) -> dict[str, Resolution]:
+        """Say how the incidents ended that were last sent for a dataset, which its withdrawal names."""
+        stored = publications.withdrawals(reader.connection, self._name, [key]).get(key)
+        sent = msgspec.json.decode(stored, type=Health).ended if stored else {}
+        open_ids = {incident.id for incident in health.incidents}
+        return {
+            key: next((one.group.resolution for one in reader.holding([key])), None) or how
+            for key, how in sent.items()
+            if key not in open_ids
+        }
+
+
 class Publishing:
+    """Publishes to one catalog. Any number of processes may, and each thing is enqueued once."""
+
     def __init__(
         self, store: Store, name: str, catalog: CatalogSettings, page: str, clock: Clock = utc_now
     ) -> None:
-        """Contacts nothing. Raises `InputError` where this process cannot use the catalog."""
-        kind = PUBLISHERS[catalog.kind]
-        self._client = HttpClient(catalog, kind.route)
-        publisher = kind(self._client, catalog)
-        self._store = store
-        self._name = name
-        self._clock = clock
-        self._feeder = Feeder(store, name, catalog, page)
+        """Contact nothing, and raise `InputError` if this process cannot use the catalog."""
+        self._store, self._name, self._clock = store, name, clock
+        self._clients = ExitStack()
+        self._feed = _Feed(name, catalog, page, self._connect, expand=True)
         self._queues = publications.queues_of(name)
         senders: dict[str, Sender] = {
-            self._queues.conclusions: partial(self._send, partial(send_letter, publisher)),
-            self._queues.events: partial(self._send, partial(send_event, publisher)),
+            self._queues.payloads: partial(self._send, self._feed.send_payload),
+            self._queues.events: partial(self._send, self._feed.send_event),
         }
         self._dispatcher = Dispatcher(store, senders, clock, keeps_sent=False)
         self._sent = 0
         self._has_noted_address = False
         self._on_sent: Callable[[], None] = lambda: None
         self._on_failure: Callable[[str], None] = self._warn
-        self._looking: Thread | None = None
+        self._scanning: Thread | None = None
         self._seen: Hashable = None
-        self._rest_until = self._look_anyway = self._quiet_until = clock()
+        self._rest_until = self._scan_anyway = self._quiet_until = clock()
 
     def advance(self) -> None:
-        """One turn of a long-running process. It waits neither for the catalog nor for a look."""
+        """Take one turn of a long-running process, without waiting for the catalog or a scan."""
         self._note_address()
-        self._feed_events()
-        if self._clock() >= self._rest_until and not (self._looking and self._looking.is_alive()):
-            self._looking = Thread(target=self._look, daemon=True)
-            self._looking.start()
+        self._enqueue_events()
+        if self._clock() >= self._rest_until and not (self._scanning and self._scanning.is_alive()):
+            self._scanning = Thread(target=self._scan, daemon=True)
+            self._scanning.start()
         self._dispatcher.start()
 
     def finish(self, progress: Progress | None = None) -> Publication:
@@ -78,42 +214,85 @@ class Publishing:
             self._on_sent = lambda: progress(f"Sending to {self._name}", self._sent, None)
         self._on_failure = lambda _: None
         self._note_address()
-        if not self._feed_conclusions():
+        if not self._enqueue_changes():
             raise StoreUnavailableError("other processes kept the store too busy to publish")
         with self._store.writing() as connection:
             publications.retry_refused(connection, self._name, self._clock(), eager=True)
-        while self._drain(self._queues.events) and self._feed_events():
+        while self._drain(self._queues.events) and self._enqueue_events():
             pass
-        self._drain(self._queues.conclusions)
+        self._drain(self._queues.payloads)
         with self._store.reading() as connection:
             waiting = publications.count_waiting(connection, *self._queues)
             error = publications.why_waiting(connection, self._name)
             refused = tuple(publications.refusals(connection, self._name))
         if waiting and not error:
             error = "another process is sending them"
-        left_out = dict(self._feeder.left_out)
+        left_out = dict(self._feed.left_out)
         return Publication(self._name, self._sent, waiting, error, refused, left_out, ())
 
     def close(self) -> None:
         self._dispatcher.stop(PATIENCE_SECONDS)
-        if self._looking:
-            self._looking.join(PATIENCE_SECONDS)
-        self._client.close()
+        if self._scanning:
+            self._scanning.join(PATIENCE_SECONDS)
+        self._clients.close()
+
+    def _connect(self, url: str, token: str, route: str) -> Client:
+        return self._clients.enter_context(closing(CatalogClient(url, token, route)))
 
     def _note_address(self) -> None:
-        """Only once, or two processes whose settings differ would start over by turns."""
-        if not self._has_noted_address:
-            self._feeder.note_address()
+        """Have everything sent again if the address is new, since it may be another server's."""
+        # Only once, or two processes whose settings differ would start over by turns.
+        if self._feed.address and not self._has_noted_address:
+            with self._store.writing() as connection:
+                if self._feed.has_new_address(connection):
+                    publications.start_over(connection, self._name)
+                publications.write_address(connection, self._name, self._feed.address)
             self._has_noted_address = True
 
-    def _feed_conclusions(self) -> bool:
-        return any(self._feeder.feed_conclusions(self._clock()) for _ in range(MAX_LOOKS))
+    def _enqueue_changes(self) -> bool:
+        return any(self._try_to_enqueue_changes(self._clock()) for _ in range(MAX_SCANS))
 
-    def _feed_events(self) -> bool:
-        return self._feeder.relays and self._feeder.feed_events(self._clock())
+    def _try_to_enqueue_changes(self, now: datetime) -> bool:
+        """Enqueue what has changed. Return False if another process got in the way."""
+        with self._store.reading() as connection:
+            through = log.last_seq(connection)
+        catch_up(self._store)
+        update_incidents(self._store)
+        with self._store.reading() as snapshot:
+            # Halfway through a rebuild, everything would seem to be gone.
+            if not is_current(snapshot, through):
+                return False
+            reader, revision = IncidentReader(snapshot), publications.revision(snapshot, self._name)
+            updates = self._feed.updates(reader, now, afresh=False)
+            while some := list(islice(updates, MAX_AT_ONCE)):
+                with self._store.writing() as connection:
+                    if publications.revision(connection, self._name) != revision:
+                        return False
+                    publications.record(connection, self._name, some, now)
+                    revision = publications.revision(connection, self._name)
+        reader.save(self._store)
+        return True
+
+    def _enqueue_events(self) -> bool:
+        """Enqueue the next events to relay, and say whether there were any. A backlog stays in the log."""
+        if not self._feed.relays:
+            return False
+        with self._store.reading() as connection:
+            position = publications.read_position(connection, self._name)
+            if publications.count_waiting(connection, self._queues.events) >= MAX_AT_ONCE:
+                return False
+            events, reached = self._feed.events_after(connection, position or 0)
+        if reached == position:
+            return False
+        with self._store.writing() as connection:
+            if publications.read_position(connection, self._name) == position:
+                for subject, body in events:
+                    outbox.enqueue(connection, self._queues.events, subject, body, self._clock())
+                publications.write_position(connection, self._name, reached)
+        return True
 
     def _drain(self, queue: str) -> bool:
-        """Whether it was emptied."""
+        """Send from a queue until it stalls, and say whether it was emptied."""
         left, stalls = None, 0
         while stalls < MAX_ATTEMPTS:
             self._dispatcher.drain(queue, eager=True)
@@ -127,22 +306,22 @@ class Publishing:
                 sleep(PAUSE_SECONDS)
         return False
 
-    def _look(self) -> None:
+    def _scan(self) -> None:
         began, now = monotonic(), self._clock()
         try:
             with self._store.writing() as connection:
                 publications.retry_refused(connection, self._name, now, eager=False)
-                news = tuple(connection.execute(WITH_ABSENCES).one())
-            if (news != self._seen or now >= self._look_anyway) and self._feed_conclusions():
-                self._seen, self._look_anyway = news, now + LOOK_ANYWAY_AFTER
+                activity = last_activity(connection)
+            if (activity != self._seen or now >= self._scan_anyway) and self._enqueue_changes():
+                self._seen, self._scan_anyway = activity, now + SCAN_ANYWAY_AFTER
         except Exception as error:
             self._warn(str(error))
         rest = timedelta(seconds=(monotonic() - began) * REST_PER_SECOND_OF_WORK)
-        self._rest_until = self._clock() + max(rest, SHORTEST_REST)
+        self._rest_until = self._clock() + max(rest, MIN_REST)
 
-    def _send(self, send: Sender, message: outbox.Message) -> None:
+    def _send(self, send: Callable[[str], None], message: Message) -> None:
         try:
-            send(message)
+            send(message.body)
         except UndeliveredError as failure:
             self._on_failure(str(failure))
             if isinstance(failure, CrashedError) and message.attempt >= MAX_ATTEMPTS:
@@ -157,10 +336,29 @@ class Publishing:
             logger.warning("cannot publish to %s, and will try again: %s", self._name, reason)
 
 
+class _DryRun:
+    """A client that only lists the requests."""
+
+    def __init__(self) -> None:
+        self.requests: list[Request] = []
+        self.is_used = False
+
+    def connect(self, url: str, token: str, route: str) -> Client:
+        self.is_used = True
+        return self
+
+    def call(self, request: Request, assumed: Document | None = None, status: int = 200) -> Answer:
+        self.requests.append(request)
+        return Answer(status, assumed or {})
+
+    def quoted(self, text: object) -> str:
+        return str(text)
+
+
 def usable_catalogs(store: Store, settings: Settings) -> dict[str, Publishing]:
-    """The others are left to a process that can use them."""
+    """Prepare the catalogs that this process can use, and warn of the others."""
     usable = {}
-    for name, catalog in settings.catalogs.items():
+    for name, catalog in settings.all_catalogs().items():
         try:
             usable[name] = Publishing(store, name, catalog, settings.page_address())
         except InputError as error:
@@ -168,32 +366,29 @@ def usable_catalogs(store: Store, settings: Settings) -> dict[str, Publishing]:
     return usable
 
 
-# MERGED publishing.dry_run
-# The requests that publishing would make.
-
-
-def dry_run_requests(
-    store: Store, name: str, catalog: CatalogSettings, page: str, now: datetime
-) -> Publication:
-    feeder, queues = Feeder(store, name, catalog, page), publications.queues_of(name)
-    projected(store)
-    with store.reading() as connection:
-        afresh = feeder.has_new_address(connection)
-        events = [] if afresh else publications.unsent(connection, queues.events)
+def dry_run(store: Store, name: str, catalog: CatalogSettings, page: str) -> Publication:
+    """List the requests that publishing would make."""
+    client, queues = _DryRun(), publications.queues_of(name)
+    feed = _Feed(name, catalog, page, client.connect, expand=False)
+    with reading_incidents(store, partial(catch_up, store)) as reader:
+        connection = reader.connection
+        afresh = feed.has_new_address(connection)
+        events = [] if afresh else [*publications.unsent(connection, queues.events).values()]
         position = 0 if afresh else publications.read_position(connection, name) or 0
-        while feeder.relays and position < log.last_seq(connection):
-            found, position = feeder.events_after(connection, position)
-            events += [Message("", body) for _, body in found]
-        updates = list(feeder.updates(connection, now, afresh=afresh))
+        while feed.relays and position < log.last_seq(connection):
+            found, position = feed.events_after(connection, position)
+            events += [body for _, body in found]
+        updates = list(feed.updates(reader, utc_now(), afresh=afresh))
         replaced = publications.message_ids(connection, name, [update.key for update in updates])
-        waiting = publications.unsent(connection, queues.conclusions)
-    letters = [message for message in waiting if message.id not in replaced]
-    letters += [Message("", update.body) for update in updates]
-    client = DryRun()
-    publisher = PUBLISHERS[catalog.kind](client, catalog)
-    for message in events:
-        send_event(publisher, message)
-    for message in letters:
-        send_letter(publisher, message)
-    count, requests = len(events) + len(letters), tuple(client.requests)
-    return Publication(name, count, 0, None, (), dict(feeder.left_out), requests)
+        waiting = publications.unsent(connection, queues.payloads)
+    payloads = [body for message_id, body in waiting.items() if message_id not in replaced]
+    payloads += [update.body for update in updates]
+    # A publisher that took no client would really send.
+    for send, bodies in ((feed.send_event, events), (feed.send_payload, payloads)):
+        for body in bodies if client.is_used else ():
+            try:
+                send(body)
+            except UndeliveredError as error:
+                raise InputError(str(error)) from None
+    count, requests = len(events) + len(payloads), tuple(client.requests)
+    return Publication(name, count, 0, None, (), dict(feed.left_out), requests)

@@ -1,51 +1,112 @@
-"""The contract between the outbox and whatever delivers its messages."""
+"""Send HTTP requests to receivers and catalogs, and say what each answer means for a retry."""
 
 import logging
 import os
 import re
 import socket
 import ssl
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
 import httpx
+import msgspec
 
+from downriver.model.delivery import CrashedError, RefusedError, Request, UndeliveredError
 from downriver.model.errors import InputError
+from downriver.model.events import Document, storable
 from downriver.model.times import in_utc
-from downriver.sources.http import http_client
-from downriver.store.outbox import Message
+from downriver.plugins.publishers import Answer
+from downriver.redaction import REMOVED, redact_text
+from downriver.sources.http import bearer_header, checked_url, http_client
 
-# MERGED outbound.sending
-
-Sender = Callable[[Message], None]
-"""Delivers to one receiver, or raises `UndeliveredError`."""
-
-
-class UndeliveredError(Exception):
-    """Worth trying again. The text is stored and shown, so it must hold no URL and no secret."""
-
-    def __init__(self, reason: str, retry_after: timedelta = timedelta(0)) -> None:
-        super().__init__(reason)
-        self.retry_after = retry_after
-
-
-class RefusedError(UndeliveredError):
-    """Trying again will not help."""
-
+TIMEOUT = httpx.Timeout(15, connect=5)
+RETRYABLE = (408, 425, 429)
+MAX_RETRY_AFTER_SECONDS = 3_600
+# Slack explains a refusal in one such word. Any other answer might echo the request.
+ERROR_CODE = re.compile(r"[a-z]{1,20}(_[a-z]{1,20}){1,5}")
+LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy")
+MAX_QUOTE_LENGTH = 200
+CHECK_THE_URL = "check its url and kind"
+CHECK_THE_TOKEN = "check its token"
+# Where every message goes, these are no fault of one message, and the others would fare alike.
+SETUP_FAULTS = {403: CHECK_THE_TOKEN, 404: CHECK_THE_URL, 405: CHECK_THE_URL}
 
 _is_sending = ContextVar("is_sending", default=False)
 
 
-def _is_not_sending(_: logging.LogRecord) -> bool:
-    return not _is_sending.get()
+def post_json(url: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+    with (
+        _reaching(),
+        _new_client(headers) as client,
+        client.stream("POST", url, content=body) as answer,
+    ):
+        _raise_if_busy(answer)
+        if not answer.is_success:
+            raise _refusal(answer, url)
+
+
+class CatalogClient:
+    """Makes requests to a catalog. Its URL may include the `route` for lineage, or part of it."""
+
+    def __init__(self, url: str, token: str, route: str) -> None:
+        self._url = httpx.URL(checked_url(url))
+        self._secrets = [token, self._url.password, *self._url.params.values()]
+        self._route = route
+        path = self._url.raw_path.decode().partition("?")[0].rstrip("/")
+        starts = [route[:end] for end in range(len(route), 0, -1) if f"{route}/"[end] == "/"]
+        self._base = path.removesuffix(next(filter(path.endswith, starts), ""))
+        # A receiver may take events at any route of its own that ends so.
+        self._own_route = path if path.endswith("/lineage") else self._base + route
+        self._client = _new_client(bearer_header(token))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def call(self, request: Request, assumed: Document | None = None, status: int = 200) -> Answer:
+        content = None if request.body is None else msgspec.json.encode(request.body)
+        with _reaching():
+            answer = self._client.request(request.method, self._url_of(request), content=content)
+        body = _object_in(answer)
+        reason = f"it answered {answer.status_code}"
+        said = body.get("message") or body.get("errors") or body.get("detail") or body.get("error")
+        explained = f"{reason}: {self.quoted(said)}" if said else reason
+        if answer.status_code == httpx.codes.INTERNAL_SERVER_ERROR:
+            raise CrashedError(explained)
+        _raise_if_busy(answer)
+        if advice := self._setup_fault(request, answer):
+            raise UndeliveredError(f"{reason}; {advice}")
+        if not answer.is_success:
+            raise RefusedError(explained)
+        return Answer(answer.status_code, body)
+
+    def quoted(self, text: object) -> str:
+        words = str(text)
+        for secret in filter(None, self._secrets):
+            words = words.replace(secret, REMOVED)
+        return storable(redact_text(words))[:MAX_QUOTE_LENGTH]
+
+    def _url_of(self, request: Request) -> httpx.URL:
+        path = self._own_route if request.path == self._route else self._base + request.path
+        if query := self._url.query.decode():
+            path += ("&" if "?" in path else "?") + query
+        return self._url.copy_with(raw_path=path.encode())
+
+    def _setup_fault(self, request: Request, answer: httpx.Response) -> str | None:
+        if answer.status_code == httpx.codes.UNAUTHORIZED:
+            return CHECK_THE_TOKEN
+        if answer.is_redirect:
+            return f"a redirect is not followed, so {CHECK_THE_URL}"
+        if answer.is_success and answer.content.lstrip()[:1] == b"<":
+            return f"that was a web page, so {CHECK_THE_URL}"
+        return SETUP_FAULTS.get(answer.status_code) if request.path == self._route else None
 
 
 @contextmanager
 def unlogged(*loggers: str) -> Iterator[None]:
-    """Libraries log the URLs that they call, and a receiver's URL is its password."""
+    """Keep libraries from logging the URLs that they call, since a receiver's is its password."""
     for name in loggers:
         logging.getLogger(name).addFilter(_is_not_sending)
     token = _is_sending.set(True)
@@ -55,35 +116,17 @@ def unlogged(*loggers: str) -> Iterator[None]:
         _is_sending.reset(token)
 
 
-# MERGED outbound.posting
-# One HTTP POST, and what its answer means for a retry.
-
-TIMEOUT = httpx.Timeout(15, connect=5)
-RETRYABLE = (408, 425, 429)
-LONGEST_RETRY_AFTER_SECONDS = 3_600
-# Slack explains a refusal in one such word. Any other answer might echo the request.
-ERROR_CODE = re.compile(r"[a-z]{1,20}(_[a-z]{1,20}){1,5}")
-LOGGERS = ("httpx", "httpcore.connection", "httpcore.http11", "httpcore.proxy")
+def _is_not_sending(_: logging.LogRecord) -> bool:
+    return not _is_sending.get()
 
 
-def post_json(url: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-    with (
-        reaching(),
-        new_client(headers) as client,
-        client.stream("POST", url, content=body) as answer,
-    ):
-        raise_if_busy(answer)
-        if not answer.is_success:
-            raise _refusal(answer, url)
-
-
-def new_client(headers: Mapping[str, str] | None = None) -> httpx.Client:
+def _new_client(headers: Mapping[str, str] | None = None) -> httpx.Client:
     return http_client({"content-type": "application/json", **(headers or {})}, TIMEOUT)
 
 
 @contextmanager
-def reaching() -> Iterator[None]:
-    """Around a request: its URL is not logged, and getting no answer is worth a retry."""
+def _reaching() -> Iterator[None]:
+    """Make a request without logging its URL. Getting no answer is worth a retry."""
     try:
         with unlogged(*LOGGERS):
             yield
@@ -95,7 +138,7 @@ def reaching() -> Iterator[None]:
         raise UndeliveredError(f"it cannot be reached: {_cause(error)}") from None
 
 
-def raise_if_busy(answer: httpx.Response) -> None:
+def _raise_if_busy(answer: httpx.Response) -> None:
     if answer.status_code in RETRYABLE or answer.is_server_error:
         wait = _retry_after(answer.headers.get("retry-after", ""))
         raise UndeliveredError(f"it answered {answer.status_code}", wait)
@@ -113,7 +156,7 @@ def _refusal(answer: httpx.Response, url: str) -> RefusedError:
 
 
 def _retry_after(header: str) -> timedelta:
-    """In seconds or as a date, as RFC 9110 allows."""
+    """Read a wait that is given in seconds or as a date, as RFC 9110 allows."""
     try:
         if header.isdecimal():
             seconds = float(header)
@@ -121,11 +164,11 @@ def _retry_after(header: str) -> timedelta:
             seconds = (in_utc(parsedate_to_datetime(header)) - datetime.now(UTC)).total_seconds()
     except (ValueError, OverflowError):
         seconds = 0
-    return timedelta(seconds=min(max(seconds, 0), LONGEST_RETRY_AFTER_SECONDS))
+    return timedelta(seconds=min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS))
 
 
 def _cause(error: BaseException) -> str:
-    """Without the error's own text, which may name the host."""
+    """Say why a connection failed, without the error's own text, which may name the host."""
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({error.reason})"
     if isinstance(error, socket.gaierror):
@@ -134,3 +177,9 @@ def _cause(error: BaseException) -> str:
         return os.strerror(error.errno).lower()
     deeper = error.__cause__ or error.__context__
     return _cause(deeper) if deeper else "the connection broke"
+
+
+def _object_in(answer: httpx.Response) -> Document:
+    with suppress(ValueError):
+        return msgspec.json.decode(answer.content, type=Document)
+    return {}

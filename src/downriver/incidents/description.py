@@ -42,7 +42,9 @@ EXPLAINED_AWAY = 0.25
 class Describer:
     """Describes some incidents, within one read transaction."""
 
-    def __init__(self, connection: Connection, graph: LineageGraph, groups: Iterable[Group]) -> None:
+    def __init__(
+        self, connection: Connection, graph: LineageGraph, groups: Iterable[Group]
+    ) -> None:
         self._connection = connection
         self._graph = graph
         self._reached_by = cache(self._predict)
@@ -86,7 +88,9 @@ class Describer:
             * (1 if run is group.root else EXPLAINED_AWAY)
             for run in reversed(firsts.values())
         }
-        ranked = sorted(weights, key=lambda run: (run is not group.root, -weights[run]))[:MAX_CAUSES]
+        ranked = sorted(weights, key=lambda run: (run is not group.root, -weights[run]))[
+            :MAX_CAUSES
+        ]
         total = sum(weights[run] for run in ranked)
         jobs = self._graph.jobs(run.job_id for run in ranked)
         datasets = self._graph.datasets(filter(None, map(_node_of, ranked)))

@@ -10,9 +10,9 @@ from downriver.model.runs import FINISHED
 from downriver.model.times import format_duration, format_time
 from downriver.monitoring.schedule import ONE_TURN
 from downriver.store import job_activity
+from downriver.store.incidents import is_current as is_judged_through  # noqa: F401
 from downriver.store.incidents import mark_stale
 from downriver.store.job_activity import DEMO as DEMO
-from downriver.store.incidents import is_current as is_judged_through  # noqa: F401
 from downriver.store.job_activity import is_of_demo, next_activity
 from downriver.store.store import Connection, Store
 
@@ -39,7 +39,9 @@ def record_missing_runs(store: Store, now: datetime) -> None:
         with store.writing() as connection:
             rows = [{"id": key, **found[key][1]._asdict()} for key in new]
             job_activity.write_missing_runs(connection, rows)
-            mark_stale(connection, [(job_id, run.after) for job_id, run in map(found.__getitem__, new)])
+            mark_stale(
+                connection, [(job_id, run.after) for job_id, run in map(found.__getitem__, new)]
+            )
 
 
 def missing_run_anomalies(

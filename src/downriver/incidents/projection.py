@@ -64,7 +64,9 @@ def update_incidents(store: Store) -> str | None:
 
 def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredAnomaly]:
     """List the anomalies of the incidents that are unresolved, or that go on past a horizon."""
-    rows = (row for status in IncidentStatus for row in incidents.list_incidents(connection, status))
+    rows = (
+        row for status in IncidentStatus for row in incidents.list_incidents(connection, status)
+    )
     return [
         stored
         for group in (GROUP.decode(row.body) for row in rows)
@@ -184,7 +186,9 @@ class _Regrouping:
         made = read_decisions(connection, [*others, *(stored.anomaly.id for stored in anomalies)])
         decisions = {key: one.decision for key, one in made.items()}
         digests = Digests(On.UPSTREAM, connection, self._graph)
-        digests.around(set(finder.upstream_of({n for g in groups for r in g.runs for n in r.reads | r.writes})))
+        digests.around(
+            set(finder.upstream_of({n for g in groups for r in g.runs for n in r.reads | r.writes}))
+        )
         for group in groups:
             group.status = status_of(group, decisions)
             if group.status is IncidentStatus.RESOLVED:

@@ -99,7 +99,10 @@ class IncidentReader:
         """Describe incidents, with the silences, notes and actions that they have now."""
         connection, described = self.connection, self.describe(found)
         anomaly_ids = [anomaly.id for incident in described for anomaly in incident.anomalies]
-        decisions, actions = read_decisions(connection, anomaly_ids), actions_on(connection, anomaly_ids)
+        decisions, actions = (
+            read_decisions(connection, anomaly_ids),
+            actions_on(connection, anomaly_ids),
+        )
         in_force = read_silences(connection, datetime.now(UTC))
         begun = silencings(connection, (silence.id for silence in in_force))
 

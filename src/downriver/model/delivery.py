@@ -1,6 +1,6 @@
-"""What people are told about incidents, and how its delivery stands."""
+"""Alerts, and the state of their delivery and of publishing."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
 
@@ -9,7 +9,24 @@ from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.model.values import Value
 
-# MERGED model.alerts
+
+class UndeliveredError(Exception):
+    """A message was not delivered, and will be tried again.
+
+    The text is stored and shown, so it must hold no URL and no secret.
+    """
+
+    def __init__(self, reason: str, retry_after: timedelta = timedelta(0)) -> None:
+        super().__init__(reason)
+        self.retry_after = retry_after
+
+
+class RefusedError(UndeliveredError):
+    """A message was not delivered, and trying again will not help."""
+
+
+class CrashedError(UndeliveredError):
+    """A catalog answered 500, which it does both when it is ill and for what it cannot read."""
 
 
 class AlertType(StrEnum):
@@ -20,12 +37,17 @@ class AlertType(StrEnum):
     TEST = "alert.test"
 
 
-class Trouble(Value, frozen=True):
-    """What went wrong in one job."""
+class Fault(Value, frozen=True):
+    """What went wrong in one job or, where no job is known, in one dataset."""
 
-    job: Name
-    job_id: str
+    job: Name | None
+    job_id: str | None
     details: str
+    dataset: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.job.name if self.job else self.dataset or ""
 
 
 class Summary(Value, frozen=True):
@@ -34,8 +56,8 @@ class Summary(Value, frozen=True):
     id: str
     severity: Severity
     opened: datetime
-    cause: Trouble
-    effects: tuple[Trouble, ...]
+    cause: Fault
+    effects: tuple[Fault, ...]
     more_effects: int
     path: tuple[str, ...]
     at_risk: tuple[str, ...]
@@ -44,7 +66,7 @@ class Summary(Value, frozen=True):
 
 
 class Alert(Value, frozen=True):
-    """As a webhook receives it."""
+    """A message about an incident, as the outbox holds it and a webhook receives it."""
 
     type: AlertType
     timestamp: datetime
@@ -75,10 +97,6 @@ class Delivery(Value, frozen=True):
     """Why the last attempt failed."""
 
 
-# MERGED model.publishing
-# How publishing to another catalog stands.
-
-
 class Request(Value, frozen=True):
     method: str
     path: str
@@ -87,7 +105,7 @@ class Request(Value, frozen=True):
 
 
 class Publication(Value, frozen=True):
-    """A message is about one job or one dataset, or is one relayed event."""
+    """How publishing to one catalog went. A message is of one job, dataset or relayed event."""
 
     catalog: str
     sent: int

@@ -7,8 +7,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from downriver.model.access import Action
-from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
+from downriver.model.anomalies import Anomaly, Resolution, Severity
 from downriver.model.changes import Outcome
+from downriver.model.gaps import Gap
 from downriver.model.lineage import Dataset, Lineage
 from downriver.model.names import Name
 from downriver.model.values import Value
@@ -17,9 +18,9 @@ from downriver.model.values import Value
 class Decision(StrEnum):
     ACKNOWLEDGED = "acknowledged"
     RESOLVED = "resolved"
-    """It is over, and teaches nothing."""
+    """It is over. Similar runs will still alert."""
     ACCEPTED = "accepted"
-    """It was expected, and its like is from now on."""
+    """It was expected. Similar runs will no longer alert."""
 
 
 class IncidentStatus(StrEnum):
@@ -29,8 +30,9 @@ class IncidentStatus(StrEnum):
 
 
 class RootCause(Value, frozen=True):
-    job: Name
-    job_id: str
+    job: Name | None
+    """None where the fault was found in a dataset, and no job is known."""
+    job_id: str | None
     run_id: str | None
     details: str
     owners: tuple[str, ...]
@@ -38,6 +40,13 @@ class RootCause(Value, frozen=True):
     """Its share of the suspicion. An incident's causes add up to 1."""
     why: str
     """Why it is ranked where it is."""
+    dataset: str | None = None
+    """Where the fault was found, if there is no job."""
+    dataset_id: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.job.name if self.job else self.dataset or ""
 
 
 class AssetAtRisk(Dataset, frozen=True):
@@ -72,6 +81,8 @@ class Incident(Value, frozen=True):
     """Who did so, earliest first."""
     resolution: Resolution | None = None
     """How it ended. Only `recovered` means that all is back to what it was."""
+    gaps: tuple[Gap, ...] = ()
+    """What could not be read at or upstream of the root cause, and so may hide an earlier cause."""
 
     def demands_attention(self, least: Severity) -> bool:
         is_open = self.status is IncidentStatus.OPEN and self.silenced_until is None
@@ -91,9 +102,9 @@ class IncidentList(Value, frozen=True):
 class Silence(Value, frozen=True):
     id: str
     job: str
-    """A job's name, or a pattern with `*`."""
+    """The name of a job or of a dataset with no job, or a pattern with `*`."""
     namespace: str | None
-    kind: AnomalyKind | None
+    kind: str | None
     until: datetime
     note: str | None
 
@@ -119,5 +130,5 @@ class SilenceRequest(Note, frozen=True):
     incident_id: str | None = None
     job: str | None = None
     namespace: str | None = None
-    kind: AnomalyKind | None = None
+    kind: str | None = None
     hours: Annotated[float, Meta(gt=0, le=87_600)] = 24

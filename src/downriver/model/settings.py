@@ -1,38 +1,14 @@
 """What a user can configure."""
 
 from enum import StrEnum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import msgspec
 
 from downriver.model.anomalies import Severity
 
-ReceiverName = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,64}$")]
-
-
-class ReceiverKind(StrEnum):
-    SLACK = "slack"
-    WEBHOOK = "webhook"
-    APPRISE = "apprise"
-
-
-class Receiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Where alerts go, and which. In `url` and `secret`, `${NAME}` is an environment variable."""
-
-    kind: ReceiverKind
-    url: str
-    secret: str = ""
-    severity: Severity = Severity.LOW
-    """The mildest that it is told of."""
-    owners: tuple[str, ...] = ()
-    namespaces: tuple[str, ...] = ()
-
-
-class CatalogKind(StrEnum):
-    OPENLINEAGE = "openlineage"
-    MARQUEZ = "marquez"
-    DATAHUB = "datahub"
-    OPENMETADATA = "openmetadata"
+TableName = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,64}$")]
+Table = dict[str, Any]
 
 
 class Topic(StrEnum):
@@ -43,19 +19,40 @@ class Topic(StrEnum):
     """Those that `serve` received, relayed."""
 
 
-class CatalogSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Where to publish, and what. In `url` and `token`, `${NAME}` is an environment variable."""
+class PluginTable(msgspec.Struct, frozen=True):
+    """A table of `downriver.toml` whose `kind` names a plug-in."""
 
-    kind: CatalogKind
-    url: str
-    token: str = ""
+    kind: str
+    own: Table
+    """The rest of the table, which is the plug-in's settings."""
+
+    @classmethod
+    def common_keys(cls) -> list[str]:
+        return [name for name in cls.__struct_fields__ if name != "own"]
+
+    @classmethod
+    def of(cls, table: Table) -> Self:
+        own = {key: value for key, value in table.items() if key not in cls.common_keys()}
+        return msgspec.convert({**table, "own": own}, cls)
+
+
+class Receiver(PluginTable, frozen=True):
+    """Where alerts go, and which of them."""
+
+    severity: Severity = Severity.LOW
+    """The mildest that it is sent."""
+    owners: tuple[str, ...] = ()
+    namespaces: tuple[str, ...] = ()
+
+
+class CatalogSettings(PluginTable, frozen=True):
+    """Where to publish, and what."""
+
     send: frozenset[Topic] = frozenset(Topic) - {Topic.EVENTS}
-    env: Annotated[str, msgspec.Meta(pattern=r"^[A-Z_]+$")] = "PROD"
-    """The last part of DataHub's dataset URNs."""
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The manual's reference is made from these notes, so they link to its pages."""
+    """All the settings. The manual's reference is made from their notes, which link to its pages."""
 
     store: str | None = None
     """The [store](store.md): a file, or a `postgresql://` URL."""
@@ -83,11 +80,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A run less like its history than this is [an anomaly](anomalies.md#similarity). It is 0.6
     until it is set."""
     sensitivity: dict[str, Annotated[float, msgspec.Meta(ge=0.1, le=10)]] | None = None
-    """How readily each job, by name or pattern, is [judged abnormal](anomalies.md#settings)."""
-    receivers: dict[ReceiverName, Receiver] = {}
+    """How readily each job, by name or pattern, is [found abnormal](anomalies.md#settings)."""
+    receivers: dict[TableName, Table] = {}
     """Where [alerts](alerts.md#receivers) go, and which."""
     slack_url: str | None = None
-    """Short for a receiver named `slack` that is told of everything."""
+    """Short for a receiver named `slack` that gets every alert."""
     webhook_url: str | None = None
     """The same, named `webhook`."""
     webhook_secret: str = ""
@@ -95,33 +92,29 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     page_url: Annotated[str, msgspec.Meta(pattern=r"^https?://[^\s<>|#]+$")] | None = None
     """Where people reach the page, for the links in alerts. By default, `host` and `port`."""
     alert_wait_seconds: Annotated[float, msgspec.Meta(ge=0, le=3_600)] = 30
-    """How long a new incident gathers its symptoms before it is announced."""
+    """How long a new incident gathers its symptoms before it alerts."""
     alert_age_hours: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 24
-    """What was older than this when a receiver was set up is not announced, but for outages."""
+    """What was older than this when a receiver was set up does not alert, unless it is severe."""
     retention_days: Annotated[int, msgspec.Meta(ge=1, le=36_500)] | None = None
     """Each day, `serve` [prunes](store.md#retention) what is older."""
-    catalogs: dict[ReceiverName, CatalogSettings] = {}
+    catalogs: dict[TableName, Table] = {}
     """The [other catalogs](catalogs.md#publishing) to publish to."""
     plugins: dict[str, dict[str, dict[str, Any]]] = {}
     """The settings of each [plug-in](plugins.md), by its kind and name."""
 
     def all_receivers(self) -> dict[str, Receiver]:
-        short = {
-            "slack": Receiver(ReceiverKind.SLACK, self.slack_url or ""),
-            "webhook": Receiver(ReceiverKind.WEBHOOK, self.webhook_url or "", self.webhook_secret),
-        }
-        found = dict(self.receivers)
-        for name, given in short.items():
-            if given.url:
-                found[name] = _with_address(found.get(name, given), given)
-        return found
+        """List the receivers, with those of the short settings. A table keeps its conditions."""
+        tables = dict(self.receivers)
+        if self.slack_url:
+            tables["slack"] = tables.get("slack", {}) | {"kind": "slack", "url": self.slack_url}
+        if self.webhook_url:
+            given = {"kind": "webhook", "url": self.webhook_url, "secret": self.webhook_secret}
+            tables["webhook"] = tables.get("webhook", {}) | {k: v for k, v in given.items() if v}
+        return {name: Receiver.of(table) for name, table in tables.items()}
+
+    def all_catalogs(self) -> dict[str, CatalogSettings]:
+        return {name: CatalogSettings.of(table) for name, table in self.catalogs.items()}
 
     def page_address(self) -> str:
         host = f"[{self.host}]" if ":" in self.host else self.host
         return f"{(self.page_url or f'http://{host}:{self.port}').rstrip('/')}/"
-
-
-def _with_address(receiver: Receiver, given: Receiver) -> Receiver:
-    """A table of the same name keeps its route."""
-    secret = given.secret or receiver.secret
-    return msgspec.structs.replace(receiver, kind=given.kind, url=given.url, secret=secret)

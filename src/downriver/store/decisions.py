@@ -1,4 +1,4 @@
-"""What people decided about anomalies."""
+"""What people decided: about anomalies, about silences, and about inferred edges."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -6,75 +6,80 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import asdict
-from sqlalchemy import Column, Connection, Table, Text, select
+from sqlalchemy import Column, Connection, Table, Text, func, select
 
-from downriver.model.anomalies import AnomalyKind
+from downriver.model.anomalies import StoredAnomaly
 from downriver.model.incidents import Decision, Silence
 from downriver.model.inference import Verdict
 from downriver.model.names import Name, id_of, identify
-from downriver.store.durable import decisions, metadata, silences
+from downriver.store.durable import absences, decisions, events, metadata, silences
 from downriver.store.queries import delete_in, select_in, upsert
 
-# MERGED store.decisions
+# A verdict's edge is a digest of its ends' names as they were sent. So the verdict outlasts a
+# rebuild and a merged alias, and there is nothing in it to forget.
+verdicts = Table(
+    "verdicts",
+    metadata,
+    Column("edge_id", Text, primary_key=True),
+    Column("verdict", Text, nullable=False),
+)
 
+LAST_ACTIVITY = select(
+    *(
+        select(func.max(c)).scalar_subquery()
+        for c in (events.c.seq, decisions.c.time, absences.c.due)
+    )
+)
 ACCEPTED = select(*decisions.c["occasion", "kind"]).where(decisions.c.decision == Decision.ACCEPTED)
 
 
-class Made(NamedTuple):
+class Decided(NamedTuple):
     decision: Decision
     note: str | None
 
 
-class Subject(NamedTuple):
-    anomaly_id: str
-    occasion: str
-    kind: AnomalyKind
+def last_activity(connection: Connection) -> tuple[object, ...]:
+    """Give a value that changes with each new event, decision or missing run."""
+    return tuple(connection.execute(LAST_ACTIVITY).one())
 
 
-def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, Made]:
+def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, Decided]:
     rows = select_in(connection, select(decisions), decisions.c.anomaly_id, anomaly_ids)
-    return {row.anomaly_id: Made(Decision(row.decision), row.note) for row in rows}
+    return {row.anomaly_id: Decided(Decision(row.decision), row.note) for row in rows}
 
 
-def accepted_kinds(connection: Connection) -> dict[str, set[AnomalyKind]]:
-    """By the run, or the window of a stream, that showed them."""
-    found: defaultdict[str, set[AnomalyKind]] = defaultdict(set)
+def accepted_kinds(connection: Connection) -> dict[str, set[str]]:
+    """List the kinds of anomaly that were accepted, by the observation that showed them."""
+    found: defaultdict[str, set[str]] = defaultdict(set)
     for occasion, kind in connection.execute(ACCEPTED):
-        found[occasion].add(AnomalyKind(kind))
+        found[occasion].add(kind)
     return found
 
 
 def record_decision(
-    connection: Connection, subjects: list[Subject], decision: Decision, note: str | None
+    connection: Connection, anomalies: list[StoredAnomaly], decision: Decision, note: str | None
 ) -> None:
-    """An acknowledgement does not undo the others. With no new note, the old one stays."""
-    earlier = read_decisions(connection, (subject.anomaly_id for subject in subjects))
+    """Record a decision. An acknowledgement undoes no other, and with no note the old one stays."""
+    earlier = read_decisions(connection, (stored.anomaly.id for stored in anomalies))
     rows = [
         {
-            **subject._asdict(),
+            "anomaly_id": stored.anomaly.id,
+            "occasion": stored.observation_id,
+            "kind": str(stored.kind),
             "decision": decision.value,
             "time": datetime.now(UTC),
             "note": note or made.note,
         }
-        for subject in subjects
-        for made in [earlier.get(subject.anomaly_id, Made(decision, None))]
+        for stored in anomalies
+        for made in [earlier.get(stored.anomaly.id, Decided(decision, None))]
         if decision is not Decision.ACKNOWLEDGED or made.decision is decision
     ]
     upsert(connection, decisions, rows)
 
 
-# MERGED store.silences
-# Jobs that are to alert nobody for a while.
-
-
 def read_silences(connection: Connection, now: datetime) -> list[Silence]:
     query = select(silences).where(silences.c.until > now).order_by(*silences.c["until", "id"])
-    return [
-        Silence(
-            row.id, row.job, row.namespace, row.kind and AnomalyKind(row.kind), row.until, row.note
-        )
-        for row in connection.execute(query)
-    ]
+    return [Silence(**row) for row in connection.execute(query).mappings()]
 
 
 def write_silences(connection: Connection, new: list[Silence], now: datetime) -> None:
@@ -84,20 +89,6 @@ def write_silences(connection: Connection, new: list[Silence], now: datetime) ->
 
 def delete_silences(connection: Connection, ids: list[str]) -> None:
     delete_in(connection, silences.c.id, ids)
-
-
-# MERGED store.verdicts
-# What people decided about inferred edges.
-#
-# An edge is a digest of its ends' names as they were sent. So a verdict outlasts a rebuild and a
-# merged alias, and there is nothing in it to forget.
-
-verdicts = Table(
-    "verdicts",
-    metadata,
-    Column("edge_id", Text, primary_key=True),
-    Column("verdict", Text, nullable=False),
-)
 
 
 def edge_id_of(source: Name, target: Name, *columns: str | None) -> str:

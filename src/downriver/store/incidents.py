@@ -175,7 +175,9 @@ def begin_progress(connection: Connection, now: datetime) -> Progress | None:
     """Start from no incidents, unless a rebuild is under way."""
     if connection.scalar(select(cursor.c.rebuild)) is None:
         checked = connection.scalar(LAST_CHANGE)
-        insert(connection, progress, [{"generation": token_hex(8), "checked": checked, "clock": now}])
+        insert(
+            connection, progress, [{"generation": token_hex(8), "checked": checked, "clock": now}]
+        )
     return read_progress(connection)
 
 
@@ -246,7 +248,9 @@ def write_description(
     """Store a description, unless the incident has changed since it was read."""
     update = incidents.update().filter_by(id=read.id, body=read.body)
     if connection.execute(update.values(description=description)).rowcount:
-        connection.execute(dependencies.delete().filter_by(incident_id=read.id, of_description=True))
+        connection.execute(
+            dependencies.delete().filter_by(incident_id=read.id, of_description=True)
+        )
         _add_dependencies(connection, Dependent(read.id, of_description=True), depends_on)
 
 
@@ -254,8 +258,12 @@ def invalidate(connection: Connection, found: Iterable[Dependent]) -> None:
     """Drop the description of each of these incidents, or have it regrouped."""
     for incident_id, of_description in found:
         if of_description:
-            connection.execute(dependencies.delete().filter_by(incident_id=incident_id, of_description=True))
-            connection.execute(incidents.update().filter_by(id=incident_id).values(description=None))
+            connection.execute(
+                dependencies.delete().filter_by(incident_id=incident_id, of_description=True)
+            )
+            connection.execute(
+                incidents.update().filter_by(id=incident_id).values(description=None)
+            )
         else:
             mark_stale(connection, [(incident_id, FOR_EVER)])
 
@@ -279,7 +287,9 @@ def dependents(connection: Connection, wanted: Iterable[Dependency]) -> dict[str
 
 
 def stored_digests(connection: Connection, keys: Iterable[str]) -> list[tuple[str, str]]:
-    return [(key, digest) for key, digest in select_in(connection, DIGESTS, dependencies.c.key, keys)]
+    return [
+        (key, digest) for key, digest in select_in(connection, DIGESTS, dependencies.c.key, keys)
+    ]
 
 
 def dependents_of_digest(connection: Connection, key: str, digest: str) -> set[Dependent]:

@@ -9,6 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
 
 from downriver.model.graph import Access
+from downriver.model.names import Name
 from downriver.model.runs import FINISHED, RunState
 from downriver.store.durable import absences, events, ingests
 from downriver.store.graph_tables import (
@@ -172,7 +173,9 @@ def outputs_by_job(connection: Connection) -> dict[str | None, dict[str, bool]]:
     targets = (
         select(edges.c.signature_id, edges.c.target_id)
         .where(~IS_INFERRED)
-        .union(select(bundles.c.signature_id, bundle_ends.c.dataset_id).join(bundle_ends, is_target))
+        .union(
+            select(bundles.c.signature_id, bundle_ends.c.dataset_id).join(bundle_ends, is_target)
+        )
         .subquery()
     )
     query = (
@@ -186,13 +189,14 @@ def outputs_by_job(connection: Connection) -> dict[str | None, dict[str, bool]]:
     return outputs
 
 
-def job_names(connection: Connection) -> Sequence[AnyRow]:
-    return connection.execute(select(*jobs.c["namespace", "name"])).all()
+def job_names(connection: Connection) -> list[Name]:
+    return [Name(*row) for row in connection.execute(select(*jobs.c["namespace", "name"]))]
 
 
-def monitored_dataset_names(connection: Connection) -> Sequence[AnyRow]:
+def monitored_dataset_names(connection: Connection) -> list[Name]:
     is_monitored = datasets.c.id.in_(select(dataset_events.c.dataset_id))
-    return connection.execute(select(*datasets.c["namespace", "name"]).where(is_monitored)).all()
+    query = select(*datasets.c["namespace", "name"]).where(is_monitored)
+    return [Name(*row) for row in connection.execute(query)]
 
 
 def overdue_jobs(connection: Connection, now: datetime) -> Sequence[AnyRow]:

@@ -1,4 +1,4 @@
-"""Messages on their way to receivers. The outbox knows a receiver by name alone."""
+"""The outbox: messages on their way to receivers, which it knows by name alone."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -11,7 +11,6 @@ from sqlalchemy import (
     Index,
     Integer,
     Row,
-    Select,
     Table,
     Text,
     bindparam,
@@ -23,8 +22,6 @@ from downriver.model.delivery import Delivery, DeliveryStatus
 from downriver.store.durable import metadata
 from downriver.store.properties import read_property, write_property
 from downriver.store.queries import Moment, Serial, delete_in, select_in, upsert
-
-# MERGED store.outbox
 
 outbox = Table(
     "outbox",
@@ -48,6 +45,19 @@ outbox = Table(
     sqlite_autoincrement=True,
 )
 
+# The alert that each receiver was sent about each anomaly. An anomaly keeps its id however
+# incidents regroup, and through a rebuild.
+alerted_anomalies = Table(
+    "announcements",
+    metadata,
+    Column("receiver", Text, primary_key=True),
+    Column("anomaly_id", Text, primary_key=True),
+    Column("message_id", Text, nullable=False),
+    Column("recovered", Moment),
+)
+
+REVISION = "announcements_revision"
+START = "receiver_start:{}"
 IS_WAITING = outbox.c.status == DeliveryStatus.WAITING.value
 IS_FAILED = outbox.c.status == DeliveryStatus.FAILED.value
 # No receiver of alerts can have a colon in its name, and every catalog's queue has.
@@ -58,7 +68,7 @@ HEAD = (
     .order_by(outbox.c.seq)
     .limit(1)
 )
-NEVER_TOLD = "the message that it follows was not delivered"
+NOT_AFTER_FAILURE = "the message that it follows was not delivered"
 
 
 class Message(NamedTuple):
@@ -67,6 +77,12 @@ class Message(NamedTuple):
     body: str
     """JSON, whose form is between the one who enqueues it and the receiver's sender."""
     attempt: int = 1
+
+
+class Alerted(NamedTuple):
+    message_id: str
+    """The alert that stands for the anomaly."""
+    recovered: datetime | None = None
 
 
 def new_id() -> str:
@@ -91,7 +107,7 @@ def enqueue(
 def ready(
     connection: Connection, receiver: str, now: datetime, *, eager: bool
 ) -> Row[*tuple[Any, ...]] | None:
-    """The receiver's oldest waiting message, if it may go now. None ever overtakes it."""
+    """Find the receiver's oldest waiting message, if it may go now. No other overtakes it."""
     head = connection.execute(HEAD, {"receiver": receiver}).first()
     return head if head and head.held_until <= now and (eager or head.due <= now) else None
 
@@ -99,14 +115,16 @@ def ready(
 def claim(
     connection: Connection, receiver: str, now: datetime, until: datetime, *, eager: bool
 ) -> Message | None:
-    """Call this while writing. If the claimant dies, its claim lapses at `until`."""
+    """Claim the next message, while writing. If the claimant dies, that lapses at `until`."""
     while head := ready(connection, receiver, now, eager=eager):
         update = outbox.update().where(outbox.c.id == head.id)
         earlier = connection.scalar(select(outbox.c.status).where(outbox.c.id == head.follows))
         if earlier != DeliveryStatus.FAILED:
             connection.execute(update.values(attempts=head.attempts + 1, held_until=until))
             return Message(head.id, head.body, head.attempts + 1)
-        connection.execute(update.values(status=DeliveryStatus.FAILED.value, error=NEVER_TOLD))
+        connection.execute(
+            update.values(status=DeliveryStatus.FAILED.value, error=NOT_AFTER_FAILURE)
+        )
     return None
 
 
@@ -127,12 +145,6 @@ def postpone(
     connection: Connection, message: Message, error: str, due: datetime, held_until: datetime
 ) -> None:
     _release(connection, message, error=error, due=due, held_until=held_until)
-
-
-def _release(connection: Connection, message: Message, **values: object) -> None:
-    """Does nothing where the claim has lapsed and passed to another."""
-    is_ours = (outbox.c.id == message.id) & (outbox.c.attempts == message.attempt)
-    connection.execute(outbox.update().where(is_ours, IS_WAITING).values(values))
 
 
 def revive_failed(connection: Connection) -> None:
@@ -165,15 +177,56 @@ def last_seq(connection: Connection) -> int:
 
 
 def deliveries(connection: Connection, ids: Iterable[str], after: int) -> list[Delivery]:
-    """Those with the ids, and all that were enqueued after a `last_seq`."""
+    """List the messages with these ids, and all alerts that came after a `last_seq`."""
     rows = select_in(connection, select(outbox).where(outbox.c.seq <= after), outbox.c.id, ids)
     rows += connection.execute(select(outbox).where(IS_ALERT, outbox.c.seq > after)).all()
     return [_delivery(row) for row in sorted(rows, key=lambda row: row.seq)]
 
 
-def prune(connection: Connection, before: datetime, needed: Select[str]) -> None:
+def read_alerted(connection: Connection, receiver: str) -> dict[str, Alerted]:
+    rows = connection.execute(
+        select(alerted_anomalies).where(alerted_anomalies.c.receiver == receiver)
+    )
+    return {row.anomaly_id: Alerted(row.message_id, row.recovered) for row in rows}
+
+
+def write_alerted(connection: Connection, receiver: str, alerted: Mapping[str, Alerted]) -> None:
+    rows = [{"receiver": receiver, "anomaly_id": key, **alerted[key]._asdict()} for key in alerted]
+    upsert(connection, alerted_anomalies, rows)
+    write_property(connection, REVISION, str(revision(connection) + 1))
+
+
+def start_of(connection: Connection, receiver: str) -> datetime | None:
+    """Say when a process first checked for alerts for this receiver."""
+    stored = read_property(connection, START.format(receiver))
+    return datetime.fromisoformat(stored) if stored else None
+
+
+def write_start(connection: Connection, receiver: str, now: datetime) -> None:
+    write_property(connection, START.format(receiver), now.isoformat())
+
+
+def revision(connection: Connection) -> int:
+    """Count the writes, so that a writer can tell whether what it read still holds."""
+    return int(read_property(connection, REVISION) or 0)
+
+
+def retract(connection: Connection, message_ids: Iterable[str]) -> None:
+    """Forget alerts that will never be sent, so that their anomalies may alert again."""
+    delete_in(connection, alerted_anomalies.c.message_id, message_ids)
+
+
+def prune_alerts(connection: Connection, before: datetime) -> None:
+    connection.execute(alerted_anomalies.delete().where(alerted_anomalies.c.recovered < before))
     is_old = IS_ALERT & ~IS_WAITING & (outbox.c.created < before)
-    connection.execute(outbox.delete().where(is_old, outbox.c.id.not_in(needed)))
+    is_needed = outbox.c.id.in_(select(alerted_anomalies.c.message_id))
+    connection.execute(outbox.delete().where(is_old, ~is_needed))
+
+
+def _release(connection: Connection, message: Message, **values: object) -> None:
+    """Give up a claim, unless it has lapsed and passed to another."""
+    is_ours = (outbox.c.id == message.id) & (outbox.c.attempts == message.attempt)
+    connection.execute(outbox.update().where(is_ours, IS_WAITING).values(values))
 
 
 def _delivery(row: Row[*tuple[Any, ...]]) -> Delivery:
@@ -189,63 +242,3 @@ def _delivery(row: Row[*tuple[Any, ...]]) -> Delivery:
         next_attempt,
         row.error,
     )
-
-
-# MERGED store.announcements
-# Which receiver has been told of which anomaly.
-#
-# An anomaly keeps its id however incidents regroup, and through a rebuild.
-
-announcements = Table(
-    "announcements",
-    metadata,
-    Column("receiver", Text, primary_key=True),
-    Column("anomaly_id", Text, primary_key=True),
-    Column("message_id", Text, nullable=False),
-    Column("recovered", Moment),
-)
-
-REVISION = "announcements_revision"
-START = "receiver_start:{}"
-
-
-class Alerted(NamedTuple):
-    message_id: str
-    """The alert that stands for the anomaly."""
-    recovered: datetime | None = None
-
-
-def read_told(connection: Connection, receiver: str) -> dict[str, Alerted]:
-    rows = connection.execute(select(announcements).where(announcements.c.receiver == receiver))
-    return {row.anomaly_id: Alerted(row.message_id, row.recovered) for row in rows}
-
-
-def write_told(connection: Connection, receiver: str, told: Mapping[str, Alerted]) -> None:
-    rows = [{"receiver": receiver, "anomaly_id": key, **told[key]._asdict()} for key in told]
-    upsert(connection, announcements, rows)
-    write_property(connection, REVISION, str(revision(connection) + 1))
-
-
-def start_of(connection: Connection, receiver: str) -> datetime | None:
-    """When a process first looked for news for this receiver."""
-    stored = read_property(connection, START.format(receiver))
-    return datetime.fromisoformat(stored) if stored else None
-
-
-def write_start(connection: Connection, receiver: str, now: datetime) -> None:
-    write_property(connection, START.format(receiver), now.isoformat())
-
-
-def revision(connection: Connection) -> int:
-    """Rises with each write, so that a writer can tell whether what it read still holds."""
-    return int(read_property(connection, REVISION) or 0)
-
-
-def retract(connection: Connection, message_ids: Iterable[str]) -> None:
-    """These alerts will never be sent, so their anomalies may be announced again."""
-    delete_in(connection, announcements.c.message_id, message_ids)
-
-
-def prune_announcements(connection: Connection, before: datetime) -> None:
-    connection.execute(announcements.delete().where(announcements.c.recovered < before))
-    prune(connection, before, needed=select(announcements.c.message_id))

@@ -8,18 +8,34 @@ from sqlalchemy import Connection, func, select
 
 from downriver.model.delivery import DeliveryStatus
 from downriver.model.reports import Problem
-from downriver.store import incidents, log  # noqa: F401
+from downriver.store import log
 from downriver.store.durable import cursors, events, ingests, publications
-from downriver.store.outbox import IS_FAILED, IS_WAITING, Message, enqueue, outbox
+from downriver.store.outbox import IS_FAILED, IS_WAITING, enqueue, outbox
 from downriver.store.properties import read_property, write_property
 from downriver.store.queries import chunks, select_in, upsert
 
-# MERGED store.cursors
-# How far along the log each relay has come.
+FIRST_RETRY_AFTER = timedelta(minutes=5)
+REFUSED_EVENTS_KEPT_FOR = timedelta(days=30)
+
+
+class Queues(NamedTuple):
+    """A catalog's two queues, so that a large graph does not hold up the relay."""
+
+    payloads: str
+    events: str
+
+
+class Update(NamedTuple):
+    key: str
+    subject: str
+    body: str
+    digest: str
+    withdrawal: str | None
+    """What to send once the thing is gone. None where this is that message."""
 
 
 def lowest_position(connection: Connection) -> int | None:
-    """Events after this `seq` are yet to be relayed, and must be kept. None with no relay."""
+    """Give the `seq` after which events are yet to be relayed, or None with no relay."""
     lowest: int | None = connection.scalar(select(func.min(cursors.c.seq)))
     return lowest
 
@@ -33,14 +49,10 @@ def write_position(connection: Connection, name: str, seq: int) -> None:
     upsert(connection, cursors, [{"name": name, "seq": seq}])
 
 
-def remove_cursor(connection: Connection, name: str) -> None:
-    connection.execute(cursors.delete().where(cursors.c.name == name))
-
-
 def read_from_source(
     connection: Connection, source: str, after: int, limit: int
 ) -> tuple[list[log.Logged], int]:
-    """One source's next events, and how far along the log that has come."""
+    """Read one source's next events, and say how far along the log that has come."""
     its_id = select(ingests.c.id).where(ingests.c.source == source).scalar_subquery()
     query = log.LOGGED.where(events.c.seq > after, events.c.ingest_id == its_id)
     page = log.redacted(
@@ -49,33 +61,11 @@ def read_from_source(
     return page, page[-1].seq if len(page) == limit else max(log.last_seq(connection), after)
 
 
-# MERGED store.publications
-
-FIRST_RETRY_AFTER = timedelta(minutes=5)
-REFUSED_EVENTS_KEPT_FOR = timedelta(days=30)
-
-
-class Queues(NamedTuple):
-    """Two, so that a large graph does not hold up the relay."""
-
-    conclusions: str
-    events: str
-
-
-class Update(NamedTuple):
-    key: str
-    subject: str
-    body: str
-    digest: str
-    withdrawal: str | None
-    """What to send once the thing is gone. None where this is that message."""
-
-
 def queues_of(catalog: str) -> Queues:
     return Queues(f"catalog:{catalog}", f"relay:{catalog}")
 
 
-def standing_digests(connection: Connection, catalog: str) -> dict[str, str]:
+def sent_digests(connection: Connection, catalog: str) -> dict[str, str]:
     query = select(publications.c.key, publications.c.digest).where(
         publications.c.catalog == catalog, publications.c.withdrawal.is_not(None)
     )
@@ -89,7 +79,7 @@ def withdrawals(connection: Connection, catalog: str, keys: Sequence[str]) -> di
 
 
 def revision(connection: Connection, catalog: str) -> int:
-    """Rises with each write, so that a writer can tell whether what it read still holds."""
+    """Count the writes, so that a writer can tell whether what it read still holds."""
     return int(read_property(connection, f"publications_revision:{catalog}") or 0)
 
 
@@ -98,12 +88,12 @@ def is_known(connection: Connection, catalog: str) -> bool:
 
 
 def record(connection: Connection, catalog: str, updates: Sequence[Update], now: datetime) -> None:
-    """Each takes the place of any unsent one with its key, so an outage builds no backlog."""
+    """Enqueue each in place of any unsent one with its key, so that no backlog builds up."""
     earlier = select(publications.c.message_id).where(
         publications.c.catalog == catalog, publications.c.key.in_([u.key for u in updates])
     )
     connection.execute(outbox.delete().where(outbox.c.id.in_(earlier), outbox.c.held_until <= now))
-    queue = queues_of(catalog).conclusions
+    queue = queues_of(catalog).payloads
     rows = [
         {
             "catalog": catalog,
@@ -121,7 +111,7 @@ def record(connection: Connection, catalog: str, updates: Sequence[Update], now:
 def reset(connection: Connection, catalog: str) -> None:
     connection.execute(publications.delete().where(publications.c.catalog == catalog))
     connection.execute(outbox.delete().where(outbox.c.receiver.in_(queues_of(catalog))))
-    remove_cursor(connection, catalog)
+    connection.execute(cursors.delete().where(cursors.c.name == catalog))
     _raise_revision(connection, catalog)
 
 
@@ -134,7 +124,7 @@ def write_address(connection: Connection, catalog: str, digest: str) -> None:
 
 
 def start_over(connection: Connection, catalog: str) -> None:
-    """Everything goes again. Unlike a reset, this can still withdraw what was sent before."""
+    """Have everything sent again. Unlike a reset, this can still withdraw what was sent."""
     its_own = publications.update().where(publications.c.catalog == catalog)
     connection.execute(its_own.values(digest=""))
     connection.execute(outbox.delete().where(outbox.c.receiver == queues_of(catalog).events))
@@ -144,7 +134,7 @@ def start_over(connection: Connection, catalog: str) -> None:
 
 
 def drop_unsent_conclusions(connection: Connection) -> None:
-    """Have them worded again by the next publication. A withdrawal stays as it is."""
+    """Have unsent payloads made again by the next publication. A withdrawal stays as it is."""
     is_standing = publications.c.withdrawal.is_not(None)
     is_unsent = publications.c.message_id.in_(select(outbox.c.id))
     connection.execute(publications.update().where(is_standing, is_unsent).values(digest=""))
@@ -157,10 +147,10 @@ def drop_relayed(connection: Connection) -> None:
 
 
 def retry_refused(connection: Connection, catalog: str, now: datetime, *, eager: bool) -> None:
-    """Unless `eager`, each waits as long again as it has been failing."""
+    """Queue refused messages again. Unless `eager`, each first waits as long as it has failed."""
     queues = queues_of(catalog)
     latest = select(publications.c.message_id).where(publications.c.catalog == catalog)
-    is_outdated = (outbox.c.receiver == queues.conclusions) & outbox.c.id.not_in(latest)
+    is_outdated = (outbox.c.receiver == queues.payloads) & outbox.c.id.not_in(latest)
     is_old = (outbox.c.receiver == queues.events) & (
         outbox.c.created < now - REFUSED_EVENTS_KEPT_FOR
     )
@@ -196,9 +186,10 @@ def refusals(connection: Connection, catalog: str) -> list[Problem]:
     return [Problem(subject, error or "") for subject, error in rows]
 
 
-def unsent(connection: Connection, queue: str) -> list[Message]:
+def unsent(connection: Connection, queue: str) -> dict[str, str]:
+    """Give the body of each message in a queue, by id, in order."""
     query = select(outbox.c.id, outbox.c.body).where(outbox.c.receiver == queue)
-    return [Message(*row) for row in connection.execute(query.order_by(outbox.c.seq))]
+    return {row.id: row.body for row in connection.execute(query.order_by(outbox.c.seq))}
 
 
 def message_ids(connection: Connection, catalog: str, keys: Sequence[str]) -> set[str]:

@@ -1,1 +1,1 @@
-"""Saying our conclusions in the terms of each kind of catalog."""
+"""The built-in publishers."""

@@ -1,27 +1,32 @@
-"""DataHub: lineage through its OpenLineage route, and incidents through GraphQL."""
+"""Publish to DataHub: lineage through its OpenLineage route, and incidents through GraphQL."""
 
 import re
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
+from msgspec import Meta
 from msgspec.structs import replace
 
-from downriver.delivery.publishers import payloads
-from downriver.delivery.publishers.client import Client, CrashedError
-from downriver.delivery.publishers.payloads import (
+from downriver.delivery.publishers.openlineage import (
     BUILDER,
+    OpenLineagePublisher,
+    ServerSettings,
+    column_lineage,
+    job_facets,
+    mirror_run,
+    with_datasets_renamed,
+)
+from downriver.model.anomalies import AnomalyKind
+from downriver.model.delivery import CrashedError, RefusedError, Request
+from downriver.model.events import Document
+from downriver.model.names import Name
+from downriver.plugins.publishers import (
+    Connect,
     Health,
     JobLineage,
-    Letter,
     OpenIncident,
     Output,
+    Payload,
 )
-from downriver.delivery.sending import RefusedError
-from downriver.model.anomalies import AnomalyKind
-from downriver.model.delivery import Request
-from downriver.model.events import Document
-from downriver.model.lineage import DatasetKind
-from downriver.model.names import Name
-from downriver.model.settings import CatalogSettings
 from downriver.sources.datahub.urns import dataset_urn, escaped, in_datahub
 from downriver.sources.events import run_uuid
 
@@ -33,7 +38,7 @@ RAISE = "mutation ($input: RaiseIncidentInput!) { done: raiseIncident(input: $in
 RESOLVE = """mutation ($urn: String!, $message: String) {
   done: updateIncidentStatus(urn: $urn, input: {state: RESOLVED, message: $message}) }"""
 OUR_LINK = re.compile(r"\[See it in Downriver\]\(\S*#/incidents/(\w+)\)")
-INCIDENT_TYPES = {
+INCIDENT_TYPES: dict[str, str] = {
     AnomalyKind.FRESHNESS: "FRESHNESS",
     AnomalyKind.VOLUME: "VOLUME",
     AnomalyKind.NULLS: "FIELD",
@@ -48,37 +53,40 @@ UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 NOT_IN_A_URI = re.compile(r'[\s"<>\\^`{|}\[\]]|%(?![\da-fA-F]{2})')
 
 
-class DataHubPublisher:
+class DataHubSettings(ServerSettings, frozen=True):
+    env: Annotated[str, Meta(pattern=r"^[A-Z_]+$")] = "PROD"
+    """The last part of DataHub's dataset URNs."""
+
+
+class DataHubPublisher(OpenLineagePublisher):
     route: ClassVar[str] = "/openapi/openlineage/api/v1/lineage"
-    kinds: ClassVar[frozenset[DatasetKind]] = frozenset(DatasetKind)
-    keeps_jobs: ClassVar[bool] = True
+    Settings = DataHubSettings
 
-    def __init__(self, client: Client, catalog: CatalogSettings) -> None:
-        self._client = client
-        self._env = catalog.env
+    def __init__(self, connect: Connect, settings: DataHubSettings) -> None:
+        super().__init__(connect, settings)
+        self.environment = settings.env
 
-    @staticmethod
-    def why_not_relay(event: Document) -> str | None:
+    def why_not_relay(self, event: Document) -> str | None:
         return None if event.get("run") else "Job and Dataset events"
 
     def relay(self, event: Document) -> None:
         event = {**event, "eventType": event.get("eventType") or "OTHER", "run": _run_of(event)}
-        self._post(payloads.with_datasets_renamed(event, _unless_a_uri))
+        self._post(with_datasets_renamed(event, _unless_a_uri))
 
-    def send_lineage(self, letter: Letter, lineage: JobLineage) -> None:
-        """With no schemas: each would replace the fuller one that DataHub's own connector gave."""
+    def send_lineage(self, payload: Payload, lineage: JobLineage) -> None:
+        """Send no schemas, since each would replace the fuller one from DataHub's connector."""
         inputs = [BUILDER.dataset(asset.name) for asset in lineage.inputs]
         outputs = [
-            BUILDER.dataset(output.asset.name, payloads.column_lineage(_escaped_columns(output)))
+            BUILDER.dataset(output.asset.name, column_lineage(_escaped_columns(output)))
             for output in lineage.outputs
         ]
         job = Name(escaped(lineage.job.namespace), escaped(lineage.job.name))
-        event = payloads.mirror_run(letter, job, payloads.job_facets(lineage), inputs, outputs)
-        self._post(payloads.with_datasets_renamed(event, in_datahub))
+        event = mirror_run(payload, job, job_facets(lineage), inputs, outputs)
+        self._post(with_datasets_renamed(event, in_datahub))
 
-    def send_health(self, letter: Letter, health: Health) -> None:
-        """DataHub chooses an incident's id, so ours are found again by the link in them."""
-        urn = dataset_urn(health.asset.name, self._env)
+    def send_health(self, payload: Payload, health: Health) -> None:
+        """Raise and resolve incidents. DataHub chooses their ids, so ours are found by link."""
+        urn = dataset_urn(health.asset.name, self.environment)
         assumed = {"dataset": {"exists": True}}
         dataset = self._ask(INCIDENTS, {"urn": urn}, assumed).get("dataset") or {}
         if health.incidents and not dataset.get("exists"):
@@ -94,7 +102,7 @@ class DataHubPublisher:
                 self._do(RESOLVE, {"urn": found["urn"], "message": health.ending(incident_id)})
         for incident in health.incidents:
             if incident.id not in dict(raised):
-                self._do(RAISE, {"input": _to_raise(incident, urn, letter.link(incident))})
+                self._do(RAISE, {"input": _to_raise(incident, urn, payload.link(incident))})
 
     def _post(self, event: Document) -> None:
         self._client.call(Request("POST", self.route, event))
@@ -104,7 +112,7 @@ class DataHubPublisher:
             raise RefusedError("it answered 200, but did not change the incident")
 
     def _ask(self, query: str, variables: Document, assumed: Document) -> dict[str, Any]:
-        """GraphQL answers 200 whatever went wrong."""
+        """Make a GraphQL request, which is answered with 200 whatever went wrong."""
         request = Request("POST", GRAPHQL, {"query": query, "variables": variables})
         answer = self._client.call(request, {"data": assumed}).body
         if errors := answer.get("errors"):
@@ -126,7 +134,7 @@ def _to_raise(incident: OpenIncident, urn: str, link: str) -> Document:
 
 
 def _run_of(event: Document) -> Document:
-    """Mended where DataHub would answer 500."""
+    """Mend an event's run where DataHub would answer 500."""
     run_id, facets = str(event["run"]["runId"]), event["run"].get("facets") or {}
     if not facets.get("processing_engine") and not KNOWN_PRODUCER.match(
         event.get("producer") or ""

@@ -1,26 +1,29 @@
-"""OpenMetadata: lineage through its OpenLineage route, and the rest as a test on each table."""
+"""Publish to OpenMetadata: lineage as OpenLineage, and the rest as a test on each table."""
 
 from typing import ClassVar
 from urllib.parse import quote, urlencode
 
 from msgspec.structs import replace
 
-from downriver.delivery.publishers import payloads
-from downriver.delivery.publishers.client import Client
-from downriver.delivery.publishers.payloads import (
+from downriver.delivery.publishers.openlineage import (
     BUILDER,
-    Asset,
-    Health,
-    JobLineage,
-    Letter,
-    Output,
+    OpenLineagePublisher,
+    column_lineage,
+    described,
+    format_profile,
+    mirror_run,
 )
-from downriver.delivery.sending import RefusedError
-from downriver.model.delivery import Request
+from downriver.model.delivery import RefusedError, Request
 from downriver.model.events import Document, Facets
 from downriver.model.lineage import Column, DatasetKind
 from downriver.model.names import Name
-from downriver.model.settings import CatalogSettings
+from downriver.plugins.publishers import (
+    Asset,
+    Health,
+    JobLineage,
+    Output,
+    Payload,
+)
 
 TEST_CASES = "/api/v1/dataQuality/testCases"
 TEST = "downriver"
@@ -32,32 +35,28 @@ DEFINITION = {
 }
 
 
-class OpenMetadataPublisher:
+class OpenMetadataPublisher(OpenLineagePublisher):
     route: ClassVar[str] = "/api/v1/openlineage/lineage"
     kinds: ClassVar[frozenset[DatasetKind]] = frozenset(
         {DatasetKind.TABLE, DatasetKind.FILE, DatasetKind.TOPIC}
     )
     keeps_jobs: ClassVar[bool] = False
+    _has_definition = False
 
-    def __init__(self, client: Client, catalog: CatalogSettings) -> None:
-        self._client = client
-        self._has_definition = False
-
-    @staticmethod
-    def why_not_relay(event: Document) -> str | None:
+    def why_not_relay(self, event: Document) -> str | None:
         is_taken = event.get("run") and event.get("eventType") == "COMPLETE" and _edges_in(event)
         return None if is_taken else "events that do not complete a run with inputs and outputs"
 
     def relay(self, event: Document) -> None:
-        """It answers 200 even where it knew none of the datasets."""
+        """Send an event and count its edges, since even unknown datasets get a 200."""
         expected = _edges_in(event)
         request = Request("POST", self.route, event)
         answer = self._client.call(request, {"lineageEdgesCreated": expected})
         if (made := answer.body.get("lineageEdgesCreated") or 0) < expected:
             raise RefusedError(f"it made {made} of {expected} edges; it may not know the datasets")
 
-    def send_lineage(self, letter: Letter, lineage: JobLineage) -> None:
-        """An event for each output, since it joins every input to every output."""
+    def send_lineage(self, payload: Payload, lineage: JobLineage) -> None:
+        """Send an event for each output, since it joins every input to every output."""
         refusals = []
         for output in lineage.outputs:
             sources = set(output.sources) - {output.asset.name}
@@ -66,24 +65,22 @@ class OpenMetadataPublisher:
             ]
             try:
                 if inputs:
-                    self.relay(
-                        payloads.mirror_run(letter, lineage.job, {}, inputs, [_written(output)])
-                    )
+                    self.relay(mirror_run(payload, lineage.job, {}, inputs, [_written(output)]))
             except RefusedError as refusal:
                 refusals.append(f"into {output.asset.name.name}, {refusal}")
         if refusals:
             raise RefusedError(refusals[0])
 
-    def send_health(self, letter: Letter, health: Health) -> None:
-        """A failed result opens an incident there. A passed one does not close it."""
+    def send_health(self, payload: Payload, health: Health) -> None:
+        """Report on the table's test. A failure opens an incident, but a pass closes none."""
         match self._tables_named(health.asset.name):
             case [table]:
-                self._report(letter, health, table)
+                self._report(payload, health, table)
             case found if health.incidents or health.profiles:
                 many, name = len(found) or "no", health.asset.name.name
                 raise RefusedError(f"it has {many} tables whose names end in {name}")
 
-    def _report(self, letter: Letter, health: Health, table: str) -> None:
+    def _report(self, payload: Payload, health: Health, table: str) -> None:
         if not self._has_definition:
             self._client.call(Request("PUT", "/api/v1/dataQuality/testDefinitions", DEFINITION))
             self._has_definition = True
@@ -101,7 +98,7 @@ class OpenMetadataPublisher:
                 },
             }
             self._client.call(Request("POST", f"{TEST_CASES}/testCaseIncidentStatus", resolution))
-        result = _result(letter, health)
+        result = _result(payload, health)
         self._client.call(Request("POST", f"{TEST_CASES}/testCaseResults/{in_path}", result))
 
     def _has_incident(self, case: str) -> bool:
@@ -109,7 +106,7 @@ class OpenMetadataPublisher:
         return bool(self._client.call(request).body.get("incidentId"))
 
     def _tables_named(self, name: Name) -> list[str]:
-        """Its full name there begins with a service's name, which only OpenMetadata knows."""
+        """Search by the end of a name, since only OpenMetadata knows the service before it."""
         ending = "." + ".".join(name.name.split(".")[-3:])
         query = {"fieldName": "fullyQualifiedName", "fieldValue": f"*{ending}", "size": 10}
         query |= {"index": "table_search_index", "deleted": "false"}
@@ -129,29 +126,29 @@ def _edges_in(event: Document) -> int:
 
 
 def _schema(asset: Asset) -> Facets:
-    """For a table that it makes because it did not have it. Every field needs a type."""
+    """Describe a table, in case OpenMetadata has to make it. Every field needs a type."""
     columns = tuple(Column(column.name, column.type or "UNKNOWN") for column in asset.columns)
-    return payloads.described(replace(asset, columns=columns))
+    return described(replace(asset, columns=columns))
 
 
 def _written(output: Output) -> Document:
-    """Its earlier releases look for column lineage only among `outputFacets`."""
-    lineage = payloads.column_lineage(output)
+    """Describe an output. Earlier releases read column lineage only from `outputFacets`."""
+    lineage = column_lineage(output)
     dataset = BUILDER.dataset(output.asset.name, _schema(output.asset) | lineage)
     return dataset | {"outputFacets": BUILDER.stamped(lineage, "Dataset")}
 
 
-def _result(letter: Letter, health: Health) -> Document:
-    troubles = [f"{one.title}. {one.details} {letter.link(one)}" for one in health.incidents]
-    profiles = [f"{job}. {payloads.profile_in_words(p)}" for job, p in health.profiles.items()]
+def _result(payload: Payload, health: Health) -> Document:
+    faults = [f"{one.title}. {one.details} {payload.link(one)}" for one in health.incidents]
+    profiles = [f"{job}. {format_profile(p)}" for job, p in health.profiles.items()]
     values = [
         {"name": f"{job}: median {metric}", "value": str(spread.median)}
         for job, profile in health.profiles.items()
         for metric, spread in profile.metrics.items()
     ]
     return {
-        "timestamp": int(letter.time.timestamp() * 1_000),
-        "testCaseStatus": "Failed" if troubles else "Success",
-        "result": "\n\n".join([*(troubles or ["No open incident."]), *profiles]),
+        "timestamp": int(payload.time.timestamp() * 1_000),
+        "testCaseStatus": "Failed" if faults else "Success",
+        "result": "\n\n".join([*(faults or ["No open incident."]), *profiles]),
         "testResultValue": values,
     }

@@ -29,13 +29,13 @@ def incidents(
     status: IncidentStatus | None = None,
     limit: Annotated[int, Query(ge=1)] = 100,
 ) -> Response:
-    """Anomalies grouped by root cause, open ones first."""
+    """List anomalies grouped by root cause, open ones first."""
     return as_json(IncidentList(tuple(catalog.incidents(status=status, limit=limit))))
 
 
 @router.get("/incidents/{incident_id}", openapi_extra=answers(IncidentDetails))
 def incident(catalog: OpenCatalog, incident_id: str) -> Response:
-    """One incident, with the part of the graph that it touches."""
+    """Show one incident, with the part of the graph that it touches."""
     return as_json(catalog.incident(incident_id))
 
 
@@ -52,21 +52,21 @@ async def acknowledge(
 
 @router.post("/incidents/{incident_id}/accept", openapi_extra=answers(Incident, given=Note))
 async def accept(catalog: OpenCatalog, incident_id: str, request: Request, by: Actor) -> Response:
-    """Record that it was expected, which resolves it and makes its like normal."""
+    """Record that it was expected. It is resolved, and similar runs will no longer alert."""
     given = await read_value(request, Note)
     return as_json(await run_in_threadpool(catalog.accept, incident_id, note=given.note, by=by))
 
 
 @router.post("/incidents/{incident_id}/resolve", openapi_extra=answers(Incident, given=Note))
 async def resolve(catalog: OpenCatalog, incident_id: str, request: Request, by: Actor) -> Response:
-    """Record that it is over. Its like is still an anomaly."""
+    """Record that it is over. Similar runs will still alert."""
     given = await read_value(request, Note)
     return as_json(await run_in_threadpool(catalog.resolve, incident_id, note=given.note, by=by))
 
 
 @router.get("/silences", openapi_extra=answers(SilenceList))
 def silences(catalog: OpenCatalog) -> Response:
-    """Those in force."""
+    """List the silences in force."""
     return as_json(SilenceList(tuple(catalog.silences())))
 
 

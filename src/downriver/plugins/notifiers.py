@@ -1,56 +1,50 @@
-"""What a notifier is, and how one is made from a receiver's settings."""
+"""Notifiers deliver alerts to people. `kind` in a `[receivers.NAME]` table names one."""
 
 import re
 from collections.abc import Sequence
-from pkgutil import resolve_name
 from typing import Protocol
 
-import msgspec
-
-from downriver.delivery.sending import Sender
 from downriver.model.anomalies import Resolution
-from downriver.model.delivery import Alert, AlertType, Summary
-from downriver.model.settings import Receiver, ReceiverKind
-from downriver.sources.http import expanded
+from downriver.model.delivery import Alert, AlertType, RefusedError, Summary, UndeliveredError
+from downriver.model.errors import InputError
+from downriver.plugins.registry import Registry
 
-# MERGED outbound.notifiers.notifier
-
-# By name, since each takes long to import and most commands need none.
-NOTIFIERS = {
-    ReceiverKind.SLACK: "downriver.delivery.notifiers.slack:SlackNotifier",
-    ReceiverKind.WEBHOOK: "downriver.delivery.notifiers.webhook:WebhookNotifier",
-    ReceiverKind.APPRISE: "downriver.delivery.notifiers.apprise:AppriseNotifier",
-}
-
-
-class Notifier(Protocol):
-    def __init__(self, receiver: Receiver) -> None:
-        """Contacts nothing. Raises `InputError`, quoting no setting, where they are unusable."""
-
-    def notify(self, alert: Alert, message_id: str) -> None:
-        """Raises `UndeliveredError`. A retry has the same `message_id`."""
-
-
-def sender_for(receiver: Receiver) -> Sender:
-    """Raises `InputError` where this process cannot send to the receiver."""
-    url, secret = expanded(receiver.url), expanded(receiver.secret)
-    kind: type[Notifier] = resolve_name(NOTIFIERS[receiver.kind])
-    notifier = kind(msgspec.structs.replace(receiver, url=url, secret=secret))
-    return lambda message: notifier.notify(
-        msgspec.json.decode(message.body, type=Alert), message.id
-    )
-
-
-# MERGED outbound.notifiers.wording
-# An alert in words, for the notifiers that speak to people.
+__all__ = [
+    "NOTIFIERS",
+    "Alert",
+    "AlertType",
+    "InputError",
+    "Notifier",
+    "RefusedError",
+    "UndeliveredError",
+    "facts",
+    "shortened",
+    "title",
+]
 
 BREAKS = re.compile("[\\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
-LONGEST_TITLE = 150
+MAX_TITLE_LENGTH = 150
 MAX_EFFECTS = 5
 MAX_AT_RISK = 10
 
 
+class Notifier(Protocol):
+    """Delivers alerts to one receiver.
+
+    A class with a `Settings` attribute is constructed with the rest of the receiver's table as
+    `settings`, with each `${NAME}` expanded. Its constructor contacts nothing, and raises
+    `InputError`, quoting no setting, if they are unusable.
+    """
+
+    def notify(self, alert: Alert, message_id: str) -> None:
+        """Deliver an alert, or raise `UndeliveredError`. A retry has the same `message_id`."""
+
+
+NOTIFIERS: Registry[Notifier] = Registry("notifiers")
+
+
 def title(alert: Alert) -> str:
+    """Put an alert into one line."""
     incident = alert.incident
     if alert.type is AlertType.TEST:
         return "A test from Downriver"
@@ -60,11 +54,11 @@ def title(alert: Alert) -> str:
         return f"{start} an earlier incident"
     if alert.type is AlertType.OPENED:
         start = f"{incident.severity.capitalize()}-severity incident in"
-    return shortened(_one_line(f"{start} {incident.cause.job.name}"), LONGEST_TITLE)
+    return shortened(_one_line(f"{start} {incident.cause.name}"), MAX_TITLE_LENGTH)
 
 
 def facts(alert: Alert) -> list[tuple[str, str]]:
-    """Each is a label and one line of text."""
+    """List what an alert says, each fact as a label and one line of text."""
     if alert.type is AlertType.TEST:
         found = [("Test", "Alerts for this receiver will arrive here.")]
     elif alert.incident is None:
@@ -77,7 +71,7 @@ def facts(alert: Alert) -> list[tuple[str, str]]:
 
 
 def _facts_of(incident: Summary) -> list[tuple[str, str]]:
-    effects = [f"{effect.job.name}: {effect.details}" for effect in incident.effects]
+    effects = [f"{effect.name}: {effect.details}" for effect in incident.effects]
     return [
         ("Cause", incident.cause.details),
         *(("Then", text) for text in _first(effects, MAX_EFFECTS, incident.more_effects)),

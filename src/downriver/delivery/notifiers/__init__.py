@@ -1,1 +1,0 @@
-"""The ways in which an alert reaches people."""
