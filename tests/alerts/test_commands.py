@@ -12,7 +12,7 @@ import downriver
 from downriver.api.settings import load_settings
 from downriver.api.watch import route_to, watch
 from downriver.model.names import Name
-from downriver.sources.base import ReadOptions
+from downriver.plugins.sources import ReadOptions
 from tests.alerts.receivers import SECRET, TOKEN, endpoint, eventually
 from tests.alerts.runs import failed, ran
 from tests.support.events import as_lines, run
@@ -138,7 +138,7 @@ def test_the_test_reaches_each_receiver_and_needs_no_store(command, hook, tmp_pa
     ("table", "words"),
     [
         (f'url = "{TOKEN}"', "missing required field `kind`"),
-        (f'kind = "slack"\nurl = "{TOKEN}"\nowner = "a"', "the settings are kind, url"),
+        (f'kind = "slack"\nurl = "{TOKEN}"\nowner = "a"', "the settings are kind, sev"),
         (f'kind = "slack"\nurl = "{TOKEN}"\nseverity = "bad"', "severity"),
         (f'kind = "slack"\nurl = {TOKEN}', "line 3"),
     ],

@@ -11,13 +11,20 @@ from email.utils import format_datetime
 import msgspec
 import pytest
 
-from downriver.delivery.notifiers.base import sender_for
-from downriver.delivery.sending import RefusedError, UndeliveredError
+from downriver.api.alerts import sender_for
 from downriver.model.anomalies import Resolution, Severity
-from downriver.model.delivery import Alert, AlertType, Summary, Trouble
+from downriver.model.delivery import (
+    Alert,
+    AlertType,
+    Fault,
+    RefusedError,
+    Summary,
+    UndeliveredError,
+)
 from downriver.model.errors import InputError
 from downriver.model.names import Name
-from downriver.model.settings import Receiver, ReceiverKind
+from downriver.model.settings import Receiver
+from downriver.plugins.notifiers import NOTIFIERS
 from downriver.store.outbox import Message
 from tests.alerts.receivers import PATIENT, SECRET, TOKEN, endpoint, mailbox
 
@@ -30,12 +37,12 @@ MARKUP = "<!channel> <img src=x> *@here* &\r\nBcc: all@example.com"
 
 
 def alert(kind=AlertType.OPENED, job="load_trades", details="It wrote 0 rows.", many=1):
-    effect = Trouble(Name("etl", "value_positions"), "2", details)
+    effect = Fault(Name("etl", "value_positions"), "2", details)
     summary = Summary(
         id="abcd",
         severity=Severity.HIGH,
         opened=NOW,
-        cause=Trouble(Name("etl", job), "1", details),
+        cause=Fault(Name("etl", job), "1", details),
         effects=(effect,) * many,
         more_effects=0,
         path=("raw.trades", "mart.positions") * many,
@@ -47,11 +54,11 @@ def alert(kind=AlertType.OPENED, job="load_trades", details="It wrote 0 rows.", 
 
 
 def send(settings, sent=None):
-    sender = sender_for(msgspec.convert(settings, Receiver))
+    sender = sender_for(Receiver.of(settings))
     sender(Message("id-1", msgspec.json.encode(sent or alert()).decode()))
 
 
-@pytest.fixture(params=ReceiverKind)
+@pytest.fixture(params=NOTIFIERS.names())
 def receiver(request):
     with mailbox() if request.param == "apprise" else endpoint(request.param) as found:
         yield found
@@ -109,10 +116,10 @@ def test_an_unreachable_receiver_is_retryable(receiver):
 
 
 @pytest.mark.parametrize("url", ["", TOKEN, f"nothing://{TOKEN}", f"http://[{TOKEN}"])
-@pytest.mark.parametrize("kind", ReceiverKind)
+@pytest.mark.parametrize("kind", NOTIFIERS.names())
 def test_a_bad_url_is_refused_unquoted(kind, url, caplog):
     with pytest.raises(InputError, match="its url") as error:
-        sender_for(Receiver(kind, url, SECRET))
+        sender_for(Receiver(kind, {"url": url, "secret": SECRET}))
     assert TOKEN not in f"{error.value} {caplog.text}"
 
 
@@ -206,4 +213,4 @@ def test_email_takes_names_as_text(form):
 def test_a_missing_extra_gives_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "apprise", None)
     with pytest.raises(InputError, match=r"pip install .*\[apprise\]"):
-        sender_for(Receiver(ReceiverKind.APPRISE, "mailto://127.0.0.1"))
+        sender_for(Receiver("apprise", {"url": "mailto://127.0.0.1"}))

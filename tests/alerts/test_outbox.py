@@ -6,7 +6,7 @@ from datetime import timedelta
 from threading import Event
 
 from downriver.delivery.dispatcher import CLAIM, Dispatcher
-from downriver.delivery.sending import RefusedError, UndeliveredError
+from downriver.model.delivery import RefusedError, UndeliveredError
 from downriver.store import outbox
 from downriver.store.store import Store
 from tests.alerts.receivers import eventually

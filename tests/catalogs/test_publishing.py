@@ -4,8 +4,8 @@ import pytest
 
 import downriver
 from downriver.delivery import sending
-from downriver.delivery.sending import UndeliveredError
 from downriver.lineage import graph
+from downriver.model.delivery import UndeliveredError
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.sources import http
 from tests.catalogs.fakes import TOKEN, DataHub, Marquez, OpenMetadata, Receiver
@@ -260,7 +260,7 @@ def test_a_reset_sends_everything_again(facing):
         ({"token": "${NOT_SET}"}, "theirs: the variable NOT_SET is not set"),
         ({"token": "two\nlines"}, "theirs: its token has characters"),
         ({"url": "localhost:5000"}, "theirs: its url is not of the form"),
-        ({"tokn": "x"}, "the settings are kind, url, token, send, env"),
+        ({"tokn": "x"}, "the settings are kind, send, url, token"),
     ],
 )
 def test_unusable_settings_are_named(facing, settings, complaint):

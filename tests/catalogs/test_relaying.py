@@ -8,7 +8,7 @@ import pytest
 
 import downriver
 from downriver.api.settings import load_settings
-from downriver.delivery import feed
+from downriver.delivery import publishing
 from downriver.delivery.publishing import Publishing
 from downriver.store import log, publications
 from downriver.store.store import Store
@@ -42,7 +42,7 @@ def test_only_what_was_received_is_relayed_and_it_is_scrubbed(facing):
 
 
 def test_a_backlog_stays_in_the_log_and_leaves_in_order(facing, location, monkeypatch):
-    monkeypatch.setattr(feed, "AT_ONCE", 4)
+    monkeypatch.setattr(publishing, "MAX_AT_ONCE", 4)
     fake, catalog = facing(Receiver, at=location, send=["events"])
     jobs = [f"job{number}" for number in range(10)]
     receive(catalog, *map(event, jobs))

@@ -23,7 +23,7 @@ from downriver.model.names import Name, id_of
 from downriver.model.times import format_time
 from downriver.monitoring.detection import matches
 from downriver.monitoring.lookups import record_release
-from downriver.plugins.registry import Registry
+from downriver.plugins.detectors import DETECTORS
 from downriver.plugins.sources import ReadOptions
 from downriver.redaction import without_secrets
 from downriver.sources.definitions.reading import read_definitions
@@ -165,7 +165,8 @@ class IncidentMethods(OpenStore):
         found = [silence for silence in self.silences() if silence.id.startswith(silence_id)]
         if len(found) != 1 or len(silence_id) < MIN_ID_LENGTH:
             raise UnknownNameError(
-                f"no one silence has the id {silence_id!r}; `downriver incidents silence` lists them"
+                f"no one silence has the id {silence_id!r}; "
+                "`downriver incidents silence` lists them"
             )
         (lifted,) = found
         subject = f"the silence on {_format_silenced(lifted.job, lifted.kind)}"
@@ -205,7 +206,7 @@ class IncidentMethods(OpenStore):
 
 
 def _known_kind(kind: str) -> str:
-    known = dict.fromkeys([*AnomalyKind, *Registry("detectors").names()])
+    known = dict.fromkeys([*AnomalyKind, *DETECTORS.names()])
     if found := next((name for name in (kind, kind.lower()) if name in known), None):
         return found
     raise InputError(f"a kind is one of {', '.join(known)}, not {kind!r}")

@@ -109,7 +109,7 @@ class AppriseNotifier:
 
 
 def _slack_message(alert: Alert) -> dict[str, object]:
-    """Lay out an alert. Users' text goes into plain text, where `*`, `_` and `@here` mean nothing."""
+    """Lay out an alert with users' words as plain text, where `*`, `_` and `@here` are inert."""
     link = f"<{_escaped(alert.link, MAX_SLACK_SECTION - 30)}|Open in Downriver>"
     blocks = [
         {"type": "header", "text": _plain(title(alert), MAX_SLACK_HEADER)},

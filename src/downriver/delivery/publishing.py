@@ -137,7 +137,7 @@ class _Feed:
         self.left_out |= findings.left_out
 
     def events_after(self, connection: Connection, seq: int) -> tuple[list[tuple[str, str]], int]:
-        """Give the subject and body of the next events that came over HTTP, and the place reached."""
+        """List the next events that came over HTTP, as subject and body, and how far that is."""
         page, reached = publications.read_from_source(connection, log.SERVED, seq, MAX_AT_ONCE)
         identities = stored_identities(connection)
         messages = []
@@ -164,7 +164,7 @@ class _Feed:
         return None
 
     def _ended(self, reader: IncidentReader, key: str, health: Health) -> dict[str, Resolution]:
-        """Say how the incidents ended that were last sent for a dataset, which its withdrawal names."""
+        """Say how a dataset's earlier incidents ended. Its stored withdrawal names them."""
         stored = publications.withdrawals(reader.connection, self._name, [key]).get(key)
         sent = msgspec.json.decode(stored, type=Health).ended if stored else {}
         open_ids = {incident.id for incident in health.incidents}
@@ -274,7 +274,7 @@ class Publishing:
         return True
 
     def _enqueue_events(self) -> bool:
-        """Enqueue the next events to relay, and say whether there were any. A backlog stays in the log."""
+        """Enqueue a few events to relay, and say whether the cursor moved along the log."""
         if not self._feed.relays:
             return False
         with self._store.reading() as connection:

@@ -153,7 +153,7 @@ def _may_wait_for(earlier: AnomalousRun, run: AnomalousRun) -> bool:
 
 
 def _share_a_source(one: AnomalousRun, other: AnomalousRun) -> bool:
-    """Say whether two runs show one fault on one input, or in one pipeline, from an unseen cause."""
+    """Say whether two runs show one fault with one input or pipeline, from an unseen cause."""
     if one.kind != other.kind or not other.began - TOGETHER <= one.began <= other.began:
         return False
     these, those = one.anomalies[0].anomaly, other.anomalies[0].anomaly

@@ -10,11 +10,12 @@ from downriver.model.runs import FINISHED
 from downriver.model.times import format_duration, format_time
 from downriver.monitoring.schedule import ONE_TURN
 from downriver.store import job_activity
-from downriver.store.incidents import is_current as is_judged_through  # noqa: F401
-from downriver.store.incidents import mark_stale
+from downriver.store.incidents import is_current, mark_stale
 from downriver.store.job_activity import DEMO as DEMO
 from downriver.store.job_activity import is_of_demo, next_activity
 from downriver.store.store import Connection, Store
+
+is_judged_through = is_current  # TEMP
 
 
 class _MissingRun(NamedTuple):
@@ -47,7 +48,7 @@ def record_missing_runs(store: Store, now: datetime) -> None:
 def missing_run_anomalies(
     connection: Connection, job_ids: Collection[str], since: datetime, ids: Iterable[str]
 ) -> Iterator[StoredAnomaly]:
-    """Read as anomalies these jobs' missing runs that were due from `since` on, or have these ids."""
+    """Read as anomalies these jobs' missing runs: those due from `since` on, and `ids`."""
     for row in job_activity.read_missing_runs(connection, job_ids, since, ids):
         find_end = job_activity.next_end if row.has_begun else next_activity
         ended = find_end(connection, row.job_id, row.after)

@@ -52,7 +52,7 @@ class CatalogSettings(PluginTable, frozen=True):
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """All the settings. The manual's reference is made from their notes, which link to its pages."""
+    """All the settings. The manual's reference is made from their notes, hence the links."""
 
     store: str | None = None
     """The [store](store.md): a file, or a `postgresql://` URL."""

@@ -178,7 +178,7 @@ PUBLISHERS: Registry[Publisher] = Registry("publishers")
 
 
 def _rounded(profile: UsualBehaviour | None) -> object:
-    """Round a profile so that it changes once a day or with a real shift, and not with every run."""
+    """Round a profile so that it changes daily or with a real shift, not with every run."""
     if profile is None:
         return None
     medians = {name: f"{spread.median:.1e}" for name, spread in profile.metrics.items()}

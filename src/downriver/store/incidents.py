@@ -84,13 +84,13 @@ progress = derived_table(
 
 partial_index(anomalies.c.retry_due, "retry_due", anomalies.c.retry_due.is_not(None))
 
-SINCE, NOW = (bindparam(name, type_=Moment) for name in ("since", "now"))
+SINCE, NOW, LOW, HIGH = (bindparam(name, type_=Moment) for name in ("since", "now", "low", "high"))
 LAST_CHANGE = select(func.coalesce(func.max(changes.c.number), 0))
 PROGRESS = select(progress, LAST_CHANGE.scalar_subquery(), select(stale).exists())
 CHANGES = select(changes).where(changes.c.number > bindparam("after")).order_by(changes.c.number)
 TIMED = select(*anomalies.c["subject_id", "time"])
 COME_DUE = TIMED.where(anomalies.c.retry_due >= SINCE, anomalies.c.retry_due < NOW).union_all(
-    TIMED.where(anomalies.c.cleared.between(*(bindparam(n, type_=Moment) for n in ("low", "high"))))
+    TIMED.where(anomalies.c.cleared.between(LOW, HIGH))
 )
 ROWS = select(*incidents.c["id", "body", "description"])
 LISTING = ROWS.order_by(*(column.desc() for column in incidents.c["urgency", "ended", "tiebreak"]))

@@ -118,7 +118,7 @@ def accesses_of_jobs(connection: Connection, job_ids: Iterable[str]) -> Accesses
 
 
 def nodes_of(connection: Connection, dataset_ids: Iterable[str]) -> dict[str, str]:
-    return {key: node for key, node in select_in(connection, NODES, datasets.c.id, dataset_ids)}
+    return {row.id: row.node_id for row in select_in(connection, NODES, datasets.c.id, dataset_ids)}
 
 
 def jobs_of(connection: Connection, signature_ids: Iterable[str]) -> set[str]:
@@ -140,7 +140,8 @@ def tasks_of(connection: Connection, job_ids: Iterable[str]) -> defaultdict[str,
 
 def latest_sql(connection: Connection, job_ids: Iterable[str]) -> dict[str, str]:
     """Find each job's latest signature that has SQL."""
-    return {job: key for job, key in select_in(connection, WITH_SQL, signatures.c.job_id, job_ids)}
+    rows = select_in(connection, WITH_SQL, signatures.c.job_id, job_ids)
+    return {row.job_id: row.id for row in rows}
 
 
 def declared_schemas(connection: Connection, nodes: Iterable[str]) -> Sequence[AnyRow]:

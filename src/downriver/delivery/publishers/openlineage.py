@@ -96,7 +96,7 @@ class MarquezPublisher(OpenLineagePublisher):
         self._send(mirror_run(payload, lineage.job, facets, inputs, outputs))
 
     def send_health(self, payload: Payload, health: Health) -> None:
-        """Report as a reader, since a Dataset event would make a version with no schema or lineage."""
+        """Report as a reader, since a Dataset event would make a version with no schema."""
         inputs = [checked_dataset(payload, health)]
         self._send(mirror_run(payload, reporting_job(health), {}, inputs))
 

@@ -9,7 +9,7 @@ import downriver
 from downriver.api.alerts import Alerting
 from downriver.api.settings import load_settings
 from downriver.delivery.alerts import AlertScheduler
-from downriver.incidents.board import Risks
+from downriver.incidents.description import Describer
 from downriver.store import log, outbox
 from downriver.store.formats import reset_derived
 from tests.alerts.receivers import SECRET, TOKEN
@@ -33,7 +33,7 @@ def alerting(quiet, location, configure, hook):
         yield opened
 
 
-def test_a_fault_is_announced_once_as_it_grows_and_recovers_once(alerting, hook):
+def test_a_fault_is_alerted_once_as_it_grows_and_recovers_once(alerting, hook):
     alerting.ingest(failed("load"))
     alerting.ingest(failed("transform"))
     alerting.ingest(failed("load", hours=1))
@@ -56,7 +56,7 @@ def test_a_fault_is_announced_once_as_it_grows_and_recovers_once(alerting, hook)
     assert hook.heard[2:] == [("opened", "load")]
 
 
-def test_a_late_cause_changes_the_id_and_announces_nothing(alerting, hook):
+def test_a_late_cause_changes_the_id_and_alerts_nobody(alerting, hook):
     alerting.ingest(failed("transform"))
     (before,) = alerting.incidents()
     alerting.ingest(failed("load"))
@@ -86,12 +86,12 @@ def test_history_and_the_demo_alert_nobody(alerting, hook):
     assert (alerting.send_alerts(), hook.requests) == ([], [])
 
 
-def test_an_outage_that_is_still_open_is_announced_though_it_is_days_old(alerting, hook):
+def test_a_failure_that_is_still_open_is_alerted_though_it_is_days_old(alerting, hook):
     alerting.ingest(run("weekly", time=BEGAN - timedelta(days=5), ending="FAIL"))
     assert hook.heard == [("opened", "weekly")]
 
 
-def test_what_came_since_a_receiver_was_set_up_is_announced_however_late(
+def test_what_came_since_a_receiver_was_set_up_is_alerted_however_late(
     quiet, alerting, store, hook, clock
 ):
     alerting.send_alerts()
@@ -122,7 +122,7 @@ def test_only_a_return_to_what_it_was_is_a_recovery(
     assert said == [("incident.opened", None), *ending]
 
 
-def test_one_that_is_open_again_is_announced_again(alerting, hook):
+def test_one_that_is_open_again_is_alerted_again(alerting, hook):
     alerting.ingest(failed("load"))
     alerting.ingest(ran("load", hours=1), label="wrong")
     alerting.forget(ingest="wrong")
@@ -130,7 +130,7 @@ def test_one_that_is_open_again_is_announced_again(alerting, hook):
     assert [kind for kind, _ in hook.heard] == ["opened", "recovered", "opened"]
 
 
-def test_what_is_attended_to_is_not_announced(quiet, alerting, hook):
+def test_what_is_attended_to_is_not_alerted(quiet, alerting, hook):
     quiet.ingest(failed("load"), failed("apart"), ran("apart", hours=1))
     quiet.acknowledge(quiet.incidents(status="open")[0].id)
     assert (alerting.send_alerts(), hook.requests) == ([], [])
@@ -170,7 +170,7 @@ def test_a_rebuild_under_way_is_no_recovery(alerting, store, hook, clock):
     with store.writing() as connection:
         reset_derived(connection)
         through = log.last_seq(connection)
-    assert not AlertScheduler(store, load_settings()).announce(through, clock(), timedelta(0))
+    assert not AlertScheduler(store, load_settings()).enqueue_due(through, clock(), timedelta(0))
     assert len(alerting.alerts()) == 1
 
 
@@ -218,31 +218,31 @@ def test_the_wait_lets_a_cause_and_its_symptom_arrive_as_one(quiet, alerting, st
 
 
 def test_an_idle_process_does_not_read_incidents(quiet, alerting, store, clock, monkeypatch):
-    looks = []
-    monkeypatch.setattr(AlertScheduler, "announce", lambda *_: looks.append(clock()) or True)
+    checks = []
+    monkeypatch.setattr(AlertScheduler, "enqueue_due", lambda *_: checks.append(clock()) or True)
     running = Alerting(store, load_settings(), clock)
     for _ in range(18):
         running.advance()
         clock.advance(seconds=5)
-    assert [look - looks[0] for look in looks] == [timedelta(0), timedelta(minutes=1)]
+    assert [check - checks[0] for check in checks] == [timedelta(0), timedelta(minutes=1)]
 
 
-def test_an_incident_is_not_worked_out_at_every_look(
+def test_an_incident_is_not_worked_out_at_every_check(
     quiet, configure, store, hook, clock, monkeypatch
 ):
     configure(team=hook.settings, others={**hook.settings, "owners": ["nobody"]})
     quiet.ingest(failed("load"), failed("apart"))
-    asked, risks_of = [], Risks.of
-    monkeypatch.setattr(Risks, "of", lambda *given: asked.append(1) or risks_of(*given))
-    announcer, counts = AlertScheduler(store, load_settings()), []
+    asked, describe = [], Describer.describe
+    monkeypatch.setattr(Describer, "describe", lambda *given: asked.append(1) or describe(*given))
+    scheduler, counts = AlertScheduler(store, load_settings()), []
     for minutes in (0, 1, 1, 1, 10):
         clock.advance(minutes=minutes)
-        announcer.announce(0, clock(), timedelta(seconds=30))
+        scheduler.enqueue_due(0, clock(), timedelta(seconds=30))
         counts.append(len(asked))
-    assert (counts, announcer.next_due(clock())) == ([0, 2, 2, 2, 4], None)
+    assert (counts, scheduler.next_due(clock())) == ([0, 2, 2, 2, 2], None)
 
 
-def test_several_processes_announce_once(quiet, alerting, location, hook):
+def test_several_processes_alert_once(quiet, alerting, location, hook):
     quiet.ingest(failed("load"), failed("apart"))
 
     def send(_):
@@ -271,7 +271,7 @@ def test_old_records_go_but_not_those_of_an_open_incident(alerting, store, hook,
     alerting.ingest(ran("apart", hours=1))
     clock.advance(days=40)
     with store.writing() as connection:
-        outbox.prune_announcements(connection, clock())
+        outbox.prune_alerts(connection, clock())
     assert [delivery.subject for delivery in alerting.alerts()] == [
         "High-severity incident in load"
     ]

@@ -1,6 +1,6 @@
 """Very many anomalies at once, or over the years."""
 
-from downriver.incidents import board, grouping
+from downriver.incidents import grouping, projection
 from downriver.incidents.missing_runs import record_missing_runs
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import day
@@ -50,8 +50,8 @@ def test_many_jobs_with_one_error_are_one_incident(catalog):
 
 def test_a_run_is_weighed_against_few_others_however_many_there_are(catalog, monkeypatch):
     count, weighed = 300, []
-    weigh = grouping._Links._weight
-    monkeypatch.setattr(grouping._Links, "_weight", lambda *a: weighed.append(1) or weigh(*a))
+    weigh = grouping.cause_weight
+    monkeypatch.setattr(grouping, "cause_weight", lambda *a: weighed.append(1) or weigh(*a))
     catalog.ingest(
         night(0, "first", writes=["t_0"], error="no file"),
         [
@@ -67,19 +67,19 @@ def test_a_run_is_weighed_against_few_others_however_many_there_are(catalog, mon
     assert len(weighed) < 30 * count
 
 
-def test_old_incidents_are_read_only_when_they_are_asked_for(either_catalog, monkeypatch):
+def test_old_incidents_are_neither_read_nor_regrouped(either_catalog, monkeypatch):
     either_catalog.ingest(nights(*[{"error": "boom"}, *[{}] * 9] * 12))
     record_missing_runs(either_catalog._store, day(121))
-    either_catalog.ingest(nights(*[{"error": "boom"}, *[{}] * 9] * 4, {"error": "boom"}, start=122))
-    everything = either_catalog.incidents()
+    either_catalog.ingest(nights(*[{"error": "boom"}, *[{}] * 9] * 4, start=122))
+    old = either_catalog.incidents()
 
-    read, gather = [], board.gather
-    monkeypatch.setattr(board, "RECENT_ANOMALIES", 6)
-    monkeypatch.setattr(board, "gather", lambda *a: read.append(len(a[1])) or gather(*a))
-    assert either_catalog.incidents(status="open") == everything[:1]
-    assert either_catalog.incidents(limit=2) == everything[:2]
-    assert either_catalog.incident(everything[1].id).incident == everything[1]
-    assert max(read) < 10
-
-    assert either_catalog.incidents() == everything
-    assert either_catalog.incident(everything[-1].id).incident == everything[-1]
+    read, gather = [], projection.gather_runs
+    monkeypatch.setattr(
+        projection, "gather_runs", lambda *a: read.extend(runs := gather(*a)) or runs
+    )
+    either_catalog.ingest(night(162, error="boom"))
+    new, *rest = either_catalog.incidents()
+    assert (new.status, rest) == ("open", old)
+    assert min(run.ended for run in read) > day(150)
+    assert either_catalog.incidents(limit=2) == [new, old[0]]
+    assert either_catalog.incident(old[-1].id).incident == old[-1]

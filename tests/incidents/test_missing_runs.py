@@ -4,9 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from downriver.incidents.board import IncidentBoard
 from downriver.incidents.missing_runs import record_missing_runs
-from downriver.model.incidents import IncidentStatus
 from downriver.monitoring.schedule import Schedule
 from tests.anomalies.nights import QUIET, night, nights
 from tests.support.events import START, day, run
@@ -14,7 +12,7 @@ from tests.support.events import START, day, run
 HOUR = 3_600
 
 
-def look(catalog, moment):
+def checked_at(catalog, moment):
     record_missing_runs(catalog._store, moment)
     return [(i.root_cause.job.name, i.status, i.root_cause.details) for i in catalog.incidents()]
 
@@ -23,15 +21,15 @@ def test_a_run_that_never_came_is_an_incident_until_it_does(either_catalog):
     either_catalog.ingest(nights(*[{}] * QUIET))
     words = "Did not run, where it runs every 24.0 h and was expected at 2026-01-15 02:00 UTC."
 
-    assert look(either_catalog, day(14, 2 * HOUR)) == []
-    assert look(either_catalog, day(14, 3 * HOUR)) == [("load", "open", words)]
+    assert checked_at(either_catalog, day(14, 2 * HOUR)) == []
+    assert checked_at(either_catalog, day(14, 3 * HOUR)) == [("load", "open", words)]
     either_catalog.ingest(night(14, after=5 * HOUR))
-    assert look(either_catalog, day(14, 6 * HOUR)) == [("load", "resolved", words)]
+    assert checked_at(either_catalog, day(14, 6 * HOUR)) == [("load", "resolved", words)]
 
 
-def test_a_run_whose_events_were_only_delayed_was_never_absent(catalog):
+def test_a_run_whose_events_were_only_delayed_was_never_missing(catalog):
     catalog.ingest(nights(*[{}] * QUIET))
-    assert look(catalog, day(14, 3 * HOUR))
+    assert checked_at(catalog, day(14, 3 * HOUR))
     catalog.ingest(night(14))
     assert catalog.incidents() == []
 
@@ -41,8 +39,8 @@ def test_a_run_that_never_ended(catalog):
     started, ended = night(14, seconds=2 * HOUR)
     catalog.ingest(nights(*[{}] * QUIET), started)
 
-    assert look(catalog, day(14, 300)) == []
-    ((_, status, details),) = look(catalog, day(14, HOUR))
+    assert checked_at(catalog, day(14, 300)) == []
+    ((_, status, details),) = checked_at(catalog, day(14, HOUR))
     assert (status, details) == (
         "open",
         "Began at 2026-01-15 02:00 UTC and has not ended, where it takes about 60.0 s.",
@@ -92,7 +90,7 @@ def test_two_trial_runs_do_not_widen_the_grace():
 
 def test_a_job_with_a_trial_run_long_ago_is_missed_on_the_first_night(catalog):
     catalog.ingest(night(-365), nights(*[{}] * QUIET))
-    ((_, status, details),) = look(catalog, day(QUIET, 3 * HOUR))
+    ((_, status, details),) = checked_at(catalog, day(QUIET, 3 * HOUR))
     assert (status, details[:11]) == ("open", "Did not run")
 
 
@@ -103,38 +101,41 @@ def test_runs_that_hang_are_one_incident_until_one_completes(catalog, is_killed)
     for number in range(QUIET, QUIET + 4):
         started, killed = night(number, seconds=2 * HOUR, error="timed out")
         catalog.ingest(started)
-        assert [status for _, status, _ in look(catalog, day(number, HOUR))] == ["open"]
+        assert [status for _, status, _ in checked_at(catalog, day(number, HOUR))] == ["open"]
         catalog.ingest([killed] if is_killed else [])
-        assert standing(catalog, day(number, HOUR)) == [catalog.incidents()[0].id]
+        assert open_ids(catalog) == [catalog.incidents()[0].id]
     catalog.ingest(nights({}, {}, start=QUIET + 4), night(QUIET + 6)[0])
-    assert [status for _, status, _ in look(catalog, day(QUIET + 6, HOUR))] == ["open", "resolved"]
+    assert [status for _, status, _ in checked_at(catalog, day(QUIET + 6, HOUR))] == [
+        "open",
+        "resolved",
+    ]
 
 
-def standing(catalog, since):
-    """The open incidents as alerts see them, which do not read what was over by `since`."""
-    with catalog._graph() as graph:
-        return [found.id for found in IncidentBoard(graph, since).incidents(IncidentStatus.OPEN, 9)]
+def open_ids(catalog):
+    return [found.id for found in catalog.incidents(status="open")]
 
 
 @pytest.mark.both_engines
 def test_a_miss_that_is_over_does_not_open_again_as_it_ages(catalog):
     catalog.ingest(nights(*[{}] * QUIET))
-    look(catalog, day(QUIET, 3 * HOUR))
+    checked_at(catalog, day(QUIET, 3 * HOUR))
     catalog.ingest(night(QUIET + 1))
 
-    assert [standing(catalog, day(QUIET + later, HOUR)) for later in range(5)] == [[]] * 5
+    assert open_ids(catalog) == []
+    catalog.ingest(nights({}, {}, {}, start=QUIET + 2))
+    assert open_ids(catalog) == []
 
 
 def test_a_pipeline_that_did_not_run_is_one_incident(catalog):
-    told = [{}] * QUIET
+    plain = [{}] * QUIET
     catalog.ingest(
-        nights(*told, job="dag", reads=[], writes=[]),
-        nights(*told, job="one", pipeline="dag", after=1),
-        nights(*told, job="two", pipeline="dag", reads=["x"], writes=["y"], after=1),
-        nights(*told, job="report", reads=["y"], writes=["z"], after=HOUR),
+        nights(*plain, job="dag", reads=[], writes=[]),
+        nights(*plain, job="one", pipeline="dag", after=1),
+        nights(*plain, job="two", pipeline="dag", reads=["x"], writes=["y"], after=1),
+        nights(*plain, job="report", reads=["y"], writes=["z"], after=HOUR),
     )
 
-    assert [name for name, *_ in look(catalog, day(15))] == ["dag"]
+    assert [name for name, *_ in checked_at(catalog, day(15))] == ["dag"]
     assert len(catalog.incidents()[0].anomalies) == 4
 
 
@@ -143,26 +144,26 @@ def test_weekends_and_ad_hoc_jobs_are_not_waited_for(catalog):
     by_hand = [event for n in range(30) for event in night(0, "by_hand", after=n * 900)]
     catalog.ingest(nights(*weekdays), by_hand)
 
-    assert look(catalog, day(24, 20 * HOUR)) == []
-    assert [name for name, *_ in look(catalog, day(25, 3 * HOUR))] == ["load"]
+    assert checked_at(catalog, day(24, 20 * HOUR)) == []
+    assert [name for name, *_ in checked_at(catalog, day(25, 3 * HOUR))] == ["load"]
 
 
 def test_a_new_job_that_stops_before_its_first_weekend_is_missed_after_it(catalog):
     catalog.ingest(event for hour in range(46) for event in night(0, after=hour * HOUR))
 
-    assert look(catalog, day(4)) == []
-    assert [name for name, *_ in look(catalog, day(6))] == ["load"]
+    assert checked_at(catalog, day(4)) == []
+    assert [name for name, *_ in checked_at(catalog, day(6))] == ["load"]
 
 
 def test_a_trial_run_does_not_stand_in_for_the_missing_one(catalog):
     trial = {"downriver_environment": {"name": "ci", "production": False}}
     catalog.ingest(nights(*[{}] * QUIET), run("load", time=day(QUIET), facets=trial))
-    assert [status for _, status, _ in look(catalog, day(30))] == ["open"]
+    assert [status for _, status, _ in checked_at(catalog, day(30))] == ["open"]
 
 
 def test_the_demo_is_not_waited_for(catalog):
     catalog.ingest(nights(*[{}] * QUIET), label="demo")
-    assert look(catalog, day(90)) == []
+    assert checked_at(catalog, day(90)) == []
 
 
 def test_fail_on_looks_for_overdue_runs(command, catalog):

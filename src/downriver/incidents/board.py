@@ -1,0 +1,3 @@
+from typing import Any  # TEMP
+
+IncidentBoard: Any = None

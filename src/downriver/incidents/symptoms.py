@@ -1,0 +1,3 @@
+from typing import Any  # TEMP
+
+read_symptoms: Any = None
