@@ -8,7 +8,15 @@ import pytest
 import downriver
 from downriver.model.errors import InputError, UnknownNameError
 from tests.anomalies.nights import QUIET, night, nights
-from tests.support.events import column_lineage, dataset, dataset_event, day, schema, used
+from tests.support.events import (
+    column_lineage,
+    dataset,
+    dataset_event,
+    day,
+    job_event,
+    schema,
+    used,
+)
 
 SQL = "insert into b select sum(x) from a"
 EDITED = {"sql": "insert into b select sum(md5(x)) from a"}
@@ -166,6 +174,17 @@ def test_a_slow_pipeline_is_put_down_to_its_slow_task(catalog):
 def test_a_source_table_that_was_altered_is_named(catalog):
     seen = [
         dataset_event(dataset("a", schema=schema(*c)), day(n)) for n, c in ((0, "xy"), (13.9, "x"))
+    ]
+    catalog.ingest(seen, nights(*[{}] * QUIET, {"error": "no column y"}))
+
+    (incident,) = catalog.incidents()
+    assert (incident.root_cause.dataset, incident.causes[1].name) == ("a", "load")
+
+
+def test_so_is_one_that_a_job_declares_anew(catalog):
+    seen = [
+        job_event("feed", [], [dataset("a", schema=schema(*c))], day(n))
+        for n, c in ((0, "xy"), (13.9, "x"))
     ]
     catalog.ingest(seen, nights(*[{}] * QUIET, {"error": "no column y"}))
 

@@ -7,7 +7,7 @@ from threading import Event, Thread
 import pytest
 
 from downriver.model.errors import InputError
-from downriver.sources import openlineage as source
+from downriver.sources import marquez as source
 from tests.alerts.receivers import eventually
 from tests.catalogs.fakes import Marquez
 from tests.catalogs.shop import published, totalled

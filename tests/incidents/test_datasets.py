@@ -67,7 +67,6 @@ def test_it_alerts(store_at, monkeypatch):
         monkeypatch.setenv("DOWNRIVER_ALERT_AGE_HOURS", "100")
         with downriver.open(store_at) as catalog:
             catalog.ingest(shrinking())
-            catalog.send_alerts()
             assert catalog.alerts()[0].subject.endswith("incident in a")
     (payload,) = hook.payloads
     told = payload["incident"]

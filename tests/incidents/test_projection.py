@@ -158,3 +158,15 @@ def test_a_failure_counts_once_its_retry_is_overdue(either_catalog, monkeypatch)
     assert [found.status for found in either_catalog.incidents()] == ["open"]
     with either_catalog._store.reading() as connection:
         assert incidents.is_current(connection, 0)
+
+
+def test_a_gap_upstream_is_carried_even_if_it_comes_later(either_catalog):
+    either_catalog.ingest(night(0, error="boom"), night(0, "aside", reads="p", writes="q"))
+    assert either_catalog.incidents()[0].gaps == ()
+
+    unread = {"downriver_gaps": {"reasons": ["a cursor was not read"]}}
+    either_catalog.ingest(
+        night(1, "feed", reads="z", writes="a", job_facets=unread),
+        night(1, "aside", reads="p", writes="q", job_facets=unread),
+    )
+    assert [gap.job.name for gap in either_catalog.incidents()[0].gaps] == ["feed"]

@@ -91,7 +91,7 @@ def cause_weight(
         return weight * SURVIVED_ONCE if run.previous and cause.ended < run.previous else weight
     if _may_wait_for(cause, run):
         return EARLIER_TASK
-    return SIBLING if _share_a_source(cause, run) else 0.0
+    return SIBLING if cause.job_id and run.job_id and _share_a_source(cause, run) else 0.0
 
 
 def affected_columns(graph: LineageGraph, run: AnomalousRun) -> Columns:

@@ -123,7 +123,9 @@ class Describer:
             reasons = [f"Its code changed, {how}"]
         elif all(stored.subject_id != run.subject_id for stored in run.anomalies):
             reasons = ["It wrote the data in which a check found the fault"]
-        elif run.job_id and (altered := self._inputs_altered_before(run)):
+        elif not run.job_id:
+            reasons = ["The dataset itself went wrong, with no known fault upstream"]
+        elif altered := self._inputs_altered_before(run):
             reasons = [f"The schema of its input {format_list(altered)} changed just before"]
         else:
             reasons = ["Nothing upstream of it that could explain this went wrong"]

@@ -23,6 +23,7 @@ from downriver.store.access import actions_on, silencings
 from downriver.store.decisions import read_decisions, read_silences
 from downriver.store.impact import trained_model_id
 from downriver.store.incidents import Dependency, IncidentRow
+from downriver.store.job_activity import count_gaps
 from downriver.store.store import Connection, Store
 
 MIN_ID_LENGTH = 4
@@ -168,7 +169,7 @@ class IncidentReader:
 
     @cached_property
     def _basis(self) -> str:
-        return id_of(trained_model_id(self.connection))
+        return id_of(trained_model_id(self.connection), count_gaps(self.connection))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from downriver.store.graph_tables import (
     datasets,
     edges,
     facts,
+    gaps,
     jobs,
     schemas,
     signatures,
@@ -48,6 +49,12 @@ WITH_SQL = (
     select(*signatures.c["job_id", "id"])
     .where(signatures.c.has_sql)
     .order_by(*signatures.c["last_seen", "id"])
+)
+GAP_COUNT = select(func.count()).select_from(
+    select(signatures.c.job_id, gaps.c.body)
+    .join_from(gaps, signatures, signatures.c.id == gaps.c.signature_id)
+    .distinct()
+    .subquery()
 )
 DECLARED_SCHEMAS = (
     ACCESSES.with_only_columns(datasets.c.node_id, schemas.c["columns"], signatures.c.first_seen)
@@ -142,6 +149,11 @@ def latest_sql(connection: Connection, job_ids: Iterable[str]) -> dict[str, str]
     """Find each job's latest signature that has SQL."""
     rows = select_in(connection, WITH_SQL, signatures.c.job_id, job_ids)
     return {row.job_id: row.id for row in rows}
+
+
+def count_gaps(connection: Connection) -> int:
+    """Count the different sets of gaps that jobs have ever had. Each new one raises it."""
+    return connection.execute(GAP_COUNT).scalar_one()
 
 
 def declared_schemas(connection: Connection, nodes: Iterable[str]) -> Sequence[AnyRow]:
