@@ -1,13 +1,17 @@
-"""A server to measure, and a light client that loads it over loopback."""
+"""A store and a server to measure, and a light client that loads the server over loopback."""
 
 import asyncio
 import json
 import os
 import re
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
+from pathlib import Path
+from secrets import token_hex
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import httpx
 import psutil
@@ -22,7 +26,7 @@ class Server(NamedTuple):
     process: psutil.Process
 
     def cpu_seconds(self):
-        """With those of its children."""
+        """Give the CPU time of the server and its children."""
         family = [self.process, *self.process.children(recursive=True)]
         return sum(sum(member.cpu_times()[:2]) for member in family)
 
@@ -36,9 +40,32 @@ class Server(NamedTuple):
         return found
 
 
+def add_postgres_option(parser):
+    meaning = "use databases on this server, which are made and dropped again, in place of SQLite"
+    parser.add_argument("--postgres", metavar="URL", help=meaning)
+
+
+@contextmanager
+def new_store(postgres=None):
+    """Give the place for a store: a file, or a new database on a PostgreSQL server."""
+    if postgres is None:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Path(folder, "store.db")
+        return
+    import psycopg
+
+    name = f"benchmark_{token_hex(4)}"
+    with psycopg.connect(postgres, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        try:
+            yield urlsplit(postgres)._replace(path=f"/{name}").geturl()
+        finally:
+            server.execute(f"DROP DATABASE {name} WITH (FORCE)")
+
+
 @contextmanager
 def running(command, **environment):
-    """The command says its address on stderr first."""
+    """Run a server, which must first say its address on stderr."""
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, env=os.environ | environment
     ) as process:
@@ -60,7 +87,7 @@ def as_request(event, token):
 
 
 def send(server, requests, connections, rate=None):
-    """Each connection sends a request when its last is answered. Gives each one's seconds.
+    """Send each connection's next request when its last is answered. Return the waits.
 
     With a `rate`, none leaves before its time, and those that are late catch up.
     """

@@ -23,7 +23,7 @@ from downriver.store.store import Store
 MAX_DATASETS = 100_000
 # An answer repeats a name for each edge that has it.
 MAX_NAME = 10_000
-# No event of this size can be over those limits in the form that `usual_json` takes.
+# No event of this size can be over those limits in the form that `JsonScrubber` takes.
 MAX_USUAL_BYTES = 1 << 20
 MAX_GROUP = 1_000
 MAX_GROUP_BYTES = 16 << 20
@@ -47,7 +47,11 @@ def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry
     """Make the log's entry for an event, which may be `msgspec.Raw`. Raise as `checked` does."""
     if isinstance(event, msgspec.Raw):
         text = bytes(event)
-        if entry := not subject and _prepare_usual(text, scrubber):
+        if (
+            len(text) <= MAX_USUAL_BYTES
+            and not subject
+            and (entry := _prepare_usual(text, scrubber))
+        ):
             return entry
         event = decode_json(text)
     document, time = checked(event, scrubber)
@@ -141,11 +145,9 @@ class Intake:
 def _prepare_usual(text: bytes, scrubber: Scrubber) -> Entry | None:
     """Try the quick way. What it declines or fails at, the general way takes or explains."""
     with suppress(ValueError, RecursionError):
-        if done := len(text) <= MAX_USUAL_BYTES and scrubber.usual_json(text):
-            entry = entry_of_json(done.canonical, done.time)
-            return (
-                entry._replace(as_sent=digest_of(decode_json(text))) if done.is_changed else entry
-            )
+        done = scrubber.json.event(text)
+        entry = entry_of_json(done.canonical, done.time)
+        return entry._replace(as_sent=digest_of(decode_json(text))) if done.is_changed else entry
     return None
 
 

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Raw, UnsetType
 
 from downriver.model.events import (
     Document,
@@ -56,7 +56,7 @@ MAX_REMEMBERED_BYTES = 32 << 20
 MAX_SHORT_TEXTS = 32_768
 MAX_SHORT_LENGTH = 200
 MAX_USUAL_NAME = 1_000
-FACET_OVERHEAD_BYTES = 400
+OVERHEAD_BYTES = 400
 
 LOOKS_LIKE_SQL = re.compile(
     r"(?:\s|--.*|/\*(?s:.*?)\*/)*+"
@@ -64,6 +64,9 @@ LOOKS_LIKE_SQL = re.compile(
     r"|(?:select|with)\s[^;]{1,2000}?\sfrom\s)",
     re.I,
 )
+# Every event brings new ones of these, and no rule of redaction changes them.
+TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{1,9})?(?:Z|[+-]\d\d:\d\d)?", re.A)
+UUID = re.compile(r"[0-9a-f-]{36}")
 HAS_PROSE = re.compile(r'escription":"[^"]')
 
 
@@ -109,43 +112,6 @@ KEYED_BY_COLUMN = {Schema.key, "columnLineage", "lineage", "dataQualityMetrics"}
 SQL_FACETS = (Sql.key, Statement.key, SqlContext.key)
 
 
-class _Usual(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True, gc=False):
-    """Part of an event that has only the standard's fields, none null, with its facets raw."""
-
-
-class _UsualPart(_Usual, kw_only=True):
-    namespace: str
-    name: Filled
-    facets: RawFacets | UnsetType = UNSET
-    input_facets: RawFacets | UnsetType = UNSET
-    output_facets: RawFacets | UnsetType = UNSET
-
-
-class _UsualRun(_Usual, kw_only=True):
-    run_id: Filled
-    facets: RawFacets | UnsetType = UNSET
-
-
-class _UsualEvent(_Usual, kw_only=True):
-    event_time: str
-    event_type: str | UnsetType = UNSET
-    producer: str | UnsetType = UNSET
-    schema_url: str | UnsetType = msgspec.field(name="schemaURL", default=UNSET)
-    run: _UsualRun
-    job: _UsualPart
-    inputs: list[_UsualPart] | UnsetType = UNSET
-    outputs: list[_UsualPart] | UnsetType = UNSET
-
-
-USUAL_EVENT = msgspec.json.Decoder(_UsualEvent)
-
-
-class Scrubbed(NamedTuple):
-    canonical: bytes
-    time: datetime
-    is_changed: bool
-
-
 class Scrubber:
     """Removes an event's secrets, and hashes the values in it that are not plainly parameters.
 
@@ -155,10 +121,10 @@ class Scrubber:
     def __init__(self, hasher: Hasher = UNKEYED) -> None:
         self._hasher = hasher
         self._harmless: set[int] = set()
-        self._raw_facets: dict[object, tuple[msgspec.Raw, bool]] = {}
-        self._raw_bytes = 0
         # Keys, names and labels come again in event after event.
         self._short_text = lru_cache(MAX_SHORT_TEXTS)(self._any_text)
+        self.name = partial(self._short_text, Holds.NAME)
+        self.json = JsonScrubber(self)
 
     def event(self, document: Document) -> Document:
         """Scrub an event that `read_event` accepts. The copy may share its parts."""
@@ -178,59 +144,16 @@ class Scrubber:
                 scrubbed[key] = self._datasets(value)
         return scrubbed
 
-    def usual_json(self, text: bytes) -> Scrubbed | None:
-        """Scrub a Run event of the usual form, without decoding the facets that were seen before.
-
-        The result is that of `event`. With any other input, return None or raise `ValueError`.
-        """
-        event = USUAL_EVENT.decode(text)
-        job, run = event.job, event.run
-        parts = [job, *(event.inputs or ()), *(event.outputs or ())]
-        names = [event.event_time, run.run_id, event.event_type, event.producer, event.schema_url]
-        sections = [run.facets]
-        for part in parts:
-            names += part.namespace, part.name
-            sections += part.facets, part.input_facets, part.output_facets
-        for name in names:
-            if name and (len(name) > MAX_USUAL_NAME or self._short_text(Holds.NAME, name) != name):
-                return None
-        job_facets, is_changed = dict(job.facets or {}), False
-        for place, facets in enumerate(sections):
-            for name, raw in facets.items() if facets else ():
-                key: object = name, bytes(raw)
-                if name in SQL_FACETS:
-                    if place > 1:
-                        return None
-                    key = (
-                        key,
-                        place,
-                        *(bytes(job_facets.get(k, b"")) for k in (Sql.key, JobType.key)),
-                    )
-                known = self._raw_facets.get(key)
-                if known is None:
-                    known = self._raw_facets[key] = self._raw_facet(
-                        name, raw, job_facets, place == 1
-                    )
-                facets[name], is_changed = known[0], is_changed or known[1]  # type: ignore[index]
-        scrubbed = CANONICAL.encode(event)
-        if b"\\u0000" in scrubbed:
-            return None
-        return Scrubbed(scrubbed, parse_event_time(event.event_time), is_changed)
-
-    def _raw_facet(
-        self, name: str, raw: msgspec.Raw, job_facets: RawFacets, is_of_job: bool
-    ) -> tuple[msgspec.Raw, bool]:
-        """Scrub a facet into canonical JSON, and say whether that changed it."""
-        facet, sql, is_code = msgspec.json.decode(raw), None, False
-        if name in SQL_FACETS:
-            sql, is_code = read_facet(job_facets, Sql), is_of_job and _is_dbt(job_facets)
-        scrubbed = self._facet(name, {name: facet}, sql, is_code)
-        self._raw_bytes += 2 * len(raw) + FACET_OVERHEAD_BYTES
-        if name in SQL_FACETS:
-            self._raw_bytes += len(job_facets.get(Sql.key, b""))
-        if self._raw_bytes > MAX_REMEMBERED_BYTES:
-            self._raw_facets, self._raw_bytes = {}, 0
-        return msgspec.Raw(CANONICAL.encode(scrubbed)), scrubbed != facet
+    def facet(
+        self, name: str, facets: Facets, sql: Sql | None = None, is_code: bool = False
+    ) -> Any:
+        """Scrub one of these facets. `sql` is the job's, which `is_code` if it was not executed."""
+        facet = facets[name]
+        if not isinstance(facet, dict):
+            return self._field(name, facet)
+        if done := self._of_run(name, facet) or self._of_code(name, facets, sql, is_code):
+            return self._object(facet, done)
+        return self._unless_harmless(f"facet {name}", facet, partial(self._other_facet, name))
 
     def _unless_harmless(self, place: str, value: Any, scrub: Callable[[Any], Any]) -> Any:
         """Scrub a value, unless scrubbing left it as it was before. Jobs repeat themselves."""
@@ -256,19 +179,11 @@ class Scrubber:
         if not isinstance(part, dict):
             return self._value(part)
         return {
-            key: {name: self._facet(name, value, sql, is_code) for name in value}
+            key: {name: self.facet(name, value, sql, is_code) for name in value}
             if key in FACET_SECTIONS and isinstance(value, dict)
             else self._field(key, value)
             for key, value in part.items()
         }
-
-    def _facet(self, name: str, facets: Facets, sql: Sql | None, is_code: bool) -> Any:
-        facet = facets[name]
-        if not isinstance(facet, dict):
-            return self._field(name, facet)
-        if done := self._of_run(name, facet) or self._of_code(name, facets, sql, is_code):
-            return self._object(facet, done)
-        return self._unless_harmless(f"facet {name}", facet, partial(self._other_facet, name))
 
     def _of_run(self, name: str, facet: Facets) -> dict[str, Any]:
         """Scrub the fields of a run's facet that need more or less care than their keys suggest."""
@@ -345,6 +260,10 @@ class Scrubber:
 
     def _any_text(self, holds: Holds | None, text: str) -> str:
         match holds:
+            case None | Holds.NAME if TIMESTAMP.fullmatch(text):
+                return text
+            case Holds.NAME if UUID.fullmatch(text):
+                return text
             case None if LOOKS_LIKE_SQL.match(text):
                 return self._any_text(Holds.SQL, text)
             case Holds.COLUMN:
@@ -418,6 +337,111 @@ class Scrubber:
 
     def _column(self, name: str) -> str:
         return self._text(Holds.COLUMN, name)
+
+
+class _Usual(msgspec.Struct, rename="camel", forbid_unknown_fields=True, kw_only=True, gc=False):
+    """Part of an event that has only the standard's fields, none null, with its facets raw."""
+
+
+class _UsualPart(_Usual, kw_only=True):
+    namespace: str
+    name: Filled
+    facets: RawFacets | UnsetType = UNSET
+    input_facets: RawFacets | UnsetType = UNSET
+    output_facets: RawFacets | UnsetType = UNSET
+
+
+class _UsualRun(_Usual, kw_only=True):
+    run_id: Filled
+    facets: RawFacets | UnsetType = UNSET
+
+
+class _UsualEvent(_Usual, kw_only=True):
+    event_time: str
+    event_type: str | UnsetType = UNSET
+    producer: str | UnsetType = UNSET
+    schema_url: str | UnsetType = msgspec.field(name="schemaURL", default=UNSET)
+    run: _UsualRun
+    job: Raw
+    inputs: list[Raw] | UnsetType = UNSET
+    outputs: list[Raw] | UnsetType = UNSET
+
+
+USUAL_EVENT = msgspec.json.Decoder(_UsualEvent)
+USUAL_PART = msgspec.json.Decoder(_UsualPart)
+
+
+class Scrubbed(NamedTuple):
+    canonical: bytes
+    time: datetime
+    is_changed: bool
+
+
+class JsonScrubber:
+    """Scrubs an event's JSON as a `Scrubber` would, but decodes only what it has not seen before."""
+
+    def __init__(self, scrubber: Scrubber) -> None:
+        self._scrubber = scrubber
+        self._known: dict[object, tuple[Raw, bool]] = {}
+        """For jobs, datasets and facets as sent: their canonical JSON, and whether it differs."""
+        self._known_bytes = 0
+
+    def event(self, text: bytes) -> Scrubbed:
+        """Scrub a Run event of the usual form. Any other raises `ValueError`."""
+        event = USUAL_EVENT.decode(text)
+        names = event.event_type, event.producer, event.schema_url
+        self._check_names(event.event_time, event.run.run_id, *names)
+        event.job, is_changed = self._part(event.job, is_job=True)
+        is_changed |= self._facets(event.run.facets, None)
+        for datasets in (event.inputs or [], event.outputs or []):
+            for index, dataset in enumerate(datasets):
+                datasets[index], has_changed = self._part(dataset, is_job=False)
+                is_changed |= has_changed
+        if b"\\u0000" in (scrubbed := CANONICAL.encode(event)):
+            raise ValueError
+        return Scrubbed(scrubbed, parse_event_time(event.event_time), is_changed)
+
+    def _part(self, sent: Raw, *, is_job: bool) -> tuple[Raw, bool]:
+        if known := self._known.get(key := (is_job, bytes(sent))):
+            return known
+        part = USUAL_PART.decode(sent)
+        self._check_names(part.namespace, part.name)
+        is_changed = self._facets(part.facets, dict(part.facets or {}) if is_job else None)
+        is_changed |= self._facets(part.input_facets, None) | self._facets(part.output_facets, None)
+        return self._remember(key, part, is_changed, len(sent))
+
+    def _facets(self, facets: RawFacets | UnsetType, job_facets: RawFacets | None) -> bool:
+        """Scrub facets in place, and say whether any changed. Only a job's come with a copy."""
+        is_changed = False
+        if not facets:
+            return False
+        for name, sent in facets.items():
+            known = self._known.get((name, bytes(sent))) or self._facet(name, sent, job_facets)
+            facets[name], is_changed = known[0], is_changed or known[1]
+        return is_changed
+
+    def _facet(self, name: str, sent: Raw, job_facets: RawFacets | None) -> tuple[Raw, bool]:
+        facet = msgspec.json.decode(sent)
+        if name not in SQL_FACETS:
+            scrubbed = self._scrubber.facet(name, {name: facet})
+            return self._remember((name, bytes(sent)), scrubbed, scrubbed != facet, len(sent))
+        if job_facets is None:
+            raise ValueError
+        sql = read_facet(job_facets, Sql)
+        scrubbed = self._scrubber.facet(name, {name: facet}, sql, _is_dbt(job_facets))
+        return Raw(CANONICAL.encode(scrubbed)), scrubbed != facet
+
+    def _check_names(self, *names: str | UnsetType) -> None:
+        for name in names:
+            if name and (len(name) > MAX_USUAL_NAME or self._scrubber.name(name) != name):
+                raise ValueError
+
+    def _remember(self, key: object, value: Any, is_changed: bool, size: int) -> tuple[Raw, bool]:
+        self._known_bytes += 2 * size + OVERHEAD_BYTES
+        if self._known_bytes > MAX_REMEMBERED_BYTES:
+            self._known, self._known_bytes = {}, 0
+        known = self._known[key] = Raw(CANONICAL.encode(value)), is_changed
+        return known
 
 
 def _plain(key: str) -> str:
