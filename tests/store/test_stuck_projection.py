@@ -38,7 +38,7 @@ def curse(module, name, is_cursed):
     setattr(module, name, cursed)
 """
 PROJECTING = "curse(runs, 'read_behaviour', lambda run, _: run.job.name == 'cursed')\n"
-JUDGING = "curse(projector, 'monitor_job', lambda *_: True)\n"
+JUDGING = "curse(projector, 'examine', lambda *_: True)\n"
 IMPATIENT = "isolation.MAX_GROUP_SECONDS = isolation.STUCK_SECONDS = 0.5\n"
 DIES = "os.kill(os.getpid(), 9)"
 

@@ -16,7 +16,7 @@ from downriver.model.reports import IngestReport, Problem, Progress
 from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem, rejected
 from downriver.projection.child_process import ChildError, ChildProcess
 from downriver.projection.isolation import POLL_SECONDS, projecting_child, report_progress
-from downriver.projection.projector import Projector, catch_up_to_read, missing_notes
+from downriver.projection.projector import Helper, Projector, catch_up_to_read, missing_notes
 from downriver.sources.dispatch import Stream, open_streams, side_by_side
 from downriver.sources.intake import Intake
 from downriver.sql.dialects import require_dialect
@@ -26,6 +26,7 @@ from downriver.store.store import Store
 
 # A child process takes about as long to start as this many more events take to read.
 MIN_EVENTS_FOR_CHILD = 2_000
+CORES = os.cpu_count() or 1
 
 
 def ingest(
@@ -43,9 +44,9 @@ def ingest(
         if progress:
             progress("Reading events", events, None)
         if options.follow:
-            _project(store, None)
+            _project(store, None, None)
         else:
-            helper.project_meanwhile(events)
+            second_core.project_meanwhile(events)
 
     dialect = require_dialect(options.dialect) or None
     options = replace(options, bookmarks=bookmarks, dialect=dialect)
@@ -61,17 +62,16 @@ def ingest(
         worker.start()
     with ExitStack() as stack:
         stack.callback(worker.stop)
-        helper = _Helper(store, stack)
+        second_core = _SecondCore(store, stack)
         intake.take(side_by_side(streams, options.follow) if options.follow else streams)
-        helper.finish(progress)
-        notices = _project(store, progress)
+        notices = _project(store, progress, second_core.once_idle(progress))
     report = intake.report()
     return msgspec.structs.replace(
         report, notices=(*report.notices, *notices, *worker.send_the_rest())
     )
 
 
-class _Helper:
+class _SecondCore:
     """A child process that projects a large ingest while this one is still reading it.
 
     It only saves time. If it cannot start, or dies, this process does what is left.
@@ -82,13 +82,13 @@ class _Helper:
         self._stack = stack
         with store.reading() as connection:
             self._start = log.last_seq(connection)
-        self._may_start = (os.cpu_count() or 1) > 1
-        self._child: ChildProcess[Projector] | None = None
+        self._may_start = CORES > 1
+        self._child: Helper = None
         self._work: Future[Any] = Future()
 
     def project_meanwhile(self, events: int) -> None:
         if self._child and self._child.pid and self._work.done():
-            self._work = self._child.submit(Projector.project_events)
+            self._work = self._child.submit(Projector.keep_up)
         elif self._may_start and events >= MIN_EVENTS_FOR_CHILD:
             self._may_start = False
             make = partial(Projector.open, self._store.file or self._store.location)
@@ -96,18 +96,20 @@ class _Helper:
                 self._child = self._stack.enter_context(projecting_child(self._store, make))
                 self._work = self._child.started
 
-    def finish(self, progress: Progress | None) -> None:
-        """Let the child project the last events too, since it has already parsed their SQL."""
-        if self._child and self._child.pid:
-            work = self._child.submit(Projector.project_events)
-            while not wait([work], POLL_SECONDS).done:
-                report_progress(self._store, progress, self._start)
+    def once_idle(self, progress: Progress | None) -> Helper:
+        """Give the child once it has projected the last events too, whose SQL it has parsed."""
+        if not (self._child and self._child.pid):
+            return None
+        work = self._child.submit(partial(Projector.keep_up, is_last=True))
+        while not wait([work], POLL_SECONDS).done:
+            report_progress(self._store, progress, self._start)
+        return self._child
 
 
-def _project(store: Store, progress: Progress | None) -> list[Problem]:
+def _project(store: Store, progress: Progress | None, helper: Helper) -> list[Problem]:
     """Catch up. The events are logged by now, so what keeps them from the graph is only noted."""
     try:
-        catch_up_to_read(store, progress)
+        catch_up_to_read(store, progress, helper=helper)
     except ProjectionBusyError as error:
         return [Problem("the store", f"the events are logged, but not projected yet: {error}")]
     with store.reading() as connection:

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from datetime import datetime
 from itertools import accumulate
 from pathlib import Path
 from time import monotonic, sleep
@@ -16,38 +17,38 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
-from downriver.lineage.projection import Linker, next_stale_signatures
-from downriver.lineage.registry import Registry
+from downriver.lineage.projection import GraphWriter
 from downriver.lineage.status import events_of_signature
 from downriver.model.errors import ProjectionBusyError, StoreUnavailableError
 from downriver.model.formatting import format_list
+from downriver.model.graph import MAX_RESOLUTIONS
 from downriver.model.names import Identities
 from downriver.model.reports import Progress
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.monitoring.detection import JobMonitor
-from downriver.monitoring.projection import monitor_job
+from downriver.monitoring.projection import examine
+from downriver.projection.child_process import ChildError, ChildProcess
 from downriver.projection.isolation import BUILDING, DETECTION, Turn, taking_turn, what_hangs
 from downriver.projection.runs import RunProjection
 from downriver.store import log, monitoring, progress
 from downriver.store.entries import plain_size
 from downriver.store.formats import reset_derived
+from downriver.store.graph_writer import next_stale_signatures
 from downriver.store.incidents import mark_changed
-from downriver.store.progress import REBUILD, Backlog, read_backlog
+from downriver.store.progress import Backlog, read_backlog
 from downriver.store.properties import read_property, write_property
 from downriver.store.store import Connection, Store
-
-__all__ = ["REBUILD"]  # TEMP
 
 logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item", int, str)
+Helper = ChildProcess["Projector"] | None
+"""An idle child process, which takes half of the detection."""
 
 # Other writers wait during a turn, and their clients time out after five seconds.
 TURN_SECONDS = 0.5
 MAX_GROUP = 4_096
 MAX_GROUP_BYTES = 32 << 20
-# Only SQL that feeds on its own output could need resolving for ever.
-MAX_RESOLUTIONS = 100
 NAMESPACES = "namespaces"
 FATAL = "projecting it ended the process, or took over a minute"
 
@@ -66,8 +67,9 @@ class Stage(ABC, Generic[Item]):
     min_size = 64
     """The next turn is offered at least this many items, however long the last one took."""
 
-    def __init__(self, goal: int) -> None:
+    def __init__(self, goal: int, helper: Helper) -> None:
         self.goal = goal
+        self.helper = helper
         self.queue: list[Item] = []
 
     @abstractmethod
@@ -123,8 +125,8 @@ class Sql(Stage[str]):
 
     name = "sql"
 
-    def __init__(self, goal: int) -> None:
-        super().__init__(goal)
+    def __init__(self, goal: int, helper: Helper) -> None:
+        super().__init__(goal, helper)
         self._resolutions: Counter[str] = Counter()
 
     def is_pending(self, backlog: Backlog) -> bool:
@@ -146,9 +148,8 @@ class Sql(Stage[str]):
         connection = turn.connection
         turn.start_writing()
         progress.drop_stale_signatures(connection, items)
-        linker = Linker(connection, Registry(connection, stored_identities(connection)))
-        linker.relink([key for key in items if self._resolutions[key] <= MAX_RESOLUTIONS])
-        linker.finish()
+        due = [key for key in items if self._resolutions[key] <= MAX_RESOLUTIONS]
+        GraphWriter(connection, stored_identities(connection)).resolve_again(due)
         mark_changed(connection, [(key, BEFORE_ANY_EVENT) for key in items])
         del self.queue[: len(items)]
 
@@ -177,18 +178,21 @@ class Detection(Stage[str]):
         return f"the runs of {format_list(sorted(name[:200] for name in names))}"
 
     def project(self, turn: Turn, items: list[str]) -> None:
-        connection = turn.connection
+        stale = monitoring.read_stale(turn.connection, items)
+        ours = sorted(stale.items())
+        theirs = None
+        if self.helper and len(ours) > 1:
+            ours, theirs = ours[::2], self.helper.submit(Projector.examine, ours[1::2])
+        updates = _examine(turn.connection, ours)
+        try:
+            updates += theirs.result() if theirs else []
+        except ChildError:
+            self.helper = None
         turn.start_writing()
-        monitor, deadline = JobMonitor(connection), monotonic() + TURN_SECONDS
-        changed = []
-        for subject in items:
-            if since := monitoring.claim_stale(connection, subject):
-                monitor_job(connection, monitor, subject, since)
-                changed.append((subject, since))
-            self.queue.remove(subject)
-            if monotonic() > deadline:
-                break
-        mark_changed(connection, changed)
+        monitoring.write_updates(turn.connection, updates)
+        mark_changed(turn.connection, [(update.subject_id, update.since) for update in updates])
+        left = stale.keys() - {update.subject_id for update in updates}
+        self.queue[: len(items)] = sorted(left)
 
     def pass_over(self, connection: Connection, items: list[str]) -> None:
         monitoring.claim_stale(connection, items[0])
@@ -209,8 +213,9 @@ class RebuildBeganError(Exception):
 class Projector:
     """Runs the stages. Any number of processes may do so at once, since they take turns."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, helper: Helper = None) -> None:
         self.store = store
+        self._helper = helper
         self._sizes: dict[str, int] = {}
         """How many items each stage gets through in a turn."""
 
@@ -218,10 +223,19 @@ class Projector:
     def open(cls, location: Path | str) -> Self:
         return cls(Store(location, create=False))
 
-    def project_events(self) -> None:
-        """Run only the first stage, unless the store is being rebuilt."""
-        if not (backlog := _backlog(self.store)).rebuild:
-            self.advance(backlog, (Events,), None)
+    def keep_up(self, *, is_last: bool = False) -> None:
+        """As a helper: project the new events, and spend any spare time on detection."""
+        if (backlog := _backlog(self.store)).rebuild:
+            return
+        self.advance(backlog, GRAPH_STAGES if is_last else (Events,), None)
+        if not (is_last or (backlog := _backlog(self.store)).lag or backlog.rebuild):
+            self.advance(backlog, (Sql,), None)
+            next(self._turns(Detection(backlog.last, None), None))
+
+    def examine(self, stale: list[tuple[str, datetime]]) -> list[monitoring.Update]:
+        """As a helper: do part of the turn of detection that the parent has begun."""
+        with self.store.reading() as connection:
+            return _examine(connection, stale)
 
     def catch_up(self, report: Progress | None = None) -> None:
         """Project all that was in the log when called."""
@@ -233,7 +247,7 @@ class Projector:
         """Work off a backlog. A rebuild goes through every stage, so that it can end."""
         backlog = start
         for make in STAGES if start.rebuild else stages:
-            stage = make(start.last)
+            stage = make(start.last, self._helper)
             if stage.is_pending(backlog):
                 for backlog in self._turns(stage, start.rebuild):
                     if report and start.lag:
@@ -278,15 +292,13 @@ class Projector:
                 failures = {} if items[1:] else {items[0]: _reason(error)}
                 size, stage.min_size = max(len(items) // 2, 1), 1
                 continue
-            yield backlog
-            if not items:
-                return
             if monotonic() - began > TURN_SECONDS:
                 size //= 2
             elif len(items) == size:
                 size = min(size * 2, MAX_GROUP)
             self._sizes[stage.name] = size = max(size, stage.min_size)
-            if not stage.is_pending(backlog):
+            yield backlog
+            if not (items and stage.is_pending(backlog)):
                 return
 
 
@@ -296,7 +308,12 @@ def catch_up(store: Store, report: Progress | None = None) -> None:
 
 
 def catch_up_to_read(
-    store: Store, report: Progress | None = None, *, judged: bool = True, may_rebuild: bool = True
+    store: Store,
+    report: Progress | None = None,
+    *,
+    judged: bool = True,
+    may_rebuild: bool = True,
+    helper: Helper = None,
 ) -> None:
     """Catch up, or raise `ProjectionBusyError` while another process rebuilds.
 
@@ -308,7 +325,8 @@ def catch_up_to_read(
         if backlog.rebuild and backlog.last > MAX_SHORT_LOG and _await_rebuild(store, may_rebuild):
             continue
         with suppress(RebuildBeganError):
-            return Projector(store).advance(backlog, STAGES if judged else GRAPH_STAGES, report)
+            stages = STAGES if judged else GRAPH_STAGES
+            return Projector(store, helper).advance(backlog, stages, report)
 
 
 @contextmanager
@@ -349,6 +367,16 @@ def use_namespaces(store: Store, namespaces: Mapping[str, str]) -> None:
 
 def stored_identities(connection: Connection) -> Identities:
     return Identities(_namespaces(connection))
+
+
+def _examine(connection: Connection, stale: list[tuple[str, datetime]]) -> list[monitoring.Update]:
+    """Examine the first of these subjects, for as long as a turn lasts."""
+    monitor, deadline, updates = JobMonitor(connection), monotonic() + TURN_SECONDS, []
+    for subject_id, since in stale:
+        updates.append(examine(monitor, subject_id, since))
+        if monotonic() > deadline:
+            break
+    return updates
 
 
 def _namespaces(connection: Connection) -> dict[str, str]:

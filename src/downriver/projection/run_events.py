@@ -17,10 +17,7 @@ from downriver.model.runs import event_order, is_milestone, later_run_key, run_s
 from downriver.store import log
 from downriver.store.entries import read_logged
 from downriver.store.runs import StoredRun, adjacent_run, stored_runs, superseded_seqs
-from downriver.store.runs import future_event_problems as misdated_problems  # TEMP
 from downriver.store.store import Connection
-
-__all__ = ["misdated_problems"]  # TEMP
 
 
 class LoggedEvent(NamedTuple):

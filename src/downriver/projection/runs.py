@@ -7,24 +7,20 @@ from typing import Any
 
 import msgspec
 
-from downriver.lineage.edges import signature_of
-from downriver.lineage.projection import GraphWriter
-from downriver.lineage.registry import Registry
+from downriver.lineage.edges import signature_of, sql_of
+from downriver.lineage.projection import GraphWriter, mentions_in, record_mentions
 from downriver.model.facets import Environment, Statement, read_facet
 from downriver.model.names import Identities
 from downriver.model.runs import FINISHED, assemble_run, is_streaming, still_relevant
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.monitoring.behaviour import is_measured, read_behaviour
-from downriver.monitoring.code import sql_of
 from downriver.projection.deduplication import mark_duplicates
 from downriver.projection.run_events import LoggedEvent, assign_to_runs, read_placed
 from downriver.store import log, runs
 from downriver.store.incidents import mark_changed
 from downriver.store.monitoring import DatasetEvent, add_dataset_events, later_readers, mark_stale
-from downriver.store.runs import StoredRun, add_executions, count_pruned
+from downriver.store.runs import StoredRun
 from downriver.store.store import Connection
-
-__all__ = ["add_executions", "count_pruned"]  # TEMP
 
 Row = dict[str, Any]
 
@@ -38,8 +34,8 @@ class RunProjection:
         self, connection: Connection, group: Sequence[log.Logged], identities: Identities
     ) -> None:
         self._connection = connection
-        self._registry = Registry(connection, identities)
-        self._graph = GraphWriter(connection, self._registry)
+        self._identities = identities
+        self._graph = GraphWriter(connection, identities)
         self._new = {logged.seq for logged in group}
         self._runs: list[Row] = []
         self._superseded: list[Row] = []
@@ -53,9 +49,10 @@ class RunProjection:
         # when it happened. So it only stays in the log. A failure counts, as of its arrival.
         arrived = list(map(read_placed, group))
         self._future = [_future_row(one) for one in arrived if one.is_from_future]
-        self._arrived = [e for e in arrived if not e.is_from_future or e.event.type in FAILURES]
+        arrived = [e for e in arrived if not e.is_from_future or e.event.type in FAILURES]
 
-        self._assigned = assigned = assign_to_runs(connection, self._arrived)
+        self._mentions = mentions_in((one.event for one in arrived), identities)
+        self._assigned = assigned = assign_to_runs(connection, arrived)
         grown = {key: was for key, was in assigned.earlier.items() if self._only_grows(was)}
         self._removed = assigned.earlier.keys() - grown.keys()
         for key in self._removed:
@@ -69,12 +66,12 @@ class RunProjection:
     def write(self) -> None:
         connection, assigned = self._connection, self._assigned
         runs.add_future_events(connection, self._future)
-        merged = self._registry.record([one.event for one in self._arrived])
+        merged = record_mentions(connection, self._mentions)
         runs.write_runs(connection, self._runs, self._removed)
         runs.write_run_events(connection, self._heartbeats, self._superseded, assigned.reread)
         self._graph.write(merged)
         former = [was.signature_id for was in assigned.earlier.values() if was.signature_id]
-        count_pruned(connection, assigned.events, former)
+        runs.count_pruned(connection, assigned.events, former)
         add_dataset_events(connection, self._dataset_events)
         ends = [(run["signature_id"] or "", run["last_seen"]) for run in self._runs]
         readers = later_readers(connection, dict(sorted(ends, reverse=True)))
@@ -99,7 +96,7 @@ class RunProjection:
             passed = {one.logged.seq for one in events}.difference(seqs)
             self._superseded += [{"seq": seq, "run_key": key} for seq in passed]
         run = assemble_run([one.event for one in relevant])
-        job_id = self._registry.job_id(run.job) if run.job else None
+        job_id = self._identities.job_id(run.job) if run.job else None
         sql = sql_of(run)
 
         signature_id, signature = signature_of(run, job_id, sql) or (None, None)
@@ -137,7 +134,7 @@ class RunProjection:
         if job_id:
             self._stale += [(job_id, since) for since in self._changed_since(row, events, was)]
         elif is_measured(run, behaviour):
-            dataset = self._registry.dataset_id(next(iter(run.outputs)))
+            dataset = self._identities.dataset_id(next(iter(run.outputs)))
             event = DatasetEvent(key, dataset, run.last_seen, bool(behaviour.metrics))
             self._dataset_events.append(event)
 
@@ -164,7 +161,7 @@ class RunProjection:
                     behaviour = read_behaviour(assemble_run([event]), None)
                     yield {
                         "id": logged.digest.hex(),
-                        "job_id": self._registry.job_id(event.job),
+                        "job_id": self._identities.job_id(event.job),
                         "run_key": key,
                         "time": event.time,
                         "behaviour": msgspec.msgpack.encode(behaviour),

@@ -378,7 +378,7 @@ class Scrubbed(NamedTuple):
 
 
 class JsonScrubber:
-    """Scrubs an event's JSON as a `Scrubber` would, but decodes only what it has not seen before."""
+    """Scrubs an event's JSON as a `Scrubber` would, but decodes only what is new to it."""
 
     def __init__(self, scrubber: Scrubber) -> None:
         self._scrubber = scrubber

@@ -5,7 +5,6 @@ The main lock is held to change anything else, and is always taken first. Intake
 one and projection only the other, so they work side by side.
 """
 
-import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
@@ -48,6 +47,3 @@ def still_being_read(label: str) -> StoreUnavailableError:
         f"done, but what was deleted stays in the files of {label} while another "
         "process is reading it. When that has ended, run `downriver rebuild`"
     )
-
-
-backend = sys.modules[__name__]  # TEMP
