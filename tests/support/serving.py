@@ -7,10 +7,10 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
-from downriver.incidents.missing_runs import DEMO
 from downriver.model.settings import Settings
 from downriver.server.app import create_app
 from downriver.server.serving import address_of, listen
+from downriver.store.job_activity import DEMO
 from downriver.store.store import Store
 
 NOT_AWAITED = DEMO

@@ -12,6 +12,7 @@ from time import monotonic
 from downriver.api.alerts import Alerting
 from downriver.api.maintenance import Retaining
 from downriver.incidents.missing_runs import record_missing_runs
+from downriver.incidents.reading import refresh_incidents
 from downriver.model.delivery import Delivery, DeliveryStatus
 from downriver.model.errors import DownriverError
 from downriver.model.reports import Problem
@@ -40,6 +41,7 @@ class Worker:
         self._alerting = Alerting(store, settings) if settings.all_receivers() else None
         self._tasks: dict[str, Callable[[], None]] = {"project the log": Projector(store).catch_up}
         if is_serving:
+            self._tasks["group incidents"] = partial(refresh_incidents, store)
             self._tasks["look for missing runs"] = self._find_missing_runs
         if is_serving and settings.retention_days:
             self._tasks["prune old events"] = Retaining(store, settings.retention_days).advance

@@ -9,7 +9,6 @@ from sqlalchemy import Connection, Table, bindparam, func, select
 from downriver.model.delivery import DeliveryStatus
 from downriver.model.events import storable
 from downriver.store import log, publications
-from downriver.store.durable import absences, decisions, events
 from downriver.store.graph_tables import stale_signatures
 from downriver.store.monitoring import stale_jobs
 from downriver.store.outbox import IS_WAITING, outbox
@@ -32,12 +31,6 @@ UNFINISHED = (
 )
 FINISH = attempts.update().where(attempts.c.stage == bindparam("name"))
 SKIPPED = select(func.count()).select_from(skipped)
-# These change when something happens, so that a process can tell that nothing has.
-EVENTS_AND_DECISIONS = select(
-    select(func.max(events.c.seq)).scalar_subquery(),
-    select(func.max(decisions.c.time)).scalar_subquery(),
-)
-WITH_ABSENCES = EVENTS_AND_DECISIONS.add_columns(select(func.max(absences.c.due)).scalar_subquery())
 
 Items = list[int] | list[str]
 
