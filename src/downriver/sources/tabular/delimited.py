@@ -146,8 +146,8 @@ def _parse(text: Iterable[str], layout: Layout) -> Iterator[tuple[int, list[str]
     while True:
         with suppress(csv.Error):
             for cells in csv.reader(lines(), strict=True, **options):
-                filled = [n for n, cell in enumerate(cells) if cell.strip(PADDING)]
-                if filled and len(cells) >= width > filled[-1]:
+                filled = "".join(cells).strip(PADDING)
+                if filled and len(cells) >= width and not "".join(cells[width:]).strip(PADDING):
                     yield from _quote_fault(broken)
                     yield taken[0][0], cells
                 elif filled and broken:
