@@ -8,6 +8,7 @@ from typing import Any
 
 import msgspec
 
+from downriver.delivery.plugin_tables import check_tables
 from downriver.model.errors import InputError, StoreError
 from downriver.model.settings import Settings
 from downriver.store.private_files import DEFAULT_FOLDER
@@ -23,7 +24,9 @@ def load_settings() -> Settings:
         variable = PREFIX + name.upper()
         if text := os.environ.get(variable):
             values |= _checked({name: _from_text(name, text)}, variable)
-    return msgspec.convert(values, Settings, strict=False)
+    settings = msgspec.convert(values, Settings, strict=False)
+    check_tables(settings)
+    return settings
 
 
 def locate(store: str | os.PathLike[str] | None, settings: Settings) -> Path | str:

@@ -180,7 +180,7 @@ def _base_of(url: str) -> str:
 
 
 def _token_for(base: str, settings: Settings) -> str:
-    for table in msgspec.to_builtins(settings.catalogs).values():
+    for table in settings.catalogs.values():
         with suppress(InputError):
             if table["kind"] == "marquez" and _base_of(expanded(table.get("url", ""))) == base:
                 return str(table.get("token", ""))
