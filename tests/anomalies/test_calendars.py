@@ -85,7 +85,7 @@ def daily_rows(moment):
     return 300 if moment.weekday() >= 5 else 1000
 
 
-def test_a_backfill_is_judged_by_the_days_that_it_is_for(catalog):
+def test_a_backfill_is_examined_by_the_days_that_it_is_for(catalog):
     nights = every(24 * HOUR, 30)
     again = every(15 * MINUTE, 25, nights[-1] + 8 * HOUR)
     catalog.ingest(
@@ -136,7 +136,7 @@ def test_retries_are_one_incident_that_ends_with_their_success(catalog):
     assert kinds(catalog) == {"failure"}
 
 
-def test_a_job_that_flaps_is_in_one_trouble_until_it_is_calm(catalog):
+def test_a_job_that_flaps_is_in_one_episode_until_it_is_calm(catalog):
     endings = ["COMPLETE", "COMPLETE", "FAIL"] * 10 + ["COMPLETE"] * 8
     moments = every(30 * MINUTE, len(endings))
     catalog.ingest(*(turn(at, ending=how) for at, how in zip(moments, endings, strict=True)))

@@ -20,7 +20,7 @@ def release(tmp_path):
     return tmp_path / "sql"
 
 
-def test_only_what_was_not_announced_is_open(either_catalog, release):
+def test_only_what_was_not_accepted_ahead_is_open(either_catalog, release):
     either_catalog.ingest(nights(*[{"sql": OLD}] * QUIET))
     assert either_catalog.accept_release(release, dialect="postgres").datasets == 1
 
@@ -47,7 +47,7 @@ def test_the_released_query_may_not_write_elsewhere(catalog, release):
     assert [status for status, _ in statuses(catalog)] == ["open"]
 
 
-def test_an_announced_change_is_still_blamed_for_what_it_breaks(catalog, release):
+def test_a_change_accepted_ahead_is_still_blamed_for_what_it_breaks(catalog, release):
     catalog.accept_release(release)
     catalog.ingest(
         nights(*[{"sql": OLD}] * QUIET, {"sql": NEW}),

@@ -30,7 +30,7 @@ def troubles(catalog):
 
 
 @pytest.mark.parametrize("order", [list, reversed, lambda e: random.Random(1).sample(e, len(e))])
-def test_each_night_is_judged_as_if_it_had_its_own_id(either_catalog, tmp_path, order):
+def test_each_night_is_examined_as_if_it_had_its_own_id(either_catalog, tmp_path, order):
     events = list(nights(*[{}] * QUIET, {"error": "down"}, {}, {"rows": 0}, rows=1_000))
     for one in order(reusing(events)):
         either_catalog.ingest(one)

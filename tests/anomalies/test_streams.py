@@ -36,7 +36,7 @@ def traffic(beats):
 @pytest.mark.parametrize(
     "told", [list, lambda counts: list(accumulate(counts))], ids=["each", "total"]
 )
-def test_a_stream_is_judged_by_the_window(catalog, told):
+def test_a_stream_is_examined_by_the_window(catalog, told):
     catalog.ingest(stream(told([*traffic(120), *[0] * 6])))
 
     assert catalog.profile("enrich").metrics["rows_written"].median == pytest.approx(3000, rel=0.02)

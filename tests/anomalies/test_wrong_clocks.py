@@ -77,7 +77,7 @@ def test_a_heartbeat_dated_next_year_is_no_sign_of_life(catalog):
     assert "Has said nothing" in catalog.incidents(overdue=True)[0].root_cause.details
 
 
-def test_a_local_time_taken_for_utc_is_judged_as_ever(catalog):
+def test_a_local_time_taken_for_utc_is_examined_as_ever(catalog):
     ahead = NOW + timedelta(hours=13)
     assert not catalog.ingest(run("load", time=ahead, ending="FAIL")).notices
     assert standing(catalog) == [("load", "failure")]

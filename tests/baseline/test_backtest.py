@@ -28,7 +28,7 @@ def test_the_command_echoes_times_in_the_order_of_files_and_stores_nothing(histo
     assert not command.store.exists()
 
 
-def test_a_bad_row_is_named_and_the_rest_is_judged(history, tmp_path):
+def test_a_bad_row_is_named_and_the_rest_is_scored(history, tmp_path):
     history.write_text(history.read_text() + "\n26.03.2026 02:00,NaN\n27.03.2026 02:00,many")
     done = Command(tmp_path / "store").run("backtest", history, status=1)
     assert done.stderr == f"Rejected: {history}:27: value: not a number\n"

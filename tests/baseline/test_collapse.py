@@ -186,7 +186,7 @@ def test_a_few_trial_runs_do_not_make_the_first_empty_weekend_a_collapse():
     [("rows_written", FULL, FULL / 5), ("rows_written", FULL, 3 * FULL), ("null_share", 0, 0.5)],
 )
 @pytest.mark.parametrize(("step", "before", "calm"), [(NIGHT, 21, 2), (HOUR, 240, 9)], ids=str)
-def test_a_habit_excuses_a_departure_only_for_as_long_as_it_used_to_last(
+def test_a_frequent_departure_is_excused_only_for_as_long_as_it_used_to_last(
     metric, usual, dip, step, before, calm, length
 ):
     values = [usual] * before + ([dip] * length + [usual] * calm) * 3

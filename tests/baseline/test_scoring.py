@@ -59,7 +59,7 @@ def test_sensitivity_scales_the_departure_needed():
     assert alerts(points, sensitivity=2) == [30]
 
 
-def test_weekends_are_judged_as_weekends():
+def test_weekends_are_compared_with_weekends():
     scores = replay(noisy(spaced([*weeks(19), 100_000, 30_000, 30_000])))
     assert [v.abnormal for v in scores[14:]] == [False] * 5 + [True, False, True]
     assert scores[19].season in ("at weekends", "on Saturdays")
@@ -82,7 +82,7 @@ def test_a_lasting_level_alerts_once_and_becomes_normal(factor):
     assert [i for i, v in enumerate(scores[:60]) if v and v.ongoing] == list(range(21, 28))
 
 
-def test_trouble_that_comes_and_goes_stays_flagged_and_alerts_once():
+def test_a_fault_that_comes_and_goes_stays_flagged_and_alerts_once():
     points = noisy(spaced([60] * 300 + [200, 60, 200] * 60, 10 * MINUTE))
     scores = replay(points, "duration_seconds")[300:]
     assert [v.abnormal for v in scores] == [True, False, True] * 60

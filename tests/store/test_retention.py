@@ -157,7 +157,7 @@ def logged(job, number, inputs, outputs, sql, user="ada"):
     return sent | {"producer": "urn:downriver:log"}
 
 
-def test_readers_echoes_and_the_steps_of_a_job(either_catalog):
+def test_readers_duplicates_and_the_steps_of_a_job(either_catalog):
     for number in range(-240, 0, 60):
         nights = range(number, number + 60)
         either_catalog.ingest(
@@ -209,7 +209,7 @@ def test_the_sightings_of_pruned_partitions_still_count(catalog, store_at):
     assert sightings() == pruned
 
 
-def test_echoes_of_partitions(catalog):
+def test_duplicates_of_partitions(catalog):
     events = []
     for number in (n / 2 - 10 for n in range(-500, 0)):
         written = [partition("clean", number)]

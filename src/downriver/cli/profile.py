@@ -1,12 +1,24 @@
-"""The `profile` command."""
+"""The `profile` and `backtest` commands."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
+from downriver.api import profiles
 from downriver.cli.options import AsJson, Namespace, Store
-from downriver.cli.terminal import counted, diff_lines, heading, plain, show, table, warn_of, when
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import (
+    counted,
+    diff_lines,
+    heading,
+    plain,
+    print_json,
+    show,
+    table,
+    warn_of,
+    when,
+)
 from downriver.model.anomalies import Backtest, ReplayedSeries
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_list, format_metric, format_number
@@ -19,19 +31,21 @@ from downriver.model.profiles import (
     Cost,
     Difference,
     JudgedRun,
-    ParameterSummary,
     Profile,
     TransformationProfile,
+    ValueCount,
 )
 from downriver.model.times import format_duration
 
-# MERGED cli.profile
+MAX_VALUES_SHOWN = 3
+ID_SHOWN = 13
+MAIN_METRICS = (DURATION, CPU, MEMORY, "rows_read", "rows_written")
+BAR = 20
 
 
 def profile(
     name: Annotated[
-        str | None,
-        Argument(metavar="JOB", help="A job's name, or an edge's job_id."),
+        str | None, Argument(metavar="JOB", help="A job's name, or an edge's job_id.")
     ] = None,
     runs: Annotated[
         int | None,
@@ -54,38 +68,53 @@ def profile(
     as_json: AsJson = False,
 ) -> None:
     """Show how a job behaves, or where the time goes."""
-    from downriver.cli.stores import existing_catalog
-    from downriver.cli.terminal import print_json
-
     if sum(map(bool, (runs, compare, bottlenecks))) > 1:
         raise InputError("give one of --runs, --compare and --bottlenecks")
     with existing_catalog(store) as catalog:
         if bottlenecks:
             ranked = catalog.bottlenecks(name, namespace=namespace)
-            print_json(ranked) if as_json else show_bottlenecks(ranked)
+            print_json(ranked) if as_json else _show_bottlenecks(ranked)
         elif name is None:
             raise InputError("name a job, or ask for --bottlenecks")
         elif runs:
             judged = catalog.runs(name, namespace=namespace, limit=runs)
-            print_json({"runs": judged}) if as_json else show_runs(judged)
+            print_json({"runs": judged}) if as_json else _show_runs(judged)
         elif compare:
             compared = catalog.compare(name, *compare, namespace=namespace)
-            print_json(compared) if as_json else show_comparison(compared)
+            print_json(compared) if as_json else _show_comparison(compared)
         else:
             found = catalog.profile(name, namespace=namespace)
-            print_json(found) if as_json else show_profile(found)
+            print_json(found) if as_json else _show_profile(found)
 
 
-# MERGED cli.views.profile
+def backtest(
+    files: Annotated[
+        list[str],
+        Argument(metavar="FILE", help="Tables with the columns timestamp and value, or -."),
+    ],
+    metric: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Judge as this metric, such as duration_seconds."),
+    ] = None,
+    sensitivity: Annotated[
+        float,
+        Option(metavar="N", help="From 0.1 to 10. At 2, half the usual departure is abnormal."),
+    ] = 1.0,
+    plot: Annotated[
+        str | None, Option(metavar="FILE", help="Also draw them, in a .png, .svg or .pdf.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show when a metric's history would have alerted."""
+    report = profiles.backtest(*files, metric=metric, sensitivity=sensitivity, plot=plot)
+    print_json(report) if as_json else _show_backtest(report)
+    if report.rejected:
+        raise Exit(1)
 
-VALUES_SHOWN = 3
-ID_SHOWN = 13
-MAIN_METRICS = (DURATION, CPU, MEMORY, "rows_read", "rows_written")
 
-
-def show_profile(profile: TransformationProfile) -> None:
+def _show_profile(profile: TransformationProfile) -> None:
     show(plain(profile.job.name, "bold") + plain(f"  job in {profile.job.namespace}"))
-    show(*_standing(profile))
+    show(*_summary_lines(profile))
     if len(profile.steps) <= 1:
         _show_one(profile)
         return
@@ -94,7 +123,7 @@ def show_profile(profile: TransformationProfile) -> None:
         _show_one(step)
 
 
-def show_runs(runs: Sequence[JudgedRun]) -> None:
+def _show_runs(runs: Sequence[JudgedRun]) -> None:
     metrics = [name for name in MAIN_METRICS if any(name in run.metrics for run in runs)]
     rows = [
         (
@@ -110,25 +139,27 @@ def show_runs(runs: Sequence[JudgedRun]) -> None:
     show(table(headers, rows) if rows else "No finished runs.")
 
 
-def show_comparison(compared: Comparison) -> None:
+def _show_comparison(compared: Comparison) -> None:
     show(plain(compared.job.name, "bold"))
-    show(f"Before: {_span(compared.before)}", f"After:  {_span(compared.after)}")
+    show(f"Before: {_format_period(compared.before)}", f"After:  {_format_period(compared.after)}")
     for title, differences in (
         ("metric", compared.metrics),
         ("calls a run", compared.functions),
         ("uses of types a run", compared.types),
     ):
-        rows = [_difference(found, is_metric=title == "metric") for found in differences]
+        rows = [_difference_row(found, is_metric=title == "metric") for found in differences]
         if rows:
             show("", table([title, "before>", "after>", "change>"], rows))
     if compared.parameters:
-        places = [(p.name, _few(p.before), _few(p.after)) for p in compared.parameters]
+        places = [
+            (p.name, _format_few(p.before), _format_few(p.after)) for p in compared.parameters
+        ]
         show("", table(["parameter", "before", "after"], places))
     if compared.diff:
         show(heading("Code"), diff_lines(compared.diff))
 
 
-def _difference(found: Difference, *, is_metric: bool) -> tuple[str, ...]:
+def _difference_row(found: Difference, *, is_metric: bool) -> tuple[str, ...]:
     before, after, unit = found.before, found.after, found.name if is_metric else ""
     change = "new" if before is None else "gone" if after is None else ""
     if before and after is not None:
@@ -136,11 +167,16 @@ def _difference(found: Difference, *, is_metric: bool) -> tuple[str, ...]:
     return found.name, format_metric(unit, before), format_metric(unit, after), change
 
 
-def _few(values: Sequence[object]) -> str:
-    return ", ".join([*map(repr, values[:VALUES_SHOWN]), *["…"] * (len(values) > VALUES_SHOWN)])
+def _format_few(values: Sequence[Any], format_one: Callable[[Any], str] = repr) -> str:
+    shown = map(format_one, values[:MAX_VALUES_SHOWN])
+    return ", ".join([*shown, *["…"] * (len(values) > MAX_VALUES_SHOWN)])
 
 
-def _span(profile: Profile) -> str:
+def _format_count(seen: ValueCount) -> str:
+    return f"{seen.value!r} ({seen.count:,} times)" if seen.count > 1 else repr(seen.value)
+
+
+def _format_period(profile: Profile) -> str:
     if profile.runs <= 1:
         state = "failed run" if profile.failures else "run"
         return f"1 {state}, at {when(profile.last_run)}" if profile.runs else "No finished runs."
@@ -150,7 +186,7 @@ def _span(profile: Profile) -> str:
     )
 
 
-def _standing(profile: TransformationProfile) -> Iterator[str]:
+def _summary_lines(profile: TransformationProfile) -> Iterator[str]:
     if schedule := profile.schedule:
         interval = format_duration(schedule.interval_seconds)
         yield f"Runs every {interval}; the next is late after {when(schedule.next_due)}."
@@ -161,7 +197,7 @@ def _standing(profile: TransformationProfile) -> Iterator[str]:
 
 
 def _show_one(profile: Profile) -> None:
-    show(_span(profile))
+    show(_format_period(profile))
     if profile.metrics:
         rows = [
             (name, *(format_metric(name, value) for value in (m.median, m.p95, m.max, m.last)))
@@ -170,7 +206,7 @@ def _show_one(profile: Profile) -> None:
         show("", table(["metric", "median>", "p95>", "max>", "last>"], rows))
     _show_counts("function", "calls>", profile.functions)
     if profile.parameters:
-        places = [(place, _values(summary)) for place, summary in profile.parameters.items()]
+        places = [(k, _format_few(p.values, _format_count)) for k, p in profile.parameters.items()]
         show("", table(["parameter", "latest values"], places))
     _show_counts("type", "uses>", profile.types)
 
@@ -180,20 +216,7 @@ def _show_counts(what: str, unit: str, counts: Mapping[str, int]) -> None:
         show("", table([what, unit], [(name, f"{count:,}") for name, count in counts.items()]))
 
 
-def _values(summary: ParameterSummary) -> str:
-    shown = [
-        f"{seen.value!r}{f' ({seen.count:,} times)' if seen.count > 1 else ''}"
-        for seen in summary.values[:VALUES_SHOWN]
-    ]
-    return ", ".join([*shown, "…"] if len(summary.values) > VALUES_SHOWN else shown)
-
-
-# MERGED cli.views.bottlenecks
-
-BAR = 20
-
-
-def show_bottlenecks(found: Bottlenecks) -> None:
+def _show_bottlenecks(found: Bottlenecks) -> None:
     if not found.costliest:
         show("No job here has a finished run with a duration.")
         return
@@ -228,51 +251,16 @@ def _show_costs(title: str, costs: Sequence[Cost]) -> None:
         show(heading(title), table(["job", "takes>", "runs a day>", "growth>"], rows))
 
 
-# MERGED cli.backtest
-# The `backtest` command.
-
-
-def backtest(
-    files: Annotated[
-        list[str],
-        Argument(metavar="FILE", help="Tables with the columns timestamp and value, or -."),
-    ],
-    metric: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Judge as this metric, such as duration_seconds."),
-    ] = None,
-    sensitivity: Annotated[
-        float,
-        Option(metavar="N", help="From 0.1 to 10. At 2, half the usual departure is abnormal."),
-    ] = 1.0,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Also draw them, in a .png, .svg or .pdf.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Show when a metric's history would have alerted."""
-    from downriver.api import profiles
-    from downriver.cli.terminal import print_json
-
-    report = profiles.backtest(*files, metric=metric, sensitivity=sensitivity, plot=plot)
-    print_json(report) if as_json else show_backtest(report)
-    if report.rejected:
-        raise Exit(1)
-
-
-# MERGED cli.views.backtest
-
-
-def show_backtest(report: Backtest) -> None:
+def _show_backtest(report: Backtest) -> None:
     warn_of("Rejected", report.rejected)
     for series in report.series:
-        show(plain(series.file, "bold") + plain(f": {_outcome(series)}"))
+        show(plain(series.file, "bold") + plain(f": {_format_outcome(series)}"))
         if series.alerts:
             rows = zip(series.alerts, series.reasons, strict=True)
             show(table(["", ""], [(f"  {time}", reason) for time, reason in rows]))
 
 
-def _outcome(series: ReplayedSeries) -> str:
+def _format_outcome(series: ReplayedSeries) -> str:
     points = counted(series.points, "point")
     if not series.judged:
         return f"still learning after {points}."

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import force_setattr
 
@@ -152,7 +152,7 @@ class Anomaly(Value, frozen=True):
     id: str
     job: Name | None
     """None for a dataset's own anomaly. Then `dataset` says where it is."""
-    job_id: Any  # TEMP
+    job_id: str | None
     run_id: str | None
     """None for a missing run, and where there is no job."""
     time: datetime

@@ -35,10 +35,10 @@ from downriver.model.names import Name, id_of, identify
 from downriver.model.profiles import BYTES, DURATION, FAILED_CHECKS, NULL_SHARE, ROWS, RunBehaviour
 from downriver.model.runs import Run, RunState
 from downriver.model.times import parse_time
-from downriver.monitoring.code import parts_of
-from downriver.sql import sql_behaviour
+from downriver.sql import known_dialect, sql_behaviour
 
 MAX_VALUES = 20
+MAX_PARTS = 200
 MAX_OUTPUTS = MAX_COLUMNS = MAX_CHECKS = 1_000
 MAX_METRICS = MAX_OUTPUTS + MAX_COLUMNS + 200
 MAX_METRIC = 1e30
@@ -87,6 +87,27 @@ def is_measured(run: Run, behaviour: RunBehaviour) -> bool:
     return bool(behaviour.metrics) or any(Schema.key in facets for facets in run.outputs.values())
 
 
+def parts_of(program: Program) -> dict[str, Sql | None]:
+    """Split a program by fingerprint, into its statements and its modules, which have no SQL."""
+    parts: dict[str, Sql | None] = dict.fromkeys(map(id_of, program.modules[:MAX_PARTS]))
+    for statement in program.statements[:MAX_PARTS]:
+        sql = Sql(statement.query, known_dialect(statement.dialect))
+        if fingerprint := sql_behaviour(sql.query, sql.dialect).fingerprint:
+            parts[fingerprint] = sql
+    return parts
+
+
+def digest_of_check(check: str) -> int:
+    return crc32(check.encode())
+
+
+def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar]]:
+    return {
+        place: [_small(value) for value in values[:MAX_VALUES]]
+        for place, values in parameters.items()
+    }
+
+
 def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
     did = sql_behaviour(sql.query, sql.dialect, statement.binds if statement else None)
     seen.functions = None if did.error else dict(did.functions)
@@ -125,10 +146,6 @@ def _add_checks(seen: RunBehaviour, run: Run) -> None:
         seen.failed_checks = sorted(set(failed))[:MAX_CHECKS]
         passed = {_format_check(name, check) for name, check in checks}.difference(failed)
         seen.passed_checks = sorted(map(digest_of_check, passed))
-
-
-def digest_of_check(check: str) -> int:
-    return crc32(check.encode())
 
 
 def _format_check(dataset: Name, check: Assertion) -> str:
@@ -193,13 +210,6 @@ def _null_shares(run: Run) -> Iterator[tuple[str, float]]:
 def _plain_name(dataset: Name) -> str:
     """Name a dataset without its partition."""
     return identify(dataset).name.name
-
-
-def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar]]:
-    return {
-        place: [_small(value) for value in values[:MAX_VALUES]]
-        for place, values in parameters.items()
-    }
 
 
 def _small(value: Scalar) -> Scalar:

@@ -1,27 +1,58 @@
-"""What detectors look up in the store, and releases: SQL that was accepted ahead of its run."""
+"""What detectors look up: names, schemas, a run's code, and SQL that was accepted ahead."""
 
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from difflib import unified_diff
 from functools import cached_property
+from itertools import islice
 
-from downriver.model.facets import Program, Scalar, Sql
+from downriver.lineage.edges import sql_of
+from downriver.model.facets import Program, Scalar, SourceCode, Sql, read_facet
 from downriver.model.graph import Access, decode_columns
 from downriver.model.lineage import Column
 from downriver.model.names import id_of, leaf_of
 from downriver.model.times import BEFORE_ANY_EVENT
-from downriver.monitoring.behaviour import bounded
-from downriver.monitoring.code import code_diff, code_of, parts_of
+from downriver.monitoring.behaviour import bounded, parts_of
 from downriver.plugins.detectors import Observation
 from downriver.sql import SqlBehaviour, split_statements, sql_behaviour
+from downriver.sql.parsing import format_sql
 from downriver.store import observations
+from downriver.store.graph_reader import StoredRecords
 from downriver.store.monitoring import subject_names
 from downriver.store.store import Connection
 
+MAX_LINES = 200
+MAX_LINE_LENGTH = 500
+# Laying out and comparing take time that grows faster than the text.
+MAX_CODE_LENGTH = 200_000
 RUNS_TO_KNOW_A_QUERY = 3
 DESTINATION = "destination"
 """The place at which the names that a release writes to are kept."""
 
+Code = Sql | SourceCode | Program
 Accesses = tuple[list[str], list[str], dict[str, str]]
+
+
+def code_of(connection: Connection, run_key: str) -> Code | None:
+    if (run := StoredRecords(connection).run(run_key)) is None:
+        return None
+    facets = run.job_facets
+    return sql_of(run) or read_facet(facets, SourceCode) or read_facet(facets, Program)
+
+
+def code_diff(connection: Connection, earlier_run: str | None, later_run: str) -> str | None:
+    """Diff two runs' code: as it was written, unless a standard layout gives a shorter diff."""
+    before = code_of(connection, earlier_run) if earlier_run else SourceCode("")
+    after = code_of(connection, later_run)
+    if before is None or after is None:
+        return None
+    old, new = _text(before), _text(after)
+    diffs = [_diff(old, new)]
+    if isinstance(before, Sql) and isinstance(after, Sql):
+        diffs.append(_diff(format_sql(old, before.dialect), format_sql(new, after.dialect)))
+    shortest = min(filter(None, diffs), key=_size, default=[])
+    shown = [line[:MAX_LINE_LENGTH] for line in shortest[:MAX_LINES]]
+    return "\n".join([*shown, *["…"] * (len(shortest) > MAX_LINES)]) or None
 
 
 def record_release(connection: Connection, scripts: Mapping[str, Sql], until: datetime) -> None:
@@ -115,3 +146,18 @@ def _marks(did: SqlBehaviour, target: str) -> Iterator[str]:
         yield id_of(logic, DESTINATION, leaf_of(target))
         for place, values in bounded(did.parameters).items():
             yield from (id_of(logic, place, value) for value in values)
+
+
+def _text(code: Code) -> str:
+    if isinstance(code, Program):
+        statements = [statement.query.strip() for statement in code.statements]
+        return "\n\n".join([*statements, *code.modules])[:MAX_CODE_LENGTH]
+    return (code.query if isinstance(code, Sql) else code.source_code)[:MAX_CODE_LENGTH]
+
+
+def _diff(old: str, new: str) -> list[str]:
+    return list(islice(unified_diff(old.splitlines(), new.splitlines(), lineterm=""), 2, None))
+
+
+def _size(diff: list[str]) -> int:
+    return sum(len(line) for line in diff if line[0] in "+-")

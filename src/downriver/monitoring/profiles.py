@@ -20,9 +20,9 @@ from downriver.model.profiles import (
 )
 from downriver.model.runs import RunState
 from downriver.model.times import BEFORE_ANY_EVENT, parse_time
-from downriver.monitoring.code import code_diff
 from downriver.monitoring.detection import JobMonitor, Replay
 from downriver.monitoring.history import History
+from downriver.monitoring.lookups import code_diff
 from downriver.monitoring.steps import WINDOW, SubjectHistory
 from downriver.store import observations
 from downriver.store.monitoring import job_name, read_history, read_schedule, read_unchecked

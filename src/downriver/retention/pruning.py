@@ -8,7 +8,6 @@ from datetime import datetime
 
 from downriver.incidents.missing_runs import is_judged_through
 from downriver.lineage.projection import GraphWriter
-from downriver.lineage.registry import Registry
 from downriver.model.errors import StoreUnavailableError
 from downriver.model.runs import Checkpoint, RunState
 from downriver.model.times import BEFORE_ANY_EVENT, EPOCH
@@ -134,7 +133,7 @@ def _roll_up(connection: Connection, subject_id: str, roll_up: RollUp, horizon: 
 
 def _recount(connection: Connection, signature_ids: set[str]) -> None:
     """Move the sightings of runs that named other partitions to the signature of their roll-up."""
-    graph = GraphWriter(connection, Registry(connection, stored_identities(connection)))
+    graph = GraphWriter(connection, stored_identities(connection))
     for signature_id in signature_ids:
         graph.leave(signature_id)
     graph.write(set())

@@ -124,11 +124,6 @@ def runs_during(
     return map(ObservedRow._make, connection.execute(query.order_by(runs.c.last_seen, runs.c.id)))
 
 
-def events_of_run(connection: Connection, run_key: str) -> list[int]:
-    places = connection.scalar(select(runs.c.events).where(runs.c.id == run_key))
-    return msgspec.msgpack.decode(places, type=list[int]) if places else []
-
-
 def accesses_of(connection: Connection, signature_id: str) -> list[tuple[str, str, str | None]]:
     """List each dataset that a signature names, how, and the id of the schema that it states."""
     rows = connection.execute(ACCESSES, {"signature": signature_id})

@@ -1,6 +1,6 @@
 """What one more run costs a job with a long history, against one with a short history.
 
-    python benchmarks/judging.py [--short N] [--long N] [--runs N]
+    python benchmarks/detection.py [--short N] [--long N] [--runs N]
 
 Each job has SQL with an advancing date, and noisy times and row counts. The runs that are timed
 arrive one at a time, turn about in the two stores, and go through the log, the graph, the profile
