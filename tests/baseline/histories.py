@@ -4,7 +4,7 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
-from downriver.monitoring.baseline import Baseline
+from downriver.monitoring.baseline import Baseline, Reading
 from downriver.monitoring.baseline.tolerance import tolerance_for
 
 MONDAY = datetime(2026, 3, 2, 2, tzinfo=UTC)
@@ -20,8 +20,9 @@ def replay(points, metric="rows_written", baseline=None, sensitivity=1.0):
     tolerance = tolerance_for(metric, sensitivity)
     scores = []
     for time, value in points:
-        scores.append(baseline.score(time, value, tolerance))
-        baseline.learn(time, value, tolerance, scores[-1])
+        point = Reading.of(time, value, tolerance)
+        scores.append(baseline.score(point))
+        baseline.learn(point, scores[-1])
     return scores
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from downriver.monitoring.baseline import Baseline
+from downriver.monitoring.baseline import Baseline, Reading
 from downriver.monitoring.baseline.tolerance import TOLERANCES, tolerance_for
 from tests.baseline.histories import HOUR, MINUTE, MONDAY, NIGHT, alerts, replay, spaced
 
@@ -113,9 +113,9 @@ def test_what_was_expected_does_not_alert_again():
     baseline = Baseline()
     *earlier, (time, value) = spaced([1000] * 20 + [3000])
     replay(earlier, baseline=baseline)
-    score = baseline.score(time, value, tolerance_for("rows_written"))
+    score = baseline.score(Reading.of(time, value, tolerance_for("rows_written")))
     assert score.alerts
-    baseline.learn(time, value, tolerance_for("rows_written"), score, accepted=True)
+    baseline.learn(Reading.of(time, value, tolerance_for("rows_written")), score, accepted=True)
     later = spaced([1000, 3100, 1000, 1000, 20_000], start=time + NIGHT)
     assert alerts(later, baseline=baseline) == [4]
 
@@ -156,10 +156,10 @@ def test_the_state_is_small_and_survives_storage():
     kept, stored = Baseline(), msgspec.msgpack.encode(Baseline())
     for time, value in spaced([chance.paretovariate(1.5) for _ in range(3000)], HOUR):
         loaded = msgspec.msgpack.decode(stored, type=Baseline)
-        score = loaded.score(time, value, tolerance)
+        score = loaded.score(Reading.of(time, value, tolerance))
         assert loaded == kept
-        assert score == kept.score(time, value, tolerance)
-        loaded.learn(time, value, tolerance, score)
-        kept.learn(time, value, tolerance, score)
+        assert score == kept.score(Reading.of(time, value, tolerance))
+        loaded.learn(Reading.of(time, value, tolerance), score)
+        kept.learn(Reading.of(time, value, tolerance), score)
         stored = msgspec.msgpack.encode(loaded)
         assert len(stored) < 7000

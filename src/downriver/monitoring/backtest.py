@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from downriver.model.anomalies import Point, ReplayedSeries
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_number
-from downriver.monitoring.baseline import Baseline, Score
+from downriver.monitoring.baseline import Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import TOLERANCES, Tolerance, tolerance_for
 from downriver.plugins.extras import needs_extra
 
@@ -48,8 +48,8 @@ def replay(file: str, points: Iterable[Point], tolerance: Tolerance) -> ScoredSe
     baseline = Baseline()
     result = ScoredSeries(file, list(points), [])
     for point in result.points:
-        score = baseline.score(point.time, point.value, tolerance)
-        baseline.learn(point.time, point.value, tolerance, score)
+        reading = Reading.of(point.time, point.value, tolerance)
+        baseline.learn(reading, score := baseline.score(reading))
         if score:
             result.scored.append((point, score))
     return result

@@ -3,7 +3,7 @@
 It works on square roots, because noise grows with the level. Unlike a logarithm, a root takes zero.
 """
 
-from datetime import UTC, datetime
+from datetime import datetime
 from math import copysign, inf, isfinite, sqrt
 
 from msgspec import Struct, field
@@ -35,6 +35,23 @@ MAX_LEARNED = 0.75
 """The share of the way to the band's edge that one point can pull the forecast."""
 MAX_ROOT = 1e75
 """Leaves room to square and cube without overflow."""
+
+
+class Reading(Struct):
+    """One value of a metric, in the scales that a baseline works in."""
+
+    seconds: float
+    value: float
+    root: float
+    amount: float
+    """How much data it stands for, if the metric can collapse."""
+    tolerance: Tolerance
+
+    @classmethod
+    def of(cls, time: datetime, value: float, tolerance: Tolerance) -> "Reading":
+        root = to_root(value)
+        amount = 0.0 if tolerance.empty is None else tolerance.amount_at(from_root(root))
+        return cls(time.timestamp(), value, root, amount, tolerance)
 
 
 class Score(Struct):
@@ -95,11 +112,10 @@ class Baseline(Struct):
     (`Extremes`). None of these excuses a collapse (`CollapseModel`), or learns from one.
 
     >>> from datetime import timedelta
-    >>> baseline, tolerance = Baseline(), Tolerance(is_count=True)
+    >>> baseline, start = Baseline(), datetime.fromisoformat("2026-03-02T02:00Z")
     >>> for night, rows in enumerate([1000] * 14 + [1001, 500]):
-    ...     time = datetime.fromisoformat("2026-03-02T02:00Z") + timedelta(days=night)
-    ...     score = baseline.score(time, rows, tolerance)
-    ...     baseline.learn(time, rows, tolerance, score)
+    ...     point = Reading.of(start + timedelta(days=night), rows, Tolerance(is_count=True))
+    ...     baseline.learn(point, score := baseline.score(point))
     ...     if score:
     ...         print(rows, round(score.low), round(score.high), score.alerts)
     1001 700 1300 False
@@ -124,25 +140,23 @@ class Baseline(Struct):
     def collapse(self) -> Collapse | None:
         return self.collapses.collapse if self.collapses else None
 
-    def score(self, time: datetime, value: float, tolerance: Tolerance) -> Score | None:
+    def score(self, point: Reading) -> Score | None:
         """Compare a point with the band, and change nothing.
 
         It gives None for a value that is not finite, and in the warm-up but for a collapse.
         """
-        if not isfinite(value):
+        if not isfinite(point.value):
             return None
-        seconds, root = seconds_of(time), to_root(value)
-        score = self._by_band(self.model, seconds, root, tolerance) if self.model else None
-        if self.collapses:
-            score = self._by_collapse(self.collapses, seconds, from_root(root), tolerance, score)
-        if score:
-            score.value = value
-        return score
+        score = self._by_band(self.model, point) if self.model else None
+        return self._by_collapse(self.collapses, point, score) if self.collapses else score
 
-    def _by_band(
-        self, model: SeasonalModel, seconds: float, root: float, tolerance: Tolerance
-    ) -> Score:
-        excursion = self.excursion
+    def _by_band(self, model: SeasonalModel, point: Reading) -> Score:
+        seconds, root, tolerance, excursion = (
+            point.seconds,
+            point.root,
+            point.tolerance,
+            self.excursion,
+        )
         slots, _, season, predicted = forecast = model.forecast(seconds, root)
         expected, when = from_root(predicted), format_slot(season, slots)
         min_fall, min_rise = tolerance.min_departures(expected)
@@ -164,9 +178,10 @@ class Baseline(Struct):
             recurring, day = self.precedents.recurring_size(
                 seconds, predicted, error, model.gap, points
             )
-        lowest, highest = self.extremes.bounds(min_fall, min_rise)
-        low = expected - max(min(fall, (expected - lowest) / sensitivity), min_fall)
-        high = expected + max(min(rise, (highest - expected) / sensitivity), min_rise)
+        if bounds := self.extremes.bounds(min_fall, min_rise):
+            fall = max(min(fall, (expected - bounds[0]) / sensitivity), min_fall)
+            rise = max(min(rise, (bounds[1] - expected) / sensitivity), min_rise)
+        low, high = expected - fall, expected + rise
         if recurring:
             edge = expected + side * _room_for(predicted, side * recurring)
             if not low <= edge <= high:
@@ -184,7 +199,7 @@ class Baseline(Struct):
         else:
             is_excused = surprise > 1 or (surprise < -1 and not tolerance.rises_only)
             settled = is_excused and excursion is not None and not ongoing
-        band = (value, expected, low, high, deviation)
+        band = (point.value, expected, low, high, deviation)
         return Score(*band, abnormal, alerts, ongoing, when, surprise, settled, forecast)
 
     def _points_to_excuse(self, error: float, tolerance: Tolerance) -> float:
@@ -204,26 +219,27 @@ class Baseline(Struct):
         return self.streak.points + 1 if self.streak and self.streak.goes_on_with(error) else 1
 
     def _by_collapse(
-        self,
-        collapses: CollapseModel,
-        seconds: float,
-        value: float,
-        tolerance: Tolerance,
-        score: Score | None,
+        self, collapses: CollapseModel, point: Reading, score: Score | None
     ) -> Score | None:
-        amount, earlier = tolerance.amount_at(value), collapses.collapse
+        seconds, amount, tolerance, earlier = (
+            point.seconds,
+            point.amount,
+            point.tolerance,
+            collapses.collapse,
+        )
         is_far = score and (abs(score.surprise) > 1 or score.abnormal)
-        missed = self._missed(seconds, amount, tolerance) if is_far else None
-        collapse = collapses.score(seconds, amount, missed, tolerance)
-        if earlier and score and _is_still_short(collapses, earlier, value, tolerance, score):
+        collapse = collapses.score(
+            seconds, amount, self._missed(point) if is_far else None, tolerance
+        )
+        if earlier and score and _is_still_short(collapses, earlier, point, score):
             collapse = earlier
         if collapse is None:
             if earlier is None:
                 return score
             if score and not earlier.is_gradual:
                 return replace(score, alerts=False)
-            return _beside(earlier, value, tolerance)
-        if score and abs(score.surprise) <= 1 and not score.abnormal:
+            return _beside(earlier, point)
+        if score and not is_far:
             is_idle = collapses.is_idle(seconds) and not collapses.is_overdue(seconds)
             is_partial = not (collapse.is_gradual or tolerance.is_collapse(collapse.usual, amount))
             if earlier and (is_idle or is_partial):
@@ -231,68 +247,53 @@ class Baseline(Struct):
                 return replace(score, ongoing=True, collapse=collapse)
             score = None
         if score is None or not score.abnormal or collapse.is_gradual:
-            score = _beside(collapse, value, tolerance)
+            score = _beside(collapse, point)
         alerts = earlier is None and not (self.excursion and self.excursion.has_collapsed)
         return replace(score, abnormal=True, alerts=alerts, ongoing=True, collapse=collapse)
 
-    def _missed(self, seconds: float, amount: float, tolerance: Tolerance) -> float | None:
+    def _missed(self, point: Reading) -> float | None:
         """Return the amount that was forecast, unless this one is a former level."""
         if self.model is None:
             return None
+        seconds, amount, tolerance = point.seconds, point.amount, point.tolerance
         for root in self.precedents.former_levels(seconds):
             if amount / 2 <= tolerance.amount_at(from_root(root)) <= amount * 2:
                 return None
         *_, predicted = self.model.forecast(seconds, to_root(tolerance.value_at(amount)))
         return tolerance.amount_at(from_root(predicted))
 
-    def learn(
-        self,
-        time: datetime,
-        value: float,
-        tolerance: Tolerance,
-        score: Score | None,
-        *,
-        accepted: bool = False,
-    ) -> None:
+    def learn(self, point: Reading, score: Score | None, *, accepted: bool = False) -> None:
         """Learn from a point, given its score, and whether a person accepted it as normal."""
-        if not isfinite(value):
+        if not isfinite(point.value):
             return
-        seconds, root = seconds_of(time), to_root(value)
         if accepted or not (score and score.ongoing):
             self.way_back = None
-        if tolerance.empty is not None:
-            amount = tolerance.amount_at(from_root(root))
-            collapses = self._learn_collapse(seconds, amount, tolerance, score, accepted)
+        if point.tolerance.empty is not None:
+            collapses = self._learn_collapse(point, score, accepted)
             if score and score.abnormal and collapses.collapse:
-                self._follow_collapse(seconds, root, is_warm=collapses.is_warm)
+                self._follow_collapse(point.seconds, point.root, is_warm=collapses.is_warm)
                 if self.excursion:
                     self.excursion.has_collapsed = True
                 return
         if self.model:
-            self._learn_band(self.model, seconds, root, tolerance, score, accepted)
+            self._learn_band(self.model, point, score, accepted)
             return
         self.excursion = None
-        if not tolerance.collapses_only:
-            self._learn_warm_up(seconds, root)
+        if not point.tolerance.collapses_only:
+            self._learn_warm_up(point)
 
-    def _learn_collapse(
-        self,
-        seconds: float,
-        amount: float,
-        tolerance: Tolerance,
-        score: Score | None,
-        accepted: bool,
-    ) -> CollapseModel:
+    def _learn_collapse(self, point: Reading, score: Score | None, accepted: bool) -> CollapseModel:
         collapses = self.collapses = self.collapses or CollapseModel()
         earlier, collapse = collapses.collapse, score.collapse if score else None
         # With the runs before it pruned, an accepted collapse is met while still learning.
-        is_low = score is None and tolerance.is_collapse(collapses.level, amount)
-        if accepted and (collapse or is_low):
-            collapses.accept(amount)
+        if accepted and (
+            collapse or (not score and point.tolerance.is_collapse(collapses.level, point.amount))
+        ):
+            collapses.accept(point.amount)
             collapse = None
         elif earlier and earlier.is_gradual and collapse is None:
             self.warm_up, self.model, self.streak, self.extremes = [], None, None, Extremes()
-        collapses.learn(seconds, amount, collapse, tolerance)
+        collapses.learn(point.seconds, point.amount, collapse, point.tolerance)
         return collapses
 
     def _follow_collapse(self, seconds: float, root: float, *, is_warm: bool) -> None:
@@ -315,18 +316,12 @@ class Baseline(Struct):
         return model.is_unfamiliar(slots) and (not self.excursion or self.excursion.is_first_sight)
 
     def _learn_band(
-        self,
-        model: SeasonalModel,
-        seconds: float,
-        root: float,
-        tolerance: Tolerance,
-        score: Score | None,
-        accepted: bool,
+        self, model: SeasonalModel, point: Reading, score: Score | None, accepted: bool
     ) -> None:
+        seconds, root = point.seconds, point.root
         self.extremes.learn(from_root(root))
-        slots, clock, season, predicted = (score and score.forecast) or model.forecast(
-            seconds, root
-        )
+        forecast = (score and score.forecast) or model.forecast(seconds, root)
+        slots, clock, season, predicted = forecast
         is_unfamiliar = self._is_unfamiliar(model, slots)
         model.advance(seconds, clock)
         error = root - predicted
@@ -356,10 +351,10 @@ class Baseline(Struct):
             if not abnormal:
                 # A band of no width, around a metric that was all zeros, could never grow.
                 model.learn_outlier(slots, root, limit if surprise < NO_WIDTH else abs(error) / 2)
-            self._follow_streak(model, seconds, predicted, root, tolerance)
+            self._follow_streak(model, point, predicted)
 
-    def _learn_warm_up(self, seconds: float, root: float) -> None:
-        self.warm_up.append((seconds, root))
+    def _learn_warm_up(self, point: Reading) -> None:
+        self.warm_up.append((point.seconds, point.root))
         if len(self.warm_up) < WARM_UP_POINTS:
             return
         self.model, one_offs = fit_warm_up(self.warm_up)
@@ -384,15 +379,8 @@ class Baseline(Struct):
         elif excursion:
             excursion.calm += 1
 
-    def _follow_streak(
-        self,
-        model: SeasonalModel,
-        seconds: float,
-        predicted: float,
-        root: float,
-        tolerance: Tolerance,
-    ) -> None:
-        streak = self.streak
+    def _follow_streak(self, model: SeasonalModel, point: Reading, predicted: float) -> None:
+        seconds, root, streak = point.seconds, point.root, self.streak
         if streak is None or not streak.goes_on_with(root - predicted):
             self.streak = Streak(seconds, predicted, root)
             return
@@ -402,7 +390,7 @@ class Baseline(Struct):
             back = streak.predicted - streak.seen
             # Once the data is back, the level of its shortfall is none to return to in silence.
             is_return = self.excursion is None and self.precedents.former_levels(seconds)
-            if not (is_return and tolerance.is_loss(back)):
+            if not (is_return and point.tolerance.is_loss(back)):
                 former = Precedent(seconds, seconds, streak.seen, back, Origin.FORMER_LEVEL)
                 self.precedents.note(former, inf)
             self.precedents.settle_accepted()
@@ -415,35 +403,29 @@ def _may_be_seasonal(model: SeasonalModel, slots: Slots, error: float) -> bool:
 
 
 def _is_still_short(
-    collapses: CollapseModel, collapse: Collapse, value: float, tolerance: Tolerance, score: Score
+    collapses: CollapseModel, collapse: Collapse, point: Reading, score: Score
 ) -> bool:
     """Say whether there is too little by the band, and by the amount from before the collapse too.
 
     The band alone will not do, since its trend has gone on unchecked.
     """
+    value, tolerance = from_root(point.root), point.tolerance
     usual = tolerance.value_at(max(collapse.usual, collapses.usual_lowest))
-    is_short = tolerance.is_loss(value - usual) and (
-        abs(value - usual) > min(tolerance.min_departures(usual))
-    )
+    change = value - usual
+    is_short = tolerance.is_loss(change) and abs(change) > min(tolerance.min_departures(usual))
     return is_short and score.abnormal and tolerance.is_loss(score.deviation)
 
 
-def _beside(collapse: Collapse, value: float, tolerance: Tolerance) -> Score:
+def _beside(collapse: Collapse, point: Reading) -> Score:
     """Make a score with no fault, whose band is around the amount from before the collapse."""
-    expected, edge = map(tolerance.value_at, (collapse.usual, collapse.ends_above))
+    expected, edge = map(point.tolerance.value_at, (collapse.usual, collapse.ends_above))
     reach = abs(expected - edge)
-    deviation = (value - expected) / reach
-    if tolerance.amount_at(value) > collapse.usual:
-        deviation = 0.0
-    return Score(value, expected, expected - reach, expected + reach, deviation)
+    deviation = 0.0 if point.amount > collapse.usual else (from_root(point.root) - expected) / reach
+    return Score(point.value, expected, expected - reach, expected + reach, deviation)
 
 
 def _room_for(predicted: float, error: float) -> float:
     return abs(from_root(predicted + PRECEDENT_MARGIN * error) - from_root(predicted))
-
-
-def seconds_of(time: datetime) -> float:
-    return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
 
 
 def to_root(value: float) -> float:

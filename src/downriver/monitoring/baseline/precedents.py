@@ -182,10 +182,10 @@ class Extremes(Struct, array_like=True):
     limits: tuple[float, float, float, float] | None = None
     """Set only now and then, or a steady climb would keep raising its own limit."""
 
-    def bounds(self, min_fall: float, min_rise: float) -> tuple[float, float]:
+    def bounds(self, min_fall: float, min_rise: float) -> tuple[float, float] | None:
         """Find the next values that would pass an extreme by more than is trivial."""
         if self.limits is None:
-            return -inf, inf
+            return None
         low, high, low_mean, high_mean = self.limits
         mean, centre = self.mean, self.centre
         return (

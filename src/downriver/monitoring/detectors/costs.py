@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from downriver.model.anomalies import AnomalyKind, Finding, Measurement, Severity
 from downriver.model.formatting import format_list, format_metric, format_range
 from downriver.model.profiles import CPU, DURATION, MEMORY
-from downriver.monitoring.baseline import Baseline, Score
+from downriver.monitoring.baseline import Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import Tolerance
 from downriver.monitoring.detectors.known_values import NEW_VALUE_DISTANCE, Envelope
 from downriver.monitoring.detectors.metrics import (
     MetricDetector,
     band_of,
     format_expected,
-    is_accepted_shift,
+    is_accepted,
     score_of,
     tolerance_of,
 )
@@ -124,9 +124,9 @@ class Cost(MetricDetector):
         self, run: Observation, state: Costs, name: str, value: float, tolerance: Tolerance
     ) -> Score | None:
         baseline = state.baselines.get(name) or state.baselines.setdefault(name, Baseline())
-        score = score_of(run, baseline, value, tolerance)
-        accepted = self.kind in run.accepted or is_accepted_shift(run, score)
-        baseline.learn(run.began, value, tolerance, score, accepted=accepted)
+        point = Reading.of(run.began, value, tolerance)
+        score = score_of(baseline, point)
+        baseline.learn(point, score, accepted=is_accepted(run, self.kind, score))
         return score
 
     def _for_its_size(

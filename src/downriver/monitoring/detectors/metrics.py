@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from downriver.model.anomalies import AnomalyKind, Finding, Measurement, Severity
 from downriver.model.formatting import format_list, format_metric
 from downriver.model.profiles import BYTES, NULL_SHARE, ROWS
-from downriver.monitoring.baseline import WARM_UP_POINTS, Baseline, Score
+from downriver.monitoring.baseline import WARM_UP_POINTS, Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import COLLAPSED_SHARE, Tolerance, tolerance_for
 from downriver.monitoring.behaviour import MAX_METRICS
 from downriver.monitoring.history import forget_oldest
@@ -53,24 +53,25 @@ class MetricDetector:
     ) -> dict[str, Score]:
         """Score these metrics and learn from them. Those that are in their warm-up give none."""
         values, baselines = run.behaviour.metrics, state.baselines
+        points = {
+            name: Reading.of(run.began, values[name], each) for name, each in tolerances.items()
+        }
         scores, faulty, beginning = {}, set(), set()
-        for name, tolerance in tolerances.items():
+        for name, point in points.items():
             baseline = baselines.pop(name, None) or Baseline()
             baselines[name] = baseline
-            if score := score_of(run, baseline, values[name], tolerance):
+            if score := score_of(baseline, point):
                 scores[name] = score
                 if score.abnormal:
                     faulty.add(name)
                     if score.alerts or (score.collapse and not baseline.collapse):
                         beginning.add(name)
         excused = accepted_among(run, self.kind, faulty, beginning)
-        for name, tolerance in tolerances.items():
+        for name, point in points.items():
             score = scores.get(name)
-            if score and (score.abnormal or score.collapse):
-                accepted = name in excused
-            else:
-                accepted = self.kind in run.accepted or is_accepted_shift(run, score)
-            baselines[name].learn(run.began, values[name], tolerance, score, accepted=accepted)
+            is_fault = score and (score.abnormal or score.collapse)
+            accepted = name in excused if is_fault else is_accepted(run, self.kind, score)
+            baselines[name].learn(point, score, accepted=accepted)
         forget_oldest(baselines, MAX_METRICS)
         return scores
 
@@ -207,14 +208,12 @@ def tolerance_of(run: Observation, metric: str, *, collapses_only: bool = False)
     return tolerance_for(metric, run.sensitivity, run.follows_failure, collapses_only)
 
 
-def score_of(
-    run: Observation, baseline: Baseline, value: float, tolerance: Tolerance
-) -> Score | None:
-    """Score a value. A shift that is too small to matter alone counts for more among several."""
-    score = baseline.score(run.began, value, tolerance)
+def score_of(baseline: Baseline, point: Reading) -> Score | None:
+    """Score a point. A shift that is too small to matter alone counts for more among several."""
+    score = baseline.score(point)
     if score and NOTABLE < abs(score.deviation) < MAX_MILD:
-        keener = replace(tolerance, min_ratio=tolerance.min_ratio * MILD_SHARE)
-        deviation = (baseline.score(run.began, value, keener) or score).deviation
+        keener = replace(point.tolerance, min_ratio=point.tolerance.min_ratio * MILD_SHARE)
+        deviation = (baseline.score(replace(point, tolerance=keener)) or score).deviation
         score.deviation = max(-MAX_MILD, min(deviation, MAX_MILD))
     return score
 
@@ -231,10 +230,10 @@ def accepted_among(
     return beginning if beginning or kind in run.accepted_before else faulty
 
 
-def is_accepted_shift(run: Observation, score: Score | None) -> bool:
-    """Say whether a mild shift was accepted with a low similarity. An anomaly never is."""
+def is_accepted(run: Observation, kind: str, score: Score | None) -> bool:
+    """Say whether to learn a point as normal. Accepting a low similarity covers mild shifts."""
     is_mild = score is not None and not score.abnormal
-    return is_mild and AnomalyKind.BEHAVIORAL_DEVIATION in run.accepted
+    return kind in run.accepted or (is_mild and AnomalyKind.BEHAVIORAL_DEVIATION in run.accepted)
 
 
 def band_of(metric: str, score: Score) -> Measurement:

@@ -85,7 +85,7 @@ class Shift(NamedTuple):
 class ParameterShift:
     """A value that a parameter does not take.
 
-    A settled parameter is compared with its known values, a number that keeps changing with its
+    A steady parameter is compared with its known values, a number that keeps changing with its
     range, and a date with its usual age at the time of the run.
     """
 
@@ -114,7 +114,6 @@ class ParameterShift:
             max(shift.distance for shift in shifts),
             self._describe(shifts),
             begins=any(shift.begins for shift in shifts),
-            ongoing=True,
             settled=settled,
             accepted_ahead=all(run.lookups.are_released(run, s.place, s.values) for s in shifts),
         )
@@ -133,19 +132,13 @@ class ParameterShift:
         moved = _date_shift(run, usual, max(dates)) if dates else None
         number = sorted(numbers)[len(numbers) // 2] if numbers else None
         far = _distance(number, usual.numbers) * run.sensitivity if number is not None else 0.0
-        changes = usual.values.novelty.bit_count()
-        new = []
-        may_report = changes < MAX_CHANGES and usual.values.runs >= LEARNING_RUNS
-        if may_report and by_text.keys() - usual.values.present and not usual.values.is_volatile:
-            new = usual.values.new_among(by_text, run.time, MEMORY_DAYS, may_recur=True)
+        known, new = usual.values, []
+        changes = known.novelty.bit_count()
+        is_steady = changes < MAX_CHANGES and not known.is_learning_branches(run)
         # Any edit of a literal matters. Another number must leave its range.
-        is_in_range = len(numbers) == len(values) == 1 and far <= 1
-        if (
-            new
-            and not run.behaviour.fingerprint
-            and (is_in_range or usual.values.is_learning_branches(run))
-        ):
-            new = []
+        matters = run.behaviour.fingerprint or not (len(numbers) == len(values) == 1 and far <= 1)
+        if is_steady and matters and by_text.keys() - known.present:
+            new = known.new_among(by_text, run.time, MEMORY_DAYS, may_recur=True)
         is_outlier = far > 1 and (bool(new) or changes >= MAX_CHANGES or usual.numbers.outliers > 0)
         if (new or is_outlier) and _is_calendar(run, usual, values):
             new, is_outlier = [], False
@@ -160,7 +153,7 @@ class ParameterShift:
         accepted = self.kind in run.accepted or (
             shift is not None and run.lookups.are_released(run, place, values)
         )
-        usual.values.learn(by_text, run.time, new, accepted=accepted)
+        known.learn(by_text, run.time, new, accepted=accepted)
         if number is not None:
             usual.numbers.learn(number, run.time, is_outlier=is_outlier and not accepted)
         return shift
