@@ -5,8 +5,6 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
-from msgspec.structs import force_setattr
-
 from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.model.values import Value
@@ -140,10 +138,6 @@ class Finding(Value, frozen=True, omit_defaults=True):
     """The columns concerned, where it is known that the others are not."""
     diff: str | None = None
     """For changed logic, parameters or schemas: a unified diff from the run before."""
-
-    def __post_init__(self) -> None:  # TEMP
-        if self.kind in set(AnomalyKind):
-            force_setattr(self, "kind", AnomalyKind(self.kind))
 
 
 class Anomaly(Value, frozen=True):

@@ -1,6 +1,5 @@
 """Bringing a subject's history, anomalies and expected run up to date with its observations."""
 
-from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -27,7 +26,7 @@ from downriver.store import monitoring as repository
 from downriver.store.monitoring import Unchecked, Update
 from downriver.store.observations import observations_after
 from downriver.store.properties import write_property
-from downriver.store.store import Connection, Store
+from downriver.store.store import Store
 
 # A history is saved after each page of observations, so a late event replays only a few pages.
 PAGE = 200
@@ -69,12 +68,6 @@ def examine(monitor: JobMonitor, subject_id: str, since: datetime) -> Update:
             return _replay(monitor, subject_id, since, unchecked)
         except DetectorError as error:
             unchecked[error.kind] = Unchecked(True, _with_remedy(error.kind, error.reason))
-
-
-def monitor_job(
-    connection: Connection, monitor: JobMonitor, subject_id: str, since: datetime
-) -> None:  # TEMP
-    repository.write_updates(connection, [examine(monitor, subject_id, since)])
 
 
 def _with_remedy(kind: str, reason: str) -> str:
@@ -164,7 +157,6 @@ def _anomaly(
         "job_id": None if observation.is_dataset else observation.subject_id,
         "run_key": observation.run_key,
         "observation_id": observation.id,
-        "occasion": observation.id,  # TEMP
         "announced": result.accepted_ahead,  # TEMP
         "previous": detection.previous,
         "began": observation.began,
@@ -194,18 +186,3 @@ def _expectations(history: SubjectHistory, sensitivity: float) -> dict[str, Any]
         "usual_seconds": took.median if took else None,
         "longest_seconds": took.p95 + overrun if took else None,
     }
-
-
-class Staleness:  # TEMP
-    def __init__(self) -> None:
-        self._since: list[tuple[str, datetime]] = []
-
-    def mark(self, job_id: str, since: datetime) -> None:
-        self._since.append((job_id, since))
-
-    def mark_later_readers(self, connection: Connection, runs: Sequence[Mapping[str, Any]]) -> None:
-        pairs = sorted(((r["signature_id"] or "", r["last_seen"]) for r in runs), reverse=True)
-        self._since += repository.later_readers(connection, dict(pairs))
-
-    def write(self, connection: Connection) -> None:
-        repository.mark_stale(connection, self._since)

@@ -6,7 +6,7 @@ Each step replaces events by a checkpoint, in the log and in the projections at 
 from collections.abc import Iterator
 from datetime import datetime
 
-from downriver.incidents.missing_runs import is_judged_through
+from downriver.incidents.projection import update_incidents
 from downriver.lineage.projection import GraphWriter
 from downriver.model.errors import StoreUnavailableError
 from downriver.model.runs import Checkpoint, RunState
@@ -24,7 +24,7 @@ from downriver.retention.selection import (
     read_needs,
 )
 from downriver.store import checkpoints, log, retention
-from downriver.store.incidents import mark_changed
+from downriver.store.incidents import is_current, mark_changed
 from downriver.store.observations import BEHAVIOUR
 from downriver.store.publications import lowest_position
 from downriver.store.retention import Subject
@@ -63,8 +63,9 @@ def _settled_needs(store: Store, horizon: datetime) -> Needs:
         with store.reading() as connection:
             through = log.last_seq(connection)
         catch_up(store)
+        update_incidents(store)
         with store.reading() as connection:
-            if is_judged_through(connection, through):
+            if is_current(connection, through):
                 return read_needs(connection, horizon, through)
     raise StoreUnavailableError("other processes kept the store too busy to prune")
 

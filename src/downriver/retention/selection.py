@@ -5,15 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from downriver.incidents.board import IncidentBoard
+from downriver.incidents.projection import anomalies_to_keep
 from downriver.lineage.edges import Signature
-from downriver.lineage.graph import stored_graph
 from downriver.model.anomalies import CHANGES_OF_CODE
-from downriver.model.incidents import IncidentStatus
 from downriver.model.names import Identities, Name, id_of
 from downriver.model.runs import RunState
 from downriver.monitoring.history import RECENT_VALUES
@@ -227,31 +225,3 @@ def _overlaps(spans: Iterable[Span]) -> Callable[[OldRun], bool]:
         return begun > 0 and latest_ends[begun - 1] >= run.first_seen
 
     return overlaps
-
-
-def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[Any]:  # TEMP
-    from downriver.incidents.symptoms import read_symptoms
-    from downriver.model.anomalies import StoredAnomaly
-
-    kept = {
-        anomaly.id
-        for incident in IncidentBoard(stored_graph(connection)).outlines()
-        if incident.status is not IncidentStatus.RESOLVED
-        or any(anomaly.time >= horizon for anomaly in incident.anomalies)
-        for anomaly in incident.anomalies
-    }
-    return [
-        StoredAnomaly(
-            s.anomaly,
-            s.anomaly.job_id or "",
-            "",
-            "",
-            None,
-            s.previous,
-            s.began,
-            s.cleared,
-            is_missing_run=s.is_absence,
-        )
-        for s in read_symptoms(connection, None)
-        if s.anomaly.id in kept
-    ]

@@ -50,7 +50,7 @@ from downriver.store.queries import (
 from downriver.store.runs import runs, skipped
 
 # The subjects whose observations have changed from `since` on, and are yet to be examined.
-stale_jobs = derived_table("stale_jobs", key("job_id"), required("since", Moment))
+stale_jobs = derived_table("stale_histories", key("subject_id"), required("since", Moment))
 
 # The Dataset events that state a metric or a schema. Each `id` is that of a row in `runs`.
 dataset_events = derived_table(
@@ -92,7 +92,6 @@ anomalies = derived_table(
     link("job_id", nullable=True),
     required("run_key"),
     required("observation_id"),
-    required("occasion"),  # TEMP
     required("announced", Boolean),  # TEMP
     Column("previous", Moment),
     required("began", Moment),
@@ -126,7 +125,7 @@ SEQS = msgspec.msgpack.Decoder(list[int])
 BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
 
 SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)
-CLAIM = stale_jobs.delete().where(stale_jobs.c.job_id == SUBJECT).returning(stale_jobs.c.since)
+CLAIM = stale_jobs.delete().where(stale_jobs.c.subject_id == SUBJECT).returning(stale_jobs.c.since)
 _OTHER = signatures.alias()
 SAME_QUERY = (
     select(signatures.c.id, _OTHER.c.job_id, _OTHER.c.first_seen)
@@ -229,7 +228,7 @@ def add_dataset_events(connection: Connection, events: Sequence[DatasetEvent]) -
 def mark_stale(connection: Connection, changes: Iterable[tuple[str, datetime]]) -> None:
     """Have each subject examined again, from the earliest time that is given for it."""
     earliest = dict(sorted(changes, reverse=True))
-    rows = [{"job_id": subject_id, "since": since} for subject_id, since in earliest.items()]
+    rows = [{"subject_id": subject_id, "since": since} for subject_id, since in earliest.items()]
     upsert(connection, stale_jobs, rows, if_less=("since",))
 
 
@@ -259,8 +258,8 @@ def stale_subjects(connection: Connection) -> list[str]:
 
 
 def read_stale(connection: Connection, subject_ids: Collection[str]) -> dict[str, datetime]:
-    rows = select_in(connection, STALE, stale_jobs.c.job_id, subject_ids)
-    return {row.job_id: row.since for row in rows}
+    rows = select_in(connection, STALE, stale_jobs.c.subject_id, subject_ids)
+    return {row.subject_id: row.since for row in rows}
 
 
 def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
@@ -271,7 +270,7 @@ def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
 
 def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     """Store what was found of some subjects, which are then no longer stale."""
-    delete_in(connection, stale_jobs.c.job_id, [update.subject_id for update in updates])
+    delete_in(connection, stale_jobs.c.subject_id, [update.subject_id for update in updates])
     _write_unchecked(connection, updates)
     execute_many(
         connection, REWIND, [{"subject": u.subject_id, "moment": u.since} for u in updates]

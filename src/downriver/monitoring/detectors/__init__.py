@@ -11,15 +11,13 @@ from typing import Any
 
 import msgspec
 
-from downriver.model.anomalies import CAUSES_FIRST, Finding, Severity, cause_order
+from downriver.model.anomalies import CAUSES_FIRST, Finding, cause_order
 from downriver.model.errors import DownriverError
 from downriver.model.settings import Settings
-from downriver.plugins.detectors import DETECTORS as REGISTRY
-from downriver.plugins.detectors import Detector, Result
+from downriver.plugins.detectors import DETECTORS, Detector, Result
 from downriver.plugins.registry import PluginError
 
 ENABLED = "enabled"
-DETECTORS = [Finding(kind, "", Severity.LOW) for kind in CAUSES_FIRST]  # TEMP
 
 
 class DetectorError(PluginError):
@@ -39,12 +37,12 @@ class DetectionSettings(msgspec.Struct, frozen=True):
 
     def updated(self, given: Settings) -> "DetectionSettings":
         """Take over what this process was given or has installed, and keep the rest."""
-        tables = given.plugins.get(REGISTRY.kind, {})
+        tables = given.plugins.get(DETECTORS.kind, {})
         for name, table in tables.items():
             # A file of settings may be shared with a machine that lacks the package.
             if table.get(ENABLED, True) and self.detectors.get(name) != _as_stored(table):
                 _create(name, table)
-        installed: dict[str, Any] = {n: {} for n in REGISTRY.names() if n not in CAUSES_FIRST}
+        installed: dict[str, Any] = {n: {} for n in DETECTORS.names() if n not in CAUSES_FIRST}
         threshold = given.similarity_threshold
         return DetectionSettings(
             self.similarity_threshold if threshold is None else threshold,
@@ -59,7 +57,7 @@ class DetectionSettings(msgspec.Struct, frozen=True):
 
     def load(self) -> tuple[dict[str, Detector[Any]], dict[str, str]]:
         """Return the detectors in the order in which they run, and why any other is unavailable."""
-        return _load(msgspec.json.encode(self.detectors), frozenset(REGISTRY.names()))
+        return _load(msgspec.json.encode(self.detectors), frozenset(DETECTORS.names()))
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -97,7 +95,7 @@ def _load(
 def _create(name: str, table: Mapping[str, Any]) -> Detector[Any]:
     own = {key: value for key, value in table.items() if key != ENABLED}
     try:
-        return REGISTRY.create(name, own, f"the settings [plugins.detectors.{name}]")
+        return DETECTORS.create(name, own, f"the settings [plugins.detectors.{name}]")
     except DownriverError:
         raise
     except Exception as error:
