@@ -3,6 +3,7 @@
 A nightly job repeats its signature, so a thousand runs cost one set of edges and one parse.
 """
 
+from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -26,7 +27,7 @@ from downriver.model.facets import (
 )
 from downriver.model.gaps import Gap
 from downriver.model.graph import Access as _Access
-from downriver.model.names import Name, id_of, scheme_of
+from downriver.model.names import Name, scheme_of
 from downriver.model.runs import Run, RunState, priority_of
 from downriver.sql import analysis_of, known_dialect
 from downriver.store import graph_reader as _reader
@@ -100,23 +101,29 @@ def signature_of(run: Run, job_id: str | None, sql: Sql | None) -> tuple[str, Si
         witness=priority_of(run),
     )
     if sql is None:
-        return id_of(job_id, signature), signature
+        return _digest(job_id, signature), signature
     texts = [*(context.temporary_tables if context else ()), sql.query]
     where = context and msgspec.structs.replace(context, temporary_tables=[])
     if Statement.key in run.run_facets:
         signature.reading = analysis_of(sql.query, sql.dialect).read_fingerprint
     # Runs differ in their literals. A declaration does not, so its text spares it a parse.
     keys = texts if declared else [analysis_of(text, sql.dialect).lineage_key for text in texts]
-    signature_id = id_of(job_id, signature, sql.dialect, where, keys)
+    signature_id = _digest(job_id, signature, sql.dialect, where, keys)
     signature.script = Script("\n;\n".join(texts), sql.dialect, where)
     return signature_id, signature
 
 
 def _keeping(datasets: dict[Name, Facets], keys: tuple[str, ...]) -> list[tuple[Name, Facets]]:
-    return [
-        (name, {key: facets[key] for key in keys if key in facets})
-        for name, facets in sorted(datasets.items(), key=lambda item: item[0])
-    ]
+    kept = []
+    for name in sorted(datasets):
+        facets = datasets[name]
+        kept.append((name, {key: facets[key] for key in keys if key in facets}))
+    return kept
+
+
+def _digest(*parts: object) -> str:
+    """Hash facets as the bytes that the log holds, so that a repeated one is never decoded."""
+    return sha256(msgspec.json.encode(parts)).hexdigest()[:20]
 
 
 def _with_stated_targets(run: Run) -> dict[Name, Facets]:

@@ -10,7 +10,7 @@ import msgspec
 
 from downriver.lineage.edges import Signature, signature_of, sql_of
 from downriver.lineage.graph import LineageGraph
-from downriver.lineage.projection import Resolver, choose_schemas, main_dataset, mentions_in
+from downriver.lineage.projection import Resolver, choose_schemas, mentions_in, merged_nodes
 from downriver.lineage.validity import total
 from downriver.model.events import Document, Event, read_event
 from downriver.model.facets import Behaviour, Statement, read_facet
@@ -33,7 +33,7 @@ from downriver.model.graph import (
     WriteRecord,
 )
 from downriver.model.inference import Verdict
-from downriver.model.lineage import Evidence, Usage, postorder
+from downriver.model.lineage import Evidence, Usage
 from downriver.model.names import Identities, Name, dataset_id, leaf_of
 from downriver.model.profiles import DURATION
 from downriver.model.runs import Run, RunState, assemble_run, event_order, run_starts
@@ -68,7 +68,7 @@ class MemoryRecords:
                 self._runs[found[0]].append(run)
         self._seen = {key: total(map(_sighting, runs)) for key, runs in self._runs.items()}
         self._of_job = _grouped((job or "", key) for key, job in self._job_of.items())
-        self._merged = dict(_merged_nodes(self._mentions.symlinks))
+        self._merged = merged_nodes(self._mentions.symlinks)
         self._projected: dict[str, Projected] = {}
         self._schemas: dict[str, Columns] = {}
         self._current: dict[str, str | None] = {}
@@ -284,20 +284,6 @@ def _runs_of(events: Sequence[Event]) -> Iterator[Run]:
     for its in _grouped(keyed).values():
         for start, end in pairwise([0, *run_starts(its), len(its)]):
             yield assemble_run(its[start:end])
-
-
-def _merged_nodes(symlinks: Sequence[tuple[Spelling, Spelling, bool]]) -> Iterator[tuple[str, str]]:
-    """Yield each dataset that symlinks join to others, with its node."""
-    names = {end.dataset_id: end.identity for *ends, _ in symlinks for end in ends}
-    pairs = [(source.dataset_id, target.dataset_id) for source, target, _ in symlinks]
-    joined = _grouped([*pairs, *(pair[::-1] for pair in pairs)])
-    catalog_tables = {target.dataset_id for _, target, is_table in symlinks if is_table}
-    while names:
-        members = {
-            key: names.pop(key) for key in postorder([next(iter(names))], joined.__getitem__)
-        }
-        node = main_dataset(members, catalog_tables)
-        yield from ((key, node) for key in members)
 
 
 def _sighting(run: Run) -> Sightings:

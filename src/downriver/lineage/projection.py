@@ -4,7 +4,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -44,6 +44,7 @@ from downriver.model.graph import (
     SchemaRecord,
     Sightings,
     Spelling,
+    Symlink,
     Trust,
 )
 from downriver.model.lineage import Evidence, postorder
@@ -74,8 +75,7 @@ class Mentions(NamedTuple):
     jobs: dict[str, Name]
     parts: list[Spelling]
     """Shards and partitions. A run's signature keeps only its latest, but all stay as aliases."""
-    symlinks: list[tuple[Spelling, Spelling, bool]]
-    """Each source, its target, and whether the target is a catalog's table."""
+    symlinks: list[Symlink]
     facts: list[FactRecord]
 
 
@@ -85,14 +85,14 @@ def mentions_in(events: Iterable[Event], identities: Identities) -> Mentions:
     datasets: defaultdict[tuple[str, str], Stated] = defaultdict(list)
     parents: dict[tuple[Name, Name, Name | None], datetime] = {}
     for event in events:
+        time, facets = event.time, event.run_facets
         if job := event.job:
-            jobs[job].append((event.time, event.job_facets))
-            facets = event.run_facets
+            jobs[job].append((time, event.job_facets))
             if parent := read_facet(facets, Parent) or read_facet(facets, LegacyParent):
                 line = job, _name(parent.job), _name(parent.root.job) if parent.root else None
-                parents[line] = max(event.time, parents.get(line, event.time))
-        for dataset in event.datasets:
-            datasets[dataset.namespace, dataset.name].append((event.time, dataset.all_facets))
+                parents[line] = max(time, parents.get(line, time))
+        for dataset in (*event.inputs, *event.outputs):
+            datasets[dataset.namespace, dataset.name].append((time, dataset.all_facets))
 
     job_id, named = identities.job_id, {Name(*key): stated for key, stated in datasets.items()}
     facts = [fact for job, stated in jobs.items() for fact in _latest(job_id(job), stated)]
@@ -123,20 +123,34 @@ def mentions_in(events: Iterable[Event], identities: Identities) -> Mentions:
 
 def facts_in(facets: Facets) -> Iterator[tuple[Fact, object]]:
     for fact, kind, value_of in FACT_READERS:
-        if is_deleted(facets.get(kind.key)):
+        if kind.key not in facets:
+            continue
+        if is_deleted(facets[kind.key]):
             yield fact, None
         elif (facet := read_facet(facets, kind)) and (value := value_of(facet)) is not None:
             yield fact, msgspec.to_builtins(value)
 
 
-def main_dataset(members: Mapping[str, Name], catalog_tables: Collection[str]) -> str:
-    """Choose the dataset that people would name, among those that symlinks join into one node."""
+def merged_nodes(symlinks: Sequence[Symlink]) -> dict[str, str]:
+    """Map the datasets that symlinks join to their node: the one of them that people would name."""
+    names, joined, nodes = {}, defaultdict(list), dict[str, str]()
+    for source, target, _ in symlinks:
+        for one, other in ((source, target), (target, source)):
+            names[one.dataset_id] = one.identity
+            joined[one.dataset_id].append(other.dataset_id)
+    catalog_tables = {target.dataset_id for _, target, is_table in symlinks if is_table}
 
     def rank(key: str) -> tuple[bool, bool, Name]:
-        is_path = scheme_of(members[key].namespace) in FILE_SYSTEMS
-        return key not in catalog_tables, is_path, members[key]
+        return (
+            key not in catalog_tables,
+            scheme_of(names[key].namespace) in FILE_SYSTEMS,
+            names[key],
+        )
 
-    return min(members, key=rank)
+    for key in sorted(names, key=rank):
+        if key not in nodes:
+            nodes |= dict.fromkeys(postorder([key], joined.__getitem__), key)
+    return nodes
 
 
 class Resolver:
@@ -149,6 +163,7 @@ class Resolver:
     def __init__(self, records: GraphRecords, identities: Identities) -> None:
         self._records = records
         self._identities = identities
+        self._known: dict[str, Columns | None] = {}
         self._guessed: dict[str, Columns] = {}
         self._used: dict[str, Columns | None] = {}
 
@@ -162,6 +177,10 @@ class Resolver:
         for key, signature in signatures.items():
             for name, _ in signature.outputs:
                 writers[key_of(name)].append(key)
+
+        self._read(
+            key_of(n) for s in signatures.values() if s.script for n, _ in s.inputs + s.outputs
+        )
 
         # Datasets are steps of their own, or many writers and readers of one would be quadratic.
         def upstream(key: str) -> list[str]:
@@ -189,11 +208,16 @@ class Resolver:
             self._guessed.setdefault(self._identities.dataset_id(name), columns)
         return self._projected(found)
 
+    def _read(self, dataset_ids: Iterable[str]) -> None:
+        unread = {key for key in dataset_ids if key not in self._known}
+        known = self._records.current_schemas(unread)
+        self._known |= {key: known.get(key) for key in unread}
+
     def _schemas_of(self, names: Iterable[Name]) -> dict[Name, Columns]:
         ids = {name: self._identities.dataset_id(name) for name in names}
         unread = set(ids.values()) - self._used.keys()
-        known = self._records.current_schemas(unread)
-        self._used |= {key: known.get(key) or self._guessed.get(key) for key in unread}
+        self._read(unread)
+        self._used |= {key: self._known[key] or self._guessed.get(key) for key in unread}
         return {name: columns for name, key in ids.items() if (columns := self._used[key])}
 
     def _projected(self, found: Resolution) -> Projected:
@@ -281,13 +305,10 @@ def record_mentions(connection: Connection, mentions: Mentions) -> set[str]:
     tables.write_facts(connection, mentions.facts)
     tables.add_names(connection, mentions.parts, pinned=True)
     tables.add_jobs(connection, mentions.jobs)
-    merged: set[str] = set()
-    for start in tables.add_symlinks(connection, mentions.symlinks):
-        if start not in merged:
-            members, catalog_tables = tables.joined_datasets(connection, start)
-            tables.move_to_node(connection, members, main_dataset(members, catalog_tables))
-            merged.update(members)
-    return merged
+    linked = tables.add_symlinks(connection, mentions.symlinks)
+    nodes = merged_nodes(tables.symlinks_around(connection, linked))
+    tables.set_nodes(connection, nodes)
+    return set(nodes)
 
 
 class GraphWriter:
@@ -392,14 +413,14 @@ def _fact(owner_id: str, fact: Fact, value: object, time: datetime) -> FactRecor
 def _latest(owner_id: str, stated: Stated) -> Iterator[FactRecord]:
     """Yield the facts that may be the latest. A facet that a later one outdates is not decoded."""
     stated = [one for one in stated if not FACT_FACETS.isdisjoint(one[1])]
-    for fact, kind, _ in FACT_READERS if stated else ():
+    stated.sort(key=itemgetter(0), reverse=True)
+    keys = set[str]().union(*map(itemgetter(1), stated))
+    for fact, kind, _ in FACT_READERS:
         found_at = None
-        for time, facets in sorted(
-            (one for one in stated if kind.key in one[1]), key=itemgetter(0), reverse=True
-        ):
+        for time, facets in stated if kind.key in keys else ():
             if found_at and time < found_at:
                 break
-            for said, value in facts_in({kind.key: facets[kind.key]}):
+            for said, value in facts_in({kind.key: facets[kind.key]}) if kind.key in facets else ():
                 if said is fact:
                     found_at = time
                     yield _fact(owner_id, fact, value, time)

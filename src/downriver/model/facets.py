@@ -31,8 +31,7 @@ F = TypeVar("F", bound=Facet)
 
 def read_facet(facets: Facets, kind: type[F], problems: list[str] | None = None) -> F | None:
     """Decode a facet. A malformed one reads as absent, so the rest of its event still counts."""
-    stated = facets.get(kind.key)
-    if stated is None or is_deleted(stated):
+    if (stated := facets.get(kind.key)) is None or is_deleted(stated):
         return None
     try:
         if isinstance(stated, msgspec.Raw):

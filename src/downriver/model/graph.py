@@ -167,6 +167,10 @@ class Spelling(NamedTuple):
     name: Name
 
 
+Symlink = tuple[Spelling, Spelling, bool]
+"""A source, its target, and whether the target is a catalog's table."""
+
+
 @dataclass
 class Projected:
     """What one signature adds to the graph. Datasets are given by their ids."""

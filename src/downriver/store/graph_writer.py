@@ -7,7 +7,15 @@ from typing import Any
 import msgspec
 from sqlalchemy import Connection, Table, bindparam, exists, func, select
 
-from downriver.model.graph import Access, Columns, FactRecord, Projected, Sightings, Spelling
+from downriver.model.graph import (
+    Access,
+    Columns,
+    FactRecord,
+    Projected,
+    Sightings,
+    Spelling,
+    Symlink,
+)
 from downriver.model.lineage import with_nested
 from downriver.model.names import Name, dataset_id, leaf_of
 from downriver.store.entries import compress
@@ -43,6 +51,7 @@ from downriver.store.runs import runs
 
 IDS = {table: select(table.c.id) for table in (names, datasets, jobs, schemas)}
 SYMLINKS = select(symlinks)
+LINKED = select(*symlinks.c["source_id", "target_id", "names_a_table"])
 MEMBERS = select(*datasets.c["id", "node_id", "schema_id", "namespace", "name"])
 UPDATE_DATASET = datasets.update().where(datasets.c.id == bindparam("dataset"))
 SPANS = select(*signatures.c["id", "first_seen", "last_seen", "sightings"])
@@ -106,10 +115,8 @@ def remove_unused_names(connection: Connection, unlinked: Collection[tuple[str, 
     unindex_names(connection, "dataset", gone)
 
 
-def add_symlinks(
-    connection: Connection, links: Collection[tuple[Spelling, Spelling, bool]]
-) -> set[str]:
-    """Record each source, target, and whether that is a table. Gives the new links' sources."""
+def add_symlinks(connection: Connection, links: Collection[Symlink]) -> set[str]:
+    """Record these symlinks. Gives the new links' sources."""
     new = {(dataset_id(one.name), dataset_id(to.name), t): (one, to) for one, to, t in links}
     sources = {key[0] for key in new}
     for known in select_in(connection, SYMLINKS, symlinks.c.source_name_id, sources):
@@ -123,24 +130,24 @@ def add_symlinks(
     return {source.dataset_id for source, _ in new.values()}
 
 
-def joined_datasets(connection: Connection, start: str) -> tuple[dict[str, Name], set[str]]:
-    """Find all that symlinks join to a dataset, and those among them that are a catalog's table."""
-    members, tables, frontier = {start}, set(), {start}
+def symlinks_around(connection: Connection, dataset_ids: set[str]) -> list[Symlink]:
+    """Read every symlink that is connected to one of these datasets, through any chain."""
+    members, frontier, links = set(dataset_ids), dataset_ids, set()
     while frontier:
-        found = [
-            row
-            for end in (symlinks.c.source_id, symlinks.c.target_id)
-            for row in select_in(connection, SYMLINKS, end, frontier)
-        ]
-        tables |= {row.target_id for row in found if row.names_a_table}
-        frontier = {end for row in found for end in (row.source_id, row.target_id)} - members
+        for end in (symlinks.c.source_id, symlinks.c.target_id):
+            links.update(select_in(connection, LINKED, end, frontier))
+        frontier = {end for row in links for end in row[:2]} - members
         members |= frontier
-    rows = select_in(connection, MEMBERS, datasets.c.id, members)
-    return {row.id: Name(row.namespace, row.name) for row in rows}, tables
+    named = {
+        row.id: Spelling(row.node_id, row.id, name, name)
+        for row in select_in(connection, MEMBERS, datasets.c.id, members)
+        for name in [Name(row.namespace, row.name)]
+    }
+    return [(named[source], named[target], is_table) for source, target, is_table in links]
 
 
-def move_to_node(connection: Connection, dataset_ids: Iterable[str], node: str) -> None:
-    rows = [{"dataset": key, "node_id": node} for key in dataset_ids]
+def set_nodes(connection: Connection, by_dataset: Mapping[str, str]) -> None:
+    rows = [{"dataset": key, "node_id": node} for key, node in by_dataset.items()]
     execute_many(connection, UPDATE_DATASET, rows)
 
 
