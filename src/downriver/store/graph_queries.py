@@ -176,7 +176,7 @@ def logic_changes(
 ) -> list[tuple[str, str, datetime, str, bool]]:
     """List the latest, each as its id, job, time, details, and whether it was accepted ahead."""
     query = (
-        select(*anomalies.c["id", "job_id", "time", "finding", "announced"])
+        select(*anomalies.c["id", "job_id", "time", "finding", "accepted_ahead"])
         .where(anomalies.c.kind == AnomalyKind.LOGIC_CHANGE, anomalies.c.time > since)
         .order_by(anomalies.c.time.desc(), anomalies.c.id)
     )
