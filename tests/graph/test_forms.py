@@ -38,22 +38,24 @@ UNREADABLE = "insert into report sel ect ?? from shop.orders"
 @pytest.fixture(params=["memory", *ENGINES])
 def graph_of(request, tmp_path):
     """Make the graph of some events or lists of them, in each form. Call it once."""
-    with ExitStack() as stack:
 
-        def build(*given):
-            events = [e for one in given for e in (one if isinstance(one, list) else [one])]
-            if request.param == "memory":
-                return memory_graph(events)
-            place = _new_store(request, tmp_path, request.param)
-            catalog = stack.enter_context(downriver.open(place))
-            assert not catalog.ingest(events).rejected
-            return stored_graph(stack.enter_context(catalog._reading()))
+    def build(*given):
+        events = [e for one in given for e in (one if isinstance(one, list) else [one])]
+        if request.param == "memory":
+            return memory_graph(events)
+        place, stack = _new_store(request, tmp_path, request.param), ExitStack()
+        request.addfinalizer(stack.close)
+        catalog = stack.enter_context(downriver.open(place))
+        assert not catalog.ingest(events).rejected
+        return stored_graph(stack.enter_context(catalog._reading()))
 
-        yield build
+    return build
 
 
 def script(job, query, time=None):
-    return job_event(job, time=time or day(0), sql={"query": query}, downriver_sql={"namespace": "db"})
+    return job_event(
+        job, time=time or day(0), sql={"query": query}, downriver_sql={"namespace": "db"}
+    )
 
 
 def lineage(graph, name, directions=DIRECTIONS, depth=None):
@@ -88,7 +90,9 @@ def test_sql_is_resolved_with_schemas_that_other_sql_makes(graph_of):
 
 
 def test_names_are_merged_and_found(graph_of):
-    path = dataset("/wh/t", "file", symlinks=symlink("shop.t"), ownership={"owners": [{"name": "x"}]})
+    path = dataset(
+        "/wh/t", "file", symlinks=symlink("shop.t"), ownership={"owners": [{"name": "x"}]}
+    )
     table = dataset("shop.t", "hive://metastore")
     graph = graph_of(
         event("dag.write", ["one.a", "two.a"], [path], facets=parent("dag")),

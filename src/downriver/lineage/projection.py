@@ -64,7 +64,8 @@ FACT_READERS: tuple[tuple[Fact, type[Facet], Callable[[Any], object]], ...] = (
     (Fact.ASSERTIONS, QualityAssertions, lambda facet: facet.assertions),
     (Fact.SURVEY, Survey, lambda facet: facet),
 )
-FACT_FACETS = frozenset(kind.key for _, kind, _ in FACT_READERS)
+NOTED_FACETS = frozenset({Symlinks.key, *(kind.key for _, kind, _ in FACT_READERS)})
+ENCODE = msgspec.json.Encoder().encode
 
 Stated = list[tuple[datetime, Facets]]
 
@@ -84,19 +85,27 @@ def mentions_in(events: Iterable[Event], identities: Identities) -> Mentions:
     jobs: defaultdict[Name, Stated] = defaultdict(list)
     datasets: defaultdict[tuple[str, str], Stated] = defaultdict(list)
     parents: dict[tuple[Name, Name, Name | None], datetime] = {}
+    decoded: dict[bytes, tuple[Name, Name | None] | None] = {}
     for event in events:
         time, facets = event.time, event.run_facets
         if job := event.job:
-            jobs[job].append((time, event.job_facets))
-            if parent := read_facet(facets, Parent) or read_facet(facets, LegacyParent):
-                line = job, _name(parent.job), _name(parent.root.job) if parent.root else None
-                parents[line] = max(time, parents.get(line, time))
+            stated = jobs[job]
+            if not NOTED_FACETS.isdisjoint(event.job_facets):
+                stated.append((time, event.job_facets))
+            said = ENCODE((facets.get(Parent.key), facets.get(LegacyParent.key)))
+            if above := decoded.get(said) or decoded.setdefault(said, _parent_and_root(facets)):
+                line = (job, *above)
+                if parents.setdefault(line, time) < time:
+                    parents[line] = time
         for dataset in (*event.inputs, *event.outputs):
-            datasets[dataset.namespace, dataset.name].append((time, dataset.all_facets))
+            stated, facets = datasets[dataset.namespace, dataset.name], dataset.all_facets
+            if not NOTED_FACETS.isdisjoint(facets):
+                stated.append((time, facets))
 
     job_id, named = identities.job_id, {Name(*key): stated for key, stated in datasets.items()}
-    facts = [fact for job, stated in jobs.items() for fact in _latest(job_id(job), stated)]
-    facts += [f for n, stated in named.items() for f in _latest(identities.dataset_id(n), stated)]
+    owned = [(job_id(job), stated) for job, stated in jobs.items() if stated]
+    owned += [(identities.dataset_id(name), stated) for name, stated in named.items() if stated]
+    facts = [fact for owner_id, stated in owned for fact in _latest(owner_id, stated)]
     job_names = set(jobs)
     for (job, pipeline, root), time in parents.items():
         if pipeline != job:
@@ -390,7 +399,7 @@ class GraphWriter:
             "has_sql": signature.script is not None,
             "witness": signature.witness,
             "reading": signature.reading,
-            "body": msgspec.json.encode(signature),
+            "body": ENCODE(signature),
             "first_seen": self._seen[key].first,
             "last_seen": self._seen[key].last,
             "sightings": self._seen[key].count,
@@ -401,18 +410,22 @@ def _name(reference: Reference) -> Name:
     return Name(reference.namespace, reference.name)
 
 
+def _parent_and_root(run_facets: Facets) -> tuple[Name, Name | None] | None:
+    parent = read_facet(run_facets, Parent) or read_facet(run_facets, LegacyParent)
+    return (_name(parent.job), _name(parent.root.job) if parent.root else None) if parent else None
+
+
 def _spelling(name: Name, identities: Identities) -> Spelling:
     key = identities.dataset_id(name)
     return Spelling(key, key, identities.of(name).name, name)
 
 
 def _fact(owner_id: str, fact: Fact, value: object, time: datetime) -> FactRecord:
-    return FactRecord(time, crc32(msgspec.json.encode(value)), owner_id, fact, value)
+    return FactRecord(time, crc32(ENCODE(value)), owner_id, fact, value)
 
 
 def _latest(owner_id: str, stated: Stated) -> Iterator[FactRecord]:
     """Yield the facts that may be the latest. A facet that a later one outdates is not decoded."""
-    stated = [one for one in stated if not FACT_FACETS.isdisjoint(one[1])]
     stated.sort(key=itemgetter(0), reverse=True)
     keys = set[str]().union(*map(itemgetter(1), stated))
     for fact, kind, _ in FACT_READERS:
@@ -427,7 +440,7 @@ def _latest(owner_id: str, stated: Stated) -> Iterator[FactRecord]:
 
 
 def _symlinks(stated: Stated) -> set[tuple[Name, bool]]:
-    distinct = {msgspec.json.encode(f[Symlinks.key]): f for _, f in stated if Symlinks.key in f}
+    distinct = {ENCODE(f[Symlinks.key]): f for _, f in stated if Symlinks.key in f}
     return {
         (_name(link), (link.type or "").upper() == "TABLE")
         for facets in distinct.values()
