@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from downriver.impact.direct_effects import FAILURE, Effect, first_effects
+from downriver.impact.ensemble import current_model
 from downriver.impact.features import Describer
-from downriver.impact.models.files import current_model, shipped_model
 from downriver.impact.propagation import Hit, Rules
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import LineageGraph
@@ -61,7 +61,7 @@ def _reach(
     subgraph.survey(origin)
     effects, notes = first_effects(subgraph, origin, change)
     spread = Rules(subgraph).spread(origin, effects)
-    chosen = current_model(subgraph.connection) if subgraph.connection else shipped_model()
+    chosen = current_model(subgraph.connection)
     probabilities = chosen.model.probabilities(Describer(subgraph).describe(change, spread))
     reached = map(_Reached, spread.hits.values(), probabilities.tolist())
     return dict(zip(spread.hits, reached, strict=True)), notes + chosen.notes

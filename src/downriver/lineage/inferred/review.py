@@ -7,7 +7,9 @@ from downriver.lineage.inferred.edges import KNOWN_ROUTE, Ends, InferredEdge
 from downriver.lineage.search import node_labelled
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.model.inference import Flow, Verdict
+from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.decisions import delete_verdicts, write_verdict
+from downriver.store.incidents import mark_changed
 from downriver.store.store import Connection
 
 
@@ -87,6 +89,7 @@ def review(
     delete_verdicts(connection, (way.id for one in replaced for way in (one, one.reversed())))
     if verdict:
         write_verdict(connection, ends.id, verdict)
+    mark_changed(connection, [(node, BEFORE_ANY_EVENT) for node in flow.nodes])
     graph = stored_graph(connection)
     now = graph.inferred(flow.nodes)
     return _describe(graph, [other for other in now if other.ends == flow.ends])[0]
