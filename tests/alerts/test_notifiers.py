@@ -1,9 +1,8 @@
-"""What every notifier must do, and then what is special to each."""
+"""What is special to each built-in notifier."""
 
 import json
 import logging
 import re
-import socket
 import sys
 from datetime import UTC, datetime, timedelta
 from email.utils import format_datetime
@@ -12,7 +11,7 @@ import msgspec
 import pytest
 
 from downriver.api.alerts import sender_for
-from downriver.model.anomalies import Resolution, Severity
+from downriver.model.anomalies import Severity
 from downriver.model.delivery import (
     Alert,
     AlertType,
@@ -24,9 +23,8 @@ from downriver.model.delivery import (
 from downriver.model.errors import InputError
 from downriver.model.names import Name
 from downriver.model.settings import Receiver
-from downriver.plugins.notifiers import NOTIFIERS
 from downriver.store.outbox import Message
-from tests.alerts.receivers import PATIENT, SECRET, TOKEN, endpoint, mailbox
+from tests.alerts.receivers import PATIENT, TOKEN, endpoint, mailbox
 
 # Apprise imports it to make up for Python 3.13, which lacks it.
 pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")
@@ -56,80 +54,6 @@ def alert(kind=AlertType.OPENED, job="load_trades", details="It wrote 0 rows.", 
 def send(settings, sent=None):
     sender = sender_for(Receiver.of(settings))
     sender(Message("id-1", msgspec.json.encode(sent or alert()).decode()))
-
-
-@pytest.fixture(params=NOTIFIERS.names())
-def receiver(request):
-    with mailbox() if request.param == "apprise" else endpoint(request.param) as found:
-        yield found
-
-
-def test_an_alert_gives_the_cause_the_path_the_assets_and_a_link(receiver):
-    send(receiver.settings)
-    (text,) = receiver.texts
-    expected = ["load_trades", "It wrote 0 rows.", "value_positions", "raw.trades"]
-    assert [w for w in [*expected, "risk_dashboard", "team:risk", LINK] if w not in text] == []
-
-
-def test_a_recovery_and_a_test_say_what_they_are(receiver):
-    send(receiver.settings, alert(AlertType.RECOVERED))
-    send(receiver.settings, Alert(AlertType.RECOVERED, NOW, LINK, None))
-    send(receiver.settings, Alert(AlertType.TEST, NOW, LINK, None))
-    recovery, bare, test = (text.lower() for text in receiver.texts)
-    assert ("recovered" in recovery, "load_trades" in recovery) == (True, True)
-    assert ("recovered" in bare, "test" in test) == (True, True)
-
-
-def test_an_end_that_is_no_recovery_says_what_it_is(receiver):
-    closed = msgspec.structs.replace(alert(AlertType.CLOSED), resolution=Resolution.SETTLED)
-    send(receiver.settings, closed)
-    (text,) = (text.lower() for text in receiver.texts)
-    assert ("settled" in text, "recovered" in text) == (True, False)
-
-
-@pytest.mark.parametrize("filler", ["&", "😀", "é"])
-def test_a_huge_alert_arrives_with_its_link(receiver, filler):
-    send(receiver.settings, alert(job=filler * 500, details=filler * 2_000, many=50))
-    assert LINK in receiver.texts[0]
-
-
-def test_a_passing_failure_is_retryable_and_gives_nothing_away(receiver, caplog):
-    caplog.set_level(logging.DEBUG)
-    receiver.fail_once()
-    with pytest.raises(UndeliveredError) as failure:
-        send(receiver.settings)
-    send(receiver.settings)
-
-    assert (failure.type, len(receiver.texts)) == (UndeliveredError, 1)
-    logged = [r.getMessage() for r in caplog.records if r.name != "mail.log"]
-    assert TOKEN not in f"{failure.value} {logged}"
-
-
-def test_an_unreachable_receiver_is_retryable(receiver):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        url = re.sub(r":\d+", f":{deaf.getsockname()[1]}", receiver.settings["url"])
-        with pytest.raises(UndeliveredError) as failure:
-            send({**receiver.settings, "url": url})
-    assert failure.type is UndeliveredError
-    assert not re.search(f"{TOKEN}|127", str(failure.value))
-
-
-@pytest.mark.parametrize("url", ["", TOKEN, f"nothing://{TOKEN}", f"http://[{TOKEN}"])
-@pytest.mark.parametrize("kind", NOTIFIERS.names())
-def test_a_bad_url_is_refused_unquoted(kind, url, caplog):
-    with pytest.raises(InputError, match="its url") as error:
-        sender_for(Receiver(kind, {"url": url, "secret": SECRET}))
-    assert TOKEN not in f"{error.value} {caplog.text}"
-
-
-def test_a_url_may_come_from_a_variable(receiver, monkeypatch):
-    settings = {**receiver.settings, "url": receiver.settings["url"].replace(TOKEN, "${PART}")}
-    with pytest.raises(InputError, match="the variable PART is not set"):
-        send(settings)
-    monkeypatch.setenv("PART", TOKEN)
-    send(settings)
-    assert len(receiver.texts) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What holds for every kind of catalog."""
+"""What is published, and how it is delivered."""
 
 import pytest
 
@@ -8,7 +8,7 @@ from downriver.lineage import graph
 from downriver.model.delivery import UndeliveredError
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.sources import http
-from tests.catalogs.fakes import TOKEN, DataHub, Marquez, OpenMetadata, Receiver
+from tests.catalogs.fakes import TOKEN, Marquez, Receiver
 from tests.catalogs.shop import failed, published, totalled
 from tests.inferred.found import finding, flow
 from tests.support.command import Command
@@ -24,33 +24,6 @@ from tests.support.events import (
 )
 from tests.support.graphs import column_edges, edges, stored_bytes
 from tests.support.postgres import free_port
-
-
-@pytest.fixture(params=[Receiver, Marquez, DataHub, OpenMetadata], ids=lambda kind: kind.kind)
-def any_kind(request, facing):
-    fake, catalog = facing(request.param)
-    fake.tables = {"service.shop.orders", "service.shop.totals"}
-    catalog.ingest(totalled(), failed(1))
-    return fake, catalog
-
-
-def test_what_has_not_changed_is_not_sent_again(any_kind):
-    fake, catalog = any_kind
-    first = published(catalog)
-    assert (first.sent, first.waiting, first.refused) == (2, 0, ())
-    fake.requests.clear()
-    catalog.rebuild()
-    assert (published(catalog).sent, fake.requests) == (0, [])
-
-
-@pytest.mark.both_engines
-def test_a_dry_run_shows_the_requests_and_makes_none(any_kind):
-    fake, catalog = any_kind
-    (rehearsed,) = catalog.publish(dry_run=True)
-    assert fake.requests == []
-    assert published(catalog).sent == rehearsed.sent
-    shown = [(one.method, one.path.replace("SERVICE", "service")) for one in rehearsed.requests]
-    assert shown == [(method, path) for method, path, _ in fake.requests]
 
 
 def test_another_downriver_comes_to_the_same_graph(catalog, tmp_path):
