@@ -13,7 +13,7 @@ from tests.alerts.receivers import endpoint
 
 @pytest.fixture(autouse=True)
 def _patient(monkeypatch):
-    monkeypatch.setattr(worker, "PATIENCE_SECONDS", 120)
+    monkeypatch.setattr(worker, "SEND_WAIT_SECONDS", 120)
     monkeypatch.setattr(alerts, "PATIENCE_SECONDS", 120)
     monkeypatch.setattr(sending, "TIMEOUT", 120)
     monkeypatch.setattr(StoreDestination, "patience_seconds", 120)

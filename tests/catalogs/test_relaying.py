@@ -124,7 +124,7 @@ def test_a_server_sends_changes_and_tries_refusals_again(facing, store_at):
         eventually(turn)
 
     with closing(Store(store_at)) as store:
-        settings = load_settings().catalogs["theirs"]
+        settings = load_settings().all_catalogs()["theirs"]
         with closing(Publishing(store, "theirs", settings, "", lambda: now)) as publishing:
             fake.answers.append((400, {}))
             catalog.ingest(totalled())

@@ -9,6 +9,7 @@ from tests.alerts.receivers import endpoint
 from tests.alerts.runs import BEGAN
 from tests.anomalies.nights import QUIET, nights
 from tests.incidents.test_projection import HOUR, measured
+from tests.support.entry_points import installed
 from tests.support.events import day
 
 START = (BEGAN - day(0)).days - QUIET - 1
@@ -72,3 +73,17 @@ def test_it_alerts(store_at, monkeypatch):
     told = payload["incident"]
     assert (told["cause"]["job"], told["cause"]["dataset"]) == (None, "a")
     assert [effect["job"]["name"] for effect in told["effects"]] == ["load"]
+
+
+def test_a_kind_from_a_plug_in_is_grouped_silenced_and_accepted(store_at, tmp_path):
+    rows = [*(1_000 + number % 2 for number in range(QUIET)), *[1_002] * 5]
+    with (
+        installed(tmp_path, "detectors", frozen_rows="acme_plugins.detectors:FrozenRows"),
+        downriver.open(store_at) as catalog,
+    ):
+        catalog.ingest([measured("a", day(n, -HOUR), count) for n, count in enumerate(rows)])
+        catalog.ingest(nights(*({"rows": count} for count in rows)))
+        (incident,) = catalog.incidents()
+        assert [cause.name for cause in incident.causes] == ["a", "load"]
+        assert catalog.silence(job="a", kind="frozen_rows").kind == incident.anomalies[0].kind
+        assert catalog.accept(incident.id).resolution == "accepted"

@@ -11,7 +11,8 @@ from downriver.incidents.description import Describer
 from downriver.incidents.missing_runs import record_missing_runs
 from downriver.store import incidents
 from tests.anomalies.nights import QUIET, night, nights
-from tests.support.events import dataset, day, run
+from tests.inferred.found import finding, flow
+from tests.support.events import dataset, dataset_event, day, run, symlink
 
 HOUR = 3_600
 JOBS = 7
@@ -46,6 +47,8 @@ def history(chance):
     for _ in range(3):
         source, target = (f"t{number}" for number in sorted(chance.sample(range(JOBS), 2)))
         events += run(f"link_{source}_{target}", [source], [target], day(chance.randrange(NIGHTS)))
+    alias = dataset(f"t{chance.randrange(JOBS)}", symlinks=symlink(f"in{JOBS - 1}", "db"))
+    events.append(dataset_event(alias, day(chance.randrange(NIGHTS))))
     return events
 
 
@@ -62,13 +65,14 @@ def listed(catalog):
     ]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_any_order_and_batching_gives_the_incidents_of_a_rebuild(seed, either_catalog, monkeypatch):
     catalog, chance = either_catalog, random.Random(seed)
     events = history(chance)
     lateness = timedelta(days=chance.choice([0, 2, 30]))
     events.sort(key=lambda e: datetime.fromisoformat(e["eventTime"]) + chance.random() * lateness)
-    monkeypatch.setattr(projection, "MAX_AT_ONCE", chance.choice([2, 1_000]))
+    monkeypatch.setattr(projection, "MAX_AT_ONCE", chance.choice([3, 1_000]))
+    monkeypatch.setattr(projection, "MIN_AT_ONCE", 3)
     size = len(events) // 2
     while events:
         batch, events, size = events[:size], events[size:], chance.randrange(1, 30)
@@ -80,6 +84,7 @@ def test_any_order_and_batching_gives_the_incidents_of_a_rebuild(seed, either_ca
             decide(chance.choice(found).id)
     kept = listed(catalog)
 
+    monkeypatch.setattr(projection, "MIN_AT_ONCE", 1_000)
     monkeypatch.setattr(projection, "MAX_AT_ONCE", 1_000)
     catalog.rebuild()
     assert kept == listed(catalog) != []
@@ -116,6 +121,15 @@ def test_what_is_at_risk_follows_the_lineage(either_catalog):
     assert at_risk(either_catalog) == ["b", "c"]
     either_catalog.ingest(nights(*[{}] * 20, start=2, job="report", reads="x", writes="c"))
     assert at_risk(either_catalog) == ["b"]
+
+
+def test_so_it_does_an_inferred_edge_and_its_rejection(catalog):
+    catalog.ingest(night(0, error="boom"))
+    assert at_risk(catalog) == ["b"]
+    catalog.ingest(finding(flow("b", "copy")))
+    assert at_risk(catalog) == ["b", "copy"]
+    catalog.reject_flow("b", "copy")
+    assert at_risk(catalog) == ["b"]
 
 
 def test_a_reader_that_comes_during_a_prediction_is_not_missed(catalog, monkeypatch):

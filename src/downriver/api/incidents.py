@@ -21,7 +21,7 @@ from downriver.model.incidents import (
 )
 from downriver.model.names import Name, id_of
 from downriver.model.times import format_time
-from downriver.monitoring.detection import matches
+from downriver.monitoring.detectors import matches
 from downriver.monitoring.lookups import record_release
 from downriver.plugins.detectors import DETECTORS
 from downriver.plugins.sources import ReadOptions

@@ -47,12 +47,22 @@ def check_tables(settings: Settings) -> None:
                 )
 
 
-def create(registry: Registry[T], table: PluginTable, *arguments: Any, expand: bool = True) -> T:
+def create(
+    registry: Registry[T], table: PluginTable, *arguments: Any, is_dry_run: bool = False
+) -> T:
     """Construct a table's plug-in, or raise `InputError` if this process cannot use it."""
     # It brings in the HTTP client, which most commands do without.
     from downriver.sources.http import expanded
 
-    own = _with_strings(table.own, expanded) if expand else table.own
+    def filled(text: str) -> str:
+        try:
+            return expanded(text)
+        except InputError:
+            if is_dry_run:
+                return text
+            raise
+
+    own = _with_strings(table.own, filled)
     try:
         return registry.create(table.kind, own, f"its settings for {table.kind}", *arguments)
     except DownriverError as error:

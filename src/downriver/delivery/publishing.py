@@ -44,7 +44,6 @@ from downriver.plugins.publishers import (
 )
 from downriver.projection.projector import catch_up, missing_notes, stored_identities
 from downriver.redaction import without_login
-from downriver.sources.http import expanded
 from downriver.store import job_activity, log, outbox, publications
 from downriver.store.decisions import last_activity
 from downriver.store.incidents import is_current
@@ -79,18 +78,20 @@ class _Feed:
     """Works out one catalog's messages, and hands each to its publisher."""
 
     def __init__(
-        self, name: str, catalog: CatalogSettings, page: str, connect: Connect, *, expand: bool
+        self, name: str, catalog: CatalogSettings, page: str, connect: Connect, *, is_dry_run: bool
     ) -> None:
         self._name, self._catalog, self._page = name, catalog, page
         self.address: str | None = None
         """A digest of the server's URL, less its login, options and lineage route."""
 
         def noting_address(url: str, token: str, route: str) -> Client:
-            with suppress(InputError):
-                self.address = id_of(without_login(expanded(url)).rstrip("/").removesuffix(route))
+            if "${" not in url:
+                self.address = id_of(without_login(url).rstrip("/").removesuffix(route))
             return connect(url, token, route)
 
-        self._publisher = plugin_tables.create(PUBLISHERS, catalog, noting_address, expand=expand)
+        self._publisher = plugin_tables.create(
+            PUBLISHERS, catalog, noting_address, is_dry_run=is_dry_run
+        )
         self.relays = Topic.EVENTS in catalog.send
         self.left_out: Counter[str] = Counter()
 
@@ -184,7 +185,7 @@ class Publishing:
         """Contact nothing, and raise `InputError` if this process cannot use the catalog."""
         self._store, self._name, self._clock = store, name, clock
         self._clients = ExitStack()
-        self._feed = _Feed(name, catalog, page, self._connect, expand=True)
+        self._feed = _Feed(name, catalog, page, self._connect, is_dry_run=False)
         self._queues = publications.queues_of(name)
         senders: dict[str, Sender] = {
             self._queues.payloads: partial(self._send, self._feed.send_payload),
@@ -369,7 +370,7 @@ def usable_catalogs(store: Store, settings: Settings) -> dict[str, Publishing]:
 def dry_run(store: Store, name: str, catalog: CatalogSettings, page: str) -> Publication:
     """List the requests that publishing would make."""
     client, queues = _DryRun(), publications.queues_of(name)
-    feed = _Feed(name, catalog, page, client.connect, expand=False)
+    feed = _Feed(name, catalog, page, client.connect, is_dry_run=True)
     with reading_incidents(store, partial(catch_up, store)) as reader:
         connection = reader.connection
         afresh = feed.has_new_address(connection)

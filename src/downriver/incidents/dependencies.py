@@ -49,66 +49,6 @@ class On(StrEnum):
         return id_of(self, *parts)
 
 
-def offered(on: On, runs: Iterable[AnomalousRun]) -> list[Dependency]:
-    """List the labels of these runs, each at the time when its run ended."""
-    return [
-        Dependency(on.key(label), run.ended, run.ended) for run in runs for label in labels_of(run)
-    ]
-
-
-def sought(on: On, runs: Iterable[AnomalousRun], finder: CauseFinder) -> list[Dependency]:
-    """List the labels that a cause of these runs could have, each with when."""
-    return _joined(
-        Dependency(on.key(label), *cause_window(run))
-        for run in runs
-        for label in finder.labels_sought_by(run)
-    )
-
-
-def shared(runs: Iterable[AnomalousRun]) -> list[Dependency]:
-    found = []
-    for run in runs:
-        parts = (run.key, *(stored.episode for stored in run.anomalies))
-        found += [Dependency(On.SHARED.key(part)) for part in parts]
-        if label := outage_label(run):
-            found.append(Dependency(On.SHARED.key(label), run.began, run.began + TOGETHER))
-    return _joined(found)
-
-
-def lasting(stored: StoredAnomaly) -> Dependency:
-    until = max(stored.began, stored.cleared or FOR_EVER)
-    return Dependency(On.FAULTS.key(stored.subject_id), stored.began, until)
-
-
-def of_grouping(group: Group, finder: CauseFinder, digests: "Digests") -> list[Dependency]:
-    runs, anomalies = group.runs, group.anomalies
-    ends = {(stored.subject_id, stored.cleared) for stored in anomalies if group.resolution}
-    checks = {(node, s.anomaly.time) for run in runs for node in run.checked for s in run.anomalies}
-    spans = [
-        *offered(On.LABEL, runs),
-        *(Dependency(On.FAULTS.key(subject), time, time) for subject, time in ends if time),
-        *(Dependency(On.RUNS.key(node), until=time) for node, time in checks),
-    ]
-    nodes = finder.upstream_of({node for run in runs for node in run.reads | run.writes})
-    jobs = {job for run in runs for job in (run.subject_id, *run.pipelines)}
-    jobs.update(stored.subject_id for stored in anomalies)
-    pipelines = {run.subject_id for run in runs if run.is_pipeline}
-    jobs.update(*job_activity.tasks_of(digests.connection, pipelines).values())
-    lineage = digests.around({*nodes, *jobs})
-    return [*_joined(spans), *sought(On.CAUSE, runs, finder), *shared(runs), *lineage]
-
-
-def of_description(
-    group: Group, ids: Iterable[str], digests: "Digests", expires: datetime
-) -> list[Dependency]:
-    """List what a description depends on. `ids` are the datasets and jobs that it draws on."""
-    root = group.root
-    return [
-        *(Dependency(On.RUNS.key(node), until=root.began) for node in root.reads),
-        *(found._replace(until=expires) for found in digests.around(set(ids))),
-    ]
-
-
 class Digests:
     """Digests of the lineage around jobs and datasets. Valid for one transaction."""
 
@@ -158,11 +98,73 @@ class Digests:
             yield from job_activity.latest_sql(self.connection, jobs).items()
 
 
+def offered(on: On, runs: Iterable[AnomalousRun]) -> list[Dependency]:
+    """List the labels of these runs, each at the time when its run ended."""
+    return [
+        Dependency(on.key(label), run.ended, run.ended) for run in runs for label in labels_of(run)
+    ]
+
+
+def sought(on: On, runs: Iterable[AnomalousRun], finder: CauseFinder) -> list[Dependency]:
+    """List the labels that a cause of these runs could have, each with when."""
+    return _joined(
+        Dependency(on.key(label), *cause_window(run))
+        for run in runs
+        for label in finder.labels_sought_by(run)
+    )
+
+
+def shared(runs: Iterable[AnomalousRun]) -> list[Dependency]:
+    """List the run, episodes and possible outage that each of these runs is part of."""
+    found = []
+    for run in runs:
+        parts = (run.key, *(stored.episode for stored in run.anomalies))
+        found += [Dependency(On.SHARED.key(part)) for part in parts]
+        if label := outage_label(run):
+            found.append(Dependency(On.SHARED.key(label), run.began, run.began + TOGETHER))
+    return _joined(found)
+
+
+def lasting(stored: StoredAnomaly) -> Dependency:
+    """Give the span in which an anomaly may have superseded another of its subject."""
+    until = max(stored.began, stored.cleared or FOR_EVER)
+    return Dependency(On.FAULTS.key(stored.subject_id), stored.began, until)
+
+
+def of_grouping(group: Group, finder: CauseFinder, digests: Digests) -> list[Dependency]:
+    """List all that an incident's runs, causes, status and resolution depend on."""
+    runs, anomalies = group.runs, group.anomalies
+    ends = {(stored.subject_id, stored.cleared) for stored in anomalies if group.resolution}
+    checks = {(node, s.anomaly.time) for run in runs for node in run.checked for s in run.anomalies}
+    spans = [
+        *offered(On.LABEL, runs),
+        *(Dependency(On.FAULTS.key(subject), time, time) for subject, time in ends if time),
+        *(Dependency(On.RUNS.key(node), until=time) for node, time in checks),
+    ]
+    jobs = {job for run in runs for job in (run.subject_id, *run.pipelines)}
+    jobs.update(stored.subject_id for stored in anomalies)
+    pipelines = {run.subject_id for run in runs if run.is_pipeline}
+    jobs.update(*job_activity.tasks_of(digests.connection, pipelines).values())
+    lineage = digests.around(finder.nodes_above(runs) | jobs)
+    return [*_joined(spans), *sought(On.CAUSE, runs, finder), *shared(runs), *lineage]
+
+
+def of_description(
+    group: Group, ids: Iterable[str], digests: Digests, expires: datetime
+) -> list[Dependency]:
+    """List what a description depends on. `ids` are the datasets and jobs that it draws on."""
+    root = group.root
+    return [
+        *(Dependency(On.RUNS.key(node), until=root.began) for node in root.reads),
+        *(found._replace(until=expires) for found in digests.around(set(ids))),
+    ]
+
+
 def affected_by_lineage(
     connection: Connection, graph: LineageGraph, changed: Collection[str], now: datetime
 ) -> set[Dependent]:
     """Find the incidents for which the lineage around these ids is no longer as it was."""
-    touched = datasets_touched(connection, changed)
+    touched = _datasets_touched(connection, changed)
     jobs = {*changed, *job_activity.jobs_of(connection, changed)}
     nodes = set().union(*touched.values())
     ids = {*jobs, *job_activity.parents_of(connection, jobs).values(), *nodes}
@@ -182,12 +184,12 @@ def affected_by_lineage(
 
 def affected_by_runs(connection: Connection, earliest: Mapping[str, datetime]) -> set[Dependent]:
     """Find the incidents that a late run of one of these jobs may bear on."""
-    touched = datasets_touched(connection, earliest)
+    touched = _datasets_touched(connection, earliest)
     spans = (Dependency(On.RUNS.key(n), earliest[key]) for key in touched for n in touched[key])
     return set().union(*incidents.dependents(connection, spans).values())
 
 
-def datasets_touched(connection: Connection, ids: Collection[str]) -> dict[str, set[str]]:
+def _datasets_touched(connection: Connection, ids: Collection[str]) -> dict[str, set[str]]:
     """Find the nodes of each id that is of a job, a signature or a dataset."""
     touched: defaultdict[str, set[str]] = defaultdict(set)
     for read in (job_activity.accesses_of_jobs, job_activity.accesses_of_signatures):

@@ -88,18 +88,14 @@ class CauseFinder:
         self._reach = cache(partial(affected_columns, graph))
         self._index: defaultdict[Label, list[AnomalousRun]] = defaultdict(list)
 
-    def upstream_of(self, start: set[str]) -> Iterator[str]:
-        """List these nodes and all that they are made from, nearest first."""
-        seen, frontier = set(start), start
-        while frontier:
-            yield from sorted(frontier)
-            frontier = {source for node in frontier for source in self._sources[node]} - seen
-            seen |= frontier
+    def nodes_above(self, runs: Iterable[AnomalousRun]) -> set[str]:
+        """List the datasets that these runs touch, and all that those are made from."""
+        return set(self._upstream_of({node for run in runs for node in run.reads | run.writes}))
 
     def labels_sought_by(self, run: AnomalousRun) -> list[Label]:
         if run.continues or run.changed_code:
             return []
-        upstream = (("writes", node) for node in self.upstream_of(run.reads))
+        upstream = (("writes", node) for node in self._upstream_of(run.reads))
         return [*upstream, ("task of", run.subject_id), *_neighbour_labels(run)]
 
     def link(self, others: Iterable[AnomalousRun]) -> dict[str, str]:
@@ -118,10 +114,18 @@ class CauseFinder:
                 cause_of[run.id] = cause
         return cause_of
 
+    def _upstream_of(self, start: set[str]) -> Iterator[str]:
+        """List these nodes and all that they are made from, nearest first."""
+        seen, frontier = set(start), start
+        while frontier:
+            yield from sorted(frontier)
+            frontier = {source for node in frontier for source in self._sources[node]} - seen
+            seen |= frontier
+
     def _likeliest_first(self, run: AnomalousRun) -> list[str]:
         if run.changed_code:
             return []
-        nodes = self.upstream_of(run.reads)
+        nodes = self._upstream_of(run.reads)
         writers = (writer for node in nodes for writer in self._nearest(run, ("writes", node)))
         upstream = set(islice(writers, MAX_UPSTREAM))
         candidates = upstream.union(
@@ -220,7 +224,7 @@ def first_faults(anomalies: Iterable[StoredAnomaly]) -> dict[str, list[StoredAno
 
 
 def _neighbour_labels(run: AnomalousRun) -> list[Label]:
-    """Find its own job, its pipelines, their other tasks, and like runs that share an input."""
+    """Label its own job, its pipelines, their other tasks, and like runs that share an input."""
     return [
         *(("of", job_id) for job_id in (run.subject_id, *run.pipelines)),
         *(("task of", pipeline) for pipeline in run.pipelines[:1]),

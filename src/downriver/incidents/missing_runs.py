@@ -10,12 +10,9 @@ from downriver.model.runs import FINISHED
 from downriver.model.times import format_duration, format_time
 from downriver.monitoring.schedule import ONE_TURN
 from downriver.store import job_activity
-from downriver.store.incidents import is_current, mark_stale
-from downriver.store.job_activity import DEMO as DEMO
+from downriver.store.incidents import mark_stale
 from downriver.store.job_activity import is_of_demo, next_activity
 from downriver.store.store import Connection, Store
-
-is_judged_through = is_current  # TEMP
 
 
 class _MissingRun(NamedTuple):

@@ -6,6 +6,7 @@ whoever next needs the incidents calls `update_incidents`.
 
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
+from time import monotonic
 
 import msgspec
 
@@ -23,7 +24,7 @@ from downriver.incidents.grouping import (
 from downriver.incidents.missing_runs import missing_run_anomalies
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.anomalies import StoredAnomaly
-from downriver.model.incidents import IncidentStatus
+from downriver.model.incidents import Decision, IncidentStatus
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store import incidents
 from downriver.store.decisions import read_decisions
@@ -31,8 +32,9 @@ from downriver.store.incidents import FOR_EVER, Dependency
 from downriver.store.monitoring import read_anomalies
 from downriver.store.store import Connection, Store
 
-# Intake waits while this many jobs and datasets are dealt with.
-MAX_AT_ONCE = 1_000
+# Intake waits during each transaction, so more jobs are taken at once only while that is quick.
+MIN_AT_ONCE, MAX_AT_ONCE = 16, 2_048
+QUICK_SECONDS = 0.25
 
 encode = msgspec.msgpack.Encoder(order="deterministic").encode
 GROUP = msgspec.msgpack.Decoder(Group)
@@ -53,13 +55,16 @@ def update_incidents(store: Store) -> str | None:
             and not incidents.come_due(connection, progress.clock, datetime.now(UTC))
         ):
             return progress.generation
+    size = MIN_AT_ONCE
     while True:
         with store.writing() as connection:
-            now = datetime.now(UTC)
+            began, now = monotonic(), datetime.now(UTC)
             progress = incidents.read_progress(connection)
             progress = progress or incidents.begin_progress(connection, now)
-            if progress is None or _update_some(connection, progress, now):
+            if progress is None or _update_some(connection, progress, now, size):
                 return progress.generation if progress else None
+        is_quick = monotonic() - began < QUICK_SECONDS
+        size = min(max(size * 2 if is_quick else size // 2, MIN_AT_ONCE), MAX_AT_ONCE)
 
 
 def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredAnomaly]:
@@ -75,7 +80,9 @@ def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredA
     ]
 
 
-def _update_some(connection: Connection, progress: incidents.Progress, now: datetime) -> bool:
+def _update_some(
+    connection: Connection, progress: incidents.Progress, now: datetime, size: int
+) -> bool:
     """Do one transaction's worth, and say whether that was all."""
     graph = stored_graph(connection)
     changed, checked = incidents.changes_after(connection, progress.checked, MAX_AT_ONCE)
@@ -86,7 +93,7 @@ def _update_some(connection: Connection, progress: incidents.Progress, now: date
     if checked < progress.last_change:
         return False
 
-    stale = incidents.claim_stale(connection, MAX_AT_ONCE)
+    stale = incidents.claim_stale(connection, size)
     affected = dependencies.affected_by_runs(connection, stale)
     incidents.invalidate(connection, (found for found in affected if found.of_description))
     changes = _changed_anomalies(connection, stale, min(stale.values(), default=now), now)
@@ -96,7 +103,7 @@ def _update_some(connection: Connection, progress: incidents.Progress, now: date
     outdated = {found.incident_id for found in affected if not found.of_description}
     if changes or outdated:
         _Regrouping(connection, graph, changes).run(outdated)
-    return len(stale) < MAX_AT_ONCE
+    return len(stale) < size
 
 
 def _changed_anomalies(
@@ -180,22 +187,30 @@ class _Regrouping:
         connection = self._connection
         incidents.delete_incidents(connection, self._old)
         anomalies = [stored for group in groups for stored in group.anomalies]
-        since = min(filter(None, (stored.cleared for stored in anomalies)), default=FOR_EVER)
-        others = incidents.members_of(connection, {s.subject_id for s in anomalies}, since)
-        faults = first_faults([*anomalies, *map(MEMBER.decode, others.values())])
-        made = read_decisions(connection, [*others, *(stored.anomaly.id for stored in anomalies)])
-        decisions = {key: one.decision for key, one in made.items()}
-        digests = Digests(On.UPSTREAM, connection, self._graph)
-        digests.around(
-            set(finder.upstream_of({n for g in groups for r in g.runs for n in r.reads | r.writes}))
-        )
+        decisions = self._decisions_on(anomalies)
         for group in groups:
             group.status = status_of(group, decisions)
-            if group.status is IncidentStatus.RESOLVED:
-                group.resolution = resolution_of(group, decisions, faults)
+
+        resolved = [group for group in groups if group.status is IncidentStatus.RESOLVED]
+        cleared = [(s.subject_id, s.cleared) for g in resolved for s in g.anomalies if s.cleared]
+        since = min((time for _, time in cleared), default=FOR_EVER)
+        others = incidents.members_of(connection, dict(cleared), since).values()
+        faults = first_faults([*anomalies, *map(MEMBER.decode, others)])
+        decisions |= self._decisions_on(fault for some in faults.values() for fault in some)
+        for group in resolved:
+            group.resolution = resolution_of(group, decisions, faults)
+
+        digests = Digests(On.UPSTREAM, connection, self._graph)
+        # Reading them all at once takes no more queries than reading one.
+        digests.around(finder.nodes_above(run for group in groups for run in group.runs))
+        for group in groups:
             depends_on = dependencies.of_grouping(group, finder, digests)
             members = list(map(_member_row, group.anomalies))
             incidents.write_incident(connection, _incident_row(group), members, depends_on)
+
+    def _decisions_on(self, anomalies: Iterable[StoredAnomaly]) -> dict[str, Decision]:
+        made = read_decisions(self._connection, (stored.anomaly.id for stored in anomalies))
+        return {key: one.decision for key, one in made.items()}
 
 
 def _incident_row(group: Group) -> Mapping[str, object]:

@@ -17,7 +17,7 @@ from downriver.lineage.graph import stored_graph
 from downriver.model.errors import StoreUnavailableError, UnknownNameError
 from downriver.model.incidents import Incident, IncidentDetails, IncidentStatus
 from downriver.model.names import id_of, job_id
-from downriver.monitoring.detection import matches
+from downriver.monitoring.detectors import matches
 from downriver.store import incidents
 from downriver.store.access import actions_on, silencings
 from downriver.store.decisions import read_decisions, read_silences

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta
 
@@ -32,7 +32,7 @@ class IncidentStatus(StrEnum):
 class RootCause(Value, frozen=True):
     job: Name | None
     """None where the fault was found in a dataset, and no job is known."""
-    job_id: Any  # TEMP
+    job_id: str | None
     run_id: str | None
     details: str
     owners: tuple[str, ...]

@@ -1,3 +1,0 @@
-from typing import Any  # TEMP
-
-read_symptoms: Any = None
