@@ -72,6 +72,15 @@ DIMENSIONS = {
         f"SELECT marker, {each('t@.a AS a@', n)} FROM t t0 "
         + each("LEFT JOIN t@ ON t@.id = t^.id", n, " ")
     ),
+    "using": lambda n: "SELECT t.marker FROM t " + each("JOIN t@ USING (id)", n, " "),
+    "outer_using": lambda n: "SELECT t.marker FROM t " + each("LEFT JOIN t@ USING (id)", n, " "),
+    "unqualified": lambda n: (
+        f"SELECT {each('a@', n)} FROM (SELECT marker FROM t) "
+        + each("CROSS JOIN (SELECT @ AS a@) s@", n, " ")
+    ),
+    "joined_ctes": lambda n: "WITH c0 AS (SELECT marker AS a FROM t), {} SELECT a FROM c{}".format(
+        each("c@ AS (SELECT c^.a FROM c^ JOIN t@ ON t@.id = c^.a WHERE t@.b > @)", n), n
+    ),
     "subqueries": lambda n: "SELECT marker, {} FROM t".format(
         each("(SELECT max(a) FROM u@ WHERE u@.id = t.id) AS m@", n)
     ),

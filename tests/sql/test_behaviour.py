@@ -33,7 +33,7 @@ def test_parameters(condition, parameters):
     assert sql_behaviour(sql, "postgres", {"1": "9", "2": None}).parameters == parameters
 
 
-def test_a_repeated_shape_reports_its_own_values():
+def test_a_repeated_normalized_text_reports_its_own_values():
     found = [sql_behaviour(f"SELECT a FROM t LIMIT {n}").parameters for n in (1, 2)]
     assert found == [{"LIMIT ?": (1,)}, {"LIMIT ?": (2,)}]
 

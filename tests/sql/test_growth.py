@@ -52,10 +52,9 @@ def test_a_large_statement_is_within_the_limit_on_work(dimension):
     assert not [reason for reason in reasons if "complex" in reason or "cannot" in reason]
 
 
-def test_one_parse_serves_behaviour_and_lineage(monkeypatch):
-    texts, parse = [], parsing._tree
-    monkeypatch.setattr(parsing, "_tree", lambda *given: texts.append(given) or parse(*given))
+def test_one_parse_serves_behaviour_and_lineage():
+    parsing._tree.cache_clear()
     sql = "WITH c AS (SELECT parsed_once FROM t WHERE b = {}) INSERT INTO v (a) SELECT * FROM c"
     sql_behaviour(sql.format(1))
     assert sql_lineage(sql.format(2)).tables == (("t", "v"),)
-    assert len(texts) == 1
+    assert parsing._tree.cache_info().misses == 1

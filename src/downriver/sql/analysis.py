@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
@@ -76,19 +76,9 @@ class Parameter(NamedTuple):
     truth: bool | None = None
 
 
-@dataclass(slots=True)
-class Analysis:
-    functions: Counter[str] = field(default_factory=Counter)
-    types: Counter[str] = field(default_factory=Counter)
-    places: dict[str, list[Parameter]] = field(default_factory=dict)
-    fingerprint: str = ""
-    read_fingerprint: str | None = None
-    lineage_key: str = ""
-    kind: str = "other"
-    error: str | None = None
+ParametersByPlace = dict[str, list[Parameter]]
 
-
-_analyses: TextCache[Analysis] = TextCache()
+_analyses: TextCache[tuple[SqlBehaviour, ParametersByPlace]] = TextCache()
 
 
 def sql_behaviour(
@@ -100,10 +90,10 @@ def sql_behaviour(
     {'amount > ?': (100,)}
     """
     name = known_dialect(dialect) or GENERIC
-    analysis, normalized, fillers = _analysed(sql, name)
+    analysis, places, normalized, fillers = _analysed(sql, name)
     parameters = {}
     types = dict(analysis.types)
-    for place, origins in analysis.places.items():
+    for place, origins in places.items():
         values: list[Value] = []
         literal_types = set()
         for origin in origins:
@@ -121,77 +111,62 @@ def sql_behaviour(
         # Once a place, so that the length of an IN list does not count.
         for type_name in sorted(literal_types):
             types[type_name] = types.get(type_name, 0) + 1
-    return SqlBehaviour(
-        dict(analysis.functions),
-        parameters,
-        types,
-        analysis.fingerprint,
-        analysis.read_fingerprint,
-        analysis.lineage_key,
-        analysis.kind,
-        analysis.error,
-    )
+    return replace(analysis, functions=dict(analysis.functions), parameters=parameters, types=types)
 
 
-def analysis_of(sql: str, dialect: str | None = None) -> Analysis:
-    """Find the part of the behaviour that needs no values. The result is shared: leave it as is."""
+def analysis_of(sql: str, dialect: str | None = None) -> SqlBehaviour:
+    """Find the behaviour without its parameters and their types, which costs less."""
     return _analysed(sql, known_dialect(dialect) or GENERIC)[0]
 
 
 @lru_cache(maxsize=2)
-def _analysed(sql: str, dialect: str) -> tuple[Analysis, NormalizedText, list[str]]:
+def _analysed(
+    sql: str, dialect: str
+) -> tuple[SqlBehaviour, ParametersByPlace, NormalizedText, list[str]]:
     normalized, fillers = scan(plain_script(sql, dialect), dialect)
     structure = [fillers[slot] for slot in outline(normalized, len(sql)).structural]
-    analysis = _analyses.get(
+    analysis, places = _analyses.get(
         (normalized, *structure), len(sql), lambda: _analyse(tokenize(normalized, fillers), dialect)
     )
     if error := unclosed(normalized, fillers):
         analysis = replace(analysis, error=error, lineage_key=digest([analysis.lineage_key, error]))
-    return analysis, normalized, fillers
+    return analysis, places, normalized, fillers
 
 
-def _analyse(tokens: list[Token], dialect: str) -> Analysis:
-    analysis = Analysis()
+def _analyse(tokens: list[Token], dialect: str) -> tuple[SqlBehaviour, ParametersByPlace]:
+    functions, types, places, problem = Counter[str](), Counter[str](), ParametersByPlace(), None
     kinds, logic, reading, key = [], [], [], [dialect]
     for step in steps(tokens, dialect):
         kinds.append(kind_of(step))
         key += [*_lineage_pattern(step), ";"]
         tree = None
         try:
-            tree = parse(step, dialect)
-            text = _read_tree(tree, step, analysis)
+            tree, fingerprinter = parse(step, dialect), Fingerprinter()
+            text = fingerprinter.render(tree)
+            types.update(map(_type_name, tree.find_all(exp.DataType, bfs=False)))
+            _add_parameters(tree, step, Places(tree, fingerprinter.aliased), places)
             logic.append(",".join([text, *_created_columns(tree)]))
             for parts in _reading_parts(tree):
                 reading.append(text if parts is tree else Fingerprinter().render(parts))
         except Exception as error:
             logic += _word_pattern(step)
             if not is_housekeeping(step) and not is_worded(step):
-                analysis.error = analysis.error or reason_for(error)
-        analysis.functions.update(_count_calls(step, tree, dialect))
-    analysis.kind = main_kind(kinds)
-    analysis.fingerprint = digest(logic)
-    analysis.read_fingerprint = digest(reading) if reading else None
-    analysis.lineage_key = digest(key)
-    return analysis
+                problem = problem or reason_for(error)
+        functions.update(_count_calls(step, tree, dialect))
+    digests = digest(logic), digest(reading) if reading else None, digest(key)
+    return SqlBehaviour(functions, {}, types, *digests, main_kind(kinds), problem), places
 
 
-def _read_tree(tree: exp.Expr, step: Step, analysis: Analysis) -> str:
-    """Add the tree's types and parameters to the analysis, and render its logic."""
-    fingerprinter = Fingerprinter()
-    logic = fingerprinter.render(tree)
-    places = Places(tree, fingerprinter.aliased)
+def _add_parameters(tree: exp.Expr, step: Step, places: Places, found: ParametersByPlace) -> None:
     variables = {token.bind: token for token in step if token.text.startswith("@")}
     seen: set[Parameter] = set()
     truths = {id(n) for where in tree.find_all(exp.Where) for n in where.find_all(exp.Boolean)}
     for node in tree.dfs():
-        if isinstance(node, exp.DataType):
-            analysis.types[_type_name(node)] += 1
-        elif (parameter := _parameter(node, step, variables, truths)) and parameter not in seen:
+        if (parameter := _parameter(node, step, variables, truths)) and parameter not in seen:
             # The parser copies some arguments, and a value must count once.
             if parameter.slot >= 0:
                 seen.add(parameter)
-            analysis.places.setdefault(places.of(node), []).append(parameter)
-    return logic
+            found.setdefault(places.of(node), []).append(parameter)
 
 
 def _created_columns(tree: exp.Expr) -> list[str]:

@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 
 import sqlglot
 from sqlglot import exp
 from sqlglot.errors import ParseError
 
 from downriver.sql.dialects import TSQL_FAMILY, grammar, known_dialect
-from downriver.sql.text.lexer import TextCache
 from downriver.sql.text.rewriting import ORIGINAL, dispensable, rewordings
 from downriver.sql.text.templates import stand_in, with_stand_ins
 from downriver.sql.text.tokens import LITERALS, Kind, Step, Use, at
@@ -37,7 +37,6 @@ _BEFORE_A_NAME = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "AS")
 
 _EXPRESSIONS = (exp.Condition, exp.Alias, exp.Aliases, exp.Tuple, exp.Star)
 
-_trees: TextCache[exp.Expr] = TextCache(characters=400_000)
 _parsing = ContextVar("parsing", default=False)
 # sqlglot logs the text of what it cannot read. We report that ourselves, without the text.
 logging.getLogger("sqlglot").addFilter(lambda _: not _parsing.get())
@@ -126,9 +125,11 @@ def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.
             if not token.dropped and index not in skipped
         ]
     )
-    return _trees.get((text, dialect), len(text), lambda: _tree(text, dialect, size, step[0].word))
+    return _tree(text, dialect, size, step[0].word)
 
 
+# Behaviour and lineage follow one another. A larger cache costs more in garbage collection.
+@lru_cache(maxsize=8)
 def _tree(text: str, dialect: str, size: int, verb: str) -> exp.Expr:
     language = grammar(dialect)
     try:

@@ -203,44 +203,78 @@ def _add_join(join: exp.Join, scope: Scope) -> None:
     operation = "outer" if join.side or join.kind in ("OUTER", "ANTI") else "inner"
     for key in ("on", "match_condition"):
         add_indirect(join.args.get(key), scope, Role.JOIN, operation)
+    if join.args.get("using") or join.method == "NATURAL":
+        _add_using(join, first_source, first_column, operation, scope)
+    if join.kind in ("SEMI", "ANTI"):
+        del scope.columns[first_column:]
+        for source in scope.sources[first_source:]:
+            source.hidden = True
+
+
+def _add_using(
+    join: exp.Join, first_source: int, first_column: int, operation: str, scope: Scope
+) -> None:
     right = scope.sources[first_source:]
     using = join.args.get("using") or []
     scope.resolution.missing += [(n, right) for n in using if not scope.among(right, n.name)]
     names = [scope.script.names.column(name) for name in using]
     if join.method == "NATURAL":
         names = _shared_names(scope.columns[:first_column], scope.columns[first_column:], scope)
-    merged = {n.lower(): _merge(n, scope.sources[:first_source], right, join, scope) for n in names}
-    for column in merged.values():
-        scope.indirect |= through(column.origins, Role.JOIN, [operation])
-    if join.kind in ("SEMI", "ANTI"):
-        del scope.columns[first_column:]
-        for source in right:
-            source.hidden = True
-    elif merged:
-        scope.merged |= merged
-        scope.columns = _merged_columns(first_column, merged, scope)
+    # A long run of the same USING must not go over all the sources before it at each join.
+    is_repeat = bool(using) and _repeats_last_join(join)
+    merged = {}
+    for name in names:
+        first = scope.merged.get(name.lower()) or scope.among(scope.sources[:first_source], name)
+        first, second = first or Column(name), scope.among(right, name) or Column(name)
+        new = [scope.mention(column) for column in ([second] if is_repeat else [first, second])]
+        origins = Relation(new).origins
+        origins = through(origins, Role.TRANSFORMATION, ["coalesce"]) if join.side else origins
+        scope.indirect |= through(origins, Role.JOIN, [operation])
+        merged[name.lower()] = _merge(first, second, join.side)
+        merged[name.lower()].origins = first.origins | origins if is_repeat else origins
+    if join.kind not in ("SEMI", "ANTI"):
+        _merge_columns(merged, first_column, scope, is_repeat=is_repeat)
 
 
-def _merge(
-    name: str, left: list[Source], right: list[Source], join: exp.Join, scope: Scope
-) -> Column:
+def _repeats_last_join(join: exp.Join) -> bool:
+    """Tell whether a join differs from the plain one before it only in its table."""
+    if (
+        not (join.parent and join.index)
+        or join.kind in ("SEMI", "ANTI")
+        or join.this.find(exp.Join)
+    ):
+        return False
+    last = join.parent.args["joins"][join.index - 1]
+    return {**last.args, "this": None} == {**join.args, "this": None} and not join.args.get(
+        "pivots"
+    )
+
+
+def _merge(first: Column, second: Column, side: str) -> Column:
     """Make the one column that USING makes of two, which SQL defines as their COALESCE."""
-    first = scope.mention(scope.merged.get(name.lower()) or scope.among(left, name) or Column(name))
-    second = scope.mention(scope.among(right, name) or Column(name))
-    both = first.origins | second.origins
-    if not join.side:
-        return replace(first, origins=both, fields=())
-    term = first.term if join.side == "LEFT" else joined_terms([first.term, second.term])
-    return Column(first.name, through(both, Role.TRANSFORMATION, ["coalesce"]), term=term)
+    if not side:
+        return replace(first, fields=())
+    return Column(
+        first.name, term=first.term if side == "LEFT" else joined_terms([first.term, second.term])
+    )
 
 
-def _merged_columns(first_right: int, merged: dict[str, Column], scope: Scope) -> list[Column]:
-    """Give what `*` expands to after USING."""
-    scope.resolution.spend(len(scope.columns) // 10)
-    left, right = scope.columns[:first_right], scope.columns[first_right:]
-    if scope.script.dialect in ("duckdb", "sqlite") and all(c.name != STAR for c in left):
-        return [merged.get(column.name.lower(), column) for column in left] + without(right, merged)
-    return [*merged.values(), *without(scope.columns, merged)]
+def _merge_columns(
+    merged: dict[str, Column], first_right: int, scope: Scope, *, is_repeat: bool
+) -> None:
+    """Change what `*` expands to after USING."""
+    columns = scope.columns
+    columns[first_right:] = without(columns[first_right:], merged)
+    if is_repeat and all(scope.merged[key] in columns for key in merged):
+        for key, column in merged.items():
+            columns[columns.index(scope.merged[key])] = column
+    elif (
+        scope.script.dialect in ("duckdb", "sqlite") and not Relation(columns[:first_right]).is_open
+    ):
+        scope.columns = [merged.get(column.name.lower(), column) for column in columns]
+    else:
+        scope.columns = [*merged.values(), *without(columns, merged)]
+    scope.merged |= merged
 
 
 def _shared_names(left: list[Column], right: list[Column], scope: Scope) -> list[str]:

@@ -101,7 +101,7 @@ class Relation:
 
     def named(self, name: str) -> list[Column]:
         """Find its columns of that name: in the same case if there is one, or else in any."""
-        found = self._by_name.get(name.lower(), [])
+        found = self.by_name.get(name.lower(), [])
         if len(found) > 1:
             return [column for column in found if column.name == name] or found
         return found
@@ -118,7 +118,7 @@ class Relation:
 
     @property
     def is_open(self) -> bool:
-        return STAR in self._by_name
+        return STAR in self.by_name
 
     @cached_property
     def has_made_up_names(self) -> bool:
@@ -139,7 +139,8 @@ class Relation:
         return self.term and digest([self.term, *(c.name.lower() for c in self.columns)])
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Column]]:
+    def by_name(self) -> dict[str, list[Column]]:
+        """Its columns by their names in lower case."""
         found: dict[str, list[Column]] = {}
         for column in self.columns:
             found.setdefault(column.name.lower(), []).append(column)

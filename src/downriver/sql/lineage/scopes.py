@@ -110,6 +110,7 @@ class Scope:
         self.indirect: set[Origin] = set()
         self.rows: set[Clause] = set()
         self._by_alias: dict[str, list[Source]] = {}
+        self._by_column: dict[str, list[Source]] = {}
 
     def child(self) -> "Scope":
         return Scope(self.resolution, self)
@@ -131,9 +132,11 @@ class Scope:
         self.rows |= source.relation.rows
         if not source.hidden:
             self.columns += source.relation.columns
+            for name in source.relation.by_name:
+                self._by_column.setdefault(name, []).append(source)
 
     def clear_sources(self) -> None:
-        self.sources, self.columns, self._by_alias = [], [], {}
+        self.sources, self.columns, self._by_alias, self._by_column = [], [], {}, {}
 
     def write(
         self,
@@ -235,21 +238,16 @@ class Scope:
         key = name.lower()
         if merged := self.merged.get(key):
             return merged
-        self.resolution.spend(len(self.sources))
-        sources = [source for source in self.sources if not source.hidden]
+        sources = [source for source in self._by_column.get(key, ()) if not source.hidden]
         # In BigQuery an element's alias hides a column, as in `UNNEST(tags) tags`.
         if self.script.dialect == "bigquery":
-            elements = [s for s in sources if s.element and s.is_aliased and s.alias == key]
+            elements = [s for s in self._by_alias.get(key, ()) if s.element and s.is_aliased]
             sources = elements or sources
+        if sum(not source.relation.is_partial for source in sources) > 1 and not self.is_past_where:
+            self.resolution.faults.add(f"names {key}, which more than one of its sources has")
+        sources = sources or [source for source in self.sources if not source.hidden]
+        self.resolution.spend(len(sources))
         if column := self._certain(sources, name):
-            if len(sources) > 1 and not self.is_past_where:
-                owners = [
-                    s for s in sources if s.relation.named(name) and not s.relation.is_partial
-                ]
-                if len(owners) > 1:
-                    self.resolution.faults.add(
-                        f"names {key}, which more than one of its sources has"
-                    )
             return column
         alias = self.aliases.get(key)
         may_be_alias = alias and all(origin.column.lower() != key for origin in alias.origins)
