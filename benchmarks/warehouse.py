@@ -2,8 +2,8 @@
 
 Each nightly job reads three source tables of its own and two tables that other jobs wrote, and
 writes ten columns from four columns each. Jobs come in domains of five layers, and within a layer
-some tables are far more read than others. Most runs are those of hourly sensors, one for each
-twenty jobs, which name no datasets. Some runs of both kinds fail.
+some tables are far more read than others. Most runs are those of hourly loaders, one for each
+twenty jobs, which fill one of that job's source tables from another. Some runs of both kinds fail.
 """
 
 import random
@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 
 NIGHTS = 4
 HOURS = 720
-JOBS_TO_A_SENSOR = 20
+JOBS_TO_A_LOADER = 20
 FEEDS = ("feed", "changes", "lookup")
 ORIGINS = 4
 FIRST_NIGHT = datetime(2025, 1, 6, tzinfo=UTC)
@@ -19,7 +19,7 @@ LAYERS = ("staging", "core", "facts", "marts", "reports")
 JOBS_IN_A_LAYER = 100
 JOBS_IN_A_DOMAIN = JOBS_IN_A_LAYER * len(LAYERS)
 COLUMNS = 10
-FAILING_JOBS, FAILING_SENSORS = 1 / 500, 1 / 5_000
+FAILING_JOBS, FAILING_LOADERS = 1 / 500, 1 / 5_000
 NAMESPACE = "postgres://warehouse:5432"
 NOUNS = ["order", "customer", "invoice", "payment", "product", "store", "shipment", "refund"]
 NOUNS += ["account", "ledger", "campaign", "visit", "ticket", "contract", "supplier", "forecast"]
@@ -29,7 +29,7 @@ TRAITS = ("id", "name", "amount", "status", "count", "date", "code", "share", "t
 class Warehouse:
     def __init__(self, jobs):
         self.jobs = jobs
-        self.runs = NIGHTS * jobs + HOURS * jobs // JOBS_TO_A_SENSOR
+        self.runs = NIGHTS * jobs + HOURS * jobs // JOBS_TO_A_LOADER
 
     def __str__(self):
         return (
@@ -40,8 +40,8 @@ class Warehouse:
     def job_name(self, job):
         return {"namespace": "etl", "name": f"build.{self.output(job)}"}
 
-    def sensor_name(self, job):
-        return {"namespace": "etl", "name": f"await.{self.output(job - job % JOBS_TO_A_SENSOR)}"}
+    def loader_name(self, job):
+        return {"namespace": "etl", "name": f"load.{self.output(job - job % JOBS_TO_A_LOADER)}"}
 
     def output(self, job):
         domain, place = divmod(job, JOBS_IN_A_DOMAIN)
@@ -63,8 +63,8 @@ class Warehouse:
     def history(self, jobs):
         for job in jobs:
             yield from self.builds(job, range(NIGHTS))
-            if job % JOBS_TO_A_SENSOR == 0:
-                yield from self._sensings(job)
+            if job % JOBS_TO_A_LOADER == 0:
+                yield from self._loads(job)
 
     def builds(self, job, nights):
         inputs, output = self._datasets(job)
@@ -82,14 +82,17 @@ class Warehouse:
                 "outputs": [output | {"outputFacets": rows}],
             }
 
-    def _sensings(self, job):
-        chance, name = random.Random(job), self.sensor_name(job)
+    def _loads(self, job):
+        chance, name = random.Random(job), self.loader_name(job)
+        feed, changes = ({"namespace": NAMESPACE, "name": table} for table in self.inputs(job)[:2])
         for hour in range(HOURS):
             yield {
-                "eventType": "FAIL" if chance.random() < FAILING_SENSORS else "COMPLETE",
+                "eventType": "FAIL" if chance.random() < FAILING_LOADERS else "COMPLETE",
                 "eventTime": (FIRST_NIGHT - timedelta(hours=HOURS - hour)).isoformat(),
                 "run": {"runId": f"{job}-{hour}"},
                 "job": name,
+                "inputs": [changes],
+                "outputs": [feed],
             }
 
     def _datasets(self, job):
