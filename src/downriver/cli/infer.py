@@ -112,7 +112,7 @@ def _named(arguments: list[str]) -> dict[str, str]:
 def inferred(context: Context, store: Store = None, as_json: AsJson = False) -> None:
     """Review what `infer` found, without running it again."""
     if not hand_down(context, store=store, as_json=as_json):
-        found = _findings(store, None)
+        found = _report(store, None)
         print_json(found) if as_json else show_summary(found)
 
 
@@ -127,14 +127,14 @@ def flows(
     as_json: AsJson = False,
 ) -> None:
     """List which tables come from which, and how."""
-    found = [f for f in _findings(store, databases).flows if f.unexplained or not unexplained]
+    found = [f for f in _report(store, databases).flows if f.unexplained or not unexplained]
     print_json({"flows": found}) if as_json else show_flows(found, columns=columns)
 
 
 @app.command()
 def keys(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
     """List primary and foreign keys."""
-    found = _findings(store, databases)
+    found = _report(store, databases)
     listed = {"primary_keys": found.primary_keys, "foreign_keys": found.foreign_keys}
     print_json(listed) if as_json else show_keys(found)
 
@@ -142,7 +142,7 @@ def keys(databases: Databases = None, store: Store = None, as_json: AsJson = Fal
 @app.command()
 def redundancy(databases: Databases = None, store: Store = None, as_json: AsJson = False) -> None:
     """Show what is held twice, what has drifted, and what could go."""
-    found = _findings(store, databases).redundancy
+    found = _report(store, databases).redundancy
     print_json(found) if as_json else show_redundancy(found)
 
 
@@ -165,7 +165,7 @@ _add_review("reject", Catalog.reject_flow, "Take an edge out of the graph, and k
 _add_review("restore", Catalog.restore_flow, "Undo a confirmation or a rejection.")
 
 
-def _findings(store: str | None, databases: list[str] | None) -> Findings:
+def _report(store: str | None, databases: list[str] | None) -> Findings:
     with existing_catalog(store) as catalog:
         return catalog.inferred(*databases or ())
 

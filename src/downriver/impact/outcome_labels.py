@@ -18,7 +18,7 @@ from downriver.model.changes import SEVERITY, Change, ChangeKind, LabelledChange
 from downriver.model.facets import Sql
 from downriver.model.graph import Columns
 from downriver.model.names import has_suffix, job_id
-from downriver.monitoring.code import code_of
+from downriver.monitoring.lookups import code_of
 from downriver.store import impact as stored
 from downriver.store.impact import FinishedRun, Write
 from downriver.store.store import Connection

@@ -9,7 +9,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from downriver.impact.outcome_labels import find_outcomes
-from downriver.lineage.graph import LineageGraph, stored_graph
+from downriver.lineage.graph import stored_graph
 from downriver.model.changes import Outcome
 from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.roles import Role
@@ -275,7 +275,3 @@ def _least_share(pattern: Pattern) -> float:
     trials, share = pattern.out_of, pattern.support / pattern.out_of
     spread = Z_95 * sqrt(share * (1 - share) / trials + (Z_95 / trials) ** 2 / 4)
     return (share + Z_95**2 / (2 * trials) - spread) / (1 + Z_95**2 / trials)
-
-
-def find_patterns(graph: LineageGraph, limit: int) -> Patterns:
-    return mine_patterns(graph.connection, limit)

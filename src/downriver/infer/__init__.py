@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Infer keys, lineage and redundancy from data alone."""

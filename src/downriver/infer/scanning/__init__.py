@@ -1,1 +1,1 @@
-"""MERGED: a new package."""
+"""Read samples of tables from databases and files."""

@@ -1,1 +1,0 @@
-"""The models as plain arrays, evaluated with numpy alone."""
