@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from msgspec import structs
 
-from downriver.impact.diff.canonical import Meaning, Star, Term
+from downriver.impact.diff.canonical import Meaning, Script, Star, Term
 from downriver.impact.diff.edits import (
     any_row,
     broken,
@@ -17,7 +17,6 @@ from downriver.impact.diff.edits import (
     new_syntax_errors,
     unparsed,
 )
-from downriver.impact.diff.scripts import Script
 from downriver.model.changes import Change, ChangeKind, Definition, Definitions, Edit, EditKind
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
