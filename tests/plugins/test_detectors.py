@@ -56,7 +56,7 @@ def history_of(name):
 
 
 def notes(catalog):
-    return [f"{problem.place}: {problem.reason}" for problem in catalog.status().skipped_events]
+    return [f"{problem.where}: {problem.reason}" for problem in catalog.status().skipped_events]
 
 
 def test_the_built_ins_are_registered_and_have_an_order():
@@ -151,7 +151,11 @@ def test_a_broken_detector_is_named_and_the_others_go_on(tmp_path, target, words
 
 @pytest.mark.parametrize(
     ("name", "line", "words"),
-    [("frozen", "times = 3", "no detector is named"), ("frozen_rows", "times = 'x'", "times")],
+    [
+        ("frozen", "times = 3", "no detector is named"),
+        ("frozen_rows", "times = 'x'", "times"),
+        ("volume", "enabled = 'no'", "true or false"),
+    ],
 )
 def test_a_wrong_setting_is_refused(tmp_path, name, line, words):
     configure(name, line)

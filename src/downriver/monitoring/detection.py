@@ -22,7 +22,6 @@ from downriver.model.names import id_of
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import Checkpoint, RunState
 from downriver.monitoring.detectors import DetectionSettings, DetectorError, check_result
-from downriver.monitoring.detectors import matches as matches
 from downriver.monitoring.lookups import StoredLookups
 from downriver.monitoring.steps import SubjectHistory, Track
 from downriver.plugins.detectors import NORMAL, Detector, Observation, Result
@@ -39,6 +38,7 @@ MAX_DISTANCE = 1e6
 NOTABLE_SHARE = 0.1
 DEVIATION = AnomalyKind.BEHAVIORAL_DEVIATION
 SETTLED = Result(settled=True)
+STATES = {state.value: state for state in RunState}
 BUILT_IN = frozenset(CAUSES_FIRST)
 PART_NAMES: dict[str, str] = {
     AnomalyKind.CPU: "CPU time",
@@ -152,7 +152,7 @@ class Replay:
         lookups, is_dataset = self._monitor.lookups, row.job_id is None
         did.sources, writes, schemas = lookups.accesses(row.signature_id)
         track = self.history.track_for(did, row.time)
-        state = RunState.COMPLETED if is_dataset or row.heartbeat else RunState(row.state)
+        state = RunState.COMPLETED if is_dataset or row.heartbeat else STATES[row.state]
         observation = Observation(
             id=observation_id,
             run_key=row.run_key,

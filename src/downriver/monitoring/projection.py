@@ -157,7 +157,6 @@ def _anomaly(
         "job_id": None if observation.is_dataset else observation.subject_id,
         "run_key": observation.run_key,
         "observation_id": observation.id,
-        "announced": result.accepted_ahead,  # TEMP
         "previous": detection.previous,
         "began": observation.began,
         "time": time,

@@ -92,7 +92,6 @@ anomalies = derived_table(
     link("job_id", nullable=True),
     required("run_key"),
     required("observation_id"),
-    required("announced", Boolean),  # TEMP
     Column("previous", Moment),
     required("began", Moment),
     required("time", Moment),

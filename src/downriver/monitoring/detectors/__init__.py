@@ -3,7 +3,6 @@
 The settings live in the store, so that every process detects alike.
 """
 
-import math
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import lru_cache
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 
 from downriver.model.anomalies import CAUSES_FIRST, Finding, cause_order
-from downriver.model.errors import DownriverError
+from downriver.model.errors import DownriverError, InputError
 from downriver.model.settings import Settings
 from downriver.plugins.detectors import DETECTORS, Detector, Result
 from downriver.plugins.registry import PluginError
@@ -39,6 +38,8 @@ class DetectionSettings(msgspec.Struct, frozen=True):
         """Take over what this process was given or has installed, and keep the rest."""
         tables = given.plugins.get(DETECTORS.kind, {})
         for name, table in tables.items():
+            if not isinstance(table.get(ENABLED, True), bool):
+                raise InputError(f"[plugins.detectors.{name}]: `enabled` must be true or false")
             # A file of settings may be shared with a machine that lacks the package.
             if table.get(ENABLED, True) and self.detectors.get(name) != _as_stored(table):
                 _create(name, table)
@@ -68,7 +69,7 @@ def matches(name: str, pattern: str) -> bool:
 
 def check_result(kind: str, result: Result) -> None:
     """Raise unless a result from another package can be stored and read again."""
-    if not isinstance(result, Result) or not 0 <= result.distance <= math.inf:
+    if not isinstance(result, Result) or not result.distance >= 0:
         raise TypeError("detect() must return None, or a Result whose distance is 0 or more")
     if result.finding:
         finding = msgspec.json.decode(msgspec.json.encode(result.finding), type=Finding)

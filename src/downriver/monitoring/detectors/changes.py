@@ -101,7 +101,7 @@ class LogicChange(NoveltyDetector):
         parts = [fingerprint] if fingerprint else run.behaviour.logic_parts
         if not parts:
             return None
-        if new := [part for part in parts if part not in state.values.present]:
+        if new := set(parts).difference(state.values.present):
             run.accepted_ahead = run.lookups.is_released(run, new)
         result = self.report_new(run, state, parts)
         if (

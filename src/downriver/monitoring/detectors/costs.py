@@ -116,7 +116,7 @@ class Cost(MetricDetector):
         return Finding(
             self.kind,
             f"{seen}, where {format_expected(self.metric, score)}.",
-            Severity.MEDIUM if is_gross or self.kind is AnomalyKind.DURATION else Severity.LOW,
+            Severity.MEDIUM if is_gross or self.kind == AnomalyKind.DURATION else Severity.LOW,
             band_of(self.metric, score),
         )
 

@@ -259,10 +259,9 @@ def _newly_unreported(state: Metrics, names: list[str], metrics: Collection[str]
     lost = [name for name in state.unreported if name not in metrics]
     before = state.reported_runs
     state.reported_runs = {name: before.get(name, 0) + 1 for name in names}
-    steady = [name for name, runs in before.items() if runs >= WARM_UP_POINTS]
+    gone = [name for name in before if name not in metrics and before[name] >= WARM_UP_POINTS]
     # An output that gives way to another is a new destination, which is reported already.
-    is_moved = any(name not in before for name in names[1:])
-    state.unreported = [] if is_moved else [name for name in steady if name not in metrics]
+    state.unreported = gone if gone and all(name in before for name in names[1:]) else []
     return lost
 
 
