@@ -22,7 +22,7 @@ def left_out(around):
     return {names[key]: (s.upstream, s.downstream) for key, s in around.surroundings.items()}
 
 
-def told(changes):
+def summary(changes):
     return {
         (change.kind, *(part.name for part in (change.source, change.dataset, change.job) if part))
         for change in changes
@@ -82,7 +82,7 @@ def test_recent_changes(either_catalog):
         event("drop", [], [dataset("doomed", lifecycleStateChange=lifecycle("DROP"))], day(35)),
     )
     changes = either_catalog.recent_changes().changes
-    assert told(changes) == {
+    assert summary(changes) == {
         ("new_edge", "new", "t", "build"),
         ("vanished_edge", "old", "t", "build"),
         ("schema", "t"),
@@ -112,7 +112,7 @@ def test_changes_of_logic_are_recent_changes(either_catalog):
 def test_a_neighbourhood_at_and_since_a_time(catalog):
     catalog.ingest(job_event("j", ["old"], ["t"], day(0)), job_event("j", ["new"], ["t"], day(9)))
     assert set(left_out(catalog.neighbourhood(at=day(1)))) == {"old", "t"}
-    assert told(catalog.neighbourhood("t", since=day(1)).changes) == {
+    assert summary(catalog.neighbourhood("t", since=day(1)).changes) == {
         ("new_edge", "new", "t", "j"),
         ("vanished_edge", "old", "t", "j"),
     }

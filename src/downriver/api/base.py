@@ -7,8 +7,6 @@ from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime
 from typing import Self
 
-from sqlalchemy import select
-
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.access import Action, ActionKind
 from downriver.model.errors import InputError
@@ -18,7 +16,7 @@ from downriver.model.times import parse_time
 from downriver.monitoring.projection import use_tuning
 from downriver.projection.projector import catch_up_to_read, reading_caught_up, use_namespaces
 from downriver.redaction import without_secrets
-from downriver.store.monitoring import expected_runs
+from downriver.store.monitoring import has_observations
 from downriver.store.store import Connection, Store
 
 MAX_LISTED = 10**9
@@ -69,9 +67,9 @@ def moment_of(time: date | str | None) -> datetime | None:
 
 
 def require_judged_runs(store: Store) -> None:
-    """Raise `InputError` unless some job has a run that was judged. Catch up first."""
+    """Raise `InputError` unless some job or dataset has been judged. Catch up first."""
     with store.reading() as connection:
-        if connection.scalar(select(expected_runs.c.job_id).limit(1)) is None:
+        if not has_observations(connection):
             raise InputError(
                 f"nothing to judge: {store.label} holds no finished production run. "
                 "`downriver status` shows what it holds and what was set aside"

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cache, cached_property, lru_cache
 from heapq import nlargest
 from typing import NamedTuple
@@ -118,10 +117,6 @@ class Reader:
     others: OtherInputs
     is_passed_over: bool
     """The job states column lineage for its other inputs, but not for this one."""
-
-    @property
-    def arc(self) -> GraphEdge:
-        return self.edge
 
     @cached_property
     def links(self) -> list[ColumnEdge]:
@@ -246,11 +241,9 @@ class DownstreamSubgraph:
     `connection` is to the store whose trained model and hasher apply, if there is one.
     """
 
-    def __init__(
-        self, graph: LineageGraph, connection: Connection | datetime | None = None
-    ) -> None:
+    def __init__(self, graph: LineageGraph, connection: Connection | None = None) -> None:
         self.graph = graph
-        self.connection = connection if isinstance(connection, Connection) else graph.connection
+        self.connection = connection
         self.at = graph.records.at
         self.tables: dict[str, Table] = {}
         self.readers: dict[str, list[Reader]] = {}
@@ -381,7 +374,3 @@ class DownstreamSubgraph:
 
     def _sum_up_bundles(self, bundles: tuple[Bundle, ...]) -> InputSizes:
         return InputSizes({node: self.tables[node].rows for b in bundles for node in b.sources})
-
-
-def exact_script_of(connection: Connection, edge: GraphEdge) -> Script | None:
-    return DownstreamSubgraph(LineageGraph(connection)).latest_script(edge)

@@ -5,11 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from sqlalchemy import false, func, null, select
-
 from downriver.lineage.validity import Validity, total
 from downriver.model.graph import Direction, EdgeRecord, GraphRecords
-from downriver.store.graph_tables import bundle_ends, bundles, datasets, signatures
 
 # Each costs about 1 kB and 20 µs once it is listed.
 MAX_EDGES = 250_000
@@ -89,18 +86,3 @@ def _merged(records: list[EdgeRecord]) -> list[EdgeRecord]:
     for record in sorted(records, key=lambda record: (record.seen.last, record.signature_id)):
         by_evidence[record.evidence].append(record)
     return [its[-1]._replace(seen=total(one.seen for one in its)) for its in by_evidence.values()]
-
-
-ROWS = select(
-    bundles,
-    func.coalesce(signatures.c.credited_job_id, signatures.c.job_id).label("job_id"),
-    false().label("columns_known"),
-    null().label("links"),
-    *signatures.c["first_seen", "last_seen", "sightings", "declared"],
-).join(signatures, signatures.c.id == bundles.c.signature_id)
-BUNDLED_TARGETS = (
-    ROWS.with_only_columns(ROWS.selected_columns.job_id, datasets.c.node_id)
-    .join(bundle_ends, (bundle_ends.c.bundle_id == bundles.c.bundle_id) & ~bundle_ends.c.is_source)
-    .join(datasets, datasets.c.id == bundle_ends.c.dataset_id)
-    .distinct()
-)

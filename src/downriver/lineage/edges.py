@@ -26,11 +26,9 @@ from downriver.model.facets import (
     read_facet,
 )
 from downriver.model.gaps import Gap
-from downriver.model.graph import Access as _Access
 from downriver.model.names import Name, scheme_of
 from downriver.model.runs import Run, RunState, priority_of
 from downriver.sql import analysis_of, known_dialect
-from downriver.store import graph_reader as _reader
 
 READ_FACETS = (Schema.key, Symlinks.key)
 # A run that failed did not give its output the schema that it states.
@@ -57,7 +55,7 @@ class Signature(msgspec.Struct):
     outputs: list[tuple[Name, Facets]]
     failed: bool
     gaps: list[Gap]
-    witness: str
+    priority: str
     script: Script | None = None
     reading: str | None = None
     """For a logged statement: the fingerprint of its query, whatever it writes to."""
@@ -98,7 +96,7 @@ def signature_of(run: Run, job_id: str | None, sql: Sql | None) -> tuple[str, Si
         outputs=_keeping(outputs, ATTEMPT_FACETS if run.state in UNDONE else WRITE_FACETS),
         failed=run.state in UNDONE and bool(may_change_lifecycle),
         gaps=gaps,
-        witness=priority_of(run),
+        priority=priority_of(run),
     )
     if sql is None:
         return _digest(job_id, signature), signature
@@ -141,12 +139,3 @@ def _with_stated_targets(run: Run) -> dict[Name, Facets]:
 def _names_a_dataset(entry: dict[str, Any]) -> bool:
     is_named = all(isinstance(entry.get(key), str) for key in ("namespace", "name"))
     return is_named and entry.get("type") == "DATASET"
-
-
-Access = _Access
-_ROWS = _reader.KNOWN_EDGES
-KNOWN_ROWS = _ROWS.with_only_columns(
-    _reader.SOURCE.c.node_id.label("source"),
-    _reader.TARGET.c.node_id.label("target"),
-    _reader.CREDITED_JOB.label("job_id"),
-)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cache, cached_property, partial
 from itertools import product
-from typing import Any
 
 import msgspec
 
@@ -88,7 +87,7 @@ def stored_graph(
     connection: Connection, at: datetime | None = None, closed: Collection[str] = ()
 ) -> "LineageGraph":
     """Open a store's graph for one transaction. With `at`, it knows nothing that happened later."""
-    return LineageGraph(StoredRecords(connection, at), None, closed)
+    return LineageGraph(StoredRecords(connection, at), closed)
 
 
 def edge_in(bundle: Bundle, source: str, target: str) -> GraphEdge:
@@ -104,12 +103,8 @@ class LineageGraph:
     `bundles`, or else `spanning_edges`. No walk leads into the nodes that are `closed`.
     """
 
-    def __init__(self, records: Any, at: Any = None, closed: Collection[str] = ()) -> None:
-        records = StoredRecords(records, at) if isinstance(records, Connection) else records
-        self.records: GraphRecords = records
-        self.connection: Connection = getattr(records, "_connection", None)  # type: ignore[assignment]
-        self.arcs, self.spanning_arcs = self.edges, self.spanning_edges
-        self.unbundled_arcs, self.arcs_of_jobs = self.unbundled_edges, self.edges_of_jobs
+    def __init__(self, records: GraphRecords, closed: Collection[str] = ()) -> None:
+        self.records = records
         self._closed = closed
         self._validity = Validity(records)
         self._bundles = Bundles(records, self._validity, closed)
@@ -477,6 +472,3 @@ def _described(edge: GraphEdge, job: Job | None) -> Edge:
 
 def _ends(link: ColumnEdge) -> tuple[str, str]:
     return link.source_column.lower(), (link.target_column or "").lower()
-
-
-Arc = GraphEdge

@@ -397,7 +397,7 @@ class GraphWriter:
             "job_id": job_id,
             "declared": signature.declared,
             "has_sql": signature.script is not None,
-            "witness": signature.witness,
+            "witness": signature.priority,
             "reading": signature.reading,
             "body": ENCODE(signature),
             "first_seen": self._seen[key].first,
@@ -463,13 +463,3 @@ def _extended(records: GraphRecords, best: SchemaRecord, made: SchemaRecord) -> 
         if {r.node for r in then} == {r.node for r in then if r.schema_id == inputs[r.node]}:
             return None
     return tuple(stated.get(column.name.lower(), column) for column in columns[made.schema_id])
-
-
-next_stale_signatures = tables.next_stale_signatures
-
-
-class Linker(GraphWriter):
-    relink = GraphWriter.resolve_again
-
-    def finish(self) -> None:
-        pass

@@ -217,7 +217,3 @@ def _format_ambiguity(text: str, sort: Sort, matches: Iterable[Name]) -> str:
     more = [f"  and {len(lines) - MAX_LISTED} more"] if len(lines) > MAX_LISTED else []
     first = f"{text!r} could be any of these {sort}s. Give more of the name, or --namespace:"
     return "\n".join([first, *lines[:MAX_LISTED], *more])
-
-
-def find(connection: Connection, text: str, namespace: str | None, *sorts: Sort) -> Found:
-    return find_in(StoredRecords(connection), text, namespace, sorts)

@@ -111,7 +111,3 @@ def possible_duplicates(connection: Connection) -> list[tuple[Name, ...]]:
         largest = (group for group in groups if not any(group < other for other in groups))
         found += [tuple(sorted(group)) for group in largest if len(group) > 1]
     return sorted(found)
-
-
-def unresolved_problems(connection: Connection) -> list[Problem]:
-    return sorted({Problem(gap.where, gap.reason) for gap in stored_graph(connection).gaps()})

@@ -118,16 +118,16 @@ def normal_namespace(namespace: str) -> str:
 def identify(name: Name) -> Identity:
     """Put a name in its normal form, with shards and partitions folded into their dataset."""
     scheme = scheme_of(name.namespace)
-    spelled = name.name.lower() if scheme in CASE_BLIND else name.name
+    whole = name.name.lower() if scheme in CASE_BLIND else name.name
     # In Snowflake, `@stage/folder` is a path too.
-    is_path = scheme in FILE_SYSTEMS or spelled.startswith("@")
+    is_path = scheme in FILE_SYSTEMS or whole.startswith("@")
     if is_path:
-        trimmed = spelled.strip("/") if scheme in OBJECT_STORES else spelled.rstrip("/")
-        spelled = trimmed or "/"
-    folded = spelled
+        trimmed = whole.strip("/") if scheme in OBJECT_STORES else whole.rstrip("/")
+        whole = trimmed or "/"
+    folded = whole
     for pattern, replacement in PATH_FOLDS if is_path else TABLE_FOLDS:
         folded = pattern.sub(replacement, folded)
-    return Identity(Name(normal_namespace(name.namespace), folded), is_part=folded != spelled)
+    return Identity(Name(normal_namespace(name.namespace), folded), is_part=folded != whole)
 
 
 class Identities:

@@ -81,7 +81,7 @@ def write_facts(connection: Connection, records: Iterable[FactRecord]) -> None:
 
 
 def add_jobs(connection: Connection, by_id: Mapping[str, Name]) -> None:
-    new = _add_new(connection, jobs, {key: _spelled(name) for key, name in by_id.items()})
+    new = _add_new(connection, jobs, {key: _name_columns(name) for key, name in by_id.items()})
     index_names(connection, "job", new)
 
 
@@ -89,8 +89,8 @@ def add_names(connection: Connection, used: Iterable[Spelling], *, pinned: bool 
     """Record these names and their datasets. A `pinned` name stays though no run uses it."""
     name_rows, dataset_rows = {}, {}
     for _, key, identity, name in set(used):
-        name_rows[dataset_id(name)] = {"dataset_id": key, "pinned": pinned, **_spelled(name)}
-        dataset_rows[key] = {"node_id": key, **_spelled(identity)}
+        name_rows[dataset_id(name)] = {"dataset_id": key, "pinned": pinned, **_name_columns(name)}
+        dataset_rows[key] = {"node_id": key, **_name_columns(identity)}
     new = _add_new(connection, names, name_rows) | _add_new(connection, datasets, dataset_rows)
     index_names(connection, "dataset", new)
     if pinned:
@@ -288,7 +288,7 @@ def _update_spans(connection: Connection, spans: Iterable[Iterable[Any]]) -> Non
     execute_many(connection, UPDATE_SIGNATURE, [dict(zip(keys, s, strict=True)) for s in spans])
 
 
-def _spelled(name: Name) -> dict[str, str]:
+def _name_columns(name: Name) -> dict[str, str]:
     lowered, leaf = name.name.lower(), leaf_of(name.name)
     return {"namespace": name.namespace, "name": name.name, "leaf": leaf, "lowered": lowered}
 

@@ -75,10 +75,6 @@ class InferredEdge:
     """It is an edge of its own in the graph."""
 
     @property
-    def claim(self) -> "InferredEdge":
-        return self
-
-    @property
     def nodes(self) -> Hop:
         return self.record.source, self.record.target
 
