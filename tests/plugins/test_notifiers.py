@@ -24,6 +24,8 @@ from tests.alerts.runs import failed
 from tests.alerts.test_notifiers import LINK, NOW, alert, send
 from tests.support.entry_points import installed
 
+pytestmark = pytest.mark.filterwarnings("ignore:'imghdr' is deprecated")
+
 
 @pytest.fixture(autouse=True)
 def _patient_and_past_any_proxy(monkeypatch):

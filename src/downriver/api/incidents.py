@@ -26,7 +26,6 @@ from downriver.monitoring.lookups import record_release
 from downriver.plugins.detectors import DETECTORS
 from downriver.plugins.sources import ReadOptions
 from downriver.redaction import without_secrets
-from downriver.sources.definitions.reading import read_definitions
 from downriver.sql.dialects import require_dialect
 from downriver.sql.redaction import redact_code, redact_executed
 from downriver.store import decisions, incidents, job_activity, monitoring
@@ -92,6 +91,9 @@ class IncidentMethods(OpenStore):
         by: str | None = None,
     ) -> Release:
         """Accept, ahead of its first run, the SQL in a file, a folder or a dbt manifest."""
+        # It brings in Jinja and YAML, which most commands do without.
+        from downriver.sources.versions import read_definitions
+
         options = ReadOptions(dialect=require_dialect(dialect) or None, settings=self._settings)
         try:
             definitions = read_definitions(os.fspath(source), options).definitions

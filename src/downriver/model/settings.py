@@ -99,7 +99,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Each day, `serve` [prunes](store.md#retention) what is older."""
     catalogs: dict[TableName, Table] = {}
     """The [other catalogs](catalogs.md#publishing) to publish to."""
-    plugins: dict[str, dict[str, dict[str, Any]]] = {}
+    plugins: dict[Literal["sources", "connectors", "detectors"], dict[str, Table]] = {}
     """The settings of each [plug-in](plugins.md), by its kind and name."""
 
     def all_receivers(self) -> dict[str, Receiver]:

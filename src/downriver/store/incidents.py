@@ -209,7 +209,7 @@ def holding(connection: Connection, anomaly_ids: Iterable[str]) -> set[str]:
 
 def holding_prefix(connection: Connection, prefix: str) -> set[str]:
     """Find up to two incidents that hold an anomaly whose id begins so."""
-    query = HOLDERS.where(members.c.id.between(prefix, f"{prefix}~")).distinct()
+    query = HOLDERS.where(members.c.id >= prefix, members.c.id < f"{prefix}~").distinct()
     return set(connection.scalars(query.limit(2)))
 
 
