@@ -8,6 +8,7 @@ import msgspec
 from downriver.model.anomalies import Severity
 
 TableName = Annotated[str, msgspec.Meta(pattern=r"^[\w.-]{1,64}$")]
+PluginKind = Annotated[str, msgspec.Meta(pattern=r"^(sources|connectors|detectors)$")]
 Table = dict[str, Any]
 
 
@@ -99,7 +100,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Each day, `serve` [prunes](store.md#retention) what is older."""
     catalogs: dict[TableName, Table] = {}
     """The [other catalogs](catalogs.md#publishing) to publish to."""
-    plugins: dict[Literal["sources", "connectors", "detectors"], dict[str, Table]] = {}
+    plugins: dict[PluginKind, dict[str, Table]] = {}
     """The settings of each [plug-in](plugins.md), by its kind and name."""
 
     def all_receivers(self) -> dict[str, Receiver]:
