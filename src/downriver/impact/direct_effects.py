@@ -44,6 +44,7 @@ FAILURE = Effect(Harm.FAILED)
 
 Notes = tuple[str, ...]
 Effects = tuple[list[Effect], Notes]
+
 OF_WHOLE_DATASET = {
     ChangeKind.DROP: Harm.GONE,
     ChangeKind.RENAME: Harm.GONE,

@@ -20,6 +20,7 @@ from downriver.model.lineage import DatasetKind
 from downriver.model.roles import Role
 
 Array = NDArray[Any]
+
 UNKNOWN = -1
 # Three digits are enough for odds and logarithms, and a long history has millions of rows.
 FEATURE = np.float16

@@ -29,6 +29,7 @@ OF_SCHEMA = (ChangeKind.DROP, ChangeKind.RENAME, ChangeKind.RETYPE)
 
 Found = Iterator[tuple[Write, list[Change], datetime | None]]
 """Each write that changed a dataset, with its changes and when they were over."""
+
 MAX_CAUSES = 2_000
 MAX_WAIT = timedelta(days=35)
 AN_INSTANT = timedelta(microseconds=1)

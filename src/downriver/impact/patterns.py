@@ -33,6 +33,7 @@ NAMES = {
     Role.IDENTITY: "copy",
 }
 Chain = tuple[str, ...]
+
 WITHOUT_EFFECT = (Role.SORT, Role.UNUSED)
 FAILURE_WINDOW = timedelta(hours=3)
 MAX_ITEMSETS = 400

@@ -34,6 +34,7 @@ FEW_COLUMNS = 6
 
 MayFlow = Callable[[Table, Table], bool]
 """Whether data may flow from the first to the second."""
+
 SKETCH_SIZE = 48
 MAX_HOLDERS = 150
 NEIGHBOURS = 4

@@ -14,6 +14,9 @@ from downriver.infer.candidates import SKETCH_SIZE, WEIGHTS, Features, ValueInde
 from downriver.infer.columns import NULL, Column, Keys, Kind, combined
 from downriver.infer.tables import Field, Table
 
+Key = tuple[Column, ...]
+
+# Primary keys.
 MAX_COLUMNS = 5
 COLUMNS_TO_COMBINE = 7
 FIRST_ROWS = 2_000
@@ -21,14 +24,14 @@ MAX_CODE_LENGTH = 12
 MAX_KEY_LENGTH = 64
 COST_OF_A_COLUMN = 0.8
 MAX_COST = 9.0
-
-Key = tuple[Column, ...]
+# Foreign keys of several columns.
 MIN_COMPOSITE_CONTAINMENT = 0.98
 MIN_COVERAGE = 0.1
 MIN_BITS = 20
 MAX_COMPOSITE_PARENTS = 6
 MAX_TRIES = 24
 ROWS_TO_TRY = 500
+# Foreign keys of one column.
 MIN_CONTAINMENT = 0.85
 MAX_PARENTS = 40
 MIN_PROBABILITY = 0.05

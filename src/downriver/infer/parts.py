@@ -26,6 +26,7 @@ COMMON_DAYS = range(-36_525, 54_787)
 """From 1870 to 2120, counted from 1970."""
 SEPARATOR = re.compile(r"\s*[,;:|/]\s*|\s+-\s+|\s+")
 Part = tuple[Kind, Callable[[Floats], Floats]]
+
 YEAR = "extract(year FROM {})"
 
 

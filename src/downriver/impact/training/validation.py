@@ -26,6 +26,7 @@ MAX_TO_TEST_ON = 30_000
 MAX_TO_FIT_ON = 500_000
 Predictions = dict[str, dict[int, Array]]
 """Log odds, by model and setting."""
+
 MIN_OF_EACH = 10
 BINS = 5
 

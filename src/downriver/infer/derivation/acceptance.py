@@ -21,6 +21,7 @@ from downriver.infer.names import SAME_NAME, column_similarity
 from downriver.infer.tables import Table
 
 Matches = dict[Column, Match]
+
 MIN_BITS = 20
 MIN_BITS_FOR_ONE_COLUMN = 60
 MIN_VALUES_WITHOUT_A_NAME = 10

@@ -19,6 +19,7 @@ NEARLY_ALL = 0.98
 
 Guesses = Sequence[tuple[Column, Formula]]
 Family = Callable[[Sample, Column], Iterator[Formula]]
+
 WITHIN_A_ROW: tuple[Family, ...] = (
     fallbacks,
     arithmetic.scaled_measures,

@@ -46,6 +46,7 @@ QUOTED_TEXT = re.compile(r"'[^']*'")
 NUMBER_AS_TEXT = re.compile(r"[+-]?\d+(?:\.(\d+))?")
 TEXTS_SAMPLED = 200
 Types = Mapping[Table, Mapping[str, str]]
+
 MIN_DERIVABLE = 0.9
 """The share of a table's cells that a sample must explain, for it to be listed at all."""
 
