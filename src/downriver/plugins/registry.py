@@ -3,6 +3,7 @@
 Built-ins are listed in `pyproject.toml`, exactly as an outside package lists its own.
 """
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
@@ -14,6 +15,9 @@ from downriver.model.errors import DownriverError, InputError
 from downriver.model.settings import Settings
 
 T = TypeVar("T")
+
+# Any setting may be a secret, so an error names its place and never its value.
+QUOTED_VALUE = re.compile(r"(?:(?<=Invalid value)|(?<=Invalid enum value)).*?(?= - at `|$)", re.S)
 
 
 class PluginError(DownriverError):
@@ -55,21 +59,32 @@ class Registry(Generic[T]):
                 f"cannot be loaded: {type(error).__name__}: {error}"
             ) from error
 
+    def setting_names(self, name: str) -> list[str]:
+        described = msgspec.inspect.type_info(getattr(self.load(name), "Settings", NoSettings))
+        return [field.encode_name for field in getattr(described, "fields", ())]
+
     def create(self, name: str, table: Mapping[str, Any], place: str, *arguments: Any) -> T:
         """Construct a plug-in with the settings in `table`. An error names them by `place`."""
         plugin: Any = self.load(name)
         settings_type = getattr(plugin, "Settings", NoSettings)
+        known = self.setting_names(name)
+        if unknown := table.keys() - known:
+            hint = f"the settings are {', '.join(known)}" if known else "it has none"
+            raise InputError(f"{place}: {min(unknown)!r} is not a setting of {name}; {hint}")
         try:
             settings = msgspec.convert(table, settings_type)
         except msgspec.ValidationError as error:
-            raise InputError(f"{place}: {error}") from None
+            raise InputError(f"{place}: {QUOTED_VALUE.sub('', str(error))}") from None
         keywords = {} if settings_type is NoSettings else {"settings": settings}
         return cast(T, plugin(*arguments, **keywords))
 
     def configured(self, name: str, settings: Settings) -> T:
         """Construct a plug-in with its table `[plugins.<kind>.<name>]` of `downriver.toml`."""
-        table = settings.plugins.get(self.kind, {}).get(name, {})
-        return self.create(name, table, f"the settings [plugins.{self.kind}.{name}]")
+        tables = settings.plugins.get(self.kind, {})
+        # A misspelt name would otherwise leave its plug-in running with the defaults.
+        for configured in tables:
+            self._entry_point(configured)
+        return self.create(name, tables.get(name, {}), f"the settings [plugins.{self.kind}.{name}]")
 
     def _entry_points(self) -> EntryPoints:
         return _installed().select(group=f"downriver.{self.kind}")
