@@ -56,7 +56,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     folder = parser.parse_args().folder
-    reading = judging = count = 0
+    reading = scoring = count = 0
     for collection, score in SCORES.items():
         labels = json.loads((folder / collection / "labels.json").read_text())
         series = []
@@ -66,7 +66,7 @@ def main():
             points, _ = read_series(file, is_count=False)
             read = time.process_time()
             result = replay(name, points, DEFAULT).summary()
-            reading, judging = reading + read - began, judging + time.process_time() - read
+            reading, scoring = reading + read - began, scoring + time.process_time() - read
             count += len(points)
             series.append(([point.timestamp for point in points], windows, result))
         for part, chosen in (
@@ -76,7 +76,7 @@ def main():
         ):
             print(f"{collection:10}{part:11}{score(chosen)}", flush=True)
     print(
-        f"{judging / count * 1e6:.1f} µs of CPU a point, {judging / reading:.1f} times reading it"
+        f"{scoring / count * 1e6:.1f} µs of CPU a point, {scoring / reading:.1f} times reading it"
     )
 
 

@@ -30,7 +30,7 @@ def main():
     parser.add_argument("--nights", type=int, default=105)
     parser.add_argument("--pairs", type=int, default=8, help="nights with two unrelated faults")
     parser.add_argument("--keep", type=Path, help="a new folder for the events")
-    parser.add_argument("--replay", type=Path, help="judge kept events, and execute nothing")
+    parser.add_argument("--replay", type=Path, help="examine kept events, and execute nothing")
     given = parser.parse_args()
     if given.keep and given.keep.exists():
         parser.error(f"{given.keep} exists already")

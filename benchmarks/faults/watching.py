@@ -96,5 +96,5 @@ class Watcher:
         return list(map(self._heard, alerts))
 
     def _heard(self, alert):
-        jobs = [trouble["job"]["name"] for trouble in (alert["cause"], *alert["effects"])]
+        jobs = [part["job"]["name"] for part in (alert["cause"], *alert["effects"])]
         return Heard(jobs[0], set(jobs), self.catalog.incident(alert["id"]).incident)

@@ -11,8 +11,7 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.profiles import Bottlenecks, Comparison, JudgedRun, TransformationProfile
 from downriver.monitoring.backtest import check_plot, chosen_tolerance, replay, save_plot
-from downriver.monitoring.bottlenecks import find_bottlenecks
-from downriver.monitoring.profiles import compare, read_profile, recent_runs
+from downriver.monitoring.profiles import compare, find_bottlenecks, read_profile, recent_runs
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
 from downriver.store.store import Connection

@@ -49,9 +49,7 @@ def profile(
     ] = None,
     runs: Annotated[
         int | None,
-        Option(
-            metavar="N", min=1, max=100_000, help="List its last runs, and how each was judged."
-        ),
+        Option(metavar="N", min=1, max=100_000, help="List its last runs, and their anomalies."),
     ] = None,
     compare: Annotated[
         tuple[str, str] | None,
@@ -77,8 +75,8 @@ def profile(
         elif name is None:
             raise InputError("name a job, or ask for --bottlenecks")
         elif runs:
-            judged = catalog.runs(name, namespace=namespace, limit=runs)
-            print_json({"runs": judged}) if as_json else _show_runs(judged)
+            recent = catalog.runs(name, namespace=namespace, limit=runs)
+            print_json({"runs": recent}) if as_json else _show_runs(recent)
         elif compare:
             compared = catalog.compare(name, *compare, namespace=namespace)
             print_json(compared) if as_json else _show_comparison(compared)
@@ -94,7 +92,7 @@ def backtest(
     ],
     metric: Annotated[
         str | None,
-        Option(metavar="NAME", help="Judge as this metric, such as duration_seconds."),
+        Option(metavar="NAME", help="Treat it as this metric, such as duration_seconds."),
     ] = None,
     sensitivity: Annotated[
         float,

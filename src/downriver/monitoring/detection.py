@@ -22,8 +22,8 @@ from downriver.model.names import id_of
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import Checkpoint, RunState
 from downriver.monitoring.detectors import DetectionSettings, DetectorError, check_result
+from downriver.monitoring.history import SubjectHistory, Track
 from downriver.monitoring.lookups import StoredLookups
-from downriver.monitoring.steps import SubjectHistory, Track
 from downriver.plugins.detectors import NORMAL, Detector, Observation, Result
 from downriver.store import checkpoints
 from downriver.store.decisions import accepted_kinds
@@ -32,6 +32,7 @@ from downriver.store.properties import read_property
 from downriver.store.store import Connection
 
 SETTINGS_KEY = "tuning"
+"""The name under which stores hold the `DetectionSettings`."""
 # One part at the edge of its band scores 0.7, so that it alone is no behavioural deviation.
 RATE = 0.36
 MAX_DISTANCE = 1e6

@@ -20,8 +20,8 @@ from downriver.monitoring.detection import (
     read_settings,
 )
 from downriver.monitoring.detectors import DetectorError
+from downriver.monitoring.history import Step, SubjectHistory
 from downriver.monitoring.profiles import load_history
-from downriver.monitoring.steps import Step, SubjectHistory
 from downriver.store import monitoring as repository
 from downriver.store.monitoring import Unchecked, Update
 from downriver.store.observations import observations_after

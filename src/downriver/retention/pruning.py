@@ -11,8 +11,7 @@ from downriver.lineage.projection import GraphWriter
 from downriver.model.errors import StoreUnavailableError
 from downriver.model.runs import Checkpoint, RunState
 from downriver.model.times import BEFORE_ANY_EVENT, EPOCH
-from downriver.monitoring.history import History
-from downriver.monitoring.steps import MIN_HEARTBEATS, WINDOW, Windows
+from downriver.monitoring.history import MIN_HEARTBEATS, WINDOW, History, Windows
 from downriver.projection.projector import catch_up, stored_identities
 from downriver.retention.selection import (
     AT_EACH_END,

@@ -169,7 +169,7 @@ class Extremes(Struct, array_like=True):
     """Extremes of single values and of their short moving mean, incidents included.
 
     A busy metric has a wide band, and a forecast follows a slow slide. Going well past all that
-    was ever seen is news in either case. Extremes only narrow the band, so they mask nothing.
+    was ever seen is abnormal in either case. Extremes only narrow the band, and mask nothing.
     """
 
     points: int = 0

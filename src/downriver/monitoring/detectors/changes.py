@@ -51,6 +51,8 @@ class NoveltyDetector:
 
     kind: AnomalyKind
     memory_days: float = MEMORY_DAYS
+    follows_data = False
+    """The values depend on which branches the data takes."""
     may_recur = False
     """A lost column or a stray write is no less a fault for having happened before."""
 
@@ -62,7 +64,7 @@ class NoveltyDetector:
         raise NotImplementedError
 
     def is_learning(self, run: Observation, known: KnownValues) -> bool:
-        return known.runs < LEARNING_RUNS
+        return known.is_learning_branches(run) if self.follows_data else known.runs < LEARNING_RUNS
 
     def report_new(self, run: Observation, state: Known, values: Collection[str]) -> Result:
         known = state.values
@@ -172,15 +174,13 @@ class NewFunction(NoveltyDetector):
     """A function that the job does not usually call."""
 
     kind = AnomalyKind.NEW_FUNCTION
+    follows_data = True
 
     def detect(self, run: Observation, state: Known) -> Result | None:
         # A program that breaks calls its handlers of errors, which is no change of code.
         if run.behaviour.functions is None or not (run.completed or run.behaviour.fingerprint):
             return None
         return self.report_new(run, state, run.behaviour.functions)
-
-    def is_learning(self, run: Observation, known: KnownValues) -> bool:
-        return known.is_learning_branches(run)
 
     def describe(self, run: Observation, state: Known, new_values: list[str]) -> Finding:
         named = format_list([f"{name}()" for name in new_values])
@@ -191,7 +191,7 @@ class TypeUsage(NoveltyDetector):
     """A type that the job never used, or a quarter of all uses going over to other types."""
 
     kind = AnomalyKind.TYPE_USAGE
-    may_recur = True
+    follows_data = may_recur = True
 
     def detect(self, run: Observation, state: Known) -> Result | None:
         uses = run.behaviour.types
@@ -207,9 +207,6 @@ class TypeUsage(NoveltyDetector):
         if result.finding or result.is_learning or usual == shares:
             return result
         return self._shift(run, usual, shares, result)
-
-    def is_learning(self, run: Observation, known: KnownValues) -> bool:
-        return known.is_learning_branches(run)
 
     def describe(self, run: Observation, state: Known, new_values: list[str]) -> Finding | None:
         if run.behaviour.fingerprint and OF_LITERALS.issuperset(new_values):
