@@ -108,7 +108,8 @@ def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions
     if bool(old.definitions[0].key) != bool(new.definitions[0].key):
         raise InputError("only one of the two is a dbt manifest: compare like with like")
     notes = [] if compiled else [TEMPLATES]
-    old, new = _without_run_values(old), _without_run_values(new)
+    run_values = old.run_values | new.run_values
+    old, new = _without(run_values, old), _without(run_values, new)
     if (moved := _relocated(new, old)) is not new:
         notes.append(RELOCATED)
     return Versions(old, _as_built_before(moved, old), tuple(notes))
@@ -119,12 +120,12 @@ def _is_model(definition: Definition) -> bool:
     return definition.kind is DatasetKind.TABLE and not is_seed
 
 
-def _without_run_values(version: Definitions) -> Definitions:
+def _without(run_values: frozenset[str], version: Definitions) -> Definitions:
     """Put one constant in place of the time and the id of a compile, which are no edits."""
 
     def steady(definition: Definition) -> Definition:
         sql = definition.sql
-        for value in version.run_values:
+        for value in run_values:
             sql = sql and sql.replace(f"'{value}'", ANY_RUN)
         return replace(definition, sql=sql)
 

@@ -188,10 +188,10 @@ class Comparison:
         edits = edits_between(name, before, after) if is_reached else []
         renames = [edit.change for edit in edits if edit.kind is EditKind.RENAMED and edit.change]
         former = {change.to or "": change.column or "" for change in renames}
+        self.new.publish(table, after.result, table, former)
         if is_reached:
             edits = list(dict.fromkeys([*edits, *self._compare_branches(table)]))
             self.edits += self._lost_macro_arguments(table)
-        self.new.publish(table, after.result, table, former)
         if table not in self.edited:
             self.edits += self._side_effects(table, edits)
         elif not (self.old.definitions[table].sql and self.new.definitions[table].sql):
