@@ -1,3 +1,0 @@
-"""OVERLAP."""
-
-from downriver.sources.versions import read_definitions as read_definitions
