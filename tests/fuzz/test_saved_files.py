@@ -164,7 +164,11 @@ def test_a_change_in_any_letter_case_and_date_format():
         ),
         ("backtest series.csv", "", "the file is empty"),
         ("backtest series.csv", "timestamp,value\n2026-01-01,\n", "no row has a value"),
-        ("settings downriver.toml", 'receivers.a = {kind = "Slack"}', "one of slack, webhook"),
+        (
+            "settings downriver.toml",
+            'receivers.a = {kind = "slack", severity = "x"}',
+            "it is one of",
+        ),
         ("settings downriver.toml", 'store = "~nobody-at-all/a"', "no user has that home"),
     ],
 )
