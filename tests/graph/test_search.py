@@ -46,3 +46,9 @@ def test_columns_that_are_gone_do_not_hide_one_that_is_there(either_catalog):
         dataset_event(dataset("t", schema=schema("key_now")), day(1)),
     )
     assert [match.column for match in either_catalog.search("key", limit=1)] == ["key_now"]
+
+
+def test_partitions_do_not_crowd_out_another_dataset(catalog):
+    paths = [*(f"/sales/n={number}" for number in range(5)), "/sales_of_the_year"]
+    catalog.ingest(event("j", outputs=[dataset(path, "file") for path in paths]))
+    assert [m.name for m in catalog.search("sale", limit=2)] == ["/sales", "/sales_of_the_year"]

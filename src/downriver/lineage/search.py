@@ -116,7 +116,7 @@ def search(connection: Connection, text: str, limit: int) -> list[Match]:
     if not words:
         return []
     records, found = StoredRecords(connection), Search(connection, words, limit)
-    nodes = set(records.resolve_ids("dataset", found.ids("dataset")).values())
+    nodes = set(records.resolve_ids("dataset", found.ids("dataset") | found.ids("alias")).values())
     columns = found.columns()
     datasets = describe_datasets(records, {*nodes, *(node for node, _ in columns)})
     matches = [

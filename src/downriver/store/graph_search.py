@@ -24,7 +24,9 @@ from downriver.store.graph_tables import (
 )
 from downriver.store.queries import execute_many, insert_new, select_in
 
-Kind = Literal["dataset", "job", "column"]
+Kind = Literal["dataset", "alias", "job", "column"]
+"""Aliases are apart, so that one dataset's many partitions do not crowd out other datasets."""
+TABLES = {"dataset": datasets, "alias": names, "job": jobs}
 
 WORD = re.compile(r"[^\W_]+")
 EVERY_NAME, LONG_NAMES = "", "*"
@@ -88,15 +90,12 @@ class Search:
         self._limit = limit
         self._words = self._rarest_words()
 
-    def ids(self, kind: Literal["dataset", "job"]) -> set[str]:
+    def ids(self, kind: Kind) -> set[str]:
         """Find the best names: those that end in the last text, and the shortest."""
-        found = set(self._shortest(kind, self._limit))
-        for table in (datasets, names) if kind == "dataset" else (jobs,):
-            query = select(table.c.id).where(table.c.leaf == self._texts[-1])
-            query = query.where(*self._conditions(table.c.lowered))
-            query = query.order_by(func.length(table.c.lowered), table.c.lowered, table.c.id)
-            found.update(self._connection.scalars(query.limit(self._limit)))
-        return found
+        name = TABLES[kind].c
+        query = select(name.id).where(name.leaf == self._texts[-1], *self._conditions(name.lowered))
+        query = query.order_by(func.length(name.lowered), name.lowered, name.id).limit(self._limit)
+        return {*self._connection.scalars(query), *self._shortest(kind, self._limit)}
 
     def columns(self) -> list[tuple[str, str]]:
         """Find the columns with the shortest names, each after its node."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Table, bindparam, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Table, bindparam, exists, func, select
 
 from downriver.model.graph import (
     Access,
@@ -19,7 +19,13 @@ from downriver.model.graph import (
 from downriver.model.lineage import with_nested
 from downriver.model.names import Name, dataset_id, leaf_of
 from downriver.store.entries import compress
-from downriver.store.graph_search import MAX_INDEXED_LENGTH, index_names, unindex_names
+from downriver.store.graph_search import (
+    MAX_INDEXED_LENGTH,
+    TABLES,
+    Kind,
+    index_names,
+    unindex_names,
+)
 from downriver.store.graph_tables import (
     accesses,
     bundle_ends,
@@ -91,28 +97,19 @@ def add_names(connection: Connection, used: Iterable[Spelling], *, pinned: bool 
     for _, key, identity, name in set(used):
         name_rows[dataset_id(name)] = {"dataset_id": key, "pinned": pinned, **_name_columns(name)}
         dataset_rows[key] = {"node_id": key, **_name_columns(identity)}
-    new = _add_new(connection, names, name_rows) | _add_new(connection, datasets, dataset_rows)
-    index_names(connection, "dataset", new)
+    index_names(connection, "dataset", _add_new(connection, datasets, dataset_rows))
+    new = _add_new(connection, names, name_rows)
+    index_names(connection, "alias", {key: new[key] for key in new.keys() - dataset_rows.keys()})
     if pinned:
         upsert(connection, names, [{"id": key, **row} for key, row in name_rows.items()])
 
 
 def remove_unused_names(connection: Connection, unlinked: Collection[tuple[str, str]]) -> None:
     """Delete those of these names and datasets that only a superseded view of a run had."""
-    in_use = {
-        names: names.c.pinned | exists().where(accesses.c.name_id == names.c.id),
-        datasets: exists().where(names.c.dataset_id == datasets.c.id),
-    }
-    gone: dict[str, str] = {}
-    for side, (table, is_used) in enumerate(in_use.items()):
-        for chunk in chunks({ids[side] for ids in unlinked}):
-            removal = table.delete().where(table.c.id.in_(chunk), ~is_used)
-            rows = connection.execute(removal.returning(table.c.id, table.c.lowered))
-            gone |= {row.id: row.lowered for row in rows}
-    # A name that is its dataset's identity has one entry for both.
-    for (key,) in select_in(connection, IDS[datasets], datasets.c.id, list(gone)):
-        del gone[key]
-    unindex_names(connection, "dataset", gone)
+    is_accessed = exists().where(accesses.c.name_id == names.c.id)
+    is_named = exists().where(names.c.dataset_id == datasets.c.id)
+    _remove(connection, "alias", {name for name, _ in unlinked}, ~(names.c.pinned | is_accessed))
+    _remove(connection, "dataset", {dataset for _, dataset in unlinked}, ~is_named)
 
 
 def add_symlinks(connection: Connection, links: Collection[Symlink]) -> set[str]:
@@ -281,6 +278,14 @@ def _add_new(
     new = rows.keys() - {key for (key,) in select_in(connection, IDS[table], table.c.id, rows)}
     insert(connection, table, [{"id": key, **rows[key]} for key in new])
     return {key: rows[key]["lowered"] for key in new}
+
+
+def _remove(connection: Connection, kind: Kind, ids: set[str], unused: ColumnElement[bool]) -> None:
+    table = TABLES[kind]
+    for chunk in chunks(ids):
+        removal = table.delete().where(table.c.id.in_(chunk), unused)
+        rows = connection.execute(removal.returning(table.c.id, table.c.lowered))
+        unindex_names(connection, kind, {row.id: row.lowered for row in rows})
 
 
 def _update_spans(connection: Connection, spans: Iterable[Iterable[Any]]) -> None:
