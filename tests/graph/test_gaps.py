@@ -30,7 +30,7 @@ def shop(catalog):
 def test_a_command_names_the_job_whose_sql_was_not_read(shop, command, arguments, key):
     (gap,) = command.json(*arguments)[key]
     assert gap["where"] == "reporting"
-    assert gap["reason"][:20] in command(*arguments).stdout
+    assert gap["reason"][:20] in command.run(*arguments).stdout
 
 
 def test_other_answers_do_not(shop):

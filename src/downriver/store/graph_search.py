@@ -6,7 +6,8 @@ names under the rarest.
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -95,12 +96,12 @@ class Search:
         name = TABLES[kind].c
         query = select(name.id).where(name.leaf == self._texts[-1], *self._conditions(name.lowered))
         query = query.order_by(func.length(name.lowered), name.lowered, name.id).limit(self._limit)
-        return {*self._connection.scalars(query), *self._shortest(kind, self._limit)}
+        return {*self._connection.scalars(query), *islice(self._shortest(kind), self._limit)}
 
     def columns(self) -> list[tuple[str, str]]:
         """Find the columns with the shortest names, each after its node."""
         found: list[tuple[str, str]] = []
-        for name in self._shortest("column", None):
+        for name in self._shortest("column"):
             asked = {"name": name, "most": self._limit - len(found)}
             found += [
                 (node, column.name)
@@ -112,17 +113,19 @@ class Search:
                 break
         return found[: self._limit]
 
-    def _shortest(self, kind: Kind, limit: int | None) -> Iterable[str]:
-        order = ENTRY["length", "lowered", "id"]
-        query = select(*order).where(IS_LISTED, ENTRY.kind == kind).distinct().order_by(*order)
+    def _shortest(self, kind: Kind) -> Iterator[str]:
+        """Yield the ids of the matches, shortest name first, reading more as they are asked for."""
+        query = select(ENTRY.id).where(IS_LISTED, ENTRY.kind == kind)
         query = query.where(*self._conditions(ENTRY.lowered))
-        # Not every name of a column is in a current schema, so those are read until they suffice.
-        page, start = limit or self._limit, 0
+        query = query.order_by(*ENTRY["length", "lowered", "id"])
+        # A name may be under two of the words. With DISTINCT, SQLite would sort every match.
+        seen, page, start = set[str](), 2 * self._limit, 0
         while self._words and page:
             paged = query.limit(page).offset(start)
-            rows = self._connection.execute(paged, {"words": self._words}).all()
-            yield from (row.id for row in rows)
-            start, page = start + page, 0 if limit or len(rows) < page else 4 * page
+            ids = self._connection.scalars(paged, {"words": self._words}).all()
+            yield from (key for key in dict.fromkeys(ids) if key not in seen)
+            seen.update(ids)
+            start, page = start + page, 4 * page if len(ids) == page else 0
 
     def _conditions(self, lowered: Any) -> list[Any]:
         return [lowered.contains(text, autoescape=True) for text in self._texts]
