@@ -39,10 +39,10 @@ MAX_WORDS = 500
 # Reading this many entries takes a few milliseconds. Under the smaller, looking further takes more.
 FEW_ENTRIES, MANY_ENTRIES = 500, 5_000
 
-ENTRY = search_entries.c
+ENTRY, SUFFIX = search_entries.c, search_suffixes.c.suffix
 IS_LISTED = ENTRY.word.in_(bindparam("words", expanding=True))
 WORDS = select(search_suffixes.c.word).distinct().limit(MAX_WORDS)
-WORDS = WORDS.where(search_suffixes.c.suffix.between(bindparam("first"), bindparam("last")))
+WORDS = WORDS.where(bindparam("first") <= SUFFIX, bindparam("last") >= SUFFIX)
 COUNT = select(func.count()).select_from(
     select(ENTRY.word).where(IS_LISTED).limit(MANY_ENTRIES).subquery()
 )
@@ -50,9 +50,7 @@ ANY_LONG = select(ENTRY.word).where(ENTRY.word == LONG_NAMES).limit(1)
 REMOVE = search_entries.delete().where(
     *(column == bindparam(column.name) for column in search_entries.primary_key)
 )
-KNOWN_WORDS = select(search_suffixes.c.word).where(
-    search_suffixes.c.suffix == search_suffixes.c.word
-)
+KNOWN_WORDS = select(search_suffixes.c.word).where(search_suffixes.c.word == SUFFIX)
 WITH_COLUMN = (
     select(datasets.c.id, schemas.c["columns"])
     .select_from(schema_columns)
@@ -69,7 +67,7 @@ def index_names(connection: Connection, kind: Kind, lowered: Mapping[str, str]) 
     entries = _entries(kind, lowered)
     insert_new(connection, search_entries, entries)
     words = {entry["word"] for entry in entries} - {EVERY_NAME, LONG_NAMES}
-    known = select_in(connection, KNOWN_WORDS, search_suffixes.c.suffix, words)
+    known = select_in(connection, KNOWN_WORDS, SUFFIX, words)
     suffixes = [
         {"suffix": word[start : start + MAX_SUFFIX_LENGTH], "word": word}
         for word in words - {word for (word,) in known}
