@@ -3,7 +3,6 @@
 Any setting may be a secret, so no error here quotes a value, or the text of an unexpected error.
 """
 
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -16,11 +15,10 @@ from downriver.model.errors import DownriverError, InputError
 from downriver.model.settings import CatalogSettings, PluginTable, Receiver, Settings, Topic
 from downriver.plugins.notifiers import NOTIFIERS
 from downriver.plugins.publishers import PUBLISHERS
-from downriver.plugins.registry import NoSettings, Registry
+from downriver.plugins.registry import Registry
 
 T = TypeVar("T")
 
-QUOTED_VALUE = re.compile(r"(Invalid (?:enum )?value).*?(?= - at `|$)", re.DOTALL)
 CHOICES = {"`$.severity`": Severity, "`$.send[": Topic}
 
 
@@ -39,7 +37,7 @@ def check_tables(settings: Settings) -> None:
                 hint = f"; it is one of {', '.join(choices)}" if choices else ""
                 raise InputError(f"the settings [{section}.{name}]: {error}{hint}") from None
             with suppress(DownriverError):
-                keys = [*common.common_keys(), *_keys_of(registry.load(table.kind))]
+                keys = [*common.common_keys(), *registry.setting_names(table.kind)]
             if keys and (unknown := table.own.keys() - keys):
                 raise InputError(
                     f"the settings [{section}.{name}]: {min(unknown)!r} is not a setting of "
@@ -66,7 +64,7 @@ def create(
     try:
         return registry.create(table.kind, own, f"its settings for {table.kind}", *arguments)
     except DownriverError as error:
-        raise InputError(QUOTED_VALUE.sub(r"\1", str(error))) from None
+        raise InputError(str(error)) from None
     except Exception as error:
         raise InputError(f"the plug-in {table.kind!r} raised {type(error).__name__}") from None
 
@@ -80,11 +78,6 @@ def calling(kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise RefusedError(f"the plug-in {kind!r} raised {type(error).__name__}") from None
-
-
-def _keys_of(plugin: type) -> list[str]:
-    described = msgspec.inspect.type_info(getattr(plugin, "Settings", NoSettings))
-    return [field.encode_name for field in getattr(described, "fields", ())]
 
 
 def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
