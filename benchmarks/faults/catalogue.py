@@ -114,7 +114,7 @@ DATA = [
     fault(
         "volume",
         "a join loses a condition",
-        [Mishap(LOST_JOIN_CONDITION.job, LOST_JOIN_CONDITION.strike)],
+        [Mishap(LOST_JOIN_CONDITION.job, LOST_JOIN_CONDITION.apply)],
     ),
     fault(
         "nulls",
@@ -224,7 +224,7 @@ CODE = [
         "new_function",
         "a tidy-up rounds a number",
         [
-            Mishap(ROUNDED_FEATURE.job, ROUNDED_FEATURE.strike),
+            Mishap(ROUNDED_FEATURE.job, ROUNDED_FEATURE.apply),
             edited("risk.measure_position_risk", "-avg(pnl)", "-round(avg(pnl), -3)"),
         ],
     ),

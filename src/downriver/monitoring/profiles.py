@@ -8,6 +8,7 @@ from statistics import median, quantiles
 
 import msgspec
 
+from downriver.lineage.edges import sql_of
 from downriver.lineage.graph import LineageGraph
 from downriver.model.anomalies import AnomalyKind
 from downriver.model.errors import InputError, UnknownNameError
@@ -28,10 +29,12 @@ from downriver.model.profiles import (
 )
 from downriver.model.runs import RunState
 from downriver.model.times import BEFORE_ANY_EVENT, parse_time
+from downriver.monitoring.behaviour import read_behaviour
 from downriver.monitoring.detection import JobMonitor, Replay
 from downriver.monitoring.history import WINDOW, History, SubjectHistory
 from downriver.monitoring.lookups import code_diff
 from downriver.store import observations
+from downriver.store.graph_reader import StoredRecords
 from downriver.store.monitoring import (
     job_name,
     profiled_jobs,
@@ -66,8 +69,9 @@ def load_history(
 def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
     history, through = load_history(connection, job_id)
     # With no finished run, a declaration or a run under way still shows the job's code.
-    if through is None and (latest := observations.latest_behaviour(connection, job_id)):
-        history.whole.history.add_code(latest)
+    key = None if through else observations.latest_run_key(connection, job_id)
+    if key and (run := StoredRecords(connection).run(key)):
+        history.whole.history.add_code(read_behaviour(run, sql_of(run)))
     learning = {kind for track in history.tracks for kind in track.learning}
     built_in = [kind for kind in AnomalyKind if kind in learning]
     return TransformationProfile(

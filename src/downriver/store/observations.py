@@ -98,11 +98,10 @@ def latest_times(
     return found
 
 
-def latest_behaviour(connection: Connection, job_id: str) -> RunBehaviour | None:
-    """Read what a job last did or declared, finished or not."""
-    query = select(runs.c.behaviour).where(runs.c.job_id == job_id)
-    stored = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
-    return BEHAVIOUR.decode(stored) if stored else None
+def latest_run_key(connection: Connection, job_id: str) -> str | None:
+    """Find a job's latest run or declaration, finished or not."""
+    query = select(runs.c.id).where(runs.c.job_id == job_id)
+    return connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
 
 
 def run_from_the_end(connection: Connection, job_id: str, back: int) -> list[ObservedRow]:
