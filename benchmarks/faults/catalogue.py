@@ -386,7 +386,7 @@ CODE = [
 def _labours(job, seconds, megabytes):
     """A little more computing and a little more memory."""
     busy, heavy = computes(job, seconds), hoards(job, megabytes)
-    return Mishap(job, lambda usual: heavy.strike(busy.strike(usual)))
+    return Mishap(job, lambda usual: heavy.apply(busy.apply(usual)))
 
 
 SEVERAL_MILD_SHIFTS = [
@@ -404,8 +404,8 @@ SEVERAL_MILD_SHIFTS = [
         [
             Mishap(
                 job,
-                lambda usual, job=job: _labours(job, 0.2, 30).strike(
-                    fits_on(job, "FROM {} USING SAMPLE 85% (bernoulli, 1)").strike(usual)
+                lambda usual, job=job: _labours(job, 0.2, 30).apply(
+                    fits_on(job, "FROM {} USING SAMPLE 85% (bernoulli, 1)").apply(usual)
                 ),
             )
             for job in TRAINERS

@@ -77,7 +77,7 @@ def run_night(bank, sources, day, mishaps=()):
     for mishap in mishaps:
         if mishap.spoil:
             mishap.spoil(bank)
-    pipelines = inject([Fault(m.job, "", m.strike) for m in mishaps if m.strike], PIPELINES)
+    pipelines = inject([Fault(m.job, "", m.apply) for m in mishaps if m.apply], PIPELINES)
     with warehouse.connect(bank) as database:
         return list(_schedule(Night(day, bank, database), pipelines, mishaps))
 

@@ -22,7 +22,7 @@ class Mishap:
     """`job`, which may be a whole pipeline, is the true cause."""
 
     job: str
-    strike: Callable[[Job], Job] | None = None
+    apply: Callable[[Job], Job] | None = None
     spoil: Callable[[Path], None] | None = None
     """Harms the landing files before the night begins."""
     is_paused: bool = False
@@ -31,7 +31,7 @@ class Mishap:
     stops_the_night: bool = False
 
     def __and__(self, other):
-        return replace(self, strike=other.strike)
+        return replace(self, apply=other.apply)
 
 
 def edited(job, old, new):

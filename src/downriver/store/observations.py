@@ -101,7 +101,8 @@ def latest_times(
 def latest_run_key(connection: Connection, job_id: str) -> str | None:
     """Find a job's latest run or declaration, finished or not."""
     query = select(runs.c.id).where(runs.c.job_id == job_id)
-    return connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
+    key: str | None = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
+    return key
 
 
 def run_from_the_end(connection: Connection, job_id: str, back: int) -> list[ObservedRow]:
