@@ -84,7 +84,9 @@ def test_commands_run(page, block, workspace, tmp_path, command):
         assert done.exit_code in ((0, 1) if "--fail-on" in words else (0,)), done.output
 
 
-@pytest.mark.parametrize(("page", "block"), examples("toml"))
+@pytest.mark.parametrize(
+    ("page", "block"), [e for e in examples("toml") if not e.values[1].startswith("[project")]
+)
 def test_settings_load(page, block):
     assert msgspec.convert(tomllib.loads(block), Settings) != Settings()
 

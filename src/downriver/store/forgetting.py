@@ -18,6 +18,7 @@ from downriver.model.formatting import format_list
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Forgotten
 from downriver.store import log, sources, unredacted
+from downriver.store.checkpoints import follow_run
 from downriver.store.durable import (
     bookmark_sources,
     bookmarks,
@@ -189,6 +190,8 @@ def _rewrite(connection: Connection, logged: log.Logged, document: Document) -> 
     update = events.update().where(events.c.seq == logged.seq)
     connection.execute(update.values(digest=entry.digest, body=entry.body))
     sources.move_sources(connection, logged.digest, entry.digest)
+    # A Dataset event's digest is the key on which its pruned measurements hang.
+    follow_run(connection, logged.digest.hex(), entry.digest.hex())
     return True
 
 
