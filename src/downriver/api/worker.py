@@ -23,9 +23,11 @@ from downriver.store.store import Store
 
 logger = logging.getLogger(__name__)
 
-# Events gather for this long before they are projected, since groups cost less. A read does not
-# wait: it catches up by itself.
+# Events gather for this long before they are projected, since groups cost less, and for longer
+# under load. A read does not wait: it catches up by itself.
 ROUND_SECONDS = 0.5
+BUSY_ROUND_SECONDS = 1.0
+BUSY_AFTER_SECONDS = 0.15
 SEND_WAIT_SECONDS = 5.0
 MISSING_RUNS_EVERY_SECONDS = 60
 RESTART_SECONDS = 1
@@ -82,8 +84,8 @@ class Worker:
 
     def _work(self) -> None:
         failures: dict[str, str] = {}
-        began = monotonic()
-        while not self._stopping.wait(max(began + ROUND_SECONDS - monotonic(), 0)):
+        rest = ROUND_SECONDS
+        while not self._stopping.wait(rest):
             began = monotonic()
             for name, task in self._tasks.items():
                 try:
@@ -93,6 +95,8 @@ class Worker:
                     if failures.get(name) != str(error):
                         logger.warning("cannot %s, and will try again: %s", name, error)
                     failures[name] = str(error)
+            took = monotonic() - began
+            rest = max(BUSY_ROUND_SECONDS - took, 0) if took > BUSY_AFTER_SECONDS else ROUND_SECONDS
 
     def _find_missing_runs(self) -> None:
         if monotonic() >= self._missing_runs_due:

@@ -78,7 +78,8 @@ class CommitQueue:
         self._writing: asyncio.Task[None] | None = None
         self._writer = ThreadPoolExecutor(1, "commits")
         self._last_failure: str | None = None
-        self._lag = 0
+        self._lag = self._unmeasured = 0
+        """The projection's lag when last read, and the events that have come since."""
 
     def commit(self, entries: list[Entry]) -> asyncio.Future[None]:
         committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -115,7 +116,9 @@ class CommitQueue:
         try:
             with self._store.writing(log_only=self._lag <= MAX_LAG) as connection:
                 added = log.append(connection, entries, log.SERVED)
-                self._lag = read_backlog(connection).lag
+                self._unmeasured += len(entries)
+                if self._lag + self._unmeasured > MAX_LAG // 2:
+                    self._lag, self._unmeasured = read_backlog(connection).lag, 0
         except Exception as error:
             if str(error) != self._last_failure:
                 logger.warning("cannot store events: %s", error)

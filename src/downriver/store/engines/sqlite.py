@@ -43,6 +43,8 @@ class SqliteBackend:
         try:
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA cache_size = -65536")
+            # A checkpoint copies each page once, however many commits have changed it.
+            connection.execute("PRAGMA wal_autocheckpoint = 8192")
         except sqlite3.Error:
             connection.close()
             raise
