@@ -18,7 +18,7 @@ from downriver.sources import intake
 from downriver.store import progress
 from downriver.store.store import Store
 from tests.sources.query_logs.logs import eventually
-from tests.store.servers import JOBS, assert_each_counts_once, serving, workload
+from tests.store.servers import JOBS, assert_each_counts_once, serving, side_by_side, workload
 from tests.support.events import day, event
 from tests.support.serving import client, metrics, served_here
 
@@ -38,7 +38,7 @@ downriver.open("store.db").ingest(events())
 
 @pytest.fixture
 def children(monkeypatch):
-    """The children that `ingest` starts, which it does after 20 events."""
+    """The children that are started. `ingest` starts one after 20 events."""
     started, start = [], ChildProcess.__init__
 
     def record(child, make):
@@ -151,7 +151,7 @@ def test_a_servers_worker_is_restarted_and_ends_with_it(tmp_path):
 
 
 def test_intake_waits_for_a_projection_only_when_far_ahead_of_it(location, monkeypatch):
-    monkeypatch.setattr(server_intake, "MAX_LAG", 1)
+    monkeypatch.setattr(intake, "MAX_LAG", 1)
     with (
         served_here(location) as address,
         client(address) as http,
@@ -168,3 +168,22 @@ def test_intake_waits_for_a_projection_only_when_far_ahead_of_it(location, monke
             eventually(lambda: metrics(http)["downriver_queue_requests"] == 1)
             assert (third.done(), backlog(location).last) == (False, 2)
         assert third.result() == 200
+
+
+def test_a_busy_server_commits_in_a_child_and_outlives_it(location, children, monkeypatch):
+    monkeypatch.setattr(server_intake, "BUSY_GROUP", 1)
+    here, commit = [], intake.Committer._append
+    monkeypatch.setattr(intake.Committer, "_append", lambda *a: here.append(a) or commit(*a))
+    with served_here(location) as address, client(address) as http:
+
+        def post(sent):
+            return http.post("/api/v1/lineage", json=sent).status_code
+
+        assert post(EVENTS[0]) == 200
+        pid = children[0].started.result()
+        assert side_by_side(post, [{}, *EVENTS[:-1]]) == [400] + [200] * (len(EVENTS) - 1)
+        assert len(here) == 1
+        psutil.Process(pid).kill()
+        assert (post(EVENTS[-1]), len(here)) == (200, 2)
+        assert metrics(http)["downriver_events_total accepted"] == len(EVENTS)
+    assert_each_counts_once(location, EVENTS)

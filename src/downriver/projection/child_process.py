@@ -96,9 +96,8 @@ def main() -> None:
     while True:
         try:
             request = pickle.loads(requests.get())
-            if made:
-                function, arguments = request
-                reply = function(made[0], *arguments), None
+            if isinstance(request, tuple):
+                reply = request[0](made[0], *request[1]), None
             else:
                 made.append(request())
                 gc.freeze()

@@ -93,7 +93,7 @@ def taking_turn(store: Store, stage: str) -> Iterator[Turn]:
         # A process that lives to see an error, a full disk or a Ctrl-C did not die of its items.
         if turn and turn.suspects is not None:
             with suppress(StoreError):
-                _judge(store, _this_process(), is_at_fault=False)
+                _set_blame(store, _this_process(), is_at_fault=False)
         raise
 
 
@@ -119,7 +119,7 @@ def projecting_child(store: Store, make: Callable[[], T]) -> Iterator[ChildProce
     except BaseException:
         with suppress(StoreError):
             if (attempt := _unfinished(store)) and _is_by(attempt, child):
-                _judge(store, attempt.process, is_at_fault=False)
+                _set_blame(store, attempt.process, is_at_fault=False)
         raise
 
 
@@ -162,7 +162,7 @@ def attempt_in_child(
             if not (overdue and _is_by(overdue, child)):
                 return _describe(overdue) if overdue else f"the projection failed: {failure}"
         elif attempt == overdue and len(attempt.items) == 1:
-            _judge(store, attempt.process, is_at_fault=attempt.stage != DETECTION)
+            _set_blame(store, attempt.process, is_at_fault=attempt.stage != DETECTION)
             if attempt.stage == DETECTION:
                 return _describe(attempt)
     return None
@@ -188,9 +188,9 @@ def _unfinished(store: Store) -> Attempt | None:
         return progress.last_attempt(connection)
 
 
-def _judge(store: Store, process: str | None, *, is_at_fault: bool) -> None:
+def _set_blame(store: Store, process: str | None, *, is_at_fault: bool) -> None:
     with store.writing() as connection:
-        progress.judge_attempt(connection, process or "", is_at_fault=is_at_fault)
+        progress.set_blame(connection, process or "", is_at_fault=is_at_fault)
 
 
 def _seconds_of(attempt: Attempt) -> float:

@@ -50,7 +50,7 @@ def create_app(
     One that is exposed beyond loopback asks for tokens, even where the store has none.
     """
     keyring = Keyring(store, is_exposed=is_exposed)
-    queue = CommitQueue(store)
+    queue = CommitQueue(store, settings.literal_key)
     scrubber = Scrubber(store.hasher(settings.literal_key))
     worker = process or Worker(store, settings, is_serving=True)
     metrics = Metrics(store, queue, lambda: process.restarts if process else 0)

@@ -9,6 +9,8 @@ from base64 import b64decode
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -25,6 +27,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from downriver.model.errors import DownriverError, InputError, StoreUnavailableError
 from downriver.model.events import storable
 from downriver.plugins.sources import Rejected, SourceEvent
+from downriver.projection.child_process import ChildError, ChildProcess
 from downriver.redaction import redact_text
 from downriver.server.bodies import (
     MAX_BATCH,
@@ -38,18 +41,17 @@ from downriver.server.bodies import (
 )
 from downriver.server.guard import BATCH, ONE_EVENT, TRACES
 from downriver.server.responses import TooLargeError, answer_to, as_json
-from downriver.sources.intake import prepare
+from downriver.sources.intake import Committed, Committer, prepare
 from downriver.sources.json_values import decode_json
 from downriver.sources.spans import SpanReader
-from downriver.store import log
 from downriver.store.entries import Entry
-from downriver.store.progress import read_backlog
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
 logger = logging.getLogger(__name__)
 
-Taken = tuple[list[Entry], Response]
+Sent = list[Entry] | bytes
+Taken = tuple[Sent, Response]
 """What to commit, and what to answer once that is done."""
 Reader = Callable[[bytes, Scope], Taken]
 
@@ -57,8 +59,9 @@ MAX_SMALL_BODY = 64 << 10
 MAX_REQUESTS = 1_000
 MAX_BYTES = 256 << 20
 ENOUGH_FOR_A_GROUP = 256
-# With more events than this yet to project, commits wait for the projection's turns.
-MAX_LAG = 5_000
+# A group of this many requests is worth a commit of its own, and a process to make it.
+BUSY_GROUP = 24
+RESTART_SECONDS = 10
 FULL = "too many events are waiting to be stored"
 PROTOBUF = "application/x-protobuf"
 RAW_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
@@ -67,67 +70,85 @@ ALL_DONE = Response(status_code=204)
 
 
 class CommitQueue:
-    """Commits the events of all waiting requests together. For use within one event loop."""
+    """Commits the events of waiting requests together. For use within one event loop.
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    A thread does the work. Once the server is busy a child process takes over, and commits one
+    group while this process answers and reads the next.
+    """
+
+    def __init__(self, store: Store, literal_key: str | None) -> None:
         self.requests = self.bytes = 0
         """What has been let in and is not yet answered."""
         self.accepted = self.duplicates = 0
-        self._waiting: list[tuple[list[Entry], asyncio.Future[None]]] = []
+        self._waiting: list[tuple[Sent, asyncio.Future[None]]] = []
         self._writing: asyncio.Task[None] | None = None
-        self._writer = ThreadPoolExecutor(1, "commits")
+        self._committer = Committer(store, literal_key)
+        self._thread = ThreadPoolExecutor(1, "commits")
+        self._start_child = partial(
+            ChildProcess, partial(Committer.open, store.location, literal_key)
+        )
+        self._child: ChildProcess[Committer] | None = None
+        self._next_start = 0.0
         self._last_failure: str | None = None
-        self._lag = self._unmeasured = 0
-        """The projection's lag when last read, and the events that have come since."""
 
-    def commit(self, entries: list[Entry]) -> asyncio.Future[None]:
+    def commit(self, sent: Sent) -> asyncio.Future[None]:
         committed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._waiting.append((entries, committed))
+        self._waiting.append((sent, committed))
         self._writing = self._writing or asyncio.create_task(self._write())
         return committed
 
     async def close(self) -> None:
         if self._writing:
             await self._writing
-        self._writer.shutdown()
+        self._thread.shutdown()
+        if self._child:
+            self._child.close()
 
     async def _write(self) -> None:
         while self._waiting:
-            await self._gather()
-            group, self._waiting = self._waiting, []
-            failure = await asyncio.get_running_loop().run_in_executor(
-                self._writer, self._append, [entry for entries, _ in group for entry in entries]
+            child = self._child if self._child and self._child.started.done() else None
+            await self._gather(BUSY_GROUP if child else ENOUGH_FOR_A_GROUP)
+            size = max(self.requests // 2, BUSY_GROUP) if child else len(self._waiting)
+            group, self._waiting = self._waiting[:size], self._waiting[size:]
+            done = await self._commit_group([sent for sent, _ in group], child)
+            self.accepted += done.accepted
+            self.duplicates += done.duplicates
+            for (_, committed), error in zip(group, done.errors, strict=True):
+                if not committed.cancelled():
+                    committed.set_exception(error) if error else committed.set_result(None)
+            failure = next(
+                (str(e) for e in done.errors if e and not isinstance(e, InputError)), None
             )
-            for committed in (committed for _, committed in group if not committed.cancelled()):
-                committed.set_exception(failure) if failure else committed.set_result(None)
+            if failure and failure != self._last_failure:
+                logger.warning("cannot store events: %s", failure)
+            self._last_failure = failure
         self._writing = None
 
-    async def _gather(self) -> None:
+    async def _gather(self, enough: int) -> None:
         """Let the requests that have arrived join, since a commit costs as much as many events."""
         gathered = 0
-        while gathered < len(self._waiting) < ENOUGH_FOR_A_GROUP:
+        while gathered < len(self._waiting) < enough:
             gathered = len(self._waiting)
             # One turn of the loop reads the sockets, and the next runs their requests.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
 
-    def _append(self, entries: list[Entry]) -> Exception | None:
+    async def _commit_group(
+        self, group: list[Sent], child: ChildProcess[Committer] | None
+    ) -> Committed:
         try:
-            with self._store.writing(log_only=self._lag <= MAX_LAG) as connection:
-                added = log.append(connection, entries, log.SERVED)
-                self._unmeasured += len(entries)
-                if self._lag + self._unmeasured > MAX_LAG // 2:
-                    self._lag, self._unmeasured = read_backlog(connection).lag, 0
-        except Exception as error:
-            if str(error) != self._last_failure:
-                logger.warning("cannot store events: %s", error)
-            self._last_failure = str(error)
-            return error
-        self._last_failure = None
-        self.accepted += added
-        self.duplicates += len(entries) - added
-        return None
+            if child:
+                return await asyncio.wrap_future(child.submit(Committer.commit, group))
+            if not self._child and len(group) >= BUSY_GROUP and monotonic() > self._next_start:
+                self._next_start = monotonic() + RESTART_SECONDS
+                self._child = self._start_child()
+        except ChildError as error:
+            # If the child did commit the group, its events now count as duplicates.
+            logger.warning("committing without a child process for now: %s", error)
+            if child:
+                child.close()
+            self._child = None
+        return await asyncio.wrap_future(self._thread.submit(self._committer.commit, group))
 
 
 class Reservation:
@@ -185,14 +206,16 @@ class IntakeRoutes:
             reservation.join()
             # Spans' SQL is parsed, which is slow, by a reader that two threads cannot share.
             if scope["path"] != TRACES and (text := _if_small(body)) is not None:
-                entries, answer = reader(text, scope)
+                sent, answer = reader(text, scope)
             else:
-                entries, answer = await asyncio.get_running_loop().run_in_executor(
+                sent, answer = await asyncio.get_running_loop().run_in_executor(
                     self._large_ones, lambda: reader(uncompressed(body, MAX_BODY), scope)
                 )
-                reservation.grow(sum(len(entry.body) for entry in entries))
-            if entries:
-                await self._queue.commit(entries)
+                reservation.grow(
+                    len(sent) if isinstance(sent, bytes) else sum(len(e.body) for e in sent)
+                )
+            if sent:
+                await self._queue.commit(sent)
             return answer
 
 
@@ -204,7 +227,9 @@ def _if_small(body: bytes) -> bytes | None:
 
 def read_one(scrubber: Scrubber, text: bytes, _: Scope) -> Taken:
     check_shape(text)
-    event = msgspec.Raw(text) if text.startswith(b"{") else decode_json(text)
+    if text.startswith(b"{") and len(text) <= MAX_SMALL_BODY:
+        return text, DONE
+    event = decode_json(text)
     if isinstance(event, list):
         raise InputError(f"this route takes one event; send an array to {BATCH}")
     return [prepare(event, scrubber)], DONE

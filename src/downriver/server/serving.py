@@ -5,6 +5,7 @@ import json
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from datetime import UTC, datetime
 
@@ -60,6 +61,8 @@ def serve(
     signal.signal(signal.SIGTERM, server.handle_exit)
     # Or a full collection would stall a request while it visits every imported module.
     gc.freeze()
+    # The threads that talk to child processes need the interpreter briefly, but at once.
+    sys.setswitchinterval(0.0005)
     announce()
     server.run([listener])
 

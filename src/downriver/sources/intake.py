@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple, Self
 
 import msgspec
 
@@ -17,6 +18,7 @@ from downriver.sources.dispatch import Stream
 from downriver.sources.json_values import TOO_DEEP, decode_json
 from downriver.store import log
 from downriver.store.entries import Entry, digest_of, entry_of_json, make_entry
+from downriver.store.progress import read_backlog
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
 
@@ -29,6 +31,8 @@ MAX_GROUP = 1_000
 MAX_GROUP_BYTES = 16 << 20
 # Each is kept for the report, and input with so many faults is not what the user takes it for.
 MAX_REJECTED = 100_000
+# With more events than this yet to project, a server's commits wait for the projection's turns.
+MAX_LAG = 5_000
 
 
 def checked(event: Any, scrubber: Scrubber) -> tuple[Document, datetime]:
@@ -140,6 +144,53 @@ class Intake:
         self._duplicates += len(self._entries) - added
         self._entries, self._bytes, self._bookmarks = [], 0, {}
         self._after_commit(self._accepted + self._duplicates)
+
+
+class Committed(NamedTuple):
+    errors: list[Exception | None]
+    """For each request, why it was not stored."""
+    accepted: int
+    duplicates: int
+
+
+class Committer:
+    """Commits a server's requests in groups. Each brings entries, or one event's JSON."""
+
+    def __init__(self, store: Store, literal_key: str | None) -> None:
+        self._store = store
+        self._scrubber = Scrubber(store.hasher(literal_key))
+        self._lag = self._unmeasured = 0
+        """The projection's lag when last read, and the events that have come since."""
+
+    @classmethod
+    def open(cls, location: Path | str, literal_key: str | None) -> Self:
+        return cls(Store(location, create=False), literal_key)
+
+    def commit(self, requests: list[list[Entry] | bytes]) -> Committed:
+        entries: list[Entry] = []
+        errors: list[Exception | None] = [None] * len(requests)
+        for index, sent in enumerate(requests):
+            try:
+                entries += (
+                    [prepare(msgspec.Raw(sent), self._scrubber)]
+                    if isinstance(sent, bytes)
+                    else sent
+                )
+            except Exception as error:
+                errors[index] = error
+        try:
+            added = self._append(entries) if entries else 0
+        except Exception as failure:
+            return Committed([error or failure for error in errors], 0, 0)
+        return Committed(errors, added, len(entries) - added)
+
+    def _append(self, entries: list[Entry]) -> int:
+        with self._store.writing(log_only=self._lag <= MAX_LAG) as connection:
+            added = log.append(connection, entries, log.SERVED)
+            self._unmeasured += added
+            if self._lag + self._unmeasured > MAX_LAG // 2:
+                self._lag, self._unmeasured = read_backlog(connection).lag, 0
+        return added
 
 
 def _prepare_usual(text: bytes, scrubber: Scrubber) -> Entry | None:

@@ -56,7 +56,8 @@ def entry_of_json(
     entry = Entry(_digest(text), time, compress(text), subject, content)
     if not is_future(time):
         return entry
-    # The same statement with a true date must not be taken for a repeat of this one.
+    # The same statement with a true date must not be taken for a repeat of this one. The
+    # suffix is part of a stored key.
     subject = subject and f"{subject} misdated"
     return entry._replace(time=datetime.now(UTC), subject=subject, future_time=time)
 

@@ -58,11 +58,11 @@ def append(connection: Connection, entries: Sequence[Entry], source: str) -> int
     fresh = {entry.digest: entry for entry in changed}
     if passed := {entry.digest: entry.bookmark for entry in changed if entry.bookmark}:
         sources.note_bookmarked(connection, passed, last_seq(connection))
-    spellings = fresh | {entry.as_sent: entry for entry in changed if entry.as_sent}
-    repeats = [digest for (digest,) in select_in(connection, DIGESTS, events.c.digest, spellings)]
-    for digest in {*repeats, *already_pruned(connection, spellings)}:
+    by_digest = fresh | {entry.as_sent: entry for entry in changed if entry.as_sent}
+    repeats = [digest for (digest,) in select_in(connection, DIGESTS, events.c.digest, by_digest)]
+    for digest in {*repeats, *already_pruned(connection, by_digest)}:
         known.add(digest)
-        fresh.pop(spellings[digest].digest, None)
+        fresh.pop(by_digest[digest].digest, None)
     ingest_id = sources.count_towards(connection, source, len(fresh))
     rows = [
         {"digest": entry.digest, "time": entry.time, "ingest_id": ingest_id, "body": entry.body}

@@ -123,7 +123,7 @@ def end_attempt(connection: Connection, stage: str, suspects: Items) -> None:
     connection.execute(FINISH, {"name": stage, "process": None, "suspects": packed})
 
 
-def judge_attempt(connection: Connection, process: str, *, is_at_fault: bool) -> None:
+def set_blame(connection: Connection, process: str, *, is_at_fault: bool) -> None:
     """Record whether the items of a process's attempt are to blame for its end."""
     change = {"suspects": attempts.c["items"]} if is_at_fault else {"process": None}
     connection.execute(attempts.update().where(attempts.c.process == process).values(change))
