@@ -107,7 +107,8 @@ class RunProjection:
         if former and former != signature_id:
             self._graph.leave(former)
 
-        behaviour = read_behaviour(run, sql)
+        # A declaration is never profiled, so its SQL need not be analysed for that.
+        behaviour = read_behaviour(run, sql if run.run_id else None)
         statement = read_facet(run.run_facets, Statement)
         environment = read_facet(run.run_facets, Environment)
         is_production = environment is None or environment.production
