@@ -224,86 +224,6 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
-    "/api/v1/jobs/{job_id}/profile": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Profile
-         * @description How a job behaves. Each edge of the graph has its `job_id`.
-         */
-        get: operations["profile_api_v1_jobs__job_id__profile_get"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/jobs/{job_id}/runs": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Runs
-         * @description A job's runs, oldest first, each beside what was expected of it.
-         */
-        get: operations["runs_api_v1_jobs__job_id__runs_get"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/jobs/{job_id}/comparison": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Comparison
-         * @description Two runs or periods of a job, side by side.
-         */
-        get: operations["comparison_api_v1_jobs__job_id__comparison_get"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
-    "/api/v1/bottlenecks": {
-        parameters: {
-            query?: never;
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        /**
-         * Bottlenecks
-         * @description Where the time goes, on the way to one dataset or in all.
-         */
-        get: operations["bottlenecks_api_v1_bottlenecks_get"];
-        put?: never;
-        post?: never;
-        delete?: never;
-        options?: never;
-        head?: never;
-        patch?: never;
-        trace?: never;
-    };
     "/api/v1/incidents": {
         parameters: {
             query?: never;
@@ -313,7 +233,7 @@ export interface paths {
         };
         /**
          * Incidents
-         * @description Anomalies grouped by root cause, open ones first.
+         * @description List anomalies grouped by root cause, open ones first.
          */
         get: operations["incidents_api_v1_incidents_get"];
         put?: never;
@@ -333,7 +253,7 @@ export interface paths {
         };
         /**
          * Incident
-         * @description One incident, with the part of the graph that it touches.
+         * @description Show one incident, with the part of the graph that it touches.
          */
         get: operations["incident_api_v1_incidents__incident_id__get"];
         put?: never;
@@ -375,7 +295,7 @@ export interface paths {
         put?: never;
         /**
          * Accept
-         * @description Record that it was expected, which resolves it and makes its like normal.
+         * @description Record that it was expected. It is resolved, and similar runs will no longer alert.
          */
         post: operations["accept_api_v1_incidents__incident_id__accept_post"];
         delete?: never;
@@ -395,7 +315,7 @@ export interface paths {
         put?: never;
         /**
          * Resolve
-         * @description Record that it is over. Its like is still an anomaly.
+         * @description Record that it is over. Similar runs will still alert.
          */
         post: operations["resolve_api_v1_incidents__incident_id__resolve_post"];
         delete?: never;
@@ -413,7 +333,7 @@ export interface paths {
         };
         /**
          * Silences
-         * @description Those in force.
+         * @description List the silences in force.
          */
         get: operations["silences_api_v1_silences_get"];
         put?: never;
@@ -459,7 +379,7 @@ export interface paths {
         put?: never;
         /**
          * Impact
-         * @description What a change would do. Stores nothing.
+         * @description Predict what a change would do. Nothing is stored.
          */
         post: operations["impact_api_v1_impact_post"];
         delete?: never;
@@ -477,7 +397,7 @@ export interface paths {
         };
         /**
          * Evaluation
-         * @description What the latest training found, or else how the shipped model did.
+         * @description Give the latest training's evaluation, or else the shipped model's.
          */
         get: operations["evaluation_api_v1_impact_evaluation_get"];
         put?: never;
@@ -497,7 +417,7 @@ export interface paths {
         };
         /**
          * Patterns
-         * @description What recurs in the lineage, in failures and in changes, each with its support.
+         * @description List what recurs in the lineage, in failures and in changes, each with its support.
          */
         get: operations["patterns_api_v1_patterns_get"];
         put?: never;
@@ -517,7 +437,7 @@ export interface paths {
         };
         /**
          * Inferred
-         * @description The keys, flows and redundancy that were last found: among some databases, or all.
+         * @description Give the keys, flows and redundancy last found among some databases, or among all.
          */
         get: operations["inferred_api_v1_inferred_get"];
         put?: never;
@@ -539,7 +459,7 @@ export interface paths {
         put?: never;
         /**
          * Confirm Flow
-         * @description Vouch for an inferred edge, and for its direction.
+         * @description Confirm an inferred edge and its direction.
          */
         post: operations["confirm_flow_api_v1_inferred_confirm_post"];
         delete?: never;
@@ -582,6 +502,86 @@ export interface paths {
          * @description Undo a confirmation or a rejection.
          */
         post: operations["restore_flow_api_v1_inferred_restore_post"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/profile": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Profile
+         * @description Describe how a job behaves. Each edge of the graph has its `job_id`.
+         */
+        get: operations["profile_api_v1_jobs__job_id__profile_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/runs": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Runs
+         * @description List a job's runs, oldest first, each beside what was expected of it.
+         */
+        get: operations["runs_api_v1_jobs__job_id__runs_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/jobs/{job_id}/comparison": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Comparison
+         * @description Compare two runs or periods of a job.
+         */
+        get: operations["comparison_api_v1_jobs__job_id__comparison_get"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/api/v1/bottlenecks": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Bottlenecks
+         * @description Show where the time goes, on the way to one dataset or in all.
+         */
+        get: operations["bottlenecks_api_v1_bottlenecks_get"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -690,6 +690,8 @@ export interface components {
             change: components["schemas"]["Change"];
             assets: components["schemas"]["AssetImpact"][];
             notes: string[];
+            /** @default [] */
+            unchecked?: components["schemas"]["Gap"][];
         };
         /** Change */
         Change: {
@@ -730,7 +732,30 @@ export interface components {
          * Outcome
          * @enum {unknown}
          */
-        Outcome: "changes" | "fails" | "unaffected";
+        Outcome: "changes" | "fails" | "may_change" | "unaffected";
+        /**
+         * Gap
+         * @description Something that could not be read, and that lineage may be missing because of.
+         *
+         *     A source may leave out all but the reason. The graph fills in the rest from the job.
+         */
+        Gap: {
+            where: string;
+            reason: string;
+            /** @default null */
+            remedy?: string | null;
+            /** @default null */
+            job?: components["schemas"]["Name"] | null;
+            /** @default [] */
+            reads?: components["schemas"]["Name"][];
+            /** @default [] */
+            writes?: components["schemas"]["Name"][];
+        };
+        /** Name */
+        Name: {
+            namespace: string;
+            name: string;
+        };
         /** Evaluation */
         Evaluation: {
             /** @enum {unknown} */
@@ -746,7 +771,7 @@ export interface components {
         };
         /**
          * Split
-         * @description Each change here was scored by models that had not seen it.
+         * @description Scores of changes by models that had not seen them.
          */
         Split: {
             /** @enum {unknown} */
@@ -768,7 +793,7 @@ export interface components {
         };
         /**
          * Scores
-         * @description Over pairs of a change and a descendant. A figure that cannot be computed is None.
+         * @description Scores over pairs of a change and a descendant. One that cannot be computed is None.
          */
         Scores: {
             pairs: number;
@@ -786,237 +811,40 @@ export interface components {
             predicted: number;
             observed: number;
         };
-        /** IncidentList */
-        IncidentList: {
-            incidents: components["schemas"]["Incident"][];
+        /** Patterns */
+        Patterns: {
+            fail_together: components["schemas"]["Pattern"][];
+            propagation_paths: components["schemas"]["Pattern"][];
+            transformation_chains: components["schemas"]["Pattern"][];
+            fragile_assets: components["schemas"]["Pattern"][];
+            risky_columns: components["schemas"]["Pattern"][];
         };
-        /** Incident */
-        Incident: {
-            id: string;
-            status: components["schemas"]["IncidentStatus"];
-            severity: components["schemas"]["Severity"];
-            opened: string;
-            updated: string;
-            silenced_until: string | null;
-            root_cause: components["schemas"]["RootCause"];
-            causes: components["schemas"]["RootCause"][];
-            anomalies: components["schemas"]["Anomaly"][];
-            path: string[];
-            path_ids: string[];
-            at_risk: components["schemas"]["AssetAtRisk"][];
-            owners: string[];
-            notes: string[];
-            actions: components["schemas"]["Action"][];
+        /** Pattern */
+        Pattern: {
+            assets: components["schemas"]["Asset"][];
+            support: number;
+            out_of: number;
+            basis: components["schemas"]["Basis"];
             /** @default null */
-            resolution?: components["schemas"]["Resolution"] | null;
-        };
-        /**
-         * Severity
-         * @description Mildest first.
-         * @enum {unknown}
-         */
-        Severity: "critical" | "high" | "low" | "medium";
-        /** RootCause */
-        RootCause: {
-            job: components["schemas"]["Name"];
-            job_id: string;
-            run_id: string | null;
-            details: string;
-            owners: string[];
-            score: number;
-            why: string;
-        };
-        /** Name */
-        Name: {
-            namespace: string;
-            name: string;
-        };
-        /** Anomaly */
-        Anomaly: {
-            id: string;
-            job: components["schemas"]["Name"];
-            job_id: string;
-            run_id: string | null;
-            time: string;
-            kind: components["schemas"]["AnomalyKind"];
-            severity: components["schemas"]["Severity"];
-            similarity: number;
-            parts: components["schemas"]["SimilarityPart"][];
-            details: string;
-            measurement: components["schemas"]["Measurement"] | null;
-            dataset: string | null;
-            columns: string[];
-            diff: string | null;
-            user: string | null;
-        };
-        /**
-         * AnomalyKind
-         * @enum {unknown}
-         */
-        AnomalyKind: "behavioral_deviation" | "call_frequency" | "cpu" | "duration" | "failure" | "freshness" | "logic_change" | "memory" | "new_destination" | "new_function" | "new_source" | "nulls" | "parameter_shift" | "schema" | "type_usage" | "volume";
-        /** SimilarityPart */
-        SimilarityPart: {
-            name: string;
-            similarity: number;
-            contribution: number;
-        };
-        /**
-         * Measurement
-         * @description A value beside the band in which it was expected.
-         */
-        Measurement: {
-            metric: string;
-            seen: number;
-            expected: number;
-            low: number;
-            high: number;
-        };
-        /** AssetAtRisk */
-        AssetAtRisk: {
-            id: string;
-            namespace: string;
-            name: string;
-            kind: components["schemas"]["DatasetKind"];
-            aliases: components["schemas"]["Name"][];
-            owners: string[];
-            dropped: boolean;
-            outcome: components["schemas"]["Outcome"];
-            probability: number;
-        };
-        /**
-         * DatasetKind
-         * @enum {unknown}
-         */
-        DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
-        /**
-         * Resolution
-         * @description How a trouble ended. An incident takes the first of these that any part of it has.
-         * @enum {unknown}
-         */
-        Resolution: "accepted" | "closed" | "recovered" | "settled" | "superseded" | "unmeasured" | "withdrawn";
-        /** IncidentDetails */
-        IncidentDetails: {
-            incident: components["schemas"]["Incident"];
-            lineage: components["schemas"]["Lineage"];
-        };
-        /** Lineage */
-        Lineage: {
-            datasets: components["schemas"]["Dataset"][];
-            jobs: components["schemas"]["Job"][];
-            edges: components["schemas"]["Edge"][];
-            /** @default null */
-            columns?: components["schemas"]["ColumnEdge"][] | null;
-            /** @default null */
-            focus?: string[] | null;
-            /** @default null */
-            focus_job?: string | null;
+            column?: string | null;
             /** @default [] */
-            notes?: string[];
+            steps?: string[];
         };
-        /** Dataset */
-        Dataset: {
+        /** Asset */
+        Asset: {
             id: string;
-            namespace: string;
             name: string;
-            kind: components["schemas"]["DatasetKind"];
-            aliases: components["schemas"]["Name"][];
-            owners: string[];
-            dropped: boolean;
-        };
-        /** Job */
-        Job: {
-            id: string;
-            namespace: string;
-            name: string;
-            parent: components["schemas"]["Name"] | null;
-            owners: string[];
-        };
-        /** Edge */
-        Edge: {
-            from: string;
-            to: string;
-            job: components["schemas"]["Name"] | null;
-            job_id: string | null;
-            evidence: components["schemas"]["Evidence"];
-            first_seen: string;
-            last_seen: string;
-            current: boolean;
-            columns_known: boolean;
-            /** @default null */
-            confidence?: number | null;
-            /** @default null */
-            match?: number | null;
-            /** @default null */
-            directed?: boolean | null;
         };
         /**
-         * Evidence
-         * @description How an edge is known, strongest first.
+         * Basis
+         * @description What a pattern's support counts.
          * @enum {unknown}
          */
-        Evidence: "declared" | "inferred" | "observed" | "parsed";
-        /** ColumnEdge */
-        ColumnEdge: {
-            from: string;
-            from_column: string;
-            to: string;
-            to_column: string | null;
-            role: components["schemas"]["Role"];
-            via_star: boolean;
-            operations: string[];
-            job_id: string | null;
-            evidence: components["schemas"]["Evidence"];
-            first_seen: string;
-            last_seen: string;
-            current: boolean;
-            /** @default null */
-            confidence?: number | null;
-            /** @default null */
-            expression?: string | null;
-            /** @default null */
-            match?: number | null;
-            /** @default null */
-            directed?: boolean | null;
-        };
+        Basis: "changes" | "lineage" | "runs";
         /**
-         * Role
-         * @enum {unknown}
+         * Findings
+         * @description What `infer` last found, as the store holds it beside known jobs and verdicts.
          */
-        Role: "aggregation" | "conditional" | "filter" | "group_by" | "identity" | "join" | "sort" | "transformation" | "unused" | "window";
-        /** Note */
-        Note: {
-            /** @default null */
-            note?: string | null;
-        };
-        /** SilenceList */
-        SilenceList: {
-            silences: components["schemas"]["Silence"][];
-        };
-        /** Silence */
-        Silence: {
-            id: string;
-            job: string;
-            namespace: string | null;
-            kind: components["schemas"]["AnomalyKind"] | null;
-            until: string;
-            note: string | null;
-        };
-        /** SilenceRequest */
-        SilenceRequest: {
-            /** @default null */
-            note?: string | null;
-            /** @default null */
-            incident_id?: string | null;
-            /** @default null */
-            job?: string | null;
-            /** @default null */
-            namespace?: string | null;
-            /** @default null */
-            kind?: components["schemas"]["AnomalyKind"] | null;
-            /** @default 24 */
-            hours?: number;
-        };
-        /** Findings */
         Findings: {
             databases: components["schemas"]["Database"][];
             database_flows: components["schemas"]["DatabaseFlow"][];
@@ -1112,6 +940,11 @@ export interface components {
             /** @default null */
             verdict?: components["schemas"]["Verdict"] | null;
         };
+        /**
+         * Role
+         * @enum {unknown}
+         */
+        Role: "aggregation" | "conditional" | "filter" | "group_by" | "identity" | "join" | "sort" | "transformation" | "unused" | "window";
         /**
          * Verdict
          * @enum {unknown}
@@ -1224,7 +1057,7 @@ export interface components {
         RemovalKind: "copy" | "derivable" | "drifted";
         /**
          * FlowRequest
-         * @description Tables by id or name. With a column of each, it means only the edge between those.
+         * @description Names a flow by its tables' ids or names, or one edge of it by a column of each.
          */
         FlowRequest: {
             from: string;
@@ -1234,6 +1067,402 @@ export interface components {
                 string,
                 string
             ] | null;
+        };
+        /** TransformationProfile */
+        TransformationProfile: {
+            runs: number;
+            failures: number;
+            first_run: string | null;
+            last_run: string | null;
+            functions: {
+                [key: string]: number;
+            };
+            parameters: {
+                [key: string]: components["schemas"]["ParameterSummary"];
+            };
+            types: {
+                [key: string]: number;
+            };
+            metrics: {
+                [key: string]: components["schemas"]["MetricSummary"];
+            };
+            job: components["schemas"]["Name"];
+            learning: string[];
+            similarity: number | null;
+            schedule: components["schemas"]["ScheduleSummary"] | null;
+            steps: components["schemas"]["StepProfile"][];
+        };
+        /** ParameterSummary */
+        ParameterSummary: {
+            count: number;
+            values: components["schemas"]["ValueCount"][];
+            min: number | null;
+            max: number | null;
+            mean: number | null;
+        };
+        /** ValueCount */
+        ValueCount: {
+            value: string | number | boolean | null;
+            count: number;
+        };
+        /**
+         * MetricSummary
+         * @description One metric over a history. `median` and `p95` are of recent runs, the others of all.
+         */
+        MetricSummary: {
+            count: number;
+            median: number;
+            p95: number;
+            min: number;
+            max: number;
+            mean: number;
+            last: number;
+        };
+        /** ScheduleSummary */
+        ScheduleSummary: {
+            interval_seconds: number;
+            next_due: string;
+        };
+        /** StepProfile */
+        StepProfile: {
+            runs: number;
+            failures: number;
+            first_run: string | null;
+            last_run: string | null;
+            functions: {
+                [key: string]: number;
+            };
+            parameters: {
+                [key: string]: components["schemas"]["ParameterSummary"];
+            };
+            types: {
+                [key: string]: number;
+            };
+            metrics: {
+                [key: string]: components["schemas"]["MetricSummary"];
+            };
+            name: string;
+        };
+        /** RunHistory */
+        RunHistory: {
+            runs: components["schemas"]["JudgedRun"][];
+        };
+        /**
+         * JudgedRun
+         * @description A run, or a window of a stream, beside what was expected of it.
+         */
+        JudgedRun: {
+            run_id: string;
+            time: string;
+            state: components["schemas"]["RunState"];
+            step: string | null;
+            metrics: {
+                [key: string]: number;
+            };
+            bands: components["schemas"]["Measurement"][];
+            similarity: number | null;
+            parts: components["schemas"]["SimilarityPart"][];
+            anomalies: string[];
+        };
+        /**
+         * RunState
+         * @enum {unknown}
+         */
+        RunState: "aborted" | "completed" | "declared" | "failed" | "running";
+        /**
+         * Measurement
+         * @description A value beside the band in which it was expected.
+         */
+        Measurement: {
+            metric: string;
+            seen: number;
+            expected: number;
+            low: number;
+            high: number;
+        };
+        /** SimilarityPart */
+        SimilarityPart: {
+            name: string;
+            similarity: number;
+            contribution: number;
+        };
+        /**
+         * Comparison
+         * @description Two runs or periods. Metrics are medians; calls and uses are per run, where they differ.
+         */
+        Comparison: {
+            job: components["schemas"]["Name"];
+            before: components["schemas"]["Profile"];
+            after: components["schemas"]["Profile"];
+            metrics: components["schemas"]["Difference"][];
+            functions: components["schemas"]["Difference"][];
+            types: components["schemas"]["Difference"][];
+            parameters: components["schemas"]["ParameterDifference"][];
+            diff: string | null;
+        };
+        /** Profile */
+        Profile: {
+            runs: number;
+            failures: number;
+            first_run: string | null;
+            last_run: string | null;
+            functions: {
+                [key: string]: number;
+            };
+            parameters: {
+                [key: string]: components["schemas"]["ParameterSummary"];
+            };
+            types: {
+                [key: string]: number;
+            };
+            metrics: {
+                [key: string]: components["schemas"]["MetricSummary"];
+            };
+        };
+        /** Difference */
+        Difference: {
+            name: string;
+            before: number | null;
+            after: number | null;
+        };
+        /** ParameterDifference */
+        ParameterDifference: {
+            name: string;
+            before: (string | number | boolean | null)[];
+            after: (string | number | boolean | null)[];
+        };
+        /** Bottlenecks */
+        Bottlenecks: {
+            critical_path: components["schemas"]["Leg"][];
+            costliest: components["schemas"]["Cost"][];
+            fastest_growing: components["schemas"]["Cost"][];
+        };
+        /** Leg */
+        Leg: {
+            job: components["schemas"]["Name"];
+            job_id: string;
+            dataset: string;
+            dataset_id: string;
+            seconds: number;
+        };
+        /** Cost */
+        Cost: {
+            job: components["schemas"]["Name"];
+            job_id: string;
+            step: string | null;
+            seconds: number;
+            runs_per_day: number | null;
+            growth: number | null;
+        };
+        /** IncidentList */
+        IncidentList: {
+            incidents: components["schemas"]["Incident"][];
+        };
+        /** Incident */
+        Incident: {
+            id: string;
+            status: components["schemas"]["IncidentStatus"];
+            severity: components["schemas"]["Severity"];
+            opened: string;
+            updated: string;
+            silenced_until: string | null;
+            root_cause: components["schemas"]["RootCause"];
+            causes: components["schemas"]["RootCause"][];
+            anomalies: components["schemas"]["Anomaly"][];
+            path: string[];
+            path_ids: string[];
+            at_risk: components["schemas"]["AssetAtRisk"][];
+            owners: string[];
+            notes: string[];
+            actions: components["schemas"]["Action"][];
+            /** @default null */
+            resolution?: components["schemas"]["Resolution"] | null;
+            /** @default [] */
+            gaps?: components["schemas"]["Gap"][];
+        };
+        /**
+         * Severity
+         * @description How urgent an anomaly is, mildest first.
+         * @enum {unknown}
+         */
+        Severity: "critical" | "high" | "low" | "medium";
+        /** RootCause */
+        RootCause: {
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            run_id: string | null;
+            details: string;
+            owners: string[];
+            score: number;
+            why: string;
+            /** @default null */
+            dataset?: string | null;
+            /** @default null */
+            dataset_id?: string | null;
+        };
+        /**
+         * Anomaly
+         * @description Something abnormal in one run of a job, or in one Dataset event.
+         */
+        Anomaly: {
+            id: string;
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            run_id: string | null;
+            time: string;
+            kind: string;
+            severity: components["schemas"]["Severity"];
+            similarity: number;
+            parts: components["schemas"]["SimilarityPart"][];
+            details: string;
+            measurement: components["schemas"]["Measurement"] | null;
+            dataset: string | null;
+            columns: string[];
+            diff: string | null;
+            user: string | null;
+            /** @default null */
+            dataset_id?: string | null;
+        };
+        /** AssetAtRisk */
+        AssetAtRisk: {
+            id: string;
+            namespace: string;
+            name: string;
+            kind: components["schemas"]["DatasetKind"];
+            aliases: components["schemas"]["Name"][];
+            owners: string[];
+            dropped: boolean;
+            outcome: components["schemas"]["Outcome"];
+            probability: number;
+        };
+        /**
+         * DatasetKind
+         * @enum {unknown}
+         */
+        DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
+        /**
+         * Resolution
+         * @description How an episode ended. An incident takes the first of these that any part of it has.
+         * @enum {unknown}
+         */
+        Resolution: "accepted" | "closed" | "recovered" | "settled" | "superseded" | "unmeasured" | "withdrawn";
+        /** IncidentDetails */
+        IncidentDetails: {
+            incident: components["schemas"]["Incident"];
+            lineage: components["schemas"]["Lineage"];
+        };
+        /** Lineage */
+        Lineage: {
+            datasets: components["schemas"]["Dataset"][];
+            jobs: components["schemas"]["Job"][];
+            edges: components["schemas"]["Edge"][];
+            gaps: components["schemas"]["Gap"][];
+            /** @default null */
+            columns?: components["schemas"]["ColumnEdge"][] | null;
+            /** @default null */
+            focus?: string[] | null;
+            /** @default null */
+            focus_job?: string | null;
+            /** @default [] */
+            notes?: string[];
+        };
+        /** Dataset */
+        Dataset: {
+            id: string;
+            namespace: string;
+            name: string;
+            kind: components["schemas"]["DatasetKind"];
+            aliases: components["schemas"]["Name"][];
+            owners: string[];
+            dropped: boolean;
+        };
+        /** Job */
+        Job: {
+            id: string;
+            namespace: string;
+            name: string;
+            parent: components["schemas"]["Name"] | null;
+            owners: string[];
+        };
+        /** Edge */
+        Edge: {
+            from: string;
+            to: string;
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            evidence: components["schemas"]["Evidence"];
+            first_seen: string;
+            last_seen: string;
+            current: boolean;
+            columns_known: boolean;
+            /** @default null */
+            confidence?: number | null;
+            /** @default null */
+            match?: number | null;
+            /** @default null */
+            directed?: boolean | null;
+        };
+        /**
+         * Evidence
+         * @description How an edge is known, strongest first.
+         * @enum {unknown}
+         */
+        Evidence: "declared" | "inferred" | "observed" | "parsed";
+        /** ColumnEdge */
+        ColumnEdge: {
+            from: string;
+            from_column: string;
+            to: string;
+            to_column: string | null;
+            role: components["schemas"]["Role"];
+            via_star: boolean;
+            operations: string[];
+            job_id: string | null;
+            evidence: components["schemas"]["Evidence"];
+            first_seen: string;
+            last_seen: string;
+            current: boolean;
+            /** @default null */
+            confidence?: number | null;
+            /** @default null */
+            expression?: string | null;
+            /** @default null */
+            match?: number | null;
+            /** @default null */
+            directed?: boolean | null;
+        };
+        /** Note */
+        Note: {
+            /** @default null */
+            note?: string | null;
+        };
+        /** SilenceList */
+        SilenceList: {
+            silences: components["schemas"]["Silence"][];
+        };
+        /** Silence */
+        Silence: {
+            id: string;
+            job: string;
+            namespace: string | null;
+            kind: string | null;
+            until: string;
+            note: string | null;
+        };
+        /** SilenceRequest */
+        SilenceRequest: {
+            /** @default null */
+            note?: string | null;
+            /** @default null */
+            incident_id?: string | null;
+            /** @default null */
+            job?: string | null;
+            /** @default null */
+            namespace?: string | null;
+            /** @default null */
+            kind?: string | null;
+            /** @default 24 */
+            hours?: number;
         };
         /** Status */
         Status: {
@@ -1247,7 +1476,7 @@ export interface components {
             runs: number;
             unfinished_runs: number;
             ingests: components["schemas"]["Ingest"][];
-            unresolved: components["schemas"]["Problem"][];
+            unresolved: components["schemas"]["Gap"][];
             skipped_events: components["schemas"]["Problem"][];
             possible_duplicates: components["schemas"]["Name"][][];
             token_warnings: components["schemas"]["Problem"][];
@@ -1355,6 +1584,7 @@ export interface components {
             };
             checks: components["schemas"]["Check"][];
             usage: components["schemas"]["Usage"][];
+            gaps: components["schemas"]["Gap"][];
         };
         /** Column */
         Column: {
@@ -1400,6 +1630,7 @@ export interface components {
             sql: string | null;
             children: components["schemas"]["Job"][];
             recent_runs: components["schemas"]["RunSummary"][];
+            gaps: components["schemas"]["Gap"][];
         };
         /** RunSummary */
         RunSummary: {
@@ -1410,205 +1641,6 @@ export interface components {
                 [key: string]: number;
             };
             error: string | null;
-        };
-        /**
-         * RunState
-         * @enum {unknown}
-         */
-        RunState: "aborted" | "completed" | "declared" | "failed" | "running";
-        /** Patterns */
-        Patterns: {
-            fail_together: components["schemas"]["Pattern"][];
-            propagation_paths: components["schemas"]["Pattern"][];
-            transformation_chains: components["schemas"]["Pattern"][];
-            fragile_assets: components["schemas"]["Pattern"][];
-            risky_columns: components["schemas"]["Pattern"][];
-        };
-        /** Pattern */
-        Pattern: {
-            assets: components["schemas"]["Asset"][];
-            support: number;
-            out_of: number;
-            basis: components["schemas"]["Basis"];
-            /** @default null */
-            column?: string | null;
-            /** @default [] */
-            steps?: string[];
-        };
-        /** Asset */
-        Asset: {
-            id: string;
-            name: string;
-        };
-        /**
-         * Basis
-         * @description What a pattern's support counts.
-         * @enum {unknown}
-         */
-        Basis: "changes" | "lineage" | "runs";
-        /** TransformationProfile */
-        TransformationProfile: {
-            runs: number;
-            failures: number;
-            first_run: string | null;
-            last_run: string | null;
-            functions: {
-                [key: string]: number;
-            };
-            parameters: {
-                [key: string]: components["schemas"]["ParameterSummary"];
-            };
-            types: {
-                [key: string]: number;
-            };
-            metrics: {
-                [key: string]: components["schemas"]["MetricSummary"];
-            };
-            job: components["schemas"]["Name"];
-            learning: components["schemas"]["AnomalyKind"][];
-            similarity: number | null;
-            schedule: components["schemas"]["ScheduleSummary"] | null;
-            steps: components["schemas"]["StepProfile"][];
-        };
-        /** ParameterSummary */
-        ParameterSummary: {
-            count: number;
-            values: components["schemas"]["ValueCount"][];
-            min: number | null;
-            max: number | null;
-            mean: number | null;
-        };
-        /** ValueCount */
-        ValueCount: {
-            value: string | number | boolean | null;
-            count: number;
-        };
-        /**
-         * MetricSummary
-         * @description `median` and `p95` are of recent runs; the others are of all.
-         */
-        MetricSummary: {
-            count: number;
-            median: number;
-            p95: number;
-            min: number;
-            max: number;
-            mean: number;
-            last: number;
-        };
-        /** ScheduleSummary */
-        ScheduleSummary: {
-            interval_seconds: number;
-            next_due: string;
-        };
-        /** StepProfile */
-        StepProfile: {
-            runs: number;
-            failures: number;
-            first_run: string | null;
-            last_run: string | null;
-            functions: {
-                [key: string]: number;
-            };
-            parameters: {
-                [key: string]: components["schemas"]["ParameterSummary"];
-            };
-            types: {
-                [key: string]: number;
-            };
-            metrics: {
-                [key: string]: components["schemas"]["MetricSummary"];
-            };
-            name: string;
-        };
-        /** RunHistory */
-        RunHistory: {
-            runs: components["schemas"]["JudgedRun"][];
-        };
-        /**
-         * JudgedRun
-         * @description A run, or a window of a stream, beside what was expected of it.
-         */
-        JudgedRun: {
-            run_id: string;
-            time: string;
-            state: components["schemas"]["RunState"];
-            step: string | null;
-            metrics: {
-                [key: string]: number;
-            };
-            bands: components["schemas"]["Measurement"][];
-            similarity: number | null;
-            parts: components["schemas"]["SimilarityPart"][];
-            anomalies: components["schemas"]["AnomalyKind"][];
-        };
-        /**
-         * Comparison
-         * @description Two runs or periods. Metrics are medians; calls and uses are per run, where they differ.
-         */
-        Comparison: {
-            job: components["schemas"]["Name"];
-            before: components["schemas"]["Profile"];
-            after: components["schemas"]["Profile"];
-            metrics: components["schemas"]["Difference"][];
-            functions: components["schemas"]["Difference"][];
-            types: components["schemas"]["Difference"][];
-            parameters: components["schemas"]["ParameterDifference"][];
-            diff: string | null;
-        };
-        /** Profile */
-        Profile: {
-            runs: number;
-            failures: number;
-            first_run: string | null;
-            last_run: string | null;
-            functions: {
-                [key: string]: number;
-            };
-            parameters: {
-                [key: string]: components["schemas"]["ParameterSummary"];
-            };
-            types: {
-                [key: string]: number;
-            };
-            metrics: {
-                [key: string]: components["schemas"]["MetricSummary"];
-            };
-        };
-        /** Difference */
-        Difference: {
-            name: string;
-            before: number | null;
-            after: number | null;
-        };
-        /** ParameterDifference */
-        ParameterDifference: {
-            name: string;
-            before: (string | number | boolean | null)[];
-            after: (string | number | boolean | null)[];
-        };
-        /** Bottlenecks */
-        Bottlenecks: {
-            critical_path: components["schemas"]["Leg"][];
-            costliest: components["schemas"]["Cost"][];
-            fastest_growing: components["schemas"]["Cost"][];
-        };
-        /** Leg */
-        Leg: {
-            job: components["schemas"]["Name"];
-            job_id: string;
-            dataset: string;
-            dataset_id: string;
-            seconds: number;
-        };
-        /** Cost */
-        Cost: {
-            job: components["schemas"]["Name"];
-            job_id: string;
-            step: string | null;
-            seconds: number;
-            runs_per_day: number | null;
-            growth: number | null;
         };
     };
     responses: never;
@@ -1629,35 +1661,17 @@ export type Change = components['schemas']['Change'];
 export type ChangeKind = components['schemas']['ChangeKind'];
 export type AssetImpact = components['schemas']['AssetImpact'];
 export type Outcome = components['schemas']['Outcome'];
+export type Gap = components['schemas']['Gap'];
+export type Name = components['schemas']['Name'];
 export type Evaluation = components['schemas']['Evaluation'];
 export type Split = components['schemas']['Split'];
 export type ModelScores = components['schemas']['ModelScores'];
 export type Scores = components['schemas']['Scores'];
 export type CalibrationBin = components['schemas']['CalibrationBin'];
-export type IncidentList = components['schemas']['IncidentList'];
-export type Incident = components['schemas']['Incident'];
-export type Severity = components['schemas']['Severity'];
-export type RootCause = components['schemas']['RootCause'];
-export type Name = components['schemas']['Name'];
-export type Anomaly = components['schemas']['Anomaly'];
-export type AnomalyKind = components['schemas']['AnomalyKind'];
-export type SimilarityPart = components['schemas']['SimilarityPart'];
-export type Measurement = components['schemas']['Measurement'];
-export type AssetAtRisk = components['schemas']['AssetAtRisk'];
-export type DatasetKind = components['schemas']['DatasetKind'];
-export type Resolution = components['schemas']['Resolution'];
-export type IncidentDetails = components['schemas']['IncidentDetails'];
-export type Lineage = components['schemas']['Lineage'];
-export type Dataset = components['schemas']['Dataset'];
-export type Job = components['schemas']['Job'];
-export type Edge = components['schemas']['Edge'];
-export type Evidence = components['schemas']['Evidence'];
-export type ColumnEdge = components['schemas']['ColumnEdge'];
-export type Role = components['schemas']['Role'];
-export type Note = components['schemas']['Note'];
-export type SilenceList = components['schemas']['SilenceList'];
-export type Silence = components['schemas']['Silence'];
-export type SilenceRequest = components['schemas']['SilenceRequest'];
+export type Patterns = components['schemas']['Patterns'];
+export type Pattern = components['schemas']['Pattern'];
+export type Asset = components['schemas']['Asset'];
+export type Basis = components['schemas']['Basis'];
 export type Findings = components['schemas']['Findings'];
 export type Database = components['schemas']['Database'];
 export type DatabaseFlow = components['schemas']['DatabaseFlow'];
@@ -1666,6 +1680,7 @@ export type ScannedColumn = components['schemas']['ScannedColumn'];
 export type ForeignKey = components['schemas']['ForeignKey'];
 export type Flow = components['schemas']['Flow'];
 export type FlowColumn = components['schemas']['FlowColumn'];
+export type Role = components['schemas']['Role'];
 export type Verdict = components['schemas']['Verdict'];
 export type Redundancy = components['schemas']['Redundancy'];
 export type ReplicaGroup = components['schemas']['ReplicaGroup'];
@@ -1676,6 +1691,43 @@ export type Drift = components['schemas']['Drift'];
 export type RemovalCandidate = components['schemas']['RemovalCandidate'];
 export type RemovalKind = components['schemas']['RemovalKind'];
 export type FlowRequest = components['schemas']['FlowRequest'];
+export type TransformationProfile = components['schemas']['TransformationProfile'];
+export type ParameterSummary = components['schemas']['ParameterSummary'];
+export type ValueCount = components['schemas']['ValueCount'];
+export type MetricSummary = components['schemas']['MetricSummary'];
+export type ScheduleSummary = components['schemas']['ScheduleSummary'];
+export type StepProfile = components['schemas']['StepProfile'];
+export type RunHistory = components['schemas']['RunHistory'];
+export type JudgedRun = components['schemas']['JudgedRun'];
+export type RunState = components['schemas']['RunState'];
+export type Measurement = components['schemas']['Measurement'];
+export type SimilarityPart = components['schemas']['SimilarityPart'];
+export type Comparison = components['schemas']['Comparison'];
+export type Profile = components['schemas']['Profile'];
+export type Difference = components['schemas']['Difference'];
+export type ParameterDifference = components['schemas']['ParameterDifference'];
+export type Bottlenecks = components['schemas']['Bottlenecks'];
+export type Leg = components['schemas']['Leg'];
+export type Cost = components['schemas']['Cost'];
+export type IncidentList = components['schemas']['IncidentList'];
+export type Incident = components['schemas']['Incident'];
+export type Severity = components['schemas']['Severity'];
+export type RootCause = components['schemas']['RootCause'];
+export type Anomaly = components['schemas']['Anomaly'];
+export type AssetAtRisk = components['schemas']['AssetAtRisk'];
+export type DatasetKind = components['schemas']['DatasetKind'];
+export type Resolution = components['schemas']['Resolution'];
+export type IncidentDetails = components['schemas']['IncidentDetails'];
+export type Lineage = components['schemas']['Lineage'];
+export type Dataset = components['schemas']['Dataset'];
+export type Job = components['schemas']['Job'];
+export type Edge = components['schemas']['Edge'];
+export type Evidence = components['schemas']['Evidence'];
+export type ColumnEdge = components['schemas']['ColumnEdge'];
+export type Note = components['schemas']['Note'];
+export type SilenceList = components['schemas']['SilenceList'];
+export type Silence = components['schemas']['Silence'];
+export type SilenceRequest = components['schemas']['SilenceRequest'];
 export type Status = components['schemas']['Status'];
 export type Ingest = components['schemas']['Ingest'];
 export type Problem = components['schemas']['Problem'];
@@ -1698,26 +1750,6 @@ export type Usage = components['schemas']['Usage'];
 export type JobPage = components['schemas']['JobPage'];
 export type JobDetails = components['schemas']['JobDetails'];
 export type RunSummary = components['schemas']['RunSummary'];
-export type RunState = components['schemas']['RunState'];
-export type Patterns = components['schemas']['Patterns'];
-export type Pattern = components['schemas']['Pattern'];
-export type Asset = components['schemas']['Asset'];
-export type Basis = components['schemas']['Basis'];
-export type TransformationProfile = components['schemas']['TransformationProfile'];
-export type ParameterSummary = components['schemas']['ParameterSummary'];
-export type ValueCount = components['schemas']['ValueCount'];
-export type MetricSummary = components['schemas']['MetricSummary'];
-export type ScheduleSummary = components['schemas']['ScheduleSummary'];
-export type StepProfile = components['schemas']['StepProfile'];
-export type RunHistory = components['schemas']['RunHistory'];
-export type JudgedRun = components['schemas']['JudgedRun'];
-export type Comparison = components['schemas']['Comparison'];
-export type Profile = components['schemas']['Profile'];
-export type Difference = components['schemas']['Difference'];
-export type ParameterDifference = components['schemas']['ParameterDifference'];
-export type Bottlenecks = components['schemas']['Bottlenecks'];
-export type Leg = components['schemas']['Leg'];
-export type Cost = components['schemas']['Cost'];
 export type $defs = Record<string, never>;
 export interface operations {
     status_api_v1_status_get: {
@@ -2089,145 +2121,6 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["JobDetails"];
-                };
-            };
-            /** @description The request cannot be answered */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": {
-                        error: string;
-                    };
-                };
-            };
-        };
-    };
-    profile_api_v1_jobs__job_id__profile_get: {
-        parameters: {
-            query?: never;
-            header?: never;
-            path: {
-                job_id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Done */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["TransformationProfile"];
-                };
-            };
-            /** @description The request cannot be answered */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": {
-                        error: string;
-                    };
-                };
-            };
-        };
-    };
-    runs_api_v1_jobs__job_id__runs_get: {
-        parameters: {
-            query?: {
-                limit?: number;
-                until?: string | null;
-            };
-            header?: never;
-            path: {
-                job_id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Done */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["RunHistory"];
-                };
-            };
-            /** @description The request cannot be answered */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": {
-                        error: string;
-                    };
-                };
-            };
-        };
-    };
-    comparison_api_v1_jobs__job_id__comparison_get: {
-        parameters: {
-            query: {
-                before: string;
-                after: string;
-            };
-            header?: never;
-            path: {
-                job_id: string;
-            };
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Done */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Comparison"];
-                };
-            };
-            /** @description The request cannot be answered */
-            "4XX": {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": {
-                        error: string;
-                    };
-                };
-            };
-        };
-    };
-    bottlenecks_api_v1_bottlenecks_get: {
-        parameters: {
-            query?: {
-                dataset?: string | null;
-                limit?: number;
-            };
-            header?: never;
-            path?: never;
-            cookie?: never;
-        };
-        requestBody?: never;
-        responses: {
-            /** @description Done */
-            200: {
-                headers: {
-                    [name: string]: unknown;
-                };
-                content: {
-                    "application/json": components["schemas"]["Bottlenecks"];
                 };
             };
             /** @description The request cannot be answered */
@@ -2742,6 +2635,145 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Flow"];
+                };
+            };
+            /** @description The request cannot be answered */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        error: string;
+                    };
+                };
+            };
+        };
+    };
+    profile_api_v1_jobs__job_id__profile_get: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TransformationProfile"];
+                };
+            };
+            /** @description The request cannot be answered */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        error: string;
+                    };
+                };
+            };
+        };
+    };
+    runs_api_v1_jobs__job_id__runs_get: {
+        parameters: {
+            query?: {
+                limit?: number;
+                until?: string | null;
+            };
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RunHistory"];
+                };
+            };
+            /** @description The request cannot be answered */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        error: string;
+                    };
+                };
+            };
+        };
+    };
+    comparison_api_v1_jobs__job_id__comparison_get: {
+        parameters: {
+            query: {
+                before: string;
+                after: string;
+            };
+            header?: never;
+            path: {
+                job_id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Comparison"];
+                };
+            };
+            /** @description The request cannot be answered */
+            "4XX": {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        error: string;
+                    };
+                };
+            };
+        };
+    };
+    bottlenecks_api_v1_bottlenecks_get: {
+        parameters: {
+            query?: {
+                dataset?: string | null;
+                limit?: number;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description Done */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Bottlenecks"];
                 };
             };
             /** @description The request cannot be answered */

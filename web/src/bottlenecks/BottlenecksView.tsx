@@ -43,7 +43,7 @@ export default function BottlenecksView() {
   );
 }
 
-const MOST_SUGGESTED = 6;
+const MAX_SUGGESTED = 6;
 
 /** Where incidents end up, and then the datasets that are read most. */
 function Suggestions({ id }: { id?: string }) {
@@ -58,7 +58,7 @@ function Suggestions({ id }: { id?: string }) {
         All jobs
       </a>
       {names.size > 0 && <span className="muted">or on the way to</span>}
-      {[...names].slice(0, MOST_SUGGESTED).map(([key, name]) => (
+      {[...names].slice(0, MAX_SUGGESTED).map(([key, name]) => (
         <a
           key={key}
           className="button"

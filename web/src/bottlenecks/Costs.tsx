@@ -2,7 +2,7 @@ import type { Cost, Leg } from "../api/schema";
 import { type Bar, Bars } from "../parts/Bars";
 import { Panel } from "../parts/Panel";
 import { to } from "../routes";
-import { count, spellChange, spellDuration, spellNumber, spellShare } from "../text/numbers";
+import { count, formatChange, formatDuration, formatNumber, formatShare } from "../text/numbers";
 
 const UNTIMED = (
   <p className="muted">
@@ -25,13 +25,13 @@ export function CriticalPath({ legs }: { legs: Leg[] }) {
     note: `writes ${dataset}`,
     start: sum(legs.slice(0, place)),
     value: seconds,
-    text: <Amount main={spellDuration(seconds)} aside={spellShare(seconds / total)} />,
+    text: <Amount main={formatDuration(seconds)} aside={formatShare(seconds / total)} />,
   }));
   const table = () => [
     ["job", "dataset", "seconds"],
     ...legs.map(({ job, dataset, seconds }) => [job.name, dataset, seconds]),
   ];
-  const note = `${spellDuration(total)} through ${count(legs.length, "job")}: the longest chain, which more machines cannot shorten`;
+  const note = `${formatDuration(total)} through ${count(legs.length, "job")}: the longest chain, which more machines cannot shorten`;
   return (
     <Panel wide title="Critical path" note={note} table={table}>
       <Bars bars={bars} first={20} />
@@ -43,7 +43,7 @@ export function Costliest({ costs }: { costs: Cost[] }) {
   if (costs.length === 0) return <Panel title="Costliest">{UNTIMED}</Panel>;
   const bars = costs.map((cost) => {
     const pace = cost.runs_per_day
-      ? `${spellDuration(cost.seconds)} × ${spellNumber(cost.runs_per_day)}`
+      ? `${formatDuration(cost.seconds)} × ${formatNumber(cost.runs_per_day)}`
       : "a run";
     return barOf(cost, daily(cost), pace);
   });
@@ -68,7 +68,7 @@ export function FastestGrowing({ costs }: { costs: Cost[] }) {
   }
   const bars = costs.map((cost) => {
     const growth = cost.growth ?? 1;
-    return barOf(cost, daily(cost) * (1 - 1 / growth), spellChange(1, growth));
+    return barOf(cost, daily(cost) * (1 - 1 / growth), formatChange(1, growth));
   });
   return (
     <Panel
@@ -88,7 +88,7 @@ const barOf = ({ job, job_id, step }: Cost, seconds: number, aside: string): Bar
   href: to.job(job_id, { step: step ?? undefined }),
   note: step ?? undefined,
   value: seconds,
-  text: <Amount main={spellDuration(seconds)} aside={aside} />,
+  text: <Amount main={formatDuration(seconds)} aside={aside} />,
 });
 
 const tableOf = (costs: Cost[]) => [

@@ -3,7 +3,7 @@ import { Code, Cog, Columns3, Minus, Plus } from "lucide-react";
 import type { GraphChange, GraphChangeKind } from "../api/schema";
 import type { Mark } from "../graph/picture";
 import { Badge } from "../parts/Badge";
-import { spellDay } from "../parts/Time";
+import { formatDay } from "../parts/Time";
 
 export const CHANGES: Record<GraphChangeKind, Mark> = {
   new_job: { tone: "accent", word: "New job", icon: Cog },
@@ -37,7 +37,7 @@ export function ChangeList({ changes, linkTo }: Props) {
                   {word}
                 </Badge>
                 {kind === "vanished_edge" && "Last seen "}
-                {spellDay(time)}
+                {formatDay(time)}
               </span>
               <strong className="clamped">{dataset?.name ?? job?.name}</strong>
               {source && <span className="clamped muted">from {source.name}</span>}

@@ -3,7 +3,7 @@ import { Listing } from "../parts/Listing";
 import { to } from "../routes";
 import { flowsField, listField, sizeField, tableField } from "./fields";
 import type { Survey } from "./survey";
-import { asSentence, spellDrift } from "./wording";
+import { asSentence, formatDrift } from "./wording";
 
 export function Copies({ survey }: { survey: Survey }) {
   const { redundancy } = survey;
@@ -70,7 +70,7 @@ export function Copies({ survey }: { survey: Survey }) {
         fields={[
           tableField("Copy", survey, ({ table }) => table),
           flowsField("Of", survey, ({ table, source }) => [table, [source]]),
-          { name: "How", value: spellDrift },
+          { name: "How", value: formatDrift },
         ]}
       />
       <Listing<ReplicaGroup>

@@ -2,12 +2,12 @@ import type { Flow } from "../api/schema";
 import { Code } from "../parts/Code";
 import { ListSection, Row, Section } from "../parts/Section";
 import { to } from "../routes";
-import { spellPart, spellShare } from "../text/numbers";
+import { formatPart, formatShare } from "../text/numbers";
 import { FlowColumns } from "./FlowColumns";
 import { Review } from "./Review";
 import { Standings } from "./standing";
 import type { Survey } from "./survey";
-import { asSentence, spellDrift } from "./wording";
+import { asSentence, formatDrift } from "./wording";
 
 export function FlowDetails({ flow, survey }: { flow: Flow; survey: Survey }) {
   const drift = survey.driftOf(flow);
@@ -28,11 +28,11 @@ export function FlowDetails({ flow, survey }: { flow: Flow; survey: Survey }) {
       </header>
       <Review flow={flow} />
       <Section title="Evidence">
-        <Row aside={spellShare(flow.confidence)}>Confidence</Row>
-        <Row aside={spellPart(flow.coverage)}>Rows that line up with the source</Row>
+        <Row aside={formatShare(flow.confidence)}>Confidence</Row>
+        <Row aside={formatPart(flow.coverage)}>Rows that line up with the source</Row>
         <p className="muted">Direction: {flow.direction}.</p>
       </Section>
-      {drift && <Section title="Drift">{asSentence(spellDrift(drift))}</Section>}
+      {drift && <Section title="Drift">{asSentence(formatDrift(drift))}</Section>}
       <ListSection title="Explained by" items={flow.explained_by}>
         {(job) => job}
       </ListSection>

@@ -1,11 +1,11 @@
 import { useAddress } from "../address";
 import type { Flow } from "../api/schema";
 import { DataTable, type Field } from "../parts/DataTable";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 import { shareField } from "./fields";
 import { Standings, standingsOf } from "./standing";
 import { filledBy, flowKey, type Survey } from "./survey";
-import { spellFlow } from "./wording";
+import { formatFlow } from "./wording";
 
 export function FlowList({ flows, survey }: { flows: Flow[]; survey: Survey }) {
   const unexplained = flows.filter((flow) => flow.unexplained).length;
@@ -14,8 +14,8 @@ export function FlowList({ flows, survey }: { flows: Flow[]; survey: Survey }) {
       <h2>{count(flows.length, "flow")} between tables</h2>
       {unexplained > 0 && (
         <p className="muted">
-          No known job explains {unexplained === flows.length ? "any" : spellNumber(unexplained)} of
-          them. Choose one to confirm or reject it.
+          No known job explains {unexplained === flows.length ? "any" : formatNumber(unexplained)}{" "}
+          of them. Choose one to confirm or reject it.
         </p>
       )}
       {flows.length > 0 && <FlowTable flows={flows} survey={survey} />}
@@ -39,9 +39,9 @@ export function FlowTable({ flows, survey, wide }: Props) {
       fields={[
         {
           name: "Flow",
-          value: spellFlow,
+          value: formatFlow,
           show: (flow) => (
-            <a className="flow" href={changed({ chosen: flowKey(flow) })} title={spellFlow(flow)}>
+            <a className="flow" href={changed({ chosen: flowKey(flow) })} title={formatFlow(flow)}>
               <span className="one-line muted">{flow.from}</span>{" "}
               <span className="one-line">
                 {flow.directed ? "→" : "↔"} <strong>{flow.to}</strong>

@@ -1,14 +1,14 @@
 import { go, useAddress } from "../address";
 import { Diagram } from "../graph/Diagram";
 import { Segments } from "../parts/Segments";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import { FlowList } from "./FlowList";
 import { pictureOfDatabases, pictureOfTables } from "./pictures";
 import { Trail, useScope } from "./scope";
 import { STANDINGS } from "./standing";
 import { flowKey, type Survey } from "./survey";
 
-const MOST_DRAWN = 60;
+const MAX_DRAWN = 60;
 
 export function Flows({ survey }: { survey: Survey }) {
   const { params, changed } = useAddress();
@@ -43,10 +43,10 @@ export function Flows({ survey }: { survey: Survey }) {
             value={only ?? ""}
             onChange={({ target }) => go(changed({ only: target.value || undefined }))}
           >
-            <option value="">All flows ({spellNumber(inScope.length)})</option>
+            <option value="">All flows ({formatNumber(inScope.length)})</option>
             {Object.entries(STANDINGS).map(([key, { word }]) => (
               <option key={key} value={key}>
-                {word} ({spellNumber(having(key).length)})
+                {word} ({formatNumber(having(key).length)})
               </option>
             ))}
           </select>
@@ -56,8 +56,8 @@ export function Flows({ survey }: { survey: Survey }) {
           name={`flows ${scope.name ?? "between databases"}`}
           picture={picture}
           pinned={isOpen && chosen ? [chosen.from_id, chosen.to_id] : undefined}
-          around={picture.nodes.length > MOST_DRAWN && isOpen ? endsOf(flows) : undefined}
-          most={MOST_DRAWN}
+          around={picture.nodes.length > MAX_DRAWN && isOpen ? endsOf(flows) : undefined}
+          most={MAX_DRAWN}
         />
       </div>
       <FlowList flows={flows} survey={survey} />

@@ -1,6 +1,6 @@
 import type { ForeignKey, ScannedTable } from "../api/schema";
 import { Listing } from "../parts/Listing";
-import { spellShare } from "../text/numbers";
+import { formatShare } from "../text/numbers";
 import { tableField } from "./fields";
 import type { Survey } from "./survey";
 
@@ -23,7 +23,7 @@ export function Keys({ survey }: { survey: Survey }) {
           {
             name: "Confidence",
             value: ({ declared, confidence }) => (declared ? "Declared" : confidence),
-            show: ({ declared, confidence }) => (declared ? "Declared" : spellShare(confidence)),
+            show: ({ declared, confidence }) => (declared ? "Declared" : formatShare(confidence)),
             numeric: true,
           },
         ]}

@@ -2,11 +2,11 @@ import clsx from "clsx";
 import type { Cell as CsvCell } from "../export/csv";
 import { Exportable } from "../export/Exportable";
 import { byName, shorten } from "../text/names";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 
 /** With more columns than this, their names stand upright and cells lose their notes. */
-const MOST_ROOMY = 7;
-const MOST_SHOWN = 40;
+const MAX_ROOMY = 7;
+const MAX_SHOWN = 40;
 const LONGEST_NAME = 32;
 const DEEPEST_SHADE = 0.45;
 
@@ -25,14 +25,14 @@ type Props = { name: string; cells: Cell[]; table: () => CsvCell[][] };
 
 /** Sources down the side and targets along the top. */
 export function Matrix({ name, cells, table }: Props) {
-  const targets = [...new Set(cells.map(({ to }) => to))].sort(byName).slice(0, MOST_SHOWN);
+  const targets = [...new Set(cells.map(({ to }) => to))].sort(byName).slice(0, MAX_SHOWN);
   const bySource = Map.groupBy(
     cells.filter(({ to }) => targets.includes(to)),
     ({ from }) => from,
   );
-  const rows = [...bySource].sort(([a], [b]) => byName(a, b)).slice(0, MOST_SHOWN);
+  const rows = [...bySource].sort(([a], [b]) => byName(a, b)).slice(0, MAX_SHOWN);
   const shown = rows.flatMap(([, own]) => own).length;
-  const isDense = targets.length > MOST_ROOMY;
+  const isDense = targets.length > MAX_ROOMY;
   return (
     <>
       <Exportable name={name} table={table}>
@@ -68,7 +68,7 @@ export function Matrix({ name, cells, table }: Props) {
       </Exportable>
       {shown < cells.length && (
         <p className="muted" role="note">
-          Too large to draw at once: {spellNumber(shown)} of {spellNumber(cells.length)} pairs are
+          Too large to draw at once: {formatNumber(shown)} of {formatNumber(cells.length)} pairs are
           shown. The CSV file has them all.
         </p>
       )}

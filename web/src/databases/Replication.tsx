@@ -2,14 +2,14 @@ import { useAddress } from "../address";
 import type { ColumnReplication, Flow, TableReplication } from "../api/schema";
 import { DataTable } from "../parts/DataTable";
 import { Section } from "../parts/Section";
-import { count, spellNumber, spellPart } from "../text/numbers";
+import { count, formatNumber, formatPart } from "../text/numbers";
 import { FlowTable } from "./FlowList";
 import { listField, shareField, sizeField, tableField } from "./fields";
 import { type Cell, Matrix } from "./Matrix";
 import { Trail, useScope } from "./scope";
 import { standingsOf } from "./standing";
 import { filledBy, flowKey, isAccepted, type Survey } from "./survey";
-import { spellSize, withoutDatabase } from "./wording";
+import { formatSize, withoutDatabase } from "./wording";
 
 export function Replication({ survey }: { survey: Survey }) {
   const { name } = useScope();
@@ -32,8 +32,8 @@ function OfDatabases({ survey }: { survey: Survey }) {
     from,
     to,
     heat: share,
-    figure: spellPart(share),
-    note: `${spellSize(bytes)} in ${count(flows, "flow")}`,
+    figure: formatPart(share),
+    note: `${formatSize(bytes)} in ${count(flows, "flow")}`,
     href: linkTo({ from, to }),
   }));
   const table = () => [
@@ -58,8 +58,8 @@ function OfDatabases({ survey }: { survey: Survey }) {
 }
 
 function headline({ redundant_bytes: repeated, total_bytes: all }: Survey["redundancy"]): string {
-  if (repeated === 0) return `None of the ${spellSize(all)} repeats another table`;
-  return `${spellSize(repeated)} of ${spellSize(all)} (${spellPart(repeated / all)}) repeats other tables`;
+  if (repeated === 0) return `None of the ${formatSize(all)} repeats another table`;
+  return `${formatSize(repeated)} of ${formatSize(all)} (${formatPart(repeated / all)}) repeats other tables`;
 }
 
 function Degrees({ survey }: { survey: Survey }) {
@@ -99,15 +99,15 @@ function OfTables({ name, survey }: { name: string; survey: Survey }) {
   const { params, changed } = useAddress();
   const flows = survey.findings.flows.filter(useScope().holds);
   const widths = new Map(survey.findings.scanned.map((one) => [one.table, one.columns.length]));
-  const spell = params.has("database") ? (table: string) => table : withoutDatabase;
+  const format = params.has("database") ? (table: string) => table : withoutDatabase;
   const cellOf = (flow: Flow): Cell => {
     const [filled, width = filled] = [filledBy(flow).size, widths.get(flow.to)];
     const standing = standingsOf(flow, survey).find(({ sign }) => sign);
     return {
-      from: spell(flow.from),
-      to: spell(flow.to),
+      from: format(flow.from),
+      to: format(flow.to),
       heat: filled / Math.max(width, 1),
-      figure: `${spellNumber(filled)}${standing ? ` ${standing.sign}` : ""}`,
+      figure: `${formatNumber(filled)}${standing ? ` ${standing.sign}` : ""}`,
       note: standing?.word ?? `of ${count(width, "column")}`,
       href: changed({ chosen: flowKey(flow) }),
       chosen: params.get("chosen") === flowKey(flow),

@@ -1,11 +1,11 @@
 import { useAddress } from "../address";
 import type { Field } from "../parts/DataTable";
 import { to } from "../routes";
-import { spellPart } from "../text/numbers";
+import { formatPart } from "../text/numbers";
 import { flowKey, type Survey } from "./survey";
-import { spellSize } from "./wording";
+import { formatSize } from "./wording";
 
-const MOST_LISTED = 5;
+const MAX_LISTED = 5;
 
 export function shareField<T>(
   name: string,
@@ -13,13 +13,13 @@ export function shareField<T>(
 ): Field<T> {
   const show = (row: T) => {
     const share = value(row);
-    return share == null ? "–" : spellPart(share);
+    return share == null ? "–" : formatPart(share);
   };
   return { name, value, show, numeric: true };
 }
 
 export function sizeField<T>(name: string, value: (row: T) => number): Field<T> {
-  return { name, value, show: (row) => spellSize(value(row)), numeric: true };
+  return { name, value, show: (row) => formatSize(value(row)), numeric: true };
 }
 
 /** A table's name, which leads to its lineage. */
@@ -82,11 +82,11 @@ function Few({ names, none, linkTo }: FewProps) {
   };
   return (
     <>
-      <ul className="few">{names.slice(0, MOST_LISTED).map(item)}</ul>
-      {names.length > MOST_LISTED && (
+      <ul className="few">{names.slice(0, MAX_LISTED).map(item)}</ul>
+      {names.length > MAX_LISTED && (
         <details>
-          <summary className="muted">{names.length - MOST_LISTED} more</summary>
-          <ul className="few">{names.slice(MOST_LISTED).map(item)}</ul>
+          <summary className="muted">{names.length - MAX_LISTED} more</summary>
+          <ul className="few">{names.slice(MAX_LISTED).map(item)}</ul>
         </details>
       )}
     </>

@@ -1,11 +1,11 @@
 import type { Flow } from "../api/schema";
 import type { Card, Line, Picture } from "../graph/picture";
 import { edgeId, to } from "../routes";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 import type { Scope } from "./scope";
 import { standingsOf } from "./standing";
 import { isAccepted, type Survey } from "./survey";
-import { spellSize, withoutDatabase } from "./wording";
+import { formatSize, withoutDatabase } from "./wording";
 
 /** A line's number counts the flows between tables that it stands for. */
 export function pictureOfDatabases(
@@ -29,7 +29,7 @@ export function pictureOfDatabases(
       name,
       kind: "database",
       title: name,
-      subtitle: `${count(tables, "table")}, ${spellSize(bytes)}`,
+      subtitle: `${count(tables, "table")}, ${formatSize(bytes)}`,
       href: linkTo({ database: name }),
       isGroup: true,
       rows: within ? [{ name: `${count(within, "flow")} within`, href }] : undefined,
@@ -46,7 +46,7 @@ export function pictureOfDatabases(
       name: `${from} → ${to}, ${count(bundle.length, "flow")}`,
       href: linkTo({ from, to }),
       evidence: "inferred",
-      caption: `${isUndirected ? "↔ " : ""}${spellNumber(bundle.length)}`,
+      caption: `${isUndirected ? "↔ " : ""}${formatNumber(bundle.length)}`,
       chosen: chosen && bundle.includes(chosen),
     };
   });

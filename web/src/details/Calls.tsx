@@ -2,7 +2,7 @@ import type { ParameterSummary, TransformationProfile } from "../api/schema";
 import { ListSection, Row } from "../parts/Section";
 import { count } from "../text/numbers";
 
-const MOST_VALUES = 3;
+const MAX_VALUES = 3;
 
 /** The functions that a job calls, their parameters, and the types that it handles. */
 export function Calls({ profile }: { profile: TransformationProfile }) {
@@ -37,6 +37,6 @@ function Tally({ title, counts, noun }: TallyProps) {
 }
 
 function latestValues({ values }: ParameterSummary): string {
-  const latest = values.slice(0, MOST_VALUES).map(({ value }) => String(value));
-  return [...latest, ...(values.length > MOST_VALUES ? ["…"] : [])].join(", ");
+  const latest = values.slice(0, MAX_VALUES).map(({ value }) => String(value));
+  return [...latest, ...(values.length > MAX_VALUES ? ["…"] : [])].join(", ");
 }

@@ -3,7 +3,7 @@ import type { DatasetDetails as Details } from "../api/schema";
 import { Loaded } from "../parts/Loaded";
 import { ListSection, Row, Section } from "../parts/Section";
 import { Time } from "../parts/Time";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 import { Columns, columnsAt } from "./Columns";
 import { Heading } from "./Heading";
 import { Neighbours } from "./Neighbours";
@@ -23,7 +23,7 @@ function Facts({ details, at }: { details: Details; at?: string }) {
     <>
       <Heading id={dataset.id} kind={dataset.kind} asset={dataset} description={description} />
       {dataset.dropped && <Section title="State">Dropped</Section>}
-      {rows !== null && <Section title="Rows">{spellNumber(rows)}</Section>}
+      {rows !== null && <Section title="Rows">{formatNumber(rows)}</Section>}
       <Columns id={dataset.id} columns={columnsAt(details, at)} />
       <Neighbours id={dataset.id} at={at} />
       <ListSection title="Checks" items={checks}>

@@ -1,9 +1,9 @@
 import type { RunSummary } from "../api/schema";
 import { Chart } from "../parts/Chart";
-import { spellTime } from "../parts/Time";
-import { count, spellDuration } from "../text/numbers";
+import { formatTime } from "../parts/Time";
+import { count, formatDuration } from "../text/numbers";
 
-const MOST_BARS = 30;
+const MAX_BARS = 30;
 
 type Props = { recent: RunSummary[]; anomalous: Set<string | null> };
 
@@ -13,7 +13,7 @@ export function DurationChart({ recent, anomalous }: Props) {
       const flag = state === "failed" ? "×" : anomalous.has(run_id) ? "!" : "";
       return seconds === undefined ? [] : { time, state, seconds, flag };
     })
-    .slice(0, MOST_BARS)
+    .slice(0, MAX_BARS)
     .reverse()
     .map((run, place) => ({ ...run, place }));
   if (runs.length < 2) return null;
@@ -23,21 +23,22 @@ export function DurationChart({ recent, anomalous }: Props) {
   return (
     <figure>
       <Chart
-        label={`${caption}, up to ${spellDuration(longest)}`}
+        label={`${caption}, up to ${formatDuration(longest)}`}
         height={104}
         draw={(Plot) => ({
           marginLeft: 46,
           marginTop: 18,
           marginBottom: 6,
           x: { type: "band", axis: null, padding: 0.25 },
-          y: { label: null, ticks: 3, tickSize: 0, tickFormat: spellDuration, grid: true },
+          y: { label: null, ticks: 3, tickSize: 0, tickFormat: formatDuration, grid: true },
           marks: [
             Plot.ruleY([0], { stroke: "var(--line)" }),
             Plot.barY(runs, {
               ...bars,
               fill: ({ flag }) => (flag ? "var(--fault)" : "var(--accent)"),
               insetTop: -1,
-              title: (run) => `${spellTime(run.time)}\n${spellDuration(run.seconds)}, ${run.state}`,
+              title: (run) =>
+                `${formatTime(run.time)}\n${formatDuration(run.seconds)}, ${run.state}`,
               tip: "x",
             }),
             Plot.text(runs, { ...bars, text: "flag", dy: -9, fill: "var(--fault)", fontSize: 14 }),

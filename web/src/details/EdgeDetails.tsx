@@ -10,9 +10,9 @@ import { Code } from "../parts/Code";
 import { DataTable } from "../parts/DataTable";
 import { Loaded } from "../parts/Loaded";
 import { ListSection, Row, Section } from "../parts/Section";
-import { spellDay } from "../parts/Time";
+import { formatDay } from "../parts/Time";
 import { inWords } from "../text/names";
-import { spellShare } from "../text/numbers";
+import { formatShare } from "../text/numbers";
 import { useTracing } from "./Columns";
 import { LatestSql, Profile } from "./JobDetails";
 
@@ -55,7 +55,7 @@ type MakingProps = { edge: Edge; columns: ColumnEdge[]; marks: Marks };
 
 function Making({ edge, columns, marks }: MakingProps) {
   const { job, job_id, evidence } = edge;
-  const [first, last] = [spellDay(edge.first_seen), spellDay(edge.last_seen)];
+  const [first, last] = [formatDay(edge.first_seen), formatDay(edge.last_seen)];
   const links = columns.filter((link) => link.job_id === job_id);
   const mapping = <Mapping links={links} />;
   return (
@@ -68,13 +68,13 @@ function Making({ edge, columns, marks }: MakingProps) {
         <p className="footnote">
           Seen {first === last ? `on ${first}` : `from ${first} to ${last}`}
         </p>
-        {edge.confidence != null && <Row aside={spellShare(edge.confidence)}>Confidence</Row>}
+        {edge.confidence != null && <Row aside={formatShare(edge.confidence)}>Confidence</Row>}
         {edge.directed === false && <p>Nothing tells which of the two is the original.</p>}
       </Section>
       <ListSection title="Inferred expressions" items={links.filter((link) => link.expression)}>
         {({ to_column, expression, match }) => (
           <>
-            <Row aside={match != null && `in ${spellShare(match)} of rows`}>{to_column}</Row>
+            <Row aside={match != null && `in ${formatShare(match)} of rows`}>{to_column}</Row>
             <Code sql>{expression ?? ""}</Code>
           </>
         )}

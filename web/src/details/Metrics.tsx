@@ -1,7 +1,7 @@
 import type { MetricSummary } from "../api/schema";
 import { Section } from "../parts/Section";
 import { metricName } from "../text/names";
-import { spellMetric } from "../text/numbers";
+import { formatMetric } from "../text/numbers";
 
 export function Metrics({ metrics }: { metrics: Record<string, MetricSummary> }) {
   const { duration_seconds, ...others } = metrics;
@@ -23,10 +23,10 @@ export function Metrics({ metrics }: { metrics: Record<string, MetricSummary> })
             <tr key={name}>
               <th scope="row">{metricName(name)}</th>
               <td>
-                <strong>{spellMetric(name, last)}</strong>
+                <strong>{formatMetric(name, last)}</strong>
               </td>
-              <td>{spellMetric(name, median)}</td>
-              <td>{spellMetric(name, p95)}</td>
+              <td>{formatMetric(name, median)}</td>
+              <td>{formatMetric(name, p95)}</td>
             </tr>
           ))}
         </tbody>

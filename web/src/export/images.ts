@@ -3,7 +3,7 @@ import { download } from "./download";
 const SHARPNESS = 2;
 /** Browsers draw nothing on a canvas that is much larger. */
 const LONGEST_SIDE = 12_000;
-const MOST_PIXELS = 60e6;
+const MAX_PIXELS = 60e6;
 
 const serialise = (svg: SVGElement) => new XMLSerializer().serializeToString(svg);
 
@@ -19,7 +19,7 @@ export async function savePng(name: string, svg: SVGElement) {
   const scale = Math.min(
     SHARPNESS,
     LONGEST_SIDE / Math.max(width, height),
-    Math.sqrt(MOST_PIXELS / (width * height)),
+    Math.sqrt(MAX_PIXELS / (width * height)),
   );
   const canvas = new OffscreenCanvas(width * scale, height * scale);
   canvas.getContext("2d")?.drawImage(image, 0, 0, canvas.width, canvas.height);

@@ -3,7 +3,7 @@ import { ArrowLeft, ArrowRight, ChevronDown, ChevronUp } from "lucide-react";
 import type { MouseEvent } from "react";
 import { Badge } from "../parts/Badge";
 import { KindIcon } from "../parts/KindIcon";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import type { Card, Row } from "./picture";
 import { subtitleOf, titleOf } from "./sketch";
 
@@ -81,7 +81,7 @@ function More({ card, way }: { card: Card; way: "upstream" | "downstream" }) {
   return (
     <a className={`more ${way}`} href={more.href} title={`Show more ${way}`} onClick={stay}>
       {way === "upstream" && <ArrowLeft />}
-      {`+${spellNumber(more.count)}`}
+      {`+${formatNumber(more.count)}`}
       <span className="unseen">{` more ${way} of ${card.name}`}</span>
       {way === "downstream" && <ArrowRight />}
     </a>

@@ -4,7 +4,7 @@ import { Unlink } from "lucide-react";
 import { type ReactNode, useMemo, useRef, useState } from "react";
 import { Loading } from "../parts/Loaded";
 import { Notice } from "../parts/Notice";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import { Canvas } from "./Canvas";
 import { Exports } from "./Exports";
 import { Legend } from "./Legend";
@@ -65,8 +65,8 @@ function Figure(props: Props & { onTidy: () => void }) {
         {notes}
         {picture !== whole && (
           <p role="note">
-            Too large to draw at once: {spellNumber(picture.nodes.length)} of{" "}
-            {spellNumber(whole.nodes.length)} nodes are shown. The CSV file has them all.
+            Too large to draw at once: {formatNumber(picture.nodes.length)} of{" "}
+            {formatNumber(whole.nodes.length)} nodes are shown. The CSV file has them all.
           </p>
         )}
       </div>

@@ -8,7 +8,7 @@ import { StepNode } from "./StepNode";
 export type FlowNode = Node<{ shape: Shape }, "shape">;
 
 /** More lines than this that pass other nodes by would hide the short ones, so they fade. */
-const MOST_LONG_LINES = 12;
+const MAX_LONG_LINES = 12;
 
 export const NODE_TYPES = { shape: ShapeNode };
 export const EDGE_TYPES = { link: LinkEdge };
@@ -41,7 +41,7 @@ export function flowEdges(picture: Picture, { routes }: Layout, inHand?: string)
   const cards = new Set(picture.nodes.flatMap(({ id, shape }) => (shape === "card" ? id : [])));
   const isNear = ({ from, to }: Line) => from === inHand || to === inHand;
   const long = picture.lines.filter(({ id, mark }) => routes.get(id)?.crossesLanes && !mark);
-  const quiet = new Set(long.length > MOST_LONG_LINES ? long : []);
+  const quiet = new Set(long.length > MAX_LONG_LINES ? long : []);
   const height = (line: Line) => (line.chosen ? 3 : line.mark ? 2 : Number(isNear(line)));
   return picture.lines
     .toSorted((a, b) => height(a) - height(b))

@@ -1,7 +1,7 @@
 import type { Dataset, Edge, Lineage } from "../api/schema";
 import { type Choice, edgeId } from "../routes";
 import { inWords, splitName } from "../text/names";
-import { spellShare } from "../text/numbers";
+import { formatShare } from "../text/numbers";
 import { strongest } from "./evidence";
 import type { Card, Line, Picture } from "./picture";
 
@@ -29,7 +29,7 @@ export function pictureOf(lineage: Lineage, choosing: Choosing, marking: Marking
       chosen: choosing.chosen?.id === id,
       evidence: strongest(edges),
       job: edges.flatMap(({ job }) => job?.name ?? []).join(", "),
-      caption: confidence == null ? undefined : spellShare(confidence),
+      caption: confidence == null ? undefined : formatShare(confidence),
       ...marking.line?.(edges),
     };
   });

@@ -4,13 +4,14 @@ import { useIncident, useIncidents } from "../api/incidents";
 import { useOverview } from "../api/queries";
 import type { Incident } from "../api/schema";
 import { IncidentDiagram } from "../incidents/IncidentDiagram";
+import { subjectName } from "../incidents/wording";
 import { Hubs } from "../lineage/Hubs";
 import { DatasetLink } from "../parts/AssetLink";
 import { Loaded } from "../parts/Loaded";
 import { ListSection, Row } from "../parts/Section";
 import { useTitle } from "../parts/useTitle";
 import { choosing, to } from "../routes";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 import { IncidentList, isUnattended } from "./IncidentList";
 import { RecentChanges } from "./RecentChanges";
 
@@ -38,7 +39,7 @@ function Worst({ incident: { id, root_cause } }: { incident: Incident }) {
     <div className="stage">
       <header className="toolbar">
         <h2 className="title">
-          <span className="one-line">What {root_cause.job.name} puts at risk</span>
+          <span className="one-line">What {subjectName(root_cause)} puts at risk</span>
         </h2>
         <a className="button" href={to.incident(id)}>
           Open the incident
@@ -57,7 +58,7 @@ function MostUsed() {
   return (
     <ListSection title="Most used datasets" items={useOverview().data?.hubs ?? []}>
       {({ dataset, readers }) => (
-        <Row aside={`feeds ${spellNumber(readers)}`}>
+        <Row aside={`feeds ${formatNumber(readers)}`}>
           <DatasetLink dataset={dataset} href={to.lineage(dataset.id)} />
         </Row>
       )}

@@ -16,7 +16,7 @@ const STANDING = {
   silenced: isSilenced,
 };
 /** The server lists no more. */
-const MOST_LISTED = 100;
+const MAX_LISTED = 100;
 
 export function IncidentList() {
   const { params, changed } = useAddress();
@@ -55,7 +55,7 @@ function Cards({ incidents, sort }: { incidents: Incident[]; sort: string }) {
       {incidents.map((incident) => (
         <IncidentCard key={incident.id} incident={incident} />
       ))}
-      {incidents.length >= MOST_LISTED && (
+      {incidents.length >= MAX_LISTED && (
         <p className="nothing">
           There may be more: <code>downriver incidents --limit</code> lists them.
         </p>

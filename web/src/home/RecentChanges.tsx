@@ -3,7 +3,7 @@ import { useRecentChanges } from "../api/queries";
 import type { GraphChange } from "../api/schema";
 import { ChangeList } from "../changes/ChangeList";
 import { Loaded } from "../parts/Loaded";
-import { DAY_MS, spellDay } from "../parts/Time";
+import { DAY_MS, formatDay } from "../parts/Time";
 import { report } from "../report/report";
 import { to } from "../routes";
 
@@ -14,7 +14,7 @@ export function RecentChanges({ children }: { children?: ReactNode }) {
     <section className="side" aria-label="Recent changes">
       <header>
         <h2>Recent changes</h2>
-        {since && <span className="muted">Since {spellDay(since)}</span>}
+        {since && <span className="muted">Since {formatDay(since)}</span>}
       </header>
       <Loaded query={query} what="the changes">
         {({ changes }) =>

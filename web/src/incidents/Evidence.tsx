@@ -7,9 +7,9 @@ import { Diff } from "../parts/Diff";
 import { Panel } from "../parts/Panel";
 import { Time } from "../parts/Time";
 import { kindName } from "../runs/kinds";
-import { spellChange } from "../text/numbers";
+import { formatChange } from "../text/numbers";
 import { History, hasHistory } from "./History";
-import { firstOf, foundWith } from "./wording";
+import { firstOf, foundWith, subjectId, subjectName } from "./wording";
 
 const DIFFS: Partial<Record<string, string>> = {
   logic_change: "Change of logic",
@@ -17,7 +17,7 @@ const DIFFS: Partial<Record<string, string>> = {
   schema: "Change of schema",
 };
 /** Parts that cost less than this are as good as normal. */
-const LEAST_LOSS = 0.005;
+const MIN_LOSS = 0.005;
 
 /** The root cause's first, unless the link names another. */
 export function useChosenAnomaly(incident: Incident): Anomaly {
@@ -33,14 +33,14 @@ export function Evidence({ incident }: { incident: Incident }) {
   const root = firstOf(incident, incident.root_cause);
   const chosen = useChosenAnomaly(incident);
   const found = foundWith(incident, chosen);
-  const isRoot = chosen.job_id === root.job_id && chosen.time === root.time;
+  const isRoot = subjectId(chosen) === subjectId(root) && chosen.time === root.time;
   const measured = found.filter(hasHistory);
   const plotted = measured.find(({ id }) => id === chosen.id) ?? measured[0];
   return (
     <>
       <Panel
         wide
-        title={isRoot ? "Root cause" : chosen.job.name}
+        title={isRoot ? "Root cause" : subjectName(chosen)}
         note={isRoot ? incident.root_cause.why : <Time iso={chosen.time} />}
       >
         <ul className="found">
@@ -62,21 +62,23 @@ export function Evidence({ incident }: { incident: Incident }) {
                 )}
                 <span>{details}</span>
                 <strong>
-                  {band && band.expected > 0 && spellChange(band.expected, band.seen)}
+                  {band && band.expected > 0 && formatChange(band.expected, band.seen)}
                 </strong>
               </li>
             );
           })}
         </ul>
-        {isRoot && chosen.job_id !== incident.root_cause.job_id && (
+        {isRoot && subjectId(chosen) !== subjectId(incident.root_cause) && (
           <p className="muted">
-            Found by {chosen.job.name}, in what {incident.root_cause.job.name} wrote.
+            Found by {subjectName(chosen)}, in what {subjectName(incident.root_cause)} wrote.
           </p>
         )}
       </Panel>
-      <History anomaly={plotted ?? chosen} />
+      {chosen.job_id && <History anomaly={plotted ?? chosen} jobId={chosen.job_id} />}
       <Similarity anomaly={chosen} />
-      {found.some(({ kind }) => kind === "failure") && <WholeError anomaly={chosen} />}
+      {chosen.job_id && found.some(({ kind }) => kind === "failure") && (
+        <WholeError anomaly={chosen} jobId={chosen.job_id} />
+      )}
       {found.map(
         ({ id, kind, diff, user }) =>
           diff && (
@@ -95,10 +97,8 @@ export function Evidence({ incident }: { incident: Incident }) {
 }
 
 /** A finding quotes only its first line. */
-function WholeError({ anomaly: { job_id, run_id, details } }: { anomaly: Anomaly }) {
-  const error = useJob(job_id).data?.details.recent_runs.find(
-    (run) => run.run_id === run_id,
-  )?.error;
+function WholeError({ anomaly: { run_id, details }, jobId }: { anomaly: Anomaly; jobId: string }) {
+  const error = useJob(jobId).data?.details.recent_runs.find((run) => run.run_id === run_id)?.error;
   if (!error || details.includes(error.trim())) return null;
   return (
     <Panel wide title="Error">
@@ -108,7 +108,7 @@ function WholeError({ anomaly: { job_id, run_id, details } }: { anomaly: Anomaly
 }
 
 function Similarity({ anomaly: { run_id, similarity, parts } }: { anomaly: Anomaly }) {
-  const losses = parts.filter(({ contribution }) => contribution >= LEAST_LOSS);
+  const losses = parts.filter(({ contribution }) => contribution >= MIN_LOSS);
   if (run_id === null || losses.length === 0) return null;
   const bars = losses.map(({ name, contribution }) => ({
     name: kindName(name),

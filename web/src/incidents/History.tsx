@@ -4,31 +4,37 @@ import { Loaded } from "../parts/Loaded";
 import { MetricPanel } from "../runs/MetricPanel";
 import { DURATION, metricsOf, readingsOf, SIMILARITY } from "../runs/readings";
 
+type Props = { anomaly: Anomaly; jobId: string };
+
 /** So many runs before an anomaly show what was normal. */
-const LEAST_BEFORE = 10;
+const MIN_BEFORE = 10;
 /** The server gives this many unless asked for more. */
 const LATEST = 60;
 
 /** Runs tell of their metrics, but not of their calls. */
-export const hasHistory = ({ measurement, kind }: Anomaly) =>
-  measurement !== null && kind !== "call_frequency";
+export const hasHistory = ({ measurement, kind, job_id }: Anomaly) =>
+  job_id !== null && measurement !== null && kind !== "call_frequency";
 
 /** The runs before an anomaly and, while it is recent, those since. */
-export function History({ anomaly }: { anomaly: Anomaly }) {
+export function History({ anomaly, jobId }: Props) {
   return (
-    <Loaded query={useRuns(anomaly.job_id, {}, anomaly.time)} what="the runs">
+    <Loaded query={useRuns(jobId, {}, anomaly.time)} what="the runs">
       {(runs) => {
         const before = runs.filter(({ time }) => new Date(time) < new Date(anomaly.time));
-        const isOld = runs.length >= LATEST && before.length < LEAST_BEFORE;
-        return isOld ? <Earlier anomaly={anomaly} /> : <Plotted anomaly={anomaly} runs={runs} />;
+        const isOld = runs.length >= LATEST && before.length < MIN_BEFORE;
+        return isOld ? (
+          <Earlier anomaly={anomaly} jobId={jobId} />
+        ) : (
+          <Plotted anomaly={anomaly} runs={runs} />
+        );
       }}
     </Loaded>
   );
 }
 
-function Earlier({ anomaly }: { anomaly: Anomaly }) {
+function Earlier({ anomaly, jobId }: Props) {
   return (
-    <Loaded query={useRuns(anomaly.job_id, { until: anomaly.time })} what="the runs">
+    <Loaded query={useRuns(jobId, { until: anomaly.time })} what="the runs">
       {(runs) => <Plotted anomaly={anomaly} runs={runs} />}
     </Loaded>
   );

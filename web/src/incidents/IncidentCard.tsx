@@ -4,9 +4,9 @@ import { Time } from "../parts/Time";
 import { to } from "../routes";
 import { count } from "../text/numbers";
 import { Badges, SEVERITIES } from "./Badges";
-import { firstOf, foundWith, inBrief, otherJobs, riskInBrief } from "./wording";
+import { firstOf, foundWith, inBrief, otherJobs, riskInBrief, subjectName } from "./wording";
 
-const MOST_FINDINGS = 6;
+const MAX_FINDINGS = 6;
 
 export function IncidentCard({ incident }: { incident: Incident }) {
   const { root_cause: cause, severity, status } = incident;
@@ -16,7 +16,7 @@ export function IncidentCard({ incident }: { incident: Incident }) {
   return (
     <article
       className="incident"
-      aria-label={cause.job.name}
+      aria-label={subjectName(cause)}
       data-tone={isOver ? "plain" : SEVERITIES[severity].tone}
     >
       <a href={to.incident(incident.id)}>
@@ -24,9 +24,9 @@ export function IncidentCard({ incident }: { incident: Incident }) {
           <Badges incident={incident} />
           <Time iso={incident.opened} />
         </span>
-        <h3 className="clamped">{cause.job.name}</h3>
+        <h3 className="clamped">{subjectName(cause)}</h3>
         <dl>
-          {found.slice(0, MOST_FINDINGS).map((anomaly) => {
+          {found.slice(0, MAX_FINDINGS).map((anomaly) => {
             const [what, how] = inBrief(anomaly);
             return (
               <div key={anomaly.id} title={anomaly.details}>
@@ -35,10 +35,10 @@ export function IncidentCard({ incident }: { incident: Incident }) {
               </div>
             );
           })}
-          {found.length > MOST_FINDINGS && (
+          {found.length > MAX_FINDINGS && (
             <div>
               <dt>And</dt>
-              <dd>{count(found.length - MOST_FINDINGS, "more finding")}</dd>
+              <dd>{count(found.length - MAX_FINDINGS, "more finding")}</dd>
             </div>
           )}
           {spread > 0 && (

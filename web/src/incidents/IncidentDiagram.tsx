@@ -7,7 +7,7 @@ import { incidentGraph } from "./incidentGraph";
 import { AFFECTED_PATH, FAULTY, Marks } from "./marks";
 import { linksOf, type Step } from "./steps";
 
-const MOST_NODES = 150;
+const MAX_NODES = 150;
 
 /** Top to bottom, since names are wide: far more steps fit down a screen than across it. */
 export function IncidentDiagram({ details, ...choosing }: { details: IncidentDetails } & Choosing) {
@@ -18,7 +18,7 @@ export function IncidentDiagram({ details, ...choosing }: { details: IncidentDet
   const around = [...faulty.slice(0, 1), ...incident.path_ids, ...onPath];
   // Where much must be left out anyway, a wide fan would only push the path off the screen.
   const most =
-    picture.nodes.length > MOST_NODES ? Math.min(2 * new Set(around).size, MOST_NODES) : MOST_NODES;
+    picture.nodes.length > MAX_NODES ? Math.min(2 * new Set(around).size, MAX_NODES) : MAX_NODES;
   // An incident that spreads is laid out again, so that its path stays straight.
   const key = `${incident.id} ${picture.nodes.length}`;
   return (

@@ -9,7 +9,7 @@ import { inWords } from "../text/names";
 import { count } from "../text/numbers";
 import { Badges } from "./Badges";
 import { Decisions } from "./Decisions";
-import { otherJobs, riskInBrief } from "./wording";
+import { otherJobs, riskInBrief, subjectId, subjectName } from "./wording";
 
 export function IncidentHeader({ incident }: { incident: Incident }) {
   const { root_cause: cause, owners, notes, actions, silenced_until, status } = incident;
@@ -18,9 +18,9 @@ export function IncidentHeader({ incident }: { incident: Incident }) {
   return (
     <header className="masthead">
       <div className="title">
-        <h2 className="one-line" title={cause.job.name}>
+        <h2 className="one-line" title={subjectName(cause)}>
           <span className="muted">Incident in </span>
-          <a href={to.job(cause.job_id)}>{cause.job.name}</a>
+          <a href={(cause.job_id ? to.job : to.lineage)(subjectId(cause))}>{subjectName(cause)}</a>
         </h2>
         <Badges incident={incident} />
       </div>

@@ -15,11 +15,12 @@ import { IncidentDiagram } from "./IncidentDiagram";
 import { IncidentHeader } from "./IncidentHeader";
 import { Anomalies, AtRisk, Causes } from "./Lists";
 import { Marks } from "./marks";
+import { subjectName } from "./wording";
 
 export default function IncidentView() {
   const query = useIncident(useParams<{ id: string }>().id);
-  const cause = query.data?.incident.root_cause.job.name;
-  useTitle(cause ? `Incident in ${cause}` : "Incident");
+  const cause = query.data?.incident.root_cause;
+  useTitle(cause ? `Incident in ${subjectName(cause)}` : "Incident");
   return (
     <Loaded query={query} what="the incident">
       {(details) => <Story details={details} />}
@@ -68,10 +69,12 @@ function Findings({ details }: { details: IncidentDetails }) {
   return (
     <div className="stage" inert={!!useChoice()}>
       <Tabs label="Incident" tabs={tabs}>
-        <a className="link with-icon" href={to.job(jobId)}>
-          <ChartLine />
-          The job's runs
-        </a>
+        {jobId && (
+          <a className="link with-icon" href={to.job(jobId)}>
+            <ChartLine />
+            The job's runs
+          </a>
+        )}
       </Tabs>
       <Panels key={shown.name}>
         <shown.Part {...details} />

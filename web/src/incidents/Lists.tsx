@@ -5,9 +5,9 @@ import { DataTable } from "../parts/DataTable";
 import { Panel } from "../parts/Panel";
 import { Time } from "../parts/Time";
 import { kindName } from "../runs/kinds";
-import { spellShare } from "../text/numbers";
+import { formatShare } from "../text/numbers";
 import { SeverityBadge } from "./Badges";
-import { firstOf } from "./wording";
+import { firstOf, subjectName } from "./wording";
 
 type Props = { incident: Incident };
 
@@ -15,7 +15,7 @@ function EvidenceLink({ anomaly }: { anomaly: Anomaly }) {
   const href = useAddress().changed({ tab: undefined, anomaly: anomaly.id });
   return (
     <a className="link clamped" href={href}>
-      {anomaly.job.name}
+      {subjectName(anomaly)}
     </a>
   );
 }
@@ -26,7 +26,7 @@ function Share({ of }: { of: number }) {
       <span className="track">
         <span style={{ width: `${100 * of}%` }} />
       </span>
-      {spellShare(of)}
+      {formatShare(of)}
     </span>
   );
 }
@@ -44,7 +44,7 @@ export function Causes({ incident }: Props) {
         fields={[
           {
             name: "Job",
-            value: ({ job }) => job.name,
+            value: subjectName,
             show: (cause) => (
               <>
                 <EvidenceLink anomaly={firstOf(incident, cause)} />
@@ -65,9 +65,10 @@ export function Causes({ incident }: Props) {
   );
 }
 
-const OUTLOOKS: Record<Outcome, string> = {
+const LIKELY_TO: Record<Outcome, string> = {
   fails: "Fail",
   changes: "Change",
+  may_change: "Not known",
   unaffected: "Hold",
 };
 
@@ -97,7 +98,7 @@ export function AtRisk({ incident, lineage }: IncidentDetails) {
               show: (asset) => <DatasetLink dataset={asset} />,
             },
             { name: "Owners", value: ownersIn(lineage) },
-            { name: "Likely to", value: ({ outcome }) => OUTLOOKS[outcome] },
+            { name: "Likely to", value: ({ outcome }) => LIKELY_TO[outcome] },
             {
               name: "Probability",
               numeric: true,
@@ -121,7 +122,7 @@ export function Anomalies({ incident }: Props) {
           { name: "Time", value: ({ time }) => time, show: ({ time }) => <Time iso={time} /> },
           {
             name: "Job",
-            value: ({ job }) => job.name,
+            value: subjectName,
             show: (one) => <EvidenceLink anomaly={one} />,
           },
           {

@@ -5,7 +5,7 @@ import { type End, type Graph, toGraph } from "./steps";
 export function incidentGraph({ incident, lineage }: IncidentDetails): Graph {
   const graph = toGraph(lineage);
   const { job, job_id: id } = incident.root_cause;
-  if (graph.steps.some((step) => step.job?.id === id)) return graph;
+  if (!job || !id || graph.steps.some((step) => step.job?.id === id)) return graph;
 
   const downstream = new Set(incident.at_risk.map((dataset) => dataset.id));
   const madeLater = new Set(lineage.edges.map((edge) => edge.to));

@@ -2,9 +2,11 @@ import { Activity, Zap } from "lucide-react";
 import type { Anomaly, Incident } from "../api/schema";
 import type { Mark } from "../graph/picture";
 import type { Link, Step } from "./steps";
+import { subjectId } from "./wording";
 
 export const FAULTY: Mark = { tone: "fault", word: "Faulty step", icon: Zap };
 export const ANOMALOUS: Mark = { tone: "anomaly", word: "Anomalous step", icon: Activity };
+const FAULTY_DATA: Mark = { ...FAULTY, word: "Faulty data" };
 const AT_RISK: Mark = { tone: "risk", word: "At risk", meaning: "Downstream of a fault" };
 export const AFFECTED_PATH: Mark = { tone: "fault", word: "Affected path" };
 
@@ -16,8 +18,8 @@ export class Marks {
 
   constructor(private readonly incidents: readonly Incident[]) {
     const anomalies = incidents.flatMap((incident) => incident.anomalies);
-    this.causes = new Set(incidents.map((incident) => incident.root_cause.job_id));
-    this.anomalies = Map.groupBy(anomalies, (anomaly) => anomaly.job_id);
+    this.causes = new Set(incidents.map((incident) => subjectId(incident.root_cause)));
+    this.anomalies = Map.groupBy(anomalies, subjectId);
     this.atRisk = new Set(incidents.flatMap((incident) => incident.at_risk.map(({ id }) => id)));
   }
 
@@ -31,6 +33,7 @@ export class Marks {
   }
 
   ofDataset(datasetId: string): Mark | undefined {
+    if (this.causes.has(datasetId)) return FAULTY_DATA;
     return this.atRisk.has(datasetId) ? AT_RISK : undefined;
   }
 

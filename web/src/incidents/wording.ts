@@ -1,13 +1,19 @@
 import type { Anomaly, AssetAtRisk, Incident } from "../api/schema";
 import { kindName, particular } from "../runs/kinds";
 import { metricName } from "../text/names";
-import { count, spellMetric } from "../text/numbers";
+import { count, formatMetric } from "../text/numbers";
+
+type Subject = Anomaly | Incident["root_cause"];
+
+/** A fault is in a job or, where no job is known, in a dataset. */
+export const subjectId = ({ job_id, dataset_id }: Subject) => job_id ?? dataset_id ?? "";
+export const subjectName = ({ job, dataset }: Subject) => job?.name ?? dataset ?? "";
 
 /** A stream is one run with many windows, and a run that never came has no id. */
-const sameRun = (a: Anomaly, b: Anomaly) => a.job_id === b.job_id && a.time === b.time;
+const sameRun = (a: Anomaly, b: Anomaly) => subjectId(a) === subjectId(b) && a.time === b.time;
 
 export function firstOf({ anomalies }: Incident, cause: Incident["root_cause"]): Anomaly {
-  const own = anomalies.filter(({ job_id }) => job_id === cause.job_id);
+  const own = anomalies.filter((one) => subjectId(one) === subjectId(cause));
   return (own.find(({ run_id }) => run_id === cause.run_id) ?? own[0] ?? anomalies[0]) as Anomaly;
 }
 
@@ -22,7 +28,7 @@ export const foundWith = ({ anomalies }: Incident, anomaly: Anomaly) =>
 export function inBrief({ kind, measurement, details, diff }: Anomaly): [string, string] {
   if (measurement && kind !== "failure" && kind !== "behavioral_deviation") {
     const { metric, seen, expected } = measurement;
-    const how = `${spellMetric(metric, seen)}, usually ${spellMetric(metric, roughly(expected))}`;
+    const how = `${formatMetric(metric, seen)}, usually ${formatMetric(metric, roughly(expected))}`;
     const thing = metric.split(":").slice(1).at(-1);
     return thing ? [kindName(kind), `${thing}: ${how}`] : [metricName(metric), how];
   }
@@ -48,5 +54,5 @@ export function riskInBrief({ at_risk: assets }: Incident): string {
   return `At risk: ${first.name}${assets.length > 1 ? ` and ${count(assets.length - 1, "other")}` : ""}`;
 }
 
-export const otherJobs = ({ anomalies }: Incident) =>
-  new Set(anomalies.map(({ job_id }) => job_id)).size - 1;
+export const otherJobs = ({ anomalies, root_cause: cause }: Incident) =>
+  new Set(anomalies.flatMap(({ job_id }) => (job_id === cause.job_id ? [] : (job_id ?? [])))).size;

@@ -4,7 +4,7 @@ import { Bars } from "../parts/Bars";
 import { Code } from "../parts/Code";
 import { Notice } from "../parts/Notice";
 import { Panel } from "../parts/Panel";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 
 const FIRST_PARAMETERS = 40;
 
@@ -76,7 +76,7 @@ function Parameters({ parameters }: { parameters: [string, ParameterSummary][] }
           </li>
         ))}
       </ul>
-      {left > 0 && <p className="muted">The CSV file has the other {spellNumber(left)}.</p>}
+      {left > 0 && <p className="muted">The CSV file has the other {formatNumber(left)}.</p>}
     </Panel>
   );
 }
@@ -103,7 +103,7 @@ function Distribution({ place, summary }: { place: string; summary: ParameterSum
         )}
         {hasRange && (
           <span className="one-line muted">
-            {spellNumber(min)} to {spellNumber(max)}, mean {spellNumber(mean)}
+            {formatNumber(min)} to {formatNumber(max)}, mean {formatNumber(mean)}
           </span>
         )}
       </p>

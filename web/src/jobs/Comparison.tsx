@@ -8,7 +8,7 @@ import { Panel } from "../parts/Panel";
 import { Segments } from "../parts/Segments";
 import { DAY_MS } from "../parts/Time";
 import { metricName } from "../text/names";
-import { count, spellChange, spellMetric, spellNumber } from "../text/numbers";
+import { count, formatChange, formatMetric, formatNumber } from "../text/numbers";
 
 export function Comparison({ id, lastRun }: { id: string; lastRun: string | null }) {
   const { params, changed } = useAddress();
@@ -76,7 +76,7 @@ function Differences({ before, after, metrics, functions, types, parameters, dif
         title="Metrics"
         note={`Medians of ${count(before.runs, "run")} before, and ${count(after.runs, "run")} after`}
       >
-        <DataTable name="metrics" rows={metrics} fields={fieldsOf(metricName, spellMetric)} />
+        <DataTable name="metrics" rows={metrics} fields={fieldsOf(metricName, formatMetric)} />
       </Panel>
       <Panel title="Logic">
         {diff ? <Diff>{diff}</Diff> : <p className="muted">No difference in code is known.</p>}
@@ -86,7 +86,7 @@ function Differences({ before, after, metrics, functions, types, parameters, dif
           <DataTable
             name="functions and types"
             rows={uses}
-            fields={fieldsOf(String, (_, value) => spellNumber(value))}
+            fields={fieldsOf(String, (_, value) => formatNumber(value))}
           />
         ) : (
           <p className="muted">No difference.</p>
@@ -119,13 +119,13 @@ const listed = (values: unknown[]) => values.map(String).join(", ") || "none";
 
 function fieldsOf(
   title: (name: string) => string,
-  spell: (name: string, value: number) => string,
+  format: (name: string, value: number) => string,
 ): Field<Difference>[] {
   const side = (name: string, key: "before" | "after"): Field<Difference> => ({
     name,
     numeric: true,
     value: (one) => one[key],
-    show: (one) => (one[key] === null ? "none" : spell(one.name, one[key])),
+    show: (one) => (one[key] === null ? "none" : format(one.name, one[key])),
   });
   return [
     { name: "What", value: ({ name }) => title(name) },
@@ -137,7 +137,7 @@ function fieldsOf(
       value: ({ before, after }) => (before && after !== null ? after / before : null),
       show: ({ before, after }) => (
         <strong>
-          {before === null ? "new" : after === null ? "gone" : spellChange(before, after)}
+          {before === null ? "new" : after === null ? "gone" : formatChange(before, after)}
         </strong>
       ),
     },

@@ -6,7 +6,7 @@ import { KindIcon } from "../parts/KindIcon";
 import { Time } from "../parts/Time";
 import { to } from "../routes";
 import { kindName } from "../runs/kinds";
-import { count, spellDuration } from "../text/numbers";
+import { count, formatDuration } from "../text/numbers";
 import { involving } from "./JobIncidents";
 
 type Props = { details: JobDetails; profile: TransformationProfile };
@@ -50,7 +50,7 @@ export function JobHeader({ details: { job, description }, profile }: Props) {
         )}
         {schedule && (
           <span>
-            Runs every {spellDuration(schedule.interval_seconds)}, late after{" "}
+            Runs every {formatDuration(schedule.interval_seconds)}, late after{" "}
             <Time iso={schedule.next_due} />
           </span>
         )}

@@ -9,9 +9,9 @@ import { report } from "../report/report";
 import { kindName, particular } from "../runs/kinds";
 import { hasFailed, metricsOf, SIMILARITY } from "../runs/readings";
 import { inWords, metricName } from "../text/names";
-import { spellMetric } from "../text/numbers";
+import { formatMetric } from "../text/numbers";
 
-const MOST_METRICS = 4;
+const MAX_METRICS = 4;
 
 export function RunTable({ runs }: { runs: JudgedRun[] }) {
   const { changed } = useAddress();
@@ -52,13 +52,13 @@ export function RunTable({ runs }: { runs: JudgedRun[] }) {
         </span>
       ),
     },
-    ...metrics.slice(0, MOST_METRICS).map(
+    ...metrics.slice(0, MAX_METRICS).map(
       (metric): Field<JudgedRun> => ({
         name: metricName(metric),
         numeric: true,
         value: (run) => run.metrics[metric],
         show: ({ metrics: { [metric]: value } }) =>
-          value !== undefined && spellMetric(metric, value),
+          value !== undefined && formatMetric(metric, value),
       }),
     ),
     {

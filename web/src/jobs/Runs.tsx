@@ -9,7 +9,7 @@ import { Segments } from "../parts/Segments";
 import { report } from "../report/report";
 import { MetricPanel } from "../runs/MetricPanel";
 import { metricsOf, readingsOf } from "../runs/readings";
-import { count, spellMetric, spellNumber } from "../text/numbers";
+import { count, formatMetric, formatNumber } from "../text/numbers";
 import { RunTable } from "./RunTable";
 
 /** The first is what the server gives unasked. */
@@ -26,7 +26,7 @@ export function Span({ profile }: { profile: TransformationProfile }) {
   const limit = useLimit() ?? SPANS[0];
   if (report || profile.runs <= SPANS[0]) return null;
   const options = SPANS.map((span) => ({
-    name: `${spellNumber(span)} runs`,
+    name: `${formatNumber(span)} runs`,
     href: changed({ runs: String(span) }),
     current: span === limit,
   }));
@@ -80,7 +80,7 @@ function Charts({ runs }: { runs: JudgedRun[] }) {
         {shown.map((metric) => {
           const readings = readingsOf(runs, metric);
           const last = readings.findLast(({ seen }) => seen !== undefined)?.seen;
-          const note = last !== undefined && `Last ${spellMetric(metric, last)}`;
+          const note = last !== undefined && `Last ${formatMetric(metric, last)}`;
           return <MetricPanel key={metric} metric={metric} readings={readings} note={note} />;
         })}
       </div>

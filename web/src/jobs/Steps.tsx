@@ -5,7 +5,7 @@ import { DataTable } from "../parts/DataTable";
 import { Panel } from "../parts/Panel";
 import { to } from "../routes";
 import { DURATION } from "../runs/readings";
-import { spellDuration } from "../text/numbers";
+import { formatDuration } from "../text/numbers";
 
 /** A job's statements, or a pipeline's tasks. */
 export function Steps({ steps, tasks }: { steps: StepProfile[]; tasks: Job[] }) {
@@ -34,7 +34,7 @@ export function Steps({ steps, tasks }: { steps: StepProfile[]; tasks: Job[] }) 
                 name: "Median duration",
                 numeric: true,
                 value: seconds,
-                show: (step) => seconds(step) !== undefined && spellDuration(seconds(step) ?? 0),
+                show: (step) => seconds(step) !== undefined && formatDuration(seconds(step) ?? 0),
               },
             ]}
           />

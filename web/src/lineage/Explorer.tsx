@@ -17,7 +17,7 @@ import { endOf, questionOf, type State, stateOf } from "./state";
 import { Toolbar } from "./Toolbar";
 
 /** Groups are joined to many others, so far fewer of them can be read at once. */
-const MOST_NODES = { open: 400, folded: 40 };
+const MAX_NODES = { open: 400, folded: 40 };
 
 /** The lineage around a dataset or job, or all of it. */
 export function Explorer({ id }: { id?: string }) {
@@ -56,7 +56,7 @@ function Drawing({ name, answer, state }: { name: string; answer: Neighbourhood;
   const scene = { answer, state, address, choosing };
   const whole = withColumns(markedPicture(scene, marks), scene, columnsOf);
   const { picture, bundles, unfolded } = folded(whole, scene);
-  const pinned = unfolded.slice(0, MOST_NODES.folded);
+  const pinned = unfolded.slice(0, MAX_NODES.folded);
   return (
     <>
       <div className="stage">
@@ -66,7 +66,7 @@ function Drawing({ name, answer, state }: { name: string; answer: Neighbourhood;
           picture={picture}
           around={answer.lineage.focus ?? []}
           pinned={pinned}
-          most={MOST_NODES[state.fold ? "folded" : "open"]}
+          most={MAX_NODES[state.fold ? "folded" : "open"]}
           notes={<Notes scene={scene} />}
         />
       </div>

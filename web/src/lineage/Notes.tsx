@@ -1,4 +1,4 @@
-import { spellDay } from "../parts/Time";
+import { formatDay } from "../parts/Time";
 import { shorten } from "../text/names";
 import { count } from "../text/numbers";
 import type { Scene } from "./scene";
@@ -12,7 +12,7 @@ export function Notes({ scene: { answer, state, address } }: { scene: Scene }) {
   );
   return (
     <>
-      {at && <p role="note">As it was at the end of {spellDay(at)}, UTC</p>}
+      {at && <p role="note">As it was at the end of {formatDay(at)}, UTC</p>}
       {trace && (
         <p role="note">
           <span>

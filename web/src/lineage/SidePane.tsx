@@ -5,7 +5,7 @@ import { Pane } from "../details/Pane";
 import type { Line } from "../graph/picture";
 import type { Marks } from "../incidents/marks";
 import { DataTable } from "../parts/DataTable";
-import { spellDay } from "../parts/Time";
+import { formatDay } from "../parts/Time";
 import { edgeId } from "../routes";
 import { count } from "../text/numbers";
 import { GROUP } from "./folding";
@@ -30,7 +30,7 @@ export function SidePane({ scene: { answer, state, choosing }, bundles, marks }:
   return (
     <Pane>
       <h2>
-        {count(answer.changes.length, "change")} since {spellDay(state.since)}
+        {count(answer.changes.length, "change")} since {formatDay(state.since)}
       </h2>
       <p className="muted">Among the datasets in this view.</p>
       <ChangeList

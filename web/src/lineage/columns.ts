@@ -2,11 +2,11 @@ import type { Column, ColumnEdge } from "../api/schema";
 import type { Card, Line, Mark, Picture, Row } from "../graph/picture";
 import { edgeId } from "../routes";
 import { inWords } from "../text/names";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import type { Scene } from "./scene";
 import { toggled } from "./state";
 
-const MOST_ROWS = 14;
+const MAX_ROWS = 14;
 const TRACED: Mark = { tone: "accent", word: "Traced column" };
 
 /** Lists the columns of the cards that are open, and joins those on the trace. */
@@ -66,10 +66,10 @@ export function withColumns(
 /** Traced rows keep their places, and the last row leads to those that do not fit. */
 function fitted(rows: Row[], { href }: Card): Row[] {
   if (rows.length === 0) return [{ name: "No columns are known", aside: true }];
-  if (rows.length <= MOST_ROWS) return rows;
+  if (rows.length <= MAX_ROWS) return rows;
   const litFirst = rows.toSorted((a, b) => Number(b.lit) - Number(a.lit));
-  const kept = new Set(litFirst.slice(0, MOST_ROWS - 1));
-  const rest = { name: `${spellNumber(rows.length - kept.size)} more…`, href, aside: true };
+  const kept = new Set(litFirst.slice(0, MAX_ROWS - 1));
+  const rest = { name: `${formatNumber(rows.length - kept.size)} more…`, href, aside: true };
   return [...rows.filter((row) => kept.has(row)), rest];
 }
 

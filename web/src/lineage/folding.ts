@@ -3,7 +3,7 @@ import { strongest } from "../graph/evidence";
 import type { Card, Line, Mark, Picture } from "../graph/picture";
 import { edgeId } from "../routes";
 import { splitName } from "../text/names";
-import { count, spellNumber } from "../text/numbers";
+import { count, formatNumber } from "../text/numbers";
 import type { Scene } from "./scene";
 import type { Fold } from "./state";
 
@@ -52,7 +52,7 @@ export function folded(picture: Picture, { answer, state, address, choosing }: S
       evidence: strongest(bundle),
       mark: worst(bundle),
       faded: bundle.every(({ faded }) => faded),
-      caption: bundle.length > 1 ? spellNumber(bundle.length) : bundle[0]?.caption,
+      caption: bundle.length > 1 ? formatNumber(bundle.length) : bundle[0]?.caption,
     };
     return [line];
   });

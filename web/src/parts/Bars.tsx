@@ -1,6 +1,6 @@
 import "./bars.css";
 import { type ReactNode, useState } from "react";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import type { Tone } from "./Badge";
 
 export type Bar = {
@@ -62,7 +62,7 @@ export function Bars({ bars, full, tone = "accent", first = 10 }: Props) {
           onClick={() => setMost(most + MORE)}
           data-on-screen-only
         >
-          Show more of the other {spellNumber(bars.length - most)}
+          Show more of the other {formatNumber(bars.length - most)}
         </button>
       )}
     </>

@@ -3,7 +3,7 @@ import { ArrowDown, ArrowUp, Download } from "lucide-react";
 import { type ReactNode, useState } from "react";
 import { type Cell, saveCsv } from "../export/csv";
 import { byName } from "../text/names";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 
 export type Field<T> = {
   name: string;
@@ -41,7 +41,7 @@ export function DataTable<T>({ name, rows, fields, first = 12 }: Props<T>) {
           className="field"
           type="search"
           aria-label={`Filter ${name}`}
-          placeholder={`Filter ${spellNumber(rows.length)} rows`}
+          placeholder={`Filter ${formatNumber(rows.length)} rows`}
           value={text}
           onChange={(event) => setText(event.target.value)}
         />
@@ -69,7 +69,7 @@ export function DataTable<T>({ name, rows, fields, first = 12 }: Props<T>) {
             <tr key={index}>
               {fields.map((field) => (
                 <td key={field.name} data-numeric={field.numeric}>
-                  {field.show ? field.show(row) : spell(field.value(row))}
+                  {field.show ? field.show(row) : format(field.value(row))}
                 </td>
               ))}
             </tr>
@@ -80,7 +80,7 @@ export function DataTable<T>({ name, rows, fields, first = 12 }: Props<T>) {
         {matching.length === 0 && <span role="status">No rows.</span>}
         {matching.length > most && (
           <button type="button" className="link" onClick={() => setMost(most + MORE)}>
-            Show more of the other {spellNumber(matching.length - most)}
+            Show more of the other {formatNumber(matching.length - most)}
           </button>
         )}
         <button type="button" className="save" aria-label={`Export ${name} as CSV`} onClick={save}>
@@ -92,7 +92,7 @@ export function DataTable<T>({ name, rows, fields, first = 12 }: Props<T>) {
   );
 }
 
-const spell = (cell: Cell) => (typeof cell === "number" ? spellNumber(cell) : cell);
+const format = (cell: Cell) => (typeof cell === "number" ? formatNumber(cell) : cell);
 
 function compare(a: Cell, b: Cell): number {
   if (typeof a === "number" && typeof b === "number") return a - b;

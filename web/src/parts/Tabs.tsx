@@ -1,6 +1,6 @@
 import "./tabs.css";
 import type { ReactNode } from "react";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 
 export type Tab = { name: string; href: string; current: boolean; count?: number };
 
@@ -20,7 +20,7 @@ export function Tabs({
         {tabs.map(({ name, href, current, count }) => (
           <a key={name} href={href} aria-current={current}>
             {name}
-            {!!count && <span className="tally"> {spellNumber(count)}</span>}
+            {!!count && <span className="tally"> {formatNumber(count)}</span>}
           </a>
         ))}
       </nav>

@@ -4,14 +4,14 @@ const day = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeZone: 
 
 export const DAY_MS = 86_400_000;
 
-export const spellDay = (iso: string) => day.format(new Date(iso));
+export const formatDay = (iso: string) => day.format(new Date(iso));
 
-export const spellTime = (iso: string) => format.format(new Date(iso));
+export const formatTime = (iso: string) => format.format(new Date(iso));
 
 export function Time({ iso }: { iso: string }) {
   return (
     <time dateTime={iso} title={iso}>
-      {spellTime(iso)}
+      {formatTime(iso)}
     </time>
   );
 }

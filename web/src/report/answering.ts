@@ -3,7 +3,7 @@ import { neighbourhoodIn } from "./exploring";
 import { type Report, report } from "./report";
 
 const { lineage, answers } = report as Report;
-const MOST_HUBS = 20;
+const MAX_HUBS = 20;
 
 /** Stands in for the server: with what it said, or else from the report's lineage. */
 export function answerFromReport(request: Request): Response {
@@ -45,7 +45,7 @@ function overview(): Overview {
   const hubs = lineage.datasets
     .map((dataset) => ({ dataset, readers: new Set(outOf.get(dataset.id)?.map((e) => e.to)).size }))
     .sort((a, b) => b.readers - a.readers)
-    .slice(0, MOST_HUBS);
+    .slice(0, MAX_HUBS);
   return { datasets: lineage.datasets.length, jobs: lineage.jobs.length, hubs };
 }
 

@@ -62,6 +62,7 @@ export function neighbourhoodIn(
       edges: edges.filter((edge) => shown.has(edge.from) && shown.has(edge.to)),
       columns: trace.slice(0, limit),
       focus: start.slice(0, 1),
+      gaps: lineage.gaps,
       focus_job: own[0]?.job_id,
     },
     surroundings: Object.fromEntries(datasets.map(({ id }) => [id, surroundingsOf(id)])),

@@ -3,14 +3,14 @@ import type * as Plotting from "@observablehq/plot";
 import type { ReactNode } from "react";
 import { Chart } from "../parts/Chart";
 import { Panel } from "../parts/Panel";
-import { DAY_MS, spellTime } from "../parts/Time";
+import { DAY_MS, formatTime } from "../parts/Time";
 import { metricName } from "../text/names";
-import { count, spellMetric } from "../text/numbers";
+import { count, formatMetric } from "../text/numbers";
 import { type Reading, SIMILARITY } from "./readings";
 
 /** On a plain scale, a leap of this size would flatten the band to a line. */
 const LEAP = 30;
-const MOST_DOTS = 80;
+const MAX_DOTS = 80;
 
 /** A time to point out, which need not be that of a run. */
 type Moment = { time: Date; word: string };
@@ -73,7 +73,7 @@ function plotOf(
 ): Plotting.PlotOptions {
   const bottom = floor ?? 0;
   const lifted = (value?: number) => value && Math.max(value, bottom);
-  const spell = (value: number) => spellMetric(metric, value);
+  const format = (value: number) => formatMetric(metric, value);
   const level = { x: "time", y: ({ seen }: Reading) => seen ?? bottom };
   const known = readings.filter(({ seen }) => seen !== undefined);
   const banded = readings.filter(({ band }) => band);
@@ -100,7 +100,7 @@ function plotOf(
       label: null,
       ticks: 3,
       tickSize: 0,
-      tickFormat: (value: number) => (floor && !isPower(value) ? "" : spell(value)),
+      tickFormat: (value: number) => (floor && !isPower(value) ? "" : format(value)),
       grid: !floor,
     },
     marks: [
@@ -122,7 +122,7 @@ function plotOf(
         dx: -4,
       }),
       Plot.line(known, { ...level, stroke: "var(--accent)", strokeWidth: 1.5 }),
-      Plot.dot(known.length > MOST_DOTS ? [] : known, { ...level, r: 2, fill: "var(--accent)" }),
+      Plot.dot(known.length > MAX_DOTS ? [] : known, { ...level, r: 2, fill: "var(--accent)" }),
       Plot.dot(readings, {
         ...level,
         filter: "anomalous",
@@ -138,7 +138,7 @@ function plotOf(
         stroke: "var(--fault)",
         strokeWidth: 2,
       }),
-      Plot.tip(readings, Plot.pointerX({ ...level, title: (one) => inWords(one, spell) })),
+      Plot.tip(readings, Plot.pointerX({ ...level, title: (one) => inWords(one, format) })),
     ],
   };
 }
@@ -152,11 +152,11 @@ function tickOf(readings: Reading[]) {
     (isBrief && (time.getHours() || time.getMinutes()) ? HOURS : DAYS).format(time);
 }
 
-function inWords({ time, seen, band, failed }: Reading, spell: (value: number) => string): string {
+function inWords({ time, seen, band, failed }: Reading, format: (value: number) => string): string {
   return [
-    spellTime(time.toISOString()),
-    seen !== undefined && spell(seen),
-    band && `Expected ${spell(band.low)} to ${spell(band.high)}`,
+    formatTime(time.toISOString()),
+    seen !== undefined && format(seen),
+    band && `Expected ${format(band.low)} to ${format(band.high)}`,
     failed && "Failed",
   ]
     .filter(Boolean)

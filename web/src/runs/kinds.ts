@@ -1,4 +1,3 @@
-import type { AnomalyKind } from "../api/schema";
 import { inWords } from "../text/names";
 
 const NAMES: Partial<Record<string, string>> = {
@@ -13,7 +12,7 @@ const NAMES: Partial<Record<string, string>> = {
 export const kindName = (kind: string) => NAMES[kind] ?? inWords(kind);
 
 /** A deviation only sums up the others, so it is told only where there are none. */
-export function particular<T>(found: readonly T[], kindOf: (one: T) => AnomalyKind): readonly T[] {
+export function particular<T>(found: readonly T[], kindOf: (one: T) => string): readonly T[] {
   const others = found.filter((one) => kindOf(one) !== "behavioral_deviation");
   return others.length > 0 ? others : found;
 }

@@ -1,4 +1,4 @@
-import type { AnomalyKind, JudgedRun, Measurement } from "../api/schema";
+import type { JudgedRun, Measurement } from "../api/schema";
 
 export const DURATION = "duration_seconds";
 export const SIMILARITY = "similarity";
@@ -13,7 +13,7 @@ export type Reading = {
 };
 
 /** The kind of anomaly that judges each metric, in the order in which metrics are shown. */
-const JUDGES: [RegExp, AnomalyKind][] = [
+const DETECTED_BY: [RegExp, string][] = [
   [/^duration/, "duration"],
   [/^(rows|bytes)_[a-z]+$/, "volume"],
   [/^cpu/, "cpu"],
@@ -28,7 +28,7 @@ const JUDGES: [RegExp, AnomalyKind][] = [
 export const hasFailed = ({ state }: JudgedRun) => state === "failed" || state === "aborted";
 
 export function readingsOf(runs: readonly JudgedRun[], metric: string): Reading[] {
-  const judge = JUDGES.find(([names]) => names.test(metric))?.[1];
+  const judge = DETECTED_BY.find(([names]) => names.test(metric))?.[1];
   return runs.map((run) => {
     const band = run.bands.find((one) => one.metric === metric);
     const seen = metric === SIMILARITY ? run.similarity : (band?.seen ?? run.metrics[metric]);
@@ -48,9 +48,9 @@ export function metricsOf(runs: readonly JudgedRun[]): string[] {
   const names = new Set(runs.flatMap((run) => Object.keys(run.metrics)));
   if (runs.some(({ similarity }) => similarity !== null)) names.add(SIMILARITY);
   const place = (metric: string) => {
-    const found = JUDGES.findIndex(([pattern]) => pattern.test(metric));
+    const found = DETECTED_BY.findIndex(([pattern]) => pattern.test(metric));
     const isOdd = metric.includes(":") && readingsOf(runs, metric).some((one) => one.anomalous);
-    return (found < 0 ? JUDGES.length : found) - Number(isOdd) / 2;
+    return (found < 0 ? DETECTED_BY.length : found) - Number(isOdd) / 2;
   };
   const places = new Map([...names].map((metric) => [metric, place(metric)]));
   return [...places].sort(([, a], [, b]) => a - b).map(([metric]) => metric);

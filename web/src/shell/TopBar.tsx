@@ -1,7 +1,7 @@
 import { useAddress } from "../address";
 import { isSilenced, useIncidents } from "../api/incidents";
 import { Badge } from "../parts/Badge";
-import { spellTime } from "../parts/Time";
+import { formatTime } from "../parts/Time";
 import { report } from "../report/report";
 import { to } from "../routes";
 import { Search } from "../search/Search";
@@ -35,7 +35,7 @@ export function TopBar() {
           </a>
         ))}
       </nav>
-      {report && <Badge>Report of {spellTime(report.made)}</Badge>}
+      {report && <Badge>Report of {formatTime(report.made)}</Badge>}
       {isRefetchError && (
         <p className="stale one-line" role="alert">
           The server is not answering. This may be out of date.

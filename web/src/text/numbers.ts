@@ -8,18 +8,19 @@ const times = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 
 const BYTE_UNITS = ["B", "kB", "MB", "GB", "TB"];
 
-export const spellNumber = (value: number) => (value < 1e6 ? exact : compact).format(value);
+export const formatNumber = (value: number) => (value < 1e6 ? exact : compact).format(value);
 
 /** Rounded down, so that only all is 100%. */
-export const spellShare = (share: number) => `${Math.floor(share * 100 + 1e-9)}%`;
+export const formatShare = (share: number) => `${Math.floor(share * 100 + 1e-9)}%`;
 
 /** A little never reads as none. */
-export const spellPart = (share: number) => (share > 0 && share < 0.01 ? "<1%" : spellShare(share));
+export const formatPart = (share: number) =>
+  share > 0 && share < 0.01 ? "<1%" : formatShare(share);
 
 export const count = (amount: number, noun: string) =>
   `${exact.format(amount)} ${noun}${amount === 1 ? "" : "s"}`;
 
-export function spellDuration(seconds: number): string {
+export function formatDuration(seconds: number): string {
   if (seconds === 0) return "0 s";
   if (seconds < 0.01) return `${rounded.format(seconds * 1000)} ms`;
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
@@ -28,21 +29,21 @@ export function spellDuration(seconds: number): string {
   return `${rounded.format(seconds / 3600)} h`;
 }
 
-function spellBytes(size: number): string {
+function formatBytes(size: number): string {
   const power = Math.min(Math.floor(Math.log10(Math.max(size, 1)) / 3), BYTE_UNITS.length - 1);
   return `${bytes.format(size / 1000 ** power)} ${BYTE_UNITS[power]}`;
 }
 
 /** A metric's name carries its unit: `cpu_seconds`, `bytes_read`. */
-export function spellMetric(name: string, value: number): string {
+export function formatMetric(name: string, value: number): string {
   const words = name.replace(/:.*/s, "").split("_");
-  if (words.includes("seconds")) return spellDuration(value);
+  if (words.includes("seconds")) return formatDuration(value);
   if (words.includes("share")) return percent.format(value);
-  return words.includes("bytes") ? spellBytes(value) : spellNumber(value);
+  return words.includes("bytes") ? formatBytes(value) : formatNumber(value);
 }
 
 /** How far `after` is from `before`: "+12%", "−40%", "×200". */
-export function spellChange(before: number, after: number): string {
+export function formatChange(before: number, after: number): string {
   if (before === after) return "same";
   if (before <= 0) return after > before ? "up" : "down";
   const ratio = after / before;

@@ -3,14 +3,14 @@ import { Exportable } from "../export/Exportable";
 import { Chart } from "../parts/Chart";
 import { DataTable, type Field } from "../parts/DataTable";
 import { Section } from "../parts/Section";
-import { spellPercent } from "./scores";
+import { formatPercent } from "./scores";
 
 const AXIS = { domain: [0, 1], ticks: 5, tickFormat: "%", grid: true };
 
 const shareField = (name: string, key: "predicted" | "observed"): Field<CalibrationBin> => ({
   name,
   value: (bin) => bin[key],
-  show: (bin) => spellPercent(bin[key]),
+  show: (bin) => formatPercent(bin[key]),
   numeric: true,
 });
 

@@ -4,8 +4,8 @@ import type { Evaluation as Evaluated, Split } from "../api/schema";
 import { Loaded } from "../parts/Loaded";
 import { Section } from "../parts/Section";
 import { Segments } from "../parts/Segments";
-import { spellTime } from "../parts/Time";
-import { count, spellNumber } from "../text/numbers";
+import { formatTime } from "../parts/Time";
+import { count, formatNumber } from "../text/numbers";
 import { Calibration } from "./Calibration";
 import { useEvaluation } from "./queries";
 import { ByGroup, Overall } from "./ScoreTables";
@@ -61,7 +61,7 @@ function Provenance({ evaluation }: { evaluation: Evaluated }) {
         </p>
       ) : (
         <p>
-          It was trained{time && ` on ${spellTime(time)}`}, and learned from {learned}.{" "}
+          It was trained{time && ` on ${formatTime(time)}`}, and learned from {learned}.{" "}
           {adopted ? "It is in use." : "It did not beat the one before it, which stays in use."}
         </p>
       )}
@@ -90,7 +90,7 @@ function Results({ split, weights }: { split: Split; weights: Evaluated["weights
       <Section title="Each model beside the rules">
         <p className="muted">
           {HELD_OUT[by]} {count(changes, "change")} gave {count(pairs, "pair")} of a change and an
-          asset, of which {spellNumber(affected)} were affected. A small figure is the difference
+          asset, of which {formatNumber(affected)} were affected. A small figure is the difference
           from the rules. Predictions come from the combined model, which mixes the others by
           weight.
         </p>

@@ -4,8 +4,8 @@ import { Diagram } from "../graph/Diagram";
 import type { Mark, Picture } from "../graph/picture";
 import { type Choosing, cardOf, pictureOf } from "../graph/pictureOf";
 import { choosing, edgeId, useChoice } from "../routes";
-import { count, spellPart } from "../text/numbers";
-import { spellChange } from "./changes";
+import { count, formatPart } from "../text/numbers";
+import { formatChange } from "./changes";
 import { FATES, fateOf } from "./fates";
 import type { Forecast } from "./forecast";
 import { trunkOf } from "./trunk";
@@ -38,7 +38,7 @@ export function ImpactDiagram({ forecast }: { forecast: Forecast }) {
     <Diagram
       // Other datasets make another drawing. The same ones stay put, and only change colour.
       key={around.toSorted().join()}
-      name={`what if ${spellChange(impact.change, origin.name)}`}
+      name={`what if ${formatChange(impact.change, origin.name)}`}
       picture={picture}
       around={around}
       pinned={way}
@@ -79,7 +79,7 @@ function pictureOfImpact(
       }
       return {
         mark: FATES[fateOf(asset)],
-        subtitle: asset.reachable ? `${spellPart(asset.probability)} · ${subtitle}` : subtitle,
+        subtitle: asset.reachable ? `${formatPart(asset.probability)} · ${subtitle}` : subtitle,
         faded: !asset.reachable,
       };
     },

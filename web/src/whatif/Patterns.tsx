@@ -6,7 +6,7 @@ import { Listing } from "../parts/Listing";
 import { Loaded } from "../parts/Loaded";
 import { report } from "../report/report";
 import { to } from "../routes";
-import { spellNumber } from "../text/numbers";
+import { formatNumber } from "../text/numbers";
 import { usePatterns } from "./queries";
 import { Sheet } from "./Sheet";
 
@@ -70,7 +70,7 @@ const SUPPORT: Field<Pattern>[] = [
     show: ({ support, out_of }) => (
       <span className="support">
         <meter value={support} max={out_of} aria-label="Share" />
-        <strong>{spellNumber(support)}</strong>
+        <strong>{formatNumber(support)}</strong>
       </span>
     ),
     numeric: true,

@@ -5,7 +5,7 @@ import { Badge } from "../parts/Badge";
 import { KindIcon } from "../parts/KindIcon";
 import { choosing, to } from "../routes";
 import { inWords } from "../text/names";
-import { spellPart } from "../text/numbers";
+import { formatPart } from "../text/numbers";
 import { FATES, fateOf } from "./fates";
 
 /** Opens, when it is chosen here or in the graph, to show its path. */
@@ -27,7 +27,7 @@ export function RankedAsset({ asset, isChosen }: { asset: AssetImpact; isChosen:
         <KindIcon kind={kind} />
         <strong className="clamped">{breakable(name)}</strong>
         <Badge tone={tone}>{word}</Badge>
-        <span className="chance">{spellPart(asset.probability)}</span>
+        <span className="chance">{formatPart(asset.probability)}</span>
         <span className="why muted">
           {kind === "pipeline" ? "This pipeline" : "It"} {why}.
           {owners.length > 0 && ` Owned by ${owners.join(", ")}.`}

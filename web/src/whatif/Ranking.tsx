@@ -7,8 +7,8 @@ import { saveCsv } from "../export/csv";
 import { Badge } from "../parts/Badge";
 import { ListSection } from "../parts/Section";
 import { useChoice } from "../routes";
-import { count, spellNumber } from "../text/numbers";
-import { spellChange } from "./changes";
+import { count, formatNumber } from "../text/numbers";
+import { formatChange } from "./changes";
 import { FATES, fateOf } from "./fates";
 import type { Forecast } from "./forecast";
 import { RankedAsset } from "./RankedAsset";
@@ -29,7 +29,7 @@ export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: bo
         {[...Map.groupBy(assets, fateOf)].map(([fate, { length }]) => (
           <li key={fate} title={FATES[fate].meaning}>
             <Badge tone={FATES[fate].tone}>
-              {FATES[fate].word} {spellNumber(length)}
+              {FATES[fate].word} {formatNumber(length)}
             </Badge>
           </li>
         ))}
@@ -46,7 +46,10 @@ export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: bo
         )}
       </ListSection>
       {assets.length > 0 && (
-        <List forecast={forecast} name={`impact if ${spellChange(change, forecast.origin.name)}`} />
+        <List
+          forecast={forecast}
+          name={`impact if ${formatChange(change, forecast.origin.name)}`}
+        />
       )}
     </aside>
   );
@@ -56,9 +59,9 @@ function headline(affected: number, assets: AssetImpact[]): string {
   const [all, reached] = [assets.length, assets.filter(({ reachable }) => reachable).length];
   if (all === 0) return "Nothing is known downstream";
   if (reached === 0 && affected === 0) return `None of ${count(all, "asset")} would be affected`;
-  if (affected === 0) return `${spellNumber(reached)} of ${count(all, "asset")} might be affected`;
+  if (affected === 0) return `${formatNumber(reached)} of ${count(all, "asset")} might be affected`;
   if (affected === all && all > 1) return `All ${count(all, "asset")} would be affected`;
-  return `${spellNumber(affected)} of ${count(all, "asset")} would be affected`;
+  return `${formatNumber(affected)} of ${count(all, "asset")} would be affected`;
 }
 
 function List({ forecast, name }: { forecast: Forecast; name: string }) {
@@ -104,7 +107,7 @@ function List({ forecast, name }: { forecast: Forecast; name: string }) {
       {matching.length === 0 && <p role="status">No asset matches.</p>}
       {matching.length > most && (
         <button type="button" className="link" onClick={() => setMost(most + 2 * PAGE)}>
-          Show more of the other {spellNumber(matching.length - most)}
+          Show more of the other {formatNumber(matching.length - most)}
         </button>
       )}
     </>

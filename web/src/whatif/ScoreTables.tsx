@@ -2,7 +2,7 @@ import type { ModelScores, Scores } from "../api/schema";
 import { Badge } from "../parts/Badge";
 import { DataTable, type Field } from "../parts/DataTable";
 import { inWords } from "../text/names";
-import { MEASURES, type Measure, spellModel, spellPercent } from "./scores";
+import { formatModel, formatPercent, MEASURES, type Measure } from "./scores";
 
 const TOO_FEW = "Too few to judge";
 
@@ -23,11 +23,11 @@ export function Overall({ models, weights }: OverallProps) {
       name="each model"
       rows={models}
       fields={[
-        nameField("Model", ({ model, overall }: ModelScores) => [spellModel(model), overall]),
+        nameField("Model", ({ model, overall }: ModelScores) => [formatModel(model), overall]),
         {
           name: "Weight",
           value: ({ model }) => weights[model],
-          show: ({ model }) => model !== "combined" && spellPercent(weights[model] ?? 0),
+          show: ({ model }) => model !== "combined" && formatPercent(weights[model] ?? 0),
           numeric: true,
         },
         ...measures,
@@ -55,7 +55,7 @@ export function ByGroup({ name, by, models, measure }: GroupProps) {
         nameField(name, ([group, scores]: Group) => [inWords(group), scores]),
         { name: "Pairs", value: ([, { pairs }]) => pairs, numeric: true },
         ...models.map((one) =>
-          scoreField<Group>(spellModel(one.model), measure, ([group, rules]) => [
+          scoreField<Group>(formatModel(one.model), measure, ([group, rules]) => [
             one[by][group],
             rules,
           ]),

@@ -12,7 +12,7 @@ import { useTitle } from "../parts/useTitle";
 import { report } from "../report/report";
 import { useChoice } from "../routes";
 import { ChangeForm } from "./ChangeForm";
-import { changeIn, lacksColumn, spellChange } from "./changes";
+import { changeIn, formatChange, lacksColumn } from "./changes";
 import { ImpactDiagram } from "./ImpactDiagram";
 import { Invitation } from "./Invitation";
 import { useForecast } from "./queries";
@@ -41,7 +41,7 @@ export function Trial({ tabs }: { tabs: ReactNode }) {
 
 function Proposal({ change, tabs }: { change: Change; tabs: ReactNode }) {
   const query = useDataset(change.dataset);
-  useTitle(query.data ? `What if ${spellChange(change, query.data.dataset.name)}` : "What if");
+  useTitle(query.data ? `What if ${formatChange(change, query.data.dataset.name)}` : "What if");
   return (
     <>
       <div className="toolbar">

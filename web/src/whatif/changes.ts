@@ -52,5 +52,5 @@ export function changeIn(params: URLSearchParams): Change | undefined {
 
 export const lacksColumn = ({ kind, column }: Change) => KINDS[kind].of === "column" && !column;
 
-export const spellChange = ({ kind, column }: Change, dataset: string) =>
+export const formatChange = ({ kind, column }: Change, dataset: string) =>
   `${column ? `${dataset}.${column}` : dataset} ${KINDS[kind].name}`;

@@ -24,4 +24,4 @@ export const FATES: Record<Fate, Mark> = {
 };
 
 export const fateOf = ({ outcome, reachable }: AssetImpact): Fate =>
-  outcome === "unaffected" && reachable ? "unlikely" : outcome;
+  outcome === "may_change" || (outcome === "unaffected" && reachable) ? "unlikely" : outcome;

@@ -3,7 +3,7 @@ import { answerTo, api } from "../api/client";
 import type { Change } from "../api/schema";
 import { Forecast } from "./forecast";
 
-const MOST_MATCHES = 12;
+const MAX_MATCHES = 12;
 
 /** The last answer about a dataset stays until the next one comes. */
 export function useForecast(change: Change) {
@@ -40,12 +40,12 @@ export function usePatterns(limit?: number) {
 
 /** Datasets and columns. More are asked for than are kept, since jobs come between the two. */
 export function useSubjects(text: string) {
-  const params = { query: { q: text, limit: 5 * MOST_MATCHES } };
+  const params = { query: { q: text, limit: 5 * MAX_MATCHES } };
   return useQuery({
     queryKey: ["subjects", text],
     queryFn: async ({ signal }) => {
       const { matches } = await answerTo(api.GET("/api/v1/search", { params, signal }));
-      return matches.filter(({ kind }) => kind !== "job").slice(0, MOST_MATCHES);
+      return matches.filter(({ kind }) => kind !== "job").slice(0, MAX_MATCHES);
     },
     enabled: text !== "",
     placeholderData: keepPreviousData,

@@ -10,8 +10,8 @@ export const MEASURES = {
 
 export type Measure = keyof typeof MEASURES;
 
-export const spellPercent = new Intl.NumberFormat("en", { style: "percent" }).format;
+export const formatPercent = new Intl.NumberFormat("en", { style: "percent" }).format;
 
 const MODELS: Record<string, string> = { forest: "Random forest", gnn: "Graph network" };
 
-export const spellModel = (model: string) => MODELS[model] ?? inWords(model);
+export const formatModel = (model: string) => MODELS[model] ?? inWords(model);

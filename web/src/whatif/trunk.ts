@@ -1,9 +1,9 @@
 import type { AssetImpact } from "../api/schema";
 import type { Forecast } from "./forecast";
 
-const MOST_DRAWN = 32;
+const MAX_DRAWN = 32;
 /** More than this, at one distance from the change, run off the screen. */
-const MOST_ABREAST = 7;
+const MAX_ABREAST = 7;
 
 /**
  * The ids to draw, the origin's first. Of too many, they are those that most of the impact
@@ -12,7 +12,7 @@ const MOST_ABREAST = 7;
 export function trunkOf(forecast: Forecast, assets: AssetImpact[]): string[] {
   const datasets = assets.filter(({ kind }) => kind !== "pipeline");
   const kept = new Set([forecast.origin.id]);
-  if (datasets.length < MOST_DRAWN) return [...kept, ...datasets.map(({ id }) => id)];
+  if (datasets.length < MAX_DRAWN) return [...kept, ...datasets.map(({ id }) => id)];
 
   const ways = datasets.map((asset) => ({ asset, way: forecast.wayTo(asset) }));
   const loads = new Map<string, number>();
@@ -23,8 +23,8 @@ export function trunkOf(forecast: Forecast, assets: AssetImpact[]): string[] {
   const abreast: number[] = [];
   for (const { way } of ways.sort((a, b) => loadOf(b.asset) - loadOf(a.asset))) {
     const added = [...way.entries()].filter(([, id]) => !kept.has(id));
-    const isCrowded = added.some(([distance]) => abreast[distance] === MOST_ABREAST);
-    if (isCrowded || kept.size + added.length > MOST_DRAWN) continue;
+    const isCrowded = added.some(([distance]) => abreast[distance] === MAX_ABREAST);
+    if (isCrowded || kept.size + added.length > MAX_DRAWN) continue;
     for (const [distance, id] of added) {
       kept.add(id);
       abreast[distance] = (abreast[distance] ?? 0) + 1;

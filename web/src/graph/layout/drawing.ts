@@ -13,7 +13,7 @@ export function draw(plan: Plan, sketch: Sketch): Layout {
   const isTurned = sketch.flow === "down";
   const point = ({ x, y }: Point): Point => (isTurned ? { x: y, y: x } : { x, y });
   const box = (b: Box): Box => (isTurned ? { ...point(b), width: b.height, height: b.width } : b);
-  const spell = ({ x, y }: Point) => `${x.toFixed(1)} ${y.toFixed(1)}`;
+  const format = ({ x, y }: Point) => `${x.toFixed(1)} ${y.toFixed(1)}`;
 
   const placed = boxesOf(plan, sketch);
   const stopsOf = router(plan, placed);
@@ -22,10 +22,12 @@ export function draw(plan: Plan, sketch: Sketch): Layout {
   for (const link of sketch.links) {
     const stops = stopsOf(link);
     const points = stops.map(point);
-    const curves = curvesThrough(stops).map((curve) => `C${curve.map(point).map(spell).join(" ")}`);
+    const curves = curvesThrough(stops).map(
+      (curve) => `C${curve.map(point).map(format).join(" ")}`,
+    );
     const [before, end] = points.slice(-2) as [Point, Point];
     layout.routes.set(link.id, {
-      path: `M${spell(points[0] as Point)}${curves.join("")}`,
+      path: `M${format(points[0] as Point)}${curves.join("")}`,
       middle: { x: (before.x + end.x) / 2, y: (before.y + end.y) / 2 },
       end,
       crossesLanes: stops.length > 2,
