@@ -86,7 +86,7 @@ def infer(sources, cores):
                 family = [parent := psutil.Process(process.pid), *parent.children()]
                 peak = max(peak, sum(one.memory_full_info().pss for one in family))
             with suppress(subprocess.TimeoutExpired):
-                process.wait(0.5)
+                process.wait(2)  # Reading the sizes takes CPU, which the workers would miss.
         wall, cpu = time.perf_counter() - began, sum(getrusage(RUSAGE_CHILDREN)[:2]) - cpu_before
         if process.returncode:
             sys.exit(f"infer ended with status {process.returncode}")
