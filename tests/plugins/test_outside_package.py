@@ -15,6 +15,8 @@ from tests.support.command import PROGRAM
 from tests.support.events import as_lines
 
 SETTINGS = """
+alert_age_hours = 1e6
+
 [plugins.sources.flows]
 namespace = "plant"
 
