@@ -18,12 +18,12 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from downriver.example import night
+from downriver.example import warehouse
 from downriver.example.jobs import Check, RefreshDashboard, TrainModel, Transform
-from downriver.example.night import Night
 from downriver.example.orchestrator import Orchestrator
 from downriver.example.pipelines import bank_pipelines
 from downriver.example.source_systems import SourceSystems
+from downriver.example.warehouse import Night
 from downriver.model.changes import SEVERITY, Definition
 from downriver.model.names import Name
 from downriver.rehearsal.generation import rehearse_random
@@ -35,10 +35,10 @@ DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 
 def run_nights(folder, pipelines):
     sources = SourceSystems(opening_day=DAYS[0])
-    night.create(folder)
+    warehouse.create(folder)
     for day in DAYS:
         sources.deliver(day, folder)
-        with night.connect(folder) as database:
+        with warehouse.connect(folder) as database:
             yield from Orchestrator(Night(day, folder, database)).run(pipelines)
 
 

@@ -14,7 +14,7 @@ import time
 import sqlglot
 
 from downriver.impact.diff.edits import compare
-from downriver.sql import redact, split_statements, sql_behaviour, sql_lineage
+from downriver.sql import behaviour, redact, split_statements, sql_lineage
 
 DIALECT = "duckdb"
 
@@ -107,7 +107,7 @@ DIMENSIONS = {
 OPERATIONS = {
     "sqlglot": lambda sql: sqlglot.parse(sql, DIALECT),
     "lineage": lambda sql: sql_lineage(sql, DIALECT),
-    "behaviour": lambda sql: sql_behaviour(sql, DIALECT),
+    "behaviour": lambda sql: behaviour(sql, DIALECT),
     "redact": lambda sql: redact(sql, DIALECT, hash_key=b"key"),
     "split": lambda sql: list(split_statements(sql, DIALECT)),
     "diff": lambda sql: compare(sql, sql.replace("marker", "other"), "v", dialect=DIALECT),

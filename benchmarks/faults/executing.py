@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory
 import msgspec
 
 from benchmarks.faults.planning import OPENING_DAY, PIPELINES, days, reach
-from downriver.example import night as warehouse
+from downriver.example import warehouse
 from downriver.example.bank import Fault, inject
-from downriver.example.night import Night
 from downriver.example.orchestrator import Orchestrator
 from downriver.example.source_systems import SourceSystems
+from downriver.example.warehouse import Night
 
 MONTH_END_RUSH = 1.8
 

@@ -10,7 +10,7 @@ import pytest
 
 import downriver
 from downriver.api.settings import load_settings
-from downriver.api.watch import route_to, watch
+from downriver.api.watch import record_command, route_to
 from downriver.model.names import Name
 from downriver.plugins.sources import ReadOptions
 from tests.alerts.receivers import SECRET, TOKEN, endpoint, eventually
@@ -98,7 +98,9 @@ def test_watch_alerts_and_keeps_the_jobs_status(hook, monkeypatch):
     monkeypatch.setenv("DOWNRIVER_WEBHOOK_SECRET", SECRET)
     settings, failing = load_settings(), [sys.executable, "-c", "exit(3)"]
     route = route_to(None, "store.db", settings)
-    report = watch(failing, Name("watch", "nightly"), route, ReadOptions(settings=settings))
+    report = record_command(
+        failing, Name("watch", "nightly"), route, ReadOptions(settings=settings)
+    )
     assert (report.status, report.problems, hook.heard) == (3, [], [("opened", "nightly")])
 
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from downriver.example import Fault, run_bank
-from downriver.example import night as warehouse
+from downriver.example import Fault, run_bank, warehouse
 
 SUNDAY = date(2025, 3, 9)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.api.keys import begin_session, end_session
+from downriver.api.access import begin_session, end_session
 from downriver.model.errors import StoreUnavailableError
 from downriver.server import guard
 from downriver.server.guard import COOKIE

@@ -10,7 +10,7 @@ from downriver.model.inference import (
 )
 from downriver.model.names import Name
 from downriver.model.roles import Role
-from downriver.sources.inferences import End, Look, events_of
+from downriver.sources.inferences import End, InferenceRun, events_of
 from tests.support.events import day
 
 
@@ -37,6 +37,8 @@ def finding(*flows, on=0, gone=()):
     )
     tables = tuple(edge for edge, _ in flows)
     edges = tuple(edge for _, own in flows for edge in own)
-    look = Look(Inference(scanned, {}, (), tables, edges, Redundancy(), ()), {"d": "here"}, day(on))
+    look = InferenceRun(
+        Inference(scanned, {}, (), tables, edges, Redundancy(), ()), {"d": "here"}, day(on)
+    )
     earlier = [[End(Name("db", name), f"d.{name}", "here") for name in pair] for pair in gone]
     return [reading.event for reading in events_of(look, earlier)]

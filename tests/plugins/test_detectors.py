@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import downriver
-from downriver.model.anomalies import CAUSES_FIRST
+from downriver.model.anomalies import CAUSES_FIRST, Finding, Severity
 from downriver.model.errors import InputError
-from downriver.plugins.detectors import DETECTORS, Finding, Result, Severity
+from downriver.plugins.detectors import DETECTORS, Result
 from tests.anomalies.nights import QUIET, anomalies, flagged, nights
 from tests.anomalies.test_datasets import measured
 from tests.anomalies.test_detectors import FAULTS

@@ -16,7 +16,9 @@ from typer.main import get_command
 
 import downriver
 from downriver.cli.app import app
-from downriver.model.settings import Settings
+from downriver.model.settings import CatalogSettings, Receiver, Settings
+from downriver.plugins.notifiers import NOTIFIERS
+from downriver.plugins.publishers import PUBLISHERS
 from downriver.server.app import create_app, intake_readers
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
@@ -153,6 +155,9 @@ def _json_keys(schema, components, seen):
 
 def _settings():
     yield "TOML settings", [field.name for field in msgspec.structs.fields(Settings)]
+    for table, plugins in ((Receiver, NOTIFIERS), (CatalogSettings, PUBLISHERS)):
+        for kind in plugins.names():
+            yield f"TOML {kind}", [*table.common_keys(), *plugins.setting_names(kind)]
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import pytest
 
 from downriver.redaction import UNKEYED, Hasher, is_plain, redact_parameter
-from downriver.sql import sql_behaviour
+from downriver.sql import behaviour
 from downriver.sql.redaction import redact_code, redact_executed, redact_executed_binds
 
 HASHER = Hasher(b"a key for tests")
@@ -82,8 +82,8 @@ def test_a_bind_is_judged_by_its_place_and_hashed_like_the_literal():
     inline = "DELETE FROM t WHERE amount > 48213 AND account_no = 48213 AND name = 'Ada'"
 
     assert [binds[key] == values[key] for key in values] == [True, False, False]
-    expected = sql_behaviour(redact_executed(inline, "postgres", HASHER)).parameters
-    assert sql_behaviour(bound, "postgres", binds).parameters == expected
+    expected = behaviour(redact_executed(inline, "postgres", HASHER)).parameters
+    assert behaviour(bound, "postgres", binds).parameters == expected
 
 
 def test_comments_go_and_their_lines_stay():

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from downriver.sql import redact, redact_binds, split_statements, sql_behaviour, sql_lineage
+from downriver.sql import behaviour, redact, redact_binds, split_statements, sql_lineage
 from tests.sql.lineage_cases import read_cases
 
 DIALECTS = st.sampled_from([None, "postgres", "mysql", "snowflake", "bigquery", "tsql", "oracle"])
@@ -25,7 +25,7 @@ def test_any_text_is_handled(text, dialect, key):
     redacted = redact(text, dialect, hash_key=key)
     assert redact(redacted, dialect, hash_key=key) == redacted
     redact_binds(text, dialect, {"1": text}, hash_key=key)
-    sql_behaviour(text, dialect, {"1": text})
+    behaviour(text, dialect, {"1": text})
     list(split_statements(text, dialect))
     sql_lineage(text, dialect).without_temporaries().to_dict()
 
@@ -66,7 +66,7 @@ def test_an_oversized_statement_is_reported_and_the_rest_go_on(query, reason):
 )
 def test_long_generated_statements_resolve(sql):
     assert sql_lineage(sql).unresolved == ()
-    assert sql_behaviour(sql).error is None
+    assert behaviour(sql).error is None
 
 
 def test_recursion_in_the_compiled_parser_does_not_end_the_process():
@@ -81,5 +81,5 @@ def test_the_parser_logs_no_sql(caplog):
 
 @pytest.mark.parametrize("text", ["SELECT 'x FROM d", "SELECT 1 /* x", "hello", "{'a': 1}"])
 def test_what_is_not_a_whole_statement_has_an_error(text):
-    assert sql_behaviour("SELECT 'x'").error is None
-    assert sql_behaviour(text).error
+    assert behaviour("SELECT 'x'").error is None
+    assert behaviour(text).error

@@ -1,10 +1,10 @@
 import pytest
 
-from downriver.sql import redact, sql_behaviour
+from downriver.sql import behaviour, redact
 
 
 def test_functions_keep_the_names_their_author_used():
-    found = sql_behaviour(
+    found = behaviour(
         """INSERT INTO log (a) WITH left_over (n) AS (SELECT 1)
         SELECT NVL(a, 0), nvl(b, 0), risk.score(c), CAST(d AS CHAR(3)), CURRENT_DATE,
                CASE WHEN e IN (1) AND (f OR g) THEN count(*) OVER (ORDER BY h) END FROM t""",
@@ -30,29 +30,27 @@ def test_functions_keep_the_names_their_author_used():
 )
 def test_parameters(condition, parameters):
     sql = f"SELECT a FROM orders o WHERE {condition}"
-    assert sql_behaviour(sql, "postgres", {"1": "9", "2": None}).parameters == parameters
+    assert behaviour(sql, "postgres", {"1": "9", "2": None}).parameters == parameters
 
 
 def test_a_repeated_normalized_text_reports_its_own_values():
-    found = [sql_behaviour(f"SELECT a FROM t LIMIT {n}").parameters for n in (1, 2)]
+    found = [behaviour(f"SELECT a FROM t LIMIT {n}").parameters for n in (1, 2)]
     assert found == [{"LIMIT ?": (1,)}, {"LIMIT ?": (2,)}]
 
 
 def test_places_see_through_aliases():
     sql = "SELECT sum(n) AS total FROM t HAVING total > 5"
-    assert sql_behaviour(sql).parameters == {"sum(n) > ?": (5,)}
+    assert behaviour(sql).parameters == {"sum(n) > ?": (5,)}
 
 
 def test_written_and_redacted_values_are_not_parameters():
     sql = "UPDATE t SET a = 1 WHERE password = 'x' AND id = 7"
-    assert (
-        sql_behaviour(sql).parameters == sql_behaviour(redact(sql)).parameters == {"id = ?": (7,)}
-    )
+    assert behaviour(sql).parameters == behaviour(redact(sql)).parameters == {"id = ?": (7,)}
 
 
 def test_types():
     sql = "SELECT a::date, CAST(b AS DECIMAL(9, 2)) FROM t WHERE c IN (1, 2, 3) AND d = 'x'"
-    assert sql_behaviour(sql, "postgres").types == {"date": 1, "decimal": 1, "int": 1, "text": 1}
+    assert behaviour(sql, "postgres").types == {"date": 1, "decimal": 1, "int": 1, "text": 1}
 
 
 @pytest.mark.parametrize(
@@ -75,10 +73,7 @@ def test_types():
     ],
 )
 def test_same_logic(first, second):
-    assert (
-        sql_behaviour(first, "postgres").fingerprint
-        == sql_behaviour(second, "postgres").fingerprint
-    )
+    assert behaviour(first, "postgres").fingerprint == behaviour(second, "postgres").fingerprint
 
 
 @pytest.mark.parametrize(
@@ -98,7 +93,7 @@ def test_same_logic(first, second):
     ],
 )
 def test_other_logic(first, second):
-    found, other = sql_behaviour(first, "postgres"), sql_behaviour(second, "postgres")
+    found, other = behaviour(first, "postgres"), behaviour(second, "postgres")
     assert found.fingerprint != other.fingerprint
     assert found.lineage_key != other.lineage_key
 
@@ -111,14 +106,14 @@ def test_the_read_fingerprint_ignores_the_target():
         "CREATE TABLE z AS WITH c AS (SELECT a FROM t) SELECT a FROM c",
         "COPY (WITH c AS (SELECT a FROM t) SELECT a FROM c) TO '/tmp/out'",
     ]
-    (fingerprint,) = {sql_behaviour(sql, "postgres").read_fingerprint for sql in statements}
+    (fingerprint,) = {behaviour(sql, "postgres").read_fingerprint for sql in statements}
     assert fingerprint is not None
-    assert sql_behaviour("INSERT INTO t VALUES (1)").read_fingerprint is None
+    assert behaviour("INSERT INTO t VALUES (1)").read_fingerprint is None
 
 
 def test_the_lineage_key_ignores_values_but_not_names():
     def key(sql):
-        return sql_behaviour(sql, "postgres").lineage_key
+        return behaviour(sql, "postgres").lineage_key
 
     assert key("SELECT a FROM t WHERE b IN (1, 2)") == key("SELECT a\nFROM t WHERE b IN (3) -- why")
     assert key("SELECT a AS x FROM t") != key("SELECT a AS y FROM t")
@@ -141,11 +136,11 @@ def test_the_lineage_key_ignores_values_but_not_names():
     ],
 )
 def test_kind(sql, kind):
-    found = sql_behaviour(sql, "postgres")
+    found = behaviour(sql, "postgres")
     assert (found.kind, found.error) == (kind, None)
 
 
 def test_an_unparseable_statement_keeps_what_its_words_show():
-    found = sql_behaviour("UPDATE t SET a = lower(b) WHERE WHERE 'private'")
+    found = behaviour("UPDATE t SET a = lower(b) WHERE WHERE 'private'")
     assert (found.kind, found.functions) == ("update", {"lower": 1})
     assert found.error == "cannot parse near 'WHERE'"

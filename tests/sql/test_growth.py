@@ -7,7 +7,7 @@ import pytest
 from sqlglot import exp
 
 from benchmarks.sql_growth import DIALECT, DIMENSIONS, OPERATIONS, statement
-from downriver.sql import parsing, sql_behaviour, sql_lineage
+from downriver.sql import behaviour, parsing, sql_lineage
 
 # sqlglot is compiled, so its walks count as one call. They are charged for all that they may visit.
 DOWNWARD = {"find", "find_all", "walk", "dfs", "bfs", "copy", "sql"}
@@ -55,6 +55,6 @@ def test_a_large_statement_is_within_the_limit_on_work(dimension):
 def test_one_parse_serves_behaviour_and_lineage():
     parsing._tree.cache_clear()
     sql = "WITH c AS (SELECT parsed_once FROM t WHERE b = {}) INSERT INTO v (a) SELECT * FROM c"
-    sql_behaviour(sql.format(1))
+    behaviour(sql.format(1))
     assert sql_lineage(sql.format(2)).tables == (("t", "v"),)
     assert parsing._tree.cache_info().misses == 1

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from downriver.model.errors import InputError
-from downriver.sql import known_dialect, redact, sql_behaviour, sql_lineage
+from downriver.sql import behaviour, known_dialect, redact, sql_lineage
 from downriver.sql.dialects import require_dialect
 from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.redaction import redact_code, redact_executed
@@ -37,9 +37,7 @@ def test_redaction_keeps_lineage_and_logic(case, redaction):
     redacted = redaction(case.sql, dialect)
     before, after = (sql_lineage(sql, **case.arguments) for sql in (case.sql, redacted))
     assert (after.columns, after.tables) == (before.columns, before.tables)
-    assert (
-        sql_behaviour(redacted, dialect).fingerprint == sql_behaviour(case.sql, dialect).fingerprint
-    )
+    assert behaviour(redacted, dialect).fingerprint == behaviour(case.sql, dialect).fingerprint
 
 
 @every_case
@@ -51,7 +49,7 @@ def test_no_reader_changes_the_tree_that_they_share(case):
             trees.append(parse(step, dialect))
     before = list(map(repr, trees))
     sql_lineage(case.sql, **case.arguments)
-    sql_behaviour(f"{case.sql} /* unseen */", dialect)
+    behaviour(f"{case.sql} /* unseen */", dialect)
     assert list(map(repr, trees)) == before
 
 

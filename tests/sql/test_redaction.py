@@ -1,6 +1,6 @@
 import pytest
 
-from downriver.sql import redact, redact_binds, sql_behaviour
+from downriver.sql import behaviour, redact, redact_binds
 
 KEY = b"a key for tests"
 R = "'<redacted>'"
@@ -119,10 +119,10 @@ def test_everything_else_stays_as_written(sql):
 def test_hashes_keep_types_and_equality():
     sql = "SELECT a FROM t WHERE n = 41 AND m = 41 AND x > 2.5 AND s = 'Ada' ORDER BY 1"
     hashed = redact(sql, hash_key=KEY)
-    found = sql_behaviour(hashed)
+    found = behaviour(hashed)
     assert "Ada" not in hashed
     assert hashed.endswith("ORDER BY 1")
-    assert found.types == sql_behaviour(sql).types
+    assert found.types == behaviour(sql).types
     assert found.parameters["n = ?"] == found.parameters["m = ?"] != (41,)
     assert hashed != redact(sql, hash_key=b"another key")
 
@@ -151,7 +151,7 @@ def test_a_bind_hashes_like_the_same_literal():
     bound = "SELECT a FROM t WHERE n = $1 AND s = $2"
     binds = redact_binds(bound, "postgres", {"1": "41", "2": "Ada"}, hash_key=KEY)
     inline = redact("SELECT a FROM t WHERE n = 41 AND s = 'Ada'", "postgres", hash_key=KEY)
-    assert sql_behaviour(bound, "postgres", binds).parameters == sql_behaviour(inline).parameters
+    assert behaviour(bound, "postgres", binds).parameters == behaviour(inline).parameters
 
 
 def test_selected_constants_are_written_values():

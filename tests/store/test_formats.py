@@ -1,13 +1,15 @@
+import ast
 import sqlite3
 from contextlib import closing
 from importlib import import_module
+from pathlib import Path
 from pkgutil import iter_modules
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import text
+from sqlalchemy import ClauseElement, text
 
 import downriver
 from downriver.model.errors import StoreError, StoreUnavailableError
@@ -109,3 +111,16 @@ def test_the_default_store_is_the_nearest_one(tmp_path, monkeypatch):
             1,
             str(tmp_path / ".downriver/store.db"),
         )
+
+
+def test_no_table_or_query_is_imported_from_outside_the_store():
+    """The layer check cannot see this, since a repository's module also declares its tables."""
+    found = []
+    for path in Path(downriver.__file__).parent.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())) if "store" not in path.parts[-4:] else ():
+            if isinstance(node, ast.ImportFrom) and str(node.module).startswith("downriver.store."):
+                values = {
+                    n.name: getattr(import_module(node.module), n.name, 0) for n in node.names
+                }
+                found += [(path.name, n) for n, v in values.items() if isinstance(v, ClauseElement)]
+    assert found == []

@@ -6,7 +6,7 @@ from threading import Event
 import pytest
 
 import downriver
-from downriver.api.keys import begin_session
+from downriver.api.access import begin_session
 from downriver.model.errors import StoreError, StoreMovedError
 from downriver.server.guard import COOKIE
 from downriver.store.store import Store

@@ -12,7 +12,7 @@ import pytest
 
 import downriver
 from downriver.model.errors import ProjectionBusyError, StoreError
-from downriver.projection import isolation, projector, runs
+from downriver.projection import crash_recovery, projector, runs
 from downriver.sources.intake import prepare
 from downriver.store import durable, formats, log
 from downriver.store.scrubbing import Scrubber
@@ -28,7 +28,7 @@ from tests.support.serving import client, served_here
 SENT = [event(job, [job], ["t"]) for job in ("one", "cursed", "two")]
 CURSE = """
 import os, time
-from downriver.projection import isolation, projector, runs
+from downriver.projection import crash_recovery, projector, runs
 def curse(module, name, is_cursed):
     real = getattr(module, name)
     def cursed(*arguments):
@@ -39,7 +39,7 @@ def curse(module, name, is_cursed):
 """
 PROJECTING = "curse(runs, 'read_behaviour', lambda run, _: run.job.name == 'cursed')\n"
 JUDGING = "curse(projector, 'examine', lambda *_: True)\n"
-IMPATIENT = "isolation.MAX_GROUP_SECONDS = isolation.STUCK_SECONDS = 0.5\n"
+IMPATIENT = "crash_recovery.MAX_GROUP_SECONDS = crash_recovery.STUCK_SECONDS = 0.5\n"
 DIES = "os.kill(os.getpid(), 9)"
 
 
@@ -101,7 +101,7 @@ def test_a_process_that_keeps_dying_gets_past_the_event(tmp_path):
 def test_status_names_a_job_that_it_cannot_examine_in_time(tmp_path):
     log_only(location := tmp_path / "store.db", SENT[:1])
     with closing(Store(location)) as store:
-        projector.catch_up_to_read(store, judged=False)
+        projector.catch_up_to_read(store, monitored=False)
     status = json.loads(cursed(location, "time.sleep(3600)", "status", where=IMPATIENT + JUDGING))
     assert status["behind"].endswith("has not got past the runs of one")
     with downriver.open(location) as catalog:
@@ -116,7 +116,7 @@ def test_an_interrupt_is_not_held_against_an_event(either_catalog, location, mon
     with monkeypatch.context() as patch:
         patch.setattr(runs, "read_behaviour", interrupted)
         for process in "abc":
-            patch.setattr(isolation, "INSTANCE", process)
+            patch.setattr(crash_recovery, "INSTANCE", process)
             with pytest.raises(KeyboardInterrupt):
                 either_catalog.lineage()
     assert edges(either_catalog.lineage()) == {("one", "t")}
@@ -169,11 +169,11 @@ def held_up(monkeypatch, work):
 
 
 def test_readiness_reports_a_projection_that_hangs(location, monkeypatch):
-    monkeypatch.setattr(isolation, "HOLDING_SECONDS", 0.05)
+    monkeypatch.setattr(crash_recovery, "HOLDING_SECONDS", 0.05)
     with served_here(location) as address, client(address) as http:
         with held_up(monkeypatch, lambda: http.post("/api/v1/lineage", json=SENT[0])):
             assert http.get("/healthz").json() == {"status": "ok"}
-            monkeypatch.setattr(isolation, "STUCK_SECONDS", 0)
+            monkeypatch.setattr(crash_recovery, "STUCK_SECONDS", 0)
             unready = http.get("/healthz")
             assert (unready.status_code, http.get("/livez").status_code) == (503, 200)
             assert "projection is stuck" in unready.json()["error"]
@@ -185,7 +185,7 @@ def test_readiness_reports_a_projection_that_hangs(location, monkeypatch):
 
 def test_readiness_tells_a_backlog_that_stands_from_one_that_advances(location, monkeypatch):
     monkeypatch.setattr(projector.Projector, "catch_up", lambda _: None)
-    monkeypatch.setattr(isolation, "STUCK_SECONDS", 0)
+    monkeypatch.setattr(crash_recovery, "STUCK_SECONDS", 0)
     with served_here(location) as address, client(address) as http:
         for sent in SENT:
             http.get("/api/v1/overview").raise_for_status()

@@ -8,7 +8,7 @@ from time import monotonic
 import msgspec
 from msgspec.structs import replace
 
-from downriver.api.base import OpenStore, bounded, require_judged_runs
+from downriver.api.base import OpenStore, bounded, require_monitored_runs
 from downriver.delivery import plugin_tables
 from downriver.delivery.alerts import AlertScheduler
 from downriver.delivery.dispatcher import Clock, Dispatcher, Sender, attempt, utc_now
@@ -110,7 +110,7 @@ class AlertMethods(OpenStore):
                 outbox.revive_failed(connection)
         handled = Alerting(self._store, self._settings).finish(PATIENCE_SECONDS, eager=True)
         if not handled:
-            require_judged_runs(self._store)
+            require_monitored_runs(self._store)
         return handled
 
 

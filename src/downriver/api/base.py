@@ -13,7 +13,7 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.settings import Settings
 from downriver.model.times import parse_time
-from downriver.monitoring.projection import use_tuning
+from downriver.monitoring.projection import use_detection_settings
 from downriver.projection.projector import catch_up_to_read, reading_caught_up, use_namespaces
 from downriver.redaction import without_secrets
 from downriver.store.monitoring import has_observations
@@ -32,7 +32,7 @@ class OpenStore:
         self._settings = settings
         if settings.namespaces is not None:
             use_namespaces(store, settings.namespaces)
-        use_tuning(store, settings)
+        use_detection_settings(store, settings)
 
     def __enter__(self) -> Self:
         return self
@@ -47,13 +47,15 @@ class OpenStore:
     def _catch_up_to_read(self) -> None:
         catch_up_to_read(self._store, may_rebuild=not self._has_worker)
 
-    def _reading(self, *, judged: bool = True) -> AbstractContextManager[Connection]:
-        """Catch up with the log, then read. Only anomalies need the runs to be `judged`."""
-        return reading_caught_up(self._store, judged=judged, may_rebuild=not self._has_worker)
+    def _reading(self, *, monitored: bool = True) -> AbstractContextManager[Connection]:
+        """Catch up with the log, then read. Only anomalies need the runs to be `monitored`."""
+        return reading_caught_up(self._store, monitored=monitored, may_rebuild=not self._has_worker)
 
     @contextmanager
-    def _graph(self, at: datetime | None = None, *, judged: bool = True) -> Iterator[LineageGraph]:
-        with self._reading(judged=judged) as connection:
+    def _graph(
+        self, at: datetime | None = None, *, monitored: bool = True
+    ) -> Iterator[LineageGraph]:
+        with self._reading(monitored=monitored) as connection:
             yield stored_graph(connection, at)
 
 
@@ -66,8 +68,8 @@ def moment_of(time: date | str | None) -> datetime | None:
     return None if time is None else parse_time(str(time))
 
 
-def require_judged_runs(store: Store) -> None:
-    """Raise `InputError` unless some job or dataset has been judged. Catch up first."""
+def require_monitored_runs(store: Store) -> None:
+    """Raise `InputError` unless some job or dataset has been monitored. Catch up first."""
     with store.reading() as connection:
         if not has_observations(connection):
             raise InputError(

@@ -11,25 +11,24 @@ from msgspec.structs import replace
 
 from downriver.api import forget
 from downriver.api import ingest as ingesting
-from downriver.api.access import AccessMethods
+from downriver.api.access import AccessMethods, token_warnings
 from downriver.api.alerts import AlertMethods
 from downriver.api.changes import ChangeMethods
 from downriver.api.impact import ImpactMethods
 from downriver.api.incidents import IncidentMethods
 from downriver.api.inference import InferenceMethods
-from downriver.api.keys import token_warnings
 from downriver.api.lineage import LineageMethods
 from downriver.api.maintenance import MaintenanceMethods
 from downriver.api.profiles import ProfileMethods
 from downriver.api.publishing import PublishMethods
 from downriver.api.settings import load_settings, locate
+from downriver.lineage.details import possible_duplicates, wide_events
 from downriver.lineage.graph import stored_graph
-from downriver.lineage.status import possible_duplicates, wide_events
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.model.gaps import Gap
 from downriver.model.reports import Forgotten, IngestReport, Progress, Status
 from downriver.plugins.sources import ReadOptions
-from downriver.projection.isolation import Work, attempt_here, attempt_in_child
+from downriver.projection.crash_recovery import Work, run_here, run_in_child
 from downriver.projection.projector import (
     catch_up,
     catch_up_to_read,
@@ -155,7 +154,7 @@ class Catalog(
         self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
     ) -> str | None:
         """Catch up, for a method that must work anyway. Return why that could not be finished."""
-        return attempt_here(self._store, work, progress)
+        return run_here(self._store, work, progress)
 
 
 class IsolatingCatalog(Catalog):
@@ -167,7 +166,7 @@ class IsolatingCatalog(Catalog):
     def _attempt(
         self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
     ) -> str | None:
-        return attempt_in_child(self._store, work, progress, is_patient=is_patient)
+        return run_in_child(self._store, work, progress, is_patient=is_patient)
 
 
 def open_catalog(store: str | os.PathLike[str] | None = None) -> Catalog:

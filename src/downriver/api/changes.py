@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from downriver.api.base import OpenStore
 from downriver.impact.patterns import mine_patterns
-from downriver.impact.prediction_log import compare_with_history, keep
+from downriver.impact.prediction_log import compare_with_history, log_predictions
 from downriver.lineage.memory import memory_graph
 from downriver.model.changes import (
     Change,
@@ -160,7 +160,7 @@ def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:
     """Add predictions to the prediction log, unless the store cannot be written."""
     if impacts := [impact for impact in impacts if impact.assets]:
         with suppress(StoreError), catalog._store.writing() as connection:
-            keep(connection, impacts, datetime.now(UTC))
+            log_predictions(connection, impacts, datetime.now(UTC))
 
 
 def _draft_events(comparison: "Comparison") -> Iterator[Document]:

@@ -11,15 +11,14 @@ from msgspec.structs import replace
 
 from downriver.api.catalog import Catalog
 from downriver.api.watch import observers
-from downriver.example import NIGHTS, run_bank
-from downriver.example import night as warehouse
+from downriver.example import NIGHTS, run_bank, warehouse
 from downriver.example.departments import DEPARTMENTS, copy_data
 from downriver.model.events import Document
 from downriver.model.inference import ScannedTable
 from downriver.model.names import Name
 from downriver.model.reports import IngestReport, Progress
 from downriver.plugins.sources import ReadOptions, SourceEvent
-from downriver.sources.inferences import Look, events_of
+from downriver.sources.inferences import InferenceRun, events_of
 from downriver.sources.watch.run import watch_command
 
 BANK = "bank"
@@ -40,7 +39,7 @@ def discover_copies(folder: Path, progress: Progress) -> Iterator[Document]:
         progress=progress,
     )
     found = replace(found, scanned=tuple(_as_events_name_it(t, folder) for t in found.scanned))
-    for reading in events_of(Look(found, paths, datetime.now(UTC))):
+    for reading in events_of(InferenceRun(found, paths, datetime.now(UTC))):
         yield cast(Document, reading.event)
 
 

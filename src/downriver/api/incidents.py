@@ -4,7 +4,7 @@ import os
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 
-from downriver.api.base import OpenStore, action_by, bounded, require_judged_runs
+from downriver.api.base import OpenStore, action_by, bounded, require_monitored_runs
 from downriver.incidents.missing_runs import record_missing_runs
 from downriver.incidents.reading import MIN_ID_LENGTH, IncidentReader, reading_incidents
 from downriver.model.access import ActionKind
@@ -50,7 +50,7 @@ class IncidentMethods(OpenStore):
         now = datetime.now(UTC)
         if overdue:
             self._catch_up_to_read()
-            require_judged_runs(self._store)
+            require_monitored_runs(self._store)
             record_missing_runs(self._store, now)
         with self._incidents() as reader:
             found = reader.in_full(reader.listed(statuses, bounded(limit)))

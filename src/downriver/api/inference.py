@@ -11,11 +11,11 @@ from downriver.lineage.graph import LineageGraph
 from downriver.lineage.inferred.redundancy import read_findings, reviewed
 from downriver.lineage.inferred.review import current_flows, review
 from downriver.model.access import ActionKind
-from downriver.model.inference import DEFAULT_SAMPLE_ROWS, Findings, Flow, Inference, Verdict
+from downriver.model.inference import DEFAULT_SAMPLE_ROWS, Flow, Inference, InferenceReport, Verdict
 from downriver.model.reports import Progress
 from downriver.projection.projector import catch_up
 from downriver.sources.dispatch import Stream
-from downriver.sources.inferences import End, Look, events_of, place_of, with_storable_names
+from downriver.sources.inferences import End, InferenceRun, events_of, place_of, with_storable_names
 from downriver.sources.intake import Intake
 from downriver.store.access import record_action
 from downriver.store.scrubbing import Scrubber
@@ -54,7 +54,7 @@ class InferenceMethods(OpenStore):
         )
         found = with_storable_names(found)
         places = {name: place_of(source) for name, source in sources.items()}
-        run = Look(found, places, datetime.now(UTC), is_whole=not (include or exclude))
+        run = InferenceRun(found, places, datetime.now(UTC), is_whole=not (include or exclude))
         with self._graph() as graph:
             events = list(events_of(run, _earlier_flows(graph)))
         scrubber = Scrubber(self._store.hasher(self._settings.literal_key))
@@ -67,7 +67,7 @@ class InferenceMethods(OpenStore):
         problems = found.problems + intake.report().rejected
         return replace(found, redundancy=redundancy, problems=problems)
 
-    def inferred(self, *databases: str) -> Findings:
+    def inferred(self, *databases: str) -> InferenceReport:
         """Give what `infer` last found among these databases, or among all. It reads none."""
         with self._graph() as graph:
             return read_findings(graph, databases)

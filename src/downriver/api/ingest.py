@@ -15,7 +15,7 @@ from downriver.model.errors import InputError, ProjectionBusyError
 from downriver.model.reports import IngestReport, Problem, Progress
 from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem, rejected
 from downriver.projection.child_process import ChildError
-from downriver.projection.isolation import POLL_SECONDS, projecting_child, report_progress
+from downriver.projection.crash_recovery import POLL_SECONDS, projecting_child, report_progress
 from downriver.projection.projector import Helper, Projector, catch_up_to_read, missing_notes
 from downriver.sources.dispatch import Stream, open_streams, side_by_side
 from downriver.sources.intake import Intake

@@ -6,10 +6,10 @@ from datetime import date
 from msgspec.structs import replace
 
 from downriver.api.base import OpenStore, bounded, moment_of
+from downriver.lineage.details import dataset_details, job_details
 from downriver.lineage.exploring import DIRECTIONS, Reach, around, explore
 from downriver.lineage.graph import stored_graph
 from downriver.lineage.search import search
-from downriver.lineage.status import dataset_details, job_details
 from downriver.lineage.view import GraphView, recent_changes
 from downriver.model.errors import InputError
 from downriver.model.lineage import (
@@ -49,7 +49,7 @@ class LineageMethods(OpenStore):
         if depth is not None and depth < 0:
             raise InputError(f"a depth cannot be negative: {depth}")
         moment = moment_of(at)
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             graph = stored_graph(connection, moment)
             if name is None:
                 lineage = graph.whole(columns=columns)
@@ -63,13 +63,13 @@ class LineageMethods(OpenStore):
 
     def dataset(self, name: str, *, namespace: str | None = None) -> DatasetDetails:
         """A dataset's columns, schema history, quality checks and readers."""
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             found = stored_graph(connection).find(name, namespace, "dataset")
             return dataset_details(connection, found.id)
 
     def job(self, name: str, *, namespace: str | None = None) -> JobDetails:
         """A job's pipeline, tasks, latest SQL and recent runs."""
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             found = stored_graph(connection).find(name, namespace, "job")
             return job_details(connection, found.id)
 
@@ -78,7 +78,7 @@ class LineageMethods(OpenStore):
     ) -> DatasetPage:
         """A page of the datasets, by name. `after` is the `next` of the page before."""
         namespace = namespace and normal_namespace(namespace)
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             ids, following = queries.page_of_ids(connection, "dataset", namespace, after, limit)
             described = stored_graph(connection).datasets(ids)
         return DatasetPage(tuple(described[key] for key in ids), following)
@@ -87,14 +87,14 @@ class LineageMethods(OpenStore):
         self, *, namespace: str | None = None, after: str | None = None, limit: int = 100
     ) -> JobPage:
         """A page of the jobs, by name. `after` is the `next` of the page before."""
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             ids, following = queries.page_of_ids(connection, "job", namespace, after, limit)
             described = stored_graph(connection).jobs(ids)
         return JobPage(tuple(described[key] for key in ids), following)
 
     def search(self, text: str, *, limit: int = 20) -> list[Match]:
         """The datasets, jobs and columns whose names hold every word of `text`."""
-        with self._reading(judged=False) as connection:
+        with self._reading(monitored=False) as connection:
             return search(connection, text, bounded(limit))
 
     def neighbourhood(
@@ -160,7 +160,7 @@ class LineageMethods(OpenStore):
 
 def id_if_job(catalog: OpenStore, name: str, namespace: str | None) -> str | None:
     """Find the id of the job with this name, or None where it is a dataset's."""
-    with catalog._graph(judged=False) as graph:
+    with catalog._graph(monitored=False) as graph:
         found = graph.find(name, namespace, "dataset", "job")
     return found.id if found.sort == "job" else None
 

@@ -26,7 +26,7 @@ def horizon_of(retention_days: int) -> datetime:
     return datetime.now(UTC) - timedelta(days=retention_days)
 
 
-class Retaining:
+class ScheduledPruning:
     """Prunes at the start and then daily, a little at a time, so that alerts do not wait."""
 
     def __init__(self, store: Store, retention_days: int) -> None:

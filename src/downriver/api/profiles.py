@@ -9,7 +9,7 @@ from downriver.lineage.graph import stored_graph
 from downriver.model.anomalies import Backtest
 from downriver.model.errors import InputError
 from downriver.model.events import storable
-from downriver.model.profiles import Bottlenecks, Comparison, JudgedRun, TransformationProfile
+from downriver.model.profiles import Bottlenecks, Comparison, ScoredRun, TransformationProfile
 from downriver.monitoring.backtest import check_plot, chosen_tolerance, replay, save_plot
 from downriver.monitoring.profiles import compare, find_bottlenecks, read_profile, recent_runs
 from downriver.sources.files import open_file
@@ -30,7 +30,7 @@ class ProfileMethods(OpenStore):
         namespace: str | None = None,
         limit: int = 60,
         until: date | str | None = None,
-    ) -> list[JudgedRun]:
+    ) -> list[ScoredRun]:
         """List a job's latest runs, oldest first, each beside what was expected of it."""
         moment = moment_of(until)
         with self._reading() as connection:

@@ -88,7 +88,9 @@ def observers() -> list[Observer]:
     return [PythonObserver(), SparkObserver(), DbtObserver()]
 
 
-def watch(command: Sequence[str], job: Name, route: Route, options: ReadOptions) -> WatchReport:
+def record_command(
+    command: Sequence[str], job: Name, route: Route, options: ReadOptions
+) -> WatchReport:
     def bookmarks(prefix: str) -> dict[str, str]:
         with suppress(DownriverError):
             return route.destination.bookmarks(prefix)

@@ -10,7 +10,7 @@ from threading import Event, Thread
 from time import monotonic
 
 from downriver.api.alerts import Alerting
-from downriver.api.maintenance import Retaining
+from downriver.api.maintenance import ScheduledPruning
 from downriver.incidents.missing_runs import record_missing_runs
 from downriver.incidents.reading import refresh_incidents
 from downriver.model.delivery import Delivery, DeliveryStatus
@@ -46,7 +46,9 @@ class Worker:
             self._tasks["group incidents"] = partial(refresh_incidents, store)
             self._tasks["look for missing runs"] = self._find_missing_runs
         if is_serving and settings.retention_days:
-            self._tasks["prune old events"] = Retaining(store, settings.retention_days).advance
+            self._tasks["prune old events"] = ScheduledPruning(
+                store, settings.retention_days
+            ).advance
         if self._alerting:
             self._tasks["send alerts"] = self._alerting.advance
         self._missing_runs_due = monotonic()

@@ -150,12 +150,12 @@ def _report(
     return 2 if refused and not answered else int(tripped or refused > 0)
 
 
-def title_of(change: Change) -> str:
+def format_change(change: Change) -> str:
     subject = f"{change.dataset}.{change.column}" if change.column else change.dataset
     return f"{change.kind.replace('_', ' ')} {subject}{f' to {change.to}' if change.to else ''}"
 
 
-def tally(outcomes: Iterable[Outcome]) -> str:
+def format_outcomes(outcomes: Iterable[Outcome]) -> str:
     found = list(outcomes)
     return ", ".join(
         f"{count} {(outcome if count == 1 else outcome.removesuffix('s')).replace('_', ' ')}"
@@ -165,10 +165,10 @@ def tally(outcomes: Iterable[Outcome]) -> str:
 
 
 def _headline(answer: Impact | DiffImpact, quote: Callable[[str], str] = str) -> str:
-    outcomes = tally(asset.outcome for asset in answer.assets)
+    outcomes = format_outcomes(asset.outcome for asset in answer.assets)
     if isinstance(answer, Impact):
         found = outcomes or "no dataset is known to be made from it."
-        return f"{quote(title_of(answer.change))}: {found}"
+        return f"{quote(format_change(answer.change))}: {found}"
     if not answer.edits:
         return "No table is made differently"
     edits = counted(len(answer.edits), "edit")

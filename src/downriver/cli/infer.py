@@ -29,9 +29,9 @@ from downriver.model.formatting import format_list, format_metric
 from downriver.model.inference import (
     DEFAULT_SAMPLE_ROWS,
     Drift,
-    Findings,
     Flow,
     FlowColumn,
+    InferenceReport,
     Redundancy,
     RemovalCandidate,
     ReplicaGroup,
@@ -165,7 +165,7 @@ _add_review("reject", Catalog.reject_flow, "Take an edge out of the graph, and k
 _add_review("restore", Catalog.restore_flow, "Undo a confirmation or a rejection.")
 
 
-def _report(store: str | None, databases: list[str] | None) -> Findings:
+def _report(store: str | None, databases: list[str] | None) -> InferenceReport:
     with existing_catalog(store) as catalog:
         return catalog.inferred(*databases or ())
 
@@ -252,7 +252,7 @@ def _size(amount: int) -> str:
     return format_metric("bytes", amount)
 
 
-def show_summary(found: Findings) -> None:
+def show_summary(found: InferenceReport) -> None:
     if not found.databases:
         show(NOTHING_YET)
         return
@@ -288,7 +288,7 @@ def show_flows(flows: Sequence[Flow], *, columns: bool = False) -> None:
             show(plain("↔ The data cannot tell which is the original.", "dim"))
 
 
-def show_keys(found: Findings) -> None:
+def show_keys(found: InferenceReport) -> None:
     if not found.databases:
         show(NOTHING_YET)
         return

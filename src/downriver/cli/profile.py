@@ -30,8 +30,8 @@ from downriver.model.profiles import (
     Comparison,
     Cost,
     Difference,
-    JudgedRun,
     Profile,
+    ScoredRun,
     TransformationProfile,
     ValueCount,
 )
@@ -121,7 +121,7 @@ def _show_profile(profile: TransformationProfile) -> None:
         _show_one(step)
 
 
-def _show_runs(runs: Sequence[JudgedRun]) -> None:
+def _show_runs(runs: Sequence[ScoredRun]) -> None:
     metrics = [name for name in MAIN_METRICS if any(name in run.metrics for run in runs)]
     rows = [
         (

@@ -11,8 +11,8 @@ from typing import Annotated
 
 from typer import Option
 
+from downriver.api.access import read_keys, token_warnings
 from downriver.api.catalog import Catalog, open_catalog
-from downriver.api.keys import read_keys, token_warnings
 from downriver.api.settings import load_settings, locate
 from downriver.cli.incidents import show_incidents
 from downriver.cli.options import AsJson, Store

@@ -12,7 +12,7 @@ from typer import Argument, Context, Exit, Option
 from downriver.api.catalog import open_catalog
 from downriver.cli import change_options as flag
 from downriver.cli.change_options import changes_to_rehearse, given_flags, rehearsal_status
-from downriver.cli.impact import STYLES, tally, title_of
+from downriver.cli.impact import STYLES, format_change, format_outcomes
 from downriver.cli.options import AsJson, Namespace, Store
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
@@ -140,8 +140,10 @@ def train(
 def show_outcomes(rehearsal: Rehearsal) -> None:
     _warn(rehearsal)
     for one in rehearsal.changes:
-        summary = tally(one.outcomes.values()) or "nothing that can be judged is made from it."
-        show(Text.assemble(plain(title_of(one.change), "bold"), f": {summary}"), "")
+        summary = (
+            format_outcomes(one.outcomes.values()) or "nothing that can be judged is made from it."
+        )
+        show(Text.assemble(plain(format_change(one.change), "bold"), f": {summary}"), "")
         rows = [
             (plain(outcome, STYLES[outcome]), name, one.details.get(name, ""))
             for outcome in KNOWN_OUTCOMES
@@ -180,12 +182,17 @@ def show_predictions(found: PredictionList) -> None:
         show("No prediction is kept yet. `downriver impact` keeps its answers.")
         return
     rows = [
-        (when(p.time), title_of(p.change), tally(a.predicted for a in p.assets), _since(p))
+        (
+            when(p.time),
+            format_change(p.change),
+            format_outcomes(a.predicted for a in p.assets),
+            _since(p),
+        )
         for p in found.predictions
     ]
     show(table(["asked", "change", "predicted", "since"], rows))
     wrong = [
-        (title_of(kept.change), asset.name, asset.predicted, asset.observed)
+        (format_change(kept.change), asset.name, asset.predicted, asset.observed)
         for kept in found.predictions
         for asset in kept.assets
         if asset.observed not in (None, asset.predicted)
@@ -200,7 +207,7 @@ def show_predictions(found: PredictionList) -> None:
 def _since(kept: KeptPrediction) -> str:
     if kept.made is None:
         return "not seen to be made"
-    seen = tally(asset.observed for asset in kept.assets if asset.observed)
+    seen = format_outcomes(asset.observed for asset in kept.assets if asset.observed)
     return f"made {when(kept.made)}: {seen or 'nothing downstream has run'}"
 
 

@@ -9,8 +9,7 @@ from typing import Annotated, NoReturn
 from typer import Argument, Exit, Option
 
 from downriver.api.settings import load_settings
-from downriver.api.watch import other_spools, route_to, send_alerts
-from downriver.api.watch import watch as record_command
+from downriver.api.watch import other_spools, record_command, route_to, send_alerts
 from downriver.cli.options import AsJson, Store
 from downriver.delivery.spool import Spool
 from downriver.delivery.watched_runs import RunSender

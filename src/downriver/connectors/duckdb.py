@@ -8,7 +8,9 @@ from datetime import UTC, datetime
 import duckdb
 
 from downriver.connectors.urls import existing_file
-from downriver.plugins.connectors import URL, InputError, Relation, SchemaField, Snapshot
+from downriver.model.errors import InputError
+from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, Relation, Snapshot
 
 SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "autoinstall_known_extensions": False,

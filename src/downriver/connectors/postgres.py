@@ -6,15 +6,9 @@ from typing import Any
 
 from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, quoted
 from downriver.connectors.urls import options_of, server_namespace
-from downriver.plugins.connectors import (
-    URL,
-    Counters,
-    InputError,
-    Relation,
-    SchemaField,
-    Snapshot,
-    StatementCounter,
-)
+from downriver.model.errors import InputError
+from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, Counters, Relation, Snapshot, StatementCounter
 from downriver.plugins.extras import needs_extra
 
 try:

@@ -7,7 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from downriver.connectors.urls import existing_file
-from downriver.plugins.connectors import URL, InputError, Relation, SchemaField, Snapshot
+from downriver.model.errors import InputError
+from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import URL, Relation, Snapshot
 from downriver.store.formats import VERSION_TABLE
 
 WAL_FLAG_AT = 18

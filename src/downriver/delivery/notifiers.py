@@ -10,8 +10,10 @@ from contextlib import suppress
 import msgspec
 
 from downriver.delivery.sending import post_json, unlogged
+from downriver.model.delivery import Alert, AlertType, UndeliveredError
+from downriver.model.errors import InputError
 from downriver.plugins.extras import needs_extra
-from downriver.plugins.notifiers import Alert, AlertType, InputError, UndeliveredError, facts, title
+from downriver.plugins.notifiers import facts, title
 from downriver.sources.http import checked_url
 
 MAX_SLACK_HEADER = 150

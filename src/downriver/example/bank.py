@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
-from downriver.example import night as warehouse
+from downriver.example import warehouse
 from downriver.example.jobs import Job, Transform
-from downriver.example.night import Night
 from downriver.example.openlineage import Json
 from downriver.example.orchestrator import JOB_NAMESPACE, Orchestrator
 from downriver.example.pipelines import Pipeline, bank_pipelines
 from downriver.example.source_systems import SourceSystems
+from downriver.example.warehouse import Night
 from downriver.model.events import map_strings
 from downriver.model.names import Name
 

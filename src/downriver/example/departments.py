@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from downriver.example import night as warehouse
+from downriver.example import warehouse
 
 QUERIES = Path(__file__).with_name("sql") / "departments"
 

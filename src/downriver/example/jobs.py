@@ -16,10 +16,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
 
-from downriver.example import night as warehouse
-from downriver.example.night import Night
+from downriver.example import warehouse
 from downriver.example.openlineage import Column, Dataset, Json, column_lineage_facet, facet
 from downriver.example.source_systems import Feed
+from downriver.example.warehouse import Night
 from downriver.model.roles import VALUE_ROLES
 from downriver.sql import ColumnEdge, sql_lineage
 

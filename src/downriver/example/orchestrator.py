@@ -11,9 +11,8 @@ from uuid import uuid4
 import psutil
 from duckdb import DuckDBPyConnection
 
-from downriver.example import night as warehouse
+from downriver.example import warehouse
 from downriver.example.jobs import Job, Outcome
-from downriver.example.night import Night
 from downriver.example.openlineage import (
     PRODUCER,
     RUN_EVENT_SCHEMA,
@@ -23,6 +22,7 @@ from downriver.example.openlineage import (
     schema_facet,
 )
 from downriver.example.pipelines import Pipeline
+from downriver.example.warehouse import Night
 
 SAMPLE_SECONDS = 0.01
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from downriver.impact.diff.edits import compare
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import NARROWINGS, Family, family_of
-from downriver.lineage.edges import Script
 from downriver.lineage.search import suggest
+from downriver.lineage.signatures import Script
 from downriver.model.changes import Change, ChangeKind, EditKind
 from downriver.model.errors import UnknownNameError
 from downriver.redaction import as_hash
@@ -53,7 +53,7 @@ OF_WHOLE_DATASET = {
 }
 
 
-def first_effects(subgraph: DownstreamSubgraph, origin: str, change: Change) -> Effects:
+def direct_effects(subgraph: DownstreamSubgraph, origin: str, change: Change) -> Effects:
     """List the effects of a change on its own dataset, with any reasons to doubt them."""
     if change.kind is ChangeKind.LOGIC and change.sql:
         if script := _current_script(subgraph, origin):

@@ -143,7 +143,7 @@ def key_of(*parts: str) -> int:
     return int.from_bytes(blake2b("\0".join(parts).encode(), digest_size=8).digest(), signed=True)
 
 
-class Describer:
+class FeatureExtractor:
     def __init__(self, subgraph: DownstreamSubgraph) -> None:
         self._subgraph = subgraph
         self._step, self._table = cache(_encoded_step), cache(self._encoded_table)

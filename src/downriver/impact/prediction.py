@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from downriver.impact.direct_effects import FAILURE, Effect, first_effects
+from downriver.impact.direct_effects import FAILURE, Effect, direct_effects
 from downriver.impact.ensemble import current_model
-from downriver.impact.features import Describer
+from downriver.impact.features import FeatureExtractor
 from downriver.impact.propagation import Hit, Rules
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import LineageGraph
@@ -59,10 +59,10 @@ def _reach(
     subgraph: DownstreamSubgraph, origin: str, change: Change
 ) -> tuple[dict[str, _Reached], tuple[str, ...]]:
     subgraph.survey(origin)
-    effects, notes = first_effects(subgraph, origin, change)
+    effects, notes = direct_effects(subgraph, origin, change)
     spread = Rules(subgraph).spread(origin, effects)
     chosen = current_model(subgraph.connection)
-    probabilities = chosen.model.probabilities(Describer(subgraph).describe(change, spread))
+    probabilities = chosen.model.probabilities(FeatureExtractor(subgraph).describe(change, spread))
     reached = map(_Reached, spread.hits.values(), probabilities.tolist())
     return dict(zip(spread.hits, reached, strict=True)), notes + chosen.notes
 

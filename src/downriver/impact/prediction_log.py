@@ -21,7 +21,7 @@ from downriver.store.impact import add_predictions, read_predictions
 from downriver.store.store import Connection
 
 
-def keep(connection: Connection, impacts: Iterable[Impact], now: datetime) -> None:
+def log_predictions(connection: Connection, impacts: Iterable[Impact], now: datetime) -> None:
     """Log predictions, without their SQL, which has not been scrubbed."""
     graph, kept = stored_graph(connection), []
     for impact in impacts:

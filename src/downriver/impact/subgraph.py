@@ -12,8 +12,8 @@ from sqlglot import exp
 
 from downriver.impact.tables import Table, Values, read_tables
 from downriver.lineage.bundles import Bundle
-from downriver.lineage.edges import Script, Signature, signature_of, sql_of
 from downriver.lineage.graph import GraphEdge, LineageGraph, edge_in
+from downriver.lineage.signatures import Script, Signature, signature_of, sql_of
 from downriver.model.lineage import ColumnEdge, Job
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, Role

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import msgspec
 
-from downriver.lineage.edges import Signature, signature_of, sql_of
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.projection import Resolver, choose_schemas, mentions_in, merged_nodes
+from downriver.lineage.signatures import Signature, signature_of, sql_of
 from downriver.lineage.validity import total
 from downriver.model.events import Document, Event, read_event
 from downriver.model.facets import Behaviour, Statement, read_facet

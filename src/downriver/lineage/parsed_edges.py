@@ -11,8 +11,8 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from downriver.lineage.edges import NO_DATASETS, Script, Signature
 from downriver.lineage.gaps import gaps_in_sql
+from downriver.lineage.signatures import NO_DATASETS, Script, Signature
 from downriver.lineage.stated_edges import Pair, Resolution
 from downriver.model.events import Facets
 from downriver.model.facets import ColumnLineage, Symlinks, read_facet

@@ -12,8 +12,8 @@ from zlib import crc32
 
 import msgspec
 
-from downriver.lineage.edges import Signature
 from downriver.lineage.parsed_edges import add_parsed_edges, without_temporary_tables
+from downriver.lineage.signatures import Signature
 from downriver.lineage.stated_edges import Resolution, connect_the_rest, resolve_stated
 from downriver.model.events import Event, Facets
 from downriver.model.facets import (
@@ -397,7 +397,7 @@ class GraphWriter:
             "job_id": job_id,
             "declared": signature.declared,
             "has_sql": signature.script is not None,
-            "witness": signature.priority,
+            "priority": signature.priority,
             "reading": signature.reading,
             "body": ENCODE(signature),
             "first_seen": self._seen[key].first,

@@ -6,7 +6,7 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from downriver.lineage.edges import Signature
+from downriver.lineage.signatures import Signature
 from downriver.model.events import Facets
 from downriver.model.facets import (
     ColumnLineage,

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+from downriver.lineage.details import schema_history
 from downriver.lineage.graph import GraphEdge, stored_graph
-from downriver.lineage.status import schema_history
 from downriver.model.graph import Direction
 from downriver.model.lineage import (
     Column,

@@ -281,7 +281,7 @@ class DatabaseFlow(Value, frozen=True):
     undirected: int
 
 
-class Findings(Value, frozen=True):
+class InferenceReport(Value, frozen=True):
     """What `infer` last found, as the store holds it beside known jobs and verdicts."""
 
     databases: tuple[Database, ...]

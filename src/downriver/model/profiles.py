@@ -130,7 +130,7 @@ class TransformationProfile(Profile, frozen=True, kw_only=True):
     """Each statement's own profile, for a job that is made of several."""
 
 
-class JudgedRun(Value, frozen=True):
+class ScoredRun(Value, frozen=True):
     """A run, or a window of a stream, beside what was expected of it."""
 
     run_id: str
@@ -146,7 +146,7 @@ class JudgedRun(Value, frozen=True):
 
 
 class RunHistory(Value, frozen=True):
-    runs: tuple[JudgedRun, ...]
+    runs: tuple[ScoredRun, ...]
 
 
 class Difference(Value, frozen=True):

@@ -32,7 +32,7 @@ def is_future(moment: datetime) -> bool:
     return moment > datetime.now(UTC) + MAX_CLOCK_LEAD
 
 
-def explain_misdated(count: int, latest: datetime) -> str:
+def explain_future_events(count: int, latest: datetime) -> str:
     what = "an event was dated" if count == 1 else f"{count:,} events were dated up to"
     return (
         f"{what} {format_time(latest)}, more than a day in the future: check the clock. "

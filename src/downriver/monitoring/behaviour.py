@@ -35,7 +35,7 @@ from downriver.model.names import Name, id_of, identify
 from downriver.model.profiles import BYTES, DURATION, FAILED_CHECKS, NULL_SHARE, ROWS, RunBehaviour
 from downriver.model.runs import Run, RunState
 from downriver.model.times import parse_time
-from downriver.sql import known_dialect, sql_behaviour
+from downriver.sql import behaviour, known_dialect
 
 MAX_VALUES = 20
 MAX_PARTS = 200
@@ -92,7 +92,7 @@ def parts_of(program: Program) -> dict[str, Sql | None]:
     parts: dict[str, Sql | None] = dict.fromkeys(map(id_of, program.modules[:MAX_PARTS]))
     for statement in program.statements[:MAX_PARTS]:
         sql = Sql(statement.query, known_dialect(statement.dialect))
-        if fingerprint := sql_behaviour(sql.query, sql.dialect).fingerprint:
+        if fingerprint := behaviour(sql.query, sql.dialect).fingerprint:
             parts[fingerprint] = sql
     return parts
 
@@ -109,7 +109,7 @@ def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar
 
 
 def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
-    did = sql_behaviour(sql.query, sql.dialect, statement.binds if statement else None)
+    did = behaviour(sql.query, sql.dialect, statement.binds if statement else None)
     seen.functions = None if did.error else dict(did.functions)
     seen.parameters = bounded(did.parameters)
     seen.types = dict(did.types)
@@ -121,7 +121,7 @@ def _add_temporaries(seen: RunBehaviour, statements: Sequence[str], dialect: str
     """Count the calls of the statements that filled temporary tables, which are no runs."""
     if seen.functions is not None:
         for statement in statements:
-            seen.functions = dict(sql_behaviour(statement, dialect).functions) | seen.functions
+            seen.functions = dict(behaviour(statement, dialect).functions) | seen.functions
 
 
 def _add_stated(seen: RunBehaviour, stated: Behaviour) -> None:

@@ -75,7 +75,7 @@ class Detection(msgspec.Struct):
         return _parts({kind: each for kind, each in self.results.items() if kind != DEVIATION})
 
 
-class JobMonitor:
+class Monitor:
     """What detection needs of the store, for one transaction."""
 
     def __init__(self, connection: Connection) -> None:
@@ -95,7 +95,7 @@ class Replay:
     """Takes one subject's observations in event order, from a saved history. It writes nothing."""
 
     def __init__(
-        self, monitor: JobMonitor, subject_id: str, history: SubjectHistory, skip: Collection[str]
+        self, monitor: Monitor, subject_id: str, history: SubjectHistory, skip: Collection[str]
     ) -> None:
         self.history = history
         self.sensitivity = 1.0

@@ -6,7 +6,7 @@ from difflib import unified_diff
 from functools import cached_property
 from itertools import islice
 
-from downriver.lineage.edges import sql_of
+from downriver.lineage.signatures import sql_of
 from downriver.model.facets import Program, Scalar, SourceCode, Sql, read_facet
 from downriver.model.graph import Access, decode_columns
 from downriver.model.lineage import Column
@@ -14,7 +14,7 @@ from downriver.model.names import id_of, leaf_of
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.monitoring.behaviour import bounded, parts_of
 from downriver.plugins.detectors import Observation
-from downriver.sql import SqlBehaviour, split_statements, sql_behaviour
+from downriver.sql import SqlBehaviour, behaviour, split_statements
 from downriver.sql.parsing import format_sql
 from downriver.store import observations
 from downriver.store.graph_reader import StoredRecords
@@ -62,7 +62,7 @@ def record_release(connection: Connection, scripts: Mapping[str, Sql], until: da
         # A script may be reported whole, or a statement at a time.
         statements = split_statements(script.query, script.dialect)
         for text in (script.query, *(statement.text for statement in statements)):
-            marks.update(_marks(sql_behaviour(text, script.dialect), target))
+            marks.update(_marks(behaviour(text, script.dialect), target))
     observations.add_release(connection, marks, until)
 
 
@@ -118,7 +118,7 @@ class StoredLookups:
 
     def _is_released(self, run: Observation, sql: Sql | None, place: str, value: Scalar) -> bool:
         """Say whether this value at this place of the SQL was accepted. No place: its logic."""
-        logic = _logic(sql_behaviour(sql.query, sql.dialect)) if sql else []
+        logic = _logic(behaviour(sql.query, sql.dialect)) if sql else []
         marks = [id_of(fingerprint, place, value) for fingerprint in logic]
         return bool(marks) and observations.has_release(self._connection, run.began, marks)
 

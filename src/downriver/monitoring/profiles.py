@@ -8,8 +8,8 @@ from statistics import median, quantiles
 
 import msgspec
 
-from downriver.lineage.edges import sql_of
 from downriver.lineage.graph import LineageGraph
+from downriver.lineage.signatures import sql_of
 from downriver.model.anomalies import AnomalyKind
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.model.lineage import Edge, Job, Lineage, postorder
@@ -20,17 +20,17 @@ from downriver.model.profiles import (
     Comparison,
     Cost,
     Difference,
-    JudgedRun,
     Leg,
     ParameterDifference,
     Profile,
+    ScoredRun,
     StepProfile,
     TransformationProfile,
 )
 from downriver.model.runs import RunState
 from downriver.model.times import BEFORE_ANY_EVENT, parse_time
 from downriver.monitoring.behaviour import read_behaviour
-from downriver.monitoring.detection import JobMonitor, Replay
+from downriver.monitoring.detection import Monitor, Replay
 from downriver.monitoring.history import WINDOW, History, SubjectHistory
 from downriver.monitoring.lookups import code_diff
 from downriver.store import observations
@@ -86,7 +86,7 @@ def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
 
 def recent_runs(
     connection: Connection, job_id: str, limit: int, until: datetime | None
-) -> list[JudgedRun]:
+) -> list[ScoredRun]:
     """List a job's last runs, oldest first. Replaying them is cheaper than storing their bands."""
     starts, heartbeats = observations.latest_times(connection, job_id, limit, until)
     if heartbeats:
@@ -94,12 +94,12 @@ def recent_runs(
     if not starts:
         return []
     history, through = load_history(connection, job_id, before=min(starts))
-    replay = Replay(JobMonitor(connection), job_id, history, read_unchecked(connection, job_id))
+    replay = Replay(Monitor(connection), job_id, history, read_unchecked(connection, job_id))
     rows = observations.observations_after(connection, job_id, through or BEFORE_ANY_EVENT)
     rows = takewhile(lambda row: until is None or row.time <= until, rows)
     kept = deque(((row, found) for row in rows if (found := replay.take(row))), maxlen=limit)
     return [
-        JudgedRun(
+        ScoredRun(
             run_id=row.run_id,
             time=row.time,
             state=found.observation.state,

@@ -15,7 +15,7 @@ from downriver.monitoring.detection import (
     DEVIATION,
     SETTINGS_KEY,
     Detection,
-    JobMonitor,
+    Monitor,
     Replay,
     read_settings,
 )
@@ -34,7 +34,7 @@ MIN_RUNS_FOR_A_DURATION = 7
 MIN_OVERRUN_SECONDS = 600
 
 
-def use_tuning(store: Store, settings: Settings) -> None:
+def use_detection_settings(store: Store, settings: Settings) -> None:
     """Store this process's settings and detectors, and mark what they change as stale.
 
     What a detector left unchecked is tried again, if the detector is available here.
@@ -51,7 +51,7 @@ def use_tuning(store: Store, settings: Settings) -> None:
             repository.check_again(connection, available)
 
 
-def examine(monitor: JobMonitor, subject_id: str, since: datetime) -> Update:
+def examine(monitor: Monitor, subject_id: str, since: datetime) -> Update:
     """Replay a subject from its last history before `since`, so order of arrival cannot matter.
 
     It only reads. A detector that is missing or fails is left out, and its anomalies stay.
@@ -78,7 +78,7 @@ def _with_remedy(kind: str, reason: str) -> str:
 
 
 def _replay(
-    monitor: JobMonitor, subject_id: str, since: datetime, unchecked: dict[str, Unchecked]
+    monitor: Monitor, subject_id: str, since: datetime, unchecked: dict[str, Unchecked]
 ) -> Update:
     history, start = load_history(monitor.connection, subject_id, before=since)
     update = Update(subject_id, since, start or BEFORE_ANY_EVENT, unchecked)

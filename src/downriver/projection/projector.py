@@ -17,18 +17,18 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import msgspec
 
+from downriver.lineage.details import events_of_signature
 from downriver.lineage.projection import GraphWriter
-from downriver.lineage.status import events_of_signature
 from downriver.model.errors import ProjectionBusyError, StoreUnavailableError
 from downriver.model.formatting import format_list
 from downriver.model.graph import MAX_RESOLUTIONS
 from downriver.model.names import Identities
 from downriver.model.reports import Progress
 from downriver.model.times import BEFORE_ANY_EVENT
-from downriver.monitoring.detection import JobMonitor
+from downriver.monitoring.detection import Monitor
 from downriver.monitoring.projection import examine
 from downriver.projection.child_process import ChildError, ChildProcess
-from downriver.projection.isolation import BUILDING, DETECTION, Turn, taking_turn, what_hangs
+from downriver.projection.crash_recovery import BUILDING, DETECTION, Turn, taking_turn, what_hangs
 from downriver.projection.runs import RunProjection
 from downriver.store import log, monitoring, progress
 from downriver.store.entries import plain_size
@@ -311,29 +311,29 @@ def catch_up_to_read(
     store: Store,
     report: Progress | None = None,
     *,
-    judged: bool = True,
+    monitored: bool = True,
     may_rebuild: bool = True,
     helper: Helper = None,
 ) -> None:
     """Catch up, or raise `ProjectionBusyError` while another process rebuilds.
 
     A rebuild that nobody is working on, as after an upgrade, is done here if `may_rebuild`.
-    Runs and lineage can be read without being `judged`.
+    Runs and lineage can be read without being `monitored`.
     """
     while True:
         backlog = _backlog(store)
         if backlog.rebuild and backlog.last > MAX_SHORT_LOG and _await_rebuild(store, may_rebuild):
             continue
         with suppress(RebuildBeganError):
-            stages = STAGES if judged else GRAPH_STAGES
+            stages = STAGES if monitored else GRAPH_STAGES
             return Projector(store, helper).advance(backlog, stages, report)
 
 
 @contextmanager
-def reading_caught_up(store: Store, *, judged: bool, may_rebuild: bool) -> Iterator[Connection]:
+def reading_caught_up(store: Store, *, monitored: bool, may_rebuild: bool) -> Iterator[Connection]:
     """Open a read transaction that sees all that was in the log, and never half a rebuild."""
     while True:
-        catch_up_to_read(store, judged=judged, may_rebuild=may_rebuild)
+        catch_up_to_read(store, monitored=monitored, may_rebuild=may_rebuild)
         with store.reading() as connection:
             if read_backlog(connection).rebuild is None:
                 yield connection
@@ -371,7 +371,7 @@ def stored_identities(connection: Connection) -> Identities:
 
 def _examine(connection: Connection, stale: list[tuple[str, datetime]]) -> list[monitoring.Update]:
     """Examine the first of these subjects, for as long as a turn lasts."""
-    monitor, deadline, updates = JobMonitor(connection), monotonic() + TURN_SECONDS, []
+    monitor, deadline, updates = Monitor(connection), monotonic() + TURN_SECONDS, []
     for subject_id, since in stale:
         updates.append(examine(monitor, subject_id, since))
         if monotonic() > deadline:

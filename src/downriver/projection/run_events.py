@@ -47,7 +47,7 @@ class Assignment:
     """The stored runs whose superseded events are among `events` too."""
 
 
-def read_placed(logged: log.Logged) -> LoggedEvent:
+def read_logged_event(logged: log.Logged) -> LoggedEvent:
     event = read_logged(logged.body)
     stated, event.time = event.time, min(event.time, logged.time)
     return LoggedEvent(logged, event, stated)
@@ -97,7 +97,7 @@ class _Assigner:
         self.assignment = Assignment()
         self._connection = connection
         seqs = [seq for row in needed for seq in row.seqs]
-        self._read = {one.seq: read_placed(one) for one in log.read_at(connection, seqs)}
+        self._read = {one.seq: read_logged_event(one) for one in log.read_at(connection, seqs)}
 
     def add(self, key: str, found: dict[str, list[LoggedEvent]]) -> None:
         self.assignment.events |= found
@@ -156,5 +156,5 @@ class _Assigner:
     def _events(self, seqs: list[int]) -> list[LoggedEvent]:
         if missing := [seq for seq in seqs if seq not in self._read]:
             logged = log.read_at(self._connection, missing)
-            self._read |= {one.seq: read_placed(one) for one in logged}
+            self._read |= {one.seq: read_logged_event(one) for one in logged}
         return [self._read[seq] for seq in seqs]

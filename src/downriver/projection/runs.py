@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from downriver.lineage.edges import signature_of, sql_of
 from downriver.lineage.projection import GraphWriter, mentions_in, record_mentions
+from downriver.lineage.signatures import signature_of, sql_of
 from downriver.model.facets import Environment, Statement, read_facet
 from downriver.model.names import Identities
 from downriver.model.runs import FINISHED, assemble_run, is_streaming, still_relevant
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.monitoring.behaviour import is_measured, read_behaviour
 from downriver.projection.deduplication import mark_duplicates
-from downriver.projection.run_events import LoggedEvent, assign_to_runs, read_placed
+from downriver.projection.run_events import LoggedEvent, assign_to_runs, read_logged_event
 from downriver.store import log, runs
 from downriver.store.incidents import mark_changed
 from downriver.store.monitoring import DatasetEvent, add_dataset_events, later_readers, mark_stale
@@ -47,7 +47,7 @@ class RunProjection:
 
         # An event from the future would outrank every true one until its date, and nobody knows
         # when it happened. So it only stays in the log. A failure counts, as of its arrival.
-        arrived = list(map(read_placed, group))
+        arrived = list(map(read_logged_event, group))
         self._future = [_future_row(one) for one in arrived if one.is_from_future]
         arrived = [e for e in arrived if not e.is_from_future or e.event.type in FAILURES]
 

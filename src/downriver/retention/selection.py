@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from downriver.incidents.projection import anomalies_to_keep
-from downriver.lineage.edges import Signature
+from downriver.lineage.signatures import Signature
 from downriver.model.anomalies import CHANGES_OF_CODE
 from downriver.model.names import Identities, Name, id_of
 from downriver.model.runs import RunState

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from downriver.api.keys import PREFIX, digest_of, read_keys, why_refused
+from downriver.api.access import PREFIX, digest_of, read_keys, why_refused
 from downriver.model.access import Caller, Token, TokenScope
 from downriver.model.errors import DownriverError, StoreError, StoreUnavailableError
 from downriver.server.responses import ForbiddenError, UnknownCallerError, answer_to

@@ -19,7 +19,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from downriver.model.access import TokenScope
 from downriver.model.errors import StoreError
-from downriver.projection import isolation
+from downriver.projection import crash_recovery
 from downriver.redaction import redact_text
 from downriver.server.guard import CALLER, SPECIAL, scope_needed
 from downriver.server.intake import CommitQueue
@@ -187,12 +187,12 @@ class Readiness:
             formats.check_writable(connection, self._store.label)
             backlog, stale = progress.read_backlog(connection), progress.count_stale(connection)
             status = "incomplete" if progress.count_skipped(connection) else "ok"
-        stuck, position = isolation.what_hangs(self._store), (backlog.position, stale)
+        stuck, position = crash_recovery.what_hangs(self._store), (backlog.position, stale)
         is_waiting = bool(backlog.lag or any(stale))
         if not is_waiting or position != self._waiting_at:
             self._waiting_at, self._since = position if is_waiting else None, monotonic()
-        elif not stuck and monotonic() - self._since > isolation.STUCK_SECONDS:
-            stuck = f"the projection has not advanced for {isolation.STUCK_SECONDS} s"
+        elif not stuck and monotonic() - self._since > crash_recovery.STUCK_SECONDS:
+            stuck = f"the projection has not advanced for {crash_recovery.STUCK_SECONDS} s"
         return "rebuilding" if backlog.rebuild else status, stuck
 
 

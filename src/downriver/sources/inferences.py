@@ -29,7 +29,7 @@ class End(NamedTuple):
     place: str
 
 
-class Look(NamedTuple):
+class InferenceRun(NamedTuple):
     """One run of inference."""
 
     found: Inference
@@ -60,7 +60,7 @@ def with_storable_names(found: Inference) -> Inference:
     return msgspec.convert(map_strings(plain, storable), Inference)
 
 
-def events_of(run: Look, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[SourceEvent]:
+def events_of(run: InferenceRun, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[SourceEvent]:
     """Make a run's events, withdrawing each earlier flow that it looked for and did not find."""
     yield _summary(run)
     flows = {_subject(*ends): (ends[1], facet) for ends, facet in _flows(run)}
@@ -77,7 +77,7 @@ def events_of(run: Look, earlier: Iterable[tuple[End, End]] = ()) -> Iterator[So
 class _Scope:
     """The tables that a run read, or would have read if they were still there."""
 
-    def __init__(self, run: Look) -> None:
+    def __init__(self, run: InferenceRun) -> None:
         self._read = {identify(_name(table)).name for table in run.found.scanned}
         self._unreadable = {problem.where for problem in run.found.problems}
         self._databases = {place: name for name, place in run.places.items() if run.is_whole}
@@ -89,7 +89,7 @@ class _Scope:
         return database is not None and f"{database}.{table}" not in self._unreadable
 
 
-def _summary(run: Look) -> SourceEvent:
+def _summary(run: InferenceRun) -> SourceEvent:
     found = run.found
     keys = [PrimaryKey(table, list(columns)) for table, columns in found.primary_keys.items()]
     survey = Survey(list(found.scanned), keys, list(found.foreign_keys), found.redundancy)
@@ -98,7 +98,7 @@ def _summary(run: Look) -> SourceEvent:
     return SourceEvent(run.label, event, subject=run.label)
 
 
-def _flows(run: Look) -> Iterator[tuple[tuple[Name, Name], InferredFlow]]:
+def _flows(run: InferenceRun) -> Iterator[tuple[tuple[Name, Name], InferredFlow]]:
     """List the flows, the surest last, so that it stands for the shards of one dataset."""
     tables = {table.table: table for table in run.found.scanned}
     columns: defaultdict[tuple[str, str], list[InferredColumnEdge]] = defaultdict(list)

@@ -11,7 +11,7 @@ import msgspec
 from downriver.model.errors import InputError
 from downriver.model.events import Document, Event, read_event, storable
 from downriver.model.reports import IngestReport, Problem
-from downriver.model.times import explain_misdated
+from downriver.model.times import explain_future_events
 from downriver.plugins.sources import Bookmark, Idle, Notice, Rejected, SourceEvent, SourceItem
 from downriver.redaction import redact_text, without_secrets
 from downriver.sources.dispatch import Stream
@@ -111,7 +111,7 @@ class Intake:
 
     def report(self) -> IngestReport:
         from_future = [
-            _scrubbed(Problem(where, explain_misdated(count, latest)))
+            _scrubbed(Problem(where, explain_future_events(count, latest)))
             for where, count, latest in self._from_future.values()
         ]
         return IngestReport(

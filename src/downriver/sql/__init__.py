@@ -1,6 +1,6 @@
 """Turn SQL text into column lineage, behaviour and a form that is safe to store. No I/O."""
 
-from downriver.sql.analysis import SqlBehaviour, analysis_of, sql_behaviour
+from downriver.sql.analysis import SqlBehaviour, analysis_of, behaviour
 from downriver.sql.dialects import known_dialect
 from downriver.sql.lineage.extraction import ColumnEdge, SqlLineage, sql_lineage
 from downriver.sql.lineage.script import Unresolved
@@ -17,10 +17,10 @@ __all__ = [
     "Statement",
     "Unresolved",
     "analysis_of",
+    "behaviour",
     "known_dialect",
     "redact",
     "redact_binds",
     "split_statements",
-    "sql_behaviour",
     "sql_lineage",
 ]

@@ -81,12 +81,12 @@ ParametersByPlace = dict[str, list[Parameter]]
 _analyses: TextCache[tuple[SqlBehaviour, ParametersByPlace]] = TextCache()
 
 
-def sql_behaviour(
+def behaviour(
     sql: str, dialect: str | None = None, binds: Mapping[str, str | None] | None = None
 ) -> SqlBehaviour:
     """Find what the text does. Never raises, and parses each normalized text only once.
 
-    >>> sql_behaviour("SELECT round(amount) FROM orders o WHERE o.amount > 100").parameters
+    >>> behaviour("SELECT round(amount) FROM orders o WHERE o.amount > 100").parameters
     {'amount > ?': (100,)}
     """
     name = known_dialect(dialect) or GENERIC

@@ -51,7 +51,7 @@ def upgrade(connection: Connection, label: str) -> None:
     if stored_format < FORMAT:
         _migrate(connection)
     if 0 < stored_format <= LAST_UNREDACTED_FORMAT:
-        if unredacted.judge_inferences(connection):
+        if unredacted.check_inferences(connection):
             drop_unsent_conclusions(connection)
         unredacted.redact_messages(connection)
     if derived_version < derived.VERSION:

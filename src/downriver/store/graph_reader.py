@@ -291,7 +291,7 @@ class StoredRecords:
             .join(jobs, jobs.c.id == runs.c.job_id)
             .where(runs.c.signature_id.in_(reading), runs.c.state != RunState.DECLARED)
             .where(runs.c.duplicate_of.is_(None))
-            .group_by(who, runs.c.last_seen, signatures.c.witness)
+            .group_by(who, runs.c.last_seen, signatures.c.priority)
             .subquery()
         )
         # A server that logs in two formats reports each read twice, with the same time.

@@ -92,7 +92,7 @@ signatures = derived_table(
     link("job_id", nullable=True),
     required("declared", Boolean),
     required("has_sql", Boolean),
-    required("witness"),
+    required("priority"),
     link("reading", nullable=True),
     required("body", LargeBinary),
     required("first_seen", Moment),

@@ -25,7 +25,7 @@ from downriver.model.runs import CLOCK_SKEW
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.derived import derived_table, key, link, partial_index, required
 from downriver.store.graph_tables import stale_signatures
-from downriver.store.monitoring import anomalies, stale_jobs
+from downriver.store.monitoring import anomalies, stale_histories
 from downriver.store.queries import Moment, Text, delete_in, insert, select_in, upsert
 from downriver.store.runs import cursor
 
@@ -187,7 +187,7 @@ def write_progress(connection: Connection, checked: int, clock: datetime) -> Non
 
 def is_current(connection: Connection, seq: int) -> bool:
     """Say whether every stage, up to the incidents, has taken in the log as far as `seq`."""
-    waiting = (select(table).exists() for table in (stale_signatures, stale_jobs, stale))
+    waiting = (select(table).exists() for table in (stale_signatures, stale_histories, stale))
     query = select(cursor.c.seq >= seq, select(progress).exists(), *(~some for some in waiting))
     return all(connection.execute(query).one())
 

@@ -50,7 +50,7 @@ from downriver.store.queries import (
 from downriver.store.runs import runs, skipped
 
 # The subjects whose observations have changed from `since` on, and are yet to be examined.
-stale_jobs = derived_table("stale_histories", key("subject_id"), required("since", Moment))
+stale_histories = derived_table("stale_histories", key("subject_id"), required("since", Moment))
 
 # The Dataset events that state a metric or a schema. Each `id` is that of a row in `runs`.
 dataset_events = derived_table(
@@ -124,7 +124,11 @@ SEQS = msgspec.msgpack.Decoder(list[int])
 BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
 
 SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)
-CLAIM = stale_jobs.delete().where(stale_jobs.c.subject_id == SUBJECT).returning(stale_jobs.c.since)
+CLAIM = (
+    stale_histories.delete()
+    .where(stale_histories.c.subject_id == SUBJECT)
+    .returning(stale_histories.c.since)
+)
 _OTHER = signatures.alias()
 SAME_QUERY = (
     select(signatures.c.id, _OTHER.c.job_id, _OTHER.c.first_seen)
@@ -134,7 +138,7 @@ SAME_QUERY = (
 SECOND_EVENT = select(dataset_events.c.id).filter_by(dataset_id=datasets.c.id).limit(1).offset(1)
 REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
 NAMES = {table: select(*table.c["id", "name"]) for table in (jobs, datasets)}
-STALE, UNCHECKED = select(stale_jobs), select(unchecked)
+STALE, UNCHECKED = select(stale_histories), select(unchecked)
 
 LATEST = select(histories).filter_by(subject_id=SUBJECT).order_by(histories.c.page.desc()).limit(1)
 LATEST_BEFORE = LATEST.where(histories.c.through < TIME)
@@ -228,7 +232,7 @@ def mark_stale(connection: Connection, changes: Iterable[tuple[str, datetime]]) 
     """Have each subject examined again, from the earliest time that is given for it."""
     earliest = dict(sorted(changes, reverse=True))
     rows = [{"subject_id": subject_id, "since": since} for subject_id, since in earliest.items()]
-    upsert(connection, stale_jobs, rows, if_less=("since",))
+    upsert(connection, stale_histories, rows, if_less=("since",))
 
 
 def mark_open_anomalies_stale(connection: Connection) -> None:
@@ -257,7 +261,7 @@ def stale_subjects(connection: Connection) -> list[str]:
 
 
 def read_stale(connection: Connection, subject_ids: Collection[str]) -> dict[str, datetime]:
-    rows = select_in(connection, STALE, stale_jobs.c.subject_id, subject_ids)
+    rows = select_in(connection, STALE, stale_histories.c.subject_id, subject_ids)
     return {row.subject_id: row.since for row in rows}
 
 
@@ -269,7 +273,7 @@ def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
 
 def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     """Store what was found of some subjects, which are then no longer stale."""
-    delete_in(connection, stale_jobs.c.subject_id, [update.subject_id for update in updates])
+    delete_in(connection, stale_histories.c.subject_id, [update.subject_id for update in updates])
     _write_unchecked(connection, updates)
     execute_many(
         connection, REWIND, [{"subject": u.subject_id, "moment": u.since} for u in updates]

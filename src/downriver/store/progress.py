@@ -10,12 +10,12 @@ from downriver.model.delivery import DeliveryStatus
 from downriver.model.events import storable
 from downriver.store import log, publications
 from downriver.store.graph_tables import stale_signatures
-from downriver.store.monitoring import stale_jobs
+from downriver.store.monitoring import stale_histories
 from downriver.store.outbox import IS_WAITING, outbox
 from downriver.store.queries import delete_in, upsert
 from downriver.store.runs import attempts, cursor, skipped
 
-STALE_TABLES = (stale_signatures, stale_jobs)
+STALE_TABLES = (stale_signatures, stale_histories)
 
 REBUILD = select(cursor.c.rebuild)
 BACKLOG = select(
@@ -139,7 +139,7 @@ def read_queues(connection: Connection) -> Queues:
     count = select(func.count())
     return Queues(
         backlog.lag,
-        _count(connection, stale_jobs),
+        _count(connection, stale_histories),
         count_skipped(connection),
         0 if relayed is None else max(backlog.last - relayed, 0),
         {s: connection.scalar(count.where(outbox.c.status == s.value)) or 0 for s in unsent},

@@ -18,7 +18,7 @@ from downriver.store.monitoring import (
     dataset_events,
     histories,
     runs_of,
-    stale_jobs,
+    stale_histories,
     unchecked,
 )
 from downriver.store.queries import delete_in, select_in
@@ -106,7 +106,7 @@ def duplicate_runs(
 
 def is_examined(connection: Connection, subject_id: str, seq: int, horizon: datetime) -> bool:
     """Say whether the log is projected this far, and every detector has seen the old runs."""
-    since = connection.scalar(select(stale_jobs.c.since).filter_by(subject_id=subject_id))
+    since = connection.scalar(select(stale_histories.c.since).filter_by(subject_id=subject_id))
     gap = connection.scalar(select(unchecked.c.kind).filter_by(subject_id=subject_id).limit(1))
     position: int = connection.scalar(select(cursor.c.seq)) or 0
     return position >= seq and gap is None and (since is None or since >= horizon)

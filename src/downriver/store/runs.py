@@ -23,7 +23,7 @@ from sqlalchemy import (
 from downriver.model.graph import Access
 from downriver.model.reports import Problem
 from downriver.model.runs import Checkpoint
-from downriver.model.times import explain_misdated
+from downriver.model.times import explain_future_events
 from downriver.store.derived import derived_table, key, link, required
 from downriver.store.durable import checkpoints
 from downriver.store.graph_tables import accesses, datasets, signatures
@@ -123,7 +123,7 @@ PREVIOUS = _REUSING.where(runs.c.first_seen < bindparam("time")).order_by(runs.c
 NEXT = _REUSING.where(runs.c.first_seen > bindparam("time")).order_by(runs.c.first_seen)
 SUPERSEDED = select(superseded.c.seq).where(superseded.c.run_key == bindparam("key"))
 WRITERS = (
-    select(datasets.c.node_id, signatures.c.id, signatures.c.witness)
+    select(datasets.c.node_id, signatures.c.id, signatures.c.priority)
     .join(accesses, accesses.c.dataset_id == datasets.c.id)
     .join(signatures, signatures.c.id == accesses.c.signature_id)
     .where(accesses.c.access != Access.READ, ~signatures.c.declared)
@@ -201,7 +201,9 @@ def future_event_problems(connection: Connection) -> list[Problem]:
     """List each job or dataset that has had events dated in the future."""
     subject = future_events.c.subject
     query = select(subject, func.count(), func.max(future_events.c.stated)).group_by(subject)
-    return [Problem(name, explain_misdated(n, last)) for name, n, last in connection.execute(query)]
+    return [
+        Problem(name, explain_future_events(n, last)) for name, n, last in connection.execute(query)
+    ]
 
 
 def nodes_of(connection: Connection, dataset_ids: Iterable[str]) -> set[str]:

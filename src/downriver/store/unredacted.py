@@ -265,7 +265,7 @@ def body_redactor(connection: Connection) -> Callable[[bytes], bytes]:
     return redacted
 
 
-def judge_inferences(connection: Connection) -> bool:
+def check_inferences(connection: Connection) -> bool:
     """Record which inferred tables may have a row for the names of their columns.
 
     Say whether any event of inference is read otherwise than it was logged.

@@ -842,10 +842,10 @@ export interface components {
          */
         Basis: "changes" | "lineage" | "runs";
         /**
-         * Findings
+         * InferenceReport
          * @description What `infer` last found, as the store holds it beside known jobs and verdicts.
          */
-        Findings: {
+        InferenceReport: {
             databases: components["schemas"]["Database"][];
             database_flows: components["schemas"]["DatabaseFlow"][];
             scanned: components["schemas"]["ScannedTable"][];
@@ -1145,13 +1145,13 @@ export interface components {
         };
         /** RunHistory */
         RunHistory: {
-            runs: components["schemas"]["JudgedRun"][];
+            runs: components["schemas"]["ScoredRun"][];
         };
         /**
-         * JudgedRun
+         * ScoredRun
          * @description A run, or a window of a stream, beside what was expected of it.
          */
-        JudgedRun: {
+        ScoredRun: {
             run_id: string;
             time: string;
             state: components["schemas"]["RunState"];
@@ -1672,7 +1672,7 @@ export type Patterns = components['schemas']['Patterns'];
 export type Pattern = components['schemas']['Pattern'];
 export type Asset = components['schemas']['Asset'];
 export type Basis = components['schemas']['Basis'];
-export type Findings = components['schemas']['Findings'];
+export type InferenceReport = components['schemas']['InferenceReport'];
 export type Database = components['schemas']['Database'];
 export type DatabaseFlow = components['schemas']['DatabaseFlow'];
 export type ScannedTable = components['schemas']['ScannedTable'];
@@ -1698,7 +1698,7 @@ export type MetricSummary = components['schemas']['MetricSummary'];
 export type ScheduleSummary = components['schemas']['ScheduleSummary'];
 export type StepProfile = components['schemas']['StepProfile'];
 export type RunHistory = components['schemas']['RunHistory'];
-export type JudgedRun = components['schemas']['JudgedRun'];
+export type ScoredRun = components['schemas']['ScoredRun'];
 export type RunState = components['schemas']['RunState'];
 export type Measurement = components['schemas']['Measurement'];
 export type SimilarityPart = components['schemas']['SimilarityPart'];
@@ -2529,7 +2529,7 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content: {
-                    "application/json": components["schemas"]["Findings"];
+                    "application/json": components["schemas"]["InferenceReport"];
                 };
             };
             /** @description The request cannot be answered */

@@ -32,7 +32,7 @@ export default function DatabasesView() {
     <Loaded query={useSurvey()} what="what was inferred">
       {(survey) =>
         survey.findings.databases.length > 0 ? (
-          <Findings survey={survey} shown={shown} />
+          <InferenceReport survey={survey} shown={shown} />
         ) : (
           <NothingInferred />
         )
@@ -41,7 +41,7 @@ export default function DatabasesView() {
   );
 }
 
-function Findings({ survey, shown }: { survey: Survey; shown: Tab }) {
+function InferenceReport({ survey, shown }: { survey: Survey; shown: Tab }) {
   const { databases, scanned, flows } = survey.findings;
   const { sampled } = survey.redundancy;
   const key = useAddress().params.get("chosen");

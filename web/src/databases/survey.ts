@@ -1,4 +1,4 @@
-import type { Drift, Findings, Flow, Redundancy } from "../api/schema";
+import type { Drift, Flow, InferenceReport, Redundancy } from "../api/schema";
 
 const pairKey = (from: string, to: string) => JSON.stringify([from, to]);
 
@@ -12,7 +12,7 @@ export class Survey {
   private readonly flows: Map<string, Flow>;
   private readonly drifts: Map<string, Drift>;
 
-  constructor(readonly findings: Findings) {
+  constructor(readonly findings: InferenceReport) {
     this.redundancy = findings.redundancy as Required<Redundancy>;
     this.flows = new Map(findings.flows.map((flow) => [pairKey(flow.from, flow.to), flow]));
     this.drifts = new Map(

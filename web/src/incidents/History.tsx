@@ -1,5 +1,5 @@
 import { useRuns } from "../api/profiles";
-import type { Anomaly, JudgedRun } from "../api/schema";
+import type { Anomaly, ScoredRun } from "../api/schema";
 import { Loaded } from "../parts/Loaded";
 import { MetricPanel } from "../runs/MetricPanel";
 import { DURATION, metricsOf, readingsOf, SIMILARITY } from "../runs/readings";
@@ -40,7 +40,7 @@ function Earlier({ anomaly, jobId }: Props) {
   );
 }
 
-function Plotted({ anomaly, runs: all }: { anomaly: Anomaly; runs: JudgedRun[] }) {
+function Plotted({ anomaly, runs: all }: { anomaly: Anomaly; runs: ScoredRun[] }) {
   const { run_id, time, kind } = anomaly;
   const measurement = hasHistory(anomaly) ? anomaly.measurement : null;
   const own = all.find((run) => run.time === time && run.run_id === run_id);

@@ -1,6 +1,6 @@
 import { X } from "lucide-react";
 import { useAddress } from "../address";
-import type { JudgedRun } from "../api/schema";
+import type { ScoredRun } from "../api/schema";
 import { Badge } from "../parts/Badge";
 import { DataTable, type Field } from "../parts/DataTable";
 import { Panel } from "../parts/Panel";
@@ -13,10 +13,10 @@ import { formatMetric } from "../text/numbers";
 
 const MAX_METRICS = 4;
 
-export function RunTable({ runs }: { runs: JudgedRun[] }) {
+export function RunTable({ runs }: { runs: ScoredRun[] }) {
   const { changed } = useAddress();
   const metrics = metricsOf(runs).filter((name) => name !== SIMILARITY && !name.includes(":"));
-  const kinds = (run: JudgedRun) => particular(run.anomalies, (kind) => kind).map(kindName);
+  const kinds = (run: ScoredRun) => particular(run.anomalies, (kind) => kind).map(kindName);
   const comparing = (after: string, before?: string) =>
     !report &&
     before &&
@@ -25,7 +25,7 @@ export function RunTable({ runs }: { runs: JudgedRun[] }) {
         Compare
       </a>
     );
-  const fields: Field<JudgedRun>[] = [
+  const fields: Field<ScoredRun>[] = [
     { name: "Time", value: ({ time }) => time, show: ({ time }) => <Time iso={time} /> },
     {
       name: "State",
@@ -53,7 +53,7 @@ export function RunTable({ runs }: { runs: JudgedRun[] }) {
       ),
     },
     ...metrics.slice(0, MAX_METRICS).map(
-      (metric): Field<JudgedRun> => ({
+      (metric): Field<ScoredRun> => ({
         name: metricName(metric),
         numeric: true,
         value: (run) => run.metrics[metric],

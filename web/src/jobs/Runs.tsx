@@ -1,7 +1,7 @@
 import { Hourglass } from "lucide-react";
 import { useAddress } from "../address";
 import { useRuns } from "../api/profiles";
-import type { JobDetails, JudgedRun, TransformationProfile } from "../api/schema";
+import type { JobDetails, ScoredRun, TransformationProfile } from "../api/schema";
 import { Loaded } from "../parts/Loaded";
 import { Notice } from "../parts/Notice";
 import { Panel } from "../parts/Panel";
@@ -70,7 +70,7 @@ export function Runs({ details, profile, step }: Props) {
   );
 }
 
-function Charts({ runs }: { runs: JudgedRun[] }) {
+function Charts({ runs }: { runs: ScoredRun[] }) {
   const { params, changed } = useAddress();
   const metrics = metricsOf(runs);
   const shown = params.get("charts") === "all" ? metrics : metrics.slice(0, FIRST_CHARTS);

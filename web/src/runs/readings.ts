@@ -1,4 +1,4 @@
-import type { JudgedRun, Measurement } from "../api/schema";
+import type { Measurement, ScoredRun } from "../api/schema";
 
 export const DURATION = "duration_seconds";
 export const SIMILARITY = "similarity";
@@ -25,9 +25,9 @@ const DETECTED_BY: [RegExp, string][] = [
   [/^calls:/, "call_frequency"],
 ];
 
-export const hasFailed = ({ state }: JudgedRun) => state === "failed" || state === "aborted";
+export const hasFailed = ({ state }: ScoredRun) => state === "failed" || state === "aborted";
 
-export function readingsOf(runs: readonly JudgedRun[], metric: string): Reading[] {
+export function readingsOf(runs: readonly ScoredRun[], metric: string): Reading[] {
   const judge = DETECTED_BY.find(([names]) => names.test(metric))?.[1];
   return runs.map((run) => {
     const band = run.bands.find((one) => one.metric === metric);
@@ -44,7 +44,7 @@ export function readingsOf(runs: readonly JudgedRun[], metric: string): Reading[
 }
 
 /** All that these runs can be plotted by. Of the many columns' nulls, the anomalous lead. */
-export function metricsOf(runs: readonly JudgedRun[]): string[] {
+export function metricsOf(runs: readonly ScoredRun[]): string[] {
   const names = new Set(runs.flatMap((run) => Object.keys(run.metrics)));
   if (runs.some(({ similarity }) => similarity !== null)) names.add(SIMILARITY);
   const place = (metric: string) => {

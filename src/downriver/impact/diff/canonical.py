@@ -72,7 +72,7 @@ class Star(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Meaning:
+class CanonicalQuery:
     """A table's columns and rows, in a form that is equal only where the results are."""
 
     columns: Mapping[str, Term] = field(default_factory=dict)
@@ -117,11 +117,11 @@ class Meaning:
 class Script:
     """One version of a table's SQL."""
 
-    tables: Callable[[str], Meaning | None]
+    tables: Callable[[str], CanonicalQuery | None]
     """Finds another table by its name in lower case."""
     names: lineage.Names
     dialect: str
-    result: Meaning = field(default_factory=Meaning)
+    result: CanonicalQuery = field(default_factory=CanonicalQuery)
     writes_table: bool = False
     faults: set[str] = field(default_factory=set)
     """Reasons why it cannot run."""
@@ -150,7 +150,11 @@ class Script:
         made = [name for name in script.tables if _is_same(name.lower(), target.lower())]
         made = made or [name for name in script.tables if name not in script.dropped]
         self.writes_table = bool(made) and made[-1] not in script.dropped
-        found = Meaning.of_relation(script.tables[made[-1]]) if made else Meaning.opaque(target)
+        found = (
+            CanonicalQuery.of_relation(script.tables[made[-1]])
+            if made
+            else CanonicalQuery.opaque(target)
+        )
         is_unsure = bool(self.unread) or any(c.aspect is Aspect.TEMPLATE for c in self._other)
         is_partial = found.is_partial or is_unsure
         self.result = replace(found, rows=found.rows | self._other, is_partial=is_partial)
@@ -159,7 +163,7 @@ class Script:
         return self
 
     def _table(self, name: str) -> Relation:
-        return (self.tables(name.lower()) or Meaning.opaque(name.lower())).relation()
+        return (self.tables(name.lower()) or CanonicalQuery.opaque(name.lower())).relation()
 
     def _note(self, *parts: str) -> None:
         # Numbered, since the order of statements matters.

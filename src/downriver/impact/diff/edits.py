@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from downriver.impact.diff.canonical import Meaning, Script, Term
+from downriver.impact.diff.canonical import CanonicalQuery, Script, Term
 from downriver.model.changes import Change, ChangeKind, Definitions, Edit, EditKind
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
@@ -32,8 +32,8 @@ def compare(
     """
     index = SchemaIndex(schema or {})
 
-    def table(name: str) -> Meaning | None:
-        return Meaning.of_table(name, types) if (types := index.types(name)) else None
+    def table(name: str) -> CanonicalQuery | None:
+        return CanonicalQuery.of_table(name, types) if (types := index.types(name)) else None
 
     grammar = require_dialect(dialect)
     names = Names(grammar, default_database, default_schema)
@@ -89,7 +89,7 @@ def any_row(dataset: str, what: str) -> Edit:
     return Edit(dataset, EditKind.ROWS, None, what, Change(ChangeKind.LOGIC, dataset))
 
 
-def _differences(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
+def _differences(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Iterator[Edit]:
     hidden = [name for star in (*old.stars, *new.stars) for name in sorted(star.excluded)]
     names = dict.fromkeys([*old.columns, *new.columns, *hidden])
     was = {name: term for name in names if (term := _term(name, old, new))}
@@ -113,7 +113,7 @@ def _differences(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
         yield Edit(dataset, EditKind.ADDED, name, f"adds {name}", None)
 
 
-def _term(name: str, version: Meaning, other: Meaning) -> Term | None:
+def _term(name: str, version: CanonicalQuery, other: CanonicalQuery) -> Term | None:
     """Find a column. A `*` is not taken to hold one that the other version makes beside it."""
     if name in version.columns or not (possible := version.column(name)):
         return version.columns.get(name)
@@ -145,7 +145,7 @@ def _plain(type_: str | None) -> str:
     return "".join((type_ or "").lower().split())
 
 
-def _of_rows(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
+def _of_rows(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Iterator[Edit]:
     changed = {clause.aspect for clause in old.rows ^ new.rows}
     if any(_count(step, old) != _count(step, new) for step in (Aspect.GROUPING, Aspect.LIMIT)):
         # Such a step changes every clause before it, so only those that come or go are named.
@@ -161,5 +161,5 @@ def _of_rows(dataset: str, old: Meaning, new: Meaning) -> Iterator[Edit]:
     yield any_row(dataset, what)
 
 
-def _count(aspect: Aspect, query: Meaning) -> int:
+def _count(aspect: Aspect, query: CanonicalQuery) -> int:
     return sum(clause.size for clause in query.rows if clause.aspect is aspect)

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 from msgspec import structs
 
-from downriver.impact.diff.canonical import Meaning, Script, Star, Term
+from downriver.impact.diff.canonical import CanonicalQuery, Script, Star, Term
 from downriver.impact.diff.edits import (
     any_row,
     broken,
@@ -35,7 +35,7 @@ class Version:
     def __init__(self, code: Definitions) -> None:
         self.definitions = {d.target.name.lower(): d for d in code.definitions}
         self.tables = {
-            name.name.lower(): Meaning.of_table(name.name.lower(), columns)
+            name.name.lower(): CanonicalQuery.of_table(name.name.lower(), columns)
             for name, columns in code.schemas.items()
         }
         """As their readers see them."""
@@ -72,7 +72,7 @@ class Version:
     def read(self, table: str, branch: str | None = None) -> Script:
         """Analyse a table's SQL, or one branch of its template."""
 
-        def consult(source: str) -> Meaning | None:
+        def consult(source: str) -> CanonicalQuery | None:
             self.consulted[table].add(source)
             return self.tables.get(source)
 
@@ -84,14 +84,14 @@ class Version:
         if sql := found.sql if branch is None else found.branches[branch]:
             script.read(sql, table)
         else:
-            script.result = consult(table) or Meaning.opaque(table)
+            script.result = consult(table) or CanonicalQuery.opaque(table)
         return script
 
     def columns_read(self, table: str) -> set[str]:
         sources = [self.tables[name] for name in self.inputs(table) if name in self.tables]
         return {column.lower() for source in sources for column in source.columns}
 
-    def publish(self, table: str, made: Meaning, was: str, former: dict[str, str]) -> None:
+    def publish(self, table: str, made: CanonicalQuery, was: str, former: dict[str, str]) -> None:
         """Show a table's columns to its readers, under their former names.
 
         A reader that follows a rename is then seen to change nothing.
@@ -102,7 +102,7 @@ class Version:
         }
         stars = (Star(f"{was}."),) if made.stars or not columns else ()
         self.tables[table] = replace(
-            Meaning.opaque(was), columns=columns, stars=stars, is_partial=made.is_partial
+            CanonicalQuery.opaque(was), columns=columns, stars=stars, is_partial=made.is_partial
         )
 
 
@@ -317,5 +317,5 @@ def _is_edited(old: Definition | None, new: Definition | None) -> bool:
     return old.checksum != new.checksum
 
 
-def _as_script(table: Meaning) -> Script:
+def _as_script(table: CanonicalQuery) -> Script:
     return Script(lambda _: None, Names("", None, None), "", result=table)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.impact.direct_effects import first_effects
-from downriver.impact.features import Array, Describer, Samples, joined, key_of
+from downriver.impact.direct_effects import direct_effects
+from downriver.impact.features import Array, FeatureExtractor, Samples, joined, key_of
 from downriver.impact.propagation import Rules
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import stored_graph
@@ -77,12 +77,12 @@ class _View:
 
     def __init__(self, connection: Connection, at: datetime | None) -> None:
         self.subgraph = DownstreamSubgraph(stored_graph(connection, at), connection)
-        self._rules, self._describer = Rules(self.subgraph), Describer(self.subgraph)
+        self._rules, self._describer = Rules(self.subgraph), FeatureExtractor(self.subgraph)
         self.assets = cache(self._assets)
 
     def describe(self, origin: str, change: Change, number: int) -> tuple[Samples, list[str]]:
         self.subgraph.survey(origin)
-        spread = self._rules.spread(origin, first_effects(self.subgraph, origin, change)[0])
+        spread = self._rules.spread(origin, direct_effects(self.subgraph, origin, change)[0])
         return self._describer.describe(change, spread, number), list(spread.hits)
 
     def _assets(self, origin: str) -> dict[str, _Asset]:

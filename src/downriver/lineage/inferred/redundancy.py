@@ -22,8 +22,8 @@ from downriver.model.inference import (
     Database,
     DatabaseFlow,
     Drift,
-    Findings,
     Flow,
+    InferenceReport,
     Redundancy,
     RemovalCandidate,
     ReplicaGroup,
@@ -40,13 +40,13 @@ STILL_NEEDED = "a table that is offered in its place is made from it"
 T = TypeVar("T")
 
 
-def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> Findings:
+def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> InferenceReport:
     """Gather what `infer` last found among these databases, or among all."""
     runs = _Runs(graph, databases)
     scanned = runs.standing(lambda survey: survey.scanned, lambda table: [table.table])
     keys = runs.standing(lambda survey: survey.primary_keys, lambda key: [key.table])
     flows = current_flows(graph, databases)
-    return Findings(
+    return InferenceReport(
         databases=_databases(scanned, runs),
         database_flows=_database_flows(flows),
         scanned=scanned,

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from downriver.api.keys import SESSION_LASTS, begin_session, end_session
+from downriver.api.access import SESSION_LASTS, begin_session, end_session
 from downriver.model.access import ActionList, Caller, SignIn, TokenScope
 from downriver.server.bodies import read_value
 from downriver.server.guard import CALLER, COOKIE, Keyring

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from downriver.model.changes import Change, Impact, read_change
-from downriver.model.inference import Findings, Flow, FlowRequest
+from downriver.model.inference import Flow, FlowRequest, InferenceReport
 from downriver.model.profiles import Bottlenecks, Comparison, RunHistory, TransformationProfile
 from downriver.model.training import Evaluation, Patterns
 from downriver.server.bodies import read_json, read_value
@@ -36,7 +36,7 @@ def patterns(catalog: OpenCatalog, limit: int = 10) -> Response:
     return as_json(catalog.patterns(limit=limit))
 
 
-@router.get("/inferred", openapi_extra=answers(Findings))
+@router.get("/inferred", openapi_extra=answers(InferenceReport))
 def inferred(
     catalog: OpenCatalog, database: Annotated[list[str] | None, Query()] = None
 ) -> Response:

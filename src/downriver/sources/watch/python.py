@@ -28,7 +28,7 @@ from downriver.sources.watch.reports import (
     Statement,
     read_report,
 )
-from downriver.sql import analysis_of, redact, redact_binds, sql_behaviour
+from downriver.sql import analysis_of, behaviour, redact, redact_binds
 
 MAX_STEPS = 20
 MAX_VALUES = 20
@@ -56,7 +56,7 @@ def behaviour_of(report: Report, run: RunLineage, literal_key: str | None) -> Be
         dialect = statement.database.dialect
         for sample in statement.samples:
             binds = redact_binds(sample.sql, dialect, sample.binds, hash_key=key)
-            did = sql_behaviour(redact(sample.sql, dialect, hash_key=key), dialect, binds)
+            did = behaviour(redact(sample.sql, dialect, hash_key=key), dialect, binds)
             for place, literals in did.parameters.items():
                 parameters[place] += literals
         functions.update({name: n * statement.count for name, n in did.functions.items()})

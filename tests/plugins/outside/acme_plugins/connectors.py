@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from downriver.plugins.connectors import InputError, Relation, SchemaField, Snapshot
+from downriver.model.errors import InputError
+from downriver.model.facets import SchemaField
+from downriver.plugins.connectors import Relation, Snapshot
 
 TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 COLUMNS = "SELECT name, type FROM pragma_table_info(?)"

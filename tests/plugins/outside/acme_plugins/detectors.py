@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from downriver.plugins.detectors import Finding, Observation, Result, Severity
+from downriver.model.anomalies import Finding, Severity
+from downriver.plugins.detectors import Observation, Result
 
 
 @dataclass

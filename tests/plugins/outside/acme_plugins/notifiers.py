@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from downriver.plugins.notifiers import Alert, UndeliveredError, facts, title
+from downriver.model.delivery import Alert, UndeliveredError
+from downriver.plugins.notifiers import facts, title
 
 
 class Logbook:

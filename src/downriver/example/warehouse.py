@@ -9,7 +9,6 @@ import duckdb
 from duckdb import DuckDBPyConnection
 
 from downriver.example.openlineage import Dataset
-from downriver.example.source_systems import FEEDS  # noqa: F401
 
 BATCH_START = time(2, 0, tzinfo=UTC)
 

@@ -123,7 +123,7 @@ def projecting_child(store: Store, make: Callable[[], T]) -> Iterator[ChildProce
         raise
 
 
-def attempt_here(store: Store, work: Work, report: Progress | None = None) -> str | None:
+def run_here(store: Store, work: Work, report: Progress | None = None) -> str | None:
     """Do the work in this process. Return the reason if it could not be finished."""
     try:
         work(store, report)
@@ -134,7 +134,7 @@ def attempt_here(store: Store, work: Work, report: Progress | None = None) -> st
     return None
 
 
-def attempt_in_child(
+def run_in_child(
     store: Store, work: Work, report: Progress | None = None, *, is_patient: bool = False
 ) -> str | None:
     """Do the work in a child process, and go on past an item that kills or hangs it.
@@ -146,7 +146,7 @@ def attempt_in_child(
         backlog = progress.read_backlog(connection)
     while not backlog.is_empty:
         with projecting_child(store, partial(Store, store.location)) as child:
-            answer, overdue = child.submit(attempt_here, work), None
+            answer, overdue = child.submit(run_here, work), None
             watched, since = None, monotonic()
             while not (overdue or wait([answer], POLL_SECONDS).done):
                 report_progress(store, report, backlog.position)
