@@ -5,7 +5,8 @@ from sqlalchemy import text
 
 import downriver
 from downriver.model.names import Name, job_id
-from tests.alerts.runs import failed, ran, usual
+from tests.alerts.runs import BEGAN, failed, ran, usual
+from tests.support.events import dataset, dataset_event
 from tests.support.graphs import stored_bytes
 
 LEAK = 'sesame"1234'
@@ -77,3 +78,13 @@ def test_a_table_that_nobody_listed_is_covered(either_catalog, store):
     with store.reading() as connection:
         left = connection.execute(text("SELECT * FROM later ORDER BY id")).all()
     assert left == [("a", "say ***"), ("b", '["***"]'), ("c", "kept")]
+
+
+def test_a_dataset_event_that_loses_a_secret_does_not_alert_again(unreachable, hook):
+    hook.answers = []
+    checks = {"assertions": [{"assertion": "unique", "success": False}]}
+    event = dataset_event(dataset("feed", dataQualityAssertions=checks), BEGAN)
+    unreachable.ingest(event | {"note": "sesame"})
+    assert unreachable.forget(secret="sesame").rewritten == 1
+    unreachable.send_alerts()
+    assert [payload["type"] for payload in hook.payloads] == ["incident.opened"]

@@ -130,3 +130,13 @@ def test_old_measurements_are_pruned_and_an_open_incident_stays(either_catalog):
     assert either_catalog.incidents() == [incident]
     assert [column.name for column in either_catalog.dataset("feed").columns] == ["x", "y"]
     assert either_catalog.ingest(old).accepted == 0
+
+
+def test_an_event_that_loses_a_secret_stays_accepted(either_catalog):
+    events = measured(*[USUAL] * QUIET, {"rows": 5})
+    either_catalog.ingest([event | {"note": "sesame"} for event in events])
+    either_catalog.accept(either_catalog.incidents()[0].id, note="a holiday")
+
+    assert either_catalog.forget(secret="sesame").rewritten == QUIET + 1
+    [incident] = either_catalog.incidents()
+    assert (incident.resolution, incident.notes) == ("accepted", ("a holiday",))

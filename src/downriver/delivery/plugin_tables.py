@@ -3,8 +3,8 @@
 Any setting may be a secret, so no error here quotes a value, or the text of an unexpected error.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import msgspec
@@ -12,6 +12,7 @@ import msgspec
 from downriver.model.anomalies import Severity
 from downriver.model.delivery import RefusedError, UndeliveredError
 from downriver.model.errors import DownriverError, InputError
+from downriver.model.events import map_strings
 from downriver.model.settings import CatalogSettings, PluginTable, Receiver, Settings, Topic
 from downriver.plugins.notifiers import NOTIFIERS
 from downriver.plugins.publishers import PUBLISHERS
@@ -19,30 +20,34 @@ from downriver.plugins.registry import Registry
 
 T = TypeVar("T")
 
+SECTIONS: dict[str, tuple[Registry[Any], type[PluginTable]]] = {
+    "receivers": (NOTIFIERS, Receiver),
+    "catalogs": (PUBLISHERS, CatalogSettings),
+}
 CHOICES = {"`$.severity`": Severity, "`$.send[": Topic}
 
 
-def check_tables(settings: Settings) -> None:
-    """Refuse a table with a misspelt key. One whose plug-in is missing here is left to others."""
-    sections: list[tuple[str, Registry[Any], type[PluginTable]]] = [
-        ("receivers", NOTIFIERS, Receiver),
-        ("catalogs", PUBLISHERS, CatalogSettings),
-    ]
-    for section, registry, common in sections:
+def check_tables(settings: Settings) -> list[str]:
+    """Refuse a table with a misspelt key, and return a warning for each whose plug-in is missing.
+
+    That is no error, since the settings may be shared with a machine that has the plug-in.
+    """
+    warnings = []
+    for section, (registry, common) in SECTIONS.items():
         for name, given in getattr(settings, section).items():
+            place = f"[{section}.{name}]"
             try:
-                table, keys = common.of(given), None
+                kind = common.of(given).kind
+                registry.load(kind)
             except msgspec.ValidationError as error:
                 choices = next((c for at, c in CHOICES.items() if at in str(error)), None)
                 hint = f"; it is one of {', '.join(choices)}" if choices else ""
-                raise InputError(f"the settings [{section}.{name}]: {error}{hint}") from None
-            with suppress(DownriverError):
-                keys = [*common.common_keys(), *registry.setting_names(table.kind)]
-            if keys and (unknown := table.own.keys() - keys):
-                raise InputError(
-                    f"the settings [{section}.{name}]: {min(unknown)!r} is not a setting of "
-                    f"{table.kind}; the settings are {', '.join(keys)}"
-                )
+                raise InputError(f"the settings {place}: {error}{hint}") from None
+            except DownriverError as error:
+                warnings.append(f"Nothing is sent to {place} from here: {error}")
+            else:
+                registry.check_keys(kind, given, f"the settings {place}", *common.common_keys())
+    return warnings
 
 
 def create(
@@ -60,7 +65,7 @@ def create(
                 return text
             raise
 
-    own = _with_strings(table.own, filled)
+    own = map_strings(table.own, filled, change_key=str)
     try:
         return registry.create(table.kind, own, f"its settings for {table.kind}", *arguments)
     except DownriverError as error:
@@ -78,11 +83,3 @@ def calling(kind: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise RefusedError(f"the plug-in {kind!r} raised {type(error).__name__}") from None
-
-
-def _with_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_strings(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_strings(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value

@@ -4,7 +4,7 @@ Built-ins are listed in `pyproject.toml`, exactly as an outside package lists it
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Generic, TypeVar, cast
@@ -63,14 +63,18 @@ class Registry(Generic[T]):
         described = msgspec.inspect.type_info(getattr(self.load(name), "Settings", NoSettings))
         return [field.encode_name for field in getattr(described, "fields", ())]
 
-    def create(self, name: str, table: Mapping[str, Any], place: str, *arguments: Any) -> T:
-        """Construct a plug-in with the settings in `table`. An error names them by `place`."""
-        plugin: Any = self.load(name)
-        settings_type = getattr(plugin, "Settings", NoSettings)
-        known = self.setting_names(name)
-        if unknown := table.keys() - known:
+    def check_keys(self, name: str, keys: Iterable[str], place: str, *common: str) -> None:
+        """Refuse a key that is neither the plug-in's own nor `common` to its kind."""
+        known = [*common, *self.setting_names(name)]
+        if unknown := set(keys).difference(known):
             hint = f"the settings are {', '.join(known)}" if known else "it has none"
             raise InputError(f"{place}: {min(unknown)!r} is not a setting of {name}; {hint}")
+
+    def create(self, name: str, table: Mapping[str, Any], place: str, *arguments: Any) -> T:
+        """Construct a plug-in with the settings in `table`. An error names them by `place`."""
+        self.check_keys(name, table, place)
+        plugin: Any = self.load(name)
+        settings_type = getattr(plugin, "Settings", NoSettings)
         try:
             settings = msgspec.convert(table, settings_type)
         except msgspec.ValidationError as error:

@@ -4,13 +4,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, bindparam, func, select, union
 
+from downriver.model.names import id_of
 from downriver.model.runs import Checkpoint, ParameterTotals
 from downriver.store import unredacted
-from downriver.store.durable import checkpoints, events, kept_anomalies, pruned_events
+from downriver.store.durable import checkpoints, decisions, events, kept_anomalies, pruned_events
 from downriver.store.entries import Entry
-from downriver.store.monitoring import runs_of
+from downriver.store.monitoring import anomalies, dataset_events, runs_of
+from downriver.store.outbox import alerted_anomalies
 from downriver.store.properties import read_hasher
 from downriver.store.queries import delete_in, insert, insert_new, select_in
 from downriver.store.runs import runs
@@ -22,6 +24,13 @@ BODY = msgspec.json.Decoder(Checkpoint)
 HORIZON = select(func.max(checkpoints.c.horizon))
 BODIES = select(checkpoints.c.run_key, checkpoints.c.body)
 PRUNED = select(pruned_events.c.digest)
+# The kinds of anomaly that a person decided on in a run, or that a Dataset event has.
+KINDS_FOUND = union(
+    select(decisions.c.kind).filter_by(occasion=bindparam("key")),
+    select(anomalies.c.kind)
+    .join(dataset_events, dataset_events.c.dataset_id == anomalies.c.subject_id)
+    .where(dataset_events.c.id == bindparam("key"), anomalies.c.run_key == dataset_events.c.id),
+)
 
 
 def latest_horizon(connection: Connection) -> datetime | None:
@@ -107,9 +116,18 @@ def write_kept_anomalies(connection: Connection, ids: Iterable[str]) -> None:
 
 
 def follow_run(connection: Connection, old_key: str, new_key: str) -> None:
-    if old_key != new_key:
-        update = checkpoints.update().where(checkpoints.c.run_key == old_key)
-        connection.execute(update.values(run_key=new_key))
+    """Move what hangs on a run's key: its checkpoint, and what is recorded of its anomalies."""
+    if old_key == new_key:
+        return
+    connection.execute(checkpoints.update().filter_by(run_key=old_key).values(run_key=new_key))
+    kinds = connection.scalars(KINDS_FOUND, {"key": old_key})
+    if new_ids := {id_of(old_key, kind): id_of(new_key, kind) for kind in kinds}:
+        connection.execute(decisions.update().filter_by(occasion=old_key).values(occasion=new_key))
+        for column in (decisions.c.anomaly_id, alerted_anomalies.c.anomaly_id, kept_anomalies.c.id):
+            rows = select_in(connection, select(column.table), column, new_ids)
+            delete_in(connection, column, new_ids)
+            moved = [r._asdict() | {column.name: new_ids[r._mapping[column]]} for r in rows]
+            insert_new(connection, column.table, moved)
 
 
 def release_orphans(connection: Connection) -> int:
