@@ -8,7 +8,7 @@ from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
 from downriver.cli.options import AsJson, Limit, Store, hand_down
-from downriver.cli.stores import existing_catalog
+from downriver.cli.stores import existing_catalog, warn_of_unknown_plugins
 from downriver.cli.terminal import (
     MAX_LISTED,
     counted,
@@ -50,6 +50,7 @@ def alerts(
         found = catalog.alerts(status=status, limit=limit)
     none = f"No {status} alerts." if status else "No alerts."
     print_json({"alerts": found}) if as_json else _show_deliveries(found, none)
+    warn_of_unknown_plugins()
 
 
 @app.command()

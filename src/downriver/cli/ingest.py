@@ -19,7 +19,7 @@ from downriver.cli.options import (
     Store,
     Yes,
 )
-from downriver.cli.stores import copy_moved_store, existing_catalog
+from downriver.cli.stores import copy_moved_store, existing_catalog, warn_of_unknown_plugins
 from downriver.cli.terminal import (
     MAX_LISTED,
     counted,
@@ -87,6 +87,7 @@ def status(store: Store = None, as_json: AsJson = False) -> None:
     with existing_catalog(store, is_repair=True) as catalog:
         found = catalog.status()
     print_json(found) if as_json else show_status(found)
+    warn_of_unknown_plugins()
 
 
 def export(

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from downriver.api.catalog import Catalog, IsolatingCatalog
 from downriver.api.settings import load_settings, locate
 from downriver.cli.terminal import warn
+from downriver.delivery.plugin_tables import check_tables
 from downriver.model.errors import InputError, MissingStoreError, StoreError
 from downriver.model.reports import Copied, Progress
 from downriver.projection.projector import missing_notes
@@ -47,6 +48,11 @@ def existing_catalog(
             finally:
                 if not is_repair:
                     _warn_if_incomplete(opened)
+
+
+def warn_of_unknown_plugins() -> None:
+    for warning in check_tables(load_settings()):
+        warn(warning)
 
 
 def _warn_if_incomplete(store: Store) -> None:
