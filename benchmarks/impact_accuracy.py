@@ -17,11 +17,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 from impact_data import catalog_of, histories_of, labelled_changes, lines_of, pipelines_in
+from pretraining import Pretraining
 
 from downriver.impact import ensemble
 from downriver.impact.training.history import describe_history
-from downriver.impact.training.trainer import Pretraining
-from downriver.impact.training.validation import scores_of
+from downriver.impact.training.trainer import scores_of
 
 HIDING = {"as it is": None, "lineage hidden": 1}
 

@@ -10,10 +10,10 @@ import argparse
 from pathlib import Path
 
 from impact_data import histories_of, pipelines_in
+from pretraining import Pretraining
 
 from downriver.cli.training import show_evaluation
 from downriver.impact.ensemble import SHIPPED, write_model
-from downriver.impact.training.trainer import Pretraining
 
 
 def main():

@@ -14,7 +14,6 @@ import json
 import time
 from collections import Counter
 from datetime import date, timedelta
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -26,9 +25,9 @@ from downriver.example.source_systems import SourceSystems
 from downriver.example.warehouse import Night
 from downriver.model.changes import SEVERITY, Definition
 from downriver.model.names import Name
-from downriver.rehearsal.generation import rehearse_random
-from downriver.rehearsal.pipeline import Reader
-from downriver.rehearsal.projects import open_pipeline
+from downriver.rehearsal.pipeline import Pipeline
+from downriver.rehearsal.projects import rehearse_random
+from downriver.rehearsal.scratch import CannotRunError, Contents, first_line, scratch_copy
 
 DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 
@@ -42,9 +41,31 @@ def run_nights(folder, pipelines):
             yield from Orchestrator(Night(day, folder, database)).run(pipelines)
 
 
+class PipelineWithReaders(Pipeline):
+    """Also runs the dashboards, models and checks, which read tables and make none."""
+
+    def __init__(self, scratch, definitions, readers):
+        self._readers = {name_of(job): job for job in readers}
+        super().__init__(scratch, definitions)
+
+    def _run(self, name, sql=None):
+        if name not in self._readers:
+            return super()._run(name, sql)
+        with self.scratch.session() as cursor:
+            try:
+                return Contents({}, 1, (result(self._readers[name], cursor),))
+            except Exception as error:
+                raise CannotRunError(first_line(error)) from None
+
+    def _keep(self, name):
+        if name not in self._readers:
+            super()._keep(name)
+
+
 def definition(job):
     inputs = tuple(Name(*dataset) for dataset in job.inputs)
-    return Definition(Name(*job.output), job.name, job.statement(DAYS[-1]), "duckdb", inputs=inputs)
+    sql = job.statement(DAYS[-1]) if isinstance(job, Transform) else None
+    return Definition(Name("", name_of(job)), job.name, sql, "duckdb", inputs=inputs)
 
 
 def result(job, database):
@@ -93,15 +114,13 @@ def main():
 
     pipelines = bank_pipelines(whole=True)
     jobs = [job for pipeline in pipelines for job in pipeline.jobs]
-    definitions = [definition(job) for job in jobs if isinstance(job, Transform)]
-    readers = [
-        Reader(name_of(job), tuple(dataset.name for dataset in job.inputs), partial(result, job))
-        for job in jobs
-        if isinstance(job, RefreshDashboard | TrainModel | Check)
-    ]
+    readers = [job for job in jobs if isinstance(job, RefreshDashboard | TrainModel | Check)]
+    transforms = [job for job in jobs if isinstance(job, Transform)]
+    definitions = [definition(job) for job in transforms + readers]
     with TemporaryDirectory() as bank:
         events = list(run_nights(Path(bank), pipelines))
-        with open_pipeline(Path(bank, "bank.duckdb"), definitions, readers) as rehearsed:
+        with scratch_copy(Path(bank, "bank.duckdb"), definitions) as scratch:
+            rehearsed = PipelineWithReaders(scratch, definitions, readers)
             done = rehearse_random(rehearsed, arguments.changes, arguments.seed)
     changes = [
         one.change.to_dict() | {"outcomes": outcomes}

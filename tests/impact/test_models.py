@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_info
 
+from benchmarks.pretraining import Pretraining
 from downriver.impact import ensemble
 from downriver.impact.ensemble import Model, UnusableModelError, logistic, read_model, write_model
 from downriver.impact.features import with_running_record
@@ -21,8 +22,7 @@ from downriver.impact.training.learners import (
     forest_of,
     learners,
 )
-from downriver.impact.training.trainer import Pretraining
-from downriver.impact.training.validation import fit_blend, log_loss
+from downriver.impact.training.trainer import fit_blend, log_loss
 
 LEARNERS = learners(gnn=True)[0]
 

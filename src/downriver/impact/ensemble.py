@@ -118,8 +118,7 @@ class Network(Scorer):
     kind = "gnn"
 
     def log_odds(self, samples: Samples) -> Array:
-        inputs = inputs_of(samples, self.arrays)
-        return np.asarray(read_out(self.arrays, embed(self.arrays, inputs, NUMPY), inputs))
+        return np.asarray(predict(self.arrays, inputs_of(samples, self.arrays), NUMPY))
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,7 @@ class Model:
     members: tuple[tuple[float, Scorer], ...]
     """Each with its weight in a sum of log odds."""
     bias: float = 0.0
-    record: TrackRecord = field(default_factory=TrackRecord.empty)
+    record: TrackRecord = field(default_factory=TrackRecord)
     seen: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """The keys of the changes that it was trained on."""
     evaluation: Evaluation | None = None
@@ -192,8 +191,9 @@ def embed(weights: Mapping[str, Any], inputs: Inputs, backend: Backend) -> Any:
     return states
 
 
-def read_out(weights: Mapping[str, Any], embeddings: Any, inputs: Inputs) -> Any:
-    return _linear(weights, "out", embeddings)[:, 0] + inputs.rules_log_odds
+def predict(weights: Mapping[str, Any], inputs: Inputs, backend: Backend) -> Any:
+    """Give the network's log odds for each node."""
+    return _linear(weights, "out", embed(weights, inputs, backend))[:, 0] + inputs.rules_log_odds
 
 
 def _linear(weights: Mapping[str, Any], name: str, values: Any) -> Any:
@@ -245,7 +245,15 @@ def read_model(data: bytes) -> Model:
     try:
         with np.load(BytesIO(data), allow_pickle=False) as archive:
             arrays = dict(archive)
-        model = _assembled(arrays)
+        header = msgspec.json.decode(arrays["header"].tobytes(), type=_Header)
+        if header.inputs != NODE_INPUTS + EDGE_INPUTS:
+            raise UnusableModelError("was trained by another release of Downriver")
+        members = tuple(
+            (weight, SCORERS[kind](_under(f"{number}.", arrays)))
+            for number, (weight, kind) in enumerate(header.members)
+        )
+        record = TrackRecord(**_under("record.", arrays))
+        model = Model(members, header.bias, record, arrays["seen"], header.evaluation, header.loss)
         _check(model, arrays)
     except UnusableModelError:
         raise
@@ -255,20 +263,8 @@ def read_model(data: bytes) -> Model:
     return model
 
 
-def _assembled(arrays: Mapping[str, Array]) -> Model:
-    header = msgspec.json.decode(arrays["header"].tobytes(), type=_Header)
-    if header.inputs != NODE_INPUTS + EDGE_INPUTS:
-        raise UnusableModelError("was trained by another release of Downriver")
-
-    def under(prefix: str) -> dict[str, Array]:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    members = tuple(
-        (weight, SCORERS[kind](under(f"{number}.")))
-        for number, (weight, kind) in enumerate(header.members)
-    )
-    record = TrackRecord(**under("record."))
-    return Model(members, header.bias, record, arrays["seen"], header.evaluation, header.loss)
+def _under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
 def _check(model: Model, arrays: Mapping[str, Array]) -> None:

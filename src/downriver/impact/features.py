@@ -1,7 +1,7 @@
 """Turn a change and what it reaches into a graph of features. No feature is a name."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import blake2b
 from itertools import accumulate
@@ -11,8 +11,18 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from downriver.impact.direct_effects import FAILURE, NAME_LOST, Effect, Harm
-from downriver.impact.propagation import Hit, Spread, Step
+from downriver.impact.rules import (
+    FAILURE,
+    NAME_LOST,
+    Effect,
+    Harm,
+    Hit,
+    Hits,
+    Notes,
+    Rules,
+    Step,
+    direct_effects,
+)
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import Family, family_of
 from downriver.model.changes import Change, ChangeKind
@@ -120,8 +130,7 @@ class Samples:
         renumbered = (np.cumsum(kept) - 1).astype(np.int32)
         linked = kept[self.senders]
         arrays = {
-            field.name: getattr(self, field.name)[linked if field.name in OF_EDGES else kept]
-            for field in fields(self)
+            name: own[linked if name in OF_EDGES else kept] for name, own in vars(self).items()
         }
         ends = {name: renumbered[arrays[name]] for name in ("senders", "receivers")}
         return replace(self, **arrays | ends)
@@ -136,7 +145,7 @@ def joined(parts: Sequence[Samples]) -> Samples:
             arrays = [array + start for array, start in zip(arrays, starts, strict=False)]
         return np.concatenate(arrays)
 
-    return Samples(**{field.name: column(field.name) for field in fields(Samples)})
+    return Samples(**{name: column(name) for name in vars(parts[0])})
 
 
 def key_of(*parts: str) -> int:
@@ -147,20 +156,23 @@ class FeatureExtractor:
     def __init__(self, subgraph: DownstreamSubgraph) -> None:
         self._subgraph = subgraph
         self._step, self._table = cache(_encoded_step), cache(self._encoded_table)
-        self._depth = cache(subgraph.depth)
+        self._rules, self._depth = Rules(subgraph), cache(subgraph.depth)
 
-    def describe(self, change: Change, spread: Spread, number: int = 0) -> Samples:
-        """Extract one change's features, with its nodes in the order of `spread.hits`."""
-        place = {node: index for index, node in enumerate(spread.hits)}
-        best = [_likeliest(hits) for hits in spread.hits.values()]
-        ends = [(place[a], place[b], odds) for (a, b), (odds, _) in spread.crossings.items()]
-        crossed = [self._step(step) for _, step in spread.crossings.values()]
-        tables = [self._table(node) for node in spread.hits]
+    def describe(self, origin: str, change: Change, number: int = 0) -> tuple[Samples, Hits, Notes]:
+        """Apply the rules to a change, and extract its features in the order of the hits."""
+        self._subgraph.survey(origin)
+        effects, notes = direct_effects(self._subgraph, origin, change)
+        reached, crossings = self._rules.spread(origin, effects)
+        place = {node: index for index, node in enumerate(reached)}
+        best = [_likeliest(hits) for hits in reached.values()]
+        ends = [(place[a], place[b], odds) for (a, b), (odds, _) in crossings.items()]
+        crossed = [self._step(step) for _, step in crossings.values()]
+        tables = [self._table(node) for node in reached]
         fraction = USUAL_FRACTION if change.fraction is None else change.fraction
         fraction = fraction if change.kind in PARTIAL else 1.0
         blocks: list[Any] = [
-            [_hit_features(hits, fraction) for hits in spread.hits.values()],
-            np.tile(self._change_features(change, spread.origin), (len(place), 1)),
+            [_hit_features(hits, fraction) for hits in reached.values()],
+            np.tile(self._change_features(change, origin), (len(place), 1)),
             [features for features, _ in tables],
             structure_features(len(place), ends),
             self._path_features(best),
@@ -168,13 +180,13 @@ class FeatureExtractor:
         links = np.array(ends).reshape(-1, 3)
         steps = np.array([features for features, _ in crossed]).reshape(-1, len(STEP_FEATURES))
         keys = np.array([key for _, key in tables], np.int64)
-        return Samples(
+        samples = Samples(
             nodes=np.hstack(blocks, dtype=FEATURE),
             node_keys=np.column_stack([keys, keys ^ (keys[0] >> 1)]),
             change=np.full(len(place), number, np.int32),
             odds=np.array([hit.odds for hit in best], np.float32),
             confidence=np.array([hit.confidence for hit in best], np.float32),
-            settled=np.array([True, *map(_must_fail, list(spread.hits.values())[1:])]),
+            settled=np.array([True, *map(_must_fail, list(reached.values())[1:])]),
             labels=np.array([1] + [UNKNOWN] * (len(place) - 1), np.int8),
             edges=np.hstack([links[:, 2:], steps], dtype=FEATURE),
             edge_keys=np.array([key for _, key in crossed], np.int64).reshape(-1, 2),
@@ -182,6 +194,7 @@ class FeatureExtractor:
             senders=links[:, 0].astype(np.int32),
             receivers=links[:, 1].astype(np.int32),
         )
+        return samples, reached, notes
 
     def _path_features(self, best: list[Hit]) -> Array:
         paths = [[self._step(step)[0] for step in hit.steps] or [NO_STEP] for hit in best]
@@ -216,10 +229,6 @@ def _encoded_step(step: Step) -> tuple[Array, tuple[int, int]]:
     """Give a step's features, and the keys of its edge and of its way over that edge."""
     edge, way = step.reader.edge, step.cause.column or step.cause.harm.name
     keys = key_of(edge.source, edge.target), key_of(edge.source, edge.target, way)
-    return np.array(_step_features(step), np.float32), keys
-
-
-def _step_features(step: Step) -> list[float]:
     reader, link, output = step.reader, step.link, step.effect.column
     source, target = reader.source, reader.target
     column = link.source_column.lower() if link else step.cause.column
@@ -227,15 +236,14 @@ def _step_features(step: Step) -> list[float]:
     made = target.values(output) if output else None
     roles = (link.role,) if link else reader.roles
     operations = link.operations if link else reader.operations
-    rows_read = source.rows + reader.others.rows
-    return [
+    features = [
         step.odds,
         log1p(step.support),
         log1p(min([step.support, *(values.distinct for values in (was, made) if values)])),
         _share(target.rows, source.rows),
         _share(made.filled if made else reader.matched, target.rows),
         *reader.carried,
-        _share(target.rows, rows_read),
+        _share(target.rows, reader.rows_read),
         not reader.leads,
         reader.summarises,
         not reader.edge.columns_known,
@@ -250,6 +258,7 @@ def _step_features(step: Step) -> list[float]:
         step.cause.harm in NAME_LOST,
         *[step.cause.harm is harm for harm in CAUSES],
     ]
+    return np.array(features, np.float32), keys
 
 
 def _share(part: float, whole: float) -> float:
@@ -336,14 +345,10 @@ def _exposure(hit: Hit, share: float) -> tuple[float, float]:
 class TrackRecord:
     """How often each edge passed a change on, beside how often the rules expected it to."""
 
-    keys: Array
+    keys: Array = field(default_factory=lambda: np.zeros(0, np.int64))
     """In rising order."""
-    tallies: Array
+    tallies: Array = field(default_factory=lambda: np.zeros((0, 2), np.float32))
     """For each key: the times that it was affected, and the times that were expected."""
-
-    @classmethod
-    def empty(cls) -> Self:
-        return cls(np.zeros(0, np.int64), np.zeros((0, 2), np.float32))
 
     @classmethod
     def of(cls, samples: Samples, past: Array) -> Self:

@@ -1,10 +1,10 @@
 """Find what recurs in today's graph, in the runs, and in the changes with known outcomes."""
 
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import combinations
+from itertools import combinations, groupby
 from math import sqrt
 from typing import NamedTuple
 
@@ -54,26 +54,24 @@ class PastChange(NamedTuple):
 def mine_patterns(connection: Connection, limit: int) -> Patterns:
     """List the `limit` strongest patterns of each kind and basis."""
     records = _Records(connection)
-
-    def best(patterns: Iterable[Pattern], *, by_share: bool = False) -> tuple[Pattern, ...]:
-        def rank(pattern: Pattern) -> tuple[object, ...]:
-            strength = _least_share(pattern) if by_share else pattern.support
-            names = [asset.name for asset in pattern.assets]
-            return -strength, -len(names), names, pattern.column or "", pattern.steps
-
-        # Counts of runs and of changes are not on one scale, so each has places of its own.
-        ranked: dict[str, list[Pattern]] = {}
-        for pattern in patterns:
-            ranked.setdefault(pattern.basis, []).append(pattern)
-        return tuple(p for found in ranked.values() for p in sorted(found, key=rank)[:limit])
-
     return Patterns(
-        fail_together=best(_failing_together(records), by_share=True),
-        propagation_paths=best(_propagation_paths(records)),
-        transformation_chains=best(_transformation_chains(records)),
-        fragile_assets=best(_fragile_assets(records), by_share=True),
-        risky_columns=best(_risky_columns(records)),
+        fail_together=_best(_failing_together(records), limit, by_share=True),
+        propagation_paths=_best(_propagation_paths(records), limit),
+        transformation_chains=_best(_transformation_chains(records), limit),
+        fragile_assets=_best(_fragile_assets(records), limit, by_share=True),
+        risky_columns=_best(_risky_columns(records), limit),
     )
+
+
+def _best(found: Iterable[Pattern], limit: int, *, by_share: bool = False) -> tuple[Pattern, ...]:
+    def rank(pattern: Pattern) -> tuple[object, ...]:
+        strength = _least_share(pattern) if by_share else pattern.support
+        names = [asset.name for asset in pattern.assets]
+        return -strength, -len(names), names, pattern.column or "", pattern.steps
+
+    # Counts of runs and of changes come apart and are not on one scale, so each has its own places.
+    by_basis = groupby(found, key=lambda pattern: pattern.basis)
+    return tuple(pattern for _, own in by_basis for pattern in sorted(own, key=rank)[:limit])
 
 
 class _Records:
@@ -261,9 +259,7 @@ def _propagation_paths(records: _Records) -> Iterator[Pattern]:
 def _routes(records: _Records, change: PastChange) -> dict[str, Path]:
     """Find a shortest route to each affected dataset, through affected ones alone."""
     routes: dict[str, Path] = {change.origin: (change.origin,)}
-    waiting = deque(routes)
-    while waiting:
-        node = waiting.popleft()
+    for node in (waiting := list(routes)):
         for reader in sorted(records.readers.get(node, set()) - routes.keys()):
             if change.outcomes.get(reader, Outcome.UNAFFECTED) is not Outcome.UNAFFECTED:
                 routes[reader] = (*routes[node], reader)

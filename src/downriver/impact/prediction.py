@@ -1,14 +1,12 @@
 """What a change would do: the rules say what it can reach, and the model how likely that is."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 import msgspec
 
-from downriver.impact.direct_effects import FAILURE, Effect, direct_effects
 from downriver.impact.ensemble import current_model
 from downriver.impact.features import FeatureExtractor
-from downriver.impact.propagation import Hit, Rules
+from downriver.impact.rules import FAILURE, Effect, Hit, Notes
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import LineageGraph
 from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome
@@ -16,34 +14,22 @@ from downriver.store.store import Connection
 
 MAX_NAMED = 8
 LIKELY = 0.5
-
-
-class _Reached(NamedTuple):
-    hits: Mapping[Effect, Hit]
-    probability: float
+Reached = tuple[Mapping[Effect, Hit], float]
+"""The effects on a dataset, and the model's probability that it is affected."""
 
 
 def predict(graph: LineageGraph, change: Change, connection: Connection | None = None) -> Impact:
     """Predict a change's impact, with the model of the store at `connection` or the shipped one."""
     origin = graph.find(change.dataset, change.namespace, "dataset").id
+    subgraph = DownstreamSubgraph(graph, connection)
     with graph.leading_away_from(origin):
-        return _predict_from(DownstreamSubgraph(graph, connection), origin, change)
-
-
-def _predict_from(subgraph: DownstreamSubgraph, origin: str, change: Change) -> Impact:
-    graph = subgraph.graph
-    reached, notes = _reach(subgraph, origin, change)
-    verdicts = {
-        node: _verdict(subgraph, route, reached.get(node))
-        for node, route in graph.routes_from([origin]).items()
-        if node != origin
-    }
-    changed = set(reached) if reached[origin].hits else set()
+        reached, notes = _reach(subgraph, origin, change)
+        routes = graph.routes_from([origin])
+        verdicts = {n: _verdict(subgraph, routes[n], reached.get(n)) for n in routes if n != origin}
+    changed = set(reached) if reached[origin][0] else set()
     notes += _other_readers(graph, changed)
-    assets = [*verdicts.values(), *_pipelines(subgraph, origin, verdicts)]
-    return Impact(
-        change, tuple(sorted(assets, key=_worst_first)), notes, graph.gaps_touching(read=changed)
-    )
+    assets = sorted([*verdicts.values(), *_pipelines(subgraph, origin, verdicts)], key=_worst_first)
+    return Impact(change, tuple(assets), notes, graph.gaps_touching(read=changed))
 
 
 def reachable_datasets(
@@ -57,14 +43,11 @@ def reachable_datasets(
 
 def _reach(
     subgraph: DownstreamSubgraph, origin: str, change: Change
-) -> tuple[dict[str, _Reached], tuple[str, ...]]:
-    subgraph.survey(origin)
-    effects, notes = direct_effects(subgraph, origin, change)
-    spread = Rules(subgraph).spread(origin, effects)
+) -> tuple[dict[str, Reached], Notes]:
+    samples, hits, notes = FeatureExtractor(subgraph).describe(origin, change)
     chosen = current_model(subgraph.connection)
-    probabilities = chosen.model.probabilities(FeatureExtractor(subgraph).describe(change, spread))
-    reached = map(_Reached, spread.hits.values(), probabilities.tolist())
-    return dict(zip(spread.hits, reached, strict=True)), notes + chosen.notes
+    reached = zip(hits.values(), chosen.model.probabilities(samples).tolist(), strict=True)
+    return dict(zip(hits, reached, strict=True)), notes + chosen.notes
 
 
 def _other_readers(graph: LineageGraph, nodes: set[str]) -> tuple[str, ...]:
@@ -75,14 +58,15 @@ def _other_readers(graph: LineageGraph, nodes: set[str]) -> tuple[str, ...]:
 
 
 def _verdict(
-    subgraph: DownstreamSubgraph, route: tuple[str, ...], reached: _Reached | None
+    subgraph: DownstreamSubgraph, route: tuple[str, ...], reached: Reached | None
 ) -> AssetImpact:
     dataset = subgraph.tables[route[-1]].dataset
     outcome, probability, why = Outcome.UNAFFECTED, 0.0, "uses no column that the change reaches"
     if reached:
-        hit, failure = next(iter(reached.hits.values())), reached.hits.get(FAILURE)
+        hits, probability = reached
+        hit, failure = next(iter(hits.values())), hits.get(FAILURE)
         # What the rules can reach is never rounded down to nothing.
-        probability = max(round(reached.probability, 3), 0.001)
+        probability = max(round(probability, 3), 0.001)
         if probability >= LIKELY:
             outcome = Outcome.CHANGES
             if failure and failure.likelihood >= LIKELY:
@@ -107,7 +91,7 @@ def _pipelines(
     subgraph: DownstreamSubgraph, origin: str, verdicts: Mapping[str, AssetImpact]
 ) -> Iterator[AssetImpact]:
     """Judge each pipeline as the worst of the datasets that its jobs write."""
-    for pipeline, written in subgraph.descendants(origin).pipelines.items():
+    for pipeline, written in subgraph.descendants(origin)[1].items():
         assets = [verdicts[node] for node in written]
         worst = min(assets, key=_worst_first)
         yield msgspec.structs.replace(

@@ -1,7 +1,8 @@
 """The part of the graph that changes reach, read once however many are asked about."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from heapq import nlargest
@@ -40,70 +41,35 @@ class InputSizes:
     def __init__(self, rows: Mapping[str, float]) -> None:
         self.rows = rows
         self.total = sum(rows.values())
-        self.counts = Counter(rows.values())
+        self.sizes = set(rows.values())
         self.largest = nlargest(2, rows, key=rows.__getitem__)
-
-
-class OtherInputs(NamedTuple):
-    """A target's inputs but one."""
-
-    most_rows: float | None
-    """None where there is no other."""
-    rows: float
-    matches_target: bool
-    """One of them has as many rows as the target."""
-
-
-def inputs_but(source: str, groups: Sequence[InputSizes], target_rows: float) -> OtherInputs:
-    """Sum up the inputs other than `source`. No input may be in two of the `groups`."""
-    own = [group.rows[source] for group in groups if source in group.rows]
-    largest = [group.rows[node] for group in groups for node in group.largest if node != source]
-    return OtherInputs(
-        most_rows=max(largest, default=None),
-        rows=sum(group.total for group in groups) - sum(own),
-        matches_target=sum(group.counts[target_rows] for group in groups) > own.count(target_rows),
-    )
 
 
 class Demands(NamedTuple):
     """What a job's SQL says that its column lineage does not."""
 
-    filled_by_position: frozenset[str]
+    filled_by_position: set[str]
     """The last part of the name of each table that an INSERT fills by position."""
-    summed: frozenset[str]
+    summed: set[str]
     """The columns inside aggregates that need numbers, such as `sum`."""
-    picked: frozenset[str]
+    picked: set[str]
     """The columns inside other aggregates, such as `max`."""
 
 
 @lru_cache(maxsize=1024)
 def demands_of(sql: str, dialect: str | None) -> Demands:
-    trees = list(_trees(sql, known_dialect(dialect) or GENERIC))
-    inserts = [insert for tree in trees for insert in tree.find_all(exp.Insert)]
-    filled = [
-        insert.this.find(exp.Table)
-        for insert in inserts
-        if insert.this and not insert.args.get("by_name")
-    ]
-    aggregated = [
-        (isinstance(call, NUMERIC_AGGREGATES), column.name.lower())
-        for tree in trees
-        for call in tree.find_all(exp.AggFunc)
-        for column in call.find_all(exp.Column)
-    ]
-    return Demands(
-        filled_by_position=frozenset(table.name.lower() for table in filled if table),
-        summed=frozenset(name for is_numeric, name in aggregated if is_numeric),
-        picked=frozenset(name for is_numeric, name in aggregated if not is_numeric),
-    )
-
-
-def _trees(sql: str, dialect: str) -> Iterator[exp.Expr]:
+    dialect, trees = known_dialect(dialect) or GENERIC, []
     for step in steps(tokenize(*scan(plain_script(sql, dialect), dialect)), dialect):
-        try:
-            yield parse(step, dialect)
-        except UnreadableError:
-            continue
+        with suppress(UnreadableError):
+            trees.append(parse(step, dialect))
+    demands = Demands(set(), set(), set())
+    for node in (node for tree in trees for node in tree.find_all(exp.Insert, exp.AggFunc)):
+        if isinstance(node, exp.AggFunc):
+            names = demands.summed if isinstance(node, NUMERIC_AGGREGATES) else demands.picked
+            names.update(column.name.lower() for column in node.find_all(exp.Column))
+        elif node.this and not node.args.get("by_name") and (table := node.this.find(exp.Table)):
+            demands.filled_by_position.add(table.name.lower())
+    return demands
 
 
 @dataclass(eq=False)
@@ -114,7 +80,8 @@ class Reader:
     edge: GraphEdge
     source: Table
     target: Table
-    others: OtherInputs
+    inputs: Sequence[InputSizes]
+    """All of the target's, each in one group."""
     is_passed_over: bool
     """The job states column lineage for its other inputs, but not for this one."""
 
@@ -124,18 +91,22 @@ class Reader:
 
     def links_from(self, column: str) -> list[ColumnEdge]:
         """List the links of the column, of its fields, and of what it is a field of."""
-        return [
-            link
-            for link in self._by_outer_column.get(column.partition(".")[0], ())
-            if _overlap(link.source_column.lower(), column)
-        ]
+        path, near = f"{column}.", self._by_outer_column.get(column.partition(".")[0], ())
+        return [link for own, link in near if own.startswith(path) or path.startswith(own)]
 
     @cached_property
-    def _by_outer_column(self) -> dict[str, list[ColumnEdge]]:
+    def _by_outer_column(self) -> dict[str, list[tuple[str, ColumnEdge]]]:
         found = defaultdict(list)
         for link in self.links:
-            found[link.source_column.lower().partition(".")[0]].append(link)
+            path = f"{link.source_column.lower()}."
+            found[path.partition(".")[0]].append((path, link))
         return found
+
+    @cached_property
+    def rows_read(self) -> float:
+        """The rows of all the target's inputs. A target that reads itself counts as one."""
+        is_counted = any(self.edge.source in group.rows for group in self.inputs)
+        return sum(group.total for group in self.inputs) + (0 if is_counted else self.source.rows)
 
     @cached_property
     def roles(self) -> frozenset[Role]:
@@ -154,13 +125,16 @@ class Reader:
     @cached_property
     def leads(self) -> bool:
         """Whether the source seems to give the target its rows, rather than being looked up."""
-        if self.others.most_rows is None or (self.links and Role.JOIN not in self.roles):
+        source, rows = self.edge.source, self.target.rows
+        others = [group.rows[n] for group in self.inputs for n in group.largest if n != source]
+        if not others or (self.links and Role.JOIN not in self.roles):
             return True
         if self.is_passed_over or (self.links and not self._passed):
             return False
-        if self.source.rows == self.target.rows:
-            return self.matched >= self.target.rows
-        return not self.others.matches_target and self.source.rows >= self.others.most_rows
+        if self.source.rows == rows:
+            return self.matched >= rows
+        is_matched_by_another = any(rows in group.sizes for group in self.inputs)
+        return not is_matched_by_another and self.source.rows >= max(others)
 
     @cached_property
     def joins_in_vain(self) -> bool:
@@ -180,9 +154,7 @@ class Reader:
     @cached_property
     def carried(self) -> tuple[float, float]:
         """The share of a column's distinct values that reach the target: least, and on average."""
-        shares = [
-            min(made.distinct / was.distinct, 1.0) for was, made in self._passed if was.distinct
-        ]
+        shares = [min(to.distinct / was.distinct, 1.0) for was, to in self._passed if was.distinct]
         return (min(shares), sum(shares) / len(shares)) if shares else (1.0, 1.0)
 
     @cached_property
@@ -194,11 +166,9 @@ class Reader:
     @cached_property
     def _passed(self) -> list[tuple[Values, Values]]:
         """Both ends of each link that leaves a null where the source has no row."""
+        was, made = self.source.values, self.target.values
         return [
-            (
-                self.source.values(link.source_column.lower()),
-                self.target.values(link.target_column.lower()),
-            )
+            (was(link.source_column.lower()), made(link.target_column.lower()))
             for link in self.links
             if link.target_column and link.role in VALUE_ROLES
             if FILLING.isdisjoint(link.operations)
@@ -225,16 +195,6 @@ class Reader:
         return min((confidence for confidence in stated if confidence is not None), default=1.0)
 
 
-def _overlap(one: str, other: str) -> bool:
-    return one == other or one.startswith(f"{other}.") or other.startswith(f"{one}.")
-
-
-class Descendants(NamedTuple):
-    datasets: list[str]
-    pipelines: dict[Job, list[str]]
-    """With those of the datasets that each one's jobs write."""
-
-
 class DownstreamSubgraph:
     """The datasets downstream of some origins, and how each is read.
 
@@ -244,7 +204,6 @@ class DownstreamSubgraph:
     def __init__(self, graph: LineageGraph, connection: Connection | None = None) -> None:
         self.graph = graph
         self.connection = connection
-        self.at = graph.records.at
         self.tables: dict[str, Table] = {}
         self.readers: dict[str, list[Reader]] = {}
         """Without the readers in `bundles`, which `reader_in` makes when they are needed."""
@@ -263,8 +222,12 @@ class DownstreamSubgraph:
     def hasher(self) -> Hasher | None:
         return read_hasher(self.connection) if self.connection else None
 
-    def latest_script(self, edge: GraphEdge) -> Script | None:
-        """Read the SQL of the run that last made this edge, with that run's literals."""
+    def current_script(self, node: str) -> Script | None:
+        """Read the SQL that last made a dataset, with its literals, unless several jobs do."""
+        edges = self.inputs_of(node)
+        if len({edge.job_id for edge in edges}) != 1:
+            return None
+        edge = max(edges, key=lambda edge: edge.seen.last)
         run = self.graph.records.latest_run(edge.latest_record.signature_id)
         found = run and signature_of(run, edge.job_id, sql_of(run))
         return found[1].script if found else None
@@ -278,10 +241,8 @@ class DownstreamSubgraph:
         needed = {*nodes, *self._survey_inputs(nodes)}
         self.tables |= read_tables(graph, needed - self.tables.keys())
         self.readers |= {node: [] for node in nodes}
-        outgoing, bundled = (
-            graph.unbundled_edges(nodes, "downstream"),
-            graph.bundles(nodes, "downstream"),
-        )
+        outgoing = graph.unbundled_edges(nodes, "downstream")
+        bundled = graph.bundles(nodes, "downstream")
         for edge in outgoing:
             self.readers[edge.source].append(self._reader(edge))
         for bundle, sources in bundled.items():
@@ -296,10 +257,8 @@ class DownstreamSubgraph:
 
     def degrees(self, node: str) -> tuple[int, int]:
         """Count the edges into a dataset, and those out of it."""
-        return (
-            len(self._inputs[node]) + sum(len(b.sources) for b in self._bundles_into[node]),
-            len(self.readers[node]) + sum(len(b.targets) for b in self.bundles[node]),
-        )
+        into = len(self._inputs[node]) + sum(len(b.sources) for b in self._bundles_into[node])
+        return into, len(self.readers[node]) + sum(len(b.targets) for b in self.bundles[node])
 
     def reader_in(self, bundle: Bundle, source: str, target: str) -> Reader | None:
         """Make the reader of one edge of a bundle, unless it has columns and so is in `readers`."""
@@ -307,25 +266,23 @@ class DownstreamSubgraph:
             return None
         return self._reader(edge_in(bundle, source, target))
 
-    def descendants(self, origin: str) -> Descendants:
+    def descendants(self, origin: str) -> tuple[list[str], dict[Job, list[str]]]:
+        """List the datasets downstream, and each pipeline with those that its jobs write."""
         found, seen, pipelines = [origin], {origin}, defaultdict(list)
         crossed: set[Bundle] = set()
         for node in found:
             onward = [(reader.edge.target, reader.edge.job_id) for reader in self.readers[node]]
-            onward += [
-                (target, bundle.job_id)
-                for bundle in self.bundles[node]
-                if bundle not in crossed
-                for target in bundle.targets
-            ]
-            crossed.update(self.bundles[node])
+            for bundle in self.bundles[node]:
+                if bundle not in crossed:
+                    crossed.add(bundle)
+                    onward += [(target, bundle.job_id) for target in bundle.targets]
             for target, job_id in onward:
                 if target != origin and job_id in self._pipelines:
                     pipelines[self._pipelines[job_id]].append(target)
                 if target not in seen:
                     seen.add(target)
                     found.append(target)
-        return Descendants(found[1:], pipelines)
+        return found[1:], pipelines
 
     def depth(self, node: str) -> int:
         """Count the hops that lead back from a dataset towards its sources, up to a few."""
@@ -353,23 +310,14 @@ class DownstreamSubgraph:
         return sources
 
     def _reader(self, edge: GraphEdge) -> Reader:
-        target = self.tables[edge.target]
-        with_columns = self._with_columns.get((edge.target, edge.job_id), ())
-        return Reader(
-            self.graph,
-            edge,
-            source=self.tables[edge.source],
-            target=target,
-            others=inputs_but(edge.source, self._sizes(edge.target), target.rows),
-            is_passed_over=not edge.columns_known
-            and len(with_columns) > (edge.source in with_columns),
-        )
+        source, target = self.tables[edge.source], self.tables[edge.target]
+        stated = self._with_columns.get((edge.target, edge.job_id), ())
+        is_passed_over = not edge.columns_known and len(stated) > (edge.source in stated)
+        return Reader(self.graph, edge, source, target, self._sizes(edge.target), is_passed_over)
 
     def _sum_up_inputs(self, target: str) -> tuple[InputSizes, InputSizes]:
         bundled = self._bundled_sizes(self._bundles_into[target])
-        own = sorted(
-            {edge.source for edge in self._inputs[target] if edge.source not in bundled.rows}
-        )
+        own = sorted({e.source for e in self._inputs[target] if e.source not in bundled.rows})
         return bundled, InputSizes({node: self.tables[node].rows for node in own})
 
     def _sum_up_bundles(self, bundles: tuple[Bundle, ...]) -> InputSizes:

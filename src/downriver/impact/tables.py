@@ -25,14 +25,6 @@ USUAL_DISTINCT = 100.0
 CONTENTS = (Fact.ROWS, Fact.COLUMN_METRICS)
 
 
-class Activity(NamedTuple):
-    """How the jobs that write a dataset have been running."""
-
-    updates_a_day: float = 0.0
-    seconds: float = 0.0
-    failure_rate: float = 0.0
-
-
 class Family(StrEnum):
     """The family of a column's type, whichever engine spells it."""
 
@@ -87,23 +79,20 @@ class Table:
     """By the column's name in lower case, as are `metrics`."""
     metrics: dict[str, dict[str, float | None]]
     schema_changes: int
-    activity: Activity
+    activity: tuple[float, float, float]
+    """Of the jobs that write it: updates a day, seconds a run, and the rate of failures."""
     _values: dict[str, Values] = field(default_factory=dict)
 
     def values(self, column: str) -> Values:
-        return self._values.get(column) or self._values.setdefault(column, self._measure(column))
-
-    def _measure(self, column: str) -> Values:
-        measured = self.metrics.get(column) or {}
-        nulls, distinct = measured.get("nullCount"), measured.get("distinctCount")
-        # The rows may be those of one append, and the other counts those of the whole table.
-        filled = self.rows - (nulls if nulls and 0 < nulls <= self.rows else 0.0)
-        filled = filled or max(distinct or 0.0, 0.0)
-        return Values(
-            family_of(self.types.get(column)),
-            filled,
-            min(USUAL_DISTINCT if distinct is None else max(distinct, 0.0), filled),
-        )
+        if column not in self._values:
+            measured = self.metrics.get(column) or {}
+            nulls, distinct = measured.get("nullCount"), measured.get("distinctCount")
+            # The rows may be those of one append, and the other counts those of the whole table.
+            filled = self.rows - (nulls if nulls and 0 < nulls <= self.rows else 0.0)
+            filled = filled or max(distinct or 0.0, 0.0)
+            distinct = min(USUAL_DISTINCT if distinct is None else max(distinct, 0.0), filled)
+            self._values[column] = Values(family_of(self.types.get(column)), filled, distinct)
+        return self._values[column]
 
 
 def read_tables(graph: LineageGraph, nodes: set[str]) -> dict[str, Table]:
@@ -141,16 +130,13 @@ def read_tables(graph: LineageGraph, nodes: set[str]) -> dict[str, Table]:
     return tables
 
 
-def _activity_of(writes: list[WriteRecord]) -> Activity:
+def _activity_of(writes: list[WriteRecord]) -> tuple[float, float, float]:
     finished = [write for write in writes if write.state in FINISHED]
-    if not finished:
-        return Activity()
     intervals = [(new.last_seen - old.last_seen).total_seconds() for new, old in pairwise(finished)]
-    return Activity(
-        updates_a_day=DAY / max(median(intervals), 1.0) if intervals else 0.0,
-        seconds=median([write.seconds for write in finished if write.seconds is not None] or [0.0]),
-        failure_rate=sum(write.state != RunState.COMPLETED for write in finished) / len(finished),
-    )
+    updates = DAY / max(median(intervals), 1.0) if intervals else 0.0
+    seconds = median([write.seconds for write in finished if write.seconds is not None] or [0.0])
+    failures = sum(write.state != RunState.COMPLETED for write in finished)
+    return updates, seconds, failures / max(len(finished), 1)
 
 
 def _logged_contents(

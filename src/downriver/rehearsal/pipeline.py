@@ -1,11 +1,9 @@
 """Run a pipeline in a scratch copy, make a change, and run what is downstream again."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 
-from duckdb import DuckDBPyConnection
 from msgspec.structs import replace
 
 from downriver.connectors.base import quoted
@@ -18,7 +16,6 @@ from downriver.rehearsal.scratch import (
     Version,
     altered_columns,
     difference,
-    first_line,
 )
 from downriver.sql import analysis_of
 
@@ -27,36 +24,24 @@ DEFAULT_FACTOR = 100
 NEWEST_FRACTION = 0.1
 ROW_NUMBER = "downriver_place"
 DATE_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
+NO_SQL = "it has no compiled SQL, or is a snapshot or a conditional template"
 UNSTABLE = "differs from one run to the next"
 # A model that dbt builds incrementally reads itself, so it must be replaced.
 AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
 
 
-@dataclass(frozen=True)
-class Reader:
-    """What reads tables and makes something else, such as a dashboard or a model."""
-
-    name: str
-    inputs: tuple[str, ...]
-    result: Callable[[DuckDBPyConnection], object]
-
-
 class Pipeline:
     """A pipeline that has run once in a scratch copy, which gives the baseline."""
 
-    def __init__(
-        self, scratch: Scratch, definitions: Sequence[Definition], readers: Sequence[Reader] = ()
-    ) -> None:
+    def __init__(self, scratch: Scratch, definitions: Sequence[Definition]) -> None:
         self.scratch = scratch
         self.definitions = {d.target.name: d for d in definitions}
         self.inputs = {d.target.name: [name.name for name in d.inputs] for d in definitions}
-        self.inputs |= {reader.name: list(reader.inputs) for reader in readers}
         self.tables: dict[str, Contents] = {}
         """Those that can be changed, as they are before any change."""
         self.set_aside: dict[str, str] = {}
-        self._readers = {reader.name: reader for reader in readers}
         self._appending: set[str] = set()
-        self._results: dict[str, object] = {}
+        self._results: dict[str, Contents] = {}
         self._order = self._in_dependency_order()
         self._run_baseline()
 
@@ -100,13 +85,13 @@ class Pipeline:
         """Make a change, see what it does, and undo it. Raises `InputError` for a bad change."""
         touched = [change.dataset]
         try:
-            try:
-                if change.kind is ChangeKind.LOGIC:
-                    self._run(change.dataset, change.sql)
-                else:
-                    _inject(change, self.tables[change.dataset], self.scratch, seed)
-            except CannotRunError as error:
-                raise InputError(f"cannot make this change to {change.dataset}: {error}") from None
+            if change.kind is ChangeKind.LOGIC:
+                self._run(change.dataset, change.sql)
+            else:
+                _inject(change, self.tables[change.dataset], self.scratch, seed)
+        except CannotRunError as error:
+            raise InputError(f"cannot make this change to {change.dataset}: {error}") from None
+        else:
             return self._run_descendants(change, touched)
         finally:
             self._restore(touched)
@@ -119,9 +104,10 @@ class Pipeline:
         not_compared: list[str] = []
         for name in self.descendants(change.dataset):
             inputs = self.inputs[name]
+            is_reached = not differing.isdisjoint(inputs)
             if failed := [source for source in inputs if outcomes.get(source) is Outcome.FAILS]:
                 outcomes[name], details[name] = Outcome.FAILS, f"reads {failed[0]}, which fails"
-            elif differing.intersection(inputs) and self.can_run(name):
+            elif is_reached and self.can_run(name):
                 touched.append(name)
                 try:
                     if (result := self._run(name)) != self._results[name]:
@@ -133,24 +119,20 @@ class Pipeline:
                     outcomes[name], details[name] = Outcome.FAILS, str(error)
             if name in outcomes:
                 continue
-            is_reached = not differing.isdisjoint(inputs)
-            is_in_doubt = any(
-                source in not_compared for source in inputs if source not in differing
-            )
-            if any(source in not_run for source in inputs) or (
-                (is_reached or is_in_doubt) and not self.can_run(name)
-            ):
+            is_in_doubt = any(s in not_compared for s in inputs if s not in differing)
+            is_stuck = (is_reached or is_in_doubt) and not self.can_run(name)
+            if is_stuck or any(source in not_run for source in inputs):
                 not_run.append(name)
-            elif is_in_doubt or (
-                is_reached and (name in self.set_aside or self._may_change_later(name, differing))
-            ):
+            elif is_in_doubt or (is_reached and self._may_change_unseen(name, differing)):
                 not_compared.append(name)
             elif name not in self.set_aside:
                 outcomes[name] = Outcome.UNAFFECTED
         return RehearsedChange(change, outcomes, details, tuple(not_run), tuple(not_compared))
 
-    def _may_change_later(self, name: str, differing: set[str]) -> bool:
-        """Tell whether an incremental dbt model, which ran on new rows only, uses what differs."""
+    def _may_change_unseen(self, name: str, differing: set[str]) -> bool:
+        """Check for a table set aside, or an incremental dbt model that uses what differs."""
+        if name in self.set_aside:
+            return True
         if name not in self._appending or not self.definitions[name].key:
             return False
         sql = (self.definitions[name].sql or "").lower()
@@ -182,21 +164,21 @@ class Pipeline:
             if self._only_declares(name):
                 del self._results[name], self.definitions[name]
                 self.scratch.restore(name, Version.ORIGINAL)
-            if name not in self._readers and (
-                self.can_run(name) or self.scratch.has(name, Version.ORIGINAL)
-            ):
-                self.scratch.save(name, Version.BASELINE)
-                self._restore([name])
-                self.tables[name] = self.scratch.contents(name)
+            if self.can_run(name) or self.scratch.has(name, Version.ORIGINAL):
+                self._keep(name)
         self._find_unstable()
+
+    def _keep(self, name: str) -> None:
+        self.scratch.save(name, Version.BASELINE)
+        self._restore([name])
+        self.tables[name] = self.scratch.contents(name)
 
     def _only_declares(self, name: str) -> bool:
         """Tell whether the SQL is only a source's CREATE TABLE, whose rows are in the database."""
-        made = self._results.get(name)
-        is_empty = isinstance(made, Contents) and not made.rows
+        is_empty = self.can_run(name) and not self._results[name].rows
         return is_empty and not self.inputs[name] and self.scratch.has(name, Version.ORIGINAL)
 
-    def _run_first(self, name: str) -> object:
+    def _run_first(self, name: str) -> Contents:
         """Run a table's SQL. If it does not make the table anew, start from the database's."""
         try:
             return self._run(name)
@@ -206,35 +188,23 @@ class Pipeline:
             self._appending.add(name)
             return self._run(name)
 
-    def _run(self, name: str, sql: str | None = None) -> object:
-        if reader := self._readers.get(name):
-            with self.scratch.session() as cursor:
-                try:
-                    return reader.result(cursor)
-                except Exception as error:
-                    raise CannotRunError(first_line(error)) from None
+    def _run(self, name: str, sql: str | None = None) -> Contents:
         definition = self.definitions.get(name)
-        statement = self._statement(name, sql or (definition.sql if definition else None))
+        if not (sql := sql or (definition.sql if definition else None)):
+            raise CannotRunError(NO_SQL)
+        if analysis_of(sql, "duckdb").kind == "select":
+            sql = f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
         if name in self._appending or not definition:
             self.scratch.restore_as_declared(name)
         else:
             self.scratch.drop(name)
-        self.scratch.run(statement, definition.default_schema if definition else None)
+        schema = definition.default_schema if definition else None
+        self.scratch.run(AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
         return self.scratch.contents(name)
-
-    def _statement(self, name: str, sql: str | None) -> str:
-        if not sql:
-            raise CannotRunError(
-                "it has no compiled SQL, or is a snapshot or a conditional template"
-            )
-        if analysis_of(sql, "duckdb").kind == "select":
-            return f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
-        return AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql)
 
     def _restore(self, names: Sequence[str]) -> None:
         for name in names:
-            if name not in self._readers:
-                self.scratch.restore(name, Version.BASELINE)
+            self.scratch.restore(name, Version.BASELINE)
 
 
 def _inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> None:
@@ -257,9 +227,8 @@ def _inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> Non
         case ChangeKind.RENAME:
             query = f"SELECT * RENAME ({column} AS {quoted(change.to or '')}) FROM {source}"
         case ChangeKind.RETYPE:
-            query = (
-                f"SELECT * REPLACE ({column}::{_type(change, scratch)} AS {column}) FROM {source}"
-            )
+            retyped = f"{column}::{_type(change, scratch)}"
+            query = f"SELECT * REPLACE ({retyped} AS {column}) FROM {source}"
         case ChangeKind.RESCALE:
             factor = DEFAULT_FACTOR if change.factor is None else change.factor
             scaled = f"CAST({column} * '{factor}'::DOUBLE AS {table.columns[change.column or '']})"
@@ -271,8 +240,11 @@ def _inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> Non
             query = f"SELECT {rest} FROM {numbered} WHERE NOT {chosen} ORDER BY {ROW_NUMBER}"
         case ChangeKind.DUPLICATE_ROWS:
             query = f"FROM {source} UNION ALL SELECT {rest} FROM {numbered} WHERE {chosen}"
+        case ChangeKind.LATE if dated := date_column_of(table):
+            day = f"{quoted(dated)}::DATE"
+            query = f"FROM {source} WHERE {day} IS DISTINCT FROM (SELECT max({day}) FROM {source})"
         case _:
-            query = f"FROM {source} WHERE {_has_arrived(table, source)}"
+            query = f"FROM {source} WHERE rowid < {int(table.rows * (1 - NEWEST_FRACTION))}"
     scratch.run(f"CREATE OR REPLACE TABLE {name} AS {query}")
 
 
@@ -280,14 +252,6 @@ def date_column_of(table: Contents) -> str | None:
     """Guess which column says when each row came: the first date or timestamp."""
     dated = (name for name, type_ in table.columns.items() if DATE_TYPE.fullmatch(type_))
     return next(dated, None)
-
-
-def _has_arrived(table: Contents, source: str) -> str:
-    """Write the condition that leaves out a late table's last day, or else its last rows."""
-    if not (column := date_column_of(table)):
-        return f"rowid < {int(table.rows * (1 - NEWEST_FRACTION))}"
-    day = f"{quoted(column)}::DATE"
-    return f"{day} IS DISTINCT FROM (SELECT max({day}) FROM {source})"
 
 
 def _type(change: Change, scratch: Scratch) -> str:

@@ -1,7 +1,8 @@
 """Copy a DuckDB database's tables into memory, where SQL can be tried and its results compared."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
@@ -14,6 +15,7 @@ from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from downriver.connectors.base import quoted
+from downriver.model.changes import Definition
 from downriver.model.errors import DownriverError, InputError
 
 SAVED = "downriver_saved"
@@ -68,15 +70,15 @@ class Scratch:
         self._catalog = catalog
         self._saved: set[tuple[Version, str]] = set()
         self._declarations: dict[tuple[str, ...], str] = {}
-        connection.execute(f"ATTACH ':memory:' AS {SAVED}")
 
-    def copy(self, database: Path | None, tables: Iterable[str]) -> None:
+    def copy(self, database: Path | None, tables: Sequence[str]) -> None:
         """Copy those of the tables that the database has. It is only read, and then closed."""
-        tables, run = list(tables), self._connection.execute
-        catalog, macros = quoted(self._catalog), []
+        run, catalog, macros = self._connection.execute, quoted(self._catalog), []
+        run(f"ATTACH ':memory:' AS {SAVED}")
         if database:
+            path = quoted(str(database), quote="'")
             try:
-                run(f"ATTACH {_literal(str(database))} AS {catalog} (READ_ONLY, TYPE duckdb)")
+                run(f"ATTACH {path} AS {catalog} (READ_ONLY, TYPE duckdb)")
             except duckdb.Error as error:
                 raise InputError(f"{database}: cannot be read: {first_line(error)}") from None
             run(f"USE {catalog}")
@@ -95,19 +97,14 @@ class Scratch:
         for schema, name, parameters, kind, body in macros:
             head = f"{quoted(schema, name)}({', '.join(map(quoted, parameters))})"
             with suppress(CannotRunError):
-                self.run(
-                    f"CREATE MACRO {head} AS {'TABLE' if kind == 'table_macro' else ''} {body}"
-                )
+                self.run(f"CREATE MACRO {head} AS {'TABLE' * (kind == 'table_macro')} {body}")
 
     @contextmanager
     def session(self, schema: str | None = None) -> Iterator[DuckDBPyConnection]:
         """Open a connection whose temporary tables go with it."""
-        try:
-            with self._connection.cursor() as cursor:
-                cursor.execute(f"USE {quoted(self._catalog, schema or 'main')}")
-                yield cursor
-        except duckdb.Error as error:
-            raise CannotRunError(first_line(error)) from None
+        with _running(), self._connection.cursor() as cursor:
+            cursor.execute(f"USE {quoted(self._catalog, schema or 'main')}")
+            yield cursor
 
     def run(self, sql: str, schema: str | None = None) -> None:
         with self.session(schema) as cursor:
@@ -157,37 +154,70 @@ class Scratch:
 
     def contents(self, table: str) -> Contents:
         with self.session() as cursor:
-            return _contents_of(cursor, self.name(table))
+            rows = cursor.sql(f"FROM {self.name(table)}")
+            columns = dict(zip(rows.columns, map(str, rows.types), strict=True))
+            values = [_comparable(*column) for column in columns.items()]
+            sums = ", ".join(f"sum(hash({value}))" for value in [", ".join(values), *values])
+            query = f"SELECT count(*), {sums} FROM {self.name(table)}"
+            [(count, *checksums)] = cursor.execute(query).fetchall()
+        return Contents(columns, count, tuple(checksums))
 
     def _copy(self, source: str, target: str) -> None:
-        try:
+        with _running():
             self._connection.execute(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
-        except duckdb.Error as error:
-            raise CannotRunError(first_line(error)) from None
+
+
+@contextmanager
+def _running() -> Iterator[None]:
+    try:
+        yield
+    except duckdb.Error as error:
+        raise CannotRunError(first_line(error)) from None
 
 
 @contextmanager
 def scratch_copy(
-    database: Path | None, catalog: str, tables: Iterable[str], files: Path | None = None
+    database: Path | None, definitions: Sequence[Definition], files: Path | None = None
 ) -> Iterator[Scratch]:
-    """Make a scratch copy. `files` is where SQL finds the files that it reads by relative path."""
+    """Copy what the definitions name. `files` is where SQL finds files by a relative path."""
+    if database and not database.is_file():
+        raise InputError(f"{database}: no such file")
+    tables = sorted({name.name for d in definitions for name in (d.target, *d.inputs)})
     with TemporaryDirectory(prefix="downriver-") as folder:
-        settings = SETTINGS | {"temp_directory": folder}
-        with duckdb.connect(
-            Path(folder, "downriver_scratch.duckdb"), config=settings
-        ) as connection:
+        path = Path(folder, "downriver_scratch.duckdb")
+        with duckdb.connect(path, config=SETTINGS | {"temp_directory": folder}) as connection:
             if files:
-                connection.execute(f"SET GLOBAL file_search_path = {_literal(str(files))}")
+                connection.execute("SET GLOBAL file_search_path = " + quoted(str(files), quote="'"))
             connection.execute("SET lock_configuration = true")
+            catalog = catalog_of(definitions) or (database.stem if database else "memory")
             scratch = Scratch(connection, catalog)
             scratch.copy(database, tables)
             yield scratch
 
 
-def difference(before: object, after: object) -> str:
-    if isinstance(before, Contents) and isinstance(after, Contents):
-        return "; ".join(_differences(before, after)) or "its values are paired differently"
-    return "its result differs"
+def catalog_of(definitions: Sequence[Definition]) -> str | None:
+    """Find the database that the definitions name most often."""
+    names = [name.name.split(".") for d in definitions for name in (d.target, *d.inputs)]
+    databases = Counter(parts[0] for parts in names if len(parts) == 3)
+    return max(databases, key=databases.__getitem__, default=None)
+
+
+def difference(before: Contents, after: Contents) -> str:
+    """Say how a table has changed."""
+    old, new = before.columns, after.columns
+    sums = [dict(zip(c.columns, c.checksums[1:], strict=True)) for c in (before, after)]
+    kept, said = [name for name in old if name in new], []
+    groups = {
+        "loses": [name for name in old if name not in new],
+        "gains": [name for name in new if name not in old],
+        "has another type in": [name for name in kept if old[name] != new[name]],
+    }
+    if before.rows != after.rows:
+        said.append(f"has {after.rows:,} row{'s' * (after.rows != 1)} in place of {before.rows:,}")
+    else:
+        groups["differs in"] = [n for n in kept if old[n] == new[n] and sums[0][n] != sums[1][n]]
+    said += [f"{verb} {', '.join(names)}" for verb, names in groups.items() if names]
+    return "; ".join(said) or "its values are paired differently"
 
 
 def altered_columns(before: Contents, after: Contents) -> set[str] | None:
@@ -205,17 +235,6 @@ def _parts(table: str) -> tuple[str, ...]:
     return ("main", *table.lower().split("."))[-2:]
 
 
-def _contents_of(cursor: DuckDBPyConnection, table: str) -> Contents:
-    relation = cursor.sql(f"FROM {table}")
-    columns = dict(zip(relation.columns, map(str, relation.types), strict=True))
-    values = [f"{_comparable(*column)} AS c{at}" for at, column in enumerate(columns.items())]
-    names = [f"c{at}" for at in range(len(columns))]
-    sums = ", ".join(f"sum(hash({name}))" for name in [", ".join(names), *names])
-    query = f"SELECT count(*), {sums} FROM (SELECT {', '.join(values)} FROM {table})"
-    [(rows, *checksums)] = cursor.execute(query).fetchall()
-    return Contents(columns, rows, tuple(checksums))
-
-
 def _comparable(column: str, type_: str) -> str:
     """Round a DOUBLE to ten digits, since a sum's last ones depend on the order of its rows."""
     name = quoted(column)
@@ -224,22 +243,6 @@ def _comparable(column: str, type_: str) -> str:
     scale = f"pow(10, floor(log10(abs({name}))))"
     rounded = f"round({name} / {scale}, 9) * {scale}"
     return f"CASE WHEN {name} = 0 OR NOT isfinite({name}) THEN {name} ELSE {rounded} END"
-
-
-def _differences(before: Contents, after: Contents) -> Iterator[str]:
-    old, new = before.columns, after.columns
-    sums = [dict(zip(c.columns, c.checksums[1:], strict=True)) for c in (before, after)]
-    kept = [name for name in old if name in new]
-    groups = {
-        "loses": [name for name in old if name not in new],
-        "gains": [name for name in new if name not in old],
-        "has another type in": [name for name in kept if old[name] != new[name]],
-    }
-    if before.rows != after.rows:
-        yield f"has {after.rows:,} row{'s' * (after.rows != 1)} in place of {before.rows:,}"
-    else:
-        groups["differs in"] = [n for n in kept if old[n] == new[n] and sums[0][n] != sums[1][n]]
-    yield from (f"{verb} {', '.join(names)}" for verb, names in groups.items() if names)
 
 
 def _without_foreign_keys(statement: str) -> str:
@@ -255,7 +258,3 @@ def _without_foreign_keys(statement: str) -> str:
                 (key or reference).pop()
             return tree.sql("duckdb")
     return statement
-
-
-def _literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"

@@ -1,21 +1,18 @@
 """Extract the features of labelled changes, each from what was known just before it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from itertools import count, groupby
-from typing import NamedTuple
 
 import numpy as np
 
-from downriver.impact.direct_effects import direct_effects
 from downriver.impact.features import Array, FeatureExtractor, Samples, joined, key_of
-from downriver.impact.propagation import Rules
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import stored_graph
-from downriver.model.changes import Change, ChangeKind, LabelledChange, Outcome
+from downriver.model.changes import ChangeKind, LabelledChange, Outcome
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import id_of
@@ -29,6 +26,8 @@ MAX_EXACT_TIMES, SNAPSHOTS = 500, 20
 JUST_BEFORE = timedelta(microseconds=1)
 CHANGE = np.dtype([("key", "i8"), ("group", "i8"), ("kind", "i1"), ("time", "f8")])
 PAIR = np.dtype([("change", "i4"), ("type", "i1"), ("affected", "?")])
+Assets = dict[str, tuple[str, list[str]]]
+"""A dataset's descendants by name and by id, each with its type and its nodes."""
 
 
 @dataclass(frozen=True)
@@ -59,73 +58,65 @@ def describe_history(
     ]
     builder, done = _HistoryBuilder(connection), count(1)
     for at, items in groupby(in_order, key=lambda item: item[0]):
-        view, changes = _View(connection, at), [one for _, one in items]
-        view.subgraph.survey(*{builder.origin_of(one.change) or "" for one in changes} - {""})
+        changes = [one for _, one in items]
+        origins = {builder.dataset_id(one.change.dataset, one.change.namespace) for one in changes}
+        subgraph = DownstreamSubgraph(stored_graph(connection, at), connection)
+        subgraph.survey(*origins - {""})
+        extractor, assets_of = FeatureExtractor(subgraph), cache(partial(_assets, subgraph))
         for one in changes:
-            builder.add(view, one)
+            builder.add(one, extractor, assets_of)
             progress("Describing changes", next(done), len(labelled))
     return builder.history(), builder.notes()
 
 
-class _Asset(NamedTuple):
-    type: int
-    nodes: Sequence[str]
-
-
-class _View:
-    """The graph at one time."""
-
-    def __init__(self, connection: Connection, at: datetime | None) -> None:
-        self.subgraph = DownstreamSubgraph(stored_graph(connection, at), connection)
-        self._rules, self._describer = Rules(self.subgraph), FeatureExtractor(self.subgraph)
-        self.assets = cache(self._assets)
-
-    def describe(self, origin: str, change: Change, number: int) -> tuple[Samples, list[str]]:
-        self.subgraph.survey(origin)
-        spread = self._rules.spread(origin, direct_effects(self.subgraph, origin, change)[0])
-        return self._describer.describe(change, spread, number), list(spread.hits)
-
-    def _assets(self, origin: str) -> dict[str, _Asset]:
-        """Index the descendants by name and by id."""
-        (datasets, pipelines), found = self.subgraph.descendants(origin), {}
-        for job, written in pipelines.items():
-            found[job.name] = found[job.id] = _Asset(ASSET_TYPES.index("pipeline"), written)
-        for node in datasets:
-            dataset = self.subgraph.tables[node].dataset
-            found[dataset.name] = found[node] = _Asset(ASSET_TYPES.index(dataset.kind), [node])
-        return found
+def _assets(subgraph: DownstreamSubgraph, origin: str) -> Assets:
+    (datasets, pipelines), found = subgraph.descendants(origin), {}
+    for job, written in pipelines.items():
+        found[job.name] = found[job.id] = "pipeline", written
+    for node in datasets:
+        dataset = subgraph.tables[node].dataset
+        found[dataset.name] = found[node] = dataset.kind, [node]
+    return found
 
 
 class _HistoryBuilder:
     def __init__(self, connection: Connection) -> None:
-        self._graph = stored_graph(connection)
-        self._id = cache(self._find_or_none)
+        self._find = stored_graph(connection).find
+        self.dataset_id = cache(self._look_up)
         self._parts: list[tuple[Samples, Array, Array]] = []
         self._changes: list[tuple[int, int, int, float]] = []
         self._nodes = self._pairs = 0
         self._left_out: list[str] = []
         self._unscored: Counter[str] = Counter()
 
-    def origin_of(self, change: Change) -> str | None:
-        return self._id(change.dataset, change.namespace)
-
-    def add(self, view: _View, labelled: LabelledChange) -> None:
+    def add(
+        self,
+        labelled: LabelledChange,
+        extractor: FeatureExtractor,
+        assets_of: Callable[[str], Assets],
+    ) -> None:
         change, number = labelled.change, len(self._changes)
         try:
-            origin = self.origin_of(change) or self._find(change.dataset, change.namespace)
-            samples, nodes = view.describe(origin, change, number)
+            name = change.dataset, change.namespace
+            origin = self.dataset_id(*name) or self._find(*name, "dataset").id
+            samples, hits, _ = extractor.describe(origin, change, number)
         except (UnknownNameError, AmbiguousNameError) as error:
             self._left_out.append(str(error).partition("\n")[0])
             return
-        place = {node: index for index, node in enumerate(nodes)}
+        place, assets = {node: index for index, node in enumerate(hits)}, assets_of(origin)
         pairs: list[tuple[int, int, bool]] = []
         members = []
-        for asset, affected in self._labelled_assets(view.assets(origin), labelled):
-            reached = [place[node] for node in asset.nodes if node in place]
-            members += [(self._pairs + len(pairs), self._nodes + node) for node in reached]
-            if reached and ASSET_TYPES[asset.type] != "pipeline":
-                samples.labels[reached[0]] = affected
-            pairs.append((number, asset.type, affected))
+        for named, outcome in labelled.outcomes.items():
+            affected = outcome is not Outcome.UNAFFECTED
+            if asset := assets.get(named) or assets.get(self.dataset_id(named, None)):
+                asset_type, nodes = asset
+                reached = [place[node] for node in nodes if node in place]
+                members += [(self._pairs + len(pairs), self._nodes + node) for node in reached]
+                if reached and asset_type != "pipeline":
+                    samples.labels[reached[0]] = affected
+                pairs.append((number, ASSET_TYPES.index(asset_type), affected))
+            elif affected and named != change.dataset:
+                self._unscored[named] += 1
         if not pairs:
             self._left_out.append(f"no outcome is of anything then made from {change.dataset}")
             return
@@ -137,25 +128,14 @@ class _HistoryBuilder:
         self._changes.append((key, group, CHANGE_KINDS.index(change.kind), time))
         rows = np.array(members, np.int32).reshape(-1, 2)
         self._parts.append((samples, np.array(pairs, PAIR), rows))
-        self._nodes, self._pairs = self._nodes + len(nodes), self._pairs + len(pairs)
+        self._nodes, self._pairs = self._nodes + len(hits), self._pairs + len(pairs)
 
-    def _labelled_assets(
-        self, assets: dict[str, _Asset], labelled: LabelledChange
-    ) -> Iterator[tuple[_Asset, bool]]:
-        for name, outcome in labelled.outcomes.items():
-            if asset := assets.get(name) or assets.get(self._id(name, None) or ""):
-                yield asset, outcome is not Outcome.UNAFFECTED
-            elif outcome is not Outcome.UNAFFECTED and name != labelled.change.dataset:
-                self._unscored[name] += 1
-
-    def _find_or_none(self, name: str, namespace: str | None) -> str | None:
+    def _look_up(self, name: str, namespace: str | None) -> str:
+        """Give a dataset's id, or an empty text if the name is not that of just one."""
         try:
-            return self._find(name, namespace)
+            return self._find(name, namespace, "dataset").id
         except (UnknownNameError, AmbiguousNameError):
-            return None
-
-    def _find(self, name: str, namespace: str | None) -> str:
-        return self._graph.find(name, namespace, "dataset").id
+            return ""
 
     def notes(self) -> tuple[str, ...]:
         notes = []

@@ -44,15 +44,6 @@ def learners(*, gnn: bool) -> tuple[list[Learner], tuple[str, ...]]:
     return [*trees, Learner("gnn", fit_network, (2, 5))], ()
 
 
-class _Tree(NamedTuple):
-    is_leaf: Array
-    feature: Array
-    threshold: Array
-    left: Array
-    right: Array
-    value: Array
-
-
 def fit_forest(samples: Samples, smallest_leaf: int) -> Forest:
     labels = samples.labels[samples.learnable]
     forest = RandomForestClassifier(
@@ -70,9 +61,9 @@ def fit_forest(samples: Samples, smallest_leaf: int) -> Forest:
 def forest_of(forest: RandomForestClassifier) -> Forest:
     trees = []
     for tree in (estimator.tree_ for estimator in forest.estimators_):
-        left, right = tree.children_left, tree.children_right
+        splits = tree.feature, tree.threshold, tree.children_left, tree.children_right
         value = tree.value[:, 0, 1] / len(forest.estimators_)
-        trees.append(_Tree(left < 0, tree.feature, tree.threshold, left, right, value))
+        trees.append((tree.children_left < 0, *splits, value))
     return Forest(_flattened(trees))
 
 
@@ -100,19 +91,18 @@ def boosting_of(boosting: HistGradientBoostingClassifier) -> Boosting:
     trees = []
     for nodes in (predictor.nodes for (predictor,) in boosting._predictors):
         splits = nodes["feature_idx"], nodes["num_threshold"], nodes["left"], nodes["right"]
-        trees.append(_Tree(nodes["is_leaf"].astype(bool), *splits, nodes["value"] + start))
+        trees.append((nodes["is_leaf"].astype(bool), *splits, nodes["value"] + start))
     return Boosting(_flattened(trees))
 
 
-def _flattened(trees: Iterable[_Tree]) -> dict[str, Array]:
+def _flattened(trees: Iterable[tuple[Array, ...]]) -> dict[str, Array]:
     roots, features, thresholds, children, values = [0], [], [], [], []
-    for tree in trees:
-        own = np.arange(len(tree.value))[:, None]
-        below = np.where(tree.is_leaf[:, None], own, np.column_stack([tree.left, tree.right]))
-        children.append(roots[-1] + below)
-        features.append(np.where(tree.is_leaf, 0, tree.feature))
-        thresholds.append(np.where(tree.is_leaf, 0, tree.threshold))
-        values.append(np.where(tree.is_leaf, tree.value, 0))
+    for is_leaf, feature, threshold, left, right, value in trees:
+        own = np.arange(len(value))[:, None]
+        children.append(roots[-1] + np.where(is_leaf[:, None], own, np.column_stack([left, right])))
+        features.append(np.where(is_leaf, 0, feature))
+        thresholds.append(np.where(is_leaf, 0, threshold))
+        values.append(np.where(is_leaf, value, 0))
         roots.append(roots[-1] + len(own))
     return {
         "roots": np.array(roots[:-1], np.int32),

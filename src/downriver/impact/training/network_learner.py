@@ -10,16 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from downriver.impact.ensemble import (
-    HEADS,
-    ROUNDS,
-    Backend,
-    Inputs,
-    Network,
-    embed,
-    inputs_of,
-    read_out,
-)
+from downriver.impact.ensemble import HEADS, ROUNDS, Backend, Inputs, Network, inputs_of, predict
 from downriver.impact.features import EDGE_INPUTS, NODE_INPUTS, Array, Samples
 
 WIDTH = 24
@@ -32,34 +23,7 @@ JAX = Backend(jnp, jax.ops.segment_sum)
 OPTIMISER = optax.chain(
     optax.clip_by_global_norm(1.0), optax.scale_by_adam(), optax.add_decayed_weights(0.1)
 )
-
-
-class Layers(eqx.Module):
-    by_name: dict[str, eqx.nn.Linear]
-
-    def __init__(self, key: jax.Array) -> None:
-        shapes = {"node": (len(NODE_INPUTS), WIDTH), "edge": (len(EDGE_INPUTS), WIDTH)}
-        for turn in range(ROUNDS):
-            shapes[f"message{turn}"] = 3 * WIDTH, WIDTH
-            shapes[f"attention{turn}"] = WIDTH, HEADS
-            shapes[f"update{turn}"] = 2 * WIDTH, WIDTH
-        shapes["out"] = WIDTH, 1
-        keys = jax.random.split(key, len(shapes))
-        self.by_name = {
-            name: eqx.nn.Linear(*shape, key=keys[number])
-            for number, (name, shape) in enumerate(shapes.items())
-        }
-
-    @property
-    def weights(self) -> dict[str, Any]:
-        return {
-            f"{name}.{part}": getattr(layer, part)
-            for name, layer in self.by_name.items()
-            for part in ("weight", "bias")
-        }
-
-    def __call__(self, inputs: Inputs) -> Any:
-        return read_out(self.weights, embed(self.weights, inputs, JAX), inputs)
+Layers = dict[str, eqx.nn.Linear]
 
 
 class _Batch(NamedTuple):
@@ -77,19 +41,32 @@ def fit_network(samples: Samples, epochs: int) -> Network:
     for number, batch in enumerate(islice(cycle(batches), steps)):
         rate = np.array(LEARNING_RATE * (1 - number / steps), np.float32)
         layers, state = _step(layers, state, _with_dropout(batch, random), rate)
-    return Network(scales | {name: np.asarray(array) for name, array in layers.weights.items()})
+    return Network(scales | {name: np.asarray(array) for name, array in _weights(layers).items()})
+
+
+def _weights(layers: Layers) -> dict[str, Any]:
+    parts = ("weight", "bias")
+    return {f"{name}.{part}": getattr(layers[name], part) for name in layers for part in parts}
 
 
 @eqx.filter_jit
 def _start() -> tuple[Layers, Any]:
-    layers = Layers(jax.random.key(0, impl="rbg"))
+    shapes = {"node": (len(NODE_INPUTS), WIDTH), "edge": (len(EDGE_INPUTS), WIDTH)}
+    for turn in range(ROUNDS):
+        shapes[f"message{turn}"] = 3 * WIDTH, WIDTH
+        shapes[f"attention{turn}"] = WIDTH, HEADS
+        shapes[f"update{turn}"] = 2 * WIDTH, WIDTH
+    shapes["out"] = WIDTH, 1
+    keys = jax.random.split(jax.random.key(0, impl="rbg"), len(shapes))
+    layers = {name: eqx.nn.Linear(*shapes[name], key=keys[n]) for n, name in enumerate(shapes)}
     return layers, OPTIMISER.init(layers)
 
 
 @eqx.filter_jit
 def _step(layers: Layers, state: Any, batch: _Batch, rate: Array) -> tuple[Layers, Any]:
     def loss(layers: Layers) -> Any:
-        losses = optax.sigmoid_binary_cross_entropy(layers(batch.inputs), batch.labels)
+        log_odds = predict(_weights(layers), batch.inputs, JAX)
+        losses = optax.sigmoid_binary_cross_entropy(log_odds, batch.labels)
         return (losses * batch.counted).sum() / jnp.maximum(batch.counted.sum(), 1)
 
     updates, state = OPTIMISER.update(jax.grad(loss)(layers), state, layers)
@@ -138,8 +115,7 @@ def _padded(samples: Samples, changes: list[int], scales: dict[str, Array], room
     """Pad some changes to one shape. The spare edges join the last spare node to itself."""
 
     def pad(values: Array, size: int, filler: int = 0) -> Array:
-        kind = np.int32 if filler else np.float32
-        padded = np.full((size, *values.shape[1:]), filler, kind)
+        padded = np.full((size, *values.shape[1:]), filler, np.int32 if filler else np.float32)
         padded[: len(values)] = values
         return padded
 

@@ -1,18 +1,28 @@
-"""Propagate the effects of a change downstream, edge by edge, by rules."""
+"""The rules: what a change does to its own dataset, and how that spreads downstream."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from functools import cache
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple
 
-from downriver.impact.direct_effects import FAILURE, NAME_LOST, Effect, Harm
+from downriver.impact.diff.edits import compare
 from downriver.impact.subgraph import FILLING, DownstreamSubgraph, Reader
-from downriver.impact.tables import NUMBERS, Family
+from downriver.impact.tables import NARROWINGS, NUMBERS, Family, Table, family_of
 from downriver.lineage.bundles import Bundle
+from downriver.lineage.search import suggest
+from downriver.lineage.signatures import Script
+from downriver.model.changes import Change, ChangeKind, EditKind
+from downriver.model.errors import UnknownNameError
 from downriver.model.lineage import ColumnEdge
 from downriver.model.roles import Role
+from downriver.redaction import as_hash
+from downriver.sql import known_dialect
+from downriver.sql.redaction import redact_code
+from downriver.sql.text.outline import MASK
 
 # The rules' own rough odds, which the models start from.
 CERTAIN = 1.0
@@ -21,6 +31,45 @@ PLAUSIBLE = 0.75
 EVEN = 0.6
 UNLIKELY = 0.2
 REMOTE = 0.03
+
+
+class Harm(IntEnum):
+    GONE = auto()
+    FAILED = auto()
+    COLUMN_GONE = auto()
+    COLUMN_RENAMED = auto()
+    COLUMN_ADDED = auto()
+    RETYPED = auto()
+    NULLS = auto()
+    VALUES = auto()
+    ROWS = auto()
+    REPEATS = auto()
+    LATE = auto()
+
+
+class Effect(NamedTuple):
+    harm: Harm
+    column: str | None = None
+    """In lower case."""
+    becomes: Family | None = None
+    """For a column that is retyped."""
+
+
+NAME_LOST = (Harm.COLUMN_GONE, Harm.COLUMN_RENAMED)
+FAILURE = Effect(Harm.FAILED)
+
+Notes = tuple[str, ...]
+Effects = tuple[list[Effect], Notes]
+
+OF_WHOLE_DATASET = {
+    ChangeKind.DROP: Harm.GONE,
+    ChangeKind.RENAME: Harm.GONE,
+    ChangeKind.DUPLICATE_ROWS: Harm.REPEATS,
+    ChangeKind.LATE: Harm.LATE,
+}
+
+
+INDIRECT = (Role.CONDITIONAL, Role.WINDOW)
 ROW_VERBS = {Role.FILTER: "filters on", Role.JOIN: "joins on", Role.GROUP_BY: "groups by"}
 COPIED = {
     Harm.COLUMN_GONE: "takes {} through *, and loses it",
@@ -67,12 +116,91 @@ class Hit(NamedTuple):
         return self.odds * self.confidence
 
 
-class Spread(NamedTuple):
-    origin: str
-    hits: dict[str, dict[Effect, Hit]]
-    """The origin, then the likeliest first, both among datasets and within one."""
-    crossings: dict[tuple[str, str], tuple[float, Step]]
-    """The likeliest step over each edge, and the odds of the whole way to its far end."""
+Hits = dict[str, dict[Effect, Hit]]
+"""By dataset: the origin, then the likeliest first, both among datasets and within one."""
+Crossings = dict[tuple[str, str], tuple[float, Step]]
+"""The likeliest step over each edge, and the odds of the whole way to its far end."""
+
+
+def direct_effects(subgraph: DownstreamSubgraph, origin: str, change: Change) -> Effects:
+    """List the effects of a change on its own dataset, with any reasons to doubt them."""
+    table = subgraph.tables[origin]
+    if change.kind is not ChangeKind.LOGIC or not change.sql:
+        notes = _check_column(subgraph, origin, change.column) if change.column else ()
+        return _of_change(table, change), notes
+    if script := subgraph.current_script(origin):
+        return _of_edit(subgraph, origin, script, change.sql)
+    name = table.dataset.name
+    note = f"The SQL that makes {name} is not known, so the new SQL cannot be compared with it."
+    return _of_change(table, change), (note,)
+
+
+def _of_change(table: Table, change: Change) -> list[Effect]:
+    column = (change.column or "").lower()
+    match change.kind:
+        case ChangeKind.DROP if column:
+            return [Effect(Harm.COLUMN_GONE, column)]
+        case ChangeKind.RENAME if column:
+            return [Effect(Harm.COLUMN_RENAMED, column)]
+        case ChangeKind.RETYPE if column:
+            was, becomes = table.values(column).family, family_of(change.to)
+            rounded = [Effect(Harm.VALUES, column)] if (was, becomes) in NARROWINGS else []
+            return [Effect(Harm.RETYPED, column, becomes), *rounded]
+        case ChangeKind.NULLS if column:
+            return [Effect(Harm.NULLS, column)]
+        case ChangeKind.RESCALE | ChangeKind.LOGIC if column:
+            return [Effect(Harm.VALUES, column)]
+    return [Effect(OF_WHOLE_DATASET.get(change.kind, Harm.ROWS))]
+
+
+def _of_edit(subgraph: DownstreamSubgraph, origin: str, script: Script, sql: str) -> Effects:
+    name = subgraph.tables[origin].dataset.name
+    inputs = [subgraph.tables[edge.source] for edge in subgraph.inputs_of(origin)]
+    edits = compare(
+        script.text,
+        _with_hashed_literals(subgraph, script, sql),
+        name,
+        dialect=known_dialect(script.dialect),
+        schema={table.dataset.name: table.types for table in inputs if table.types},
+        default_database=script.context.default_database if script.context else None,
+        default_schema=script.context.default_schema if script.context else None,
+    )
+    effects = []
+    for edit in edits:
+        if edit.change:
+            effects += _of_change(subgraph.tables[origin], edit.change)
+        elif edit.kind is EditKind.ADDED and edit.column:
+            effects.append(Effect(Harm.COLUMN_ADDED, edit.column.lower()))
+    summary = "; ".join(edit.what for edit in edits) or "is made just as it is now"
+    return effects, (f"With the new SQL, {name} {summary}.",)
+
+
+def _with_hashed_literals(subgraph: DownstreamSubgraph, script: Script, sql: str) -> str:
+    """Hash new SQL's literals as the stored SQL's were. Removed ones cannot be shown equal."""
+    has_hashes = any(map(as_hash, re.findall(r"#?\d{15,}", script.text)))
+    if MASK in script.text or not has_hashes or (hasher := subgraph.hasher) is None:
+        return sql
+    return redact_code(sql, script.dialect, hasher, is_written=script.text.__contains__)
+
+
+def _check_column(subgraph: DownstreamSubgraph, origin: str, column: str) -> Notes:
+    """Check that the column exists. Without a schema, one that lineage lacks may be unused."""
+    table, wanted = subgraph.tables[origin], column.lower()
+    if wanted in table.types:
+        return ()
+    graph = subgraph.graph
+    read = [link.source_column for reader in subgraph.readers[origin] for link in reader.links]
+    edges = graph.edges([origin], "upstream")
+    made = [link.target_column for edge in edges for link in graph.column_edges(edge)]
+    known = {name.lower() for name in [*table.types, *read, *made] if name}
+    outer = wanted.partition(".")[0]
+    has_known_fields = any(name.startswith(f"{outer}.") for name in known)
+    if wanted in known or (outer in known and not has_known_fields):
+        return ()
+    name, near = table.dataset.name, suggest(column, known)
+    if table.types:
+        raise UnknownNameError(f"{name} has no column {column!r}{near}")
+    return (f"{name} has no known schema, and no lineage names {column!r}{near or '.'}",)
 
 
 class Rules:
@@ -80,10 +208,10 @@ class Rules:
         self._subgraph = subgraph
         self._steps = cache(self._steps_from)
 
-    def spread(self, origin: str, effects: Iterable[Effect]) -> Spread:
+    def spread(self, origin: str, effects: Iterable[Effect]) -> tuple[Hits, Crossings]:
         """Follow each effect on each dataset once, the likeliest first, by Dijkstra's search."""
-        hits: dict[str, dict[Effect, Hit]] = {origin: {}}
-        crossings: dict[tuple[str, str], tuple[float, Step]] = {}
+        hits: Hits = {origin: {}}
+        crossings: Crossings = {}
         order, bundled = count(), _BundleCrossings(self._subgraph)
         waiting = [(-1.0, next(order), origin, effect, Hit(1.0, 1.0, ())) for effect in effects]
         while waiting:
@@ -98,7 +226,7 @@ class Rules:
                 if step.effect not in hits.get(target, ()):
                     led = Hit(odds, hit.confidence * step.confidence, (*hit.steps, step))
                     heappush(waiting, (-led.likelihood, next(order), target, step.effect, led))
-        return Spread(origin, hits, crossings)
+        return hits, crossings
 
     def _steps_from(self, node: str, effect: Effect) -> list[Step]:
         readers = self._subgraph.readers[node]
@@ -146,7 +274,13 @@ def _consequences(effect: Effect, reader: Reader) -> Iterator[Consequence]:
     """List what an effect on the reader's source does to its target."""
     source = reader.source.dataset.name
     if effect.harm is Harm.COLUMN_ADDED:
-        yield from _of_new_column(effect, reader)
+        if not any(link.via_star and link.target_column for link in reader.links):
+            return
+        column = f"{source}.{effect.column}"
+        if reader.inserts_by_position:
+            yield Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is new")
+        else:
+            yield Consequence(effect, CERTAIN, f"gains {column} through *")
     elif effect.column is not None:
         used = reader.links_from(effect.column)
         yield from filter(None, (_of_column(effect, link, reader) for link in used))
@@ -159,16 +293,6 @@ def _consequences(effect: Effect, reader: Reader) -> Iterator[Consequence]:
         yield Consequence(effect, CERTAIN, f"waits for {source}, which is late")
     else:
         yield from _of_rows(effect, reader)
-
-
-def _of_new_column(effect: Effect, reader: Reader) -> Iterator[Consequence]:
-    column = f"{reader.source.dataset.name}.{effect.column}"
-    if not any(link.via_star and link.target_column for link in reader.links):
-        return
-    if reader.inserts_by_position:
-        yield Consequence(FAILURE, CERTAIN, f"inserts * by position, and {column} is new")
-    else:
-        yield Consequence(effect, CERTAIN, f"gains {column} through *")
 
 
 def _of_rows(effect: Effect, reader: Reader) -> Iterator[Consequence]:
@@ -222,7 +346,7 @@ def _of_column(effect: Effect, link: ColumnEdge, reader: Reader) -> Consequence 
         return Consequence(effect._replace(column=output), CERTAIN, why, link)
     if output:
         why = f"makes {link.target_column} from {column}, which changes"
-        return Consequence(*_computed(effect, output, link, reader), why, link)
+        return Consequence(*_computed(effect, link, reader), why, link)
     if link.role in ROW_VERBS:
         why = f"{ROW_VERBS[link.role]} {column}, so any of its rows may change"
         is_harmless = effect.harm is Harm.RETYPED or reader.joins_in_vain
@@ -233,12 +357,11 @@ def _of_column(effect: Effect, link: ColumnEdge, reader: Reader) -> Consequence 
     return None
 
 
-def _computed(
-    effect: Effect, output: str, link: ColumnEdge, reader: Reader
-) -> tuple[Effect, float]:
+def _computed(effect: Effect, link: ColumnEdge, reader: Reader) -> tuple[Effect, float]:
     """Propagate into an expression. A new type passes through, unless cast or compared."""
+    output = (link.target_column or "").lower()
     values = Effect(Harm.VALUES, output)
-    is_indirect = link.role in (Role.CONDITIONAL, Role.WINDOW)
+    is_indirect = link.role in INDIRECT
     if effect.harm is not Harm.RETYPED:
         return values, EVEN if is_indirect else LIKELY
     was = reader.source.values(link.source_column.lower()).family
@@ -293,9 +416,7 @@ def _visibility(consequence: Consequence, reader: Reader, rows: float) -> float:
 
 def _breaks_as_text(link: ColumnEdge, reader: Reader) -> bool:
     was = reader.source.values(link.source_column.lower()).family
-    if was is Family.TEXT or link.role in (Role.CONDITIONAL, Role.WINDOW):
-        return False
-    if not {"cast", "count"}.isdisjoint(link.operations):
+    if was is Family.TEXT or link.role in INDIRECT or {"cast", "count"} & {*link.operations}:
         return False
     if "arithmetic" in link.operations:
         return True
