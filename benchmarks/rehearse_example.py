@@ -17,10 +17,11 @@ from datetime import date, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from whole_bank import whole_bank
+
 from downriver.example import warehouse
 from downriver.example.jobs import Check, RefreshDashboard, TrainModel, Transform
 from downriver.example.orchestrator import Orchestrator
-from downriver.example.pipelines import bank_pipelines
 from downriver.example.source_systems import SourceSystems
 from downriver.example.warehouse import Night
 from downriver.model.changes import SEVERITY, Definition
@@ -112,7 +113,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
 
-    pipelines = bank_pipelines(whole=True)
+    pipelines = whole_bank()
     jobs = [job for pipeline in pipelines for job in pipeline.jobs]
     readers = [job for job in jobs if isinstance(job, RefreshDashboard | TrainModel | Check)]
     transforms = [job for job in jobs if isinstance(job, Transform)]
