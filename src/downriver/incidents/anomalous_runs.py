@@ -1,27 +1,22 @@
 """Gather anomalies by the run to blame for them, with what that run read and wrote."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from downriver.lineage.graph import LineageGraph
-from downriver.model.anomalies import CHANGES_OF_CODE, AnomalyKind, StoredAnomaly, cause_order
+from downriver.model.anomalies import CHANGES_OF_CODE, StoredAnomaly, cause_order
+from downriver.model.anomalies import AnomalyKind as Kind
 from downriver.model.graph import Access
+from downriver.model.lineage import grouped
 from downriver.model.names import Name
 from downriver.store import job_activity
 from downriver.store.job_activity import Accesses
 from downriver.store.store import Connection
 
-OF_DATA = (AnomalyKind.VOLUME, AnomalyKind.NULLS, AnomalyKind.SCHEMA)
+OF_DATA = (Kind.VOLUME, Kind.NULLS, Kind.SCHEMA)
 # These come and go at the edges of their bands while one fault lasts.
-SIDE_EFFECTS = (
-    AnomalyKind.DURATION,
-    AnomalyKind.CPU,
-    AnomalyKind.MEMORY,
-    AnomalyKind.CALL_FREQUENCY,
-    AnomalyKind.BEHAVIORAL_DEVIATION,
-)
+COSTS = (Kind.DURATION, Kind.CPU, Kind.MEMORY, Kind.CALL_FREQUENCY, Kind.BEHAVIORAL_DEVIATION)
 
 
 @dataclass(eq=False)
@@ -76,7 +71,7 @@ class AnomalousRun:
 
     @property
     def has_failed(self) -> bool:
-        return self.kind == AnomalyKind.FAILURE and not self.anomalies[0].is_failed_check
+        return self.kind == Kind.FAILURE and not self.anomalies[0].is_failed_check
 
     @property
     def error(self) -> str:
@@ -92,9 +87,7 @@ def gather_runs(
     connection: Connection, graph: LineageGraph, anomalies: Iterable[StoredAnomaly]
 ) -> list[AnomalousRun]:
     """Gather anomalies into runs, in the order in which those ended."""
-    observations: defaultdict[str, list[StoredAnomaly]] = defaultdict(list)
-    for stored in sorted(anomalies, key=event_order):
-        observations[stored.observation_id].append(stored)
+    observations = grouped((one.observation_id, one) for one in sorted(anomalies, key=event_order))
     signature_ids = (found[-1].signature_id for found in observations.values())
     accesses = job_activity.accesses_of_signatures(connection, signature_ids)
     by_key: dict[str, AnomalousRun] = {}
@@ -104,7 +97,7 @@ def gather_runs(
         run.anomalies += found
         run.checked |= blamed.checked
     runs = sorted(by_key.values(), key=lambda run: run.order)
-    _place_datasets(connection, graph, [run for run in runs if not run.job_id])
+    _place_datasets(graph, [run for run in runs if not run.job_id])
     _place_jobs(connection, [run for run in runs if run.job_id])
     first_of_episode: dict[str, str] = {}
     return [part for run in runs for part in _split_old_from_new(run, first_of_episode)]
@@ -119,17 +112,9 @@ def _run_to_blame(
 ) -> AnomalousRun:
     """Blame the run itself, unless it only checks data. Then blame the run that wrote the data."""
     last, anomaly = found[-1], found[-1].anomaly
-    run = AnomalousRun(
-        last.observation_id,
-        last.subject_id,
-        anomaly.job or Name("", anomaly.dataset or ""),
-        anomaly.job_id,
-        anomaly.run_id,
-        last.signature_id,
-        last.previous,
-        last.began,
-        anomaly.time,
-    )
+    job = last.subject_id, anomaly.job or Name("", anomaly.dataset or ""), anomaly.job_id
+    times: tuple[datetime | None, datetime, datetime] = last.previous, last.began, anomaly.time
+    run = AnomalousRun(last.observation_id, *job, anomaly.run_id, last.signature_id, *times)
     reads, writes = (accesses[last.signature_id, way] for way in (Access.READ, Access.WRITE))
     is_of_data = found[0].kind in OF_DATA or found[0].is_failed_check
     if anomaly.job and is_of_data and len(reads) == 1 and not writes:
@@ -141,8 +126,8 @@ def _run_to_blame(
     return run
 
 
-def _place_datasets(connection: Connection, graph: LineageGraph, runs: list[AnomalousRun]) -> None:
-    nodes = job_activity.nodes_of(connection, {run.subject_id for run in runs})
+def _place_datasets(graph: LineageGraph, runs: list[AnomalousRun]) -> None:
+    nodes = graph.records.resolve_ids("dataset", {run.subject_id for run in runs})
     described = graph.datasets(nodes.values())
     for run in runs:
         if dataset := described.get(nodes.get(run.subject_id, "")):
@@ -171,7 +156,7 @@ def _place_jobs(connection: Connection, runs: list[AnomalousRun]) -> None:
         family = [run.subject_id, *(tasks[run.subject_id] if run in bare else ())]
         run.reads = run.reads.union(*(usual[job, Access.READ] for job in family))
         # Only a pipeline that does not run holds back all that its tasks write.
-        is_late = any(stored.kind == AnomalyKind.FRESHNESS for stored in run.anomalies)
+        is_late = any(stored.kind == Kind.FRESHNESS for stored in run.anomalies)
         writers = family if is_late else family[:1]
         run.writes = run.writes.union(*(usual[job, Access.WRITE] for job in writers))
 
@@ -189,9 +174,9 @@ def _split_old_from_new(run: AnomalousRun, first_of_episode: dict[str, str]) -> 
     run.anomalies.sort(key=lambda stored: cause_order(stored.kind))
     new = [stored for stored in run.anomalies if stored.episode not in first_of_episode]
     old = [stored for stored in run.anomalies if stored not in new]
-    if any(stored.kind not in SIDE_EFFECTS for stored in new):
+    if any(stored.kind not in COSTS for stored in new):
         # The score of the whole run goes with what is new in it.
-        old = [stored for stored in old if stored.kind != AnomalyKind.BEHAVIORAL_DEVIATION]
+        old = [stored for stored in old if stored.kind != Kind.BEHAVIORAL_DEVIATION]
     elif old:
         old = run.anomalies
     rest = [stored for stored in run.anomalies if stored not in old]

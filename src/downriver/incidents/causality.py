@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import timedelta
 
-from downriver.incidents.anomalous_runs import OF_DATA, AnomalousRun
+from downriver.incidents.anomalous_runs import COSTS, OF_DATA, AnomalousRun
 from downriver.lineage.bundles import Bundle
 from downriver.lineage.graph import LineageGraph
 from downriver.model.anomalies import CHANGES_OF_CODE
@@ -25,7 +25,6 @@ SURVIVED_ONCE = 0.5
 # A column that is gone may be gone from the lineage too.
 UNTRACED_SCHEMA = 0.3
 
-COSTS = (Kind.DURATION, Kind.CPU, Kind.MEMORY, Kind.CALL_FREQUENCY, Kind.BEHAVIORAL_DEVIATION)
 CONTENTS = (Kind.VOLUME, Kind.NULLS, Kind.FAILURE)
 STRUCTURE = (Kind.SCHEMA, Kind.TYPE_USAGE)
 UNLOCATED = (Kind.BEHAVIORAL_DEVIATION, Kind.TYPE_USAGE)
@@ -33,34 +32,30 @@ UNLOCATED = (Kind.BEHAVIORAL_DEVIATION, Kind.TYPE_USAGE)
 Columns = set[tuple[str, str]]
 
 
-def _explains(*effects: tuple[tuple[str, ...], float]) -> dict[str, float]:
-    return {kind: weight for kinds, weight in effects for kind in kinds}
-
-
-_OF_OTHER_DATA = _explains(
-    (CONTENTS, 1.0),
-    (COSTS, 0.9),
-    ((Kind.FRESHNESS,), 0.6),
-    ((Kind.PARAMETER_SHIFT, *STRUCTURE), 0.3),
-)
-_OF_OTHER_CODE = _OF_OTHER_DATA | _explains((STRUCTURE, 1.0))
-_OF_NO_DATA = _explains((CONTENTS, 0.9), (COSTS, 0.5))
-_OF_STRAIN = _explains((COSTS, 0.3))
+_OF_OTHER_DATA = {
+    **dict.fromkeys(CONTENTS, 1.0),
+    **dict.fromkeys(COSTS, 0.9),
+    Kind.FRESHNESS: 0.6,
+    **dict.fromkeys((Kind.PARAMETER_SHIFT, *STRUCTURE), 0.3),
+}
+_OF_OTHER_CODE = _OF_OTHER_DATA | dict.fromkeys(STRUCTURE, 1.0)
+_OF_NO_DATA = dict.fromkeys(CONTENTS, 0.9) | dict.fromkeys(COSTS, 0.5)
+_OF_STRAIN = dict.fromkeys(COSTS, 0.3)
 # By the kind of the cause, then of the effect that it feeds.
-EFFECTS: dict[str, dict[str, float]] = {
+EFFECTS: dict[str, dict[Kind, float]] = {
     **dict.fromkeys((*CHANGES_OF_CODE, *STRUCTURE), _OF_OTHER_CODE),
     **dict.fromkeys((Kind.VOLUME, Kind.PARAMETER_SHIFT), _OF_OTHER_DATA),
     **dict.fromkeys((Kind.FAILURE, Kind.FRESHNESS), _OF_NO_DATA),
     **dict.fromkeys((Kind.CPU, Kind.MEMORY, Kind.BEHAVIORAL_DEVIATION), _OF_STRAIN),
-    Kind.NULLS: _explains((CONTENTS, 1.0), (COSTS, 0.4), (STRUCTURE, 0.4)),
-    Kind.CALL_FREQUENCY: _explains((CONTENTS, 0.5), (COSTS, 0.5)),
-    Kind.DURATION: _explains((COSTS, 0.5)),
+    Kind.NULLS: dict.fromkeys(CONTENTS, 1.0) | dict.fromkeys((*COSTS, *STRUCTURE), 0.4),
+    Kind.CALL_FREQUENCY: dict.fromkeys((*CONTENTS, *COSTS), 0.5),
+    Kind.DURATION: dict.fromkeys(COSTS, 0.5),
 }
 
 
-def built_in_kind(kind: str) -> str:
+def built_in_kind(kind: str) -> Kind:
     """Treat the kind of a plug-in's detector as a fault in the data."""
-    return kind if kind in EFFECTS else Kind.VOLUME
+    return Kind(kind) if kind in EFFECTS else Kind.VOLUME
 
 
 def cause_weight(

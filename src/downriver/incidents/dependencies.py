@@ -12,17 +12,13 @@ from enum import StrEnum
 
 from downriver.incidents.anomalous_runs import AnomalousRun
 from downriver.incidents.causality import TOGETHER
-from downriver.incidents.grouping import (
-    CauseFinder,
-    Group,
-    cause_window,
-    labels_of,
-    outage_label,
-)
+from downriver.incidents.grouping import CauseFinder, Group, cause_window, labels_of, outage_label
 from downriver.lineage.graph import LineageGraph
 from downriver.model.anomalies import StoredAnomaly
+from downriver.model.lineage import grouped
 from downriver.model.names import id_of
 from downriver.store import incidents, job_activity
+from downriver.store.graph_reader import StoredRecords
 from downriver.store.incidents import FOR_EVER, Dependency, Dependent
 from downriver.store.store import Connection
 
@@ -68,9 +64,7 @@ class Digests:
 
     def of(self, ids: Collection[str]) -> Mapping[str, str]:
         if unread := sorted(key for key in ids if key not in self._digests):
-            parts: defaultdict[str, list[str]] = defaultdict(list)
-            for key, part in self._parts(unread):
-                parts[key].append(id_of(part))
+            parts = grouped((key, id_of(part)) for key, part in self._parts(unread))
             self._digests |= {key: id_of(sorted(parts[key])) for key in unread}
         return self._digests
 
@@ -100,9 +94,7 @@ class Digests:
 
 def offered(on: On, runs: Iterable[AnomalousRun]) -> list[Dependency]:
     """List the labels of these runs, each at the time when its run ended."""
-    return [
-        Dependency(on.key(label), run.ended, run.ended) for run in runs for label in labels_of(run)
-    ]
+    return [Dependency(on.key(label), r.ended, r.ended) for r in runs for label in labels_of(r)]
 
 
 def sought(on: On, runs: Iterable[AnomalousRun], finder: CauseFinder) -> list[Dependency]:
@@ -195,7 +187,8 @@ def _datasets_touched(connection: Connection, ids: Collection[str]) -> dict[str,
     for read in (job_activity.accesses_of_jobs, job_activity.accesses_of_signatures):
         for (key, _), nodes in read(connection, set(ids) - touched.keys()).items():
             touched[str(key)] |= nodes
-    for key, node in job_activity.nodes_of(connection, set(ids) - touched.keys()).items():
+    rest = set(ids) - touched.keys()
+    for key, node in StoredRecords(connection).resolve_ids("dataset", rest).items():
         touched[key].add(node)
     return touched
 

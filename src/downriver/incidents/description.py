@@ -1,7 +1,7 @@
 """Describe an incident: its likely causes, what it puts at risk, and the path between them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from functools import cache
 from typing import Any
@@ -19,7 +19,7 @@ from downriver.model.changes import Change, ChangeKind, Outcome
 from downriver.model.errors import TooManyEdgesError, UnknownNameError
 from downriver.model.formatting import format_list
 from downriver.model.incidents import AssetAtRisk, Incident, RootCause
-from downriver.model.lineage import Dataset, DatasetKind
+from downriver.model.lineage import Dataset, DatasetKind, grouped, postorder
 from downriver.store.job_activity import declared_schemas
 from downriver.store.store import Connection
 
@@ -42,9 +42,7 @@ EXPLAINED_AWAY = 0.25
 class Describer:
     """Describes some incidents, within one read transaction."""
 
-    def __init__(
-        self, connection: Connection, graph: LineageGraph, groups: Iterable[Group]
-    ) -> None:
+    def __init__(self, connection: Connection, graph: LineageGraph, groups: list[Group]) -> None:
         self._connection = connection
         self._graph = graph
         self._reached_by = cache(self._predict)
@@ -88,9 +86,8 @@ class Describer:
             * (1 if run is group.root else EXPLAINED_AWAY)
             for run in reversed(firsts.values())
         }
-        ranked = sorted(weights, key=lambda run: (run is not group.root, -weights[run]))[
-            :MAX_CAUSES
-        ]
+        ranked = sorted(weights, key=lambda run: (run is not group.root, -weights[run]))
+        del ranked[MAX_CAUSES:]
         total = sum(weights[run] for run in ranked)
         jobs = self._graph.jobs(run.job_id for run in ranked)
         datasets = self._graph.datasets(filter(None, map(_node_of, ranked)))
@@ -207,15 +204,10 @@ def _severity(group: Group, at_risk: Sequence[AssetAtRisk]) -> Severity:
 
 def _count_explained(group: Group, firsts: set[str]) -> Mapping[str, int]:
     """Count the jobs that first went wrong through each run, directly or not."""
-    effects: defaultdict[str, list[str]] = defaultdict(list)
-    for effect, cause in group.cause_of.items():
-        effects[cause].append(effect)
-    causes_first = [group.root.id]
-    for run_id in causes_first:
-        causes_first += effects[run_id]
+    effects = grouped((cause, effect) for effect, cause in group.cause_of.items())
     counts: Counter[str] = Counter()
-    for run_id in reversed(causes_first[1:]):
-        counts[group.cause_of[run_id]] += counts[run_id] + (run_id in firsts)
+    for run_id in postorder([group.root.id], effects.__getitem__):
+        counts[run_id] = sum(counts[effect] + (effect in firsts) for effect in effects[run_id])
     return counts
 
 

@@ -14,6 +14,7 @@ from downriver.incidents.causality import TOGETHER, affected_columns, cause_weig
 from downriver.lineage.graph import LineageGraph
 from downriver.model.anomalies import AnomalyKind, Resolution, Severity, StoredAnomaly
 from downriver.model.incidents import Decision, IncidentStatus
+from downriver.model.lineage import breadth_first, grouped
 
 # A fault reaches the jobs downstream within a nightly cycle, or by their next run if that is later.
 USUAL_LAG = timedelta(hours=24)
@@ -116,11 +117,7 @@ class CauseFinder:
 
     def _upstream_of(self, start: set[str]) -> Iterator[str]:
         """List these nodes and all that they are made from, nearest first."""
-        seen, frontier = set(start), start
-        while frontier:
-            yield from sorted(frontier)
-            frontier = {source for node in frontier for source in self._sources[node]} - seen
-            seen |= frontier
+        return breadth_first(start, lambda nodes: (s for n in nodes for s in self._sources[n]))
 
     def _likeliest_first(self, run: AnomalousRun) -> list[str]:
         if run.changed_code:
@@ -140,7 +137,7 @@ class CauseFinder:
         return [cause_id for *_, cause_id in sorted(weighed, reverse=True)]
 
     def _in_window(self, run: AnomalousRun, label: Label) -> list[AnomalousRun]:
-        if (runs := self._index.get(label)) is None:
+        if not (runs := self._index.get(label)):
             return []
         since, until = cause_window(run)
         return runs[bisect_left(runs, since, key=ENDED) : bisect_right(runs, until, key=ENDED)]
@@ -217,10 +214,7 @@ def first_faults(anomalies: Iterable[StoredAnomaly]) -> dict[str, list[StoredAno
     """List, by subject, the start of each episode in which it failed or had the wrong data."""
     latest_first = sorted(anomalies, key=event_order, reverse=True)
     first = {(s.episode, s.cleared): s for s in latest_first if s.kind in OF_OUTPUT}
-    by_subject: defaultdict[str, list[StoredAnomaly]] = defaultdict(list)
-    for stored in first.values():
-        by_subject[stored.subject_id].append(stored)
-    return by_subject
+    return grouped((stored.subject_id, stored) for stored in first.values())
 
 
 def _neighbour_labels(run: AnomalousRun) -> list[Label]:

@@ -37,9 +37,7 @@ def record_missing_runs(store: Store, now: datetime) -> None:
         with store.writing() as connection:
             rows = [{"id": key, **found[key][1]._asdict()} for key in new]
             job_activity.write_missing_runs(connection, rows)
-            mark_stale(
-                connection, [(job_id, run.after) for job_id, run in map(found.__getitem__, new)]
-            )
+            mark_stale(connection, [(job, run.after) for job, run in (found[key] for key in new)])
 
 
 def missing_run_anomalies(

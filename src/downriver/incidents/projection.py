@@ -10,17 +10,10 @@ from time import monotonic
 
 import msgspec
 
-from downriver.incidents import dependencies
+from downriver.incidents import dependencies, grouping
 from downriver.incidents.anomalous_runs import AnomalousRun, gather_runs
 from downriver.incidents.dependencies import Digests, On
-from downriver.incidents.grouping import (
-    CauseFinder,
-    Group,
-    first_faults,
-    group_by_root,
-    resolution_of,
-    status_of,
-)
+from downriver.incidents.grouping import CauseFinder, Group
 from downriver.incidents.missing_runs import missing_run_anomalies
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.anomalies import StoredAnomaly
@@ -28,7 +21,7 @@ from downriver.model.incidents import Decision, IncidentStatus
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store import incidents
 from downriver.store.decisions import read_decisions
-from downriver.store.incidents import FOR_EVER, Dependency
+from downriver.store.incidents import FOR_EVER, Dependency, encode
 from downriver.store.monitoring import read_anomalies
 from downriver.store.store import Connection, Store
 
@@ -36,7 +29,6 @@ from downriver.store.store import Connection, Store
 MIN_AT_ONCE, MAX_AT_ONCE = 16, 2_048
 QUICK_SECONDS = 0.25
 
-encode = msgspec.msgpack.Encoder(order="deterministic").encode
 GROUP = msgspec.msgpack.Decoder(Group)
 MEMBER = msgspec.msgpack.Decoder(StoredAnomaly)
 
@@ -48,12 +40,7 @@ def update_incidents(store: Store) -> str | None:
     """Take in all that has been projected. Return the store's generation, or None in a rebuild."""
     with store.reading() as connection:
         progress = incidents.read_progress(connection)
-        if (
-            progress
-            and progress.checked == progress.last_change
-            and not progress.has_stale
-            and not incidents.come_due(connection, progress.clock, datetime.now(UTC))
-        ):
+        if progress and incidents.is_idle(connection, progress, datetime.now(UTC)):
             return progress.generation
     size = MIN_AT_ONCE
     while True:
@@ -69,9 +56,7 @@ def update_incidents(store: Store) -> str | None:
 
 def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredAnomaly]:
     """List the anomalies of the incidents that are unresolved, or that go on past a horizon."""
-    rows = (
-        row for status in IncidentStatus for row in incidents.list_incidents(connection, status)
-    )
+    rows = (r for status in IncidentStatus for r in incidents.list_incidents(connection, status))
     return [
         stored
         for group in (GROUP.decode(row.body) for row in rows)
@@ -161,7 +146,7 @@ class _Regrouping:
             links = finder.link(others)
             causes = set(links.values())
             if not (more := {key for run, key in others.items() if run.id in causes}):
-                return self._replace(group_by_root(runs, links), finder)
+                return self._replace(grouping.group_by_root(runs, links), finder)
 
     def _take_in(self, incident_ids: set[str]) -> None:
         while groups := self._read(incident_ids):
@@ -189,31 +174,30 @@ class _Regrouping:
         anomalies = [stored for group in groups for stored in group.anomalies]
         decisions = self._decisions_on(anomalies)
         for group in groups:
-            group.status = status_of(group, decisions)
+            group.status = grouping.status_of(group, decisions)
 
         resolved = [group for group in groups if group.status is IncidentStatus.RESOLVED]
         cleared = [(s.subject_id, s.cleared) for g in resolved for s in g.anomalies if s.cleared]
         since = min((time for _, time in cleared), default=FOR_EVER)
         others = incidents.members_of(connection, dict(cleared), since).values()
-        faults = first_faults([*anomalies, *map(MEMBER.decode, others)])
+        faults = grouping.first_faults([*anomalies, *map(MEMBER.decode, others)])
         decisions |= self._decisions_on(fault for some in faults.values() for fault in some)
         for group in resolved:
-            group.resolution = resolution_of(group, decisions, faults)
+            group.resolution = grouping.resolution_of(group, decisions, faults)
 
         digests = Digests(On.UPSTREAM, connection, self._graph)
         # Reading them all at once takes no more queries than reading one.
         digests.around(finder.nodes_above(run for group in groups for run in group.runs))
         for group in groups:
             depends_on = dependencies.of_grouping(group, finder, digests)
-            members = list(map(_member_row, group.anomalies))
-            incidents.write_incident(connection, _incident_row(group), members, depends_on)
+            incidents.write_incident(connection, _row(group), group.anomalies, depends_on)
 
     def _decisions_on(self, anomalies: Iterable[StoredAnomaly]) -> dict[str, Decision]:
         made = read_decisions(self._connection, (stored.anomaly.id for stored in anomalies))
         return {key: one.decision for key, one in made.items()}
 
 
-def _incident_row(group: Group) -> Mapping[str, object]:
+def _row(group: Group) -> Mapping[str, object]:
     ended, tiebreak = group.root.order
     return {
         "id": group.root.id,
@@ -222,13 +206,4 @@ def _incident_row(group: Group) -> Mapping[str, object]:
         "ended": ended,
         "tiebreak": tiebreak,
         "body": encode(group),
-    }
-
-
-def _member_row(stored: StoredAnomaly) -> Mapping[str, object]:
-    return {
-        "id": stored.anomaly.id,
-        "subject_id": stored.subject_id,
-        "cleared": stored.cleared or FOR_EVER,
-        "body": encode(stored),
     }

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from downriver.incidents import dependencies
 from downriver.incidents.description import Describer
 from downriver.incidents.grouping import Group
-from downriver.incidents.projection import GROUP, encode, update_incidents
+from downriver.incidents.projection import GROUP, update_incidents
 from downriver.lineage.graph import stored_graph
 from downriver.model.errors import StoreUnavailableError, UnknownNameError
 from downriver.model.incidents import Incident, IncidentDetails, IncidentStatus
@@ -22,7 +22,7 @@ from downriver.store import incidents
 from downriver.store.access import actions_on, silencings
 from downriver.store.decisions import read_decisions, read_silences
 from downriver.store.impact import trained_model_id
-from downriver.store.incidents import Dependency, IncidentRow
+from downriver.store.incidents import Dependency, IncidentRow, encode
 from downriver.store.job_activity import count_gaps
 from downriver.store.store import Connection, Store
 
@@ -100,10 +100,8 @@ class IncidentReader:
         """Describe incidents, with the silences, notes and actions that they have now."""
         connection, described = self.connection, self.describe(found)
         anomaly_ids = [anomaly.id for incident in described for anomaly in incident.anomalies]
-        decisions, actions = (
-            read_decisions(connection, anomaly_ids),
-            actions_on(connection, anomaly_ids),
-        )
+        decisions = read_decisions(connection, anomaly_ids)
+        actions = actions_on(connection, anomaly_ids)
         in_force = read_silences(connection, datetime.now(UTC))
         begun = silencings(connection, (silence.id for silence in in_force))
 
@@ -133,7 +131,7 @@ class IncidentReader:
         """Give each incident's description. One that is out of date is made again, never shown."""
         now = datetime.now(UTC)
         if outdated := [stored for stored in found if not self._is_described(stored, now)]:
-            describer = Describer(self.connection, self.graph, (s.group for s in outdated))
+            describer = Describer(self.connection, self.graph, [s.group for s in outdated])
             digests = dependencies.Digests(dependencies.On.DOWNSTREAM, self.connection, self.graph)
             for stored in outdated:
                 group, expires = stored.group, now + MAX_DESCRIPTION_AGE

@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from downriver.lineage.validity import Validity, total
-from downriver.model.graph import Direction, EdgeRecord, GraphRecords
+from downriver.lineage.validity import Validity
+from downriver.model.graph import Direction, EdgeRecord, GraphRecords, total
+from downriver.model.lineage import grouped
 
 # Each costs about 1 kB and 20 µs once it is listed.
 MAX_EDGES = 250_000
@@ -47,27 +48,17 @@ class Bundles:
         """Find those that lead on from these nodes, current or not, each with its nodes."""
         if not self._records.has_bundles:
             return {}
-        self._load(self._records.bundle_ids(set(nodes) - self._asked) - self._read)
+        unread = self._records.bundles(set(nodes) - self._asked, but=self._read)
         self._asked.update(nodes)
-        found: defaultdict[Bundle, list[str]] = defaultdict(list)
-        for node in nodes:
-            for bundle in self._at.get((node, direction), ()):
-                found[bundle].append(node)
+        self._read.update(unread)
+        for key, (read, written, records) in unread.items():
+            sources, targets = sorted(set(read)), sorted(set(written))
+            for job_id, own in grouped((record.job_id, record) for record in records).items():
+                self._add(Bundle(f"{key} {job_id}", job_id, sources, targets, _merged(own)))
+        found = grouped((b, node) for node in nodes for b in self._at.get((node, direction), ()))
         return dict(sorted(found.items(), key=lambda item: item[0].key))
 
-    def _load(self, ids: set[str]) -> None:
-        self._read |= ids
-        for key, (read, written, records) in self._records.bundles(ids).items():
-            sources, targets = sorted(set(read)), sorted(set(written))
-            for job_id in {record.job_id for record in records}:
-                own = _merged([record for record in records if record.job_id == job_id])
-                bundle = Bundle(f"{key} {job_id}", job_id, sources, targets, own)
-                bundle.current = self._current_part(bundle)
-                for direction, nodes in bundle.near.items():
-                    for node in nodes:
-                        self._at[node, direction].append(bundle)
-
-    def _current_part(self, bundle: Bundle) -> Bundle | None:
+    def _add(self, bundle: Bundle) -> None:
         validity, job_id = self._validity, bundle.job_id
         validity.prepare([*bundle.sources, *bundle.targets], [job_id])
         seen = total(record.seen for record in bundle.records)
@@ -77,12 +68,14 @@ class Bundles:
             for node in (bundle.targets if sources else ())
             if node not in self._closed and validity.is_current(sources[0], node, job_id, seen)
         ]
-        return Bundle(bundle.key, job_id, sources, targets, bundle.records) if targets else None
+        if targets:
+            bundle.current = Bundle(bundle.key, job_id, sources, targets, bundle.records)
+        for direction, nodes in bundle.near.items():
+            for node in nodes:
+                self._at[node, direction].append(bundle)
 
 
 def _merged(records: list[EdgeRecord]) -> list[EdgeRecord]:
     """Keep one record for each kind of evidence, since a job may have a new signature nightly."""
-    by_evidence = defaultdict(list)
-    for record in sorted(records, key=lambda record: (record.seen.last, record.signature_id)):
-        by_evidence[record.evidence].append(record)
+    by_evidence = grouped((one.evidence, one) for one in sorted(records, key=lambda r: r.recency))
     return [its[-1]._replace(seen=total(one.seen for one in its)) for its in by_evidence.values()]

@@ -1,7 +1,5 @@
 """All that a store knows of one dataset or job, and what looks wrong in its graph."""
 
-from collections import defaultdict
-
 from downriver.lineage.bundles import MAX_EDGES
 from downriver.lineage.graph import stored_graph
 from downriver.lineage.search import latest_facts
@@ -14,11 +12,13 @@ from downriver.model.lineage import (
     DatasetDetails,
     JobDetails,
     SchemaVersion,
+    grouped,
 )
 from downriver.model.names import Name, has_suffix
 from downriver.model.reports import Problem
 from downriver.store import graph_queries as queries
-from downriver.store.graph_reader import StoredRecords
+from downriver.store.graph_reader import StoredRecords, latest_events
+from downriver.store.job_activity import tasks_of
 from downriver.store.store import Connection
 
 MAX_RECENT_RUNS = 60
@@ -49,7 +49,7 @@ def dataset_details(connection: Connection, node: str) -> DatasetDetails:
 
 
 def job_details(connection: Connection, job_id: str) -> JobDetails:
-    graph, child_ids = stored_graph(connection), queries.child_jobs(connection, job_id)
+    graph, child_ids = stored_graph(connection), tasks_of(connection, [job_id])[job_id]
     described = graph.jobs([job_id, *child_ids])
     latest_key, recent_runs = queries.latest_runs(connection, job_id, MAX_RECENT_RUNS)
     latest = graph.records.run(latest_key) if latest_key else None
@@ -91,23 +91,19 @@ def wide_events(connection: Connection) -> list[Problem]:
 
 def events_of_signature(connection: Connection, signature_id: str) -> str:
     """Name the events of a signature's latest run, by the numbers that `forget` takes."""
-    seqs = [str(seq) for seq in sorted(queries.latest_events_of(connection, signature_id))]
+    seqs = [str(seq) for seq in sorted(latest_events(connection, signature_id=signature_id))]
     return f"event{'s' if len(seqs) > 1 else ''} {format_list(seqs or ['no run'])}"
 
 
 def possible_duplicates(connection: Connection) -> list[tuple[Name, ...]]:
     """Group the nodes that have one name but for its namespace, letter case or leading parts."""
-    by_leaf = defaultdict(list)
-    for row in queries.node_names(connection):
-        by_leaf[row.lowered if "/" in row.name else row.leaf].append(Name(row.namespace, row.name))
     found = []
-    for namesakes in by_leaf.values():
-        groups = {
-            frozenset(
-                name for name in namesakes if has_suffix(name.name.lower(), short.name.lower())
-            )
-            for short in (namesakes if 1 < len(namesakes) <= MAX_NAMESAKES else ())
-        }
-        largest = (group for group in groups if not any(group < other for other in groups))
-        found += [tuple(sorted(group)) for group in largest if len(group) > 1]
+    for namesakes in grouped(queries.names_by_leaf(connection)).values():
+        if 1 < len(namesakes) <= MAX_NAMESAKES:
+            groups = {
+                frozenset(one for one in namesakes if has_suffix(one.name.lower(), short))
+                for short in (name.name.lower() for name in namesakes)
+            }
+            largest = (group for group in groups if not any(group < other for other in groups))
+            found += [tuple(sorted(group)) for group in largest if len(group) > 1]
     return sorted(found)

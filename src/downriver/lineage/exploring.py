@@ -1,7 +1,8 @@
 """The part of the graph around a dataset or job: whole, or small enough to draw."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -9,8 +10,15 @@ from downriver.lineage.graph import LineageGraph
 from downriver.lineage.search import Found
 from downriver.lineage.view import GraphView
 from downriver.model.errors import InputError
-from downriver.model.graph import Direction
-from downriver.model.lineage import ColumnEdge, Lineage, Neighbourhood, Surroundings
+from downriver.model.graph import Direction, column_ends
+from downriver.model.lineage import (
+    ColumnEdge,
+    Lineage,
+    Neighbourhood,
+    Surroundings,
+    breadth_first,
+    grouped,
+)
 from downriver.model.roles import Role
 
 DIRECTIONS: tuple[Direction, ...] = ("upstream", "downstream")
@@ -31,13 +39,6 @@ class Reach:
     traced: tuple[str, str] | None = None
 
 
-@dataclass
-class Trace:
-    datasets: set[str] = field(default_factory=set)
-    edges: list[ColumnEdge] = field(default_factory=list)
-    is_cut: bool = False
-
-
 def around(
     graph: LineageGraph,
     focus: Found,
@@ -55,10 +56,10 @@ def around(
     for way in directions if depth != 0 else ():
         start = read if way == "upstream" else written
         edges += graph.walk(start, way, depth)
-        expanded[way] = {*start, *(e.far(way) for e in graph.walk(start, way, depth and depth - 1))}
-    gaps = graph.gaps_touching(
-        read=expanded["downstream"], written=expanded["upstream"], job_id=job_id
-    )
+        nearer = graph.walk(start, way, depth and depth - 1)
+        expanded[way] = {*start, *(edge.far(way) for edge in nearer)}
+    above, below = expanded["upstream"], expanded["downstream"]
+    gaps = graph.gaps_touching(read=below, written=above, job_id=job_id)
     lineage = graph.describe([*read, *written], edges, columns=columns, gaps=gaps)
     return _focused(graph, lineage, written or sorted(read), job_id)
 
@@ -72,7 +73,7 @@ def explore(view: GraphView, focus: Found | None, reach: Reach) -> Neighbourhood
         foci, own = written or sorted(read), graph.describe([*read, *written], ()).datasets
         start = list(dict.fromkeys([*foci, *(dataset.id for dataset in own)]))
     shown = _spread(view, start, reach) if focus else _everything(view, reach.limit)
-    trace = _trace_column(view, *reach.traced, reach.fan, reach.limit) if reach.traced else Trace()
+    trace = _Trace(view, reach)
     shown |= trace.datasets
     standing = view.standing(node for node, _ in reach.expansions)
     for node, direction in reach.expansions:
@@ -83,11 +84,11 @@ def explore(view: GraphView, focus: Found | None, reach: Reach) -> Neighbourhood
     gaps = graph.gaps_touching(read=shown, written=shown, job_id=job_id)
     lineage = graph.describe(shown, edges, gaps=gaps)
     if reach.traced:
-        lineage = replace(lineage, columns=tuple(trace.edges))
+        lineage = replace(lineage, columns=tuple(dict.fromkeys(trace.edges)))
     if focus:
         lineage = _focused(graph, lineage, [node for node in foci if node in shown], job_id)
-    changes = tuple(view.changes(edges, shown))
-    return Neighbourhood(lineage, _surroundings(view, lineage), changes, trace.is_cut)
+    surroundings = _surroundings(view, sorted(dataset.id for dataset in lineage.datasets))
+    return Neighbourhood(lineage, surroundings, tuple(view.changes(edges, shown)), trace.is_cut)
 
 
 def _focused(graph: LineageGraph, lineage: Lineage, foci: list[str], job_id: str | None) -> Lineage:
@@ -123,69 +124,51 @@ def _next_fan(
     place = {node: index for index, node in enumerate(frontier)}
     found: dict[str, int] = {}
     for edge in view.edges(frontier, direction):
-        far = edge.far(direction)
-        if far not in shown:
+        if (far := edge.far(direction)) not in shown:
             found.setdefault(far, place[edge.near(direction)])
     spellings = view.graph.records.spellings(found)
     names = {s.node: s.identity.name.lower() for s in spellings if s.dataset_id == s.node}
     return sorted(found, key=lambda far: (found[far], names[far], far))[:room]
 
 
-def _surroundings(view: GraphView, lineage: Lineage) -> dict[str, Surroundings]:
-    shown = {dataset.id for dataset in lineage.datasets}
-    for direction in DIRECTIONS:
-        view.edges(sorted(shown), direction)
-    writer = {
-        edge.target: edge.job_id for edge in view.edges(sorted(shown), "upstream") if edge.job_id
-    }
-    jobs = view.graph.jobs(writer.values())
-
-    def left_out(node: str, direction: Direction) -> int:
-        return len({edge.far(direction) for edge in view.edges([node], direction)} - shown)
-
-    def pipeline(node: str) -> str | None:
-        job = jobs.get(writer.get(node, ""))
-        return job.parent.name if job and job.parent else None
-
+def _surroundings(view: GraphView, shown: list[str]) -> dict[str, Surroundings]:
+    known, into, out = set(shown), view.edges(shown, "upstream"), view.edges(shown, "downstream")
+    above = grouped((e.target, e.source) for e in into if e.source not in known)
+    below = grouped((e.source, e.target) for e in out if e.target not in known)
+    writers = {edge.target: edge.job_id for edge in into if edge.job_id}
+    jobs = view.graph.jobs(writers.values())
+    pipelines = {key: job.parent.name for key, job in jobs.items() if job.parent}
     return {
-        node: Surroundings(left_out(node, "upstream"), left_out(node, "downstream"), pipeline(node))
-        for node in sorted(shown)
+        n: Surroundings(len({*above[n]}), len({*below[n]}), pipelines.get(writers.get(n, "")))
+        for n in shown
     }
 
 
-def _trace_column(view: GraphView, node: str, column: str, fan: int, limit: int) -> Trace:
-    """Follow a column both ways, until it only filters, joins, groups or sorts."""
-    trace = Trace({node})
-    for direction in DIRECTIONS:
-        seen = frontier = {(node, column.lower())}
-        while frontier:
-            room = min(len(trace.datasets) + fan, limit)
-            frontier = _hop(view, frontier, direction, trace, room) - seen
-            seen = seen | frontier
-    trace.edges = list(dict.fromkeys(trace.edges))
-    return trace
+class _Trace:
+    """The traced column, followed both ways until it only filters, joins, groups or sorts."""
 
+    def __init__(self, view: GraphView, reach: Reach) -> None:
+        self._view, self._reach = view, reach
+        start = [(reach.traced[0], reach.traced[1].lower())] if reach.traced else []
+        self.datasets = {node for node, _ in start}
+        self.edges: list[ColumnEdge] = []
+        self.is_cut = False
+        for direction in DIRECTIONS:
+            list(breadth_first(start, partial(self._hop, direction)))
 
-def _hop(
-    view: GraphView, frontier: set[Place], direction: Direction, trace: Trace, room: int
-) -> set[Place]:
-    reached = set()
-    for edge in view.edges(sorted({node for node, _ in frontier}), direction):
-        other = edge.far(direction)
-        is_full = other not in trace.datasets and len(trace.datasets) >= room
-        if is_full and trace.is_cut:
-            continue
-        for link in view.graph.column_edges(edge):
-            source = link.source, link.source_column.lower()
-            target = link.target, (link.target_column or "").lower()
-            near, far = (source, target) if direction == "downstream" else (target, source)
-            if near not in frontier or not link.current or link.role is Role.UNUSED:
-                continue
-            if is_full:
-                trace.is_cut = True
-                break
-            trace.datasets.add(other)
-            trace.edges.append(link)
-            if link.target_column:
-                reached.add(far)
-    return reached
+    def _hop(self, direction: Direction, places: list[Place]) -> Iterator[Place]:
+        frontier, room = set(places), min(len(self.datasets) + self._reach.fan, self._reach.limit)
+        for edge in self._view.edges(sorted({node for node, _ in frontier}), direction):
+            is_full = edge.far(direction) not in self.datasets and len(self.datasets) >= room
+            for link in () if is_full and self.is_cut else self._view.graph.column_edges(edge):
+                source, target = zip((link.source, link.target), column_ends(link), strict=True)
+                near, far = (source, target) if direction == "downstream" else (target, source)
+                if near not in frontier or not link.current or link.role is Role.UNUSED:
+                    continue
+                if is_full:
+                    self.is_cut = True
+                    break
+                self.datasets.add(edge.far(direction))
+                self.edges.append(link)
+                if link.target_column:
+                    yield far

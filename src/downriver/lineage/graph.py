@@ -11,10 +11,9 @@ from itertools import product
 import msgspec
 
 from downriver.lineage.bundles import MAX_EDGES, Bundle, Bundles
-from downriver.lineage.gaps import current_gaps
 from downriver.lineage.inferred.edges import InferredEdge, InferredEdges
 from downriver.lineage.search import Found, describe_datasets, describe_jobs, find_in, latest_facts
-from downriver.lineage.validity import Validity, total
+from downriver.lineage.validity import Validity
 from downriver.model.errors import TooManyEdgesError
 from downriver.model.gaps import Gap
 from downriver.model.graph import (
@@ -27,16 +26,16 @@ from downriver.model.graph import (
     GraphRecords,
     Sightings,
     Sort,
+    column_ends,
+    total,
 )
-from downriver.model.lineage import ColumnEdge, Dataset, Edge, Evidence, Job, Lineage
+from downriver.model.lineage import ColumnEdge, Dataset, Edge, Evidence, Job, Lineage, grouped
 from downriver.model.names import Name
 from downriver.store.graph_reader import StoredRecords
 from downriver.store.store import Connection
 
 STRENGTH = list(Evidence).index
 LINKS = msgspec.msgpack.Decoder(list[ColumnLink])
-
-EdgeKey = tuple[str, str, str]
 
 
 @dataclass(eq=False)
@@ -56,7 +55,7 @@ class GraphEdge:
     inferred: InferredEdge | None = None
 
     @property
-    def key(self) -> EdgeKey:
+    def key(self) -> tuple[str, str, str]:
         return self.source, self.target, self.job_id or ""
 
     @cached_property
@@ -74,7 +73,7 @@ class GraphEdge:
 
     @property
     def latest_record(self) -> EdgeRecord:
-        return max(self.records, key=lambda record: (record.seen.last, record.signature_id))
+        return max(self.records, key=lambda record: record.recency)
 
     def near(self, direction: Direction) -> str:
         return self.source if direction == "downstream" else self.target
@@ -109,8 +108,8 @@ class LineageGraph:
         self._validity = Validity(records)
         self._bundles = Bundles(records, self._validity, closed)
         self._listed_from_bundles = 0
-        self._known: dict[tuple[str, Direction, bool], list[GraphEdge]] = {}
-        """By node, direction, and whether bundles are included."""
+        self._known = defaultdict[tuple[Direction, bool], dict[str, list[GraphEdge]]](dict)
+        """By direction and whether bundles are included, then by node."""
         self._inferred = InferredEdges(records, self._validity, self._known_hops)
         self._turned: set[InferredEdge] = set()
         self._inferred_edge = cache(_inferred_edge)
@@ -158,12 +157,15 @@ class LineageGraph:
         bundled = self._bundles.at(nodes, "downstream")
         edges = self._gather(self.records.edges(None, "downstream"), bundled, "downstream")
         edges += [self._inferred_edge(edge, False) for edge in self.inferred() if edge.is_edge]
-        if self.records.at is None:
-            return self.describe(nodes, edges, columns=columns, lapsed=True, gaps=self.gaps())
+        if at := self.records.at:
+            nodes = [dataset.id for dataset in self.standing(nodes)]
+            edges = [edge for edge in edges if edge.current]
+        return self.describe(nodes, edges, columns=columns, lapsed=not at, gaps=self.gaps())
+
+    def standing(self, nodes: Iterable[str]) -> list[Dataset]:
+        """Describe those of these nodes that exist at the graph's time."""
         known = self.datasets(self.records.seen_by_then(nodes))
-        standing = [node for node, dataset in known.items() if not dataset.dropped]
-        edges = [edge for edge in edges if edge.current]
-        return self.describe(standing, edges, columns=columns, gaps=self.gaps())
+        return [dataset for dataset in known.values() if not dataset.dropped]
 
     def describe(
         self,
@@ -188,17 +190,33 @@ class LineageGraph:
             columns=tuple(link for link in links if lapsed or link.current) if columns else None,
         )
 
-    def edges(self, nodes: Sequence[str], direction: Direction) -> list[GraphEdge]:
+    def edges(
+        self, nodes: Sequence[str], direction: Direction, *, bundled: bool = True
+    ) -> list[GraphEdge]:
         """List the current edges out of, or into, these nodes."""
-        return self._edges(nodes, direction, self.records.has_bundles)
+        edges = self.known_edges(nodes, direction, bundled=bundled)
+        if found := self._inferred.placed(self._inferred.touching(nodes)):
+            place = {node: index for index, node in enumerate(nodes)}
+            inferred = (self._inferred_edge(e, e in self._turned) for e in found if e.is_edge)
+            edges += [edge for edge in inferred if edge.current and edge.near(direction) in place]
+            edges.sort(key=lambda edge: place[edge.near(direction)])
+        return [edge for edge in edges if edge.target not in self._closed]
 
     def unbundled_edges(self, nodes: Sequence[str], direction: Direction) -> list[GraphEdge]:
         """List those of `edges` that are not in `bundles`."""
-        return self._edges(nodes, direction, bundled=False)
+        return self.edges(nodes, direction, bundled=False)
 
-    def known_edges(self, nodes: Sequence[str], direction: Direction) -> list[GraphEdge]:
+    def known_edges(
+        self, nodes: Sequence[str], direction: Direction, *, bundled: bool = True
+    ) -> list[GraphEdge]:
         """List those of `edges` that are not inferred."""
-        return self._known_edges(nodes, direction, self.records.has_bundles)
+        known = self._known[direction, bundled and self.records.has_bundles]
+        if unread := [node for node in nodes if node not in known]:
+            bundles = self._bundles.at(unread, direction) if bundled else {}
+            edges = self._gather(self.records.edges(unread, direction), bundles, direction)
+            by_node = grouped((edge.near(direction), edge) for edge in edges if edge.current)
+            known |= {node: by_node[node] for node in unread}
+        return [edge for node in nodes for edge in known[node]]
 
     def spanning_edges(
         self, nodes: Sequence[str], direction: Direction, crossed: set[Bundle] | None = None
@@ -250,28 +268,21 @@ class LineageGraph:
         return self._inferred.placed(found)
 
     def walk(
-        self,
-        start: Iterable[str],
-        direction: Direction,
-        depth: int | None = None,
-        crossed: set[Bundle] | None = None,
+        self, start: Iterable[str], way: Direction, depth: int | None = None, spanning: bool = False
     ) -> Iterator[GraphEdge]:
-        """Yield the current edges that lead on from `start`, nearest first.
-
-        With `crossed`, it takes `spanning_edges`.
-        """
-        step = self.edges if crossed is None else partial(self.spanning_edges, crossed=crossed)
+        """Yield the current edges that lead on from `start`, nearest first."""
+        step = partial(self.spanning_edges, crossed=set()) if spanning else self.edges
         seen = set(start)
         frontier, hops = sorted(seen), 0
         while frontier and hops != depth:
-            edges = step(frontier, direction)
+            edges = step(frontier, way)
             yield from edges
-            frontier, hops = sorted({edge.far(direction) for edge in edges} - seen), hops + 1
+            frontier, hops = sorted({edge.far(way) for edge in edges} - seen), hops + 1
             seen.update(frontier)
 
     def spanning_walk(self, start: Iterable[str], direction: Direction) -> Iterator[GraphEdge]:
         """Reach what `walk` does, by routes as short, but cross each bundle only once."""
-        return self.walk(start, direction, crossed=set())
+        return self.walk(start, direction, spanning=True)
 
     def routes_from(self, start: Iterable[str]) -> dict[str, tuple[str, ...]]:
         """Find a shortest route to each node of `start` and downstream of it, nearest first."""
@@ -312,13 +323,13 @@ class LineageGraph:
 
     def gaps(self) -> tuple[Gap, ...]:
         """List every current gap."""
-        return current_gaps(self.records, self._validity, None)
+        return self._validity.gaps(None)
 
     def gaps_touching(
         self, *, read: Iterable[str] = (), written: Iterable[str] = (), job_id: str | None = None
     ) -> tuple[Gap, ...]:
         """List the current gaps that may read these nodes, or write those, or are this job's."""
-        return current_gaps(self.records, self._validity, (read, written, job_id))
+        return self._validity.gaps((read, written, job_id))
 
     def gaps_upstream(self, job_or_node: str) -> tuple[Gap, ...]:
         """List a job's or dataset's own gaps, and those that may write anything upstream of it."""
@@ -328,29 +339,8 @@ class LineageGraph:
         above = {edge.source for edge in self.spanning_walk(start, "upstream")}
         return self.gaps_touching(written=start | above, job_id=job_or_node)
 
-    def _edges(self, nodes: Sequence[str], direction: Direction, bundled: bool) -> list[GraphEdge]:
-        edges = self._known_edges(nodes, direction, bundled)
-        if found := self._inferred.placed(self._inferred.touching(nodes)):
-            place = {node: index for index, node in enumerate(nodes)}
-            inferred = (self._inferred_edge(e, e in self._turned) for e in found if e.is_edge)
-            edges += [edge for edge in inferred if edge.current and edge.near(direction) in place]
-            edges.sort(key=lambda edge: place[edge.near(direction)])
-        return [edge for edge in edges if edge.target not in self._closed]
-
-    def _known_edges(
-        self, nodes: Sequence[str], direction: Direction, bundled: bool
-    ) -> list[GraphEdge]:
-        if unread := [node for node in nodes if (node, direction, bundled) not in self._known]:
-            bundles = self._bundles.at(unread, direction) if bundled else {}
-            edges = self._gather(self.records.edges(unread, direction), bundles, direction)
-            self._known |= {(node, direction, bundled): [] for node in unread}
-            for edge in edges:
-                if edge.current:
-                    self._known[edge.near(direction), direction, bundled].append(edge)
-        return [edge for node in nodes for edge in self._known[node, direction, bundled]]
-
     def _known_hops(self, nodes: Sequence[str], direction: Direction) -> list[tuple[str, str]]:
-        edges = self._known_edges(nodes, direction, bundled=False)
+        edges = self.known_edges(nodes, direction, bundled=False)
         return [(e.source, e.target) for e in edges + self._spanning(nodes, direction, set())]
 
     def _spanning(
@@ -376,18 +366,14 @@ class LineageGraph:
             count = self._listed_from_bundles + sum(sizes.values())
             self.check_edges(count, max(sizes, key=sizes.__getitem__))
             self._listed_from_bundles = count
-        found: defaultdict[tuple[str, str, str | None], list[EdgeRecord]] = defaultdict(list)
-        for record in records:
-            found[record.source, record.target, record.job_id].append(record)
+        found = grouped(((one.source, one.target, one.job_id), one) for one in records)
         for bundle, near in bundled.items():
             for pair in product(near, bundle.far(direction)):
                 found[*_oriented(pair, direction), bundle.job_id] += bundle.records
         self._validity.prepare({end for key in found for end in key[:2]}, {k[2] for k in found})
         edges = [GraphEdge(*key, its) for key, its in found.items()]
-        for edge in edges:
-            edge.current = self._validity.is_current(
-                edge.source, edge.target, edge.job_id, edge.seen
-            )
+        for key, edge in zip(found, edges, strict=True):
+            edge.current = self._validity.is_current(*key, edge.seen)
             if known := [record.seen for record in edge.records if record.columns_known]:
                 edge.columns_known = not edge.current or self._columns_hold(edge, total(known))
         return sorted(edges, key=lambda edge: edge.key)
@@ -396,9 +382,8 @@ class LineageGraph:
         """Say whether column lineage that was `seen` on an edge is still current."""
         validity, job_id = self._validity, edge.job_id
         # An edit to the columns shows soon, so they get no grace of their own.
-        if validity.is_current(edge.source, edge.target, job_id, seen) and not validity.has_gone_on(
-            job_id, seen, edge.seen.last, timedelta(0)
-        ):
+        is_edited = validity.has_gone_on(job_id, seen, edge.seen.last, timedelta(0))
+        if not is_edited and validity.is_current(edge.source, edge.target, job_id, seen):
             return True
         # Runs that show neither columns nor SQL do not contradict what is declared.
         later = (record for record in edge.records if record.seen.last > seen.last)
@@ -408,21 +393,21 @@ class LineageGraph:
     def _read_column_edges(self, edge: GraphEdge) -> list[ColumnEdge]:
         if edge.inferred:
             return edge.inferred.column_edges(edge.job_id, edge.current)
-        found: defaultdict[EdgeKey, list[tuple[ColumnLink, Sightings]]] = defaultdict(list)
-        for record in edge.records:
-            for link in LINKS.decode(record.links) if record.links else ():
-                key = link.source_column, link.target_column or "", link.role
-                found[key].append((link, record.seen))
+        found = grouped(
+            ((link.source_column, link.target_column or "", link.role), (link, record.seen))
+            for record in edge.records
+            for link in (LINKS.decode(record.links) if record.links else ())
+        )
         stated = [self._column_edge(edge, found[key]) for key in sorted(found)]
         if edge.columns_known or not edge.current:
             return stated
-        covered = {_ends(link) for link in stated if link.current}
+        covered = {column_ends(link) for link in stated if link.current}
         return stated + [
             link
             for other in self.inferred((edge.source, edge.target))
             if other.source == edge.source and other.current and not other.is_rejected
             for link in other.column_edges(edge.job_id, edge.current)
-            if _ends(link) not in covered
+            if column_ends(link) not in covered
         ]
 
     def _column_edge(self, edge: GraphEdge, said: list[tuple[ColumnLink, Sightings]]) -> ColumnEdge:
@@ -468,7 +453,3 @@ def _described(edge: GraphEdge, job: Job | None) -> Edge:
         match=edge.inferred.match if edge.inferred else None,
         directed=edge.inferred.directed if edge.inferred else None,
     )
-
-
-def _ends(link: ColumnEdge) -> tuple[str, str]:
-    return link.source_column.lower(), (link.target_column or "").lower()

@@ -4,14 +4,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
-from typing import TypeVar
 
 import msgspec
 
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.projection import Resolver, choose_schemas, mentions_in, merged_nodes
 from downriver.lineage.signatures import Signature, signature_of, sql_of
-from downriver.lineage.validity import total
 from downriver.model.events import Document, Event, read_event
 from downriver.model.facets import Behaviour, Statement, read_facet
 from downriver.model.graph import (
@@ -31,14 +29,13 @@ from downriver.model.graph import (
     Sort,
     Spelling,
     WriteRecord,
+    total,
 )
 from downriver.model.inference import Verdict
-from downriver.model.lineage import Evidence, Usage
+from downriver.model.lineage import Evidence, Usage, grouped
 from downriver.model.names import Identities, Name, dataset_id, leaf_of
 from downriver.model.profiles import DURATION
 from downriver.model.runs import Run, RunState, assemble_run, event_order, run_starts
-
-T = TypeVar("T")
 
 
 def memory_graph(documents: Iterable[Document]) -> LineageGraph:
@@ -67,7 +64,7 @@ class MemoryRecords:
                 self._signatures[found[0]], self._job_of[found[0]] = found[1], job_id
                 self._runs[found[0]].append(run)
         self._seen = {key: total(map(_sighting, runs)) for key, runs in self._runs.items()}
-        self._of_job = _grouped((job or "", key) for key, job in self._job_of.items())
+        self._of_job = grouped((job or "", key) for key, job in self._job_of.items())
         self._merged = merged_nodes(self._mentions.symlinks)
         self._projected: dict[str, Projected] = {}
         self._schemas: dict[str, Columns] = {}
@@ -85,15 +82,11 @@ class MemoryRecords:
 
     def _index(self) -> None:
         every = self._projected.items()
-        used = {
-            *self._mentions.parts,
-            *(end for *ends, _ in self._mentions.symlinks for end in ends),
-        }
-        used |= {spelling for _, projected in every for spelling in projected.spellings}
-        self._spellings = _grouped(
-            (node, one._replace(node=node)) for one in used for node in [self._node(one.dataset_id)]
-        )
-        self._accesses = _grouped(
+        used = {spelling for _, projected in every for spelling in projected.spellings}
+        used.update(self._mentions.parts, *(link[:2] for link in self._mentions.symlinks))
+        placed = (one._replace(node=self._node(one.dataset_id)) for one in used)
+        self._spellings = grouped((one.node, one) for one in placed)
+        self._accesses = grouped(
             (self._node(one.dataset_id), (key, one)) for key, p in every for one in p.accesses
         )
         self._schemas |= {key: columns for _, p in every for key, columns in p.schemas.items()}
@@ -103,16 +96,14 @@ class MemoryRecords:
             for source, target, evidence, known, links in projected.edges
             for nodes in [(self._node(source), self._node(target))]
         ]
-        self._edges = {
-            "downstream": _grouped((edge.source, edge) for edge in edges),
-            "upstream": _grouped((edge.target, edge) for edge in edges),
-        }
+        self._out = grouped((edge.source, edge) for edge in edges)
+        self._into = grouped((edge.target, edge) for edge in edges)
         self._bundles: dict[str, BundleRecord] = {}
         for key, projected in every:
             for bundle, sources, targets, evidence in projected.bundles:
-                new = BundleRecord([*map(self._node, sources)], [*map(self._node, targets)], [])
-                record = EdgeRecord(*self._head(key), evidence)
-                self._bundles.setdefault(bundle, new).records.append(record)
+                new: BundleRecord = [*map(self._node, sources)], [*map(self._node, targets)], []
+                *_, records = self._bundles.setdefault(bundle, new)
+                records.append(EdgeRecord(*self._head(key), evidence))
         self.has_bundles = bool(self._bundles)
         self.has_gaps = any(projected.gaps for _, projected in every)
 
@@ -125,23 +116,19 @@ class MemoryRecords:
     def edges(
         self, nodes: Collection[str] | None, direction: Direction, *, inferred: bool = False
     ) -> list[EdgeRecord]:
-        by_node = self._edges[direction]
+        by_node = self._out if direction == "downstream" else self._into
         near = (e for node in (by_node if nodes is None else nodes) for e in by_node.get(node, ()))
         return [edge for edge in near if (edge.evidence == Evidence.INFERRED) == inferred]
 
-    def bundle_ids(self, nodes: set[str]) -> set[str]:
-        return {k for k, b in self._bundles.items() if not nodes.isdisjoint(b.sources + b.targets)}
-
-    def bundles(self, ids: Collection[str]) -> dict[str, BundleRecord]:
-        return {key: self._bundles[key] for key in ids}
+    def bundles(self, nodes: set[str], but: set[str]) -> dict[str, BundleRecord]:
+        unread = {key: self._bundles[key] for key in self._bundles.keys() - but}
+        return {key: one for key, one in unread.items() if not nodes.isdisjoint(one[0] + one[1])}
 
     def gaps(self, keys: set[str] | None) -> list[GapRecord]:
         return [
-            GapRecord(self._seen[key], self._job_of[key], projected.gaps)
-            for key, projected in self._projected.items()
-            if keys is None
-            or self._job_of[key] in keys
-            or any(keys & g.leaves for g in projected.gaps)
+            (self._seen[key], self._job_of[key], one.gaps)
+            for key, one in self._projected.items()
+            if keys is None or self._job_of[key] in keys or any(keys & g.leaves for g in one.gaps)
         ]
 
     def verdicts(self) -> dict[str, Verdict]:
@@ -161,18 +148,15 @@ class MemoryRecords:
         return sorted(times, reverse=True)[:limit]
 
     def last_drops(self, nodes: Collection[str]) -> dict[str, datetime]:
-        drops = {node: self._runs_that(Access.DROP, node) for node in nodes}
-        return {node: runs[0][1].last_seen for node, runs in drops.items() if runs}
+        drops = ((node, self._runs_that(Access.DROP, node)) for node in nodes)
+        return {node: runs[0].last_seen for node, runs in drops if runs}
 
     def is_seen_after(self, node: str, drop: datetime) -> bool:
         happened = (RunState.RUNNING, RunState.COMPLETED)
-        writes = (
-            r for _, r in self._runs_that(Access.WRITE, node) if r.state in happened or not r.job
-        )
-        reads = (r for _, r in self._runs_that(Access.READ, node) if r.state is RunState.COMPLETED)
-        return any(run.last_seen > drop for run in writes) or any(
-            r.first_seen > drop for r in reads
-        )
+        writes, reads = self._runs_that(Access.WRITE, node), self._runs_that(Access.READ, node)
+        times = [run.last_seen for run in writes if run.state in happened or not run.job]
+        times += [run.first_seen for run in reads if run.state is RunState.COMPLETED]
+        return any(time > drop for time in times)
 
     def accesses_of_job(self, job_id: str) -> set[tuple[str, str]]:
         own = (self._projected[key] for key in self._of_job.get(job_id, ()))
@@ -196,14 +180,10 @@ class MemoryRecords:
 
     def facts(self, sort: Sort, ids: Iterable[str] | None, *wanted: Fact) -> list[FactRecord]:
         owners = None if ids is None else set(ids)
-        every = (
-            f._replace(owner_id=self._node(f.owner_id))
-            for f in self._mentions.facts
-            if f.fact in wanted
-        )
-        return sorted(
-            (f for f in every if owners is None or f.owner_id in owners), key=lambda f: f[:4]
-        )
+        said = (fact for fact in self._mentions.facts if fact.fact in wanted)
+        placed = (fact._replace(owner_id=self._node(fact.owner_id)) for fact in said)
+        own = (fact for fact in placed if owners is None or fact.owner_id in owners)
+        return sorted(own, key=lambda fact: fact[:4])
 
     def schemas(self, schema_ids: Iterable[str]) -> dict[str, Columns]:
         return {key: self._schemas[key] for key in schema_ids}
@@ -227,13 +207,7 @@ class MemoryRecords:
         return {node: self._current.get(node) for node in read}
 
     def recent_writes(self, nodes: Iterable[str], limit: int) -> dict[str, list[WriteRecord]]:
-        return {
-            node: [
-                WriteRecord(key, run.state, run.last_seen, _seconds(run))
-                for key, run in self._runs_that(Access.WRITE, node)[:limit]
-            ]
-            for node in nodes
-        }
+        return {n: list(map(_write, self._runs_that(Access.WRITE, n)[:limit])) for n in nodes}
 
     def usage(self, nodes: Collection[str]) -> list[Usage]:
         reads: Counter[str] = Counter()
@@ -256,8 +230,7 @@ class MemoryRecords:
         return self._runs[signature_id][0]
 
     def run(self, run_key: str) -> Run | None:
-        signature_id, _, age = run_key.partition(" ")
-        return self._runs[signature_id][int(age)]
+        return next(run for its in self._runs.values() for run in its if str(id(run)) == run_key)
 
     def _node(self, dataset: str) -> str:
         return self._merged.get(dataset, dataset)
@@ -265,23 +238,16 @@ class MemoryRecords:
     def _head(self, key: str) -> tuple[Sightings, str, str | None, bool]:
         return self._seen[key], key, self._job_of[key], self._signatures[key].script is not None
 
-    def _runs_that(self, access: Access, node: str) -> list[tuple[str, Run]]:
-        """List the runs that so access a node, latest first, each after its key."""
+    def _runs_that(self, access: Access, node: str) -> list[Run]:
+        """List the runs that so access a node, latest first."""
         keys = (key for key, one in self._accesses.get(node, ()) if one.access is access)
-        runs = [(f"{key} {age}", run) for key in keys for age, run in enumerate(self._runs[key])]
-        return sorted(runs, key=lambda keyed: keyed[1].last_seen, reverse=True)
-
-
-def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
-    groups = defaultdict(list)
-    for key, value in pairs:
-        groups[key].append(value)
-    return dict(groups)
+        runs = (run for key in keys for run in self._runs[key])
+        return sorted(runs, key=lambda run: run.last_seen, reverse=True)
 
 
 def _runs_of(events: Sequence[Event]) -> Iterator[Run]:
     keyed = ((repr((e.job, e.run_id) if e.run_id else n), e) for n, e in enumerate(events))
-    for its in _grouped(keyed).values():
+    for its in grouped(keyed).values():
         for start, end in pairwise([0, *run_starts(its), len(its)]):
             yield assemble_run(its[start:end])
 
@@ -290,6 +256,7 @@ def _sighting(run: Run) -> Sightings:
     return Sightings(run.first_seen, run.last_seen, 1, run.state is RunState.DECLARED)
 
 
-def _seconds(run: Run) -> float | None:
+def _write(run: Run) -> WriteRecord:
     measured = (run.ended - run.started).total_seconds() if run.started and run.ended else None
-    return (read_facet(run.run_facets, Behaviour) or Behaviour()).metrics.get(DURATION, measured)
+    stated = (read_facet(run.run_facets, Behaviour) or Behaviour()).metrics
+    return WriteRecord(str(id(run)), run.state, run.last_seen, stated.get(DURATION, measured))

@@ -11,14 +11,13 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from downriver.lineage.gaps import gaps_in_sql
 from downriver.lineage.signatures import NO_DATASETS, Script, Signature
 from downriver.lineage.stated_edges import Pair, Resolution
 from downriver.model.events import Facets
 from downriver.model.facets import ColumnLineage, Symlinks, read_facet
-from downriver.model.gaps import Gap, GapGroup
-from downriver.model.graph import Access, ColumnLink, Columns
-from downriver.model.lineage import Column, Evidence
+from downriver.model.gaps import ANY, Gap, GapGroup
+from downriver.model.graph import Access, ColumnLink, Columns, column_ends
+from downriver.model.lineage import Column, Evidence, grouped
 from downriver.model.names import Name, has_suffix, identify, leaf_of, name_of_relation, scheme_of
 from downriver.sql import SqlLineage, analysis_of, known_dialect, split_statements, sql_lineage
 
@@ -28,6 +27,20 @@ STAR = re.compile(r"(?:select|distinct|[.,])\s*+\*", re.IGNORECASE)
 MAX_EXPANDED = 250_000
 """Of a script's stars times the columns of its widest table."""
 TOO_WIDE = Gap("", f"its stars stand for over {MAX_EXPANDED:,} columns, the limit")
+_PART = r"""(?:[^\W\d][\w$]*|"[^"\n]{1,200}"|`[^`\n]{1,200}`|\[[^\]\n]{1,200}\])"""
+# A dotted name, after any word that makes it the target of a statement.
+NAME_IN_SQL = re.compile(
+    rf"(\b(?:into|update|table|view|exists|merge|overwrite)\s+)?(?!(?:into|table)\s)"
+    rf"({_PART}(?:\.{_PART})*)",
+    re.IGNORECASE,
+)
+QUOTES = str.maketrans("", "", '"`[]')
+OPAQUE = "cannot see"
+"""How the reason begins where SQL runs other code, which may touch any table."""
+FOR_OPAQUE = "Ingest the code that it runs, or state the job's inputs and outputs in its events."
+FOR_UNREAD = (
+    "Check the SQL's dialect, and ingest the database so that its tables' columns are known."
+)
 
 Schemas = Callable[[Iterable[Name]], Mapping[Name, Columns]]
 
@@ -38,9 +51,7 @@ def without_temporary_tables(signature: Signature) -> Signature:
     if script is None or script.context or "temp" not in script.text.lower():
         return signature
     lineage = sql_lineage(script.text, dialect=script.dialect)
-    tables: defaultdict[str, set[str]] = defaultdict(set)
-    for table in (*lineage.reads, *lineage.writes):
-        tables[leaf_of(table)].add(table)
+    tables = grouped((leaf_of(table), table) for table in {*lineage.reads, *lineage.writes})
     temporary = set(lineage.temporary)
 
     def is_temporary(name: Name) -> bool:
@@ -55,7 +66,7 @@ def without_temporary_tables(signature: Signature) -> Signature:
             if not is_temporary(name)
         ]
 
-    if not any(is_temporary(name) for name, _ in signature.inputs + signature.outputs):
+    if not any(is_temporary(name) for name, _ in signature.datasets):
         return signature
     return replace(signature, inputs=kept(signature.inputs), outputs=kept(signature.outputs))
 
@@ -67,7 +78,7 @@ def add_parsed_edges(
     # What the run itself saw beats what is known today, and what it wrote beats what it read.
     in_order = sorted(found.stated_schemas.items(), key=lambda item: item[0][1] is Access.WRITE)
     own = {name: columns for (name, _), columns in in_order}
-    stated = [name for name, _ in signature.inputs + signature.outputs]
+    stated = [name for name, _ in signature.datasets]
     # Only a parse tells which tables it names. If they are those stated, one parse is enough.
     guess = {name.name.lower(): its for name, its in {**schemas(stated), **own}.items()}
     guess = {} if _is_too_wide(script, guess) else guess
@@ -82,13 +93,7 @@ def add_parsed_edges(
         lineage = _parse(script, columns)
 
     homes = [script.context.namespace] if script.context else {name.namespace for name in stated}
-    found.sql_gaps += gaps_in_sql(script.text, lineage, sorted(homes) or [""])
-    if NO_DATASETS in found.gaps:
-        found.gaps.remove(NO_DATASETS)
-        read, written = (
-            [Name("", t.lower()) for t in ts] for ts in (lineage.reads, lineage.writes)
-        )
-        found.sql_gaps.append(GapGroup([NO_DATASETS], [], [], read, written))
+    _add_gaps(found, script.text, lineage, sorted(homes) or [""])
     if script.context:
         touched = {Access.READ: lineage.reads, Access.WRITE: lineage.writes}
         touched[Access.DROP] = () if signature.failed else lineage.drops
@@ -99,10 +104,31 @@ def add_parsed_edges(
             found.derived_schemas[datasets[table]] = tuple(Column(*column) for column in schema)
 
 
+def _add_gaps(found: Resolution, text: str, lineage: SqlLineage, namespaces: list[str]) -> None:
+    """Make gaps of what the parser could not read, with the tables that those parts may touch."""
+    reasons = dict.fromkeys(problem.reason for problem in lineage.unresolved)
+    if opaque := [Gap("", why, FOR_OPAQUE) for why in reasons if why.startswith(OPAQUE)]:
+        anything = [Name(namespace, ANY) for namespace in namespaces]
+        found.sql_gaps.append(GapGroup(opaque, [], [], anything, anything))
+    if unread := [Gap("", why, FOR_UNREAD) for why in reasons if not why.startswith(OPAQUE)]:
+        # Any name in the text may be a table, unless the parser knew it for a table or a column.
+        columns = (name for c in lineage.columns for name in (c.source_column, c.target_column))
+        known = {leaf_of(name) for name in (*lineage.reads, *lineage.writes, *columns) if name}
+        found.sql_gaps.append(group := GapGroup(unread, [], [], [], []))
+        for verb, quoted in set(NAME_IN_SQL.findall(text.lower())):
+            if leaf_of(name := quoted.translate(QUOTES)) not in known:
+                side = group.may_write if verb else group.may_read
+                side.extend(Name(namespace, name) for namespace in namespaces)
+    if NO_DATASETS in found.gaps:
+        found.gaps.remove(NO_DATASETS)
+        read = [Name("", table.lower()) for table in lineage.reads]
+        written = [Name("", table.lower()) for table in lineage.writes]
+        found.sql_gaps.append(GapGroup([NO_DATASETS], [], [], read, written))
+
+
 def _is_too_wide(script: Script, schemas: Mapping[str, Columns]) -> bool:
-    return (
-        len(STAR.findall(script.text)) * max(map(len, schemas.values()), default=0) > MAX_EXPANDED
-    )
+    widest = max(map(len, schemas.values()), default=0)
+    return len(STAR.findall(script.text)) * widest > MAX_EXPANDED
 
 
 def _parse(script: Script, schemas: Mapping[str, Columns]) -> SqlLineage:
@@ -121,7 +147,7 @@ def _datasets(lineage: SqlLineage, signature: Signature, script: Script) -> dict
     """Map the SQL's tables to datasets. With no context, only those in or beside what is stated."""
     # Names that are suffixes of one another end alike.
     spellings: defaultdict[str, list[tuple[str, Name]]] = defaultdict(list)
-    for name, facets in signature.inputs + signature.outputs:
+    for name, facets in signature.datasets:
         links = (read_facet(facets, Symlinks) or Symlinks()).identifiers or ()
         for spelling in (name.name, *(link.name for link in links)):
             spellings[leaf_of(spelling)].append((spelling.lower(), name))
@@ -148,8 +174,7 @@ def _stated_as(table: str, spellings: list[tuple[str, Name]], *, exactly: bool) 
 
 def _shared_database(signature: Signature) -> Name | None:
     """Name the database of all that the producer states, where a table that it missed is too."""
-    stated = [name for name, _ in signature.inputs + signature.outputs]
-    homes = {(name.namespace, *name.name.split(".")[:-2]) for name in stated}
+    homes = {(name.namespace, *name.name.split(".")[:-2]) for name, _ in signature.datasets}
     if len(homes) != 1:
         return None
     namespace, *database = homes.pop()
@@ -158,17 +183,15 @@ def _shared_database(signature: Signature) -> Name | None:
 
 
 def _place_tables(
-    found: Resolution,
-    lineage: SqlLineage,
-    tables: Iterable[str],
-    script: Script,
-    known_among: Schemas,
+    found: Resolution, lineage: SqlLineage, tables: Iterable[str], script: Script, schemas: Schemas
 ) -> dict[str, Name]:
     """Give each unqualified table the first schema that is known to hold it, or else the first."""
     context = script.context
     if context is None or not context.search_path:
         return {}
-    created = lineage.writes if _creates(script) else ()
+    # Only the last statement may create a table. The others fill its temporary ones.
+    last = list(split_statements(script.text, script.dialect))[-1:]
+    creates = any(analysis_of(s.text, script.dialect).kind in ("create", "view") for s in last)
     database = f"{context.default_database}." if context.default_database else ""
     prefix, renamed_from = f"{database}{UNPLACED}.", {new: old for old, new in lineage.renames}
 
@@ -180,8 +203,8 @@ def _place_tables(
     placed = {}
     for table in (table for table in tables if table.startswith(prefix)):
         original = renamed_from.get(table, table)
-        sought = [] if table in created else candidates(original)
-        known = known_among(sought)
+        sought = [] if creates and table in lineage.writes else candidates(original)
+        known = schemas(sought)
         found.sought.update(sought)
         place = next((n for n, name in enumerate(sought) if name in known), 0)
         placed[table] = candidates(table)[place]
@@ -196,28 +219,23 @@ def _place_tables(
     return placed
 
 
-def _creates(script: Script) -> bool:
-    """Say whether the last statement creates a table. The others only fill its temporary ones."""
-    last = list(split_statements(script.text, script.dialect))[-1:]
-    return any(analysis_of(one.text, script.dialect).kind in ("create", "view") for one in last)
-
-
 def _add_edges(
     found: Resolution, lineage: SqlLineage, datasets: dict[str, Name], signature: Signature
 ) -> None:
     links = _links_by_pair(lineage, datasets, signature)
     _correct_guesses(found, signature, links)
     inputs, outputs = dict(signature.inputs), dict(signature.outputs)
-    stated = {(target, _ends(link)[1]) for (_, target), its in found.links.items() for link in its}
+    stated = {
+        (target, column_ends(link)[1]) for (_, target), its in found.links.items() for link in its
+    }
     for (source, target), parsed in links.items():
         if source != target and identify(source).name == identify(target).name:
             continue
         is_observed = source in inputs and target in outputs and not signature.declared
         found.connect(source, target, Evidence.OBSERVED if is_observed else Evidence.PARSED)
         # Stated column lineage stands. The parse fills in what it lacks: often just the filters.
-        found.links[source, target] |= {
-            one for one in parsed if (target, _ends(one)[1]) not in stated
-        }
+        unstated = {link for link in parsed if (target, column_ends(link)[1]) not in stated}
+        found.links[source, target] |= unstated
         if not lineage.unresolved:
             found.columns_known.add((source, target))
 
@@ -243,16 +261,9 @@ def _links_by_pair(
         if stays_put and (edge.source, edge.target) not in stated_pairs:
             continue
         if edge.source in datasets and edge.target in targets:
-            links.setdefault((datasets[edge.source], targets[edge.target]), set()).add(
-                ColumnLink(
-                    edge.source_column,
-                    edge.target_column,
-                    edge.role,
-                    Evidence.PARSED,
-                    edge.via_star,
-                    edge.operations,
-                )
-            )
+            columns = edge.source_column, edge.target_column
+            link = ColumnLink(*columns, edge.role, Evidence.PARSED, edge.via_star, edge.operations)
+            links.setdefault((datasets[edge.source], targets[edge.target]), set()).add(link)
     return links
 
 
@@ -271,14 +282,12 @@ def _correct_guesses(
         or _lacks(columns.get((target, Access.WRITE)), link.target_column)
     }
     for pair in pairs:
-        ours = defaultdict(list)
-        for link in parsed[pair]:
-            ours[_ends(link)].append(link)
+        ours = grouped((column_ends(link), link) for link in parsed[pair])
         found.links[pair] = {
             better._replace(evidence=link.evidence)
             for link in found.links[pair]
             if (pair[1], link.target_column) not in refuted
-            for better in ours.get(_ends(link), [link])
+            for better in ours.get(column_ends(link), [link])
         }
 
 
@@ -292,7 +301,3 @@ def _states_no_roles(facets: Facets) -> bool:
 
 def _lacks(names: set[str] | None, column: str | None) -> bool:
     return bool(names and column and column.lower() not in names)
-
-
-def _ends(link: ColumnLink) -> tuple[str, str]:
-    return link.source_column.lower(), (link.target_column or "").lower()

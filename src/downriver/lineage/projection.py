@@ -47,7 +47,7 @@ from downriver.model.graph import (
     Symlink,
     Trust,
 )
-from downriver.model.lineage import Evidence, postorder
+from downriver.model.lineage import Evidence, grouped, postorder
 from downriver.model.names import FILE_SYSTEMS, Identities, Name, dataset_id, id_of, scheme_of
 from downriver.model.times import EPOCH
 from downriver.store import graph_writer as tables
@@ -66,6 +66,7 @@ FACT_READERS: tuple[tuple[Fact, type[Facet], Callable[[Any], object]], ...] = (
 )
 NOTED_FACETS = frozenset({Symlinks.key, *(kind.key for _, kind, _ in FACT_READERS)})
 ENCODE = msgspec.json.Encoder().encode
+PACK = msgspec.msgpack.encode
 
 Stated = list[tuple[datetime, Facets]]
 
@@ -142,19 +143,13 @@ def facts_in(facets: Facets) -> Iterator[tuple[Fact, object]]:
 
 def merged_nodes(symlinks: Sequence[Symlink]) -> dict[str, str]:
     """Map the datasets that symlinks join to their node: the one of them that people would name."""
-    names, joined, nodes = {}, defaultdict(list), dict[str, str]()
-    for source, target, _ in symlinks:
-        for one, other in ((source, target), (target, source)):
-            names[one.dataset_id] = one.identity
-            joined[one.dataset_id].append(other.dataset_id)
-    catalog_tables = {target.dataset_id for _, target, is_table in symlinks if is_table}
+    pairs = [pair for one, to, _ in symlinks for pair in ((one, to), (to, one))]
+    joined = grouped((one.dataset_id, other.dataset_id) for one, other in pairs)
+    names, nodes = {one.dataset_id: one.identity for one, _ in pairs}, dict[str, str]()
+    in_catalog = {target.dataset_id for _, target, is_table in symlinks if is_table}
 
     def rank(key: str) -> tuple[bool, bool, Name]:
-        return (
-            key not in catalog_tables,
-            scheme_of(names[key].namespace) in FILE_SYSTEMS,
-            names[key],
-        )
+        return key not in in_catalog, scheme_of(names[key].namespace) in FILE_SYSTEMS, names[key]
 
     for key in sorted(names, key=rank):
         if key not in nodes:
@@ -179,17 +174,12 @@ class Resolver:
     def resolve(self, by_id: Mapping[str, Signature]) -> dict[str, Projected]:
         signatures = {key: without_temporary_tables(one) for key, one in by_id.items()}
         found = {key: resolve_stated(signature) for key, signature in signatures.items()}
-        key_of, writers = self._identities.dataset_id, defaultdict(list)
+        key_of = self._identities.dataset_id
         stated = [item for one in found.values() for item in one.stated_schemas.items()]
         for (name, _), columns in sorted(stated, key=lambda item: item[0][1] is Access.WRITE):
             self._guessed[key_of(name)] = columns
-        for key, signature in signatures.items():
-            for name, _ in signature.outputs:
-                writers[key_of(name)].append(key)
-
-        self._read(
-            key_of(n) for s in signatures.values() if s.script for n, _ in s.inputs + s.outputs
-        )
+        writers = grouped((key_of(n), key) for key, s in signatures.items() for n, _ in s.outputs)
+        self._read(key_of(n) for s in signatures.values() if s.script for n, _ in s.datasets)
 
         # Datasets are steps of their own, or many writers and readers of one would be quadratic.
         def upstream(key: str) -> list[str]:
@@ -236,9 +226,8 @@ class Resolver:
         dependent = set(projected.sought)
         for name, access in found.accesses:
             stated = found.stated_schemas.get((name, access))
-            columns = stated or (
-                found.derived_schemas.get(name) if access is Access.WRITE else None
-            )
+            made = found.derived_schemas.get(name) if access is Access.WRITE else None
+            columns = stated or made
             if schema_id := id_of(columns) if columns else None:
                 projected.schemas[schema_id] = columns or ()
             else:
@@ -249,16 +238,11 @@ class Resolver:
             projected.spellings.append(_spelling(name, identities))
         projected.used_schemas = {key: self._used[key] for key in dependent & self._used.keys()}
         for pair, evidence in found.evidence.items():
-            links, ends = (
-                msgspec.msgpack.encode(found.links[pair]),
-                (key_of(pair[0]), key_of(pair[1])),
-            )
+            ends, links = (key_of(pair[0]), key_of(pair[1])), PACK(found.links[pair])
             projected.edges.append((*ends, evidence, pair in found.columns_known, links))
         for (source, target), facet in found.inferred.items():
-            packed = msgspec.msgpack.encode((target, facet))
-            projected.edges.append(
-                (key_of(source), key_of(target), Evidence.INFERRED, False, packed)
-            )
+            ends, links = (key_of(source), key_of(target)), PACK((target, facet))
+            projected.edges.append((*ends, Evidence.INFERRED, False, links))
         for read, written, evidence in found.bundles:
             sources, targets = (sorted(set(map(key_of, names))) for names in (read, written))
             projected.bundles.append((id_of(sources, targets), sources, targets, evidence))
@@ -274,16 +258,10 @@ class Resolver:
         unplaced = [*([GapGroup(plain, [], [], [], [])] if plain else ()), *found.sql_gaps]
         reads = normal(name for name, how in found.accesses if unplaced and how is Access.READ)
         writes = normal(name for name, how in found.accesses if unplaced and how is not Access.READ)
+        placed = [gap for gap in found.gaps if gap.reads or gap.writes]
         return [
-            *(
-                GapGroup(g.gaps, reads, writes, normal(g.may_read), normal(g.may_write))
-                for g in unplaced
-            ),
-            *(
-                GapGroup([gap], normal(gap.reads), normal(gap.writes), [], [])
-                for gap in found.gaps
-                if gap.reads or gap.writes
-            ),
+            *(GapGroup(gaps, reads, writes, normal(r), normal(w)) for gaps, _, _, r, w in unplaced),
+            *(GapGroup([gap], normal(gap.reads), normal(gap.writes), [], []) for gap in placed),
         ]
 
 
@@ -294,12 +272,9 @@ def choose_schemas(
 
     The most trusted one stands, unless the table's SQL has since given it another column.
     """
-    seen = defaultdict(list)
-    for record in records.schema_records(nodes):
-        seen[record.node].append(record)
     chosen: dict[str, str | None] = dict.fromkeys(nodes)
     merged = {}
-    for node, its in seen.items():
+    for node, its in grouped((one.node, one) for one in records.schema_records(nodes)).items():
         its.sort(key=lambda one: (one.trust, one.last_seen, one.schema_id, one.signature_id))
         best = its[-1]
         made = next((one for one in reversed(its) if one.trust is Trust.MADE_BY_SQL), best)

@@ -14,7 +14,7 @@ from downriver.model.events import storable
 from downriver.model.facets import Survey
 from downriver.model.graph import Fact, GraphRecords, Sort, Spelling
 from downriver.model.inference import ScannedTable
-from downriver.model.lineage import Dataset, DatasetKind, Job, Match
+from downriver.model.lineage import Dataset, DatasetKind, Job, Match, grouped
 from downriver.model.names import (
     FILE_SYSTEMS,
     Name,
@@ -68,22 +68,17 @@ def latest_facts(
 def describe_datasets(
     records: GraphRecords, nodes: Collection[str], dropped: Collection[str] = ()
 ) -> dict[str, Dataset]:
-    spellings = defaultdict(list)
-    for spelling in records.spellings(nodes):
-        spellings[spelling.node].append(spelling)
+    spellings = grouped((spelling.node, spelling) for spelling in records.spellings(nodes))
     facts = latest_facts(records, "dataset", nodes, Fact.OWNERS, Fact.TYPE)
     described = {}
     for node, used in spellings.items():
         name = _name_to_show([spelling for spelling in used if spelling.dataset_id == node])
+        usual = KINDS_BY_SCHEME.get(scheme_of(name.namespace), DatasetKind.TABLE)
+        kind = STATED_KINDS.get(facts[node].get(Fact.TYPE) or "", usual)
+        aliases = tuple(sorted({spelling.name for spelling in used} - {name}))
+        owners = tuple(facts[node].get(Fact.OWNERS) or ())
         described[node] = Dataset(
-            id=node,
-            namespace=name.namespace,
-            name=name.name,
-            kind=STATED_KINDS.get(facts[node].get(Fact.TYPE) or "")
-            or KINDS_BY_SCHEME.get(scheme_of(name.namespace), DatasetKind.TABLE),
-            aliases=tuple(sorted({spelling.name for spelling in used} - {name})),
-            owners=tuple(facts[node].get(Fact.OWNERS) or ()),
-            dropped=node in dropped,
+            node, name.namespace, name.name, kind, aliases, owners, node in dropped
         )
     return described
 
@@ -98,16 +93,11 @@ def describe_jobs(records: GraphRecords, job_ids: Iterable[str]) -> dict[str, Jo
         found = latest_facts(records, "job", wanted, Fact.OWNERS, Fact.PARENT)
         facts |= {key: found[key] for key in wanted}
         wanted = {of_job.get(Fact.PARENT) or key for key, of_job in found.items()} - facts.keys()
-    return {
-        key: Job(
-            id=key,
-            namespace=name.namespace,
-            name=name.name,
-            parent=names.get(facts[key].get(Fact.PARENT, "")),
-            owners=tuple(facts[key].get(Fact.OWNERS) or ()),
-        )
-        for key, name in names.items()
-    }
+    jobs = {}
+    for key, name in names.items():
+        parent, owners = names.get(facts[key].get(Fact.PARENT, "")), facts[key].get(Fact.OWNERS)
+        jobs[key] = Job(key, name.namespace, name.name, parent, tuple(owners or ()))
+    return jobs
 
 
 def search(connection: Connection, text: str, limit: int) -> list[Match]:
@@ -141,10 +131,8 @@ def find_in(
         lambda name: has_suffix(name.lower(), text.lower()),
     ]
     for sort in sorts:
-        alike = records.named(sort, leaf_of(text))[::-1]
-        alike = [
-            (k, name) for k, name in alike if wanted in (None, normal_namespace(name.namespace))
-        ]
+        every = reversed(records.named(sort, leaf_of(text)))
+        alike = [(key, n) for key, n in every if wanted in (None, normal_namespace(n.namespace))]
         for test in tests:
             matches = {key: name for key, name in alike if test(name.name)}
             if len(matches) > 1:
@@ -158,18 +146,15 @@ def find_in(
     known = {name.name for sort in sorts for _, name in records.named(sort, None)}
     if "dataset" in sorts:
         known |= {table.table for _, survey in read_surveys(records) for table in survey.scanned}
+    what = " or ".join(sorts)
     where = f" in the namespace {namespace!r}" if namespace is not None else ""
-    raise UnknownNameError(
-        f"no {' or '.join(sorts)} is named {text!r}{where}{suggest(text, known)}"
-    )
+    raise UnknownNameError(f"no {what} is named {text!r}{where}{suggest(text, known)}")
 
 
 def suggest(text: str, known: Iterable[str]) -> str:
     """Word a suggestion to end an error with, or nothing where no name is near."""
     parts = text.count(".") + 1
-    by_suffix: dict[str, list[str]] = {}
-    for name in sorted(known):
-        by_suffix.setdefault(".".join(name.lower().split(".")[-parts:]), []).append(name)
+    by_suffix = grouped((".".join(n.lower().split(".")[-parts:]), n) for n in sorted(known))
     pieces = {text.lower()[at : at + 3] for at in range(min(len(text), MAX_COMPARED_LENGTH))}
     alike = nlargest(MAX_COMPARED, by_suffix, key=lambda key: sum(map(key.__contains__, pieces)))
     near = [name for key in get_close_matches(text.lower(), alike) for name in by_suffix[key]]

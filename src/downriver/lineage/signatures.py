@@ -4,7 +4,6 @@ A nightly job repeats its signature, so a thousand runs cost one set of edges an
 """
 
 from hashlib import sha256
-from typing import Any
 
 import msgspec
 
@@ -26,6 +25,7 @@ from downriver.model.facets import (
     read_facet,
 )
 from downriver.model.gaps import Gap
+from downriver.model.lineage import Evidence
 from downriver.model.names import Name, scheme_of
 from downriver.model.runs import Run, RunState, priority_of
 from downriver.sql import analysis_of, known_dialect
@@ -59,6 +59,15 @@ class Signature(msgspec.Struct):
     script: Script | None = None
     reading: str | None = None
     """For a logged statement: the fingerprint of its query, whatever it writes to."""
+
+    @property
+    def datasets(self) -> list[tuple[Name, Facets]]:
+        return self.inputs + self.outputs
+
+    @property
+    def evidence(self) -> Evidence:
+        """That of the edges that it states."""
+        return Evidence.DECLARED if self.declared else Evidence.OBSERVED
 
 
 def sql_of(run: Run) -> Sql | None:
@@ -112,11 +121,10 @@ def signature_of(run: Run, job_id: str | None, sql: Sql | None) -> tuple[str, Si
 
 
 def _keeping(datasets: dict[Name, Facets], keys: tuple[str, ...]) -> list[tuple[Name, Facets]]:
-    kept = []
-    for name in sorted(datasets):
-        facets = datasets[name]
-        kept.append((name, {key: facets[key] for key in keys if key in facets}))
-    return kept
+    return [
+        (name, {key: facets[key] for key in keys if key in facets})
+        for name, facets in sorted(datasets.items())
+    ]
 
 
 def _digest(*parts: object) -> str:
@@ -130,12 +138,9 @@ def _with_stated_targets(run: Run) -> dict[Name, Facets]:
     if stated is None:
         return run.outputs
     outputs = dict(run.outputs)
-    for entry in filter(_names_a_dataset, stated.entries):
-        name = Name(entry["namespace"], entry["name"])
-        outputs[name] = {**outputs.get(name, {}), DatasetLineage.key: entry}
+    for entry in stated.entries:
+        namespace, name = entry.get("namespace"), entry.get("name")
+        if entry.get("type") == "DATASET" and isinstance(namespace, str) and isinstance(name, str):
+            target = Name(namespace, name)
+            outputs[target] = {**outputs.get(target, {}), DatasetLineage.key: entry}
     return outputs
-
-
-def _names_a_dataset(entry: dict[str, Any]) -> bool:
-    is_named = all(isinstance(entry.get(key), str) for key in ("namespace", "name"))
-    return is_named and entry.get("type") == "DATASET"

@@ -14,7 +14,7 @@ from downriver.model.facets import (
     Gaps,
     InferredFlow,
     Lifecycle,
-    OutputField,
+    LineageInput,
     Schema,
     SchemaField,
     Symlinks,
@@ -68,13 +68,9 @@ class Resolution:
             self.connect(source, target, evidence)
 
 
-def stated_evidence(signature: Signature) -> Evidence:
-    return Evidence.DECLARED if signature.declared else Evidence.OBSERVED
-
-
 def resolve_stated(signature: Signature) -> Resolution:
     """Gather all that the facets state. `connect_the_rest` adds what they leave unsaid."""
-    found, evidence, malformed = Resolution(), stated_evidence(signature), list[str]()
+    found, evidence, malformed = Resolution(), signature.evidence, list[str]()
     for name, facets in signature.inputs:
         _touch(found, name, Access.READ, facets, malformed)
     for name, facets in signature.outputs:
@@ -97,9 +93,10 @@ def resolve_stated(signature: Signature) -> Resolution:
             if link:
                 found.links[source, name].add(link)
                 found.columns_known.add((source, name))
-        for source in _known_only_as_a_whole(facets):
-            found.connect(source, name, evidence)
-            found.columns_known.discard((source, name))
+        for source, column, used in _explicit_inputs(read_facet(facets, DatasetLineage)):
+            # It feeds a column or steers the rows, but by which of its fields is not said.
+            if not used.field and (column is not None or used.transformations):
+                found.columns_known.discard((source, name))
     found.gaps += signature.gaps
     found.gaps += [Gap("", reason, "Correct the producer's facet.") for reason in malformed]
     return found
@@ -116,20 +113,8 @@ def connect_the_rest(found: Resolution, signature: Signature) -> None:
         for name, facets in written
         if (read_facet(facets, DatasetLineage) or DatasetLineage()).inputs is None
     }
-    found.connect_all(unplaced, unsaid & explained, stated_evidence(signature))
-    found.connect_all(inputs, unsaid - explained, stated_evidence(signature))
-
-
-def _known_only_as_a_whole(facets: Facets) -> set[Name]:
-    """Find the inputs that are said to feed a column, or to steer the rows, with no field named."""
-    lineage = read_facet(facets, DatasetLineage) or DatasetLineage()
-    vague = [used for used in lineage.inputs or () if used.transformations]
-    vague += [used for field in (lineage.fields or {}).values() for used in field.inputs]
-    return {
-        Name(used.namespace, used.name)
-        for used in vague
-        if used.type == "DATASET" and used.namespace and used.name and not used.field
-    }
+    found.connect_all(unplaced, unsaid & explained, signature.evidence)
+    found.connect_all(inputs, unsaid - explained, signature.evidence)
 
 
 def _touch(
@@ -150,44 +135,38 @@ def _columns(fields: Sequence[SchemaField] | None) -> tuple[Column, ...]:
 def _stated_links(
     facets: Facets, evidence: Evidence, problems: list[str]
 ) -> Iterator[tuple[Name, ColumnLink | None]]:
-    if lineage := read_facet(facets, ColumnLineage, problems):
-        for column, output in (lineage.fields or {}).items():
-            yield from _links_to_column(column, output, evidence)
-        for used in lineage.dataset or ():
-            for link in _links(used.field, None, used.transformations, evidence):
-                yield Name(used.namespace, used.name), link
-    if explicit := read_facet(facets, DatasetLineage, problems):
-        yield from _explicit_links(explicit, evidence)
+    """Yield the links of both lineage facets, each after its source. None is a bare edge."""
+    lineage = read_facet(facets, ColumnLineage, problems) or ColumnLineage()
+    for column, output in (lineage.fields or {}).items():
+        legacy = [Transformation("DIRECT", output.transformation_type)]
+        links = [
+            (Name(used.namespace, used.name), link)
+            for used in output.input_fields or ()
+            for link in _links(used.field, column, used.transformations or legacy, evidence)
+        ]
+        yield from links
+        # Spark repeats a filter under each output column. Keep that dependency as it was stated.
+        kept = {(source, link.source_column) for source, link in links if link.target_column}
+        for source, field in {(source, link.source_column) for source, link in links} - kept:
+            yield source, ColumnLink(field, column, Role.CONDITIONAL, evidence)
+    for used in lineage.dataset or ():
+        for link in _links(used.field, None, used.transformations, evidence):
+            yield Name(used.namespace, used.name), link
+    for source, target, one in _explicit_inputs(read_facet(facets, DatasetLineage, problems)):
+        its = _links(one.field, target, one.transformations, evidence) if one.field else []
+        yield from ((source, link) for link in [None, *its])
 
 
-def _links_to_column(
-    column: str, output: OutputField, evidence: Evidence
-) -> list[tuple[Name, ColumnLink]]:
-    legacy = [Transformation("DIRECT", output.transformation_type)]
-    links = [
-        (Name(used.namespace, used.name), link)
-        for used in output.input_fields or ()
-        for link in _links(used.field, column, used.transformations or legacy, evidence)
-    ]
-    # Spark repeats a filter under each output column. Keep that dependency as it was stated.
-    stated = {(source, link.source_column) for source, link in links}
-    kept = {(source, link.source_column) for source, link in links if link.target_column}
-    return links + [
-        (source, ColumnLink(field, column, Role.CONDITIONAL, evidence))
-        for source, field in stated - kept
-    ]
-
-
-def _explicit_links(
-    lineage: DatasetLineage, evidence: Evidence
-) -> Iterator[tuple[Name, ColumnLink | None]]:
-    by_column = [(column, field.inputs) for column, field in (lineage.fields or {}).items()]
-    for column, inputs in [(None, lineage.inputs or []), *by_column]:
-        for used in inputs:
-            if used.type != "DATASET" or used.namespace is None or used.name is None:
-                continue
-            links = _links(used.field, column, used.transformations, evidence) if used.field else []
-            yield from ((Name(used.namespace, used.name), link) for link in [None, *links])
+def _explicit_inputs(
+    lineage: DatasetLineage | None,
+) -> Iterator[tuple[Name, str | None, LineageInput]]:
+    """Yield the inputs that are datasets, each after its name and the column that it feeds."""
+    if lineage:
+        by_column = [(column, field.inputs) for column, field in (lineage.fields or {}).items()]
+        for column, inputs in [(None, lineage.inputs or []), *by_column]:
+            for used in inputs:
+                if used.type == "DATASET" and used.namespace is not None and used.name is not None:
+                    yield Name(used.namespace, used.name), column, used
 
 
 def _links(

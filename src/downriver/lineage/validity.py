@@ -1,21 +1,22 @@
 """Which datasets exist, and which edges and gaps are current, at one time."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
-from functools import cache, reduce
-from operator import add
+from functools import cache
 
-from downriver.model.graph import GraphRecords, JobActivity, Sightings
+from msgspec.structs import replace
+
+from downriver.model.gaps import ANY, Gap
+from downriver.model.graph import GraphRecords, JobActivity, Sightings, total
+from downriver.model.lineage import grouped
+from downriver.model.names import Name, has_suffix, leaf_of
 
 # An edge lapses when its job has gone on without it for twice its usual interval, within these
 # bounds, and for this many runs.
 MIN_GRACE = timedelta(days=14)
 MAX_GRACE = timedelta(days=100)
 RUNS_WITHOUT = 3
-
-
-def total(sightings: Iterable[Sightings]) -> Sightings:
-    return reduce(add, sightings)
 
 
 class Validity:
@@ -70,3 +71,61 @@ class Validity:
             return False
         since = [time for time in self._completions(job_id) if time > seen.last]
         return len(since) >= RUNS_WITHOUT and since[0] - seen.last > grace
+
+    def gaps(
+        self, about: tuple[Iterable[str], Iterable[str], str | None] | None
+    ) -> tuple[Gap, ...]:
+        """List current gaps: all, or those that may read some nodes, write some, or are a job's."""
+        records = self._records
+        if not records.has_gaps:
+            return ()
+        read, written, own_job = about or ((), (), None)
+        reads, writes = _Names(records, read), _Names(records, written)
+        keys = {*reads.by_leaf, *writes.by_leaf, *filter(None, [own_job])}
+        found = records.gaps(keys if about else None)
+        job_ids = {job_id for _, job_id, _ in found if job_id}
+        self.prepare((), job_ids)
+        jobs = records.job_names(job_ids)
+        sightings: defaultdict[tuple[str | None, Gap], list[Sightings]] = defaultdict(list)
+        for seen, job_id, groups in found:
+            job = jobs.get(job_id or "")
+            for group in groups:
+                its_reads = tuple(sorted({*group.reads, *reads.matching(group.may_read)}))
+                its_writes = tuple(sorted({*group.writes, *writes.matching(group.may_write)}))
+                is_own = about is None or (job_id is not None and job_id == own_job)
+                if is_own or reads.meets(its_reads) or writes.meets(its_writes):
+                    place = next((one.name for one in (job, *its_writes, *its_reads) if one), "")
+                    for gap in group.gaps:
+                        placed = replace(gap, job=job, reads=its_reads, writes=its_writes)
+                        sightings[job_id, replace(placed, where=gap.where or place)].append(seen)
+        merged: dict[tuple[str, str, str], Gap] = {}
+        for (job_id, gap), every in sightings.items():
+            if self.job_still_has(job_id, total(every)):
+                other = merged.get(key := (gap.where, gap.reason, job_id or ""), gap)
+                its_reads = tuple(sorted({*gap.reads, *other.reads}))
+                its_writes = tuple(sorted({*gap.writes, *other.writes}))
+                merged[key] = replace(gap, reads=its_reads, writes=its_writes)
+        return tuple(merged[key] for key in sorted(merged))
+
+
+class _Names:
+    """The names of some nodes, ready to be matched against gaps."""
+
+    def __init__(self, records: GraphRecords, nodes: Iterable[str]) -> None:
+        self._names = {spelling.identity for spelling in records.spellings(nodes)}
+        self._names |= {Name(name.namespace, ANY) for name in self._names}
+        self.by_leaf = grouped((leaf_of(name.name), name) for name in self._names)
+
+    def meets(self, names: Iterable[Name]) -> bool:
+        return not self._names.isdisjoint(names)
+
+    def matching(self, patterns: Iterable[Name]) -> set[Name]:
+        """Find the names that these patterns may mean. Either may lack its leading parts."""
+        return {
+            name
+            for pattern in patterns
+            for name in self.by_leaf.get(leaf_of(pattern.name), ())
+            if pattern.namespace in ("", name.namespace)
+            for short, long in [sorted((name.name.lower(), pattern.name), key=len)]
+            if has_suffix(long, short)
+        }

@@ -7,13 +7,8 @@ from itertools import pairwise
 from downriver.lineage.details import schema_history
 from downriver.lineage.graph import GraphEdge, stored_graph
 from downriver.model.graph import Direction
-from downriver.model.lineage import (
-    Column,
-    GraphChange,
-    GraphChangeKind,
-    GraphChanges,
-    compare_columns,
-)
+from downriver.model.lineage import Column, GraphChange, GraphChanges, compare_columns
+from downriver.model.lineage import GraphChangeKind as Kind
 from downriver.store import graph_queries as queries
 from downriver.store.store import Connection
 
@@ -55,8 +50,7 @@ class GraphView:
 
     def standing(self, nodes: Iterable[str]) -> set[str]:
         """Pick the nodes that exist at the view's time, but for the kinds that it leaves out."""
-        described = self.graph.datasets(self.graph.records.seen_by_then(nodes)).values()
-        return {d.id for d in described if not d.dropped and d.kind not in self._without}
+        return {d.id for d in self.graph.standing(nodes) if d.kind not in self._without}
 
     def changes(self, edges: Sequence[GraphEdge], nodes: Iterable[str]) -> Iterator[GraphChange]:
         """Yield the edges that stand at only one of the two times, then the nodes' new schemas."""
@@ -68,20 +62,19 @@ class GraphView:
         ends = graph.datasets(end for key in changed for end in key[:2])
         jobs = graph.jobs(edge.job_id for edge in changed.values())
         for key, edge in changed.items():
-            kind, time = GraphChangeKind.NEW_EDGE, edge.seen.first
+            kind, time = Kind.NEW_EDGE, edge.seen.first
             if key not in now:
                 # An edge that was read as of an earlier time does not know how long it went on.
-                last = queries.last_sighting(
-                    self._connection, [r.signature_id for r in edge.records]
-                )
-                kind, time = GraphChangeKind.VANISHED_EDGE, last or edge.seen.last
+                signature_ids = [record.signature_id for record in edge.records]
+                last = queries.last_sighting(self._connection, signature_ids)
+                kind, time = Kind.VANISHED_EDGE, last or edge.seen.last
             yield GraphChange(kind, time, ends[edge.target], ends[edge.source], jobs.get(key[2]))
         varying = queries.nodes_with_several_schemas(self._connection, nodes)
         for node, dataset in graph.datasets(varying).items():
             for before, after in pairwise(schema_history(self._connection, node)):
                 if after.since > self._since:
                     details = _format_difference(before.columns, after.columns)
-                    yield GraphChange(GraphChangeKind.SCHEMA, after.since, dataset, details=details)
+                    yield GraphChange(Kind.SCHEMA, after.since, dataset, details=details)
 
 
 def recent_changes(connection: Connection, limit: int) -> GraphChanges:
@@ -96,11 +89,11 @@ def recent_changes(connection: Connection, limit: int) -> GraphChanges:
     logic = queries.logic_changes(connection, since, limit)
     jobs = view.graph.jobs([*new_jobs, *(job_id for _, job_id, *_ in logic)])
     changes = [
-        GraphChange(GraphChangeKind.LOGIC, time, job=jobs[job_id], details=said, incident_id=key)
+        GraphChange(Kind.LOGIC, time, job=jobs[job_id], details=said, incident_id=key)
         for key, job_id, time, details, accepted_ahead in logic
         for said in [f"{details} It was announced." if accepted_ahead else details]
     ]
-    changes += [GraphChange(GraphChangeKind.NEW_JOB, t, job=jobs[k]) for k, t in new_jobs.items()]
+    changes += [GraphChange(Kind.NEW_JOB, t, job=jobs[k]) for k, t in new_jobs.items()]
     edges = [edge for edge in _comparable_edges(view, nodes) if edge.job_id not in new_jobs]
     changes += view.changes(edges, nodes)
     changes.sort(key=lambda change: change.time, reverse=True)

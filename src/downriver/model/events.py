@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 
@@ -20,14 +20,16 @@ Facets = dict[str, Any]
 """Each is plain JSON, or `msgspec.Raw` where it has not been decoded. See `read_facet`."""
 RawFacets = dict[str, msgspec.Raw]
 Filled = Annotated[str, msgspec.Meta(min_length=1)]
+F = TypeVar("F")
+"""What each facet is decoded as."""
 
 
-class EventDataset(msgspec.Struct, rename="camel"):
+class _Dataset(msgspec.Struct, Generic[F], rename="camel"):
     namespace: str
     name: Filled
-    facets: Facets | None = None
-    input_facets: Facets | None = None
-    output_facets: Facets | None = None
+    facets: dict[str, F] | None = None
+    input_facets: dict[str, F] | None = None
+    output_facets: dict[str, F] | None = None
 
     @property
     def all_facets(self) -> Facets:
@@ -37,51 +39,30 @@ class EventDataset(msgspec.Struct, rename="camel"):
         return {**(self.facets or {}), **(self.input_facets or {}), **(self.output_facets or {})}
 
 
-class EventJob(msgspec.Struct):
+class _Job(msgspec.Struct, Generic[F]):
     namespace: str
     name: Filled
-    facets: Facets | None = None
+    facets: dict[str, F] | None = None
 
 
-class EventRun(msgspec.Struct, rename="camel"):
+class _Run(msgspec.Struct, Generic[F], rename="camel"):
     run_id: Filled | int
-    facets: Facets | None = None
+    facets: dict[str, F] | None = None
 
 
-class _Envelope(msgspec.Struct, rename="camel"):
+class _Envelope(msgspec.Struct, Generic[F], rename="camel"):
     event_time: str
     event_type: str | None = None
     producer: str | None = None
-    run: EventRun | None = None
-    job: EventJob | None = None
-    dataset: EventDataset | None = None
-    inputs: Sequence[EventDataset] | None = None
-    outputs: Sequence[EventDataset] | None = None
+    run: _Run[F] | None = None
+    job: _Job[F] | None = None
+    dataset: _Dataset[F] | None = None
+    inputs: Sequence[_Dataset[F]] | None = None
+    outputs: Sequence[_Dataset[F]] | None = None
 
 
-class _RawDataset(EventDataset):
-    facets: RawFacets | None = None
-    input_facets: RawFacets | None = None
-    output_facets: RawFacets | None = None
-
-
-class _RawJob(EventJob):
-    facets: RawFacets | None = None
-
-
-class _RawRun(EventRun):
-    facets: RawFacets | None = None
-
-
-class _RawEnvelope(_Envelope):
-    run: _RawRun | None = None
-    job: _RawJob | None = None
-    dataset: _RawDataset | None = None
-    inputs: Sequence[_RawDataset] | None = None
-    outputs: Sequence[_RawDataset] | None = None
-
-
-_RAW_ENVELOPE = msgspec.json.Decoder(_RawEnvelope)
+EventDataset = _Dataset[Any]
+_RAW_ENVELOPE = msgspec.json.Decoder(_Envelope[msgspec.Raw])
 
 
 class Event(msgspec.Struct):
@@ -107,10 +88,9 @@ def read_event(document: object) -> Event:
     if not isinstance(document, dict):
         raise InputError("an event must be a JSON object")
     try:
-        sent = msgspec.convert(document, _Envelope)
+        return _event(msgspec.convert(document, _Envelope))
     except msgspec.ValidationError as error:
         raise InputError(f"not an OpenLineage event: {error}") from None
-    return _event(sent)
 
 
 def decode_event(canonical: bytes) -> Event:
@@ -128,7 +108,7 @@ def parse_event_time(text: str) -> datetime:
     return time
 
 
-def _event(sent: _Envelope) -> Event:
+def _event(sent: _Envelope[Any]) -> Event:
     time = parse_event_time(sent.event_time)
     if sent.job is None and sent.run is not None:
         raise InputError("not an OpenLineage event: it has a `run` but no `job`")

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum, auto
+from functools import reduce
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
 
 from downriver.model.gaps import GapGroup
 from downriver.model.inference import Verdict
-from downriver.model.lineage import Column, Evidence, Usage
+from downriver.model.lineage import Column, ColumnEdge, Evidence, Usage
 from downriver.model.names import Name
 from downriver.model.roles import Role
 from downriver.model.runs import Run
@@ -71,6 +72,15 @@ class Sightings:
         )
 
 
+def total(sightings: Iterable[Sightings]) -> Sightings:
+    return reduce(Sightings.__add__, sightings)
+
+
+def column_ends(link: "ColumnLink | ColumnEdge") -> tuple[str, str]:
+    """Name the two columns in lower case. The second is empty where the link steers rows."""
+    return link.source_column.lower(), (link.target_column or "").lower()
+
+
 class ColumnLink(NamedTuple):
     """A column's part in an edge, as it is packed into the edge's record."""
 
@@ -98,6 +108,10 @@ class EdgeRecord(NamedTuple):
     """The dataset as it was named, which may be one of several in the node."""
     target_id: str = ""
 
+    @property
+    def recency(self) -> tuple[datetime, str]:
+        return self.seen.last, self.signature_id
+
 
 class AccessRecord(NamedTuple):
     name_id: str
@@ -105,18 +119,6 @@ class AccessRecord(NamedTuple):
     access: Access
     schema_id: str | None
     schema_is_stated: bool
-
-
-class BundleRecord(NamedTuple):
-    sources: list[str]
-    targets: list[str]
-    records: list[EdgeRecord]
-
-
-class GapRecord(NamedTuple):
-    seen: Sightings
-    job_id: str | None
-    groups: list[GapGroup]
 
 
 class FactRecord(NamedTuple):
@@ -167,6 +169,10 @@ class Spelling(NamedTuple):
     name: Name
 
 
+BundleRecord = tuple[list[str], list[str], list[EdgeRecord]]
+"""Its sources, its targets, and each signature's statement of it."""
+GapRecord = tuple[Sightings, str | None, list[GapGroup]]
+"""A signature's sightings, its job's id, and its gaps."""
 Symlink = tuple[Spelling, Spelling, bool]
 """A source, its target, and whether the target is a catalog's table."""
 
@@ -214,9 +220,8 @@ class GraphRecords(Protocol):
     ) -> list[EdgeRecord]:
         """Read the known edges that lead on from these nodes, or else the inferred ones."""
 
-    def bundle_ids(self, nodes: set[str]) -> set[str]: ...
-
-    def bundles(self, ids: Collection[str]) -> dict[str, BundleRecord]: ...
+    def bundles(self, nodes: set[str], but: set[str]) -> dict[str, BundleRecord]:
+        """Read the bundles that touch these nodes, by id, `but` for those with certain ids."""
 
     def gaps(self, keys: set[str] | None) -> list[GapRecord]:
         """Read the gaps under these keys, each a job's id or the leaf of a dataset's name."""

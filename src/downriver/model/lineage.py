@@ -1,8 +1,10 @@
 """The answers about lineage: datasets, jobs, the edges between them, and changes to those."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from datetime import datetime
 from enum import StrEnum
+from typing import TypeVar
 
 import msgspec
 
@@ -11,6 +13,10 @@ from downriver.model.names import Name
 from downriver.model.roles import Role
 from downriver.model.runs import RunState
 from downriver.model.values import Value
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+Node = TypeVar("Node", str, tuple[str, str])
 
 
 class DatasetKind(StrEnum):
@@ -255,7 +261,27 @@ class Overview(Value, frozen=True):
     """Reasons to doubt every answer from the store."""
 
 
-def postorder(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> Iterator[str]:
+def grouped(pairs: Iterable[tuple[K, V]]) -> defaultdict[K, list[V]]:
+    """List the values of each key, in their order."""
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return groups
+
+
+def breadth_first(
+    start: Iterable[Node], onward: Callable[[list[Node]], Iterable[Node]]
+) -> Iterator[Node]:
+    """Yield these nodes and all that they lead to, nearest first. `onward` takes a whole hop."""
+    seen = set(start)
+    frontier = sorted(seen)
+    while frontier:
+        yield from frontier
+        frontier = sorted(set(onward(frontier)) - seen)
+        seen.update(frontier)
+
+
+def postorder(starts: Iterable[K], onward: Callable[[K], Iterable[K]]) -> Iterator[K]:
     """Yield each node after those that it leads to. A cycle is cut where it closes.
 
     It does not recurse, since a chain can be thousands long.
@@ -263,7 +289,7 @@ def postorder(starts: Iterable[str], onward: Callable[[str], Iterable[str]]) -> 
     >>> list(postorder(["a"], {"a": ["b"], "b": ["c"], "c": ["a"]}.__getitem__))
     ['c', 'b', 'a']
     """
-    entered: set[str] = set()
+    entered: set[K] = set()
     waiting = [(node, False) for node in starts]
     while waiting:
         node, is_done = waiting.pop()

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-import msgspec
 from msgspec import Struct
 
 from downriver.model.events import Event, EventDataset, Facets
@@ -41,19 +40,19 @@ MAX_REPEAT_DELAY = timedelta(minutes=30)
 """A second START after this long means that the first run died without an ending."""
 
 
-class Run(msgspec.Struct):
+class Run(Struct):
     job: Name | None
     run_id: str | None
     producer: str
     state: RunState
     first_seen: datetime
     last_seen: datetime
-    started: datetime | None
-    ended: datetime | None
-    run_facets: Facets
-    job_facets: Facets
-    inputs: dict[Name, Facets]
-    outputs: dict[Name, Facets]
+    started: datetime | None = None
+    ended: datetime | None = None
+    run_facets: Facets = {}
+    job_facets: Facets = {}
+    inputs: dict[Name, Facets] = {}
+    outputs: dict[Name, Facets] = {}
 
 
 def event_order(event: Event) -> tuple[datetime, int]:
@@ -132,20 +131,8 @@ class _Milestones:
 def assemble_run(events: Sequence[Event]) -> Run:
     """Make a run of events in order. Datasets accumulate, and later facets replace earlier ones."""
     first, last = events[0], events[-1]
-    run = Run(
-        job=first.job,
-        run_id=first.run_id,
-        producer=first.producer,
-        state=RunState.RUNNING if first.run_id else RunState.DECLARED,
-        first_seen=first.time,
-        last_seen=last.time,
-        started=None,
-        ended=None,
-        run_facets={},
-        job_facets={},
-        inputs={},
-        outputs={},
-    )
+    state = RunState.RUNNING if first.run_id else RunState.DECLARED
+    run = Run(first.job, first.run_id, first.producer, state, first.time, last.time)
     for event in events:
         run.run_facets.update(event.run_facets)
         run.job_facets.update(event.job_facets)

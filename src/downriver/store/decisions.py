@@ -24,12 +24,8 @@ verdicts = Table(
     Column("verdict", Text, nullable=False),
 )
 
-LAST_ACTIVITY = select(
-    *(
-        select(func.max(c)).scalar_subquery()
-        for c in (events.c.seq, decisions.c.time, absences.c.due)
-    )
-)
+_GROWING = (events.c.seq, decisions.c.time, absences.c.due)
+LAST_ACTIVITY = select(*(select(func.max(column)).scalar_subquery() for column in _GROWING))
 ACCEPTED = select(*decisions.c["occasion", "kind"]).where(decisions.c.decision == Decision.ACCEPTED)
 
 

@@ -12,18 +12,17 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.graph import Access, Sort
 from downriver.model.lineage import RunSummary
+from downriver.model.names import Name
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import RunState
-from downriver.store.graph_reader import ACCESSED, NODE, NODES, TOUCHED, latest_events
+from downriver.store.graph_reader import ACCESSED, NODE, NODES, TOUCHED
 from downriver.store.graph_tables import (
     IS_INFERRED,
-    IS_PARENT,
     accesses,
     bundle_ends,
     bundles,
     datasets,
     edges,
-    facts,
     jobs,
     listing_key,
     signatures,
@@ -32,7 +31,6 @@ from downriver.store.monitoring import anomalies
 from downriver.store.queries import select_in
 from downriver.store.runs import runs
 
-CHILDREN = select(facts.c.owner_id).where(IS_PARENT, facts.c.value == bindparam("parent"))
 LATEST_RUNS = (
     select(*runs.c["id", "run_id", "state", "last_seen", "behaviour"])
     .where(runs.c.job_id == bindparam("job"))
@@ -67,11 +65,10 @@ def count_nodes_and_jobs(connection: Connection) -> tuple[int, int]:
     return nodes, connection.execute(select(func.count()).select_from(jobs)).scalar_one()
 
 
-def node_names(connection: Connection) -> Iterable[Any]:
-    """Read each node's `namespace`, `name`, `leaf` and `lowered`."""
-    return connection.execute(
-        NODES.add_columns(*datasets.c["namespace", "name", "leaf", "lowered"])
-    )
+def names_by_leaf(connection: Connection) -> list[tuple[str, Name]]:
+    """List each node's name, after its leaf. A path counts whole."""
+    rows = connection.execute(NODES.with_only_columns(datasets))
+    return [(r.lowered if "/" in r.name else r.leaf, Name(r.namespace, r.name)) for r in rows]
 
 
 def most_read_nodes(connection: Connection, limit: int) -> Sequence[Any]:
@@ -82,11 +79,9 @@ def most_read_nodes(connection: Connection, limit: int) -> Sequence[Any]:
     most_rows = most_rows.order_by(func.count().desc(), edges.c.source_id).limit(5 * limit)
     widest = select(targets.c.bundle_id).where(~targets.c.is_source).group_by(targets.c.bundle_id)
     widest = widest.order_by(func.count().desc(), targets.c.bundle_id).limit(1)
-    of_widest = select(ends.dataset_id).order_by(ends.dataset_id).limit(limit)
-    of_widest = of_widest.where(ends.bundle_id == widest.scalar_subquery(), ends.is_source)
-    is_candidate = datasets.c.id.in_(
-        [*connection.scalars(most_rows), *connection.scalars(of_widest)]
-    )
+    its_sources = (ends.bundle_id == widest.scalar_subquery()) & ends.is_source
+    widest = select(ends.dataset_id).where(its_sources).order_by(ends.dataset_id).limit(limit)
+    is_candidate = datasets.c.id.in_([*connection.scalars(most_rows), *connection.scalars(widest)])
     direct = select(NODE, edges.c.target_id).join(edges, edges.c.source_id == datasets.c.id)
     bundled = (
         select(NODE, targets.c.dataset_id)
@@ -102,7 +97,7 @@ def most_read_nodes(connection: Connection, limit: int) -> Sequence[Any]:
 def wide_bundles(connection: Connection, min_edges: int) -> list[tuple[str, str, int, int]]:
     """List each larger bundle's latest signature and job, and its numbers of inputs and outputs."""
     sources = func.count().filter(bundle_ends.c.is_source)
-    sizes = select(bundle_ends.c.bundle_id, sources, func.count() - sources)
+    sizes = select(bundle_ends.c.bundle_id, sources, func.count() - sources).group_by("bundle_id")
     latest = (
         select(signatures.c.id, jobs.c.name)
         .join(bundles, bundles.c.signature_id == signatures.c.id)
@@ -112,20 +107,10 @@ def wide_bundles(connection: Connection, min_edges: int) -> list[tuple[str, str,
     )
     return [
         (signature_id, job, inputs, outputs)
-        for key, inputs, outputs in connection.execute(
-            sizes.group_by(bundle_ends.c.bundle_id)
-        ).all()
+        for key, inputs, outputs in connection.execute(sizes).all()
         if inputs * outputs > min_edges
         for signature_id, job in connection.execute(latest.where(bundles.c.bundle_id == key))
     ]
-
-
-def latest_events_of(connection: Connection, signature_id: str) -> list[int]:
-    return latest_events(connection, runs.c.signature_id == signature_id)
-
-
-def child_jobs(connection: Connection, job_id: str) -> set[str]:
-    return set(connection.scalars(CHILDREN, {"parent": f'"{job_id}"'}))
 
 
 def latest_runs(
@@ -156,10 +141,8 @@ def last_sighting(connection: Connection, signature_ids: Collection[str] = ()) -
 
 def newest_signatures(connection: Connection, limit: int) -> tuple[set[str], list[str]]:
     """Find the jobs of the newest signatures, and the nodes that those write or describe."""
-    newest = select(signatures.c.id, signatures.c.job_id).limit(limit)
-    rows = connection.execute(
-        newest.order_by(signatures.c.first_seen.desc(), signatures.c.id)
-    ).all()
+    newest = select(*signatures.c["id", "job_id"]).order_by(signatures.c.first_seen.desc(), "id")
+    rows = connection.execute(newest.limit(limit)).all()
     job_ids = {row.job_id for row in rows if row.job_id}
     is_theirs = signatures.c.job_id.in_(job_ids) | signatures.c.id.in_([row.id for row in rows])
     changed = TOUCHED.where(accesses.c.access != Access.READ, is_theirs).distinct()

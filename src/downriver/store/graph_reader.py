@@ -28,7 +28,7 @@ from downriver.model.graph import (
     decode_columns,
 )
 from downriver.model.inference import Verdict
-from downriver.model.lineage import Evidence, Usage
+from downriver.model.lineage import Evidence, Usage, grouped
 from downriver.model.names import Name
 from downriver.model.profiles import DURATION
 from downriver.model.runs import Run, RunState, assemble_run, event_order
@@ -83,9 +83,8 @@ GAP_KEYS = select(gap_keys.c.signature_id)
 ANY_GAP = select(gaps.c.signature_id).limit(1)
 ANY_BUNDLE = select(bundles.c.signature_id).limit(1)
 ANY_INFERRED = select(edges.c.signature_id).where(IS_INFERRED).limit(1)
-BUNDLE_ENDS = select(bundle_ends.c.bundle_id, bundle_ends.c.is_source, NODE).join(
-    datasets, datasets.c.id == bundle_ends.c.dataset_id
-)
+BUNDLE_ENDS = select(bundle_ends.c.bundle_id, bundle_ends.c.is_source, NODE)
+BUNDLE_ENDS = BUNDLE_ENDS.join(datasets, datasets.c.id == bundle_ends.c.dataset_id)
 ACTIVITY = select(
     signatures.c.job_id,
     func.min(signatures.c.first_seen),
@@ -127,9 +126,6 @@ class _Measured(msgspec.Struct):
     metrics: dict[str, float] = {}
 
 
-MEASURED = msgspec.msgpack.Decoder(_Measured)
-
-
 class StoredRecords:
     """The `GraphRecords` of a store, valid for one transaction."""
 
@@ -163,23 +159,18 @@ class StoredRecords:
         rows = self._rows(INFERRED_EDGES if inferred else KNOWN_EDGES, near.c.node_id, nodes)
         return [EdgeRecord(seen, *rest) for seen, rest in self._sighted(rows)]
 
-    def bundle_ids(self, nodes: set[str]) -> set[str]:
-        return {row.bundle_id for row in self._rows(BUNDLE_ENDS, NODE, nodes)}
-
-    def bundles(self, ids: Collection[str]) -> dict[str, BundleRecord]:
-        found = {key: BundleRecord([], [], []) for key in ids}
-        for key, is_source, node in self._rows(BUNDLE_ENDS, bundle_ends.c.bundle_id, ids):
-            (found[key].sources if is_source else found[key].targets).append(node)
-        for seen, (*rest, key) in self._sighted(self._rows(BUNDLES, bundles.c.bundle_id, ids)):
-            found[key].records.append(EdgeRecord(seen, *rest))
-        return found
+    def bundles(self, nodes: set[str], but: set[str]) -> dict[str, BundleRecord]:
+        ids = {row.bundle_id for row in self._rows(BUNDLE_ENDS, NODE, nodes)} - but
+        rows = self._rows(BUNDLE_ENDS, bundle_ends.c.bundle_id, ids)
+        ends = grouped(((key, is_source), node) for key, is_source, node in rows)
+        sighted = self._sighted(self._rows(BUNDLES, bundles.c.bundle_id, ids))
+        records = grouped((key, EdgeRecord(seen, *rest)) for seen, (*rest, key) in sighted)
+        return {key: (ends[key, True], ends[key, False], records[key]) for key in ids}
 
     def gaps(self, keys: set[str] | None) -> list[GapRecord]:
         ids = keys and {key for (key,) in self._rows(GAP_KEYS, gap_keys.c.key, keys)}
-        return [
-            GapRecord(seen, job_id, GAP_GROUPS.decode(body))
-            for seen, (_, job_id, body) in self._sighted(self._rows(GAPS, signatures.c.id, ids))
-        ]
+        sighted = self._sighted(self._rows(GAPS, signatures.c.id, ids))
+        return [(seen, job_id, GAP_GROUPS.decode(body)) for seen, (_, job_id, body) in sighted]
 
     def verdicts(self) -> dict[str, Verdict]:
         return read_verdicts(self._connection)
@@ -224,21 +215,11 @@ class StoredRecords:
         return {key: Name(*name) for key, *name in self._rows(JOBS, jobs.c.id, job_ids)}
 
     def named(self, sort: Sort, leaf: str | None) -> list[tuple[str, Name]]:
-        return [
-            (key, Name(namespace, name))
-            for table, query in NAMED[sort].items()
-            for key, namespace, name, _ in self._rows(
-                query, table.c.leaf, None if leaf is None else [leaf]
-            )
-        ]
+        rows = self._named(sort, "leaf", None if leaf is None else [leaf])
+        return [(key, Name(namespace, name)) for key, namespace, name, _ in rows]
 
     def resolve_ids(self, sort: Sort, ids: Iterable[str]) -> dict[str, str]:
-        wanted = set(ids)
-        return {
-            row[-1]: row[0]
-            for table, query in NAMED[sort].items()
-            for row in self._rows(query, table.c.id, wanted)
-        }
+        return {row[-1]: row[0] for row in self._named(sort, "id", set(ids))}
 
     def facts(self, sort: Sort, ids: Iterable[str] | None, *wanted: Fact) -> list[FactRecord]:
         owner = NODE if sort == "dataset" else facts.c.owner_id
@@ -261,26 +242,23 @@ class StoredRecords:
         return dict(self._rows(query, accesses.c.signature_id, [signature_id]))
 
     def recent_writes(self, nodes: Iterable[str], limit: int) -> dict[str, list[WriteRecord]]:
-        age = func.row_number().over(
-            partition_by=NODE, order_by=(runs.c.last_seen.desc(), runs.c.id)
-        )
-        writes = self._by_then(RUNS_TOUCHING, runs.c.last_seen)
-        writes = writes.add_columns(runs.c.id, age.label("age"))
+        latest_first = runs.c.last_seen.desc(), runs.c.id
+        age = func.row_number().over(partition_by=NODE, order_by=latest_first).label("age")
+        writes = self._by_then(RUNS_TOUCHING, runs.c.last_seen).add_columns(runs.c.id, age)
         found = defaultdict(list)
         for chunk in chunks(nodes):
             aged = writes.where(accesses.c.access == Access.WRITE, NODE.in_(chunk)).subquery()
             query = select(aged.c.node_id, *runs.c["id", "state", "last_seen", "behaviour"])
             query = query.join(runs, runs.c.id == aged.c.id).where(aged.c.age <= limit)
             for node, key, state, time, did in self._connection.execute(query.order_by(aged.c.age)):
-                seconds = MEASURED.decode(did).metrics.get(DURATION)
+                seconds = msgspec.msgpack.decode(did, type=_Measured).metrics.get(DURATION)
                 found[node].append(WriteRecord(key, state, time, seconds))
         return found
 
     def usage(self, nodes: Collection[str]) -> list[Usage]:
-        other = accesses.alias()
-        writes = exists().where(
-            other.c.signature_id == accesses.c.signature_id, other.c.access != Access.READ
-        )
+        other = accesses.alias().c
+        writes = exists().where(other.signature_id == accesses.c.signature_id)
+        writes = writes.where(other.access != Access.READ)
         reading = ACCESSED.with_only_columns(accesses.c.signature_id).where(
             NODE.in_(sorted(nodes)[:CHUNK]), accesses.c.access == Access.READ, ~writes
         )
@@ -306,10 +284,10 @@ class StoredRecords:
         return {key: decompress(body) for key, body in rows}
 
     def latest_run(self, signature_id: str) -> Run | None:
-        return self._assembled(latest_events(self._connection, runs.c.signature_id == signature_id))
+        return self._assembled(latest_events(self._connection, signature_id=signature_id))
 
     def run(self, run_key: str) -> Run | None:
-        return self._assembled(latest_events(self._connection, runs.c.id == run_key))
+        return self._assembled(latest_events(self._connection, id=run_key))
 
     @cached_property
     def _has_inferred(self) -> bool:
@@ -319,6 +297,10 @@ class StoredRecords:
         logged = sorted(log.read_at(self._connection, seqs), key=lambda entry: entry.digest)
         events = sorted((read_logged(entry.body) for entry in logged), key=event_order)
         return assemble_run(events) if events else None
+
+    def _named(self, sort: Sort, column: str, values: Collection[str] | None) -> Iterator[Any]:
+        for table, query in NAMED[sort].items():
+            yield from self._rows(query, table.c[column], values)
 
     def _rows(
         self, query: Query, column: ColumnElement[Any], values: Iterable[str] | None
@@ -345,10 +327,10 @@ class StoredRecords:
             yield Sightings(row[0], last, count, row[3]), row[4:]
 
 
-def latest_events(connection: Connection, which_runs: ColumnElement[bool]) -> list[int]:
-    """List the places in the log of the latest such run's events."""
-    query = select(runs.c.events).where(which_runs).order_by(runs.c.last_seen.desc(), runs.c.id)
-    places = connection.scalar(query.limit(1))
+def latest_events(connection: Connection, **which_runs: str) -> list[int]:
+    """List the places in the log of the events of the latest run with these columns' values."""
+    query = select(runs.c.events).order_by(runs.c.last_seen.desc(), runs.c.id).limit(1)
+    places = connection.scalar(query.filter_by(**which_runs))
     return msgspec.msgpack.decode(places) if places else []
 
 

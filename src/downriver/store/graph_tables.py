@@ -2,17 +2,8 @@
 
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    ColumnElement,
-    Index,
-    LargeBinary,
-    Table,
-    func,
-    literal_column,
-)
+import sqlalchemy as sa
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, literal_column
 
 from downriver.store.derived import derived_table, key, link, partial_index, required
 from downriver.store.queries import Moment, Text
@@ -23,9 +14,9 @@ def _spelling() -> list[Column[Any]]:
     return [required("namespace"), required("name"), link("leaf"), required("lowered")]
 
 
-def listing_key(table: Table) -> ColumnElement[str]:
+def listing_key(table: sa.Table) -> sa.ColumnElement[str]:
     """The start of the name, since PostgreSQL cannot index a long text."""
-    return func.substr(table.c.lowered, literal_column("1"), literal_column("300"))
+    return sa.func.substr(table.c.lowered, literal_column("1"), literal_column("300"))
 
 
 # Signatures whose SQL is yet to be resolved again, since a schema that it uses has changed.

@@ -1,7 +1,7 @@
 """Writing the graph's tables."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -16,16 +16,10 @@ from downriver.model.graph import (
     Spelling,
     Symlink,
 )
-from downriver.model.lineage import with_nested
+from downriver.model.lineage import breadth_first, with_nested
 from downriver.model.names import Name, dataset_id, leaf_of
+from downriver.store import graph_search as search
 from downriver.store.entries import compress
-from downriver.store.graph_search import (
-    MAX_INDEXED_LENGTH,
-    TABLES,
-    Kind,
-    index_names,
-    unindex_names,
-)
 from downriver.store.graph_tables import (
     accesses,
     bundle_ends,
@@ -57,7 +51,6 @@ from downriver.store.runs import runs
 
 IDS = {table: select(table.c.id) for table in (names, datasets, jobs, schemas)}
 SYMLINKS = select(symlinks)
-LINKED = select(*symlinks.c["source_id", "target_id", "names_a_table"])
 MEMBERS = select(*datasets.c["id", "node_id", "schema_id", "namespace", "name"])
 UPDATE_DATASET = datasets.update().where(datasets.c.id == bindparam("dataset"))
 SPANS = select(*signatures.c["id", "first_seen", "last_seen", "sightings"])
@@ -88,7 +81,7 @@ def write_facts(connection: Connection, records: Iterable[FactRecord]) -> None:
 
 def add_jobs(connection: Connection, by_id: Mapping[str, Name]) -> None:
     new = _add_new(connection, jobs, {key: _name_columns(name) for key, name in by_id.items()})
-    index_names(connection, "job", new)
+    search.index_names(connection, "job", new)
 
 
 def add_names(connection: Connection, used: Iterable[Spelling], *, pinned: bool = False) -> None:
@@ -97,9 +90,9 @@ def add_names(connection: Connection, used: Iterable[Spelling], *, pinned: bool 
     for _, key, identity, name in set(used):
         name_rows[dataset_id(name)] = {"dataset_id": key, "pinned": pinned, **_name_columns(name)}
         dataset_rows[key] = {"node_id": key, **_name_columns(identity)}
-    index_names(connection, "dataset", _add_new(connection, datasets, dataset_rows))
+    search.index_names(connection, "dataset", _add_new(connection, datasets, dataset_rows))
     new = _add_new(connection, names, name_rows)
-    index_names(connection, "alias", {key: new[key] for key in new.keys() - dataset_rows.keys()})
+    search.index_names(connection, "alias", {k: new[k] for k in new.keys() - dataset_rows.keys()})
     if pinned:
         upsert(connection, names, [{"id": key, **row} for key, row in name_rows.items()])
 
@@ -108,8 +101,16 @@ def remove_unused_names(connection: Connection, unlinked: Collection[tuple[str, 
     """Delete those of these names and datasets that only a superseded view of a run had."""
     is_accessed = exists().where(accesses.c.name_id == names.c.id)
     is_named = exists().where(names.c.dataset_id == datasets.c.id)
-    _remove(connection, "alias", {name for name, _ in unlinked}, ~(names.c.pinned | is_accessed))
-    _remove(connection, "dataset", {dataset for _, dataset in unlinked}, ~is_named)
+    unused: list[tuple[search.Kind, set[str], ColumnElement[bool]]] = [
+        ("alias", {name for name, _ in unlinked}, ~(names.c.pinned | is_accessed)),
+        ("dataset", {dataset for _, dataset in unlinked}, ~is_named),
+    ]
+    for kind, ids, is_unused in unused:
+        table = search.TABLES[kind]
+        for chunk in chunks(ids):
+            removal = table.delete().where(table.c.id.in_(chunk), is_unused)
+            rows = connection.execute(removal.returning(table.c.id, table.c.lowered))
+            search.unindex_names(connection, kind, {row.id: row.lowered for row in rows})
 
 
 def add_symlinks(connection: Connection, links: Collection[Symlink]) -> set[str]:
@@ -129,18 +130,19 @@ def add_symlinks(connection: Connection, links: Collection[Symlink]) -> set[str]
 
 def symlinks_around(connection: Connection, dataset_ids: set[str]) -> list[Symlink]:
     """Read every symlink that is connected to one of these datasets, through any chain."""
-    members, frontier, links = set(dataset_ids), dataset_ids, set()
-    while frontier:
-        for end in (symlinks.c.source_id, symlinks.c.target_id):
-            links.update(select_in(connection, LINKED, end, frontier))
-        frontier = {end for row in links for end in row[:2]} - members
-        members |= frontier
+
+    def linked(ids: list[str]) -> Iterator[str]:
+        yield from (r.target_id for r in select_in(connection, SYMLINKS, symlinks.c.source_id, ids))
+        yield from (r.source_id for r in select_in(connection, SYMLINKS, symlinks.c.target_id, ids))
+
+    members = list(breadth_first(dataset_ids, linked))
+    links = select_in(connection, SYMLINKS, symlinks.c.source_id, members)
     named = {
         row.id: Spelling(row.node_id, row.id, name, name)
         for row in select_in(connection, MEMBERS, datasets.c.id, members)
         for name in [Name(row.namespace, row.name)]
     }
-    return [(named[source], named[target], is_table) for source, target, is_table in links]
+    return [(named[source], named[target], is_table) for *_, source, target, is_table in links]
 
 
 def set_nodes(connection: Connection, by_dataset: Mapping[str, str]) -> None:
@@ -153,12 +155,12 @@ def add_schemas(connection: Connection, by_id: Mapping[str, Columns]) -> None:
     new = {key: columns for key, columns in by_id.items() if key not in known}
     _insert(connection, schemas, [(key, _json(columns)) for key, columns in new.items()])
     held = {
-        (column.name.lower()[:MAX_INDEXED_LENGTH], key)
+        (column.name.lower()[: search.MAX_INDEXED_LENGTH], key)
         for key, columns in new.items()
         for column in with_nested(columns)
     }
     _insert(connection, schema_columns, sorted(held))
-    index_names(connection, "column", {name: name for name, _ in held})
+    search.index_names(connection, "column", {name: name for name, _ in held})
 
 
 def nodes_with_schemas(
@@ -208,13 +210,11 @@ def next_stale_signatures(connection: Connection) -> list[str]:
 def add_sightings(connection: Connection, spans: Mapping[str, Sightings]) -> set[str]:
     """Add sightings to the signatures that are known. Gives the ids of the others."""
     known = select_in(connection, SPANS, signatures.c.id, spans)
-    _update_spans(
-        connection,
-        (
-            (key, min(first, spans[key].first), max(last, spans[key].last), n + spans[key].count)
-            for key, first, last, n in known
-        ),
-    )
+    rows = [
+        (key, min(first, spans[key].first), max(last, spans[key].last), count + spans[key].count)
+        for key, first, last, count in known
+    ]
+    _update_spans(connection, rows)
     return spans.keys() - {row.id for row in known}
 
 
@@ -278,14 +278,6 @@ def _add_new(
     new = rows.keys() - {key for (key,) in select_in(connection, IDS[table], table.c.id, rows)}
     insert(connection, table, [{"id": key, **rows[key]} for key in new])
     return {key: rows[key]["lowered"] for key in new}
-
-
-def _remove(connection: Connection, kind: Kind, ids: set[str], unused: ColumnElement[bool]) -> None:
-    table = TABLES[kind]
-    for chunk in chunks(ids):
-        removal = table.delete().where(table.c.id.in_(chunk), unused)
-        rows = connection.execute(removal.returning(table.c.id, table.c.lowered))
-        unindex_names(connection, kind, {row.id: row.lowered for row in rows})
 
 
 def _update_spans(connection: Connection, spans: Iterable[Iterable[Any]]) -> None:

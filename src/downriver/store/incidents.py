@@ -1,26 +1,17 @@
 """The stored incidents, what each depends on, and what has changed since they were grouped."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Connection,
-    Index,
-    Integer,
-    LargeBinary,
-    Row,
-    bindparam,
-    func,
-    select,
-)
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Column, Connection, Index, Row, bindparam, func, select
 
+from downriver.model.anomalies import StoredAnomaly
 from downriver.model.incidents import IncidentStatus
+from downriver.model.lineage import grouped
 from downriver.model.runs import CLOCK_SKEW
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.derived import derived_table, key, link, partial_index, required
@@ -30,6 +21,7 @@ from downriver.store.queries import Moment, Text, delete_in, insert, select_in, 
 from downriver.store.runs import cursor
 
 FOR_EVER = BEFORE_ANY_EVENT.replace(year=9999)
+encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 # `body` is the group of anomalous runs. `description` adds its causes and what is at risk. That is
 # null until someone reads it, and again once anything that it depends on has changed.
@@ -37,11 +29,11 @@ incidents = derived_table(
     "incidents",
     key(),
     required("status"),
-    required("urgency", Integer),
+    required("urgency", sa.Integer),
     required("ended", Moment),
     required("tiebreak"),
-    required("body", LargeBinary),
-    Column("description", LargeBinary),
+    required("body", sa.LargeBinary),
+    Column("description", sa.LargeBinary),
     Index("ix_derived_incidents_listing", "status", "urgency", "ended", "tiebreak"),
 )
 
@@ -52,7 +44,7 @@ members = derived_table(
     link("incident_id"),
     required("subject_id"),
     required("cleared", Moment),
-    required("body", LargeBinary),
+    required("body", sa.LargeBinary),
     Index("ix_derived_incident_anomalies_subject", "subject_id", "cleared"),
 )
 
@@ -63,7 +55,7 @@ dependencies = derived_table(
     required("until", Moment),
     Column("digest", Text),
     link("incident_id"),
-    required("of_description", Boolean),
+    required("of_description", sa.Boolean),
     Index("ix_derived_incident_dependencies_key", "key", "until"),
     Index("ix_derived_incident_dependencies_digest", "key", "digest"),
 )
@@ -73,12 +65,14 @@ dependencies = derived_table(
 stale = derived_table("stale_incidents", key(), required("since", Moment))
 
 # When the lineage around each job, dataset or signature may last have changed, by a counter.
-changes = derived_table("changes", key(), Column("number", BigInteger, nullable=False, index=True))
+changes = derived_table(
+    "changes", key(), Column("number", sa.BigInteger, nullable=False, index=True)
+)
 
 progress = derived_table(
     "incident_progress",
     key("generation"),
-    required("checked", BigInteger),
+    required("checked", sa.BigInteger),
     required("clock", Moment),
 )
 
@@ -171,13 +165,16 @@ def read_progress(connection: Connection) -> Progress | None:
     return Progress(*row) if row else None
 
 
+def is_idle(connection: Connection, done: Progress, now: datetime) -> bool:
+    is_checked = done.checked == done.last_change and not done.has_stale
+    return is_checked and not come_due(connection, done.clock, now)
+
+
 def begin_progress(connection: Connection, now: datetime) -> Progress | None:
     """Start from no incidents, unless a rebuild is under way."""
     if connection.scalar(select(cursor.c.rebuild)) is None:
-        checked = connection.scalar(LAST_CHANGE)
-        insert(
-            connection, progress, [{"generation": token_hex(8), "checked": checked, "clock": now}]
-        )
+        row = {"generation": token_hex(8), "checked": connection.scalar(LAST_CHANGE), "clock": now}
+        insert(connection, progress, [row])
     return read_progress(connection)
 
 
@@ -232,25 +229,19 @@ def delete_incidents(connection: Connection, incident_ids: Collection[str]) -> N
 
 
 def write_incident(
-    connection: Connection,
-    incident: Mapping[str, Any],
-    its_members: Sequence[Mapping[str, Any]],
-    depends_on: Iterable[Dependency],
+    connection: Connection, row: Mapping[str, Any], held: list[StoredAnomaly], on: list[Dependency]
 ) -> None:
-    insert(connection, incidents, [incident])
-    insert(connection, members, [{**row, "incident_id": incident["id"]} for row in its_members])
-    _add_dependencies(connection, Dependent(incident["id"], of_description=False), depends_on)
+    insert(connection, incidents, [row])
+    rows = [(s.anomaly.id, row["id"], s.subject_id, s.cleared or FOR_EVER, encode(s)) for s in held]
+    insert(connection, members, [dict(zip(members.c.keys(), one, strict=True)) for one in rows])
+    _add_dependencies(connection, Dependent(row["id"], of_description=False), on)
 
 
 def write_description(
     connection: Connection, read: IncidentRow, description: bytes, depends_on: Iterable[Dependency]
 ) -> None:
     """Store a description, unless the incident has changed since it was read."""
-    update = incidents.update().filter_by(id=read.id, body=read.body)
-    if connection.execute(update.values(description=description)).rowcount:
-        connection.execute(
-            dependencies.delete().filter_by(incident_id=read.id, of_description=True)
-        )
+    if _set_description(connection, read.id, description, incidents.c.body == read.body):
         _add_dependencies(connection, Dependent(read.id, of_description=True), depends_on)
 
 
@@ -258,21 +249,14 @@ def invalidate(connection: Connection, found: Iterable[Dependent]) -> None:
     """Drop the description of each of these incidents, or have it regrouped."""
     for incident_id, of_description in found:
         if of_description:
-            connection.execute(
-                dependencies.delete().filter_by(incident_id=incident_id, of_description=True)
-            )
-            connection.execute(
-                incidents.update().filter_by(id=incident_id).values(description=None)
-            )
+            _set_description(connection, incident_id, None)
         else:
             mark_stale(connection, [(incident_id, FOR_EVER)])
 
 
 def dependents(connection: Connection, wanted: Iterable[Dependency]) -> dict[str, set[Dependent]]:
     """Find, by key, the incidents that depend on it within any of the wanted spans."""
-    spans: defaultdict[str, list[Dependency]] = defaultdict(list)
-    for span in wanted:
-        spans[span.key].append(span)
+    spans = grouped((span.key, span) for span in wanted)
     timeless = {key for key in spans if any(s.since == BEFORE_ANY_EVENT for s in spans[key])}
     rows = select_in(connection, DEPENDENTS, dependencies.c.key, timeless)
     if timed := spans.keys() - timeless:
@@ -286,15 +270,20 @@ def dependents(connection: Connection, wanted: Iterable[Dependency]) -> dict[str
     return found
 
 
-def stored_digests(connection: Connection, keys: Iterable[str]) -> list[tuple[str, str]]:
-    return [
-        (key, digest) for key, digest in select_in(connection, DIGESTS, dependencies.c.key, keys)
-    ]
+def stored_digests(connection: Connection, keys: Iterable[str]) -> Sequence[Row[str, str]]:
+    return select_in(connection, DIGESTS, dependencies.c.key, keys)
 
 
 def dependents_of_digest(connection: Connection, key: str, digest: str) -> set[Dependent]:
     rows = connection.execute(DEPENDENTS.filter_by(key=key, digest=digest))
     return {Dependent(row.incident_id, row.of_description) for row in rows}
+
+
+def _set_description(connection: Connection, key: str, body: bytes | None, *only_if: Any) -> bool:
+    update = incidents.update().where(incidents.c.id == key, *only_if).values(description=body)
+    if is_set := bool(connection.execute(update).rowcount):
+        connection.execute(dependencies.delete().filter_by(incident_id=key, of_description=True))
+    return is_set
 
 
 def _add_dependencies(connection: Connection, of: Dependent, found: Iterable[Dependency]) -> None:

@@ -1,17 +1,17 @@
 """What jobs have read, written and failed to do, as incidents and publishing ask about it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
-import msgspec
-from sqlalchemy import ColumnElement, Connection, Row, bindparam, func, select
+from sqlalchemy import Connection, Row, bindparam, func, select
 
 from downriver.model.graph import Access
 from downriver.model.names import Name
 from downriver.model.runs import FINISHED, RunState
 from downriver.store.durable import absences, events, ingests
+from downriver.store.graph_reader import CREDITED_JOB, latest_events
 from downriver.store.graph_tables import (
     IS_INFERRED,
     IS_PARENT,
@@ -27,11 +27,10 @@ from downriver.store.graph_tables import (
     signatures,
 )
 from downriver.store.monitoring import dataset_events, expected_runs
-from downriver.store.queries import Moment, Text, insert_new, select_in
-from downriver.store.runs import heartbeats, runs
+from downriver.store.queries import Moment, Query, Rows, Text, insert_new, select_in
+from downriver.store.runs import SEQS, heartbeats, runs
 
 DEMO = "demo"
-SEQS = msgspec.msgpack.Decoder(list[int])
 
 AnyRow = Row[*tuple[Any, ...]]
 Accesses = defaultdict[tuple[str | None, str], set[str]]
@@ -43,19 +42,11 @@ ACCESSES = (
     .join(datasets, datasets.c.id == accesses.c.dataset_id)
 )
 JOB_ACCESSES = ACCESSES.with_only_columns(*ACCESSES.selected_columns[1:]).distinct()
-NODES = select(*datasets.c["id", "node_id"])
 PARENTS = select(facts.c.owner_id, facts.c.value).where(IS_PARENT)
-WITH_SQL = (
-    select(*signatures.c["job_id", "id"])
-    .where(signatures.c.has_sql)
-    .order_by(*signatures.c["last_seen", "id"])
-)
-GAP_COUNT = select(func.count()).select_from(
-    select(signatures.c.job_id, gaps.c.body)
-    .join_from(gaps, signatures, signatures.c.id == gaps.c.signature_id)
-    .distinct()
-    .subquery()
-)
+WITH_SQL = select(*signatures.c["job_id", "id"]).where(signatures.c.has_sql)
+WITH_SQL = WITH_SQL.order_by(*signatures.c["last_seen", "id"])
+JOB_GAPS = select(signatures.c.job_id, gaps.c.body).where(signatures.c.id == gaps.c.signature_id)
+GAP_COUNT = select(func.count()).select_from(JOB_GAPS.distinct().subquery())
 DECLARED_SCHEMAS = (
     ACCESSES.with_only_columns(datasets.c.node_id, schemas.c["columns"], signatures.c.first_seen)
     .join(schemas, schemas.c.id == accesses.c.schema_id)
@@ -70,13 +61,9 @@ OVERDUE = (
     .where(expected_runs.c.due < bindparam("now"))
 )
 UNDER_WAY = (
-    select(
-        *runs.c["id", "job_id", "first_seen"], *expected_runs.c["usual_seconds", "longest_seconds"]
-    )
-    .join(
-        runs,
-        (runs.c.job_id == expected_runs.c.job_id) & (runs.c.last_seen > expected_runs.c.through),
-    )
+    select(expected_runs, *runs.c["id", "first_seen"])
+    .join(runs, runs.c.job_id == expected_runs.c.job_id)
+    .where(runs.c.last_seen > expected_runs.c.through)
     .where(runs.c.state == RunState.RUNNING, ~runs.c.is_stream)
     .where(expected_runs.c.longest_seconds.is_not(None))
 )
@@ -96,12 +83,8 @@ NEXT_HEARTBEAT = (
     .limit(1)
 )
 NEXT_ACTIVITY = select(NEXT_START.scalar_subquery(), NEXT_HEARTBEAT.scalar_subquery())
-NEXT_END = select(func.min(runs.c.last_seen)).where(
-    runs.c.job_id == JOB,
-    runs.c.last_seen >= AFTER,
-    runs.c.first_seen >= AFTER,
-    runs.c.state.in_(FINISHED),
-)
+NEXT_END = select(func.min(runs.c.last_seen)).where(runs.c.job_id == JOB, runs.c.last_seen >= AFTER)
+NEXT_END = NEXT_END.where(runs.c.first_seen >= AFTER, runs.c.state.in_(FINISHED))
 LAST_COMPLETED = (
     select(runs.c.id)
     .where(runs.c.job_id == JOB, runs.c.last_seen < AFTER, runs.c.state == RunState.COMPLETED)
@@ -122,10 +105,6 @@ def accesses_of_signatures(connection: Connection, signature_ids: Iterable[str |
 
 def accesses_of_jobs(connection: Connection, job_ids: Iterable[str]) -> Accesses:
     return _accesses(connection, JOB_ACCESSES, signatures.c.job_id, job_ids)
-
-
-def nodes_of(connection: Connection, dataset_ids: Iterable[str]) -> dict[str, str]:
-    return {row.id: row.node_id for row in select_in(connection, NODES, datasets.c.id, dataset_ids)}
 
 
 def jobs_of(connection: Connection, signature_ids: Iterable[str]) -> set[str]:
@@ -183,20 +162,12 @@ def outputs_by_job(connection: Connection) -> dict[str | None, dict[str, bool]]:
     for job_id, _, node in connection.execute(writes):
         outputs[job_id][node] = False
     is_target = (bundle_ends.c.bundle_id == bundles.c.bundle_id) & ~bundle_ends.c.is_source
-    targets = (
-        select(edges.c.signature_id, edges.c.target_id)
-        .where(~IS_INFERRED)
-        .union(
-            select(bundles.c.signature_id, bundle_ends.c.dataset_id).join(bundle_ends, is_target)
-        )
-        .subquery()
-    )
-    query = (
-        select(func.coalesce(signatures.c.credited_job_id, signatures.c.job_id), datasets.c.node_id)
-        .select_from(targets)
-        .join(signatures, signatures.c.id == targets.c.signature_id)
-        .join(datasets, datasets.c.id == targets.c.target_id)
-    )
+    bundled = select(bundles.c.signature_id, bundle_ends.c.dataset_id).join(bundle_ends, is_target)
+    direct = select(edges.c.signature_id, edges.c.target_id).where(~IS_INFERRED)
+    targets = direct.union(bundled).subquery()
+    query = select(CREDITED_JOB, datasets.c.node_id).select_from(targets)
+    query = query.join(signatures, signatures.c.id == targets.c.signature_id)
+    query = query.join(datasets, datasets.c.id == targets.c.target_id)
     for job_id, node in connection.execute(query.distinct()):
         outputs[job_id][node] = True
     return outputs
@@ -240,7 +211,7 @@ def recorded_as_missing(connection: Connection, ids: Iterable[str]) -> set[str]:
     return {key for (key,) in select_in(connection, MISSING_IDS, absences.c.id, ids)}
 
 
-def write_missing_runs(connection: Connection, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_missing_runs(connection: Connection, rows: Rows) -> None:
     insert_new(connection, absences, rows)
 
 
@@ -256,9 +227,7 @@ def read_missing_runs(
 
 def is_of_demo(connection: Connection, subject_id: str) -> bool:
     """Say whether a job last ran in the demo, which may share a store with real jobs."""
-    latest = select(runs.c.events).filter_by(job_id=subject_id).order_by(runs.c.last_seen.desc())
-    places = connection.scalar(latest.limit(1))
-    seqs = SEQS.decode(places)[:1] if places else []
+    seqs = latest_events(connection, job_id=subject_id)[:1]
     source = select(ingests.c.source).join(events, events.c.ingest_id == ingests.c.id)
     return bool(connection.scalar(source.where(events.c.seq.in_(seqs))) == DEMO)
 
@@ -286,9 +255,7 @@ def demo_datasets(connection: Connection) -> set[str]:
     return made_up - real
 
 
-def _accesses(
-    connection: Connection, query: Any, column: ColumnElement[str], keys: Iterable[str | None]
-) -> Accesses:
+def _accesses(connection: Connection, query: Query, column: Any, keys: Iterable[Any]) -> Accesses:
     found: Accesses = defaultdict(set)
     for row in select_in(connection, query, column, set(keys) - {None}):
         found[row._mapping[column], row.access].add(row.node_id)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from downriver.lineage.validity import Validity, total
+from downriver.lineage.validity import Validity
 from downriver.model.facets import InferredFlow
-from downriver.model.graph import Direction, EdgeRecord, GraphRecords
+from downriver.model.graph import Direction, EdgeRecord, GraphRecords, total
 from downriver.model.inference import FlowColumn, InferredTableEdge, Verdict
-from downriver.model.lineage import ColumnEdge, Evidence
+from downriver.model.lineage import ColumnEdge, Evidence, breadth_first, grouped
 from downriver.model.names import Name
 from downriver.model.roles import Role
 from downriver.store.decisions import edge_id_of
@@ -175,7 +175,7 @@ class InferredEdges:
         self._complete: set[str] = set()
         self._has_read_all = False
         self._verdicts = cache(records.verdicts)
-        self._ancestors = cache(lambda n: _ancestors(n, lambda of: known_hops(of, "upstream")))
+        self._ancestors = cache(self._find_ancestors)
         self._oriented = cache(self._orient)
         self._placed = cache(self._place)
 
@@ -206,11 +206,8 @@ class InferredEdges:
         return [self._placed(edge) for edge in edges]
 
     def _add(self, records: Iterable[EdgeRecord]) -> None:
-        histories = defaultdict(list)
-        for record in records:
-            pair = record.source_id, record.target_id
-            if record.source != record.target and pair not in self._read:
-                histories[pair].append(record)
+        pairs = (((r.source_id, r.target_id), r) for r in records if r.source != r.target)
+        histories = grouped((pair, record) for pair, record in pairs if pair not in self._read)
         self._read.update(histories)
         edges = list(filter(None, map(self._latest_of, histories.values())))
         self._validity.prepare(end for edge in edges for end in edge.nodes)
@@ -222,7 +219,7 @@ class InferredEdges:
                 self._by_node[node].append(edge)
 
     def _latest_of(self, history: list[EdgeRecord]) -> InferredEdge | None:
-        history.sort(key=lambda record: (record.seen.last, record.signature_id), reverse=True)
+        history.sort(key=lambda record: record.recency, reverse=True)
         for age, record in enumerate(history):
             target, facet = STATEMENT.decode(record.links)
             if facet.found:
@@ -277,13 +274,23 @@ class InferredEdges:
         elif not edge.found.directed and self._is_made(source) != self._is_made(target):
             edge.is_reversed, edge.directed_by = self._is_made(target), KNOWN_ORIGINAL
         edge.explanation = self._route(edge.source, edge.target) or self._as_siblings(edge)
-        edge.is_replaced = edge.withdrawn and not all(
-            e.withdrawn for e in self.between(*edge.nodes)
-        )
+        others = self.between(source, target) if edge.withdrawn else ()
+        edge.is_replaced = any(not other.withdrawn for other in others)
         return edge
 
     def _is_made(self, node: str) -> bool:
         return any(source != node for source, _ in self._known_hops([node], "upstream"))
+
+    def _find_ancestors(self, node: str) -> dict[str, str]:
+        """Map each known ancestor, nearest first, to the next node on a shortest route down."""
+        onward: dict[str, str] = {}
+        frontier = [node]
+        while frontier:
+            hops = self._known_hops(frontier, "upstream")
+            new = {source: to for source, to in hops if source not in onward and source != node}
+            onward |= new
+            frontier = sorted(new)
+        return onward
 
     def _route(self, source: str, target: str) -> tuple[Hop, ...]:
         if not self._known_hops([source], "downstream"):
@@ -306,15 +313,15 @@ class InferredEdges:
     def _gives_way(self, edge: InferredEdge) -> bool:
         """Say whether it is the least sure of the inferred edges that would close a cycle."""
 
-        # Against the arrows, since a copy has far fewer descendants than ancestors.
-        def steps_back(nodes: Sequence[str]) -> list[Hop]:
+        # From its target onward, since a copy has far fewer descendants than ancestors.
+        def onward(nodes: Sequence[str]) -> list[str]:
             others = (self._oriented(other) for other in self.touching(nodes) if other.current)
             surer = [o for o in others if o.is_news and _sureness(o) > _sureness(edge)]
-            inferred = [(other.source, other.target) for other in surer if other.source in nodes]
-            return [(to, of) for of, to in (*self._known_hops(nodes, "downstream"), *inferred)]
+            known = [target for _, target in self._known_hops(nodes, "downstream")]
+            return known + [other.target for other in surer if other.source in nodes]
 
         is_confirmed = edge.verdict is Verdict.CONFIRMED
-        return not is_confirmed and edge.source in _ancestors(edge.target, steps_back)
+        return not is_confirmed and edge.source in breadth_first([edge.target], onward)
 
 
 def _columns_in(facet: InferredFlow) -> Iterator[FlowColumn]:
@@ -337,14 +344,3 @@ def _reversed(column: FlowColumn) -> FlowColumn | None:
 
 def _sureness(edge: InferredEdge) -> tuple[bool, float, str, str]:
     return edge.directed, edge.confidence, edge.source, edge.target
-
-
-def _ancestors(node: str, edges_into: Callable[[Sequence[str]], Iterable[Hop]]) -> dict[str, str]:
-    """Map each ancestor, nearest first, to the next node on a shortest route to `node`."""
-    onward: dict[str, str] = {}
-    frontier = [node]
-    while frontier:
-        new = {s: t for s, t in edges_into(frontier) if s not in onward and s != node}
-        onward |= new
-        frontier = sorted(new)
-    return onward

@@ -3,8 +3,7 @@
 A finding stands until a later run reads all the databases that it speaks of.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 
@@ -30,6 +29,7 @@ from downriver.model.inference import (
     ScannedTable,
     Verdict,
 )
+from downriver.model.lineage import grouped, postorder
 from downriver.model.names import Name
 from downriver.redaction import REMOVED
 from downriver.redaction.hashing import HASH
@@ -38,6 +38,7 @@ NEVER_COMPARED = "it was never compared in full: run `downriver infer` again"
 STILL_NEEDED = "a table that is offered in its place is made from it"
 
 T = TypeVar("T")
+Candidates = Iterable[RemovalCandidate]
 
 
 def read_findings(graph: LineageGraph, databases: Collection[str] = ()) -> InferenceReport:
@@ -74,7 +75,7 @@ def reviewed(
         if graph.records.usage({ids[t] for t in ids if database_of(t) == database})
     }
 
-    def with_readers(candidates: Iterable[RemovalCandidate]) -> Iterator[RemovalCandidate]:
+    def with_readers(candidates: Candidates) -> Candidates:
         for own in candidates:
             readers = _readers(graph, ids.get(own.table))
             yield replace(own, read_by=readers, usage_known=database_of(own.table) in watched)
@@ -94,22 +95,10 @@ def _readers(graph: LineageGraph, node: str | None) -> tuple[str, ...]:
     """Name the jobs that make something of it, then whoever only queries it."""
     if node is None:
         return ()
-    job_ids = {
-        edge.job_id for edge in graph.known_edges([node], "downstream") if edge.target != node
-    }
+    job_ids = {e.job_id for e in graph.known_edges([node], "downstream") if e.target != node}
     jobs = sorted(job.name for job in graph.jobs(job_ids).values() if job.id in job_ids)
     users = [use.user for use in graph.records.usage({node})]
     return tuple(dict.fromkeys([*jobs, *users]))
-
-
-def _needed(sources: Iterable[str], needs: Mapping[str, set[str]]) -> set[str]:
-    """Gather all that these tables are made again from, through any chain of offered tables."""
-    found, waiting = set(sources), list(sources)
-    while waiting:
-        fresh = needs.get(waiting.pop(), set()) - found
-        found |= fresh
-        waiting += fresh
-    return found
 
 
 class _Copies:
@@ -129,7 +118,7 @@ class _Copies:
     ) -> tuple[list[RemovalCandidate], list[RemovalCandidate]]:
         """Split the candidates into those that are offered and those that are not."""
         offered, kept = [], []
-        needs: dict[str, set[str]] = {}
+        needs: dict[str, set[str]] = {}  # What each offered table would be made again from.
         for candidate in (*found.removal_candidates, *found.not_offered):
             table, was_offered = candidate.table, candidate in found.removal_candidates
             if any(self._is_ruled_out(source, table) for source in candidate.sources):
@@ -146,7 +135,7 @@ class _Copies:
                 kept.append(replace(candidate, why=NEEDS_A_VALUE, sql=None))
             elif not is_known:
                 kept.append(replace(candidate, why=MAY_BE_THE_ORIGINAL))
-            elif node in _needed(sources, needs):
+            elif node in postorder(sources, lambda made: needs.get(made, ())):
                 kept.append(replace(candidate, why=STILL_NEEDED))
             elif node not in needs:
                 needs[node] = set(sources)
@@ -197,19 +186,14 @@ class _Runs:
     def __init__(self, graph: LineageGraph, wanted: Collection[str]) -> None:
         self.runs: list[_Run] = []
         for time, survey in read_surveys(graph.records):
-            self._add(time, survey)
+            read = {Name(table.namespace, table.name) for table in survey.scanned}
+            # A later run may have read the same tables under other names.
+            if not any(read <= later.datasets for later in self.runs):
+                self.runs.append(_Run(time, survey, {t.database for t in survey.scanned}, read))
         known = {name for run in self.runs for name in run.databases}
-        if unknown := sorted(set(wanted) - known):
-            raise UnknownNameError(
-                f"no database is named {unknown[0]!r}{suggest(unknown[0], known)}"
-            )
+        for name in sorted(set(wanted) - known):
+            raise UnknownNameError(f"no database is named {name!r}{suggest(name, known)}")
         self._wanted = set(wanted or known)
-
-    def _add(self, time: datetime, survey: Survey) -> None:
-        read = {Name(table.namespace, table.name) for table in survey.scanned}
-        # A later run may have read the same tables under other names.
-        if not any(read <= later.datasets for later in self.runs):
-            self.runs.append(_Run(time, survey, {table.database for table in survey.scanned}, read))
 
     def standing(
         self, of: Callable[[Survey], Iterable[T]], about: Callable[[T], Sequence[str]]
@@ -229,12 +213,13 @@ def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
     tables = runs.standing(lambda s: s.redundancy.tables, lambda one: [one.table])
     latest = {table.table: table for table in scanned}
 
-    def candidates(
-        of: Callable[[Redundancy], Iterable[RemovalCandidate]],
-    ) -> tuple[RemovalCandidate, ...]:
-        return runs.standing(
-            lambda s: _unchanged(of(s.redundancy), s, latest), lambda c: [c.table, *c.sources]
-        )
+    def candidates(of: Callable[[Redundancy], Candidates]) -> tuple[RemovalCandidate, ...]:
+        def unchanged(survey: Survey) -> Candidates:
+            """Leave out the candidates with a table that a later run found changed, or gone."""
+            changed = {table.table for table in survey.scanned if latest.get(table.table) != table}
+            return (c for c in of(survey.redundancy) if changed.isdisjoint([c.table, *c.sources]))
+
+        return runs.standing(unchanged, lambda own: [own.table, *own.sources])
 
     return Redundancy(
         total_rows=sum(table.rows for table in scanned),
@@ -251,18 +236,7 @@ def _redundancy(runs: _Runs, scanned: Sequence[ScannedTable]) -> Redundancy:
     )
 
 
-def _unchanged(
-    candidates: Iterable[RemovalCandidate], survey: Survey, latest: Mapping[str, ScannedTable]
-) -> Iterator[RemovalCandidate]:
-    """Leave out the candidates with a table that a later run found changed, or gone."""
-    changed = {table.table for table in survey.scanned if latest.get(table.table) != table}
-    return (own for own in candidates if changed.isdisjoint([own.table, *own.sources]))
-
-
 def _databases(scanned: Sequence[ScannedTable], runs: _Runs) -> tuple[Database, ...]:
-    tables = defaultdict(list)
-    for table in scanned:
-        tables[table.database].append(table)
     return tuple(
         Database(
             name,
@@ -271,15 +245,13 @@ def _databases(scanned: Sequence[ScannedTable], runs: _Runs) -> tuple[Database, 
             bytes=sum(table.bytes for table in own),
             as_of=next(run.time for run in runs.runs if name in run.databases),
         )
-        for name, own in tables.items()
+        for name, own in grouped((table.database, table) for table in scanned).items()
     )
 
 
 def _database_flows(flows: Sequence[Flow]) -> tuple[DatabaseFlow, ...]:
-    between = defaultdict(list)
-    for flow in flows:
-        if flow.verdict is not Verdict.REJECTED:
-            between[flow.source_database, flow.target_database].append(flow)
+    accepted = (flow for flow in flows if flow.verdict is not Verdict.REJECTED)
+    between = grouped(((flow.source_database, flow.target_database), flow) for flow in accepted)
     return tuple(
         DatabaseFlow(
             *pair,

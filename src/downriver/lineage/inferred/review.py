@@ -1,12 +1,14 @@
 """Listing inferred flows, and recording people's verdicts on them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
+from itertools import chain
 
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.lineage.inferred.edges import KNOWN_ROUTE, Ends, InferredEdge
 from downriver.lineage.search import node_labelled
 from downriver.model.errors import InputError, UnknownNameError
 from downriver.model.inference import Flow, Verdict
+from downriver.model.lineage import grouped
 from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.decisions import delete_verdicts, write_verdict
 from downriver.store.incidents import mark_changed
@@ -23,28 +25,24 @@ def current_flows(graph: LineageGraph, databases: Collection[str] = ()) -> list[
     flows = [
         flow
         for flow in _describe(graph, placed)
-        if not databases
-        or (flow.source_database in databases and flow.target_database in databases)
+        if not databases or {flow.source_database, flow.target_database}.issubset(databases)
     ]
     return sorted(flows, key=lambda flow: (flow.target, flow.source))
 
 
 def _describe(graph: LineageGraph, placed: list[InferredEdge]) -> list[Flow]:
-    job_ids = [list(_explaining_jobs(graph, flow)) for flow in placed]
-    jobs = graph.jobs(job for own in job_ids for job in own)
-    return [
-        _flow(flow, tuple(dict.fromkeys(jobs[job].name for job in own)))
-        for flow, own in zip(placed, job_ids, strict=True)
-    ]
+    explaining = grouped(
+        (flow, edge.job_id)
+        for flow in placed
+        for source, target in flow.explanation
+        for edge in graph.known_edges([target], "upstream")
+        if edge.source == source and edge.job_id
+    )
+    jobs = graph.jobs(chain(*explaining.values()))
+    return [_flow(flow, [jobs[job].name for job in explaining[flow]]) for flow in placed]
 
 
-def _explaining_jobs(graph: LineageGraph, flow: InferredEdge) -> Iterable[str]:
-    for source, target in flow.explanation:
-        edges = graph.known_edges([target], "upstream")
-        yield from (edge.job_id for edge in edges if edge.source == source and edge.job_id)
-
-
-def _flow(flow: InferredEdge, jobs: tuple[str, ...]) -> Flow:
+def _flow(flow: InferredEdge, jobs: list[str]) -> Flow:
     found = flow.found
     source, target = flow.tables
     return Flow(
@@ -63,7 +61,7 @@ def _flow(flow: InferredEdge, jobs: tuple[str, ...]) -> Flow:
         filter=None if flow.is_reversed else found.filter,
         group_by=() if flow.is_reversed else found.group_by,
         columns=tuple(flow.columns),
-        explained_by=jobs,
+        explained_by=tuple(dict.fromkeys(jobs)),
         unexplained=not flow.explanation and not flow.is_rejected,
         verdict=Verdict.REJECTED if flow.is_rejected else flow.verdict,
     )
@@ -82,7 +80,12 @@ def review(
     if verdict is Verdict.CONFIRMED and is_backwards and flow.directed_by == KNOWN_ROUTE:
         raise InputError("known jobs carry data the other way, from {} to {}".format(*flow.tables))
     if columns:
-        ends = _of_columns(ends, flow, *columns)
+        ends = Ends(ends.source, ends.target, *columns)
+        if {ends, ends.reversed()}.isdisjoint(map(flow.ends.of, flow.found_columns)):
+            raise UnknownNameError(
+                f"no edge was inferred from the column {columns[0]!r} to {columns[1]!r}; "
+                "`downriver inferred flows --columns` lists them"
+            )
     replaced = [ends]
     if verdict is None and columns is None:
         replaced += map(flow.ends.of, flow.found_columns)
@@ -97,7 +100,10 @@ def review(
 
 def _find_flow(graph: LineageGraph, source: str, target: str) -> tuple[InferredEdge, bool]:
     """Find a flow, and whether it was asked for against its direction."""
-    one, other = _node(graph, source), _node(graph, target)
+    one, other = (
+        node_labelled(graph.records, text) or graph.find(text, None, "dataset").id
+        for text in (source, target)
+    )
     if flows := graph.inferred((one, other)):
         flow = min(flows, key=lambda flow: flow.withdrawn)
         return flow, flow.source != one
@@ -105,17 +111,3 @@ def _find_flow(graph: LineageGraph, source: str, target: str) -> tuple[InferredE
         f"no flow was inferred between {source!r} and {target!r}; "
         "`downriver inferred flows` lists them"
     )
-
-
-def _node(graph: LineageGraph, text: str) -> str:
-    return node_labelled(graph.records, text) or graph.find(text, None, "dataset").id
-
-
-def _of_columns(ends: Ends, flow: InferredEdge, source: str, target: str) -> Ends:
-    wanted = Ends(ends.source, ends.target, source, target)
-    if {wanted, wanted.reversed()}.isdisjoint(map(flow.ends.of, flow.found_columns)):
-        raise UnknownNameError(
-            f"no edge was inferred from the column {source!r} to {target!r}; "
-            "`downriver inferred flows --columns` lists them"
-        )
-    return wanted
