@@ -194,7 +194,7 @@ class _Regrouping:
 
     def _decisions_on(self, anomalies: Iterable[StoredAnomaly]) -> dict[str, Decision]:
         made = read_decisions(self._connection, (stored.anomaly.id for stored in anomalies))
-        return {key: one.decision for key, one in made.items()}
+        return {key: Decision(one.decision) for key, one in made.items()}
 
 
 def _row(group: Group) -> Mapping[str, object]:

@@ -351,8 +351,8 @@ class LineageGraph:
             if bundle not in crossed:
                 crossed.add(bundle)
                 far = bundle.far(direction)
-                for pair in (*product([first], far), *product(others, far[:1])):
-                    edges.append(edge_in(bundle, *_oriented(pair, direction)))
+                pairs = (*_pairs([first], far, direction), *_pairs(others, far[:1], direction))
+                edges += [edge_in(bundle, *pair) for pair in pairs]
         return edges
 
     def _gather(
@@ -368,8 +368,8 @@ class LineageGraph:
             self._listed_from_bundles = count
         found = grouped(((one.source, one.target, one.job_id), one) for one in records)
         for bundle, near in bundled.items():
-            for pair in product(near, bundle.far(direction)):
-                found[*_oriented(pair, direction), bundle.job_id] += bundle.records
+            for source, target in _pairs(near, bundle.far(direction), direction):
+                found[source, target, bundle.job_id] += bundle.records
         self._validity.prepare({end for key in found for end in key[:2]}, {k[2] for k in found})
         edges = [GraphEdge(*key, its) for key, its in found.items()]
         for key, edge in zip(found, edges, strict=True):
@@ -429,8 +429,8 @@ class LineageGraph:
         )
 
 
-def _oriented(near_and_far: tuple[str, str], direction: Direction) -> tuple[str, str]:
-    return near_and_far if direction == "downstream" else near_and_far[::-1]
+def _pairs(near: Sequence[str], far: Sequence[str], way: Direction) -> Iterator[tuple[str, str]]:
+    return product(near, far) if way == "downstream" else product(far, near)
 
 
 def _inferred_edge(found: InferredEdge, is_turned: bool) -> GraphEdge:

@@ -49,7 +49,7 @@ def memory_graph(documents: Iterable[Document]) -> LineageGraph:
 class MemoryRecords:
     """The `GraphRecords` of some events, which are given in order."""
 
-    at = None
+    at: datetime | None = None
 
     def __init__(self, events: Sequence[Event]) -> None:
         identities = Identities({})
@@ -246,7 +246,7 @@ class MemoryRecords:
 
 
 def _runs_of(events: Sequence[Event]) -> Iterator[Run]:
-    keyed = ((repr((e.job, e.run_id) if e.run_id else n), e) for n, e in enumerate(events))
+    keyed = (((e.job, e.run_id or n), e) for n, e in enumerate(events))
     for its in grouped(keyed).values():
         for start, end in pairwise([0, *run_starts(its), len(its)]):
             yield assemble_run(its[start:end])

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import IntEnum, StrEnum, auto
-from functools import reduce
 from typing import Any, Literal, NamedTuple, Protocol
 
 import msgspec
@@ -63,22 +62,13 @@ class Sightings:
     count: int
     ever_declared: bool
 
-    def __add__(self, other: "Sightings") -> "Sightings":
-        return Sightings(
-            min(self.first, other.first),
-            max(self.last, other.last),
-            self.count + other.count,
-            self.ever_declared or other.ever_declared,
-        )
-
 
 def total(sightings: Iterable[Sightings]) -> Sightings:
-    return reduce(Sightings.__add__, sightings)
-
-
-def column_ends(link: "ColumnLink | ColumnEdge") -> tuple[str, str]:
-    """Name the two columns in lower case. The second is empty where the link steers rows."""
-    return link.source_column.lower(), (link.target_column or "").lower()
+    seen, *others = sightings
+    for other in others:
+        span = min(seen.first, other.first), max(seen.last, other.last)
+        seen = Sightings(*span, seen.count + other.count, seen.ever_declared or other.ever_declared)
+    return seen
 
 
 class ColumnLink(NamedTuple):
@@ -90,6 +80,11 @@ class ColumnLink(NamedTuple):
     evidence: Evidence
     via_star: bool = False
     operations: tuple[str, ...] = ()
+
+
+def column_ends(link: ColumnLink | ColumnEdge) -> tuple[str, str]:
+    """Name the two columns in lower case. The second is empty where the link steers rows."""
+    return link.source_column.lower(), (link.target_column or "").lower()
 
 
 class EdgeRecord(NamedTuple):
@@ -200,9 +195,8 @@ class GraphRecords(Protocol):
     A node is one dataset, or several that symlinks join. `None` for a collection means all.
     """
 
-    @property
-    def at(self) -> datetime | None:
-        """The time after which edges, gaps, drops and runs are left out."""
+    at: datetime | None
+    """The time after which edges, gaps, drops and runs are left out."""
 
     @property
     def has_bundles(self) -> bool: ...

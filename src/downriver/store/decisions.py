@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any
 
 from msgspec.structs import asdict
 from sqlalchemy import Column, Connection, Table, Text, func, select
@@ -29,19 +29,15 @@ LAST_ACTIVITY = select(*(select(func.max(column)).scalar_subquery() for column i
 ACCEPTED = select(*decisions.c["occasion", "kind"]).where(decisions.c.decision == Decision.ACCEPTED)
 
 
-class Decided(NamedTuple):
-    decision: Decision
-    note: str | None
-
-
 def last_activity(connection: Connection) -> tuple[object, ...]:
     """Give a value that changes with each new event, decision or missing run."""
     return tuple(connection.execute(LAST_ACTIVITY).one())
 
 
-def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, Decided]:
+def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, Any]:
+    """Read the `decision` and the `note` on each of these anomalies that has one."""
     rows = select_in(connection, select(decisions), decisions.c.anomaly_id, anomaly_ids)
-    return {row.anomaly_id: Decided(Decision(row.decision), row.note) for row in rows}
+    return {row.anomaly_id: row for row in rows}
 
 
 def accepted_kinds(connection: Connection) -> dict[str, set[str]]:
@@ -64,11 +60,11 @@ def record_decision(
             "kind": str(stored.kind),
             "decision": decision.value,
             "time": datetime.now(UTC),
-            "note": note or made.note,
+            "note": note or (made.note if made else None),
         }
         for stored in anomalies
-        for made in [earlier.get(stored.anomaly.id, Decided(decision, None))]
-        if decision is not Decision.ACKNOWLEDGED or made.decision is decision
+        for made in [earlier.get(stored.anomaly.id)]
+        if decision is not Decision.ACKNOWLEDGED or not made or made.decision == decision
     ]
     upsert(connection, decisions, rows)
 

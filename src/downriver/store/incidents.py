@@ -128,10 +128,10 @@ def mark_changed(connection: Connection, changed: Iterable[tuple[str, datetime]]
 
     Each comes with the earliest event time concerned. A mark too many costs only a little time.
     """
-    if earliest := dict(sorted(changed, reverse=True)):
+    if marks := list(changed):
         number = connection.execute(LAST_CHANGE).scalar_one() + 1
-        upsert(connection, changes, [{"id": key, "number": number} for key in earliest])
-        mark_stale(connection, earliest.items())
+        upsert(connection, changes, [{"id": key, "number": number} for key in sorted(dict(marks))])
+        mark_stale(connection, marks)
 
 
 def mark_stale(connection: Connection, marks: Iterable[tuple[str, datetime]]) -> None:

@@ -191,7 +191,7 @@ class _Runs:
             if not any(read <= later.datasets for later in self.runs):
                 self.runs.append(_Run(time, survey, {t.database for t in survey.scanned}, read))
         known = {name for run in self.runs for name in run.databases}
-        for name in sorted(set(wanted) - known):
+        if (name := min(set(wanted) - known, default=None)) is not None:
             raise UnknownNameError(f"no database is named {name!r}{suggest(name, known)}")
         self._wanted = set(wanted or known)
 
