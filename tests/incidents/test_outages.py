@@ -51,6 +51,7 @@ def test_many_jobs_with_one_error_are_one_incident(catalog):
 def test_a_run_is_weighed_against_few_others_however_many_there_are(catalog, monkeypatch):
     count, weighed = 300, []
     weigh = grouping.cause_weight
+    monkeypatch.setattr(projection, "QUICK_SECONDS", 0)  # As on the slowest of machines.
     monkeypatch.setattr(grouping, "cause_weight", lambda *a: weighed.append(1) or weigh(*a))
     catalog.ingest(
         night(0, "first", writes=["t_0"], error="no file"),

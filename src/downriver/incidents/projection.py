@@ -48,10 +48,13 @@ def update_incidents(store: Store) -> str | None:
             began, now = monotonic(), datetime.now(UTC)
             progress = incidents.read_progress(connection)
             progress = progress or incidents.begin_progress(connection, now)
-            if progress is None or _update_some(connection, progress, now, size):
-                return progress.generation if progress else None
-        is_quick = monotonic() - began < QUICK_SECONDS
-        size = min(max(size * 2 if is_quick else size // 2, MIN_AT_ONCE), MAX_AT_ONCE)
+            if progress is None:
+                return None
+            if (redone := _update_some(connection, progress, now, size)) is None:
+                return progress.generation
+        size = size * 2 if monotonic() - began < QUICK_SECONDS else size // 2
+        # A large incident is regrouped whole each time, so small steps would be quadratic.
+        size = min(max(size, 2 * redone, MIN_AT_ONCE), MAX_AT_ONCE)
 
 
 def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredAnomaly]:
@@ -67,8 +70,8 @@ def anomalies_to_keep(connection: Connection, horizon: datetime) -> list[StoredA
 
 def _update_some(
     connection: Connection, progress: incidents.Progress, now: datetime, size: int
-) -> bool:
-    """Do one transaction's worth, and say whether that was all."""
+) -> int | None:
+    """Do one transaction's worth. If more is left, count the subjects that were grouped again."""
     graph = stored_graph(connection)
     changed, checked = incidents.changes_after(connection, progress.checked, MAX_AT_ONCE)
     affected = dependencies.affected_by_lineage(connection, graph, changed, now)
@@ -76,7 +79,7 @@ def _update_some(
     incidents.mark_stale(connection, incidents.come_due(connection, progress.clock, now))
     incidents.write_progress(connection, checked, now)
     if checked < progress.last_change:
-        return False
+        return 0
 
     stale = incidents.claim_stale(connection, size)
     affected = dependencies.affected_by_runs(connection, stale)
@@ -86,9 +89,11 @@ def _update_some(
     marked = incidents.read_members(connection, stale)
     changes = {key: MEMBER.decode(body) for key, body in marked.items()} | changes
     outdated = {found.incident_id for found in affected if not found.of_description}
+    regrouping = _Regrouping(connection, graph, changes)
     if changes or outdated:
-        _Regrouping(connection, graph, changes).run(outdated)
-    return len(stale) < size
+        regrouping.run(outdated)
+    redone = {run.subject_id for group in regrouping.old.values() for run in group.runs}
+    return None if len(stale) < size else len(redone)
 
 
 def _changed_anomalies(
@@ -124,7 +129,7 @@ class _Regrouping:
         self._connection = connection
         self._graph = graph
         self._changes = changes
-        self._old: dict[str, Group] = {}
+        self.old: dict[str, Group] = {}
         """The incidents that are being replaced."""
 
     def run(self, outdated: set[str]) -> None:
@@ -134,7 +139,7 @@ class _Regrouping:
         more |= self._depending_on(map(dependencies.lasting, versions))
         while True:
             self._take_in(more)
-            old = {s.anomaly.id: s for group in self._old.values() for s in group.anomalies}
+            old = {s.anomaly.id: s for group in self.old.values() for s in group.anomalies}
             anomalies = filter(None, {**old, **self._changes}.values())
             runs = gather_runs(self._connection, self._graph, anomalies)
             effects = dependencies.offered(On.CAUSE, self._altered(runs))
@@ -150,19 +155,19 @@ class _Regrouping:
 
     def _take_in(self, incident_ids: set[str]) -> None:
         while groups := self._read(incident_ids):
-            self._old |= groups
+            self.old |= groups
             runs = (run for group in groups.values() for run in group.runs)
             incident_ids = self._depending_on(dependencies.shared(runs))
 
     def _altered(self, runs: list[AnomalousRun]) -> list[AnomalousRun]:
         """List the runs that are new or gone, and both versions of those that differ."""
-        old = {encode(run): run for group in self._old.values() for run in group.runs}
+        old = {encode(run): run for group in self.old.values() for run in group.runs}
         new = {encode(run): run for run in runs}
         return [old.get(body) or new[body] for body in old.keys() ^ new.keys()]
 
     def _depending_on(self, spans: Iterable[Dependency]) -> set[str]:
         found = incidents.dependents(self._connection, spans).values()
-        return {one.incident_id for some in found for one in some} - self._old.keys()
+        return {one.incident_id for some in found for one in some} - self.old.keys()
 
     def _read(self, incident_ids: set[str]) -> dict[str, Group]:
         rows = incidents.read_incidents(self._connection, incident_ids)
@@ -170,7 +175,7 @@ class _Regrouping:
 
     def _replace(self, groups: list[Group], finder: CauseFinder) -> None:
         connection = self._connection
-        incidents.delete_incidents(connection, self._old)
+        incidents.delete_incidents(connection, self.old)
         anomalies = [stored for group in groups for stored in group.anomalies]
         decisions = self._decisions_on(anomalies)
         for group in groups:

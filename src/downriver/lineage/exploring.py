@@ -154,7 +154,7 @@ def explore(view: GraphView, focus: Found | None, reach: Reach) -> Neighbourhood
         lineage = replace(lineage, columns=tuple(dict.fromkeys(trace.edges)))
     if focus:
         lineage = _focused(graph, lineage, [node for node in foci if node in shown], job_id)
-    surroundings = _surroundings(view, sorted(dataset.id for dataset in lineage.datasets))
+    surroundings = _surroundings(view, {dataset.id for dataset in lineage.datasets})
     return Neighbourhood(lineage, surroundings, tuple(view.changes(edges, shown)), trace.is_cut)
 
 
@@ -221,16 +221,16 @@ def _next_fan(
     return sorted(found, key=lambda far: (found[far], names[far], far))[:room]
 
 
-def _surroundings(view: GraphView, shown: list[str]) -> dict[str, Surroundings]:
-    known, into, out = set(shown), view.edges(shown, "upstream"), view.edges(shown, "downstream")
-    above = grouped((e.target, e.source) for e in into if e.source not in known)
-    below = grouped((e.source, e.target) for e in out if e.target not in known)
+def _surroundings(view: GraphView, shown: set[str]) -> dict[str, Surroundings]:
+    into, out = view.edges(sorted(shown), "upstream"), view.edges(sorted(shown), "downstream")
+    above = grouped((e.target, e.source) for e in into if e.source not in shown)
+    below = grouped((e.source, e.target) for e in out if e.target not in shown)
     writers = {edge.target: edge.job_id for edge in into if edge.job_id}
     jobs = view.graph.jobs(writers.values())
     pipelines = {key: job.parent.name for key, job in jobs.items() if job.parent}
     return {
         n: Surroundings(len({*above[n]}), len({*below[n]}), pipelines.get(writers.get(n, "")))
-        for n in shown
+        for n in sorted(shown)
     }
 
 
