@@ -4,7 +4,7 @@ import math
 import random
 from datetime import UTC, datetime, timedelta
 
-from downriver.monitoring.baseline import Baseline, Reading
+from downriver.monitoring.baseline.band import Baseline, Reading
 from downriver.monitoring.baseline.tolerance import tolerance_for
 
 MONDAY = datetime(2026, 3, 2, 2, tzinfo=UTC)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from downriver.monitoring.baseline import Baseline, Reading
+from downriver.monitoring.baseline.band import Baseline, Reading
 from downriver.monitoring.baseline.tolerance import TOLERANCES, tolerance_for
 from tests.baseline.histories import HOUR, MINUTE, MONDAY, NIGHT, alerts, replay, spaced
 
@@ -24,9 +24,9 @@ def weeks(nights):
 def test_it_learns_for_two_weeks():
     baseline = Baseline()
     assert replay(spaced([5] * 13), baseline=baseline) == [None] * 13
-    assert baseline.is_learning
+    assert baseline.model is None
     assert replay([(MONDAY + 13 * NIGHT, 5)], baseline=baseline) == [None]
-    assert not baseline.is_learning
+    assert baseline.model
 
 
 @pytest.mark.parametrize(

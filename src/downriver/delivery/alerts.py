@@ -31,6 +31,9 @@ MAX_LISTED = 50
 MAX_DETAILS_LENGTH = 2_000
 TYPES = {None: AlertType.OPENED, Resolution.RECOVERED: AlertType.RECOVERED}
 
+Starts = Mapping[str, datetime | None]
+"""When each receiver was first used."""
+
 
 class _Updates(NamedTuple):
     """What to send one receiver, and what to record of it."""
@@ -84,11 +87,7 @@ class AlertScheduler:
         return True
 
     def _read_updates(
-        self,
-        reader: IncidentReader,
-        starts: Mapping[str, datetime | None],
-        now: datetime,
-        wait: timedelta,
+        self, reader: IncidentReader, starts: Starts, now: datetime, wait: timedelta
     ) -> dict[str, _Updates]:
         held_before, self._held_until = self._held_until, {}
 
@@ -102,14 +101,14 @@ class AlertScheduler:
         found = {}
         for name, receiver in self._receivers.items():
             is_recent = partial(self._is_recent, starts[name] or now, now, is_demo)
-            unalerted, joined, ended = _compare(reader, unresolved, name)
+            unalerted, updates = _compare(reader, unresolved, name)
             new = [s for s in unalerted if any(map(is_recent, s.group.anomalies)) and has_waited(s)]
             due = [
                 (stored, incident)
                 for stored, incident in zip(new, reader.in_full(new), strict=True)
                 if _concerns(incident, receiver) and (incident.silenced_until or now) <= now
             ]
-            found[name] = _Updates(self._by_alert(due, now), joined, ended)
+            found[name] = updates._replace(opened=self._by_alert(due, now))
         return {name: updates for name, updates in found.items() if any(updates)}
 
     def _is_recent(
@@ -156,8 +155,8 @@ class AlertScheduler:
 
 def _compare(
     reader: IncidentReader, unresolved: Sequence[StoredIncident], receiver: str
-) -> tuple[list[StoredIncident], dict[str, Alerted], dict[str, tuple[Resolution, list[str]]]]:
-    """Find the open incidents that a receiver has no alert for, and `joined` and `ended`.
+) -> tuple[list[StoredIncident], _Updates]:
+    """Find the open incidents that a receiver has no alert for, and what became of its alerts.
 
     An alert stands for all the incidents that hold any of its anomalies, until they all end.
     """
@@ -176,11 +175,10 @@ def _compare(
         elif stored.group.status is IncidentStatus.OPEN:
             unalerted.append(stored)
     joined = {key: Alerted(a) for key, a in standing.items() if alerted.get(key) != Alerted(a)}
-    lasting = {alert for key, alert in standing.items() if key in alive}
-    over: dict[str, list[str]] = {}
+    by_alert: dict[str, list[str]] = {}
     for key, alert in standing.items():
-        if alert not in lasting:
-            over.setdefault(alert, []).append(key)
+        by_alert.setdefault(alert, []).append(key)
+    over = {alert: ids for alert, ids in by_alert.items() if alive.isdisjoint(ids)}
     # Where a detector did not run, the lack of an anomaly proves nothing.
     unchecked = unchecked_kinds(reader.connection) if over else set()
     ended = {}
@@ -190,7 +188,7 @@ def _compare(
         if unchecked.isdisjoint(kinds or unchecked):
             found = {group.resolution for group in groups}
             ended[alert] = next((r for r in Resolution if r in found), Resolution.WITHDRAWN), ids
-    return unalerted, joined, ended
+    return unalerted, _Updates([], joined, ended)
 
 
 def _anomaly_ids(stored: StoredIncident) -> list[str]:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from threading import Event, Thread
@@ -26,37 +27,29 @@ Clock = Callable[[], datetime]
 utc_now: Clock = partial(datetime.now, UTC)
 
 
+@dataclass
 class Dispatcher:
     """Sends what waits in the outbox.
 
     Any number may drain one store. A message is repeated only if its answer was lost.
     """
 
-    def __init__(
-        self,
-        store: Store,
-        senders: Mapping[str, Sender],
-        clock: Clock = utc_now,
-        *,
-        keeps_sent: bool = True,
-    ) -> None:
-        self._store = store
-        self._senders = senders
-        self._clock = clock
-        self._keeps_sent = keeps_sent
-        self._threads: dict[str, Thread] = {}
-        self._stopping = Event()
+    store: Store
+    senders: Mapping[str, Sender]
+    clock: Clock
+    keeps_sent: bool = True
+    _threads: dict[str, Thread] = field(default_factory=dict)
+    _stopping: Event = field(default_factory=Event)
 
     def start(self, *, eager: bool = False) -> None:
         """Begin to send what is due, without waiting. `eager` cuts any backoff short."""
-        idle = [name for name in self._senders if not self._is_busy(name)]
-        with self._store.reading() as connection:
-            due = [n for n in idle if outbox.ready(connection, n, self._clock(), eager=eager)]
-        for name in due:
-            self._threads[name] = Thread(
-                target=self._drain_or_warn, args=(name, eager), daemon=True
-            )
-            self._threads[name].start()
+        busy = {name for name, thread in self._threads.items() if thread.is_alive()}
+        with self.store.reading() as connection:
+            for name in self.senders.keys() - busy:
+                if outbox.ready(connection, name, self.clock(), eager=eager):
+                    thread = Thread(target=self._drain_or_warn, args=(name, eager), daemon=True)
+                    self._threads[name] = thread
+                    thread.start()
 
     def finish(self, patience_seconds: float, *, eager: bool = False) -> None:
         """Send what can be sent in that time, and then begin nothing more."""
@@ -75,20 +68,17 @@ class Dispatcher:
 
     def drain(self, receiver: str, *, eager: bool = False) -> None:
         """Send in this thread, until nothing is left or a message must wait."""
-        with self._store.writing() as connection:
+        with self.store.writing() as connection:
             message = self._claim(connection, receiver, eager)
         while message:
-            failure = attempt(self._senders[receiver], message)
-            with self._store.writing() as connection:
+            failure = attempt(self.senders[receiver], message)
+            with self.store.writing() as connection:
                 may_go_on = self._record_result(connection, message, failure)
                 message = self._claim(connection, receiver, eager) if may_go_on else None
 
     def _join(self, deadline: float) -> None:
         for thread in self._threads.values():
             thread.join(max(deadline - monotonic(), 0))
-
-    def _is_busy(self, receiver: str) -> bool:
-        return receiver in self._threads and self._threads[receiver].is_alive()
 
     def _drain_or_warn(self, receiver: str, eager: bool) -> None:
         try:
@@ -99,21 +89,21 @@ class Dispatcher:
     def _claim(self, connection: Connection, receiver: str, eager: bool) -> Message | None:
         if self._stopping.is_set():
             return None
-        now = self._clock()
+        now = self.clock()
         return outbox.claim(connection, receiver, now, now + CLAIM, eager=eager)
 
     def _record_result(
         self, connection: Connection, message: Message, failure: UndeliveredError | None
     ) -> bool:
         """Record how an attempt went, and say whether the next message may follow."""
-        now = self._clock()
+        now = self.clock()
         if failure is None:
-            (outbox.mark_sent if self._keeps_sent else outbox.remove)(connection, message)
+            (outbox.mark_sent if self.keeps_sent else outbox.remove)(connection, message)
         elif isinstance(failure, RefusedError):
             outbox.mark_failed(connection, message, str(failure), now)
         else:
-            due, held_until = now + _backoff(message.attempt), now + failure.retry_after
-            outbox.postpone(connection, message, str(failure), due, held_until)
+            due = now + min(FIRST_BACKOFF * (1 << min(message.attempt - 1, 16)), MAX_BACKOFF)
+            outbox.postpone(connection, message, str(failure), due, now + failure.retry_after)
             return False
         return True
 
@@ -127,7 +117,3 @@ def attempt(send: Sender, message: Message) -> UndeliveredError | None:
         # Its text might quote the URL. It is final, since it would block the queue for ever.
         return RefusedError(f"sending raised {type(error).__name__}")
     return None
-
-
-def _backoff(failures: int) -> timedelta:
-    return min(FIRST_BACKOFF * (1 << min(failures - 1, 16)), MAX_BACKOFF)

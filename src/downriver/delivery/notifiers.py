@@ -23,12 +23,8 @@ MIN_KEY_BYTES = 24
 APPRISE_LOGGERS = ("apprise", "urllib3.connectionpool")
 # Apprise does not fold an encoded subject, and mail servers refuse a line over 998 bytes.
 MAX_TITLE_BYTES = 240
-APPRISE_TYPES = {
-    AlertType.OPENED: "failure",
-    AlertType.RECOVERED: "success",
-    AlertType.CLOSED: "info",
-    AlertType.TEST: "info",
-}
+APPRISE_FAILURE = "Apprise could not deliver it; `apprise -vv -b test URL` says why"
+APPRISE_TYPES = {AlertType.OPENED: "failure", AlertType.RECOVERED: "success"}
 
 
 class UrlSettings(msgspec.Struct, frozen=True):
@@ -97,30 +93,21 @@ class AppriseNotifier:
 
     def notify(self, alert: Alert, message_id: str) -> None:
         lines = [f"{label}: {text}" for label, text in facts(alert)]
+        body = "\n".join([*lines, "", alert.link])
+        subject = title(alert).encode()[:MAX_TITLE_BYTES].decode(errors="ignore")
         with unlogged(*APPRISE_LOGGERS):
-            is_sent = self._services.notify(
-                "\n".join([*lines, "", alert.link]),
-                title(alert).encode()[:MAX_TITLE_BYTES].decode(errors="ignore"),
-                APPRISE_TYPES[alert.type],
-                body_format="text",
-            )
-        if not is_sent:
-            raise UndeliveredError(
-                "Apprise could not deliver it; `apprise -vv -b test URL` says why"
-            )
+            kind = APPRISE_TYPES.get(alert.type, "info")
+            if not self._services.notify(body, subject, kind, body_format="text"):
+                raise UndeliveredError(APPRISE_FAILURE)
 
 
 def _slack_message(alert: Alert) -> dict[str, object]:
     """Lay out an alert with users' words as plain text, where `*`, `_` and `@here` are inert."""
     link = f"<{_escaped(alert.link, MAX_SLACK_SECTION - 30)}|Open in Downriver>"
-    blocks = [
-        {"type": "header", "text": _plain(title(alert), MAX_SLACK_HEADER)},
-        *(
-            {"type": "section", "text": _plain(f"{label}: {text}", MAX_SLACK_SECTION)}
-            for label, text in facts(alert)
-        ),
-        {"type": "section", "text": {"type": "mrkdwn", "text": link, "verbatim": True}},
-    ]
+    sections = [_plain(f"{label}: {text}", MAX_SLACK_SECTION) for label, text in facts(alert)]
+    sections.append({"type": "mrkdwn", "text": link, "verbatim": True})
+    blocks = [{"type": "header", "text": _plain(title(alert), MAX_SLACK_HEADER)}]
+    blocks += [{"type": "section", "text": text} for text in sections]
     notification = _escaped(title(alert), MAX_SLACK_SECTION)
     return {"text": notification, "mrkdwn": False, "unfurl_links": False, "blocks": blocks}
 

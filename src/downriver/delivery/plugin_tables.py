@@ -50,9 +50,7 @@ def check_tables(settings: Settings) -> list[str]:
     return warnings
 
 
-def create(
-    registry: Registry[T], table: PluginTable, *arguments: Any, is_dry_run: bool = False
-) -> T:
+def create(registry: Registry[T], table: PluginTable, *arguments: Any, is_dry: bool = False) -> T:
     """Construct a table's plug-in, or raise `InputError` if this process cannot use it."""
     # It brings in the HTTP client, which most commands do without.
     from downriver.sources.http import expanded
@@ -61,7 +59,8 @@ def create(
         try:
             return expanded(text)
         except InputError:
-            if is_dry_run:
+            # A dry run needs no credentials.
+            if is_dry:
                 return text
             raise
 

@@ -2,9 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, closing, suppress
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
 from threading import Thread
@@ -14,41 +14,26 @@ import msgspec
 from msgspec.structs import replace
 
 from downriver.delivery import plugin_tables
-from downriver.delivery.dispatcher import Clock, Dispatcher, Sender, utc_now
+from downriver.delivery.dispatcher import Clock, Dispatcher, utc_now
 from downriver.delivery.findings import Findings
-from downriver.delivery.sending import CatalogClient
+from downriver.delivery.sending import CatalogClient, DryRunClient
 from downriver.incidents.projection import update_incidents
 from downriver.incidents.reading import IncidentReader, reading_incidents
 from downriver.model.anomalies import Resolution
-from downriver.model.delivery import (
-    CrashedError,
-    Publication,
-    RefusedError,
-    Request,
-    UndeliveredError,
-)
+from downriver.model.delivery import CrashedError, Publication, RefusedError, UndeliveredError
 from downriver.model.errors import InputError, StoreError, StoreUnavailableError
 from downriver.model.events import Document
 from downriver.model.names import Name, id_of, job_id
 from downriver.model.reports import Progress
 from downriver.model.runs import OWN_PRODUCER, PUBLISHER
 from downriver.model.settings import CatalogSettings, Settings, Topic
-from downriver.plugins.publishers import (
-    PUBLISHERS,
-    Answer,
-    Client,
-    Connect,
-    Content,
-    Health,
-    Payload,
-)
+from downriver.plugins.publishers import PUBLISHERS, Client, Content, Health, Payload
 from downriver.projection.projector import catch_up, missing_notes, stored_identities
 from downriver.redaction import without_login
 from downriver.store import job_activity, log, outbox, publications
 from downriver.store.decisions import last_activity
 from downriver.store.incidents import is_current
 from downriver.store.monitoring import unchecked_kinds
-from downriver.store.outbox import Message
 from downriver.store.publications import Update
 from downriver.store.store import Connection, Store
 
@@ -78,30 +63,31 @@ class _Feed:
     """Works out one catalog's messages, and hands each to its publisher."""
 
     def __init__(
-        self, name: str, catalog: CatalogSettings, page: str, connect: Connect, *, is_dry_run: bool
+        self, name: str, catalog: CatalogSettings, page: str, dry_run: DryRunClient | None = None
     ) -> None:
         self._name, self._catalog, self._page = name, catalog, page
+        self.queues = publications.queues_of(name)
+        self.relays = Topic.EVENTS in catalog.send
+        self.left_out: Counter[str] = Counter()
+        self.clients = ExitStack()
+        self.has_client = False
         self.address: str | None = None
         """A digest of the server's URL, less its login, options and lineage route."""
 
-        def noting_address(url: str, token: str, route: str) -> Client:
+        def connect(url: str, token: str, route: str) -> Client:
             if "${" not in url:
                 self.address = id_of(without_login(url).rstrip("/").removesuffix(route))
-            return connect(url, token, route)
+            self.has_client = True
+            return dry_run or self.clients.enter_context(closing(CatalogClient(url, token, route)))
 
-        self._publisher = plugin_tables.create(
-            PUBLISHERS, catalog, noting_address, is_dry_run=is_dry_run
-        )
-        self.relays = Topic.EVENTS in catalog.send
-        self.left_out: Counter[str] = Counter()
+        self._publisher = plugin_tables.create(PUBLISHERS, catalog, connect, is_dry=bool(dry_run))
 
-    def send_payload(self, body: str) -> None:
+    def send(self, queue: str, body: str) -> None:
         with plugin_tables.calling(self._catalog.kind):
-            self._publisher.publish(msgspec.json.decode(body, type=Payload))
-
-    def send_event(self, body: str) -> None:
-        with plugin_tables.calling(self._catalog.kind):
-            self._publisher.relay(msgspec.json.decode(body, type=_Relayed).event)
+            if queue == self.queues.events:
+                self._publisher.relay(msgspec.json.decode(body, type=_Relayed).event)
+            else:
+                self._publisher.publish(msgspec.json.decode(body, type=Payload))
 
     def has_new_address(self, connection: Connection) -> bool:
         known = publications.read_address(connection, self._name)
@@ -131,11 +117,11 @@ class _Feed:
         # What seems to be gone may only have been set aside, or have missed its detector.
         absent = [] if missing_notes(connection) else [*sent]
         is_unchecked = bool(unchecked_kinds(connection))
-        for key, stored in publications.withdrawals(connection, self._name, absent).items():
-            gone: Content = msgspec.json.decode(stored, type=Content)
+        for key, last in publications.last_sent(connection, self._name, absent).items():
+            gone: Content = msgspec.json.decode(last.withdrawal, type=Content)
             if not (is_unchecked and isinstance(gone, Health)):
                 yield Update(key, gone.subject, body(key, gone), "", None)
-        self.left_out |= findings.left_out
+        self.left_out |= Counter({reason: len(ids) for reason, ids in findings.left_out.items()})
 
     def events_after(self, connection: Connection, seq: int) -> tuple[list[tuple[str, str]], int]:
         """List the next events that came over HTTP, as subject and body, and how far that is."""
@@ -166,7 +152,8 @@ class _Feed:
 
     def _ended(self, reader: IncidentReader, key: str, health: Health) -> dict[str, Resolution]:
         """Say how a dataset's earlier incidents ended. Its stored withdrawal names them."""
-        stored = publications.withdrawals(reader.connection, self._name, [key]).get(key)
+        last = publications.last_sent(reader.connection, self._name, [key]).get(key)
+        stored = last.withdrawal if last else None
         sent = msgspec.json.decode(stored, type=Health).ended if stored else {}
         open_ids = {incident.id for incident in health.incidents}
         return {
@@ -184,18 +171,13 @@ class Publishing:
     ) -> None:
         """Contact nothing, and raise `InputError` if this process cannot use the catalog."""
         self._store, self._name, self._clock = store, name, clock
-        self._clients = ExitStack()
-        self._feed = _Feed(name, catalog, page, self._connect, is_dry_run=False)
-        self._queues = publications.queues_of(name)
-        senders: dict[str, Sender] = {
-            self._queues.payloads: partial(self._send, self._feed.send_payload),
-            self._queues.events: partial(self._send, self._feed.send_event),
-        }
+        self._feed = _Feed(name, catalog, page)
+        self._queues = self._feed.queues
+        senders = {queue: partial(self._send, queue) for queue in self._queues}
         self._dispatcher = Dispatcher(store, senders, clock, keeps_sent=False)
         self._sent = 0
         self._has_noted_address = False
-        self._on_sent: Callable[[], None] = lambda: None
-        self._on_failure: Callable[[str], None] = self._warn
+        self._progress: Progress | None = None
         self._scanning: Thread | None = None
         self._seen: Hashable = None
         self._rest_until = self._scan_anyway = self._quiet_until = clock()
@@ -211,9 +193,9 @@ class Publishing:
 
     def finish(self, progress: Progress | None = None) -> Publication:
         """Send all that is new, waiting or refused, for as long as the catalog takes it."""
-        if progress:
-            self._on_sent = lambda: progress(f"Sending to {self._name}", self._sent, None)
-        self._on_failure = lambda _: None
+        self._progress = progress
+        # The result says what failed.
+        self._quiet_until = datetime.max.replace(tzinfo=UTC)
         self._note_address()
         if not self._enqueue_changes():
             raise StoreUnavailableError("other processes kept the store too busy to publish")
@@ -224,8 +206,7 @@ class Publishing:
         self._drain(self._queues.payloads)
         with self._store.reading() as connection:
             waiting = publications.count_waiting(connection, *self._queues)
-            error = publications.why_waiting(connection, self._name)
-            refused = tuple(publications.refusals(connection, self._name))
+            error, refused = publications.failures(connection, self._name)
         if waiting and not error:
             error = "another process is sending them"
         left_out = dict(self._feed.left_out)
@@ -235,10 +216,7 @@ class Publishing:
         self._dispatcher.stop(PATIENCE_SECONDS)
         if self._scanning:
             self._scanning.join(PATIENCE_SECONDS)
-        self._clients.close()
-
-    def _connect(self, url: str, token: str, route: str) -> Client:
-        return self._clients.enter_context(closing(CatalogClient(url, token, route)))
+        self._feed.clients.close()
 
     def _note_address(self) -> None:
         """Have everything sent again if the address is new, since it may be another server's."""
@@ -263,14 +241,13 @@ class Publishing:
             # Halfway through a rebuild, everything would seem to be gone.
             if not is_current(snapshot, through):
                 return False
-            reader, revision = IncidentReader(snapshot), publications.revision(snapshot, self._name)
+            reader, revision = IncidentReader(snapshot), outbox.revision(snapshot, self._name)
             updates = self._feed.updates(reader, now, afresh=False)
             while some := list(islice(updates, MAX_AT_ONCE)):
                 with self._store.writing() as connection:
-                    if publications.revision(connection, self._name) != revision:
+                    if outbox.revision(connection, self._name) != revision:
                         return False
-                    publications.record(connection, self._name, some, now)
-                    revision = publications.revision(connection, self._name)
+                    revision = publications.record(connection, self._name, some, now)
         reader.save(self._store)
         return True
 
@@ -320,40 +297,22 @@ class Publishing:
         rest = timedelta(seconds=(monotonic() - began) * REST_PER_SECOND_OF_WORK)
         self._rest_until = self._clock() + max(rest, MIN_REST)
 
-    def _send(self, send: Callable[[str], None], message: Message) -> None:
+    def _send(self, queue: str, message: outbox.Message) -> None:
         try:
-            send(message.body)
+            self._feed.send(queue, message.body)
         except UndeliveredError as failure:
-            self._on_failure(str(failure))
+            self._warn(str(failure))
             if isinstance(failure, CrashedError) and message.attempt >= MAX_ATTEMPTS:
                 raise RefusedError(str(failure)) from None
             raise
         self._sent += 1
-        self._on_sent()
+        if self._progress:
+            self._progress(f"Sending to {self._name}", self._sent, None)
 
     def _warn(self, reason: str) -> None:
         if self._clock() >= self._quiet_until:
             self._quiet_until = self._clock() + BETWEEN_WARNINGS
             logger.warning("cannot publish to %s, and will try again: %s", self._name, reason)
-
-
-class _DryRun:
-    """A client that only lists the requests."""
-
-    def __init__(self) -> None:
-        self.requests: list[Request] = []
-        self.is_used = False
-
-    def connect(self, url: str, token: str, route: str) -> Client:
-        self.is_used = True
-        return self
-
-    def call(self, request: Request, assumed: Document | None = None, status: int = 200) -> Answer:
-        self.requests.append(request)
-        return Answer(status, assumed or {})
-
-    def quoted(self, text: object) -> str:
-        return str(text)
 
 
 def usable_catalogs(store: Store, settings: Settings) -> dict[str, Publishing]:
@@ -369,27 +328,25 @@ def usable_catalogs(store: Store, settings: Settings) -> dict[str, Publishing]:
 
 def dry_run(store: Store, name: str, catalog: CatalogSettings, page: str) -> Publication:
     """List the requests that publishing would make."""
-    client, queues = _DryRun(), publications.queues_of(name)
-    feed = _Feed(name, catalog, page, client.connect, is_dry_run=True)
+    feed = _Feed(name, catalog, page, client := DryRunClient())
     with reading_incidents(store, partial(catch_up, store)) as reader:
-        connection = reader.connection
+        connection, queues = reader.connection, feed.queues
         afresh = feed.has_new_address(connection)
         events = [] if afresh else [*publications.unsent(connection, queues.events).values()]
         position = 0 if afresh else publications.read_position(connection, name) or 0
         while feed.relays and position < log.last_seq(connection):
             found, position = feed.events_after(connection, position)
             events += [body for _, body in found]
-        updates = list(feed.updates(reader, utc_now(), afresh=afresh))
-        replaced = publications.message_ids(connection, name, [update.key for update in updates])
+        updates = {u.key: u.body for u in feed.updates(reader, utc_now(), afresh=afresh)}
         waiting = publications.unsent(connection, queues.payloads)
-    payloads = [body for message_id, body in waiting.items() if message_id not in replaced]
-    payloads += [update.body for update in updates]
-    # A publisher that took no client would really send.
-    for send, bodies in ((feed.send_event, events), (feed.send_payload, payloads)):
-        for body in bodies if client.is_used else ():
-            try:
-                send(body)
-            except UndeliveredError as error:
-                raise InputError(str(error)) from None
-    count, requests = len(events) + len(payloads), tuple(client.requests)
-    return Publication(name, count, 0, None, (), dict(feed.left_out), requests)
+        for replaced in publications.last_sent(connection, name, updates).values():
+            waiting.pop(replaced.message_id, None)
+    messages = [(queues.events, body) for body in events]
+    messages += [(queues.payloads, body) for body in (*waiting.values(), *updates.values())]
+    try:
+        # A publisher that took no client would really send.
+        for queue, body in messages if feed.has_client else ():
+            feed.send(queue, body)
+    except UndeliveredError as error:
+        raise InputError(str(error)) from None
+    return Publication(name, len(messages), 0, None, (), dict(feed.left_out), (*client.requests,))

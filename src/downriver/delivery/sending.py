@@ -38,14 +38,18 @@ _is_sending = ContextVar("is_sending", default=False)
 
 
 def post_json(url: str, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-    with (
-        _reaching(),
-        _new_client(headers) as client,
-        client.stream("POST", url, content=body) as answer,
-    ):
+    with _reaching(), _client(headers) as http, http.stream("POST", url, content=body) as answer:
         _raise_if_busy(answer)
-        if not answer.is_success:
-            raise _refusal(answer, url)
+        if answer.is_success:
+            return
+        reason = f"it answered {answer.status_code}"
+        if answer.is_redirect:
+            raise RefusedError(f"{reason}, a redirect, which is not followed")
+        with suppress(httpx.HTTPError):
+            code = next(answer.iter_raw(), b"").decode(errors="replace").strip()
+            if ERROR_CODE.fullmatch(code) and code not in url:
+                reason += f" ({code})"
+        raise RefusedError(reason)
 
 
 class CatalogClient:
@@ -60,7 +64,7 @@ class CatalogClient:
         self._base = path.removesuffix(next(filter(path.endswith, starts), ""))
         # A receiver may take events at any route of its own that ends so.
         self._own_route = path if path.endswith("/lineage") else self._base + route
-        self._client = _new_client(bearer_header(token))
+        self._client = _client(bearer_header(token))
 
     def close(self) -> None:
         self._client.close()
@@ -69,7 +73,9 @@ class CatalogClient:
         content = None if request.body is None else msgspec.json.encode(request.body)
         with _reaching():
             answer = self._client.request(request.method, self._url_of(request), content=content)
-        body = _object_in(answer)
+        body: Document = {}
+        with suppress(ValueError):
+            body = msgspec.json.decode(answer.content, type=Document)
         reason = f"it answered {answer.status_code}"
         said = body.get("message") or body.get("errors") or body.get("detail") or body.get("error")
         explained = f"{reason}: {self.quoted(said)}" if said else reason
@@ -104,6 +110,19 @@ class CatalogClient:
         return SETUP_FAULTS.get(answer.status_code) if request.path == self._route else None
 
 
+class DryRunClient(msgspec.Struct):
+    """Lists requests in place of making them."""
+
+    requests: list[Request] = []
+
+    def call(self, request: Request, assumed: Document | None = None, status: int = 200) -> Answer:
+        self.requests.append(request)
+        return Answer(status, assumed or {})
+
+    def quoted(self, text: object) -> str:
+        return str(text)
+
+
 @contextmanager
 def unlogged(*loggers: str) -> Iterator[None]:
     """Keep libraries from logging the URLs that they call, since a receiver's is its password."""
@@ -120,7 +139,7 @@ def _is_not_sending(_: logging.LogRecord) -> bool:
     return not _is_sending.get()
 
 
-def _new_client(headers: Mapping[str, str] | None = None) -> httpx.Client:
+def _client(headers: Mapping[str, str] | None = None) -> httpx.Client:
     return http_client({"content-type": "application/json", **(headers or {})}, TIMEOUT)
 
 
@@ -142,17 +161,6 @@ def _raise_if_busy(answer: httpx.Response) -> None:
     if answer.status_code in RETRYABLE or answer.is_server_error:
         wait = _retry_after(answer.headers.get("retry-after", ""))
         raise UndeliveredError(f"it answered {answer.status_code}", wait)
-
-
-def _refusal(answer: httpx.Response, url: str) -> RefusedError:
-    reason = f"it answered {answer.status_code}"
-    if answer.is_redirect:
-        return RefusedError(f"{reason}, a redirect, which is not followed")
-    with suppress(httpx.HTTPError):
-        code = next(answer.iter_raw(), b"").decode(errors="replace").strip()
-        if ERROR_CODE.fullmatch(code) and code not in url:
-            reason += f" ({code})"
-    return RefusedError(reason)
 
 
 def _retry_after(header: str) -> timedelta:
@@ -177,9 +185,3 @@ def _cause(error: BaseException) -> str:
         return os.strerror(error.errno).lower()
     deeper = error.__cause__ or error.__context__
     return _cause(deeper) if deeper else "the connection broke"
-
-
-def _object_in(answer: httpx.Response) -> Document:
-    with suppress(ValueError):
-        return msgspec.json.decode(answer.content, type=Document)
-    return {}

@@ -11,13 +11,13 @@ import socket
 import stat
 import tempfile
 import time
-import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
 from enum import Enum
 from pathlib import Path
+from typing import NamedTuple
 from uuid import uuid4
 
 import msgspec
@@ -34,6 +34,24 @@ MAX_RUNS = 10_000
 WAITING = ".json.gz"
 REFUSED = ".refused"
 DAMAGED = ".damaged"
+LOST = ".lost"
+MAX_NOTES = 10_000
+LOSSES_JOB = Name("downriver", "lost-runs")
+
+
+class Cause(Enum):
+    FULL = "the spool was full"
+    UNWRITABLE = "the spool could not be written"
+    REFUSED = "the destination refused events"
+    DAMAGED = "a file in the spool was damaged"
+    UNUSABLE = "events could not be used"
+
+    @classmethod
+    def of(cls, error: OSError) -> "Cause":
+        return cls.FULL if isinstance(error, SpoolFullError) else cls.UNWRITABLE
+
+
+NOTE = re.compile(rf"(\d{{20}})-\w+\.({'|'.join(Cause.__members__)}){re.escape(LOST)}")
 
 
 class SpooledRun(msgspec.Struct):
@@ -49,22 +67,23 @@ class SpoolFullError(OSError):
     pass
 
 
-class Spool:
-    def __init__(self, folder: Path, max_bytes: int = MAX_BYTES) -> None:
-        self.folder = folder
-        self._max_bytes = max_bytes
+class Spool(NamedTuple):
+    folder: Path
+    max_bytes: int = MAX_BYTES
 
     def put(self, run: SpooledRun) -> Path:
         """Store a run and return its file. Raise `OSError` where it cannot be kept."""
         content = gzip.compress(msgspec.json.encode(run))
         held = self.files(WAITING, REFUSED, DAMAGED)
-        if len(held) >= MAX_RUNS or sum(map(_size, held)) + len(content) > self._max_bytes:
+        if len(held) >= MAX_RUNS or sum(map(_size, held)) + len(content) > self.max_bytes:
             raise SpoolFullError(0, "the spool is full")
-        return self.write(unique_name(WAITING), content)
+        return self.write(_unique_name(WAITING), content)
 
     def files(self, *suffixes: str) -> list[Path]:
         """List the files with these endings, oldest first."""
-        return files_in(self.folder, *suffixes)
+        with suppress(OSError), os.scandir(self.folder) as found:
+            return sorted(Path(entry.path) for entry in found if entry.name.endswith(suffixes))
+        return []
 
     def write(self, name: str, content: bytes) -> Path:
         """Write a file whole, or not at all."""
@@ -77,73 +96,16 @@ class Spool:
             draft.unlink(missing_ok=True)
 
 
-def read_spooled_run(path: Path) -> SpooledRun | None:
-    """Read a run; None if it is damaged. `FileNotFoundError` means that another process sent it."""
-    try:
-        return msgspec.json.decode(gzip.decompress(path.read_bytes()), type=SpooledRun)
-    except FileNotFoundError:
-        raise
-    except (OSError, EOFError, zlib.error, ValueError, RecursionError):
-        return None
-
-
-def set_aside(path: Path, suffix: str) -> Path:
-    """Rename a file so that it blocks no other, and return its path."""
-    with suppress(OSError):
-        return path.rename(path.with_name(path.name.removesuffix(suffix) + suffix))
-    return path
-
-
-def remove(path: Path) -> None:
-    """Delete a file if possible. One that stays is sent again, which changes nothing."""
-    with suppress(OSError):
-        path.unlink()
-
-
-def unique_name(suffix: str) -> str:
-    """Make a name that sorts by age. Containers that share a folder may share a process id."""
-    return f"{time.time_ns():020}-{uuid4().hex[:12]}{suffix}"
-
-
-def files_in(folder: Path, *suffixes: str) -> list[Path]:
-    with suppress(OSError), os.scandir(folder) as found:
-        return sorted(Path(entry.path) for entry in found if entry.name.endswith(suffixes))
-    return []
-
-
-def _size(path: Path) -> int:
-    with suppress(FileNotFoundError):
-        return path.stat().st_size
-    return 0
-
-
-JOB = Name("downriver", "lost-runs")
-SUFFIX = ".lost"
-MAX_NOTES = 10_000
-
-
-class Cause(Enum):
-    FULL = "the spool was full"
-    UNWRITABLE = "the spool could not be written"
-    REFUSED = "the destination refused events"
-    DAMAGED = "a file in the spool was damaged"
-    UNUSABLE = "events could not be used"
-
-
-NOTE = re.compile(rf"(\d{{20}})-\w+\.({'|'.join(Cause.__members__)}){re.escape(SUFFIX)}")
-
-
-class Losses:
+class Losses(NamedTuple):
     """Notes each lost run in a file's name, since a full disk often still takes an empty file."""
 
-    def __init__(self, spool: Path) -> None:
-        self._spool = spool
+    spool: Path
 
     def note(self, cause: Cause, job: str) -> None:
         """Note a loss in the spool, or else in the temporary folder. It never raises."""
         if len(self.notes()) >= MAX_NOTES:
             return
-        name = unique_name(f".{cause.name}{SUFFIX}")
+        name = _unique_name(f".{cause.name}{LOST}")
         for folder in self._folders(making=True):
             for content in (job.encode(errors="replace"), b""):
                 with suppress(OSError):
@@ -152,15 +114,28 @@ class Losses:
                     return
 
     def notes(self) -> list[Path]:
-        found = (path for folder in self._folders() for path in files_in(folder, SUFFIX))
+        found = (path for folder in self._folders() for path in Spool(folder).files(LOST))
         return [path for path in found if NOTE.fullmatch(path.name)]
 
+    @staticmethod
+    def report(notes: Sequence[Path]) -> SpooledRun:
+        """Make one event, whose gaps `status` lists. The same notes give the same event."""
+        times: defaultdict[tuple[str, Cause], list[datetime]] = defaultdict(list)
+        for path in notes:
+            nanoseconds, cause = NOTE.findall(path.name)[0]
+            times[_job_of(path), Cause[cause]].append(from_seconds(int(nanoseconds) / 1e9))
+        reasons = [_describe_loss(job, cause, when) for (job, cause), when in times.items()]
+        if len(notes) >= MAX_NOTES:
+            reasons.append(f"later losses on {socket.gethostname()} were not counted")
+        last, run_id = max(map(max, times.values())), run_uuid(*(path.name for path in notes))
+        facets = stated(Environment("spool", production=False)), stated(Gaps(sorted(reasons)))
+        event = EventBuilder("watch").run_event("COMPLETE", last, LOSSES_JOB, run_id, *facets)
+        return SpooledRun([(event, None)])
+
     def _folders(self, *, making: bool = False) -> Iterator[Path]:
-        yield self._spool
+        yield self.spool
         with suppress(OSError):
-            spare = Path(
-                tempfile.gettempdir(), f"downriver-{os.getuid()}-{id_of(str(self._spool))}"
-            )
+            spare = Path(tempfile.gettempdir(), f"downriver-{os.getuid()}-{id_of(str(self.spool))}")
             if making:
                 make_folder(spare)
             # Anyone may have made a folder of that name.
@@ -169,24 +144,15 @@ class Losses:
                 yield spare
 
 
-def loss_report(notes: Sequence[Path]) -> SpooledRun:
-    """Make one event, whose gaps `status` lists. The same notes give the same event."""
-    times: defaultdict[tuple[str, Cause], list[datetime]] = defaultdict(list)
-    for path in notes:
-        nanoseconds, cause = NOTE.findall(path.name)[0]
-        times[_job_of(path), Cause[cause]].append(from_seconds(int(nanoseconds) / 1e9))
-    reasons = [_describe_loss(job, cause, when) for (job, cause), when in times.items()]
-    if len(notes) >= MAX_NOTES:
-        reasons.append(f"later losses on {socket.gethostname()} were not counted")
-    event = EventBuilder("watch").run_event(
-        "COMPLETE",
-        max(map(max, times.values())),
-        JOB,
-        run_uuid(*(path.name for path in notes)),
-        stated(Environment("spool", production=False)),
-        stated(Gaps(sorted(reasons))),
-    )
-    return SpooledRun([(event, None)])
+def _unique_name(suffix: str) -> str:
+    """Make a name that sorts by age. Containers that share a folder may share a process id."""
+    return f"{time.time_ns():020}-{uuid4().hex[:12]}{suffix}"
+
+
+def _size(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
 
 
 def _job_of(note: Path) -> str:

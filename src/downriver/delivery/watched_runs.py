@@ -1,28 +1,15 @@
 """Sends watched runs to a store or a server in the background, so that no job waits for long."""
 
 import gzip
+import zlib
 from contextlib import closing, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from threading import Lock, Thread
-from typing import Protocol
 
 import msgspec
 
-from downriver.delivery.spool import (
-    DAMAGED,
-    REFUSED,
-    WAITING,
-    Cause,
-    Losses,
-    Spool,
-    SpooledRun,
-    SpoolFullError,
-    loss_report,
-    read_spooled_run,
-    remove,
-    set_aside,
-)
+from downriver.delivery.spool import DAMAGED, REFUSED, WAITING, Cause, Losses, Spool, SpooledRun
 from downriver.model.errors import InputError, StoreMovedError, StoreUnavailableError
 from downriver.model.events import Document
 from downriver.redaction import redact_text, without_login
@@ -43,20 +30,11 @@ class MisdirectedError(StoreUnavailableError):
     """The server's address or the token is wrong, so waiting alone will not help."""
 
 
-class Destination(Protocol):
-    patience_seconds: float
-    """How long a finished job may be kept waiting for it."""
-
-    def bookmarks(self, prefix: str) -> dict[str, str]: ...
-
-    def deliver(self, run: SpooledRun) -> list[str]:
-        """Send a run, and return why any events were refused. Raise where a retry may help."""
-
-
 class StoreDestination:
     """Writes runs to a store, which is imported on first use to overlap with the job."""
 
     patience_seconds = 30.0
+    """How long a finished job may be kept waiting for it."""
 
     def __init__(self, location: Path | str) -> None:
         self._location = location
@@ -108,11 +86,9 @@ class ServerDestination:
 
     def deliver(self, run: SpooledRun) -> list[str]:
         events = [event for event, _ in run.events]
-        refusals = [
-            reason
-            for start in range(0, len(events), EVENTS_PER_REQUEST)
-            for reason in self._post(events[start : start + EVENTS_PER_REQUEST])
-        ]
+        refusals = []
+        for start in range(0, len(events), EVENTS_PER_REQUEST):
+            refusals += self._post(events[start : start + EVENTS_PER_REQUEST])
         if run.bookmarks:
             with suppress(OSError):
                 known = self.bookmarks("") | run.bookmarks
@@ -146,6 +122,10 @@ class ServerDestination:
                 summary = msgspec.json.decode(answer.content or b"{}", type=_BatchAnswer)
                 return [failed.reason for failed in summary.failed_events]
         raise MisdirectedError(f"{where} answered {answer.status_code}, and not as Downriver does")
+
+
+Destination = StoreDestination | ServerDestination
+"""Its `deliver` returns why any events were refused, and raises where a retry may help."""
 
 
 class _FailedEvent(msgspec.Struct):
@@ -238,7 +218,7 @@ class RunSender:
             self._is_finished = True
             file = self._spool.put(run)
             if self._start_file:
-                remove(self._start_file)
+                _remove(self._start_file)
             return file
 
     def _leave_waiting(self, run: SpooledRun, file: Path | None) -> None:
@@ -248,8 +228,8 @@ class RunSender:
             # What was sent meanwhile may have made room.
             file = file or self._keep(run)
         except OSError as error:
-            cause = Cause.FULL if isinstance(error, SpoolFullError) else Cause.UNWRITABLE
-            self.lose(cause, run.job, f"{why}; the run is lost: {folder}: {error.strerror}")
+            alarm = f"{why}; the run is lost: {folder}: {error.strerror}"
+            self.lose(Cause.of(error), run.job, alarm)
             return
         if isinstance(failure, StoreMovedError | MisdirectedError):
             self.alarms += [why, f"the run waits in {folder}; `downriver flush --from` sends that"]
@@ -258,38 +238,51 @@ class RunSender:
 
     def _send_file(self, file: Path) -> None:
         try:
-            run = read_spooled_run(file)
+            run = msgspec.json.decode(gzip.decompress(file.read_bytes()), type=SpooledRun)
         except FileNotFoundError:
-            return
-        if run:
-            self._send(run, file)
-        else:
-            alarm = f"a run is lost: its file is damaged, and kept as {set_aside(file, DAMAGED)}"
+            pass  # Another process sent it.
+        except (OSError, EOFError, zlib.error, ValueError, RecursionError):
+            alarm = f"a run is lost: its file is damaged, and kept as {_set_aside(file, DAMAGED)}"
             self.lose(Cause.DAMAGED, "", alarm)
+        else:
+            self._send(run, file)
 
     def _send(self, run: SpooledRun, file: Path | None) -> None:
         refusals = self._deliver(run)
         if not refusals:
             self._delivered.add(file)
             if file:
-                remove(file)
+                _remove(file)
             return
         self._refused.add(file)
         alarm = f"a run of {run.job or 'a job'} was refused: {refusals[0]}"
         if file:
-            alarm += f"; `downriver flush` tries {set_aside(file, REFUSED)} again"
+            alarm += f"; `downriver flush` tries {_set_aside(file, REFUSED)} again"
         if file and file.name.endswith(REFUSED):
             self.alarms.append(alarm)
         else:
             self.lose(Cause.REFUSED, run.job, alarm)
 
     def _report_losses(self) -> None:
-        if (notes := self._losses.notes()) and not self._deliver(loss_report(notes)):
+        if (notes := self._losses.notes()) and not self._deliver(Losses.report(notes)):
             for note in notes:
-                remove(note)
+                _remove(note)
 
     def _deliver(self, run: SpooledRun) -> list[str]:
         try:
             return self._destination.deliver(run)
         except InputError as error:
             return [str(error)]
+
+
+def _set_aside(path: Path, suffix: str) -> Path:
+    """Rename a file so that it blocks no other, and return its path."""
+    with suppress(OSError):
+        return path.rename(path.with_name(path.name.removesuffix(suffix) + suffix))
+    return path
+
+
+def _remove(path: Path) -> None:
+    """Delete a file if possible. One that stays is sent again, which changes nothing."""
+    with suppress(OSError):
+        path.unlink()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from downriver.model.anomalies import Point, ReplayedSeries
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_number
-from downriver.monitoring.baseline import Baseline, Reading, Score
+from downriver.monitoring.baseline.band import Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import TOLERANCES, Tolerance, tolerance_for
 from downriver.plugins.extras import needs_extra
 

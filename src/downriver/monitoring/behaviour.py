@@ -7,30 +7,10 @@ from contextlib import suppress
 from itertools import islice
 from zlib import crc32
 
+from downriver.model import facets as facet
 from downriver.model.errors import InputError
 from downriver.model.events import Facets
-from downriver.model.facets import (
-    AirflowTask,
-    Assertion,
-    Behaviour,
-    ErrorMessage,
-    ExecutionParameters,
-    InputStatistics,
-    NominalTime,
-    OutputStatistics,
-    Program,
-    QualityAssertions,
-    QualityMetrics,
-    Scalar,
-    Schema,
-    SourceCode,
-    SparkException,
-    Sql,
-    SqlContext,
-    Statement,
-    Statistics,
-    read_facet,
-)
+from downriver.model.facets import Program, Scalar, Sql, Statement, Statistics, read_facet
 from downriver.model.names import Name, id_of, identify
 from downriver.model.profiles import BYTES, DURATION, FAILED_CHECKS, NULL_SHARE, ROWS, RunBehaviour
 from downriver.model.runs import Run, RunState
@@ -50,32 +30,31 @@ VERSION = re.compile(r"v?\d+(?:\.\d+)+[\w.+-]*")
 
 def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
     """Read a run's metrics, calls, parameters, types and checks. It is a pure function."""
+    of_run, of_job = run.run_facets, run.job_facets
     seen = RunBehaviour(metrics=dict(_measured(run)))
     if run.job is None:
         # An upgrade of the producer is to keep the dataset's baselines.
         seen.producer = VERSION.sub("*", run.producer[:MAX_VALUE_LENGTH])
-    statement = read_facet(run.run_facets, Statement)
+    statement = read_facet(of_run, Statement)
     if statement and statement.executions:
         seen.executions = _count(statement.executions)
     if sql:
-        _add_sql(seen, sql, statement)
-        if context := read_facet(run.job_facets, SqlContext):
-            _add_temporaries(seen, context.temporary_tables, sql.dialect)
-    elif code := read_facet(run.job_facets, SourceCode):
+        _add_sql(seen, sql, statement, of_job)
+    elif code := read_facet(of_job, facet.SourceCode):
         seen.fingerprint = id_of(code.source_code.split())
-    elif program := read_facet(run.job_facets, Program):
+    elif program := read_facet(of_job, Program):
         seen.logic_parts = list(parts_of(program))
     _add_checks(seen, run)
-    if given := read_facet(run.run_facets, ExecutionParameters):
+    if given := read_facet(of_run, facet.ExecutionParameters):
         seen.parameters |= bounded({p.key: [p.value] for p in given.parameters})
-    if stated := read_facet(run.run_facets, Behaviour):
+    if stated := read_facet(of_run, facet.Behaviour):
         _add_stated(seen, stated)
-    if not statement and (nominal := read_facet(run.run_facets, NominalTime)):
+    if not statement and (nominal := read_facet(of_run, facet.NominalTime)):
         with suppress(InputError):
             seen.nominal_time = parse_time(nominal.nominal_start_time).timestamp()
-    error = read_facet(run.run_facets, ErrorMessage) or read_facet(run.run_facets, SparkException)
+    error = read_facet(of_run, facet.ErrorMessage) or read_facet(of_run, facet.SparkException)
     seen.error = error.message[:MAX_ERROR_LENGTH] if error else None
-    if task := read_facet(run.run_facets, AirflowTask):
+    if task := read_facet(of_run, facet.AirflowTask):
         seen.try_number = task.try_number
         seen.will_be_retried = run.state is RunState.FAILED and task.has_tries_left
     seen.metrics = {k: v for k, v in seen.metrics.items() if 0 <= v < MAX_METRIC}
@@ -84,7 +63,7 @@ def read_behaviour(run: Run, sql: Sql | None) -> RunBehaviour:
 
 def is_measured(run: Run, behaviour: RunBehaviour) -> bool:
     """Say whether a Dataset event states anything that detectors examine."""
-    return bool(behaviour.metrics) or any(Schema.key in facets for facets in run.outputs.values())
+    return bool(behaviour.metrics) or any(facet.Schema.key in one for one in run.outputs.values())
 
 
 def parts_of(program: Program) -> dict[str, Sql | None]:
@@ -102,29 +81,23 @@ def digest_of_check(check: str) -> int:
 
 
 def bounded(parameters: Mapping[str, Sequence[Scalar]]) -> dict[str, list[Scalar]]:
-    return {
-        place: [_small(value) for value in values[:MAX_VALUES]]
-        for place, values in parameters.items()
-    }
+    return {place: [*map(_small, values[:MAX_VALUES])] for place, values in parameters.items()}
 
 
-def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None) -> None:
+def _add_sql(seen: RunBehaviour, sql: Sql, statement: Statement | None, of_job: Facets) -> None:
     did = behaviour(sql.query, sql.dialect, statement.binds if statement else None)
     seen.functions = None if did.error else dict(did.functions)
     seen.parameters = bounded(did.parameters)
     seen.types = dict(did.types)
     seen.fingerprint = did.fingerprint
     seen.statement_kind = did.kind if statement else None
+    if seen.functions is not None and (context := read_facet(of_job, facet.SqlContext)):
+        # The statements that filled temporary tables are no runs, so their calls count here.
+        for text in context.temporary_tables:
+            seen.functions = dict(behaviour(text, sql.dialect).functions) | seen.functions
 
 
-def _add_temporaries(seen: RunBehaviour, statements: Sequence[str], dialect: str | None) -> None:
-    """Count the calls of the statements that filled temporary tables, which are no runs."""
-    if seen.functions is not None:
-        for statement in statements:
-            seen.functions = dict(behaviour(statement, dialect).functions) | seen.functions
-
-
-def _add_stated(seen: RunBehaviour, stated: Behaviour) -> None:
+def _add_stated(seen: RunBehaviour, stated: facet.Behaviour) -> None:
     seen.metrics |= {name: value for name, value in stated.metrics.items() if value is not None}
     seen.parameters |= bounded(stated.parameters)
     seen.types |= {name: _count(uses) for name, uses in stated.types.items()}
@@ -137,7 +110,7 @@ def _add_checks(seen: RunBehaviour, run: Run) -> None:
     checks = [
         (name, check)
         for name, facets in (*run.inputs.items(), *run.outputs.items())
-        if (stated := read_facet(facets, QualityAssertions))
+        if (stated := read_facet(facets, facet.QualityAssertions))
         for check in stated.assertions
     ]
     if checks:
@@ -148,7 +121,7 @@ def _add_checks(seen: RunBehaviour, run: Run) -> None:
         seen.passed_checks = sorted(map(digest_of_check, passed))
 
 
-def _format_check(dataset: Name, check: Assertion) -> str:
+def _format_check(dataset: Name, check: facet.Assertion) -> str:
     subject = ".".join(filter(None, [_plain_name(dataset), check.column]))
     return f"{check.name or check.assertion} of {subject}"[:MAX_VALUE_LENGTH]
 
@@ -158,11 +131,11 @@ def _measured(run: Run) -> Iterator[tuple[str, float]]:
         yield DURATION, (run.ended - run.started).total_seconds()
     if run.job is None:
         [facets] = run.outputs.values()
-        sizes = zip((ROWS, BYTES), _size(facets, OutputStatistics), strict=True)
+        sizes = zip((ROWS, BYTES), _size(facets, facet.OutputStatistics), strict=True)
         yield from ((name, size) for name, size in sizes if size is not None)
     else:
-        yield from _volumes(run.inputs, InputStatistics, "read")
-        yield from _volumes(run.outputs, OutputStatistics, "written")
+        yield from _volumes(run.inputs, facet.InputStatistics, "read")
+        yield from _volumes(run.outputs, facet.OutputStatistics, "written")
     yield from islice(_null_shares(run), MAX_COLUMNS)
 
 
@@ -190,16 +163,16 @@ def _volumes(
 def _size(facets: Facets, kind: type[Statistics]) -> tuple[float | None, float | None]:
     if stated := read_facet(facets, kind):
         return stated.row_count, stated.size
-    quality = read_facet(facets, QualityMetrics)
+    quality = read_facet(facets, facet.QualityMetrics)
     return (quality.row_count, quality.bytes) if quality else (None, None)
 
 
 def _null_shares(run: Run) -> Iterator[tuple[str, float]]:
     for name, facets in (*run.outputs.items(), *run.inputs.items()):
-        quality = read_facet(facets, QualityMetrics)
+        quality = read_facet(facets, facet.QualityMetrics)
         if quality is None or not quality.column_metrics:
             continue
-        written = read_facet(facets, OutputStatistics)
+        written = read_facet(facets, facet.OutputStatistics)
         rows = quality.row_count or (written.row_count if written else None)
         for column, measured in sorted(quality.column_metrics.items()):
             if rows and measured.null_count is not None:

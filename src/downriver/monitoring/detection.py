@@ -21,7 +21,7 @@ from downriver.model.formatting import format_list
 from downriver.model.names import id_of
 from downriver.model.profiles import RunBehaviour
 from downriver.model.runs import Checkpoint, RunState
-from downriver.monitoring.detectors import DetectionSettings, DetectorError, check_result
+from downriver.monitoring.detectors import SETTINGS_KEY, DetectionSettings, DetectorError
 from downriver.monitoring.history import SubjectHistory, Track
 from downriver.monitoring.lookups import StoredLookups
 from downriver.plugins.detectors import NORMAL, Detector, Observation, Result
@@ -31,8 +31,6 @@ from downriver.store.observations import BEHAVIOUR, ObservedRow
 from downriver.store.properties import read_property
 from downriver.store.store import Connection
 
-SETTINGS_KEY = "tuning"
-"""The name under which stores hold the `DetectionSettings`."""
 # One part at the edge of its band scores 0.7, so that it alone is no behavioural deviation.
 RATE = 0.36
 MAX_DISTANCE = 1e6
@@ -60,6 +58,7 @@ class Detection(msgspec.Struct):
 
     observation: Observation
     track: Track
+    time: datetime
     previous: datetime | None
     """When the track's observation before this one began."""
     results: dict[str, Result]
@@ -67,8 +66,9 @@ class Detection(msgspec.Struct):
     """None while every detector is learning."""
 
     @property
-    def findings(self) -> list[Finding]:
-        return [result.finding for result in self.results.values() if result.finding]
+    def sure_kinds(self) -> list[str]:
+        """List the kinds that were found, but for a failure that a retry may undo."""
+        return [r.finding.kind for r in self.results.values() if r.finding and not r.retry_seconds]
 
     @property
     def parts(self) -> tuple[SimilarityPart, ...]:
@@ -98,13 +98,11 @@ class Replay:
         self, monitor: Monitor, subject_id: str, history: SubjectHistory, skip: Collection[str]
     ) -> None:
         self.history = history
-        self.sensitivity = 1.0
-        if monitor.settings.sensitivity:
-            name = monitor.lookups.names([subject_id]).get(subject_id, "")
-            self.sensitivity = monitor.settings.sensitivity_of(name)
+        names = monitor.lookups.names([subject_id]) if monitor.settings.sensitivity else {}
+        self.sensitivity = monitor.settings.sensitivity_of(names.get(subject_id, ""))
         self._monitor = monitor
         self._subject_id = subject_id
-        self._kinds = [kind for kind in monitor.detectors if kind not in skip]
+        self._detectors = [item for item in monitor.detectors.items() if item[0] not in skip]
         self._states: dict[str, list[tuple[str, Detector[Any], Any]]] = {}
         self._pruned: tuple[dict[str, Checkpoint], datetime | None] | None = None
 
@@ -117,11 +115,12 @@ class Replay:
         if row.heartbeat is not None:
             if checkpoint and self._is_in_gap(row, checkpoint):
                 return None
-            window = history.windows.add(row.run_key, row.time, BEHAVIOUR.decode(row.heartbeat))
+            heartbeat = BEHAVIOUR.decode(row.heartbeat)
+            window = history.windows.add(row.run_key, row.time, heartbeat, did)
             if window is None:
                 return None
-            observation_id, began = id_of(row.run_key, window.began), window.began
-            did = window.behaviour_of(did)
+            began, did = window
+            observation_id = id_of(row.run_key, began)
         elif row.is_stream:
             # What a stream did in its whole life is in its windows already.
             did = RunBehaviour(error=did.error)
@@ -134,7 +133,7 @@ class Replay:
         if track is not history.whole:
             track.history.add(did, observation.state, row.time)
         history.last_run, history.similarity = row.job_id and row.run_key, whole
-        return Detection(observation, track, previous, results, whole)
+        return Detection(observation, track, row.time, previous, results, whole)
 
     def encode(self) -> bytes:
         """Encode the history, with each detector's state as it is now."""
@@ -192,7 +191,7 @@ class Replay:
                 if result is None:
                     continue
                 if kind not in BUILT_IN:
-                    check_result(kind, result)
+                    _check_result(kind, result)
             except Exception as error:
                 raise _blamed(kind, error) from None
             results[kind] = result
@@ -210,8 +209,7 @@ class Replay:
 
     def _decode(self, track: Track) -> list[tuple[str, Detector[Any], Any]]:
         states = self._states[track.name] = []
-        for kind in self._kinds:
-            detector = self._monitor.detectors[kind]
+        for kind, detector in self._detectors:
             try:
                 state = detector.new_state()
                 if kind in track.states:
@@ -296,6 +294,16 @@ def _deviation(results: Mapping[str, Result], whole: float, threshold: float) ->
     is_alone = not any(result.finding for result in learned)
     finding = Finding(DEVIATION, details, Severity.MEDIUM if is_alone else Severity.LOW)
     return Result(finding=finding, ongoing=is_alone, accepted_ahead=unexpected >= threshold)
+
+
+def _check_result(kind: str, result: Result) -> None:
+    """Raise unless a result from another package can be stored and read again."""
+    if not isinstance(result, Result) or not result.distance >= 0:
+        raise TypeError("detect() must return None, or a Result whose distance is 0 or more")
+    if result.finding:
+        finding = msgspec.json.decode(msgspec.json.encode(result.finding), type=Finding)
+        if finding.kind != kind:
+            raise ValueError(f"a finding's kind must be {kind!r}, the name of the entry point")
 
 
 def _blamed(kind: str, error: Exception) -> Exception:

@@ -1,12 +1,11 @@
 """Episodes: the findings of one lasting fault, strung together from its start to its end."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 
 from msgspec import Struct
 
 from downriver.model.anomalies import AnomalyKind, Resolution
-from downriver.model.times import DAY, HOUR
 from downriver.plugins.detectors import Observation, Result, Standing
 
 WHOLE_RUN = ""
@@ -17,30 +16,7 @@ MAX_UNMEASURED_RUNS = 10
 MAX_EPISODES = 20
 MAX_AWAITED_RETRIES = 1_000
 MAX_RETRY_WAIT = timedelta(days=1)
-CALM_TIME = 2.5 * HOUR
-MIN_CALM_POINTS, MAX_CALM_POINTS = 9, 36
 AT_FAULT = (Standing.FAULTY, Standing.BROKEN)
-
-
-class Excursion(Struct, array_like=True):
-    """One metric's stretch of abnormal points, which keeps its episode open while it flaps.
-
-    It ends after some hours of calm, or after a run of calm points that grows with it.
-    """
-
-    start: float
-    latest: float
-    is_first_sight: bool
-    """It began at an hour that had not been seen, so it may be part of a season."""
-    abnormal: int = 0
-    calm: int = 0
-    has_collapsed: bool = False
-
-    def ends_with_calm_at(self, seconds: float) -> bool:
-        calm, quiet = self.calm + 1, seconds - self.latest
-        if quiet >= (CALM_TIME if calm > 1 else DAY / 2):
-            return True
-        return calm >= min(MIN_CALM_POINTS + 3 * (self.abnormal - 1), MAX_CALM_POINTS)
 
 
 class Episode(Struct, array_like=True):
@@ -86,9 +62,6 @@ class Episodes(Struct, array_like=True):
 
     open: dict[str, list[Episode]] = {}
     retries: list[AwaitedRetry] = []
-
-    def ids(self) -> Iterator[str]:
-        return (episode.id for episodes in self.open.values() for episode in episodes)
 
     def has_failed_run(self) -> bool:
         """Say whether a failure of the run itself, and not of a check, has yet to clear."""

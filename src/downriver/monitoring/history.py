@@ -7,20 +7,15 @@ cut into windows, which count as its runs.
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
+from math import inf
 from statistics import median
 from typing import Any
 
 import msgspec
 
+from downriver.model import profiles
 from downriver.model.facets import Scalar
-from downriver.model.profiles import (
-    CPU,
-    DURATION,
-    MetricSummary,
-    ParameterSummary,
-    RunBehaviour,
-    ValueCount,
-)
+from downriver.model.profiles import CPU, DURATION, MetricSummary, ParameterSummary, RunBehaviour
 from downriver.model.runs import Numbers, ParameterTotals, RunState, Totals
 from downriver.model.times import EPOCH
 from downriver.monitoring.behaviour import MAX_METRICS, MAX_VALUE_LENGTH
@@ -45,35 +40,26 @@ INTERVAL_WHEN_UNKNOWN = timedelta(hours=1)
 
 
 class MetricHistory(msgspec.Struct, array_like=True):
-    min: float
-    max: float
     count: int = 0
     total: float = 0.0
+    min: float = inf
+    max: float = -inf
     recent: list[float] = []
 
-    def add(self, value: float) -> None:
-        if value < self.min:
-            self.min = value
-        elif value > self.max:
-            self.max = value
-        self.count += 1
-        self.total += value
-        self.recent.append(value)
-        del self.recent[:-RECENT_VALUES]
+    def add(self, count: int, total: float, low: float, high: float) -> None:
+        self.count += count
+        self.total += total
+        if low < self.min:
+            self.min = low
+        if high > self.max:
+            self.max = high
 
     def summary(self) -> MetricSummary:
         ordered = sorted(self.recent)
         below, share = divmod(0.95 * (len(ordered) - 1), 1)
         low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
-        return MetricSummary(
-            count=self.count,
-            median=median(ordered),
-            p95=low + share * (high - low),
-            min=self.min,
-            max=self.max,
-            mean=self.total / self.count,
-            last=self.recent[-1],
-        )
+        p95, mean, last = low + share * (high - low), self.total / self.count, self.recent[-1]
+        return MetricSummary(self.count, median(ordered), p95, self.min, self.max, mean, last)
 
 
 class ParameterHistory(msgspec.Struct, array_like=True):
@@ -92,7 +78,7 @@ class ParameterHistory(msgspec.Struct, array_like=True):
         self.numbers = more or self.numbers
 
     def summary(self) -> ParameterSummary:
-        values = tuple(ValueCount(*item) for item in reversed(self.values.items()))
+        values = tuple(profiles.ValueCount(*item) for item in reversed(self.values.items()))
         if not (seen := self.numbers):
             return ParameterSummary(self.count, values, None, None, None)
         mean = seen.total / seen.count
@@ -125,9 +111,10 @@ class History(msgspec.Struct):
             self.failures += 1
             return
         for name, value in _main_metrics(run.metrics):
-            metric = self.metrics.pop(name, None) or MetricHistory(value, value)
-            self.metrics[name] = metric
-            metric.add(value)
+            self.metrics[name] = metric = self.metrics.pop(name, None) or MetricHistory()
+            metric.add(1, value, value, value)
+            metric.recent.append(value)
+            del metric.recent[:-RECENT_VALUES]
         forget_oldest(self.metrics, MAX_PLACES)
 
     def add_code(self, run: RunBehaviour) -> None:
@@ -136,8 +123,7 @@ class History(msgspec.Struct):
         if run.types:
             _tally(self.types, run.types.items(), run.executions)
         for place, values in run.parameters.items():
-            seen = self.parameters.pop(place, None) or ParameterHistory()
-            self.parameters[place] = seen
+            self.parameters[place] = seen = self.parameters.pop(place, None) or ParameterHistory()
             for value in values:
                 if isinstance(value, int | float) and not isinstance(value, bool):
                     seen.add(1, [(value, 1)], Numbers(1, float(value), value, value))
@@ -175,11 +161,8 @@ class History(msgspec.Struct):
         _tally(self.functions, totals.functions, 1)
         _tally(self.types, totals.types, 1)
         for name, more in totals.metrics:
-            fresh = MetricHistory(more.min, more.max, recent=[more.total / more.count])
-            metric = self.metrics.setdefault(name, fresh)
-            metric.min, metric.max = min(metric.min, more.min), max(metric.max, more.max)
-            metric.count += more.count
-            metric.total += more.total
+            metric = self.metrics.setdefault(name, MetricHistory(recent=[more.total / more.count]))
+            metric.add(more.count, more.total, more.min, more.max)
         for each in totals.parameters:
             seen = self.parameters.setdefault(each.place, ParameterHistory())
             seen.add(each.count, each.values, each.numbers)
@@ -207,18 +190,6 @@ class Counter(msgspec.Struct, array_like=True):
         return value - last if is_total and value >= last else value
 
 
-class Window(msgspec.Struct):
-    began: datetime
-    behaviour: RunBehaviour
-
-    def behaviour_of(self, stream: RunBehaviour) -> RunBehaviour:
-        """Add the stream's code, which a heartbeat seldom repeats."""
-        seen = msgspec.structs.replace(self.behaviour, fingerprint=stream.fingerprint)
-        if stream.fingerprint and seen.functions is None:
-            seen.functions, seen.types = stream.functions, stream.types
-        return seen
-
-
 class Windows(msgspec.Struct):
     began: datetime | None = None
     run_key: str | None = None
@@ -227,11 +198,10 @@ class Windows(msgspec.Struct):
     calls: dict[str, float] = {}
     peaks: dict[str, float] = {}
 
-    def add(self, run_key: str, time: datetime, heartbeat: RunBehaviour) -> Window | None:
-        """Add a heartbeat. The first past a quarter of an hour ends a window, and returns it.
-
-        Amounts are scaled to the window's nominal length, to even out the heartbeats.
-        """
+    def add(
+        self, run_key: str, time: datetime, heartbeat: RunBehaviour, stream: RunBehaviour
+    ) -> tuple[datetime, RunBehaviour] | None:
+        """Add a heartbeat. The first past a quarter of an hour ends a window, and returns it."""
         if run_key != self.run_key:
             self.run_key, self.began = run_key, None
         for name, value in heartbeat.metrics.items():
@@ -244,7 +214,10 @@ class Windows(msgspec.Struct):
         began = self.began
         if began and (time - EPOCH) // WINDOW == (began - EPOCH) // WINDOW:
             return None
-        window = self._close(began, WINDOW / (time - began), heartbeat) if began else None
+        window = None
+        # A sliver of a window, as after a restart, holds too little to scale up.
+        if began and (scale := WINDOW / (time - began)) <= 2:
+            window = began, self._behaviour(scale, heartbeat, stream)
         self.began, self.amounts, self.calls, self.peaks = time, {}, {}, {}
         return window
 
@@ -255,15 +228,14 @@ class Windows(msgspec.Struct):
         if counter and (increase := counter.increase(value)) is not None:
             totals[name] = totals.get(name, 0) + increase
 
-    def _close(self, began: datetime, scale: float, heartbeat: RunBehaviour) -> Window | None:
-        # A sliver of a window, as after a restart, holds too little to scale up.
-        if scale > 2:
-            return None
-        metrics = self.peaks | {name: amount * scale for name, amount in self.amounts.items()}
-        calls = {name: round(count * scale) for name, count in self.calls.items()}
-        return Window(
-            began, msgspec.structs.replace(heartbeat, metrics=metrics, functions=calls or None)
-        )
+    def _behaviour(self, scale: float, last: RunBehaviour, stream: RunBehaviour) -> RunBehaviour:
+        """Scale amounts to the window's nominal length, and add the code that heartbeats lack."""
+        did = msgspec.structs.replace(last, fingerprint=stream.fingerprint)
+        did.metrics = self.peaks | {name: amount * scale for name, amount in self.amounts.items()}
+        did.functions = {name: round(count * scale) for name, count in self.calls.items()} or None
+        if stream.fingerprint and did.functions is None:
+            did.functions, did.types = stream.functions, stream.types
+        return did
 
 
 class Track(msgspec.Struct, kw_only=True):
@@ -343,7 +315,8 @@ class SubjectHistory(msgspec.Struct):
         return track.name if isinstance(track, Step) and len(self.steps) > 1 else None
 
     def open_episodes(self) -> set[str]:
-        return {key for track in self.tracks for key in track.episodes.ids()}
+        of_each_kind = (alike for track in self.tracks for alike in track.episodes.open.values())
+        return {episode.id for alike in of_each_kind for episode in alike}
 
     def _step_of(self, run: RunBehaviour, time: datetime) -> Step | None:
         for step in self.steps:
@@ -374,7 +347,8 @@ class SubjectHistory(msgspec.Struct):
     def _begin_step(self, kind: str, keeping: Step | None = None) -> Step:
         if len(self.steps) >= MAX_STEPS:
             others = [step for step in self.steps if step is not keeping]
-            self.steps.remove(min(others, key=_worth))
+            idlest = min(others, key=lambda s: (bool(s.episodes.open), s.history.last_run or EPOCH))
+            self.steps.remove(idlest)
         self.steps_begun += 1
         self.steps.append(Step(kind, name=f"{self.steps_begun}: {kind}"))
         return self.steps[-1]
@@ -400,10 +374,6 @@ def _tally(totals: dict[str, int], counts: Iterable[tuple[str, int]], times: int
 
 def _most_first(counts: Mapping[str, int]) -> dict[str, int]:
     return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-
-def _worth(step: Step) -> tuple[bool, datetime]:
-    return bool(step.episodes.open), step.history.last_run or EPOCH
 
 
 def _overlap(these: list[str], those: list[str]) -> float:

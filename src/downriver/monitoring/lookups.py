@@ -8,7 +8,6 @@ from itertools import islice
 
 from downriver.lineage.signatures import sql_of
 from downriver.model.facets import Program, Scalar, SourceCode, Sql, read_facet
-from downriver.model.graph import Access, decode_columns
 from downriver.model.lineage import Column
 from downriver.model.names import id_of, leaf_of
 from downriver.model.times import BEFORE_ANY_EVENT
@@ -19,18 +18,17 @@ from downriver.sql.parsing import format_sql
 from downriver.store import observations
 from downriver.store.graph_reader import StoredRecords
 from downriver.store.monitoring import subject_names
+from downriver.store.observations import Accesses
 from downriver.store.store import Connection
 
 MAX_LINES = 200
 MAX_LINE_LENGTH = 500
 # Laying out and comparing take time that grows faster than the text.
 MAX_CODE_LENGTH = 200_000
-RUNS_TO_KNOW_A_QUERY = 3
 DESTINATION = "destination"
 """The place at which the names that a release writes to are kept."""
 
 Code = Sql | SourceCode | Program
-Accesses = tuple[list[str], list[str], dict[str, str]]
 
 
 def code_of(connection: Connection, run_key: str) -> Code | None:
@@ -38,21 +36,6 @@ def code_of(connection: Connection, run_key: str) -> Code | None:
         return None
     facets = run.job_facets
     return sql_of(run) or read_facet(facets, SourceCode) or read_facet(facets, Program)
-
-
-def code_diff(connection: Connection, earlier_run: str | None, later_run: str) -> str | None:
-    """Diff two runs' code: as it was written, unless a standard layout gives a shorter diff."""
-    before = code_of(connection, earlier_run) if earlier_run else SourceCode("")
-    after = code_of(connection, later_run)
-    if before is None or after is None:
-        return None
-    old, new = _text(before), _text(after)
-    diffs = [_diff(old, new)]
-    if isinstance(before, Sql) and isinstance(after, Sql):
-        diffs.append(_diff(format_sql(old, before.dialect), format_sql(new, after.dialect)))
-    shortest = min(filter(None, diffs), key=_size, default=[])
-    shown = [line[:MAX_LINE_LENGTH] for line in shortest[:MAX_LINES]]
-    return "\n".join([*shown, *["…"] * (len(shortest) > MAX_LINES)]) or None
 
 
 def record_release(connection: Connection, scripts: Mapping[str, Sql], until: datetime) -> None:
@@ -74,14 +57,8 @@ class StoredLookups:
         self._accesses: dict[str | None, Accesses] = {None: ([], [], {})}
 
     def accesses(self, signature_id: str | None) -> Accesses:
-        """List the ids of what a signature reads and writes, and the schemas that it states."""
         if signature_id and signature_id not in self._accesses:
-            rows = observations.accesses_of(self._connection, signature_id)
-            self._accesses[signature_id] = (
-                sorted({dataset for dataset, access, _ in rows if access == Access.READ}),
-                sorted({dataset for dataset, access, _ in rows if access == Access.WRITE}),
-                {dataset: schema for dataset, _, schema in rows if schema},
-            )
+            self._accesses[signature_id] = observations.accesses_of(self._connection, signature_id)
         return self._accesses[signature_id]
 
     def names(self, ids: Collection[str]) -> dict[str, str]:
@@ -91,16 +68,24 @@ class StoredLookups:
         return observations.aliases_of(self._connection, dataset_ids)
 
     def columns(self, schema_id: str) -> tuple[Column, ...]:
-        return decode_columns(observations.encoded_schema(self._connection, schema_id))
+        return observations.columns_of(self._connection, schema_id)
 
     def code_diff(self, earlier_run: str | None, later_run: str) -> str | None:
-        return code_diff(self._connection, earlier_run, later_run)
+        """Diff two runs' code as it was written, unless a standard layout gives a shorter diff."""
+        before = code_of(self._connection, earlier_run) if earlier_run else SourceCode("")
+        after = code_of(self._connection, later_run)
+        if before is None or after is None:
+            return None
+        old, new = _text(before), _text(after)
+        diffs = [_diff(old, new)]
+        if isinstance(before, Sql) and isinstance(after, Sql):
+            diffs.append(_diff(format_sql(old, before.dialect), format_sql(new, after.dialect)))
+        shortest = min(filter(None, diffs), key=_size, default=[])
+        shown = [line[:MAX_LINE_LENGTH] for line in shortest[:MAX_LINES]]
+        return "\n".join([*shown, *["…"] * (len(shortest) > MAX_LINES)]) or None
 
     def query_known_from(self, run: Observation) -> str | None:
-        others = observations.jobs_with_same_query(
-            self._connection, run.signature_id, run.subject_id, run.began, RUNS_TO_KNOW_A_QUERY
-        )
-        return min(others, default=None)
+        return observations.job_with_same_query(self._connection, run)
 
     def is_released(self, run: Observation, fingerprints: Collection[str]) -> bool:
         statements = self._releasable(run)

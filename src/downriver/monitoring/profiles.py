@@ -10,38 +10,21 @@ import msgspec
 
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.signatures import sql_of
+from downriver.model import profiles
 from downriver.model.anomalies import AnomalyKind
 from downriver.model.errors import InputError, UnknownNameError
+from downriver.model.facets import Scalar
 from downriver.model.lineage import Edge, Job, Lineage, postorder
 from downriver.model.names import Name
-from downriver.model.profiles import (
-    DURATION,
-    Bottlenecks,
-    Comparison,
-    Cost,
-    Difference,
-    Leg,
-    ParameterDifference,
-    Profile,
-    ScoredRun,
-    StepProfile,
-    TransformationProfile,
-)
+from downriver.model.profiles import DURATION, Cost, Difference, Leg, Profile, ScoredRun
 from downriver.model.runs import RunState
 from downriver.model.times import BEFORE_ANY_EVENT, parse_time
 from downriver.monitoring.behaviour import read_behaviour
 from downriver.monitoring.detection import Monitor, Replay
 from downriver.monitoring.history import WINDOW, History, SubjectHistory
-from downriver.monitoring.lookups import code_diff
-from downriver.store import observations
+from downriver.monitoring.lookups import StoredLookups
+from downriver.store import monitoring, observations
 from downriver.store.graph_reader import StoredRecords
-from downriver.store.monitoring import (
-    job_name,
-    profiled_jobs,
-    read_history,
-    read_schedule,
-    read_unchecked,
-)
 from downriver.store.observations import BEHAVIOUR, ObservedRow
 from downriver.store.store import Connection
 
@@ -62,11 +45,11 @@ def load_history(
     connection: Connection, subject_id: str, before: datetime | None = None
 ) -> tuple[SubjectHistory, datetime | None]:
     """Load the latest history, or the last that was saved `before`, and the time it reaches."""
-    saved = read_history(connection, subject_id, before)
+    saved = monitoring.read_history(connection, subject_id, before)
     return (HISTORY.decode(saved[0]), saved[1]) if saved else (SubjectHistory(), None)
 
 
-def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
+def read_profile(connection: Connection, job_id: str) -> profiles.TransformationProfile:
     history, through = load_history(connection, job_id)
     # With no finished run, a declaration or a run under way still shows the job's code.
     key = None if through else observations.latest_run_key(connection, job_id)
@@ -74,12 +57,13 @@ def read_profile(connection: Connection, job_id: str) -> TransformationProfile:
         history.whole.history.add_code(read_behaviour(run, sql_of(run)))
     learning = {kind for track in history.tracks for kind in track.learning}
     built_in = [kind for kind in AnomalyKind if kind in learning]
-    return TransformationProfile(
-        job=job_name(connection, job_id),
+    steps = [profiles.StepProfile(name=s.name, **s.history.summary()) for s in history.steps]
+    return profiles.TransformationProfile(
+        job=monitoring.job_name(connection, job_id),
         learning=(*built_in, *sorted(learning.difference(built_in))),
         similarity=history.similarity,
-        schedule=read_schedule(connection, job_id),
-        steps=tuple(StepProfile(name=s.name, **s.history.summary()) for s in history.steps),
+        schedule=monitoring.read_schedule(connection, job_id),
+        steps=tuple(steps),
         **history.whole.history.summary(),
     )
 
@@ -94,7 +78,8 @@ def recent_runs(
     if not starts:
         return []
     history, through = load_history(connection, job_id, before=min(starts))
-    replay = Replay(Monitor(connection), job_id, history, read_unchecked(connection, job_id))
+    unchecked = monitoring.read_unchecked(connection, job_id)
+    replay = Replay(Monitor(connection), job_id, history, unchecked)
     rows = observations.observations_after(connection, job_id, through or BEFORE_ANY_EVENT)
     rows = takewhile(lambda row: until is None or row.time <= until, rows)
     kept = deque(((row, found) for row in rows if (found := replay.take(row))), maxlen=limit)
@@ -108,57 +93,55 @@ def recent_runs(
             bands=tuple(band for result in found.results.values() for band in result.bands),
             similarity=found.similarity,
             parts=found.parts,
-            anomalies=tuple(
-                result.finding.kind
-                for result in found.results.values()
-                if result.finding and not result.retry_seconds
-            ),
+            anomalies=tuple(found.sure_kinds),
         )
         for row, found in kept
     ]
 
 
-def compare(connection: Connection, job_id: str, before: str, after: str) -> Comparison:
+def compare(connection: Connection, job_id: str, before: str, after: str) -> profiles.Comparison:
     (old, old_run), (new, new_run) = (_profile_of(connection, job_id, t) for t in (before, after))
-    values = [
-        {place: tuple(seen.value for seen in found.values) for place, found in p.parameters.items()}
-        for p in (old, new)
-    ]
-    return Comparison(
-        job=job_name(connection, job_id),
+    medians = [{name: metric.median for name, metric in p.metrics.items()} for p in (old, new)]
+    places = sorted(old.parameters | new.parameters)
+    values = [profiles.ParameterDifference(p, _values(old, p), _values(new, p)) for p in places]
+    return profiles.Comparison(
+        job=monitoring.job_name(connection, job_id),
         before=old,
         after=new,
-        metrics=tuple(
-            _differences(*({name: m.median for name, m in p.metrics.items()} for p in (old, new)))
-        ),
+        metrics=tuple(_differences(*medians)),
         functions=_changed(_per_run(old.functions, old), _per_run(new.functions, new)),
         types=_changed(_per_run(old.types, old), _per_run(new.types, new)),
-        parameters=tuple(
-            ParameterDifference(place, was, now)
-            for place in sorted(values[0] | values[1])
-            if set(was := values[0].get(place, ())) != set(now := values[1].get(place, ()))
-        ),
-        diff=code_diff(connection, old_run, new_run),
+        parameters=tuple(found for found in values if set(found.before) != set(found.after)),
+        diff=StoredLookups(connection).code_diff(old_run, new_run),
     )
 
 
 def find_bottlenecks(
     connection: Connection, graph: LineageGraph, node: str | None, limit: int
-) -> Bottlenecks:
+) -> profiles.Bottlenecks:
     """Rank the jobs that lead to a dataset, or all jobs."""
     if node:
         lineage = graph.describe([node], graph.walk([node], "upstream"))
         job_ids = [edge.job_id for edge in lineage.edges if edge.job_id]
     else:
         lineage = graph.whole()
-        job_ids = profiled_jobs(connection)
+        job_ids = monitoring.profiled_jobs(connection)
     jobs = graph.jobs(job_ids)
     # A pipeline's time is its tasks'.
     pipelines = {(job.parent.namespace, job.parent.name) for job in jobs.values() if job.parent}
     tasks = [job for job in jobs.values() if (job.namespace, job.name) not in pipelines]
-    seconds, costs = _read_costs(connection, tasks)
+    seconds, costs = {}, list[Cost]()
+    for job in sorted(tasks, key=lambda job: job.id):
+        history, _ = load_history(connection, job.id)
+        own, whole = list[Cost](), history.whole.history
+        for track in history.tracks[1:] or [history.whole]:
+            own += _cost(job, history.name_of(track), track.history, DURATION)
+        seconds[job.id] = sum(cost.seconds for cost in own)
+        costs += own
+        for metric in (name for name in whole.metrics if name.startswith(OF_A_FUNCTION)):
+            costs += _cost(job, metric.removeprefix(OF_A_FUNCTION), whole, metric)
     growing = [cost for cost in costs if (cost.growth or 0) >= MIN_GROWTH]
-    return Bottlenecks(
+    return profiles.Bottlenecks(
         critical_path=_critical_path(lineage, seconds, node),
         costliest=tuple(sorted(costs, key=lambda cost: -_daily_seconds(cost))[:limit]),
         fastest_growing=tuple(sorted(growing, key=lambda cost: -_seconds_gained(cost))[:limit]),
@@ -191,6 +174,11 @@ def _runs_named(connection: Connection, job_id: str, text: str) -> Iterable[Obse
     return observations.runs_during(connection, job_id, start, end)
 
 
+def _values(profile: Profile, place: str) -> tuple[Scalar, ...]:
+    found = profile.parameters.get(place)
+    return tuple(seen.value for seen in found.values) if found else ()
+
+
 def _per_run(counts: Mapping[str, int], profile: Profile) -> dict[str, float]:
     return {name: round(count / max(profile.runs, 1), 2) for name, count in counts.items()}
 
@@ -203,42 +191,14 @@ def _changed(old: Mapping[str, float], new: Mapping[str, float]) -> tuple[Differ
     return tuple(found for found in _differences(old, new) if found.before != found.after)
 
 
-def _read_costs(connection: Connection, jobs: Iterable[Job]) -> tuple[dict[str, float], list[Cost]]:
-    """Read the seconds of one turn of each job, and the costs of their smallest known parts."""
-    seconds, costs = {}, []
-    for job in sorted(jobs, key=lambda job: job.id):
-        history, _ = load_history(connection, job.id)
-        tracks = history.tracks[1:] or [history.whole]
-        own = [
-            cost
-            for track in tracks
-            for cost in _cost(job, history.name_of(track), track.history, DURATION)
-        ]
-        whole = history.whole.history
-        functions = [
-            cost
-            for metric in whole.metrics
-            if metric.startswith(OF_A_FUNCTION)
-            for cost in _cost(job, metric.removeprefix(OF_A_FUNCTION), whole, metric)
-        ]
-        seconds[job.id] = sum(cost.seconds for cost in own)
-        costs += own + functions
-    return seconds, costs
-
-
 def _cost(job: Job, step: str | None, history: History, metric: str) -> Iterator[Cost]:
     if metric not in history.metrics or not (history.first_run and history.last_run):
         return
     recent = history.metrics[metric].recent
     days = (history.last_run - history.first_run) / DAY
-    yield Cost(
-        job=Name(job.namespace, job.name),
-        job_id=job.id,
-        step=step,
-        seconds=median(recent[-RECENT_RUNS:]),
-        runs_per_day=round((history.runs - 1) / days, 3) if days >= 1 else None,
-        growth=_growth(recent),
-    )
+    name, seconds = Name(job.namespace, job.name), median(recent[-RECENT_RUNS:])
+    runs_per_day = round((history.runs - 1) / days, 3) if days >= 1 else None
+    yield Cost(name, job.id, step, seconds, runs_per_day, _growth(recent))
 
 
 def _growth(values: list[float]) -> float | None:
@@ -251,9 +211,7 @@ def _growth(values: list[float]) -> float | None:
     return round(late[1] / early[1], 3) if is_clear and early[1] > 0 else None
 
 
-def _critical_path(
-    lineage: Lineage, seconds: Mapping[str, float], end: str | None
-) -> tuple[Leg, ...]:
+def _critical_path(lineage: Lineage, seconds: dict[str, float], end: str | None) -> tuple[Leg, ...]:
     """Find the slowest chain of jobs to `end`, or to any dataset. It leaves cycles out."""
     into: defaultdict[str, list[Edge]] = defaultdict(list)
     for edge in lineage.edges:
@@ -275,10 +233,8 @@ def _critical_path(
     node = end or max(ready, key=ready.__getitem__, default="")
     while node in slowest:
         edge = slowest[node]
-        if edge.job and edge.job_id:
-            legs.append(
-                Leg(edge.job, edge.job_id, names[node], node, seconds.get(edge.job_id, 0.0))
-            )
+        if edge.job and (job_id := edge.job_id):
+            legs.append(Leg(edge.job, job_id, names[node], node, seconds.get(job_id, 0.0)))
         node = edge.source
     return tuple(reversed(legs)) if any(leg.seconds for leg in legs) else ()
 

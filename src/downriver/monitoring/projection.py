@@ -11,15 +11,8 @@ from downriver.model.names import id_of
 from downriver.model.profiles import DURATION
 from downriver.model.settings import Settings
 from downriver.model.times import BEFORE_ANY_EVENT, from_seconds
-from downriver.monitoring.detection import (
-    DEVIATION,
-    SETTINGS_KEY,
-    Detection,
-    Monitor,
-    Replay,
-    read_settings,
-)
-from downriver.monitoring.detectors import DetectorError
+from downriver.monitoring.detection import DEVIATION, Detection, Monitor, Replay, read_settings
+from downriver.monitoring.detectors import SETTINGS_KEY, DetectorError
 from downriver.monitoring.history import Step, SubjectHistory
 from downriver.monitoring.profiles import load_history
 from downriver.store import monitoring as repository
@@ -32,6 +25,8 @@ from downriver.store.store import Store
 PAGE = 200
 MIN_RUNS_FOR_A_DURATION = 7
 MIN_OVERRUN_SECONDS = 600
+
+Row = dict[str, Any]
 
 
 def use_detection_settings(store: Store, settings: Settings) -> None:
@@ -82,11 +77,8 @@ def _replay(
 ) -> Update:
     history, start = load_history(monitor.connection, subject_id, before=since)
     update = Update(subject_id, since, start or BEFORE_ANY_EVENT, unchecked)
-    replay, through, saved = (
-        Replay(monitor, subject_id, history, unchecked),
-        start,
-        history.position,
-    )
+    replay = Replay(monitor, subject_id, history, unchecked)
+    through, saved = start, history.position
     open_episodes = history.open_episodes()
     for row in observations_after(monitor.connection, subject_id, update.start):
         # A saved history must hold every observation of its last moment.
@@ -95,35 +87,24 @@ def _replay(
             update.add_history((saved - 1) // PAGE, through, replay.encode())
         through = row.time
         if detection := replay.take(row):
-            _follow_episodes(update, history, open_episodes, detection, through)
+            _follow_episodes(update, history, open_episodes, detection)
     if through and history.position > saved:
         update.add_history((history.position - 1) // PAGE, through, replay.encode())
     if through and history.last_run:
-        update.expected_run = {
-            "job_id": subject_id,
-            "last_run": history.last_run,
-            "through": through,
-        }
-        update.expected_run |= _expectations(history, replay.sensitivity)
+        update.expected_run = _expected_run(subject_id, history, through, replay.sensitivity)
     return update
 
 
 def _follow_episodes(
-    update: Update,
-    history: SubjectHistory,
-    was_open: set[str],
-    detection: Detection,
-    time: datetime,
+    update: Update, history: SubjectHistory, was_open: set[str], detection: Detection
 ) -> None:
     """Record an observation's anomalies, and the episodes and failures that it ends."""
-    episodes, results = detection.track.episodes, detection.results
+    episodes, results, time = detection.track.episodes, detection.results, detection.time
     if episodes.retries and (failure := episodes.failure_retried_by(detection.observation)):
         update.retried[failure] = time
-    ended = {}
-    if episodes.open:
-        ended = episodes.end_finished(results, detection.observation, update.unchecked)
-    for finding in detection.findings:
-        update.anomalies.append(_anomaly(history, detection, finding, time))
+    ended = episodes.end_finished(results, detection.observation, update.unchecked)
+    for finding in [result.finding for result in results.values() if result.finding]:
+        update.anomalies.append(_anomaly(history, detection, finding))
         if finding.kind in episodes.open:
             was_open.update(episode.id for episode in episodes.open[finding.kind])
             ended |= episodes.end_surplus(finding.kind)
@@ -134,11 +115,9 @@ def _follow_episodes(
             was_open.remove(episode)
 
 
-def _anomaly(
-    history: SubjectHistory, detection: Detection, finding: Finding, time: datetime
-) -> dict[str, Any]:
+def _anomaly(history: SubjectHistory, detection: Detection, finding: Finding) -> Row:
     observation, track, kind = detection.observation, detection.track, finding.kind
-    result = detection.results[kind]
+    result, time = detection.results[kind], detection.time
     episode = anomaly_id = id_of(observation.id, kind)
     is_accepted = result.accepted_ahead or kind in observation.accepted
     # A low similarity that other findings account for has no life of its own.
@@ -173,12 +152,15 @@ def _anomaly(
     }
 
 
-def _expectations(history: SubjectHistory, sensitivity: float) -> dict[str, Any]:
+def _expected_run(job_id: str, history: SubjectHistory, time: datetime, sensitivity: float) -> Row:
     due = history.schedule.due(sensitivity)
     durations = history.whole.history.metrics.get(DURATION)
     took = durations.summary() if durations and durations.count >= MIN_RUNS_FOR_A_DURATION else None
     overrun = max(2 * took.p95, MIN_OVERRUN_SECONDS) / sensitivity if took else 0
     return {
+        "job_id": job_id,
+        "last_run": history.last_run,
+        "through": time,
         "expected": from_seconds(due.expected) if due else None,
         "due": from_seconds(due.overdue) if due else None,
         "interval_seconds": due.interval if due else None,

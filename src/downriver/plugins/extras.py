@@ -9,7 +9,10 @@ from urllib.parse import urlsplit
 
 
 def needs_extra(what: str, extra: str) -> str:
-    return f"{what} needs the {extra} extra: {install_command(extra, _origin())}"
+    from importlib.metadata import distribution
+
+    origin = distribution("downriver").read_text("direct_url.json")
+    return f"{what} needs the {extra} extra: {install_command(extra, origin)}"
 
 
 def install_command(extra: str, origin: str | None) -> str:
@@ -26,12 +29,3 @@ def install_command(extra: str, origin: str | None) -> str:
         return shlex.join(["pip", "install", f"downriver[{extra}] @ {url}"])
     editable = ["--editable"] if record.get("dir_info", {}).get("editable") else []
     return shlex.join(["pip", "install", *editable, f"{url2pathname(urlsplit(url).path)}[{extra}]"])
-
-
-def _origin() -> str | None:
-    from importlib.metadata import PackageNotFoundError, distribution
-
-    try:
-        return distribution("downriver").read_text("direct_url.json")
-    except PackageNotFoundError:
-        return None

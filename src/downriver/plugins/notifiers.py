@@ -5,22 +5,12 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from downriver.model.anomalies import Resolution
-from downriver.model.delivery import Alert, AlertType, RefusedError, Summary, UndeliveredError
-from downriver.model.errors import InputError
+from downriver.model.delivery import Alert as Alert
+from downriver.model.delivery import AlertType as AlertType
+from downriver.model.delivery import RefusedError as RefusedError
+from downriver.model.delivery import UndeliveredError as UndeliveredError
+from downriver.model.errors import InputError as InputError
 from downriver.plugins.registry import Registry
-
-__all__ = [
-    "NOTIFIERS",
-    "Alert",
-    "AlertType",
-    "InputError",
-    "Notifier",
-    "RefusedError",
-    "UndeliveredError",
-    "facts",
-    "shortened",
-    "title",
-]
 
 BREAKS = re.compile("[\\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 MAX_TITLE_LENGTH = 150
@@ -59,31 +49,23 @@ def title(alert: Alert) -> str:
 
 def facts(alert: Alert) -> list[tuple[str, str]]:
     """List what an alert says, each fact as a label and one line of text."""
+    incident = alert.incident
     if alert.type is AlertType.TEST:
-        found = [("Test", "Alerts for this receiver will arrive here.")]
-    elif alert.incident is None:
-        found = [("Over", "What it was has been removed from the store.")]
-    elif alert.type is not AlertType.OPENED:
-        found = [("Was", alert.incident.cause.details), _since(alert.incident)]
-    else:
-        found = _facts_of(alert.incident)
+        return [("Test", "Alerts for this receiver will arrive here.")]
+    if incident is None:
+        return [("Over", "What it was has been removed from the store.")]
+    found = [("Was", incident.cause.details)]
+    if alert.type is AlertType.OPENED:
+        effects = [f"{effect.name}: {effect.details}" for effect in incident.effects]
+        found = [
+            ("Cause", incident.cause.details),
+            *(("Then", text) for text in _first(effects, MAX_EFFECTS, incident.more_effects)),
+            ("Path", " → ".join(incident.path)),
+            ("At risk", ", ".join(_first(incident.at_risk, MAX_AT_RISK, incident.more_at_risk))),
+            ("Owners", ", ".join(incident.owners)),
+        ]
+    found.append(("Began", f"{incident.opened:%Y-%m-%d %H:%M} UTC"))
     return [(label, _one_line(text)) for label, text in found if text.strip()]
-
-
-def _facts_of(incident: Summary) -> list[tuple[str, str]]:
-    effects = [f"{effect.name}: {effect.details}" for effect in incident.effects]
-    return [
-        ("Cause", incident.cause.details),
-        *(("Then", text) for text in _first(effects, MAX_EFFECTS, incident.more_effects)),
-        ("Path", " → ".join(incident.path)),
-        ("At risk", ", ".join(_first(incident.at_risk, MAX_AT_RISK, incident.more_at_risk))),
-        ("Owners", ", ".join(incident.owners)),
-        _since(incident),
-    ]
-
-
-def _since(incident: Summary) -> tuple[str, str]:
-    return "Began", f"{incident.opened:%Y-%m-%d %H:%M} UTC"
 
 
 def _first(items: Sequence[str], most: int, left_out: int) -> list[str]:

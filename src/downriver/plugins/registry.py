@@ -37,11 +37,12 @@ class Registry(Generic[T]):
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
+        self._group = f"downriver.{kind}"
         self._noun = kind.removesuffix("s")
 
     def names(self) -> list[str]:
         """List the plug-ins by name, without importing any."""
-        return sorted(self._entry_points().names)
+        return sorted(_installed().select(group=self._group).names)
 
     def is_built_in(self, name: str) -> bool:
         return _package_of(self._entry_point(name)) == "downriver"
@@ -90,11 +91,8 @@ class Registry(Generic[T]):
             self._entry_point(configured)
         return self.create(name, tables.get(name, {}), f"the settings [plugins.{self.kind}.{name}]")
 
-    def _entry_points(self) -> EntryPoints:
-        return _installed().select(group=f"downriver.{self.kind}")
-
     def _entry_point(self, name: str) -> EntryPoint:
-        found = list(self._entry_points().select(name=name))
+        found = list(_installed().select(group=self._group, name=name))
         if not found:
             known = ", ".join(self.names())
             raise InputError(f"no {self._noun} is named {name!r}. These are installed: {known}")

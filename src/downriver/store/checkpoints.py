@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, select, union
@@ -18,11 +19,11 @@ from downriver.store.queries import delete_in, insert, insert_new, select_in
 from downriver.store.runs import runs
 from downriver.store.sources import uncount
 
-MIN_SECRET_PART = 4
+MIN_PART = 4
 
 BODY = msgspec.json.Decoder(Checkpoint)
 HORIZON = select(func.max(checkpoints.c.horizon))
-BODIES = select(checkpoints.c.run_key, checkpoints.c.body)
+CHECKPOINTS = select(checkpoints)
 PRUNED = select(pruned_events.c.digest)
 # The kinds of anomaly that a person decided on in a run, or that a Dataset event has.
 KINDS_FOUND = union(
@@ -35,8 +36,7 @@ KINDS_FOUND = union(
 
 def latest_horizon(connection: Connection) -> datetime | None:
     """Find the time from which nothing has been pruned. None where nothing has at all."""
-    horizon: datetime | None = connection.scalar(HORIZON)
-    return horizon
+    return connection.scalars(HORIZON).first()
 
 
 def already_pruned(connection: Connection, entries: Mapping[bytes, Entry]) -> list[bytes]:
@@ -46,8 +46,7 @@ def already_pruned(connection: Connection, entries: Mapping[bytes, Entry]) -> li
 
 
 def of_runs(connection: Connection, run_keys: Iterable[str]) -> dict[str, Checkpoint]:
-    rows = select_in(connection, BODIES, checkpoints.c.run_key, run_keys)
-    return _decoded(connection, {row.run_key: row.body for row in rows})
+    return _decoded(connection, select_in(connection, CHECKPOINTS, checkpoints.c.run_key, run_keys))
 
 
 def of_subject(
@@ -56,12 +55,11 @@ def of_subject(
     """Read a job's or a dataset's checkpoints by run, and the time before which it was pruned."""
     query = select(checkpoints).join(runs, runs.c.id == checkpoints.c.run_key)
     rows = connection.execute(query.where(runs_of(subject_id, is_job=is_job))).all()
-    horizon = max((row.horizon for row in rows), default=None)
-    return _decoded(connection, {row.run_key: row.body for row in rows}), horizon
+    return _decoded(connection, rows), max((row.horizon for row in rows), default=None)
 
 
-def _decoded(connection: Connection, bodies: dict[str, str]) -> dict[str, Checkpoint]:
-    found = {run_key: BODY.decode(body) for run_key, body in bodies.items()}
+def _decoded(connection: Connection, rows: Iterable[Any]) -> dict[str, Checkpoint]:
+    found = {row.run_key: BODY.decode(row.body) for row in rows}
     if found and unredacted.last_seq(connection):
         hasher = read_hasher(connection)
         return {key: unredacted.redact_checkpoint(each, hasher) for key, each in found.items()}
@@ -79,9 +77,7 @@ def replace_events(
     """Put a checkpoint in the place of events of one source, and of the `absorbed` runs' own."""
     columns = select(events.c.digest, events.c.ingest_id)
     gone = select_in(connection, columns, events.c.seq, seqs)
-    earlier = select_in(
-        connection, select(checkpoints), checkpoints.c.run_key, [run_key, *absorbed]
-    )
+    earlier = select_in(connection, CHECKPOINTS, checkpoints.c.run_key, [run_key, *absorbed])
     row = {
         "run_key": run_key,
         "ingest_id": gone[0].ingest_id,
@@ -98,10 +94,9 @@ def replace_events(
         connection.execute(checkpoints.update().where(checkpoints.c.id == key).values(row))
     else:
         key = connection.scalar(checkpoints.insert().values(row).returning(checkpoints.c.id))
-    insert_new(
-        connection, pruned_events, [{"digest": e.digest, "checkpoint_id": key} for e in gone]
-    )
-    uncount(connection, [event.digest for event in gone])
+    digests = [event.digest for event in gone]
+    insert_new(connection, pruned_events, [{"digest": d, "checkpoint_id": key} for d in digests])
+    uncount(connection, digests)
     delete_in(connection, events.c.seq, seqs)
 
 
@@ -138,19 +133,17 @@ def release_orphans(connection: Connection) -> int:
 
 def forget_values(connection: Connection, secret: str) -> None:
     """Drop the values of parameters that may hold a secret as a number, or a part of it."""
-    for run_key, body in connection.execute(BODIES).all():
-        checkpoint = BODY.decode(body)
+    for row in connection.execute(CHECKPOINTS).all():
+        checkpoint = BODY.decode(row.body)
         tainted = [p for p in checkpoint.totals.parameters if _may_hold(p, secret)]
         for parameter in tainted:
             parameter.values, parameter.numbers = [], None
         if tainted:
-            update = checkpoints.update().where(checkpoints.c.run_key == run_key)
+            update = checkpoints.update().filter_by(id=row.id)
             connection.execute(update.values(body=msgspec.json.encode(checkpoint).decode()))
 
 
 def _may_hold(parameter: ParameterTotals, secret: str) -> bool:
     extremes = [parameter.numbers.min, parameter.numbers.max] if parameter.numbers else []
     texts = map(str, [*(value for value, _ in parameter.values), *extremes])
-    return any(
-        secret in text or (len(text) >= MIN_SECRET_PART and text in secret) for text in texts
-    )
+    return any(secret in text or (len(text) >= MIN_PART and text in secret) for text in texts)

@@ -5,48 +5,23 @@ A subject is a job or a dataset. Ids of the two never collide, so one column hol
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
+from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import (
-    Boolean,
-    Column,
-    ColumnElement,
-    Connection,
-    Double,
-    Index,
-    Integer,
-    LargeBinary,
-    bindparam,
-    exists,
-    func,
-    select,
-)
+import sqlalchemy as sa
+from sqlalchemy import Column, Connection, Double, Index, LargeBinary, bindparam, select
 
-from downriver.model.anomalies import (
-    Anomaly,
-    AnomalyKind,
-    Finding,
-    Resolution,
-    SimilarityPart,
-    StoredAnomaly,
-)
+from downriver.model import anomalies as model
+from downriver.model.anomalies import Anomaly, Finding, Resolution, SimilarityPart, StoredAnomaly
 from downriver.model.names import Name
 from downriver.model.profiles import ScheduleSummary
 from downriver.model.runs import CLOCK_SKEW, RunState
 from downriver.model.times import BEFORE_ANY_EVENT
+from downriver.store import queries
 from downriver.store.derived import derived_table, key, link, required
 from downriver.store.graph_tables import datasets, jobs, signatures
-from downriver.store.queries import (
-    Moment,
-    Text,
-    chunks,
-    delete_in,
-    execute_many,
-    insert,
-    select_in,
-    upsert,
-)
+from downriver.store.queries import Moment, Text, delete_in, execute_many, insert, select_in, upsert
 from downriver.store.runs import runs, skipped
 
 # The subjects whose observations have changed from `since` on, and are yet to be examined.
@@ -65,7 +40,7 @@ dataset_events = derived_table(
 histories = derived_table(
     "histories",
     key("subject_id"),
-    Column("page", Integer, primary_key=True),
+    Column("page", sa.Integer, primary_key=True),
     required("through", Moment),
     required("state", LargeBinary),
 )
@@ -99,7 +74,7 @@ anomalies = derived_table(
     required("finding", LargeBinary),
     required("similarity", Double),
     required("parts", LargeBinary),
-    required("accepted_ahead", Boolean),
+    required("accepted_ahead", sa.Boolean),
     link("episode"),
     Column("cleared", Moment, index=True),
     Column("resolution", Text),
@@ -110,25 +85,24 @@ anomalies = derived_table(
 
 # The detectors that a subject's latest observations did not go through: missing, or failed.
 unchecked = derived_table(
-    "unchecked", key("subject_id"), key("kind"), required("has_raised", Boolean), required("reason")
+    "unchecked",
+    key("subject_id"),
+    key("kind"),
+    required("has_raised", sa.Boolean),
+    required("reason"),
 )
 
 # Histories are kept for the last few pages of observations, and for every tenth page.
 PAGES_KEPT = 3
 MILESTONE = 10
-DETECTOR_PLACE = "the detector "
+DETECTOR = "the detector "
 
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
+BUILT_IN_KINDS = {kind.value: kind for kind in model.AnomalyKind}
 SEQS = msgspec.msgpack.Decoder(list[int])
-BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
 
 SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)
-CLAIM = (
-    stale_histories.delete()
-    .where(stale_histories.c.subject_id == SUBJECT)
-    .returning(stale_histories.c.since)
-)
 _OTHER = signatures.alias()
 SAME_QUERY = (
     select(signatures.c.id, _OTHER.c.job_id, _OTHER.c.first_seen)
@@ -137,7 +111,7 @@ SAME_QUERY = (
 )
 SECOND_EVENT = select(dataset_events.c.id).filter_by(dataset_id=datasets.c.id).limit(1).offset(1)
 REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
-NAMES = {table: select(*table.c["id", "name"]) for table in (jobs, datasets)}
+NAMES = [(table, select(*table.c["id", "name"])) for table in (jobs, datasets)]
 STALE, UNCHECKED = select(stale_histories), select(unchecked)
 
 LATEST = select(histories).filter_by(subject_id=SUBJECT).order_by(histories.c.page.desc()).limit(1)
@@ -158,7 +132,7 @@ RETRY = _UPDATE.where(anomalies.c.id == bindparam("failure"))
 CLEAR = _UPDATE.where(anomalies.c.episode == bindparam("ended"), anomalies.c.cleared.is_(None))
 
 _LATER, _DUE = runs.alias(), anomalies.c.retry_due
-_IS_RETRYING = exists().where(
+_IS_RETRYING = sa.exists().where(
     _LATER.c.job_id == anomalies.c.job_id,
     _LATER.c.last_seen >= anomalies.c.time,
     _LATER.c.first_seen.between(anomalies.c.time, _DUE),
@@ -265,19 +239,17 @@ def read_stale(connection: Connection, subject_ids: Collection[str]) -> dict[str
     return {row.subject_id: row.since for row in rows}
 
 
-def claim_stale(connection: Connection, subject_id: str) -> datetime | None:
-    """Take a subject off the list, and return since when it was stale."""
-    since: datetime | None = connection.scalar(CLAIM, {"subject": subject_id})
-    return since
+def claim_stale(connection: Connection, subject_id: str) -> None:
+    """Take a subject off the list without examining it."""
+    delete_in(connection, stale_histories.c.subject_id, [subject_id])
 
 
 def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     """Store what was found of some subjects, which are then no longer stale."""
     delete_in(connection, stale_histories.c.subject_id, [update.subject_id for update in updates])
     _write_unchecked(connection, updates)
-    execute_many(
-        connection, REWIND, [{"subject": u.subject_id, "moment": u.since} for u in updates]
-    )
+    changed = [{"subject": update.subject_id, "moment": update.since} for update in updates]
+    execute_many(connection, REWIND, changed)
     saved = [
         {"subject_id": update.subject_id, "page": page, "through": through, "state": state}
         for update in updates
@@ -285,9 +257,8 @@ def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     ]
     upsert(connection, histories, saved)
     pages = {update.subject_id: max(update.histories, default=0) - PAGES_KEPT for update in updates}
-    execute_many(
-        connection, THIN, [{"subject": key, "old": n} for key, n in pages.items() if n > 0]
-    )
+    thinned = [{"subject": key, "old": page} for key, page in pages.items() if page > 0]
+    execute_many(connection, THIN, thinned)
 
     starts = [{"subject": update.subject_id, "moment": update.start} for update in updates]
     for statement in UNDO:
@@ -303,9 +274,8 @@ def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     execute_many(connection, RETRY, tries)
 
     upsert(connection, expected_runs, [u.expected_run for u in updates if u.expected_run])
-    delete_in(
-        connection, expected_runs.c.job_id, [u.subject_id for u in updates if not u.expected_run]
-    )
+    unexpected = [update.subject_id for update in updates if not update.expected_run]
+    delete_in(connection, expected_runs.c.job_id, unexpected)
 
 
 def read_history(
@@ -337,9 +307,7 @@ def job_name(connection: Connection, job_id: str) -> Name:
 
 
 def subject_names(connection: Connection, subject_ids: Collection[str]) -> dict[str, str]:
-    found = (
-        select_in(connection, query, table.c.id, subject_ids) for table, query in NAMES.items()
-    )
+    found = (select_in(connection, query, table.c.id, subject_ids) for table, query in NAMES)
     return {row.id: row.name for rows in found for row in rows}
 
 
@@ -347,21 +315,17 @@ def read_anomalies(
     connection: Connection, now: datetime, subject_ids: Collection[str], since: datetime
 ) -> list[StoredAnomaly]:
     """Read these subjects' anomalies that count at `now`, unless they had cleared by `since`."""
-    rows = [
-        row
-        for chunk in chunks(subject_ids)
-        for query in (OPEN, CLEARED_SINCE)
-        for row in connection.execute(query, {"subjects": chunk, "now": now, "since": since}).all()
-    ]
+    rows: list[Any] = []
+    for chunk, query in product(queries.chunks(subject_ids), (OPEN, CLEARED_SINCE)):
+        rows += connection.execute(query, {"subjects": chunk, "now": now, "since": since}).all()
     return [_stored(connection, row, now) for row in rows]
 
 
 def anomaly_ids(connection: Connection, subject_id: str) -> set[str]:
-    query = select(anomalies.c.id).where(anomalies.c.subject_id == subject_id)
-    return set(connection.scalars(query))
+    return set(connection.scalars(select(anomalies.c.id).filter_by(subject_id=subject_id)))
 
 
-def runs_of(subject_id: str, *, is_job: bool) -> ColumnElement[bool]:
+def runs_of(subject_id: str, *, is_job: bool) -> sa.ColumnElement[bool]:
     """Select a job's rows of `runs`, or those of a dataset's own events."""
     if is_job:
         return runs.c.job_id == subject_id
@@ -400,13 +364,10 @@ def _write_unchecked(connection: Connection, updates: Sequence[Update]) -> None:
 
 def _report_unchecked(connection: Connection) -> None:
     """List each unchecked kind among what was skipped, which `status` and every answer show."""
-    connection.execute(skipped.delete().where(skipped.c.place.startswith(DETECTOR_PLACE)))
-    reasons = select(unchecked.c.kind, func.min(unchecked.c.reason)).group_by(unchecked.c.kind)
-    rows = [
-        {"place": f"{DETECTOR_PLACE}{kind!r}", "reason": reason}
-        for kind, reason in connection.execute(reasons)
-    ]
-    insert(connection, skipped, rows)
+    connection.execute(skipped.delete().where(skipped.c.place.startswith(DETECTOR)))
+    reasons = select(unchecked.c.kind, sa.func.min(unchecked.c.reason)).group_by(unchecked.c.kind)
+    rows = connection.execute(reasons)
+    insert(connection, skipped, [{"place": f"{DETECTOR}{k!r}", "reason": why} for k, why in rows])
 
 
 def _stored(connection: Connection, row: Any, now: datetime) -> StoredAnomaly:

@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Column, Connection, bindparam, func, null, select
 
+from downriver.model import lineage
+from downriver.model.graph import Access, decode_columns
 from downriver.model.profiles import RunBehaviour
+from downriver.plugins.detectors import Observation
 from downriver.store.durable import releases
 from downriver.store.graph_tables import accesses, datasets, jobs, schemas, signatures
 from downriver.store.monitoring import dataset_events
@@ -18,6 +21,10 @@ from downriver.store.runs import heartbeats, runs
 
 BEHAVIOUR = msgspec.msgpack.Decoder(RunBehaviour)
 READ_AT_ONCE = 2_000
+RUNS_TO_KNOW_A_QUERY = 3
+
+Accesses = tuple[list[str], list[str], dict[str, str]]
+"""The ids of the datasets that are read and written, and of the schemas that are stated."""
 
 
 class ObservedRow(NamedTuple):
@@ -101,8 +108,7 @@ def latest_times(
 def latest_run_key(connection: Connection, job_id: str) -> str | None:
     """Find a job's latest run or declaration, finished or not."""
     query = select(runs.c.id).where(runs.c.job_id == job_id)
-    key: str | None = connection.scalar(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1))
-    return key
+    return connection.scalars(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1)).first()
 
 
 def run_from_the_end(connection: Connection, job_id: str, back: int) -> list[ObservedRow]:
@@ -124,10 +130,12 @@ def runs_during(
     return map(ObservedRow._make, connection.execute(query.order_by(runs.c.last_seen, runs.c.id)))
 
 
-def accesses_of(connection: Connection, signature_id: str) -> list[tuple[str, str, str | None]]:
-    """List each dataset that a signature names, how, and the id of the schema that it states."""
-    rows = connection.execute(ACCESSES, {"signature": signature_id})
-    return [(key, access, schema if is_stated else None) for key, access, schema, is_stated in rows]
+def accesses_of(connection: Connection, signature_id: str) -> Accesses:
+    rows = connection.execute(ACCESSES, {"signature": signature_id}).all()
+    reads = {key for key, access, _, _ in rows if access == Access.READ}
+    writes = {key for key, access, _, _ in rows if access == Access.WRITE}
+    stated = {key: schema for key, _, schema, is_stated in rows if is_stated and schema}
+    return sorted(reads), sorted(writes), stated
 
 
 def aliases_of(connection: Connection, dataset_ids: Collection[str]) -> set[str]:
@@ -136,26 +144,25 @@ def aliases_of(connection: Connection, dataset_ids: Collection[str]) -> set[str]
     return {key for (key,) in select_in(connection, query, datasets.c.id, dataset_ids)}
 
 
-def encoded_schema(connection: Connection, schema_id: str) -> str:
-    return connection.scalar(select(schemas.c["columns"]).where(schemas.c.id == schema_id)) or "[]"
+def columns_of(connection: Connection, schema_id: str) -> tuple[lineage.Column, ...]:
+    encoded = connection.scalar(select(schemas.c["columns"]).filter_by(id=schema_id))
+    return decode_columns(encoded or "[]")
 
 
-def jobs_with_same_query(
-    connection: Connection, signature_id: str | None, job_id: str, before: datetime, min_runs: int
-) -> list[str]:
-    """Name the other jobs that had run a signature's query this often."""
-    reading = select(signatures.c.reading).where(signatures.c.id == signature_id).scalar_subquery()
+def job_with_same_query(connection: Connection, run: Observation) -> str | None:
+    """Name another job that had run this run's query often enough to know it."""
+    reading = select(signatures.c.reading).filter_by(id=run.signature_id).scalar_subquery()
     query = (
         select(jobs.c.name)
         .select_from(signatures.join(runs, runs.c.signature_id == signatures.c.id))
         .join(jobs, jobs.c.id == signatures.c.job_id)
-        .where(signatures.c.reading == reading, signatures.c.job_id != job_id)
-        .where(runs.c.last_seen < before)
+        .where(signatures.c.reading == reading, signatures.c.job_id != run.subject_id)
+        .where(runs.c.last_seen < run.began)
         .group_by(jobs.c.name)
         # By their times, since two formats of one log report the same runs.
-        .having(func.count(runs.c.last_seen.distinct()) >= min_runs)
+        .having(func.count(runs.c.last_seen.distinct()) >= RUNS_TO_KNOW_A_QUERY)
     )
-    return list(connection.scalars(query))
+    return min(connection.scalars(query), default=None)
 
 
 def add_release(connection: Connection, marks: Collection[str], until: datetime) -> None:

@@ -5,18 +5,8 @@ from datetime import datetime
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    Column,
-    Connection,
-    Index,
-    Integer,
-    Row,
-    Table,
-    Text,
-    bindparam,
-    func,
-    select,
-)
+import msgspec
+from sqlalchemy import Column, Connection, Index, Integer, Table, Text, bindparam, func, select
 
 from downriver.model.delivery import Delivery, DeliveryStatus
 from downriver.store.durable import metadata
@@ -56,18 +46,14 @@ alerted_anomalies = Table(
     Column("recovered", Moment),
 )
 
-REVISION = "announcements_revision"
 START = "receiver_start:{}"
-IS_WAITING = outbox.c.status == DeliveryStatus.WAITING.value
-IS_FAILED = outbox.c.status == DeliveryStatus.FAILED.value
+WAITING, SENT, FAILED = (status.value for status in DeliveryStatus)
+IS_WAITING = outbox.c.status == WAITING
+IS_FAILED = outbox.c.status == FAILED
 # No receiver of alerts can have a colon in its name, and every catalog's queue has.
 IS_ALERT = ~outbox.c.receiver.contains(":")
-HEAD = (
-    select(outbox)
-    .where(IS_WAITING, outbox.c.receiver == bindparam("receiver"))
-    .order_by(outbox.c.seq)
-    .limit(1)
-)
+HEAD = select(outbox).where(IS_WAITING).filter_by(receiver=bindparam("receiver"))
+HEAD = HEAD.order_by(outbox.c.seq).limit(1)
 NOT_AFTER_FAILURE = "the message that it follows was not delivered"
 
 
@@ -99,15 +85,13 @@ def enqueue(
 ) -> str:
     message_id = new_id()
     row = {"receiver": receiver, "subject": subject, "body": body, "follows": follows}
-    state = {"status": DeliveryStatus.WAITING.value, "attempts": 0, "due": now, "held_until": now}
+    state = {"status": WAITING, "attempts": 0, "due": now, "held_until": now}
     connection.execute(outbox.insert().values(id=message_id, created=now, **row, **state))
     return message_id
 
 
-def ready(
-    connection: Connection, receiver: str, now: datetime, *, eager: bool
-) -> Row[*tuple[Any, ...]] | None:
-    """Find the receiver's oldest waiting message, if it may go now. No other overtakes it."""
+def ready(connection: Connection, receiver: str, now: datetime, *, eager: bool) -> Any:
+    """Find the row of a receiver's oldest waiting message, if it may go now. None overtakes it."""
     head = connection.execute(HEAD, {"receiver": receiver}).first()
     return head if head and head.held_until <= now and (eager or head.due <= now) else None
 
@@ -119,18 +103,15 @@ def claim(
     while head := ready(connection, receiver, now, eager=eager):
         update = outbox.update().where(outbox.c.id == head.id)
         earlier = connection.scalar(select(outbox.c.status).where(outbox.c.id == head.follows))
-        if earlier != DeliveryStatus.FAILED:
+        if earlier != FAILED:
             connection.execute(update.values(attempts=head.attempts + 1, held_until=until))
             return Message(head.id, head.body, head.attempts + 1)
-        connection.execute(
-            update.values(status=DeliveryStatus.FAILED.value, error=NOT_AFTER_FAILURE)
-        )
+        connection.execute(update.values(status=FAILED, error=NOT_AFTER_FAILURE))
     return None
 
 
 def mark_sent(connection: Connection, message: Message) -> None:
-    update = outbox.update().where(outbox.c.id == message.id)
-    connection.execute(update.values(status=DeliveryStatus.SENT.value, error=None))
+    connection.execute(outbox.update().filter_by(id=message.id).values(status=SENT, error=None))
 
 
 def remove(connection: Connection, message: Message) -> None:
@@ -138,7 +119,7 @@ def remove(connection: Connection, message: Message) -> None:
 
 
 def mark_failed(connection: Connection, message: Message, error: str, now: datetime) -> None:
-    _release(connection, message, status=DeliveryStatus.FAILED.value, error=error, held_until=now)
+    _release(connection, message, status=FAILED, error=error, held_until=now)
 
 
 def postpone(
@@ -148,18 +129,15 @@ def postpone(
 
 
 def revive_failed(connection: Connection) -> None:
-    update = outbox.update().where(IS_ALERT, IS_FAILED)
-    connection.execute(update.values(status=DeliveryStatus.WAITING.value))
+    connection.execute(outbox.update().where(IS_ALERT, IS_FAILED).values(status=WAITING))
 
 
 def body_of(connection: Connection, message_id: str) -> str | None:
-    body: str | None = connection.scalar(select(outbox.c.body).where(outbox.c.id == message_id))
-    return body
+    return connection.scalars(select(outbox.c.body).filter_by(id=message_id)).first()
 
 
 def unsent_ids(connection: Connection) -> set[str]:
-    unsent = outbox.c.status != DeliveryStatus.SENT.value
-    return set(connection.scalars(select(outbox.c.id).where(unsent)))
+    return set(connection.scalars(select(outbox.c.id).where(outbox.c.status != SENT)))
 
 
 def latest(connection: Connection, status: DeliveryStatus | None, limit: int) -> list[Delivery]:
@@ -184,16 +162,14 @@ def deliveries(connection: Connection, ids: Iterable[str], after: int) -> list[D
 
 
 def read_alerted(connection: Connection, receiver: str) -> dict[str, Alerted]:
-    rows = connection.execute(
-        select(alerted_anomalies).where(alerted_anomalies.c.receiver == receiver)
-    )
+    rows = connection.execute(select(alerted_anomalies).filter_by(receiver=receiver))
     return {row.anomaly_id: Alerted(row.message_id, row.recovered) for row in rows}
 
 
 def write_alerted(connection: Connection, receiver: str, alerted: Mapping[str, Alerted]) -> None:
     rows = [{"receiver": receiver, "anomaly_id": key, **alerted[key]._asdict()} for key in alerted]
     upsert(connection, alerted_anomalies, rows)
-    write_property(connection, REVISION, str(revision(connection) + 1))
+    raise_revision(connection)
 
 
 def start_of(connection: Connection, receiver: str) -> datetime | None:
@@ -206,9 +182,15 @@ def write_start(connection: Connection, receiver: str, now: datetime) -> None:
     write_property(connection, START.format(receiver), now.isoformat())
 
 
-def revision(connection: Connection) -> int:
-    """Count the writes, so that a writer can tell whether what it read still holds."""
-    return int(read_property(connection, REVISION) or 0)
+def revision(connection: Connection, catalog: str | None = None) -> int:
+    """Count the writes of alerts or for a catalog, by which a writer tells if its reading holds."""
+    return int(read_property(connection, _revision_key(catalog)) or 0)
+
+
+def raise_revision(connection: Connection, catalog: str | None = None) -> int:
+    raised = revision(connection, catalog) + 1
+    write_property(connection, _revision_key(catalog), str(raised))
+    return raised
 
 
 def retract(connection: Connection, message_ids: Iterable[str]) -> None:
@@ -229,16 +211,10 @@ def _release(connection: Connection, message: Message, **values: object) -> None
     connection.execute(outbox.update().where(is_ours, IS_WAITING).values(values))
 
 
-def _delivery(row: Row[*tuple[Any, ...]]) -> Delivery:
-    status = DeliveryStatus(row.status)
-    next_attempt = max(row.due, row.held_until) if status is DeliveryStatus.WAITING else None
-    return Delivery(
-        row.id,
-        row.receiver,
-        row.subject,
-        status,
-        row.created,
-        row.attempts,
-        next_attempt,
-        row.error,
-    )
+def _revision_key(catalog: str | None) -> str:
+    return f"publications_revision:{catalog}" if catalog else "announcements_revision"
+
+
+def _delivery(row: Any) -> Delivery:
+    next_attempt = max(row.due, row.held_until) if row.status == WAITING else None
+    return msgspec.convert({**row._mapping, "next_attempt": next_attempt}, Delivery)

@@ -1,8 +1,8 @@
 """What each catalog has been sent, and its two queues in the outbox."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
@@ -10,12 +10,13 @@ from downriver.model.delivery import DeliveryStatus
 from downriver.model.reports import Problem
 from downriver.store import log
 from downriver.store.durable import cursors, events, ingests, publications
-from downriver.store.outbox import IS_FAILED, IS_WAITING, enqueue, outbox
+from downriver.store.outbox import IS_FAILED, IS_WAITING, enqueue, outbox, raise_revision, revision
 from downriver.store.properties import read_property, write_property
 from downriver.store.queries import chunks, select_in, upsert
 
 FIRST_RETRY_AFTER = timedelta(minutes=5)
 REFUSED_EVENTS_KEPT_FOR = timedelta(days=30)
+IS_STANDING = publications.c.withdrawal.is_not(None)
 
 
 class Queues(NamedTuple):
@@ -36,13 +37,11 @@ class Update(NamedTuple):
 
 def lowest_position(connection: Connection) -> int | None:
     """Give the `seq` after which events are yet to be relayed, or None with no relay."""
-    lowest: int | None = connection.scalar(select(func.min(cursors.c.seq)))
-    return lowest
+    return connection.scalars(select(func.min(cursors.c.seq))).first()
 
 
 def read_position(connection: Connection, name: str) -> int | None:
-    seq: int | None = connection.scalar(select(cursors.c.seq).where(cursors.c.name == name))
-    return seq
+    return connection.scalars(select(cursors.c.seq).filter_by(name=name)).first()
 
 
 def write_position(connection: Connection, name: str, seq: int) -> None:
@@ -55,9 +54,8 @@ def read_from_source(
     """Read one source's next events, and say how far along the log that has come."""
     its_id = select(ingests.c.id).where(ingests.c.source == source).scalar_subquery()
     query = log.LOGGED.where(events.c.seq > after, events.c.ingest_id == its_id)
-    page = log.redacted(
-        connection, connection.execute(query.order_by(events.c.seq).limit(limit)).all()
-    )
+    rows = connection.execute(query.order_by(events.c.seq).limit(limit)).all()
+    page = log.redacted(connection, rows)
     return page, page[-1].seq if len(page) == limit else max(log.last_seq(connection), after)
 
 
@@ -66,32 +64,24 @@ def queues_of(catalog: str) -> Queues:
 
 
 def sent_digests(connection: Connection, catalog: str) -> dict[str, str]:
-    query = select(publications.c.key, publications.c.digest).where(
-        publications.c.catalog == catalog, publications.c.withdrawal.is_not(None)
-    )
+    query = select(*publications.c["key", "digest"]).filter_by(catalog=catalog).where(IS_STANDING)
     return {row.key: row.digest for row in connection.execute(query)}
 
 
-def withdrawals(connection: Connection, catalog: str, keys: Sequence[str]) -> dict[str, str]:
-    query = select(publications).where(publications.c.catalog == catalog)
-    rows = select_in(connection, query, publications.c.key, keys)
-    return {row.key: row.withdrawal for row in rows}
-
-
-def revision(connection: Connection, catalog: str) -> int:
-    """Count the writes, so that a writer can tell whether what it read still holds."""
-    return int(read_property(connection, f"publications_revision:{catalog}") or 0)
+def last_sent(connection: Connection, catalog: str, keys: Iterable[str]) -> dict[str, Any]:
+    """Read the `message_id` and `withdrawal` of the latest update with each of these keys."""
+    query = select(publications).filter_by(catalog=catalog)
+    return {row.key: row for row in select_in(connection, query, publications.c.key, keys)}
 
 
 def is_known(connection: Connection, catalog: str) -> bool:
     return revision(connection, catalog) > 0 or read_position(connection, catalog) is not None
 
 
-def record(connection: Connection, catalog: str, updates: Sequence[Update], now: datetime) -> None:
-    """Enqueue each in place of any unsent one with its key, so that no backlog builds up."""
-    earlier = select(publications.c.message_id).where(
-        publications.c.catalog == catalog, publications.c.key.in_([u.key for u in updates])
-    )
+def record(connection: Connection, catalog: str, updates: Sequence[Update], now: datetime) -> int:
+    """Enqueue each in place of any unsent one with its key, and return the new revision."""
+    earlier = select(publications.c.message_id).filter_by(catalog=catalog)
+    earlier = earlier.where(publications.c.key.in_([update.key for update in updates]))
     connection.execute(outbox.delete().where(outbox.c.id.in_(earlier), outbox.c.held_until <= now))
     queue = queues_of(catalog).payloads
     rows = [
@@ -105,14 +95,14 @@ def record(connection: Connection, catalog: str, updates: Sequence[Update], now:
         for update in updates
     ]
     upsert(connection, publications, rows)
-    _raise_revision(connection, catalog)
+    return raise_revision(connection, catalog)
 
 
 def reset(connection: Connection, catalog: str) -> None:
     connection.execute(publications.delete().where(publications.c.catalog == catalog))
     connection.execute(outbox.delete().where(outbox.c.receiver.in_(queues_of(catalog))))
     connection.execute(cursors.delete().where(cursors.c.name == catalog))
-    _raise_revision(connection, catalog)
+    raise_revision(connection, catalog)
 
 
 def read_address(connection: Connection, catalog: str) -> str | None:
@@ -125,20 +115,17 @@ def write_address(connection: Connection, catalog: str, digest: str) -> None:
 
 def start_over(connection: Connection, catalog: str) -> None:
     """Have everything sent again. Unlike a reset, this can still withdraw what was sent."""
-    its_own = publications.update().where(publications.c.catalog == catalog)
-    connection.execute(its_own.values(digest=""))
+    connection.execute(publications.update().filter_by(catalog=catalog).values(digest=""))
     connection.execute(outbox.delete().where(outbox.c.receiver == queues_of(catalog).events))
-    if read_position(connection, catalog) is not None:
-        write_position(connection, catalog, 0)
-    _raise_revision(connection, catalog)
+    connection.execute(cursors.update().filter_by(name=catalog).values(seq=0))
+    raise_revision(connection, catalog)
 
 
 def drop_unsent_conclusions(connection: Connection) -> None:
     """Have unsent payloads made again by the next publication. A withdrawal stays as it is."""
-    is_standing = publications.c.withdrawal.is_not(None)
     is_unsent = publications.c.message_id.in_(select(outbox.c.id))
-    connection.execute(publications.update().where(is_standing, is_unsent).values(digest=""))
-    standing = select(publications.c.message_id).where(is_standing)
+    connection.execute(publications.update().where(IS_STANDING, is_unsent).values(digest=""))
+    standing = select(publications.c.message_id).where(IS_STANDING)
     connection.execute(outbox.delete().where(outbox.c.id.in_(standing)))
 
 
@@ -151,16 +138,13 @@ def retry_refused(connection: Connection, catalog: str, now: datetime, *, eager:
     queues = queues_of(catalog)
     latest = select(publications.c.message_id).where(publications.c.catalog == catalog)
     is_outdated = (outbox.c.receiver == queues.payloads) & outbox.c.id.not_in(latest)
-    is_old = (outbox.c.receiver == queues.events) & (
-        outbox.c.created < now - REFUSED_EVENTS_KEPT_FOR
-    )
+    is_old = outbox.c.created < now - REFUSED_EVENTS_KEPT_FOR
+    is_old &= outbox.c.receiver == queues.events
     connection.execute(outbox.delete().where(IS_FAILED, is_outdated | is_old))
-    refused = select(outbox.c.id, outbox.c.created, outbox.c.held_until).where(
-        IS_FAILED, outbox.c.receiver.in_(queues)
-    )
+    refused = select(*outbox.c["id", "created", "held_until"]).where(outbox.c.receiver.in_(queues))
     due = [
         message_id
-        for message_id, created, failed in connection.execute(refused)
+        for message_id, created, failed in connection.execute(refused.where(IS_FAILED))
         if eager or now - failed >= max(failed - created, FIRST_RETRY_AFTER)
     ]
     for ids in chunks(due):
@@ -173,30 +157,15 @@ def count_waiting(connection: Connection, *queues: str) -> int:
     return connection.scalar(query) or 0
 
 
-def why_waiting(connection: Connection, catalog: str) -> str | None:
-    query = select(outbox.c.error).where(IS_WAITING, outbox.c.receiver.in_(queues_of(catalog)))
-    query = query.where(outbox.c.error.is_not(None)).order_by(outbox.c.seq).limit(1)
-    error: str | None = connection.scalar(query)
-    return error
-
-
-def refusals(connection: Connection, catalog: str) -> list[Problem]:
-    query = select(outbox.c.subject, outbox.c.error).order_by(outbox.c.seq)
-    rows = connection.execute(query.where(IS_FAILED, outbox.c.receiver.in_(queues_of(catalog))))
-    return [Problem(subject, error or "") for subject, error in rows]
+def failures(connection: Connection, catalog: str) -> tuple[str | None, tuple[Problem, ...]]:
+    """Say why a catalog's messages wait, and list those that it refused."""
+    query = select(outbox.c.error, outbox.c.subject).order_by(outbox.c.seq)
+    query = query.where(outbox.c.receiver.in_(queues_of(catalog)), outbox.c.error.is_not(None))
+    refused = [Problem(r.subject, r.error) for r in connection.execute(query.where(IS_FAILED))]
+    return connection.scalar(query.where(IS_WAITING).limit(1)), tuple(refused)
 
 
 def unsent(connection: Connection, queue: str) -> dict[str, str]:
     """Give the body of each message in a queue, by id, in order."""
     query = select(outbox.c.id, outbox.c.body).where(outbox.c.receiver == queue)
     return {row.id: row.body for row in connection.execute(query.order_by(outbox.c.seq))}
-
-
-def message_ids(connection: Connection, catalog: str, keys: Sequence[str]) -> set[str]:
-    query = select(publications.c.message_id).where(publications.c.catalog == catalog)
-    return {row.message_id for row in select_in(connection, query, publications.c.key, keys)}
-
-
-def _raise_revision(connection: Connection, catalog: str) -> None:
-    raised = revision(connection, catalog) + 1
-    write_property(connection, f"publications_revision:{catalog}", str(raised))

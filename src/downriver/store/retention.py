@@ -2,30 +2,27 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from downriver.model.runs import FINISHED
+from downriver.store import monitoring
 from downriver.store.durable import absences, events
 from downriver.store.entries import decompress
 from downriver.store.graph_tables import accesses, facts, signatures
 from downriver.store.log import PAGE
-from downriver.store.monitoring import (
-    anomalies,
-    dataset_events,
-    histories,
-    runs_of,
-    stale_histories,
-    unchecked,
-)
+from downriver.store.monitoring import anomalies, dataset_events, histories, runs_of
 from downriver.store.queries import delete_in, select_in
 from downriver.store.runs import cursor, heartbeats, runs, superseded
 from downriver.store.sources import later_sources
 
 RunRow = Row[*tuple[Any, ...]]
+Span = tuple[datetime, datetime]
+LoggedRun = tuple[RunRow, list[int], frozenset[int], frozenset[int]]
+"""A run, its events' `seq`s, the ingests that logged them, and those that sent them again."""
 
 RUNS, SUPERSEDED = select(runs), select(superseded)
 SOURCES = select(*events.c["seq", "ingest_id", "digest"])
@@ -41,18 +38,8 @@ class Subject(NamedTuple):
         return runs_of(self.id, is_job=self.is_job)
 
 
-class LoggedRun(NamedTuple):
-    row: RunRow
-    seqs: list[int]
-    sources: frozenset[int]
-    """The ingests that logged its events."""
-    later_sources: frozenset[int]
-    """Those that sent them again."""
-
-
-def subjects_with_old_runs(
-    connection: Connection, horizon: datetime, more_than: int
-) -> list[Subject]:
+def old_subjects(connection: Connection, horizon: datetime, more_than: int) -> list[Subject]:
+    """List the jobs and datasets that have more than so many runs before the horizon."""
     jobs = select(runs.c.job_id, func.count(runs.c.duplicate_of)).group_by(runs.c.job_id)
     jobs = jobs.where(runs.c.last_seen < horizon, runs.c.job_id.is_not(None))
     datasets = select(dataset_events.c.dataset_id).where(dataset_events.c.time < horizon)
@@ -84,32 +71,29 @@ def old_runs(connection: Connection, subject: Subject, horizon: datetime) -> Ite
         for row in page:
             its = [logged[seq] for seq in seqs[row.id]]
             again = frozenset(key for event in its for key in later.get(event.digest, ()))
-            yield LoggedRun(row, seqs[row.id], frozenset(event.ingest_id for event in its), again)
+            yield row, seqs[row.id], frozenset(event.ingest_id for event in its), again
 
 
 def runs_by_key(connection: Connection, keys: Collection[str]) -> dict[str, RunRow]:
     return {row.id: row for row in select_in(connection, RUNS, runs.c.id, keys)}
 
 
-def duplicate_runs(
-    connection: Connection, before: datetime
-) -> dict[str, list[tuple[datetime, datetime]]]:
-    """List when duplicate runs began and ended, by the job that they duplicate."""
+def duplicates(connection: Connection, horizon: datetime, skew: timedelta) -> dict[str, list[Span]]:
+    """List when duplicate runs may have begun and ended, by the job that they duplicate."""
     query = select(*runs.c["duplicate_of", "first_seen", "last_seen"])
+    query = query.where(runs.c.duplicate_of.is_not(None), runs.c.first_seen < horizon + skew)
     found = defaultdict(list)
-    for mark, first, last in connection.execute(
-        query.where(runs.c.duplicate_of.is_not(None), runs.c.first_seen < before)
-    ):
-        found[mark[1:]].append((first, last))
+    for mark, first, last in connection.execute(query):
+        found[mark[1:]].append((first - skew, last + skew))
     return found
 
 
 def is_examined(connection: Connection, subject_id: str, seq: int, horizon: datetime) -> bool:
     """Say whether the log is projected this far, and every detector has seen the old runs."""
-    since = connection.scalar(select(stale_histories.c.since).filter_by(subject_id=subject_id))
-    gap = connection.scalar(select(unchecked.c.kind).filter_by(subject_id=subject_id).limit(1))
+    since = monitoring.read_stale(connection, [subject_id]).get(subject_id, horizon)
     position: int = connection.scalar(select(cursor.c.seq)) or 0
-    return position >= seq and gap is None and (since is None or since >= horizon)
+    is_unchecked = monitoring.read_unchecked(connection, subject_id)
+    return position >= seq and since >= horizon and not is_unchecked
 
 
 def unmixed_signatures(connection: Connection, subject: Subject) -> Iterator[tuple[str, bytes]]:
@@ -123,13 +107,10 @@ def unmixed_signatures(connection: Connection, subject: Subject) -> Iterator[tup
 
 def times_of_facts(connection: Connection, subject_id: str) -> set[datetime]:
     """List when each fact about a subject, or about a dataset that it names, was last stated."""
-    named = select(accesses.c.dataset_id).join(
-        signatures, signatures.c.id == accesses.c.signature_id
-    )
+    named = select(accesses.c.dataset_id).where(accesses.c.signature_id == signatures.c.id)
     owners = {subject_id, *connection.scalars(named.where(signatures.c.job_id == subject_id))}
-    return {
-        time for (time,) in select_in(connection, select(facts.c.time), facts.c.owner_id, owners)
-    }
+    rows = select_in(connection, select(facts.c.time), facts.c.owner_id, owners)
+    return {time for (time,) in rows}
 
 
 def first_heartbeats(
@@ -140,14 +121,10 @@ def first_heartbeats(
     return connection.execute(query.limit(limit)).all()
 
 
-def superseded_between(
-    connection: Connection, run_key: str, since: datetime, until: datetime
-) -> dict[int, int]:
+def superseded_during(connection: Connection, run_key: str, gap: Span) -> dict[int, int]:
     """List the events of a period that no longer bear on a run, each with its ingest."""
     query = select(*events.c["seq", "ingest_id"]).join(superseded, superseded.c.seq == events.c.seq)
-    query = query.where(
-        superseded.c.run_key == run_key, events.c.time > since, events.c.time < until
-    )
+    query = query.filter_by(run_key=run_key).where(events.c.time > gap[0], events.c.time < gap[1])
     return {row.seq: row.ingest_id for row in connection.execute(query)}
 
 
@@ -159,16 +136,11 @@ def delete_runs(connection: Connection, subject_id: str, keys: Collection[str]) 
 
 
 def delete_heartbeats(
-    connection: Connection,
-    job_id: str,
-    run_key: str,
-    since: datetime,
-    until: datetime,
-    seqs: Collection[int],
+    connection: Connection, job_id: str, run_key: str, gap: Span, seqs: Collection[int]
 ) -> None:
     delete_in(connection, superseded.c.seq, seqs)
     of_run = heartbeats.delete().filter_by(job_id=job_id, run_key=run_key)
-    connection.execute(of_run.where(heartbeats.c.time > since, heartbeats.c.time < until))
+    connection.execute(of_run.where(heartbeats.c.time > gap[0], heartbeats.c.time < gap[1]))
 
 
 def delete_histories(connection: Connection, subject_id: str, before: datetime) -> None:

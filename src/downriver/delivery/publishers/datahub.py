@@ -1,32 +1,19 @@
 """Publish to DataHub: lineage through its OpenLineage route, and incidents through GraphQL."""
 
 import re
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from msgspec import Meta
 from msgspec.structs import replace
 
-from downriver.delivery.publishers.openlineage import (
-    BUILDER,
-    OpenLineagePublisher,
-    ServerSettings,
-    column_lineage,
-    job_facets,
-    mirror_run,
-    with_datasets_renamed,
-)
+from downriver.delivery.publishers import openlineage
+from downriver.delivery.publishers.openlineage import BUILDER, column_lineage, with_datasets_renamed
 from downriver.model.anomalies import AnomalyKind
 from downriver.model.delivery import CrashedError, RefusedError, Request
 from downriver.model.events import Document
 from downriver.model.names import Name
-from downriver.plugins.publishers import (
-    Connect,
-    Health,
-    JobLineage,
-    OpenIncident,
-    Output,
-    Payload,
-)
+from downriver.plugins import publishers
+from downriver.plugins.publishers import ColumnFlow, Health, JobLineage, OpenIncident, Payload
 from downriver.sources.datahub.urns import dataset_urn, escaped, in_datahub
 from downriver.sources.events import run_uuid
 
@@ -53,16 +40,16 @@ UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE)
 NOT_IN_A_URI = re.compile(r'[\s"<>\\^`{|}\[\]]|%(?![\da-fA-F]{2})')
 
 
-class DataHubSettings(ServerSettings, frozen=True):
+class DataHubSettings(openlineage.ServerSettings, frozen=True):
     env: Annotated[str, Meta(pattern=r"^[A-Z_]+$")] = "PROD"
     """The last part of DataHub's dataset URNs."""
 
 
-class DataHubPublisher(OpenLineagePublisher):
-    route: ClassVar[str] = "/openapi/openlineage/api/v1/lineage"
+class DataHubPublisher(openlineage.OpenLineagePublisher):
+    route = "/openapi/openlineage/api/v1/lineage"
     Settings = DataHubSettings
 
-    def __init__(self, connect: Connect, settings: DataHubSettings) -> None:
+    def __init__(self, connect: publishers.Connect, settings: DataHubSettings) -> None:
         super().__init__(connect, settings)
         self.environment = settings.env
 
@@ -71,18 +58,19 @@ class DataHubPublisher(OpenLineagePublisher):
 
     def relay(self, event: Document) -> None:
         event = {**event, "eventType": event.get("eventType") or "OTHER", "run": _run_of(event)}
-        self._post(with_datasets_renamed(event, _unless_a_uri))
+        self.post(with_datasets_renamed(event, _unless_a_uri))
 
     def send_lineage(self, payload: Payload, lineage: JobLineage) -> None:
         """Send no schemas, since each would replace the fuller one from DataHub's connector."""
         inputs = [BUILDER.dataset(asset.name) for asset in lineage.inputs]
         outputs = [
-            BUILDER.dataset(output.asset.name, column_lineage(_escaped_columns(output)))
+            BUILDER.dataset(output.asset.name, column_lineage(map(_escaped, output.flows)))
             for output in lineage.outputs
         ]
         job = Name(escaped(lineage.job.namespace), escaped(lineage.job.name))
-        event = mirror_run(payload, job, job_facets(lineage), inputs, outputs)
-        self._post(with_datasets_renamed(event, in_datahub))
+        facets = openlineage.job_facets(lineage)
+        event = openlineage.mirror_run(payload, job, facets, inputs, outputs)
+        self.post(with_datasets_renamed(event, in_datahub))
 
     def send_health(self, payload: Payload, health: Health) -> None:
         """Raise and resolve incidents. DataHub chooses their ids, so ours are found by link."""
@@ -103,9 +91,6 @@ class DataHubPublisher(OpenLineagePublisher):
         for incident in health.incidents:
             if incident.id not in dict(raised):
                 self._do(RAISE, {"input": _to_raise(incident, urn, payload.link(incident))})
-
-    def _post(self, event: Document) -> None:
-        self._client.call(Request("POST", self.route, event))
 
     def _do(self, mutation: str, variables: Document) -> None:
         if not self._ask(mutation, variables, {"done": True}).get("done"):
@@ -136,9 +121,7 @@ def _to_raise(incident: OpenIncident, urn: str, link: str) -> Document:
 def _run_of(event: Document) -> Document:
     """Mend an event's run where DataHub would answer 500."""
     run_id, facets = str(event["run"]["runId"]), event["run"].get("facets") or {}
-    if not facets.get("processing_engine") and not KNOWN_PRODUCER.match(
-        event.get("producer") or ""
-    ):
+    if not (facets.get("processing_engine") or KNOWN_PRODUCER.match(event.get("producer") or "")):
         engine = {"processing_engine": {"name": "openlineage", "version": "unknown"}}
         facets = facets | BUILDER.stamped(engine, "Run")
     return {"runId": run_id if UUID.fullmatch(run_id) else run_uuid(run_id), "facets": facets}
@@ -149,13 +132,6 @@ def _unless_a_uri(name: Name) -> Name:
     return in_datahub(name) if is_dropped else name
 
 
-def _escaped_columns(output: Output) -> Output:
-    flows = tuple(
-        replace(
-            flow,
-            source_column=escaped(flow.source_column),
-            target_column=flow.target_column and escaped(flow.target_column),
-        )
-        for flow in output.flows
-    )
-    return replace(output, flows=flows)
+def _escaped(flow: ColumnFlow) -> ColumnFlow:
+    made = flow.target_column and escaped(flow.target_column)
+    return replace(flow, source_column=escaped(flow.source_column), target_column=made)

@@ -1,8 +1,9 @@
 """Publish to any OpenLineage receiver, and to Marquez. Other catalogs build on these events."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import ClassVar
@@ -18,16 +19,8 @@ from downriver.model.formatting import format_list, format_metric
 from downriver.model.lineage import Column, DatasetKind
 from downriver.model.names import Name
 from downriver.model.runs import PUBLISHER
-from downriver.plugins.publishers import (
-    Asset,
-    ColumnFlow,
-    Connect,
-    Health,
-    JobLineage,
-    Output,
-    Payload,
-    Publisher,
-)
+from downriver.plugins import publishers
+from downriver.plugins.publishers import Answer, Asset, ColumnFlow, Health, JobLineage, Payload
 from downriver.sources.events import EventBuilder, input_field, run_uuid, stated
 
 BUILDER = EventBuilder(PUBLISHER)
@@ -43,13 +36,13 @@ class ServerSettings(msgspec.Struct, frozen=True):
     token: str = ""
 
 
-class OpenLineagePublisher(Publisher):
+class OpenLineagePublisher(publishers.Publisher):
     """Publishes Job events, which are the standard's form for lineage that stands."""
 
     Settings: ClassVar[type[ServerSettings]] = ServerSettings
     route: ClassVar[str] = "/api/v1/lineage"
 
-    def __init__(self, connect: Connect, settings: ServerSettings) -> None:
+    def __init__(self, connect: publishers.Connect, settings: ServerSettings) -> None:
         self._client = connect(settings.url, settings.token, self.route)
 
     def publish(self, payload: Payload) -> None:
@@ -58,8 +51,11 @@ class OpenLineagePublisher(Publisher):
         else:
             self.send_health(payload, payload.content)
 
+    def post(self, event: Document, assumed: Document | None = None, status: int = 200) -> Answer:
+        return self._client.call(Request("POST", self.route, event), assumed, status)
+
     def relay(self, event: Document) -> None:
-        answer = self._client.call(Request("POST", self.route, event))
+        answer = self.post(event)
         if answer.body.get("status") in ("failure", "partial_success"):
             raise RefusedError(f"it answered {answer.status}, but with {answer.body['status']}")
 
@@ -70,46 +66,46 @@ class OpenLineagePublisher(Publisher):
         self.relay(BUILDER.job_event(payload.time, lineage.job, facets, inputs, outputs))
 
     def send_health(self, payload: Payload, health: Health) -> None:
-        inputs = [checked_dataset(payload, health)]
-        self.relay(BUILDER.job_event(payload.time, reporting_job(health), inputs=inputs))
+        job, inputs = _incident_report(payload, health)
+        self.relay(BUILDER.job_event(payload.time, job, inputs=inputs))
 
 
 class MarquezPublisher(OpenLineagePublisher):
     """Publishes runs: Marquez keeps column lineage only from those, between stated fields."""
 
     def relay(self, event: Document) -> None:
-        answer = self._client.call(Request("POST", self.route, event), status=HTTPStatus.CREATED)
+        answer = self.post(event, status=HTTPStatus.CREATED)
         if answer.status != HTTPStatus.CREATED:
             raise RefusedError(f"it answered {answer.status}, which means that it skipped it")
 
     def send_lineage(self, payload: Payload, lineage: JobLineage) -> None:
-        used = _columns_used(lineage)
-        inputs = [BUILDER.dataset(a.name, _with_columns(a, used[a.name])) for a in lineage.inputs]
-        outputs = [
-            BUILDER.dataset(
-                o.asset.name,
-                _with_columns(o.asset, used[o.asset.name]) | column_lineage(o),
-            )
-            for o in lineage.outputs
-        ]
-        facets = job_facets(lineage)
-        self._send(mirror_run(payload, lineage.job, facets, inputs, outputs))
+        used: defaultdict[Name, set[str]] = defaultdict(set)
+        for output in lineage.outputs:
+            for flow in output.flows:
+                if flow.target_column is not None:
+                    used[flow.source].add(flow.source_column)
+                    used[output.asset.name].add(flow.target_column)
+
+        def dataset(asset: Asset, flows: Iterable[ColumnFlow] = ()) -> Document:
+            missing = sorted(used[asset.name] - {column.name for column in asset.columns})
+            whole = replace(asset, columns=(*asset.columns, *(Column(n, None) for n in missing)))
+            return BUILDER.dataset(asset.name, described(whole) | column_lineage(flows))
+
+        inputs = [dataset(asset) for asset in lineage.inputs]
+        outputs = [dataset(output.asset, output.flows) for output in lineage.outputs]
+        self._send(mirror_run(payload, lineage.job, job_facets(lineage), inputs, outputs))
 
     def send_health(self, payload: Payload, health: Health) -> None:
         """Report as a reader, since a Dataset event would make a version with no schema."""
-        inputs = [checked_dataset(payload, health)]
-        self._send(mirror_run(payload, reporting_job(health), {}, inputs))
+        job, inputs = _incident_report(payload, health)
+        self._send(mirror_run(payload, job, {}, inputs, []))
 
     def _send(self, event: Document) -> None:
         self.relay(with_datasets_renamed(event, _storable))
 
 
 def mirror_run(
-    payload: Payload,
-    job: Name,
-    job_facets: Facets,
-    inputs: Sequence[Document],
-    outputs: Sequence[Document] = (),
+    payload: Payload, job: Name, job_facets: Facets, inputs: list[Document], outputs: list[Document]
 ) -> Document:
     """Make a run for catalogs that need one, in our namespace, so that no real job gains it."""
     mirror = Name(f"downriver:{job.namespace}", job.name)
@@ -144,21 +140,36 @@ def described(asset: Asset) -> Facets:
     return schema | _documentation(asset.description)
 
 
-def column_lineage(output: Output) -> Facets:
-    by_column: defaultdict[str | None, list[ColumnFlow]] = defaultdict(list)
-    for flow in output.flows:
-        by_column[flow.target_column].append(flow)
-    whole = _input_fields(by_column.pop(None, []))
-    fields = {name: {"inputFields": _input_fields(flows)} for name, flows in by_column.items()}
-    return {"columnLineage": {"fields": fields, "dataset": whole}} if output.flows else {}
+def column_lineage(flows: Iterable[ColumnFlow]) -> Facets:
+    """Make the facet. It lists each source of a column once, with all of its roles."""
+    by_target: defaultdict[str | None, dict[tuple[Name, str], Document]] = defaultdict(dict)
+    for flow in flows:
+        used = input_field(flow.source, flow.source_column, flow.role, flow.operations)
+        field, known = msgspec.to_builtins(used), by_target[flow.target_column]
+        if (first := known.setdefault((flow.source, flow.source_column), field)) is not field:
+            first["transformations"] += field["transformations"]
+    if not by_target:
+        return {}
+    whole = [*by_target.pop(None, {}).values()]
+    fields = {name: {"inputFields": [*known.values()]} for name, known in by_target.items()}
+    return {"columnLineage": {"fields": fields, "dataset": whole}}
 
 
-def reporting_job(health: Health) -> Name:
-    """Name the job that reports a dataset's incidents."""
-    return Name(health.asset.name.namespace, f"incidents.{health.asset.name.name}")
+def with_datasets_renamed(event: Document, rename: Callable[[Name], Name]) -> Document:
+    """Copy an event with each dataset renamed, in column lineage too."""
+
+    def renamed(part: Document) -> Document:
+        namespace, name = part.get("namespace"), part.get("name")
+        if isinstance(namespace, str) and isinstance(name, str):
+            part |= rename(Name(namespace, name)).to_dict()
+        return part
+
+    datasets = {side: event[side] for side in ("inputs", "outputs") if side in event}
+    return {**event, **json.loads(msgspec.json.encode(datasets), object_hook=renamed)}
 
 
-def checked_dataset(payload: Payload, health: Health) -> Document:
+def _incident_report(payload: Payload, health: Health) -> tuple[Name, list[Document]]:
+    """Make the job that reports a dataset's incidents, and its one input."""
     assertions = [
         {
             "assertion": f"Downriver: {incident.title}",
@@ -170,24 +181,9 @@ def checked_dataset(payload: Payload, health: Health) -> Document:
     ]
     passing = PASSING | ({"description": f"{health.ending()}."} if health.ended else {})
     facets = {"dataQualityAssertions": {"assertions": assertions or [passing]}}
-    return BUILDER.dataset(health.asset.name, facets | _documentation(health.asset.description))
-
-
-def with_datasets_renamed(event: Document, rename: Callable[[Name], Name]) -> Document:
-    """Copy an event with each dataset renamed, in column lineage too."""
-
-    def renamed(part: object) -> object:
-        if isinstance(part, list):
-            return [renamed(item) for item in part]
-        if not isinstance(part, dict):
-            return part
-        copy = {key: renamed(item) for key, item in part.items()}
-        namespace, name = copy.get("namespace"), copy.get("name")
-        if isinstance(namespace, str) and isinstance(name, str):
-            copy |= rename(Name(namespace, name)).to_dict()
-        return copy
-
-    return {k: renamed(v) if k in ("inputs", "outputs") else v for k, v in event.items()}
+    name = health.asset.name
+    checked = BUILDER.dataset(name, facets | _documentation(health.asset.description))
+    return Name(name.namespace, f"incidents.{name.name}"), [checked]
 
 
 def _documentation(text: str | None) -> Facets:
@@ -203,42 +199,16 @@ def _fields(columns: Iterable[Column]) -> list[Document]:
     ]
 
 
-def _input_fields(flows: Iterable[ColumnFlow]) -> list[Document]:
-    """List each source column once, with all of its roles."""
-    fields: dict[tuple[Name, str], Document] = {}
-    for flow in flows:
-        used = input_field(flow.source, flow.source_column, flow.role, flow.operations)
-        field = msgspec.to_builtins(used)
-        if (first := fields.setdefault((flow.source, flow.source_column), field)) is not field:
-            first["transformations"] += field["transformations"]
-    return list(fields.values())
-
-
 def _with_type(asset: Asset) -> Facets:
     kind = DATASET_TYPES.get(asset.kind, asset.kind.upper())
     return described(asset) | {"datasetType": {"datasetType": kind}}
 
 
-def _with_origins(output: Output) -> Facets:
+def _with_origins(output: publishers.Output) -> Facets:
     """Describe an output. Without the `lineage` facet, every input would seem to feed it."""
     sources = [{"type": "DATASET", **source.to_dict()} for source in output.sources]
-    return _with_type(output.asset) | column_lineage(output) | {"lineage": {"inputs": sources}}
-
-
-def _columns_used(lineage: JobLineage) -> defaultdict[Name, set[str]]:
-    used: defaultdict[Name, set[str]] = defaultdict(set)
-    for output in lineage.outputs:
-        for flow in output.flows:
-            if flow.target_column is not None:
-                used[flow.source].add(flow.source_column)
-                used[output.asset.name].add(flow.target_column)
-    return used
-
-
-def _with_columns(asset: Asset, used: set[str]) -> Document:
-    missing = sorted(used - {column.name for column in asset.columns})
-    columns = (*asset.columns, *(Column(name, None) for name in missing))
-    return described(replace(asset, columns=columns))
+    origins = column_lineage(output.flows) | {"lineage": {"inputs": sources}}
+    return _with_type(output.asset) | origins
 
 
 def _storable(name: Name) -> Name:

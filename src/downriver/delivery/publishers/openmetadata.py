@@ -1,29 +1,16 @@
 """Publish to OpenMetadata: lineage as OpenLineage, and the rest as a test on each table."""
 
-from typing import ClassVar
 from urllib.parse import quote, urlencode
 
 from msgspec.structs import replace
 
-from downriver.delivery.publishers.openlineage import (
-    BUILDER,
-    OpenLineagePublisher,
-    column_lineage,
-    described,
-    format_profile,
-    mirror_run,
-)
+from downriver.delivery.publishers import openlineage
+from downriver.delivery.publishers.openlineage import BUILDER, OpenLineagePublisher, mirror_run
 from downriver.model.delivery import RefusedError, Request
 from downriver.model.events import Document, Facets
 from downriver.model.lineage import Column, DatasetKind
 from downriver.model.names import Name
-from downriver.plugins.publishers import (
-    Asset,
-    Health,
-    JobLineage,
-    Output,
-    Payload,
-)
+from downriver.plugins.publishers import Asset, Health, JobLineage, Output, Payload
 
 TEST_CASES = "/api/v1/dataQuality/testCases"
 TEST = "downriver"
@@ -36,11 +23,9 @@ DEFINITION = {
 
 
 class OpenMetadataPublisher(OpenLineagePublisher):
-    route: ClassVar[str] = "/api/v1/openlineage/lineage"
-    kinds: ClassVar[frozenset[DatasetKind]] = frozenset(
-        {DatasetKind.TABLE, DatasetKind.FILE, DatasetKind.TOPIC}
-    )
-    keeps_jobs: ClassVar[bool] = False
+    route = "/api/v1/openlineage/lineage"
+    kinds = frozenset({DatasetKind.TABLE, DatasetKind.FILE, DatasetKind.TOPIC})
+    keeps_jobs = False
     _has_definition = False
 
     def why_not_relay(self, event: Document) -> str | None:
@@ -50,8 +35,7 @@ class OpenMetadataPublisher(OpenLineagePublisher):
     def relay(self, event: Document) -> None:
         """Send an event and count its edges, since even unknown datasets get a 200."""
         expected = _edges_in(event)
-        request = Request("POST", self.route, event)
-        answer = self._client.call(request, {"lineageEdgesCreated": expected})
+        answer = self.post(event, {"lineageEdgesCreated": expected})
         if (made := answer.body.get("lineageEdgesCreated") or 0) < expected:
             raise RefusedError(f"it made {made} of {expected} edges; it may not know the datasets")
 
@@ -60,9 +44,7 @@ class OpenMetadataPublisher(OpenLineagePublisher):
         refusals = []
         for output in lineage.outputs:
             sources = set(output.sources) - {output.asset.name}
-            inputs = [
-                BUILDER.dataset(a.name, _schema(a)) for a in lineage.inputs if a.name in sources
-            ]
+            inputs = [_dataset(asset) for asset in lineage.inputs if asset.name in sources]
             try:
                 if inputs:
                     self.relay(mirror_run(payload, lineage.job, {}, inputs, [_written(output)]))
@@ -88,7 +70,8 @@ class OpenMetadataPublisher(OpenLineagePublisher):
         self._client.call(Request("PUT", TEST_CASES, case))
         name = f"{table}.{TEST}"
         in_path = quote(name, safe="")
-        if not health.incidents and self._has_incident(in_path):
+        question = Request("GET", f"{TEST_CASES}/name/{in_path}?fields=incidentId")
+        if not health.incidents and self._client.call(question).body.get("incidentId"):
             resolution = {
                 "testCaseReference": name,
                 "testCaseResolutionStatusType": "Resolved",
@@ -100,10 +83,6 @@ class OpenMetadataPublisher(OpenLineagePublisher):
             self._client.call(Request("POST", f"{TEST_CASES}/testCaseIncidentStatus", resolution))
         result = _result(payload, health)
         self._client.call(Request("POST", f"{TEST_CASES}/testCaseResults/{in_path}", result))
-
-    def _has_incident(self, case: str) -> bool:
-        request = Request("GET", f"{TEST_CASES}/name/{case}?fields=incidentId")
-        return bool(self._client.call(request).body.get("incidentId"))
 
     def _tables_named(self, name: Name) -> list[str]:
         """Search by the end of a name, since only OpenMetadata knows the service before it."""
@@ -125,22 +104,22 @@ def _edges_in(event: Document) -> int:
     return len(inputs) * len(outputs) - len(inputs & outputs)
 
 
-def _schema(asset: Asset) -> Facets:
+def _dataset(asset: Asset, more: Facets | None = None) -> Document:
     """Describe a table, in case OpenMetadata has to make it. Every field needs a type."""
     columns = tuple(Column(column.name, column.type or "UNKNOWN") for column in asset.columns)
-    return described(replace(asset, columns=columns))
+    facets = openlineage.described(replace(asset, columns=columns))
+    return BUILDER.dataset(asset.name, facets | (more or {}))
 
 
 def _written(output: Output) -> Document:
     """Describe an output. Earlier releases read column lineage only from `outputFacets`."""
-    lineage = column_lineage(output)
-    dataset = BUILDER.dataset(output.asset.name, _schema(output.asset) | lineage)
-    return dataset | {"outputFacets": BUILDER.stamped(lineage, "Dataset")}
+    lineage = openlineage.column_lineage(output.flows)
+    return _dataset(output.asset, lineage) | {"outputFacets": BUILDER.stamped(lineage, "Dataset")}
 
 
 def _result(payload: Payload, health: Health) -> Document:
     faults = [f"{one.title}. {one.details} {payload.link(one)}" for one in health.incidents]
-    profiles = [f"{job}. {format_profile(p)}" for job, p in health.profiles.items()]
+    profiles = [f"{job}. {openlineage.format_profile(p)}" for job, p in health.profiles.items()]
     values = [
         {"name": f"{job}: median {metric}", "value": str(spread.median)}
         for job, profile in health.profiles.items()

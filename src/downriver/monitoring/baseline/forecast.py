@@ -98,9 +98,8 @@ def _places_of_day(number: int) -> tuple[tuple[bool, int], ...]:
     except OverflowError:
         return ()
     length = monthrange(day.year, day.month)[1]
-    sign, outwards = (
-        (1, range(1, day.day + 1)) if day.day < 15 else (-1, range(day.day, length + 1))
-    )
+    sign = 1 if day.day < 15 else -1
+    outwards = range(1, day.day + 1) if sign > 0 else range(day.day, length + 1)
     working = sum(day.replace(day=each).weekday() < SATURDAY for each in outwards)
     places = [(False, len(outwards)), *([(True, working)] if day.weekday() < SATURDAY else [])]
     return tuple((kind, sign * count) for kind, count in places if count <= MONTH_EDGE_DAYS)
@@ -129,7 +128,7 @@ class Forecaster(Struct, array_like=True):
         mean, mean_time, _ = self.slots[slot]
         return mean + self.slope * (time - mean_time) + self.drift
 
-    def penalised_error(self, slot: int) -> float:
+    def penalised(self, slot: int) -> float:
         """Return the spread, raised since a season can fit by luck."""
         if self.errors < MIN_ERRORS or slot not in self.slots:
             return inf
@@ -167,10 +166,8 @@ class Forecaster(Struct, array_like=True):
 
     def move(self, factor: float, shift: float, min_spread: float) -> None:
         """Carry the season over to a new level."""
-        self.slots = {
-            slot: (mean * factor + shift, time, count)
-            for slot, (mean, time, count) in self.slots.items()
-        }
+        for slot, (mean, time, count) in self.slots.items():
+            self.slots[slot] = (mean * factor + shift, time, count)
         self.drift *= factor
         self.slope *= factor
         self.covariance *= factor
@@ -203,6 +200,24 @@ class SeasonalModel(Struct, array_like=True):
     leniency: float = 1.0
     """Grows with the points in an hour, each of which is one more chance of a false alert."""
 
+    @staticmethod
+    def warmed_up(samples: list[Sample]) -> tuple["SeasonalModel", list[Sample]]:
+        """Fit a model to the first points, leaving out one-offs such as a first full load.
+
+        The highest or lowest point is a one-off if the forecasts err half as much without it.
+        """
+        kept, one_offs = samples, []
+        model = _fit(kept)
+        for _ in range(MAX_ONE_OFFS):
+            ranked = sorted(kept, key=lambda sample: sample[1])
+            trials = [[s for s in kept if s is not out] for out in (ranked[0], ranked[-1])]
+            refit, rest = min(((_fit(rest), rest) for rest in trials), key=lambda t: _error(t[0]))
+            if _error(refit) >= _error(model) / 2:
+                break
+            one_offs.append(ranked[0] if rest is trials[0] else ranked[-1])
+            model, kept = refit, rest
+        return model, one_offs
+
     def slots_at(self, seconds: float) -> Slots:
         return slots_of(seconds, by_hour=self.gap < 0.75 * DAY)
 
@@ -215,11 +230,7 @@ class SeasonalModel(Struct, array_like=True):
         steady, working, whole = forecasters = self.forecasters
         season, errors = STEADY, (steady.spread, inf, inf)
         if not self.is_unfamiliar(slots):
-            errors = (
-                steady.spread,
-                working.penalised_error(slots[1]),
-                whole.penalised_error(slots[2]),
-            )
+            errors = steady.spread, working.penalised(slots[1]), whole.penalised(slots[2])
             season = errors.index(min(errors))
         best = forecasters[season]
         clock = self.clock + seconds - self.latest
@@ -259,6 +270,9 @@ class SeasonalModel(Struct, array_like=True):
             return False
         seen = self.forecasters[WORKING_WEEK].slots.get(slots[WORKING_WEEK])
         return self.clock < DAY or seen is None or self.clock - seen[1] < 0.9 * HOUR
+
+    def may_be_seasonal(self, slots: Slots, error: float) -> bool:
+        return self.clock <= DAY or (error < 0) == is_weekend(slots)
 
     def advance(self, seconds: float, clock: float) -> None:
         self.points += 1
@@ -312,24 +326,6 @@ class SeasonalModel(Struct, array_like=True):
         needed = change / forecaster.slope if forecaster.slope else 0.0
         _, elapsed, _ = sorted((0.0, needed, seconds - self.latest))
         return self.clock + elapsed
-
-
-def fit_warm_up(samples: list[Sample]) -> tuple[SeasonalModel, list[Sample]]:
-    """Fit a model to the first points, leaving out one-offs such as a first full load.
-
-    The highest or lowest point is a one-off if the forecasts err half as much without it.
-    """
-    kept, one_offs = samples, []
-    model = _fit(kept)
-    for _ in range(MAX_ONE_OFFS):
-        ranked = sorted(kept, key=lambda sample: sample[1])
-        trials = [[s for s in kept if s is not out] for out in (ranked[0], ranked[-1])]
-        refit, rest = min(((_fit(rest), rest) for rest in trials), key=lambda t: _error(t[0]))
-        if _error(refit) >= _error(model) / 2:
-            break
-        one_offs.append(ranked[0] if rest is trials[0] else ranked[-1])
-        model, kept = refit, rest
-    return model, one_offs
 
 
 def _fit(samples: list[Sample]) -> SeasonalModel:

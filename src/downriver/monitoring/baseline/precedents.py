@@ -25,6 +25,9 @@ LAG = 16
 FADING = LAG / 12_000
 MAX_JUMP = 20
 
+Excuse = tuple[float, str | None]
+"""The size of a departure, and when it is due."""
+
 
 class Origin(IntEnum):
     SEEN = 0
@@ -63,11 +66,8 @@ class Precedents(Struct, array_like=True):
         self, seconds: float, error: float, before: float, gap: float, points: float
     ) -> float:
         """Find the size of departure on this side that has lately been common, or was the level."""
-        recent = [
-            each
-            for each in self.kept
-            if each.error * error > 0 and seconds - RECENT_MEMORY < each.end < before
-        ]
+        since = seconds - RECENT_MEMORY
+        recent = [one for one in self.kept if one.error * error > 0 and since < one.end < before]
         seen = [each for each in recent if each.origin is Origin.SEEN and each.points >= points]
         sizes = sorted(abs(each.error) for each in seen)
         times = 2 if gap < FREQUENT else 3
@@ -84,10 +84,10 @@ class Precedents(Struct, array_like=True):
 
     def recurring_size(
         self, seconds: float, predicted: float, error: float, gap: float, points: float
-    ) -> tuple[float, str | None]:
-        """Find the size of departure on this side that is due now or was accepted, and when."""
+    ) -> Excuse:
+        """Find the size of departure on this side that is due now or was accepted."""
         alike = [each for each in self.kept if each.error * error > 0]
-        found: list[tuple[float, str | None]] = [(0.0, None)]
+        found: list[Excuse] = [(0.0, None)]
         found += [
             (each.size_at(predicted), None)
             for each in alike
@@ -131,7 +131,7 @@ class Precedents(Struct, array_like=True):
         self.kept.append(precedent)
 
 
-def _monthly(seen: list[Precedent], now: float, predicted: float) -> list[tuple[float, str | None]]:
+def _monthly(seen: list[Precedent], now: float, predicted: float) -> list[Excuse]:
     places = month_places(now, now)
     return [
         (each.size_at(predicted), "at month end" if min(places)[1] < 0 else "as a month begins")
@@ -142,9 +142,7 @@ def _monthly(seen: list[Precedent], now: float, predicted: float) -> list[tuple[
     ]
 
 
-def _weekly(
-    seen: list[Precedent], now: float, predicted: float, gap: float
-) -> list[tuple[float, str | None]]:
+def _weekly(seen: list[Precedent], now: float, predicted: float, gap: float) -> list[Excuse]:
     slack = max(gap / 2, HOUR / 2)
     sizes = sorted(
         each.size_at(predicted)
@@ -179,7 +177,7 @@ class Extremes(Struct, array_like=True):
     highest: float = -inf
     lowest_mean: float = inf
     highest_mean: float = -inf
-    limits: tuple[float, float, float, float] | None = None
+    limits: tuple[float, ...] | None = None
     """Set only now and then, or a steady climb would keep raising its own limit."""
 
     def bounds(self, min_fall: float, min_rise: float) -> tuple[float, float] | None:
@@ -218,15 +216,10 @@ class Extremes(Struct, array_like=True):
 
     def _set_limits(self) -> None:
         extremes = (self.lowest, self.highest, self.lowest_mean, self.highest_mean)
-        self.limits = (
-            self._beyond(self.lowest, POINT_MARGIN),
-            self._beyond(self.highest, POINT_MARGIN),
-            self._beyond(self.lowest_mean, MEAN_MARGIN),
-            self._beyond(self.highest_mean, MEAN_MARGIN),
-        )
-        self.lowest, self.highest, self.lowest_mean, self.highest_mean = (
-            self._beyond(extreme, -FADING) for extreme in extremes
-        )
+        margins = (POINT_MARGIN, POINT_MARGIN, MEAN_MARGIN, MEAN_MARGIN)
+        self.limits = tuple(map(self._beyond, extremes, margins))
+        faded = (self._beyond(extreme, -FADING) for extreme in extremes)
+        self.lowest, self.highest, self.lowest_mean, self.highest_mean = faded
 
     def _beyond(self, extreme: float, margin: float) -> float:
         return extreme + margin * (extreme - self.centre)

@@ -80,18 +80,7 @@ TOLERANCES = {
 
 
 @lru_cache(maxsize=256)
-def tolerance_for(
-    metric: str,
-    sensitivity: float = 1.0,
-    follows_failure: bool = False,
-    collapses_only: bool = False,
-) -> Tolerance:
-    """Return the tolerance of a known metric, or the default for any other."""
-    tolerance = TOLERANCES.get(metric, DEFAULT)
-    return replace(
-        tolerance,
-        sensitivity=sensitivity,
-        min_ratio=tolerance.min_ratio / sensitivity,
-        follows_failure=follows_failure,
-        collapses_only=collapses_only,
-    )
+def tolerance_for(metric: str, sensitivity: float = 1.0, **flags: bool) -> Tolerance:
+    """Return the tolerance of a known metric, or the default for any other, with these flags."""
+    usual = TOLERANCES.get(metric, DEFAULT)
+    return replace(usual, sensitivity=sensitivity, min_ratio=usual.min_ratio / sensitivity, **flags)

@@ -10,12 +10,14 @@ from typing import Any
 
 import msgspec
 
-from downriver.model.anomalies import CAUSES_FIRST, Finding, cause_order
+from downriver.model.anomalies import CAUSES_FIRST, cause_order
 from downriver.model.errors import DownriverError, InputError
 from downriver.model.settings import Settings
-from downriver.plugins.detectors import DETECTORS, Detector, Result
+from downriver.plugins.detectors import DETECTORS, Detector
 from downriver.plugins.registry import PluginError
 
+SETTINGS_KEY = "tuning"
+"""The name under which stores hold the `DetectionSettings`."""
 ENABLED = "enabled"
 
 
@@ -65,16 +67,6 @@ def matches(name: str, pattern: str) -> bool:
     """Match a whole name or a dotted suffix of it. Only `*` is special in the pattern."""
     literal = pattern.replace("[", "[[]").replace("?", "[?]")
     return fnmatchcase(name, literal) or fnmatchcase(name, f"*.{literal}")
-
-
-def check_result(kind: str, result: Result) -> None:
-    """Raise unless a result from another package can be stored and read again."""
-    if not isinstance(result, Result) or not result.distance >= 0:
-        raise TypeError("detect() must return None, or a Result whose distance is 0 or more")
-    if result.finding:
-        finding = msgspec.json.decode(msgspec.json.encode(result.finding), type=Finding)
-        if finding.kind != kind:
-            raise ValueError(f"a finding's kind must be {kind!r}, the name of the entry point")
 
 
 @lru_cache(maxsize=8)

@@ -13,14 +13,10 @@ from downriver.model.anomalies import AnomalyKind, Finding, Severity
 from downriver.model.formatting import format_list
 from downriver.model.lineage import Column, with_nested
 from downriver.model.names import READS_JOB
-from downriver.model.times import HOUR
+from downriver.model.times import DAY, HOUR
 from downriver.monitoring.behaviour import MAX_OUTPUTS
-from downriver.monitoring.detectors.known_values import (
-    LEARNING_RUNS,
-    MEMORY_DAYS,
-    NEW_VALUE_DISTANCE,
-    KnownValues,
-)
+from downriver.monitoring.detectors import known_values
+from downriver.monitoring.detectors.known_values import LEARNING_RUNS, KnownValues
 from downriver.monitoring.history import forget_oldest
 from downriver.plugins.detectors import LEARNING, NORMAL, Observation, Result
 
@@ -50,14 +46,12 @@ class NoveltyDetector:
     """The base of the detectors that report new values."""
 
     kind: AnomalyKind
-    memory_days: float = MEMORY_DAYS
+    memory_days: float = known_values.MEMORY_DAYS
     follows_data = False
     """The values depend on which branches the data takes."""
     may_recur = False
     """A lost column or a stray write is no less a fault for having happened before."""
-
-    def new_state(self) -> Known:
-        return Known()
+    new_state = Known
 
     def describe(self, run: Observation, state: Known, new_values: list[str]) -> Finding | None:
         """Say what the new values mean, or return None if they do not matter."""
@@ -74,19 +68,17 @@ class NoveltyDetector:
         new = []
         # Some sources describe a dataset only when it changes, which does not make it volatile.
         if not is_learning and (run.is_dataset or not known.is_volatile):
-            new = known.new_among(values, run.time, self.memory_days, may_recur=self.may_recur)
+            since = run.time - self.memory_days * DAY
+            new = known.new_among(values, since, may_recur=self.may_recur)
         finding = self.describe(run, state, new) if new else None
         accepted = run.accepted_ahead or self.kind in run.accepted
-        known.learn(
-            values, run.time, new if finding else (), accepted=accepted, partial=not run.completed
-        )
+        reported = new if finding else ()
+        known.learn(values, run.time, reported, accepted=accepted, partial=not run.completed)
+        if is_learning:
+            return LEARNING
         if finding:
             return _new(run, finding)
-        return (
-            LEARNING
-            if is_learning
-            else Result(ongoing=known.has_untrusted, settled=known.has_settled)
-        )
+        return Result(ongoing=known.has_untrusted, settled=known.has_settled)
 
 
 class LogicChange(NoveltyDetector):
@@ -106,12 +98,8 @@ class LogicChange(NoveltyDetector):
         if new := set(parts).difference(state.values.present):
             run.accepted_ahead = run.lookups.is_released(run, new)
         result = self.report_new(run, state, parts)
-        if (
-            run.is_first
-            and fingerprint
-            and run.completed
-            and (run.interval or 0) >= MIN_BATCH_INTERVAL
-        ):
+        is_batch = (run.interval or 0) >= MIN_BATCH_INTERVAL
+        if run.is_first and fingerprint and run.completed and is_batch:
             result = _new(run, self.describe(run, state, parts))
         state.last_run = run.run_key
         return result
@@ -213,9 +201,8 @@ class TypeUsage(NoveltyDetector):
             return None
         usual = format_list(sorted(state.values.present))
         where = f"where it used only {usual}" if usual else "which it did not before"
-        return Finding(
-            self.kind, f"Used the type {format_list(new_values)}, {where}.", Severity.LOW
-        )
+        details = f"Used the type {format_list(new_values)}, {where}."
+        return Finding(self.kind, details, Severity.LOW)
 
     def _shift(
         self, run: Observation, usual: Mapping[str, float], now: Mapping[str, float], result: Result
@@ -279,9 +266,7 @@ class SchemaChange(NoveltyDetector):
         is_loss = any(change.was for change in every)
         if not every or (not is_loss and state.values.runs < LEARNING_RUNS):
             return None
-        clauses = [
-            f"{names[key]} {format_list([a.words for a in altered[key]])}" for key in altered
-        ]
+        clauses = [f"{names[k]} {format_list([a.words for a in altered[k]])}" for k in altered]
         lines = [
             f"{sign}{change.column} {column.type or ''}".rstrip()
             for change in every
@@ -299,7 +284,8 @@ class SchemaChange(NoveltyDetector):
 
 
 def _new(run: Observation, finding: Finding) -> Result:
-    return Result(NEW_VALUE_DISTANCE, finding, begins=True, accepted_ahead=run.accepted_ahead)
+    distance = known_values.NEW_VALUE_DISTANCE
+    return Result(distance, finding, begins=True, accepted_ahead=run.accepted_ahead)
 
 
 def _blend(usual: Mapping[str, float], now: Mapping[str, float]) -> dict[str, float]:

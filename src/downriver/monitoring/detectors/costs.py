@@ -8,17 +8,10 @@ from msgspec.structs import replace
 from downriver.model.anomalies import AnomalyKind, Finding, Measurement, Severity
 from downriver.model.formatting import format_list, format_metric, format_range
 from downriver.model.profiles import CPU, DURATION, MEMORY
-from downriver.monitoring.baseline import Baseline, Reading, Score
+from downriver.monitoring.baseline.band import Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import Tolerance
 from downriver.monitoring.detectors.known_values import NEW_VALUE_DISTANCE, Envelope
-from downriver.monitoring.detectors.metrics import (
-    MetricDetector,
-    band_of,
-    format_expected,
-    is_accepted,
-    score_of,
-    tolerance_of,
-)
+from downriver.monitoring.detectors.metrics import MetricDetector, band_of, format_expected
 from downriver.monitoring.history import MAX_NAMES, forget_oldest
 from downriver.plugins.detectors import LEARNING, Observation, Result
 
@@ -93,40 +86,33 @@ class Cost(MetricDetector):
 
     metric: str
     wording: str
-
-    def new_state(self) -> Costs:
-        return Costs()
+    new_state = Costs
 
     def detect(self, run: Observation, state: Costs) -> Result | None:
         metrics = run.behaviour.metrics
         if self.metric not in metrics or not run.completed or run.is_backfill:
             return None
-        tolerance = tolerance_of(run, self.metric)
+        tolerance = self.tolerance(run, self.metric)
         score = self._measure(run, state, self.metric, metrics[self.metric], tolerance)
-        for size_name in INPUT_SIZES:
-            if metrics.get(size_name):
-                score = self._for_its_size(run, state, size_name, score)
-                break
+        if size_name := next(filter(metrics.get, INPUT_SIZES), None):
+            score = self._for_its_size(run, state, size_name, score)
         return self.report({self.metric: score} if score else {}, tolerance)
 
     def describe(self, abnormal: dict[str, Score]) -> Finding:
         score = abnormal[self.metric]
         seen = self.wording.format(format_metric(self.metric, score.value))
         is_gross = score.value > GROSS_COST * score.expected
-        return Finding(
-            self.kind,
-            f"{seen}, where {format_expected(self.metric, score)}.",
-            Severity.MEDIUM if is_gross or self.kind == AnomalyKind.DURATION else Severity.LOW,
-            band_of(self.metric, score),
-        )
+        severity = Severity.MEDIUM if is_gross or self.metric == DURATION else Severity.LOW
+        details = f"{seen}, where {format_expected(self.metric, score)}."
+        return Finding(self.kind, details, severity, band_of(self.metric, score))
 
     def _measure(
         self, run: Observation, state: Costs, name: str, value: float, tolerance: Tolerance
     ) -> Score | None:
         baseline = state.baselines.get(name) or state.baselines.setdefault(name, Baseline())
         point = Reading.of(run.began, value, tolerance)
-        score = score_of(baseline, point)
-        baseline.learn(point, score, accepted=is_accepted(run, self.kind, score))
+        score = self.score(baseline, point)
+        baseline.learn(point, score, accepted=self.is_accepted(run, score))
         return score
 
     def _for_its_size(
@@ -136,12 +122,11 @@ class Cost(MetricDetector):
         scaling = state.scalings.setdefault(size_name, Scaling())
         growth, relative = scaling.growth(size), None
         if predicted := scaling.predict(size):
-            tolerance = tolerance_of(run, self.metric)
+            tolerance = self.tolerance(run, self.metric)
             tolerance = replace(tolerance, min_change=tolerance.min_change / predicted)
             relative = self._measure(run, state, size_name, value / predicted, tolerance)
-        season = (
-            f"for {format_metric(size_name, size)}{' rows' if 'rows' in size_name else ''} read"
-        )
+        unit = " rows" if "rows" in size_name else ""
+        season = f"for {format_metric(size_name, size)}{unit} read"
         if relative and predicted:
             score = _scaled(relative, predicted, value, season)
         elif score and growth > NOTABLE_GROWTH and score.deviation > 0:
@@ -181,9 +166,7 @@ class CallFrequency:
     """
 
     kind = AnomalyKind.CALL_FREQUENCY
-
-    def new_state(self) -> Calls:
-        return Calls()
+    new_state = Calls
 
     def detect(self, run: Observation, state: Calls) -> Result | None:
         called = run.behaviour.functions
@@ -194,30 +177,28 @@ class CallFrequency:
         accepted = run.accepted_ahead or self.kind in run.accepted
         distance, abnormal = 0.0, []
         for name, usual in state.calls.items():
-            count = called.get(name, 0)
-            is_outlier = False
-            if not (usual.low <= count <= usual.high or usual.is_learning):
+            count, far = called.get(name, 0), 0.0
+            low, high = usual.low, usual.high
+            if not (low <= count <= high or usual.is_learning):
                 far = _distance(count, usual, growth) * run.sensitivity
-                distance, is_outlier = max(distance, far), far > 1
-                if is_outlier:
-                    abnormal.append((-far, name, _band(name, count, usual)))
-            usual.learn(count, run.time, is_outlier=is_outlier and not accepted)
+                distance = max(distance, far)
+            if far > 1:
+                band = Measurement(f"calls:{name}", count, (low + high) / 2, low, high)
+                abnormal.append((-far, name, band))
+            usual.learn(count, run.time, is_outlier=far > 1 and not accepted)
         for name in [name for name in called if name not in state.calls]:
             state.calls.setdefault(name, Envelope()).learn(called[name], run.time)
         forget_oldest(state.calls, MAX_NAMES)
         if not abnormal:
             return LEARNING if is_learning else Result(distance)
-        finding = self._describe([(name, band) for _, name, band in sorted(abnormal)])
+        (_, name, band), *rest = sorted(abnormal)
+        others = format_list([f"{other}()" for _, other, _ in rest], most=3)
+        also = f"; the calls of {others} changed too" if others else ""
+        expected = format_range(band.low, band.high)
+        details = f"Called {name}() {band.seen:,.0f} times, where {expected} was expected{also}."
+        finding = Finding(self.kind, details, Severity.MEDIUM, band)
         settled = any(usual.has_moved for usual in state.calls.values())
         return Result(distance, finding, accepted_ahead=run.accepted_ahead, settled=settled)
-
-    def _describe(self, abnormal: list[tuple[str, Measurement]]) -> Finding:
-        name, band = abnormal[0]
-        usual = format_range(band.low, band.high)
-        others = format_list([f"{other}()" for other, _ in abnormal[1:]], most=3)
-        details = f"Called {name}() {band.seen:,.0f} times, where {usual} was expected"
-        also = f"; the calls of {others} changed too" if others else ""
-        return Finding(self.kind, f"{details}{also}.", Severity.MEDIUM, band)
 
 
 def _growth(run: Observation, state: Calls) -> float:
@@ -238,28 +219,15 @@ def _distance(count: int, usual: Envelope, growth: float) -> float:
         room = max(edge * (RATIO - 1), 3 * math.sqrt(edge), MIN_CALLS)
         return max(count - edge, 0) / room
     edge = usual.low * min(growth, 1)
-    room = max(
-        edge * (1 - 1 / RATIO), 3 * math.sqrt(edge), MIN_CALLS, edge * (1 - usual.low / usual.high)
-    )
+    room = max(edge * (1 - min(1 / RATIO, usual.low / usual.high)), 3 * math.sqrt(edge), MIN_CALLS)
     return max(edge - count, 0) / room
-
-
-def _band(name: str, count: int, usual: Envelope) -> Measurement:
-    return Measurement(f"calls:{name}", count, (usual.low + usual.high) / 2, usual.low, usual.high)
 
 
 def _scaled(score: Score, factor: float, value: float, season: str) -> Score:
     expected, high = score.expected * factor, score.high * factor
     deviation = (value - expected) / (high - expected) if high > expected else score.deviation
     abnormal = score.abnormal and value > high
-    return replace(
-        score,
-        value=value,
-        expected=expected,
-        low=score.low * factor,
-        high=high,
-        deviation=deviation,
-        abnormal=abnormal,
-        alerts=score.alerts and abnormal,
-        season=season,
-    )
+    scaled = replace(score, value=value, expected=expected, low=score.low * factor, high=high)
+    scaled.deviation, scaled.season = deviation, season
+    scaled.abnormal, scaled.alerts = abnormal, score.alerts and abnormal
+    return scaled

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from downriver.model.times import DAY
+from downriver.monitoring.history import forget_oldest
 from downriver.plugins.detectors import Observation
 
 LEARNING_RUNS = 7
-RUNS_TO_MEET_EVERY_BRANCH = 14
+RUNS_TO_MEET_BRANCHES = 14
 LASTING_RUNS = 14
 MAX_REPORTS = 3
 RUNS_REMEMBERED = 16
@@ -19,6 +20,8 @@ NEW_VALUE_DISTANCE = 1.2
 # Longer than a month, so that a month's end is always in one of the two generations.
 GENERATION_SECONDS = 35 * DAY
 LASTING_OUTLIERS = 7
+
+Names = Collection[str]
 
 
 class Item(Struct, array_like=True):
@@ -53,11 +56,9 @@ class KnownValues(Struct, array_like=True):
 
     def is_learning_branches(self, run: Observation) -> bool:
         """Learn longer for a program, which shows only the branches that its data takes."""
-        return self.runs < (
-            LEARNING_RUNS if run.behaviour.fingerprint else RUNS_TO_MEET_EVERY_BRANCH
-        )
+        return self.runs < (LEARNING_RUNS if run.behaviour.fingerprint else RUNS_TO_MEET_BRANCHES)
 
-    def repeats(self, values: Collection[str]) -> bool:
+    def repeats(self, values: Names) -> bool:
         """Learn a run if it has just the usual values, and say whether it has. Most runs do."""
         if self.has_untrusted or self.present.keys() != {*values}:
             return False
@@ -65,25 +66,13 @@ class KnownValues(Struct, array_like=True):
         self.runs, self.has_settled = self.runs + 1, False
         return True
 
-    def new_among(
-        self, values: Collection[str], time: float, memory_days: float, *, may_recur: bool
-    ) -> list[str]:
+    def new_among(self, values: Names, since: float, *, may_recur: bool) -> list[str]:
         """List the new values. With `may_recur`, one that was reported a few times is not new."""
-        since = time - memory_days * DAY
-        return sorted(
-            name
-            for name in values
-            if name not in self.present and not self._is_familiar(name, since, may_recur)
-        )
+        unusual = (name for name in values if name not in self.present)
+        return sorted(name for name in unusual if not self._is_familiar(name, since, may_recur))
 
     def learn(
-        self,
-        values: Collection[str],
-        time: float,
-        reported: Collection[str],
-        *,
-        accepted: bool,
-        partial: bool = False,
+        self, values: Names, time: float, reported: Names, *, accepted: bool, partial: bool = False
     ) -> None:
         """Learn a run's values. A `partial` run broke off, so what it lacks says nothing."""
         if self.repeats(values):
@@ -92,8 +81,7 @@ class KnownValues(Struct, array_like=True):
         for name in values:
             if name not in self.present:
                 is_novel |= name not in self.absent
-                item = self.absent.pop(name, None) or Item(0, trusted=True)
-                self.present[name] = item
+                self.present[name] = item = self.absent.pop(name, None) or Item(0, trusted=True)
                 item.since, item.trusted = self.runs, accepted or name not in reported
                 item.reports += name in reported
         if len(self.present) > len(values) and not partial:
@@ -110,11 +98,10 @@ class KnownValues(Struct, array_like=True):
 
     def _note_absent(self, names: list[str], time: float) -> None:
         for name in names:
-            item = self.absent[name] = self.present.pop(name)
+            self.absent[name] = item = self.present.pop(name)
             item.trusted, item.left = self._is_trusted(item), time
         # A volatile job's past says nothing, and would be most of its history's size.
-        while len(self.absent) > (RUNS_REMEMBERED if self.is_volatile else MAX_ABSENT):
-            del self.absent[next(iter(self.absent))]
+        forget_oldest(self.absent, RUNS_REMEMBERED if self.is_volatile else MAX_ABSENT)
 
     def _is_trusted(self, item: Item) -> bool:
         return item.trusted or self.runs - item.since >= LASTING_RUNS

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from downriver.model.anomalies import AnomalyKind, Finding, Measurement, Severity
 from downriver.model.formatting import format_list, format_metric
 from downriver.model.profiles import BYTES, NULL_SHARE, ROWS
-from downriver.monitoring.baseline import WARM_UP_POINTS, Baseline, Reading, Score
+from downriver.monitoring.baseline.band import WARM_UP_POINTS, Baseline, Reading, Score
 from downriver.monitoring.baseline.tolerance import COLLAPSED_SHARE, Tolerance, tolerance_for
 from downriver.monitoring.behaviour import MAX_METRICS
 from downriver.monitoring.history import forget_oldest
@@ -28,6 +28,7 @@ OF_ONE_OUTPUT = "rows_written:"
 BACKFILLS = "backfills"
 GROSS_VOLUME = 2
 GROSS_RISE = 0.2
+DEVIATION = AnomalyKind.BEHAVIORAL_DEVIATION
 
 
 class Metrics(Struct, array_like=True):
@@ -43,24 +44,39 @@ class MetricDetector:
     """The base of the detectors that compare metrics with their baselines."""
 
     kind: AnomalyKind
+    new_state: type = Metrics
 
     def describe(self, abnormal: dict[str, Score]) -> Finding:
         """Say what is wrong, given the abnormal metrics: new ones first, and then the worst."""
         raise NotImplementedError
+
+    def tolerance(self, run: Observation, metric: str) -> Tolerance:
+        return tolerance_for(metric, run.sensitivity, follows_failure=run.follows_failure)
+
+    def score(self, baseline: Baseline, point: Reading) -> Score | None:
+        """Score a point. A shift too small to matter alone counts for more among several."""
+        score = baseline.score(point)
+        if score and NOTABLE < abs(score.deviation) < MAX_MILD:
+            keener = replace(point.tolerance, min_ratio=point.tolerance.min_ratio * MILD_SHARE)
+            deviation = (baseline.score(replace(point, tolerance=keener)) or score).deviation
+            score.deviation = max(-MAX_MILD, min(deviation, MAX_MILD))
+        return score
+
+    def is_accepted(self, run: Observation, score: Score | None) -> bool:
+        """Say whether to learn a point as normal. Accepting a low similarity covers mild shifts."""
+        is_mild = score is not None and not score.abnormal
+        return self.kind in run.accepted or (is_mild and DEVIATION in run.accepted)
 
     def measure(
         self, run: Observation, state: Metrics, tolerances: Mapping[str, Tolerance]
     ) -> dict[str, Score]:
         """Score these metrics and learn from them. Those that are in their warm-up give none."""
         values, baselines = run.behaviour.metrics, state.baselines
-        points = {
-            name: Reading.of(run.began, values[name], each) for name, each in tolerances.items()
-        }
-        scores, faulty, beginning = {}, set(), set()
-        for name, point in points.items():
-            baseline = baselines.pop(name, None) or Baseline()
-            baselines[name] = baseline
-            if score := score_of(baseline, point):
+        points, scores, faulty, beginning = {}, {}, set(), set()
+        for name, tolerance in tolerances.items():
+            point = points[name] = Reading.of(run.began, values[name], tolerance)
+            baselines[name] = baseline = baselines.pop(name, None) or Baseline()
+            if score := self.score(baseline, point):
                 scores[name] = score
                 if score.abnormal:
                     faulty.add(name)
@@ -70,7 +86,7 @@ class MetricDetector:
         for name, point in points.items():
             score = scores.get(name)
             is_fault = score and (score.abnormal or score.collapse)
-            accepted = name in excused if is_fault else is_accepted(run, self.kind, score)
+            accepted = name in excused if is_fault else self.is_accepted(run, score)
             baselines[name].learn(point, score, accepted=accepted)
         forget_oldest(baselines, MAX_METRICS)
         return scores
@@ -89,10 +105,8 @@ class MetricDetector:
         if not abnormal:
             return Result(distance, items=items, bands=bands)
         abnormal.sort(key=lambda name: (not scores[name].alerts, -abs(scores[name].deviation)))
-        finding, begins = (
-            self.describe({n: scores[n] for n in abnormal}),
-            scores[abnormal[0]].alerts,
-        )
+        finding = self.describe({name: scores[name] for name in abnormal})
+        begins = scores[abnormal[0]].alerts
         return Result(max(distance, 1.0), finding, begins, items=items, bands=bands)
 
 
@@ -100,9 +114,6 @@ class Volume(MetricDetector):
     """Far more or far less data than usual, or no count from a job that always gave one."""
 
     kind = AnomalyKind.VOLUME
-
-    def new_state(self) -> Metrics:
-        return Metrics()
 
     def detect(self, run: Observation, state: Metrics) -> Result | None:
         if not run.completed:
@@ -120,28 +131,23 @@ class Volume(MetricDetector):
         if not lost or (result and result.finding):
             return result
         result = result or Result()
-        return replace(
-            result,
-            finding=Finding(self.kind, _format_unreported(lost, outputs), Severity.MEDIUM),
-            items={**(result.items or {}), **dict.fromkeys(lost, Standing.FAULTY)},
-        )
+        finding = Finding(self.kind, _format_unreported(lost, outputs), Severity.MEDIUM)
+        items = {**(result.items or {}), **dict.fromkeys(lost, Standing.FAULTY)}
+        return replace(result, finding=finding, items=items)
 
     def describe(self, abnormal: dict[str, Score]) -> Finding:
         name = max(abnormal, key=lambda name: (":" in name, not name.startswith(BYTES)))
         worst = abnormal[name]
         ratio = (worst.value + 1) / (abs(worst.expected) + 1)
-        return Finding(
-            self.kind,
-            f"{_format_amount(name, worst.value)}, where {format_expected(name, worst)}.",
-            Severity.MEDIUM if 1 / GROSS_VOLUME < ratio < GROSS_VOLUME else Severity.HIGH,
-            band_of(name, worst),
-        )
+        severity = Severity.MEDIUM if 1 / GROSS_VOLUME < ratio < GROSS_VOLUME else Severity.HIGH
+        details = f"{_format_amount(name, worst.value)}, where {format_expected(name, worst)}."
+        return Finding(self.kind, details, severity, band_of(name, worst))
 
     def _amounts(self, run: Observation, state: Metrics, names: list[str], size: str) -> Result:
-        tolerance = tolerance_of(run, names[0])
+        tolerance = self.tolerance(run, names[0])
         tolerances = dict.fromkeys(names, tolerance)
         if size in run.behaviour.metrics and size not in names:
-            tolerances[size] = tolerance_of(run, size, collapses_only=True)
+            tolerances[size] = replace(self.tolerance(run, size), collapses_only=True)
         scores = self.measure(run, state, tolerances)
         if size in scores and size not in names:
             # Bytes that fall with the rows open no episode of their own.
@@ -155,19 +161,13 @@ class Volume(MetricDetector):
         if seen is None or not seen.is_warm or state.backfills_may_be_empty:
             return None
         items = (BACKFILLS, f"{BACKFILLS}:{run.behaviour.nominal_time}")
-        if not tolerance_of(run, amount).is_collapse(seen.lowest, value / COLLAPSED_SHARE):
+        if not self.tolerance(run, amount).is_collapse(seen.lowest, value / COLLAPSED_SHARE):
             return Result(items=dict.fromkeys(items, Standing.NORMAL))
         state.backfills_may_be_empty = self.kind in run.accepted
         least = format_metric(amount, seen.lowest)
         did = _format_amount(amount, value)
         details = f"{did} in a backfill, where its runs have had {least} or more."
-        band = Measurement(
-            amount,
-            value,
-            seen.lowest,
-            seen.lowest,
-            max(seen.level, seen.lowest),
-        )
+        band = Measurement(amount, value, seen.lowest, seen.lowest, max(seen.level, seen.lowest))
         finding = Finding(self.kind, details, Severity.HIGH, band)
         return Result(1.0, finding, items=dict.fromkeys(items, Standing.BROKEN))
 
@@ -177,14 +177,11 @@ class Nulls(MetricDetector):
 
     kind = AnomalyKind.NULLS
 
-    def new_state(self) -> Metrics:
-        return Metrics()
-
     def detect(self, run: Observation, state: Metrics) -> Result | None:
         names = [name for name in run.behaviour.metrics if name.startswith(NULL_SHARE)]
         if not names:
             return None
-        tolerance = tolerance_of(run, NULL_SHARE)
+        tolerance = self.tolerance(run, NULL_SHARE)
         return self.report(self.measure(run, state, dict.fromkeys(names, tolerance)), tolerance)
 
     def describe(self, abnormal: dict[str, Score]) -> Finding:
@@ -204,20 +201,6 @@ class Nulls(MetricDetector):
         )
 
 
-def tolerance_of(run: Observation, metric: str, *, collapses_only: bool = False) -> Tolerance:
-    return tolerance_for(metric, run.sensitivity, run.follows_failure, collapses_only)
-
-
-def score_of(baseline: Baseline, point: Reading) -> Score | None:
-    """Score a point. A shift that is too small to matter alone counts for more among several."""
-    score = baseline.score(point)
-    if score and NOTABLE < abs(score.deviation) < MAX_MILD:
-        keener = replace(point.tolerance, min_ratio=point.tolerance.min_ratio * MILD_SHARE)
-        deviation = (baseline.score(replace(point, tolerance=keener)) or score).deviation
-        score.deviation = max(-MAX_MILD, min(deviation, MAX_MILD))
-    return score
-
-
 def accepted_among(
     run: Observation, kind: str, faulty: Collection[str], beginning: Collection[str]
 ) -> Collection[str]:
@@ -228,12 +211,6 @@ def accepted_among(
     if kind not in run.accepted:
         return ()
     return beginning if beginning or kind in run.accepted_before else faulty
-
-
-def is_accepted(run: Observation, kind: str, score: Score | None) -> bool:
-    """Say whether to learn a point as normal. Accepting a low similarity covers mild shifts."""
-    is_mild = score is not None and not score.abnormal
-    return kind in run.accepted or (is_mild and AnomalyKind.BEHAVIORAL_DEVIATION in run.accepted)
 
 
 def band_of(metric: str, score: Score) -> Measurement:

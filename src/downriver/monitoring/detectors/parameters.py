@@ -1,8 +1,9 @@
 """The detector of shifts in parameters and literals, which knows that dates move with the runs."""
 
 import re
-from collections.abc import Callable
-from datetime import date, datetime, timedelta
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,13 +13,8 @@ from downriver.model.anomalies import AnomalyKind, Finding, Severity
 from downriver.model.facets import Scalar
 from downriver.model.formatting import format_list, format_range
 from downriver.model.times import DAY, EPOCH, from_seconds
-from downriver.monitoring.detectors.known_values import (
-    LEARNING_RUNS,
-    MEMORY_DAYS,
-    NEW_VALUE_DISTANCE,
-    Envelope,
-    KnownValues,
-)
+from downriver.monitoring.detectors import known_values
+from downriver.monitoring.detectors.known_values import NEW_VALUE_DISTANCE, Envelope, KnownValues
 from downriver.monitoring.history import MAX_PLACES, forget_oldest
 from downriver.plugins.detectors import LEARNING, Observation, Result
 
@@ -30,20 +26,7 @@ ANY_DATE = "<date>"
 NEAR_SECONDS = 400 * DAY
 MIN_STALL_DAYS = 0.75
 MIN_JUMP_DAYS = 3.5
-FIELDS: tuple[Callable[[datetime], int], ...] = (
-    lambda moment: moment.year,
-    lambda moment: moment.month,
-    lambda moment: moment.day,
-    lambda moment: moment.hour,
-    lambda moment: (moment.month + 2) // 3,
-    lambda moment: moment.isocalendar().week,
-    lambda moment: moment.year * 100 + moment.month,
-)
-OFFSETS: tuple[Callable[[datetime], datetime], ...] = (
-    lambda moment: moment,
-    lambda moment: moment - timedelta(days=1),
-    lambda moment: moment - timedelta(days=moment.day),
-)
+MEMORY = known_values.MEMORY_DAYS * DAY
 
 RANGES_BEYOND = 1.5
 MIN_RATIO = 0.1
@@ -80,6 +63,7 @@ class Shift(NamedTuple):
     before: list[Scalar]
     usual: str
     begins: bool
+    is_released: bool
 
 
 class ParameterShift:
@@ -90,17 +74,14 @@ class ParameterShift:
     """
 
     kind = AnomalyKind.PARAMETER_SHIFT
-
-    def new_state(self) -> Parameters:
-        return Parameters()
+    new_state = Parameters
 
     def detect(self, run: Observation, state: Parameters) -> Result | None:
         if not run.behaviour.parameters or run.is_backfill:
             return None
         shifts, is_learning, ongoing, settled = [], True, False, False
         for place, values in run.behaviour.parameters.items():
-            usual = state.by_place.pop(place, None) or Parameter()
-            state.by_place[place] = usual
+            state.by_place[place] = usual = state.by_place.pop(place, None) or Parameter()
             is_learning = is_learning and usual.values.is_learning_branches(run)
             if shift := self._observe(run, usual, place, values):
                 shifts.append(shift)
@@ -115,7 +96,7 @@ class ParameterShift:
             self._describe(shifts),
             begins=any(shift.begins for shift in shifts),
             settled=settled,
-            accepted_ahead=all(run.lookups.are_released(run, s.place, s.values) for s in shifts),
+            accepted_ahead=all(shift.is_released for shift in shifts),
         )
 
     def _observe(
@@ -138,9 +119,9 @@ class ParameterShift:
         # Any edit of a literal matters. Another number must leave its range.
         matters = run.behaviour.fingerprint or not (len(numbers) == len(values) == 1 and far <= 1)
         if is_steady and matters and by_text.keys() - known.present:
-            new = known.new_among(by_text, run.time, MEMORY_DAYS, may_recur=True)
+            new = known.new_among(by_text, run.time - MEMORY, may_recur=True)
         is_outlier = far > 1 and (bool(new) or changes >= MAX_CHANGES or usual.numbers.outliers > 0)
-        if (new or is_outlier) and _is_calendar(run, usual, values):
+        if (new or is_outlier) and _follows_calendar(usual, values, run.time):
             new, is_outlier = [], False
         is_cut = _loses_a_value(run, usual, values)
         shift = None
@@ -149,10 +130,9 @@ class ParameterShift:
             wanted = moved or (format_range(*span) if is_outlier else _format(usual.last))
             begins = bool(new or is_cut) and not usual.numbers.outliers
             distance = min(max(far, NEW_VALUE_DISTANCE), 3.0)
-            shift = Shift(distance, place, values, usual.last, wanted, begins)
-        accepted = self.kind in run.accepted or (
-            shift is not None and run.lookups.are_released(run, place, values)
-        )
+            is_released = run.lookups.are_released(run, place, values)
+            shift = Shift(distance, place, values, usual.last, wanted, begins, is_released)
+        accepted = self.kind in run.accepted or (shift is not None and shift.is_released)
         known.learn(by_text, run.time, new, accepted=accepted)
         if number is not None:
             usual.numbers.learn(number, run.time, is_outlier=is_outlier and not accepted)
@@ -167,12 +147,9 @@ class ParameterShift:
             for shift in shifts
             for sign, values in (("-", shift.before), ("+", shift.values))
         ]
-        return Finding(
-            self.kind,
-            f"`{first.place}` was {_format(first.values)}, where {first.usual} was expected{also}.",
-            Severity.MEDIUM,
-            diff="\n".join(lines),
-        )
+        seen = f"`{first.place}` was {_format(first.values)}"
+        details = f"{seen}, where {first.usual} was expected{also}."
+        return Finding(self.kind, details, Severity.MEDIUM, diff="\n".join(lines))
 
 
 def _has_settled(usual: Parameter, values: list[Scalar], shift: Shift | None) -> bool:
@@ -191,7 +168,7 @@ def _loses_a_value(run: Observation, usual: Parameter, values: list[Scalar]) -> 
         return False
     earlier, usual.shrunk = usual.shrunk, run.time
     is_settled = not (usual.values.is_learning_branches(run) or usual.values.novelty)
-    return is_settled and run.time - earlier > MEMORY_DAYS * DAY
+    return is_settled and run.time - earlier > MEMORY
 
 
 def _date_shift(run: Observation, usual: Parameter, moment: float) -> str | None:
@@ -201,9 +178,8 @@ def _date_shift(run: Observation, usual: Parameter, moment: float) -> str | None
     accepted = AnomalyKind.PARAMETER_SHIFT in run.accepted
     ages = " to ".join(dict.fromkeys(f"{age:.0f}" for age in (usual.ages.low, usual.ages.high)))
     # A fixed date that was edited is reported once, and has no age to go back to.
-    usual.ages.learn(
-        (run.time - moment) / DAY, run.time, is_outlier=is_abnormal and advances and not accepted
-    )
+    is_outlier = is_abnormal and advances and not accepted
+    usual.ages.learn((run.time - moment) / DAY, run.time, is_outlier=is_outlier)
     usual.date_moves += usual.date is not None and moment > usual.date
     usual.date = moment
     if not is_abnormal:
@@ -217,11 +193,6 @@ def _distance(number: float, usual: Envelope) -> float:
     edge = usual.high if number > usual.high else usual.low
     room = max(RANGES_BEYOND * (usual.high - usual.low), MIN_RATIO * abs(edge))
     return abs(number - edge) / room if room else NEW_VALUE_DISTANCE
-
-
-def _is_calendar(run: Observation, usual: Parameter, values: list[Scalar]) -> bool:
-    is_single = len(values) == len(usual.last) == 1
-    return is_single and _follows_calendar(usual.last[0], usual.time, values[0], run.time)
 
 
 def _format(values: list[Scalar]) -> str:
@@ -243,27 +214,30 @@ def _split_date(value: Scalar, now: float) -> tuple[str, float | None]:
 
 @lru_cache(maxsize=256)
 def _in_text(text: str) -> tuple[str, float | None]:
-    found = DATE.search(text)
-    try:
-        day = found and date(int(found[1]), int(found[3]), int(found[4]))
-    except ValueError:
-        day = None
-    if not day:
-        return text, None
-    return DATE.sub(ANY_DATE, text), (day - EPOCH.date()).total_seconds()
+    if found := DATE.search(text):
+        with suppress(ValueError):
+            day = date(int(found[1]), int(found[3]), int(found[4]))
+            return DATE.sub(ANY_DATE, text), (day - EPOCH.date()).total_seconds()
+    return text, None
 
 
-def _follows_calendar(old: Scalar, then: float, new: Scalar, now: float) -> bool:
+def _follows_calendar(usual: Parameter, values: list[Scalar], now: float) -> bool:
     """Say whether a number moved with the calendar, as `month = 12` becomes `month = 1`."""
-    digits = [str(value).replace("-", "") for value in (old, new)]
-    if not all(text.isdecimal() and len(text) <= 6 for text in digits):
+    digits = [str(value).replace("-", "") for value in (*usual.last, *values)]
+    is_single = len(values) == len(usual.last) == 1
+    if not (is_single and all(text.isdecimal() and len(text) <= 6 for text in digits)):
         return False
-    before, after = from_seconds(then), from_seconds(now)
-    return any(
-        part(offset(before)) == int(digits[0]) and part(offset(after)) == int(digits[1])
-        for part in FIELDS
-        for offset in OFFSETS
-    )
+    pairs = zip(_calendar_numbers(usual.time), _calendar_numbers(now), strict=True)
+    return (int(digits[0]), int(digits[1])) in pairs
+
+
+def _calendar_numbers(seconds: float) -> Iterator[int]:
+    """List the numbers that a job may take from today, from yesterday, or from last month."""
+    today = from_seconds(seconds)
+    for day in (today, today - timedelta(days=1), today - timedelta(days=today.day)):
+        quarter, week = (day.month + 2) // 3, day.isocalendar().week
+        yield from (day.year, day.month, day.day, day.hour)
+        yield from (quarter, week, day.year * 100 + day.month)
 
 
 def _is_out_of_step(usual: Parameter, moment: float, then: float, now: float) -> bool:
@@ -271,7 +245,7 @@ def _is_out_of_step(usual: Parameter, moment: float, then: float, now: float) ->
     ages, age = usual.ages, (now - moment) / DAY
     if ages.is_learning or usual.date is None:
         return False
-    advances = usual.date_moves >= LEARNING_RUNS - 1
+    advances = usual.date_moves >= known_values.LEARNING_RUNS - 1
     slack = (ages.high - ages.low) / 4
     if moment == usual.date:
         return advances and age > ages.high + max(slack, MIN_STALL_DAYS)

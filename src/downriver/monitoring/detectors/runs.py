@@ -52,9 +52,7 @@ class Failure:
     """
 
     kind = AnomalyKind.FAILURE
-
-    def new_state(self) -> Failures:
-        return Failures()
+    new_state = Failures
 
     def detect(self, run: Observation, state: Failures) -> Result | None:
         if run.behaviour.will_be_retried:
@@ -80,16 +78,11 @@ class Failure:
         return self._checks(run, state, failed_checks, items)
 
     def _failure(self, run: Observation, *, may_retry: bool) -> Result:
-        error = (
-            (run.behaviour.error or "").strip().partition("\n")[0][:MAX_ERROR_LENGTH].rstrip(".")
-        )
-        aborted = run.state is RunState.ABORTED
-        details = f"{'Was aborted' if aborted else 'Failed'}, where it should have completed"
-        finding = Finding(
-            self.kind,
-            f"{details}: {error}." if error else f"{details}.",
-            Severity.MEDIUM if aborted else Severity.HIGH,
-        )
+        first_line = (run.behaviour.error or "").strip().partition("\n")[0]
+        error, aborted = first_line[:MAX_ERROR_LENGTH].rstrip("."), run.state is RunState.ABORTED
+        what = f"{'Was aborted' if aborted else 'Failed'}, where it should have completed"
+        details = f"{what}: {error}." if error else f"{what}."
+        finding = Finding(self.kind, details, Severity.MEDIUM if aborted else Severity.HIGH)
         items = {WHOLE_RUN: Standing.BROKEN}
         if may_retry:
             return Result(finding=finding, items=items, retry_seconds=RETRY_SECONDS)
@@ -131,9 +124,7 @@ class Freshness:
     """A run that began well after it was due. One that never begins is a missing run."""
 
     kind = AnomalyKind.FRESHNESS
-
-    def new_state(self) -> Lateness:
-        return Lateness()
+    new_state = Lateness
 
     def detect(self, run: Observation, state: Lateness) -> Result | None:
         if (due := run.due) is None:
