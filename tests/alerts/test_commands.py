@@ -150,3 +150,22 @@ def test_a_bad_receiver_is_named_without_its_url(tmp_path, table, words):
     with pytest.raises(downriver.DownriverError, match=words) as error:
         load_settings()
     assert TOKEN not in str(error.value)
+
+
+@pytest.mark.sqlite
+def test_a_misspelt_kind_is_reported_with_the_installed_ones(command, catalog, tmp_path):
+    catalog.ingest(ran("load"))
+    tables = '[receivers.team]\nkind = "slak"\n[catalogs.theirs]\nkind = "markez"'
+    (tmp_path / "downriver.toml").write_text(tables)
+    said = [command.run(name).stderr for name in ("status", "alerts")]
+    line = command.line("serve", "--port", 0)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            # Two lines give its address.
+            said.append("".join(server.stderr.readline() for _ in range(4)))
+        finally:
+            server.terminate()
+            server.communicate(timeout=60)
+    for text in (" ".join(text.split()) for text in said):
+        assert "named 'slak'. These are installed: apprise, slack, webhook" in text
+        assert "named 'markez'. These are installed: datahub, marquez" in text

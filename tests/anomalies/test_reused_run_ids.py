@@ -115,7 +115,7 @@ def test_any_order_gives_what_a_rebuild_does(catalog, store_at, seed):
 def test_a_new_night_reads_only_its_neighbour(catalog, monkeypatch):
     catalog.ingest(reusing(load(-200, -100) + load(-99)))
     read, reader = [], run_events.read_logged_event
-    monkeypatch.setattr(run_events, "read_placed", lambda one: read.append(one) or reader(one))
+    monkeypatch.setattr(run_events, "read_logged_event", lambda e: read.append(e) or reader(e))
 
     catalog.ingest(reusing(load(0, 1) + load(-100, -99)))
     assert catalog.profile("load").runs == 201

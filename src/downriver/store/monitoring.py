@@ -12,8 +12,14 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Column, Connection, Double, Index, LargeBinary, bindparam, select
 
-from downriver.model import anomalies as model
-from downriver.model.anomalies import Anomaly, Finding, Resolution, SimilarityPart, StoredAnomaly
+from downriver.model.anomalies import (
+    Anomaly,
+    AnomalyKind,
+    Finding,
+    Resolution,
+    SimilarityPart,
+    StoredAnomaly,
+)
 from downriver.model.names import Name
 from downriver.model.profiles import ScheduleSummary
 from downriver.model.runs import CLOCK_SKEW, RunState
@@ -99,7 +105,7 @@ DETECTOR = "the detector "
 
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
-BUILT_IN_KINDS = {kind.value: kind for kind in model.AnomalyKind}
+BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
 SEQS = msgspec.msgpack.Decoder(list[int])
 
 SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)

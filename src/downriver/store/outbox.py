@@ -5,7 +5,6 @@ from datetime import datetime
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-import msgspec
 from sqlalchemy import Column, Connection, Index, Integer, Table, Text, bindparam, func, select
 
 from downriver.model.delivery import Delivery, DeliveryStatus
@@ -217,4 +216,5 @@ def _revision_key(catalog: str | None) -> str:
 
 def _delivery(row: Any) -> Delivery:
     next_attempt = max(row.due, row.held_until) if row.status == WAITING else None
-    return msgspec.convert({**row._mapping, "next_attempt": next_attempt}, Delivery)
+    about = row.id, row.receiver, row.subject, DeliveryStatus(row.status)
+    return Delivery(*about, row.created, row.attempts, next_attempt, row.error)
