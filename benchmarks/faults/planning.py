@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from benchmarks.faults.catalogue import Fault, When
 from benchmarks.faults.mishaps import Mishap
-from downriver.example.pipelines import bank_pipelines
+from benchmarks.whole_bank import whole_bank
 
 OPENING_DAY = date(2025, 1, 20)
 NIGHTS_BEFORE_ANY_FAULT = 20
 SATURDAY = 5
 LEFT_OUT = ("payments", "finance", "markets")
 """Their nights cost the most, and they have no kind of job that the others lack."""
-PIPELINES = [p for p in bank_pipelines(whole=True) if p.name not in LEFT_OUT]
+PIPELINES = [p for p in whole_bank() if p.name not in LEFT_OUT]
 
 
 class Blow(NamedTuple):
