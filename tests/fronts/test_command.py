@@ -43,7 +43,7 @@ def test_exit_statuses_of_ingest(command, tmp_path):
 @pytest.mark.sqlite
 def test_reading_a_missing_store_makes_none(command, tmp_path):
     done = command.run("lineage", "--json")
-    assert json.loads(done.stdout) == {"datasets": [], "jobs": [], "edges": []}
+    assert json.loads(done.stdout) == {"datasets": [], "jobs": [], "edges": [], "gaps": []}
     assert "no store" in done.stderr
     assert "no store" in command.run("export", status=2).stderr
     assert not list(tmp_path.iterdir())

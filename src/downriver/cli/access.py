@@ -4,15 +4,27 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Annotated
 
-from typer import Argument, Context, Option, Typer
+from typer import Argument, Context, Typer
 
 from downriver.api.catalog import open_catalog
 from downriver.cli.incidents import ID_SHOWN
-from downriver.cli.options import AsJson, Limit, Store, duration_of, hand_down
+from downriver.cli.options import (
+    AsJson,
+    Limit,
+    Store,
+    argument,
+    duration_of,
+    flag,
+    hand_down,
+    option,
+)
 from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import print_json, show, table, warn, when
+from downriver.cli.terminal import print_json, show, table, warn
 from downriver.model.access import Action, NewToken, Token
 from downriver.model.errors import InputError
+from downriver.model.formatting import when
+
+NO_TOKENS = "No tokens, so `serve` stays on loopback. `downriver tokens create` makes one."
 
 app = Typer(rich_markup_mode=None)
 
@@ -31,19 +43,20 @@ def list_tokens(store: Store = None, as_json: AsJson = False) -> None:
     """List them, revoked ones too."""
     with existing_catalog(store) as catalog:
         found = catalog.tokens()
-    print_json({"tokens": found}) if as_json else show_tokens(found)
+    rows = [(t.name, t.scope, when(t.created), when(t.expires), _state(t)) for t in found]
+    listing = table(["name", "scope", "created", "expires", "state"], rows) if rows else NO_TOKENS
+    print_json({"tokens": found}) if as_json else show(listing)
 
 
 @app.command()
 def create(
     name: Name,
-    scope: Annotated[
-        str, Option("--scope", metavar="SCOPE", help="send, read, or admin: both, and deciding.")
-    ],
-    expires: Annotated[
-        str | None,
-        Option(metavar="WHEN", help="After a time such as 90d, or at a date. By default, never."),
-    ] = None,
+    scope: str = option(
+        "SCOPE", "send, read, or admin: both, and deciding.", "--scope", default=...
+    ),
+    expires: str | None = option(
+        "WHEN", "After a time such as 90d, or at a date. By default, never."
+    ),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -65,12 +78,8 @@ def revoke(name: Name, store: Store = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def resume(
-    names: Annotated[
-        list[str] | None, Argument(metavar="NAME", help="Tokens that were not revoked since.")
-    ] = None,
-    every: Annotated[
-        bool, Option("--all", help="Every suspended token, even one that was revoked since.")
-    ] = False,
+    names: list[str] | None = argument("NAME", "Tokens that were not revoked since.", default=None),
+    every: bool = flag("--all", "Every suspended token, even one that was revoked since."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -89,14 +98,6 @@ def audit(limit: Limit = 100, store: Store = None, as_json: AsJson = False) -> N
     with existing_catalog(store) as catalog:
         found = catalog.audit(limit=limit)
     print_json({"actions": found}) if as_json else show_actions(found)
-
-
-NO_TOKENS = "No tokens, so `serve` stays on loopback. `downriver tokens create` makes one."
-
-
-def show_tokens(tokens: Sequence[Token]) -> None:
-    rows = [(t.name, t.scope, when(t.created), when(t.expires), _state(t)) for t in tokens]
-    show(table(["name", "scope", "created", "expires", "state"], rows) if rows else NO_TOKENS)
 
 
 def _state(token: Token) -> str:

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from typing import Annotated
 
 from rich.text import Text
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Context, Exit, Typer
 
-from downriver.cli.options import AsJson, Limit, Store, hand_down
+from downriver.api.alerts import send_test
+from downriver.api.settings import load_settings
+from downriver.cli.options import AsJson, Limit, Store, argument, flag, hand_down, option
 from downriver.cli.stores import existing_catalog, warn_of_unknown_plugins
 from downriver.cli.terminal import (
     MAX_LISTED,
-    counted,
     plain,
     print_json,
     progress_bar,
@@ -19,10 +19,10 @@ from downriver.cli.terminal import (
     table,
     the_rest,
     warn,
-    when,
 )
 from downriver.model.delivery import Delivery, DeliveryStatus, Publication
 from downriver.model.errors import InputError
+from downriver.model.formatting import counted, when
 
 STYLES = {
     DeliveryStatus.WAITING: "bold yellow",
@@ -36,9 +36,7 @@ app = Typer(rich_markup_mode=None)
 @app.callback(invoke_without_command=True)
 def alerts(
     context: Context,
-    status: Annotated[
-        str | None, Option(metavar="STATUS", help="Only those waiting, sent or failed.")
-    ] = None,
+    status: str | None = option("STATUS", "Only those waiting, sent or failed."),
     limit: Limit = 100,
     store: Store = None,
     as_json: AsJson = False,
@@ -55,7 +53,7 @@ def alerts(
 
 @app.command()
 def send(
-    failed: Annotated[bool, Option("--failed", help="Try the failed ones again too.")] = False,
+    failed: bool = flag("--failed", "Try the failed ones again too."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -68,15 +66,10 @@ def send(
 
 @app.command()
 def test(
-    receivers: Annotated[
-        list[str] | None, Argument(metavar="RECEIVER", help="By default, all of them.")
-    ] = None,
+    receivers: list[str] | None = argument("RECEIVER", "By default, all of them.", default=None),
     as_json: AsJson = False,
 ) -> None:
     """Send a test message to receivers."""
-    from downriver.api.alerts import send_test
-    from downriver.api.settings import load_settings
-
     tried = send_test(load_settings(), receivers or [])
     rows = [(_status(d), d.receiver, d.error or "") for d in tried]
     print_json({"alerts": tried}) if as_json else show(table(["", "", ""], rows))
@@ -84,23 +77,14 @@ def test(
 
 
 def publish(
-    catalogs: Annotated[
-        list[str] | None,
-        Argument(metavar="CATALOG", help="Names from the settings, or URLs. By default, all."),
-    ] = None,
-    kind: Annotated[
-        str | None,
-        Option(
-            metavar="KIND",
-            help="Of a URL: marquez, datahub, openmetadata, a plug-in, or by default openlineage.",
-        ),
-    ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the requests, and send nothing.")
-    ] = False,
-    reset: Annotated[
-        bool, Option("--reset", help="Forget what these catalogs were sent, and send nothing.")
-    ] = False,
+    catalogs: list[str] | None = argument(
+        "CATALOG", "Names from the settings, or URLs. By default, all.", default=None
+    ),
+    kind: str | None = option(
+        "KIND", "Of a URL: marquez, datahub, openmetadata, a plug-in, or by default openlineage."
+    ),
+    dry_run: bool = flag("--dry-run", "Print the requests, and send nothing."),
+    reset: bool = flag("--reset", "Forget what these catalogs were sent, and send nothing."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from pkgutil import resolve_name
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
@@ -10,44 +10,38 @@ from typer.main import get_command
 
 from downriver.cli.options import Store, hand_down
 
-
-class Entry(NamedTuple):
-    target: str
-    """A function, or a group of subcommands, within `downriver.cli`."""
-    summary: str
-
-
+# Each command's function or group of subcommands, within `downriver.cli`, and its summary.
 COMMANDS = {
-    "demo": Entry("serve:demo", "Run an example bank, and serve the page."),
-    "ingest": Entry("ingest:ingest", "Read lineage from files and databases."),
-    "watch": Entry("watch:watch", "Run a program unchanged, and record what it did."),
-    "serve": Entry("serve:run_server", "Take events over HTTP, and serve the API and the page."),
-    "status": Entry("ingest:status", "Show what is loaded, and what could not be read."),
-    "search": Entry("lineage:search", "Find datasets, jobs and columns by name."),
-    "list": Entry("lineage:list_", "List datasets or jobs."),
-    "lineage": Entry("lineage:lineage", "Show where data comes from, and where it goes."),
-    "show": Entry("lineage:show_asset", "Describe a dataset or a job."),
-    "profile": Entry("profile:profile", "Show how a job behaves."),
-    "backtest": Entry("profile:backtest", "Replay a metric's history through the detector."),
-    "incidents": Entry("incidents:app", "List anomalies by root cause, and act on them."),
-    "alerts": Entry("alerts:app", "List, send and test alerts."),
-    "infer": Entry("infer:infer", "Find keys, lineage and redundancy from data alone."),
-    "inferred": Entry("infer:app", "Review what `infer` found."),
-    "impact": Entry("impact:impact", "Show what a change would break."),
-    "rehearse": Entry("training:rehearse", "Try changes on a scratch copy of a pipeline."),
-    "predictions": Entry("training:predictions", "Compare past predictions with what happened."),
-    "patterns": Entry("training:patterns", "List what recurs in the graph and its history."),
-    "train": Entry("training:train", "Fit and evaluate the impact models."),
-    "sql": Entry("sql:sql", "Print the lineage of SQL text, and store nothing."),
-    "export": Entry("ingest:export", "Print the events of the log, or a diagram."),
-    "publish": Entry("alerts:publish", "Send lineage and findings to other catalogs."),
-    "flush": Entry("watch:flush", "Deliver the watched runs that are waiting."),
-    "rebuild": Entry("ingest:rebuild", "Make everything that is derived again from the log."),
-    "forget": Entry("ingest:forget", "Remove an ingest, a job or a secret for good."),
-    "copy": Entry("ingest:copy", "Back up or move the store."),
-    "prune": Entry("ingest:prune", "Remove old runs."),
-    "tokens": Entry("access:app", "Manage who may use the server."),
-    "audit": Entry("access:audit", "Show who did what."),
+    "demo": ("serve:demo", "Run an example bank, and serve the page."),
+    "ingest": ("ingest:ingest", "Read lineage from files and databases."),
+    "watch": ("watch:watch", "Run a program unchanged, and record what it did."),
+    "serve": ("serve:run_server", "Take events over HTTP, and serve the API and the page."),
+    "status": ("ingest:status", "Show what is loaded, and what could not be read."),
+    "search": ("lineage:search", "Find datasets, jobs and columns by name."),
+    "list": ("lineage:list_", "List datasets or jobs."),
+    "lineage": ("lineage:lineage", "Show where data comes from, and where it goes."),
+    "show": ("lineage:show_asset", "Describe a dataset or a job."),
+    "profile": ("profile:profile", "Show how a job behaves."),
+    "backtest": ("profile:backtest", "Replay a metric's history through the detector."),
+    "incidents": ("incidents:app", "List anomalies by root cause, and act on them."),
+    "alerts": ("alerts:app", "List, send and test alerts."),
+    "infer": ("infer:infer", "Find keys, lineage and redundancy from data alone."),
+    "inferred": ("infer:app", "Review what `infer` found."),
+    "impact": ("impact:impact", "Show what a change would break."),
+    "rehearse": ("training:rehearse", "Try changes on a scratch copy of a pipeline."),
+    "predictions": ("training:predictions", "Compare past predictions with what happened."),
+    "patterns": ("training:patterns", "List what recurs in the graph and its history."),
+    "train": ("training:train", "Fit and evaluate the impact models."),
+    "sql": ("sql:sql", "Print the lineage of SQL text, and store nothing."),
+    "export": ("ingest:export", "Print the events of the log, or a diagram."),
+    "publish": ("alerts:publish", "Send lineage and findings to other catalogs."),
+    "flush": ("watch:flush", "Deliver the watched runs that are waiting."),
+    "rebuild": ("ingest:rebuild", "Make everything that is derived again from the log."),
+    "forget": ("ingest:forget", "Remove an ingest, a job or a secret for good."),
+    "copy": ("ingest:copy", "Back up or move the store."),
+    "prune": ("ingest:prune", "Remove old runs."),
+    "tokens": ("access:app", "Manage who may use the server."),
+    "audit": ("access:audit", "Show who did what."),
 }
 
 
@@ -55,7 +49,7 @@ class LazyCommands(Mapping[str, Any]):
     """Builds a command when it is looked up."""
 
     def __getitem__(self, name: str) -> Any:
-        target = resolve_name(f"downriver.cli.{COMMANDS[name].target}")
+        target = resolve_name(f"downriver.cli.{COMMANDS[name][0]}")
         holder = typer.Typer(add_completion=False, rich_markup_mode=None)
         if isinstance(target, typer.Typer):
             holder.add_typer(target, name=name)
@@ -80,7 +74,7 @@ class LazyGroup(TyperGroup):
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         with formatter.section("Commands"):
-            formatter.write_dl([(name, entry.summary) for name, entry in COMMANDS.items()])
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
 
 app = typer.Typer(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from downriver.api.catalog import Catalog
 from downriver.cli.terminal import plain
-from downriver.model.lineage import DatasetKind, Evidence, Lineage
+from downriver.model.lineage import ColumnEdge, DatasetKind, Edge, Evidence, Lineage
 
 MAX_LABEL_LENGTH = 200
 
@@ -86,14 +86,10 @@ def arrows(lineage: Lineage) -> Iterator[Arrow]:
         if link.target_column:
             with_columns.add((link.source, link.target))
             ends = ids[link.source, link.source_column], ids[link.target, link.target_column]
-            yield Arrow(
-                *ends,
-                _label(link.role, *_notes(link.evidence, link.current)),
-                link.evidence,
-            )
+            yield Arrow(*ends, _label(link.role, *_notes(link)), link.evidence)
     for edge in lineage.edges:
         if (edge.source, edge.target) not in with_columns:
-            label = _label(edge.job.name if edge.job else "", *_notes(edge.evidence, edge.current))
+            label = _label(edge.job.name if edge.job else "", *_notes(edge))
             yield Arrow(f"d{edge.source}", f"d{edge.target}", label, edge.evidence)
 
 
@@ -107,9 +103,9 @@ def _column_ids(lineage: Lineage) -> dict[tuple[str, str], str]:
     return {end: f"c{number}" for number, end in enumerate(sorted(ends))}
 
 
-def _notes(evidence: Evidence, is_current: bool) -> list[str]:
-    notes: list[str] = [] if evidence is Evidence.OBSERVED else [evidence]
-    return notes if is_current else [*notes, "not current"]
+def _notes(edge: Edge | ColumnEdge) -> list[str]:
+    notes: list[str] = [] if edge.evidence is Evidence.OBSERVED else [edge.evidence]
+    return notes if edge.current else [*notes, "not current"]
 
 
 def _label(name: str, *notes: str) -> str:

@@ -1,27 +1,57 @@
-"""The `impact` command, and its answers for a terminal or a pull request."""
+"""The `impact` command, the flags that `rehearse` shares, and the answers for a pull request."""
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
 
 from msgspec.structs import replace
-from typer import Argument, Context, Exit, Option
+from typer import Context, Exit, Option
 
 from downriver.api.catalog import Catalog
 from downriver.api.changes import has_dataset, is_incomplete, keep_predictions
-from downriver.cli import change_options as flag
-from downriver.cli.change_options import Gate, change_from_flag, given_flags, trips
 from downriver.cli.lineage import show_gaps
-from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect, Namespace, Store
+from downriver.cli.options import (
+    AsJson,
+    DefaultDatabase,
+    DefaultSchema,
+    Dialect,
+    Namespace,
+    Store,
+    argument,
+    flag,
+    option,
+)
 from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import counted, plain, print_json, show, table, warn
-from downriver.model.changes import AssetImpact, Change, DiffImpact, Edit, EditKind, Impact, Outcome
+from downriver.cli.terminal import plain, print_json, show, table, warn
+from downriver.model.changes import (
+    NEEDS,
+    AssetImpact,
+    Change,
+    ChangeKind,
+    DiffImpact,
+    Edit,
+    EditKind,
+    Impact,
+    Outcome,
+)
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
+from downriver.model.formatting import counted
 from downriver.model.reports import Problem
 from downriver.sources.changes import read_changes
+from downriver.sources.sql_text import read_sql_file
 
+VALUE_OF = {
+    ChangeKind.RENAME: "to",
+    ChangeKind.RETYPE: "to",
+    ChangeKind.RESCALE: "factor",
+    ChangeKind.NULLS: "fraction",
+    ChangeKind.DUPLICATE_ROWS: "fraction",
+    ChangeKind.LOSE_ROWS: "fraction",
+}
+OF_ROWS = (ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS, ChangeKind.LATE)
 STYLES = dict(zip(Outcome, ("bold red", "yellow", "cyan", "green"), strict=True))
 WORDING = {
     EditKind.DROPPED: "drops {}",
@@ -35,37 +65,92 @@ HARMLESS_WORD = re.compile(r"[A-Za-z]+(?:'s)?[,.:;]?|\d{1,6}%?")
 # More changes than this in one file are a survey, not a plan.
 MAX_KEPT = 20
 
-Diff = Annotated[
-    str | None,
-    Option(
-        metavar="BEFORE",
-        help="Work out the changes from a dbt manifest, a SQL folder or a git revision.",
-    ),
+Given = list[str] | None
+
+
+class Gate(StrEnum):
+    FAILS = "fails"
+    CHANGES = "changes"
+
+
+def _change(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
+
+
+Drop = Annotated[Given, _change("T[.C]", "Drop a column, or a whole dataset.")]
+Rename = Annotated[Given, _change("T[.C]=NEW", "Rename a column or a dataset.")]
+Retype = Annotated[Given, _change("T.C=TYPE", "Change a column's type.")]
+Nulls = Annotated[Given, _change("T.C[=FRACTION]", "Some of a column goes null.")]
+Rescale = Annotated[Given, _change("T.C[=FACTOR]", "A column's unit changes.")]
+DuplicateRows = Annotated[Given, _change("T[=FRACTION]", "Some rows come twice.")]
+LoseRows = Annotated[Given, _change("T[=FRACTION]", "Some rows go missing.")]
+Logic = Annotated[Given, _change("T[.C]", "How a dataset or column is made changes.")]
+NewSql = Annotated[str | None, Option("--sql", metavar="FILE", help="With --logic: the new SQL.")]
+Late = Annotated[Given, _change("T", "A dataset arrives late.")]
+Each = Annotated[Given, _change("FILE", "Answer each change in a JSON Lines file.")]
+FailOn = Annotated[
+    Gate | None, Option(help="Exit with 1 if anything downstream fails; or fails or may change.")
 ]
-After = Annotated[
-    str | None,
-    Argument(metavar="AFTER", help="With --diff: the new version. By default, this folder."),
-]
-AsMarkdown = Annotated[bool, Option("--markdown", help="Print a comment for a pull request.")]
+
+
+def given_flags(parameters: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """List each flag that names a change or a file of them, with its text."""
+    if parameters["sql"] and not parameters["logic"]:
+        raise InputError("--sql goes with --logic TABLE")
+    return [(name, text) for name in (*ChangeKind, "each") for text in parameters[name] or ()]
+
+
+def change_from_flag(
+    name: str, text: str, sql_file: str | None, is_dataset: Callable[[str], bool]
+) -> dict[str, Any]:
+    kind = ChangeKind(name)
+    change: dict[str, Any] = {"kind": kind, "dataset": text}
+    if kind in VALUE_OF and "=" in text:
+        change["dataset"], _, change[VALUE_OF[kind]] = text.rpartition("=")
+    if kind not in OF_ROWS:
+        must_split = "column" in NEEDS.get(kind, ())
+        change["dataset"], change["column"] = _split(change["dataset"], is_dataset, must_split)
+    if sql_file:
+        change["sql"] = read_sql_file(sql_file)
+    return change
+
+
+def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
+    barred = set(Outcome) - {Outcome.UNAFFECTED} if gate is Gate.CHANGES else {gate}
+    return not barred.isdisjoint(outcomes)
+
+
+def _split(
+    text: str, is_dataset: Callable[[str], bool], must_split: bool
+) -> tuple[str, str | None]:
+    """Split `table.column`. Either may hold dots, so ask which names are datasets."""
+    cuts = [(text[:at], text[at + 1 :]) for at in range(len(text) - 2, 0, -1) if text[at] == "."]
+    if not cuts or (not must_split and is_dataset(text)):
+        return text, None
+    return next((cut for cut in cuts if is_dataset(cut[0])), cuts[0])
 
 
 def impact(
     context: Context,
-    after: After = None,
-    drop: flag.Drop = None,
-    rename: flag.Rename = None,
-    retype: flag.Retype = None,
-    nulls: flag.Nulls = None,
-    rescale: flag.Rescale = None,
-    duplicate_rows: flag.DuplicateRows = None,
-    lose_rows: flag.LoseRows = None,
-    logic: flag.Logic = None,
-    sql: flag.NewSql = None,
-    late: flag.Late = None,
-    each: flag.Each = None,
-    diff: Diff = None,
-    fail_on: flag.FailOn = None,
-    markdown: AsMarkdown = False,
+    after: str | None = argument(
+        "AFTER", "With --diff: the new version. By default, this folder.", default=None
+    ),
+    drop: Drop = None,
+    rename: Rename = None,
+    retype: Retype = None,
+    nulls: Nulls = None,
+    rescale: Rescale = None,
+    duplicate_rows: DuplicateRows = None,
+    lose_rows: LoseRows = None,
+    logic: Logic = None,
+    sql: NewSql = None,
+    late: Late = None,
+    each: Each = None,
+    diff: str | None = option(
+        "BEFORE", "Work out the changes from a dbt manifest, a SQL folder or a git revision."
+    ),
+    fail_on: FailOn = None,
+    markdown: bool = flag("--markdown", "Print a comment for a pull request."),
     namespace: Namespace = None,
     dialect: Dialect = None,
     default_database: DefaultDatabase = None,
@@ -202,18 +287,10 @@ def _show_answer(answer: Impact | DiffImpact) -> None:
     show(plain(_headline(answer), "bold"), "")
     if edits := _edit_rows(answer):
         show(table(["dataset", "edit"], edits), "")
-    rows = [
-        (
-            plain(a.outcome, STYLES[a.outcome]),
-            f"{a.probability:.0%}",
-            a.name,
-            a.kind,
-            ", ".join(a.owners),
-            a.why,
-        )
-        for a in answer.assets
-        if a.reachable
-    ]
+    rows = []
+    for a in (asset for asset in answer.assets if asset.reachable):
+        outcome = plain(a.outcome, STYLES[a.outcome])
+        rows.append((outcome, f"{a.probability:.0%}", a.name, a.kind, ", ".join(a.owners), a.why))
     if rows:
         show(table(["outcome", "risk>", "asset", "kind", "owner", "why"], rows), "")
     if spared := [asset.name for asset in answer.assets if not asset.reachable]:

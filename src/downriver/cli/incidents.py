@@ -3,29 +3,31 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 from rich.padding import Padding
 from rich.text import Text
 from typer import Argument, Context, Exit, Option, Typer
 
-from downriver.cli.options import AsJson, Dialect, Limit, Namespace, Store, duration_of, hand_down
-from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import (
-    counted,
-    diff_lines,
-    heading,
-    plain,
-    print_json,
-    show,
-    table,
-    warn_of,
-    when,
+from downriver.api.catalog import Catalog
+from downriver.cli.options import (
+    AsJson,
+    Dialect,
+    Limit,
+    Namespace,
+    Store,
+    argument,
+    duration_of,
+    hand_down,
+    option,
 )
+from downriver.cli.stores import existing_catalog
+from downriver.cli.terminal import diff_lines, heading, plain, print_json, show, table, warn_of
 from downriver.model.anomalies import Anomaly, AnomalyKind, Resolution, Severity
 from downriver.model.errors import InputError, one_of
-from downriver.model.incidents import AssetAtRisk, Incident, IncidentStatus, Release, Silence
+from downriver.model.formatting import counted, when
+from downriver.model.incidents import AssetAtRisk, Incident, IncidentStatus, Silence
 from downriver.model.lineage import DatasetKind
 
 STYLES = {
@@ -46,18 +48,13 @@ Note = Annotated[str | None, Option(metavar="TEXT", help="A note to keep with th
 @app.callback(invoke_without_command=True)
 def incidents(
     context: Context,
-    status: Annotated[
-        str | None, Option(metavar="STATUS", help="Only those open, acknowledged or resolved.")
-    ] = None,
+    status: str | None = option("STATUS", "Only those open, acknowledged or resolved."),
     limit: Limit = 100,
-    fail_on: Annotated[
-        str | None,
-        Option(
-            metavar="SEVERITY",
-            help="Check for missing runs too, and exit 1 on an open incident that is not silenced "
-            "and at least low (or any), medium, high or critical.",
-        ),
-    ] = None,
+    fail_on: str | None = option(
+        "SEVERITY",
+        "Check for missing runs too, and exit 1 on an open incident that is not silenced "
+        "and at least low (or any), medium, high or critical.",
+    ),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -85,25 +82,24 @@ def show_one(incident_id: IncidentId, store: Store = None, as_json: AsJson = Fal
     print_json(incident) if as_json else show_incident(incident)
 
 
-@app.command()
-def acknowledge(
-    incident_id: IncidentId, note: Note = None, store: Store = None, as_json: AsJson = False
-) -> None:
-    """Record that someone is on it."""
-    with existing_catalog(store) as catalog:
-        incident = catalog.acknowledge(incident_id, note=note)
-    print_json(incident) if as_json else show(_title(incident))
+def _add_decision(decide: Callable[..., Incident], description: str) -> None:
+    @app.command(decide.__name__, help=description)
+    def command(
+        incident_id: IncidentId, note: Note = None, store: Store = None, as_json: AsJson = False
+    ) -> None:
+        with existing_catalog(store) as catalog:
+            incident = decide(catalog, incident_id, note=note)
+        print_json(incident) if as_json else show(_title(incident))
+
+
+_add_decision(Catalog.acknowledge, "Record that someone is on it.")
 
 
 @app.command()
 def accept(
-    what: Annotated[
-        str,
-        Argument(
-            metavar="ID|PATH",
-            help="An incident; or the SQL file, folder or dbt manifest that is being released.",
-        ),
-    ],
+    what: str = argument(
+        "ID|PATH", "An incident; or the SQL file, folder or dbt manifest that is being released."
+    ),
     note: Note = None,
     dialect: Dialect = None,
     store: Store = None,
@@ -116,34 +112,23 @@ def accept(
             print_json(incident) if as_json else show(_title(incident))
         else:
             release = catalog.accept_release(what, dialect=dialect, note=note)
-            print_json(release) if as_json else show_release(release)
+            what, until = counted(release.datasets, "dataset"), when(release.until)
+            message = f"Accepted the SQL of {what}, for first runs until {until}."
+            print_json(release) if as_json else show(message)
 
 
-@app.command()
-def resolve(
-    incident_id: IncidentId, note: Note = None, store: Store = None, as_json: AsJson = False
-) -> None:
-    """Record that it is over. Similar runs will still alert."""
-    with existing_catalog(store) as catalog:
-        incident = catalog.resolve(incident_id, note=note)
-    print_json(incident) if as_json else show(_title(incident))
+_add_decision(Catalog.resolve, "Record that it is over. Similar runs will still alert.")
 
 
 @app.command()
 def silence(
-    incident_id: Annotated[
-        str | None, Argument(metavar="ID", help="An incident, to silence its cause.")
-    ] = None,
-    job: Annotated[
-        str | None,
-        Option(metavar="NAME", help="A job or a monitored dataset, or a pattern with *."),
-    ] = None,
-    kind: Annotated[str | None, Option(metavar="KIND", help="Only this kind of anomaly.")] = None,
-    duration: Annotated[
-        str | None,
-        Option("--for", metavar="DURATION", help="How long, such as 30m or 4h; by default 1d."),
-    ] = None,
-    lift: Annotated[str | None, Option(metavar="SILENCE", help="End this silence now.")] = None,
+    incident_id: str | None = argument("ID", "An incident, to silence its cause.", default=None),
+    job: str | None = option("NAME", "A job or a monitored dataset, or a pattern with *."),
+    kind: str | None = option("KIND", "Only this kind of anomaly."),
+    duration: str | None = option(
+        "DURATION", "How long, such as 30m or 4h; by default 1d.", "--for"
+    ),
+    lift: str | None = option("SILENCE", "End this silence now."),
     namespace: Namespace = None,
     note: Note = None,
     store: Store = None,
@@ -199,11 +184,6 @@ def show_incident(incident: Incident) -> None:
     show(heading(counted(len(incident.anomalies), "finding")), table(["", "", "", ""], seen))
 
 
-def show_release(release: Release) -> None:
-    what = counted(release.datasets, "dataset")
-    show(f"Accepted the SQL of {what}, for first runs until {when(release.until)}.")
-
-
 def show_silences(silences: Sequence[Silence]) -> None:
     rows = [
         (s.id[:ID_SHOWN], s.job, s.kind or "any", when(s.until), s.note or "") for s in silences
@@ -227,15 +207,13 @@ def _title(incident: Incident) -> Text:
 
 def _facts(incident: Incident) -> list[tuple[str, str]]:
     consumers_first = sorted(incident.at_risk, key=lambda asset: asset.kind is DatasetKind.TABLE)
+    gaps = [f"{gap.where}: {gap.reason}" for gap in incident.gaps]
     facts = [
         ("Cause", incident.root_cause.details),
         *(("Then", effect) for effect in _first_few(_effects(incident))),
         ("Path", " → ".join(incident.path)),
         ("At risk", ", ".join(_first_few([_asset(asset) for asset in consumers_first]))),
-        *(
-            ("Not read", gap)
-            for gap in _first_few([f"{g.where}: {g.reason}" for g in incident.gaps])
-        ),
+        *(("Not read", gap) for gap in _first_few(gaps)),
         *((a.action.capitalize(), f"by {a.by}, {when(a.time)}") for a in incident.actions),
         *(("Note", note) for note in incident.notes),
         ("Owners", ", ".join(incident.owners)),

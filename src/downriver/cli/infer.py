@@ -7,25 +7,24 @@ from typing import Annotated
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Argument, Context, Exit, Typer
 
 from downriver.api.catalog import Catalog, open_catalog
-from downriver.cli.options import AsJson, Store, hand_down
+from downriver.cli.options import AsJson, Store, argument, flag, hand_down, option
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
-    counted,
     heading,
     lines,
-    percent,
     plain,
     print_json,
     progress_bar,
+    section,
     show,
     table,
     warn_of,
 )
 from downriver.model.errors import InputError
-from downriver.model.formatting import format_list, format_metric
+from downriver.model.formatting import counted, format_list, format_metric, percent
 from downriver.model.inference import (
     DEFAULT_SAMPLE_ROWS,
     Drift,
@@ -39,15 +38,9 @@ from downriver.model.inference import (
 
 NAMED_SOURCE = re.compile(r"([\w-]+)=(.+)", re.DOTALL)
 SOURCE_HELP = "A database's URL or file, or a folder of Parquet or CSV files, under a name."
-Patterns = list[str] | None
 app = Typer(rich_markup_mode=None)
 Databases = Annotated[
     list[str] | None, Argument(metavar="DATABASE", help="Only what was found among these.")
-]
-Source = Annotated[str, Argument(metavar="FROM", help="The table that the data comes from.")]
-Target = Annotated[str, Argument(metavar="TO", help="The table that it goes to.")]
-Columns = Annotated[
-    tuple[str, str] | None, Option(metavar="FROM TO", help="Only the edge between these columns.")
 ]
 MAX_COLUMNS = 20
 MAX_FLOWS = 25
@@ -56,20 +49,14 @@ NOTHING_YET = "Nothing has been inferred yet. Try `downriver infer NAME=SOURCE..
 
 
 def infer(
-    sources: Annotated[list[str], Argument(metavar="NAME=SOURCE", help=SOURCE_HELP)],
-    ordered: Annotated[
-        bool, Option("--ordered", help="Data flows from earlier databases to later, or within one.")
-    ] = False,
-    include: Annotated[
-        Patterns, Option(metavar="PATTERN", help="Read only these tables, such as 'crm.cust*'.")
-    ] = None,
-    exclude: Annotated[Patterns, Option(metavar="PATTERN", help="Skip these tables.")] = None,
-    sample_rows: Annotated[
-        int | None, Option(metavar="N", help="Read about this many rows of a larger table.")
-    ] = None,
-    engine: Annotated[
-        str, Option(metavar="duckdb|spark", help="What scans files. Spark also reads its URIs.")
-    ] = "duckdb",
+    sources: list[str] = argument("NAME=SOURCE", SOURCE_HELP),
+    ordered: bool = flag("--ordered", "Data flows from earlier databases to later, or within one."),
+    include: list[str] | None = option("PATTERN", "Read only these tables, such as 'crm.cust*'."),
+    exclude: list[str] | None = option("PATTERN", "Skip these tables."),
+    sample_rows: int | None = option("N", "Read about this many rows of a larger table."),
+    engine: str = option(
+        "duckdb|spark", "What scans files. Spark also reads its URIs.", default="duckdb"
+    ),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -99,8 +86,8 @@ def infer(
 def _named(arguments: list[str]) -> dict[str, str]:
     """Parse the sources. An error quotes none, since it may hold a password."""
     named: dict[str, str] = {}
-    for number, argument in enumerate(arguments, 1):
-        if not (parts := NAMED_SOURCE.fullmatch(argument)):
+    for number, text in enumerate(arguments, 1):
+        if not (parts := NAMED_SOURCE.fullmatch(text)):
             raise InputError(f"give source {number} as NAME=SOURCE, such as crm=exports/crm")
         if parts[1] in named:
             raise InputError(f"two sources are named {parts[1]}")
@@ -119,10 +106,8 @@ def inferred(context: Context, store: Store = None, as_json: AsJson = False) -> 
 @app.command()
 def flows(
     databases: Databases = None,
-    unexplained: Annotated[
-        bool, Option("--unexplained", help="Only those that no known job explains.")
-    ] = False,
-    columns: Annotated[bool, Option("--columns", help="Show each column's expression.")] = False,
+    unexplained: bool = flag("--unexplained", "Only those that no known job explains."),
+    columns: bool = flag("--columns", "Show each column's expression."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -149,9 +134,9 @@ def redundancy(databases: Databases = None, store: Store = None, as_json: AsJson
 def _add_review(name: str, review: Callable[..., Flow], description: str) -> None:
     @app.command(name, help=description)
     def command(
-        source: Source,
-        target: Target,
-        columns: Columns = None,
+        source: str = argument("FROM", "The table that the data comes from."),
+        target: str = argument("TO", "The table that it goes to."),
+        columns: tuple[str, str] | None = option("FROM TO", "Only the edge between these columns."),
         store: Store = None,
         as_json: AsJson = False,
     ) -> None:
@@ -191,16 +176,16 @@ def show_redundancy(found: Redundancy) -> None:
         for d in found.databases
     ]
     headers = ["from", "to", "tables>", "columns>", "repeated>", "of the target>"]
-    _section("Between databases", headers, rows)
-    _section("Replicas", ["original", "copies", "rows>", "repeated>"], [*map(_group, found.groups)])
+    section("Between databases", headers, rows)
+    section("Replicas", ["original", "copies", "rows>", "repeated>"], [*map(_group, found.groups)])
     rows = []
     for t in sorted(found.tables, key=lambda t: (-t.redundant_bytes, t.table)):
         shares = percent(t.copied), percent(t.derivable)
         rows.append((t.table, f"{t.degree:.1f}", *shares, _size(t.redundant_bytes)))
-    _section("Tables", ["table", "times held>", "copied>", "derivable>", "repeated>"], rows)
+    section("Tables", ["table", "times held>", "copied>", "derivable>", "repeated>"], rows)
     columns = sorted(found.columns, key=lambda c: (-c.degree, c.column))
     rows = [(c.column, f"{c.degree:.1f}", format_list(c.copies, 2)) for c in columns]
-    _section("Columns", ["original", "times held>", "also in"], rows, MAX_COLUMNS)
+    section("Columns", ["original", "times held>", "also in"], rows, MAX_COLUMNS)
     _show_drift_and_candidates(found)
 
 
@@ -212,14 +197,14 @@ def _group(group: ReplicaGroup) -> Sequence[str]:
 
 def _show_drift_and_candidates(found: Redundancy, most: int | None = None) -> None:
     drifted = [(drift.table, drift.source, _differences(drift)) for drift in found.drifted]
-    _section("Copies that have drifted", ["copy", "of", "how"], drifted, most)
+    section("Copies that have drifted", ["copy", "of", "how"], drifted, most)
     rows = [(c.table, _size(c.bytes), c.why, _readers(c)) for c in found.removal_candidates]
-    _section("Candidates for removal", ["table", "size>", "why", "read by"], rows, most)
+    section("Candidates for removal", ["table", "size>", "why", "read by"], rows, most)
     for candidate in found.removal_candidates[:most]:
         show("", plain(f"-- Makes {candidate.table} again", "dim"))
         show(lines(f"{candidate.sql};"))
     kept = [(c.table, format_list(c.sources, 2), c.why) for c in found.not_offered]
-    _section("Not offered for removal", ["table", "much like", "why not"], kept, most)
+    section("Not offered for removal", ["table", "much like", "why not"], kept, most)
 
 
 def _readers(candidate: RemovalCandidate) -> str:
@@ -237,15 +222,6 @@ def _differences(drift: Drift) -> str:
     )
     counts = ", ".join(f"{counted(rows, 'row')} {how}" for rows, how in parts if rows)
     return f"{counts} (sampled)" if drift.sampled else counts
-
-
-def _section(
-    title: str, headers: Sequence[str], rows: Sequence[Sequence[object]], most: int | None = None
-) -> None:
-    if rows:
-        show(heading(title), table(headers, rows[:most]))
-    if most and len(rows) > most:
-        show(plain(f"and {len(rows) - most:,} more", "dim"))
 
 
 def _size(amount: int) -> str:

@@ -4,12 +4,14 @@ import signal
 import sys
 from collections.abc import Sequence
 from contextlib import closing
+from functools import partial
 from threading import Event
-from typing import Annotated, Any, Literal
+from typing import Literal
 
-from typer import Argument, Exit, Option, confirm, prompt
+from typer import Exit, confirm, prompt
 
 from downriver.api.catalog import open_catalog
+from downriver.cli.diagrams import print_as
 from downriver.cli.options import (
     AsJson,
     DefaultDatabase,
@@ -18,23 +20,26 @@ from downriver.cli.options import (
     Namespace,
     Store,
     Yes,
+    argument,
+    flag,
+    option,
 )
 from downriver.cli.stores import copy_moved_store, existing_catalog, warn_of_unknown_plugins
 from downriver.cli.terminal import (
     MAX_LISTED,
-    counted,
     heading,
     plain,
     print_json,
     progress_bar,
+    section,
     show,
     table,
     the_rest,
     warn,
     warn_of,
-    when,
 )
 from downriver.model.errors import InputError
+from downriver.model.formatting import counted, when
 from downriver.model.gaps import Gap
 from downriver.model.reports import Copied, Forgotten, IngestReport, Problem, Status
 from downriver.sources.files import open_file
@@ -42,20 +47,12 @@ from downriver.store.unredacted import REMEDY
 
 
 def ingest(
-    sources: Annotated[
-        list[str],
-        Argument(metavar="SOURCE", help="Files, folders, database or Marquez URLs, or -."),
-    ],
-    namespace: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The namespace of tables, for sources that do not say."),
-    ] = None,
+    sources: list[str] = argument("SOURCE", "Files, folders, database or Marquez URLs, or -."),
+    namespace: str | None = option("NAME", "The namespace of tables, for sources that do not say."),
     dialect: Dialect = None,
     default_database: DefaultDatabase = None,
     default_schema: DefaultSchema = None,
-    follow: Annotated[
-        bool, Option("--follow", help="Keep reading logs and databases until interrupted.")
-    ] = False,
+    follow: bool = flag("--follow", "Keep reading logs and databases until interrupted."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -91,21 +88,17 @@ def status(store: Store = None, as_json: AsJson = False) -> None:
 
 
 def export(
-    form: Annotated[
-        Literal["openlineage", "mermaid", "dot", "html"],
-        Option("--format", help="In place of the events: the whole graph, or a report."),
-    ] = "openlineage",
-    numbered: Annotated[
-        bool, Option("--numbered", help="Give each event with its number, for `forget --event`.")
-    ] = False,
+    form: Literal["openlineage", "mermaid", "dot", "html"] = option(
+        None,
+        "In place of the events: the whole graph, or a report.",
+        "--format",
+        default="openlineage",
+    ),
+    numbered: bool = flag("--numbered", "Give each event with its number, for `forget --event`."),
     store: Store = None,
-    as_json: Annotated[
-        bool, Option("--json", help="The events are JSON with or without it.")
-    ] = False,
+    as_json: bool = flag("--json", "The events are JSON with or without it."),
 ) -> None:
     """Print the log's events, each once, as OpenLineage JSON Lines."""
-    from downriver.cli.diagrams import print_as
-
     if as_json and form != "openlineage":
         raise InputError("give --format or --json, not both")
     with existing_catalog(store, must_exist=True) as catalog:
@@ -130,52 +123,42 @@ def rebuild(store: Store = None, as_json: AsJson = False) -> None:
 
 
 def forget(
-    ingest: Annotated[
-        str | None,
-        Option(
-            metavar="SOURCE",
-            help="All that only this source brought: its number or path in `status`.",
-        ),
-    ] = None,
-    event: Annotated[
-        int | None,
-        Option(metavar="NUMBER", help="One event: its number in `status` or `export --numbered`."),
-    ] = None,
-    job: Annotated[str | None, Option(metavar="NAME", help="Every event of a job.")] = None,
-    secret: Annotated[
-        str | None,
-        Option(metavar="TEXT", help="Text to replace wherever it stands; - reads it from stdin."),
-    ] = None,
-    values: Annotated[
-        bool, Option("--values", help="The values that an earlier release stored in clear.")
-    ] = False,
+    ingest: str | None = option(
+        "SOURCE", "All that only this source brought: its number or path in `status`."
+    ),
+    event: int | None = option(
+        "NUMBER", "One event: its number in `status` or `export --numbered`."
+    ),
+    job: str | None = option("NAME", "Every event of a job."),
+    secret: str | None = option(
+        "TEXT", "Text to replace wherever it stands; - reads it from stdin."
+    ),
+    values: bool = flag("--values", "The values that an earlier release stored in clear."),
     namespace: Namespace = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only count what would go.")] = False,
+    dry_run: bool = flag("--dry-run", "Only count what would go."),
     yes: Yes = False,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove a wrong ingest, an event, a job, a leaked secret or old values, for good."""
-    if secret == "-":
-        is_typed = sys.stdin.isatty()
-        secret = (
-            prompt("Secret", hide_input=True, err=True)
-            if is_typed
-            else open_file(secret).read().strip()
-        )
-    what: dict[str, Any] = {
-        "ingest": ingest,
-        "event": event,
-        "job": job,
-        "secret": secret,
-        "values": values,
-        "namespace": namespace,
-    }
+    if secret == "-" and sys.stdin.isatty():
+        secret = prompt("Secret", hide_input=True, err=True)
+    elif secret == "-":
+        secret = open_file(secret).read().strip()
     with existing_catalog(store, must_exist=True, is_repair=True) as catalog:
+        remove = partial(
+            catalog.forget,
+            ingest=ingest,
+            event=event,
+            job=job,
+            secret=secret,
+            values=values,
+            namespace=namespace,
+        )
         if sys.stdin.isatty() and not (yes or dry_run):
-            preview = describe_forgotten(catalog.forget(**what, dry_run=True), done=False)
+            preview = describe_forgotten(remove(dry_run=True), done=False)
             confirm(f"{preview} This cannot be undone. Go on?", abort=True, err=True)
-        forgotten = catalog.forget(**what, dry_run=dry_run)
+        forgotten = remove(dry_run=dry_run)
     print_json(forgotten) if as_json else show(describe_forgotten(forgotten, done=not dry_run))
 
 
@@ -189,22 +172,19 @@ def show_ingest(report: IngestReport) -> None:
 
 
 def show_status(status: Status) -> None:
-    span = (
-        f", from {when(status.first_event)} to {when(status.last_event)}" if status.events else ""
-    )
+    span = f", from {when(status.first_event)} to {when(status.last_event)}"
     unfinished = f" ({status.unfinished_runs:,} unfinished)" if status.unfinished_runs else ""
     rows = [
         ("Store", f"{status.store} (format {status.format})"),
-        ("Events", f"{status.events:,}{span}"),
+        ("Events", f"{status.events:,}{span}" if status.events else "0"),
         ("Datasets", f"{status.datasets:,}"),
         ("Jobs", f"{status.jobs:,}"),
         ("Runs", f"{status.runs:,}{unfinished}"),
     ]
     rows += [("Not up to date", status.behind)] if status.behind else []
     show(table(["", ""], rows))
-    if status.ingests:
-        sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
-        show(heading("Sources"), table(["#>", "events>", "last read", "source"], sources))
+    sources = [(i.id, f"{i.events:,}", when(i.time), i.source) for i in status.ingests]
+    section("Sources", ["#>", "events>", "last read", "source"], sources)
     _show_problems("Tokens", status.token_warnings)
     if status.unredacted_events:
         show(heading("Not redacted"), plain(REMEDY))
@@ -220,18 +200,15 @@ def show_status(status: Status) -> None:
 
 
 def _show_problems(title: str, problems: Sequence[Problem | Gap]) -> None:
-    if problems:
-        show(heading(title), table(["", ""], [(p.where, p.reason) for p in problems[:MAX_LISTED]]))
+    section(title, ["", ""], [(p.where, p.reason) for p in problems[:MAX_LISTED]])
     if len(problems) > MAX_LISTED:
         show(the_rest(problems))
 
 
 def describe_forgotten(forgotten: Forgotten, *, done: bool) -> str:
-    removed, rewritten = counted(forgotten.removed, "event"), f"{forgotten.rewritten:,}"
+    remove, rewrite = ("Removed", "rewrote") if done else ("Would remove", "rewrite")
     parts = [
-        f"Removed {removed} and rewrote {rewritten}."
-        if done
-        else f"Would remove {removed} and rewrite {rewritten}."
+        f"{remove} {counted(forgotten.removed, 'event')} and {rewrite} {forgotten.rewritten:,}."
     ]
     if forgotten.kept:
         verb = "Kept" if done else "Would keep"
@@ -240,19 +217,11 @@ def describe_forgotten(forgotten: Forgotten, *, done: bool) -> str:
 
 
 def copy(
-    destination: Annotated[
-        str,
-        Argument(
-            metavar="DESTINATION", help="A new file, or the postgresql:// URL of an empty database."
-        ),
-    ],
-    move: Annotated[
-        bool,
-        Option("--move", help="Miss no write, keep the tokens working, and close the old store."),
-    ] = False,
-    from_moved: Annotated[
-        bool, Option("--from-moved", help="Copy a store that was moved away, as it was then.")
-    ] = False,
+    destination: str = argument(
+        "DESTINATION", "A new file, or the postgresql:// URL of an empty database."
+    ),
+    move: bool = flag("--move", "Miss no write, keep the tokens working, and close the old store."),
+    from_moved: bool = flag("--from-moved", "Copy a store that was moved away, as it was then."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -268,9 +237,7 @@ def copy(
 
 
 def prune(
-    before: Annotated[
-        str | None, Option(metavar="TIME", help="By default, `retention_days` before now.")
-    ] = None,
+    before: str | None = option("TIME", "By default, `retention_days` before now."),
     yes: Yes = False,
     store: Store = None,
     as_json: AsJson = False,

@@ -3,28 +3,17 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Literal
 
 from rich.text import Text
-from typer import Argument, Option
 
 from downriver.api.lineage import id_if_job
 from downriver.cli.diagrams import print_as
-from downriver.cli.options import AsJson, Namespace, Store
+from downriver.cli.options import AsJson, Namespace, Store, argument, flag, option
 from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import (
-    counted,
-    heading,
-    lines,
-    percent,
-    plain,
-    print_json,
-    show,
-    table,
-    when,
-)
+from downriver.cli.terminal import heading, lines, plain, print_json, section, show, table
 from downriver.model.errors import InputError
-from downriver.model.formatting import format_metric
+from downriver.model.formatting import counted, format_column, format_metric, percent, when
 from downriver.model.gaps import Gap
 from downriver.model.lineage import (
     Column,
@@ -51,8 +40,8 @@ Labels = Mapping[str, Text]
 
 
 def search(
-    text: Annotated[str, Argument(metavar="TEXT", help="Words that the name holds, in any case.")],
-    limit: Annotated[int, Option(metavar="N", min=1, max=100_000, help="The most to list.")] = 20,
+    text: str = argument("TEXT", "Words that the name holds, in any case."),
+    limit: int = option("N", "The most to list.", default=20, min=1, max=100_000),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -63,14 +52,10 @@ def search(
 
 
 def list_(
-    what: Annotated[Literal["datasets", "jobs"], Argument(metavar="WHAT", help="Which to list.")],
-    namespace: Annotated[
-        str | None, Option(metavar="NAME", help="Only those in this namespace.")
-    ] = None,
-    after: Annotated[str | None, Option(metavar="ID", help="Go on from an earlier page.")] = None,
-    limit: Annotated[
-        int, Option(metavar="N", min=1, max=1_000_000, help="The most to list.")
-    ] = 100,
+    what: Literal["datasets", "jobs"] = argument("WHAT", "Which to list."),
+    namespace: str | None = option("NAME", "Only those in this namespace."),
+    after: str | None = option("ID", "Go on from an earlier page."),
+    limit: int = option("N", "The most to list.", default=100, min=1, max=1_000_000),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -82,22 +67,15 @@ def list_(
 
 
 def lineage(
-    name: Annotated[
-        str | None, Argument(metavar="NAME", help="A dataset or job. By default, all.")
-    ] = None,
-    columns: Annotated[bool, Option("--columns", help="Include column lineage.")] = False,
-    upstream: Annotated[bool, Option("--upstream", help="Only what it comes from.")] = False,
-    downstream: Annotated[bool, Option("--downstream", help="Only what it feeds.")] = False,
-    depth: Annotated[
-        int | None, Option(metavar="N", min=0, help="The most hops to follow.")
-    ] = None,
-    at: Annotated[
-        str | None, Option(metavar="TIME", help="The graph as it stood then (ISO 8601).")
-    ] = None,
-    form: Annotated[
-        Literal["mermaid", "dot", "html"] | None,
-        Option("--format", help="Print a diagram, or a report that opens with no server."),
-    ] = None,
+    name: str | None = argument("NAME", "A dataset or job. By default, all.", default=None),
+    columns: bool = flag("--columns", "Include column lineage."),
+    upstream: bool = flag("--upstream", "Only what it comes from."),
+    downstream: bool = flag("--downstream", "Only what it feeds."),
+    depth: int | None = option("N", "The most hops to follow.", min=0),
+    at: str | None = option("TIME", "The graph as it stood then (ISO 8601)."),
+    form: Literal["mermaid", "dot", "html"] | None = option(
+        None, "Print a diagram, or a report that opens with no server.", "--format"
+    ),
     namespace: Namespace = None,
     store: Store = None,
     as_json: AsJson = False,
@@ -122,7 +100,7 @@ def lineage(
 
 
 def show_asset(
-    name: Annotated[str, Argument(metavar="NAME", help="A dataset or job.")],
+    name: str = argument("NAME", "A dataset or job."),
     namespace: Namespace = None,
     store: Store = None,
     as_json: AsJson = False,
@@ -138,17 +116,9 @@ def show_asset(
 
 
 def show_matches(matches: Sequence[Match], text: str) -> None:
-    rows = [
-        (
-            match.kind,
-            f"{match.name}.{match.column}" if match.column else match.name,
-            match.namespace,
-        )
-        for match in matches
-    ]
-    show(
-        table(["kind", "name", "namespace"], rows) if rows else plain(f"Nothing matches {text!r}.")
-    )
+    rows = [(m.kind, f"{m.name}.{m.column}" if m.column else m.name, m.namespace) for m in matches]
+    none = plain(f"Nothing matches {text!r}.")
+    show(table(["kind", "name", "namespace"], rows) if rows else none)
 
 
 def show_page(page: DatasetPage | JobPage) -> None:
@@ -169,23 +139,16 @@ def show_dataset(details: DatasetDetails) -> None:
         *(("Alias", f"{alias.name} ({alias.namespace})") for alias in dataset.aliases[:10]),
         ("Rows", details.rows is not None and f"{details.rows:,.0f} when last reported"),
     )
-    if details.columns:
-        show(
-            heading("Columns"),
-            table(["", ""], [(c.name, c.type or "") for c in with_nested(details.columns)]),
-        )
-    if len(details.schema_history) > 1:
-        changes = [
-            (when(new.since), _format_difference(old.columns, new.columns))
-            for old, new in pairwise(details.schema_history)
-        ]
-        show(heading("Schema changes"), table(["", ""], changes))
-    if details.checks:
-        checks = [("ok" if c.passed else "FAILED", c.name, c.column or "") for c in details.checks]
-        show(heading("Latest checks"), table(["", "", ""], checks))
-    if details.usage:
-        reads = [(u.user, counted(u.reads, "read"), when(u.last_read)) for u in details.usage]
-        show(heading("Read by"), table(["", "", ""], reads))
+    section("Columns", ["", ""], [(c.name, c.type or "") for c in with_nested(details.columns)])
+    changes = [
+        (when(new.since), _format_difference(old.columns, new.columns))
+        for old, new in pairwise(details.schema_history)
+    ]
+    section("Schema changes", ["", ""], changes)
+    checks = [("ok" if c.passed else "FAILED", c.name, c.column or "") for c in details.checks]
+    section("Latest checks", ["", "", ""], checks)
+    reads = [(u.user, counted(u.reads, "read"), when(u.last_read)) for u in details.usage]
+    section("Read by", ["", "", ""], reads)
     show_gaps(details.gaps)
 
 
@@ -216,18 +179,12 @@ def show_job(details: JobDetails) -> None:
     )
     if details.sql:
         show(heading("Latest SQL"), lines(details.sql))
-    if details.recent_runs:
-        runs = [
-            (
-                when(run.time),
-                run.state,
-                format_metric(DURATION, run.metrics.get(DURATION)),
-                format_metric("rows_written", run.metrics.get("rows_written")),
-                (run.error or "").partition("\n")[0][:100],
-            )
-            for run in details.recent_runs[:MAX_RUNS_SHOWN]
-        ]
-        show(heading("Latest runs"), table(["time", "state", "took>", "rows>", ""], runs))
+    runs = []
+    for run in details.recent_runs[:MAX_RUNS_SHOWN]:
+        amounts = [format_metric(m, run.metrics.get(m)) for m in (DURATION, "rows_written")]
+        error = (run.error or "").partition("\n")[0][:100]
+        runs.append((when(run.time), run.state, *amounts, error))
+    section("Latest runs", ["time", "state", "took>", "rows>", ""], runs)
     show_gaps(details.gaps)
 
 
@@ -245,11 +202,8 @@ def show_lineage(graph: Lineage) -> None:
         show(plain(f"The job {job.name} {verb if graph.focus else 'states no datasets'}", "dim"))
     for node in graph.focus or ():
         show(Text.assemble(labels[node], style="bold"))
-        for title, tree in (
-            ("Upstream", list(_tree(node, graph, labels, downstream=False))),
-            ("Downstream", list(_tree(node, graph, labels, downstream=True))),
-        ):
-            if tree:
+        for title in ("Upstream", "Downstream"):
+            if tree := list(_tree(node, graph, labels, downstream=title == "Downstream")):
                 show(heading(title), Text("\n").join(tree))
     if graph.focus is not None and not graph.edges:
         show("No current edges.")
@@ -271,18 +225,11 @@ def _labels(datasets: tuple[Dataset, ...]) -> dict[str, Text]:
 
 
 def _show_all(graph: Lineage, labels: Labels) -> None:
-    rows = [
-        (
-            labels[edge.source],
-            labels[edge.target],
-            edge.job.name if edge.job else "",
-            _evidence(edge),
-            f"{edge.last_seen:%Y-%m-%d}{'' if edge.current else ' (not current)'}",
-        )
-        for edge in sorted(
-            graph.edges, key=lambda e: (labels[e.target].plain, labels[e.source].plain)
-        )
-    ]
+    rows = []
+    for edge in sorted(graph.edges, key=lambda e: (labels[e.target].plain, labels[e.source].plain)):
+        job = edge.job.name if edge.job else ""
+        seen = f"{edge.last_seen:%Y-%m-%d}{'' if edge.current else ' (not current)'}"
+        rows.append((labels[edge.source], labels[edge.target], job, _evidence(edge), seen))
     if rows:
         show(table(["from", "to", "job", "evidence", "last seen"], rows), "")
     connected = {end for edge in graph.edges for end in (edge.source, edge.target)}
@@ -317,17 +264,12 @@ def _tree(root: str, graph: Lineage, labels: Labels, *, downstream: bool) -> Ite
 
 def _show_columns(graph: Lineage) -> None:
     names = {dataset.id: dataset.name for dataset in graph.datasets}
-    rows = sorted(
-        (
-            f"{names[edge.target]}.{edge.target_column}"
-            if edge.target_column
-            else f"{names[edge.target]} (all rows)",
-            edge.role,
-            f"{names[edge.source]}.{edge.source_column}",
-            _inference(edge),
-        )
-        for edge in graph.columns or ()
-    )
+    rows = []
+    for edge in graph.columns or ():
+        target = format_column(names[edge.target], edge.target_column)
+        source = f"{names[edge.source]}.{edge.source_column}"
+        rows.append((target, edge.role, source, _inference(edge)))
+    rows.sort()
     show(heading("Columns"), table(["column", "role", "from", ""], rows) if rows else "None known.")
 
 

@@ -1,10 +1,10 @@
-"""The options that several commands share."""
+"""Declares options, and those that several commands share."""
 
 import re
 from datetime import timedelta
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from downriver.model.errors import InputError
 
@@ -22,21 +22,33 @@ Limit = Annotated[int, Option(metavar="N", min=1, help="The most to list.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="At a terminal, do not ask first.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON, and nothing else.")]
 Namespace = Annotated[
-    str | None,
-    Option("--namespace", metavar="NAME", help="The namespace, where a name alone is ambiguous."),
+    str | None, Option(metavar="NAME", help="The namespace, where a name alone is ambiguous.")
 ]
 Dialect = Annotated[
-    str | None,
-    Option("--dialect", metavar="NAME", help="The SQL dialect, such as postgres or snowflake."),
+    str | None, Option(metavar="NAME", help="The SQL dialect, such as postgres or snowflake.")
 ]
 DefaultDatabase = Annotated[
-    str | None,
-    Option("--default-database", metavar="NAME", help="The database of tables that name none."),
+    str | None, Option(metavar="NAME", help="The database of tables that name none.")
 ]
 DefaultSchema = Annotated[
-    str | None,
-    Option("--default-schema", metavar="NAME", help="The schema of tables that name none."),
+    str | None, Option(metavar="NAME", help="The schema of tables that name none.")
 ]
+
+
+def argument(metavar: str, help: str, *, default: object = ...) -> Any:
+    """Declare an argument. With no default, it is required."""
+    return Argument(default, metavar=metavar, help=help)
+
+
+def option(
+    metavar: str | None, help: str, *names: str, default: object = None, **limits: Any
+) -> Any:
+    """Declare an option that takes a value. With no `names`, it is named after its parameter."""
+    return Option(default, *names, metavar=metavar, help=help, **limits)
+
+
+def flag(name: str, help: str) -> Any:
+    return Option(False, name, help=help)
 
 
 def hand_down(context: Context, **given: object) -> bool:

@@ -1,27 +1,26 @@
 """The `profile` and `backtest` commands."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from typer import Argument, Exit, Option
+from typer import Exit
 
 from downriver.api import profiles
-from downriver.cli.options import AsJson, Namespace, Store
+from downriver.cli.options import AsJson, Namespace, Store, argument, flag, option
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
-    counted,
     diff_lines,
     heading,
     plain,
     print_json,
+    section,
     show,
     table,
     warn_of,
-    when,
 )
-from downriver.model.anomalies import Backtest, ReplayedSeries
+from downriver.model.anomalies import Backtest
 from downriver.model.errors import InputError
-from downriver.model.formatting import format_list, format_metric, format_number
+from downriver.model.formatting import counted, format_list, format_metric, format_number, when
 from downriver.model.profiles import (
     CPU,
     DURATION,
@@ -44,23 +43,14 @@ BAR = 20
 
 
 def profile(
-    name: Annotated[
-        str | None, Argument(metavar="JOB", help="A job's name, or an edge's job_id.")
-    ] = None,
-    runs: Annotated[
-        int | None,
-        Option(metavar="N", min=1, max=100_000, help="List its last runs, and their anomalies."),
-    ] = None,
-    compare: Annotated[
-        tuple[str, str] | None,
-        Option(
-            metavar="BEFORE AFTER",
-            help="Each is a run's id, last, previous, a date, or a period: START..END.",
-        ),
-    ] = None,
-    bottlenecks: Annotated[
-        bool, Option("--bottlenecks", help="Rank where the time goes. Takes a dataset, or no name.")
-    ] = False,
+    name: str | None = argument("JOB", "A job's name, or an edge's job_id.", default=None),
+    runs: int | None = option("N", "List its last runs, and their anomalies.", min=1, max=100_000),
+    compare: tuple[str, str] | None = option(
+        "BEFORE AFTER", "Each is a run's id, last, previous, a date, or a period: START..END."
+    ),
+    bottlenecks: bool = flag(
+        "--bottlenecks", "Rank where the time goes. Takes a dataset, or no name."
+    ),
     namespace: Namespace = None,
     store: Store = None,
     as_json: AsJson = False,
@@ -86,21 +76,12 @@ def profile(
 
 
 def backtest(
-    files: Annotated[
-        list[str],
-        Argument(metavar="FILE", help="Tables with the columns timestamp and value, or -."),
-    ],
-    metric: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Treat it as this metric, such as duration_seconds."),
-    ] = None,
-    sensitivity: Annotated[
-        float,
-        Option(metavar="N", help="From 0.1 to 10. At 2, half the usual departure is abnormal."),
-    ] = 1.0,
-    plot: Annotated[
-        str | None, Option(metavar="FILE", help="Also draw them, in a .png, .svg or .pdf.")
-    ] = None,
+    files: list[str] = argument("FILE", "Tables with the columns timestamp and value, or -."),
+    metric: str | None = option("NAME", "Treat it as this metric, such as duration_seconds."),
+    sensitivity: float = option(
+        "N", "From 0.1 to 10. At 2, half the usual departure is abnormal.", default=1.0
+    ),
+    plot: str | None = option("FILE", "Also draw them, in a .png, .svg or .pdf."),
     as_json: AsJson = False,
 ) -> None:
     """Show when a metric's history would have alerted."""
@@ -112,7 +93,13 @@ def backtest(
 
 def _show_profile(profile: TransformationProfile) -> None:
     show(plain(profile.job.name, "bold") + plain(f"  job in {profile.job.namespace}"))
-    show(*_summary_lines(profile))
+    if schedule := profile.schedule:
+        interval = format_duration(schedule.interval_seconds)
+        show(f"Runs every {interval}; the next is late after {when(schedule.next_due)}.")
+    if profile.similarity is not None:
+        show(f"Its last run's similarity to its history was {profile.similarity:.2f}.")
+    if profile.learning:
+        show(f"Still learning what is normal for {format_list(profile.learning, most=16)}.")
     if len(profile.steps) <= 1:
         _show_one(profile)
         return
@@ -146,13 +133,9 @@ def _show_comparison(compared: Comparison) -> None:
         ("uses of types a run", compared.types),
     ):
         rows = [_difference_row(found, is_metric=title == "metric") for found in differences]
-        if rows:
-            show("", table([title, "before>", "after>", "change>"], rows))
-    if compared.parameters:
-        places = [
-            (p.name, _format_few(p.before), _format_few(p.after)) for p in compared.parameters
-        ]
-        show("", table(["parameter", "before", "after"], places))
+        _show_table([title, "before>", "after>", "change>"], rows)
+    places = [(p.name, _format_few(p.before), _format_few(p.after)) for p in compared.parameters]
+    _show_table(["parameter", "before", "after"], places)
     if compared.diff:
         show(heading("Code"), diff_lines(compared.diff))
 
@@ -179,39 +162,26 @@ def _format_period(profile: Profile) -> str:
         state = "failed run" if profile.failures else "run"
         return f"1 {state}, at {when(profile.last_run)}" if profile.runs else "No finished runs."
     failed = f", {profile.failures:,} failed" if profile.failures else ""
-    return (
-        f"{profile.runs:,} runs from {when(profile.first_run)} to {when(profile.last_run)}{failed}"
-    )
-
-
-def _summary_lines(profile: TransformationProfile) -> Iterator[str]:
-    if schedule := profile.schedule:
-        interval = format_duration(schedule.interval_seconds)
-        yield f"Runs every {interval}; the next is late after {when(schedule.next_due)}."
-    if profile.similarity is not None:
-        yield f"Its last run's similarity to its history was {profile.similarity:.2f}."
-    if profile.learning:
-        yield f"Still learning what is normal for {format_list(profile.learning, most=16)}."
+    period = f"from {when(profile.first_run)} to {when(profile.last_run)}"
+    return f"{profile.runs:,} runs {period}{failed}"
 
 
 def _show_one(profile: Profile) -> None:
     show(_format_period(profile))
-    if profile.metrics:
-        rows = [
-            (name, *(format_metric(name, value) for value in (m.median, m.p95, m.max, m.last)))
-            for name, m in profile.metrics.items()
-        ]
-        show("", table(["metric", "median>", "p95>", "max>", "last>"], rows))
-    _show_counts("function", "calls>", profile.functions)
-    if profile.parameters:
-        places = [(k, _format_few(p.values, _format_count)) for k, p in profile.parameters.items()]
-        show("", table(["parameter", "latest values"], places))
-    _show_counts("type", "uses>", profile.types)
+    rows = [
+        (name, *(format_metric(name, value) for value in (m.median, m.p95, m.max, m.last)))
+        for name, m in profile.metrics.items()
+    ]
+    _show_table(["metric", "median>", "p95>", "max>", "last>"], rows)
+    _show_table(["function", "calls>"], [(k, f"{n:,}") for k, n in profile.functions.items()])
+    places = [(k, _format_few(p.values, _format_count)) for k, p in profile.parameters.items()]
+    _show_table(["parameter", "latest values"], places)
+    _show_table(["type", "uses>"], [(k, f"{n:,}") for k, n in profile.types.items()])
 
 
-def _show_counts(what: str, unit: str, counts: Mapping[str, int]) -> None:
-    if counts:
-        show("", table([what, unit], [(name, f"{count:,}") for name, count in counts.items()]))
+def _show_table(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    if rows:
+        show("", table(headers, rows))
 
 
 def _show_bottlenecks(found: Bottlenecks) -> None:
@@ -220,15 +190,10 @@ def _show_bottlenecks(found: Bottlenecks) -> None:
         return
     if legs := found.critical_path:
         total = sum(leg.seconds for leg in legs)
-        rows = [
-            (
-                leg.job.name,
-                leg.dataset,
-                format_duration(leg.seconds),
-                "█" * round(BAR * leg.seconds / total),
-            )
-            for leg in legs
-        ]
+        rows = []
+        for leg in legs:
+            bar = "█" * round(BAR * leg.seconds / total)
+            rows.append((leg.job.name, leg.dataset, format_duration(leg.seconds), bar))
         title = f"Critical path to {legs[-1].dataset}: {format_duration(total)}"
         show(plain(title, "bold"), table(["job", "writes", "takes>", ""], rows))
     _show_costs("Costliest", found.costliest)
@@ -245,21 +210,16 @@ def _show_costs(title: str, costs: Sequence[Cost]) -> None:
         )
         for cost in costs
     ]
-    if rows:
-        show(heading(title), table(["job", "takes>", "runs a day>", "growth>"], rows))
+    section(title, ["job", "takes>", "runs a day>", "growth>"], rows)
 
 
 def _show_backtest(report: Backtest) -> None:
     warn_of("Rejected", report.rejected)
     for series in report.series:
-        show(plain(series.file, "bold") + plain(f": {_format_outcome(series)}"))
+        points, alerts = counted(series.points, "point"), counted(len(series.alerts), "alert")
+        flagged = f"{alerts}; {len(series.flagged):,} of {points} flagged"
+        outcome = flagged if series.judged else f"still learning after {points}"
+        show(plain(series.file, "bold") + plain(f": {outcome}."))
         if series.alerts:
             rows = zip(series.alerts, series.reasons, strict=True)
             show(table(["", ""], [(f"  {time}", reason) for time, reason in rows]))
-
-
-def _format_outcome(series: ReplayedSeries) -> str:
-    points = counted(series.points, "point")
-    if not series.judged:
-        return f"still learning after {points}."
-    return f"{counted(len(series.alerts), 'alert')}; {len(series.flagged):,} of {points} flagged."

@@ -15,12 +15,25 @@ from downriver.api.access import read_keys, token_warnings
 from downriver.api.catalog import Catalog, open_catalog
 from downriver.api.settings import load_settings, locate
 from downriver.cli.incidents import show_incidents
-from downriver.cli.options import AsJson, Store
-from downriver.cli.terminal import counted, plain, print_json, progress_bar, show, warn
+from downriver.cli.options import AsJson, Store, flag
+from downriver.cli.terminal import plain, print_json, progress_bar, show, warn
 from downriver.model.errors import InputError
+from downriver.model.formatting import counted
 from downriver.server.guard import is_loopback
 from downriver.server.serving import address_of, listen, log_as_json, serve
 from downriver.store import store as stores
+
+logger = logging.getLogger(__name__)
+
+THINGS_TO_TRY = (
+    "lineage risk_overview --upstream --depth 2",
+    "profile simulate_scenarios",
+    "lineage trading_review --columns --depth 0",
+    "inferred flows treasury bank --columns",
+    "inferred redundancy",
+    "impact --drop staging.customers.credit_score",
+    "forget --ingest demo",
+)
 
 Host = Annotated[
     str | None, Option(metavar="HOST", help="By default 127.0.0.1. Any but loopback needs tokens.")
@@ -34,12 +47,11 @@ Port = Annotated[
 def run_server(host: Host = None, port: Port = None, store: Store = None) -> None:
     """Take events over HTTP, and serve the API and the page."""
     with open_listener(host, port, store) as listener:
-        _link_alerts_to(listener)
         serve_on(listener, store)
 
 
 def demo(
-    no_serve: Annotated[bool, Option("--no-serve", help="Stop once the store is full.")] = False,
+    no_serve: bool = flag("--no-serve", "Stop once the store is full."),
     host: Host = None,
     port: Port = None,
     store: Store = None,
@@ -57,17 +69,7 @@ def demo(
                 report = run_demo(catalog, progress)
             print_json(report) if as_json else show_demo(catalog, store)
         if listener:
-            _link_alerts_to(listener)
             serve_on(listener, store)
-
-
-def _link_alerts_to(listener: socket) -> None:
-    """Make alerts link to where the server listens, whatever the other settings say."""
-    host, port = listener.getsockname()[:2]
-    os.environ.update(DOWNRIVER_HOST=host, DOWNRIVER_PORT=str(port))
-
-
-logger = logging.getLogger(__name__)
 
 
 def open_listener(host: str | None, port: int | None, location: str | None) -> socket:
@@ -82,24 +84,25 @@ def open_listener(host: str | None, port: int | None, location: str | None) -> s
 
 
 def serve_on(listener: socket, location: str | None) -> None:
+    host, port = listener.getsockname()[:2]
+    # So that alerts link to where the server listens, whatever the other settings say.
+    os.environ.update(DOWNRIVER_HOST=host, DOWNRIVER_PORT=str(port))
     settings = load_settings()
     address = address_of(listener)
     if settings.log_format == "json":
         log_as_json()
 
     def announce() -> None:
-        say_where()
-        for problem in token_warnings(read_keys(store).tokens.values()):
-            logger.warning("%s %s", problem.where, problem.reason)
-
-    def say_where() -> None:
+        keys = read_keys(store)
         if settings.log_format == "json":
             logger.info("listening", extra={"fields": {"address": address, "store": store.label}})
-            return
-        sys.stdout.flush()
-        key = " OPENLINEAGE_API_KEY=<a send token>" if read_keys(store).are_needed else ""
-        warn(f"Downriver is at {address} (Ctrl+C stops it). The store is {store.label}.")
-        warn(f"To send it OpenLineage events: export OPENLINEAGE_URL={address}{key}")
+        else:
+            sys.stdout.flush()
+            key = " OPENLINEAGE_API_KEY=<a send token>" if keys.are_needed else ""
+            warn(f"Downriver is at {address} (Ctrl+C stops it). The store is {store.label}.")
+            warn(f"To send it OpenLineage events: export OPENLINEAGE_URL={address}{key}")
+        for problem in token_warnings(keys.tokens.values()):
+            logger.warning("%s %s", problem.where, problem.reason)
 
     with closing(stores.Store(locate(location, settings))) as store, suppress(KeyboardInterrupt):
         serve(store, settings, listener, announce)
@@ -113,25 +116,13 @@ def _has_tokens(location: Path | str) -> bool:
         return bool(read_keys(store).tokens)
 
 
-THINGS_TO_TRY = (
-    "lineage risk_overview --upstream --depth 2",
-    "profile simulate_scenarios",
-    "lineage trading_review --columns --depth 0",
-    "inferred flows treasury bank --columns",
-    "inferred redundancy",
-    "impact --drop staging.customers.credit_score",
-    "forget --ingest demo",
-)
-
-
 def show_demo(catalog: Catalog, store: str | None) -> None:
     status = catalog.status()
     held = (counted(status.datasets, "dataset"), counted(status.jobs, "job"))
     show(f"The store holds {', '.join(held)} and {counted(status.runs, 'run')}.", "")
     show_incidents(catalog.incidents())
     if unexplained := sum(flow.unexplained for flow in catalog.inferred().flows):
-        show(
-            f"The data itself shows {counted(unexplained, 'flow')} that no known job explains.", ""
-        )
-    flag = f" --store {shlex.quote(status.store)}" if store else ""
-    show("Try:", *(plain(f"  downriver {command}{flag}") for command in THINGS_TO_TRY), "")
+        flows = counted(unexplained, "flow")
+        show(f"The data itself shows {flows} that no known job explains.", "")
+    where = f" --store {shlex.quote(status.store)}" if store else ""
+    show("Try:", *(plain(f"  downriver {command}{where}") for command in THINGS_TO_TRY), "")

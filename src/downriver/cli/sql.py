@@ -1,11 +1,8 @@
 """The `sql` command."""
 
-from typing import Annotated
-
-from typer import Argument, Option
-
-from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect
+from downriver.cli.options import AsJson, DefaultDatabase, DefaultSchema, Dialect, argument, option
 from downriver.cli.terminal import print_json, show, table, warn
+from downriver.model.formatting import format_column
 from downriver.sources.sql_text import read_schema_file, read_sql_file
 from downriver.sql import SqlLineage, sql_lineage
 
@@ -13,14 +10,13 @@ RESULT = "(result)"
 
 
 def sql(
-    file: Annotated[str, Argument(metavar="FILE", help="A file of SQL, or - for stdin.")],
+    file: str = argument("FILE", "A file of SQL, or - for stdin."),
     dialect: Dialect = None,
     default_database: DefaultDatabase = None,
     default_schema: DefaultSchema = None,
-    schema: Annotated[
-        str | None,
-        Option(metavar="FILE", help='JSON like {"db.s.t": ["a", "b"]}, so that * can be resolved.'),
-    ] = None,
+    schema: str | None = option(
+        "FILE", 'JSON like {"db.s.t": ["a", "b"]}, so that * can be resolved.'
+    ),
     as_json: AsJson = False,
 ) -> None:
     """Show the lineage of SQL text. Stores nothing."""
@@ -35,16 +31,10 @@ def sql(
 
 
 def _show_lineage(lineage: SqlLineage, file: str) -> None:
-    rows: list[tuple[str, str, str]] = [
-        (
-            f"{edge.target or RESULT}.{edge.target_column}"
-            if edge.target_column
-            else f"{edge.target or RESULT} (all rows)",
-            edge.role,
-            f"{edge.source}.{edge.source_column}",
-        )
-        for edge in lineage.columns
-    ]
+    rows: list[tuple[str, str, str]] = []
+    for edge in lineage.columns:
+        target = format_column(edge.target or RESULT, edge.target_column)
+        rows.append((target, edge.role, f"{edge.source}.{edge.source_column}"))
     explained = {(edge.source, edge.target) for edge in lineage.columns}
     rows += [
         (to, "table", source) for source, to in lineage.tables if (source, to) not in explained

@@ -4,7 +4,6 @@ import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
 from time import monotonic
 
 import msgspec
@@ -14,7 +13,6 @@ from rich.table import Table
 from rich.text import Text
 
 from downriver.model.reports import Problem, Progress
-from downriver.model.times import format_time
 
 CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 # A pipe has no width, and a name that is folded cannot be found with grep.
@@ -81,19 +79,14 @@ def heading(text: str) -> Text:
     return Text("\n") + plain(text, "bold")
 
 
-def when(time: datetime | None) -> str:
-    return format_time(time) if time else "never"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def percent(share: float | None) -> str:
-    """Format a share so that nearly all does not read as all, nor a little as none."""
-    if share is None:
-        return ""
-    return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
+def section(
+    title: str, headers: Sequence[str], rows: Sequence[Sequence[object]], most: int | None = None
+) -> None:
+    """Print a table under a heading, unless it has no rows."""
+    if rows:
+        show(heading(title), table(headers, rows[:most]))
+    if most and len(rows) > most:
+        show(plain(f"and {len(rows) - most:,} more", "dim"))
 
 
 @contextmanager

@@ -3,29 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Any
 
 from rich.table import Table
 from rich.text import Text
-from typer import Argument, Context, Exit, Option
+from typer import Context, Exit
 
 from downriver.api.catalog import open_catalog
-from downriver.cli import change_options as flag
-from downriver.cli.change_options import changes_to_rehearse, given_flags, rehearsal_status
-from downriver.cli.impact import STYLES, format_change, format_outcomes
-from downriver.cli.options import AsJson, Namespace, Store
+from downriver.cli import impact
+from downriver.cli.impact import STYLES, Gate, format_change, format_outcomes, trips
+from downriver.cli.options import AsJson, Namespace, Store, argument, flag, option
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
-    counted,
     heading,
     plain,
     print_json,
     progress_bar,
+    section,
     show,
     table,
     warn,
     warn_of,
-    when,
 )
 from downriver.model.changes import (
     KNOWN_OUTCOMES,
@@ -36,6 +34,8 @@ from downriver.model.changes import (
     Rehearsal,
 )
 from downriver.model.errors import InputError
+from downriver.model.formatting import counted, format_list, when
+from downriver.model.reports import Problem
 from downriver.model.training import (
     Basis,
     Evaluation,
@@ -45,48 +45,45 @@ from downriver.model.training import (
     Split,
     TrainingReport,
 )
+from downriver.sources.changes import read_changes
 
-Project = Annotated[
-    str,
-    Argument(metavar="PROJECT", help="A compiled dbt project, its manifest, or a folder of SQL."),
-]
-Database = Annotated[
-    str | None, Option(metavar="FILE", help="The DuckDB file that it reads. It is never changed.")
-]
 NO_HISTORY = "None yet. They come from failed runs and past changes, or from `downriver rehearse`."
+NOTHING_JUDGED = "nothing that can be judged is made from it."
 NO_LINEAGE = "None yet. They need column lineage."
 FIGURES = ("accuracy>", "precision>", "recall>", "F1>", "AUC>")
 
 
 def rehearse(
     context: Context,
-    project: Project = ".",
-    database: Database = None,
-    changes: Annotated[int, Option(metavar="N", help="How many changes to draw at random.")] = 200,
-    seed: Annotated[int, Option(metavar="N", help="The same seed draws the same changes.")] = 0,
-    drop: flag.Drop = None,
-    rename: flag.Rename = None,
-    retype: flag.Retype = None,
-    nulls: flag.Nulls = None,
-    rescale: flag.Rescale = None,
-    duplicate_rows: flag.DuplicateRows = None,
-    lose_rows: flag.LoseRows = None,
-    logic: flag.Logic = None,
-    sql: flag.NewSql = None,
-    late: flag.Late = None,
-    each: flag.Each = None,
-    fail_on: flag.FailOn = None,
+    project: str = argument(
+        "PROJECT", "A compiled dbt project, its manifest, or a folder of SQL.", default="."
+    ),
+    database: str | None = option("FILE", "The DuckDB file that it reads. It is never changed."),
+    changes: int = option("N", "How many changes to draw at random.", default=200),
+    seed: int = option("N", "The same seed draws the same changes.", default=0),
+    drop: impact.Drop = None,
+    rename: impact.Rename = None,
+    retype: impact.Retype = None,
+    nulls: impact.Nulls = None,
+    rescale: impact.Rescale = None,
+    duplicate_rows: impact.DuplicateRows = None,
+    lose_rows: impact.LoseRows = None,
+    logic: impact.Logic = None,
+    sql: impact.NewSql = None,
+    late: impact.Late = None,
+    each: impact.Each = None,
+    fail_on: impact.FailOn = None,
     namespace: Namespace = None,
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Make changes to a copy of a DuckDB pipeline, and see what they do."""
-    given = given_flags(context.params)
+    given = impact.given_flags(context.params)
     if len(given) > 1 or (fail_on and not given):
         raise InputError(
             "give one change, such as --drop TABLE.COLUMN; or several with --each FILE"
         )
-    asked = changes_to_rehearse(*given[0], sql) if given else changes
+    asked = _changes_to_rehearse(*given[0], sql) if given else changes
     with (
         TemporaryDirectory() as folder,
         # A proposed change is not kept, so it should leave no store behind.
@@ -97,7 +94,33 @@ def rehearse(
             project, asked, database=database, seed=seed, namespace=namespace, progress=progress
         )
     print_json(found) if as_json else show_outcomes(found) if given else show_summary(found)
-    raise Exit(rehearsal_status(fail_on, found))
+    raise Exit(_exit_status(fail_on, found))
+
+
+def _changes_to_rehearse(kind: str, text: str, sql_file: str | None) -> list[dict[str, Any]]:
+    """Read a flag's changes. The rehearsal, which knows the tables, splits off the column."""
+    if kind != "each":
+        return [impact.change_from_flag(kind, text, sql_file, lambda _: True)]
+    changes = []
+    for item in read_changes(text):
+        if isinstance(item, Problem):
+            raise InputError(f"{item.where}: {item.reason}")
+        changes.append(item[1].to_dict())
+    return changes
+
+
+def _exit_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
+    """Give the exit status. A gate passes only if it could judge all that the changes reach."""
+    changes = rehearsal.changes
+    if gate is None or any(trips(gate, one.outcomes.values()) for one in changes):
+        return int(gate is not None)
+    unknown = {name for one in changes for name in one.not_run}
+    if gate is Gate.CHANGES:
+        unknown.update(name for one in changes for name in one.not_compared)
+    if not unknown:
+        return 0
+    warn(f"Stopped by --fail-on {gate}: {format_list(sorted(unknown))} could not be judged.")
+    return 1 if any(one.outcomes for one in changes) else 2
 
 
 def predictions(store: Store = None, as_json: AsJson = False) -> None:
@@ -108,7 +131,7 @@ def predictions(store: Store = None, as_json: AsJson = False) -> None:
 
 
 def patterns(
-    limit: Annotated[int, Option(metavar="N", min=1, help="How many of each kind to list.")] = 10,
+    limit: int = option("N", "How many of each kind to list.", default=10, min=1),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -119,14 +142,11 @@ def patterns(
 
 
 def train(
-    history: Annotated[
-        list[str] | None,
-        Option(metavar="FILE", help="First import these changes and their outcomes: JSON Lines."),
-    ] = None,
-    no_gnn: Annotated[bool, Option("--no-gnn", help="Leave out the graph neural network.")] = False,
-    reset: Annotated[
-        bool, Option("--reset", help="First forget the trained model and all imported changes.")
-    ] = False,
+    history: list[str] | None = option(
+        "FILE", "First import these changes and their outcomes: JSON Lines."
+    ),
+    no_gnn: bool = flag("--no-gnn", "Leave out the graph neural network."),
+    reset: bool = flag("--reset", "First forget the trained model and all imported changes."),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
@@ -140,9 +160,7 @@ def train(
 def show_outcomes(rehearsal: Rehearsal) -> None:
     _warn(rehearsal)
     for one in rehearsal.changes:
-        summary = (
-            format_outcomes(one.outcomes.values()) or "nothing that can be judged is made from it."
-        )
+        summary = format_outcomes(one.outcomes.values()) or NOTHING_JUDGED
         show(Text.assemble(plain(format_change(one.change), "bold"), f": {summary}"), "")
         rows = [
             (plain(outcome, STYLES[outcome]), name, one.details.get(name, ""))
@@ -181,15 +199,10 @@ def show_predictions(found: PredictionList) -> None:
     if not found.predictions:
         show("No prediction is kept yet. `downriver impact` keeps its answers.")
         return
-    rows = [
-        (
-            when(p.time),
-            format_change(p.change),
-            format_outcomes(a.predicted for a in p.assets),
-            _since(p),
-        )
-        for p in found.predictions
-    ]
+    rows = []
+    for kept in found.predictions:
+        predicted = format_outcomes(asset.predicted for asset in kept.assets)
+        rows.append((when(kept.time), format_change(kept.change), predicted, _since(kept)))
     show(table(["asked", "change", "predicted", "since"], rows))
     wrong = [
         (format_change(kept.change), asset.name, asset.predicted, asset.observed)
@@ -197,8 +210,7 @@ def show_predictions(found: PredictionList) -> None:
         for asset in kept.assets
         if asset.observed not in (None, asset.predicted)
     ]
-    if wrong:
-        show(heading("Where they differ"), table(["change", "asset", "predicted", "seen"], wrong))
+    section("Where they differ", ["change", "asset", "predicted", "seen"], wrong)
     if found.right or wrong:
         errors = f"{found.missed:,} missed, {found.overstated:,} overstated"
         show("", f"{found.right:,} right, {errors}.")
@@ -213,16 +225,16 @@ def _since(kept: KeptPrediction) -> str:
 
 def show_patterns(patterns: Patterns) -> None:
     units = {Basis.RUNS: "occasions", Basis.CHANGES: "changes"}
-    _section("Fail together", patterns.fail_together, units, ", ")
-    _section("Usual paths of a change", patterns.propagation_paths, units)
+    _show_kind("Fail together", patterns.fail_together, units, ", ")
+    _show_kind("Usual paths of a change", patterns.propagation_paths, units)
     chains = patterns.transformation_chains
-    _section("Recurring chains of transformations", chains, {Basis.LINEAGE: "datasets"})
+    _show_kind("Recurring chains of transformations", chains, {Basis.LINEAGE: "datasets"})
     failures = {Basis.RUNS: "runs failed", Basis.CHANGES: "changes upstream broke it"}
-    _section("Most fragile assets", patterns.fragile_assets, failures)
-    _section("Riskiest columns", patterns.risky_columns, {Basis.LINEAGE: "assets downstream"})
+    _show_kind("Most fragile assets", patterns.fragile_assets, failures)
+    _show_kind("Riskiest columns", patterns.risky_columns, {Basis.LINEAGE: "assets downstream"})
 
 
-def _section(
+def _show_kind(
     title: str, found: Sequence[Pattern], units: dict[Basis, str], between: str = " → "
 ) -> None:
     rows = []

@@ -6,11 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from downriver.api.settings import load_settings
 from downriver.api.watch import other_spools, record_command, route_to, send_alerts
-from downriver.cli.options import AsJson, Store
+from downriver.cli.options import AsJson, Store, argument, flag, option
 from downriver.delivery.spool import Spool
 from downriver.delivery.watched_runs import RunSender
 from downriver.model.errors import DownriverError, InputError
@@ -22,28 +22,17 @@ Url = Annotated[
     str | None,
     Option("--url", metavar="URL", help="A Downriver server to send to, in place of the store."),
 ]
-JOB_NAMESPACE = "watch"
 
 
 def watch(
-    command: Annotated[
-        list[str], Argument(metavar="COMMAND", help="The program to run, after --.")
-    ],
-    job: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The job's name. By default, that of the script or program."),
-    ] = None,
-    job_namespace: Annotated[
-        str, Option(metavar="NAME", help="The job's namespace.")
-    ] = JOB_NAMESPACE,
-    namespace: Annotated[
-        str | None,
-        Option(metavar="NAME", help="The namespace of tables, where the job does not show it."),
-    ] = None,
+    command: list[str] = argument("COMMAND", "The program to run, after --."),
+    job: str | None = option("NAME", "The job's name. By default, that of the script or program."),
+    job_namespace: str = option("NAME", "The job's namespace.", default="watch"),
+    namespace: str | None = option(
+        "NAME", "The namespace of tables, where the job does not show it."
+    ),
     url: Url = None,
-    verbose: Annotated[
-        bool, Option("--verbose", help="Report on stderr even when it is not a terminal.")
-    ] = False,
+    verbose: bool = flag("--verbose", "Report on stderr even when it is not a terminal."),
     store: Store = None,
 ) -> None:
     """Run an unchanged program, and record what it did."""
@@ -81,21 +70,19 @@ def _exec(command: list[str]) -> NoReturn:
 
 def flush(
     url: Url = None,
-    other: Annotated[
-        Path | None,
-        Option(
-            "--from",
-            metavar="FOLDER",
-            exists=True,
-            file_okay=False,
-            help="The spool of another destination, such as a store that was moved.",
-        ),
-    ] = None,
+    other: Path | None = option(
+        "FOLDER",
+        "The spool of another destination, such as a store that was moved.",
+        "--from",
+        exists=True,
+        file_okay=False,
+    ),
     store: Store = None,
     as_json: AsJson = False,
 ) -> None:
     """Deliver the runs that `watch` could not."""
-    from downriver.cli.terminal import counted, print_json, show, warn
+    from downriver.cli.terminal import print_json, show, warn
+    from downriver.model.formatting import counted
 
     settings = load_settings()
     route = route_to(url, store, settings)

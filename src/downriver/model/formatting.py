@@ -1,9 +1,10 @@
-"""Formats amounts and lists for messages."""
+"""Formats amounts, times and lists for messages."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from downriver.model.profiles import NULL_SHARE
-from downriver.model.times import format_duration
+from downriver.model.times import format_duration, format_time
 
 MAX_NAMED = 6
 
@@ -47,3 +48,23 @@ def format_list(items: Sequence[str], most: int = MAX_NAMED) -> str:
     if len(items) > most + 1:
         items = [*items[:most], f"{len(items) - most:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def when(time: datetime | None) -> str:
+    return format_time(time) if time else "never"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def percent(share: float | None) -> str:
+    """Format a share so that nearly all does not read as all, nor a little as none."""
+    if share is None:
+        return ""
+    return f"{min(max(share, 0.01), 0.99) if 0 < share < 1 else share:.0%}"
+
+
+def format_column(dataset: str, column: str | None) -> str:
+    """Name what an edge bears on: one column, or the whole dataset."""
+    return f"{dataset}.{column}" if column else f"{dataset} (all rows)"
