@@ -15,19 +15,12 @@ from downriver.model.errors import InputError, UnknownNameError, one_of
 from downriver.model.reports import Problem
 from downriver.model.times import format_time
 from downriver.store import access
-from downriver.store.access import (
-    delete_sessions_of,
-    latest_actions,
-    mark_revoked,
-    mark_valid,
-    read_tokens,
-    record_action,
-    write_token,
-)
+from downriver.store.access import read_tokens, record_action
 from downriver.store.store import Connection, Store
 
-# Lets a scanner of secrets, or a person, tell what it is.
+# Lets a scanner of secrets, or a person, recognise a token.
 PREFIX = "drv_"
+NAME = re.compile(r"\w[\w.@+-]{0,63}")
 SESSION_LASTS = timedelta(days=30)
 EXPIRY_WARNING = timedelta(days=14)
 
@@ -50,7 +43,7 @@ def digest_of(secret: str) -> bytes:
 
 def read_keys(store: Store) -> Keys:
     with store.reading() as connection:
-        every = access.read_tokens(connection)
+        every = read_tokens(connection)
         sessions = access.read_sessions(connection, datetime.now(UTC))
     standing = {key: token for key, token in every.items() if not token.revoked}
     signed_in = {key: standing[token] for key, token in sessions.items() if token in standing}
@@ -93,9 +86,6 @@ def end_session(store: Store, secret: str) -> None:
         access.delete_session(connection, digest_of(secret))
 
 
-NAME = re.compile(r"\w[\w.@+-]{0,63}")
-
-
 class AccessMethods(OpenStore):
     def create_token(
         self,
@@ -119,11 +109,10 @@ class AccessMethods(OpenStore):
         with self._store.writing() as connection:
             if found := _unrevoked(connection).get(name):
                 if not why_refused(found[1], action.time):
-                    raise InputError(
-                        f"a token is named {name!r} already; revoke it, or name another"
-                    )
+                    taken = f"a token is named {name!r} already"
+                    raise InputError(f"{taken}; revoke it, or name another")
                 _revoke(connection, *found, by)
-            write_token(connection, digest_of(secret), token)
+            access.write_token(connection, digest_of(secret), token)
             record_action(connection, action)
         return NewToken(name, allowed, secret, token.expires)
 
@@ -144,8 +133,8 @@ class AccessMethods(OpenStore):
             for name in names:
                 digest, token = _named(connection, name)
                 if token.suspended:
-                    mark_valid(connection, digest)
-                    delete_sessions_of(connection, digest)
+                    access.mark_valid(connection, digest)
+                    access.delete_sessions_of(connection, digest)
                     subject = f"the {token.scope} token {name}"
                     record_action(connection, action_by(by, ActionKind.RESUMED, subject))
                     resumed.append(replace(token, suspended=False))
@@ -154,7 +143,7 @@ class AccessMethods(OpenStore):
     def audit(self, *, limit: int = 100) -> list[Action]:
         """Who decided what, and who made and revoked tokens. The latest first."""
         with self._store.reading() as connection:
-            return latest_actions(connection, bounded(limit))
+            return access.latest_actions(connection, bounded(limit))
 
 
 def _expiry(expires: timedelta | date | str | None, now: datetime) -> datetime | None:
@@ -179,6 +168,6 @@ def _named(connection: Connection, name: str) -> tuple[bytes, Token]:
 
 def _revoke(connection: Connection, digest: bytes, token: Token, by: str | None) -> Token:
     action = action_by(by, ActionKind.REVOKED, f"the {token.scope} token {token.name}")
-    mark_revoked(connection, digest, action.time)
+    access.mark_revoked(connection, digest, action.time)
     record_action(connection, action)
     return replace(token, revoked=action.time, suspended=False)

@@ -1,7 +1,8 @@
-"""The catalog's methods for alerts."""
+"""The catalog's methods for sending alerts, and for publishing to other catalogs."""
 
 from collections.abc import Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from time import monotonic
 
@@ -13,12 +14,14 @@ from downriver.delivery import plugin_tables
 from downriver.delivery.alerts import AlertScheduler
 from downriver.delivery.dispatcher import Clock, Dispatcher, Sender, attempt, utc_now
 from downriver.incidents.missing_runs import record_missing_runs
-from downriver.model.delivery import Alert, AlertType, Delivery, DeliveryStatus
+from downriver.model.delivery import Alert, AlertType, Delivery, DeliveryStatus, Publication
 from downriver.model.errors import InputError, StoreUnavailableError, UnknownNameError, one_of
-from downriver.model.settings import Receiver, Settings
+from downriver.model.reports import Progress
+from downriver.model.settings import CatalogSettings, Receiver, Settings
 from downriver.plugins.notifiers import NOTIFIERS, title
 from downriver.projection.projector import catch_up
-from downriver.store import log, outbox
+from downriver.redaction import without_login
+from downriver.store import log, outbox, publications
 from downriver.store.decisions import last_activity
 from downriver.store.store import Store
 
@@ -90,7 +93,7 @@ class Alerting:
         return replace(delivery, error=reason) if is_stuck else delivery
 
 
-class AlertMethods(OpenStore):
+class DeliveryMethods(OpenStore):
     def alerts(self, *, status: str | None = None, limit: int = 100) -> list[Delivery]:
         """List the outbox, latest first. `status` is `waiting`, `sent` or `failed`."""
         wanted = one_of(DeliveryStatus, status, "a status") if status else None
@@ -112,6 +115,46 @@ class AlertMethods(OpenStore):
         if not handled:
             require_monitored_runs(self._store)
         return handled
+
+    def publish(
+        self,
+        *catalogs: str,
+        kind: str | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+    ) -> list[Publication]:
+        """Send other catalogs what has changed since they were last sent anything.
+
+        Each is a name from the settings, or the URL of a catalog of that `kind`. With none, all in
+        the settings. A `dry_run` gives the requests, and neither sends nor records anything.
+        """
+        # It brings in the HTTP client, which most commands do without.
+        from downriver.delivery import publishing
+
+        chosen, page = _choose(self._settings, catalogs, kind), self._settings.page_address()
+        with ExitStack() as stack:
+            ready, listed = [], []
+            for name, catalog in chosen.items():
+                try:
+                    if dry_run:
+                        listed.append(publishing.dry_run(self._store, name, catalog, page))
+                    else:
+                        one = publishing.Publishing(self._store, name, catalog, page)
+                        ready.append(stack.enter_context(closing(one)))
+                except InputError as error:
+                    raise InputError(f"the catalog {name}: {error}") from None
+            return listed or [one.finish(progress) for one in ready]
+
+    def reset_publishing(self, catalog: str) -> None:
+        """Forget what a catalog was sent and what waits for it, so that it starts afresh.
+
+        It need no longer be in the settings. Nothing is taken out of the catalog itself.
+        """
+        name = _name_of(catalog)
+        with self._store.writing() as connection:
+            if name not in self._settings.catalogs and not publications.is_known(connection, name):
+                raise UnknownNameError(f"nothing was ever published to {name!r}")
+            publications.reset(connection, name)
 
 
 def send_test(settings: Settings, names: list[str]) -> list[Delivery]:
@@ -165,3 +208,30 @@ def _configured(settings: Settings) -> dict[str, Receiver]:
         "no receiver is configured: set DOWNRIVER_SLACK_URL, "
         "or add a [receivers.NAME] table to downriver.toml"
     )
+
+
+def _choose(
+    settings: Settings, given: tuple[str, ...], kind: str | None
+) -> dict[str, CatalogSettings]:
+    if kind and not any("://" in catalog for catalog in given):
+        raise InputError("a kind goes with a URL; a catalog in the settings has its own")
+    if not given and not settings.catalogs:
+        raise InputError(
+            "no catalog is configured: give a URL, or add a [catalogs.NAME] table to downriver.toml"
+        )
+    chosen = {}
+    for catalog in given or settings.catalogs:
+        if "://" in catalog:
+            table = {"kind": (kind or "openlineage").lower(), "url": catalog}
+            chosen[_name_of(catalog)] = CatalogSettings.of(table)
+        elif catalog in settings.catalogs:
+            chosen[catalog] = CatalogSettings.of(settings.catalogs[catalog])
+        else:
+            known = ", ".join(settings.catalogs) or "none"
+            raise UnknownNameError(f"no catalog is named {catalog!r}; the settings have {known}")
+    return chosen
+
+
+def _name_of(catalog: str) -> str:
+    """Name a catalog. A URL is its own name, less the parts that could hold a credential."""
+    return without_login(catalog).partition("?")[0].rstrip("/") if "://" in catalog else catalog

@@ -5,15 +5,17 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import UTC, date, datetime
-from typing import Self
+from typing import Literal, Self
 
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.access import Action, ActionKind
 from downriver.model.errors import InputError
 from downriver.model.events import storable
+from downriver.model.reports import Progress
 from downriver.model.settings import Settings
 from downriver.model.times import parse_time
 from downriver.monitoring.projection import use_detection_settings
+from downriver.projection.crash_recovery import Work, run_here
 from downriver.projection.projector import catch_up_to_read, reading_caught_up, use_namespaces
 from downriver.redaction import without_secrets
 from downriver.store.monitoring import has_observations
@@ -44,6 +46,12 @@ class OpenStore:
         """Close the store. Leaving a `with` block does this too."""
         self._store.close()
 
+    def _attempt(
+        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
+    ) -> str | None:
+        """Catch up, for a method that must work anyway. Return why that could not be finished."""
+        return run_here(self._store, work, progress)
+
     def _catch_up_to_read(self) -> None:
         catch_up_to_read(self._store, may_rebuild=not self._has_worker)
 
@@ -66,6 +74,12 @@ def bounded(limit: int) -> int:
 
 def moment_of(time: date | str | None) -> datetime | None:
     return None if time is None else parse_time(str(time))
+
+
+def find_id(
+    connection: Connection, name: str, namespace: str | None, sort: Literal["dataset", "job"]
+) -> str:
+    return stored_graph(connection).find(name, namespace, sort).id
 
 
 def require_monitored_runs(store: Store) -> None:

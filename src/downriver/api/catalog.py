@@ -9,31 +9,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from downriver.api import forget
 from downriver.api import ingest as ingesting
 from downriver.api.access import AccessMethods, token_warnings
-from downriver.api.alerts import AlertMethods
+from downriver.api.alerts import DeliveryMethods
 from downriver.api.changes import ChangeMethods
-from downriver.api.impact import ImpactMethods
+from downriver.api.forget import ForgetMethods
 from downriver.api.incidents import IncidentMethods
 from downriver.api.inference import InferenceMethods
 from downriver.api.lineage import LineageMethods
 from downriver.api.maintenance import MaintenanceMethods
 from downriver.api.profiles import ProfileMethods
-from downriver.api.publishing import PublishMethods
 from downriver.api.settings import load_settings, locate
 from downriver.lineage.details import possible_duplicates, wide_events
 from downriver.lineage.graph import stored_graph
 from downriver.model.errors import StoreError, StoreUnavailableError
 from downriver.model.gaps import Gap
-from downriver.model.reports import Forgotten, IngestReport, Progress, Status
+from downriver.model.reports import IngestReport, Progress, Status
 from downriver.plugins.sources import ReadOptions
-from downriver.projection.crash_recovery import Work, run_here, run_in_child
-from downriver.projection.projector import (
-    catch_up,
-    catch_up_to_read,
-    refuse_if_stuck,
-)
+from downriver.projection.crash_recovery import Work, run_in_child
+from downriver.projection.projector import catch_up, catch_up_to_read, refuse_if_stuck
 from downriver.store import log, unredacted
 from downriver.store.access import read_tokens
 from downriver.store.formats import reset_derived
@@ -48,14 +42,13 @@ logger = logging.getLogger(__name__)
 class Catalog(
     ProfileMethods,
     IncidentMethods,
-    ImpactMethods,
-    AlertMethods,
+    DeliveryMethods,
     InferenceMethods,
     ChangeMethods,
     LineageMethods,
-    PublishMethods,
     MaintenanceMethods,
     AccessMethods,
+    ForgetMethods,
 ):
     """An open store, from `downriver.open`. Safe to share between threads.
 
@@ -127,34 +120,6 @@ class Catalog(
         if behind := self._attempt(catch_up, progress, is_patient=True):
             raise StoreUnavailableError(behind)
         self._store.erase_deleted()
-
-    def forget(
-        self,
-        *,
-        ingest: int | str | None = None,
-        event: int | None = None,
-        job: str | None = None,
-        secret: str | None = None,
-        values: bool = False,
-        namespace: str | None = None,
-        dry_run: bool = False,
-    ) -> Forgotten:
-        """Take one thing out of the log for good, leaving no trace in the store's files.
-
-        `ingest` is a number or a source from `status`; what other sources brought too stays.
-        `event` is a number from `status` or `export`. A `secret` is replaced wherever it stands.
-        `values` redacts what an earlier release stored in clear.
-        """
-        what = forget.Request(
-            ingest, job, secret, namespace, event, values, self._settings.literal_key
-        )
-        return forget.forget(self._store, what, partial(self._attempt, catch_up), dry_run=dry_run)
-
-    def _attempt(
-        self, work: Work, progress: Progress | None = None, *, is_patient: bool = False
-    ) -> str | None:
-        """Catch up, for a method that must work anyway. Return why that could not be finished."""
-        return run_here(self._store, work, progress)
 
 
 class IsolatingCatalog(Catalog):

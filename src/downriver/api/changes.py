@@ -1,9 +1,11 @@
-"""The catalog's methods for comparing and rehearsing changes."""
+"""The catalog's methods for predicting, comparing and rehearsing changes, and for training."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,7 @@ from msgspec.structs import replace
 from downriver.api.base import OpenStore
 from downriver.impact.patterns import mine_patterns
 from downriver.impact.prediction_log import compare_with_history, log_predictions
+from downriver.lineage.graph import stored_graph
 from downriver.lineage.memory import memory_graph
 from downriver.model.changes import (
     Change,
@@ -26,14 +29,16 @@ from downriver.model.changes import (
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
 from downriver.model.events import Document, Facets
 from downriver.model.names import Name
-from downriver.model.reports import Progress
-from downriver.model.training import Patterns
+from downriver.model.reports import Problem, Progress
+from downriver.model.training import Evaluation, Patterns, TrainingReport
 from downriver.plugins.sources import ReadOptions
-from downriver.projection.projector import missing_notes
+from downriver.projection.projector import catch_up, missing_notes
 from downriver.redaction import Hasher
+from downriver.sources.changes import read_history
 from downriver.sources.events import EventBuilder
 from downriver.sources.ledger import code_facets, kind_facets, ownership
 from downriver.sql.redaction import redact_code
+from downriver.store import impact
 from downriver.store.impact import add_labelled_changes
 
 if TYPE_CHECKING:
@@ -44,7 +49,16 @@ FilePath = str | os.PathLike[str]
 
 
 class ChangeMethods(OpenStore):
-    """Comparisons and rehearsals. What is slow to import is imported on first use."""
+    """What is slow to import, such as scikit-learn, is imported on first use."""
+
+    def impact(self, change: Mapping[str, Any] | Change) -> Impact:
+        """Predict what a change, such as `{"kind": "drop", "dataset": "t"}`, would do."""
+        from downriver.impact.prediction import predict
+
+        checked = read_change(change)
+        with self._reading() as connection:
+            found = predict(stored_graph(connection), checked, connection)
+            return replace(found, notes=(*found.notes, *missing_notes(connection)))
 
     def impact_of_diff(
         self,
@@ -119,6 +133,67 @@ class ChangeMethods(OpenStore):
         rehearsal = rehearse(os.fspath(project), file, asked, seed, progress)
         return self._keep_outcomes(rehearsal, namespace) if isinstance(asked, int) else rehearsal
 
+    def train(
+        self,
+        *history: FilePath,
+        gnn: bool = True,
+        reset: bool = False,
+        progress: Progress | None = None,
+    ) -> TrainingReport:
+        """Add these files of labelled changes to the store's, fit the models, and judge them.
+
+        `reset` first forgets the trained model and the changes that were imported before.
+        """
+        from downriver.impact.ensemble import write_model
+        from downriver.impact.outcome_labels import mine_changes
+        from downriver.impact.training.trainer import train
+
+        catch_up(self._store)
+        changes, rejected = self._read_histories(history)
+        with self._store.writing() as connection:
+            if reset:
+                impact.remove_labelled_changes(connection, Origin.IMPORTED)
+                impact.remove_trained_model(connection)
+            imported = impact.add_labelled_changes(connection, changes)
+        with self._store.reading() as connection:
+            labelled = [*mine_changes(connection), *impact.read_labelled_changes(connection)]
+            trained = train(connection, labelled, progress or (lambda *_: None), gnn=gnn)
+        model, verdict, evaluation, notes = trained
+        with self._store.writing() as connection:
+            if model:
+                impact.replace_trained_model(connection, write_model(model))
+            if evaluation:
+                impact.write_evaluation(connection, evaluation)
+        origins = dict(Counter(str(one.origin) for one in labelled))
+        return TrainingReport(imported, rejected, origins, bool(model), verdict, evaluation, notes)
+
+    def evaluation(self) -> Evaluation:
+        """Give the latest training's evaluation, or else the shipped model's."""
+        from downriver.impact.ensemble import latest_evaluation
+
+        with self._store.reading() as connection:
+            return latest_evaluation(connection)
+
+    def _read_histories(
+        self, files: Iterable[FilePath]
+    ) -> tuple[list[LabelledChange], tuple[Problem, ...]]:
+        changes, rejected, key = [], [], self._settings.literal_key
+        with self._graph() as graph:
+            find = cache(graph.find)
+            for item in (item for file in files for item in read_history(os.fspath(file), key)):
+                if isinstance(item, Problem):
+                    rejected.append(item)
+                    continue
+                where, labelled = item
+                try:
+                    find(labelled.change.dataset, labelled.change.namespace, "dataset")
+                    changes.append(labelled)
+                except (UnknownNameError, AmbiguousNameError) as error:
+                    rejected.append(Problem(where, str(error)))
+        if rejected and not changes:
+            raise InputError(f"no change could be used. {rejected[0].where}: {rejected[0].reason}")
+        return changes, tuple(rejected)
+
     def _keep_outcomes(self, rehearsal: Rehearsal, namespace: str | None) -> Rehearsal:
         hasher = Hasher.for_setting(self._settings.literal_key)
 
@@ -141,7 +216,7 @@ class ChangeMethods(OpenStore):
 
 
 def has_dataset(catalog: OpenStore, namespace: str | None, name: str) -> bool:
-    """Tell whether a dataset has this name or suffix. Raises if several have."""
+    """Check whether a dataset has this name or suffix. Raises if several have."""
     with catalog._graph() as graph:
         try:
             graph.find(name, namespace, "dataset")
@@ -151,7 +226,7 @@ def has_dataset(catalog: OpenStore, namespace: str | None, name: str) -> bool:
 
 
 def is_incomplete(catalog: OpenStore) -> bool:
-    """Tell whether some of the log could not be projected."""
+    """Check whether some of the log could not be projected."""
     with catalog._store.reading() as connection:
         return bool(missing_notes(connection))
 

@@ -21,6 +21,9 @@ from downriver.plugins.sources import ReadOptions, SourceEvent
 from downriver.sources.inferences import InferenceRun, events_of
 from downriver.sources.watch.run import watch_command
 
+LABEL = "demo"
+# The bank's night begins at 02:00 UTC, and its last one must be over.
+NIGHT_IS_OVER = timedelta(hours=3)
 BANK = "bank"
 # Reading the whole warehouse, with its millions of scenarios, would slow the demo down.
 BANK_TABLES = ("core.customers", "core.loans", "risk.position_risk")
@@ -51,11 +54,6 @@ def _as_events_name_it(table: ScannedTable, folder: Path) -> ScannedTable:
         part.replace(folder.as_posix(), "") for part in (table.namespace, table.name)
     )
     return replace(table, namespace=namespace, name=name)
-
-
-LABEL = "demo"
-# The bank's night begins at 02:00 UTC, and its last one must be over.
-NIGHT_IS_OVER = timedelta(hours=3)
 
 
 def run_demo(catalog: Catalog, progress: Progress) -> IngestReport:

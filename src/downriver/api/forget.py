@@ -1,26 +1,27 @@
-"""Turns a request to forget something into an edit of the log."""
+"""The catalog's method for taking something out of the log for good."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from downriver.api.base import OpenStore
 from downriver.lineage.graph import stored_graph
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.events import Document, map_strings, read_event, storable
 from downriver.model.facets import LegacyParent, Parent, read_facet
 from downriver.model.names import Name, id_of, job_id
-from downriver.model.reports import Forgotten, Ingest
+from downriver.model.reports import Forgotten
 from downriver.model.runs import later_run_key
-from downriver.projection.projector import refuse_if_stuck, stored_identities
+from downriver.projection.projector import catch_up, refuse_if_stuck, stored_identities
 from downriver.redaction import REMOVED, Hasher
 from downriver.store import (
     checkpoints,
     forgetting,
     impact,
     log,
+    monitoring,
     outbox,
     publications,
     sources,
@@ -28,66 +29,73 @@ from downriver.store import (
 )
 from downriver.store.formats import reset_derived
 from downriver.store.properties import read_hasher
-from downriver.store.store import Connection, Store
+from downriver.store.store import Connection
 
 MIN_SECRET_LENGTH = 4
 
 
-class Request(NamedTuple):
-    ingest: int | str | None
-    job: str | None
-    secret: str | None
-    namespace: str | None
-    event: int | None = None
-    values: bool = False
-    literal_key: str | None = None
+class ForgetMethods(OpenStore):
+    def forget(
+        self,
+        *,
+        ingest: int | str | None = None,
+        event: int | None = None,
+        job: str | None = None,
+        secret: str | None = None,
+        values: bool = False,
+        namespace: str | None = None,
+        dry_run: bool = False,
+    ) -> Forgotten:
+        """Take one thing out of the log for good, leaving no trace in the store's files.
+
+        `ingest` is a number or a source from `status`; what other sources brought too stays.
+        `event` is a number from `status` or `export`. A `secret` is replaced wherever it stands.
+        `values` redacts what an earlier release stored in clear.
+        """
+        if sum(given is not None for given in (ingest, event, job, secret, values or None)) != 1:
+            raise InputError(
+                "say one thing to forget: an ingest, an event, a job, a secret or values"
+            )
+
+        def edit_log(connection: Connection) -> Forgotten:
+            if event is not None:
+                return forgetting.remove_event(connection, event)
+            if job is not None:
+                return _remove_job(connection, _job(connection, job, namespace))
+            if ingest is not None:
+                return _remove_ingest(connection, str(ingest))
+            hasher = read_hasher(connection, self._settings.literal_key)
+            if secret is not None:
+                return _replace_secret(connection, secret, hasher)
+            return _purge(connection, hasher)
+
+        refuse_if_stuck(self._store)
+        if job is not None:
+            self._attempt(catch_up)
+        return self._forget(edit_log, dry_run=dry_run)
+
+    def _forget(self, edit_log: Callable[[Connection], Forgotten], *, dry_run: bool) -> Forgotten:
+        """Edit the log, rebuild, and erase. The erasing is done even if the rebuild falls short."""
+        with self._store.writing() as connection:
+            with connection.begin_nested() as edit:
+                logged = edit_log(connection)
+                pruned = checkpoints.release_orphans(connection)
+                forgotten = replace(logged, removed=logged.removed + pruned)
+                if dry_run:
+                    edit.rollback()
+                    return forgotten
+            reset_derived(connection)
+        if behind := self._attempt(catch_up):
+            forgotten = replace(forgotten, notes=(*forgotten.notes, f"Not rebuilt yet: {behind}."))
+        self._store.erase_deleted()
+        return forgotten
 
 
-def forget(
-    store: Store, request: Request, catch_up: Callable[[], str | None], *, dry_run: bool
-) -> Forgotten:
-    """Edit the log, rebuild, and erase. The erasing is done even if `catch_up` falls short."""
-    parts = (request.ingest, request.event, request.job, request.secret, request.values or None)
-    if sum(part is not None for part in parts) != 1:
-        raise InputError("say one thing to forget: an ingest, an event, a job, a secret or values")
-    refuse_if_stuck(store)
-    if request.job is not None:
-        catch_up()
-    with store.writing() as connection:
-        with connection.begin_nested() as edit:
-            logged = _apply(connection, request)
-            pruned = checkpoints.release_orphans(connection)
-            forgotten = replace(logged, removed=logged.removed + pruned)
-            if dry_run:
-                edit.rollback()
-                return forgotten
-        reset_derived(connection)
-    if behind := catch_up():
-        forgotten = replace(forgotten, notes=(*forgotten.notes, f"Not rebuilt yet: {behind}."))
-    store.erase_deleted()
-    return forgotten
-
-
-def _apply(connection: Connection, request: Request) -> Forgotten:
-    if request.event is not None:
-        return forgetting.remove_event(connection, request.event)
-    if request.job is not None:
-        job = _job(connection, request.job, request.namespace)
-        _forget_beside_log(connection, job)
-        return forgetting.edit_events(connection, _without_job(connection, job_id(job)), job.name)
-    if request.secret is not None:
-        secret = _checked(request.secret)
-        hashed = read_hasher(connection, request.literal_key).digits(secret)
-        return _replace(connection, {secret: REMOVED, hashed: "0" * len(hashed)})
-    if request.values:
-        return _purge(connection, read_hasher(connection, request.literal_key))
-    ingest = _ingest(connection, str(request.ingest))
-    if ingest.source == log.SERVED:
-        publications.drop_relayed(connection)
-    return forgetting.remove_ingest(connection, ingest.id)
-
-
-def _replace(connection: Connection, replacements: Mapping[str, str]) -> Forgotten:
+def _replace_secret(connection: Connection, secret: str, hasher: Hasher) -> Forgotten:
+    if len(secret) < MIN_SECRET_LENGTH:
+        raise InputError(f"text under {MIN_SECRET_LENGTH} characters would match far too much")
+    hashed = hasher.digits(storable(secret))
+    replacements = {storable(secret): REMOVED, hashed: "0" * len(hashed)}
     for text, replacement in replacements.items():
         checkpoints.forget_values(connection, text)
         impact.replace_in_names(connection, text, replacement)
@@ -98,9 +106,8 @@ def _replace(connection: Connection, replacements: Mapping[str, str]) -> Forgott
             value = value.replace(text, replacement)
         return value
 
-    change = partial(
-        map_strings, change=replaced, change_key=forgetting.sparing_plain_keys(replaced)
-    )
+    change_key = forgetting.sparing_plain_keys(replaced)
+    change = partial(map_strings, change=replaced, change_key=change_key)
     return forgetting.edit_events(connection, _following_runs(connection, change), *replacements)
 
 
@@ -112,20 +119,15 @@ def _purge(connection: Connection, hasher: Hasher) -> Forgotten:
 
 
 def _job(connection: Connection, name: str, namespace: str | None) -> Name:
-    """Find a job.
-
-    One whose events could not be projected is sought in the log, by its whole name.
-    """
+    """Find a job. One whose events were not projected is sought in the log, by its whole name."""
     try:
         found = stored_graph(connection).find(name, namespace, "job")
     except UnknownNameError:
         identities = stored_identities(connection)
-        documents = (
-            event for _, event in forgetting.read_holding(connection, [storable(name)], [])
-        )
+        holding = forgetting.read_holding(connection, [storable(name)], [])
         named = {
             identities.mapped(job)
-            for job in (read_event(document).job for document in documents)
+            for job in (read_event(document).job for _, document in holding)
             if job and job.name == name and namespace in (None, job.namespace)
         }
         if len(named) > 1:
@@ -133,20 +135,23 @@ def _job(connection: Connection, name: str, namespace: str | None) -> Name:
         if not named:
             raise
         return named.pop()
-    return forgetting.job_name(connection, found.id)
+    return monitoring.job_name(connection, found.id)
 
 
-def _forget_beside_log(connection: Connection, job: Name) -> None:
+def _remove_job(connection: Connection, job: Name) -> Forgotten:
     unsent = outbox.unsent_ids(connection)
     forgetting.delete_mentions(connection, job)
-    # Such an alert may have told of other jobs too, and is then made again without this one.
+    # Such an alert may have named other jobs too, and is then made again without this one.
     outbox.retract(connection, unsent - outbox.unsent_ids(connection))
+    return forgetting.edit_events(connection, _without_job(connection, job_id(job)), job.name)
 
 
-def _ingest(connection: Connection, given: str) -> Ingest:
+def _remove_ingest(connection: Connection, given: str) -> Forgotten:
     for ingest in sources.list_ingests(connection):
         if given in (str(ingest.id), ingest.source) or str(Path(given).resolve()) == ingest.source:
-            return ingest
+            if ingest.source == log.SERVED:
+                publications.drop_relayed(connection)
+            return forgetting.remove_ingest(connection, ingest.id)
     raise UnknownNameError(f"no ingest is known as {given!r}; `downriver status` lists them")
 
 
@@ -172,12 +177,6 @@ def _without_job(connection: Connection, unwanted: str) -> forgetting.Edit:
         return document
 
     return edit
-
-
-def _checked(secret: str) -> str:
-    if len(secret) < MIN_SECRET_LENGTH:
-        raise InputError(f"text under {MIN_SECRET_LENGTH} characters would match far too much")
-    return storable(secret)
 
 
 def _following_runs(

@@ -196,13 +196,11 @@ class IncidentMethods(OpenStore):
         with self._store.writing() as connection:
             decisions.record_decision(connection, anomalies, decision, action.note)
             record_action(connection, action)
-            incidents.mark_stale(
-                connection, [(s.anomaly.id, incidents.FOR_EVER) for s in anomalies]
-            )
+            regrouped = [(s.anomaly.id, incidents.FOR_EVER) for s in anomalies]
+            incidents.mark_stale(connection, regrouped)
             if decision is not Decision.ACKNOWLEDGED:
-                monitoring.mark_stale(
-                    connection, [(s.subject_id, s.anomaly.time) for s in anomalies]
-                )
+                rescored = [(s.subject_id, s.anomaly.time) for s in anomalies]
+                monitoring.mark_stale(connection, rescored)
         with self._incidents() as reader:
             return reader.in_full([reader.find(first.id)])[0]
 

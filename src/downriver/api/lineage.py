@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Sequence
 from datetime import date
+from itertools import compress
 
 from msgspec.structs import replace
 
-from downriver.api.base import OpenStore, bounded, moment_of
+from downriver.api.base import OpenStore, bounded, find_id, moment_of
 from downriver.lineage.details import dataset_details, job_details
 from downriver.lineage.exploring import DIRECTIONS, Reach, around, explore
 from downriver.lineage.graph import stored_graph
@@ -54,9 +55,7 @@ class LineageMethods(OpenStore):
             if name is None:
                 lineage = graph.whole(columns=columns)
             else:
-                asked = [
-                    way for way, on in zip(DIRECTIONS, (upstream, downstream), strict=True) if on
-                ]
+                asked = list(compress(DIRECTIONS, (upstream, downstream)))
                 focus = graph.find(name, namespace, "dataset", "job")
                 lineage = around(graph, focus, asked or DIRECTIONS, depth, columns=columns)
             return replace(lineage, notes=missing_notes(connection))
@@ -64,14 +63,12 @@ class LineageMethods(OpenStore):
     def dataset(self, name: str, *, namespace: str | None = None) -> DatasetDetails:
         """A dataset's columns, schema history, quality checks and readers."""
         with self._reading(monitored=False) as connection:
-            found = stored_graph(connection).find(name, namespace, "dataset")
-            return dataset_details(connection, found.id)
+            return dataset_details(connection, find_id(connection, name, namespace, "dataset"))
 
     def job(self, name: str, *, namespace: str | None = None) -> JobDetails:
         """A job's pipeline, tasks, latest SQL and recent runs."""
         with self._reading(monitored=False) as connection:
-            found = stored_graph(connection).find(name, namespace, "job")
-            return job_details(connection, found.id)
+            return job_details(connection, find_id(connection, name, namespace, "job"))
 
     def datasets(
         self, *, namespace: str | None = None, after: str | None = None, limit: int = 100

@@ -4,7 +4,7 @@ from datetime import date
 from os import PathLike, fspath
 from pathlib import Path
 
-from downriver.api.base import OpenStore, bounded, moment_of
+from downriver.api.base import OpenStore, bounded, find_id, moment_of
 from downriver.lineage.graph import stored_graph
 from downriver.model.anomalies import Backtest
 from downriver.model.errors import InputError
@@ -14,14 +14,13 @@ from downriver.monitoring.backtest import check_plot, chosen_tolerance, replay, 
 from downriver.monitoring.profiles import compare, find_bottlenecks, read_profile, recent_runs
 from downriver.sources.files import open_file
 from downriver.sources.series import read_series
-from downriver.store.store import Connection
 
 
 class ProfileMethods(OpenStore):
     def profile(self, job: str, *, namespace: str | None = None) -> TransformationProfile:
         """Show how a job behaves. An edge's `job_id` will do for `job`."""
         with self._reading() as connection:
-            return read_profile(connection, _job_id(connection, job, namespace))
+            return read_profile(connection, find_id(connection, job, namespace, "job"))
 
     def runs(
         self,
@@ -34,7 +33,7 @@ class ProfileMethods(OpenStore):
         """List a job's latest runs, oldest first, each beside what was expected of it."""
         moment = moment_of(until)
         with self._reading() as connection:
-            job_id = _job_id(connection, job, namespace)
+            job_id = find_id(connection, job, namespace, "job")
             return recent_runs(connection, job_id, bounded(limit), moment)
 
     def compare(
@@ -42,7 +41,7 @@ class ProfileMethods(OpenStore):
     ) -> Comparison:
         """Compare two runs or periods: a run's id, `last`, `previous`, a date, or `START..END`."""
         with self._reading() as connection:
-            job_id = _job_id(connection, job, namespace)
+            job_id = find_id(connection, job, namespace, "job")
             return compare(connection, job_id, storable(before), storable(after))
 
     def bottlenecks(
@@ -79,7 +78,3 @@ def backtest(
     if plot is not None:
         save_plot(drawn, Path(plot), rises_only=tolerance.rises_only)
     return Backtest(tuple(series), tuple(rejected))
-
-
-def _job_id(connection: Connection, job: str, namespace: str | None) -> str:
-    return stored_graph(connection).find(job, namespace, "job").id

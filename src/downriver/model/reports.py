@@ -8,7 +8,7 @@ from downriver.model.names import Name
 from downriver.model.values import Value
 
 Progress = Callable[[str, int, int | None], None]
-"""Told the stage of some long work, how much of it is done, and the total where known."""
+"""Is given the stage of some long work, how much of it is done, and the total where known."""
 
 
 class Problem(Value, frozen=True, order=True):

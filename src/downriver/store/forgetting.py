@@ -31,7 +31,6 @@ from downriver.store.durable import (
 )
 from downriver.store.entries import UNREADABLE, decompress, make_entry, read_document, read_logged
 from downriver.store.formats import durable_tables
-from downriver.store.graph_tables import jobs
 from downriver.store.monitoring import anomaly_ids
 from downriver.store.properties import HASH_KEY, read_property
 from downriver.store.queries import chunks, delete_in, upsert
@@ -205,7 +204,7 @@ def _remove(connection: Connection, digests: Collection[bytes]) -> None:
 LOG_TABLES = ("events", "subjects", "pruned_events", "event_sources", "bookmarked_events")
 # Losing a row of these could leave a server open.
 ACCESS_TABLES = ("tokens", "sessions")
-# A source's place is kept for the source, whatever jobs it told of.
+# A source's place is kept for the source, whatever jobs it reported.
 SOURCE_TABLES = ("ingests", "bookmarks", "bookmark_sources", "properties")
 # What people wrote there is prose, even where it looks like JSON or like one of our own words.
 PROSE_COLUMNS = ("note", "source")
@@ -236,12 +235,6 @@ def replace_text(connection: Connection, text: str, replacement: str) -> None:
             connection.execute(table.delete().where(_is_row(table, row)))
         elif changed:
             connection.execute(table.update().where(_is_row(table, row)).values(changed))
-
-
-def job_name(connection: Connection, id_: str) -> Name:
-    return Name(
-        *connection.execute(select(*jobs.c["namespace", "name"]).where(jobs.c.id == id_)).one()
-    )
 
 
 def delete_mentions(connection: Connection, job: Name) -> None:

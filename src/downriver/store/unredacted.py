@@ -107,7 +107,7 @@ def _csv_columns_of_flow(event: Document) -> Iterator[tuple[str, str]]:
 
 
 def _may_be_csv(namespace: str, name: str, types: Iterable[str] = ()) -> bool:
-    """Tell whether a table may be CSV. A folder shows its format only by its types."""
+    """Check whether a table may be CSV. A folder shows its format only by its types."""
     is_file = FILE_NAMESPACE.match(namespace) and not name.lower().endswith(NOT_TEXT_FILES)
     return bool(TEXT_FILE.search(name) or (is_file and CSV_TYPES.issuperset(types)))
 
