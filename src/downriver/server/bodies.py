@@ -1,4 +1,4 @@
-"""Reading a request's JSON body, within limits that also hold after gunzip.
+"""Reads a request's JSON body, within limits that also hold after gunzip.
 
 Each limit is checked before the work that it spares.
 """
@@ -41,7 +41,7 @@ NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}",'))
 async def read_body(
     scope: Scope, receive: Receive, limit: int, make_room: Callable[[int], None] = lambda _: None
 ) -> bytes:
-    """Read the body as it was sent. `make_room` is told the size of each part."""
+    """Read the body as it was sent. `make_room` is given the size of each part."""
     chunks: list[bytes] = []
     size = 0
 

@@ -63,6 +63,7 @@ PROXY_HEADER = re.compile(
     rb"|(?:x-envoy|x-original|x-arr|tailscale)-.*"
 )
 # What Docker, Podman, Lima, minikube and their kin call the machine that they run on.
+# A container reaches its loopback under that name, which means nothing elsewhere.
 HOST_OF_A_CONTAINER = re.compile(r"(?:host|gateway)\.[a-z\d-]+\.internal(?::\d+)?", re.I)
 
 
@@ -112,7 +113,7 @@ class Keyring:
             self.is_locked |= self._keys.are_needed
 
     def refusal(self, token: str = "", session: str = "") -> str | None:
-        """Say why a known token is refused, and log it, since a sender may tell nobody."""
+        """Say why a known token is refused, and log it, since a sender may not report it."""
         known = self._token(token, session)
         reason = known and why_refused(known, datetime.now(UTC))
         if known is None or not reason:
@@ -154,7 +155,7 @@ class Guard:
             if not self._keyring.is_locked:
                 _check_is_local(headers, scope["http_version"], is_producer)
             if not is_producer:
-                self._check_origin(headers, needed)
+                _check_origin(headers, self._page_url, is_public=needed is None)
             if needed and not caller.scope and (refusal := self._keyring.refusal(*secrets)):
                 raise UnknownCallerError(refusal)
             if needed:
@@ -162,13 +163,6 @@ class Guard:
         except DownriverError as error:
             return await answer_to(error, scope)(scope, receive, send)
         return await self._app(scope, receive, send if is_producer else _with_policy(send))
-
-    def _check_origin(self, headers: RawHeaders, needed: TokenScope | None) -> None:
-        opens_the_page = needed is None and _is_a_followed_link(headers)
-        if _is_from_another_site(headers, self._page_url) and not opens_the_page:
-            raise ForbiddenError(
-                "this request came from another web site; behind a proxy, set `page_url`"
-            )
 
 
 def scope_needed(method: str, path: str) -> TokenScope | None:
@@ -188,21 +182,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _asks_for_loopback(headers: RawHeaders) -> bool:
-    # A site can point its own name at 127.0.0.1, and is then the same origin as the server.
-    return _is_local_url(f"//{_text(headers, b'host')}")
-
-
 def _is_local_url(url: str) -> bool:
     try:
         return is_loopback(urlsplit(url).hostname or "localhost")
     except ValueError:
         return False
-
-
-def _asks_for_its_host(headers: RawHeaders) -> bool:
-    # A container reaches this machine's loopback under a name that means nothing elsewhere.
-    return bool(HOST_OF_A_CONTAINER.fullmatch(_text(headers, b"host")))
 
 
 def _sign_of_a_proxy(headers: RawHeaders, http_version: str) -> str | None:
@@ -221,18 +205,21 @@ def _is_from_a_page(headers: RawHeaders) -> bool:
     return b"origin" in headers or b"sec-fetch-site" in headers
 
 
-def _is_from_another_site(headers: RawHeaders, page_url: str) -> bool:
-    # A proxy may rewrite the host, but not what the browser says of where a request began.
+def _check_origin(headers: RawHeaders, page_url: str, *, is_public: bool) -> None:
+    """Refuse a request from another site, unless it is a link that opens the page."""
+    if is_public and headers.get(b"sec-fetch-dest") == b"document" and b"origin" not in headers:
+        return
     if site := headers.get(b"sec-fetch-site"):
-        return site not in (b"same-origin", b"none")
-    # Over plain HTTP to anywhere but loopback, browsers say only this.
-    origin, host = _text(headers, b"origin"), _text(headers, b"host")
-    ours = (f"http://{host}", f"https://{host}", "/".join(page_url.lower().split("/")[:3]))
-    return bool(origin) and origin not in ours
-
-
-def _is_a_followed_link(headers: RawHeaders) -> bool:
-    return headers.get(b"sec-fetch-dest") == b"document" and b"origin" not in headers
+        # A proxy may rewrite the host, but not what the browser says of where a request began.
+        is_ours = site in (b"same-origin", b"none")
+    else:
+        # Over plain HTTP to anywhere but loopback, browsers give only the origin.
+        host, page = _text(headers, b"host"), "/".join(page_url.lower().split("/")[:3])
+        is_ours = _text(headers, b"origin") in ("", f"http://{host}", f"https://{host}", page)
+    if not is_ours:
+        raise ForbiddenError(
+            "this request came from another web site; behind a proxy, set `page_url`"
+        )
 
 
 def _text(headers: RawHeaders, name: bytes) -> str:
@@ -240,16 +227,18 @@ def _text(headers: RawHeaders, name: bytes) -> str:
 
 
 def _token_and_session(headers: RawHeaders) -> tuple[str, str]:
-    scheme, _, token = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+    scheme, _, token = _text(headers, b"authorization").partition(" ")
     if scheme.lower() == "bearer":
         return token.strip(), ""
-    return "", cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
+    return "", cookie_parser(_text(headers, b"cookie")).get(COOKIE, "")
 
 
 def _check_is_local(headers: RawHeaders, http_version: str, is_producer: bool) -> None:
+    """Refuse proxies, and other hosts' names, since a site can point its own at 127.0.0.1."""
+    host = _text(headers, b"host")
     if sign := _sign_of_a_proxy(headers, http_version):
         rule = f"no request that came through a proxy, as {sign} suggests"
-    elif _asks_for_loopback(headers) or (is_producer and _asks_for_its_host(headers)):
+    elif _is_local_url(f"//{host}") or (is_producer and HOST_OF_A_CONTAINER.fullmatch(host)):
         return
     else:
         rule = "only as localhost"

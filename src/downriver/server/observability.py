@@ -59,7 +59,13 @@ class Metrics(Collector):
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     def collect(self) -> Iterator[Metric]:
-        yield from _of_queue(self._queue)
+        events = CounterMetricFamily("downriver_events", "Events committed.", labels=["outcome"])
+        events.add_metric(["accepted"], self._queue.accepted)
+        events.add_metric(["duplicate"], self._queue.duplicates)
+        yield events
+        waiting = self._queue.requests
+        yield _gauge("queue_requests", "Requests whose events are not committed yet.", waiting)
+        yield _gauge("queue_bytes", "Bytes that those requests hold.", self._queue.bytes)
         meaning = "Times that the background process was started again."
         yield CounterMetricFamily("downriver_worker_restarts", meaning, self._restarts())
         queues = None
@@ -68,15 +74,6 @@ class Metrics(Collector):
         yield _gauge("store_up", "Whether the store answered.", queues is not None)
         if queues:
             yield from _of_store(queues)
-
-
-def _of_queue(queue: CommitQueue) -> Iterator[Metric]:
-    events = CounterMetricFamily("downriver_events", "Events committed.", labels=["outcome"])
-    events.add_metric(["accepted"], queue.accepted)
-    events.add_metric(["duplicate"], queue.duplicates)
-    yield events
-    yield _gauge("queue_requests", "Requests whose events are not committed yet.", queue.requests)
-    yield _gauge("queue_bytes", "Bytes that those requests hold.", queue.bytes)
 
 
 def _of_store(queues: progress.Queues) -> Iterator[Metric]:

@@ -89,10 +89,7 @@ def _requests(lineage: Lineage, catalog: Catalog) -> list[str]:
         "once": [""],
         "incident": [incident.id for incident in incidents],
         "dataset": [*(lineage.focus or ()), *_interleave(part.datasets for part in parts)],
-        "job": [
-            *anomalous_jobs,
-            *_interleave(part.jobs for part in parts),
-        ],
+        "job": [*anomalous_jobs, *_interleave(part.jobs for part in parts)],
         "anomalous job": anomalous_jobs,
     }
     return [

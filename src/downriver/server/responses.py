@@ -19,15 +19,15 @@ REASON = "downriver.reason"
 
 
 class TooLargeError(InputError):
-    pass
+    """The request is over a limit."""
 
 
 class UnknownCallerError(DownriverError):
-    pass
+    """The request has no token that is in force."""
 
 
 class ForbiddenError(DownriverError):
-    pass
+    """The caller may not do this, or not from there."""
 
 
 STATUS_OF = (

@@ -1,4 +1,4 @@
-"""Listening for requests, until told to stop."""
+"""Listens for requests, until a signal stops it."""
 
 import gc
 import json
