@@ -1,206 +1,180 @@
 """The tables that nothing can make again. A change here needs a migration."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Boolean, Column, LargeBinary, MetaData, Table, Text
 
 from downriver.store.queries import Moment, Serial
 
 metadata = MetaData()
 
+
+def _table(name: str, *columns: Column[Any], **options: Any) -> Table:
+    """Define a table. A serial number is never used again, even after its row has gone."""
+    is_numbered = columns[0].type is Serial
+    return Table(name, metadata, *columns, sqlite_autoincrement=is_numbered, **options)
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True)
+
+
+def _required(name: str, kind: Any = Text, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
 # `time` is the event's own; or when it arrived, if it was dated in the future.
-events = Table(
+events = _table(
     "events",
-    metadata,
-    Column("seq", Serial, primary_key=True),
-    Column("digest", LargeBinary, nullable=False, unique=True),
-    Column("time", Moment, nullable=False),
-    Column("ingest_id", BigInteger, nullable=False),
-    Column("body", LargeBinary, nullable=False),
-    sqlite_autoincrement=True,
+    _key("seq", Serial),
+    _required("digest", LargeBinary, unique=True),
+    _required("time", Moment),
+    _required("ingest_id", BigInteger),
+    _required("body", LargeBinary),
 )
 
-ingests = Table(
+ingests = _table(
     "ingests",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("source", Text, nullable=False),
-    Column("time", Moment, nullable=False),
-    Column("events", BigInteger, nullable=False),
-    sqlite_autoincrement=True,
+    _key("id", Serial),
+    _required("source"),
+    _required("time", Moment),
+    _required("events", BigInteger),
 )
 
 # What each source without a clock last saw of each thing, and the event that recorded it.
-subjects = Table(
-    "subjects",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("content", LargeBinary, nullable=False),
-    Column("digest", LargeBinary, nullable=False),
+subjects = _table(
+    "subjects", _key("id"), _required("content", LargeBinary), _required("digest", LargeBinary)
 )
 
-bookmarks = Table(
-    "bookmarks",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-    Column("ingest_id", BigInteger, nullable=False),
-)
+bookmarks = _table("bookmarks", _key("key"), _required("value"), _required("ingest_id", BigInteger))
 
 # The sources that brought an event after its first. A pruned event keeps them.
-event_sources = Table(
+event_sources = _table(
     "event_sources",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("ingest_id", BigInteger, primary_key=True),
+    _key("digest", LargeBinary),
+    _key("ingest_id", BigInteger),
     sqlite_with_rowid=False,
 )
 
 # What each source last set a bookmark to, and where the log ended then.
-bookmark_sources = Table(
+bookmark_sources = _table(
     "bookmark_sources",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("ingest_id", BigInteger, primary_key=True),
-    Column("value", Text, nullable=False),
-    Column("seq", BigInteger, nullable=False),
+    _key("key"),
+    _key("ingest_id", BigInteger),
+    _required("value"),
+    _required("seq", BigInteger),
 )
 
 # The events that a source skips, though it holds them, when it goes on from a bookmark.
-bookmarked_events = Table(
+bookmarked_events = _table(
     "bookmarked_events",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("bookmark", LargeBinary, primary_key=True),
-    Column("after", BigInteger, nullable=False),
+    _key("digest", LargeBinary),
+    _key("bookmark", LargeBinary),
+    _required("after", BigInteger),
     sqlite_with_rowid=False,
 )
 
 # Keyed by the anomaly, whose id derives from (job, run, kind), so a rebuild keeps them.
-decisions = Table(
+decisions = _table(
     "decisions",
-    metadata,
-    Column("anomaly_id", Text, primary_key=True),
-    Column("decision", Text, nullable=False),
-    Column("time", Moment, nullable=False),
+    _key("anomaly_id"),
+    _required("decision"),
+    _required("time", Moment),
     Column("note", Text),
     Column("occasion", Text),
     Column("kind", Text),
 )
 
-silences = Table(
+silences = _table(
     "silences",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("job", Text, nullable=False),
+    _key("id"),
+    _required("job"),
     Column("namespace", Text),
     Column("kind", Text),
-    Column("until", Moment, nullable=False),
+    _required("until", Moment),
     Column("note", Text),
 )
 
 # Digests of the logic and the literals of SQL that was accepted ahead of its first run.
-releases = Table(
-    "releases",
-    metadata,
-    Column("mark", Text, primary_key=True),
-    Column("until", Moment, nullable=False),
-)
+releases = _table("releases", _key("mark"), _required("until", Moment))
 
-# Runs that had not come, or not ended, when someone looked. No event says so.
-absences = Table(
+# Runs that had not come, or not ended, when someone checked. No event says so.
+absences = _table(
     "absences",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("run_key", Text, nullable=False),
-    Column("has_begun", Boolean, nullable=False),
-    Column("after", Moment, nullable=False),
-    Column("expected", Moment, nullable=False),
-    Column("due", Moment, nullable=False),
-    Column("details", Text, nullable=False),
+    _key("id"),
+    _required("run_key"),
+    _required("has_begun", Boolean),
+    _required("after", Moment),
+    _required("expected", Moment),
+    _required("due", Moment),
+    _required("details"),
 )
 
 # The last event that each catalog's relay has passed.
-cursors = Table(
-    "cursors",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("seq", BigInteger, nullable=False),
-)
+cursors = _table("cursors", _key("name"), _required("seq", BigInteger))
 
-tokens = Table(
+tokens = _table(
     "tokens",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("scope", Text, nullable=False),
-    Column("created", Moment, nullable=False),
+    _key("digest", LargeBinary),
+    _required("name"),
+    _required("scope"),
+    _required("created", Moment),
     Column("revoked", Moment),
     Column("expires", Moment),
     # The identity of the store in which it was made or resumed. In any other it is suspended.
     Column("valid_in", Text),
 )
 
-sessions = Table(
+sessions = _table(
     "sessions",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("token_digest", LargeBinary, nullable=False),
-    Column("until", Moment, nullable=False),
+    _key("digest", LargeBinary),
+    _required("token_digest", LargeBinary),
+    _required("until", Moment),
 )
 
-actions = Table(
+actions = _table(
     "actions",
-    metadata,
-    Column("seq", Serial, primary_key=True),
-    Column("time", Moment, nullable=False),
-    Column("by", Text, nullable=False),
-    Column("action", Text, nullable=False),
-    Column("subject", Text, nullable=False),
+    _key("seq", Serial),
+    _required("time", Moment),
+    _required("by"),
+    _required("action"),
+    _required("subject"),
     Column("note", Text),
     Column("incident_id", Text, index=True),
     Column("silence_id", Text, index=True),
     Column("job", Text),
     Column("namespace", Text),
-    sqlite_autoincrement=True,
 )
 
 # What is kept of pruned runs. `horizon` is the time before which its job was pruned.
-checkpoints = Table(
+checkpoints = _table(
     "checkpoints",
-    metadata,
-    Column("id", Serial, primary_key=True),
-    Column("run_key", Text, nullable=False, unique=True),
-    Column("ingest_id", BigInteger, nullable=False),
-    Column("horizon", Moment, nullable=False, index=True),
-    Column("body", Text, nullable=False),
-    sqlite_autoincrement=True,
+    _key("id", Serial),
+    _required("run_key", unique=True),
+    _required("ingest_id", BigInteger),
+    _required("horizon", Moment, index=True),
+    _required("body"),
 )
 
 # So that a pruned event is still known when it is sent again.
-pruned_events = Table(
+pruned_events = _table(
     "pruned_events",
-    metadata,
-    Column("digest", LargeBinary, primary_key=True),
-    Column("checkpoint_id", BigInteger, nullable=False),
+    _key("digest", LargeBinary),
+    _required("checkpoint_id", BigInteger),
     sqlite_with_rowid=False,
 )
 
 # The anomalies from before a horizon that a rebuild is to find again.
-kept_anomalies = Table("kept_anomalies", metadata, Column("id", Text, primary_key=True))
+kept_anomalies = _table("kept_anomalies", _key("id"))
 
 # The latest that each catalog was sent about each job or dataset, and how to take it back.
-publications = Table(
+publications = _table(
     "publications",
-    metadata,
-    Column("catalog", Text, primary_key=True),
-    Column("key", Text, primary_key=True),
-    Column("digest", Text, nullable=False),
-    Column("message_id", Text, nullable=False),
+    _key("catalog"),
+    _key("key"),
+    _required("digest"),
+    _required("message_id"),
     Column("withdrawal", Text),
 )
 
-properties = Table(
-    "properties",
-    metadata,
-    Column("key", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
+properties = _table("properties", _key("key"), _required("value"))
