@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from downriver.example.pipelines import bank_pipelines
+from benchmarks.whole_bank import whole_bank
 from downriver.model.changes import ChangeKind
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "rehearse_example.py"
@@ -29,7 +29,7 @@ def read(path):
 
 
 def test_every_job_of_the_whole_bank_runs(rehearsed):
-    pipelines = bank_pipelines(whole=True)
+    pipelines = whole_bank()
     kinds = Counter(job.kind for pipeline in pipelines for job in pipeline.jobs)
     assert min(len(pipelines), kinds["DASHBOARD_REFRESH"], kinds["TRAINING"]) >= 10
     events = read(rehearsed / "events.jsonl.gz")

@@ -16,6 +16,13 @@ from downriver.example.warehouse import Night
 from downriver.model.events import map_strings
 from downriver.model.names import Name
 
+NIGHTS = 28
+JOB = Name(JOB_NAMESPACE, "trading_review")
+SCRIPT = Path(__file__).with_name("trading_review.py")
+
+Watch = Callable[[Sequence[str], Name], list[Json]]
+"""Runs a command as a job under `watch`, and gives the events."""
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -52,16 +59,11 @@ LOST_JOIN_CONDITION = Fault(
         }
     ),
 )
+DEBT_TO_INCOME = "loans.outstanding / customers.annual_income"
 ROUNDED_FEATURE = Fault(
     "analytics.build_loan_features",
     "A tidy-up rounds debt-to-income to a whole number, blunting a feature of the default model.",
-    edit_sql(
-        {
-            "loans.outstanding / customers.annual_income": (
-                "round(loans.outstanding / customers.annual_income)"
-            )
-        }
-    ),
+    edit_sql({DEBT_TO_INCOME: f"round({DEBT_TO_INCOME})"}),
 )
 
 FAULTS = (LOST_JOIN_CONDITION, ROUNDED_FEATURE)
@@ -79,13 +81,6 @@ def inject(faults: Sequence[Fault], pipelines: Sequence[Pipeline]) -> list[Pipel
     ]
 
 
-Watch = Callable[[Sequence[str], Name], list[Json]]
-"""Runs a command as a job under `watch`, and gives the events."""
-
-JOB = Name(JOB_NAMESPACE, "trading_review")
-SCRIPT = Path(__file__).with_name("trading_review.py")
-
-
 def run_trading_review(watch: Watch, folder: Path, at: datetime) -> list[Json]:
     """Watch the pandas job, which sends no events of its own, and back-date its run to `at`."""
     root = folder.resolve()
@@ -97,9 +92,6 @@ def run_trading_review(watch: Watch, folder: Path, at: datetime) -> list[Json]:
         | {"eventTime": (datetime.fromisoformat(event["eventTime"]) - back).isoformat()}
         for event in events
     ]
-
-
-NIGHTS = 28
 
 
 def run_bank(

@@ -13,9 +13,7 @@ from duckdb import DuckDBPyConnection
 from downriver.example import warehouse
 
 QUERIES = Path(__file__).with_name("sql") / "departments"
-
-
-WIDEST_SPREADSHEET = 3
+MAX_CSV_COLUMNS = 3
 
 
 def save_as_sqlite(database: DuckDBPyConnection, tables: Sequence[str], path: Path) -> None:
@@ -39,7 +37,7 @@ def save_as_files(database: DuckDBPyConnection, tables: Sequence[str], folder: P
     folder.mkdir()
     for table in tables:
         rows = database.table(table)
-        if len(rows.columns) > WIDEST_SPREADSHEET:
+        if len(rows.columns) > MAX_CSV_COLUMNS:
             rows.write_parquet(str(folder / f"{table}.parquet"))
         else:
             rows.write_csv(str(folder / f"{table}.csv"), sep=";")
@@ -53,30 +51,23 @@ def _for_sqlite(value: object) -> object:
 
 class Department(NamedTuple):
     name: str
-    path: str
-    """Within the bank's folder."""
+    suffix: str
     save: Callable[[DuckDBPyConnection, Sequence[str], Path], None]
     tables: Sequence[str]
     nights_behind: int = 0
 
+    @property
+    def path(self) -> str:
+        """Its place within the bank's folder."""
+        return f"departments/{self.name}{self.suffix}"
+
 
 DEPARTMENTS = (
+    Department("branches", ".sqlite", save_as_sqlite, ("clients", "premier_clients"), 2),
     Department(
-        "branches",
-        "departments/branches.sqlite",
-        save_as_sqlite,
-        ("clients", "premier_clients"),
-        nights_behind=2,
+        "treasury", ".duckdb", save_as_duckdb, ("loan_tape", "cover_pools", "bond_tranches")
     ),
-    Department(
-        "treasury",
-        "departments/treasury.duckdb",
-        save_as_duckdb,
-        ("loan_tape", "cover_pools", "bond_tranches"),
-    ),
-    Department(
-        "audit", "departments/audit", save_as_files, ("loan_book", "desk_risk", "issuer_limits")
-    ),
+    Department("audit", "", save_as_files, ("loan_book", "desk_risk", "issuer_limits")),
 )
 
 

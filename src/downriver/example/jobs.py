@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from functools import cache
-from importlib.resources.abc import Traversable
 from operator import mul
+from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar, NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
 
 from downriver.example import warehouse
-from downriver.example.openlineage import Column, Dataset, Json, column_lineage_facet, facet
+from downriver.example.openlineage import Dataset, Json, column_lineage_facet, facet, input_field
 from downriver.example.source_systems import Feed
 from downriver.example.warehouse import Night
 from downriver.model.roles import VALUE_ROLES
@@ -98,20 +98,12 @@ class Check(Job):
 @cache
 def tables_read(query: str) -> tuple[str, ...]:
     """List the `schema.table` names in a query, by DuckDB's parser. A bare name is a CTE."""
-    names = {
-        f"{node['schema_name']}.{node['table_name']}"
-        for node in _nodes(query, "BASE_TABLE")
-        if node["schema_name"]
-    }
-    return tuple(sorted(names))
-
-
-def _nodes(query: str, node_type: str) -> list[Json]:
-    """List a query's nodes of one type. One that does not parse has none; running it says why."""
     [(tree,)] = _parser().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    # A query that does not parse has no nodes; running it says why.
     nodes: list[Json] = []
     json.loads(tree, object_hook=nodes.append)
-    return [node for node in nodes if node.get("type") == node_type]
+    tables = [node for node in nodes if node.get("type") == "BASE_TABLE" and node["schema_name"]]
+    return tuple(sorted({f"{node['schema_name']}.{node['table_name']}" for node in tables}))
 
 
 @cache
@@ -144,12 +136,10 @@ class RefreshDashboard(Job):
         shown = self.show(night.database)
         (night.folder / f"{self.dashboard}.json").write_text(json.dumps(shown, default=str))
         schema = {name: warehouse.column_types(night.database, name) for _, name in self.inputs}
-        fields = {
-            tile: {
-                "inputFields": list(map(_input_field, sql_lineage(query, "duckdb", schema).columns))
-            }
-            for tile, query in self.tiles.items()
-        }
+        fields = {}
+        for tile, query in self.tiles.items():
+            edges = sql_lineage(query, "duckdb", schema).columns
+            fields[tile] = {"inputFields": list(map(_input_field, edges))}
         return Outcome(
             rows_written=sum(map(len, shown.values())),
             output_facets=facet("datasetType", datasetType="DASHBOARD")
@@ -158,14 +148,11 @@ class RefreshDashboard(Job):
 
 
 def _input_field(edge: ColumnEdge) -> Json:
-    step = {
-        "type": "DIRECT" if edge.role in VALUE_ROLES else "INDIRECT",
-        "subtype": edge.role.upper(),
-    }
+    kind = "DIRECT" if edge.role in VALUE_ROLES else "INDIRECT"
+    step = {"type": kind, "subtype": edge.role.upper()}
     if description := "*" if edge.via_star else ", ".join(edge.operations):
         step["description"] = description
-    source = warehouse.table(edge.source)._asdict()
-    return source | {"field": edge.source_column, "transformations": [step]}
+    return input_field(warehouse.table(edge.source), edge.source_column, step)
 
 
 @dataclass(frozen=True)
@@ -196,12 +183,12 @@ class Load(Job):
             night.database, self.output.name, query, appends=self.feed.incremental
         )
         [file] = self.inputs
-        copies = {name: [Column(file, name)] for name in self.feed.columns}
+        copies = {name: [name] for name in self.feed.columns}
         size = (night.folder / self.feed.path).stat().st_size
         return Outcome(
             rows_written=rows,
             input_facets=facet("inputStatistics", rowCount=rows, size=size),
-            output_facets=column_lineage_facet(copies, "IDENTITY"),
+            output_facets=column_lineage_facet(file, copies, "IDENTITY"),
         )
 
 
@@ -247,21 +234,20 @@ class TrainModel(Job):
         scaling: dict[str, float] = {}
         if self.standardises:
             rows, scaling = _standardised(rows, self.features)
-        regression = _LogisticRegression(len(self.features), self.learning_rate)
+        weights = [0.0] * (1 + len(self.features))
         for _ in range(self.epochs):
             for *features, label in rows:
-                regression.learn(features, label)
-        coefficients = dict(zip(("intercept", *self.features), regression.weights, strict=True))
-        return Fit(coefficients | scaling, regression.steps, rows)
+                weights = _learn(weights, features, label, self.learning_rate)
+        coefficients = dict(zip(("intercept", *self.features), weights, strict=True))
+        return Fit(coefficients | scaling, self.epochs * len(rows), rows)
 
     def run(self, night: Night) -> Outcome:
         coefficients, steps, rows = self.fit(night.database)
         (night.folder / f"{self.model}.json").write_text(json.dumps(coefficients, indent=2))
-        columns = (*self.features, self.label)
-        sources = {"coefficients": [Column(warehouse.table(self.table), name) for name in columns]}
+        sources = {"coefficients": [*self.features, self.label]}
         return Outcome(
             output_facets=facet("datasetType", datasetType="MODEL")
-            | column_lineage_facet(sources, "AGGREGATION"),
+            | column_lineage_facet(warehouse.table(self.table), sources, "AGGREGATION"),
             behaviour={
                 "functions": {"learn": steps},
                 "parameters": {"epochs": [self.epochs], "learning_rate": [self.learning_rate]},
@@ -284,21 +270,15 @@ def _standardised(rows: Rows, features: Sequence[str]) -> tuple[Rows, dict[str, 
     return list(zip(*scaled, labels, strict=True)), scaling
 
 
-class _LogisticRegression:
-    """Learns by stochastic gradient descent. The first weight is the intercept."""
-
-    def __init__(self, feature_count: int, learning_rate: float) -> None:
-        self.weights = [0.0] * (1 + feature_count)
-        self.steps = 0
-        self._learning_rate = learning_rate
-
-    def learn(self, features: Sequence[float], label: bool) -> None:
-        values = (1.0, *features)
-        # The logistic function, in a form that cannot overflow.
-        predicted = (1 + math.tanh(sum(map(mul, self.weights, values)) / 2)) / 2
-        step = self._learning_rate * (label - predicted)
-        self.weights = [w + step * value for w, value in zip(self.weights, values, strict=True)]
-        self.steps += 1
+def _learn(
+    weights: list[float], features: Sequence[float], label: bool, rate: float
+) -> list[float]:
+    """Take one step of stochastic gradient descent. The first weight is the intercept."""
+    values = (1.0, *features)
+    # The logistic function, in a form that cannot overflow.
+    predicted = (1 + math.tanh(sum(map(mul, weights, values)) / 2)) / 2
+    step = rate * (label - predicted)
+    return [weight + step * value for weight, value in zip(weights, values, strict=True)]
 
 
 _SQL_FILE = re.compile(
@@ -320,7 +300,7 @@ class Transform(Job):
     appends: bool = False
 
     @classmethod
-    def from_file(cls, file: Traversable) -> Self:
+    def from_file(cls, file: Path) -> Self:
         parts = _SQL_FILE.fullmatch(file.read_text(encoding="utf-8").strip())
         if parts is None:
             raise ValueError(
@@ -328,7 +308,7 @@ class Transform(Job):
                 "`CREATE OR REPLACE TABLE name AS` or `INSERT INTO name`, then a query"
             )
         return cls(
-            name=file.name.removesuffix(".sql"),
+            name=file.stem,
             description=parts["description"],
             table=parts["replaced"] or parts["appended"],
             query=parts["query"],

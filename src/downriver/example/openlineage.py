@@ -1,6 +1,6 @@
 """The pieces of OpenLineage events, as the plain JSON that any producer would send."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -37,30 +37,20 @@ class Dataset(NamedTuple):
     name: str
 
 
-class Column(NamedTuple):
-    dataset: Dataset
-    name: str
-
-
 def facet(name: str, /, **body: Any) -> Json:
     """One facet under its name, ready to be joined to others with `|`."""
     return {name: {"_producer": PRODUCER, "_schemaURL": _FACET_SCHEMAS[name], **body}}
 
 
-def schema_facet(column_types: Mapping[str, str]) -> Json:
-    fields = [{"name": name, "type": type_} for name, type_ in column_types.items()]
-    return facet("schema", fields=fields)
+def input_field(dataset: Dataset, column: str, step: Json) -> Json:
+    return dataset._asdict() | {"field": column, "transformations": [step]}
 
 
-def column_lineage_facet(sources: Mapping[str, Iterable[Column]], subtype: str) -> Json:
-    """Say that each output field is made directly from its source columns."""
-
-    def input_field(column: Column) -> Json:
-        transformations = [{"type": "DIRECT", "subtype": subtype}]
-        return column.dataset._asdict() | {"field": column.name, "transformations": transformations}
-
+def column_lineage_facet(source: Dataset, made_from: Mapping[str, list[str]], subtype: str) -> Json:
+    """Say that each output field is made directly from some columns of the source."""
+    step = {"type": "DIRECT", "subtype": subtype}
     fields = {
-        name: {"inputFields": [input_field(column) for column in columns]}
-        for name, columns in sources.items()
+        name: {"inputFields": [input_field(source, column, step) for column in columns]}
+        for name, columns in made_from.items()
     }
     return facet("columnLineage", fields=fields)

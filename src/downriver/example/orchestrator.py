@@ -13,17 +13,11 @@ from duckdb import DuckDBPyConnection
 
 from downriver.example import warehouse
 from downriver.example.jobs import Job, Outcome
-from downriver.example.openlineage import (
-    PRODUCER,
-    RUN_EVENT_SCHEMA,
-    Dataset,
-    Json,
-    facet,
-    schema_facet,
-)
+from downriver.example.openlineage import PRODUCER, RUN_EVENT_SCHEMA, Dataset, Json, facet
 from downriver.example.pipelines import Pipeline
 from downriver.example.warehouse import Night
 
+JOB_NAMESPACE = "bank"
 SAMPLE_SECONDS = 0.01
 
 
@@ -53,19 +47,6 @@ def metering() -> Iterator[dict[str, float]]:
 def count_rows(database: DuckDBPyConnection, table: str) -> int:
     [(rows,)] = database.execute(f"SELECT count(*) FROM {table}").fetchall()
     return int(rows)
-
-
-def count_nulls(
-    database: DuckDBPyConnection, table: str, columns: list[str], latest_rows: int
-) -> tuple[int, dict[str, int]]:
-    """Count the rows of the whole table, and the nulls among those last written."""
-    rows = count_rows(database, table)
-    query = f"SELECT count(COLUMNS(*)) FROM {table} WHERE rowid >= {rows - latest_rows}"
-    [filled] = database.execute(query).fetchall()
-    return rows, {name: latest_rows - count for name, count in zip(columns, filled, strict=True)}
-
-
-JOB_NAMESPACE = "bank"
 
 
 @dataclass(frozen=True)
@@ -165,12 +146,16 @@ class Orchestrator:
         return described
 
     def _inspect(self, table: Dataset, rows_written: int) -> Json:
+        """Describe a table's schema, and the nulls among the rows that were last written."""
         database = self._night.database
         columns = warehouse.column_types(database, table.name)
-        self._sizes[table], nulls = count_nulls(database, table.name, list(columns), rows_written)
-        measured = {name: {"nullCount": count} for name, count in nulls.items()}
-        quality = facet("dataQualityMetrics", rowCount=rows_written, columnMetrics=measured)
-        return schema_facet(columns) | quality
+        self._sizes[table] = rows = count_rows(database, table.name)
+        query = f"SELECT count(COLUMNS(*)) FROM {table.name} WHERE rowid >= {rows - rows_written}"
+        [filled] = database.execute(query).fetchall()
+        nulls = {c: {"nullCount": rows_written - n} for c, n in zip(columns, filled, strict=True)}
+        quality = facet("dataQualityMetrics", rowCount=rows_written, columnMetrics=nulls)
+        fields = [{"name": name, "type": kind} for name, kind in columns.items()]
+        return facet("schema", fields=fields) | quality
 
     def _give_up(self, job: Job) -> None:
         self._unfinished.append(job.name)

@@ -9,11 +9,19 @@ from datetime import date, timedelta
 from itertools import chain, count
 from pathlib import Path, PurePosixPath
 from random import Random
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 Rows = Iterable[Sequence[object]]
 
-MONEY = "DECIMAL(18, 2)"
+Money = Annotated[float, "to the cent"]
+SQL_TYPES: dict[object, str] = {
+    int: "INTEGER",
+    int | None: "INTEGER",
+    float: "DOUBLE",
+    Money: "DECIMAL(18, 2)",
+    str: "VARCHAR",
+    date: "DATE",
+}
 
 
 @dataclass(frozen=True)
@@ -30,124 +38,12 @@ class Feed:
         return PurePosixPath("landing", f"{self.name}.csv")
 
 
-CUSTOMERS = Feed(
-    "customers",
-    "the customer master",
-    {
-        "customer_id": "INTEGER",
-        "segment": "VARCHAR",
-        "country": "VARCHAR",
-        "credit_score": "INTEGER",
-        "annual_income": MONEY,
-        "joined_on": "DATE",
-    },
-)
-ACCOUNTS = Feed(
-    "accounts",
-    "the deposit accounts",
-    {
-        "account_id": "INTEGER",
-        "customer_id": "INTEGER",
-        "product": "VARCHAR",
-        "currency": "VARCHAR",
-        "opening_balance": MONEY,
-    },
-)
-TRANSACTIONS = Feed(
-    "transactions",
-    "the day's account movements",
-    {
-        "transaction_id": "INTEGER",
-        "account_id": "INTEGER",
-        "direction": "VARCHAR",
-        "amount": MONEY,
-        "booked_on": "DATE",
-    },
-    incremental=True,
-)
-LOANS = Feed(
-    "loans",
-    "the loan book",
-    {
-        "loan_id": "INTEGER",
-        "customer_id": "INTEGER",
-        "product": "VARCHAR",
-        "principal": MONEY,
-        "interest_rate": "DOUBLE",
-        "term_months": "INTEGER",
-        "originated_on": "DATE",
-        "days_past_due": "INTEGER",
-    },
-)
-LOAN_PAYMENTS = Feed(
-    "loan_payments",
-    "the day's loan instalments",
-    {"loan_id": "INTEGER", "principal_paid": MONEY, "interest_paid": MONEY, "paid_on": "DATE"},
-    incremental=True,
-)
-INSTRUMENTS = Feed(
-    "instruments",
-    "the securities master",
-    {
-        "instrument_id": "INTEGER",
-        "ticker": "VARCHAR",
-        "asset_class": "VARCHAR",
-        "currency": "VARCHAR",
-    },
-)
-PRICES = Feed(
-    "prices",
-    "recent closing prices",
-    {"instrument_id": "INTEGER", "price_date": "DATE", "close_price": "DOUBLE"},
-)
-FX_RATES = Feed(
-    "fx_rates",
-    "the day's exchange rates",
-    {"currency": "VARCHAR", "rate_date": "DATE", "eur_per_unit": "DOUBLE"},
-    incremental=True,
-)
-TRADES = Feed(
-    "trades",
-    "the day's trades",
-    {
-        "trade_id": "INTEGER",
-        "book": "VARCHAR",
-        "instrument_id": "INTEGER",
-        "side": "VARCHAR",
-        "quantity": "INTEGER",
-        "price": "DOUBLE",
-        "status": "VARCHAR",
-        "traded_on": "DATE",
-    },
-    incremental=True,
-)
-
-FEEDS = (
-    CUSTOMERS,
-    ACCOUNTS,
-    TRANSACTIONS,
-    LOANS,
-    LOAN_PAYMENTS,
-    INSTRUMENTS,
-    PRICES,
-    FX_RATES,
-    TRADES,
-)
-
-
-_OPENING_CUSTOMERS = 1200
-_NEW_CUSTOMERS_A_DAY = 12
-_TRANSACTIONS_A_DAY = 500
-_DAYS_BETWEEN_INSTALMENTS = 30
-_TYPICAL_INCOMES = {"retail": 38_000, "premier": 110_000, "business": 420_000}
-
-
 class Customer(NamedTuple):
     customer_id: int
     segment: str
     country: str
     credit_score: int | None
-    annual_income: int
+    annual_income: Money
     joined_on: date
 
 
@@ -156,31 +52,80 @@ class Account(NamedTuple):
     customer_id: int
     product: str
     currency: str
-    opening_balance: float
+    opening_balance: Money
 
 
 class Loan(NamedTuple):
     loan_id: int
     customer_id: int
     product: str
-    principal: int
+    principal: Money
     interest_rate: float
     term_months: int
     originated_on: date
     days_past_due: int
 
 
-class LoanProduct(NamedTuple):
-    name: str
-    multiple_of_income: float
-    interest_rate: float
-    term_months: int
+class Instrument(NamedTuple):
+    instrument_id: int
+    ticker: str
+    asset_class: str
+    currency: str
 
 
+def _columns(**types: object) -> dict[str, str]:
+    return {name: SQL_TYPES[kind] for name, kind in types.items()}
+
+
+CUSTOMERS = Feed("customers", "the customer master", _columns(**Customer.__annotations__))
+ACCOUNTS = Feed("accounts", "the deposit accounts", _columns(**Account.__annotations__))
+TRANSACTIONS = Feed(
+    "transactions",
+    "the day's account movements",
+    _columns(transaction_id=int, account_id=int, direction=str, amount=Money, booked_on=date),
+    incremental=True,
+)
+LOANS = Feed("loans", "the loan book", _columns(**Loan.__annotations__))
+LOAN_PAYMENTS = Feed(
+    "loan_payments",
+    "the day's loan instalments",
+    _columns(loan_id=int, principal_paid=Money, interest_paid=Money, paid_on=date),
+    incremental=True,
+)
+INSTRUMENTS = Feed("instruments", "the securities master", _columns(**Instrument.__annotations__))
+PRICES = Feed(
+    "prices",
+    "recent closing prices",
+    _columns(instrument_id=int, price_date=date, close_price=float),
+)
+FX_RATES = Feed(
+    "fx_rates",
+    "the day's exchange rates",
+    _columns(currency=str, rate_date=date, eur_per_unit=float),
+    incremental=True,
+)
+TRADES = Feed(
+    "trades",
+    "the day's trades",
+    _columns(trade_id=int, book=str, instrument_id=int, side=str, quantity=int)
+    | _columns(price=float, status=str, traded_on=date),
+    incremental=True,
+)
+RETAIL_FEEDS = (CUSTOMERS, ACCOUNTS, TRANSACTIONS, LOANS, LOAN_PAYMENTS)
+FEEDS = (*RETAIL_FEEDS, INSTRUMENTS, PRICES, FX_RATES, TRADES)
+
+_OPENING_CUSTOMERS = 1200
+_NEW_CUSTOMERS_A_DAY = 12
+_TRANSACTIONS_A_DAY = 500
+_DAYS_BETWEEN_INSTALMENTS = 30
+_TYPICAL_INCOMES = {"retail": 38_000, "premier": 110_000, "business": 420_000}
+
+
+# Each product, with its usual multiple of income, its interest rate and its term in months.
 _LOAN_PRODUCTS = (
-    LoanProduct("mortgage", 3.0, 0.035, 300),
-    LoanProduct("auto", 0.6, 0.06, 60),
-    LoanProduct("personal", 0.3, 0.09, 36),
+    ("mortgage", 3.0, 0.035, 300),
+    ("auto", 0.6, 0.06, 60),
+    ("personal", 0.3, 0.09, 36),
 )
 
 
@@ -230,8 +175,10 @@ class Retail:
 
     def _lend(self, customer: Customer, today: date) -> None:
         """Grant a loan. Low scores and heavy debts fall into arrears, for the model to find."""
-        product = self._random.choice(_LOAN_PRODUCTS)
-        debt_to_income = product.multiple_of_income * self._random.uniform(0.5, 1.5)
+        product, multiple_of_income, interest_rate, term_months = self._random.choice(
+            _LOAN_PRODUCTS
+        )
+        debt_to_income = multiple_of_income * self._random.uniform(0.5, 1.5)
         log_odds = -3 + (680 - (customer.credit_score or 600)) / 60 + 0.35 * debt_to_income
         in_arrears = self._random.random() < 1 / (1 + math.exp(-log_odds))
         age_in_days = (today - customer.joined_on).days
@@ -239,10 +186,10 @@ class Retail:
             Loan(
                 loan_id=len(self._loans) + 1,
                 customer_id=customer.customer_id,
-                product=product.name,
+                product=product,
                 principal=round(customer.annual_income * debt_to_income),
-                interest_rate=round(product.interest_rate + self._random.uniform(0, 0.015), 4),
-                term_months=product.term_months,
+                interest_rate=round(interest_rate + self._random.uniform(0, 0.015), 4),
+                term_months=term_months,
                 originated_on=customer.joined_on,
                 days_past_due=min(self._random.randint(30, 270), age_in_days) if in_arrears else 0,
             )
@@ -277,13 +224,6 @@ _DAILY_VOLATILITIES = {"equity": 0.018, "rates": 0.004, "credit": 0.007, "commod
 _OPENING_FX_RATES = {"USD": 0.92, "GBP": 1.17, "CHF": 1.05}
 
 
-class Instrument(NamedTuple):
-    instrument_id: int
-    ticker: str
-    asset_class: str
-    currency: str
-
-
 class Trading:
     def __init__(self, random: Random, opening_day: date) -> None:
         self._random = random
@@ -314,12 +254,8 @@ class Trading:
             self._prices[instrument] *= self._random.lognormvariate(0, volatility)
         for currency in self._fx_rates:
             self._fx_rates[currency] *= self._random.lognormvariate(0, 0.003)
-        self._closes.append(
-            [
-                (instrument.instrument_id, day.isoformat(), f"{price:.4f}")
-                for instrument, price in self._prices.items()
-            ]
-        )
+        prices = self._prices.items()
+        self._closes.append([(i.instrument_id, day.isoformat(), f"{p:.4f}") for i, p in prices])
 
     def _trade(self, day: date) -> tuple[object, ...]:
         random = self._random
