@@ -127,7 +127,7 @@ class Edit:
     def growth(self) -> int:
         return len(self.guard) + self.jump_size + len(self.rest) - (self.stop - self.start)
 
-    def encoded_jump(self, moved: Callable[[int], int]) -> bytes:
+    def encoded_jump(self, moved: Mover) -> bytes:
         after = moved(self.stop) - len(self.rest)
         target = after + self.skipped if self.target is None else moved(self.target)
         distance = target if self.jump in opcode.hasjabs else abs(target - after)
@@ -191,7 +191,7 @@ def _jump(old: bytes, at: int) -> Edit:
     return Edit(start, at + 2, b"", operation, target, b"")
 
 
-def _mover(edits: list[Edit]) -> Callable[[int], int]:
+def _mover(edits: list[Edit]) -> Mover:
     """Map an offset in the old code to the same place in the new."""
     stops = [edit.stop for edit in edits]
     growth = [0, *accumulate([edit.growth() for edit in edits])]

@@ -103,6 +103,12 @@ def read(location: str | None, schema: Schema, rows: int | None) -> Trace:
     return read_from(location, schema)
 
 
+def read_all(locations: list[str | None], schema: Schema, rows: int | None) -> Trace:
+    """Record one frame's files. Where there are several, the rows of each are not known."""
+    traces = [read(each, schema, rows if len(locations) == 1 else None) for each in locations]
+    return stacked(traces, [schema] * len(traces))
+
+
 def write(
     location: str,
     schema: Schema,
@@ -117,8 +123,7 @@ def write(
         transfer.is_model |= is_model
         for name, count in (nulls or {}).items():
             transfer.nulls[str(name)] = transfer.nulls.get(str(name), 0) + count
-        columns = {name: trace.columns.get(name) for name in schema}
-        transfer.add(schema, rows, trace.with_columns(columns))
+        transfer.add(schema, rows, trace.with_only(schema))
 
 
 def opening(path: object, mode: str | None, _flags: int) -> None:

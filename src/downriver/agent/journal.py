@@ -14,6 +14,11 @@ from _thread import allocate_lock
 from time import perf_counter, time
 from typing import Any
 
+FOLDER_VARIABLE = "DOWNRIVER_AGENT_FOLDER"
+SECONDS_BETWEEN_FLUSHES = 1.0
+MAX_REPLACED_LINES = 10_000
+MAX_NOTES = 50
+
 
 def reraise_job_error(error: Exception) -> None:
     """Raise an error again if it came from one of the job's signal handlers.
@@ -29,12 +34,6 @@ def reraise_job_error(error: Exception) -> None:
         if step.tb_frame.f_code in codes:
             raise error
         step = step.tb_next
-
-
-FOLDER_VARIABLE = "DOWNRIVER_AGENT_FOLDER"
-SECONDS_BETWEEN_FLUSHES = 1.0
-MAX_REPLACED_LINES = 10_000
-MAX_NOTES = 50
 
 
 class Entry:

@@ -16,7 +16,7 @@ from types import FrameType, ModuleType
 from typing import Any
 
 from .journal import record_failure
-from .probes import variables_of
+from .probes import IS_FUNCTION, variables_of
 
 Listener = Callable[[tuple[Any, ...], dict[str, Any], Any, float], None]
 """Given the arguments, the keywords, the result and the seconds of a call that returned."""
@@ -24,7 +24,6 @@ Listener = Callable[[tuple[Any, ...], dict[str, Any], Any, float], None]
 MIN_PROXIED_CALLS = 200
 MAX_TEXTS = 200
 MAX_TEXT_LENGTH = 4_000
-IS_FUNCTION = 0x1
 # The warnings module passes over frames of a file with such a name.
 UNSEEN_FILE = "<downriver, unseen like importlib._bootstrap>"
 _CALL = compile("__downriver_call__()", UNSEEN_FILE, "eval")

@@ -9,13 +9,12 @@ from types import CodeType, FrameType, FunctionType
 
 from .calls import SAMPLED_CALLS, call_stats, note_literals
 from .journal import Entry, journal, record_failure
-from .probes import PROBED_FRAME, Probe, identity, probed, variables_of
+from .probes import IS_FUNCTION, PROBED_FRAME, Probe, identity, probed, variables_of
 
 MAX_CALLS = 100_000
 """Counting costs more than a tiny function does, so it stops here."""
 MAX_FUNCTIONS = 20_000
 MAX_MODULES = 100
-IS_FUNCTION = 0x1
 NOT_OWN = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep, "<")
 INSTALLED = (f"{os.sep}site-packages{os.sep}", f"{os.sep}dist-packages{os.sep}")
 SPARKS_LAUNCHER = f"{os.sep}find_spark_home.py"

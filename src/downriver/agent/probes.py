@@ -15,6 +15,7 @@ PROBED_FRAME = 2 if USES_MONITORING else 1
 """How far up the stack a probe's method finds the function that it watches."""
 HAS_SNAPSHOTS = sys.version_info < (3, 13)
 """Reading `f_locals` leaves a copy of the variables on the frame."""
+IS_FUNCTION = 0x1
 UNRESERVED_TOOLS = (4, 3)
 MAX_OPEN_CALLS = 1_000
 """A call that raises stays open."""

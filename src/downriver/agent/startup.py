@@ -15,6 +15,24 @@ from . import files, natives, own_code, probes
 from .journal import FOLDER_VARIABLE, journal, record_failure
 from .probes import Probe, attach
 
+MAX_ERROR_LENGTH = 20_000
+UNWATCHED_PROGRAMS = ("dbt.", "downriver.", "pyspark.daemon.", "pyspark.worker.")
+
+# The module to wait for, and the function of the agent that then watches it.
+LIBRARIES = {
+    "duckdb": "libraries.duckdb.watch",
+    "joblib": "libraries.models.watch_joblib",
+    "multiprocessing.queues": "startup.watch_queues",
+    "pandas": "libraries.pandas.watch",
+    "pickle": "libraries.models.watch_pickle",
+    "polars": "libraries.polars.watch",
+    "psycopg": "libraries.drivers.watch_psycopg",
+    "psycopg2": "libraries.drivers.watch_psycopg2",
+    "pymysql": "libraries.drivers.watch_pymysql",
+    "sklearn.base": "libraries.models.watch_fits",
+    "sqlite3": "libraries.drivers.watch_sqlite",
+}
+
 
 def when_imported(module: ModuleType, action: Callable[[ModuleType], None]) -> None:
     """Run an action when a module's import ends, with no loader of ours in its tracebacks.
@@ -38,25 +56,6 @@ def when_imported(module: ModuleType, action: Callable[[ModuleType], None]) -> N
     spec.__class__ = Awaited
 
 
-MAX_ERROR_LENGTH = 20_000
-UNWATCHED_PROGRAMS = ("dbt", "downriver", "pyspark.daemon", "pyspark.worker")
-
-# The module to wait for, and the function of the agent that then watches it.
-LIBRARIES = {
-    "duckdb": "libraries.duckdb.watch",
-    "joblib": "libraries.models.watch_joblib",
-    "multiprocessing.queues": "startup.watch_queues",
-    "pandas": "libraries.pandas.watch",
-    "pickle": "libraries.models.watch_pickle",
-    "polars": "libraries.polars.watch",
-    "psycopg": "libraries.drivers.watch_psycopg",
-    "psycopg2": "libraries.drivers.watch_psycopg2",
-    "pymysql": "libraries.drivers.watch_pymysql",
-    "sklearn.base": "libraries.models.watch_fits",
-    "sqlite3": "libraries.drivers.watch_sqlite",
-}
-
-
 def start() -> None:
     folder = os.environ.get(FOLDER_VARIABLE)
     if not folder or _is_unwatched() or sys.implementation.name != "cpython":
@@ -64,7 +63,7 @@ def start() -> None:
     journal.open(folder)
     try:
         probes.start()
-        atexit.register(_exiting)
+        atexit.register(_flush)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=journal.reset)
         natives.precede(os, "_exit", journal.flush)
@@ -75,7 +74,7 @@ def start() -> None:
         record_failure(error)
 
 
-def _exiting() -> None:
+def _flush() -> None:
     try:
         journal.flush()
     except Exception as error:
@@ -88,9 +87,7 @@ def _is_unwatched() -> bool:
     is_module = sys.argv[0] == "-m" and line
     program = line[-len(sys.argv)] if is_module else os.path.basename(sys.argv[0])
     is_spark_worker = "PYTHON_WORKER_FACTORY_SECRET" in os.environ
-    return is_spark_worker or f"{program}.".startswith(
-        tuple(f"{name}." for name in UNWATCHED_PROGRAMS)
-    )
+    return is_spark_worker or f"{program}.".startswith(UNWATCHED_PROGRAMS)
 
 
 def _audited(event: str, arguments: tuple[Any, ...]) -> None:
@@ -133,15 +130,10 @@ if not probes.USES_MONITORING:
     _LISTENERS["object.__getattr__"] = own_code.inspecting
 
 
-class Flush(Probe):
-    """Writes the report before a pool's worker returns, since the pool may then kill it."""
-
-    def started(self) -> None:
-        try:
-            journal.flush()
-        except Exception as error:
-            record_failure(error)
-
-
 def watch_queues(queues: Any) -> None:
+    """Write the report before a pool's worker returns, since the pool may then kill it."""
+
+    class Flush(Probe):
+        started = staticmethod(_flush)
+
     attach(queues.SimpleQueue.put, Flush())

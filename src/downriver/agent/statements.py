@@ -97,15 +97,9 @@ class Statement(Entry):
             latest.insert = self
         if self.count < MAX_SAMPLES:
             text = _without_rows(sql)
-            self.samples.append(
-                {
-                    "sql": text or sql,
-                    "binds": {} if text else _binds_as_text(binds),
-                    "rows": rows if rows >= 0 else None,
-                    "seconds": seconds,
-                    "ended": self.last,
-                }
-            )
+            sample = {"sql": text or sql, "binds": {} if text else _binds_as_text(binds)}
+            outcome = {"rows": rows if rows >= 0 else None, "seconds": seconds, "ended": self.last}
+            self.samples.append({**sample, **outcome})
         journal.count(self)
 
     def details(self) -> dict[str, Any]:
@@ -189,9 +183,6 @@ def _binds_as_text(binds: object) -> dict[str, str | None]:
     return {
         str(name): None if value is None else str(value)[:MAX_BIND_LENGTH]
         for name, value in list(binds.items())[:MAX_BINDS]
-        if not isinstance(value, bytes) and (isinstance(value, PLAIN) or _is_decimal(value))
+        if not isinstance(value, bytes)
+        and (isinstance(value, PLAIN) or type(value).__module__ == "decimal")
     }
-
-
-def _is_decimal(value: object) -> bool:
-    return type(value).__module__ == "decimal"

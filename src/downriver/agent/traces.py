@@ -57,6 +57,9 @@ class Trace:
     def with_columns(self, columns: Columns) -> Trace:
         return Trace(self.sources, columns, self.indirect)
 
+    def with_only(self, names: Iterable[Any]) -> Trace:
+        return self.with_columns({name: self.columns.get(name) for name in names})
+
     def with_values(self, values: Origins | None) -> Trace:
         return Trace(self.sources, self.columns, self.indirect, values)
 
@@ -159,14 +162,12 @@ def trace_of(value: object) -> Trace:
         return CONSTANT
     if scalar := _scalars.get(key):
         return scalar[1]
-    is_plain = isinstance(value, PLAIN) or hasattr(type(value), "to_datetime64")
+    kind = type(value)
+    if isinstance(value, PLAIN) or hasattr(kind, "to_datetime64"):
+        return CONSTANT
     # What a loop over an array gives, such as a key to select by.
-    is_plain = is_plain or _is_numpy_integer(type(value))
-    return CONSTANT if is_plain else UNTRACED
-
-
-def _is_numpy_integer(kind: type) -> bool:
-    return kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))
+    is_numpy_integer = kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint"))
+    return CONSTANT if is_numpy_integer else UNTRACED
 
 
 def traces_among(values: Iterable[Any]) -> list[Trace]:

@@ -46,9 +46,8 @@ def database_of(connection: object) -> Database | None:
 
 
 def in_memory(dialect: str, connection: object) -> Database:
-    return database_at(
-        dialect=dialect, memory=f"{journal.name} {identity(connection)}", schema="main"
-    )
+    memory = f"{journal.name} {identity(connection)}"
+    return database_at(dialect=dialect, memory=memory, schema="main")
 
 
 def _executed(cursor: Any, sql: Any, binds: object, seconds: float, locate: Locate) -> None:

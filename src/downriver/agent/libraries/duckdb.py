@@ -15,8 +15,8 @@ from ..calls import call_stats
 from ..journal import journal
 from ..operations import by_name, deliver, listed
 from ..statements import Database, Statement, database_at
-from ..traces import UNTRACED, Trace, follow, stacked, table_level, trace_of, traces_among
-from .drivers import connected, database_of, in_memory
+from ..traces import UNTRACED, Trace, follow, table_level, trace_of, traces_among
+from .drivers import Arguments, Keywords, connected, database_of, in_memory
 
 TABLE_WORD = re.compile(r"""(?:\bfrom|\bjoin|\busing|,)\s*"?(\w+)""", re.IGNORECASE)
 FRAME_LIBRARIES = ("pandas", "polars", "pyarrow", "duckdb", "_duckdb")
@@ -62,7 +62,7 @@ def _as_table(frame: Any) -> Trace:
     trace = trace_of(frame)
     is_lazy = type(frame).__name__ == "LazyFrame"
     names = trace.columns if is_lazy else getattr(frame, "column_names", None) or frame.columns
-    return trace.with_columns({name: trace.columns.get(name) for name in names})
+    return trace.with_only(names)
 
 
 def _is_frame(value: object) -> bool:
@@ -139,9 +139,8 @@ def _schema(relation: Any) -> dict[str, str]:
 
 
 def _read_file(called: Called) -> None:
-    schema = _schema(called.result)
-    traces = [files.read(files.location_of(p), schema, None) for p in listed(called.arguments[0])]
-    _related(called, stacked(traces, [schema] * len(traces)))
+    locations = [files.location_of(path) for path in listed(called.arguments[0])]
+    _related(called, files.read_all(locations, _schema(called.result), None))
 
 
 def _took_frame(called: Called) -> None:
@@ -225,9 +224,7 @@ def watch(duckdb: Any) -> None:
 def _listener(name: str, handler: Handler, *, is_method: bool) -> natives.Listener:
     stats = call_stats(name)
 
-    def listener(
-        arguments: tuple[Any, ...], keywords: dict[str, Any], result: Any, seconds: float
-    ) -> None:
+    def listener(arguments: Arguments, keywords: Keywords, result: Any, seconds: float) -> None:
         caller = sys._getframe(2)
         if natives.is_in_package(caller, "duckdb"):
             return

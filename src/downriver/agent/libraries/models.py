@@ -34,10 +34,8 @@ def _with_probed_wrapper(code: CodeType) -> CodeType:
 
 
 def _fitted(call: Call) -> Plan:
-    if (
-        natives.is_in_package(call.caller, "sklearn")
-        and call.caller.f_code.co_name not in FITS_FOR_ITS_CALLER
-    ):
+    is_inside = natives.is_in_package(call.caller, "sklearn")
+    if is_inside and call.caller.f_code.co_name not in FITS_FOR_ITS_CALLER:
         return None
     estimator, given = call.subject, call.arguments
     data = [trace_of(value) for value in (*given["args"], *given["kwargs"].values())]

@@ -20,7 +20,6 @@ from ..operations import (
 )
 from ..traces import FILTER, SORT, UNTRACED, Trace, table_level
 from . import frames
-from . import pandas_combining as combining
 from . import pandas_rules as rules
 
 SOURCES = ("filepath_or_buffer", "path", "path_or_buf", "path_or_buffer", "io")
@@ -110,31 +109,25 @@ FRAME_RULES = by_name(
     (rules.applied, "apply map transform"),
     (StepByStep, "pipe"),
     (rules.reduced, REDUCTIONS),
-    (
-        rules.transformed,
-        "astype fillna ffill bfill replace round abs clip isna notna isnull notnull",
-    ),
+    (rules.transformed, "astype fillna ffill bfill replace round abs clip"),
     (rules.transformed, "isin between where mask shift diff cumsum cummax cummin pct_change rank"),
     (rules.transformed, "add sub mul div truediv floordiv mod pow eq ne lt le gt ge combine_first"),
-    (rules.transformed, "__neg__ __invert__ __abs__"),
+    (rules.transformed, "isna notna isnull notnull __neg__ __invert__ __abs__"),
     (rules.operated, "__eq__ __ne__ __lt__ __le__ __gt__ __ge__"),
-    (
-        rules.operated,
-        " ".join(f"__{side}{op}__" for op in OPERATORS.split() for side in ("", "r", "i")),
-    ),
+    (rules.operated, " ".join(f"__{op}__ __r{op}__ __i{op}__" for op in OPERATORS.split())),
     (_ufunc_applied, "__array_ufunc__"),
     (_reshaped, "T"),
-    (combining.merged, "merge join"),
-    (combining.grouped, "groupby"),
+    (rules.merged, "merge join"),
+    (rules.grouped, "groupby"),
     (_written_to_file, "to_csv to_parquet to_json to_excel to_feather to_orc to_pickle to_xml"),
     (_written_to_table, "to_sql"),
     (None, "info memory_usage keys equals"),
 )
 GROUP_RULES = by_name(
-    (combining.group_selected, "__getitem__ __getattr__"),
-    (combining.aggregated, f"agg aggregate first last {REDUCTIONS}"),
-    (combining.counted, "size"),
-    (combining.windowed, "transform cumsum cummax cummin shift diff rank ffill bfill pct_change"),
+    (rules.group_selected, "__getitem__ __getattr__"),
+    (rules.aggregated, f"agg aggregate first last {REDUCTIONS}"),
+    (rules.counted, "size"),
+    (rules.windowed, "transform cumsum cummax cummin shift diff rank ffill bfill pct_change"),
     (frames.same, "__iter__ get_group head tail"),
     (StepByStep, "pipe"),
 )
@@ -160,15 +153,13 @@ def watch(pandas: Any) -> None:
 
 def _watch_functions(pandas: Any) -> None:
     read = frames.reading_file(describe, SOURCES)
-    for name in READERS.split():
+    for name in (f"read_{kind}" for kind in READERS.split()):
         # `concat(map(read_csv, files))` calls the reader from inside pandas.
-        watch_function(
-            f"pandas.read_{name}", getattr(pandas, f"read_{name}"), read, even_inside=True
-        )
+        watch_function(f"pandas.{name}", getattr(pandas, name), read, even_inside=True)
     functions = by_name(
         (frames.reading_query(describe), "read_sql read_sql_query read_sql_table"),
-        (combining.merged, "merge"),
-        (combining.concatenated, "concat"),
+        (rules.merged, "merge"),
+        (rules.concatenated, "concat"),
         (rules.converted, "to_datetime to_numeric to_timedelta cut qcut"),
         (unknown, "merge_asof merge_ordered pivot pivot_table melt crosstab get_dummies"),
     )
@@ -185,13 +176,8 @@ def _watch_columns(pandas: Any) -> None:
     for kind in (frame, pandas.Series):
         name = f"pandas.{kind.__name__}.__getitem__"
         watch_function(name, kind.__getitem__, rules.selected, also_through=kind.__getattr__)
-    watch_function(
-        "pandas.DataFrame.__setitem__",
-        frame.__setitem__,
-        rules.set_item,
-        mutates=True,
-        also_through=frame.__setattr__,
-    )
+    name, by_dot = "pandas.DataFrame.__setitem__", frame.__setattr__
+    watch_function(name, frame.__setitem__, rules.set_item, mutates=True, also_through=by_dot)
     shared = frame._set_axis
     frame._set_axis = FunctionType(shared.__code__.replace(), shared.__globals__)
     name = "pandas.DataFrame.columns"
@@ -204,13 +190,8 @@ def _watch_accessors(core: Any) -> None:
         kind = getattr(core.indexing, name)
         watch_class("pandas", kind, cells, None, mutators=MUTATORS, subject=attrgetter("obj"))
     strings = core.strings.accessor.StringMethods
-    watch_class(
-        "pandas",
-        strings,
-        {"__getitem__": rules.transformed},
-        rules.transformed,
-        subject=attrgetter("_orig"),
-    )
+    slicing = {"__getitem__": rules.transformed}
+    watch_class("pandas", strings, slicing, rules.transformed, subject=attrgetter("_orig"))
     times = core.indexes.accessors.Properties
     for method in (times._delegate_property_get, times._delegate_method):
         watch_function(

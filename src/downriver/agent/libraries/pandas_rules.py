@@ -15,27 +15,40 @@ from typing import Any
 from weakref import ref
 
 from ..natives import variables_seen_by
-from ..operations import Call, Plan, Rule, StepByStep, listed, unknown
+from ..operations import Again, Call, Plan, Rule, StepByStep, listed, unknown
 from ..own_code import original_code
 from ..traces import (
     AGGREGATION,
     CONDITIONAL,
     CONSTANT,
     FILTER,
+    GROUP_BY,
     IDENTITY,
     NOTHING,
     TRANSFORMATION,
     UNTRACED,
+    WINDOW,
+    Columns,
+    Origins,
     Trace,
     cached,
     cast,
     known_trace,
     mixed,
+    stacked,
     table_level,
     trace_of,
     traces_among,
 )
+from .frames import joined, shared_key
 
+ACROSS = (1, "columns")
+LABELS = (str, int, tuple)
+LITERAL_COLLECTIONS = (list, set, tuple, Enum)
+TAKE_LOOKUPS = {"func", "arg", "values", "to_replace"}
+"""`map`, `isin` and `replace` may be given what the job took out of another input."""
+LOOKED_UP = UNTRACED.with_values(NOTHING)
+QUERY_WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|(@?)([^\W\d]\w*)""")
 PICKS_BY_DOT = ("LOAD_ATTR", "LOAD_METHOD")
 LOOKUPS = (dict, list, set)
 
@@ -75,15 +88,6 @@ def names_picked_by(function: object) -> set[str] | None:
             return None
         names.add(key.argval)
     return names
-
-
-ACROSS = (1, "columns")
-LABELS = (str, int, tuple)
-LITERAL_COLLECTIONS = (list, set, tuple, Enum)
-TAKE_LOOKUPS = {"func", "arg", "values", "to_replace"}
-"""`map`, `isin` and `replace` may be given what the job took out of another input."""
-LOOKED_UP = UNTRACED.with_values(NOTHING)
-QUERY_WORD = re.compile(r"""'[^']*'|"[^"]*"|`([^`]+)`|(@?)([^\W\d]\w*)""")
 
 
 def names_of(frame: Any) -> list[Any]:
@@ -307,10 +311,9 @@ def _combined(this: Trace, other: Trace, role: str) -> Trace:
 
 
 def reduced(call: Call) -> Plan:
-    this = call.this
     if call.subject.ndim == 2:
-        return table_level([this])
-    return _combined(this, CONSTANT, AGGREGATION)
+        return table_level([call.this])
+    return _combined(call.this, CONSTANT, AGGREGATION)
 
 
 def _each_column(call: Call, others: list[Trace]) -> Plan:
@@ -342,9 +345,127 @@ def applied(call: Call) -> Plan:
 
 def converted(call: Call) -> Plan:
     """Trace `to_datetime` and the like."""
-    trace = call.this
-    return trace.with_values(mixed([trace.values], TRANSFORMATION))
+    return call.this.with_values(mixed([call.this.values], TRANSFORMATION))
 
 
 def is_label(key: object) -> bool:
     return isinstance(key, LABELS)
+
+
+def merged(call: Call) -> Plan:
+    given = call.arguments
+    frames = call.subject, given.get("right", given.get("other"))
+    if not hasattr(frames[1], "iloc"):
+        return unknown(call)
+    left, right = (as_frame(frame, trace_of(frame)) for frame in frames)
+    ours, theirs = (names_of(frame) for frame in frames)
+    keys = _keys(given, frames, [name for name in ours if name in theirs])
+    if not all(key is None or is_label(key) for key in (*keys[0], *keys[1])):
+        return unknown(call)
+    by_index = "other" in given or given.get("left_index") or given.get("right_index")
+    shared = [] if by_index else [a for a, b in zip(*keys) if a == b]
+    suffixes: Any = given.get("suffixes")
+    if not isinstance(suffixes, (list, tuple)):
+        suffixes = given["lsuffix"], given["rsuffix"]
+    columns: Columns = {name: left.columns.get(name) for name in keys[0]}
+    sides = (left, ours, theirs), (right, theirs, ours)
+    for (trace, names, others), suffix in zip(sides, suffixes):
+        for name in names:
+            is_suffixed = isinstance(suffix, str) and name in others and name not in shared
+            columns[f"{name}{suffix}" if is_suffixed else name] = trace.columns.get(name)
+    for name in shared:
+        columns.update(shared_key(left, right, (name, name), given.get("how", "left")))
+    our_keys, their_keys = ([name for name in side if name is not None] for side in keys)
+    return joined(left, right, columns, (our_keys, their_keys))
+
+
+def _keys(given: dict[str, Any], frames: Any, common: list[Any]) -> tuple[list[Any], list[Any]]:
+    on = listed(given["on"])
+    if given.get("how") == "cross":
+        return [], []
+    if "other" in given:
+        return on or list(frames[0].index.names), list(frames[1].index.names)
+    left, right = (
+        list(frame.index.names)
+        if given[f"{side}_index"]
+        else listed(given[f"{side}_on"]) or on or common
+        for side, frame in zip(("left", "right"), frames)
+    )
+    return left, right
+
+
+def concatenated(call: Call) -> Plan:
+    given = call.arguments
+    parts = given["op"].objs if "op" in given else given["objs"]
+    if not isinstance(parts, (list, tuple, dict)):
+        return UNTRACED if "again" in given else Again
+    parts = parts.values() if type(parts) is dict else parts
+    frames = [part for part in parts if part is not None]
+    traces = [as_frame(each, trace_of(each)).with_values(trace_of(each).values) for each in frames]
+    if given["axis"] in ACROSS and (given["keys"] is not None or given["ignore_index"]):
+        return table_level(traces)
+    names = [[*names_of(frame), *frame.index.names] for frame in frames]
+    return stacked(traces, names)
+
+
+def group_selected(call: Call) -> Plan:
+    key = call.arguments.get("key", call.arguments.get("attr"))
+    return call.this.with_values(call.this.columns.get(key)) if is_label(key) else call.this
+
+
+def aggregated(call: Call) -> Plan:
+    this, keys = call.this, _group_keys(call)
+    if keys is None:
+        return unknown(call)
+    is_of_one_column = call.subject.ndim == 1
+    named = {} if call.arguments.get("func") else dict(call.arguments.get("kwargs") or {})
+
+    def origins(name: Any) -> Origins | None:
+        if is_of_one_column:
+            return this.values
+        if name in named:
+            return this.columns.get(getattr(named[name], "column", None) or named[name][0])
+        return this.columns.get(name[0] if type(name) is tuple else name)
+
+    def finish(result: Any) -> Trace:
+        names = names_of(result) if result.ndim == 2 else []
+        columns = {name: mixed([origins(name)], AGGREGATION) for name in names}
+        values = mixed([this.values], AGGREGATION) if is_of_one_column else None
+        return _by_group(this, keys, columns, values)
+
+    return finish
+
+
+def counted(call: Call) -> Plan:
+    keys = _group_keys(call)
+    return unknown(call) if keys is None else _by_group(call.this, keys, {"size": NOTHING}, NOTHING)
+
+
+def windowed(call: Call) -> Plan:
+    """Trace `transform`, `cumsum` and the like, which give each row a value from its group."""
+    keys = _group_keys(call)
+    if keys is None or call.subject.ndim == 2:
+        return unknown(call)
+    parts = [mixed([call.this.values], TRANSFORMATION), mixed(list(keys.values()), WINDOW)]
+    return call.this.with_values(mixed(parts, IDENTITY))
+
+
+def grouped(call: Call) -> Plan:
+    return call.this.with_sources_of(unknown(call))
+
+
+def _group_keys(call: Call) -> Columns | None:
+    keys: Columns = {}
+    for key in listed(call.subject.keys):
+        if is_label(key):
+            keys[key] = call.this.columns.get(key)
+        elif series := known_trace(key):
+            keys[getattr(key, "name", None)] = series.values
+        else:
+            return None
+    return keys or None
+
+
+def _by_group(this: Trace, keys: Columns, columns: Columns, values: Origins | None) -> Trace:
+    trace = Trace(this.sources, {**columns, **keys}, this.indirect, values)
+    return trace.with_indirect(trace.origins_of(keys), GROUP_BY)

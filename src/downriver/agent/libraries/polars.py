@@ -192,12 +192,9 @@ def aggregated(call: Call) -> Plan:
 
 def converted(call: Call) -> Plan:
     """Trace a frame that came from pandas, whose traces may name more columns than there are."""
-    trace = trace_of(call.arguments.get("data")).with_sources_of(
-        table_level(traces_among(call.arguments.values()))
-    )
-    if not hasattr(call.arguments.get("data"), "iloc"):
-        return table_level([trace])
-    return trace.with_columns({n: trace.columns.get(n) for n in call.arguments["data"].columns})
+    data: Any = call.arguments.get("data")
+    trace = trace_of(data).with_sources_of(table_level(traces_among(call.arguments.values())))
+    return trace.with_only(data.columns) if hasattr(data, "iloc") else table_level([trace])
 
 
 def collected(call: Call) -> Plan:
@@ -234,12 +231,7 @@ def describe(frame: Any) -> tuple[dict[Any, str], int | None]:
 
 def _read(call: Call) -> Plan:
     locations = [files.location_of(source) for source in listed(call.arguments.get("source"))]
-    return lambda frame: _from_files(locations, *describe(frame))
-
-
-def _from_files(locations: list[str | None], schema: dict[Any, str], rows: int | None) -> Trace:
-    traces = [files.read(each, schema, rows if len(locations) == 1 else None) for each in locations]
-    return stacked(traces, [schema] * len(traces))
+    return lambda frame: files.read_all(locations, *describe(frame))
 
 
 def _scanned(scan: Callable[..., Any]) -> Rule:
@@ -250,8 +242,8 @@ def _scanned(scan: Callable[..., Any]) -> Rule:
         are_local &= all(location and "://" not in location for location in locations)
         options = {name: given[name] for name in SCHEMA_OPTIONS if name in given}
         if not are_local or given.get("with_column_names") or given.get("schema"):
-            return lambda _: _from_files(locations, {}, None)
-        return lambda _: _from_files(locations, _peek(scan, locations[0], options), None)
+            return lambda _: files.read_all(locations, {}, None)
+        return lambda _: files.read_all(locations, _peek(scan, locations[0], options), None)
 
     return rule
 
@@ -272,10 +264,8 @@ def _written_to_table(call: Call) -> Plan:
 
 
 FRAME_RULES = by_name(
-    (
-        frames.same,
-        "lazy collect clone cache head tail limit slice sample rechunk reverse to_pandas",
-    ),
+    (frames.same, "lazy collect clone cache rechunk to_pandas"),
+    (frames.same, "head tail limit slice sample reverse"),
     (projected(keeps_the_rest=False), "select select_seq"),
     (projected(keeps_the_rest=True), "with_columns with_columns_seq"),
     (with_indirect(FILTER, "predicates"), "filter remove"),
