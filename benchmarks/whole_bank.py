@@ -1,6 +1,9 @@
 """The example bank with five more departments, which only the benchmarks run."""
 
+import math
+from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from downriver.example.jobs import TrainModel
 from downriver.example.pipelines import Pipeline, bank_pipelines, dashboard_in, transforms_in
@@ -8,8 +11,30 @@ from downriver.example.pipelines import Pipeline, bank_pipelines, dashboard_in, 
 SQL = Path(__file__).with_name("whole_bank_sql")
 
 
-def _model(name: str, table: str, features: str, label: str, *, skips: bool = False) -> TrainModel:
-    return TrainModel(
+@dataclass(frozen=True)
+class StandardisedModel(TrainModel):
+    """Scales the features itself, and takes the rows in an order of its own."""
+
+    skips_incomplete_rows: bool = False
+
+    def examples(self, database):
+        names = ", ".join((*self.features, self.label))
+        rows = database.execute(f"SELECT {names} FROM {self.table} ORDER BY ALL").fetchall()
+        if self.skips_incomplete_rows:
+            rows = [row for row in rows if None not in row]
+        *columns, labels = zip(*rows, strict=True)
+        scaled, scaling = [], {}
+        for name, column in zip(self.features, columns, strict=True):
+            values = list(map(float, column))
+            mean = fmean(values)
+            spread = math.sqrt(fmean((value - mean) ** 2 for value in values)) or 1.0
+            scaled.append([(value - mean) / spread for value in values])
+            scaling |= {f"{name}_mean": mean, f"{name}_spread": spread}
+        return list(zip(*scaled, labels, strict=True)), scaling
+
+
+def _model(name, table, features, label, *, skips=False):
+    return StandardisedModel(
         f"train_{name}",
         f"Fits the model that predicts `{label}` in {table}.",
         model=name,
@@ -17,7 +42,6 @@ def _model(name: str, table: str, features: str, label: str, *, skips: bool = Fa
         features=tuple(features.split()),
         label=label,
         epochs=1,
-        standardises=True,
         skips_incomplete_rows=skips,
     )
 

@@ -74,8 +74,6 @@ class Summary:
 
 
 class CallStats(Entry):
-    kind = "function"
-
     def reset(self) -> None:
         super().reset()
         self.seconds: float | None = 0.0
@@ -113,7 +111,7 @@ class CallStats(Entry):
 
 
 def call_stats(name: str) -> CallStats:
-    return _call_stats.setdefault(name, CallStats(name))
+    return _call_stats.setdefault(name, CallStats("function", name))
 
 
 def _is_scalar(value: Any) -> bool:

@@ -32,10 +32,6 @@ Nulls = Mapping[Any, int]
 class Transfer(Entry):
     """All the reads of one dataset, or all the writes."""
 
-    def __init__(self, kind: str, key: str) -> None:
-        super().__init__(key)
-        self.kind = kind
-
     def reset(self) -> None:
         super().reset()
         self.schema: dict[str, str] = {}
@@ -67,7 +63,6 @@ class Transfer(Entry):
 
 
 class Rename(Entry):
-    kind = "rename"
     target = ""
 
     def details(self) -> dict[str, Any]:
@@ -147,7 +142,7 @@ def renaming(old: object, new: object, *_folders: object) -> None:
     """Record a move, since a careful job writes under a temporary name first."""
     source, target = location_of(old), location_of(new)
     if source and target and (("write", source) in _transfers or ("opened", source) in _transfers):
-        rename = _renames.setdefault(source, Rename(source))
+        rename = _renames.setdefault(source, Rename("rename", source))
         rename.target = target
         journal.count(rename)
 

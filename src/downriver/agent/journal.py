@@ -39,9 +39,8 @@ def reraise_job_error(error: Exception) -> None:
 class Entry:
     """Something that the job did `count` times."""
 
-    kind = ""
-
-    def __init__(self, key: str) -> None:
+    def __init__(self, kind: str, key: str) -> None:
+        self.kind = kind
         self.key = key
         self.reset()
 
@@ -87,9 +86,7 @@ class Journal:
     def note(self, kind: str, text: str) -> None:
         if text not in self._notes and (len(self._notes) < MAX_NOTES or kind == "error"):
             self._notes.add(text)
-            entry = Entry(text)
-            entry.kind = kind
-            self.count(entry)
+            self.count(Entry(kind, text))
 
     def flush(self) -> None:
         lock = self._flushing

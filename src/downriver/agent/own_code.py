@@ -40,10 +40,6 @@ def is_the_job(frame: FrameType | None) -> bool:
     return frame.f_globals.get("__name__") == "__main__" or is_own(frame.f_code.co_filename)
 
 
-class Module(Entry):
-    kind = "module"
-
-
 class OwnFunction(Probe):
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -90,7 +86,7 @@ def watch(module: CodeType) -> None:
     """Add probes to the functions of a module that is about to run."""
     if module.co_filename not in _modules and len(_modules) < MAX_MODULES:
         _modules.add(module.co_filename)
-        journal.count(Module(os.path.abspath(module.co_filename)))
+        journal.count(Entry("module", os.path.abspath(module.co_filename)))
     if CodeType not in map(type, module.co_consts):
         note_literals(module.co_consts)
         return

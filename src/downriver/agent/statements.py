@@ -50,10 +50,8 @@ _numbers = count()
 class Statement(Entry):
     """All the executions of one statement, whatever their literals."""
 
-    kind = "statement"
-
     def __init__(self, database: Database, sql: str, *, inserts_only_rows: bool) -> None:
-        super().__init__(f"{STATEMENT_KEY}{journal.name} {next(_numbers)}")
+        super().__init__("statement", f"{STATEMENT_KEY}{journal.name} {next(_numbers)}")
         self.database = database
         self.inserts_only_rows = inserts_only_rows
         self.folder = os.getcwd() if database.dialect == "duckdb" else None

@@ -136,12 +136,6 @@ def compose(inner: str, outer: str) -> str:
     return inner if is_stronger else outer
 
 
-class Escape(Entry):
-    """A source's data went into plain Python values, where it cannot be followed."""
-
-    kind = "escape"
-
-
 _links: dict[int, tuple[ref[Any], Trace]] = {}
 _links_before_a_sweep = MIN_LINKS_TO_SWEEP
 _scalars: dict[int, tuple[object, Trace]] = {}
@@ -201,11 +195,12 @@ def follow_scalar(value: object, trace: Trace) -> None:
 
 
 def escape(trace: Trace) -> None:
+    """Record that data went into plain Python values, where it cannot be followed."""
     if trace.sources <= _escaped:
         return
     for source in trace.sources - _escaped:
         _escaped.add(source)
-        journal.count(Escape(source))
+        journal.count(Entry("escape", source))
 
 
 def _sweep() -> None:

@@ -11,7 +11,6 @@ from datetime import date
 from functools import cache
 from operator import mul
 from pathlib import Path
-from statistics import fmean
 from typing import Any, ClassVar, NamedTuple, Self
 
 from duckdb import DuckDBPyConnection
@@ -213,9 +212,6 @@ class TrainModel(Job):
     label: str
     epochs: int = 4
     learning_rate: float = 0.02
-    standardises: bool = False
-    """It scales the features itself, and takes the rows in an order of its own."""
-    skips_incomplete_rows: bool = False
 
     @property
     def inputs(self) -> list[Dataset]:
@@ -225,15 +221,13 @@ class TrainModel(Job):
     def output(self) -> Dataset:
         return Dataset("models://bank", self.model)
 
-    def fit(self, database: DuckDBPyConnection) -> Fit:
+    def examples(self, database: DuckDBPyConnection) -> tuple[Rows, dict[str, float]]:
+        """Read the rows to learn from, with any scaling of them, which is part of the model."""
         columns = ", ".join((*self.features, self.label))
-        order = " ORDER BY ALL" if self.standardises else ""
-        rows = database.execute(f"SELECT {columns} FROM {self.table}{order}").fetchall()
-        if self.skips_incomplete_rows:
-            rows = [row for row in rows if None not in row]
-        scaling: dict[str, float] = {}
-        if self.standardises:
-            rows, scaling = _standardised(rows, self.features)
+        return database.execute(f"SELECT {columns} FROM {self.table}").fetchall(), {}
+
+    def fit(self, database: DuckDBPyConnection) -> Fit:
+        rows, scaling = self.examples(database)
         weights = [0.0] * (1 + len(self.features))
         for _ in range(self.epochs):
             for *features, label in rows:
@@ -254,20 +248,6 @@ class TrainModel(Job):
                 "types": dict(Counter(type(value).__name__ for row in rows for value in row)),
             },
         )
-
-
-def _standardised(rows: Rows, features: Sequence[str]) -> tuple[Rows, dict[str, float]]:
-    """Scale the features, and return the rows with the scaling, which is part of the model."""
-    *columns, labels = zip(*rows, strict=True)
-    scaled = []
-    scaling: dict[str, float] = {}
-    for name, column in zip(features, columns, strict=True):
-        values = list(map(float, column))
-        mean = fmean(values)
-        spread = math.sqrt(fmean((value - mean) ** 2 for value in values)) or 1.0
-        scaled.append([(value - mean) / spread for value in values])
-        scaling |= {f"{name}_mean": mean, f"{name}_spread": spread}
-    return list(zip(*scaled, labels, strict=True)), scaling
 
 
 def _learn(

@@ -96,7 +96,7 @@ class Orchestrator:
         yield parent.event("START", self._night.now())
         for job in jobs:
             if self._unwritten.isdisjoint(job.inputs):
-                yield from self._run_job(job, self._new_run(job, pipeline, parent))
+                yield from self._run_job(job, pipeline, parent)
             else:
                 self._give_up(job)
         if self._unfinished:
@@ -105,14 +105,9 @@ class Orchestrator:
         else:
             yield parent.event("COMPLETE", self._night.now())
 
-    def _new_run(self, job: Job, pipeline: Pipeline, parent: Run) -> Run:
-        return Run(
-            pipeline.name_of(job),
-            _job_facets(job.kind, pipeline.owner, job.description) | job.facets(self._night.day),
-            self._nominal_time | parent.as_parent(),
-        )
-
-    def _run_job(self, job: Job, run: Run) -> Iterator[Json]:
+    def _run_job(self, job: Job, pipeline: Pipeline, parent: Run) -> Iterator[Json]:
+        about = _job_facets(job.kind, pipeline.owner, job.description) | job.facets(self._night.day)
+        run = Run(pipeline.name_of(job), about, self._nominal_time | parent.as_parent())
         inputs = [dataset._asdict() for dataset in job.inputs]
         outputs = [job.output._asdict()] if job.output else []
         yield run.event("START", self._night.now(), inputs=inputs, outputs=outputs)

@@ -182,18 +182,17 @@ class Retail:
         log_odds = -3 + (680 - (customer.credit_score or 600)) / 60 + 0.35 * debt_to_income
         in_arrears = self._random.random() < 1 / (1 + math.exp(-log_odds))
         age_in_days = (today - customer.joined_on).days
-        self._loans.append(
-            Loan(
-                loan_id=len(self._loans) + 1,
-                customer_id=customer.customer_id,
-                product=product,
-                principal=round(customer.annual_income * debt_to_income),
-                interest_rate=round(interest_rate + self._random.uniform(0, 0.015), 4),
-                term_months=term_months,
-                originated_on=customer.joined_on,
-                days_past_due=min(self._random.randint(30, 270), age_in_days) if in_arrears else 0,
-            )
+        loan = Loan(
+            loan_id=len(self._loans) + 1,
+            customer_id=customer.customer_id,
+            product=product,
+            principal=round(customer.annual_income * debt_to_income),
+            interest_rate=round(interest_rate + self._random.uniform(0, 0.015), 4),
+            term_months=term_months,
+            originated_on=customer.joined_on,
+            days_past_due=min(self._random.randint(30, 270), age_in_days) if in_arrears else 0,
         )
+        self._loans.append(loan)
 
     def _transaction(self, day: date) -> tuple[object, ...]:
         account = self._random.choice(self._accounts)
@@ -202,18 +201,12 @@ class Retail:
         return next(self._transaction_ids), account.account_id, direction, amount, day
 
     def _instalments(self, day: date) -> Rows:
-        return [
-            (
-                loan.loan_id,
-                round(loan.principal / loan.term_months, 2),
-                round(loan.principal * loan.interest_rate / 12, 2),
-                day,
-            )
-            for loan in self._loans
-            if loan.originated_on < day
-            and (day - loan.originated_on).days % _DAYS_BETWEEN_INSTALMENTS == 0
-            and not loan.days_past_due
-        ]
+        for loan in self._loans:
+            age = (day - loan.originated_on).days
+            if age > 0 and age % _DAYS_BETWEEN_INSTALMENTS == 0 and not loan.days_past_due:
+                principal = round(loan.principal / loan.term_months, 2)
+                interest = round(loan.principal * loan.interest_rate / 12, 2)
+                yield loan.loan_id, principal, interest, day
 
 
 _INSTRUMENTS = 200

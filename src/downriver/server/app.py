@@ -30,7 +30,7 @@ from downriver.server.intake import (
 )
 from downriver.server.observability import Metrics, Recording
 from downriver.server.responses import answer_to, complete_document, failure
-from downriver.server.routes import PREFIX, ROUTERS
+from downriver.server.routes import app_for
 from downriver.sources.spans import SpanReader
 from downriver.store.scrubbing import Scrubber
 from downriver.store.store import Store
@@ -62,7 +62,8 @@ def create_app(
         await queue.close()
         await run_in_threadpool(worker.finish)
 
-    app = FastAPI(
+    app = app_for(
+        Catalog(store, settings, has_worker=True),
         title="Downriver",
         version=version("downriver"),
         lifespan=lifespan,
@@ -75,17 +76,13 @@ def create_app(
         # Those two pages load their scripts from other sites.
         docs_url=None,
         redoc_url=None,
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.catalog = Catalog(store, settings, has_worker=True)
     app.state.store, app.state.keyring = store, keyring
     app.router.routes += [
         Route("/healthz", observability.Readiness(store).route),
         Route("/livez", observability.alive),
         Route("/metrics", metrics.route),
     ]
-    for router in ROUTERS:
-        app.include_router(router, prefix=PREFIX)
     app.mount("/", StaticFiles(directory=PAGE, html=True))
     app.add_exception_handler(DownriverError, _on_error)
     app.add_exception_handler(RequestValidationError, _on_bad_parameter)

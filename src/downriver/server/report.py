@@ -10,12 +10,11 @@ from itertools import zip_longest
 
 import httpx
 import msgspec
-from fastapi import FastAPI
 
 from downriver.api.catalog import Catalog
 from downriver.model.lineage import Dataset, Job, Lineage
 from downriver.server.app import PAGE
-from downriver.server.routes import PREFIX, ROUTERS
+from downriver.server.routes import PREFIX, app_for
 
 # The requests whose answers a report holds, exactly as the page makes them.
 RECORDED = {
@@ -107,13 +106,7 @@ def _interleave(groups: Iterable[Iterable[Dataset | Job]]) -> list[str]:
 
 async def _record(catalog: Catalog, paths: Iterable[str]) -> dict[str, msgspec.Raw]:
     """Call the routes themselves, within this process."""
-    app = FastAPI(
-        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False}
-    )
-    app.state.catalog = catalog
-    for router in ROUTERS:
-        app.include_router(router, prefix=PREFIX)
-    transport = httpx.ASGITransport(app)
+    transport = httpx.ASGITransport(app_for(catalog))
     async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
         return {path: msgspec.Raw((await client.get(path)).content) for path in paths}
 

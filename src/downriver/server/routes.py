@@ -4,7 +4,7 @@ from datetime import timedelta
 from time import monotonic
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, FastAPI, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from downriver.api.access import SESSION_LASTS, begin_session, end_session
@@ -47,6 +47,18 @@ MAX_SIGN_IN_BYTES = 4 << 10
 router = APIRouter()
 access = APIRouter()
 ROUTERS = (router, access)
+
+
+def app_for(catalog: Catalog, **options: Any) -> FastAPI:
+    """Make an application that has these routes. The options are FastAPI's."""
+    app = FastAPI(
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        **options,
+    )
+    app.state.catalog = catalog
+    for routes in ROUTERS:
+        app.include_router(routes, prefix=PREFIX)
+    return app
 
 
 async def _catalog(request: Request) -> Any:

@@ -9,16 +9,7 @@ from .. import files
 from ..journal import journal
 from ..operations import Call, Plan, Rule
 from ..statements import latest
-from ..traces import (
-    IDENTITY,
-    JOIN,
-    UNTRACED,
-    Columns,
-    Trace,
-    escape,
-    mixed,
-    table_level,
-)
+from ..traces import IDENTITY, JOIN, UNTRACED, Columns, Trace, escape, mixed, table_level
 
 Describe = Callable[[Any], tuple[dict[Any, str], "int | None"]]
 """A frame's columns with their types, and its number of rows."""
@@ -28,30 +19,21 @@ def same(call: Call) -> Plan:
     return call.this
 
 
-def first_of(call: Call, names: Collection[str]) -> Any:
-    return next((call.arguments[name] for name in names if name in call.arguments), None)
+def location_in(call: Call, names: Collection[str]) -> str | None:
+    """Find the file that a call names, in the first of these arguments that it has."""
+    return files.location_of(next((call.arguments[n] for n in names if n in call.arguments), None))
 
 
-def reading_file(describe: Describe, arguments: Collection[str]) -> Rule:
+def writing_file(targets: Collection[str], as_written: Callable[[Call], tuple[Any, ...]]) -> Rule:
+    """Make a writer's rule. `as_written` gives the rest of the arguments of `files.write`."""
+
     def rule(call: Call) -> Plan:
-        location = files.location_of(first_of(call, arguments))
-        return lambda result: files.read(location, *describe(result))
-
-    return rule
-
-
-def written_to_memory(call: Call) -> Plan:
-    escape(call.this)
-    return None
-
-
-def writing_file(describe: Describe, arguments: Collection[str]) -> Rule:
-    def rule(call: Call) -> Plan:
-        location, trace = files.location_of(first_of(call, arguments)), call.this
+        location = location_in(call, targets)
         if location is None:
-            return written_to_memory(call)
-        schema, rows = describe(call.subject)
-        return lambda _: files.write(location, schema, rows, trace)
+            escape(call.this)
+            return None
+        written = as_written(call)
+        return lambda _: files.write(location, *written)
 
     return rule
 

@@ -63,12 +63,12 @@ def _as_written(call: Call) -> tuple[dict[Any, str], int | None, Trace, files.Nu
     return schema, rows, trace, nulls
 
 
-def _written_to_file(call: Call) -> Plan:
-    location = files.location_of(frames.first_of(call, TARGETS))
-    if location is None:
-        return frames.written_to_memory(call)
-    written = _as_written(call)
-    return lambda _: files.write(location, *written)
+def _read(call: Call) -> Plan:
+    location = frames.location_in(call, SOURCES)
+    return lambda result: files.read(location, *describe(result))
+
+
+_written_to_file = frames.writing_file(TARGETS, _as_written)
 
 
 def _written_to_table(call: Call) -> Plan:
@@ -152,10 +152,9 @@ def watch(pandas: Any) -> None:
 
 
 def _watch_functions(pandas: Any) -> None:
-    read = frames.reading_file(describe, SOURCES)
     for name in (f"read_{kind}" for kind in READERS.split()):
         # `concat(map(read_csv, files))` calls the reader from inside pandas.
-        watch_function(f"pandas.{name}", getattr(pandas, name), read, even_inside=True)
+        watch_function(f"pandas.{name}", getattr(pandas, name), _read, even_inside=True)
     functions = by_name(
         (frames.reading_query(describe), "read_sql read_sql_query read_sql_table"),
         (rules.merged, "merge"),

@@ -51,6 +51,20 @@ from . import frames
 
 Output = tuple[Any, "Origins | None"]
 
+TARGETS = ("file", "path", "workbook", "target")
+OPERATORS = "add sub mul truediv floordiv mod pow and or eq ne lt le gt ge invert"
+SCHEMA_OPTIONS = (
+    "separator",
+    "has_header",
+    "new_columns",
+    "skip_rows",
+    "skip_lines",
+    "comment_prefix",
+    "quote_char",
+    "encoding",
+    "hive_partitioning",
+)
+
 
 def _expressions(call: Call, *arguments: str) -> Iterator[tuple[str | None, Any]]:
     for argument in arguments:
@@ -208,21 +222,6 @@ def collected(call: Call) -> Plan:
     return finish
 
 
-TARGETS = ("file", "path", "workbook", "target")
-OPERATORS = "add sub mul truediv floordiv mod pow and or eq ne lt le gt ge invert"
-SCHEMA_OPTIONS = (
-    "separator",
-    "has_header",
-    "new_columns",
-    "skip_rows",
-    "skip_lines",
-    "comment_prefix",
-    "quote_char",
-    "encoding",
-    "hive_partitioning",
-)
-
-
 def describe(frame: Any) -> tuple[dict[Any, str], int | None]:
     if hasattr(frame, "height"):
         return {name: str(kind) for name, kind in frame.schema.items()}, frame.height
@@ -263,6 +262,7 @@ def _written_to_table(call: Call) -> Plan:
     return frames.writing_table(*describe(call.subject), call.this)
 
 
+_written_to_file = frames.writing_file(TARGETS, lambda call: (*describe(call.subject), call.this))
 FRAME_RULES = by_name(
     (frames.same, "lazy collect clone cache rechunk to_pandas"),
     (frames.same, "head tail limit slice sample reverse"),
@@ -279,9 +279,9 @@ FRAME_RULES = by_name(
     (grouped, "group_by"),
     (StepByStep, "pipe"),
     (unknown, "__getitem__ __setitem__ __iter__ __array__ __getstate__ __arrow_c_stream__"),
-    (frames.writing_file(describe, TARGETS), "write_csv write_parquet write_json write_ndjson"),
-    (frames.writing_file(describe, TARGETS), "write_ipc write_avro write_excel write_delta"),
-    (frames.writing_file(describe, TARGETS), "sink_csv sink_parquet sink_ndjson sink_ipc"),
+    (_written_to_file, "write_csv write_parquet write_json write_ndjson"),
+    (_written_to_file, "write_ipc write_avro write_excel write_delta"),
+    (_written_to_file, "sink_csv sink_parquet sink_ndjson sink_ipc"),
     (_written_to_table, "write_database"),
     (None, "collect_schema explain is_empty estimated_size"),
 )
