@@ -8,10 +8,16 @@ from msgspec.structs import replace
 
 from downriver.api.base import OpenStore, bounded, find_id, moment_of
 from downriver.lineage.details import dataset_details, job_details
-from downriver.lineage.exploring import DIRECTIONS, Reach, around, explore
+from downriver.lineage.exploring import (
+    DIRECTIONS,
+    GraphView,
+    Reach,
+    around,
+    explore,
+    recent_changes,
+)
 from downriver.lineage.graph import stored_graph
 from downriver.lineage.search import search
-from downriver.lineage.view import GraphView, recent_changes
 from downriver.model.errors import InputError
 from downriver.model.lineage import (
     DatasetDetails,
