@@ -6,7 +6,16 @@ import pytest
 
 import downriver
 from tests.support.command import Command
-from tests.support.events import as_lines, dataset, day, event, nightly, schema
+from tests.support.events import (
+    as_lines,
+    dataset,
+    dataset_event,
+    day,
+    event,
+    job_event,
+    nightly,
+    schema,
+)
 
 ODD = "[red]a\x1b[2J\nb"
 SQL = {"query": "create table mart.totals as select sum(price) as total from raw.trades"}
@@ -96,6 +105,18 @@ def test_what_a_person_sees(filled, arguments, expected):
     printed = filled.run(*arguments).stdout
     assert expected in printed
     assert "\x1b" not in printed
+
+
+@pytest.mark.sqlite
+def test_an_effect_that_reads_like_its_cause_is_listed(command, catalog):
+    measured = [
+        dataset_event(dataset(name, dataQualityMetrics={"rowCount": rows}), day(number, delay))
+        for number, rows in enumerate([1_000] * 14 + [5])
+        for delay, name in ((0, "feed"), (60, "copy"))
+    ]
+    catalog.ingest(job_event("sync", ["feed"], ["copy"]), measured)
+    printed = " ".join(command.run("incidents").stdout.split())
+    assert "Cause Had 5 rows, where about 1,000 was expected. Then copy: Had 5 rows" in printed
 
 
 def test_each_change_in_a_file_gets_a_line(filled, tmp_path):

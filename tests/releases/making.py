@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 
 import downriver
 from downriver.api.access import begin_session
-from downriver.api.changes import log_predictions
+from downriver.api.changes import keep_predictions
 from downriver.sources.intake import prepare
 from downriver.store import log
 from downriver.store.formats import durable_tables
@@ -68,7 +68,7 @@ def decide(catalog):
 def learn(catalog):
     Path("past.jsonl").write_text("\n".join(map(json.dumps, past_changes())))
     assert catalog.train("past.jsonl", gnn=False).adopted
-    log_predictions(catalog, [catalog.impact(CHANGE)])
+    keep_predictions(catalog, [catalog.impact(CHANGE)])
 
 
 def tell_others(file):

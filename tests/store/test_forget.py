@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from downriver.api.changes import log_predictions
+from downriver.api.changes import keep_predictions
 from downriver.model.errors import DownriverError
 from downriver.store import engines
 from tests.support.events import as_lines, dataset, event, parent
@@ -48,7 +48,7 @@ def test_a_secret_goes_from_labelled_changes_and_predictions(either_catalog, tmp
     outcomes = {"b": "fails", "opensesame": "changes"}
     (tmp_path / "past.jsonl").write_text(as_lines([change | {"outcomes": outcomes}]))
     either_catalog.train("past.jsonl", gnn=False)
-    log_predictions(either_catalog, [either_catalog.impact({"kind": "late", "dataset": "a"})])
+    keep_predictions(either_catalog, [either_catalog.impact({"kind": "late", "dataset": "a"})])
     assert either_catalog.predictions().predictions
 
     either_catalog.forget(secret="opensesame")

@@ -222,12 +222,15 @@ def _facts(incident: Incident) -> list[tuple[str, str]]:
 
 
 def _effects(incident: Incident) -> list[str]:
-    """Make a line for each job, with its first anomaly that the cause does not show."""
+    """Make a line for each job or dataset, with its first anomaly that the cause does not show."""
+    cause = incident.root_cause
     by_job: defaultdict[str, list[Anomaly]] = defaultdict(list)
     for anomaly in incident.anomalies:
-        is_shown = anomaly.details in incident.root_cause.details
+        is_own = anomaly.job_id == cause.job_id and _name_of(anomaly) == cause.name
         is_summary = anomaly.kind == AnomalyKind.BEHAVIORAL_DEVIATION
-        if not is_shown and not (is_summary and anomaly.run_id == incident.root_cause.run_id):
+        is_shown = anomaly.details in cause.details
+        is_shown |= is_summary and anomaly.run_id == cause.run_id
+        if not (is_own and is_shown):
             by_job[_name_of(anomaly)].append(anomaly)
     return [
         f"{job}: {first.details}{f' (and {len(rest):,} more)' if rest else ''}"
