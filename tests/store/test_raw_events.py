@@ -9,7 +9,7 @@ from downriver.model.errors import InputError
 from downriver.redaction import Hasher, redact_name, redact_text
 from downriver.sources.intake import prepare
 from downriver.sources.json_values import decode_json
-from downriver.store import scrubbing
+from downriver.store import scrubbing, scrubbing_fields
 from downriver.store.scrubbing import Scrubber
 from tests.support.events import dataset, dataset_event, day, event, job_event, schema
 
@@ -77,6 +77,6 @@ def test_usual_events_take_the_quick_way():
 @pytest.mark.parametrize("end", ["", "Z", ".123456789+12:30", ".1-05:00"])
 def test_redaction_leaves_the_times_and_ids_that_scrubbing_passes_over(end):
     time, run_id = f"2026-12-31T23:59:59{end}", "41111111-1111-1111-1111-111111111111"
-    assert scrubbing.TIMESTAMP.fullmatch(time) and scrubbing.UUID.fullmatch(run_id)
+    assert scrubbing_fields.TIMESTAMP.fullmatch(time) and scrubbing_fields.UUID.fullmatch(run_id)
     assert redact_text(time, KEY) == redact_name(time, KEY) == time
     assert redact_name(run_id, KEY) == run_id

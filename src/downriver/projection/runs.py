@@ -1,8 +1,9 @@
 """Projecting a group of events: putting their runs together, and passing those to the graph."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import compress
+from itertools import chain, compress
 from typing import Any
 
 import msgspec
@@ -57,7 +58,7 @@ class RunProjection:
         self._removed = assigned.earlier.keys() - grown.keys()
         for key in self._removed:
             self._remove(assigned.earlier[key])
-        for key, events in assigned.events.items():
+        for key, events in _job_by_job(assigned.events):
             self._add(key, events, grown.get(key))
         self._heartbeats = list(self._heartbeat_rows())
         self.longest = max(map(len, assigned.events.values()), default=0)
@@ -167,6 +168,14 @@ class RunProjection:
                         "time": event.time,
                         "behaviour": msgspec.msgpack.encode(behaviour),
                     }
+
+
+def _job_by_job(events: dict[str, list[LoggedEvent]]) -> Iterator[tuple[str, list[LoggedEvent]]]:
+    """Put each job's runs together, so that SQL which it repeats is read once."""
+    by_job = defaultdict(list)
+    for key, its in events.items():
+        by_job[its[0].event.job].append((key, its))
+    return chain.from_iterable(by_job.values())
 
 
 def _future_row(one: LoggedEvent) -> Row:

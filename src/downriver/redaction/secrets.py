@@ -44,6 +44,11 @@ _TOKENS = (
     r"|dapi[a-f\d]{32}|drv_[a-f\d]{48}|(?<!-)eyJ[\w-]{8,}+\.[\w-]{2,}+\.[\w-]*"
 )
 TOKEN = re.compile(rf"(?<![A-Za-z\d])(?:{_TOKENS})")
+# Each token has one of these, which take a third of the time to search for.
+_TOKEN_HINTS = re.compile(
+    r"AKIA|ASIA|gh._|_pat_|glpat-|xox|AIza|ya29|sk-|k_live|k_test|whsec|hf_|npm_|pypi-AgE|dapi"
+    r"|drv_|eyJ"
+)
 
 # Each keeps its first group and loses the rest.
 _IN_TEXT = tuple(
@@ -76,8 +81,7 @@ _IN_TEXT = tuple(
 # Each of those needs one of these, and most text has none.
 _HINTS = re.compile(
     r"pass|pw|key|jaas|auth|secret|token|credential|cookie|bearer|sig|identified|-[upa]|jdbc|sqlplus"
-    r"|@|slack|akia|asia|gh._|_pat_|xox|aiza|ya29|sk-|k_live|k_test|whsec|hf_|npm_|dapi|eyj|drv_"
-    r"|glpat-"
+    rf"|@|slack|{_TOKEN_HINTS.pattern.lower()}"
 )
 
 # The user goes too, so that a namespace is the same whoever connected. A password may hold any
@@ -101,7 +105,7 @@ def without_secrets(text: str, mask: str = REMOVED) -> str:
 
 def without_tokens(text: str, mask: str = REMOVED) -> str:
     """Mask the tokens that their issuers mark, which no name or code looks like."""
-    return TOKEN.sub(mask, text)
+    return TOKEN.sub(mask, text) if _TOKEN_HINTS.search(text) else text
 
 
 def may_hold_secret(text: str) -> bool:

@@ -56,6 +56,15 @@ OLDER_READERS = text("""
     WHERE datname = current_database() AND backend_type = 'client backend'
         AND backend_xmin IS NOT NULL AND xact_start < :began
 """)
+# Without fresh statistics the planner reads whole tables, and autovacuum may be minutes away.
+# So a projection samples each table again once it has doubled.
+GROWN_TABLES = text("""
+    SELECT oid::regclass::text FROM pg_class
+    WHERE relkind = 'r' AND starts_with(relname, 'derived_') AND pg_table_is_visible(oid)
+        AND pg_stat_get_live_tuples(oid) + pg_stat_get_xact_tuples_inserted(oid)
+            > 2 * reltuples + 1000
+""")
+SMALL_SAMPLES = "SET LOCAL default_statistics_target = 10"
 
 
 class PostgresBackend:
@@ -97,6 +106,8 @@ class PostgresBackend:
     def projecting(self) -> Iterator[tuple[Connection, Callable[[], None]]]:
         with self._holding(MAIN_LOCK, MAIN_LOCK) as connection:
             yield connection, lambda: None
+            if grown := ", ".join(connection.scalars(GROWN_TABLES)):
+                connection.exec_driver_sql(f"{SMALL_SAMPLES}; ANALYZE (SKIP_LOCKED) {grown}")
 
     @contextmanager
     def _holding(self, first: int, second: int) -> Iterator[Connection]:
