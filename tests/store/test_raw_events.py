@@ -69,6 +69,13 @@ def test_entries_and_errors_are_the_same(monkeypatch, memory, layout):
         assert isinstance(expected, str) == (sent in BAD)
 
 
+@pytest.mark.parametrize(
+    "sent", [event("load", mine={"a": object()}), PLAIN | {"extension": object()}]
+)
+def test_a_value_that_is_not_json_is_rejected(sent):
+    assert outcome(sent, Scrubber(KEY)).startswith("not JSON: ")
+
+
 def test_usual_events_take_the_quick_way():
     results = [Scrubber(KEY).json.event(json.dumps(sent).encode()) for sent in USUAL]
     assert {result.is_changed for result in results} == {True, False}

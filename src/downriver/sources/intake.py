@@ -45,6 +45,8 @@ def checked(event: Any, scrubber: Scrubber) -> tuple[Document, datetime]:
         raise InputError(TOO_DEEP) from None
     except UnicodeError:
         raise InputError("a field's name is not valid Unicode") from None
+    except TypeError as error:
+        raise InputError(f"not JSON: {error}") from None
 
 
 def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry:
@@ -64,6 +66,8 @@ def prepare(event: Any, scrubber: Scrubber, subject: str | None = None) -> Entry
         return entry if document == event else entry._replace(as_sent=digest_of(event))
     except RecursionError:
         raise InputError(TOO_DEEP) from None
+    except TypeError as error:
+        raise InputError(f"not JSON: {error}") from None
 
 
 class Intake:

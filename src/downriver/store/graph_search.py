@@ -7,7 +7,9 @@ names under the rarest.
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import islice
+from operator import itemgetter
 from typing import Any, Literal
 
 from sqlalchemy import Connection, bindparam, func, select
@@ -23,13 +25,14 @@ from downriver.store.graph_tables import (
     search_entries,
     search_suffixes,
 )
-from downriver.store.queries import execute_many, insert_new, select_in
+from downriver.store.queries import Query, execute_many, insert_new, select_in
 
 Kind = Literal["dataset", "alias", "job", "column"]
 """Aliases are apart, so that one dataset's many partitions do not crowd out other datasets."""
 TABLES = {"dataset": datasets, "alias": names, "job": jobs}
 
 WORD = re.compile(r"[^\W_]+")
+SPECIAL = re.compile("[%_/]")
 EVERY_NAME, LONG_NAMES = "", "*"
 MAX_INDEXED_LENGTH = 300
 """PostgreSQL cannot index a long text. Longer names are read by every search."""
@@ -39,12 +42,15 @@ MAX_WORDS = 500
 # Reading this many entries takes a few milliseconds. Under the smaller, looking further takes more.
 FEW_ENTRIES, MANY_ENTRIES = 500, 5_000
 
+# PostgreSQL takes a rare word for an average one, and would read the whole table for many of them.
+USE_INDEXES = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+
 ENTRY, SUFFIX = search_entries.c, search_suffixes.c.suffix
 IS_LISTED = ENTRY.word.in_(bindparam("words", expanding=True))
 WORDS = select(search_suffixes.c.word).distinct().limit(MAX_WORDS)
 WORDS = WORDS.where(bindparam("first") <= SUFFIX, bindparam("last") >= SUFFIX)
 COUNT = select(func.count()).select_from(
-    select(ENTRY.word).where(IS_LISTED).limit(MANY_ENTRIES).subquery()
+    select(ENTRY.word).where(IS_LISTED).order_by(ENTRY.word).limit(MANY_ENTRIES).subquery()
 )
 ANY_LONG = select(ENTRY.word).where(ENTRY.word == LONG_NAMES).limit(1)
 REMOVE = search_entries.delete().where(
@@ -65,7 +71,8 @@ WITH_COLUMN = (
 def index_names(connection: Connection, kind: Kind, lowered: Mapping[str, str]) -> None:
     """Make these names, in lower case and by id, findable."""
     entries = _entries(kind, lowered)
-    insert_new(connection, search_entries, entries)
+    # PostgreSQL keeps rows in the order given, so a word's entries then share a few pages.
+    insert_new(connection, search_entries, sorted(entries, key=itemgetter("word")))
     words = {entry["word"] for entry in entries} - {EVERY_NAME, LONG_NAMES}
     known = select_in(connection, KNOWN_WORDS, SUFFIX, words)
     suffixes = [
@@ -86,15 +93,17 @@ class Search:
     def __init__(self, connection: Connection, texts: list[str], limit: int) -> None:
         self._connection = connection
         self._texts = texts
+        self._patterns = {f"text{n}": SPECIAL.sub(r"/\g<0>", text) for n, text in enumerate(texts)}
         self._limit = limit
+        if connection.dialect.name == "postgresql":
+            connection.exec_driver_sql(USE_INDEXES)
         self._words = self._rarest_words()
 
     def ids(self, kind: Kind) -> set[str]:
         """Find the best names: those that end in the last text, and the shortest."""
-        name = TABLES[kind].c
-        query = select(name.id).where(name.leaf == self._texts[-1], *self._conditions(name.lowered))
-        query = query.order_by(func.length(name.lowered), name.lowered, name.id).limit(self._limit)
-        return {*self._connection.scalars(query), *islice(self._shortest(kind), self._limit)}
+        asked = {"leaf": self._texts[-1], "most": self._limit, **self._patterns}
+        ending = self._connection.scalars(_ending_in(kind, len(self._texts)), asked)
+        return {*ending, *islice(self._shortest(kind), self._limit)}
 
     def columns(self) -> list[tuple[str, str]]:
         """Find the columns with the shortest names, each after its node."""
@@ -113,20 +122,15 @@ class Search:
 
     def _shortest(self, kind: Kind) -> Iterator[str]:
         """Yield the ids of the matches, shortest name first, reading more as they are asked for."""
-        query = select(ENTRY.id).where(IS_LISTED, ENTRY.kind == kind)
-        query = query.where(*self._conditions(ENTRY.lowered))
-        query = query.order_by(*ENTRY["length", "lowered", "id"])
+        query = _listed(len(self._texts))
+        asked = {"words": self._words, "kind": kind, **self._patterns}
         # A name may be under two of the words. With DISTINCT, SQLite would sort every match.
         seen, page, start = set[str](), 2 * self._limit, 0
         while self._words and page:
-            paged = query.limit(page).offset(start)
-            ids = self._connection.scalars(paged, {"words": self._words}).all()
+            ids = self._connection.scalars(query, {**asked, "most": page, "start": start}).all()
             yield from (key for key in dict.fromkeys(ids) if key not in seen)
             seen.update(ids)
             start, page = start + page, 4 * page if len(ids) == page else 0
-
-    def _conditions(self, lowered: Any) -> list[Any]:
-        return [lowered.contains(text, autoescape=True) for text in self._texts]
 
     def _rarest_words(self) -> list[str]:
         """Choose words so that every match is listed under one, and little else is."""
@@ -144,6 +148,24 @@ class Search:
             if fewest <= FEW_ENTRIES:
                 break
         return [*best, *self._connection.scalars(ANY_LONG)]
+
+
+@cache
+def _ending_in(kind: Kind, texts: int) -> Query:
+    name = TABLES[kind].c
+    query = select(name.id).where(name.leaf == bindparam("leaf"), *_holding(name.lowered, texts))
+    return query.order_by(func.length(name.lowered), name.lowered, name.id).limit(bindparam("most"))
+
+
+@cache
+def _listed(texts: int) -> Query:
+    query = select(ENTRY.id).where(IS_LISTED, ENTRY.kind == bindparam("kind"))
+    query = query.where(*_holding(ENTRY.lowered, texts)).order_by(*ENTRY["length", "lowered", "id"])
+    return query.limit(bindparam("most")).offset(bindparam("start"))
+
+
+def _holding(lowered: Any, texts: int) -> list[Any]:
+    return [lowered.contains(bindparam(f"text{n}"), escape="/") for n in range(texts)]
 
 
 def _entries(kind: Kind, lowered: Mapping[str, str]) -> list[dict[str, Any]]:
