@@ -46,3 +46,13 @@ def test_awkward_names_and_numbers(postgres):
     url = postgres.url(postgres.new_database(LIKE_PRODUCTION))
     with downriver.open("store.db") as sqlite, downriver.open(url) as postgresql:
         assert answers(postgresql) == answers(sqlite)
+
+
+def test_postgresql_has_statistics_after_a_large_ingest(postgres):
+    database = postgres.new_database()
+    with downriver.open(postgres.url(database)) as catalog:
+        catalog.ingest(event("wide", [f"table_{number}" for number in range(1_200)]))
+    sampled = "SELECT relname FROM pg_class WHERE relkind = 'r' AND reltuples >= 1200"
+    assert {("derived_datasets",), ("derived_search_entries",)} <= {
+        *postgres.execute(sampled, database)
+    }

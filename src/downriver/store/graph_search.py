@@ -42,8 +42,9 @@ MAX_WORDS = 500
 # Reading this many entries takes a few milliseconds. Under the smaller, looking further takes more.
 FEW_ENTRIES, MANY_ENTRIES = 500, 5_000
 
-# PostgreSQL takes a rare word for an average one, and would read the whole table for many of them.
-USE_INDEXES = "SET LOCAL enable_seqscan = off; SET LOCAL jit = off"
+# PostgreSQL cannot tell how many names match, and would read or sort all where a few will do.
+# A plan that must still sort then looks costly enough to be compiled, which is slow.
+USE_INDEXES = "SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off; SET LOCAL jit = off"
 
 ENTRY, SUFFIX = search_entries.c, search_suffixes.c.suffix
 IS_LISTED = ENTRY.word.in_(bindparam("words", expanding=True))
