@@ -95,7 +95,8 @@ class Scrubber:
     def _facets(self, facets: Facets, sql: Sql | None, is_code: bool) -> Facets:
         scrubbed = {}
         for name, facet in facets.items():
-            if name in SQL_FACETS and _needs_sql_text(name, facet):
+            # A run's measurements are never seen again, so they are not worth remembering.
+            if name == Behaviour.key or (name in SQL_FACETS and _needs_sql_text(name, facet)):
                 scrubbed[name] = self.facet(facet, name, sql, is_code)
             else:
                 place = name, sql is None

@@ -111,10 +111,8 @@ def drop_orphans(connection: Connection) -> None:
 
 def note_bookmarked(connection: Connection, passed: Mapping[bytes, str], after: int) -> None:
     """Record which bookmark will pass each of these events. The log ended at `after` before."""
-    rows = [
-        {"digest": digest, "bookmark": _bookmark_id(key), "after": after}
-        for digest, key in passed.items()
-    ]
+    ids = {key: _bookmark_id(key) for key in set(passed.values())}
+    rows = [{"digest": d, "bookmark": ids[key], "after": after} for d, key in passed.items()]
     insert_new(connection, bookmarked_events, rows)
 
 
