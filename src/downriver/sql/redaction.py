@@ -7,12 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from downriver.redaction import (
-    UNKEYED,
-    Hasher,
-    is_secret_name,
-    without_secrets,
-)
+from downriver.redaction import UNKEYED, Hasher, is_secret_name, without_secrets
 from downriver.redaction.hashing import is_unkeyed
 from downriver.redaction.parameters import Place, hash_value, is_plain_at
 from downriver.redaction.personal import EMAIL

@@ -1,26 +1,227 @@
-"""Follow one application through its log, keeping only what is still running."""
+"""Find Spark's event logs among files, and replay each, keeping only what is still running."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Annotated
 
-from msgspec import Struct
+import msgspec
+from msgspec import Struct, field
 
 from downriver.model.errors import InputError
 from downriver.plugins.sources import Notice, Rejected, notice, rejected
-from downriver.sources.files import InputFile
-from downriver.sources.spark import listener
-from downriver.sources.spark.listener import TaskEnd, TaskMetrics, read_lines
+from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
+from downriver.sources.json_values import Located, decode_json
+from downriver.sources.spark.launch import WATCH_PROPERTY
+from downriver.sources.spark.plans.operators import PlanInfo
 from downriver.sources.spark.plans.tracing import Traced, trace
+
+Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=200_000_000_000_000)]
+Amount = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+
+MAX_LINE = 128 << 20
+
+LISTENER_EVENT = re.compile(
+    r'^\W{0,8}\{.{0,200}?"Event"\s*:\s*"(?:SparkListener|org\.apache\.spark\.|DBCEventLogging)',
+    re.MULTILINE,
+)
+ROLLED = re.compile(r"events_(\d{1,9})_([^.]+)")
+ROLLED_BY_DATABRICKS = re.compile(r'"Rollover Number": ?(\d{1,9}), ?"SparkContext Id": ?(-?\d+)')
+STATUS_MARKER = "appstatus_"
+OTHER_CODECS = re.compile(
+    r"(?:events_\d+_|app-|application_|local-|spark-)[\w-]+\.(lz4|snappy|lzf)(?:\.\w+)?"
+)
 
 NOT_FAILURES = ("Success", "TaskKilled", "TaskCommitDenied")
 
 ERROR_CLASS = re.compile(r"\[([A-Z][A-Z_.\d]{2,100})\]|\b([A-Z]\w{1,80}(?:Exception|Error))\b")
 
 
-@dataclass
-class Costs:
+def _spaced(name: str) -> str:
+    return name.replace("_", " ").title().replace("Id", "ID").replace("Cpu", "CPU")
+
+
+class Spaced(Struct, rename=_spaced):
+    """Spark's core writes its keys as `App ID`."""
+
+
+class Properties(Struct):
+    execution_id: str | None = field(name="spark.sql.execution.id", default=None)
+    warehouse: str | None = field(name="spark.sql.warehouse.dir", default=None)
+    metastore: str | None = field(name="hive.metastore.uris", default=None)
+    watch: str | None = field(name=WATCH_PROPERTY, default=None)
+
+
+class EnvironmentUpdate(Spaced):
+    spark_properties: Properties = field(default_factory=Properties)
+    hadoop_properties: Properties = field(default_factory=Properties)
+    system_properties: Properties = field(default_factory=Properties)
+
+
+class ApplicationStart(Spaced):
+    app_name: str
+    timestamp: Milliseconds
+    app_id: str | None = None
+    app_attempt_id: str | None = None
+
+
+class ApplicationEnd(Spaced):
+    timestamp: Milliseconds
+    exit_code: int | None = field(name="ExitCode", default=None)
+
+
+class JobStart(Spaced):
+    job_id: int
+    stage_ids: list[int] = []
+    properties: Properties | None = None
+
+
+class Failure(Spaced):
+    message: str | None = None
+
+
+class JobResult(Spaced):
+    exception: Failure | None = None
+
+
+class JobEnd(Spaced):
+    job_id: int
+    job_result: JobResult
+
+
+class Volumes(Spaced):
+    bytes_read: Amount = 0
+    records_read: Amount = 0
+    bytes_written: Amount = 0
+    records_written: Amount = 0
+    shuffle_bytes_written: Amount = 0
+
+
+class TaskMetrics(Spaced):
+    executor_cpu_time: Amount = 0
+    executor_deserialize_cpu_time: Amount = 0
+    peak_execution_memory: Amount = 0
+    disk_bytes_spilled: Amount = 0
+    input_metrics: Volumes = field(default_factory=Volumes)
+    output_metrics: Volumes = field(default_factory=Volumes)
+    shuffle_write_metrics: Volumes = field(default_factory=Volumes)
+
+
+class EndReason(Spaced):
+    reason: str
+
+
+class TaskEnd(Spaced):
+    stage_id: int
+    task_end_reason: EndReason
+    task_metrics: TaskMetrics | None = None
+
+
+class PlanUpdate(Struct, rename="camel"):
+    execution_id: int
+    physical_plan_description: str
+    spark_plan_info: PlanInfo
+
+
+class ExecutionStart(PlanUpdate, rename="camel"):
+    time: Milliseconds
+    root_execution_id: int | None = None
+
+
+class ExecutionEnd(Struct, rename="camel"):
+    execution_id: int
+    time: Milliseconds
+    error_message: str | None = None
+    """Empty after a success. Absent before Spark 3.4."""
+
+
+class TableCreated(Struct):
+    database: str
+    name: str
+
+
+class Envelope(Spaced):
+    event: str
+
+
+KINDS: dict[str, type[Struct]] = {
+    "SparkListenerEnvironmentUpdate": EnvironmentUpdate,
+    "SparkListenerApplicationStart": ApplicationStart,
+    "SparkListenerApplicationEnd": ApplicationEnd,
+    "SparkListenerJobStart": JobStart,
+    "SparkListenerJobEnd": JobEnd,
+    "SparkListenerTaskEnd": TaskEnd,
+    "SparkListenerSQLExecutionStart": ExecutionStart,
+    "SparkListenerSQLAdaptiveExecutionUpdate": PlanUpdate,
+    "SparkListenerSQLExecutionEnd": ExecutionEnd,
+    "CreateTableEvent": TableCreated,
+}
+
+
+def read_listener_event(line: str) -> Struct | None:
+    """Decode an event, or give None if it is of no interest. A malformed one is an `InputError`."""
+    try:
+        name = msgspec.json.decode(line, type=Envelope).event
+        kind = KINDS.get(name.rpartition(".")[2])
+        return msgspec.json.decode(line, type=kind) if kind else None
+    except msgspec.ValidationError as error:
+        decode_json(line)
+        raise InputError(f"not a listener event that Spark writes: {error}") from None
+    except (ValueError, RecursionError):
+        # This says what is wrong with the JSON, in the same words as for any other file.
+        decode_json(line)
+        raise InputError("not JSON that Spark writes") from None
+
+
+def is_event_log(file: InputFile) -> bool:
+    name = _name(file)
+    if OTHER_CODECS.fullmatch(name) or (name.startswith(STATUS_MARKER) and not file.head):
+        return True
+    return '"Event"' in file.head and bool(LISTENER_EVENT.search(file.head))
+
+
+def by_application(files: Sequence[InputFile]) -> list[list[InputFile]]:
+    """Group files into logs, each with its parts in the order in which they were written."""
+    logs: dict[object, dict[int, InputFile]] = {}
+    for file in sorted(files, key=lambda file: file.label.endswith(".compact")):
+        if _name(file).startswith(STATUS_MARKER):
+            continue
+        if rolled := ROLLED.match(_name(file)) or ROLLED_BY_DATABRICKS.search(file.head[:500]):
+            parts, number = logs.setdefault(rolled[2], {}), int(rolled[1])
+            # A compacted part has lost its finished jobs, so the original wins while it is there.
+            parts.setdefault(number, file)
+        else:
+            logs[file] = {0: file}
+    return [[parts[number] for number in sorted(parts)] for parts in logs.values()]
+
+
+def read_lines(file: InputFile) -> Iterator[Located | Rejected]:
+    if codec := OTHER_CODECS.fullmatch(_name(file)):
+        remedy = "set spark.eventLog.compression.codec to zstd"
+        yield rejected(file.label, f"event logs compressed with {codec[1]} are not read; {remedy}")
+        return
+    try:
+        with file.text() as text:
+            # One enormous plan must not lose the rest of the log.
+            for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
+                if len(line) == MAX_LINE:
+                    while line and not line.endswith("\n"):
+                        line = text.readline(MAX_LINE)
+                    yield rejected(
+                        f"{file.label}:{number}", f"the event is over {MAX_LINE >> 20} MiB"
+                    )
+                elif line.strip("\x1a \t\n"):
+                    yield Located(f"{file.label}:{number}", line)
+    except READ_ERRORS as error:
+        yield rejected(file.label, describe_read_error(error))
+
+
+def _name(file: InputFile) -> str:
+    return PurePath(file.label).name
+
+
+class Costs(Struct):
     """What tasks cost, added up."""
 
     totals: Counter[str] = field(default_factory=Counter)
@@ -44,19 +245,18 @@ class Costs:
         }
 
 
-@dataclass(eq=False)
-class Action:
+class Action(Struct, eq=False):
     """An execution. One that writes also holds those that Spark nests in it to do the work."""
 
     id: int
     root_id: int
     started: int
-    plans: dict[int, Traced] = field(default_factory=dict)
+    plans: dict[int, Traced] = {}
     ended: int | None = None
     error: str | None = None
     costs: Costs = field(default_factory=Costs)
-    stages: list[int] = field(default_factory=list)
-    databases: dict[str, str] = field(default_factory=dict)
+    stages: list[int] = []
+    databases: dict[str, str] = {}
     """Of the tables created meanwhile, since an older plan may give only a table's own name."""
 
     @property
@@ -71,8 +271,8 @@ class Action:
 
 class Application:
     def __init__(self) -> None:
-        self.start: listener.ApplicationStart | None = None
-        self.end: listener.ApplicationEnd | None = None
+        self.start: ApplicationStart | None = None
+        self.end: ApplicationEnd | None = None
         self.costs = Costs()
         self.watch: str | None = None
         """The id of the watched run that launched it."""
@@ -89,7 +289,7 @@ class Application:
                 yield line
                 continue
             try:
-                event = listener.read_listener_event(line.value)
+                event = read_listener_event(line.value)
             except InputError as error:
                 if line.value.endswith("\n"):
                     yield rejected(line.where, str(error))
@@ -102,19 +302,19 @@ class Application:
 
     def _take(self, event: Struct) -> Action | None:
         match event:
-            case listener.ApplicationStart():
+            case ApplicationStart():
                 self.start = self.start or event
-            case listener.ApplicationEnd():
+            case ApplicationEnd():
                 self.end = event
-            case listener.EnvironmentUpdate():
+            case EnvironmentUpdate():
                 self.warehouse = event.spark_properties.warehouse
                 self.metastore = event.hadoop_properties.metastore
                 self.watch = event.system_properties.watch
-            case listener.ExecutionStart():
+            case ExecutionStart():
                 self._start_execution(event)
-            case listener.PlanUpdate():
+            case PlanUpdate():
                 self._update_plan(event)
-            case listener.ExecutionEnd():
+            case ExecutionEnd():
                 return self._end_execution(event)
             case _:
                 self._take_progress(event)
@@ -122,22 +322,22 @@ class Application:
 
     def _take_progress(self, event: Struct) -> None:
         match event:
-            case listener.JobStart():
+            case JobStart():
                 self._start_job(event)
-            case listener.JobEnd():
+            case JobEnd():
                 if action := self._by_job.pop(event.job_id, None):
                     failure = event.job_result.exception
                     action.error = _kind_of_error(failure.message or "") if failure else None
-            case listener.TaskEnd():
+            case TaskEnd():
                 costs = _costs_of(event)
                 self.costs.add(costs)
                 if action := self._by_stage.get(event.stage_id):
                     action.costs.add(costs)
-            case listener.TableCreated():
+            case TableCreated():
                 for action in self._running():
                     action.databases[event.name.lower()] = event.database
 
-    def _start_execution(self, event: listener.ExecutionStart) -> None:
+    def _start_execution(self, event: ExecutionStart) -> None:
         if event.execution_id in self._by_execution:
             return
         root_id = event.execution_id if event.root_execution_id is None else event.root_execution_id
@@ -146,13 +346,13 @@ class Application:
         action.plans[event.execution_id] = _traced(event)
         self._by_execution[event.execution_id] = action
 
-    def _update_plan(self, event: listener.PlanUpdate) -> None:
+    def _update_plan(self, event: PlanUpdate) -> None:
         # A later plan follows the day's data, so it counts only where the first had no query.
         action = self._by_execution.get(event.execution_id)
         if action and action.plans[event.execution_id].result is None:
             action.plans[event.execution_id] = _traced(event)
 
-    def _end_execution(self, event: listener.ExecutionEnd) -> Action | None:
+    def _end_execution(self, event: ExecutionEnd) -> Action | None:
         action = self._by_execution.pop(event.execution_id, None)
         if action is None or action.id != event.execution_id:
             return None
@@ -166,8 +366,8 @@ class Application:
                 del self._by_stage[stage]
         return action
 
-    def _start_job(self, event: listener.JobStart) -> None:
-        properties = event.properties or listener.Properties()
+    def _start_job(self, event: JobStart) -> None:
+        properties = event.properties or Properties()
         self.warehouse = self.warehouse or properties.warehouse
         for execution_id, action in self._by_execution.items():
             if str(execution_id) == properties.execution_id:
@@ -197,7 +397,7 @@ def _costs_of(task: TaskEnd) -> Costs:
     return Costs(totals, cpu, used.peak_execution_memory)
 
 
-def _traced(event: listener.PlanUpdate) -> Traced:
+def _traced(event: PlanUpdate) -> Traced:
     return trace(event.physical_plan_description, event.spark_plan_info)
 
 

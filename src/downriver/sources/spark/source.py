@@ -16,8 +16,9 @@ from downriver.plugins.sources import (
 )
 from downriver.sources.events import error_facet, run_uuid, stated
 from downriver.sources.files import InputFile
-from downriver.sources.spark.application import Action, Application
-from downriver.sources.spark.listener import (
+from downriver.sources.spark.application import (
+    Action,
+    Application,
     ApplicationEnd,
     ApplicationStart,
     by_application,

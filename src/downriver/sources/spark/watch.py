@@ -16,8 +16,13 @@ from pathlib import Path
 from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile, open_files
 from downriver.sources.spark import launch
-from downriver.sources.spark.application import Action, Application, Costs
-from downriver.sources.spark.listener import by_application, is_event_log
+from downriver.sources.spark.application import (
+    Action,
+    Application,
+    Costs,
+    by_application,
+    is_event_log,
+)
 from downriver.sources.spark.work import Work, behaviour_of, inputs_of, outputs_of, work_of
 from downriver.sources.watch.observer import Observed, Watched
 

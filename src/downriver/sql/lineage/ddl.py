@@ -6,11 +6,10 @@ from dataclasses import dataclass, field, replace
 from sqlglot import exp
 
 from downriver.sql.lineage.canonical import term_of
-from downriver.sql.lineage.from_clause import by_position, with_column_names
+from downriver.sql.lineage.from_clause import by_position, file_paths, with_column_names
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation, without
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.lineage.script import Script
-from downriver.sql.lineage.table_functions import file_paths
 from downriver.sql.parsing import UnreadableError
 
 HOLDING_DATA = ("TABLE", "VIEW")

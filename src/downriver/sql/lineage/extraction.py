@@ -25,12 +25,18 @@ from downriver.sql.lineage.relations import (
 )
 from downriver.sql.lineage.scopes import Resolution, Scope
 from downriver.sql.lineage.script import Names, Schema, SchemaIndex, Script, Unresolved
-from downriver.sql.parsing import NOT_A_STATEMENT, SqlSyntaxError, parse, reason_for
+from downriver.sql.parsing import (
+    NOT_A_STATEMENT,
+    SqlSyntaxError,
+    output_file,
+    output_table,
+    parse,
+    reason_for,
+)
 from downriver.sql.text.clients import plain_script
 from downriver.sql.text.kinds import is_housekeeping
 from downriver.sql.text.lexer import scan, unclosed, unquote
 from downriver.sql.text.procedural import steps
-from downriver.sql.text.rewriting import output_file, output_table
 from downriver.sql.text.templates import other_branches
 from downriver.sql.text.tokens import Kind, Step, Token, tokenize
 

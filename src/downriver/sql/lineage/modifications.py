@@ -10,12 +10,11 @@ from downriver.model.roles import Role
 from downriver.sql.dialects import TSQL_FAMILY
 from downriver.sql.lineage.canonical import opaque
 from downriver.sql.lineage.ddl import Target, target_of
-from downriver.sql.lineage.expressions import add_indirect, origins_of
+from downriver.sql.lineage.expressions import add_indirect, origins_of, output_columns
 from downriver.sql.lineage.from_clause import add_joins, add_sources, source_of
 from downriver.sql.lineage.queries import add_from_clause, query_relation, with_ctes
 from downriver.sql.lineage.relations import STAR, Column, Relation, reading
 from downriver.sql.lineage.scopes import Scope, Source
-from downriver.sql.lineage.select_list import output_columns
 
 
 def relation_of(node: exp.Expr, outer: Scope) -> Relation:

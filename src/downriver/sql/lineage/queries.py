@@ -9,13 +9,20 @@ from downriver.model.roles import Role
 from downriver.sql.fingerprints import digest
 from downriver.sql.lineage import canonical
 from downriver.sql.lineage.canonical import opaque, term_of
-from downriver.sql.lineage.expressions import add_indirect, excluding, origins_of
+from downriver.sql.lineage.expressions import (
+    add_indirect,
+    excluding,
+    merged_fields,
+    origins_of,
+    output_columns,
+)
 from downriver.sql.lineage.from_clause import (
     add_joins,
     add_sources,
     all_columns,
     by_position,
     pivot_scope,
+    pivoted,
     source_of,
     with_column_names,
 )
@@ -30,8 +37,6 @@ from downriver.sql.lineage.relations import (
     through,
 )
 from downriver.sql.lineage.scopes import Scope, Source
-from downriver.sql.lineage.select_list import merged_fields, output_columns
-from downriver.sql.lineage.table_functions import pivoted
 from downriver.sql.parsing import UnreadableError
 from downriver.sql.text.tokens import words
 

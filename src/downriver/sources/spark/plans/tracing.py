@@ -13,7 +13,6 @@ from downriver.sources.spark.plans.operators import (
     read_formatted,
     read_summaries,
 )
-from downriver.sources.spark.plans.scans import add_locations, is_scan, scan
 from downriver.sources.spark.plans.scope import (
     UNKNOWN,
     Findings,
@@ -23,7 +22,7 @@ from downriver.sources.spark.plans.scope import (
     Scope,
     merged,
 )
-from downriver.sources.spark.plans.steps import STEPS, not_understood
+from downriver.sources.spark.plans.steps import STEPS, add_locations, is_scan, not_understood, scan
 
 QUOTED_TABLE = re.compile(r"(?:^|, )((?:`[^`]+`\.){0,2}`[^`]+`)(?:, |$)")
 HIVE_TABLE = re.compile(r"Database: ?(\w+), TableName: (\w+)")
