@@ -86,8 +86,8 @@ def test_an_edit_is_seen_however_it_reaches_the_table(dialect, script, expected)
 @pytest.mark.parametrize("case", list(read_cases()), ids=lambda case: case.title)
 def test_whatever_lineage_resolves_is_compared_by_its_logic(case):
     dialect = require_dialect(case.arguments.get("dialect"))
-    script = Script(lambda _: None, Names(dialect, None, None), dialect).read(case.sql, "v")
+    script = Script(lambda _: None, Names(dialect, None, None)).read(case.sql, "v")
     reasons = {gap.reason for gap in sql_lineage(case.sql, dialect).unresolved}
     assert script.unread in {None, *reasons}
-    assert all(term.text for term in script.result.columns.values())
+    assert all(column.term for column in script.result.columns.values())
     assert not script.faults or reasons

@@ -6,9 +6,9 @@ All that does not depend on the parameters' values is worked out once for each n
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ _WITHOUT_PARENTHESES = words(
     """CURRENT_DATE CURRENT_TIME CURRENT_TIMESTAMP CURRENT_USER LOCALTIME LOCALTIMESTAMP
     SESSION_USER SYSDATE SYSTIMESTAMP"""
 )
+_NAME_PARTS = (Kind.WORD, Kind.NAME)
 _BEFORE_A_DEFINITION = words("AS INTO TABLE VIEW WITH RECURSIVE REFERENCES EXISTS INDEX KEY :: *")
 
 
@@ -122,7 +123,7 @@ def analysis_of(sql: str, dialect: str | None = None) -> SqlBehaviour:
 @lru_cache(maxsize=2)
 def _analysed(
     sql: str, dialect: str
-) -> tuple[SqlBehaviour, ParametersByPlace, NormalizedText, list[str]]:
+) -> tuple[SqlBehaviour, ParametersByPlace, NormalizedText, Sequence[str]]:
     normalized, fillers = scan(plain_script(sql, dialect), dialect)
     structure = [fillers[slot] for slot in outline(normalized, len(sql)).structural]
     analysis, places = _analyses.get(
@@ -138,7 +139,7 @@ def _analyse(tokens: list[Token], dialect: str) -> tuple[SqlBehaviour, Parameter
     kinds, logic, reading, key = [], [], [], [dialect]
     for step in steps(tokens, dialect):
         kinds.append(kind_of(step))
-        key += [*_lineage_pattern(step), ";"]
+        key += [*_pattern(step, _lineage_word), ";"]
         tree = None
         try:
             tree, fingerprinter = parse(step, dialect), Fingerprinter()
@@ -149,7 +150,7 @@ def _analyse(tokens: list[Token], dialect: str) -> tuple[SqlBehaviour, Parameter
             for parts in _reading_parts(tree):
                 reading.append(text if parts is tree else Fingerprinter().render(parts))
         except Exception as error:
-            logic += _word_pattern(step)
+            logic += _pattern(step, _logic_word)
             if not is_housekeeping(step) and not is_worded(step):
                 problem = problem or reason_for(error)
         functions.update(_count_calls(step, tree, dialect))
@@ -224,10 +225,9 @@ def _reading_parts(tree: exp.Expr) -> list[object]:
 
 def _count_calls(step: Step, tree: exp.Expr | None, dialect: str) -> Counter[str]:
     """Count calls by the names that their author wrote, which the parser does not keep."""
-    built_in = _built_in(dialect)
-    others = set()
-    if tree is not None:
-        others = {node.name.upper() for node in tree.find_all(exp.Anonymous, exp.AnonymousAggFunc)}
+    parser = grammar(dialect).parser_class
+    anonymous = tree.find_all(exp.Anonymous, exp.AnonymousAggFunc) if tree else ()
+    known = (parser.FUNCTIONS, parser.FUNCTION_PARSERS, {node.name.upper() for node in anonymous})
     calls: Counter[str] = Counter()
     for index, token in enumerate(step):
         if token.kind is not Kind.WORD or token.dropped or token.word in _SYNTAX:
@@ -235,17 +235,13 @@ def _count_calls(step: Step, tree: exp.Expr | None, dialect: str) -> Counter[str
         if token.word in _WITHOUT_PARENTHESES:
             calls[token.text.lower()] += 1
         elif at(step, index + 1).word == "(":
-            start = _start_of_name(step, index)
-            is_known = token.word in built_in or token.word in others
+            start = index
+            while at(step, start - 1).word == "." and at(step, start - 2).kind in _NAME_PARTS:
+                start -= 2
+            is_known = any(token.word in names for names in known)
             if (is_known or at(step, start - 1).word == "CALL") and _is_call(step, start, index):
                 calls["".join(part.text for part in step[start : index + 1]).lower()] += 1
     return calls
-
-
-def _start_of_name(step: Step, index: int) -> int:
-    while at(step, index - 1).word == "." and at(step, index - 2).kind in (Kind.WORD, Kind.NAME):
-        index -= 2
-    return index
 
 
 def _is_call(step: Step, start: int, index: int) -> bool:
@@ -258,28 +254,18 @@ def _is_call(step: Step, start: int, index: int) -> bool:
     return before.word not in _BEFORE_A_DEFINITION
 
 
-@cache
-def _built_in(dialect: str) -> frozenset[str]:
-    parser = grammar(dialect).parser_class
-    return frozenset([*parser.FUNCTIONS, *parser.FUNCTION_PARSERS])
+def _logic_word(token: Token, _before: Token) -> str:
+    """Render a token of a step that has no tree."""
+    return "?" if _is_value(token) else token.word or token.text
 
 
-def _word_pattern(step: Step) -> list[str]:
-    """Give the logic of a step that has no tree: its words, and `?` for its values."""
-    return _pattern(step, lambda token, _: "?" if _is_value(token) else token.word or token.text)
-
-
-def _lineage_pattern(step: Step) -> list[str]:
-    """Give all of a step that its lineage can depend on."""
-
-    def render(token: Token, before: Token) -> str:
-        if token.use in (Use.STRUCTURE, Use.BODY) or token.kind is Kind.BIND:
-            return token.text
-        if Kind.TEMPLATE in (token.kind, before.kind):
-            return token.space[:1] + token.text
-        return "?" if _is_value(token) else token.text
-
-    return _pattern(step, render)
+def _lineage_word(token: Token, before: Token) -> str:
+    """Render all of a token that lineage can depend on."""
+    if token.use in (Use.STRUCTURE, Use.BODY) or token.kind is Kind.BIND:
+        return token.text
+    if Kind.TEMPLATE in (token.kind, before.kind):
+        return token.space[:1] + token.text
+    return "?" if _is_value(token) else token.text
 
 
 def _pattern(step: Step, render: Callable[[Token, Token], str]) -> list[str]:
@@ -287,10 +273,8 @@ def _pattern(step: Step, render: Callable[[Token, Token], str]) -> list[str]:
     pattern = []
     in_list = False
     for before, token in pairwise([NOTHING, *(token for token in step if not token.dropped)]):
-        is_listed = token.word in (",", "-") or (
-            _is_value(token) and token.use is not Use.STRUCTURE
-        )
-        if not (in_list and is_listed):
+        is_listed = in_list and _is_value(token) and token.use is not Use.STRUCTURE
+        if not (is_listed or (in_list and token.word in (",", "-"))):
             pattern.append(render(token, before))
             in_list = (before.word, token.word) == ("IN", "(")
     return pattern
@@ -307,9 +291,7 @@ def _literal(literal: str, kind: str, dialect: str) -> tuple[Value, str]:
 
 
 def _bound(value: str | None) -> Value:
-    if value is None:
-        return None
-    return as_hash(value) or (_number(value) if _DECIMAL.fullmatch(value) else value)
+    return value and (as_hash(value) or (_number(value) if _DECIMAL.fullmatch(value) else value))
 
 
 def _number(text: str) -> Value:

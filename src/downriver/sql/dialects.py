@@ -11,37 +11,23 @@ from downriver.model.errors import InputError
 GENERIC = ""
 TSQL_FAMILY = ("fabric", "tsql")
 
-_NAMES = {name: name for name in DIALECT_MODULE_NAMES} | {
-    "ansi": GENERIC,
-    "generic": GENERIC,
-    "alloydb": "postgres",
-    "awsathena": "athena",
-    "azuresql": "tsql",
-    "bq": "bigquery",
-    "cockroachdb": "postgres",
-    "googlesql": "bigquery",
-    "greenplum": "postgres",
-    "hive2": "hive",
-    "hiveql": "hive",
-    "mariadb": "mysql",
-    "memsql": "singlestore",
-    "motherduck": "duckdb",
-    "mssql": "tsql",
-    "pg": "postgres",
-    "pgsql": "postgres",
-    "plpgsql": "postgres",
-    "plsql": "oracle",
-    "postgresql": "postgres",
-    "prestodb": "presto",
-    "pyspark": "spark",
-    "sparksql": "spark",
-    "sqlite3": "sqlite",
-    "sqlserver": "tsql",
-    "synapse": "tsql",
-    "tidb": "mysql",
-    "timescaledb": "postgres",
-    "transactsql": "tsql",
+_ALIASES = {
+    GENERIC: "ansi generic",
+    "athena": "awsathena",
+    "bigquery": "bq googlesql",
+    "duckdb": "motherduck",
+    "hive": "hive2 hiveql",
+    "mysql": "mariadb tidb",
+    "oracle": "plsql",
+    "postgres": "alloydb cockroachdb greenplum pg pgsql plpgsql postgresql timescaledb",
+    "presto": "prestodb",
+    "singlestore": "memsql",
+    "spark": "pyspark sparksql",
+    "sqlite": "sqlite3",
+    "tsql": "azuresql mssql sqlserver synapse transactsql",
 }
+_NAMES = {name: name for name in DIALECT_MODULE_NAMES}
+_NAMES |= {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
 
 @lru_cache(maxsize=256)

@@ -29,7 +29,8 @@ _OPERATORS: dict[type[exp.Expr], str] = {
     exp.Dot: ".",
 }
 _MIRRORED = {">": "<", ">=": "<=", "<": ">", "<=": ">=", "=": "=", "<>": "<>"}
-_WRAPPERS = (exp.Paren, exp.Neg, exp.Cast, exp.Interval, exp.Tuple, exp.Array, exp.Any, exp.Alias)
+_WRAPPERS = (exp.Paren, exp.Neg, exp.Cast, exp.Interval, exp.Tuple, exp.Array, exp.Any)
+_NOT_CALLS = (exp.If, exp.Case, exp.Binary)
 _MAX_DEPTH = 5
 _MAX_ARGUMENTS = 6
 
@@ -59,7 +60,8 @@ class Fingerprinter:
         if isinstance(node, exp.Column):
             return self._column(node)
         if _is_constant(node):
-            return self._constant(node)
+            is_ordinal = isinstance(node.parent, exp.Ordered | exp.Group) and len(node.name) < 5
+            return node.name if is_ordinal else "?"
         if isinstance(node, exp.Identifier):
             return node.name.lower()
         if isinstance(node, exp.Alias | exp.Paren):
@@ -82,18 +84,13 @@ class Fingerprinter:
             return self._source(node)
         return self._arguments(node)
 
-    def _constant(self, node: exp.Expr) -> str:
-        is_ordinal = isinstance(node.parent, exp.Ordered | exp.Group) and len(node.name) < 5
-        return node.name if is_ordinal else "?"
-
     def _arguments(self, node: exp.Expr, skip: tuple[str, ...] = ()) -> str:
-        arguments = [
-            f"{key}={self.render(value)}"
-            for key, value in sorted(
-                node.args.items(), key=lambda item: (item[0] != "this", item[0])
-            )
-            if value and key not in skip and not _is_noise(node, key, value)
-        ]
+        # JOIN is INNER JOIN, and LEFT JOIN is LEFT OUTER JOIN.
+        if isinstance(node, exp.Join) and node.args.get("kind") in ("INNER", "OUTER"):
+            skip = (*skip, "kind")
+        keys = [key for key, value in node.args.items() if value and key not in skip]
+        keys.sort(key=lambda key: (key != "this", key))
+        arguments = [f"{key}={self.render(node.args[key])}" for key in keys]
         return f"{node.key}({' '.join(arguments)})"
 
     def _chain(self, node: exp.Expr) -> str:
@@ -149,11 +146,7 @@ class Fingerprinter:
     def _surroundings(self, node: exp.Expr) -> tuple[exp.Expr | None, bool]:
         """Find a node's SELECT, and whether it is in an aggregate there. A path is climbed once."""
         path = []
-        while (
-            id(node) not in self._climbed
-            and node.parent
-            and not isinstance(node.parent, exp.Select)
-        ):
+        while id(node) not in self._climbed and not isinstance(node.parent, exp.Select | None):
             path.append(node)
             node = node.parent
         select, is_aggregated = self._climbed.get(id(node), (node.parent, False))
@@ -165,11 +158,6 @@ class Fingerprinter:
 
 def _is_constant(node: exp.Expr) -> bool:
     return isinstance(node.this if isinstance(node, exp.Neg) else node, _CONSTANTS)
-
-
-def _is_noise(node: exp.Expr, key: str, value: object) -> bool:
-    """Recognise optional words: JOIN is INNER JOIN, and LEFT JOIN is LEFT OUTER JOIN."""
-    return isinstance(node, exp.Join) and key == "kind" and value in ("INNER", "OUTER")
 
 
 class Places:
@@ -240,25 +228,19 @@ class Places:
         parts = [self._render(child, depth + 1) for child in children]
         if isinstance(node, exp.Interval):
             return " ".join(["INTERVAL", *parts])
-        if isinstance(node, exp.Connector) or (
-            isinstance(node, exp.Binary) and not isinstance(node, exp.Func)
-        ):
+        is_infix = isinstance(node, exp.Binary) and not isinstance(node, exp.Func)
+        if is_infix or isinstance(node, exp.Connector):
             return f" {_OPERATORS.get(type(node), node.key.upper())} ".join(parts)
         return f"{_function_name(node)}({', '.join(parts)})"
 
     def _is_part_of_value(self, node: exp.Expr) -> bool:
         """Recognise the likes of `now() - INTERVAL '1 day'`, whose place is its comparison."""
-        if isinstance(node, _WRAPPERS):
+        if isinstance(node, (exp.Alias, *_WRAPPERS)):
             return True
         is_arithmetic = isinstance(node, exp.Add | exp.Sub | exp.Mul | exp.Div)
-        is_call = isinstance(node, exp.Func) and not isinstance(
-            node, exp.If | exp.Case | exp.Binary
-        )
-        if not (is_arithmetic or is_call) or not isinstance(
-            node.parent, (exp.Predicate, *_WRAPPERS)
-        ):
-            return False
-        return not isinstance(node.parent, exp.Alias) and id(node) not in self._with_columns
+        is_call = isinstance(node, exp.Func) and not isinstance(node, _NOT_CALLS)
+        is_operand = isinstance(node.parent, (exp.Predicate, *_WRAPPERS))
+        return (is_arithmetic or is_call) and is_operand and id(node) not in self._with_columns
 
 
 def _function_name(node: exp.Expr) -> str:

@@ -7,7 +7,7 @@ Forms that it refuses or misreads are first reworded into ones that move the sam
 import logging
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -44,6 +44,7 @@ _TOKENS_PER_MEBIBYTE = 250
 # A marker is a number that encodes its token's position. They are ten apart because the parser
 # shifts array subscripts by one.
 _MARKER = re.compile(r"91827(\d{6})\d")
+_SAFE_TO_QUOTE = re.compile(r"[A-Za-z_]\w{0,60}|[^\w'\"]{1,3}")
 _BEFORE_A_NAME = ("FROM", "JOIN", "INTO", "UPDATE", "TABLE", "AS")
 
 _EXPRESSIONS = (exp.Condition, exp.Alias, exp.Aliases, exp.Tuple, exp.Star)
@@ -54,7 +55,7 @@ logging.getLogger("sqlglot").addFilter(lambda _: not _parsing.get())
 
 Edits = Iterator[tuple[int, str]]
 
-ORIGINAL = "\0"
+_ORIGINAL = "\0"
 """In a rewording, stands for the token that it replaces."""
 
 _MODIFYING = words("DELETE INSERT MERGE REPLACE UPDATE")
@@ -107,13 +108,10 @@ def parse(step: Step, dialect: str) -> exp.Expr:
 
 def reason_for(error: Exception) -> str:
     """Say why a statement failed. The parser accepts much that is not SQL, so errors vary."""
-    if isinstance(error, UnreadableError):
-        return str(error)
-    return (
-        "nested too deeply"
-        if isinstance(error, RecursionError)
-        else f"cannot analyse: {type(error).__name__}"
-    )
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    is_ours = isinstance(error, UnreadableError)
+    return str(error) if is_ours else f"cannot analyse: {type(error).__name__}"
 
 
 def marked_position(text: str) -> int | None:
@@ -143,27 +141,21 @@ def _quietly() -> Iterator[None]:
 
 def _parse_leniently(step: Step, dialect: str, size: int) -> exp.Expr:
     """Parse a statement, and if the parser refuses it, try again without its storage options."""
+    pieces = {i: _render(step, i, dialect) for i, token in enumerate(step) if not token.dropped}
+    for index, wording in _rewordings(step, dialect).items():
+        if index in pieces:
+            pieces[index] = " " + wording.replace(_ORIGINAL, pieces[index])
+
+    def tree_without(skipped: Container[int]) -> exp.Expr:
+        kept = [" " * bool(step[i].space) + text for i, text in pieces.items() if i not in skipped]
+        return _tree("".join(kept), dialect, size, step[0].word)
+
     try:
-        return _parse(step, dialect, size, skipped=frozenset())
+        return tree_without(())
     except UnreadableError:
-        if not (options := dispensable(step, dialect)):
+        if not (options := _dispensable(step, dialect)):
             raise
-        return _parse(step, dialect, size, skipped=options)
-
-
-def _parse(step: Step, dialect: str, size: int, skipped: frozenset[int]) -> exp.Expr:
-    pieces = ["" if t.dropped else _render(step, i, dialect) for i, t in enumerate(step)]
-    for index, wording in rewordings(step, dialect).items():
-        if index < len(step):
-            pieces[index] = " " + wording.replace(ORIGINAL, pieces[index])
-    text = "".join(
-        [
-            " " * bool(token.space) + pieces[index]
-            for index, token in enumerate(step)
-            if not token.dropped and index not in skipped
-        ]
-    )
-    return _tree(text, dialect, size, step[0].word)
+        return tree_without(options)
 
 
 # Behaviour and lineage follow one another. A larger cache costs more in garbage collection.
@@ -176,7 +168,9 @@ def _tree(text: str, dialect: str, size: int, verb: str) -> exp.Expr:
         with _quietly():
             trees = [tree for tree in parser.parse(language.tokenize(text), text) if tree]
     except ParseError as error:
-        raise SqlSyntaxError(_describe(error)) from error
+        near = str(error.errors[0].get("highlight") or "") if error.errors else ""
+        where = f" near {near!r}" if _SAFE_TO_QUOTE.fullmatch(near) else ""
+        raise SqlSyntaxError(f"cannot parse{where}") from error
     except Exception as error:
         # On malformed input sqlglot's function builders raise errors of any type.
         raise SqlSyntaxError(f"cannot parse: {type(error).__name__}") from error
@@ -237,14 +231,7 @@ def _marker(position: int) -> str:
     return f"91827{position % 10**6:06}5"
 
 
-def _describe(error: ParseError) -> str:
-    near = str(error.errors[0].get("highlight") or "") if error.errors else ""
-    if re.fullmatch(r"[A-Za-z_]\w{0,60}|[^\w'\"]{1,3}", near):
-        return f"cannot parse near {near!r}"
-    return "cannot parse"
-
-
-def rewordings(step: Step, dialect: str) -> dict[int, str]:
+def _rewordings(step: Step, dialect: str) -> dict[int, str]:
     """Give the text to put in place of the tokens at some positions."""
     edits: dict[int, str] = {}
     is_tsql = dialect in TSQL_FAMILY
@@ -265,19 +252,19 @@ def rewordings(step: Step, dialect: str) -> dict[int, str]:
     return edits
 
 
-def output_table(step: Step) -> range:
+def output_table(step: Step) -> slice | None:
     """Find the `INTO table (columns)` of T-SQL's OUTPUT clause."""
     if step[0].word not in _MODIFYING and step[0].word != "WITH":
-        return range(0)
+        return None
     has_output = False
     for index, word in outermost(step):
         if word == "INTO" and has_output:
-            return range(index, position_of(step, *_AFTER_OUTPUT, start=index))
+            return slice(index, position_of(step, *_AFTER_OUTPUT, start=index))
         has_output = word == "OUTPUT" or (has_output and word not in _AFTER_OUTPUT)
-    return range(0)
+    return None
 
 
-def dispensable(step: Step, dialect: str) -> frozenset[int]:
+def _dispensable(step: Step, dialect: str) -> frozenset[int]:
     """Find the tokens that say only how data is stored or shown, which lineage can do without."""
     positions = [*_storage_options(step), *_file_options(step), *_copy_options(step)]
     if dialect == "teradata":
@@ -297,9 +284,13 @@ def _removed(start: int, end: int) -> Edits:
     return ((index, "") for index in range(start, end))
 
 
+def _follows(step: Step, index: int, *phrase: str) -> bool:
+    return tuple(token.word for token in step[index : index + len(phrase)]) == phrase
+
+
 def _phrase(step: Step, index: int) -> Edits:
     for phrase, replacement in _PHRASES.items():
-        if tuple(token.word for token in step[index : index + len(phrase)]) == phrase:
+        if _follows(step, index, *phrase):
             yield index, replacement
             yield from _removed(index + 1, index + len(phrase))
 
@@ -307,12 +298,12 @@ def _phrase(step: Step, index: int) -> Edits:
 def _modifiers(step: Step, verb: int) -> Edits:
     """Remove what follows the verb and says only how to go about it."""
     end = verb + 1
-    if step[0].word == "MERGE" and (step[verb].word, at(step, end).word) == ("DELETE", "WHERE"):
+    if step[0].word == "MERGE" and _follows(step, verb, "DELETE", "WHERE"):
         if at(step, verb - 1).word != "THEN":
             # Oracle's second condition on the updated rows.
             yield from [(verb, "WHEN MATCHED"), (end, "AND")]
-            ends = (i for i in range(end, len(step)) if _starts_insert_branch(step, i))
-            yield next(ends, len(step)) - 1, ORIGINAL + " THEN DELETE"
+            ends = (i for i in range(end, len(step)) if _follows(step, i, "WHEN", "NOT", "MATCHED"))
+            yield next(ends, len(step)) - 1, _ORIGINAL + " THEN DELETE"
         return
     while at(step, end).word in _PRIORITIES and at(step, end + 1).word != "SET":
         end += 1
@@ -321,10 +312,6 @@ def _modifiers(step: Step, verb: int) -> Edits:
         end = closing(step, end + 1) + 1
         end += at(step, end).word == "PERCENT"
     yield from _removed(verb + 1, end)
-
-
-def _starts_insert_branch(step: Step, index: int) -> bool:
-    return [token.word for token in step[index : index + 3]] == ["WHEN", "NOT", "MATCHED"]
 
 
 def _transact(step: Step, index: int) -> Edits:
@@ -345,8 +332,10 @@ def _storage_options(step: Step) -> list[int]:
     if step[0].word != "CREATE" or kind >= min(len(step), 40):
         return []
     start = kind + 1 + 3 * (at(step, kind + 1).word == "IF")
-    while at(step, start + 1).word in (".", "-") or _is_glued(step, start + 1):
-        start += 1 if _is_glued(step, start + 1) else 2
+    while (after := at(step, start + 1)).word in (".", "-") or (
+        after.kind in NAMES and not after.space
+    ):
+        start += 1 if after.kind in NAMES else 2
     has_columns = at(step, start + 1).word == "("
     start = closing(step, start + 1) + 1 if has_columns else start + 1
     end = next((i for i, _ in outermost(step, start) if _starts_query(step, i)), len(step))
@@ -364,10 +353,6 @@ def _closing_options(step: Step) -> range:
     return range(0)
 
 
-def _is_glued(step: Step, index: int) -> bool:
-    return at(step, index).kind in NAMES and not at(step, index).space
-
-
 def _starts_query(step: Step, index: int) -> bool:
     following = [token.word for token in step[index : index + 4] if token.word != "("]
     return following[:2] in (["AS", "SELECT"], ["AS", "WITH"], ["AS", "FROM"])
@@ -375,8 +360,8 @@ def _starts_query(step: Step, index: int) -> bool:
 
 def _file_options(step: Step) -> range:
     """Find MySQL's `INTO OUTFILE 'path' FIELDS TERMINATED BY …`."""
-    start = next((i for i, token in enumerate(step) if token.word in ("OUTFILE", "DUMPFILE")), 0)
-    if at(step, start - 1).word != "INTO":
+    start = position_of(step, "OUTFILE", "DUMPFILE")
+    if start == len(step) or at(step, start - 1).word != "INTO":
         return range(0)
     end = start + 1
     while at(step, end).word in _FILE_OPTIONS or at(step, end).kind is Kind.STRING:

@@ -5,7 +5,6 @@ Each function works on any text, even broken or cut short, and never raises.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from downriver.redaction import UNKEYED, Hasher, is_secret_name, without_secrets
 from downriver.redaction.hashing import is_unkeyed
@@ -19,6 +18,8 @@ from downriver.sql.text.lexer import NormalizedText, requote, scan, unquote
 from downriver.sql.text.literals import MAX_BODY_DEPTH
 from downriver.sql.text.outline import MASK, MASKED, Outline, outline
 from downriver.sql.text.tokens import Use
+
+IsWritten = Callable[[str], bool]
 
 # A program may put a value into its SQL with no quotes, where this must still read as a word.
 UNQUOTED_MASK = "_redacted_"
@@ -41,19 +42,16 @@ def redact(sql: str, dialect: str | None = None, *, hash_key: bytes | None = Non
     "UPDATE people SET name = '<redacted>' WHERE id = 7"
     """
     hasher = None if hash_key is None else Hasher(hash_key, hashes_all=True)
-    return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
+    return _Redactor(dialect, hasher).text(sql)
 
 
 def redact_executed(sql: str, dialect: str | None, hasher: Hasher = UNKEYED) -> str:
     """Redact a statement that ran, which may hold anybody's data. Only plain parameters stay."""
-    return _Redactor(known_dialect(dialect) or GENERIC, hasher).text(sql)
+    return _Redactor(dialect, hasher).text(sql)
 
 
 def redact_code(
-    sql: str,
-    dialect: str | None,
-    hasher: Hasher = UNKEYED,
-    is_written: Callable[[str], bool] = lambda _: True,
+    sql: str, dialect: str | None, hasher: Hasher = UNKEYED, is_written: IsWritten = lambda _: True
 ) -> str:
     """Redact SQL that somebody wrote, which loses only its secrets and the rows that it inserts.
 
@@ -61,45 +59,41 @@ def redact_code(
     """
     if hasher.hashes_all:
         return redact_executed(sql, dialect, hasher)
-    return _Redactor(known_dialect(dialect) or GENERIC, hasher, is_written).text(sql)
+    return _Redactor(dialect, hasher, is_written).text(sql)
 
 
 def redact_binds(
-    sql: str,
-    dialect: str | None,
-    binds: Mapping[str, str | None],
-    *,
-    hash_key: bytes | None = None,
+    sql: str, dialect: str | None, binds: Mapping[str, str | None], *, hash_key: bytes | None = None
 ) -> dict[str, str | None]:
     """Redact the binds of the unredacted `sql` as `redact` would, keyed to suit its result."""
     hasher = None if hash_key is None else Hasher(hash_key, hashes_all=True)
-    return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
+    return _Redactor(dialect, hasher).binds(sql, binds)
 
 
 def redact_executed_binds(
     sql: str, dialect: str | None, binds: Mapping[str, str | None], hasher: Hasher = UNKEYED
 ) -> dict[str, str | None]:
     """Redact binds by the rules of `redact_executed`."""
-    return _Redactor(known_dialect(dialect) or GENERIC, hasher).binds(sql, binds)
+    return _Redactor(dialect, hasher).binds(sql, binds)
 
 
-@dataclass(frozen=True, slots=True)
 class _Redactor:
-    dialect: str
-    hasher: Hasher | None
-    """With none, the literals that are neither secret nor written stay as they are."""
-    is_written: Callable[[str], bool] | None = None
-    """For code: whether its author wrote a literal."""
-
-    @property
-    def hides_data(self) -> bool:
-        return self.hasher is not None and self.is_written is None
+    def __init__(
+        self, dialect: str | None, hasher: Hasher | None, is_written: IsWritten | None = None
+    ) -> None:
+        self.dialect = known_dialect(dialect) or GENERIC
+        self.hasher = hasher
+        """With none, the literals that are neither secret nor written stay as they are."""
+        self.is_written = is_written
+        """For code: whether its author wrote a literal."""
+        self.hides_data = hasher is not None and is_written is None
 
     def text(self, sql: str, depth: int = 0) -> str:
         sql = without_tokens(without_inline_data(sql), UNQUOTED_MASK)
         if self.hides_data and "@" in sql:
             sql = _UNQUOTED_EMAIL.sub(rf"\1{UNQUOTED_MASK}", sql)
-        normalized, fillers = scan(sql, self.dialect)
+        normalized, original = scan(sql, self.dialect)
+        fillers = list(original)
         plan = outline(normalized, len(sql), is_code=self.is_written is not None)
         for slot in plan.structural:
             if plan.uses[slot] is Use.BODY:
@@ -182,9 +176,8 @@ class _Redactor:
                 continue
             if self.is_written and self.is_written(value) and not is_unkeyed(value):
                 continue
-            fillers[slot] = (
-                hasher.number(value) if is_number else f"'{hash_value(value, place, hasher)}'"
-            )
+            hashed = hasher.number(value) if is_number else hash_value(value, place, hasher)
+            fillers[slot] = hashed if is_number else f"'{hashed}'"
         for slot in plan.structural if self.hides_data else ():
             if plan.uses[slot] is Use.STRUCTURE and normalized.slots[slot] == "s":
                 name = redact_column_or_path(unquote(fillers[slot], self.dialect), hasher)

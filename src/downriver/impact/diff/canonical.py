@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import NamedTuple, Self
+from typing import Self
 
 from sqlglot import exp
 
@@ -24,14 +24,14 @@ from downriver.sql.lineage.queries import stacked
 from downriver.sql.lineage.relations import STAR, Aspect, Clause, Column, Relation, Rows
 from downriver.sql.lineage.scopes import Scope, Source
 from downriver.sql.parsing import SqlSyntaxError, reason_for
-from downriver.sql.text.clients import plain_script
 from downriver.sql.text.kinds import is_housekeeping
-from downriver.sql.text.lexer import scan, unclosed
 from downriver.sql.text.procedural import steps
+from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import first_branches, with_placeholders
-from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, tokenize, without_comments
+from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, without_comments
 
 WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
+CHANGE_PARTITIONS = (exp.AddPartition, exp.DropPartition)
 ALTER_ROWS = {"DELETE", "UPDATE", "TRUNCATE", "LOCATION"}
 HOW_TO_INSERT = ("conflict", "overwrite", "where", "alternative", "ignore", "partition")
 DECLARE_VARIABLES = ("DECLARE", "PROCEDURE", "FUNCTION", "LOOP")
@@ -55,62 +55,48 @@ OWN_NAMES = (
 )
 
 
-class Term(NamedTuple):
-    """How a column's values are made, in terms of the tables that are read."""
-
-    text: str
-    type: str | None = None
-    uncast: str = ""
-    """The text without its outermost cast, where it has one."""
-
-
-class Star(NamedTuple):
-    """Columns whose names are unknown. The term of each is its name after `prefix`."""
-
-    prefix: str
-    excluded: frozenset[str] = frozenset()
-
-
 @dataclass(frozen=True)
 class CanonicalQuery:
     """A table's columns and rows, in a form that is equal only where the results are."""
 
-    columns: Mapping[str, Term] = field(default_factory=dict)
-    stars: tuple[Star, ...] = ()
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    """By their names in lower case. Each has only its type and its terms."""
+    stars: tuple[Column, ...] = ()
     rows: Rows = frozenset()
     is_partial: bool = field(default=False, compare=False)
     """Whether it may have columns besides these, even with no star."""
 
     @classmethod
     def opaque(cls, table: str) -> Self:
-        return cls(stars=(Star(f"{table}."),), rows=frozenset({Clause(Aspect.SOURCE, table)}))
+        return replace(cls.of_table(table, {}), stars=(Column(STAR, term=f"{table}."),))
 
     @classmethod
     def of_table(cls, table: str, types: Mapping[str, str | None]) -> Self:
-        columns = {name.lower(): Term(f"{table}.{name.lower()}", t) for name, t in types.items()}
+        lowered = {name.lower(): type_ for name, type_ in types.items()}
+        columns = {n: Column(n, type=t, term=f"{table}.{n}") for n, t in lowered.items()}
         return cls(columns, rows=frozenset({Clause(Aspect.SOURCE, table)}))
 
     @classmethod
     def of_relation(cls, relation: Relation) -> Self:
         """Take what the resolver found. A name that is repeated gets a number."""
         columns, seen = {}, Counter[str]()
-        for column in relation.columns:
-            if (name := column.name.lower()) != STAR:
+        for c in relation.columns:
+            if (name := c.name.lower()) != STAR:
                 unique = f"{name}_{seen[name]}" if seen[name] else name
-                columns[unique] = Term(column.term, column.type, column.uncast)
+                columns[unique] = Column(unique, type=c.type, term=c.term, uncast=c.uncast)
                 seen[name] += 1
-        stars = tuple(Star(star.term, star.excluded) for star in relation.named(STAR))
+        stars = tuple(Column(STAR, excluded=c.excluded, term=c.term) for c in relation.named(STAR))
         return cls(columns, stars, relation.rows, relation.is_partial or len(seen) < len(columns))
 
     def relation(self) -> Relation:
         """Give it to the resolver, as a table to read."""
-        columns = [Column(name, type=t.type, term=t.text) for name, t in self.columns.items()]
-        columns += [Column(STAR, excluded=star.excluded, term=star.prefix) for star in self.stars]
+        columns = [*self.columns.values(), *self.stars]
         return Relation(columns, rows=self.rows, is_partial=self.is_partial)
 
-    def column(self, name: str) -> Term | None:
-        prefixes = [star.prefix for star in self.stars if name not in star.excluded]
-        return self.columns.get(name) or (Term("|".join(prefixes) + name) if prefixes else None)
+    @property
+    def prefixes(self) -> set[str]:
+        """What the terms of the columns behind its stars start with."""
+        return {star.term for star in self.stars}
 
 
 @dataclass
@@ -120,7 +106,6 @@ class Script:
     tables: Callable[[str], CanonicalQuery | None]
     """Finds another table by its name in lower case."""
     names: lineage.Names
-    dialect: str
     result: CanonicalQuery = field(default_factory=CanonicalQuery)
     writes_table: bool = False
     faults: set[str] = field(default_factory=set)
@@ -136,25 +121,21 @@ class Script:
     _has_macros: bool = False
 
     def read(self, sql: str, target: str) -> Self:
-        scanned = scan(plain_script(sql, self.dialect), self.dialect)
-        self.syntax_error = unclosed(*scanned)
-        tokens = tokenize(*scanned)
+        tokens, self.syntax_error = script_tokens(sql, self.names.dialect)
         self._other.update(_unrendered(tokens))
-        script = lineage.Script(self.dialect, copy(self.names), self._table, is_canonical=True)
+        script = lineage.Script(copy(self.names), self._table, is_canonical=True)
         seen: set[int] = set()
-        for step in steps(tokens, self.dialect, script.variables):
+        for step in steps(tokens, script.dialect, script.variables):
             self._add(step, script)
             seen.update(map(id, step))
         if control := _control_flow(tokens, seen):
             self._note(*control)
-        made = [name for name in script.tables if _is_same(name.lower(), target.lower())]
+        made = [name for name in script.tables if is_same_table(name, target)]
         made = made or [name for name in script.tables if name not in script.dropped]
         self.writes_table = bool(made) and made[-1] not in script.dropped
-        found = (
-            CanonicalQuery.of_relation(script.tables[made[-1]])
-            if made
-            else CanonicalQuery.opaque(target)
-        )
+        found = CanonicalQuery.opaque(target)
+        if made:
+            found = CanonicalQuery.of_relation(script.tables[made[-1]])
         is_unsure = bool(self.unread) or any(c.aspect is Aspect.TEMPLATE for c in self._other)
         is_partial = found.is_partial or is_unsure
         self.result = replace(found, rows=found.rows | self._other, is_partial=is_partial)
@@ -186,9 +167,8 @@ class Script:
             elif tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
                 # Which columns of the script's own tables such a statement uses is not followed.
                 read = sorted(script.reads) if scope.resolution.writes else []
-                self._note(
-                    words, *(script.tables[t].named_term for t in read if t in script.tables)
-                )
+                own = [script.tables[table].named_term for table in read if table in script.tables]
+                self._note(words, *own)
             if not tree and command_for(step):
                 self.unread = next((gap.reason for gap in script.unresolved), self.unread)
         except Exception as error:
@@ -218,9 +198,7 @@ class Script:
             self._insert(relations[id(tree.expression)], scope)
         elif isinstance(tree, exp.Alter):
             for action in tree.args.get("actions") or ():
-                if isinstance(action, exp.AddPartition | exp.DropPartition) or action.args.get(
-                    "using"
-                ):
+                if isinstance(action, CHANGE_PARTITIONS) or action.args.get("using"):
                     self._note(words)
         else:
             return isinstance(tree, WITHOUT_EFFECT) or tree.args.get("kind") == "INDEX"
@@ -255,6 +233,11 @@ class Script:
         is_row = len(names) == 1 and any(source.alias == names[0] for source in sources)
         if sources and all(map(_is_complete, relations)) and not is_row and _is_column(node, names):
             self.missing[".".join(names)] = _names(relations)
+
+
+def is_same_table(name: str, other: str) -> bool:
+    """Tell whether two names differ only in their case, or in how far they are qualified."""
+    return has_suffix(name.lower(), other.lower()) or has_suffix(other.lower(), name.lower())
 
 
 def _is_complete(relation: Relation) -> bool:
@@ -340,7 +323,3 @@ def _macros_taken_for_aliases(tree: exp.Expr) -> Iterator[Clause]:
     for node in tree.find_all(exp.Alias, exp.Table, exp.Subquery):
         if with_placeholders(node.alias) != node.alias:
             yield Clause(Aspect.TEMPLATE, node.alias)
-
-
-def _is_same(name: str, other: str) -> bool:
-    return has_suffix(name, other) or has_suffix(other, name)

@@ -8,20 +8,14 @@ from itertools import pairwise
 
 from msgspec import structs
 
-from downriver.impact.diff.canonical import CanonicalQuery, Script, Star, Term
-from downriver.impact.diff.edits import (
-    any_row,
-    broken,
-    cosmetic,
-    edits_between,
-    new_syntax_errors,
-    unparsed,
-)
+from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.edits import any_row, broken, cosmetic, differences, edits_between
 from downriver.model.changes import Change, ChangeKind, Definition, Definitions, Edit, EditKind
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
+from downriver.sql.lineage.relations import Column
 from downriver.sql.lineage.script import Names
 
 # What the rules follow by themselves, through a table whose SQL is as it was.
@@ -77,10 +71,8 @@ class Version:
             return self.tables.get(source)
 
         found = self.definitions[table]
-        dialect = require_dialect(found.dialect)
-        script = Script(
-            consult, Names(dialect, found.default_database, found.default_schema), dialect
-        )
+        names = Names(require_dialect(found.dialect), found.default_database, found.default_schema)
+        script = Script(consult, names)
         if sql := found.sql if branch is None else found.branches[branch]:
             script.read(sql, table)
         else:
@@ -97,13 +89,12 @@ class Version:
         A reader that follows a rename is then seen to change nothing.
         """
         columns = {
-            name: Term(f"{was}.{former.get(name, name)}", term.type)
-            for name, term in made.columns.items()
+            name: Column(name, type=column.type, term=f"{was}.{former.get(name, name)}")
+            for name, column in made.columns.items()
         }
-        stars = (Star(f"{was}."),) if made.stars or not columns else ()
-        self.tables[table] = replace(
-            CanonicalQuery.opaque(was), columns=columns, stars=stars, is_partial=made.is_partial
-        )
+        opaque = CanonicalQuery.opaque(was)
+        stars = opaque.stars if made.stars or not columns else ()
+        self.tables[table] = CanonicalQuery(columns, stars, opaque.rows, made.is_partial)
 
 
 class Comparison:
@@ -118,15 +109,13 @@ class Comparison:
             self.notes.append(f"{file} {NOT_FOLLOWED}.")
         old, new = self.old.definitions, self.new.definitions
         self.edited = {table for table in old | new if _is_edited(old.get(table), new.get(table))}
-        self._errors, self.edits = new_syntax_errors(before, after, self.edited)
+        self.edits: list[Edit] = []
+        self._errors = self._new_syntax_errors(before, after)
         self.edited |= self._errors.keys()
         gone = sorted(t for t in old.keys() - new.keys() if old[t].kind is DatasetKind.TABLE)
         self._removed = [table for table in gone if table not in self._errors]
-        self.edits += [
-            broken(old[table].target.name, unparsed(self._errors[table]))
-            for table in gone
-            if table in self._errors
-        ]
+        for table in sorted(self._errors.keys() & gone):
+            self.edits.append(broken(old[table].target.name, _unparsed(self._errors[table])))
         reached = self.new.with_descendants(self.edited | self._compare_sources())
         self._before: dict[str, Script] = {}
         for table in self.old.upstream_first(reached):
@@ -145,20 +134,31 @@ class Comparison:
         self._ask_for_dialect()
         self._note_unknown_inputs()
 
+    def _new_syntax_errors(self, old: Definitions, new: Definitions) -> dict[str, Problem]:
+        """Find files that no longer parse. An error falls on their edited tables, or on all."""
+        errors: dict[str, Problem] = {}
+        for place, file in sorted(new.files.items()):
+            was = old.files.get(place)
+            if file.error is None or was is None or was.error:
+                continue
+            tables = file.tables.union(was.tables - self.new.definitions.keys())
+            for table in tables & self.edited or tables:
+                errors.setdefault(table, file.error)
+            if not tables:
+                self.edits.append(Edit(place, EditKind.BROKEN, None, _unparsed(file.error), None))
+        return errors
+
     def _compare_sources(self) -> set[str]:
         """Compare the sources that both catalogs have. One catalog alone shows no change."""
         both = self.old.tables.keys() & self.new.tables.keys()
         for table in self.edited & (self.old.tables.keys() - both):
             # An edited seed may have gained columns since.
             self.old.tables[table] = replace(self.old.tables[table], is_partial=True)
-        self.old.tables, self.new.tables = (
-            self.new.tables | self.old.tables,
-            self.old.tables | self.new.tables,
-        )
+        old, new = self.old.tables, self.new.tables
+        self.old.tables, self.new.tables = new | old, old | new
         changed = set()
         for table in sorted(both - self.new.definitions.keys()):
-            old, new = (_as_script(version.tables[table]) for version in (self.old, self.new))
-            if edits := edits_between(table, old, new):
+            if edits := list(differences(table, old[table], new[table])):
                 self.edits += edits
                 changed.add(table)
         return changed
@@ -179,7 +179,7 @@ class Comparison:
         before = self._before.get(table)
         if error := self._new_syntax_error(table, before, after):
             self.new.publish(table, after.result, table, {})
-            self.edits.append(broken(name, unparsed(error)))
+            self.edits.append(broken(name, _unparsed(error)))
             return
         if before is None:
             is_new = table not in self.old.definitions
@@ -196,11 +196,8 @@ class Comparison:
             self.edits += self._side_effects(table, edits)
         elif not (self.old.definitions[table].sql and self.new.definitions[table].sql):
             what = "is edited, and has no SQL to compare"
-            shape = [
-                edit
-                for edit in edits
-                if edit.kind in PASSED_ON and not before.result.stars and not after.result.stars
-            ]
+            has_stars = before.result.stars or after.result.stars
+            shape = [] if has_stars else [edit for edit in edits if edit.kind in PASSED_ON]
             self.edits += [*shape, any_row(name, what)]
         else:
             self.edits += [*self._mistakes(table, after, before), *edits] or [cosmetic(name)]
@@ -211,17 +208,16 @@ class Comparison:
     def _compare_branches(self, table: str) -> Iterator[Edit]:
         """Compare the branches of a template, other than the first."""
         old, new = self.old.definitions[table], self.new.definitions[table]
+        name = new.target.name
         if old.branches.keys() != new.branches.keys():
-            yield any_row(
-                new.target.name, "changes its template's conditions, so any row may differ"
-            )
+            yield any_row(name, "changes its template's conditions, so any row may differ")
         for branch in new.branches:
             if branch in old.branches:
                 before, after = self.old.read(table, branch), self.new.read(table, branch)
                 if after.syntax_error and not before.syntax_error:
-                    yield broken(new.target.name, unparsed(Problem(new.where, after.syntax_error)))
+                    yield broken(name, _unparsed(Problem(new.where, after.syntax_error)))
                 yield from self._mistakes(table, after, before) if table in self.edited else ()
-                yield from edits_between(new.target.name, before, after)
+                yield from edits_between(name, before, after)
 
     def _lost_macro_arguments(self, table: str) -> list[Edit]:
         """Find columns that a template names in a macro's arguments, and that are now gone."""
@@ -281,12 +277,9 @@ class Comparison:
 
     def _side_effects(self, table: str, edits: list[Edit]) -> list[Edit]:
         """Find what columns added or moved upstream do to a UNION, an INSERT or a DISTINCT."""
-        sources = [
-            s for s in self.new.inputs(table) if s in self.old.tables and s in self.new.tables
-        ]
-        if any(
-            self.old.tables[s].columns.keys() - self.new.tables[s].columns.keys() for s in sources
-        ):
+        old, new = self.old.tables, self.new.tables
+        sources = [source for source in self.new.inputs(table) if source in old and source in new]
+        if any(old[source].columns.keys() - new[source].columns.keys() for source in sources):
             return [edit for edit in edits if edit.kind is EditKind.BROKEN]
         return [
             structs.replace(edit, what=f"{edit.what}, as the columns that it reads differ")
@@ -317,5 +310,5 @@ def _is_edited(old: Definition | None, new: Definition | None) -> bool:
     return old.checksum != new.checksum
 
 
-def _as_script(table: CanonicalQuery) -> Script:
-    return Script(lambda _: None, Names("", None, None), "", result=table)
+def _unparsed(error: Problem) -> str:
+    return f"can no longer be parsed ({error.where}: {error.reason})"

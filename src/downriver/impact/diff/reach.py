@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from downriver.impact.diff.canonical import is_same_table
 from downriver.impact.diff.projects import Comparison
 from downriver.impact.prediction import predict
 from downriver.lineage.graph import LineageGraph, stored_graph
@@ -24,7 +25,6 @@ from downriver.model.changes import (
     Outcome,
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
-from downriver.model.names import has_suffix
 from downriver.store.store import Connection
 
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
@@ -58,10 +58,9 @@ class Reach:
         assets += self._behind_gaps(assets)
         combined = [_with_own_edits(asset, edits) for asset in _worst_of_each(assets)]
         combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
-        gaps = {(gap.where, gap.reason): gap for gap in self._gaps}.values()
-        return DiffImpact(
-            tuple(edits), tuple(combined), tuple(dict.fromkeys(self._notes)), tuple(gaps)
-        )
+        notes = tuple(dict.fromkeys(self._notes))
+        gaps = tuple({(gap.where, gap.reason): gap for gap in self._gaps}.values())
+        return DiffImpact(tuple(edits), tuple(combined), notes, gaps)
 
     def _follow(self, edit: Edit) -> Iterator[AssetImpact]:
         assert edit.change
@@ -124,9 +123,8 @@ class Reach:
         """Follow a change in the store's graph. With `keeps`, it goes to the prediction log."""
         if (node := self._in_store(change.dataset)) is None:
             return []
-        graph = stored_graph(
-            self._connection, closed=set(filter(None, map(self._in_store, adapted)))
-        )
+        closed = set(filter(None, map(self._in_store, adapted)))
+        graph = stored_graph(self._connection, closed=closed)
         impact = self._predict(graph, replace(change, dataset=node), self._connection)
         self._notes += impact.notes
         if keeps:
@@ -141,9 +139,8 @@ class Reach:
         except UnknownNameError as error:
             # The graph is older than the code, or the engine makes up the column's name.
             whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset), connection)
-            impact = replace(
-                whole, notes=(*whole.notes, f"Taken as a change of every row: {error}")
-            )
+            note = f"Taken as a change of every row: {error}"
+            impact = replace(whole, notes=(*whole.notes, note))
         self._gaps += impact.unchecked
         return impact
 
@@ -165,18 +162,14 @@ class Reach:
         return None
 
     def _is_inside(self, name: str) -> bool:
-        name = name.lower()
-        return any(has_suffix(name, table) or has_suffix(table, name) for table in self._tables)
+        return any(is_same_table(name, table) for table in self._tables)
 
 
 def _worth_following(edits: Sequence[Edit]) -> list[Edit]:
     """Keep the harmful edits. Where any row may differ, a changed expression adds nothing."""
     wholly = {edit.dataset for edit in edits if edit.kind is EditKind.ROWS}
-    return [
-        e
-        for e in edits
-        if e.change and (e.kind is not EditKind.EXPRESSION or e.dataset not in wholly)
-    ]
+    harmful = [edit for edit in edits if edit.change]
+    return [e for e in harmful if e.kind is not EditKind.EXPRESSION or e.dataset not in wholly]
 
 
 def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
@@ -184,9 +177,8 @@ def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
 
 
 def _because_it_fails(table: str, assets: Iterable[AssetImpact]) -> list[AssetImpact]:
-    return [
-        replace(a, why=f"depends on {table}, which fails") if a.reachable else a for a in assets
-    ]
+    why = f"depends on {table}, which fails"
+    return [replace(asset, why=why) if asset.reachable else asset for asset in assets]
 
 
 def _worst_of_each(assets: Iterable[AssetImpact]) -> Iterator[AssetImpact]:

@@ -159,7 +159,7 @@ KINDS: dict[str, type[Struct]] = {
 }
 
 
-def read_listener_event(line: str) -> Struct | None:
+def _read_listener_event(line: str) -> Struct | None:
     """Decode an event, or give None if it is of no interest. A malformed one is an `InputError`."""
     try:
         name = msgspec.json.decode(line, type=Envelope).event
@@ -196,7 +196,7 @@ def by_application(files: Sequence[InputFile]) -> list[list[InputFile]]:
     return [[parts[number] for number in sorted(parts)] for parts in logs.values()]
 
 
-def read_lines(file: InputFile) -> Iterator[Located | Rejected]:
+def _read_lines(file: InputFile) -> Iterator[Located | Rejected]:
     if codec := OTHER_CODECS.fullmatch(_name(file)):
         remedy = "set spark.eventLog.compression.codec to zstd"
         yield rejected(file.label, f"event logs compressed with {codec[1]} are not read; {remedy}")
@@ -205,14 +205,13 @@ def read_lines(file: InputFile) -> Iterator[Located | Rejected]:
         with file.text() as text:
             # One enormous plan must not lose the rest of the log.
             for number, line in enumerate(iter(lambda: text.readline(MAX_LINE), ""), 1):
+                where = f"{file.label}:{number}"
                 if len(line) == MAX_LINE:
                     while line and not line.endswith("\n"):
                         line = text.readline(MAX_LINE)
-                    yield rejected(
-                        f"{file.label}:{number}", f"the event is over {MAX_LINE >> 20} MiB"
-                    )
+                    yield rejected(where, f"the event is over {MAX_LINE >> 20} MiB")
                 elif line.strip("\x1a \t\n"):
-                    yield Located(f"{file.label}:{number}", line)
+                    yield Located(where, line)
     except READ_ERRORS as error:
         yield rejected(file.label, describe_read_error(error))
 
@@ -226,23 +225,17 @@ class Costs(Struct):
 
     totals: Counter[str] = field(default_factory=Counter)
     cpu_nanoseconds: int = 0
-    peak_memory_bytes: int = 0
-    """The most execution memory that one task held."""
+    peak_memory: int = 0
+    """The most bytes of execution memory that one task held."""
 
     def add(self, other: "Costs") -> None:
         self.totals.update(other.totals)
         self.cpu_nanoseconds += other.cpu_nanoseconds
-        self.peak_memory_bytes = max(self.peak_memory_bytes, other.peak_memory_bytes)
+        self.peak_memory = max(self.peak_memory, other.peak_memory)
 
     def metrics(self) -> dict[str, float | None]:
-        if not self.totals:
-            return {}
-        cpu_seconds = self.cpu_nanoseconds / 1e9
-        return {
-            **self.totals,
-            "cpu_seconds": cpu_seconds,
-            "peak_memory_bytes": self.peak_memory_bytes,
-        }
+        own = {"cpu_seconds": self.cpu_nanoseconds / 1e9, "peak_memory_bytes": self.peak_memory}
+        return {**self.totals, **own} if self.totals else {}
 
 
 class Action(Struct, eq=False):
@@ -284,12 +277,12 @@ class Application:
 
     def replay(self, parts: Sequence[InputFile]) -> Iterator[Action | Rejected | Notice]:
         """Yield each action as it ends, and then those that never did."""
-        for line in (line for part in parts for line in read_lines(part)):
+        for line in (line for part in parts for line in _read_lines(part)):
             if isinstance(line, Rejected):
                 yield line
                 continue
             try:
-                event = read_listener_event(line.value)
+                event = _read_listener_event(line.value)
             except InputError as error:
                 if line.value.endswith("\n"):
                     yield rejected(line.where, str(error))
@@ -343,14 +336,18 @@ class Application:
         root_id = event.execution_id if event.root_execution_id is None else event.root_execution_id
         enclosing = (a for a in self._running() if a.root_id == root_id and a.writes)
         action = next(enclosing, None) or Action(event.execution_id, root_id, event.time)
-        action.plans[event.execution_id] = _traced(event)
+        action.plans[event.execution_id] = trace(
+            event.physical_plan_description, event.spark_plan_info
+        )
         self._by_execution[event.execution_id] = action
 
     def _update_plan(self, event: PlanUpdate) -> None:
         # A later plan follows the day's data, so it counts only where the first had no query.
         action = self._by_execution.get(event.execution_id)
         if action and action.plans[event.execution_id].result is None:
-            action.plans[event.execution_id] = _traced(event)
+            action.plans[event.execution_id] = trace(
+                event.physical_plan_description, event.spark_plan_info
+            )
 
     def _end_execution(self, event: ExecutionEnd) -> Action | None:
         action = self._by_execution.pop(event.execution_id, None)
@@ -395,10 +392,6 @@ def _costs_of(task: TaskEnd) -> Costs:
     )
     cpu = used.executor_cpu_time + used.executor_deserialize_cpu_time
     return Costs(totals, cpu, used.peak_execution_memory)
-
-
-def _traced(event: PlanUpdate) -> Traced:
-    return trace(event.physical_plan_description, event.spark_plan_info)
 
 
 def _kind_of_error(message: str) -> str:

@@ -24,16 +24,7 @@ from downriver.sources.spark.application import (
     by_application,
     is_event_log,
 )
-from downriver.sources.spark.work import (
-    BUILDER,
-    Work,
-    application_job,
-    behaviour_of,
-    inputs_of,
-    outputs_of,
-    work_of,
-    write_job,
-)
+from downriver.sources.spark.work import BUILDER, Work, application_job, work_of, write_job
 
 NO_START = "the log lacks its application's start; a rolling log needs its first file too"
 UNFINISHED = "the application has not ended; ingest its log again once it has"
@@ -70,12 +61,11 @@ class Runs:
         kind, facets = "RUNNING", {}
         if end := self._end:
             kind, latest = "FAIL" if end.exit_code else "COMPLETE", max(latest, end.timestamp)
-            facets = stated(behaviour_of(work.usage, metrics, self._literal_key))
-            facets |= (
-                error_facet(f"exited with status {end.exit_code}", "JAVA") if end.exit_code else {}
-            )
+            facets = stated(work.behaviour(metrics, self._literal_key))
+            if end.exit_code:
+                facets |= error_facet(f"exited with status {end.exit_code}", "JAVA")
         # Each query reads only the columns it needs. Together they come closest to a schema.
-        inputs, time = inputs_of(work, with_schemas=True), _moment(max(latest, started))
+        inputs, time = work.input_datasets(with_schemas=True), _moment(max(latest, started))
         yield BUILDER.run_event(kind, time, self._job, self._id, facets, _gaps(work), inputs)
 
     def of_write(self, action: Action, work: Work) -> Iterator[Document]:
@@ -96,11 +86,9 @@ class Runs:
             return
         facets = error_facet(action.error, "JAVA") if action.error else {}
         if kind != "RUNNING":
-            facets |= stated(behaviour_of(work.usage, action.costs.metrics(), self._literal_key))
-        inputs, outputs = inputs_of(work, with_schemas=False), outputs_of(work)
-        yield BUILDER.run_event(
-            kind, _moment(time), job, run_id, facets, _gaps(work), inputs, outputs
-        )
+            facets |= stated(work.behaviour(action.costs.metrics(), self._literal_key))
+        datasets = work.input_datasets(with_schemas=False), work.output_datasets()
+        yield BUILDER.run_event(kind, _moment(time), job, run_id, facets, _gaps(work), *datasets)
 
 
 def _read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:

@@ -10,8 +10,9 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile, open_files
@@ -23,7 +24,7 @@ from downriver.sources.spark.application import (
     by_application,
     is_event_log,
 )
-from downriver.sources.spark.work import Work, behaviour_of, inputs_of, outputs_of, work_of
+from downriver.sources.spark.work import Work, work_of
 from downriver.sources.watch.observer import Observed, Watched
 
 CLOCK_GRAIN_SECONDS = 2
@@ -66,14 +67,10 @@ class SparkObserver:
         paths = sorted(watched.scratch.glob(f"*{launch.NOTE_SUFFIX}"))
         if not (notes := [json.loads(path.read_text()) for path in paths]):
             return Observed()
-        work, costs, error = (
-            Work(gaps={note["gap"] for note in notes if "gap" in note}),
-            Costs(),
-            None,
-        )
+        work = Work(gaps={note["gap"] for note in notes if "gap" in note})
         folders = sorted({note["folder"] for note in notes if "folder" in note})
         files = [file for folder in folders for file in _recent_logs(Path(folder), watched)]
-        has_log = False
+        costs, error, has_log = Costs(), None, False
         for parts in by_application(files):
             application, problems = Application(), set()
             for action in application.replay(parts):
@@ -93,9 +90,9 @@ class SparkObserver:
             work.gaps.add(NO_LOG)
         metrics = {OF_TASKS.get(name, name): n for name, n in costs.metrics().items()}
         return Observed(
-            inputs=inputs_of(work, with_schemas=True),
-            outputs=outputs_of(work),
-            behaviour=behaviour_of(work.usage, metrics, watched.options.settings.literal_key),
+            inputs=work.input_datasets(with_schemas=True),
+            outputs=work.output_datasets(),
+            behaviour=work.behaviour(metrics, watched.options.settings.literal_key),
             gaps=sorted(work.gaps),
             error=error,
         )

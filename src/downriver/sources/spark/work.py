@@ -1,29 +1,22 @@
 """Add up what Spark's actions read and wrote, under OpenLineage's names and in its facets."""
 
 import re
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from itertools import starmap
 from typing import NamedTuple
 
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from downriver.model import facets
 from downriver.model.events import Document, Facets
-from downriver.model.facets import (
-    Behaviour,
-    ColumnLineage,
-    DatasetLineage,
-    InputField,
-    OutputField,
-    Reference,
-    Scalar,
-    Schema,
-    SchemaField,
-    Symlinks,
-)
 from downriver.model.names import DEFAULT_SCHEMAS, Name, identify, scheme_of
 from downriver.model.roles import Role
 from downriver.redaction import Hasher
 from downriver.sources.events import EventBuilder, input_field, stated
 from downriver.sources.spark.application import Action, Application
 from downriver.sources.spark.plans.scope import NUMBER, UNKNOWN, Column, Lineage, Place, Usage, Use
-from downriver.sources.spark.plans.tracing import Traced, Write
+from downriver.sources.spark.plans.tracing import Traced
 
 SPARK = "spark"
 UNKNOWN_SERVER = "jdbc"
@@ -59,9 +52,13 @@ class Dataset(NamedTuple):
     table: Name | None = None
     """The catalog's name for what is at a path."""
 
+    @property
+    def key(self) -> Name:
+        """One name for all its partitions and days."""
+        return identify(self.name).name
 
-@dataclass(frozen=True)
-class Naming:
+
+class Naming(NamedTuple):
     catalog: str
     """The namespace of the catalog's tables."""
     databases: dict[str, str]
@@ -111,21 +108,19 @@ def write_job(application: Name, verb: str, place: Place | None) -> Name:
     return Name(SPARK, f"{application.name}.{verb}.{OF_ONE_RUN.sub('*', target)}")
 
 
-@dataclass
-class Input:
+class Input(Struct):
     dataset: Dataset
-    types: dict[str, str | None] = field(default_factory=dict)
+    types: dict[str, str | None] = {}
     """Of the columns that were read, which need not be all."""
 
 
-@dataclass
-class Output:
+class Output(Struct):
     dataset: Dataset
-    inputs: set[Name] = field(default_factory=set)
-    types: dict[str, str | None] = field(default_factory=dict)
+    inputs: set[Name] = set()
+    types: dict[str, str | None] = {}
     """Of all its columns, or empty where they are not all known."""
-    columns: dict[str, Sources] = field(default_factory=dict)
-    whole_result: Sources = field(default_factory=dict)
+    columns: dict[str, Sources] = {}
+    whole_result: Sources = {}
     rows: int | None = None
     size: int | None = None
 
@@ -141,12 +136,11 @@ class Output:
             self.size = (self.size or 0) + (later.size or 0)
 
 
-@dataclass
-class Work:
-    inputs: dict[Name, Input] = field(default_factory=dict)
-    outputs: dict[Name, Output] = field(default_factory=dict)
+class Work(Struct):
+    inputs: dict[Name, Input] = {}
+    outputs: dict[Name, Output] = {}
     usage: Usage = field(default_factory=Usage)
-    gaps: set[str] = field(default_factory=set)
+    gaps: set[str] = set()
 
     def add(self, other: "Work") -> None:
         self.add_inputs(other)
@@ -160,6 +154,20 @@ class Work:
         for name, read in other.inputs.items():
             if self._has_room(name):
                 self.inputs.setdefault(name, Input(read.dataset)).types |= read.types
+
+    def input_datasets(self, *, with_schemas: bool) -> list[Document]:
+        return [
+            _dataset(read.dataset, stated(_schema(read.types) if with_schemas else None))
+            for _, read in sorted(self.inputs.items())
+        ]
+
+    def output_datasets(self) -> list[Document]:
+        return [_output(output) for output in self.outputs.values()]
+
+    def behaviour(self, metrics: dict[str, float | None], key: str | None) -> facets.Behaviour:
+        usage = self.usage
+        values = {place: [_value(v, key) for v in seen] for place, seen in usage.parameters.items()}
+        return facets.Behaviour(metrics, dict(usage.functions), values, dict(usage.types))
 
     def _has_room(self, name: Name) -> bool:
         is_known = name in self.inputs or name in self.outputs
@@ -180,28 +188,10 @@ def work_of(action: Action, application: Application, namespace: str | None) -> 
             work.gaps |= findings.gaps
         for place, types in findings.reads.items():
             dataset = _named(place, naming, work)
-            work.inputs.setdefault(_key(dataset), Input(dataset)).types |= types
+            work.inputs.setdefault(dataset.key, Input(dataset)).types |= types
     if action.writes:
         _add_output(work, action, naming)
     return work
-
-
-def inputs_of(work: Work, *, with_schemas: bool) -> list[Document]:
-    return [
-        _dataset(read.dataset, stated(_schema(read.types) if with_schemas else None))
-        for _, read in sorted(work.inputs.items())
-    ]
-
-
-def outputs_of(work: Work) -> list[Document]:
-    return [_output(output) for output in work.outputs.values()]
-
-
-def behaviour_of(usage: Usage, metrics: dict[str, float | None], key: str | None) -> Behaviour:
-    parameters = {
-        place: [_value(text, key) for text in values] for place, values in usage.parameters.items()
-    }
-    return Behaviour(metrics, dict(usage.functions), parameters, dict(usage.types))
 
 
 def _table_name(written: str) -> str:
@@ -223,42 +213,31 @@ def _jdbc_name(place: Place) -> Name:
 
 
 def _add_output(work: Work, action: Action, naming: Naming) -> None:
-    writes = [plan.write for plan in action.plans.values() if plan.write]
-    place = _target(writes)
-    if place is None:
+    plans = action.plans.values()
+    places = [plan.write.place for plan in reversed(plans) if plan.write and plan.write.place]
+    if not places:
         work.gaps.add(NO_TARGET)
         return
-    output = Output(_named(place, naming, work), {i.dataset.name for i in work.inputs.values()})
-    work.outputs[_key(output.dataset)] = output
+    # A command names the table, and the execution nested in it the path.
+    path = next((place.path for place in places if place.path), None)
+    table = next((place.table for place in places if place.table), None)
+    dataset = _named(places[0]._replace(path=path, table=table), naming, work)
+    work.outputs[dataset.key] = output = Output(dataset)
+    output.inputs = {read.dataset.name for read in work.inputs.values()}
     totals = action.costs.totals
     # Some connectors report nothing, which must not pass for an empty load.
-    if action.has_succeeded and (totals["rows_written"] or place.path):
+    if action.has_succeeded and (totals["rows_written"] or path):
         output.rows, output.size = totals["rows_written"], totals["bytes_written"]
-    if query := _written_query(list(action.plans.values())):
-        _add_columns(output, query, naming, work.gaps)
+    queries = [plan for plan in plans if plan.result]
+    queries = [q for q in queries if q.write] or [q for q in queries if q.findings.reads] or queries
+    if len(queries) == 1:
+        _add_columns(output, queries[0], naming, work.gaps)
     else:
         work.gaps.add(NO_QUERY)
 
 
-def _target(writes: list[Write]) -> Place | None:
-    """Find what is written. A command names the table, and the execution nested in it the path."""
-    places = [write.place for write in reversed(writes) if write.place]
-    if not places:
-        return None
-    path = next((place.path for place in places if place.path), None)
-    table = next((place.table for place in places if place.table), None)
-    return places[0]._replace(path=path, table=table)
-
-
-def _written_query(plans: list[Traced]) -> Traced | None:
-    queries = [plan for plan in plans if plan.result]
-    candidates = [plan for plan in queries if plan.write]
-    candidates = candidates or [plan for plan in queries if plan.findings.reads] or queries
-    return candidates[0] if len(candidates) == 1 else None
-
-
 def _add_columns(output: Output, query: Traced, naming: Naming, gaps: set[str]) -> None:
-    def sources(uses: dict[Use, frozenset[str]]) -> Sources:
+    def sources(uses: Mapping[Use, frozenset[str]]) -> Sources:
         return {
             (naming.dataset(use.place).name, use.column, use.role): operations
             for use, operations in uses.items()
@@ -266,7 +245,7 @@ def _add_columns(output: Output, query: Traced, naming: Naming, gaps: set[str]) 
 
     columns, are_all = _written_columns(query)
     columns |= dict.fromkeys(query.write.constant_columns if query.write else (), Lineage())
-    output.columns = {name: sources(dict(lineage.uses)) for name, lineage in columns.items()}
+    output.columns = {name: sources(lineage.uses) for name, lineage in columns.items()}
     output.whole_result = sources(dict.fromkeys(query.findings.whole_result(), frozenset()))
     if are_all:
         output.types = {name: lineage.type for name, lineage in columns.items()}
@@ -306,45 +285,32 @@ def _named(place: Place, naming: Naming, work: Work) -> Dataset:
     return naming.dataset(place)
 
 
-def _key(dataset: Dataset) -> Name:
-    """Give one name to all the partitions and days of a dataset."""
-    return identify(dataset.name).name
-
-
 def _output(output: Output) -> Document:
-    fields = {name: OutputField(_input_fields(sources)) for name, sources in output.columns.items()}
-    lineage = ColumnLineage(fields, _input_fields(output.whole_result)) if fields else None
-    facets = stated(_schema(output.types), lineage)
+    fields = {name: facets.OutputField(_fields(found)) for name, found in output.columns.items()}
+    lineage = facets.ColumnLineage(fields, _fields(output.whole_result)) if fields else None
+    said = stated(_schema(output.types), lineage)
     if output.rows is not None:
-        facets["outputStatistics"] = {"rowCount": output.rows, "size": output.size}
+        said["outputStatistics"] = {"rowCount": output.rows, "size": output.size}
     # Without this, whatever else the run reads would be taken to feed the output.
-    facets[DatasetLineage.key] = {
-        "inputs": [
-            {"type": "DATASET", "namespace": name.namespace, "name": name.name}
-            for name in sorted(output.inputs)
-        ],
-    }
-    return _dataset(output.dataset, facets)
+    inputs = [{"type": "DATASET", **name.to_dict()} for name in sorted(output.inputs)]
+    return _dataset(output.dataset, said | {facets.DatasetLineage.key: {"inputs": inputs}})
 
 
-def _dataset(dataset: Dataset, facets: Facets) -> Document:
+def _dataset(dataset: Dataset, said: Facets) -> Document:
     if table := dataset.table:
-        facets |= stated(Symlinks([Reference(table.namespace, table.name, "TABLE")]))
-    return BUILDER.dataset(dataset.name, facets)
+        said |= stated(facets.Symlinks([facets.Reference(table.namespace, table.name, "TABLE")]))
+    return BUILDER.dataset(dataset.name, said)
 
 
-def _schema(types: dict[str, str | None]) -> Schema | None:
-    return Schema([SchemaField(name, kind) for name, kind in types.items()]) if types else None
+def _schema(types: dict[str, str | None]) -> facets.Schema | None:
+    return facets.Schema(list(starmap(facets.SchemaField, types.items()))) if types else None
 
 
-def _input_fields(sources: Sources) -> list[InputField]:
-    return [
-        input_field(name, column, role, operations)
-        for (name, column, role), operations in sorted(sources.items())
-    ]
+def _fields(sources: Sources) -> list[facets.InputField]:
+    return [input_field(*source, operations) for source, operations in sorted(sources.items())]
 
 
-def _value(text: str, key: str | None) -> Scalar:
+def _value(text: str, key: str | None) -> facets.Scalar:
     if text in TRUTHS:
         return TRUTHS[text]
     if key:

@@ -39,7 +39,8 @@ def term_of(value: object, scope: Scope) -> str:
     if not scope.script.is_canonical:
         return ""
     # With no recursion, since generated SQL chains thousands of operators.
-    nodes, waiting = [], list(_nodes_in(value))
+    items = value if isinstance(value, list) else [value]
+    nodes, waiting = [], [item for item in items if isinstance(item, exp.Expr)]
     while waiting:
         nodes.append(node := waiting.pop())
         waiting += _operands(node)
@@ -55,7 +56,7 @@ def opaque(relation: Relation, scope: Scope, *parts: object) -> Relation:
         return relation
     term = digest(part if isinstance(part, str) else term_of(part, scope) for part in parts)
     known = enumerate(column for column in relation.columns if column.name != STAR)
-    columns = [replace(column, term=f"{term}#{n}", uncast="") for n, column in known]
+    columns = [column.with_term(f"{term}#{n}") for n, column in known]
     rows = frozenset([Clause(Aspect.SOURCE, term)])
     return Relation([*columns, Column(STAR, term=f"{term}.")], relation.indirect, rows, None, True)
 
@@ -123,16 +124,14 @@ def selected(
     """
     values = [item for item in node.expressions if not item.is_star]
     multiplying = {Clause(Aspect.JOIN, term_of(v, scope)) for v in values if has(v, _MAKING_ROWS)}
-    result.rows |= (
-        multiplying if scope.sources else {*multiplying, Clause(Aspect.SOURCE, "one row")}
-    )
+    result.rows |= multiplying
+    if not scope.sources:
+        result.rows |= {Clause(Aspect.SOURCE, "one row")}
+    starred = scope.sources if len(values) < len(node.expressions) else []
     result.is_partial = (
         bool(multiplying or node.args.get("kind"))
         or any(has(value, (exp.Columns,)) for value in values)
-        or (
-            len(values) < len(node.expressions)
-            and any(s.relation.is_partial for s in scope.sources)
-        )
+        or any(source.relation.is_partial for source in starred)
     )
     if len(scope.sources) == 1 and not scope.merged:
         result.key = scope.sources[0].relation.key
@@ -188,11 +187,7 @@ def _is_lookup(join: exp.Join, right: Source) -> bool:
         own = [c for c in part.find_all(exp.Column) if c.table.lower() == right.alias]
         if isinstance(part, exp.EQ) and len(own) == 1 and own[0].parent is part:
             matched.append(own[0].name)
-    return right.relation.key <= {t for name in matched for t in _terms_named(name, right.relation)}
-
-
-def _terms_named(name: str, relation: Relation) -> list[str]:
-    return [column.term for column in relation.named(name) or relation.members(name)]
+    return right.relation.key <= {c.term for name in matched for c in right.relation.find(name)}
 
 
 def _join_condition(join: exp.Join, right: list[Source], scope: Scope) -> str:
@@ -203,13 +198,8 @@ def _join_condition(join: exp.Join, right: list[Source], scope: Scope) -> str:
     keys = [scope.merged[name].term for name in names if name in scope.merged]
     for name in names:
         sides = right if name in scope.merged else scope.sources
-        keys += [term for side in sides for term in _terms_named(name, side.relation)]
+        keys += [column.term for side in sides for column in side.relation.find(name)]
     return digest([join.method, join.side, kind, *clauses, *keys, *common])
-
-
-def _nodes_in(value: object) -> Iterator[exp.Expr]:
-    items = value if isinstance(value, list) else [value]
-    return (item for item in items if isinstance(item, exp.Expr))
 
 
 def _operands(node: exp.Expr) -> Iterable[exp.Expr]:
@@ -248,7 +238,9 @@ def _term(node: exp.Expr, terms: dict[int, str], scope: Scope) -> str:
     """Give one node's term, from those of its operands."""
     if isinstance(node, exp.Column) and _is_name(node):
         return scope.column(node).term
-    if isinstance(node, exp.Paren) or (isinstance(node, exp.Alias) and _is_output(node)):
+    # Outside a select list, as in a PIVOT, an alias is part of the logic.
+    is_output = isinstance(node, exp.Alias) and isinstance(node.parent, exp.Select | exp.Star)
+    if is_output or isinstance(node, exp.Paren):
         return terms[id(node.this)]
     if isinstance(node, exp.Identifier | exp.Var) and marked_position(node.name) is None:
         return node.name.lower()
@@ -263,11 +255,6 @@ def _term(node: exp.Expr, terms: dict[int, str], scope: Scope) -> str:
     parts = {key: _text(value, terms, scope) for key, value in node.args.items() if value}
     parts |= _context(node, terms, scope)
     return digest([node.key, *(f"{key}={text}" for key, text in sorted(parts.items()) if text)])
-
-
-def _is_output(alias: exp.Alias) -> bool:
-    # Elsewhere, as in a PIVOT, a name is part of the logic.
-    return isinstance(alias.parent, exp.Select | exp.Star)
 
 
 def _context(node: exp.Expr, terms: dict[int, str], scope: Scope) -> dict[str, str]:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from sqlglot import exp
 
-from downriver.sql.lineage.ddl import Target, alter_columns, create_from, renamed_table, target_of
-from downriver.sql.lineage.relations import Column, Relation, Write, reading, unknown_relation
+from downriver.sql.lineage.ddl import Target, alter_columns, renamed_table, target_of
+from downriver.sql.lineage.relations import Column, Relation, Write, reading
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.lineage.script import Script
 from downriver.sql.parsing import UnreadableError, parse
@@ -38,10 +38,10 @@ _RESERVED = words(
 def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
     """Find what resolves a statement that is read from its words, if it is one."""
     verb, second = step[0].word, at(step, 1).word
-    if verb in ("EXEC", "EXECUTE", "CALL") or verb == "SP_RENAME":
+    if verb in ("EXEC", "EXECUTE", "CALL", "SP_RENAME"):
         return _sp_rename if any(t.word == "SP_RENAME" for t in step[:4]) else _call
     if verb == "DO" or defines_routine(step):
-        return lambda _, scope: scope.script.report(_FOREIGN_ROUTINE)
+        return lambda _, scope: scope.report(_FOREIGN_ROUTINE)
     if moves_rows(step):
         return _move_rows
     if inserts_from_call(step):
@@ -49,27 +49,26 @@ def command_for(step: Step) -> Callable[[Step, Scope], None] | None:
     if is_bare_call(step):
         return _call
     if all(token.kind is Kind.TEMPLATE for token in step):
-        return lambda _, scope: scope.script.report("cannot see inside a template's macro")
+        return lambda _, scope: scope.report("cannot see inside a template's macro")
     if verb == "CREATE" and at(step, 3 if second == "OR" else 1).word == "STREAM":
         return _stream
-    if verb == "SET":
-        return _set_search_path
     if (verb, second) in (("LOAD", "DATA"), ("BULK", "INSERT")):
         return _load
-    return {"USE": _use, "RENAME": _rename, "UNLOAD": _unload, "REFRESH": _refresh}.get(verb)
+    by_verb = {"USE": _use, "SET": _set, "RENAME": _rename, "UNLOAD": _unload, "REFRESH": _refresh}
+    return by_verb.get(verb)
 
 
 def copy(node: exp.Copy, scope: Scope) -> None:
     ends = [end for end in node.args.get("files") or [] if end.name.lower() not in _CLIENT]
+    paths = [end.unnest().name for end in ends]
     if not node.args.get("kind"):
-        unload(_rows(node.this, scope), [_path(end) for end in ends[:1]], scope)
+        unload(_rows(node.this, scope), paths, scope)
     elif _is_path(node.this):
-        unload(_rows(ends[0], scope), [_path(node.this)], scope)
+        unload(_rows(ends[0], scope), [node.this.name], scope)
     elif ends and isinstance(ends[0], exp.Query) and not _is_path(ends[0].unnest()):
-        target, rows = target_of(node.this, scope), scope.query(ends[0])
-        scope.write(target.name, target.filled(rows), rows.indirect)
+        target_of(node.this, scope).insert(scope.query(ends[0]))
     else:
-        load(target_of(node.this, scope), [_path(end) for end in ends])
+        load(target_of(node.this, scope), paths)
 
 
 def export(node: exp.Export, scope: Scope) -> None:
@@ -82,41 +81,32 @@ def load(target: Target, paths: list[str]) -> None:
     """Fill a table from files, whose columns take the table's names since most name none."""
     script = target.scope.script
     script.reads.update(paths)
-    files = unknown_relation(*paths)
+    files = Relation.unknown(*paths)
     names = target.listed or script.column_names(target.name)
     columns = target.in_own_case([files.columns[0].member(name) for name in names])
-    target.scope.write(target.name, columns, files.indirect)
+    target.scope.write(target.name, Relation(columns, files.indirect))
 
 
 def unload(rows: Relation, paths: list[str], scope: Scope) -> None:
     """Write rows to a file, or to the client if there is no path."""
-    target = paths[0] if paths else None
-    scope.write(target, rows.columns, rows.indirect, replaces=True)
+    scope.write(paths[0] if paths else None, rows, replaces=True)
 
 
 def _rows(node: exp.Expr, scope: Scope) -> Relation:
     if not isinstance(node, exp.Schema):
         return scope.query(node)
     table = scope.query(node.this)
-    columns: list[Column] = []
-    for name in map(scope.script.names.column, node.expressions):
-        found = table.named(name) or table.members(name)
-        columns += map(scope.mention, found)
-    return Relation(columns, table.indirect)
+    listed = (column for name in scope.names(node.expressions) for column in table.find(name))
+    return Relation([scope.mention(column) for column in listed], table.indirect)
 
 
 def _is_path(node: exp.Expr) -> bool:
-    return isinstance(node, exp.Literal) or (
-        isinstance(node, exp.Table) and isinstance(node.this, exp.Literal | exp.Var)
-    )
+    is_stage = isinstance(node, exp.Table) and isinstance(node.this, exp.Literal | exp.Var)
+    return is_stage or isinstance(node, exp.Literal)
 
 
-def _path(node: exp.Expr) -> str:
-    return node.unnest().name
-
-
-def _after(step: Step, word: str) -> int:
-    return position_of(step, word) + 1
+def _after(step: Step, *wanted: str) -> int:
+    return position_of(step, *wanted) + 1
 
 
 def _strings(step: Step, use: Use, script: Script) -> list[str]:
@@ -129,12 +119,11 @@ def _call(step: Step, scope: Scope) -> None:
     parts, _ = _name_at(step, start, scope.script)
     is_dynamic = not parts or parts[-1].lower() in ("immediate", "sp_executesql", "format")
     what = "a statement that is built at run time" if is_dynamic else ".".join(parts)
-    scope.script.report(f"cannot see inside {what}")
+    scope.report(f"cannot see inside {what}")
 
 
 def _insert_from_call(step: Step, scope: Scope) -> None:
-    table = _table_at(step, 1, scope.script)
-    scope.write(table, [])
+    scope.write(_table_at(step, 1, scope.script), Relation([]))
     _call(step[position_of(step, "EXEC", "EXECUTE") :], scope)
 
 
@@ -144,8 +133,7 @@ def _stream(step: Step, scope: Scope) -> None:
     name = _table_at(step, _after(step, "STREAM"), script)
     rows = script.read(_table_at(step, start + 1, script))
     changes = [Column(f"METADATA${column}") for column in ("ACTION", "ISUPDATE", "ROW_ID")]
-    stream = replace(rows, columns=[*rows.columns, *changes])
-    create_from(Target(name, scope), stream, temporary=False)
+    Target(name, scope).create(replace(rows, columns=[*rows.columns, *changes]))
 
 
 def _move_rows(step: Step, scope: Scope) -> None:
@@ -162,8 +150,7 @@ def _move_rows(step: Step, scope: Scope) -> None:
     else:
         start = _after(step, "FROM") if "APPEND" in said else _after(step, "WITH") + 1
         source, target = _table_at(step, start, script), table
-    rows = script.read(source)
-    scope.write(target, rows.columns, rows.indirect)
+    scope.write(target, script.read(source))
 
 
 def _table_at(step: Step, index: int, script: Script) -> str:
@@ -189,12 +176,12 @@ def _sp_rename(step: Step, scope: Scope) -> None:
             owner, _, column = old.rpartition(".")
             action = exp.RenameColumn(this=exp.column(column.strip("[]")), to=exp.column(new))
             alter_columns(table := script.names.written(owner), action, scope)
-            scope.write(table, [])
+            scope.write(table, Relation([]))
         case _:
             script.report("cannot follow this sp_rename")
 
 
-def _set_search_path(step: Step, scope: Scope) -> None:
+def _set(step: Step, scope: Scope) -> None:
     script = scope.script
     for token in step[_after(step, "SEARCH_PATH") + 1 :]:
         is_string = token.kind is Kind.STRING
@@ -233,15 +220,14 @@ def _rename(step: Step, scope: Scope) -> None:
 
 def _refresh(step: Step, scope: Scope) -> None:
     if view := _optional_table(step, _after(step, "VIEW"), scope.script):
-        scope.write(view, [])
+        scope.write(view, Relation([]))
 
 
 def _load(step: Step, scope: Scope) -> None:
     script = scope.script
-    start = 2 if step[0].word == "BULK" else position_of(step, "INTO", "OVERWRITE") + 1
-    target = Target(_table_at(step, start, script), scope)
-    if script.dialect == "mysql":
-        target = replace(target, listed=_loaded_columns(step))
+    start = 2 if step[0].word == "BULK" else _after(step, "INTO", "OVERWRITE")
+    listed = _loaded_columns(step) if script.dialect == "mysql" else []
+    target = Target(_table_at(step, start, script), scope, listed=listed)
     load(target, _strings(step, Use.STRUCTURE, script))
 
 
@@ -273,21 +259,14 @@ def _unload(step: Step, scope: Scope) -> None:
 
 def keep_tables(step: Step, script: Script) -> None:
     """Record the tables that a statement's words plainly name, when it has no usable tree."""
-    ctes = {
-        token.text.lower()
-        for index, token in enumerate(step)
-        if at(step, index - 1).word in ("WITH", "RECURSIVE", ",")
-        and at(step, index + 1).word in ("AS", "(")
-    }
-    sources = {
-        script.names.qualified(parts)
-        for parts in _sources(step, script)
-        if ".".join(parts).lower() not in ctes
-    }
+    listed = (i for i, token in enumerate(step) if token.word in ("WITH", "RECURSIVE", ","))
+    ctes = {step[i + 1].text.lower() for i in listed if at(step, i + 2).word in ("AS", "(")}
+    named = (parts for parts in _sources(step, script) if ".".join(parts).lower() not in ctes)
+    sources = {script.names.qualified(parts) for parts in named}
     target = _written_table(step, script)
     if step[0].word in ("DELETE", "UPDATE"):
         sources -= {target}
-    script.reads |= sources
+    script.reads = sources
     if target and step[0].word == "CREATE":
         script.create(target, None, temporary=at(step, 1).word in ("TEMP", "TEMPORARY"))
     elif target and step[0].word == "ALTER":

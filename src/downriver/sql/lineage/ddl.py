@@ -13,6 +13,7 @@ from downriver.sql.lineage.script import Script
 from downriver.sql.parsing import UnreadableError
 
 HOLDING_DATA = ("TABLE", "VIEW")
+_COLUMN_NAMES = (exp.Identifier, exp.ColumnDef, exp.Column)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +36,7 @@ class Target:
         if self.is_file or (by_name and not known):
             return rows.columns
         if by_name:
-            found = ((name, rows.named(name) or rows.members(name)) for name in known)
+            found = ((name, rows.find(name)) for name in known)
             return [columns[0].renamed(name) for name, columns in found if len(columns) == 1]
         fixed = {name.lower() for name in self.fixed}
         if names := self.listed or [name for name in known if name.lower() not in fixed]:
@@ -49,6 +50,19 @@ class Target:
             script.report(f"the columns of {self.name} are unknown: assumed named as selected")
         return [c for c in rows.columns if c.term or not c.name.startswith(UNNAMED)]
 
+    def insert(self, rows: Relation, *, by_name: bool = False) -> None:
+        self.scope.write(self.name, Relation(self.filled(rows, by_name=by_name), rows.indirect))
+
+    def create(
+        self, rows: Relation, declared: Sequence[Column] = (), *, temporary: bool = False
+    ) -> None:
+        types = {column.name: column.type for column in declared if column.type}
+        selected = [replace(c, type=types[c.name]) if c.name in types else c for c in rows.columns]
+        unfilled = [column for column in declared if not rows.named(column.name)]
+        contents = replace(rows, columns=unfilled + selected)
+        self.scope.script.create(self.name, contents, temporary=temporary)
+        self.scope.write(self.name, rows, replaces=True)
+
     def in_own_case(self, columns: list[Column]) -> list[Column]:
         """Give the columns in the letter case that the target's schema has."""
         table = self.scope.script.contents(self.name)
@@ -57,7 +71,6 @@ class Target:
 
 
 def target_of(node: exp.Expr, scope: Scope) -> Target:
-    names = scope.script.names
     if isinstance(node, exp.Directory):
         return Target(node.name, scope, is_file=True)
     table = node.this if isinstance(node, exp.Schema) else node
@@ -67,16 +80,16 @@ def target_of(node: exp.Expr, scope: Scope) -> Target:
         raise UnreadableError("cannot tell which table is written")
     alias = table.args.get("alias")
     given = node.expressions if isinstance(node, exp.Schema) else alias.columns if alias else []
-    listed = [
-        names.column(c) for c in given if isinstance(c, exp.Identifier | exp.ColumnDef | exp.Column)
-    ]
+    listed = scope.names(c for c in given if isinstance(c, _COLUMN_NAMES))
     partition = table.args.get("partition")
     keys = partition.expressions if partition else []
-    fixed = [names.column(key.this) for key in keys if isinstance(key, exp.EQ)]
+    fixed = scope.names(key.this for key in keys if isinstance(key, exp.EQ))
     if listed and scope.script.dialect in ("databricks", "hive", "spark", "spark2"):
-        dynamic = [names.column(key) for key in keys if isinstance(key, exp.Column)]
+        dynamic = scope.names(key for key in keys if isinstance(key, exp.Column))
         listed += [name for name in dynamic if name not in listed]
-    return Target(names.table(table), scope, table.alias_or_name.lower(), listed, fixed)
+    return Target(
+        scope.script.names.table(table), scope, table.alias_or_name.lower(), listed, fixed
+    )
 
 
 def create(node: exp.Create, scope: Scope) -> None:
@@ -93,27 +106,15 @@ def create(node: exp.Create, scope: Scope) -> None:
         if node.args.get("exists") and not script.is_canonical and script.column_names(target.name):
             declared = script.contents(target.name)
         script.create(target.name, declared, temporary=temporary)
-        scope.write(target.name, [], replaces=not node.args.get("exists"))
+        scope.write(target.name, Relation([]), replaces=not node.args.get("exists"))
         return
     if target.listed and script.dialect != "mysql":
         rows = with_column_names(rows, target.listed, scope)
     if forward := next((p.this for p in properties if isinstance(p, exp.ToTableProperty)), None):
         # A ClickHouse view with a TO table keeps no rows of its own.
-        filled = target_of(forward, scope)
-        scope.write(filled.name, filled.filled(rows, by_name=True), rows.indirect)
+        target_of(forward, scope).insert(rows, by_name=True)
     else:
-        create_from(target, rows, temporary=temporary, declared=known)
-
-
-def create_from(
-    target: Target, rows: Relation, *, temporary: bool, declared: Sequence[Column] = ()
-) -> None:
-    types = {column.name: column.type for column in declared if column.type}
-    selected = [replace(c, type=types[c.name]) if c.name in types else c for c in rows.columns]
-    unfilled = [column for column in declared if not rows.named(column.name)]
-    contents = replace(rows, columns=unfilled + selected)
-    target.scope.script.create(target.name, contents, temporary=temporary)
-    target.scope.write(target.name, rows.columns, rows.indirect, replaces=True)
+        target.create(rows, known, temporary=temporary)
 
 
 def alter(node: exp.Alter, scope: Scope) -> None:
@@ -127,11 +128,11 @@ def alter(node: exp.Alter, scope: Scope) -> None:
         elif isinstance(action, exp.SwapTable):
             script.swap(table, script.names.table(action.this))
         elif isinstance(action, exp.Query):
-            create_from(Target(table, scope), scope.query(action), temporary=False)
+            Target(table, scope).create(scope.query(action))
         else:
             alter_columns(table, action, scope)
     if not scope.resolution.writes and not node.find(exp.AlterRename, exp.SwapTable):
-        scope.write(table, [])
+        scope.write(table, Relation([]))
 
 
 def alter_columns(table: str, action: exp.Expr, scope: Scope) -> None:
@@ -154,12 +155,12 @@ def drop(node: exp.Drop, scope: Scope) -> None:
 
 def truncate(node: exp.TruncateTable, scope: Scope) -> None:
     for table in [] if node.args.get("is_database") else node.expressions:
-        scope.write(target_of(table, scope).name, [], replaces=True)
+        scope.write(target_of(table, scope).name, Relation([]), replaces=True)
 
 
 def cache(node: exp.Cache, scope: Scope) -> None:
     if node.expression is not None:
-        create_from(target_of(node.this, scope), scope.query(node.expression), temporary=True)
+        target_of(node.this, scope).create(scope.query(node.expression), temporary=True)
 
 
 def _declared(node: exp.Create, properties: list[exp.Expr], scope: Scope) -> list[Column]:
@@ -214,7 +215,7 @@ def _altered(table: Relation, action: exp.Expr, scope: Scope) -> list[Column]:
         return without(columns, (name.name for name in action.find_all(exp.Identifier)))
     elif isinstance(action, exp.RenameColumn | exp.AlterColumn | exp.ModifyColumn):
         name = (action.args.get("rename_from") or action.this).name
-        for old in (table.named(name) or table.members(name))[:1]:
+        for old in table.find(name)[:1]:
             if isinstance(action, exp.RenameColumn):
                 new = old.renamed(names.column(action.args["to"]))
             elif isinstance(action, exp.ModifyColumn):
@@ -223,17 +224,14 @@ def _altered(table: Relation, action: exp.Expr, scope: Scope) -> list[Column]:
                 new = replace(old, type=names.type(dtype), uncast="")
             else:
                 continue
-            is_listed = bool(table.named(name))
-            return (
-                [new if c is old else c for c in columns]
-                if is_listed
-                else [*without(columns, [name]), new]
-            )
+            if not table.named(name):
+                return [*without(columns, [name]), new]
+            return [new if column is old else column for column in columns]
     return [*columns, Column(STAR, term=term_of(action, scope))] if is_unsure else columns
 
 
 def _column(node: exp.Expr, scope: Scope) -> Column:
-    name, kind = scope.script.names.column(node), node.args.get("kind")
+    name, kind = scope.name(node), node.args.get("kind")
     column = Column(name, type=scope.script.names.type(kind) if kind else None)
     if scope.script.is_canonical:
         made_by = node.find_all(exp.DefaultColumnConstraint, exp.ComputedColumnConstraint)

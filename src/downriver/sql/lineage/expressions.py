@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
@@ -54,6 +55,9 @@ _GATHERING = (exp.ArrayAgg, exp.AnyValue)
 _MULTIPLYING = (exp.Explode, exp.Unnest, exp.Inline)
 
 
+Fields = tuple[Column, ...]
+
+
 class _Visit(NamedTuple):
     node: exp.Expr
     role: Role
@@ -103,14 +107,14 @@ def star_columns(node: exp.Expr, scope: Scope) -> list[Column]:
     columns = _qualified(qualifier, scope) if qualifier else scope.columns
     scope.resolution.spend(len(columns))
     if star_of(node).args.get("ilike"):
-        scope.script.report("cannot tell which columns ILIKE selects")
+        scope.report("cannot tell which columns ILIKE selects")
         return [Column(STAR)]
     return excluding(columns, star_of(node).args.get("except_") or [], scope)
 
 
 def excluding(columns: list[Column], nodes: Iterable[exp.Expr], scope: Scope) -> list[Column]:
     """Leave out the columns that these nodes name, which counts as naming them."""
-    if not (names := [scope.script.names.column(node) for node in nodes]):
+    if not (names := scope.names(nodes)):
         return columns
     relation = Relation(columns)
     for name in names:
@@ -127,7 +131,7 @@ def _qualified(qualifier: list[str], scope: Scope) -> list[Column]:
     struct = scope.find(qualifier)
     if struct.fields:
         return [replace(f, term=struct.term and f"{struct.term}.{f.name}") for f in struct.fields]
-    scope.script.report(f"the fields of {'.'.join(qualifier)} are unknown")
+    scope.report(f"the fields of {'.'.join(qualifier)} are unknown")
     return [Column(STAR, through(struct.origins, Role.TRANSFORMATION, ["field"]))]
 
 
@@ -135,11 +139,9 @@ def _matching(node: exp.Columns, scope: Scope) -> list[Column]:
     pattern = node.this.name if isinstance(node.this, exp.Literal) else None
     is_known = all(column.name != STAR for column in scope.columns)
     if is_known and pattern and _SAFE_PATTERN.fullmatch(pattern):
-        try:
+        with suppress(re.error):
             return [column for column in scope.columns if re.search(pattern, column.name)]
-        except re.error:
-            pass
-    scope.script.report("cannot tell which columns COLUMNS selects")
+    scope.report("cannot tell which columns COLUMNS selects")
     return [Column(STAR)]
 
 
@@ -182,7 +184,7 @@ def _receiver(call: exp.Dot, scope: Scope) -> Origins:
     path = list(call.this.flatten()) if isinstance(call.this, exp.Dot) else [call.this]
     if not all(isinstance(part, exp.Identifier) for part in path):
         return frozenset()
-    parts = [scope.script.names.column(part) for part in path]
+    parts = scope.names(path)
     is_known = any(source.relation.named(parts[0]) for source in scope.sources)
     is_qualified = len(parts) > 1 and scope.source(parts[:1]) is not None
     return scope.find(parts).origins if is_known or is_qualified else frozenset()
@@ -255,10 +257,8 @@ def output_columns(items: Sequence[exp.Expr], scope: Scope) -> list[Column]:
         if isinstance(item.this if is_aliased else item, _MULTIPLYING):
             scope.indirect |= through(column.origins, Role.JOIN, ["unnest"])
         if isinstance(item, exp.Aliases):
-            names = enumerate(map(scope.script.names.column, item.aliases))
-            columns += [
-                column.renamed(name).within(f"{n}:" * bool(column.term)) for n, name in names
-            ]
+            for position, name in enumerate(scope.names(item.aliases)):
+                columns.append(column.renamed(name).within(column.term and f"{position}:"))
         elif is_aliased:
             columns.append(column)
             scope.aliases[column.name.lower()] = column
@@ -284,7 +284,7 @@ def output_column(item: exp.Expr, scope: Scope, position: int = 0) -> Column:
             column.type = scope.script.names.type(value.to)
             column.uncast = term_of(value.this, scope)
     if isinstance(item, exp.Alias):
-        return column.renamed(scope.script.names.column(item.args["alias"]))
+        return column.renamed(scope.name(item.args["alias"]))
     return column
 
 
@@ -296,7 +296,7 @@ def _implicit_name(value: exp.Expr, scope: Scope) -> str | None:
     if isinstance(value, exp.Subquery) and len(selected := value.unnest().expressions) == 1:
         value = selected[0].args.get("alias") or selected[0]
     is_named = isinstance(value, exp.Column | exp.Identifier) and not is_star(value)
-    return scope.script.names.column(value) if is_named else None
+    return scope.name(value) if is_named else None
 
 
 def _expanded(item: exp.Expr, scope: Scope) -> list[Column]:
@@ -316,7 +316,7 @@ def _substituted(
     columns: list[Column], old: list[exp.Expr], new: list[Column], scope: Scope
 ) -> list[Column]:
     """Put each new column in an old one's place, or last if a `STAR` hides that."""
-    names = (scope.script.names.column(node).lower() for node in old)
+    names = (scope.name(node).lower() for node in old)
     waiting = dict(zip(names, new, strict=True))
     replaced = set(waiting)
     kept = iter(excluding(columns, old, scope))
@@ -328,7 +328,7 @@ def _substituted(
     return [*filter(None, found), *hidden]
 
 
-def fields_of(value: exp.Expr, scope: Scope) -> tuple[Column, ...]:
+def fields_of(value: exp.Expr, scope: Scope) -> Fields:
     """Find the fields of a struct, or of each struct in an array, where they are plain to see."""
     while isinstance(value, _WRAPPERS) and value.this:
         value = value.this
@@ -349,7 +349,7 @@ def fields_of(value: exp.Expr, scope: Scope) -> tuple[Column, ...]:
     return ()
 
 
-def merged_fields(structs: list[tuple[Column, ...]]) -> tuple[Column, ...]:
+def merged_fields(structs: list[Fields]) -> Fields:
     """Merge structs by position, if the others repeat or leave out the first one's names."""
     if not structs or any(len(fields) != len(structs[0]) for fields in structs):
         return ()
@@ -368,22 +368,14 @@ def _field(item: exp.Expr, scope: Scope) -> Column:
     if isinstance(item, exp.PropertyEQ):
         name, value = item.this, item.expression
     is_named = isinstance(name, exp.Identifier | exp.Column)
-    return Column(
-        scope.script.names.column(name) if is_named else UNNAMED,
-        origins_of(value, scope),
-        fields=fields_of(value, scope),
-    )
+    written = scope.name(name) if is_named else UNNAMED
+    return Column(written, origins_of(value, scope), fields=fields_of(value, scope))
 
 
-def _derived(
-    fields: tuple[Column, ...], role: Role, indirect: Origins = frozenset()
-) -> tuple[Column, ...]:
+def _derived(fields: Fields, role: Role, indirect: Origins = frozenset()) -> Fields:
     operations = ["aggregate"] if role is Role.AGGREGATION else []
-    return tuple(
-        Column(
-            field.name,
-            through(field.origins, role, operations) | indirect,
-            fields=_derived(field.fields, role, indirect),
-        )
-        for field in fields
-    )
+    derived = []
+    for field in fields:
+        origins = through(field.origins, role, operations) | indirect
+        derived.append(Column(field.name, origins, fields=_derived(field.fields, role, indirect)))
+    return tuple(derived)

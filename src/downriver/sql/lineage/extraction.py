@@ -13,16 +13,7 @@ from downriver.sql.lineage import commands, ddl
 from downriver.sql.lineage.commands import command_for, keep_tables
 from downriver.sql.lineage.modifications import MODIFICATIONS, relation_of
 from downriver.sql.lineage.queries import with_ctes
-from downriver.sql.lineage.relations import (
-    STAR,
-    Column,
-    Origin,
-    Origins,
-    Relation,
-    Write,
-    reading,
-    through,
-)
+from downriver.sql.lineage.relations import STAR, Column, Origin, Origins, Write, reading, through
 from downriver.sql.lineage.scopes import Resolution, Scope
 from downriver.sql.lineage.script import Names, Schema, SchemaIndex, Script, Unresolved
 from downriver.sql.parsing import (
@@ -33,12 +24,12 @@ from downriver.sql.parsing import (
     parse,
     reason_for,
 )
-from downriver.sql.text.clients import plain_script
 from downriver.sql.text.kinds import is_housekeeping
-from downriver.sql.text.lexer import scan, unclosed, unquote
+from downriver.sql.text.lexer import unquote
 from downriver.sql.text.procedural import steps
+from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import other_branches
-from downriver.sql.text.tokens import Kind, Step, Token, tokenize
+from downriver.sql.text.tokens import Kind, Step, Token
 
 _HANDLERS: dict[type[exp.Expr], Callable[[Any, Scope], None]] = {
     exp.Alter: ddl.alter,
@@ -144,25 +135,28 @@ def sql_lineage(
     [('id', 'id', 'identity'), ('amount', None, 'filter')]
     """
     name = require_dialect(dialect)
-    script = Script(
-        name, Names(name, default_database, default_schema), SchemaIndex(schema or {}).relation
-    )
-    normalized, fillers = scan(plain_script(sql, name), name)
-    tokens = tokenize(normalized, fillers)
-    if reason := unclosed(normalized, fillers):
-        script.line = tokens[-2].line
-        script.report(reason)
+    names = Names(name, default_database, default_schema)
+    script = Script(names, SchemaIndex(schema or {}).relation)
+    tokens, unclosed = script_tokens(sql, name)
+    if unclosed:
+        script.report(unclosed, tokens[-2].line)
     for line in other_branches(tokens):
-        script.line = line
-        script.report("only the first branch of a template's `if` is read")
+        script.report("only the first branch of a template's `if` is read", line)
+    reads: set[str] = set()
     for step in steps(tokens, name, script.variables):
-        script.line = step[0].line
-        _add_step(step, script)
+        script.line, script.reads = step[0].line, set()
+        try:
+            resolve_statement(scope := statement_scope(step, script))
+            _commit(scope.resolution)
+        except Exception as error:
+            script.report(reason_for(error))
+            keep_tables(step, script)
+        reads |= script.reads
     history = _with_stars_filled(script.writes)
     return SqlLineage(
         columns=_column_edges(history),
         tables=_table_edges(history),
-        reads=tuple(sorted(script.reads)),
+        reads=tuple(sorted(reads)),
         writes=tuple(sorted({write.target for write in history if write.target})),
         drops=tuple(sorted(script.dropped)),
         renames=tuple(script.renames),
@@ -190,30 +184,13 @@ def resolve_statement(scope: Scope) -> exp.Expr | None:
     elif file := output_file(step):
         commands.unload(scope.query(parse(step, dialect)), [unquote(file, dialect)], scope)
     elif dialect in TSQL_FAMILY and (into := output_table(step)):
-        _output(scope.query(parse(step, dialect)), step[into.start : into.stop], scope)
+        rows = scope.query(parse(step, dialect))
+        insert = parse([Token(Kind.WORD, "INSERT", "INSERT"), *step[into]], dialect)
+        ddl.target_of(insert.this, scope).insert(rows)
     elif not is_housekeeping(step):
         _resolve(tree := parse(step, dialect), scope)
         return tree
     return None
-
-
-def _add_step(step: Step, script: Script) -> None:
-    read_before, script.reads = script.reads, set()
-    try:
-        resolve_statement(scope := statement_scope(step, script))
-        _commit(scope.resolution)
-    except Exception as error:
-        script.report(reason_for(error))
-        script.reads = set()
-        keep_tables(step, script)
-    read_before |= script.reads
-    script.reads = read_before
-
-
-def _output(rows: Relation, into: Step, scope: Scope) -> None:
-    insert = parse([Token(Kind.WORD, "INSERT", "INSERT"), *into], scope.script.dialect)
-    target = ddl.target_of(insert.this, scope)
-    scope.write(target.name, target.filled(rows), rows.indirect)
 
 
 def _resolve(tree: exp.Expr, scope: Scope) -> None:
@@ -234,10 +211,9 @@ def _resolve_query(tree: exp.Expr, scope: Scope) -> None:
         first = first.this
     into = first.args.get("into") if isinstance(first, exp.Select) else None
     if into and isinstance(into.this, exp.Table) and not _fills_variable(into.this, scope.script):
-        temporary = bool(into.args.get("temporary"))
-        ddl.create_from(ddl.target_of(into.this, scope), rows, temporary=temporary)
+        ddl.target_of(into.this, scope).create(rows, temporary=bool(into.args.get("temporary")))
     else:
-        scope.write(None, rows.columns, rows.indirect)
+        scope.write(None, rows)
 
 
 def _fills_variable(table: exp.Table, script: Script) -> bool:

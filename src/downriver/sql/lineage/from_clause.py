@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import cycle
 
 from sqlglot import exp
 
@@ -26,7 +27,6 @@ from downriver.sql.lineage.relations import (
     Relation,
     joined_terms,
     through,
-    unknown_relation,
     without,
 )
 from downriver.sql.lineage.scopes import Scope, Source
@@ -35,6 +35,7 @@ from downriver.sql.text.literals import FILE_READERS
 
 _TABLE_NAMES = (exp.Identifier, exp.DynamicIdentifier, exp.Literal, exp.Var, exp.Parameter)
 
+_KEEPING_PLACES = ("duckdb", "sqlite")  # Elsewhere the columns of USING come first.
 _FLATTEN_COLUMNS = ("SEQ", "KEY", "PATH", "INDEX", "VALUE", "THIS")
 _GENERATORS = (exp.GenerateSeries, exp.Generator, exp.UDTF, exp.JSONTable, exp.OpenJSON)
 
@@ -70,8 +71,7 @@ def pivot_scope(pivot: exp.Expr, scope: Scope) -> None:
 def source_of(node: exp.Expr, scope: Scope) -> Source:
     """Resolve one item of a FROM clause, without its joins."""
     alias = node.args.get("alias")
-    given = alias.columns if isinstance(alias, exp.TableAlias) else []
-    names = [scope.script.names.column(name) for name in given]
+    names = scope.names(alias.columns) if isinstance(alias, exp.TableAlias) else []
     inner = node.this if isinstance(node, exp.Lateral) else node
     if isinstance(inner, exp.Table) and _names_table(inner.this):
         source = _table(inner, scope)
@@ -111,6 +111,11 @@ def with_column_names(relation: Relation, names: Sequence[str], scope: Scope) ->
     return replace(relation, columns=columns, is_partial=relation.is_partial or relation.is_open)
 
 
+def with_alias_columns(relation: Relation, node: exp.Expr, scope: Scope) -> Relation:
+    names = scope.names(node.args["alias"].columns) if node.args.get("alias") else []
+    return with_column_names(relation, names, scope) if names else relation
+
+
 def by_position(relation: Relation, names: Sequence[str], scope: Scope) -> list[Column]:
     """Give each name a column. Those that a `*` of unknown width would fill have no origins."""
     columns = relation.columns
@@ -123,7 +128,7 @@ def by_position(relation: Relation, names: Sequence[str], scope: Scope) -> list[
     renamed = [column.renamed(name) for column, name in zip(columns, names, strict=False)]
     if scope.script.is_canonical and (stars or len(relation.columns) != len(names)):
         # Any of its columns may be in any place.
-        return [replace(c, term=f"{relation.term}#{n}", uncast="") for n, c in enumerate(renamed)]
+        return [c.with_term(f"{relation.term}#{n}") for n, c in enumerate(renamed)]
     return renamed
 
 
@@ -183,19 +188,14 @@ def _semantic_view(view: exp.Expr, outer: Scope) -> Source:
     term = term_of(view, scope)
     for column in view.find_all(exp.Column):
         column.set("table", None)
-    chosen = [
-        item for key in ("dimensions", "metrics", "facts") for item in view.args.get(key) or []
-    ]
-    columns = output_columns(chosen, scope)
+    chosen = (view.args.get(key) or [] for key in ("dimensions", "metrics", "facts"))
+    columns = output_columns([item for items in chosen for item in items], scope)
     add_indirect(view.args.get("where"), scope, Role.FILTER)
     return Source(source.alias, opaque(scope.relation(columns), scope, term), source.table)
 
 
 def _pivoted(source: Source, pivot: exp.Expr, scope: Scope) -> Source:
-    relation = pivoted(source, pivot, scope)
-    if names := pivot.args.get("alias") and pivot.args["alias"].columns:
-        renamed = [scope.script.names.column(name) for name in names]
-        relation = with_column_names(relation, renamed, scope)
+    relation = with_alias_columns(pivoted(source, pivot, scope), pivot, scope)
     return Source(pivot.alias.lower() or source.alias, relation)
 
 
@@ -231,7 +231,7 @@ def _add_using(
     right = scope.sources[first_source:]
     using = join.args.get("using") or []
     scope.resolution.missing += [(n, right) for n in using if not scope.among(right, n.name)]
-    names = [scope.script.names.column(name) for name in using]
+    names = scope.names(using)
     if join.method == "NATURAL":
         names = _shared_names(scope.columns[:first_column], scope.columns[first_column:], scope)
     # A long run of the same USING must not go over all the sources before it at each join.
@@ -252,25 +252,19 @@ def _add_using(
 
 def _repeats_last_join(join: exp.Join) -> bool:
     """Tell whether a join differs from the plain one before it only in its table."""
-    if (
-        not (join.parent and join.index)
-        or join.kind in ("SEMI", "ANTI")
-        or join.this.find(exp.Join)
-    ):
+    is_plain = join.kind not in ("SEMI", "ANTI") and not join.args.get("pivots")
+    if not (is_plain and join.parent and join.index) or join.this.find(exp.Join):
         return False
     last = join.parent.args["joins"][join.index - 1]
-    return {**last.args, "this": None} == {**join.args, "this": None} and not join.args.get(
-        "pivots"
-    )
+    return {**last.args, "this": None} == {**join.args, "this": None}
 
 
 def _merge(first: Column, second: Column, side: str) -> Column:
     """Make the one column that USING makes of two, which SQL defines as their COALESCE."""
     if not side:
         return replace(first, fields=())
-    return Column(
-        first.name, term=first.term if side == "LEFT" else joined_terms([first.term, second.term])
-    )
+    term = first.term if side == "LEFT" else joined_terms([first.term, second.term])
+    return Column(first.name, term=term)
 
 
 def _merge_columns(
@@ -282,9 +276,7 @@ def _merge_columns(
     if is_repeat and all(scope.merged[key] in columns for key in merged):
         for key, column in merged.items():
             columns[columns.index(scope.merged[key])] = column
-    elif (
-        scope.script.dialect in ("duckdb", "sqlite") and not Relation(columns[:first_right]).is_open
-    ):
+    elif scope.script.dialect in _KEEPING_PLACES and not Relation(columns[:first_right]).is_open:
         scope.columns = [merged.get(column.name.lower(), column) for column in columns]
     else:
         scope.columns = [*merged.values(), *without(columns, merged)]
@@ -293,7 +285,7 @@ def _merge_columns(
 
 def _shared_names(left: list[Column], right: list[Column], scope: Scope) -> list[str]:
     if any(column.name == STAR for column in (*left, *right)):
-        scope.script.report("a NATURAL join needs the columns of both its sides")
+        scope.report("a NATURAL join needs the columns of both its sides")
     right_names = {column.name.lower() for column in right} - {STAR}
     return [column.name for column in left if column.name.lower() in right_names]
 
@@ -306,18 +298,15 @@ def function_source(node: exp.Expr, names: list[str], scope: Scope) -> Source:
         return Source(table.lower().rpartition(".")[2], scope.script.read(table), table)
     if paths := file_paths(call):
         scope.script.reads.update(paths)
-        relation = scope.script.relation(paths[0]) if len(paths) == 1 else unknown_relation(*paths)
+        relation = scope.script.relation(paths[0]) if len(paths) == 1 else Relation.unknown(*paths)
         return Source("", opaque(relation, scope, node))
     arguments = call.expressions if isinstance(call, exp.Unnest) else [call]
-    values = [
-        through(origins_of(argument, scope), Role.TRANSFORMATION, ["unnest"])
-        for argument in arguments
-    ]
+    values = [through(origins_of(a, scope), Role.TRANSFORMATION, ["unnest"]) for a in arguments]
     fields = fields_of(arguments[0], scope) if len(arguments) == 1 else ()
     element = Column(STAR, frozenset().union(*values), fields=fields)
     is_aliased = bool(names)
     if not element.origins and not isinstance(call, _GENERATORS):
-        scope.script.report(f"cannot see what the table function {_name(call).lower()} reads")
+        scope.report(f"cannot see what the table function {_name(call).lower()} reads")
     names = names or _declared_names(node, call, scope)
     if len(names) != len(values):
         values = [element.origins] * len(names)
@@ -325,10 +314,8 @@ def function_source(node: exp.Expr, names: list[str], scope: Scope) -> Source:
     if len(names) == 1:
         columns = [element.renamed(names[0])]
     if isinstance(offset := call.args.get("offset"), exp.Identifier):
-        columns.append(element.renamed(scope.script.names.column(offset)))
-    given = [
-        table for table in call.find_all(exp.Table) if table.parent_select is call.parent_select
-    ]
+        columns.append(element.renamed(scope.name(offset)))
+    given = [t for t in call.find_all(exp.Table) if t.parent_select is call.parent_select]
     indirect = [origin for table in given for origin in scope.query(table).indirect]
     relation = Relation(columns, through(element.origins, Role.JOIN).union(indirect))
     relation = opaque(relation, scope, node)
@@ -343,10 +330,10 @@ def _declared_names(node: exp.Expr, call: exp.Expr, scope: Scope) -> list[str]:
     if _name(call).removesuffix("_TEXT") in ("JSON_EACH", "JSONB_EACH"):
         return ["key", "value"]
     declared = call.find_all(exp.JSONColumnDef, exp.OpenJSONColumnDef, exp.ColumnDef)
-    names = [scope.script.names.column(column.this) for column in declared if column.this]
+    names = [scope.name(column.this) for column in declared if column.this]
     if names or not node.alias:
         return names or [_name(call).lower()]
-    return [scope.script.names.column(node.args["alias"].this)]
+    return [scope.name(node.args["alias"].this)]
 
 
 def _name(call: exp.Expr) -> str:
@@ -386,18 +373,15 @@ def _pivot(pivot: exp.Expr, scope: Scope) -> list[Column]:
     else:
         kept = _others([*aggregates, *keys], scope)
     scope.indirect |= through(Relation(kept).origins, Role.GROUP_BY)
-    names = pivot.args.get("columns") or _listed_values(fields, aggregates)
+    names = pivot.args.get("columns")
+    is_simple = len(fields) == len(aggregates) == 1 and not aggregates[0].alias
+    if not names and is_simple and isinstance(fields[0], exp.In):
+        names = fields[0].expressions
     if not names or any(field.find(exp.PivotAny, exp.Select) for field in fields):
         _origins([query for field in fields if (query := field.find(exp.Select))], scope)
-        scope.script.report("the columns that PIVOT makes depend on the data")
+        scope.report("the columns that PIVOT makes depend on the data")
         return [*kept, Column(STAR, frozenset().union(*values))]
-    name_of = scope.script.names.column
-    return kept + [Column(name_of(name), values[i % len(values)]) for i, name in enumerate(names)]
-
-
-def _listed_values(fields: list[exp.Expr], aggregates: list[exp.Expr]) -> list[exp.Expr]:
-    is_simple = len(fields) == 1 and len(aggregates) == 1 and not aggregates[0].alias
-    return fields[0].expressions if is_simple and isinstance(fields[0], exp.In) else []
+    return [*kept, *map(Column, scope.names(names), cycle(values))]
 
 
 def _unpivot(pivot: exp.Expr, scope: Scope) -> list[Column]:
@@ -411,22 +395,19 @@ def _unpivot(pivot: exp.Expr, scope: Scope) -> list[Column]:
         groups = pivot.expressions
     targets = [name for target in targets for name in _members(target)]
     rows = [_members(group) for group in groups]
-    name_of = scope.script.names.column
     values = [
-        Column(name_of(name), _origins([c for row in rows for c in row[i : i + 1]], scope))
+        Column(scope.name(name), _origins([c for row in rows for c in row[i : i + 1]], scope))
         for i, name in enumerate(targets)
     ]
     stacked = Relation(values).origins
     if not pivot.args.get("include_nulls"):
         scope.indirect |= through(stacked, Role.FILTER)
-    made = [Column(name_of(label), through(stacked, Role.CONDITIONAL)), *values]
-    if pivot.args.get("value_columns_first"):
-        made = [*values, made[0]]
+    labels = Column(scope.name(label), through(stacked, Role.CONDITIONAL))
+    made = [*values, labels] if pivot.args.get("value_columns_first") else [labels, *values]
     return _others(groups, scope) + made
 
 
 def _matches(match: exp.Expr, source: Source, scope: Scope) -> list[Column]:
-    definitions = match.args.get("define") or []
     variables = {column.table for column in match.find_all(exp.Column)} - {""}
     for variable in sorted(variables):
         scope.add(Source(variable.lower(), source.relation, hidden=True))
@@ -434,7 +415,7 @@ def _matches(match: exp.Expr, source: Source, scope: Scope) -> list[Column]:
     for key in partition:
         add_indirect(key, scope, Role.GROUP_BY)
     add_indirect(match.args.get("order"), scope, Role.SORT)
-    for definition in definitions:
+    for definition in match.args.get("define") or []:
         add_indirect(definition, scope, Role.FILTER)
     all_rows = match.text("rows").upper().startswith("ALL")
     kept = scope.columns if all_rows else output_columns(partition, scope)

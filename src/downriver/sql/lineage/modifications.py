@@ -36,7 +36,7 @@ def _insert(node: exp.Insert, scope: Scope, rows: Relation | None = None) -> Rel
     add_indirect(node.args.get("where"), scope, Role.FILTER)
     if conflict := node.args.get("conflict"):
         columns += _upsert(conflict.copy(), node, target, Relation(columns), scope)
-    scope.write(target.name, columns, frozenset(scope.indirect))
+    scope.write(target.name, scope.relation(columns))
     return _returned(node, table, scope)
 
 
@@ -154,9 +154,8 @@ def _merged(action: exp.Expr, target: Target, incoming: Scope, scope: Scope) -> 
     if not action.expression:
         return target.filled(everything, by_name=isinstance(action.this, exp.Star))
     listed = action.this.expressions if isinstance(action.this, exp.Tuple) else []
-    names = [scope.script.names.column(name) for name in listed]
     values = output_columns(action.expression.expressions, incoming)
-    return replace(target, listed=names).filled(Relation(values))
+    return replace(target, listed=scope.names(listed)).filled(Relation(values))
 
 
 def _add_target(target: Target, scope: Scope) -> Source:
@@ -169,7 +168,13 @@ def _add_target(target: Target, scope: Scope) -> Source:
 def _add_modified(node: exp.Expr, others: Sequence[exp.Expr], scope: Scope) -> Source:
     """Bring a modified table into scope. It may go by an alias that the FROM clause gives it."""
     if scope.script.dialect in TSQL_FAMILY and (cte := scope.cte(node.name.lower())):
-        return _add_modified_cte(node.name.lower(), cte, others, scope)
+        # T-SQL modifies the table that the CTE reads.
+        tables = {origin.table for origin in cte.indirect}
+        source = Source(node.name.lower(), cte, tables.pop() if len(tables) == 1 else None)
+        scope.add(source)
+        for other in others:
+            add_sources(other, scope)
+        return source
     restated = _restated(node, others)
     target = target_of(restated or node, scope)
     was_read = target.name in scope.script.reads
@@ -182,18 +187,6 @@ def _add_modified(node: exp.Expr, others: Sequence[exp.Expr], scope: Scope) -> S
         scope.indirect -= reading([target.name])
         scope.script.reads.discard(target.name)
     return scope.source([target.alias]) or _add_target(target, scope)
-
-
-def _add_modified_cte(
-    alias: str, cte: Relation, others: Sequence[exp.Expr], scope: Scope
-) -> Source:
-    """Bring into scope a CTE through which T-SQL modifies the table that it reads."""
-    tables = {origin.table for origin in cte.indirect}
-    source = Source(alias, cte, tables.pop() if len(tables) == 1 else None)
-    scope.add(source)
-    for other in others:
-        add_sources(other, scope)
-    return source
 
 
 def _restated(node: exp.Expr, others: Sequence[exp.Expr]) -> exp.Expr | None:
@@ -216,7 +209,7 @@ def _assigned(assignments: Sequence[exp.Expr], scope: Scope) -> list[tuple[str, 
     for assignment in assignments:
         left, right = assignment.this, assignment.expression
         if not isinstance(assignment, exp.EQ):
-            scope.script.report("cannot read an assignment")
+            scope.report("cannot read an assignment")
             continue
         targets = left.expressions if isinstance(left, exp.Tuple) else [left]
         if len(targets) > 1 and isinstance(right, exp.Query):
@@ -229,16 +222,16 @@ def _assigned(assignments: Sequence[exp.Expr], scope: Scope) -> list[tuple[str, 
         for place, origins in zip(targets, values, strict=False):
             if column := place.find(exp.Column):
                 is_field = column.table and scope.source([column.table]) is None
-                name = scope.script.names.column(column.parts[0] if is_field else column)
+                name = scope.name(column.parts[0] if is_field else column)
                 assigned.append(("" if is_field else column.table, Column(name, origins)))
     return assigned
 
 
 def _write(table: str | None, columns: list[Column], scope: Scope) -> None:
     if table is None:
-        scope.script.report("cannot tell which table is modified")
+        scope.report("cannot tell which table is modified")
     else:
-        scope.write(table, Target(table, scope).in_own_case(columns), frozenset(scope.indirect))
+        scope.write(table, scope.relation(Target(table, scope).in_own_case(columns)))
 
 
 def _returned(node: exp.Expr, table: Source, scope: Scope) -> Relation:
@@ -250,7 +243,7 @@ def _returned(node: exp.Expr, table: Source, scope: Scope) -> Relation:
     tables = [table.table] if table.table else []
     rows = Relation(output_columns(returning.expressions, scope), reading(tables) | scope.indirect)
     if returning.args.get("into"):
-        scope.script.report("cannot follow the rows of OUTPUT … INTO or RETURNING … INTO")
+        scope.report("cannot follow the rows of OUTPUT … INTO or RETURNING … INTO")
     return rows
 
 

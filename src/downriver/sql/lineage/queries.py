@@ -24,7 +24,7 @@ from downriver.sql.lineage.from_clause import (
     pivot_scope,
     pivoted,
     source_of,
-    with_column_names,
+    with_alias_columns,
 )
 from downriver.sql.lineage.relations import (
     STAR,
@@ -75,7 +75,7 @@ def with_ctes(node: exp.Expr, outer: Scope) -> Scope:
         elif may_recur and _is_recursive(cte):
             _add_recursive(cte, scope)
         else:
-            scope.ctes[name] = _named(cte, scope.query(cte.this), scope)
+            scope.ctes[name] = with_alias_columns(scope.query(cte.this), cte, scope)
     return scope
 
 
@@ -115,11 +115,6 @@ def _scalar_cte(cte: exp.CTE, query: exp.Expr, scope: Scope) -> Column:
     return column
 
 
-def _named(cte: exp.CTE, relation: Relation, scope: Scope) -> Relation:
-    names = [scope.script.names.column(name) for name in cte.args["alias"].columns]
-    return with_column_names(relation, names, scope) if names else relation
-
-
 def _is_recursive(cte: exp.CTE) -> bool:
     body = cte.this.unnest()
     return isinstance(body, exp.SetOperation) and any(
@@ -134,16 +129,14 @@ def _add_recursive(cte: exp.CTE, scope: Scope) -> None:
     while isinstance(anchor, exp.SetOperation):
         anchor = anchor.this
     name = cte.alias.lower()
-    relation, origins = _named(cte, scope.query(anchor), scope), None
+    relation, origins = with_alias_columns(scope.query(anchor), cte, scope), None
     while origins != (origins := (relation.indirect, [c.origins for c in relation.columns])):
         scope.resolution.spend(1_000)
         # Terms would grow with every round, so the CTE sees its own columns by position alone.
-        terms = (f"recursion#{n}" * bool(c.term) for n, c in enumerate(relation.columns))
-        columns = [
-            replace(c, term=t, uncast="") for c, t in zip(relation.columns, terms, strict=True)
-        ]
+        numbered = enumerate(relation.columns)
+        columns = [c.with_term(c.term and f"recursion#{n}") for n, c in numbered]
         scope.ctes[name] = replace(relation, columns=columns, rows=frozenset(), key=None)
-        relation = _named(cte, scope.query(cte.this), scope)
+        relation = with_alias_columns(scope.query(cte.this), cte, scope)
     if scope.script.is_canonical:
         relation = replace(relation, rows=relation.rows | {Clause(Aspect.OTHER, relation.term)})
     scope.ctes[name] = relation
@@ -163,10 +156,7 @@ def _set_operation(node: exp.SetOperation, scope: Scope) -> Relation:
 
 
 def _operator(link: exp.Expr) -> list[object]:
-    return [
-        link.key,
-        *(link.args.get(key) for key in ("distinct", "by_name", "side", "kind", "on")),
-    ]
+    return [link.key, *map(link.args.get, ("distinct", "by_name", "side", "kind", "on"))]
 
 
 def _combined(operator: exp.Expr, branches: list[Relation], scope: Scope) -> Relation:
@@ -201,12 +191,12 @@ def _aligned(branch: Relation, first: Relation, scope: Scope) -> list[Column]:
     if not first.is_open:
         return by_position(branch, [column.name for column in first.columns], scope)
     scope.whole(first.named(STAR), Role.IDENTITY)
-    scope.script.report("cannot line up the sides of a set operation")
-    return [replace(column, term=branch.term, uncast="") for column in first.columns]
+    scope.report("cannot line up the sides of a set operation")
+    return [column.with_term(branch.term) for column in first.columns]
 
 
 def _counterpart(name: str, branch: Relation) -> Column:
-    found = branch.named(name) or branch.members(name)
+    found = branch.find(name)
     if len(found) == 1:
         return found[0] if found[0].name == name else found[0].renamed(name)
     return Column(name, term=joined_terms([column.text for column in found]))
@@ -263,10 +253,8 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
     order = _sort(node, outputs, scope)
     if args.get("kind") == "VALUE" and len(columns) == 1 and _is_table(node):
         origins = through(columns[0].origins, Role.TRANSFORMATION, ["field"])
-        fields = columns[0].fields or [Column(STAR, origins)]
-        columns = [
-            replace(f, term=columns[0].term and f"{columns[0].term}.{f.name}") for f in fields
-        ]
+        fields, term = columns[0].fields or [Column(STAR, origins)], columns[0].term
+        columns = [replace(field, term=term and f"{term}.{field.name}") for field in fields]
     result = scope.relation(columns)
     if scope.script.is_canonical:
         result = canonical.selected(node, result, groups, on + order, scope)

@@ -79,6 +79,9 @@ class Column:
         origins = (o._replace(column=name) if o.column == STAR else o for o in self.origins)
         return Column(name, frozenset(origins), term=self.term and self.term + name.lower())
 
+    def with_term(self, term: str) -> "Column":
+        return replace(self, term=term, uncast="")
+
     def within(self, prefix: str) -> "Column":
         return replace(self, term=prefix + self.term, uncast=self.uncast and prefix + self.uncast)
 
@@ -99,6 +102,12 @@ class Relation:
     is_partial: bool = False
     """It may have columns besides these, even with no `STAR`."""
 
+    @classmethod
+    def unknown(cls, *tables: str) -> "Relation":
+        """Make one of these tables, whose columns are unknown."""
+        star = Column(STAR, frozenset(Origin(table, STAR) for table in tables))
+        return cls([star], reading(tables))
+
     def named(self, name: str) -> list[Column]:
         """Find its columns of that name: in the same case if there is one, or else in any."""
         found = self.by_name.get(name.lower(), [])
@@ -109,6 +118,9 @@ class Relation:
     def members(self, name: str) -> list[Column]:
         """Find a column of that name in each `STAR` that could include one."""
         return [s.member(name) for s in self.named(STAR) if name.lower() not in s.excluded]
+
+    def find(self, name: str) -> list[Column]:
+        return self.named(name) or self.members(name)
 
     def within(self, prefix: str) -> "Relation":
         """Mark it as one of several sources, where the same column of a table may differ."""
@@ -178,11 +190,6 @@ def without(columns: Iterable[Column], names: Iterable[str]) -> list[Column]:
     keys = {name.lower() for name in names}
     kept = (column for column in columns if column.name.lower() not in keys)
     return [replace(c, excluded=c.excluded | keys) if c.name == STAR else c for c in kept]
-
-
-def unknown_relation(*tables: str) -> Relation:
-    star = Column(STAR, frozenset(Origin(table, STAR) for table in tables))
-    return Relation([star], reading(tables))
 
 
 def reading(tables: Iterable[str]) -> Origins:

@@ -1,6 +1,6 @@
 """Find the column that a name refers to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
@@ -29,11 +29,9 @@ _HAVING_WITHOUT_ALIASES = words("athena fabric postgres presto trino tsql")
 _ROW_VALUES = words("bigquery duckdb postgres")
 _PSEUDO_COLUMNS = words(
     """$action _file_name _partitiondate _partitiontime _table_suffix current_catalog current_role
-    current_schema current_user default rownum session_user sysdate systimestamp"""
+    current_schema current_user default nextval rownum session_user sysdate systimestamp"""
 )
-_ORACLE_PSEUDO_COLUMNS = _PSEUDO_COLUMNS | words(
-    "connect_by_isleaf currval level nextval rowid user"
-)
+_ORACLE_PSEUDO_COLUMNS = words("connect_by_isleaf currval level rowid user")
 
 
 @dataclass(slots=True)
@@ -89,6 +87,8 @@ class Scope:
     def __init__(self, resolution: Resolution, parent: "Scope | None" = None) -> None:
         self.resolution = resolution
         self.script = resolution.script
+        self.name = self.script.names.column
+        self.report = self.script.report
         self.parent = parent
         self.level: int = parent.level + bool(parent.sources) if parent else 0
         """How many queries around it have sources that it can refer to."""
@@ -138,15 +138,8 @@ class Scope:
     def clear_sources(self) -> None:
         self.sources, self.columns, self._by_alias, self._by_column = [], [], {}, {}
 
-    def write(
-        self,
-        table: str | None,
-        columns: list[Column],
-        indirect: Origins = frozenset(),
-        *,
-        replaces: bool = False,
-    ) -> None:
-        self.resolution.writes.append(Write(table, columns, indirect, replaces=replaces))
+    def write(self, table: str | None, rows: Relation, *, replaces: bool = False) -> None:
+        self.resolution.writes.append(Write(table, rows.columns, rows.indirect, replaces=replaces))
 
     def cte(self, name: str) -> Relation | None:
         return next((s.ctes[name] for s in self._outwards() if name in s.ctes), None)
@@ -162,9 +155,11 @@ class Scope:
         self.resolution.named.update([origin[:2] for origin in column.origins])
         return column
 
+    def names(self, nodes: Iterable[exp.Expr]) -> list[str]:
+        return [self.name(node) for node in nodes]
+
     def name_parts(self, node: exp.Column) -> list[str]:
-        parts = (node.args.get(key) for key in ("catalog", "db", "table", "this"))
-        return [self.script.names.column(part) for part in parts if part]
+        return self.names(filter(None, map(node.args.get, ("catalog", "db", "table", "this"))))
 
     def column(self, node: exp.Column) -> Column:
         """Resolve a name in an expression."""
@@ -200,7 +195,7 @@ class Scope:
         """Give the origins of all these columns taken as one value."""
         origins = [origin for column in columns for origin in column.origins]
         for table in sorted({origin.table for origin in origins if origin.column == STAR}):
-            self.script.report(f"the columns of {table} are unknown")
+            self.report(f"the columns of {table} are unknown")
         return through((origin for origin in origins if origin.column != STAR), role)
 
     def _outwards(self) -> Iterator["Scope"]:
@@ -227,11 +222,10 @@ class Scope:
             term = "?".join([*(source.relation.term for source in unsure), "", name.lower()])
             self.resolution.missing += [(node, sources)] if node else []
         if len(sources) == 1 and (table := sources[0].table):
-            self.script.report(f"the schema of {table} has no column {name}")
+            self.report(f"the schema of {table} has no column {name}")
             return Column(name, frozenset([Origin(table, name)]), term=term)
-        self.script.report(
-            f"{named.alias} has no column {name}" if named else f"no table has a column {name}"
-        )
+        owner = f"{named.alias} has no" if named else "no table has a"
+        self.report(f"{owner} column {name}")
         return Column(name, term=term)
 
     def _unqualified(self, name: str) -> Column | None:
@@ -307,14 +301,14 @@ class Scope:
 
     def _ambiguous(self, name: str, found: Sequence[Column]) -> Column:
         tables = sorted({origin.table for column in found for origin in column.origins})
-        self.script.report(f"column {name} could be from any of {', '.join(tables[:10])}")
+        self.report(f"column {name} could be from any of {', '.join(tables[:10])}")
         return Column(name, term=_either(found))
 
     def _is_variable(self, first: str, last: str) -> bool:
         if first.lower() in self.script.variables or first.startswith("{"):
             return True
-        oracle = self.script.dialect == "oracle" or last.lower() == "nextval"
-        return last.lower() in (_ORACLE_PSEUDO_COLUMNS if oracle else _PSEUDO_COLUMNS)
+        is_oracles = self.script.dialect == "oracle" and last.lower() in _ORACLE_PSEUDO_COLUMNS
+        return is_oracles or last.lower() in _PSEUDO_COLUMNS
 
 
 def field_of(struct: Column, path: Sequence[str]) -> Column:
@@ -327,7 +321,7 @@ def field_of(struct: Column, path: Sequence[str]) -> Column:
         column = field_of((found or stars)[0], path[1:])
     else:
         column = Column(path[-1], through(struct.origins, Role.TRANSFORMATION, ["field"]))
-    return replace(column, term=struct.term and ".".join([struct.term, *path]).lower(), uncast="")
+    return column.with_term(struct.term and ".".join([struct.term, *path]).lower())
 
 
 def _either(columns: Sequence[Column]) -> str:

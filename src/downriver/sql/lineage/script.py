@@ -9,15 +9,7 @@ from sqlglot import exp
 from sqlglot.dialects.dialect import NormalizationStrategy
 
 from downriver.sql.dialects import grammar
-from downriver.sql.lineage.relations import (
-    STAR,
-    Column,
-    Origin,
-    Relation,
-    Write,
-    reading,
-    unknown_relation,
-)
+from downriver.sql.lineage.relations import STAR, Column, Origin, Relation, Write, reading
 from downriver.sql.parsing import UnreadableError, marked_position
 from downriver.sql.text.templates import with_placeholders
 from downriver.sql.text.tokens import words
@@ -37,14 +29,11 @@ class Names:
     def __init__(self, dialect: str, database: str | None, schema: str | None) -> None:
         strategy = grammar(dialect).normalization_strategy
         sensitive = strategy is NormalizationStrategy.CASE_SENSITIVE
-        self._dialect = dialect
+        self.dialect = dialect
         self._fold = str.upper if strategy in _UPPER else str.lower
         self._quotes_keep_case = strategy in _QUOTES_KEEP_CASE
         self._tables_keep_case = sensitive or dialect == "bigquery"
         self._columns_keep_case = sensitive and dialect not in _MYSQL_FAMILY
-        # In BigQuery, `sales$20240101` is one partition of `sales`.
-        self._has_decorators = dialect == "bigquery"
-        self._has_one_qualifier = dialect in _ONE_QUALIFIER
         self.database = self._default(database)
         self.schema = self._default(schema)
 
@@ -66,7 +55,8 @@ class Names:
             marks = table.this.args
             sigil = "##" if marks.get("global_") else "#" if marks.get("temporary") else ""
             parts[-1] = ("@" if isinstance(table.this, exp.Parameter) else sigil) + parts[-1]
-        if self._has_decorators:
+        if self.dialect == "bigquery":
+            # `sales$20240101` is one partition of `sales`.
             parts[-1] = parts[-1].partition("$")[0]
         if table.catalog and not table.db:
             parts.insert(1, self.schema or "dbo")
@@ -77,10 +67,9 @@ class Names:
             return parts[-1]
         if len(parts) == 2 and parts[0].lower() in _SCHEMAS_OF_A_SESSION:
             parts = parts[1:]
-        if self._has_one_qualifier:
+        defaults = [self.database, self.schema]
+        if self.dialect in _ONE_QUALIFIER:
             defaults = [self.schema or self.database]
-        else:
-            defaults = [self.database, self.schema]
         missing = defaults[: max(len(defaults) + 1 - len(parts), 0)]
         return ".".join(part for part in (*missing, *parts) if part)
 
@@ -101,7 +90,7 @@ class Names:
 
     def type(self, node: exp.Expr) -> str:
         """Format a type, without an enum's values and the like, which the parser saw as markers."""
-        text = node.sql(self._dialect)
+        text = node.sql(self.dialect)
         return text if marked_position(text) is None else re.split(r"[(<\[]", text)[0]
 
     def _default(self, name: str | None) -> str | None:
@@ -157,19 +146,15 @@ class Unresolved:
 
 class Script:
     def __init__(
-        self,
-        dialect: str,
-        names: Names,
-        catalog: Callable[[str], Relation],
-        *,
-        is_canonical: bool = False,
+        self, names: Names, catalog: Callable[[str], Relation], *, is_canonical: bool = False
     ) -> None:
-        self.dialect = dialect
+        self.dialect = names.dialect
         self.names = names
         self.is_canonical = is_canonical
         """Whether to work out terms and rows, for the canonical query."""
         self.line = 1
         self.reads: set[str] = set()
+        """The tables that the current statement reads."""
         self.writes: list[Write] = []
         self.dropped: set[str] = set()
         self.renames: list[tuple[str, str]] = []
@@ -182,8 +167,8 @@ class Script:
         self._renamed_away: set[str] = set()
         self._catalog = catalog
 
-    def report(self, reason: str) -> None:
-        self.unresolved[Unresolved(self.line, reason)] = None
+    def report(self, reason: str, line: int | None = None) -> None:
+        self.unresolved[Unresolved(line or self.line, reason)] = None
 
     def contents(self, table: str) -> Relation:
         """Give what a table holds at this point of the script."""
@@ -199,7 +184,7 @@ class Script:
         held = self.contents(table)
         if held.is_open and not self.is_canonical:
             # Later statements show which columns its `*` held: see `extraction.py`.
-            return unknown_relation(table)
+            return Relation.unknown(table)
         columns = [
             Column(
                 c.name, frozenset([Origin(table, c.name)]), c.type, c.excluded, (), c.term, c.uncast
@@ -239,10 +224,7 @@ class Script:
     def swap(self, first: str, second: str) -> None:
         # What the script built moves first, so that it is not mistaken for what it replaces.
         first, second = sorted([first, second], key=lambda table: table not in self.created)
-        self.tables[second], self.tables[first] = (
-            self._move(first, second),
-            self._move(second, first),
-        )
+        self.tables |= {second: self._move(first, second), first: self._move(second, first)}
 
     def transient(self) -> frozenset[str]:
         """Name its temporary tables, and those that it both created and removed."""

@@ -57,9 +57,7 @@ def without_inline_data(sql: str, *, keep_lines: bool = False) -> str:
     lowered = sql.lower()
     if "stdin" in lowered:
         sql = _COPY_DATA.sub(header, sql)
-    if "format" in lowered:
-        sql = _FORMAT_DATA.sub(header, sql)
-    return sql
+    return _FORMAT_DATA.sub(header, sql) if "format" in lowered else sql
 
 
 def without_copied_rows(lines: Iterable[str]) -> Iterator[str]:

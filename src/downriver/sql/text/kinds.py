@@ -5,31 +5,15 @@ from itertools import pairwise, takewhile
 
 from downriver.sql.text.tokens import Kind, Step, at, closing, outermost, words
 
-_KINDS = {
-    "SELECT": "select",
-    "FROM": "select",
-    "VALUES": "select",
-    "TABLE": "select",
-    "PIVOT": "select",
-    "UNPIVOT": "select",
-    "INSERT": "insert",
-    "REPLACE": "insert",
-    "UPSERT": "insert",
-    "UPDATE": "update",
-    "DELETE": "delete",
-    "MERGE": "merge",
-    "CREATE": "create",
-    "REFRESH": "view",
-    "COPY": "copy",
-    "UNLOAD": "copy",
-    "LOAD": "copy",
-    "EXPORT": "copy",
-    "BULK": "copy",
-    "TRUNCATE": "truncate",
-    "DROP": "drop",
-    "ALTER": "alter",
-    "RENAME": "alter",
+_VERBS = {
+    "select": "SELECT FROM VALUES TABLE PIVOT UNPIVOT",
+    "insert": "INSERT REPLACE UPSERT",
+    "copy": "COPY UNLOAD LOAD EXPORT BULK",
+    "alter": "ALTER RENAME",
+    "view": "REFRESH",
 }
+_KINDS = {verb: verb.lower() for verb in words("CREATE DELETE DROP MERGE TRUNCATE UPDATE")}
+_KINDS |= {verb: kind for kind, verbs in _VERBS.items() for verb in verbs.split()}
 _WEIGHTS = {"other": 0, "select": 1, "drop": 2, "truncate": 2, "alter": 2, "delete": 3}
 _HOUSEKEEPING = words(
     """ABORT ADD ANALYZE ASSERT ATTACH BACKUP BREAK CHECK CHECKPOINT CLOSE CLUSTER COMMENT COMMIT

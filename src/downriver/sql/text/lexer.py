@@ -67,19 +67,14 @@ class TextCache(Generic[Value]):
         return value
 
 
-def scan(sql: str, dialect: str) -> tuple[NormalizedText, list[str]]:
-    """Give the normalized text, and what filled each of its slots."""
-    normalized, fillers = _scan(sql, dialect)
-    return normalized, list(fillers)
-
-
 # A statement is analysed and then redacted, one straight after the other.
 @lru_cache(maxsize=2)
-def _scan(sql: str, dialect: str) -> tuple[NormalizedText, list[str]]:
+def scan(sql: str, dialect: str) -> tuple[NormalizedText, Sequence[str]]:
+    """Give the normalized text, and what filled each of its slots."""
     pattern = _scanner(dialect)
     parts = pattern.split(sql)
     stride = pattern.groups + 1
-    fillers = list(filter(None, parts[2::stride]))
+    fillers = tuple(filter(None, parts[2::stride]))
     slots = "".join([filler[0] for filler in fillers]).translate(_KINDS)
     return NormalizedText(dialect, tuple(parts[1::stride][: len(fillers) + 1]), slots), fillers
 
@@ -118,10 +113,8 @@ def requote(literal: str, content: str, dialect: str) -> str:
 def quoted_name_pattern(dialect: str) -> str:
     if dialect == GENERIC:
         return r'"[^"]*+"|`[^`]*+`'
-    pairs = [
-        (quote, quote) if isinstance(quote, str) else quote
-        for quote in grammar(dialect).tokenizer_class.IDENTIFIERS
-    ]
+    quotes = grammar(dialect).tokenizer_class.IDENTIFIERS
+    pairs = [(quote, quote) if isinstance(quote, str) else quote for quote in quotes]
     return "|".join(r"\[[^\[\]]*+\]" if a == "[" else f"{a}[^{b}]*+{b}" for a, b in pairs)
 
 
@@ -156,18 +149,16 @@ def _backslash_escapes(dialect: str) -> bool:
 def _scanner(dialect: str) -> re.Pattern[str]:
     string_start, string = _string_patterns(dialect)
     comment_start, comment = _comment_patterns(dialect)
-    code = "|".join(
-        [
-            glued_name_pattern(dialect),
-            rf"{WORD}(?!['\"&])",
-            r"[\s,()=<>*;+]++",
-            r"(?<=[\w`]\.)[0-9]\w*+",
-            rf"[$:?][0-9]++(?<!:[0-9])|(?<![\w'\"\[]):[0-9]++|{TEMPLATE}",
-            quoted_name_pattern(dialect),
-            rf"(?!{string_start}|{comment_start}|{_NUMBER})(?:{WORD}|\w++|.)",
-        ]
-    )
-    return re.compile(rf"((?:{code})*+)({string}|{comment}|{_NUMBER}|\Z)", re.I | re.S | re.A)
+    code = [
+        glued_name_pattern(dialect),
+        rf"{WORD}(?!['\"&])",
+        r"[\s,()=<>*;+]++",
+        r"(?<=[\w`]\.)[0-9]\w*+",
+        rf"[$:?][0-9]++(?<!:[0-9])|(?<![\w'\"\[]):[0-9]++|{TEMPLATE}",
+        quoted_name_pattern(dialect),
+        rf"(?!{string_start}|{comment_start}|{_NUMBER})(?:{WORD}|\w++|.)",
+    ]
+    return re.compile(rf"(?isa)((?:{'|'.join(code)})*+)({string}|{comment}|{_NUMBER}|\Z)")
 
 
 def _string_patterns(dialect: str) -> tuple[str, str]:

@@ -1,7 +1,8 @@
 """Decide what each literal and bind is for, from the words around it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from downriver.redaction import is_secret_name
 from downriver.sql.text.tokens import (
@@ -25,22 +26,18 @@ MAX_BODY_DEPTH = 4
 SECRET_CLAUSES = words("CREDENTIALS ENCRYPTION STORAGE_CREDENTIAL CREDENTIAL")
 """Every literal in the parentheses after one of these is masked."""
 
-SECRET_ARGUMENTS = (
-    dict.fromkeys(
-        words(
-            """AES_DECRYPT AES_ENCRYPT CRYPT DECRYPT DECRYPTBYPASSPHRASE DECRYPT_IV DECRYPT_RAW
-            DECRYPT_STRING DES_DECRYPT DES_ENCRYPT ENCRYPT ENCRYPTBYPASSPHRASE ENCRYPT_IV
-            ENCRYPT_RAW HMAC OLD_PASSWORD PASSWORD PGP_PUB_DECRYPT PGP_PUB_DECRYPT_BYTEA
-            PGP_PUB_ENCRYPT PGP_PUB_ENCRYPT_BYTEA PGP_SYM_DECRYPT PGP_SYM_DECRYPT_BYTEA
-            PGP_SYM_ENCRYPT PGP_SYM_ENCRYPT_BYTEA PWDCOMPARE PWDENCRYPT TRY_AES_DECRYPT
-            TRY_DECRYPT"""
-        ),
-        0,
-    )
-    | dict.fromkeys(words("DELTALAKE GCS HUDI ICEBERG S3"), 1)
-    | dict.fromkeys(words("AZUREBLOBSTORAGE MONGODB MYSQL POSTGRESQL REMOTE REMOTESECURE"), 3)
+_CIPHERS = words(
+    """AES_DECRYPT AES_ENCRYPT CRYPT DECRYPT DECRYPTBYPASSPHRASE DECRYPT_IV DECRYPT_RAW
+    DECRYPT_STRING DES_DECRYPT DES_ENCRYPT ENCRYPT ENCRYPTBYPASSPHRASE ENCRYPT_IV ENCRYPT_RAW HMAC
+    OLD_PASSWORD PASSWORD PGP_PUB_DECRYPT PGP_PUB_DECRYPT_BYTEA PGP_PUB_ENCRYPT
+    PGP_PUB_ENCRYPT_BYTEA PGP_SYM_DECRYPT PGP_SYM_DECRYPT_BYTEA PGP_SYM_ENCRYPT
+    PGP_SYM_ENCRYPT_BYTEA PWDCOMPARE PWDENCRYPT TRY_AES_DECRYPT TRY_DECRYPT"""
 )
+_BUCKETS = words("DELTALAKE GCS HUDI ICEBERG S3")
+_SERVERS = words("AZUREBLOBSTORAGE MONGODB MYSQL POSTGRESQL REMOTE REMOTESECURE")
+SECRET_ARGUMENTS = dict.fromkeys(_CIPHERS, 0)
 """Functions that take a secret by position, and the first position that may hold one."""
+SECRET_ARGUMENTS |= dict.fromkeys(_BUCKETS, 1) | dict.fromkeys(_SERVERS, 3)
 
 _SIZED_TYPES = words(
     """BIGINT BIGNUMERIC BINARY BIT BYTES CHAR CHARACTER DATETIME DATETIME2 DATETIME64
@@ -61,7 +58,7 @@ _CLAUSES = words(
 )
 _NOTED_WORDS = _CLAUSES | words("CASE END IDENTIFIED PASSWORD SET VALUE VALUES WHEN")
 _NOTED_SYMBOLS = words("( ) [ ] { } ,")
-_BEFORE_A_PASSWORD = words("BY PASSWORD REPLACE")
+_BEFORE_A_SECRET = words("BY PASSWORD REPLACE")
 _MODIFYING = words("INSERT MERGE UPDATE UPSERT")
 _BEFORE_ROWS = frozenset(["", "FROM", "INSERT", "UNION", "USING"])
 _MAX_ROWS_DEPTH = 5
@@ -82,12 +79,9 @@ def mark_uses(tokens: Sequence[Token], *, is_code: bool = False) -> None:
 
     In code that somebody wrote, only the rows that a statement inserts count as written values.
     """
-    start = 0
-    for index, token in enumerate(tokens):
-        if token.word == ";":
-            _Statement(tokens[start:index], is_code).mark()
-            start = index + 1
-    _Statement(tokens[start:], is_code).mark()
+    for is_terminator, statement in groupby(tokens, lambda token: token.word == ";"):
+        if not is_terminator:
+            _Statement(list(statement), is_code).mark()
 
 
 @dataclass(slots=True)
@@ -107,11 +101,8 @@ class _Statement:
         self.writing_clauses = ("CONSTANTS", "VALUES", *["SET"] * (not is_code))
         self.words = {token.word for token in tokens}
         self.verb = at(tokens, 0).word
-        modifying = (
-            index
-            for index, token in enumerate(tokens)
-            if token.word in _MODIFYING and self._word(index - 1) not in ("FOR", "ON", "OR")
-        )
+        verbs = (index for index, token in enumerate(tokens) if token.word in _MODIFYING)
+        modifying = (index for index in verbs if self._word(index - 1) not in ("FOR", "ON", "OR"))
         self.modifies_from = 0 if self.verb == "REPLACE" else next(modifying, len(tokens))
         stores = not (is_code or self.words.isdisjoint(_STORING))
         self.writes = self.modifies_from < len(tokens) or stores
@@ -129,12 +120,13 @@ class _Statement:
                 self._pass_symbol(index)
             elif token.kind in VALUES:
                 token.use = self._use(index)
-            elif (
-                token.word in _NOTED_WORDS or before in _BEFORE_A_PASSWORD
-            ) and token.kind in NAMES:
+            elif token.word in _NOTED_WORDS or (before in _BEFORE_A_SECRET and token.kind in NAMES):
                 self._pass_word(index)
             before = token.word
-        _collapse_rows(self.tokens, self.row_lists)
+        end = 0
+        for start in self.row_lists:
+            if start >= end:
+                end = _collapse_rows(self.tokens, start)
         self._mark_unquoted_setting()
 
     def _word(self, index: int) -> str:
@@ -144,8 +136,8 @@ class _Statement:
         symbol, frame = self.tokens[index].word, self.frames[-1]
         if symbol in ("(", "[", "{"):
             call = at(self.tokens, index - 1).text.strip('[]"`').upper()
-            if call == "=":
-                call = self._word(index - 2) if self._word(index - 2) in SECRET_CLAUSES else call
+            if call == "=" and self._word(index - 2) in SECRET_CLAUSES:
+                call = self._word(index - 2)
             inherited = self._surrounding_use(frame)
             compared = at(self.tokens, index - 3).text if self._word(index - 2) == "=" else ""
             if call in SECRET_CLAUSES or is_secret_name(compared):
@@ -164,9 +156,8 @@ class _Statement:
             return frame.call == "PIVOT" or (frame.clause == "ON" and "PIVOT" in self.words)
         if self._word(index) != "[":
             return False
-        return self._word(index - 2) in _PATH_OPTIONS or (
-            frame.call in FILE_READERS and frame.argument == 0
-        )
+        is_first_argument = frame.call in FILE_READERS and frame.argument == 0
+        return is_first_argument or self._word(index - 2) in _PATH_OPTIONS
 
     def _pass_word(self, index: int) -> None:
         token, frame, before = self.tokens[index], self.frames[-1], self._word(index - 1)
@@ -244,11 +235,8 @@ class _Statement:
             if surrounding is None and self._is_body(index):
                 return Use.BODY
             is_alias = frame.clause == "CONSTANTS" and self._word(index - 1) == "AS"
-            if (
-                is_alias
-                or self._names_data(index)
-                or (surrounding is None and self._is_name(index))
-            ):
+            is_name = surrounding is None and self._is_name(index)
+            if is_alias or is_name or self._names_data(index):
                 return Use.STRUCTURE
         if token.kind is Kind.BIND and surrounding is Use.STRUCTURE:
             return Use.PARAMETER
@@ -325,15 +313,8 @@ class _Statement:
                 token.use, token.dropped = Use.SECRET, position > 0
 
 
-def _collapse_rows(tokens: Sequence[Token], starts: Iterable[int]) -> None:
-    """In the row lists at `starts`, drop each row that is an earlier one with other values."""
-    end = 0
-    for start in starts:
-        if start >= end:
-            end = _collapse_list(tokens, start)
-
-
-def _collapse_list(tokens: Sequence[Token], start: int) -> int:
+def _collapse_rows(tokens: Sequence[Token], start: int) -> int:
+    """Drop each row of a list that is an earlier one with other values. Give the list's end."""
     seen: set[tuple[str, ...]] = set()
     while at(tokens, opening := start + (at(tokens, start).word == "ROW")).word == "(":
         end = closing(tokens, opening)

@@ -1,7 +1,6 @@
 """Outline a normalized text without parsing it: what each literal is for, and which to keep."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -39,8 +38,7 @@ class Bind(NamedTuple):
     places: tuple[Place, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Outline:
+class Outline(NamedTuple):
     pieces: tuple[str | int, ...]
     """The redacted text: fixed pieces, and the slots whose fillers go between them."""
     uses: dict[int, Use]
@@ -65,11 +63,8 @@ def _outline(normalized: NormalizedText, is_code: bool) -> Outline:
     tokens = tokenize(normalized)
     code = without_comments(tokens)
     mark_uses(code, is_code=is_code)
-    uses = {
-        token.slot: token.use
-        for token in code
-        if token.slot >= 0 and not token.dropped and token.use not in HIDDEN
-    }
+    literals = (token for token in code if token.slot >= 0 and not token.dropped)
+    uses = {token.slot: token.use for token in literals if token.use not in HIDDEN}
     structural = tuple(slot for slot, use in uses.items() if use is not Use.PARAMETER)
     placed = [(token, text) for token, text in _conditions(code) if not token.dropped]
     places = {t.slot: read_place(text) for t, text in placed if uses.get(t.slot) is Use.PARAMETER}
@@ -138,15 +133,10 @@ def _conditions(tokens: Sequence[Token]) -> Iterator[tuple[Token, str]]:
             text = f"{subject} {text}"
         elif opener in ("LIMIT", "OFFSET"):
             text = f"{opener} {text}"
-        if _has_number_in_groups(part):
+        # A card's or a phone's number with no quotes reads as several small ones.
+        if "nnn" in "".join("n" if t.kind is Kind.NUMBER else "x" for t in part if t.word != "-"):
             text = "card = ?"
         yield from ((token, text) for token in values)
-
-
-def _has_number_in_groups(part: Sequence[Token]) -> bool:
-    """Recognise a card's or a phone's number with no quotes, which reads as several small ones."""
-    kinds = "".join("n" if t.kind is Kind.NUMBER else "x" for t in part if t.word != "-")
-    return "nnn" in kinds
 
 
 def _parts(tokens: Sequence[Token]) -> Iterator[tuple[str, list[Token]]]:

@@ -61,7 +61,7 @@ def steps(
         is_block = pieces[0][0].word == "DO" or defines_routine(pieces[0])
         outer = set(variables) if is_block else variables
         for piece in map(after_macros, pieces):
-            if declaring and _is_declaration(piece):
+            if declaring and piece[0].word not in VERBS and not _is_procedural(piece):
                 variables.add(piece[0].text.lower())
                 continue
             declaring = _opens_declarations(piece, dialect)
@@ -72,7 +72,7 @@ def steps(
 
 
 def script_steps(sql: str, dialect: str) -> Iterator[Step]:
-    return steps(script_tokens(sql, dialect), dialect)
+    return steps(script_tokens(sql, dialect)[0], dialect)
 
 
 def _without_control_flow(piece: Step) -> Iterator[Step]:
@@ -123,18 +123,9 @@ def _opens_declarations(piece: Step, dialect: str) -> bool:
     return has_sections and piece[0].word == "DECLARE"
 
 
-def _is_declaration(piece: Step) -> bool:
-    return piece[0].word not in VERBS and not _is_procedural(piece)
-
-
 def _is_procedural(piece: Step) -> bool:
     labelled = at(piece, 1).word.startswith(":") or piece[0].word == "<"
     return piece[0].word in _CONTROL or labelled or defines_routine(piece)
-
-
-def _is_written_in_sql(routine: Step) -> bool:
-    languages = [name.word for keyword, name in pairwise(routine) if keyword.word == "LANGUAGE"]
-    return set(languages) <= {"SQL", "PLPGSQL", ""}
 
 
 def _parameters(header: Step) -> Iterator[str]:
@@ -150,8 +141,7 @@ def _parameters(header: Step) -> Iterator[str]:
 
 def _unterminated(piece: Step) -> Iterator[Step]:
     """Split T-SQL that has no semicolons. A verb starts a statement unless the last expects it."""
-    if defines_routine(piece):
-        piece = _after_header(piece)
+    piece = _after_header(piece) if defines_routine(piece) else piece
     start = depth = open_cases = 0
     verb = at(piece, 0).word
     for index, token in enumerate(piece):
@@ -200,7 +190,7 @@ def _starts_statement(piece: Step, index: int, verb: str) -> bool:
     if word == "IF":
         return at(piece, index + 1).word != "EXISTS" or at(piece, index + 2).word == "("
     if word == "SET":
-        return before != "UPDATE" and before != "DELETE"
+        return before not in ("UPDATE", "DELETE")
     return before not in _CONTINUING and not (verb == "CREATE" and before == "OR")
 
 
@@ -208,7 +198,8 @@ def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> 
     body = next((token for token in piece if token.use is Use.BODY), None)
     is_tsql = dialect in TSQL_FAMILY
     if body and not is_tsql and _is_defined_by(piece, body):
-        if _is_written_in_sql(piece):
+        languages = {name.word for keyword, name in pairwise(piece) if keyword.word == "LANGUAGE"}
+        if languages <= {"SQL", "PLPGSQL", ""}:
             inner = _body_steps(body, dialect, variables, depth)
             yield from (step for step in inner if step[0].word in VERBS)
         else:
@@ -231,7 +222,7 @@ def _is_defined_by(piece: Step, body: Token) -> bool:
 
 def _body_steps(body: Token, dialect: str, variables: set[str], depth: int) -> Iterator[Step]:
     if depth < MAX_BODY_DEPTH:
-        tokens = script_tokens(unquote(body.text, dialect), dialect, body.line)
+        tokens, _ = script_tokens(unquote(body.text, dialect), dialect, body.line)
         for token in tokens:
             token.slot = -1
         yield from steps(tokens, dialect, variables, depth + 1)

@@ -13,14 +13,13 @@ from downriver.sql.text.tokens import Kind, Step, Token, at, tokenize, without_c
 
 _ROUTINES = words("EVENT FUNCTION PIPE PROC PROCEDURE TASK TRIGGER")
 _TRANSACTION = words("; DEFERRED DISTRIBUTED EXCLUSIVE IMMEDIATE ISOLATION TRAN TRANSACTION WORK")
-BLOCK_STARTS = words("ALTER CREATE DECLARE FUNCTION PROCEDURE REPLACE")
-"""The first words of the statements that may have semicolons inside."""
+# Only these statements may have semicolons inside.
+_STARTS_BLOCK = re.compile(r"(?:alter|create|declare|function|procedure|replace)\b", re.I)
 
 MAX_STATEMENT_LENGTH = 5_000_000
 _WINDOW = 100_000
 _KEPT_OF_TOO_LONG = 1_000
 _LITERAL = "0"
-_STARTS_BLOCK = re.compile(rf"(?:{'|'.join(BLOCK_STARTS)})\b", re.I)
 _NAMES_A_COLUMN = re.compile(r"(?:,|\bselect)\Z", re.I)
 
 
@@ -64,8 +63,10 @@ def statements(tokens: Sequence[Token], dialect: str) -> Iterator[list[Step]]:
         yield group
 
 
-def script_tokens(text: str, dialect: str, line: int = 1) -> list[Token]:
-    return tokenize(*scan(plain_script(text, dialect), dialect), line)
+def script_tokens(text: str, dialect: str, line: int = 1) -> tuple[list[Token], str | None]:
+    """Give a script's tokens, and what is wrong if it ends within a string or a comment."""
+    scanned = scan(plain_script(text, dialect), dialect)
+    return tokenize(*scanned, line), unclosed(*scanned)
 
 
 def defines_routine(tokens: Sequence[Token]) -> bool:
@@ -97,25 +98,54 @@ def split_statements(text: str | Iterable[str], dialect: str | None = None) -> I
         lines = iter(text)
         first = next(lines, "").removeprefix("\ufeff")
         parts = plain_lines(without_copied_rows(chain([first], lines)), name)
-    window = _Window(name)
-    for part in parts:
-        if window.add(part):
-            yield from window.statements(is_last=False)
-            if window.is_lost:
+    return _split(iter(parts), name)
+
+
+def _split(parts: Iterator[str], dialect: str) -> Iterator[Statement]:
+    """Scan a window of text at a time, holding back the statement that has not ended in it."""
+    held, line, is_last = "", 1, False
+    too_long: Statement | None = None
+    while not is_last:
+        # The window doubles, so that a long statement is not scanned over and over.
+        more, is_last = _take(parts, max(_WINDOW, min(len(held), MAX_STATEMENT_LENGTH // 2)))
+        text, held, position = held + more, "", 0
+        code, open_from = _blanked(text, dialect)
+        for start, end, has_ended in _spans(text, code, dialect, is_last):
+            line += text.count("\n", position, start)
+            position = start
+            if has_ended or is_last:
+                yield too_long or Statement(line, text[start:end])
+                too_long = None
+            else:
+                held = text[start:]
+        if not held:
+            line += text.count("\n", position)
+        elif len(held) > MAX_STATEMENT_LENGTH:
+            too_long = too_long or Statement(line, held[:_KEPT_OF_TOO_LONG], True)
+            line += text.count("\n", position, open_from)
+            held = f"{_LITERAL} {text[open_from:]}"
+            if len(held) > MAX_STATEMENT_LENGTH:
+                # A string or a comment that runs on for so long is taken never to end.
+                yield too_long
                 return
-    yield from window.statements(is_last=True)
+
+
+def _take(parts: Iterator[str], room: int) -> tuple[str, bool]:
+    """Join parts until they pass a length, and say whether they ran out first."""
+    taken = []
+    for part in parts:
+        taken.append(part)
+        if (room := room - len(part)) < 0:
+            break
+    return "".join(taken), room >= 0
 
 
 def _token_runs(tokens: Sequence[Token]) -> Iterator[Step]:
     """Cut tokens at semicolons, and at lines that hold only `GO` or `/`."""
-    ends = [
-        index
-        for index, token in enumerate(tokens)
-        if token.word == ";" or (token.word in ("GO", "/") and _ends_batch(tokens, index))
-    ]
-    for before, end in pairwise([-1, *ends, len(tokens)]):
-        if end > before + 1:
-            yield tokens[before + 1 : end]
+    ends = [index for index, token in enumerate(tokens) if token.word in (";", "GO", "/")]
+    ends = [index for index in ends if tokens[index].word == ";" or _ends_batch(tokens, index)]
+    runs = (tokens[before + 1 : end] for before, end in pairwise([-1, *ends, len(tokens)]))
+    return filter(None, runs)
 
 
 def _ends_batch(tokens: Sequence[Token], index: int) -> bool:
@@ -137,52 +167,6 @@ def _blocks_opened(tokens: Sequence[Token]) -> int:
         elif token.word == "END":
             opened -= after not in ("IF", "LOOP", "WHILE", "REPEAT", "FOR")
     return opened
-
-
-class _Window:
-    """The text from the start of the first statement that has not ended."""
-
-    def __init__(self, dialect: str) -> None:
-        self.is_lost = False
-        """A string or a comment has run on for so long that it is taken never to end."""
-        self._dialect = dialect
-        self._parts: list[str] = []
-        self._room = _WINDOW
-        self._line = 1
-        self._too_long: Statement | None = None
-
-    def add(self, part: str) -> bool:
-        """Take in more text, and say whether the window is now full."""
-        self._parts.append(part)
-        self._room -= len(part)
-        return self._room < 0
-
-    def statements(self, *, is_last: bool) -> Iterator[Statement]:
-        text = "".join(self._parts)
-        code, open_from = _blanked(text, self._dialect)
-        position = 0
-        for start, end, has_ended in _spans(text, code, self._dialect, is_last):
-            self._line += text.count("\n", position, start)
-            position = start
-            if has_ended or is_last:
-                yield self._too_long or Statement(self._line, text[start:end])
-                self._too_long = None
-            else:
-                yield from self._hold(text[start:], open_from - start)
-                return
-        self._line += text.count("\n", position)
-        self._parts, self._room = [], _WINDOW
-
-    def _hold(self, text: str, open_from: int) -> Iterator[Statement]:
-        if len(text) > MAX_STATEMENT_LENGTH:
-            self._too_long = self._too_long or Statement(self._line, text[:_KEPT_OF_TOO_LONG], True)
-            self._line += text.count("\n", 0, open_from)
-            text = f"{_LITERAL} {text[open_from:]}"
-            if len(text) > MAX_STATEMENT_LENGTH:
-                self.is_lost = True
-                yield self._too_long
-        # The window doubles, so that a long statement is not scanned over and over.
-        self._parts, self._room = [text], max(_WINDOW, min(len(text), MAX_STATEMENT_LENGTH // 2))
 
 
 def _blanked(text: str, dialect: str) -> tuple[str, int]:
@@ -216,11 +200,9 @@ def _spans(text: str, code: str, dialect: str, is_last: bool) -> Iterator[tuple[
 def _pieces(code: str, dialect: str, is_last: bool) -> Iterator[tuple[int, int, bool]]:
     start = 0
     for found in chain(_terminator(dialect).finditer(code), [None]):
-        if found and not found.lastgroup:
+        if found and not (found.lastgroup and _terminates(found, start, is_last)):
             continue
         end = found.start() if found else len(code)
-        if found and not _terminates(found, start, is_last):
-            continue
         piece = code[start:end]
         if stripped := piece.strip():
             start += len(piece) - len(piece.lstrip())

@@ -7,9 +7,10 @@ from downriver.sql.text.tokens import Kind, Token
 
 _TAG = re.compile(r"\{%[-+]?\s*(\w*)")
 _DBT_RELATION = re.compile(r"\{\{-?\s*(ref|source)\s*\(([^()]*)\)\s*-?\}\}")
-_DBT_CONFIG = re.compile(r"\{\{-?\s*config\s*\(")
 _DBT_TYPE = re.compile(r"\{\{-?\s*(?:dbt\w*\.)?type_([a-z]+)\(\)\s*-?\}\}")
 _BETWEEN_TURNS = re.compile(r"\bif\s+not\s+loop\.(?:first|last)\s*-?[%}]\}")
+# A loop's body is read once, so what would come between its turns is not.
+_LEFT_OUT = re.compile(r"\A\{\{-?\s*config\s*\(|" + _BETWEEN_TURNS.pattern)
 _IN_A_NAME = re.compile(r"\{\{[^{}]{1,200}\}\}|\$\{[^{}]{1,200}\}")
 _WHOLE_STATEMENTS = ("CREATE", "DECLARE", "DELETE", "INSERT", "MERGE", "UPDATE", "WITH")
 _STAND_IN = re.compile(r"__tpl_(\w*?)_lpt__", re.I)
@@ -24,7 +25,8 @@ def first_branches(tokens: Sequence[Token]) -> Sequence[Token]:
     for token in tokens:
         tag = _TAG.match(token.text) if token.kind is Kind.TEMPLATE else None
         if tag is None:
-            if True not in skipping[-50:] and not _is_left_out(token):
+            is_left_out = token.kind is Kind.TEMPLATE and _LEFT_OUT.search(token.text)
+            if True not in skipping[-50:] and not is_left_out:
                 kept.append(token)
         elif tag[1] == "if":
             skipping.append(bool(_BETWEEN_TURNS.search(token.text)))
@@ -33,12 +35,6 @@ def first_branches(tokens: Sequence[Token]) -> Sequence[Token]:
         elif skipping and tag[1] == "endif":
             skipping.pop()
     return kept
-
-
-def _is_left_out(token: Token) -> bool:
-    # A loop's body is read once, so what would come between its turns is not.
-    is_template = token.kind is Kind.TEMPLATE
-    return is_template and bool(_DBT_CONFIG.match(token.text) or _BETWEEN_TURNS.search(token.text))
 
 
 def other_branches(tokens: Sequence[Token]) -> list[int]:

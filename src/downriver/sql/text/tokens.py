@@ -7,13 +7,7 @@ from enum import Enum, auto
 from functools import cache
 from itertools import count
 
-from downriver.sql.text.lexer import (
-    TEMPLATE,
-    WORD,
-    NormalizedText,
-    glued_name_pattern,
-    quoted_name_pattern,
-)
+from downriver.sql.text import lexer
 
 
 class Kind(Enum):
@@ -79,7 +73,7 @@ _GROUP_KINDS = {2: Kind.NAME, 3: Kind.WORD, 4: Kind.TEMPLATE, 5: Kind.BIND, 6: K
 
 
 def tokenize(
-    normalized: NormalizedText, fillers: Sequence[str] | None = None, line: int = 1
+    normalized: lexer.NormalizedText, fillers: Sequence[str] = (), line: int = 1
 ) -> list[Token]:
     """Give every token, and last an empty one that holds the trailing space.
 
@@ -166,8 +160,8 @@ def _name_binds(tokens: Sequence[Token], dialect: str) -> None:
 @cache
 def _code_pattern(dialect: str) -> re.Pattern[str]:
     return re.compile(
-        rf"(\s*+)(?:({glued_name_pattern(dialect)}|{quoted_name_pattern(dialect)})"
-        rf"|(\#{{0,2}}{WORD}|\w++)|({TEMPLATE})"
+        rf"(\s*+)(?:({lexer.glued_name_pattern(dialect)}|{lexer.quoted_name_pattern(dialect)})"
+        rf"|(\#{{0,2}}{lexer.WORD}|\w++)|({lexer.TEMPLATE})"
         r"|([$:@]\w++|\?[0-9]*+|%s\b|%\(\w++\)s)"
         r"|(::|:=|=>|->>?|\#>>?|<>|[<>!]=|\|\||@[@?]|.))",
         re.I | re.S | re.A,

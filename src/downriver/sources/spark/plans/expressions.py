@@ -7,9 +7,10 @@ of the references in it, so none is ever lost.
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
+
+from msgspec import Struct
 
 FILLER = "\ue002"
 BRACKET = re.compile(r"[()\[\]]")
@@ -100,10 +101,8 @@ LEFT_OUT = Attribute("", None)
 """Stands in the place of each field that Spark did not print."""
 
 
-class Named(NamedTuple):
-    attribute: Attribute
-    expression: str | None
-    """With its references marked. None where the attribute only passes through."""
+Named = tuple[Attribute, str | None]
+"""With its expression, whose references are marked. None where it only passes through."""
 
 
 def read_attributes(text: str) -> list[Attribute]:
@@ -123,10 +122,10 @@ def read_named(text: str, names: Mapping[int, str]) -> list[Named]:
     """Read a select list, whose items are known attributes or `expression AS name#id`."""
     text, left_out = _without_ellipsis(text)
     text = mark_references(text, names)
-    found, start = [], 0
+    found, start = list[Named](), 0
     while start < len(text):
         if passing := LEADING_MARK.match(text, start):
-            found.append(Named(Attribute(names[int(passing[1])], int(passing[1])), None))
+            found.append((Attribute(names[int(passing[1])], int(passing[1])), None))
             start = passing.end()
         elif item := _next_item(text, start, names):
             found.append(item[0])
@@ -134,7 +133,7 @@ def read_named(text: str, names: Mapping[int, str]) -> list[Named]:
         else:
             left_out += 1
             break
-    return found + [Named(LEFT_OUT, None)] * left_out
+    return found + [(LEFT_OUT, None)] * left_out
 
 
 def mark_references(text: str, names: Mapping[int, str]) -> str:
@@ -168,18 +167,15 @@ class Form(Enum):
     OTHER = auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Reference:
+class Reference(Struct, frozen=True):
     id: int
 
 
-@dataclass(frozen=True, slots=True)
-class Literal:
+class Literal(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
+class Call(Struct, frozen=True):
     form: Form
     name: str
     arguments: tuple["Expression", ...]
@@ -189,7 +185,8 @@ class Call:
 
 Expression = Reference | Literal | Call
 Parse = Callable[[str], Expression]
-Reader = Callable[[list[str], Parse], Expression]
+Match = Callable[[str], list[str]]
+"""Matches a pattern against a text with its brackets blanked, and gives the groups unblanked."""
 
 
 def parse_expression(marked: str) -> Expression:
@@ -205,7 +202,7 @@ def _next_item(text: str, start: int, names: Mapping[int, str]) -> tuple[Named, 
         if expression is None and (item.count("(") != item.count(")") or "ubquery " in item):
             continue
         written = MARK.sub(lambda found: f"{names[int(found[1])]}#{found[1]}", name)
-        return Named(Attribute(written, int(end[1]), bool(end[2])), expression), end.end()
+        return (Attribute(written, int(end[1]), bool(end[2])), expression), end.end()
     return None
 
 
@@ -236,9 +233,12 @@ def _parse(text: str, depth: int) -> Expression:
     def parse(part: str) -> Expression:
         return _parse(part, depth + 1)
 
-    for pattern, read in FORMS:
-        if found := pattern.fullmatch(outer):
-            return read([text[slice(*found.span(n + 1))] for n in range(pattern.groups)], parse)
+    def match(pattern: str) -> list[str]:
+        found = re.fullmatch(pattern, outer, re.DOTALL)
+        return [text[start:end] for start, end in found.regs[1:]] if found else []
+
+    if known := _keyword_form(match, parse) or _suffixed_form(match, parse):
+        return known
     parts = KNOWN_PART.finditer(outer)
     return Call(Form.OTHER, "", tuple(parse(text[slice(*part.span())]) for part in parts))
 
@@ -247,8 +247,57 @@ def _is_constant(text: str) -> bool:
     return OPEN not in text and not NEEDS_NO_COLUMN.search(text) and not RESULT_ID.search(text)
 
 
-def _binary(parts: list[str], parse: Parse) -> Expression:
-    [text] = parts
+def _keyword_form(match: Match, parse: Parse) -> Expression | None:
+    if parts := match(rf"\({INSIDE}\)"):
+        return _binary(parts[0], parse)
+    if parts := match(rf"CASE{FILLER}{INSIDE}END"):
+        branches = _split(parts[0].removesuffix(" "), " (?=(?:WHEN|THEN|ELSE) )")
+        conditions = [parse(branch[5:]) for branch in branches if branch.startswith("WHEN ")]
+        values = [parse(branch[5:]) for branch in branches if not branch.startswith("WHEN ")]
+        return Call(Form.CHOICE, "case", tuple(values), tuple(conditions))
+    if parts := match(r"(.*) (?:ASC|DESC) NULLS (?:FIRST|LAST)") or match(r"distinct (.*)"):
+        return parse(parts[0])
+    if parts := match(rf"if \({INSIDE}\) (.*)"):
+        outcomes = tuple(map(parse, _split(parts[1], " else ")))
+        return Call(Form.CHOICE, "if", outcomes, (parse(parts[0]),))
+    if parts := match(r"NOT (.*)"):
+        negated = parse(parts[0])
+        if isinstance(negated, Call) and negated.name == "=":
+            return Call(Form.OPERATOR, "<>", negated.arguments)
+        return Call(Form.OPERATOR, "NOT", (negated,))
+    return None
+
+
+def _suffixed_form(match: Match, parse: Parse) -> Expression | None:
+    """Read the forms in which something follows a value or a name."""
+    if parts := match(rf"(.*) windowspecdefinition\({INSIDE}\)"):
+        return Call(Form.WINDOW, "over", (parse(parts[0]),), tuple(map(parse, _split(parts[1]))))
+    if parts := match(rf"(.*) FILTER \({INSIDE}\)"):
+        return Call(Form.CHOICE, "filter", (parse(parts[0]),), (parse(parts[1][len("WHERE ") :]),))
+    if parts := match(rf"(.*) IN \({INSIDE}\)") or match(r"(.*?) INSET (.*)"):
+        return Call(Form.OPERATOR, "IN", (parse(parts[0]), *map(parse, _split(parts[1], ", ?"))))
+    if parts := match(r"(.*?) (R?LIKE) (.*)"):
+        return Call(Form.OPERATOR, parts[1], (parse(parts[0]), parse(parts[2])))
+    # An id ends a Python function's call, or a column that is named after one.
+    if parts := match(r"([\w<>]{1,200})\(\)#\d{1,18}L?"):
+        return Call(Form.FUNCTION, parts[0], ())
+    if parts := match(r"(.*[)`])#(\d{1,18})L?"):
+        return Reference(int(parts[1])) if _is_constant(parts[0]) else parse(parts[0])
+    if parts := match(r"(\S*)\.(\w{1,200})"):
+        return Call(Form.FIELD, parts[1], (parse(parts[0]),))
+    if parts := match(rf"(?:ansi_|try_)?cast\({INSIDE}\)"):
+        value, _, type_name = parts[0].rpartition(" as ")
+        if not value or OPEN in type_name:
+            return Call(Form.OTHER, "", (parse(parts[0]),))
+        return Call(Form.CAST, type_name, (parse(value),))
+    if parts := match(rf"([\w$.#:<>]{{1,200}})\({INSIDE}\)"):
+        # Hive's functions come as `HiveGenericUDF#the.Class`, and named Scala ones as `UDF:name`.
+        name = re.split("[#:]", parts[0])[-1]
+        return Call(Form.FUNCTION, name, tuple(map(parse, _split(parts[1]))))
+    return None
+
+
+def _binary(text: str, parse: Parse) -> Expression:
     outer = outermost(text, BRACKET_OR_CASE) or ""
     for operators in (CONNECTIVE, COMPARISON, ARITHMETIC):
         for found in operators.finditer(outer):
@@ -258,90 +307,5 @@ def _binary(parts: list[str], parse: Parse) -> Expression:
     return parse(text)
 
 
-def _case(parts: list[str], parse: Parse) -> Expression:
-    branches = split_outside(
-        parts[0].removesuffix(" "), " (?=(?:WHEN|THEN|ELSE) )", BRACKET_OR_CASE
-    )
-    conditions = [parse(branch[5:]) for branch in branches if branch.startswith("WHEN ")]
-    values = [parse(branch[5:]) for branch in branches if not branch.startswith("WHEN ")]
-    return Call(Form.CHOICE, "case", tuple(values), tuple(conditions))
-
-
-def _if(parts: list[str], parse: Parse) -> Expression:
-    values = split_outside(parts[1], " else ", BRACKET_OR_CASE)
-    return Call(Form.CHOICE, "if", tuple(map(parse, values)), (parse(parts[0]),))
-
-
-def _filtered(parts: list[str], parse: Parse) -> Expression:
-    return Call(Form.CHOICE, "filter", (parse(parts[0]),), (parse(parts[1][len("WHERE ") :]),))
-
-
-def _window(parts: list[str], parse: Parse) -> Expression:
-    return Call(Form.WINDOW, "over", (parse(parts[0]),), _arguments(parts[1], parse))
-
-
-def _membership(parts: list[str], parse: Parse) -> Expression:
-    members = split_outside(parts[1], ", ?", BRACKET_OR_CASE)
-    return Call(Form.OPERATOR, "IN", (parse(parts[0]), *map(parse, members)))
-
-
-def _like(parts: list[str], parse: Parse) -> Expression:
-    return Call(Form.OPERATOR, parts[1], (parse(parts[0]), parse(parts[2])))
-
-
-def _cast(parts: list[str], parse: Parse) -> Expression:
-    value, _, type_name = parts[0].rpartition(" as ")
-    if not value or OPEN in type_name:
-        return Call(Form.OTHER, "", (parse(parts[0]),))
-    return Call(Form.CAST, type_name, (parse(value),))
-
-
-def _function(parts: list[str], parse: Parse) -> Expression:
-    # Hive's functions come as `HiveGenericUDF#the.Class`, and named Scala ones as `UDF:name`.
-    return Call(Form.FUNCTION, re.split("[#:]", parts[0])[-1], _arguments(parts[1], parse))
-
-
-def _arguments(text: str, parse: Parse) -> tuple[Expression, ...]:
-    return tuple(map(parse, split_outside(text, ", ", BRACKET_OR_CASE)))
-
-
-def _negation(parts: list[str], parse: Parse) -> Expression:
-    negated = parse(parts[0])
-    if isinstance(negated, Call) and negated.name == "=":
-        return Call(Form.OPERATOR, "<>", negated.arguments)
-    return Call(Form.OPERATOR, "NOT", (negated,))
-
-
-def _field(parts: list[str], parse: Parse) -> Expression:
-    return Call(Form.FIELD, parts[1], (parse(parts[0]),))
-
-
-def _result(parts: list[str], parse: Parse) -> Expression:
-    """Read what ends in an id: a Python function's call, or a column that is named after one."""
-    if bare := re.fullmatch(r"([\w<>]{1,200})\(\)", parts[0]):
-        return Call(Form.FUNCTION, bare[1], ())
-    return Reference(int(parts[1])) if _is_constant(parts[0]) else parse(parts[0])
-
-
-def _unadorned(parts: list[str], parse: Parse) -> Expression:
-    return parse(parts[0])
-
-
-_FORMS: tuple[tuple[str, Reader], ...] = (
-    (rf"\({INSIDE}\)", _binary),
-    (rf"CASE{FILLER}{INSIDE}END", _case),
-    (r"(.*) (?:ASC|DESC) NULLS (?:FIRST|LAST)", _unadorned),
-    (r"distinct (.*)", _unadorned),
-    (rf"if \({INSIDE}\) (.*)", _if),
-    (r"NOT (.*)", _negation),
-    (rf"(.*) windowspecdefinition\({INSIDE}\)", _window),
-    (rf"(.*) FILTER \({INSIDE}\)", _filtered),
-    (rf"(.*) IN \({INSIDE}\)", _membership),
-    (r"(.*?) INSET (.*)", _membership),
-    (r"(.*?) (R?LIKE) (.*)", _like),
-    (r"(.*[)`])#(\d{1,18})L?", _result),
-    (r"(\S*)\.(\w{1,200})", _field),
-    (rf"(?:ansi_|try_)?cast\({INSIDE}\)", _cast),
-    (rf"([\w$.#:<>]{{1,200}})\({INSIDE}\)", _function),
-)
-FORMS = tuple((re.compile(pattern, re.DOTALL), read) for pattern, read in _FORMS)
+def _split(text: str, separator: str = ", ") -> list[str]:
+    return split_outside(text, separator, BRACKET_OR_CASE)

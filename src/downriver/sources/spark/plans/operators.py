@@ -5,11 +5,11 @@ a one-line summary of each. Every log has the summaries, but their lists stop at
 """
 
 import re
-from dataclasses import dataclass, field
+from collections import defaultdict
 
-import msgspec
+from msgspec import Struct
 
-from downriver.sources.spark.plans.expressions import split_outside, square_lists, unwrapped
+from downriver.sources.spark.plans.expressions import ID, split_outside, square_lists, unwrapped
 
 KIND = re.compile(r"(?:Execute )?([A-Za-z]\w{0,80})")
 SUBQUERY_ID = re.compile(r"subquery#(\d{1,18})")
@@ -36,13 +36,12 @@ UNFINISHED = ("partial_", "merge_")
 UNUSED_IDS = 10**15
 
 
-@dataclass(eq=False)
-class Operator:
+class Operator(Struct, eq=False):
     title: str
     """Such as `Project` or `Scan parquet shop.orders`."""
-    fields: dict[str, str] = field(default_factory=dict)
+    fields: dict[str, str] = {}
     """Named as in `EXPLAIN FORMATTED`: `Output`, `Condition`, `Arguments`."""
-    children: list["Operator"] = field(default_factory=list)
+    children: list["Operator"] = []
 
     @property
     def kind(self) -> str:
@@ -58,10 +57,9 @@ class Operator:
         return unwrapped(self.fields.get(name, ""))
 
 
-@dataclass
-class Plan:
+class Plan(Struct):
     root: Operator
-    subqueries: dict[int, Operator] = field(default_factory=dict)
+    subqueries: dict[int, Operator] = {}
 
     def operators(self) -> list[Operator]:
         roots = [self.root, *self.subqueries.values()]
@@ -83,14 +81,13 @@ def bottom_up(root: Operator) -> list[Operator]:
     return order
 
 
-@dataclass
-class Branch:
+class Branch(Struct):
     text: str
     indent: int
-    children: list["Branch"] = field(default_factory=list)
+    children: list["Branch"] = []
 
 
-def read_formatted(description: str) -> Plan | None:
+def read_formatted(description: str, summaries: Plan) -> Plan | None:
     """Read `EXPLAIN FORMATTED` text, unless it has another form or lacks an operator's details."""
     description = description.replace("\r\n", "\n")
     if not description.startswith(HEADING) or CUT_SHORT.search(description[-80:]):
@@ -107,10 +104,12 @@ def read_formatted(description: str) -> Plan | None:
             operator.children = [operators[reused[1]]]
     hosts = [SUBQUERY_ID.search(heading) for heading in rest[::2]]
     pairs = zip(hosts, others, strict=True)
-    return Plan(root, {int(host[1]): plan for host, plan in pairs if host and plan})
+    plan = Plan(root, {int(host[1]): subquery for host, subquery in pairs if host and subquery})
+    _add_summaries(plan, summaries)
+    return plan
 
 
-class PlanInfo(msgspec.Struct, rename="camel"):
+class PlanInfo(Struct, rename="camel"):
     node_name: str = ""
     simple_string: str = ""
     children: list["PlanInfo"] = []
@@ -131,6 +130,23 @@ def read_summaries(info: PlanInfo, description: str) -> Plan:
                 plan.subqueries.setdefault(int(found[1]), child)
     _add_aggregate_results(plan, description)
     return plan
+
+
+def _add_summaries(plan: Plan, summaries: Plan) -> None:
+    """Add what the description leaves out: a cache's subqueries, and a scan's later paths."""
+    locations = defaultdict(set)
+    for operator in summaries.operators():
+        if "Location" in operator.fields:
+            locations[_identity(operator)].add(operator.fields["Location"])
+    for operator in plan.operators():
+        if "Location" in operator.fields and len(found := locations[_identity(operator)]) == 1:
+            operator.fields["Locations"] = min(found)
+    plan.subqueries = summaries.subqueries | plan.subqueries
+
+
+def _identity(operator: Operator) -> tuple[str, str]:
+    first = ID.search(operator.listed("Output"))
+    return operator.title, first[1] if first else ""
 
 
 def _details(section: str) -> dict[str, Operator]:
@@ -246,11 +262,8 @@ def _add_aggregate_results(plan: Plan, description: str) -> None:
 
 def _take_results(aggregate: Operator, logical: list[list[str]]) -> None:
     keys, functions = aggregate.listed("Keys"), split_outside(aggregate.listed("Functions"))
-    matches = [
-        lists
-        for lists in logical
-        if lists[0] == keys and all(call in lists[1] for call in functions)
-    ]
+    matches = [lists for lists in logical if lists[0] == keys]
+    matches = [lists for lists in matches if all(call in lists[1] for call in functions)]
     if len({lists[1] for lists in matches}) == 1:
         logical.remove(matches[0])
         results = matches[0][1]

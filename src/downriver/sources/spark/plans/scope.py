@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from downriver.model.roles import Role, compose
 from downriver.redaction import is_secret_name
@@ -25,12 +27,8 @@ from downriver.sql.text.literals import SECRET_ARGUMENTS
 RANKS = {"rank", "dense_rank", "percent_rank"}
 PICKS_A_ROW = {"lag", "lead", "nth_value", "first_value", "last_value"}
 KEEPS_THE_VALUE = {
-    "empty2null",
-    "knownfloatingpointnormalized",
-    "knownnotnull",
-    "normalizenanandzero",
-    "assertnotnull",
-    "promote_precision",
+    *("empty2null", "knownfloatingpointnormalized", "knownnotnull", "normalizenanandzero"),
+    *("assertnotnull", "promote_precision"),
 }
 """Wrappers that the planner adds."""
 OPERATIONS = {
@@ -80,11 +78,10 @@ class Use(NamedTuple):
     role: Role
 
 
-@dataclass(frozen=True, slots=True)
-class Lineage:
+class Lineage(Struct, frozen=True):
     """Where the values of a column come from."""
 
-    uses: Mapping[Use, frozenset[str]] = field(default_factory=dict)
+    uses: Mapping[Use, frozenset[str]] = {}
     """With the operations on the way."""
     type: str | None = None
     is_complete: bool = True
@@ -106,8 +103,7 @@ class Column(NamedTuple):
     lineage: Lineage
 
 
-@dataclass(frozen=True)
-class Relation:
+class Relation(Struct, frozen=True):
     columns: list[Column]
     is_ordered: bool = True
     """Whether these are all the columns and in their order, so that positions mean something."""
@@ -126,12 +122,11 @@ def merged(lineages: Iterable[Lineage]) -> Lineage:
     return Lineage(uses, types.pop() if len(types) == 1 else None, is_complete)
 
 
-@dataclass
-class Usage:
+class Usage(Struct):
     """The functions, parameters and types of a plan."""
 
     functions: Counter[str] = field(default_factory=Counter)
-    parameters: dict[str, list[str]] = field(default_factory=dict)
+    parameters: dict[str, list[str]] = {}
     types: Counter[str] = field(default_factory=Counter)
 
     def add(self, other: "Usage") -> None:
@@ -168,33 +163,29 @@ class Usage:
             values = [value for value in values if NUMBER.fullmatch(value)]
         elif call.name not in COMPARES:
             return
-        if not values:
+        if not values or any(_is_private(part, names) for part in _parts(call)):
             return
-        columns = {names.get(found, "") for found in _references(call)}
-        if any(map(is_secret_name, columns)) or columns & PLANNERS_COLUMNS or _may_hide_one(call):
-            return
-        self.note_values(_place(call, names), [v for v in values if not v.endswith("more fields")])
+        if call.name in MIRRORED and isinstance(call.arguments[0], Literal):
+            call = Call(call.form, MIRRORED[call.name], call.arguments[::-1])
+        self.note_values(_render(call, names), [v for v in values if not v.endswith("more fields")])
 
 
-@dataclass
-class Findings:
-    reads: dict[Place, dict[str, str | None]] = field(default_factory=dict)
+class Findings(Struct):
+    reads: dict[Place, dict[str, str | None]] = {}
     """The columns read from each dataset, with their types."""
-    indirect: set[Use] = field(default_factory=set)
+    indirect: set[Use] = set()
     """The columns that bear on the whole result."""
-    null_checks: set[Use] = field(default_factory=set)
+    null_checks: set[Use] = set()
     usage: Usage = field(default_factory=Usage)
-    gaps: set[str] = field(default_factory=set)
+    gaps: set[str] = set()
     """What may hide an input."""
-    column_gaps: set[str] = field(default_factory=set)
+    column_gaps: set[str] = set()
     """What may hide a column's sources."""
 
     def whole_result(self) -> set[Use]:
         """Give the indirect lineage. The optimizer's null check on a join key is not a filter."""
-        checks = {
-            use for use in self.null_checks if use._replace(role=Role.JOIN) not in self.indirect
-        }
-        return self.indirect | checks
+        filters = (u for u in self.null_checks if u._replace(role=Role.JOIN) not in self.indirect)
+        return self.indirect.union(filters)
 
 
 class Scope:
@@ -241,44 +232,37 @@ class Scope:
             if isinstance(condition, Call) and name == "AND":
                 conditions += reversed(condition.arguments)
             elif name == "isnotnull":
-                checked = _lineage_of(condition, self._resolve)
-                self.findings.null_checks.update(checked.through(Role.FILTER).uses)
+                self.findings.null_checks.update(self._lineage(condition).through(Role.FILTER).uses)
             elif name not in RUNTIME_FILTERS:
                 self.add_indirect(self._evaluate(condition), Role.FILTER)
 
     def _evaluate(self, expression: Expression) -> Lineage:
         self.findings.usage.note(expression, self._names)
-        return _lineage_of(expression, self._resolve)
+        return self._lineage(expression)
 
-    def _resolve(self, attribute_id: int) -> Lineage:
-        if column := self._columns.get(attribute_id):
-            return column.lineage
-        return Lineage() if attribute_id == NO_COLUMN else self._subquery(attribute_id)
-
-
-def _lineage_of(expression: Expression, resolve: Callable[[int], Lineage]) -> Lineage:
-    if isinstance(expression, Reference):
-        return resolve(expression.id)
-    if isinstance(expression, Literal):
-        return UNKNOWN if expression.text.endswith(" more fields") else Lineage()
-    values = merged(_lineage_of(argument, resolve) for argument in expression.arguments)
-    indirect = merged(_lineage_of(part, resolve) for part in expression.indirect)
-    match expression.form:
-        case Form.FUNCTION if expression.name in KEEPS_THE_VALUE:
-            return values
-        case Form.CAST:
-            return replace(values.through(Role.TRANSFORMATION, "cast"), type=expression.name)
-        case Form.WINDOW:
-            return merged([values.through(_role_in(expression)), indirect.through(Role.WINDOW)])
-    transformed = values.through(Role.TRANSFORMATION, _operation(expression))
-    return merged([transformed, indirect.through(Role.CONDITIONAL)])
+    def _lineage(self, expression: Expression) -> Lineage:
+        if isinstance(expression, Reference):
+            if column := self._columns.get(expression.id):
+                return column.lineage
+            return Lineage() if expression.id == NO_COLUMN else self._subquery(expression.id)
+        if isinstance(expression, Literal):
+            return UNKNOWN if expression.text.endswith(" more fields") else Lineage()
+        values = merged(map(self._lineage, expression.arguments))
+        indirect = merged(map(self._lineage, expression.indirect))
+        match expression.form:
+            case Form.FUNCTION if expression.name in KEEPS_THE_VALUE:
+                return values
+            case Form.CAST:
+                return replace(values.through(Role.TRANSFORMATION, "cast"), type=expression.name)
+            case Form.WINDOW:
+                return merged([values.through(_role_in(expression)), indirect.through(Role.WINDOW)])
+        transformed = values.through(Role.TRANSFORMATION, _operation(expression))
+        return merged([transformed, indirect.through(Role.CONDITIONAL)])
 
 
 def _step_free(function: str) -> str:
     """Give an aggregate's name without the prefix that says which of its steps this is."""
-    for prefix in ("partial_", "merge_", "finalmerge_"):
-        function = function.removeprefix(prefix)
-    return function
+    return function.removeprefix("partial_").removeprefix("merge_").removeprefix("finalmerge_")
 
 
 def _operation(call: Call) -> str:
@@ -298,27 +282,23 @@ def _role_in(window: Call) -> Role:
     return Role.TRANSFORMATION if name in PICKS_A_ROW else Role.AGGREGATION
 
 
-def _references(expression: Expression) -> list[int]:
-    if isinstance(expression, Call):
-        return [found for part in expression.arguments for found in _references(part)]
-    return [expression.id] if isinstance(expression, Reference) else []
+def _parts(expression: Expression) -> Iterator[Expression]:
+    yield expression
+    for argument in expression.arguments if isinstance(expression, Call) else ():
+        yield from _parts(argument)
 
 
-def _may_hide_one(expression: Expression) -> bool:
-    """Tell whether it takes a secret out of a column, as `settings[password]` does."""
-    if isinstance(expression, Call):
-        is_secret_field = expression.form is Form.FIELD and is_secret_name(expression.name)
-        return is_secret_field or any(map(_may_hide_one, expression.arguments))
-    return isinstance(expression, Literal) and is_secret_name(expression.text)
+def _is_private(part: Expression, names: Mapping[int, str]) -> bool:
+    """Recognise the planner's own columns, and secrets: `password` or `settings[password]`."""
+    if isinstance(part, Reference):
+        name = names.get(part.id, "")
+        return name in PLANNERS_COLUMNS or is_secret_name(name)
+    if isinstance(part, Literal):
+        return is_secret_name(part.text)
+    return part.form is Form.FIELD and is_secret_name(part.name)
 
 
-def _place(call: Call, names: Mapping[int, str]) -> str:
-    if call.name in MIRRORED and isinstance(call.arguments[0], Literal):
-        call = Call(call.form, MIRRORED[call.name], call.arguments[::-1])
-    return _render(call, names, 0)
-
-
-def _render(expression: Expression, names: Mapping[int, str], depth: int) -> str:
+def _render(expression: Expression, names: Mapping[int, str], depth: int = 0) -> str:
     if isinstance(expression, Literal):
         return "?"
     if isinstance(expression, Reference):

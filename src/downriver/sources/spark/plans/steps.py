@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from itertools import zip_longest
+
+from msgspec.structs import replace
 
 from downriver.model.roles import Role
 from downriver.redaction import is_secret_name
 from downriver.sources.spark.plans.expressions import (
-    ID,
     LEFT_OUT,
     Attribute,
     read_attributes,
@@ -16,7 +16,7 @@ from downriver.sources.spark.plans.expressions import (
     square_lists,
     unwrapped,
 )
-from downriver.sources.spark.plans.operators import AGGREGATES, UNFINISHED, Operator, Plan
+from downriver.sources.spark.plans.operators import AGGREGATES, UNFINISHED, Operator
 from downriver.sources.spark.plans.scope import (
     UNKNOWN,
     Column,
@@ -91,9 +91,8 @@ def _sort(operator: Operator, children: list[Relation], scope: Scope) -> Relatio
 
 
 def _limit(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
-    scope.findings.usage.note_values(
-        "LIMIT ?", re.findall(r"^\(?(?:limit=)?(\d+)", operator.arguments)
-    )
+    rows = re.findall(r"^\(?(?:limit=)?(\d+)", operator.arguments)
+    scope.findings.usage.note_values("LIMIT ?", rows)
     return children[0]
 
 
@@ -229,7 +228,7 @@ def _objects(operator: Operator, _children: list[Relation], scope: Scope) -> Rel
 
 def _reused(operator: Operator, children: list[Relation], _scope: Scope) -> Relation:
     """Follow the same rows under new ids."""
-    [source, *_] = children
+    source = children[0]
     listed = operator.listed("Output") or "".join(square_lists(operator.arguments)[:1])
     originals = source.columns if source.is_ordered else []
     columns = []
@@ -309,39 +308,18 @@ def scan(operator: Operator, scope: Scope) -> Relation:
     for type_name in types.values() if places else ():
         scope.findings.usage.note_type(type_name)
     scope.add(columns)
-    for condition in split_outside(scope.marked(_partition_filters(operator))):
+    partition_filters = operator.listed("PartitionFilters")
+    if operator.title.startswith("Scan hive"):
+        partition_filters = "".join(square_lists(operator.arguments)[2:3])
+    for condition in split_outside(scope.marked(partition_filters)):
         scope.filter(condition)
     _note_pushed_filters(operator, places, scope.findings)
     return Relation(columns)
 
 
-def add_locations(plan: Plan, summaries: Plan) -> None:
-    """Add each scan's paths from its summary, since the formatted plan gives only the first."""
-    locations: dict[tuple[str, str], set[str]] = {}
-    for operator in summaries.operators():
-        if "Location" in operator.fields:
-            locations.setdefault(_identity(operator), set()).add(operator.fields["Location"])
-    for operator in plan.operators():
-        if "Location" in operator.fields:
-            candidates = locations.get(_identity(operator), set())
-            if len(candidates) == 1:
-                operator.fields["Locations"] = min(candidates)
-
-
-def _partition_filters(operator: Operator) -> str:
-    if operator.title.startswith("Scan hive"):
-        return "".join(square_lists(operator.arguments)[2:3])
-    return operator.listed("PartitionFilters")
-
-
-def _identity(operator: Operator) -> tuple[str, str]:
-    first = ID.search(operator.listed("Output"))
-    return operator.title, first[1] if first else ""
-
-
 def _column(attribute: Attribute, places: list[Place], type_name: str | None) -> Column:
     if not places or attribute.id is None:
-        return Column(attribute, replace(UNKNOWN, type=type_name))
+        return Column(attribute, Lineage(type=type_name, is_complete=False))
     uses = {Use(place, attribute.name, Role.IDENTITY): frozenset[str]() for place in places}
     return Column(attribute, Lineage(uses, type_name))
 
@@ -354,7 +332,8 @@ def _places(operator: Operator, findings: Findings) -> list[Place]:
             return [Place(table=jdbc[1], is_jdbc=True)]
         findings.gaps.add(JDBC_QUERY)
         return []
-    paths, count = _all_paths(operator)
+    listings = [_paths(operator.fields.get(name, "")) for name in ("Location", "Locations")]
+    paths, count = max((paths for paths, _ in listings), key=len), max(n for _, n in listings)
     other_lines = operator.fields.get("Other", "")
     if table := NAMED_SCAN.fullmatch(operator.title) or DESCRIBED_SCAN.search(other_lines):
         roots = {PARTITION.sub("", path) for path in paths}
@@ -369,13 +348,8 @@ def _places(operator: Operator, findings: Findings) -> list[Place]:
     return [Place(path) for path in paths]
 
 
-def _all_paths(operator: Operator) -> tuple[list[str], int]:
-    """Give the paths that are printed whole, and how many there are at least."""
-    listings = [_paths(operator.fields.get(name, "")) for name in ("Location", "Locations")]
-    return max((paths for paths, _ in listings), key=len), max(count for _, count in listings)
-
-
 def _paths(location: str) -> tuple[list[str], int]:
+    """Give the paths that are printed whole, and how many there are at least."""
     found = LOCATION.match(location)
     if found is None:
         return [], 0

@@ -1,8 +1,9 @@
 """Follow a plan from its scans to its result, and find what it writes."""
 
 import re
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct, field
 
 from downriver.sources.spark.plans.expressions import read_attributes, square_lists
 from downriver.sources.spark.plans.operators import (
@@ -22,7 +23,7 @@ from downriver.sources.spark.plans.scope import (
     Scope,
     merged,
 )
-from downriver.sources.spark.plans.steps import STEPS, add_locations, is_scan, not_understood, scan
+from downriver.sources.spark.plans.steps import STEPS, is_scan, not_understood, scan
 
 QUOTED_TABLE = re.compile(r"(?:^|, )((?:`[^`]+`\.){0,2}`[^`]+`)(?:, |$)")
 HIVE_TABLE = re.compile(r"Database: ?(\w+), TableName: (\w+)")
@@ -78,8 +79,7 @@ class Write(NamedTuple):
     """Partitions that the statement fixes, which are not among the query's columns."""
 
 
-@dataclass
-class Traced:
+class Traced(Struct):
     """One execution's plan."""
 
     findings: Findings = field(default_factory=Findings)
@@ -90,17 +90,17 @@ class Traced:
 
 def trace(description: str, info: PlanInfo) -> Traced:
     summaries = read_summaries(info, description)
-    formatted = read_formatted(description)
-    if formatted:
-        add_locations(formatted, summaries)
-        # The description leaves out the subqueries of a cached relation.
-        formatted.subqueries = summaries.subqueries | formatted.subqueries
+    formatted = read_formatted(description, summaries)
     plan = formatted or summaries
     top = _unwrapped(plan.root)
     traced = Traced(write=_write_of(top))
+    query: Operator | None = top
+    # `DeserializeToObject` hands the rows on as an RDD, which is how JDBC writes them.
+    if traced.write or top.kind == "DeserializeToObject":
+        query = top.children[0] if top.children else None
     # Under a command the description shows a logical plan, which another execution carries out.
     has_query = _unwrapped(summaries.root).children or is_scan(top)
-    if has_query and (query := _query_under(top, traced.write)):
+    if has_query and query:
         try:
             traced.result = _Tracer(plan, traced.findings).relation(query)
         except RecursionError:
@@ -112,7 +112,9 @@ def trace(description: str, info: PlanInfo) -> Traced:
 
 
 def _write_of(operator: Operator) -> Write | None:
-    kind, arguments = operator.kind, _arguments(operator)
+    kind = operator.kind
+    # `Execute SomeCommand` may leave its arguments to a child called `SomeCommand`.
+    arguments = next((c for c in operator.children if c.kind == kind), operator).arguments
     mode = SAVE_MODE.search(arguments) or HIVE_OVERWRITES.search(arguments)
     verb = VERBS.get(mode[1] if mode else "", "create")
     if kind == "InsertIntoHadoopFsRelationCommand":
@@ -127,14 +129,10 @@ def _write_of(operator: Operator) -> Write | None:
         identifier = V2_IDENTIFIER.search(arguments)
         return Write(V2_CREATES[kind], Place(table=identifier[1]) if identifier else None)
     if kind in V2_WRITES and "NoopWrite" not in arguments:
-        return Write(V2_WRITES[kind], _v2_target(arguments))
+        name, path = V2_TABLE.search(arguments), DELTA_PATH.search(arguments)
+        place = Place(path[1] if path else None, (name[1] or name[2]) if name else None)
+        return Write(V2_WRITES[kind], place if name or path else None)
     return Write("modify", None) if UNNAMED_WRITES.search(kind) else None
-
-
-def _arguments(operator: Operator) -> str:
-    # `Execute SomeCommand` may leave its arguments to a child called `SomeCommand`.
-    commands = [child for child in operator.children if child.kind == operator.kind]
-    return (commands[0] if commands else operator).arguments
 
 
 def _to_files(arguments: str) -> Write:
@@ -167,22 +165,8 @@ def _from_options(arguments: str) -> Place | None:
     return Place(path) if path else None
 
 
-def _v2_target(arguments: str) -> Place | None:
-    table, path = V2_TABLE.search(arguments), DELTA_PATH.search(arguments)
-    if not (table or path):
-        return None
-    return Place(path[1] if path else None, (table[1] or table[2]) if table else None)
-
-
 def _unwrapped(root: Operator) -> Operator:
     return next((o for o in reversed(bottom_up(root)) if o.kind not in WRAPPERS), root)
-
-
-def _query_under(top: Operator, write: Write | None) -> Operator | None:
-    # `DeserializeToObject` hands the rows on as an RDD, which is how JDBC writes them.
-    if write or top.kind == "DeserializeToObject":
-        return top.children[0] if top.children else None
-    return top
 
 
 def _explain_untraced(traced: Traced, plan: Plan, *, is_formatted: bool) -> None:
@@ -219,7 +203,9 @@ class _Tracer:
         for child in children:
             scope.add(child.columns)
         if len(children) == 1 and not children[0].is_ordered and operator.listed("Input"):
-            children = [_as_listed(operator, scope)]
+            listed = [scope.column(found) for found in read_attributes(operator.listed("Input"))]
+            scope.add(listed)
+            children = [Relation(listed)]
         return STEPS.get(operator.kind, not_understood)(operator, children, scope)
 
     def _subquery(self, subquery_id: int) -> Lineage:
@@ -229,9 +215,3 @@ class _Tracer:
             if result.is_ordered:
                 self._subqueries[subquery_id] = merged(c.lineage for c in result.columns)
         return self._subqueries.get(subquery_id, UNKNOWN)
-
-
-def _as_listed(operator: Operator, scope: Scope) -> Relation:
-    columns = [scope.column(a) for a in read_attributes(operator.listed("Input"))]
-    scope.add(columns)
-    return Relation(columns)
