@@ -342,15 +342,10 @@ def _storage_options(step: Step) -> list[int]:
     if end >= len(step) and not has_columns:
         return []
     modifiers = [index for index in range(1, kind) if step[index].word not in _MODIFIERS]
-    return [*modifiers, *range(start, end), *_closing_options(step)]
-
-
-def _closing_options(step: Step) -> range:
-    """Find `WITH NO DATA`, `WITH CHECK OPTION` and the like, after the query."""
-    for start in range(max(len(step) - 4, 0), len(step)):
-        if step[start].word == "WITH" and step[-1].word in ("BINDING", "DATA", "ONLY", "OPTION"):
-            return range(start, len(step))
-    return range(0)
+    # `WITH NO DATA`, `WITH CHECK OPTION` and the like follow the query.
+    last = position_of(step, "WITH", start=max(len(step) - 4, 0))
+    has_last = step[-1].word in ("BINDING", "DATA", "ONLY", "OPTION")
+    return [*modifiers, *range(start, end), *(range(last, len(step)) if has_last else ())]
 
 
 def _starts_query(step: Step, index: int) -> bool:

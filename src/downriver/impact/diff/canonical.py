@@ -18,13 +18,12 @@ from downriver.sql.fingerprints import digest
 from downriver.sql.lineage import script as lineage
 from downriver.sql.lineage.canonical import term_of
 from downriver.sql.lineage.commands import command_for
-from downriver.sql.lineage.ddl import HOLDING_DATA
 from downriver.sql.lineage.extraction import resolve_statement, statement_scope
 from downriver.sql.lineage.queries import stacked
 from downriver.sql.lineage.relations import STAR, Aspect, Clause, Column, Relation, Rows
 from downriver.sql.lineage.scopes import Scope, Source
 from downriver.sql.parsing import SqlSyntaxError, reason_for
-from downriver.sql.text.kinds import is_housekeeping
+from downriver.sql.text.kinds import HOLDING_DATA, is_housekeeping
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import first_branches, with_placeholders

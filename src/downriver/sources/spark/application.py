@@ -181,7 +181,7 @@ def is_event_log(file: InputFile) -> bool:
     return '"Event"' in file.head and bool(LISTENER_EVENT.search(file.head))
 
 
-def by_application(files: Sequence[InputFile]) -> list[list[InputFile]]:
+def applications(files: Sequence[InputFile]) -> Iterator["Application"]:
     """Group files into logs, each with its parts in the order in which they were written."""
     logs: dict[object, dict[int, InputFile]] = {}
     for file in sorted(files, key=lambda file: file.label.endswith(".compact")):
@@ -193,7 +193,7 @@ def by_application(files: Sequence[InputFile]) -> list[list[InputFile]]:
             parts.setdefault(number, file)
         else:
             logs[file] = {0: file}
-    return [[parts[number] for number in sorted(parts)] for parts in logs.values()]
+    return (Application([parts[number] for number in sorted(parts)]) for parts in logs.values())
 
 
 def _read_lines(file: InputFile) -> Iterator[Located | Rejected]:
@@ -263,7 +263,8 @@ class Action(Struct, eq=False):
 
 
 class Application:
-    def __init__(self) -> None:
+    def __init__(self, parts: Sequence[InputFile]) -> None:
+        self.parts = parts
         self.start: ApplicationStart | None = None
         self.end: ApplicationEnd | None = None
         self.costs = Costs()
@@ -275,9 +276,9 @@ class Application:
         self._by_job: dict[int, Action] = {}
         self._by_stage: dict[int, Action] = {}
 
-    def replay(self, parts: Sequence[InputFile]) -> Iterator[Action | Rejected | Notice]:
+    def replay(self) -> Iterator[Action | Rejected | Notice]:
         """Yield each action as it ends, and then those that never did."""
-        for line in (line for part in parts for line in _read_lines(part)):
+        for line in (line for part in self.parts for line in _read_lines(part)):
             if isinstance(line, Rejected):
                 yield line
                 continue

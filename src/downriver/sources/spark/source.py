@@ -16,14 +16,7 @@ from downriver.plugins.sources import (
 )
 from downriver.sources.events import error_facet, run_uuid, stated
 from downriver.sources.files import InputFile
-from downriver.sources.spark.application import (
-    Action,
-    Application,
-    ApplicationEnd,
-    ApplicationStart,
-    by_application,
-    is_event_log,
-)
+from downriver.sources.spark.application import Action, Application, applications, is_event_log
 from downriver.sources.spark.work import BUILDER, Work, application_job, work_of, write_job
 
 NO_START = "the log lacks its application's start; a rolling log needs its first file too"
@@ -37,18 +30,18 @@ class SparkEventLogs:
         return is_event_log(file)
 
     def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-        for parts in by_application(files):
-            yield from _read_runs(parts, options)
+        for application in applications(files):
+            yield from _read_runs(application, options)
 
 
 class Runs:
     """Makes an application's events. Ids depend only on its start, so a longer log adds to them."""
 
-    def __init__(
-        self, start: ApplicationStart, end: ApplicationEnd | None, options: ReadOptions
-    ) -> None:
-        self._start = start
-        self._end = end
+    def __init__(self, application: Application, options: ReadOptions) -> None:
+        start = application.start
+        assert start, "only an application that has started is given"
+        self._started = start.timestamp
+        self._end = application.end
         self._literal_key = options.settings.literal_key
         self._job = application_job(start.app_name)
         self._id = run_uuid("spark", start.app_id, start.app_attempt_id, start.timestamp)
@@ -56,7 +49,7 @@ class Runs:
     def of_application(
         self, work: Work, metrics: dict[str, float | None], latest: int
     ) -> Iterator[Document]:
-        started, job_type = self._start.timestamp, _job_type("APPLICATION")
+        started, job_type = self._started, _job_type("APPLICATION")
         yield BUILDER.run_event("START", _moment(started), self._job, self._id, {}, job_type)
         kind, facets = "RUNNING", {}
         if end := self._end:
@@ -91,11 +84,11 @@ class Runs:
         yield BUILDER.run_event(kind, _moment(time), job, run_id, facets, _gaps(work), *datasets)
 
 
-def _read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
-    where, application = parts[0].label, Application()
+def _read_runs(application: Application, options: ReadOptions) -> Iterator[SourceItem]:
+    where = application.parts[0].label
     # A query that writes nothing has no lasting name, so it counts as the application's own.
     own, is_explained, latest = Work(), False, 0
-    for action in application.replay(parts):
+    for action in application.replay():
         if not isinstance(action, Action):
             is_explained |= isinstance(action, Rejected) and action.problem.where == where
             yield action
@@ -104,13 +97,12 @@ def _read_runs(parts: Sequence[InputFile], options: ReadOptions) -> Iterator[Sou
             latest = max(latest, action.ended or action.started)
             if action.writes:
                 own.add_inputs(work)
-                runs = Runs(application.start, application.end, options)
-                yield from (SourceEvent(where, event) for event in runs.of_write(action, work))
+                events = Runs(application, options).of_write(action, work)
+                yield from (SourceEvent(where, event) for event in events)
             else:
                 own.add(work)
     if application.start:
-        runs = Runs(application.start, application.end, options)
-        events = runs.of_application(own, application.costs.metrics(), latest)
+        events = Runs(application, options).of_application(own, application.costs.metrics(), latest)
         yield from (SourceEvent(where, event) for event in events)
         if application.end is None:
             yield notice(where, UNFINISHED)

@@ -17,13 +17,7 @@ from msgspec.structs import replace
 from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile, open_files
 from downriver.sources.spark import launch
-from downriver.sources.spark.application import (
-    Action,
-    Application,
-    Costs,
-    by_application,
-    is_event_log,
-)
+from downriver.sources.spark.application import Action, Costs, applications, is_event_log
 from downriver.sources.spark.work import Work, work_of
 from downriver.sources.watch.observer import Observed, Watched
 
@@ -71,9 +65,9 @@ class SparkObserver:
         folders = sorted({note["folder"] for note in notes if "folder" in note})
         files = [file for folder in folders for file in _recent_logs(Path(folder), watched)]
         costs, error, has_log = Costs(), None, False
-        for parts in by_application(files):
-            application, problems = Application(), set()
-            for action in application.replay(parts):
+        for application in applications(files):
+            problems = set()
+            for action in application.replay():
                 if isinstance(action, Rejected):
                     problems.add(f"Spark's event log: {action.problem.reason}")
                 elif isinstance(action, Action):

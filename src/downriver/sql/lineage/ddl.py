@@ -11,8 +11,8 @@ from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation, wit
 from downriver.sql.lineage.scopes import Scope
 from downriver.sql.lineage.script import Script
 from downriver.sql.parsing import UnreadableError
+from downriver.sql.text.kinds import HOLDING_DATA
 
-HOLDING_DATA = ("TABLE", "VIEW")
 _COLUMN_NAMES = (exp.Identifier, exp.ColumnDef, exp.Column)
 
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from downriver.model.roles import Role
 from downriver.sql.fingerprints import digest
-from downriver.sql.lineage import canonical
+from downriver.sql.lineage import canonical, from_clause
 from downriver.sql.lineage.canonical import opaque, term_of
 from downriver.sql.lineage.expressions import (
     add_indirect,
@@ -15,16 +15,6 @@ from downriver.sql.lineage.expressions import (
     merged_fields,
     origins_of,
     output_columns,
-)
-from downriver.sql.lineage.from_clause import (
-    add_joins,
-    add_sources,
-    all_columns,
-    by_position,
-    pivot_scope,
-    pivoted,
-    source_of,
-    with_alias_columns,
 )
 from downriver.sql.lineage.relations import (
     STAR,
@@ -55,10 +45,10 @@ def query_relation(node: exp.Expr, outer: Scope) -> Relation:
     if isinstance(node, exp.Values):
         return opaque(_values(node, scope), scope, node)
     if isinstance(node, exp.Pivot):
-        return pivoted(source_of(node.this, scope), node, scope)
+        return from_clause.pivoted(from_clause.source_of(node.this, scope), node, scope)
     if isinstance(node, exp.Table):
-        add_sources(node, scope)
-        return all_columns(scope)
+        from_clause.add_sources(node, scope)
+        return from_clause.all_columns(scope)
     raise UnreadableError(f"cannot follow data through {node.key.upper()}")
 
 
@@ -75,14 +65,14 @@ def with_ctes(node: exp.Expr, outer: Scope) -> Scope:
         elif may_recur and _is_recursive(cte):
             _add_recursive(cte, scope)
         else:
-            scope.ctes[name] = with_alias_columns(scope.query(cte.this), cte, scope)
+            scope.ctes[name] = from_clause.with_alias_columns(scope.query(cte.this), cte, scope)
     return scope
 
 
 def add_from_clause(node: exp.Expr, scope: Scope) -> None:
     if source := node.args.get("from_"):
-        add_sources(source.this, scope)
-    add_joins(node, scope)
+        from_clause.add_sources(source.this, scope)
+    from_clause.add_joins(node, scope)
 
 
 def stacked(branches: list[Relation], scope: Scope, *, by_name: bool) -> Relation:
@@ -109,7 +99,7 @@ def _scalar_cte(cte: exp.CTE, query: exp.Expr, scope: Scope) -> Column:
     inner = scope.child()
     source = query.args.get("from_")
     if source and cte.this.find(exp.Column) and not isinstance(cte.this, exp.Query):
-        add_sources(source.this, inner)
+        from_clause.add_sources(source.this, inner)
     column = Column(cte.alias, origins_of(cte.this, inner), term=term_of(cte.this, inner))
     scope.indirect |= inner.indirect
     return column
@@ -129,14 +119,14 @@ def _add_recursive(cte: exp.CTE, scope: Scope) -> None:
     while isinstance(anchor, exp.SetOperation):
         anchor = anchor.this
     name = cte.alias.lower()
-    relation, origins = with_alias_columns(scope.query(anchor), cte, scope), None
+    relation, origins = from_clause.with_alias_columns(scope.query(anchor), cte, scope), None
     while origins != (origins := (relation.indirect, [c.origins for c in relation.columns])):
         scope.resolution.spend(1_000)
         # Terms would grow with every round, so the CTE sees its own columns by position alone.
         numbered = enumerate(relation.columns)
         columns = [c.with_term(c.term and f"recursion#{n}") for n, c in numbered]
         scope.ctes[name] = replace(relation, columns=columns, rows=frozenset(), key=None)
-        relation = with_alias_columns(scope.query(cte.this), cte, scope)
+        relation = from_clause.with_alias_columns(scope.query(cte.this), cte, scope)
     if scope.script.is_canonical:
         relation = replace(relation, rows=relation.rows | {Clause(Aspect.OTHER, relation.term)})
     scope.ctes[name] = relation
@@ -189,7 +179,7 @@ def _aligned(branch: Relation, first: Relation, scope: Scope) -> list[Column]:
     if [c.name == STAR for c in branch.columns] == [c.name == STAR for c in first.columns]:
         return branch.columns
     if not first.is_open:
-        return by_position(branch, [column.name for column in first.columns], scope)
+        return from_clause.by_position(branch, [column.name for column in first.columns], scope)
     scope.whole(first.named(STAR), Role.IDENTITY)
     scope.report("cannot line up the sides of a set operation")
     return [column.with_term(branch.term) for column in first.columns]
@@ -238,7 +228,7 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
     args = node.args
     add_from_clause(node, scope)
     for reshaping in filter(None, [*(args.get("pivots") or []), args.get("match")]):
-        pivot_scope(reshaping, scope)
+        from_clause.pivot_scope(reshaping, scope)
     scope.windows = {window.name.lower(): window for window in args.get("windows") or []}
     scope.where = args.get("where")
     columns = excluding(output_columns(node.expressions, scope), args.get("exclude") or [], scope)

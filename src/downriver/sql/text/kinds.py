@@ -32,7 +32,7 @@ _NOT_COLUMNS = words(
 )
 _MOVING_ROWS = (("APPEND", "FROM"), ("EXCHANGE", "PARTITION"), ("SET", "SCHEMA"))
 _SWITCHING = (("SWITCH", "PARTITION"), ("SWITCH", "TO"))
-_HOLDING_DATA = words("TABLE VIEW")
+HOLDING_DATA = words("TABLE VIEW")
 
 
 def is_housekeeping(step: Step) -> bool:
@@ -41,7 +41,7 @@ def is_housekeeping(step: Step) -> bool:
         rest = [token.word for token in step[1:]]
         header = takewhile(lambda word: word not in ("(", "ON"), rest)
         leaves_columns = step[0].word == "ALTER" and not _may_change_columns(rest)
-        return leaves_columns or _HOLDING_DATA.isdisjoint(header)
+        return leaves_columns or HOLDING_DATA.isdisjoint(header)
     if step[0].word == "UPDATE":
         return at(step, 1).word == "STATISTICS" and at(step, 2).word != "SET"
     assigns = at(step, 3 if at(step, 1).word == "." else 1).word == ":="
@@ -61,7 +61,7 @@ def is_worded(step: Step) -> bool:
 
 def moves_rows(step: Step) -> bool:
     """Recognise an ALTER TABLE that hands rows from one table to another."""
-    if step[0].word != "ALTER" or at(step, 1).word not in _HOLDING_DATA:
+    if step[0].word != "ALTER" or at(step, 1).word not in HOLDING_DATA:
         return False
     pairs = pairwise(token.word for token in step[3:])
     return any(pair in _MOVING_ROWS or pair in _SWITCHING for pair in pairs)

@@ -60,6 +60,8 @@ class Operator(Struct, eq=False):
 class Plan(Struct):
     root: Operator
     subqueries: dict[int, Operator] = {}
+    summary: Operator | None = None
+    """Where the formatted plan was read: the root of the summaries."""
 
     def operators(self) -> list[Operator]:
         roots = [self.root, *self.subqueries.values()]
@@ -87,7 +89,19 @@ class Branch(Struct):
     children: list["Branch"] = []
 
 
-def read_formatted(description: str, summaries: Plan) -> Plan | None:
+class PlanInfo(Struct, rename="camel"):
+    node_name: str = ""
+    simple_string: str = ""
+    children: list["PlanInfo"] = []
+    metadata: dict[str, str] = {}
+
+
+def read_plan(description: str, info: PlanInfo) -> Plan:
+    summaries = _read_summaries(info, description)
+    return _read_formatted(description, summaries) or summaries
+
+
+def _read_formatted(description: str, summaries: Plan) -> Plan | None:
     """Read `EXPLAIN FORMATTED` text, unless it has another form or lacks an operator's details."""
     description = description.replace("\r\n", "\n")
     if not description.startswith(HEADING) or CUT_SHORT.search(description[-80:]):
@@ -109,14 +123,7 @@ def read_formatted(description: str, summaries: Plan) -> Plan | None:
     return plan
 
 
-class PlanInfo(Struct, rename="camel"):
-    node_name: str = ""
-    simple_string: str = ""
-    children: list["PlanInfo"] = []
-    metadata: dict[str, str] = {}
-
-
-def read_summaries(info: PlanInfo, description: str) -> Plan:
+def _read_summaries(info: PlanInfo, description: str) -> Plan:
     plan = Plan(_operator(info))
     waiting = [(info, plan.root)]
     while waiting:
@@ -142,6 +149,7 @@ def _add_summaries(plan: Plan, summaries: Plan) -> None:
         if "Location" in operator.fields and len(found := locations[_identity(operator)]) == 1:
             operator.fields["Locations"] = min(found)
     plan.subqueries = summaries.subqueries | plan.subqueries
+    plan.summary = summaries.root
 
 
 def _identity(operator: Operator) -> tuple[str, str]:

@@ -16,7 +16,13 @@ from downriver.sources.spark.plans.expressions import (
     square_lists,
     unwrapped,
 )
-from downriver.sources.spark.plans.operators import AGGREGATES, UNFINISHED, Operator
+from downriver.sources.spark.plans.operators import (
+    AGGREGATES,
+    UNFINISHED,
+    Operator,
+    Plan,
+    bottom_up,
+)
 from downriver.sources.spark.plans.scope import (
     UNKNOWN,
     Column,
@@ -62,11 +68,47 @@ JDBC_QUERY = "it reads a query over JDBC, whose tables are not traced"
 FROM_THE_PROGRAM = "it reads an RDD or rows held by the program, whose origin no plan shows"
 
 
-def unchanged(_operator: Operator, children: list[Relation], _scope: Scope) -> Relation:
+class Tracer:
+    def __init__(self, plan: Plan, findings: Findings) -> None:
+        self._plan = plan
+        self._findings = findings
+        self._relations: dict[Operator, Relation] = {}
+        self._subqueries: dict[int, Lineage] = {}
+
+    def relation(self, root: Operator) -> Relation:
+        for operator in bottom_up(root):
+            if operator not in self._relations:
+                self._relations[operator] = self._step(operator)
+        return self._relations[root]
+
+    def _step(self, operator: Operator) -> Relation:
+        scope = Scope(self._findings, self._subquery)
+        children = [self._relations[c] for c in operator.children if c in self._relations]
+        if not children:
+            is_source = is_scan(operator) and operator.kind not in STEPS
+            return _scan(operator, scope) if is_source else _not_understood(operator, [], scope)
+        for child in children:
+            scope.add(child.columns)
+        if len(children) == 1 and not children[0].is_ordered and operator.listed("Input"):
+            listed = [scope.column(found) for found in read_attributes(operator.listed("Input"))]
+            scope.add(listed)
+            children = [Relation(listed)]
+        return STEPS.get(operator.kind, _not_understood)(operator, children, scope)
+
+    def _subquery(self, subquery_id: int) -> Lineage:
+        if subquery_id not in self._subqueries and subquery_id in self._plan.subqueries:
+            self._subqueries[subquery_id] = UNKNOWN
+            result = self.relation(self._plan.subqueries[subquery_id])
+            if result.is_ordered:
+                self._subqueries[subquery_id] = merged(c.lineage for c in result.columns)
+        return self._subqueries.get(subquery_id, UNKNOWN)
+
+
+def _unchanged(_operator: Operator, children: list[Relation], _scope: Scope) -> Relation:
     return children[0]
 
 
-def not_understood(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
+def _not_understood(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
     """Record a gap. Columns that keep their ids are still known, since an id means one value."""
     gaps = scope.findings.column_gaps if children else scope.findings.gaps
     gaps.add(f"the operator {operator.kind} is not understood")
@@ -100,7 +142,7 @@ def _top_rows(operator: Operator, children: list[Relation], scope: Scope) -> Rel
     _limit(operator, children, scope)
     lists = square_lists(operator.arguments.removeprefix("(").removesuffix(")"))
     if len(lists) < 2:
-        return not_understood(operator, children, scope)
+        return _not_understood(operator, children, scope)
     scope.add_indirect(_all_of(scope.marked(lists[0]), scope), Role.SORT)
     return Relation(scope.select(lists[1]))
 
@@ -165,7 +207,7 @@ def _window(operator: Operator, children: list[Relation], scope: Scope) -> Relat
 def _generate(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
     found = GENERATE.fullmatch(operator.arguments)
     if found is None:
-        return not_understood(operator, children, scope)
+        return _not_understood(operator, children, scope)
     generator, kept = found[1], ""
     if generator.endswith("]"):
         generator, _, kept = generator[:-1].rpartition(", [")
@@ -185,7 +227,7 @@ def _expand(operator: Operator, children: list[Relation], scope: Scope) -> Relat
         items = split_outside(unwrapped(re.sub(r"^\w+\((.*)\)$", r"\1", projection)))
         rows.append(_paired(attributes, [scope.evaluate(item) for item in items]))
     if not rows:
-        return not_understood(operator, children, scope)
+        return _not_understood(operator, children, scope)
     versions = zip(attributes, zip(*rows, strict=True), strict=True)
     return Relation([Column(a, merged(c.lineage for c in columns)) for a, columns in versions])
 
@@ -200,7 +242,7 @@ def _python_columns(operator: Operator, children: list[Relation], scope: Scope) 
 def _python_aggregate(operator: Operator, children: list[Relation], scope: Scope) -> Relation:
     lists = square_lists(operator.arguments)
     if len(lists) < 2:
-        return not_understood(operator, children, scope)
+        return _not_understood(operator, children, scope)
     keys, calls, results = ["", *lists][-3:]
     grouping = scope.select(keys)
     scope.add_indirect(merged(key.lineage for key in grouping), Role.GROUP_BY)
@@ -260,7 +302,7 @@ def _extended(relation: Relation, columns: list[Column]) -> Relation:
 
 
 _KINDS: dict[Step, str] = {
-    unchanged: """AdaptiveSparkPlan AQEShuffleRead BroadcastExchange BroadcastQueryStage Coalesce
+    _unchanged: """AdaptiveSparkPlan AQEShuffleRead BroadcastExchange BroadcastQueryStage Coalesce
         CollectMetrics ColumnarToRow CustomShuffleReader DeltaInvariantChecker EventTimeWatermark
         Exchange InputAdapter LocalLimit ResultQueryStage RowToColumnar Sample ShuffleQueryStage
         StateStoreRestore StateStoreSave Subquery ReusedSubquery TableCacheQueryStage
@@ -294,7 +336,7 @@ def is_scan(operator: Operator) -> bool:
     return operator.kind.endswith("Scan") or operator.title.startswith(MAKES_ITS_OWN_ROWS)
 
 
-def scan(operator: Operator, scope: Scope) -> Relation:
+def _scan(operator: Operator, scope: Scope) -> Relation:
     attributes = read_attributes(operator.listed("Output"))
     if operator.title.startswith(MAKES_ITS_OWN_ROWS):
         own = [Column(attribute, Lineage()) for attribute in attributes]

@@ -5,25 +5,10 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from downriver.sources.spark.plans.expressions import read_attributes, square_lists
-from downriver.sources.spark.plans.operators import (
-    Operator,
-    Plan,
-    PlanInfo,
-    bottom_up,
-    read_formatted,
-    read_summaries,
-)
-from downriver.sources.spark.plans.scope import (
-    UNKNOWN,
-    Findings,
-    Lineage,
-    Place,
-    Relation,
-    Scope,
-    merged,
-)
-from downriver.sources.spark.plans.steps import STEPS, is_scan, not_understood, scan
+from downriver.sources.spark.plans.expressions import square_lists
+from downriver.sources.spark.plans.operators import Operator, Plan, PlanInfo, bottom_up, read_plan
+from downriver.sources.spark.plans.scope import Findings, Place, Relation
+from downriver.sources.spark.plans.steps import STEPS, Tracer, is_scan
 
 QUOTED_TABLE = re.compile(r"(?:^|, )((?:`[^`]+`\.){0,2}`[^`]+`)(?:, |$)")
 HIVE_TABLE = re.compile(r"Database: ?(\w+), TableName: (\w+)")
@@ -89,9 +74,7 @@ class Traced(Struct):
 
 
 def trace(description: str, info: PlanInfo) -> Traced:
-    summaries = read_summaries(info, description)
-    formatted = read_formatted(description, summaries)
-    plan = formatted or summaries
+    plan = read_plan(description, info)
     top = _unwrapped(plan.root)
     traced = Traced(write=_write_of(top))
     query: Operator | None = top
@@ -99,15 +82,15 @@ def trace(description: str, info: PlanInfo) -> Traced:
     if traced.write or top.kind == "DeserializeToObject":
         query = top.children[0] if top.children else None
     # Under a command the description shows a logical plan, which another execution carries out.
-    has_query = _unwrapped(summaries.root).children or is_scan(top)
+    has_query = _unwrapped(plan.summary or plan.root).children or is_scan(top)
     if has_query and query:
         try:
-            traced.result = _Tracer(plan, traced.findings).relation(query)
+            traced.result = Tracer(plan, traced.findings).relation(query)
         except RecursionError:
             traced.findings.gaps.add(TOO_DEEP)
         if query is top and top.children and top.kind not in STEPS:
             traced.findings.gaps.add(f"the operator {top.kind} is not understood, and may write")
-        _explain_untraced(traced, plan, is_formatted=formatted is not None)
+        _explain_untraced(traced, plan)
     return traced
 
 
@@ -169,49 +152,13 @@ def _unwrapped(root: Operator) -> Operator:
     return next((o for o in reversed(bottom_up(root)) if o.kind not in WRAPPERS), root)
 
 
-def _explain_untraced(traced: Traced, plan: Plan, *, is_formatted: bool) -> None:
+def _explain_untraced(traced: Traced, plan: Plan) -> None:
     result, gaps = traced.result, traced.findings.column_gaps
     is_whole = result and result.is_ordered and all(c.lineage.is_complete for c in result.columns)
     if is_whole and not gaps:
         return
-    if not is_formatted:
+    if plan.summary is None:
         gaps.add(NO_DETAILS)
     texts = (text for operator in plan.operators() for text in operator.fields.values())
     if any(" more fields" in text for text in texts):
         gaps.add(FIELDS_CUT_SHORT)
-
-
-class _Tracer:
-    def __init__(self, plan: Plan, findings: Findings) -> None:
-        self._plan = plan
-        self._findings = findings
-        self._relations: dict[Operator, Relation] = {}
-        self._subqueries: dict[int, Lineage] = {}
-
-    def relation(self, root: Operator) -> Relation:
-        for operator in bottom_up(root):
-            if operator not in self._relations:
-                self._relations[operator] = self._step(operator)
-        return self._relations[root]
-
-    def _step(self, operator: Operator) -> Relation:
-        scope = Scope(self._findings, self._subquery)
-        children = [self._relations[c] for c in operator.children if c in self._relations]
-        if not children:
-            is_source = is_scan(operator) and operator.kind not in STEPS
-            return scan(operator, scope) if is_source else not_understood(operator, [], scope)
-        for child in children:
-            scope.add(child.columns)
-        if len(children) == 1 and not children[0].is_ordered and operator.listed("Input"):
-            listed = [scope.column(found) for found in read_attributes(operator.listed("Input"))]
-            scope.add(listed)
-            children = [Relation(listed)]
-        return STEPS.get(operator.kind, not_understood)(operator, children, scope)
-
-    def _subquery(self, subquery_id: int) -> Lineage:
-        if subquery_id not in self._subqueries and subquery_id in self._plan.subqueries:
-            self._subqueries[subquery_id] = UNKNOWN
-            result = self.relation(self._plan.subqueries[subquery_id])
-            if result.is_ordered:
-                self._subqueries[subquery_id] = merged(c.lineage for c in result.columns)
-        return self._subqueries.get(subquery_id, UNKNOWN)
