@@ -150,9 +150,10 @@ def _scanner(dialect: str) -> re.Pattern[str]:
     string_start, string = _string_patterns(dialect)
     comment_start, comment = _comment_patterns(dialect)
     code = [
+        # Runs of plain words come first, for speed. The bound keeps a run that fails short.
+        r"(?-i:[A-Za-z_.\s,()=<>*;+]{0,200}[\s,()=<>*;+])",
         glued_name_pattern(dialect),
         rf"{WORD}(?!['\"&])",
-        r"[\s,()=<>*;+]++",
         r"(?<=[\w`]\.)[0-9]\w*+",
         rf"[$:?][0-9]++(?<!:[0-9])|(?<![\w'\"\[]):[0-9]++|{TEMPLATE}",
         quoted_name_pattern(dialect),
