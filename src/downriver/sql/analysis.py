@@ -147,8 +147,8 @@ def _analyse(tokens: list[Token], dialect: str) -> tuple[SqlBehaviour, Parameter
             types.update(map(_type_name, tree.find_all(exp.DataType, bfs=False)))
             _add_parameters(tree, step, Places(tree, fingerprinter.aliased), places)
             logic.append(",".join([text, *_created_columns(tree)]))
-            for parts in _reading_parts(tree):
-                reading.append(text if parts is tree else Fingerprinter().render(parts))
+            if (part := _reading_part(tree)) is not None:
+                reading.append(text if part is tree else Fingerprinter().render(part))
         except Exception as error:
             logic += _pattern(step, _logic_word)
             if not is_housekeeping(step) and not is_worded(step):
@@ -194,33 +194,24 @@ def _parameter(
 
 
 def _type_name(node: exp.DataType) -> str:
-    if node.this is exp.DType.USERDEFINED:
-        return str(node.args.get("kind")).lower()
-    return str(node.this.name).lower()
+    is_users = node.this is exp.DType.USERDEFINED
+    return str(node.args.get("kind") if is_users else node.this.name).lower()
 
 
-def _reading_parts(tree: exp.Expr) -> list[object]:
+def _reading_part(tree: exp.Expr) -> exp.Expr | list[object] | None:
     """Give the query of a statement without its target, or nothing if it reads no table."""
-    if isinstance(tree, exp.Query):
-        query: exp.Expr | None = tree
-    elif isinstance(tree, exp.Merge | exp.Update | exp.Delete):
+    if isinstance(tree, exp.Merge | exp.Update | exp.Delete):
         read = [tree.args.get(key) for key in ("with_", "using", "from_", "joins", "where")]
-        has_source = any(read[:-1]) or tree.find(exp.Select)
-        return [[part for part in read if part]] if has_source else []
-    else:
-        ctes = tree.args.get("with_")
-        found = tree.bfs(prune=lambda node: node is ctes)
-        query = next((node for node in found if isinstance(node, exp.Query)), None)
-        if query is not None and ctes:
-            query = query.unnest().copy()
-            query.set("with_", ctes.copy())
-    if query is None:
-        return []
-    query = query.unnest()
-    if query.args.get("into"):
+        return [part for part in read if part] if any(read[:-1]) or tree.find(exp.Select) else None
+    ctes = None if isinstance(tree, exp.Query) else tree.args.get("with_")
+    found = tree.bfs(prune=lambda node: node is ctes)
+    query = next((node.unnest() for node in found if isinstance(node, exp.Query)), None)
+    if query and (ctes or query.args.get("into")):
         query = query.copy()
         query.set("into", None)
-    return [query] if query.find(exp.Table) else []
+        if ctes:
+            query.set("with_", ctes.copy())
+    return query if query and query.find(exp.Table) else None
 
 
 def _count_calls(step: Step, tree: exp.Expr | None, dialect: str) -> Counter[str]:

@@ -5,7 +5,7 @@ what they resolve to, so moving logic between aliases, CTEs and subqueries chang
 cannot be shown to be the same gets a different text. All of this is skipped for plain lineage.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from sqlglot import exp
@@ -151,11 +151,6 @@ def grouped(relation: Relation, key: Iterable[str]) -> Relation:
     terms = frozenset(key)
     grouping = Clause(Aspect.GROUPING, digest(sorted(terms)))
     return replace(relation, rows=rows_before("grouping", relation.rows) | {grouping}, key=terms)
-
-
-def stacked_rows(branches: Sequence[Relation]) -> frozenset[Clause]:
-    """Give the rows of several queries, one after another."""
-    return frozenset().union(*[rows_before(f"#{n}", b.rows) for n, b in enumerate(branches)])
 
 
 def limited(node: exp.Expr, relation: Relation, order: str, scope: Scope) -> Relation:

@@ -233,9 +233,7 @@ def _commit(resolution: Resolution) -> None:
     writes[-1].indirect |= reading(script.reads - {o.table for o in origins if o.column == STAR})
     for write in writes:
         write.named = named
-        stars = [origin for c in write.columns if c.name == STAR for origin in c.origins]
-        for table in sorted({origin.table for origin in stars if origin.column == STAR}):
-            script.report(f"the columns of {table} are unknown")
+        script.report_stars(o for c in write.columns if c.name == STAR for o in c.origins)
     script.writes += writes
 
 

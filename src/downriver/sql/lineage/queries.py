@@ -24,6 +24,7 @@ from downriver.sql.lineage.relations import (
     Column,
     Relation,
     joined_terms,
+    rows_before,
     through,
 )
 from downriver.sql.lineage.scopes import Scope, Source
@@ -89,7 +90,7 @@ def stacked(branches: list[Relation], scope: Scope, *, by_name: bool) -> Relatio
     return Relation(
         [_any_of(alike) for alike in zip(*aligned, strict=True)],
         indirect,
-        canonical.stacked_rows(branches),
+        frozenset().union(*[rows_before(f"#{n}", b.rows) for n, b in enumerate(branches)]),
         is_partial=any(branch.is_partial for branch in (branches if by_name else [first])),
     )
 
@@ -107,10 +108,8 @@ def _scalar_cte(cte: exp.CTE, query: exp.Expr, scope: Scope) -> Column:
 
 def _is_recursive(cte: exp.CTE) -> bool:
     body = cte.this.unnest()
-    return isinstance(body, exp.SetOperation) and any(
-        not table.db and table.name.lower() == cte.alias.lower()
-        for table in body.find_all(exp.Table)
-    )
+    names = (table.name.lower() for table in body.find_all(exp.Table) if not table.db)
+    return isinstance(body, exp.SetOperation) and cte.alias.lower() in names
 
 
 def _add_recursive(cte: exp.CTE, scope: Scope) -> None:

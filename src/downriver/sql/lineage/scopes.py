@@ -194,8 +194,7 @@ class Scope:
     def whole(self, columns: Sequence[Column], role: Role) -> Origins:
         """Give the origins of all these columns taken as one value."""
         origins = [origin for column in columns for origin in column.origins]
-        for table in sorted({origin.table for origin in origins if origin.column == STAR}):
-            self.report(f"the columns of {table} are unknown")
+        self.script.report_stars(origins)
         return through((origin for origin in origins if origin.column != STAR), role)
 
     def _outwards(self) -> Iterator["Scope"]:

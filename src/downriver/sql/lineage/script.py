@@ -124,9 +124,8 @@ class SchemaIndex:
     def _key(self, table: str) -> str:
         name = table.lower()
         keys = self._keys_by_last_part.get(name.rpartition(".")[2], [])
-        matches = [key for key in keys if key.lower() == name] or [
-            key for key in keys if f".{name}".endswith(f".{key.lower()}")
-        ]
+        matches = [key for key in keys if key.lower() == name]
+        matches = matches or [key for key in keys if f".{name}".endswith(f".{key.lower()}")]
         matches = matches or [key for key in keys if key.lower().endswith(f".{name}")]
         return matches[0] if len(matches) == 1 else table
 
@@ -169,6 +168,10 @@ class Script:
 
     def report(self, reason: str, line: int | None = None) -> None:
         self.unresolved[Unresolved(line or self.line, reason)] = None
+
+    def report_stars(self, origins: Iterable[Origin]) -> None:
+        for table in sorted({origin.table for origin in origins if origin.column == STAR}):
+            self.report(f"the columns of {table} are unknown")
 
     def contents(self, table: str) -> Relation:
         """Give what a table holds at this point of the script."""

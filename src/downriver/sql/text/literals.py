@@ -14,6 +14,7 @@ from downriver.sql.text.tokens import (
     at,
     closing,
     ends_operand,
+    outermost,
     words,
 )
 
@@ -206,13 +207,10 @@ class _Statement:
         )
         if index < self.modifies_from or not is_source or self.frames[-1].call == "AS":
             return False
-        depth = 0
-        for position in range(index + 1, len(self.tokens)):
-            word = self._word(position)
-            depth += (word == "(") - (word == ")")
-            if depth < 0 or (word == "SELECT" and depth == 0):
+        for position, word in outermost(self.tokens, index + 1):
+            if word in (")", "SELECT"):
                 break
-            if depth == 0 and word == "FROM" and self._word(position - 1) != "DISTINCT":
+            if word == "FROM" and self._word(position - 1) != "DISTINCT":
                 return self._word(position + 1) == "DUAL"
         # In Hive, one FROM at the start serves every INSERT.
         return self.verb != "FROM"
