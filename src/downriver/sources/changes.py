@@ -1,7 +1,6 @@
 """Reads files of changes, one JSON object a line, for `impact --each` and `train --history`."""
 
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,7 +17,7 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.reports import Problem
 from downriver.redaction import Hasher
-from downriver.sources.files import open_file
+from downriver.sources.files import errors_at, open_file
 from downriver.sources.json_values import Located, read_values
 from downriver.sources.sql_text import plain_sql
 from downriver.sources.tabular.locale import parse_timestamp
@@ -74,14 +73,9 @@ def _labelled(document: dict[str, Any], literal_key: str | None) -> LabelledChan
     known = {
         storable(k): _outcome(k, stated) for k, stated in outcomes.items() if stated is not None
     }
-    return LabelledChange(change, known, _time(str(time)) if time else None, Origin.IMPORTED)
-
-
-def _time(text: str) -> datetime:
-    try:
-        return parse_timestamp(text.strip(), day_first=lambda: None)
-    except InputError as error:
-        raise InputError(f"time: {error}") from None
+    with errors_at("time"):
+        made = parse_timestamp(str(time).strip(), day_first=lambda: None) if time else None
+    return LabelledChange(change, known, made, Origin.IMPORTED)
 
 
 def _outcome(name: str, stated: object) -> Outcome:

@@ -31,7 +31,7 @@ from downriver.plugins.sources import (
 )
 from downriver.sources.events import EventBuilder, stated
 from downriver.sources.executions import Execution, StatementReader, job_writing
-from downriver.sources.files import READ_ERRORS, InputFile
+from downriver.sources.files import READ_ERRORS, InputFile, errors_at
 from downriver.sources.ledger import Ledger
 from downriver.sql import analysis_of, sql_lineage
 
@@ -67,6 +67,9 @@ class DatabaseState(msgspec.Struct):
     poll: Poll | None = None
 
 
+DatabaseLedger = Ledger[DatabaseState]
+
+
 class Databases:
     """The source for database URLs, and for SQLite and DuckDB files."""
 
@@ -84,143 +87,6 @@ class Databases:
 
     def read(self, files: Sequence[InputFile], options: ReadOptions) -> Iterator[SourceItem]:
         return each_problem_once(_read_files(files, options))
-
-
-class Poller:
-    """Reports what has changed in one database since the last poll."""
-
-    def __init__(self, url: URL, options: ReadOptions, label: str | None = None) -> None:
-        self._database = Database(url, options.settings)
-        self.label = label or self._database.label
-        self.options = options
-        # Kept from poll to poll, since the last one's bookmark may not be committed yet.
-        self._ledger: Ledger[DatabaseState] | None = None
-
-    def poll(self) -> Iterator[SourceItem]:
-        """Poll once. Any `InputError` comes before the first item, and gives only the cause."""
-        with self._database.snapshot() as seen:
-            namespace = self.options.namespace or seen.namespace
-            snapshot = replace(seen, namespace=namespace, time=seen.time.astimezone(UTC))
-            key = f"database {id_of(snapshot.origin, namespace)}"
-            ledger = self._ledger = self._ledger or Ledger(key, DatabaseState, self.options, "")
-            before = ledger.state
-            unlisted = before.listing.keys() - snapshot.relations.keys()
-            listing = {name: before.listing[name] for name in unlisted if snapshot.is_hidden(name)}
-        listing |= {name: relation.is_view for name, relation in snapshot.relations.items()}
-        yield from (notice(self.label, remark) for remark in snapshot.remarks)
-        yield from self._declare(snapshot, listing, ledger)
-        poll = before.poll
-        if counters := snapshot.counters:
-            schema = self.options.default_schema or "public"
-            yield from CounterRuns(snapshot, self.label, schema).since(poll, counters)
-            totals = {
-                c.key: Totals(c.calls, c.milliseconds, c.rows, c.since) for c in counters.statements
-            }
-            poll = Poll(snapshot.time, counters.only_of, totals)
-        ledger.state = DatabaseState(listing, poll)
-        if ledger.state != before:
-            yield ledger.bookmark()
-
-    def _declare(
-        self, snapshot: Snapshot, listing: dict[str, bool], ledger: Ledger[DatabaseState]
-    ) -> Iterator[SourceEvent]:
-        """Declare each table, and each view's job. Withdraw those that have gone."""
-        builder, namespace = EventBuilder(f"{snapshot.dialect}-catalog"), snapshot.namespace
-        time, paths = snapshot.time + AFTER_STATEMENTS, SearchPaths(snapshot)
-
-        def describe(name: str, facets: Facets) -> SourceEvent:
-            event = builder.dataset_event(time, builder.dataset(Name(namespace, name), facets))
-            return ledger.declare(f"{self.label}: {name}", f"relation {namespace} {name}", event)
-
-        for name, relation in snapshot.relations.items():
-            if relation.columns or name not in ledger.state.listing:
-                yield describe(name, _dataset_facets(relation))
-            if sql := relation.definition:
-                # Only DuckDB keeps names as they were written, and seeks them in several schemas.
-                is_open = snapshot.dialect == "duckdb"
-                path = paths.search_path(sql, relation.schema) if is_open else [relation.schema]
-                several = path if path[1:] else []
-                context = SqlContext(namespace, snapshot.database, path[0], search_path=several)
-                facets = stated(Sql(sql, snapshot.dialect), context)
-                event = builder.job_event(time, job_writing(name, namespace), facets)
-                yield ledger.declare(f"{self.label}: {name}", f"view {namespace} {name}", event)
-        # Date-suffixed views share one job, which stands while any of them does.
-        jobs = {job_writing(name, namespace) for name, is_view in listing.items() if is_view}
-        for name, was_view in ledger.state.listing.items():
-            if was_view and (job := job_writing(name, namespace)) not in jobs:
-                yield ledger.withdraw(f"view {namespace} {name}", job, time, builder)
-            if name not in listing:
-                yield describe(name, stated(Lifecycle("DROP")))
-
-
-class CounterRuns:
-    """Turns what each statement of pg_stat_statements did between two polls into a run."""
-
-    def __init__(self, snapshot: Snapshot, label: str, default_schema: str) -> None:
-        self._snapshot = snapshot
-        self._label = label
-        self._default_schema = default_schema
-        self._schemas = SearchPaths(snapshot)
-        self._reader = StatementReader("pg_stat_statements", snapshot.dialect)
-
-    def since(self, before: Poll | None, counters: Counters) -> Iterator[SourceItem]:
-        changed = [
-            (counter, growth)
-            for counter in counters.statements
-            if (growth := _growth(counter, before)) is None or growth.calls
-        ]
-        if changed:
-            self._recall_temporaries(counters)
-        for counter, growth in changed:
-            kind = analysis_of(counter.sql, self._snapshot.dialect).kind
-            if kind == "select" and growth is None:
-                continue
-            execution = self._execution(counter)
-            if before and growth:
-                # Named for the poll before, so that a repeat after a crash is the same run.
-                execution.key += f" {before.time.timestamp()}"
-                execution.counted_since, execution.executions = before.time, growth.calls
-                execution.seconds = growth.milliseconds / growth.calls / 1000
-                execution.rows = growth.rows / growth.calls
-            if kind == "drop":
-                if self._was_made_again(execution):
-                    continue
-                execution.ended += DROPS_LAST
-            yield from self._reader.read(execution)
-
-    def _recall_temporaries(self, counters: Counters) -> None:
-        """Assume that each user makes temporary tables and fills them: counters have no order."""
-        making = [counter for counter in counters.statements if MAKES_TEMPORARY.search(counter.sql)]
-        users = {counter.user for counter in making}
-        filling = [
-            counter
-            for counter in counters.statements
-            if counter.user in users and analysis_of(counter.sql, "postgres").kind == "insert"
-        ]
-        for counter in making + filling:
-            self._reader.recall(self._execution(counter))
-
-    def _execution(self, counter: StatementCounter) -> Execution:
-        snapshot = self._snapshot
-        path = self._schemas.search_path(counter.sql, self._default_schema)
-        return Execution(
-            where=f"{self._label}: queryid {counter.key.split()[1]}",
-            key=f"{snapshot.namespace} {snapshot.database} {counter.key}",
-            sql=counter.sql,
-            namespace=snapshot.namespace,
-            ended=snapshot.time,
-            database=snapshot.database,
-            schema=path[0],
-            search_path=path,
-            user=counter.user,
-            connection=counter.user,
-            executions=0,
-        )
-
-    def _was_made_again(self, execution: Execution) -> bool:
-        """Tell whether a dropped table was made again, as it was if the poll still sees it."""
-        found = sql_lineage(execution.sql, "postgres", None, execution.database, execution.schema)
-        return any(table in self._snapshot.relations for table in found.drops)
 
 
 class SearchPaths:
@@ -254,6 +120,127 @@ class SearchPaths:
         return [schemas[0] for schemas in holders if len(schemas) == 1]
 
 
+class Poller:
+    """Reports what has changed in one database since the last poll."""
+
+    def __init__(self, url: URL, options: ReadOptions, label: str | None = None) -> None:
+        self._database = Database(url, options.settings)
+        self.label = label or self._database.label
+        self.options = options
+        # Kept from poll to poll, since the last one's bookmark may not be committed yet.
+        self._ledger: DatabaseLedger | None = None
+
+    def poll(self) -> Iterator[SourceItem]:
+        """Poll once. Any `InputError` comes before the first item, and gives only the cause."""
+        with self._database.snapshot() as seen:
+            namespace = self.options.namespace or seen.namespace
+            snapshot = replace(seen, namespace=namespace, time=seen.time.astimezone(UTC))
+            key = f"database {id_of(snapshot.origin, namespace)}"
+            ledger = self._ledger = self._ledger or Ledger(key, DatabaseState, self.options, "")
+            before = ledger.state
+            unlisted = before.listing.keys() - snapshot.relations.keys()
+            listing = {name: before.listing[name] for name in unlisted if snapshot.is_hidden(name)}
+        listing |= {name: relation.is_view for name, relation in snapshot.relations.items()}
+        yield from (notice(self.label, remark) for remark in snapshot.remarks)
+        paths = SearchPaths(snapshot)
+        yield from self._declare(snapshot, listing, ledger, paths)
+        poll = before.poll
+        if counters := snapshot.counters:
+            yield from self._runs(snapshot, counters, poll, paths)
+            totals = {
+                c.key: Totals(c.calls, c.milliseconds, c.rows, c.since) for c in counters.statements
+            }
+            poll = Poll(snapshot.time, counters.only_of, totals)
+        ledger.state = DatabaseState(listing, poll)
+        if ledger.state != before:
+            yield ledger.bookmark()
+
+    def _declare(
+        self,
+        snapshot: Snapshot,
+        listing: dict[str, bool],
+        ledger: DatabaseLedger,
+        paths: SearchPaths,
+    ) -> Iterator[SourceEvent]:
+        """Declare each table, and each view's job. Withdraw those that have gone."""
+        builder, namespace = EventBuilder(f"{snapshot.dialect}-catalog"), snapshot.namespace
+        time = snapshot.time + AFTER_STATEMENTS
+
+        def describe(name: str, facets: Facets) -> SourceEvent:
+            event = builder.dataset_event(time, builder.dataset(Name(namespace, name), facets))
+            return ledger.declare(f"{self.label}: {name}", f"relation {namespace} {name}", event)
+
+        for name, relation in snapshot.relations.items():
+            if relation.columns or name not in ledger.state.listing:
+                yield describe(name, _dataset_facets(relation))
+            if sql := relation.definition:
+                # Only DuckDB keeps names as they were written, and seeks them in several schemas.
+                is_open = snapshot.dialect == "duckdb"
+                path = paths.search_path(sql, relation.schema) if is_open else [relation.schema]
+                several = path if path[1:] else []
+                context = SqlContext(namespace, snapshot.database, path[0], search_path=several)
+                facets = stated(Sql(sql, snapshot.dialect), context)
+                event = builder.job_event(time, job_writing(name, namespace), facets)
+                yield ledger.declare(f"{self.label}: {name}", f"view {namespace} {name}", event)
+        # Date-suffixed views share one job, which stands while any of them does.
+        jobs = {job_writing(name, namespace) for name, is_view in listing.items() if is_view}
+        for name, was_view in ledger.state.listing.items():
+            if was_view and (job := job_writing(name, namespace)) not in jobs:
+                yield ledger.withdraw(f"view {namespace} {name}", job, time, builder)
+            if name not in listing:
+                yield describe(name, stated(Lifecycle("DROP")))
+
+    def _runs(
+        self, snapshot: Snapshot, counters: Counters, before: Poll | None, paths: SearchPaths
+    ) -> Iterator[SourceItem]:
+        """Turn what each statement of pg_stat_statements did between two polls into a run."""
+
+        def execution_of(counter: StatementCounter) -> Execution:
+            path = paths.search_path(counter.sql, self.options.default_schema or "public")
+            return Execution(
+                where=f"{self.label}: queryid {counter.key.split()[1]}",
+                key=f"{snapshot.namespace} {snapshot.database} {counter.key}",
+                sql=counter.sql,
+                namespace=snapshot.namespace,
+                ended=snapshot.time,
+                database=snapshot.database,
+                schema=path[0],
+                search_path=path,
+                user=counter.user,
+                connection=counter.user,
+                executions=0,
+            )
+
+        reader = StatementReader("pg_stat_statements", snapshot.dialect)
+        changed = [
+            (counter, growth)
+            for counter in counters.statements
+            if (growth := _growth(counter, before)) is None or growth.calls
+        ]
+        for counter in _filling_temporaries(counters.statements) if changed else ():
+            reader.recall(execution_of(counter))
+        for counter, growth in changed:
+            kind = analysis_of(counter.sql, snapshot.dialect).kind
+            if kind == "select" and growth is None:
+                continue
+            execution = execution_of(counter)
+            if before and growth:
+                # Named for the poll before, so that a repeat after a crash is the same run.
+                execution.key += f" {before.time.timestamp()}"
+                execution.counted_since, execution.executions = before.time, growth.calls
+                execution.seconds = growth.milliseconds / growth.calls / 1000
+                execution.rows = growth.rows / growth.calls
+            if kind == "drop":
+                found = sql_lineage(
+                    counter.sql, "postgres", None, snapshot.database, execution.schema
+                )
+                # A dropped table that the poll still sees was made again.
+                if any(table in snapshot.relations for table in found.drops):
+                    continue
+                execution.ended += DROPS_LAST
+            yield from reader.read(execution)
+
+
 def engine_of(file: InputFile) -> str | None:
     """Recognise a SQLite or DuckDB file by its first bytes."""
     start = b""
@@ -267,10 +254,8 @@ def engine_of(file: InputFile) -> str | None:
 
 
 def _read_url(poller: Poller, seconds: float) -> Iterator[SourceItem]:
-    try:
+    with errors_at(poller.label):
         yield from poller.poll()
-    except InputError as error:
-        raise InputError(f"{poller.label}: {error}") from None
     if poller.options.follow:
         yield from _follow([poller], seconds, poller.options.follow)
 
@@ -319,6 +304,14 @@ def _unqualified(sql: str, dialect: str) -> tuple[frozenset[str], frozenset[str]
 
     found = sql_lineage(sql, dialect)
     return bare(found.reads), bare(found.writes)
+
+
+def _filling_temporaries(counters: Sequence[StatementCounter]) -> list[StatementCounter]:
+    """Assume that each user makes temporary tables and then fills them: counters have no order."""
+    making = [counter for counter in counters if MAKES_TEMPORARY.search(counter.sql)]
+    users = {counter.user for counter in making}
+    theirs = (counter for counter in counters if counter.user in users)
+    return making + [c for c in theirs if analysis_of(c.sql, "postgres").kind == "insert"]
 
 
 def _growth(counter: StatementCounter, before: Poll | None) -> Totals | None:

@@ -65,16 +65,13 @@ class EventBuilder:
         outputs: Sequence[Document] = (),
     ) -> Document:
         """Build a declaration, which replaces the job's earlier ones."""
-        return {
-            **self._base(time, "JobEvent"),
-            "job": {
-                "namespace": job.namespace,
-                "name": job.name,
-                "facets": self.stamped(facets, "Job"),
-            },
-            "inputs": list(inputs),
-            "outputs": list(outputs),
+        named = {
+            "namespace": job.namespace,
+            "name": job.name,
+            "facets": self.stamped(facets, "Job"),
         }
+        datasets = {"inputs": list(inputs), "outputs": list(outputs)}
+        return {**self._base(time, "JobEvent"), "job": named, **datasets}
 
     def withdrawal(self, time: datetime, job: Name) -> Document:
         """Say that a declared job is gone, so that its edges stop being current."""
@@ -100,11 +97,8 @@ class EventBuilder:
         }
 
     def _base(self, time: datetime, kind: str) -> Document:
-        return {
-            "eventTime": time.isoformat(),
-            "producer": self.producer,
-            "schemaURL": f"{SPEC}/2-0-2/OpenLineage.json#/$defs/{kind}",
-        }
+        schema = f"{SPEC}/2-0-2/OpenLineage.json#/$defs/{kind}"
+        return {"eventTime": time.isoformat(), "producer": self.producer, "schemaURL": schema}
 
     def stamped(self, facets: Facets | None, owner: str) -> Facets:
         return {

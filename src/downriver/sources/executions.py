@@ -36,8 +36,10 @@ MAX_TEMPORARY_STATEMENTS = 50
 MAX_CONNECTIONS = 10_000
 JUST_AFTER = timedelta(microseconds=1)
 MAY_BE_TEMPORARY = re.compile(r"temp|volatile|#", re.I)
+COMMENTS = r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+"
+"""A pattern for what may come before a statement's first word."""
 DEFINES_ROUTINE = re.compile(
-    r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?"
+    rf"{COMMENTS}create\s+(?:or\s+replace\s+)?(?:definer\s*=\s*\S+\s+)?"
     r"(?:function|procedure|trigger|event)\s+(?:if\s+not\s+exists\s+)?([^\s(]+)",
     re.I | re.S,
 )
@@ -45,7 +47,7 @@ DEFINES_ROUTINE = re.compile(
 MAX_WRITES = 10_000
 """Of a longer transaction, the latest are followed."""
 CONTROL = re.compile(
-    r"""(?:\s++|--[^\n]*+|/\*.*?\*/)*+(?:
+    rf"""{COMMENTS}(?:
         (?P<begin>start\s+transaction\b|begin\b\s*+(?=work|transaction|isolation|read|name|;?\s*\Z))
       | savepoint\s+(?P<savepoint>[^\s;]+)
       | rollback\s+(?:work\s+|transaction\s+)?to\s+(?:savepoint\s+)?(?P<back_to>[^\s;]+)
@@ -120,13 +122,6 @@ class _Temporaries:
         return self.last_claim[1]
 
 
-class _TemporaryWork(NamedTuple):
-    """What the temporary tables that a statement uses took to fill."""
-
-    statements: Sequence[str] = ()
-    seconds: float = 0.0
-
-
 class StatementReader:
     """Makes the runs of executions, following their temporary tables and transactions."""
 
@@ -159,13 +154,14 @@ class StatementReader:
             if tables.target and not execution.error:
                 yield self._declaration(execution, routine[1])
             return
-        earlier, is_temporary = self._follow_temporaries(execution, tables)
+        work = self._follow_temporaries(execution, tables)
         target = execution.destination or tables.target
-        if not is_temporary and (target or tables.reads_user_data):
+        if work and (target or tables.reads_user_data):
             self._transactions.add(execution)
-            if earlier.seconds and execution.seconds is not None:
-                execution = replace(execution, seconds=execution.seconds + earlier.seconds)
-            yield from self._events(execution, target, earlier.statements)
+            earlier, seconds = work
+            if seconds and execution.seconds is not None:
+                execution = replace(execution, seconds=execution.seconds + seconds)
+            yield from self._events(execution, target, earlier)
 
     def recall(self, execution: Execution) -> None:
         """Note the temporary tables and transaction of a statement that an earlier ingest read."""
@@ -173,15 +169,9 @@ class StatementReader:
         if self._why_left_out and self._why_left_out(execution.sql):
             return
         if execution.connection in self._temporary or MAY_BE_TEMPORARY.search(execution.sql):
-            analysis = analysis_of(execution.sql, self._dialect)
-            if (
-                not analysis.error
-                and analysis.kind != "other"
-                and not DEFINES_ROUTINE.match(execution.sql)
-            ):
-                tables = self._tables_of(execution, analysis.lineage_key)
-                if self._follow_temporaries(execution, tables)[1]:
-                    return
+            tables = self._tables_if_a_run(execution)
+            if tables and self._follow_temporaries(execution, tables) is None:
+                return
         self._transactions.add(execution)
 
     def has_claimed_time(self, execution: Execution) -> bool:
@@ -190,14 +180,9 @@ class StatementReader:
         return bool(known and known.last_claim[0] == execution.key and known.last_claim[1])
 
     def _rolled_back(self, execution: Execution, by: Execution) -> Iterator[SourceItem]:
-        """Amend the run of a statement whose write analysis not last."""
-        analysis = analysis_of(execution.sql, self._dialect)
-        if analysis.error or analysis.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
-            return
-        if (
-            target := execution.destination
-            or self._tables_of(execution, analysis.lineage_key).target
-        ):
+        """Amend the run of a statement whose write did not last."""
+        tables = self._tables_if_a_run(execution)
+        if tables and (target := execution.destination or tables.target):
             event = self._builder.run_event(
                 "FAIL" if by.error else "ABORT",
                 execution.ended + JUST_AFTER,
@@ -215,17 +200,18 @@ class StatementReader:
     def _is_system(self, table: str) -> bool:
         return is_system_table(table, self._dialect)
 
+    def _tables_if_a_run(self, execution: Execution) -> _Tables | None:
+        analysis = analysis_of(execution.sql, self._dialect)
+        if analysis.error or analysis.kind == "other" or DEFINES_ROUTINE.match(execution.sql):
+            return None
+        return self._tables_of(execution, analysis.lineage_key)
+
     def _tables_of(self, execution: Execution, lineage_key: str) -> _Tables:
         key = (lineage_key, execution.database, execution.schema)
         if key not in self._tables:
             if len(self._tables) >= MAX_SIGNATURES:
                 self._tables.clear()
-            found = sql_lineage(
-                execution.sql,
-                dialect=self._dialect,
-                default_database=execution.database,
-                default_schema=execution.schema,
-            )
+            found = sql_lineage(execution.sql, self._dialect, None, *key[1:])
             # A swap moves the old table aside before it puts the new one in its place.
             changed = [*found.writes, *(new for _, new in reversed(found.renames)), *found.drops]
             lasting = [table for table in changed if table not in found.temporary] or changed
@@ -242,22 +228,21 @@ class StatementReader:
 
     def _follow_temporaries(
         self, execution: Execution, tables: _Tables
-    ) -> tuple[_TemporaryWork, bool]:
-        """Return what went into the temporary tables that it uses, and whether it fills one."""
+    ) -> tuple[list[str], float] | None:
+        """Give the SQL and seconds that went into its temporary tables. None if it fills one."""
         key = execution.connection or ""
         known = self._temporary.get(key) or _Temporaries()
         if known.last_dropped_by == execution.key:
-            return _TemporaryWork(), True
+            return None
         filled = known.filled
         if not filled and not tables.temporary:
-            return _TemporaryWork(), False
+            return [], 0.0
         needed = sorted(tables.touched - tables.temporary)
         earlier = list(dict.fromkeys(sql for table in needed for sql in filled.get(table, ())))
         target = tables.local_target
         if target is None or not (target in tables.temporary or target in filled):
             writes = (target or execution.destination) and not execution.error
-            seconds = known.claim_seconds(execution.key, tables.touched) if writes else 0.0
-            return _TemporaryWork(earlier, seconds), False
+            return earlier, known.claim_seconds(execution.key, tables.touched) if writes else 0.0
         if key and not execution.error:
             filled[target] = [*earlier[:MAX_TEMPORARY_STATEMENTS], execution.sql]
             spent = known.claim_seconds(execution.key, tables.touched)
@@ -270,7 +255,7 @@ class StatementReader:
             self._temporary[key] = self._temporary.pop(key, known)
             if len(self._temporary) > MAX_CONNECTIONS:
                 del self._temporary[next(iter(self._temporary))]
-        return _TemporaryWork(), True
+        return None
 
     def _declaration(self, execution: Execution, routine: str) -> SourceEvent:
         """Declare a routine as a job, since its calls will not show what it does."""
@@ -283,7 +268,7 @@ class StatementReader:
         return SourceEvent(execution.where, self._builder.job_event(execution.ended, job, facets))
 
     def _events(
-        self, execution: Execution, target: str | None, earlier: Sequence[str]
+        self, execution: Execution, target: str | None, earlier: list[str]
     ) -> Iterator[SourceItem]:
         namespace = execution.namespace
         job = job_writing(target, namespace) if target else Name(namespace, READS_JOB)
@@ -292,7 +277,7 @@ class StatementReader:
             start = self._builder.run_event("START", execution.counted_since, job, run_id)
             yield SourceEvent(execution.where, start)
         path = list(execution.search_path) if len(execution.search_path) > 1 else []
-        context = SqlContext(namespace, execution.database, execution.schema, list(earlier), path)
+        context = SqlContext(namespace, execution.database, execution.schema, earlier, path)
         destinations = [Name(namespace, execution.destination)] if execution.destination else []
         event = self._builder.run_event(
             "FAIL" if execution.error else "COMPLETE",
@@ -313,13 +298,10 @@ def job_writing(table: str, namespace: str) -> Name:
 def is_system_table(table: str, dialect: str) -> bool:
     """Tell an engine's own tables. On another engine, `raw.pg_orders` is a user's."""
     *qualifiers, name = table.lower().split(".")
-    is_in_system_catalog = len(qualifiers) == 2 and qualifiers[0] == "system"
+    if len(qualifiers) == 2 and qualifiers[0] == "system":
+        return True
     schemas = SCHEMAS_OF_ANY.union(SCHEMAS.get(dialect, ()))
-    return (
-        is_in_system_catalog
-        or name.startswith(PREFIXES.get(dialect, ()))
-        or not schemas.isdisjoint(qualifiers)
-    )
+    return name.startswith(PREFIXES.get(dialect, ())) or not schemas.isdisjoint(qualifiers)
 
 
 @dataclass(slots=True)
@@ -337,6 +319,13 @@ class _Transaction:
         while self.writes and self.writes[-1][0] >= savepoint:
             undone.append(self.writes.pop()[1])
         return undone[::-1]
+
+    def use_savepoint(self, name: str, goes_back: bool) -> list[Execution]:
+        if goes_back:
+            self.has_failed = False
+            return self.undo(self.savepoints[name]) if name in self.savepoints else []
+        self.savepoints[name] = self.savepoints_made = self.savepoints_made + 1
+        return []
 
 
 class _Transactions:
@@ -377,7 +366,7 @@ class _Transactions:
         elif kind == "begin" and not (transaction and self._is_postgres):
             self._begin(connection).reopens = bool(transaction and transaction.reopens)
         elif transaction and kind in ("savepoint", "back_to"):
-            return _use_savepoint(transaction, found[kind].strip('"`').lower(), kind == "back_to")
+            return transaction.use_savepoint(found[kind].strip('"`').lower(), kind == "back_to")
         elif transaction and (kind in ("rollback", "commit") or not self._is_postgres):
             del self._open[connection]
             if transaction.reopens or (kind != "may_commit" and CHAINS.search(sql)):
@@ -400,15 +389,6 @@ class _Transactions:
             return []
         transaction.has_failed = True
         return transaction.undo(transaction.savepoints_made)
-
-
-def _use_savepoint(transaction: _Transaction, name: str, goes_back: bool) -> list[Execution]:
-    if not goes_back:
-        transaction.savepoints_made += 1
-        transaction.savepoints[name] = transaction.savepoints_made
-        return []
-    transaction.has_failed = False
-    return transaction.undo(transaction.savepoints[name]) if name in transaction.savepoints else []
 
 
 def _run_facets(execution: Execution, *, writes: bool) -> Facets:

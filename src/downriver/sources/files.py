@@ -121,12 +121,11 @@ class InputFile:
             raise InputError(f"{self.label}: {describe_read_error(error)}") from None
 
     def _open(self) -> IO[bytes]:
-        content = self._content
-        if isinstance(content, Path):
-            return content.open("rb")
-        return (
-            io.BytesIO(content) if isinstance(content, bytes) else io.BufferedReader(_View(content))
-        )
+        if isinstance(self._content, Path):
+            return self._content.open("rb")
+        if isinstance(self._content, bytes):
+            return io.BytesIO(self._content)
+        return io.BufferedReader(_View(self._content))
 
 
 def open_files(argument: str) -> list[InputFile]:
@@ -150,6 +149,15 @@ def open_file(argument: str) -> InputFile:
         raise InputError(f"{without_secrets(argument)}: no such file or folder") from None
     except OSError as error:
         raise InputError(f"{without_secrets(argument)}: {describe_read_error(error)}") from None
+
+
+@contextmanager
+def errors_at(place: str) -> Iterator[None]:
+    """Put a place before the cause, in any `InputError` that the block raises."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def describe_read_error(error: BaseException) -> str:

@@ -64,29 +64,23 @@ def events_of(run: InferenceRun, earlier: Iterable[tuple[End, End]] = ()) -> Ite
     """Make a run's events, withdrawing each earlier flow that it looked for and did not find."""
     yield _summary(run)
     flows = {_subject(*ends): (ends[1], facet) for ends, facet in _flows(run)}
-    scope = _Scope(run)
+    read = {identify(_name(table)).name for table in run.found.scanned}
+    unreadable = {problem.where for problem in run.found.problems}
+    databases = {place: name for name, place in run.places.items() if run.is_whole}
+
+    def was_looked_at(end: End) -> bool:
+        """Say whether the run read a table, or would have if it were still there."""
+        database, table = databases.get(end.place), end.table.partition(".")[2]
+        was_sought = database is not None and f"{database}.{table}" not in unreadable
+        return was_sought or identify(end.dataset).name in read
+
     for source, target in earlier:
-        if source in scope and target in scope:
+        if was_looked_at(source) and was_looked_at(target):
             withdrawal = InferredFlow(_reference(source.dataset))
             flows.setdefault(_subject(source.dataset, target.dataset), (target.dataset, withdrawal))
     for subject, (dataset, facet) in flows.items():
         event = BUILDER.dataset_event(run.time, BUILDER.dataset(dataset, stated(facet)))
         yield SourceEvent(dataset.name, event, subject)
-
-
-class _Scope:
-    """The tables that a run read, or would have read if they were still there."""
-
-    def __init__(self, run: InferenceRun) -> None:
-        self._read = {identify(_name(table)).name for table in run.found.scanned}
-        self._unreadable = {problem.where for problem in run.found.problems}
-        self._databases = {place: name for name, place in run.places.items() if run.is_whole}
-
-    def __contains__(self, end: End) -> bool:
-        if identify(end.dataset).name in self._read:
-            return True
-        database, table = self._databases.get(end.place), end.table.partition(".")[2]
-        return database is not None and f"{database}.{table}" not in self._unreadable
 
 
 def _summary(run: InferenceRun) -> SourceEvent:
@@ -107,9 +101,11 @@ def _flows(run: InferenceRun) -> Iterator[tuple[tuple[Name, Name], InferredFlow]
     for edge in sorted(run.found.tables, key=lambda e: (e.confidence, e.source, e.target)):
         source, target = tables[edge.source], tables[edge.target]
         places = run.places[source.database], run.places[target.database]
-        own = columns[edge.source, edge.target]
         ends = _name(source), _name(target)
-        yield ends, InferredFlow(_reference(ends[0]), edge, own, places)
+        yield (
+            ends,
+            InferredFlow(_reference(ends[0]), edge, columns[edge.source, edge.target], places),
+        )
 
 
 def _subject(source: Name, target: Name) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import IO, Any, NamedTuple
 
@@ -40,14 +41,11 @@ class Located(NamedTuple):
 
 def decode_json(text: str | bytes) -> Any:
     """Decode one whole value. Raises `InputError` with the cause."""
-    try:
+    with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
-    except (ValueError, RecursionError):
-        pass
     try:
-        return LENIENT.decode(
-            (text if isinstance(text, bytes) else text.encode()).decode("utf-8-sig")
-        )
+        encoded = text if isinstance(text, bytes) else text.encode()
+        return LENIENT.decode(encoded.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise InputError(_describe(error)) from None
 
@@ -149,8 +147,7 @@ def _describe(error: Exception, first_line: int = 1) -> str:
     if isinstance(error, json.JSONDecodeError):
         line = error.lineno + first_line - 1
         # Only a line that begins in the decoded text has a known column.
-        column = (
-            f", column {error.colno}" if error.lineno > 1 or len(error.doc) < BLOCK // 2 else ""
-        )
+        has_column = error.lineno > 1 or len(error.doc) < BLOCK // 2
+        column = f", column {error.colno}" if has_column else ""
         return f"not valid JSON: {error.msg.removesuffix(' at')} at line {line}{column}"
     return "not valid JSON: a number is too long"

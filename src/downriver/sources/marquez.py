@@ -23,6 +23,7 @@ from downriver.plugins.sources import (
     rejected,
 )
 from downriver.redaction import without_login
+from downriver.sources.files import errors_at
 from downriver.sources.http import bearer_header, checked_url, expanded, http_client
 from downriver.sources.json_values import TOO_DEEP
 
@@ -54,11 +55,9 @@ class Marquez:
         return url.lower().startswith(("http://", "https://"))
 
     def read_url(self, url: str, options: ReadOptions) -> Iterator[SourceItem]:
-        try:
+        with errors_at("Marquez"):
             base = _base_of(checked_url(url))
             client = http_client(bearer_header(_token_for(base, options.settings)), TIMEOUT_SECONDS)
-        except InputError as error:
-            raise InputError(f"Marquez: {error}") from None
         with client:
             history = _History(client, base, options)
             yield from history.pull()

@@ -5,7 +5,7 @@ from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.plugins.sources import Rejected
 from downriver.sources.files import InputFile
-from downriver.sources.tabular.tables import Row, find_table
+from downriver.sources.tabular.tables import find_table
 
 COLUMNS = frozenset({"timestamp", "value"})
 
@@ -22,8 +22,11 @@ def read_series(file: InputFile, *, is_count: bool) -> tuple[list[Point], list[P
             problems.append(row.problem)
             continue
         try:
-            if point := _point(row, is_count):
-                points.append(point)
+            if (value := row.number("value", whole=is_count)) is None:
+                continue
+            if (time := row.time("timestamp")) is None:
+                raise InputError("timestamp is empty")
+            points.append(Point(time, value, row.required("timestamp")))
         except InputError as error:
             problems.append(Problem(row.where, str(error)))
     if problems and not points:
@@ -31,13 +34,3 @@ def read_series(file: InputFile, *, is_count: bool) -> tuple[list[Point], list[P
     if not points:
         raise InputError(f"{file.label}: no row has a value")
     return sorted(points, key=lambda point: point.time), problems
-
-
-def _point(row: Row, is_count: bool) -> Point | None:
-    value = row.number("value", whole=is_count)
-    if value is None:
-        return None
-    time = row.time("timestamp")
-    if time is None:
-        raise InputError("timestamp is empty")
-    return Point(time, value, row.required("timestamp"))

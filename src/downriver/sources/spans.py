@@ -1,8 +1,8 @@
 """OpenTelemetry's database spans as runs, under the old and the stable semantic conventions."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -73,15 +73,12 @@ class _Request(_Part):
     resource_spans: list[_ResourceSpans] = []
 
 
-class _Attributes(NamedTuple):
-    values: Mapping[str, str]
-
-    @classmethod
-    def of(cls, attributes: list[_Attribute]) -> "_Attributes":
-        return cls({a.key: storable(str(value)) for a in attributes for value in a.value.values()})
+class _Attributes(dict[str, str]):
+    def __init__(self, given: list[_Attribute]) -> None:
+        self.update((a.key, storable(str(value))) for a in given for value in a.value.values())
 
     def first(self, *keys: str) -> str | None:
-        return next(filter(None, map(self.values.get, keys)), None)
+        return next(filter(None, map(self.get, keys)), None)
 
     def number(self, *keys: str) -> int | None:
         text = self.first(*keys) or ""
@@ -101,13 +98,13 @@ class SpanReader:
         except (msgspec.ValidationError, UnicodeError) as error:
             raise InputError(f"not an OTLP trace request: {error}") from None
         for resource in resources:
-            service = _Attributes.of(resource.resource.attributes).first("service.name")
+            service = _Attributes(resource.resource.attributes).first("service.name")
             spans = [span for scope in resource.scope_spans for span in scope.spans]
             for span in sorted(spans, key=lambda span: span.start_time_unix_nano):
                 yield from self._read_span(span, service)
 
     def _read_span(self, span: _Span, service: str | None) -> Iterator[SourceItem]:
-        attributes = _Attributes.of(span.attributes)
+        attributes = _Attributes(span.attributes)
         sql = attributes.first("db.query.text", "db.statement")
         named = attributes.first("db.system.name", "db.system") or ""
         system = scheme_of(SYSTEMS.get(named, named))
@@ -119,9 +116,8 @@ class SpanReader:
             return
         if dialect not in self._statements:
             self._statements[dialect] = StatementReader("opentelemetry", dialect)
-        yield from self._statements[dialect].read(
-            _execution(span, attributes, sql, system, service)
-        )
+        execution = _execution(span, attributes, sql, system, service)
+        yield from self._statements[dialect].read(execution)
 
 
 def _execution(
@@ -166,7 +162,7 @@ def _namespace(attributes: _Attributes, system: str) -> str:
 
 def _binds(attributes: _Attributes) -> Iterator[tuple[str, str]]:
     # OpenTelemetry counts positions from 0, and SQL from 1.
-    for key, value in attributes.values.items():
+    for key, value in attributes.items():
         if key.startswith(PARAMETER):
             name = key.removeprefix(PARAMETER)
             yield (str(int(name) + 1) if name.isdecimal() and len(name) < 9 else name), value

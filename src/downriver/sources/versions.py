@@ -57,12 +57,11 @@ def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
         raise InputError(f"{after}: no such file or folder")
     if os.path.exists(before):  # noqa: PTH110
         return _read(before, after, (before, after), options)
-    commits = _commits_of(before, Path(after))
+    path = Path(after)
+    old_commit, new_commit = _commits_of(before, path)
     with TemporaryDirectory(prefix="downriver-") as folder:
-        old, new = (
-            _copy_code(Path(after), commit, Path(folder, side))
-            for side, commit in zip(("old", "new"), commits, strict=True)
-        )
+        old = _copy_code(path, old_commit, Path(folder, "old"))
+        new = _copy_code(path, new_commit, Path(folder, "new"))
         return _read(str(old), str(new), (f"{after} at {before}", after), options)
 
 
@@ -261,10 +260,9 @@ def _commit(revision: str, path: Path) -> str:
 
 def _git(path: Path, problem: str, *arguments: str, given: bytes = b"") -> bytes:
     folder = path if path.is_dir() else path.parent
+    command = ["git", "--literal-pathspecs", *arguments]
     try:
-        done = subprocess.run(
-            ["git", "--literal-pathspecs", *arguments], cwd=folder, input=given, capture_output=True
-        )
+        done = subprocess.run(command, cwd=folder, input=given, capture_output=True)
     except (OSError, ValueError):
         raise InputError(f"{problem} (git cannot be run)") from None
     if done.returncode:

@@ -1,14 +1,15 @@
-"""What the formats of query log share: their protocol, their framing into entries, and a clock."""
+"""What the formats of query log share: their protocol, their parser, and framing into entries."""
 
 import re
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from typing import IO, NamedTuple, Protocol
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH
-from downriver.plugins.sources import Notice
+from downriver.plugins.sources import Notice, ReadOptions
 from downriver.sources.executions import Execution
 
 MAX_ENTRY_BYTES = 2 << 20
@@ -40,14 +41,6 @@ class Entry(NamedTuple):
     """An earlier reading took its first lines for the whole of it."""
 
 
-class Defaults(NamedTuple):
-    """What to assume where the log does not say."""
-
-    namespace: str
-    database: str | None
-    schema: str | None
-
-
 class Beginning(NamedTuple):
     time: datetime
     text: str
@@ -67,18 +60,33 @@ class Frame(NamedTuple):
     end: Position
 
 
-class Parser(Protocol):
+class Parser(ABC):
     """Takes the entries of one server in order, from one file to the next."""
 
-    @property
-    def latest(self) -> datetime:
+    def __init__(self, log_format: "LogFormat", options: ReadOptions) -> None:
+        self.namespace = options.namespace or log_format.default_namespace
+        self.options = options
+        self.latest = EPOCH
         """When the last statement was logged."""
+        # Connections log slightly out of order, so a stamp can come back after a later one.
+        self._uses: dict[datetime, int] = {}
 
+    @abstractmethod
     def feed(self, entry: Entry) -> Iterator[Execution | Notice]:
         """Take the next entry. Raises `InputError` if it is malformed."""
 
     def unfinished(self) -> Iterator[Execution]:
         """Yield the statements with no end yet. If it comes, `feed` repeats their keys."""
+        return iter(())
+
+    def tick(self, stamp: datetime) -> datetime:
+        """Give a statement a time of its own: a tick later for each that had its timestamp."""
+        uses = self._uses.get(stamp, 0)
+        if not uses and len(self._uses) >= 2 * MAX_TIMESTAMPS:
+            self._uses = dict(list(self._uses.items())[MAX_TIMESTAMPS:])
+        self._uses[stamp] = uses + 1
+        self.latest = stamp
+        return stamp + uses * TICK if uses else stamp
 
 
 class LogFormat(Protocol):
@@ -98,25 +106,7 @@ class LogFormat(Protocol):
     def is_whole(self, lines: bytes, half_line: bytes) -> bool:
         """Say whether a file's last entry has ended, given the half-written line after it."""
 
-    def parser(self, defaults: Defaults) -> Parser: ...
-
-
-class Clock:
-    """Gives distinct, ordered times to statements that have the same timestamp."""
-
-    def __init__(self) -> None:
-        self.latest = EPOCH
-        # Connections log slightly out of order, so a stamp can come back after a later one.
-        self._uses: dict[datetime, int] = {}
-
-    def tick(self, stamp: datetime) -> datetime:
-        """Return the timestamp, plus a tick for each earlier statement that had it."""
-        uses = self._uses.get(stamp, 0)
-        if not uses and len(self._uses) >= 2 * MAX_TIMESTAMPS:
-            self._uses = dict(list(self._uses.items())[MAX_TIMESTAMPS:])
-        self._uses[stamp] = uses + 1
-        self.latest = stamp
-        return stamp + uses * TICK if uses else stamp
+    def parser(self, options: ReadOptions) -> Parser: ...
 
 
 START = Position(offset=0, line=1, checksum=0)
@@ -133,7 +123,7 @@ def read_frames(stream: IO[bytes], start: Position, log_format: LogFormat) -> It
         content = b"".join(pieces) if size <= MAX_ENTRY_BYTES else None
         return Frame(content, Position(offset, line, checksum))
 
-    while (piece := stream.readline(MAX_ENTRY_BYTES)).endswith(b"\n") or len(
+    while (piece := stream.readline(MAX_ENTRY_BYTES))[-1:] == b"\n" or len(
         piece
     ) == MAX_ENTRY_BYTES:
         if size and at_line_start and not log_format.continues(piece):

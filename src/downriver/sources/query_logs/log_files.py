@@ -12,23 +12,14 @@ from typing import IO, Any, NamedTuple
 from downriver.model.names import id_of
 from downriver.model.times import EPOCH
 from downriver.sources.files import HEAD_BYTES, READ_ERRORS, InputFile
-from downriver.sources.query_logs.formats import (
-    MAX_ENTRY_BYTES,
-    Beginning,
-    LogFormat,
-    Position,
-    advance,
-)
+from downriver.sources.query_logs.formats import Beginning, LogFormat, Position, advance
 
 MARK_BYTES = 4_096
 BLOCK_BYTES = 65_536
 
 
 class RotatedError(Exception):
-    """The name no longer stands for the file that it did. What was read before is sound."""
-
-    def __init__(self, label: str) -> None:
-        self.label = label
+    """The name, its argument, stands for another file now. What was read before is sound."""
 
 
 class Stamp(NamedTuple):
@@ -142,22 +133,18 @@ def stamp_of(path: Path | None) -> Stamp | None:
 
 def extent_of(log: LogFile) -> Extent:
     length = checksum = 0
-    try:
-        with log.file.binary() as stream:
-            while block := stream.read1(MAX_ENTRY_BYTES):
-                length += len(block)
-                checksum = zlib.crc32(block, checksum)
-    except READ_ERRORS:
-        return Extent(length, False, checksum)
-    return Extent(length, True, checksum)
+    with suppress(*READ_ERRORS), log.file.binary() as stream:
+        while block := stream.read1(BLOCK_BYTES):
+            length += len(block)
+            checksum = zlib.crc32(block, checksum)
+        return Extent(length, True, checksum)
+    return Extent(length, False, checksum)
 
 
 def holds(log: LogFile, position: Position) -> bool:
-    try:
-        with log.file.binary() as stream:
-            return advance(stream, position)
-    except READ_ERRORS:
-        return False
+    with suppress(*READ_ERRORS), log.file.binary() as stream:
+        return advance(stream, position)
+    return False
 
 
 class _Checked(io.RawIOBase):

@@ -6,17 +6,9 @@ from datetime import UTC, datetime, timedelta
 
 from downriver.model.errors import InputError
 from downriver.model.times import EPOCH, parse_time
-from downriver.plugins.sources import Notice, notice
+from downriver.plugins.sources import Notice, ReadOptions, notice
 from downriver.sources.executions import Execution
-from downriver.sources.query_logs.formats import (
-    AMENDMENT,
-    TICK,
-    Beginning,
-    Clock,
-    Defaults,
-    Entry,
-    bounded,
-)
+from downriver.sources.query_logs.formats import AMENDMENT, TICK, Beginning, Entry, Parser, bounded
 from downriver.sql import analysis_of
 from downriver.sql.text.lexer import UNCLOSED_QUOTE
 
@@ -71,21 +63,16 @@ class SlowLog:
         # That semicolon may be within a string whose rest is yet to be written.
         return analysis_of(text[stamp.end() :], self.dialect).error != UNCLOSED_QUOTE
 
-    def parser(self, defaults: Defaults) -> "SlowLogParser":
-        return SlowLogParser(defaults)
+    def parser(self, options: ReadOptions) -> Parser:
+        return SlowLogParser(self, options)
 
 
-class SlowLogParser:
-    def __init__(self, defaults: Defaults) -> None:
-        self._defaults = defaults
-        self._clock = Clock()
-        self._exact_end: datetime | None = None
-        self._ends = _Ends()
-        self._last_used: str | None = None
-
-    @property
-    def latest(self) -> datetime:
-        return self._clock.latest
+class SlowLogParser(Parser):
+    _exact_end: datetime | None = None
+    _last_used: str | None = None
+    _stamps_are_starts = False
+    _last_end = EPOCH
+    _last_connection: str | None = None
 
     def feed(self, entry: Entry) -> Iterator[Execution | Notice]:
         if entry.text.startswith("# Time: "):
@@ -94,10 +81,6 @@ class SlowLogParser:
             self._exact_end = parse_time(written) if "T" in written else None
         elif user := USER.match(entry.text):
             yield from self._statement(entry, user[1])
-
-    def unfinished(self) -> Iterator[Execution]:
-        """Give none, since a statement is logged only once it has ended."""
-        return iter(())
 
     def _statement(self, entry: Entry, user: str) -> Iterator[Execution | Notice]:
         exact_end, self._exact_end = self._exact_end, None
@@ -110,23 +93,26 @@ class SlowLogParser:
             raise InputError("the entry is cut short: its statement has no end")
         fields = {name: float(value) for name, value in FIELD.findall(header)}
         connection = f"{fields.get('Thread_id') or fields.get('Id', 0):.0f}"
-        if sql == QUIT and self._clock.latest != EPOCH:
-            yield self._rollback(entry, connection)
+        if sql == QUIT and self.latest != EPOCH:
+            # The server rolls back what a client leaves open.
+            rollback = Execution(entry.where, "", "ROLLBACK", self.namespace, self.latest)
+            rollback.connection, rollback.shows_transactions = connection, True
+            yield rollback
         if RUNS_NOTHING.match(sql):
             return
         is_unknown = database is None and self._last_used is None and "Schema: " not in header
         if is_unknown and NAMES_A_TABLE.search(sql):
             yield notice(entry.where, "no `use` line names the database: give --default-database")
         seconds = fields.get("Query_time")
-        time = self._clock.tick(exact_end or _time_of(stamp))
-        ended = time if exact_end else self._ends.estimate(time, seconds or 0, connection)
+        time = self.tick(exact_end or _time_of(stamp))
+        ended = time if exact_end else self._estimate_end(time, seconds or 0, connection)
         error = fields.get("Errno") or fields.get("Last_errno")
         examined = fields.get("Rows_examined")
         yield Execution(
             where=entry.where,
-            key=f"{self._defaults.namespace} {connection} {time} {seconds}",
+            key=f"{self.namespace} {connection} {time} {seconds}",
             sql=bounded(sql.removesuffix(";"), "mysql"),
-            namespace=self._defaults.namespace,
+            namespace=self.namespace,
             ended=ended + AMENDMENT if entry.is_amended else ended,
             seconds=seconds,
             database=database,
@@ -138,47 +124,27 @@ class SlowLogParser:
             shows_transactions=connection != UNKNOWN_CONNECTION,
         )
 
-    def _rollback(self, entry: Entry, connection: str) -> Execution:
-        """Stand for the server's rollback of what a client leaves open."""
-        return Execution(
-            entry.where,
-            key="",
-            sql="ROLLBACK",
-            namespace=self._defaults.namespace,
-            ended=self._clock.latest,
-            connection=connection,
-            shows_transactions=True,
-        )
-
     def _database(self, header: str) -> str | None:
         """Find an entry's database. `use` is logged when it differs from the last entry's."""
         if use := USE.search(header):
             self._last_used = use[1].replace("``", "`")
         schema = SCHEMA.search(header)
         stated = schema[1].strip() if schema else self._last_used
-        return stated or self._defaults.database or self._defaults.schema
+        return stated or self.options.default_database or self.options.default_schema
 
+    def _estimate_end(self, stamp: datetime, seconds: float, connection: str) -> datetime:
+        """Estimate when a statement ended, from whole seconds and the order of the ends.
 
-class _Ends:
-    """Estimates when statements ended, from whole seconds and the order of their ends.
-
-    Old servers stamp a statement's end, and recent MariaDB its start. Stamps are taken as ends,
-    which keeps each connection's order either way, until the log shows that they cannot be.
-    """
-
-    def __init__(self) -> None:
-        self._stamps_are_starts = False
-        self._last = EPOCH
-        self._last_connection: str | None = None
-
-    def estimate(self, stamp: datetime, seconds: float, connection: str) -> datetime:
-        duration = timedelta(seconds=min(seconds, MAX_SECONDS))
+        Old servers stamp a statement's end, and recent MariaDB its start. Stamps are taken as ends,
+        which keeps each connection's order either way, until the log shows that they cannot be.
+        """
+        duration, last = timedelta(seconds=min(seconds, MAX_SECONDS)), self._last_end
         cannot_overlap = duration if connection == self._last_connection else timedelta()
-        self._stamps_are_starts |= stamp + SECOND - cannot_overlap < self._last
+        self._stamps_are_starts |= stamp + SECOND - cannot_overlap < last
         end = stamp + duration if self._stamps_are_starts else stamp
-        is_same_second = end <= self._last < end + SECOND
-        self._last, self._last_connection = self._last + TICK if is_same_second else end, connection
-        return self._last
+        self._last_end = last + TICK if end <= last < end + SECOND else end
+        self._last_connection = connection
+        return self._last_end
 
 
 def _time_of(stamp: re.Match[str]) -> datetime:

@@ -5,19 +5,19 @@ own. `log_min_duration_statement` alone writes both at the end.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta, timezone
 from functools import cache, lru_cache
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 from zoneinfo import ZoneInfo, available_timezones
 
 from downriver.model.errors import InputError
-from downriver.plugins.sources import Notice, notice
+from downriver.plugins.sources import Notice, ReadOptions, notice
 from downriver.redaction import REMOVED
-from downriver.sources.executions import Execution
-from downriver.sources.query_logs.formats import AMENDMENT, Clock, Defaults, Entry, bounded
+from downriver.sources.executions import COMMENTS, MAX_CONNECTIONS, Execution
+from downriver.sources.query_logs.formats import AMENDMENT, Entry, LogFormat, Parser, bounded
 from downriver.sql import analysis_of, split_statements
 
 _NAMED = r'\b(?:column|constraint|database|index|relation|role|schema|table|type|view) "[^"\n]*"'
@@ -31,9 +31,8 @@ PREPARE = re.compile(r'\s*prepare\s+("[^"]+"|\w+).*?[\s)]as\s+(.*)', re.I | re.S
 ARGUMENT = re.compile(rf"\s*(?:{_QUOTED}|(-?[\d.]+))\s*(?:,|\Z)")
 Binds = dict[str, str | None]
 
-_COMMENTS = r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+"
 CHANGE = re.compile(
-    rf"""{_COMMENTS}(?:
+    rf"""{COMMENTS}(?:
         set\s+(?:session\s+|(?P<local>local\s+))?(?:"?search_path"?\s*(?:to\b|=)|schema\b)(?P<path>.*)
       | select\s+(?:pg_catalog\.)?set_config\(\s*'search_path'\s*,\s*'(?P<config>[^']*)'\s*,
             \s*(?P<config_local>true)?
@@ -51,7 +50,6 @@ UNIX_TIME = r"(?<![\w.])\d{10}\.\d{3}(?![\w.])"
 OFFSET = re.compile(r"([+-])(\d\d)(\d\d)?")
 SEASONAL_SHIFT = timedelta(hours=1)
 
-MAX_CONNECTIONS = 10_000
 FAILURES = ("ERROR", "FATAL", "PANIC")
 MESSAGE = re.compile(
     r"(?:duration: (?P<milliseconds>\d{1,15}(?:\.\d+)?) ms(?: +|\s*\Z))?"
@@ -126,20 +124,20 @@ class _Session:
         return [replace(self.latest, sql=sql, error=error)] if self.latest else []
 
 
-class PostgresParser:
-    def __init__(self, read_record: Callable[[str], Record | None], defaults: Defaults) -> None:
-        self._read_record = read_record
-        self._defaults = defaults
-        self._clock = Clock()
+class RecordFormat(LogFormat, Protocol):
+    def record(self, text: str) -> Record | None:
+        """Parse an entry, or give None if it is not the server's. Raises `InputError`."""
+
+
+class PostgresParser(Parser):
+    def __init__(self, log_format: RecordFormat, options: ReadOptions) -> None:
+        super().__init__(log_format, options)
+        self._read_record = log_format.record
         self._sessions: dict[str, _Session] = {}
         self._serials = count()
         self._names_databases = False
         self._notices: list[str] = []
         self._offset: timedelta | None = None
-
-    @property
-    def latest(self) -> datetime:
-        return self._clock.latest
 
     def feed(self, entry: Entry) -> Iterator[Execution | Notice]:
         record = self._read_record(entry.text)
@@ -195,23 +193,23 @@ class PostgresParser:
         yield from self._end(record, error=_describe_error(record))
 
     def _start(self, entry: Entry, record: Record, query: str) -> _Running:
-        session, defaults = self._sessions[record.connection], self._defaults
+        session = self._sessions[record.connection]
         stamp = self._time_of(record)
-        database = session.database or defaults.database
+        database = session.database or self.options.default_database
         if database is None:
             self._notices.append(NO_DATABASE)
         running = session.running = _Running(query, [], session.path)
         statements, binds = _statements_of(query, record.detail)
         for sql in statements:
-            time = self._clock.tick(stamp)
+            time = self.tick(stamp)
             execution = Execution(
                 where=entry.where,
-                key=f"{defaults.namespace} {record.connection} {time}",
+                key=f"{self.namespace} {record.connection} {time}",
                 sql=sql,
-                namespace=defaults.namespace,
+                namespace=self.namespace,
                 ended=time + AMENDMENT if entry.is_amended else time,
                 database=database,
-                schema=next(iter(session.path.schemas), defaults.schema or "public"),
+                schema=next(iter(session.path.schemas), self.options.default_schema or "public"),
                 user=record.user or session.user,
                 connection=str(session.serial),
                 binds=binds,
@@ -231,10 +229,7 @@ class PostgresParser:
         if running is None:
             return []
         stamp = self._time_of(record)
-        ended = [
-            replace(execution, ended=self._clock.tick(stamp), error=error)
-            for execution in running.executions
-        ]
+        ended = [replace(one, ended=self.tick(stamp), error=error) for one in running.executions]
         if error:
             session.path = running.path_before
         if seconds is not None:
@@ -254,9 +249,8 @@ class PostgresParser:
             ousted, session = session.finish(), None
         if len(self._sessions) >= MAX_CONNECTIONS:
             ousted += self._sessions.pop(next(iter(self._sessions))).finish()
-        self._sessions[record.connection] = session or _Session(
-            next(self._serials), record.user, record.database
-        )
+        session = session or _Session(next(self._serials), record.user, record.database)
+        self._sessions[record.connection] = session
         return ousted
 
     def _close(self, connection: str) -> list[Execution]:
@@ -297,9 +291,8 @@ def _statements_of(query: str, detail: str) -> tuple[list[str], Binds]:
     label, _, rest = detail.partition(": ")
     statements = [sql for sql in _split(query) if not PREPARE.match(sql)]
     if label.lower() == "parameters":
-        return statements, {
-            found[1]: found[2] and found[2].replace("''", "'") for found in PARAMETER.finditer(rest)
-        }
+        found = PARAMETER.finditer(rest)
+        return statements, {one[1]: one[2] and one[2].replace("''", "'") for one in found}
     if label.lower() == "prepare" and (execute := EXECUTE.match(query)):
         for prepared in filter(None, map(PREPARE.match, _split(rest))):
             if prepared[1].lower() == execute[1].lower():

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from abc import ABC, abstractmethod
 from datetime import UTC
 from functools import lru_cache
 from operator import itemgetter
@@ -10,8 +9,16 @@ from operator import itemgetter
 import msgspec
 
 from downriver.model.errors import InputError
-from downriver.sources.query_logs.formats import MAX_ENTRY_BYTES, Beginning, Defaults
-from downriver.sources.query_logs.postgres import TIME, UNIX_TIME, PostgresParser, Record, read_time
+from downriver.plugins.sources import ReadOptions
+from downriver.sources.query_logs.formats import MAX_ENTRY_BYTES, Beginning
+from downriver.sources.query_logs.postgres import (
+    TIME,
+    UNIX_TIME,
+    PostgresParser,
+    Record,
+    RecordFormat,
+    read_time,
+)
 
 MIN_COLUMNS = 22
 RECORD_COLUMNS = itemgetter(0, 5, 1, 2, 11, 13, 14, 18, 19)
@@ -67,16 +74,12 @@ class _Line(msgspec.Struct):
     pid: int = 0
 
 
-class PostgresFormat(ABC):
+class PostgresFormat(RecordFormat):
     dialect = "postgres"
     default_namespace = "postgres://localhost:5432"
     how_to_log_statements = "set log_min_duration_statement = 0 and lc_messages = 'C'"
     first_line: re.Pattern[str]
     """Matches an entry's first line, with its `time`."""
-
-    @abstractmethod
-    def record(self, text: str) -> Record | None:
-        """Parse an entry, or give None if it is not the server's. Raises `InputError`."""
 
     def recognises(self, head: str) -> bool:
         return bool(self.first_line.search(head))
@@ -89,8 +92,8 @@ class PostgresFormat(ABC):
         text = head[: first.end() + 1_000 if line_end < 0 else min(line_end, first.end() + 1_000)]
         return Beginning(read_time(first["time"]).astimezone(UTC), text)
 
-    def parser(self, defaults: Defaults) -> PostgresParser:
-        return PostgresParser(self.record, defaults)
+    def parser(self, options: ReadOptions) -> PostgresParser:
+        return PostgresParser(self, options)
 
 
 class CsvLog(PostgresFormat):
@@ -124,9 +127,7 @@ class JsonLog(PostgresFormat):
 
     name = "postgres-jsonlog"
     first_line = re.compile(
-        rf'^\{{(?=.{{0,2000}}?"error_severity": ?")'
-        rf'(?=.*?"timestamp": ?"(?P<time>{TIME})")',
-        re.M,
+        rf'^\{{(?=.{{0,2000}}?"error_severity": ?")(?=.*?"timestamp": ?"(?P<time>{TIME})")', re.M
     )
 
     def continues(self, line: bytes) -> bool:
@@ -169,9 +170,7 @@ class StderrLog(PostgresFormat):
         return beginning
 
     def continues(self, line: bytes) -> bool:
-        if line[:1].isspace() and not line.startswith(b" "):
-            return True
-        if COLLECTED_CONTINUATION.match(line):
+        if (line[:1].isspace() and not line.startswith(b" ")) or COLLECTED_CONTINUATION.match(line):
             return True
         label = ANY_LABEL.search(line, 0, MAX_PREFIX)
         return bool(label[1]) if label else line.startswith(b" ")
@@ -197,15 +196,11 @@ class StderrLog(PostgresFormat):
             for part in others
             if (found := LABEL.search(part, 0, MAX_PREFIX))
         }
-        return Record(
-            time,
-            *_read_prefix(" ".join(pieces[::2])),
-            label[1],
-            _unfolded(first[label.end() :]),
-            attached.get("DETAIL", ""),
-            attached.get("CONTEXT", ""),
-            attached.get("STATEMENT", ""),
+        detail, context, statement = (
+            attached.get(k, "") for k in ("DETAIL", "CONTEXT", "STATEMENT")
         )
+        sender, message = _read_prefix(" ".join(pieces[::2])), _unfolded(first[label.end() :])
+        return Record(time, *sender, label[1], message, detail, context, statement)
 
 
 @lru_cache(maxsize=4_096)

@@ -153,10 +153,8 @@ def _parse(text: Iterable[str], layout: Layout) -> Iterator[tuple[int, list[str]
                 elif filled and broken:
                     break
                 elif filled:
-                    yield (
-                        taken[0][0],
-                        f"the header has {width} columns, but this row has {len(cells)}",
-                    )
+                    fault = f"the header has {width} columns, but this row has {len(cells)}"
+                    yield taken[0][0], fault
                 taken.clear()
         if not taken:
             yield from _quote_fault(broken)

@@ -6,7 +6,7 @@ import re
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -17,7 +17,7 @@ from typing import Any
 
 from downriver.model.errors import InputError
 from downriver.plugins.sources import Rejected, rejected
-from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
+from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error, errors_at
 from downriver.sources.json_values import Located, decode_json, read_values
 from downriver.sources.tabular.delimited import Layout, column_name, find_layout, read_rows
 from downriver.sources.tabular.locale import NO_NUMBER, NULLS, Locale
@@ -58,7 +58,7 @@ class Row:
             return None
         if isinstance(self.cells[column], float):
             return float(text)
-        with _naming(column):
+        with errors_at(column):
             return self.locale.number(text, column, whole=whole)
 
     def count(self, column: str) -> float | None:
@@ -68,7 +68,7 @@ class Row:
         """Read a time into UTC. One without a zone is taken to be in UTC."""
         if (text := self.text(column)) is None:
             return None
-        with _naming(column):
+        with errors_at(column):
             return self.locale.time(text, column)
 
     def flag(self, column: str) -> bool | None:
@@ -86,7 +86,7 @@ class Row:
         text = self.text(column)
         if text is None or not text.startswith(("{", "[")):
             return text
-        with _naming(column):
+        with errors_at(column):
             return _decode(text)
 
     def record(self, column: str) -> "Row":
@@ -211,14 +211,6 @@ def _query_parquet(file: InputFile, sql: str) -> Iterator[tuple[Any, ...]]:
                     yield from rows
         except duckdb.Error as error:
             raise OSError("the Parquet file is damaged or cut short") from error
-
-
-@contextmanager
-def _naming(column: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{column}: {error}") from None
 
 
 def _decode(text: str) -> Any:
