@@ -46,19 +46,19 @@ class DuckDB:
                     columns[schema, table].append(SchemaField(column, type_name))
         except duckdb.Error as error:
             raise InputError(str(error).partition("\n")[0]) from None
-        relations = [
-            Relation(
-                f"{database}.{schema}.{name}", schema, bool(sql), columns[schema, name], sql, note
+        relations = {}
+        for schema, table, sql, comment in rows:
+            name = f"{database}.{schema}.{table}"
+            relations[name] = Relation(
+                name, schema, bool(sql), columns[schema, table], sql, comment
             )
-            for schema, name, sql, note in rows
-        ]
         yield Snapshot(
             origin=f"duckdb://{path.as_posix()}",
             namespace=f"duckdb://{database}",
             dialect="duckdb",
             time=now,
             database=database,
-            relations={relation.name: relation for relation in relations},
+            relations=relations,
         )
 
     def connect(self, url: URL) -> duckdb.DuckDBPyConnection:

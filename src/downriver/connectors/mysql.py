@@ -10,6 +10,7 @@ from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, q
 from downriver.connectors.urls import options_of, server_namespace
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
+from downriver.model.names import DEFAULT_PORTS
 from downriver.plugins.connectors import URL, Relation, Snapshot
 from downriver.plugins.extras import needs_extra
 
@@ -20,7 +21,6 @@ try:
 except ImportError:
     raise InputError(needs_extra("reading mysql://", "mysql")) from None
 
-DEFAULT_PORT = 3306
 TEXT_OPTIONS = ("charset", "unix_socket", "read_default_file", "ssl_ca", "ssl_cert", "ssl_key")
 FLAG_OPTIONS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
 
@@ -70,7 +70,7 @@ def _options(url: URL) -> dict[str, Any]:
 def _snapshot(cursor: Cursor, url: URL) -> Snapshot:
     now = datetime.now(UTC)
     relations = list(_relations(cursor))
-    namespace = server_namespace("mysql", url.host, url.port or DEFAULT_PORT)
+    namespace = server_namespace("mysql", url.host, url.port or DEFAULT_PORTS["mysql"])
     return Snapshot(
         origin=f"{namespace}/{url.database or ''}",
         namespace=namespace,
@@ -100,14 +100,9 @@ def _relations(cursor: Cursor) -> Iterator[Relation]:
     queries = {(schema, view): query for schema, view, query in _rows(cursor, VIEWS)}
     for schema, table, table_type, comment in _rows(cursor, TABLES):
         is_view, query = table_type == "VIEW", queries.get((schema, table))
-        yield Relation(
-            f"{schema}.{table}",
-            schema,
-            is_view,
-            columns[schema, table],
-            f"CREATE VIEW {quoted(schema, table, quote='`')} AS\n{query}" if query else None,
-            None if is_view else comment,
-        )
+        sql = f"CREATE VIEW {quoted(schema, table, quote='`')} AS\n{query}" if query else None
+        fields, description = columns[schema, table], None if is_view else comment
+        yield Relation(f"{schema}.{table}", schema, is_view, fields, sql, description)
 
 
 def _rows(cursor: Cursor, query: str) -> list[tuple[Any, ...]]:

@@ -80,17 +80,11 @@ class PostgreSQL:
 
 def _snapshot(connection: Connection) -> Snapshot:
     ((database, now),) = connection.execute("SELECT current_database(), clock_timestamp()")
-    relations = [
-        Relation(
-            f"{database}.{schema}.{name}",
-            schema,
-            is_view,
-            [SchemaField(*column) for column in columns or ()],
-            query and f"CREATE VIEW {quoted(schema, name)} AS\n{query.rstrip(';')}",
-            description,
-        )
-        for schema, name, is_view, query, description, columns in connection.execute(RELATIONS)
-    ]
+    relations = {}
+    for schema, table, is_view, query, comment, columns in connection.execute(RELATIONS):
+        name, fields = f"{database}.{schema}.{table}", [SchemaField(*c) for c in columns or ()]
+        definition = query and f"CREATE VIEW {quoted(schema, table)} AS\n{query.rstrip(';')}"
+        relations[name] = Relation(name, schema, is_view, fields, definition, comment)
     namespace = server_namespace("postgres", connection.info.host, connection.info.port)
     counters, remarks = _counters(connection)
     return Snapshot(
@@ -99,7 +93,7 @@ def _snapshot(connection: Connection) -> Snapshot:
         dialect="postgres",
         time=now,
         database=database,
-        relations={relation.name: relation for relation in relations},
+        relations=relations,
         counters=counters,
         remarks=remarks,
         is_hidden=lambda name: connection.execute(IS_PARTITION, [name]).rowcount > 0,

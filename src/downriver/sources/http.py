@@ -2,7 +2,6 @@
 
 import os
 import re
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -14,6 +13,8 @@ from downriver.model.errors import InputError
 
 SCHEMES = ("http://", "https://")
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+_trusted = cache(httpx.create_ssl_context)
 
 
 def checked_url(url: str) -> str:
@@ -36,11 +37,6 @@ def http_client(headers: Mapping[str, str], timeout: httpx.Timeout | float) -> h
         raise InputError("the environment's SOCKS proxy needs `pip install socksio`") from None
     except (ValueError, httpx.InvalidURL):
         raise InputError("one of the environment's *_PROXY variables cannot be used") from None
-
-
-@cache
-def _trusted() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
 
 
 def expanded(text: str) -> str:

@@ -33,21 +33,17 @@ FAILED = (2, "STATUS_CODE_ERROR")
 MAX_NANOSECONDS = 2**63
 
 
-class _Part(msgspec.Struct, rename="camel"):
-    pass
-
-
-class _Attribute(_Part):
+class _Attribute(msgspec.Struct, rename="camel"):
     key: str
     value: dict[str, Any] = {}
 
 
-class _Status(_Part):
+class _Status(msgspec.Struct, rename="camel"):
     code: int | str = 0
     message: str = ""
 
 
-class _Span(_Part):
+class _Span(msgspec.Struct, rename="camel"):
     trace_id: str = ""
     span_id: str = ""
     start_time_unix_nano: int = 0
@@ -56,20 +52,20 @@ class _Span(_Part):
     status: _Status = msgspec.field(default_factory=_Status)
 
 
-class _Scope(_Part):
+class _Scope(msgspec.Struct, rename="camel"):
     spans: list[_Span] = []
 
 
-class _Resource(_Part):
+class _Resource(msgspec.Struct, rename="camel"):
     attributes: list[_Attribute] = []
 
 
-class _ResourceSpans(_Part):
+class _ResourceSpans(msgspec.Struct, rename="camel"):
     resource: _Resource = msgspec.field(default_factory=_Resource)
     scope_spans: list[_Scope] = []
 
 
-class _Request(_Part):
+class _Request(msgspec.Struct, rename="camel"):
     resource_spans: list[_ResourceSpans] = []
 
 

@@ -17,6 +17,7 @@ from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.formats import PROJECT_FILE, kind_of
+from downriver.sources.dbt.formats import is_dbt_project as is_dbt_project
 from downriver.sources.dbt.project import read_manifest, read_templates, resource_type
 from downriver.sources.files import describe_read_error, open_file, open_files
 from downriver.sources.sql_folder.source import SQL_FILE_NAME, read_sql_files
@@ -67,10 +68,6 @@ def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
 
 def _manifest_in(folder: str) -> str | None:
     return next(filter(isfile, (str(Path(folder, name)) for name in MANIFESTS)), None)
-
-
-def is_dbt_project(path: str) -> bool:
-    return isfile(Path(path, PROJECT_FILE))  # noqa: PTH113 (never raises)
 
 
 def _project_within(path: str, label: str) -> str:

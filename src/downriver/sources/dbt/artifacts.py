@@ -3,6 +3,7 @@
 An archive may hold years of artifacts, so only an outline of each is kept until its turn.
 """
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -31,9 +32,7 @@ from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 
 # `dbt compile` finishes nodes too, but logs none of these.
 EXECUTED = ("LogModelResult", "LogSeedResult", "LogSnapshotResult", "LogTestResult")
-QUOTED_EVENTS = [
-    f'"{name}"' for name in ("MainReportArgs", "ConcurrencyLine", "NodeFinished", *EXECUTED)
-]
+WANTED_EVENT = re.compile(f'"(?:MainReportArgs|ConcurrencyLine|NodeFinished|{"|".join(EXECUTED)})"')
 Content = TypeVar("Content", Manifest, RunResults, Catalog)
 
 NO_MANIFEST = "needs the manifest.json of its dbt project: name both in one ingest"
@@ -114,7 +113,7 @@ class Archive:
                 bundle.catalogs.append(catalog)
             elif catalog.nodes:
                 strays.append(catalog.label)
-        return bundles, [rejected(label, NO_MANIFEST) for label in dict.fromkeys(strays)]
+        return bundles, [rejected(label, NO_MANIFEST) for label in strays]
 
     def _add_log(self, file: InputFile) -> Iterator[SourceItem]:
         found = list(_read_log(file))
@@ -188,7 +187,7 @@ def _read_log(file: InputFile) -> Iterator[RunResults | Rejected]:
     executed: set[str] = set()
     try:
         for number, text in enumerate(file.lines(), 1):
-            if '"info":' not in text or not any(event in text for event in QUOTED_EVENTS):
+            if '"info":' not in text or not WANTED_EVENT.search(text):
                 continue
             try:
                 line = decode(text, LogLine)
@@ -212,14 +211,8 @@ def _add_line(line: LogLine, invocation: RunResults) -> None:
         arguments.empty = "--empty" in flags
         arguments.sample = any(flag.startswith("--sample") for flag in flags)
     if (node := data.node_info) and (result := data.run_result):
-        whole = {
-            "name": "node",
-            "started_at": node.node_started_at,
-            "completed_at": node.node_finished_at,
-        }
-        known = {
-            "unique_id": node.unique_id,
-            "timing": result.get("timing_info") or [whole],
-            "relation_name": node.node_relation and node.node_relation.relation_name,
-        }
-        invocation.results.append(result | known)
+        whole = {"started_at": node.node_started_at, "completed_at": node.node_finished_at}
+        result["unique_id"] = node.unique_id
+        result["timing"] = result.get("timing_info") or [{"name": "node", **whole}]
+        result["relation_name"] = node.node_relation and node.node_relation.relation_name
+        invocation.results.append(result)

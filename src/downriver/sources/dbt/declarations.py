@@ -59,7 +59,7 @@ class ProjectState(Struct):
 
 @dataclass
 class Declarations:
-    """Turns one artifact into job and dataset events."""
+    """Turns a manifest, of this label and time, and its catalogs into job and dataset events."""
 
     project: Project
     ledger: Ledger[ProjectState]
@@ -108,7 +108,8 @@ class Declarations:
                 continue
             schema = Schema([SchemaField(*column) for column in table.types.items()])
             event = BUILDER.dataset_event(catalog.time, BUILDER.dataset(name, stated(schema)))
-            yield from self._declare(key, f"schema {name.name}", event)
+            where, topic = f"{catalog.label}: {key}", f"schema {name.name}"
+            yield from self._in_order(topic, self.ledger.declare(where, topic, event))
 
     def _declare_model(self, key: str, job: str, model: Definition) -> Iterator[SourceEvent]:
         """Declare a model. dbt may compile only some, so old SQL stands until the model changes."""

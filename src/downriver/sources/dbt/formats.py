@@ -112,6 +112,10 @@ class Node(Struct):
     column_name: str | None = None
     attached_node: str | None = None
 
+    def __post_init__(self) -> None:
+        self.raw_code = self.raw_code or self.raw_sql
+        self.compiled_code = self.compiled_code or self.compiled_sql
+
     @property
     def parents(self) -> list[str]:
         return (self.depends_on and self.depends_on.nodes) or []
@@ -214,13 +218,6 @@ class Catalog(Struct):
         return convert_each(self.nodes | self.sources, CatalogTable, label)
 
 
-class ProjectFile(Struct, rename="kebab"):
-    model_paths: list[str] = field(default_factory=lambda: ["models"])
-    source_paths: list[str] = []
-    """The name of `model_paths` before dbt 1.0."""
-    target_path: str = "target"
-
-
 class LogInfo(Struct):
     name: str
     invocation_id: str
@@ -303,7 +300,11 @@ def kind_of(file: InputFile) -> Kind | None:
 
 def project_of(file: InputFile) -> Path | None:
     """Find the outermost dbt project around a file, within the folder that the user named."""
-    return next((f for f in _folders_above(file) if _holds(f, PROJECT_FILE)), None)
+    return next((f for f in _folders_above(file) if is_dbt_project(f)), None)
+
+
+def is_dbt_project(folder: str | Path) -> bool:
+    return _holds(Path(folder), PROJECT_FILE)
 
 
 def is_in_a_package(file: InputFile) -> bool:
@@ -313,10 +314,8 @@ def is_in_a_package(file: InputFile) -> bool:
 
 def is_by_product(file: InputFile) -> bool:
     """Tell whether dbt wrote a file into a target folder, beside the artifacts."""
-    if file.path is None:
-        return False
     parts = [folder for folder in _folders_above(file)[1:] if folder.name in TARGET_FOLDERS]
-    parts += [file.path] if file.folder and file.path.name in TARGET_FILES else []
+    parts += [file.path] if file.folder and file.path and file.path.name in TARGET_FILES else []
     return any(_holds(part.parent, name) for part in parts for name in ONLY_IN_A_TARGET)
 
 

@@ -24,18 +24,9 @@ from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of, identify, name_of_relation, scheme_of
 from downriver.model.times import parse_time
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.formats import (
-    PROJECT_FILE,
-    Catalog,
-    CatalogTable,
-    Manifest,
-    Node,
-    ProjectFile,
-    convert_each,
-    load,
-)
+from downriver.sources.dbt.formats import PROJECT_FILE, Catalog, Manifest, Node, convert_each, load
 from downriver.sources.events import EventBuilder
-from downriver.sources.files import InputFile, open_file, open_files
+from downriver.sources.files import InputFile, errors_at, open_file, open_files
 from downriver.sources.ledger import code_facets, ownership
 from downriver.sources.sql_folder.source import DEFAULT_NAMESPACE
 from downriver.sources.sql_text import read_sql_file
@@ -60,6 +51,13 @@ MAX_COMPILE_TIME = timedelta(minutes=10)
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
 NOT_SQL = "no column lineage: the model is not written in SQL"
 COMPILE = "run `dbt compile`"
+
+
+class ProjectFile(msgspec.Struct, rename="kebab"):
+    model_paths: list[str] = msgspec.field(default_factory=lambda: ["models"])
+    source_paths: list[str] = []
+    """The name of `model_paths` before dbt 1.0."""
+    target_path: str = "target"
 
 
 def resource_type(key: str) -> str:
@@ -162,14 +160,12 @@ class Project:
         }
         if definition is None:
             return facets
-        source = self.nodes[key].raw_code or self.nodes[key].raw_sql
-        if definition.sql and source:
+        if definition.sql and (source := self.nodes[key].raw_code):
             # What `var` or `env_var` filled in is a run's argument, and no part of the code.
-            sql = redact_code(
-                definition.sql,
-                self._dialect,
-                is_written=lambda value: value in source or value in self._literals,
-            )
+            def is_written(value: str) -> bool:
+                return value in source or value in self._literals
+
+            sql = redact_code(definition.sql, self._dialect, is_written=is_written)
             definition = replace(definition, sql=sql)
         return facets | code_facets(definition, self.namespace)
 
@@ -177,7 +173,7 @@ class Project:
         """Find what `run_started_at` and `invocation_id` put into the compiled SQL."""
         found = {self._metadata.invocation_id or ""}
         for node in self.built.values():
-            for text in TIMESTAMP.findall(node.compiled_code or node.compiled_sql or ""):
+            for text in TIMESTAMP.findall(node.compiled_code or ""):
                 with suppress(InputError):
                     age = parse_time(self._metadata.generated_at) - parse_time(text)
                     if abs(age) < MAX_COMPILE_TIME and text not in (node.raw_code or ""):
@@ -187,7 +183,7 @@ class Project:
     def _statement(self, key: str, as_run: str | None) -> str | None:
         """Wrap the compiled query in the statement that makes its result the model's columns."""
         node = self.nodes[key]
-        query = (as_run or node.compiled_code or node.compiled_sql or "").strip()
+        query = (as_run or node.compiled_code or "").strip()
         if not query or node.language not in (None, "sql"):
             return None
         if resource_type(key) != "model" or not node.relation_name:
@@ -200,15 +196,13 @@ class Project:
     def _literals(self) -> set[str]:
         """Collect the strings of the macros and ephemeral models, which end up in other models."""
         ephemeral = [n for n in self.nodes.values() if n.config.materialized == "ephemeral"]
-        sources = [node.raw_code or node.raw_sql or "" for node in ephemeral]
+        sources = [node.raw_code or "" for node in ephemeral]
         sources += [macro.macro_sql for macro in self._macros.values()]
         return {text for source in sources for text in BETWEEN_QUOTES.findall(source)}
 
     def _default_namespace(self) -> str:
         """Name the warehouse by its kind, as a manifest has no host. DuckDB goes by its file."""
-        databases = [
-            node.database for key, node in self.nodes.items() if resource_type(key) in BUILT
-        ]
+        databases = [n.database for key, n in self.nodes.items() if resource_type(key) in BUILT]
         if self.adapter == "duckdb" and any(databases):
             return f"duckdb://{mode(filter(None, databases))}"
         return SCHEMES.get(self.adapter) or scheme_of(self.adapter) or OWN_NAMESPACE
@@ -241,21 +235,16 @@ class Project:
 
 def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
     """Read a manifest's definitions, and its sources' columns if a catalog lies beside it."""
-    try:
+    with errors_at(f"{file.label}: not a dbt manifest that can be read"):
         project = Project(load(file, Manifest), file.label, options)
-    except InputError as error:
-        raise InputError(f"{file.label}: not a dbt manifest that can be read: {error}") from None
     definitions = tuple(map(project.definition, [*project.built, *project.exposures]))
     made = {definition.key for definition in definitions if definition.sql}
-    tables: dict[str, CatalogTable] = {}
+    schemas = {}
     if file.path and (path := file.path.with_name("catalog.json")).is_file():
         with suppress(InputError):
             tables, _ = load(open_file(str(path)), Catalog).tables(str(path))
-    schemas = {
-        project.tables[key]: table.types
-        for key, table in tables.items()
-        if key in project.tables and key not in made
-    }
+            unmade = (key for key in tables if key in project.tables and key not in made)
+            schemas = {project.tables[key]: tables[key].types for key in unmade}
     problems = tuple(item.problem for item in project.rejections)
     return Definitions(definitions, schemas, problems, run_values=project.run_values())
 

@@ -93,12 +93,8 @@ class LoggedTargets:
         kind = classify_target(Arguments(target=target), self._production_targets)
         if kind is TargetKind.PRODUCTION:
             self._profiles_with_production.add(profile)
-        is_development = (
-            kind is TargetKind.DEVELOPMENT and profile in self._profiles_with_production
-        )
-        if kind is TargetKind.TEST or is_development:
-            return (
-                f"left out the statements of dbt's target {target!r}, "
-                "which is not production (see `production_targets`)"
-            )
+        is_beside_production = profile in self._profiles_with_production
+        if kind is TargetKind.TEST or (kind is TargetKind.DEVELOPMENT and is_beside_production):
+            why = "which is not production (see `production_targets`)"
+            return f"left out the statements of dbt's target {target!r}, {why}"
         return None

@@ -54,10 +54,8 @@ class Position(NamedTuple):
     """Of all that comes before, to know the same log under another name."""
 
 
-class Frame(NamedTuple):
-    content: bytes | None
-    """None where the entry is too long to keep."""
-    end: Position
+Frame = tuple[bytes | None, Position]
+"""An entry's bytes, or None if it is too long to keep, and where it ends."""
 
 
 class Parser(ABC):
@@ -121,11 +119,12 @@ def read_frames(stream: IO[bytes], start: Position, log_format: LogFormat) -> It
 
     def frame() -> Frame:
         content = b"".join(pieces) if size <= MAX_ENTRY_BYTES else None
-        return Frame(content, Position(offset, line, checksum))
+        return content, Position(offset, line, checksum)
 
-    while (piece := stream.readline(MAX_ENTRY_BYTES))[-1:] == b"\n" or len(
-        piece
-    ) == MAX_ENTRY_BYTES:
+    while True:
+        piece = stream.readline(MAX_ENTRY_BYTES)
+        if not piece.endswith(b"\n") and len(piece) < MAX_ENTRY_BYTES:
+            break
         if size and at_line_start and not log_format.continues(piece):
             yield frame()
             pieces, size = [], 0
@@ -137,9 +136,9 @@ def read_frames(stream: IO[bytes], start: Position, log_format: LogFormat) -> It
         line += at_line_start
         checksum = zlib.crc32(piece, checksum)
     if size and at_line_start:
-        last = frame()
-        if last.content is None or log_format.is_whole(last.content, piece):
-            yield last
+        content, end = frame()
+        if content is None or log_format.is_whole(content, piece):
+            yield content, end
 
 
 def advance(stream: IO[bytes], position: Position) -> bool:

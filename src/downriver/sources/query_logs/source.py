@@ -37,7 +37,6 @@ from downriver.sources.query_logs.formats import (
     MAX_ENTRY_BYTES,
     START,
     Entry,
-    Frame,
     LogFormat,
     Parser,
     Position,
@@ -60,14 +59,12 @@ from downriver.sources.query_logs.postgres_formats import CsvLog, JsonLog, Stder
 from downriver.store.log import QUERY_LOG_BOOKMARKS
 
 Opening = Generator[SourceItem, None, list[LogFile]]
+Parsed = Iterable[Execution | Notice | Rejected]
 
 POLL_SECONDS = 0.5
 COMPRESSED = (".gz", ".zst")
 POSTGRES_FORMATS: tuple[LogFormat, ...] = (JsonLog(), CsvLog(), StderrLog())
 MYSQL_FORMATS: tuple[LogFormat, ...] = (SlowLog(),)
-
-Parsed = Iterable[Execution | Notice | Rejected]
-
 ENTRIES_BETWEEN_STOPS = 5_000
 NOT_UTF_8 = "what is not UTF-8 was read as \ufffd; if that is in a name, save the file as UTF-8"
 OVERLAP_AT_ROTATION = timedelta(seconds=1)
@@ -107,16 +104,16 @@ class Cursor:
     def read(self, log: LogFile, stream: IO[bytes], stop: Event | None) -> Iterator[SourceItem]:
         """Read on through a log, whose stream must stand at `parsed`."""
         self.inode = log.stamp.inode if log.stamp else None
-        for count, frame in enumerate(read_frames(stream, self.parsed, log.format), 1):
-            found = self._parse(frame, log.file.label)
-            if frame.end.offset <= self.taken.offset:
+        for count, (content, end) in enumerate(read_frames(stream, self.parsed, log.format), 1):
+            found = self._parse(content, end, f"{log.file.label}:{self.parsed.line}")
+            if end.offset <= self.taken.offset:
                 self.server.recall(found)
             else:
                 if self.parsed.offset <= self.taken.offset:
                     # Whatever was unfinished at the bookmark was given before it was set.
                     self.server.recall(self.server.parser.unfinished())
                 yield from self.server.take(found)
-            self.parsed = frame.end
+            self.parsed = end
             if stop and count % ENTRIES_BETWEEN_STOPS == 0 and stop.is_set():
                 self.was_stopped = True
                 break
@@ -129,13 +126,12 @@ class Cursor:
         else:
             self.server.recall(self.server.parser.unfinished())
 
-    def _parse(self, frame: Frame, label: str) -> Parsed:
-        where = f"{label}:{self.parsed.line}"
-        if frame.content is None:
+    def _parse(self, content: bytes | None, end: Position, where: str) -> Parsed:
+        if content is None:
             yield rejected(where, f"the entry is longer than {MAX_ENTRY_BYTES >> 20} MB")
             return
-        is_amended = self.parsed.offset < self.taken.offset < frame.end.offset
-        text = frame.content.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n")
+        is_amended = self.parsed.offset < self.taken.offset < end.offset
+        text = content.decode(errors="replace").removeprefix("\ufeff").replace("\r\n", "\n")
         # A server logs each database's text in that database's encoding, often only in values.
         if "\ufffd" in text:
             yield notice(where, NOT_UTF_8)

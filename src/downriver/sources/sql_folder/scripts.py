@@ -166,9 +166,8 @@ def name_models(scripts: Sequence[tuple[PurePosixPath | None, Script]], parser: 
     names = _model_names([path for path, _ in queries])
     if not parser.default_schema:
         unmade = {table for step in steps for table in step.tables.reads} - written
-        names = _with_schemas(
-            names, [script.steps[0].tables.reads for _, script in queries], unmade
-        )
+        own_reads = [script.steps[0].tables.reads for _, script in queries]
+        names = _with_schemas(names, own_reads, unmade)
     for (_, script), name in zip(queries, names, strict=True):
         if model := _as_model(script.steps[0], name, parser, written):
             script.steps = [model]
@@ -179,13 +178,11 @@ def _without_repeated_rows(statements: Iterable[Statement]) -> Iterator[Statemen
     last_header = None
     for statement in statements:
         text = statement.text
-        header = ROWS_HEADER.match(text)
-        is_only_rows = text.endswith(")") and ";\n" not in text and not SUBQUERY.search(text)
-        if not (
-            header and header[0] == last_header and is_only_rows and len(text) > MIN_SKIPPED_LENGTH
-        ):
+        header = found[0] if (found := ROWS_HEADER.match(text)) else None
+        is_long_repeat = header and header == last_header and len(text) > MIN_SKIPPED_LENGTH
+        if not is_long_repeat or text[-1] != ")" or ";\n" in text or SUBQUERY.search(text):
             yield statement
-        last_header = header[0] if header else None
+        last_header = header
 
 
 def _defines(steps: TableSteps) -> bool:
@@ -214,18 +211,16 @@ def _scratch_tables(steps: Sequence[Step]) -> tuple[set[str], dict[str, Step]]:
 
 def _model_names(paths: Sequence[PurePosixPath]) -> list[tuple[str, ...]]:
     """Name each file's view, with as many of its folders as tell it from the others."""
-    paths_as_names = [_as_name(path) for path in paths]
-    endings = Counter(
-        folders[len(folders) - depth :] + own
-        for folders, own in set(paths_as_names)
-        for depth in range(len(folders) + 1)
-    )
-    names = []
-    for folders, own in paths_as_names:
-        choices = [folders[len(folders) - depth :] + own for depth in range(len(folders) + 1)]
-        name = next((choice for choice in choices if endings[choice] == 1), choices[-1])
-        names.append(name[-MAX_PARTS:])
-    return names
+    split = [_as_name(path) for path in paths]
+    choices = {
+        (folders, own): [folders[start:] + own for start in range(len(folders), -1, -1)]
+        for folders, own in split
+    }
+    uses = Counter(name for names in choices.values() for name in names)
+    shortest = {
+        path: next((n for n in names if uses[n] == 1), names[-1]) for path, names in choices.items()
+    }
+    return [shortest[path][-MAX_PARTS:] for path in split]
 
 
 def _as_model(
@@ -242,7 +237,7 @@ def _as_model(
     return view if view.targets and is_new else None
 
 
-def _as_name(path: PurePosixPath) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _as_name(path: PurePosixPath) -> tuple[Parts, Parts]:
     """Split a path into its folders and the dotted parts of the file's own name."""
     folders, own = path.parent.parts, [part for part in path.name.split(".") if part]
     while len(own) > 1 and own[-1].lower() in FILE_ENDINGS | WRAPPERS:

@@ -85,6 +85,10 @@ class ParsedFile:
     macro_arguments: set[str] = field(default_factory=set)
 
 
+Writer = tuple[ParsedFile, dict[str, TableSteps]]
+"""A file, with what each of its branches does to one table."""
+
+
 class SqlFolder:
     """SQL files that are read together, for `ingest`, `impact --diff` and `rehearse` alike."""
 
@@ -93,15 +97,13 @@ class SqlFolder:
     ) -> None:
         self.namespace = options.namespace or DEFAULT_NAMESPACE
         dialect = require_dialect(options.dialect) or known_dialect(self.namespace)
-        self._parser = Parser(
-            dialect, options.default_database, options.default_schema, keeps_repeats
-        )
+        defaults = options.default_database, options.default_schema
+        self._parser = Parser(dialect, *defaults, keeps_repeats)
         # A file that is named as well as found counts once, and the order given does not count.
         found_last = sorted(files, key=lambda file: file.folder is not None)
         unique = {file.path.resolve() if file.path else file: file for file in found_last}
-        self.files = sorted(
-            map(self._parse, unique.values()), key=lambda one: (one.place.relative, one.file.label)
-        )
+        self.files = list(map(self._parse, unique.values()))
+        self.files.sort(key=lambda one: (one.place.relative, one.file.label))
         scripts = [
             (PurePosixPath(one.place.relative) if one.file.path else None, script)
             for one in self.files
@@ -113,9 +115,7 @@ class SqlFolder:
         self, name_of: Callable[[str], str] = str
     ) -> dict[str, tuple[Definition, list[ParsedFile]]]:
         """Define each table that is written, or each group of them that `name_of` names alike."""
-        writers: defaultdict[str, list[tuple[ParsedFile, dict[str, TableSteps]]]] = defaultdict(
-            list
-        )
+        writers: defaultdict[str, list[Writer]] = defaultdict(list)
         for one in self.files:
             made = {key: steps_by_table(script.steps) for key, script in one.scripts.items()}
             for table in dict.fromkeys(table for tables in made.values() for table in tables):
@@ -126,9 +126,7 @@ class SqlFolder:
             for table, found in writers.items()
         }
 
-    def _definition(
-        self, table: str, writers: Sequence[tuple[ParsedFile, dict[str, TableSteps]]]
-    ) -> Definition:
+    def _definition(self, table: str, writers: Sequence[Writer]) -> Definition:
         firsts = [next(filter(None, branches.values())) for _, branches in writers]
         branches = {
             f"{one.place.relative}: {key}": as_one_script([steps] if steps else [])
@@ -165,14 +163,12 @@ class SqlFolder:
         except READ_ERRORS as error:
             one.problems.append(Problem(file.label, describe_read_error(error)))
         # A later branch may join conditions that never hold together, so it rejects nothing.
-        one.problems += [
-            Problem(f"{file.label}:{e.line}", e.reason) for e in one.scripts[""].errors
-        ]
+        for line, reason, _ in one.scripts[""].errors:
+            one.problems.append(Problem(f"{file.label}:{line}", reason))
         errors = dict.fromkeys(e for script in one.scripts.values() for e in script.errors)
         # The projection finds the gaps in what is logged.
-        one.gaps += [
-            Gap(f"{one.place.relative}:{e.line}", e.reason) for e in errors if e.is_left_out
-        ]
+        left_out = (e for e in errors if e.is_left_out)
+        one.gaps += [Gap(f"{one.place.relative}:{e.line}", e.reason) for e in left_out]
         return one
 
 

@@ -1,18 +1,18 @@
 """Turns the rows of exported query histories into executions, in the order in which they ran."""
 
 import pickle
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 from typing import NamedTuple
 
 from downriver.model.errors import InputError
 from downriver.model.names import normal_namespace
 from downriver.plugins.sources import Bookmark, Notice, ReadOptions, Rejected, notice, rejected
 from downriver.sources.events import run_uuid
-from downriver.sources.executions import Execution
+from downriver.sources.executions import COMMENTS, Execution
 from downriver.sources.sql_text import plain_sql
 from downriver.sources.tabular.tables import Row, Table
 from downriver.sources.warehouses.vendors import (
@@ -21,10 +21,9 @@ from downriver.sources.warehouses.vendors import (
     Query,
     Warehouse,
     as_stored,
-    is_script,
-    moves_no_data,
+    history_of,
 )
-from downriver.sql import known_dialect
+from downriver.sql import known_dialect, split_statements
 
 BOOKMARKS = "warehouse-namespace:"
 
@@ -44,6 +43,12 @@ DURING = """
     WHERE connection IS :connection AND started BETWEEN :started AND :ended AND ended <= :ended
 """
 
+RUNS_A_STRING = re.compile(COMMENTS + r"execute\s+immediate\b", re.I | re.S)
+# A task's runs get rows of their own. Databricks logs a driver's requests for metadata in words.
+MOVES_NO_DATA = re.compile(
+    rf"(?is:{COMMENTS}create\s+(?:or\s+\w+\s+)?(?:task|alert|(?:secure|temp\w*)\s+procedure)\s)"
+    r"|Listing (?:catalogs|databases|schemas|tables?|columns|functions)\b"
+)
 TIME_COLUMNS = {"start_time", "end_time", "creation_time"}
 WITHHELD = {"<redacted>", "<encrypted>"}
 # What is left of a statement may still parse, and would then give the wrong lineage.
@@ -83,11 +88,7 @@ class Namespaces:
         for table in (table for table in tables if "account_name" in table.columns):
             first = next((row for row in table.rows() if isinstance(row, Row)), None)
             if namespace := first and SNOWFLAKE.namespace_of(first):
-                self.use(namespace, SNOWFLAKE)
-
-    def use(self, namespace: str, warehouse: Warehouse | None) -> None:
-        if warehouse:
-            self._used[namespace] = warehouse.name
+                self._used[namespace] = SNOWFLAKE.name
 
     def bookmarks(self) -> Iterator[Bookmark]:
         for namespace, name in self._used.items():
@@ -103,10 +104,33 @@ class Namespaces:
         names = set((self._used or self._earlier).values())
         return WAREHOUSES.get(names.pop()) if len(names) == 1 else None
 
-    def choose(self, warehouse: Warehouse | None) -> tuple[str, str | None]:
+    def rows(
+        self, table: Table, warehouse: Warehouse | None
+    ) -> Iterator[tuple[Row, str] | Rejected | Notice]:
+        """Yield each row with its namespace. If that cannot be known, reject the rest."""
+        namespace_of, default = (history_of(table.columns) or SNOWFLAKE).namespace_of, None
+        for row in table.rows():
+            if isinstance(row, Rejected):
+                yield row
+                continue
+            if not (namespace := namespace_of(row) or default):
+                try:
+                    namespace, warning = self._choose(warehouse)
+                except InputError as error:
+                    yield rejected(table.label, str(error))
+                    return
+                default = namespace
+                yield from [notice(table.label, warning)] if warning else []
+            if warehouse:
+                self._used[namespace] = warehouse.name
+            yield row, namespace
+
+    def _choose(self, warehouse: Warehouse | None) -> tuple[str, str | None]:
         """Choose the namespace for rows that name none, with a notice if it is a guess."""
         given = self._options.namespace
-        if given and not (warehouse and _is_of_another(given, warehouse)):
+        # It may be meant for another warehouse's exports in the same ingest.
+        meant_for = WAREHOUSES.get(known_dialect(given) or "")
+        if given and (warehouse is None or meant_for in (None, warehouse)):
             return given, None
         if warehouse is None:
             raise InputError(
@@ -122,18 +146,15 @@ class Namespaces:
                 if name == warehouse.name and namespace != warehouse.name
             }
             if len(candidates) > 1:
+                some = " or ".join(sorted(candidates))
                 raise InputError(
-                    f"the export does not name its account: pass --namespace, such as "
-                    f"{' or '.join(sorted(candidates))}"
+                    f"the export does not name its account: pass --namespace, such as {some}"
                 )
             if candidates:
                 namespace = candidates.popitem()[1]
-                return (namespace, f"used the namespace of your other exports, {namespace}")
-        return (
-            warehouse.name,
-            f"used the namespace {warehouse.name}; to match other tools' lineage, "
-            f"pass --namespace {warehouse.namespace_example}",
-        )
+                return namespace, f"used the namespace of your other exports, {namespace}"
+        advice = f"to match other tools' lineage, pass --namespace {warehouse.namespace_example}"
+        return warehouse.name, f"used the namespace {warehouse.name}; {advice}"
 
 
 class HistoryFile:
@@ -145,21 +166,16 @@ class HistoryFile:
         self._namespaces = namespaces
         self._options = options
         self._now = datetime.now(UTC)
-        self._notices: list[str] = []
         self._counts: Counter[str] = Counter()
         self._alike: Counter[str] = Counter()
 
     def entries(self) -> Iterator[Entry | Rejected | Notice]:
         databases = set()
-        for row in self._table.rows():
-            if isinstance(row, Rejected):
-                yield row
+        for item in self._namespaces.rows(self._table, self._warehouse):
+            if not isinstance(item, tuple):
+                yield item
                 continue
-            namespace = self._warehouse.namespace_of(row) or self._default_namespace
-            if isinstance(namespace, Rejected):
-                yield namespace
-                return
-            self._namespaces.use(namespace, self._warehouse)
+            row, namespace = item
             try:
                 if entry := self._entry(row, namespace):
                     databases.add(entry.execution.database)
@@ -169,44 +185,40 @@ class HistoryFile:
             except OverflowError:
                 yield rejected(row.where, "its time or duration is out of range")
         if databases == {None}:
-            self._notices.append(NO_DATABASE)
-        counted = [f"{what}: {rows:,}" for what, rows in self._counts.items()]
-        yield from (notice(self._table.label, text) for text in (*self._notices, *counted))
-
-    @cached_property
-    def _default_namespace(self) -> str | Rejected:
-        try:
-            namespace, warning = self._namespaces.choose(self._warehouse)
-        except InputError as error:
-            return rejected(self._table.label, str(error))
-        self._notices += [warning] if warning else []
-        return namespace
+            yield notice(self._table.label, NO_DATABASE)
+        for what, rows in self._counts.items():
+            yield notice(self._table.label, f"{what}: {rows:,}")
 
     def _entry(self, row: Row, namespace: str) -> Entry | None:
         if (sql := self._sql_that_ran(row)) is None:
             return None
-        query = self._warehouse.read_query(row, sql)
+        query = self._warehouse.read_query(row, sql, self._options)
         if self._is_running(query):
             self._counts[UNFINISHED] += 1
             return None
-        span = self._span(query)
-        started, ended = span or self._next_undated()
+        if (span := self._span(query)) is None:
+            self._counts[UNDATED] += 1
+        # Each undated row is put a moment after the last, which keeps the file's order.
+        moment = self._now + timedelta(microseconds=self._counts[UNDATED])
+        started, ended = span or (moment, moment)
         seconds = query.seconds
         if seconds is None and query.started and query.ended:
             seconds = (ended - started).total_seconds()
         if query.binds is None:
             self._counts[UNREAD_BINDS] += 1
+        # Where no session is given, its user stands for one.
+        session = f"session {query.session}" if query.session else f"user {query.user}"
         execution = Execution(
             where=row.where,
-            key=query.id or self._key_by_content(query),
+            key=query.id or self._key_by_content(query, sql),
             sql=sql,
             namespace=namespace,
             ended=ended,
             seconds=seconds,
-            database=query.database or self._options.default_database or query.likely_database,
-            schema=query.schema or self._options.default_schema or query.likely_schema,
+            database=query.database or self._options.default_database,
+            schema=query.schema or self._options.default_schema,
             user=query.user,
-            connection=_connection(query, namespace),
+            connection=f"{namespace} {session}",
             binds=query.binds or {},
             metrics=query.metrics,
             rows=query.rows,
@@ -224,7 +236,7 @@ class HistoryFile:
         length = len(str(row.cells[self._warehouse.sql_column]))
         if length in CUT_OFF_BY:
             raise InputError(f"{CUT_OFF_BY[length]} cut the statement off at {length:,} characters")
-        return None if moves_no_data(sql) else plain_sql(sql)
+        return None if MOVES_NO_DATA.match(sql) else plain_sql(sql)
 
     def _is_running(self, query: Query) -> bool:
         if query.finished is not None:
@@ -251,15 +263,9 @@ class HistoryFile:
             raise InputError("it has neither a start_time nor an end_time")
         return None
 
-    def _next_undated(self) -> tuple[datetime, datetime]:
-        """Date a row a moment after the last undated one, which keeps the file's order."""
-        self._counts[UNDATED] += 1
-        moment = self._now + timedelta(microseconds=self._counts[UNDATED])
-        return moment, moment
-
-    def _key_by_content(self, query: Query) -> str:
+    def _key_by_content(self, query: Query, sql: str) -> str:
         """Make a key from the redacted text, lest a run's id give away a removed value."""
-        sql = as_stored(query.sql, self._warehouse.name, self._options)
+        sql = as_stored(sql, self._warehouse.name, self._options)
         content = run_uuid(query.started, query.ended, query.seconds, query.user, sql)
         self._alike[content] += 1
         return f"{content} {self._alike[content]}"
@@ -298,7 +304,10 @@ class Timeline:
         script = entry.execution
         if self.has("parent", script.key):
             return True
-        if not is_script(script.sql, dialect):
+        is_several = (
+            ";" in script.sql.rstrip(";") and list(split_statements(script.sql, dialect))[1:]
+        )
+        if not (is_several or RUNS_A_STRING.match(script.sql)):
             return False
         span = {"started": entry.started.timestamp(), "ended": script.ended.timestamp()}
         during = self._database.execute(DURING, {"connection": _blob(script.connection), **span})
@@ -310,18 +319,6 @@ class Timeline:
         return found.fetchone() is not None
 
 
-def _is_of_another(namespace: str, warehouse: Warehouse) -> bool:
-    """Say whether `--namespace` is meant for another warehouse's exports in the same ingest."""
-    name = known_dialect(namespace)
-    return name in WAREHOUSES and name != warehouse.name
-
-
 def _blob(text: str | None) -> bytes | None:
     """Encode a text, since JSON may hold a lone surrogate and SQLite's text may not."""
     return None if text is None else text.encode(errors="surrogatepass")
-
-
-def _connection(query: Query, namespace: str) -> str:
-    """Identify a query's session. Where none is given, its user stands for one."""
-    owner = f"session {query.session}" if query.session else f"user {query.user}"
-    return f"{namespace} {owner}"

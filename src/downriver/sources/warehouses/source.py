@@ -1,9 +1,10 @@
 """The source that reads a warehouse's query histories as runs, and its column lists as schemas."""
 
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
@@ -26,23 +27,22 @@ from downriver.plugins.sources import (
 )
 from downriver.sources.dbt.targets import LoggedTargets
 from downriver.sources.events import EventBuilder, stated
-from downriver.sources.executions import Execution, StatementReader
+from downriver.sources.executions import COMMENTS, Execution, StatementReader
 from downriver.sources.files import InputFile
 from downriver.sources.tabular.tables import Row, Table, find_table, is_parquet
 from downriver.sources.warehouses.history import Entry, HistoryFile, Namespaces, Timeline
 from downriver.sources.warehouses.vendors import (
-    SNOWFLAKE,
     WAREHOUSES,
     Warehouse,
     as_stored,
-    changes_a_table,
     column_list_of,
     history_of,
     is_export,
 )
+from downriver.sql import analysis_of
 
 SOURCE = "information-schema"
-
+ABOUT_A_RELATION = re.compile(COMMENTS + r"(?:\w+\s+){1,6}(?:table|view)\s", re.I | re.S)
 DAY = timedelta(days=1)
 
 
@@ -112,9 +112,8 @@ def _read_histories(
                     timeline.add(entry)
             yield from each_problem_once(_runs(timeline, warehouse.name, options))
     except sqlite3.OperationalError as error:
-        raise InputError(
-            f"{tables[0].label}: cannot sort the history in the temporary folder: {error}"
-        ) from None
+        cause = f"cannot sort the history in the temporary folder: {error}"
+        raise InputError(f"{tables[0].label}: {cause}") from None
 
 
 def _runs(timeline: Timeline, dialect: str, options: ReadOptions) -> Iterator[SourceItem]:
@@ -145,7 +144,11 @@ def _runs(timeline: Timeline, dialect: str, options: ReadOptions) -> Iterator[So
 def _remember(entry: Entry, dialect: str, options: ReadOptions) -> Iterator[Bookmark]:
     """Keep a statement that bears on a temporary table: the next export may begin mid-session."""
     ran = entry.execution
-    if ran.error or not entry.is_dated or not changes_a_table(ran.sql, dialect):
+    kind = analysis_of(ran.sql, dialect).kind
+    if ran.error or not entry.is_dated or kind in ("select", "other"):
+        return
+    # ALTER SESSION and CREATE USER have these kinds too.
+    if kind in ("create", "alter", "drop") and not ABOUT_A_RELATION.match(ran.sql):
         return
     sql = as_stored(ran.sql, dialect, options)
     texts = (ran.key, ran.namespace, ran.connection, ran.database, ran.schema, sql)
@@ -158,23 +161,10 @@ def _recall(days: Iterable[date], dialect: str, options: ReadOptions) -> Iterato
     """Yield what was remembered of these days, and of the day before each."""
     for day in sorted({day - before for day in days for before in (timedelta(0), DAY)}):
         for name, value in options.bookmarks(_prefix(dialect, day)).items():
-            try:
-                was = msgspec.json.decode(value, type=_Remembered)
-            except msgspec.DecodeError:
-                # `forget` may have replaced any part of it.
-                continue
-            execution = Execution(
-                where=name,
-                key=was.key,
-                sql=was.sql,
-                namespace=was.namespace,
-                ended=was.ended,
-                seconds=was.seconds,
-                database=was.database,
-                schema=was.schema,
-                connection=was.connection,
-            )
-            yield Entry(was.started, execution, is_recalled=True)
+            # `forget` may have replaced any part of it.
+            with suppress(msgspec.DecodeError):
+                was = msgspec.structs.asdict(msgspec.json.decode(value, type=_Remembered))
+                yield Entry(was.pop("started"), Execution(name, **was), is_recalled=True)
 
 
 def _prefix(dialect: str, day: date) -> str:
@@ -187,10 +177,7 @@ def _read_column_lists(
     listings: dict[Name, _Listing] = {}
     for table in tables:
         found: dict[Name, _Listing] = {}
-        try:
-            yield from _collect(table, found, namespaces, options)
-        except InputError as error:
-            yield rejected(table.label, str(error))
+        yield from _collect(table, found, namespaces, options)
         for name, listing in found.items():
             # The parts of one unload share no column. A file that repeats one is a newer export.
             if name in listings and listings[name].columns.keys().isdisjoint(listing.columns):
@@ -207,19 +194,13 @@ def _read_column_lists(
 def _collect(
     table: Table, found: dict[Name, _Listing], namespaces: Namespaces, options: ReadOptions
 ) -> Iterator[SourceItem]:
-    """Add a file's columns to `found`. Raises `InputError` if its namespace is not known."""
+    """Add a file's columns to `found`."""
     warehouse = column_list_of(table.columns) or namespaces.likely_warehouse()
-    default = None
-    for row in table.rows():
-        if isinstance(row, Rejected):
-            yield row
+    for item in namespaces.rows(table, warehouse):
+        if not isinstance(item, tuple):
+            yield item
             continue
-        namespace = SNOWFLAKE.namespace_of(row) or default
-        if namespace is None:
-            default, warning = namespaces.choose(warehouse)
-            namespace = default
-            yield from [notice(table.label, warning)] if warning else []
-        namespaces.use(namespace, warehouse)
+        row, namespace = item
         try:
             if _is_selectable(row):
                 name, column = Name(namespace, _table_name(row, options)), _column(row)
@@ -227,7 +208,7 @@ def _collect(
                 listing.columns.setdefault(column[1].name, column)
         except InputError as error:
             yield rejected(row.where, str(error))
-    if "ordinal_position" not in table.columns:
+    if found and "ordinal_position" not in table.columns:
         yield notice(table.label, "the export has no ordinal_position, so its order was used")
 
 

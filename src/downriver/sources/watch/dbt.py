@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from downriver.model.errors import InputError
-from downriver.sources.dbt.formats import PROJECT_FILE
+from downriver.sources.dbt.formats import PROJECT_FILE, is_dbt_project
 from downriver.sources.dbt.project import read_project_file
 from downriver.sources.dbt.source import DbtArtifacts
 from downriver.sources.files import InputFile
@@ -33,9 +33,8 @@ class DbtObserver:
         files = [InputFile(str(path), path) for path in sorted(wanted) if path.is_file()]
         if files := [file for file in files if source.recognises(file)]:
             return Observed(readings=list(source.read(files, watched.options)))
-        return Observed(
-            gaps=["dbt left no new artifacts"] if dbt_subcommand(watched.command) else []
-        )
+        is_dbt = dbt_subcommand(watched.command)
+        return Observed(gaps=["dbt left no new artifacts"] if is_dbt else [])
 
 
 def _target_folders(command: Sequence[str], environment: Mapping[str, str]) -> Iterator[Path]:
@@ -45,16 +44,12 @@ def _target_folders(command: Sequence[str], environment: Mapping[str, str]) -> I
         return stated[-1] if stated else environment.get(f"DBT_{flag.upper().replace('-', '_')}")
 
     here = Path.cwd()
-    nearest = next((path for path in (here, *here.parents) if _is_project(path)), None)
+    nearest = next((path for path in (here, *here.parents) if is_dbt_project(path)), None)
     # A script may change into the project's folder before it calls dbt.
     below = [path.parent for path in here.glob(f"*/{PROJECT_FILE}")]
     stated = given("project-dir")
     for project in [Path(stated)] if stated else filter(None, [nearest, *below]):
         yield project / (given("target-path") or _configured_target(project))
-
-
-def _is_project(folder: Path) -> bool:
-    return _modified(folder / PROJECT_FILE) is not None
 
 
 def _configured_target(project: Path) -> str:

@@ -32,8 +32,9 @@ from downriver.sources.watch.reports import (
 from downriver.sql import SqlLineage, analysis_of, sql_lineage
 
 IN_MEMORY = "memory://"
-FILE_ENDINGS = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".txt", ".xlsx")
-FILE_ENDINGS_COMPRESSED = (".gz", ".zst")
+FILE_ENDING = re.compile(r"\.(?:csv|tsv|parquet|json|jsonl|ndjson|txt|xlsx|gz|zst)\Z")
+TAKES_VALUES = re.compile(r"\bvalues\b|\bfrom\s+stdin\b|=\s*(?:\?|%s|%\(|[:$]\w)", re.I)
+ONLY_A_STAR = re.compile(r"(?is)\s*(?:select\s+\*\s+)?from\s+[^\s(,]+(?!.*\b(?:join|select)\b)")
 
 
 def file_named(location: str) -> Name:
@@ -48,17 +49,6 @@ def namespace_of(address: Address) -> str:
     if address.dialect == "duckdb":
         return f"duckdb://{address.database}"
     return server_namespace(address.dialect, address.host, address.port)
-
-
-def is_relative_path(relation: str, statement: Statement) -> bool:
-    is_file = "/" in relation or relation.endswith(FILE_ENDINGS + FILE_ENDINGS_COMPRESSED)
-    return bool(statement.folder) and is_file and "://" not in relation and relation[0] != "/"
-
-
-def relation_named(relation: str, statement: Statement) -> Name:
-    if is_relative_path(relation, statement):
-        return file_named(os.path.normpath(f"{statement.folder}/{relation}"))
-    return name_of_relation(relation, namespace_of(statement.database))
 
 
 class Origin(NamedTuple):
@@ -115,77 +105,55 @@ class Provenance:
             self.add_column(name, [origins])
 
 
-TAKES_VALUES = re.compile(r"\bvalues\b|\bfrom\s+stdin\b|=\s*(?:\?|%s|%\(|[:$]\w)", re.I)
-ONLY_A_STAR = re.compile(
-    r"\s*(?:select\s+\*\s+)?from\s+[^\s(,]+(?!.*\b(?:join|select)\b)", re.I | re.S
-)
-
-
-@dataclass
 class Script:
-    statement: Statement
-    kind: str
-    lineage: SqlLineage
+    """A statement of the job, parsed."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.sql, self.dialect = statement.samples[0].sql, statement.database.dialect
+        self.kind = analysis_of(self.sql, self.dialect).kind
+        self.lineage = lineage = self.parse({})
+        renamed = [table for pair in lineage.renames for table in pair]
+        self.tables = [*lineage.reads, *lineage.writes, *lineage.drops, *renamed]
+
+    @property
+    def concerns_data(self) -> bool:
+        """Whether it is about the job's data, which a driver's catalog queries are not."""
+        return self.kind != "other" and not all(
+            is_system_table(t, self.dialect) for t in self.tables
+        )
 
     @property
     def takes_values(self) -> bool:
         """Whether it writes what the job worked out in Python."""
         is_write = self.kind in ("insert", "update", "copy", "merge")
-        text = self.statement.samples[0].sql
-        return is_write and bool(TAKES_VALUES.search(re.split(r"(?i)\bwhere\b", text)[0]))
+        return is_write and bool(TAKES_VALUES.search(re.split(r"(?i)\bwhere\b", self.sql)[0]))
 
     @property
     def selects_everything(self) -> bool:
-        return len(self.lineage.reads) == 1 and bool(
-            ONLY_A_STAR.match(self.statement.samples[0].sql)
-        )
+        return len(self.lineage.reads) == 1 and bool(ONLY_A_STAR.match(self.sql))
+
+    def parse(self, schema: Mapping[str, Sequence[str]]) -> SqlLineage:
+        address = self.statement.database
+        return sql_lineage(self.sql, self.dialect, schema, address.database, address.schema)
+
+    def is_relative_path(self, table: str) -> bool:
+        is_file = "/" in table or bool(FILE_ENDING.search(table))
+        return bool(self.statement.folder) and is_file and "://" not in table and table[0] != "/"
 
     def name(self, table: str) -> Name:
-        return relation_named(table, self.statement)
-
-    def tables(self) -> list[str]:
-        return _tables(self.lineage)
+        if self.is_relative_path(table):
+            return file_named(os.path.normpath(f"{self.statement.folder}/{table}"))
+        return name_of_relation(table, namespace_of(self.statement.database))
 
     def written(self) -> list[Name]:
-        tables = [*self.lineage.writes, *dict(self.lineage.renames).values()]
-        return [self.name(table) for table in tables]
+        return list(map(self.name, [*self.lineage.writes, *dict(self.lineage.renames).values()]))
 
     def frame_called(self, table: str) -> Trace | None:
         address = self.statement.database
         default = "".join(f"{part}." for part in (address.database, address.schema) if part)
         frames = {name.lower(): trace for name, trace in self.statement.frames.items()}
         return frames.get(table.lower().removeprefix(default.lower()))
-
-    def resolved(self, schema: Mapping[str, Sequence[str]]) -> SqlLineage:
-        return _parse(self.statement, schema) if schema else self.lineage
-
-
-def scripts_of(statements: Iterable[Statement]) -> dict[str, Script]:
-    """Parse the statements that concern the job's data, and not the driver's catalog queries."""
-    scripts = {}
-    for statement in statements:
-        dialect = statement.database.dialect
-        kind = analysis_of(statement.samples[0].sql, dialect).kind
-        lineage = _parse(statement, {})
-        if kind != "other" and not all(is_system_table(t, dialect) for t in _tables(lineage)):
-            scripts[statement.key] = Script(statement, kind, lineage)
-    return scripts
-
-
-def _parse(statement: Statement, schema: Mapping[str, Sequence[str]]) -> SqlLineage:
-    address = statement.database
-    return sql_lineage(
-        statement.samples[0].sql,
-        address.dialect,
-        schema,
-        default_database=address.database,
-        default_schema=address.schema,
-    )
-
-
-def _tables(lineage: SqlLineage) -> list[str]:
-    renamed = [table for pair in lineage.renames for table in pair]
-    return [*lineage.reads, *lineage.writes, *lineage.drops, *renamed]
 
 
 @dataclass
@@ -218,17 +186,18 @@ class RunLineage:
         self.gaps: list[str] = []
         self._results: dict[str, Provenance] = {}
         self._intermediates: dict[Name, Provenance] = {}
-        self._scripts = scripts_of(report.of(Statement))
+        scripts = map(Script, report.of(Statement))
+        self._scripts = {script.statement.key: script for script in scripts if script.concerns_data}
         self.statements = [each for each in report.of(Statement) if each.key in self._scripts]
         self._moves = {rename.key: rename.target for rename in report.of(Rename)}
-        self._short_lived = _short_lived(list(self._scripts.values()))
+        self._short_lived, self.dropped = _not_lasting(list(self._scripts.values()))
         self._written_by_a_library = {write.key for write in report.of(Write)}
-        for entry in sorted(report.entries, key=_is_write_of_a_file):
+        for entry in sorted(report, key=_is_write_of_a_file):
             match entry:
                 case Read():
                     self.inputs[file_named(entry.key)].add(entry.schema, entry.rows, entry.last)
-                case Statement():
-                    self._execute(entry)
+                case Statement() if entry.key in self._scripts:
+                    self._execute(entry, self._scripts[entry.key])
                 case Write():
                     self._write(entry)
                 case Opened() if entry.key not in self._written_by_a_library:
@@ -236,7 +205,6 @@ class RunLineage:
                     self.outputs[self._final(entry.key)].last = float("inf")
                 case Escape():
                     self._escape(self._source(entry.key), entry.first)
-        self.dropped = _finally_dropped(list(self._scripts.values())) - self._short_lived
 
     def _final(self, location: str) -> Name:
         return file_named(self._moves.get(location, location))
@@ -287,17 +255,13 @@ class RunLineage:
         if by:
             use.add(by.schema, by.rows, by.last)
 
-    def _execute(self, statement: Statement) -> None:
-        script = self._scripts.get(statement.key)
-        if script is None:
-            return
+    def _execute(self, statement: Statement, script: Script) -> None:
         tables = {table: self._table(table, script) for table in script.lineage.reads}
-        lineage = script.resolved(
-            {table: list(known.columns) for table, known in tables.items() if known.columns}
-        )
+        schema = {table: list(known.columns) for table, known in tables.items() if known.columns}
+        lineage = script.parse(schema) if schema else script.lineage
         is_logged = all(known.table for known in tables.values()) and not any(
-            self._is_intermediate(script.name(table)) or is_relative_path(table, statement)
-            for table in script.tables()
+            self._is_intermediate(script.name(table)) or script.is_relative_path(table)
+            for table in script.tables
         )
         if is_logged:
             self.loggable.append(statement)
@@ -308,7 +272,7 @@ class RunLineage:
             is_whole_result = len(tables) == 1 and not lineage.writes
             self.inputs[name].add({}, statement.rows if is_whole_result else None, statement.last)
         if lineage.writes or lineage.renames or lineage.drops:
-            self._change(statement, script, lineage, tables, is_logged)
+            self._change(statement, lineage, tables, is_logged)
             return
         result = self._results[statement.key] = _made(None, lineage, tables)
         if len(read) == 1 and script.selects_everything:
@@ -317,20 +281,16 @@ class RunLineage:
             self._escape(result, statement.first)
 
     def _change(
-        self,
-        statement: Statement,
-        script: Script,
-        lineage: SqlLineage,
-        tables: dict[str, Provenance],
-        is_logged: bool,
+        self, statement: Statement, lineage: SqlLineage, tables: dict[str, Provenance], logged: bool
     ) -> None:
+        script = self._scripts[statement.key]
+        is_of_a_frame = statement.key in self._written_by_a_library
         for table in lineage.writes:
             target, made = script.name(table), _made(table, lineage, tables)
             if table in lineage.schemas or script.kind == "create":
                 self._intermediates.pop(target, None)
-            is_of_a_frame = statement.key in self._written_by_a_library
             made.is_untraced |= script.takes_values and not is_of_a_frame
-            if is_logged:
+            if logged:
                 made = Provenance(made.datasets, is_untraced=made.is_untraced)
                 self.outputs[target].is_left_to_sql |= bool(made.datasets)
             self._store(target, made)
@@ -370,15 +330,12 @@ def _made(target: str | None, lineage: SqlLineage, tables: dict[str, Provenance]
     return made
 
 
-def _finally_dropped(scripts: list[Script]) -> set[Name]:
+def _not_lasting(scripts: list[Script]) -> tuple[set[Name], set[Name]]:
+    """Find the tables that came and went within the run, and the older ones that it dropped."""
     gone: set[Name] = set()
     for script in sorted(scripts, key=lambda script: script.statement.last):
         gone |= {script.name(t) for t in (*script.lineage.drops, *dict(script.lineage.renames))}
         gone -= set(script.written())
-    return gone
-
-
-def _short_lived(scripts: list[Script]) -> set[Name]:
     temporary = {script.name(table) for script in scripts for table in script.lineage.temporary}
     created = {name for script in scripts if script.kind == "create" for name in script.written()}
-    return temporary | (created & _finally_dropped(scripts))
+    return temporary | (created & gone), gone - temporary - created

@@ -11,28 +11,138 @@ from pathlib import Path
 
 from downriver import agent
 from downriver.agent.journal import FOLDER_VARIABLE
-from downriver.model.facets import Behaviour, Program, ProgramStatement, Scalar
+from downriver.model.events import Document, Facets
+from downriver.model.facets import (
+    Behaviour,
+    ColumnLineage,
+    ColumnMetrics,
+    DatasetType,
+    InputField,
+    InputStatistics,
+    Lifecycle,
+    OutputField,
+    OutputStatistics,
+    Program,
+    ProgramStatement,
+    QualityMetrics,
+    Scalar,
+    Schema,
+    SchemaField,
+)
+from downriver.model.gaps import Gap
+from downriver.model.names import Name
 from downriver.plugins.sources import Notice, Rejected, SourceItem
 from downriver.redaction import Hasher, is_secret_name
-from downriver.sources.events import EventBuilder
+from downriver.sources.events import EventBuilder, input_field, stated
 from downriver.sources.executions import Execution, StatementReader
-from downriver.sources.watch.datasets import gaps_of, inputs_of, outputs_of
+from downriver.sources.watch import reports
 from downriver.sources.watch.observer import Observed, Watched
-from downriver.sources.watch.provenance import RunLineage, namespace_of
-from downriver.sources.watch.reports import (
-    Error,
-    Function,
-    Gap,
-    Module,
-    Report,
-    Statement,
-    read_report,
-)
+from downriver.sources.watch.provenance import DatasetUse, Origin, RunLineage, namespace_of
+from downriver.sources.watch.reports import Function, Report, Statement, read_report
 from downriver.sql import analysis_of, behaviour, redact, redact_binds
+
+SOURCE = "python"
+BUILDER = EventBuilder(SOURCE)
+BOOT_FOLDER = Path(agent.__file__).with_name("boot")
+
+MAX_STATEMENTS = 200
+MAX_CHARACTERS = 200_000
+COLUMN_NAME = re.compile(r"[^\W\d][\w ]{0,39}")
 
 MAX_STEPS = 20
 MAX_VALUES = 20
 STEP_SECONDS = "seconds:"
+
+MAX_NAMED = 8
+
+
+def _inputs(run: RunLineage) -> Iterator[Document]:
+    for name, use in sorted(run.inputs.items()):
+        counted = None if use.rows is None else InputStatistics(row_count=use.rows)
+        yield BUILDER.dataset(name, stated(_schema(use), counted))
+
+
+def _outputs(run: RunLineage) -> Iterator[Document]:
+    for name, use in sorted(run.outputs.items()):
+        if name not in run.dropped:
+            yield BUILDER.dataset(name, _facets(use) | {"lineage": _table_lineage(use, run)})
+    for name in sorted(run.dropped):
+        yield BUILDER.dataset(name, stated(Lifecycle("DROP")))
+
+
+def _output_gaps(run: RunLineage) -> list[Gap]:
+    """List the outputs whose lineage is not fully known."""
+    reasons = {name: _gap_reason(use, run) for name, use in sorted(run.outputs.items())}
+    return [Gap("", f"{name.name}: {why}", writes=(name,)) for name, why in reasons.items() if why]
+
+
+def _gap_reason(use: DatasetUse, run: RunLineage) -> str | None:
+    if _possible_sources(use, run):
+        return (
+            "some of its data came through plain Python values, so it is linked at table level to "
+            "the inputs that were turned into such values"
+        )
+    if not use.provenance.datasets or use.is_left_to_sql or use.is_model:
+        return None
+    unknown = _unknown_columns(use)
+    if unknown or not use.provenance.columns:
+        more = ", …" if len(unknown) > MAX_NAMED else ""
+        which = ", ".join(unknown[:MAX_NAMED]) + more or "its columns"
+        return f"lineage is only at table level for {which}"
+    if not use.provenance.is_indirect_known:
+        return "not all the columns that choose its rows are known"
+    return None
+
+
+def _unknown_columns(use: DatasetUse) -> list[str]:
+    columns = use.provenance.columns
+    return [column for column in use.schema or columns if columns.get(column) is None]
+
+
+def _table_lineage(use: DatasetUse, run: RunLineage) -> Document:
+    """Build the facet for inputs that are known only as a whole, and so name no field."""
+    names = sorted(use.provenance.datasets | _possible_sources(use, run))
+    inputs = [{"type": "DATASET", "namespace": each.namespace, "name": each.name} for each in names]
+    fields = {column: {"inputs": inputs} for column in _unknown_columns(use) if inputs}
+    role = {} if use.provenance.is_indirect_known else {"transformations": [{"type": "INDIRECT"}]}
+    return {"inputs": [each | role for each in inputs], "fields": fields}
+
+
+def _possible_sources(use: DatasetUse, run: RunLineage) -> set[Name]:
+    """List the inputs that untraced data may have come from, sparing those that went elsewhere."""
+    if not use.provenance.is_untraced:
+        return set()
+    escaped = {name for name, time in run.escaped.items() if time <= use.last}
+    escaped = {name for name in escaped if run.outputs.get(name) is not use}
+    if not use.provenance.datasets:
+        return escaped
+    return escaped.difference(*(other.provenance.datasets for other in run.outputs.values()))
+
+
+def _facets(use: DatasetUse) -> Facets:
+    fields = {
+        column: OutputField(_input_fields(origins))
+        for column, origins in use.provenance.columns.items()
+        if origins
+    }
+    indirect = _input_fields(use.provenance.indirect)
+    nulls = {name: ColumnMetrics(null_count=count) for name, count in use.nulls.items()}
+    return stated(
+        _schema(use),
+        None if use.rows is None else OutputStatistics(row_count=use.rows),
+        QualityMetrics(row_count=use.rows, column_metrics=nulls) if nulls else None,
+        DatasetType("MODEL") if use.is_model else None,
+        ColumnLineage(fields, indirect) if fields else None,
+    )
+
+
+def _schema(use: DatasetUse) -> Schema | None:
+    fields = [SchemaField(name, kind or None) for name, kind in use.schema.items()]
+    return Schema(fields) if fields else None
+
+
+def _input_fields(origins: Iterable[Origin]) -> list[InputField]:
+    return [input_field(dataset, column, role) for dataset, column, role in sorted(origins)]
 
 
 def behaviour_of(report: Report, run: RunLineage, literal_key: str | None) -> Behaviour:
@@ -69,12 +179,6 @@ def behaviour_of(report: Report, run: RunLineage, literal_key: str | None) -> Be
     )
 
 
-def capped_counts(report: Report) -> Iterator[str]:
-    for function in report.of(Function):
-        if function.is_capped:
-            yield f"calls of {function.key} were counted only up to {function.count} a process"
-
-
 def _arguments(function: Function) -> Iterator[tuple[str, list[Scalar]]]:
     for name, argument in function.arguments.items():
         place = f"{function.key}({name})"
@@ -103,11 +207,6 @@ def _steps(functions: list[Function], statements: Iterable[Statement]) -> dict[s
         seconds["sql"] += statement.seconds
     longest = sorted(seconds, key=seconds.__getitem__, reverse=True)[:MAX_STEPS]
     return {STEP_SECONDS + name: round(seconds[name], 6) for name in longest}
-
-
-MAX_STATEMENTS = 200
-MAX_CHARACTERS = 200_000
-COLUMN_NAME = re.compile(r"[^\W\d][\w ]{0,39}")
 
 
 def program_of(
@@ -186,35 +285,28 @@ def _are_blank(nodes: Sequence[ast.expr | None]) -> bool:
     return bool(nodes) and all(isinstance(node, ast.Constant) for node in nodes)
 
 
-SOURCE = "python"
-BOOT_FOLDER = Path(agent.__file__).with_name("boot")
-
-
 class PythonObserver:
     def prepare(self, watched: Watched, environment: Mapping[str, str]) -> Mapping[str, str]:
-        path = filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")])
-        return {
-            "PYTHONPATH": os.pathsep.join(path),
-            FOLDER_VARIABLE: str(watched.scratch.resolve()),
-        }
+        path = os.pathsep.join(filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")]))
+        return {"PYTHONPATH": path, FOLDER_VARIABLE: str(watched.scratch.resolve())}
 
     def collect(self, watched: Watched) -> Observed:
         report = read_report(watched.scratch)
         run = RunLineage(report)
-        builder = EventBuilder(SOURCE)
-        gaps = [gap.key for gap in report.of(Gap)]
-        gaps += [*run.gaps, *capped_counts(report)]
-        errors = report.of(Error)
+        gaps = [gap.key for gap in report.of(reports.Gap)] + run.gaps
+        for each in (function for function in report.of(Function) if function.is_capped):
+            gaps.append(f"calls of {each.key} were counted only up to {each.count} a process")
+        errors = report.of(reports.Error)
         literal_key = watched.options.settings.literal_key
-        files = [module.key for module in report.of(Module)]
+        files = [module.key for module in report.of(reports.Module)]
         program, unseen = program_of(files, run.statements, keeps_columns=not literal_key)
         return Observed(
-            inputs=inputs_of(run, builder),
-            outputs=outputs_of(run, builder),
+            inputs=list(_inputs(run)),
+            outputs=list(_outputs(run)),
             behaviour=behaviour_of(report, run, literal_key),
             program=program if program.modules or program.statements else None,
             gaps=list(dict.fromkeys(gaps + unseen)),
-            output_gaps=gaps_of(run),
+            output_gaps=_output_gaps(run),
             error=errors[-1].key if errors else None,
             readings=list(_statement_runs(run.loggable, watched)),
         )

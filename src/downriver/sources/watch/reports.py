@@ -1,8 +1,6 @@
 """Reads the reports that the agent's processes wrote."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
@@ -120,28 +118,21 @@ _DECODER = msgspec.json.Decoder(
 )
 
 
-@dataclass
-class Report:
+class Report(list[Entry]):
     """The entries of all processes, in the order in which each first happened."""
 
-    entries: list[Entry] = field(default_factory=list)
-
     def of(self, kind: type[E]) -> list[E]:
-        return [entry for entry in self.entries if isinstance(entry, kind)]
+        return [entry for entry in self if isinstance(entry, kind)]
 
 
 def read_report(folder: Path) -> Report:
-    journals = [path for path in folder.iterdir() if not path.name.startswith(".")]
-    entries = [entry for path in journals for entry in _entries_of(path)]
-    return Report(sorted(entries, key=lambda entry: entry.first))
-
-
-def _entries_of(journal: Path) -> Iterator[Entry]:
-    latest: dict[tuple[type, str], Entry] = {}
-    with journal.open("rb") as lines:
-        for line in lines:
-            # A kill or a full disk may have cut a line short.
-            with suppress(msgspec.DecodeError):
-                entry = _DECODER.decode(line)
-                latest[type(entry), entry.key] = entry
-    yield from latest.values()
+    """Read each process's journal, in which a later line about a thing replaces the earlier."""
+    latest: dict[tuple[Path, type, str], Entry] = {}
+    for journal in (path for path in folder.iterdir() if not path.name.startswith(".")):
+        with journal.open("rb") as lines:
+            for line in lines:
+                # A kill or a full disk may have cut a line short.
+                with suppress(msgspec.DecodeError):
+                    entry = _DECODER.decode(line)
+                    latest[journal, type(entry), entry.key] = entry
+    return Report(sorted(latest.values(), key=lambda entry: entry.first))

@@ -7,7 +7,6 @@ import resource
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import dropwhile, pairwise
 from pathlib import Path, PurePath
+from tempfile import TemporaryDirectory
 from threading import Event, Thread, current_thread, main_thread
 from typing import NamedTuple
 from uuid import uuid4
@@ -22,7 +22,6 @@ from uuid import uuid4
 import msgspec
 import psutil
 
-from downriver.model.events import Document
 from downriver.model.facets import Behaviour, Gaps
 from downriver.model.names import Name
 from downriver.model.profiles import DURATION
@@ -31,19 +30,29 @@ from downriver.redaction import REMOVED, is_secret_name
 from downriver.sources.events import EventBuilder, error_facet, stated
 from downriver.sources.watch.observer import Observed, Observer, Watched
 
+BUILDER = EventBuilder("watch")
 FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 PASSED_ON = (*FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 FIRST_SAMPLE_SECONDS = 0.02
 MAX_SAMPLE_SECONDS = 1.0
 BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+MIN_SECRET_LENGTH = 4
+# As a shell reports them.
+NOT_FOUND = 127
+CANNOT_EXECUTE = 126
+
+RUNS_A_SCRIPT = re.compile(
+    r"(python|pypy)[\d.]*|spark-submit|(ba|z|da)?sh|java|node|Rscript|uv|poetry|env"
+)
+SCRIPT_SUFFIXES = {".py", ".sh", ".jar", ".js", ".R"}
+DBT_COMMANDS = {"build", "run", "test", "seed", "snapshot", "compile", "retry", "docs", "source"}
+# Each of these takes files that the job uses, which are not the job.
+LISTS_FILES = {"--jars", "--py-files", "--files", "--archives", "--driver-class-path", "-cp"}
 
 
 class Exit(NamedTuple):
     status: int
-    """The exit status; or, negated, the signal that killed it."""
-    seconds: float
-    cpu_seconds: float
-    peak_memory_bytes: int
+    costs: Behaviour
 
 
 def run_command(
@@ -62,8 +71,8 @@ def run_command(
     # The kernel's figure for a child starts from our own size, so it tells only when it is larger.
     is_its_own = usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     largest_process = usage.ru_maxrss * BYTES_PER_RSS_UNIT if is_its_own else 0
-    cpu_seconds = usage.ru_utime + usage.ru_stime
-    return Exit(child.returncode, seconds, cpu_seconds, max(memory.stop(), largest_process))
+    peak = max(memory.stop(), largest_process)
+    return Exit(child.returncode, _costs(seconds, usage.ru_utime + usage.ru_stime, peak))
 
 
 def end_as(status: int) -> None:
@@ -145,19 +154,10 @@ class _MemoryOfTree:
         return total
 
 
-# As a shell reports them.
-NOT_FOUND = 127
-CANNOT_EXECUTE = 126
-
-MIN_SECRET_LENGTH = 4
-
-BUILDER = EventBuilder("watch")
-
-
 @dataclass
 class Outcome:
     status: int
-    """As `Exit.status`."""
+    """The exit status; or, negated, the signal that killed it."""
     readings: list[SourceItem]
     gaps: list[str]
     refusal: str | None = None
@@ -174,41 +174,29 @@ def watch_command(
 ) -> Outcome:
     """Run and observe a command. `on_start` is given the START event, and must not block."""
     watched = Watched(command, job, str(uuid4()), datetime.now(UTC), Path(), options)
-    seen = Observed()
+    seen, prepared, refusal = Observed(), [], None
     with ExitStack() as scratches:
-        prepared, environment = _prepare(observers, watched, environment, scratches, seen)
+        for observer in observers:
+            with _noting_failure(observer, seen):
+                folder = TemporaryDirectory(prefix="downriver-", ignore_cleanup_errors=True)
+                its_own = replace(watched, scratch=Path(scratches.enter_context(folder)))
+                environment = {**environment, **observer.prepare(its_own, environment)}
+                prepared.append((observer, its_own))
         start = _event("START", datetime.now(UTC), watched, Observed())
         try:
-            result, refusal = run_command(command, environment, lambda: on_start(start)), None
+            status, costs = run_command(command, environment, lambda: on_start(start))
         except OSError as error:
             status = NOT_FOUND if error.errno == errno.ENOENT else CANNOT_EXECUTE
-            result, refusal = Exit(status, 0, 0, 0), f"cannot run {command[0]}: {error.strerror}"
+            costs, refusal = _costs(0, 0, 0), f"cannot run {command[0]}: {error.strerror}"
         ended = datetime.now(UTC)
         for observer, its_own in prepared:
             with _noting_failure(observer, seen):
                 _add(seen, observer.collect(its_own))
-    _add(seen, Observed(behaviour=_costs(result), error=refusal))
-    seen.error = _failure(result.status, _without_given_secrets(seen.error, command, environment))
-    end = _event("FAIL" if result.status else "COMPLETE", ended, watched, seen)
+    _add(seen, Observed(behaviour=costs, error=refusal))
+    seen.error = _failure(status, _without_given_secrets(seen.error, command, environment))
+    end = _event("FAIL" if status else "COMPLETE", ended, watched, seen)
     gaps = seen.gaps + [gap.reason for gap in seen.output_gaps]
-    return Outcome(result.status, [start, end, *seen.readings], gaps, refusal)
-
-
-def _prepare(
-    observers: Sequence[Observer],
-    watched: Watched,
-    environment: Mapping[str, str],
-    scratches: ExitStack,
-    seen: Observed,
-) -> tuple[list[tuple[Observer, Watched]], Mapping[str, str]]:
-    prepared = []
-    for observer in observers:
-        with _noting_failure(observer, seen):
-            folder = tempfile.TemporaryDirectory(prefix="downriver-", ignore_cleanup_errors=True)
-            its_own = replace(watched, scratch=Path(scratches.enter_context(folder)))
-            environment = {**environment, **observer.prepare(its_own, environment)}
-            prepared.append((observer, its_own))
-    return prepared, environment
+    return Outcome(status, [start, end, *seen.readings], gaps, refusal)
 
 
 @contextmanager
@@ -231,13 +219,8 @@ def _add(seen: Observed, more: Observed) -> None:
         getattr(seen.behaviour, part).update(values)
 
 
-def _costs(result: Exit) -> Behaviour:
-    metrics: dict[str, float | None] = {
-        DURATION: result.seconds,
-        "cpu_seconds": result.cpu_seconds,
-        "peak_memory_bytes": result.peak_memory_bytes,
-    }
-    return Behaviour(metrics)
+def _costs(seconds: float, cpu_seconds: float, peak: int) -> Behaviour:
+    return Behaviour({DURATION: seconds, "cpu_seconds": cpu_seconds, "peak_memory_bytes": peak})
 
 
 def _without_given_secrets(
@@ -267,19 +250,10 @@ def _event(kind: str, time: datetime, watched: Watched, seen: Observed) -> Sourc
         facets |= error_facet(seen.error, "unknown")
     gaps = Gaps(sorted(set(seen.gaps)), seen.output_gaps) if seen.gaps or seen.output_gaps else None
     of_job = stated(gaps, seen.program)
-    event: Document = BUILDER.run_event(
+    event = BUILDER.run_event(
         kind, time, watched.job, watched.run_id, facets, of_job, seen.inputs, seen.outputs
     )
     return SourceEvent(watched.job.name, event)
-
-
-RUNS_A_SCRIPT = re.compile(
-    r"(python|pypy)[\d.]*|spark-submit|(ba|z|da)?sh|java|node|Rscript|uv|poetry|env"
-)
-SCRIPT_SUFFIXES = {".py", ".sh", ".jar", ".js", ".R"}
-DBT_COMMANDS = {"build", "run", "test", "seed", "snapshot", "compile", "retry", "docs", "source"}
-# Each of these takes files that the job uses, which are not the job.
-LISTS_FILES = {"--jars", "--py-files", "--files", "--archives", "--driver-class-path", "-cp"}
 
 
 def default_job_name(command: Sequence[str]) -> str:
