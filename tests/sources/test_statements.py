@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from downriver.plugins.sources import Rejected, SourceEvent
-from downriver.sources.executions import Execution, StatementReader
+from downriver.sources.executions import UNPARSED, Execution, StatementReader
 from tests.support.graphs import edges
 
 NIGHT = datetime(2026, 3, 1, 2, tzinfo=UTC)
@@ -83,9 +83,26 @@ def test_a_swap_by_renaming_belongs_to_the_table_that_is_replaced():
 
 
 def test_an_unparseable_statement_is_rejected_with_its_place():
-    bad, good = read(execution("SELECT * FROM a WHERE x =", 1), execution("DELETE FROM a", 2))
+    bad, good = read(execution("SELECT 1 +", 1), execution("DELETE FROM a", 2))
 
     assert (type(bad), bad.problem.where, type(good)) == (Rejected, "log:1", SourceEvent)
+
+
+def test_an_unparseable_statement_leaves_a_gap_on_the_tables_that_it_names(catalog):
+    load(catalog, execution("INSERT INTO other SELECT * FROM apart"))
+    load(catalog, execution("SELECT * FROM b", 2))
+    bad, unread = read(execution("INSERT INTO a SELECT * FROM b WHERE planted =", 3))
+    catalog.ingest([unread.event])
+
+    assert type(bad) is Rejected and "planted" not in str(unread.event)
+    assert [gap.reason for gap in catalog.lineage("bank.public.b").gaps] == [UNPARSED]
+    assert not catalog.lineage("bank.public.apart").gaps
+
+
+def test_an_unparseable_statement_that_failed_leaves_no_gap():
+    (bad,) = read(execution("INSERT INTO a SELECT * FROM b WHERE x =", error="syntax error"))
+
+    assert type(bad) is Rejected
 
 
 def test_a_temporary_table_belongs_to_its_connection(catalog):

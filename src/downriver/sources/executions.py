@@ -12,7 +12,8 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from downriver.model.events import Facets
-from downriver.model.facets import Behaviour, Environment, Sql, SqlContext, Statement
+from downriver.model.facets import Behaviour, Environment, Gaps, Sql, SqlContext, Statement
+from downriver.model.gaps import Gap
 from downriver.model.names import READS_JOB, Name, identify, name_of_relation
 from downriver.model.profiles import DURATION
 from downriver.plugins.sources import SourceEvent, SourceItem, notice, rejected
@@ -30,6 +31,9 @@ PREFIXES = {
     "duckdb": ("pg_", "sqlite_", "duckdb_", "pragma_"),
     GENERIC: ("pg_",),
 }
+
+UNPARSED = "a statement that ran could not be parsed"
+FOR_UNPARSED = "See which statements `ingest` rejected, and check their dialect."
 
 MAX_SIGNATURES = 20_000
 MAX_TEMPORARY_STATEMENTS = 50
@@ -144,8 +148,7 @@ class StatementReader:
             return
         analysis = analysis_of(execution.sql, self._dialect)
         if analysis.error:
-            if analysis.kind != "select" or not self._reads_only_the_catalog(execution.sql):
-                yield rejected(execution.where, analysis.error)
+            yield from self._unparsed(execution, analysis.kind, analysis.error)
             return
         if analysis.kind == "other":
             return
@@ -192,10 +195,27 @@ class StatementReader:
             )
             yield SourceEvent(execution.where, event)
 
-    def _reads_only_the_catalog(self, sql: str) -> bool:
-        """Spot a client's query of the catalog, which often has syntax that is not parsed."""
-        found = sql_lineage(sql, self._dialect)
-        return bool(found.reads) and not found.writes and all(map(self._is_system, found.reads))
+    def _unparsed(self, execution: Execution, kind: str, error: str) -> Iterator[SourceItem]:
+        """Reject a statement, and leave a gap on the tables that it names. Its text is not kept."""
+        found = sql_lineage(
+            execution.sql, self._dialect, None, execution.database, execution.schema
+        )
+        reads, writes = (
+            tuple(name_of_relation(t, execution.namespace) for t in side if not self._is_system(t))
+            for side in (found.reads, found.writes)
+        )
+        # A client's query of the catalog often has syntax that is not parsed.
+        if kind == "select" and found.reads and not reads and not found.writes:
+            return
+        yield rejected(execution.where, error)
+        if (reads or writes) and not execution.error:
+            gaps = Gaps(gaps=[Gap("", UNPARSED, FOR_UNPARSED, reads=reads, writes=writes)])
+            # Under the job of its target, it would count as a run without that job's edges.
+            job = Name(execution.namespace, READS_JOB)
+            run_id = run_uuid(self._builder.producer, execution.key)
+            facets = stated(Statement(execution.user)), stated(gaps)
+            event = self._builder.run_event("COMPLETE", execution.ended, job, run_id, *facets)
+            yield SourceEvent(execution.where, event)
 
     def _is_system(self, table: str) -> bool:
         return is_system_table(table, self._dialect)
