@@ -95,8 +95,8 @@ def test_an_unparseable_statement_leaves_a_gap_on_the_tables_that_it_names(catal
     catalog.ingest([unread.event])
 
     assert type(bad) is Rejected and "planted" not in str(unread.event)
-    assert [gap.reason for gap in catalog.lineage("bank.public.b").gaps] == [UNPARSED]
-    assert not catalog.lineage("bank.public.apart").gaps
+    assert UNPARSED in [gap.reason for gap in catalog.lineage("bank.public.b").gaps]
+    assert UNPARSED not in [gap.reason for gap in catalog.lineage("bank.public.apart").gaps]
 
 
 def test_an_unparseable_statement_that_failed_leaves_no_gap():

@@ -141,7 +141,9 @@ def test_a_bad_statement_is_rejected_with_its_place(catalog, tmp_path, bad):
 
     report = catalog.ingest("a.log")
 
-    assert (report.accepted, [problem.where for problem in report.rejected]) == (2, ["a.log:2"])
+    # A statement that names a table also leaves a gap on it.
+    assert report.accepted == (3 if "INTO a" in bad else 2)
+    assert [problem.where for problem in report.rejected] == ["a.log:2"]
 
 
 def test_a_bulk_insert_is_not_too_long(catalog, tmp_path):

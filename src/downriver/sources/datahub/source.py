@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,7 +18,6 @@ from downriver.model.roles import Role
 from downriver.model.times import EPOCH
 from downriver.plugins.sources import ReadOptions, SourceEvent, SourceItem, notice, rejected
 from downriver.sources.datahub import urns
-from downriver.sources.datahub.urns import parse_urn
 from downriver.sources.events import EventBuilder, input_field, stated
 from downriver.sources.files import InputFile
 from downriver.sources.json_values import Located, decode_json, read_values
@@ -121,9 +121,6 @@ class Entity:
         """Get an aspect, which is empty if the export does not have it."""
         return self.aspects.get(name) or Aspect()
 
-    def reads(self) -> list[str]:
-        return [urn for aspect in self.aspects.values() for urn in aspect.reads()]
-
 
 class _Snapshot(msgspec.Struct):
     urn: str
@@ -171,9 +168,7 @@ def add_record(entities: dict[str, Entity], where: str, stated: object) -> None:
 
 
 def _entity(entities: dict[str, Entity], urn: str, where: str, record: _Record) -> Entity:
-    if urn not in entities:
-        entities[urn] = Entity(urn, parse_urn(urn).entity, where)
-    entity = entities[urn]
+    entity = entities[urn] = entities.get(urn) or Entity(urn, urns.parse_urn(urn).entity, where)
     stamp = record.system_metadata and record.system_metadata.last_observed
     if stamp and 0 < stamp < MILLISECONDS_TO_3000:
         entity.observed = max(EPOCH + timedelta(milliseconds=stamp), entity.observed or EPOCH)
@@ -276,9 +271,11 @@ class DataHubFiles:
 
 
 class Translator:
+    """Turns entities into events."""
+
     def __init__(self, entities: Mapping[str, Entity], namespace: str | None) -> None:
         self._entities = entities
-        self._namespace = namespace
+        self._name = partial(urns.asset_name, namespace=namespace)
         self._now = datetime.now(UTC)
 
     def events(self, entity: Entity) -> Iterator[SourceEvent]:
@@ -328,7 +325,8 @@ class Translator:
         job = Name(name.namespace, f"datahub.{name.name}")
         model = entity["mlmodelproperties"]
         used = filter(None, map(self._entities.get, model.ml_features + model.training_jobs))
-        inputs = self._datasets(urn for reader in (entity, *used) for urn in reader.reads())
+        aspects = (aspect for reader in (entity, *used) for aspect in reader.aspects.values())
+        inputs = self._datasets(urn for aspect in aspects for urn in aspect.reads())
         columns = self._columns(entity.urn, entity["upstreamlineage"].fine_grained_lineages)
         output = BUILDER.dataset(
             name, _typed(entity.urn) | (columns or self._columns_shown(entity))
@@ -366,9 +364,6 @@ class Translator:
 
     def _assets(self, given: Iterable[str]) -> dict[Name, str]:
         return {name: urn for urn in sorted(given) if (name := self._name(urn))}
-
-    def _name(self, urn: str) -> Name | None:
-        return urns.asset_name(urn, self._namespace)
 
 
 def _typed(urn: str) -> Facets:

@@ -51,10 +51,6 @@ class Artifact(Generic[Content]):
     relations: frozenset[str]
     arguments: Arguments
 
-    @property
-    def folder(self) -> Path:
-        return Path(self.label).parent
-
 
 @dataclass
 class Bundle:
@@ -161,16 +157,14 @@ def _bundle_for(artifact: Artifact[Any], bundles: Sequence[Bundle]) -> Bundle | 
     def fit(bundle: Bundle) -> tuple[object, ...]:
         manifest = bundle.manifest
         same_invocation, nearness = _closeness(manifest, artifact)
-        same_folder = manifest.folder == artifact.folder
+        same_folder = Path(manifest.label).parent == Path(artifact.label).parent
         return same_invocation, _may_share_target(artifact, manifest), same_folder, nearness
 
-    related = [
-        bundle
-        for bundle in bundles
-        if bundle.manifest.invocation == artifact.invocation
-        or not bundle.manifest.nodes.isdisjoint(artifact.nodes)
-    ]
-    return max(related, key=fit, default=None)
+    def is_related(bundle: Bundle) -> bool:
+        shares_a_node = not bundle.manifest.nodes.isdisjoint(artifact.nodes)
+        return shares_a_node or bundle.manifest.invocation == artifact.invocation
+
+    return max(filter(is_related, bundles), key=fit, default=None)
 
 
 def _closeness(manifest: Artifact[Manifest], other: Artifact[Any]) -> tuple[bool, float]:

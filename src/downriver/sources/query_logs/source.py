@@ -63,8 +63,6 @@ Parsed = Iterable[Execution | Notice | Rejected]
 
 POLL_SECONDS = 0.5
 COMPRESSED = (".gz", ".zst")
-POSTGRES_FORMATS: tuple[LogFormat, ...] = (JsonLog(), CsvLog(), StderrLog())
-MYSQL_FORMATS: tuple[LogFormat, ...] = (SlowLog(),)
 ENTRIES_BETWEEN_STOPS = 5_000
 NOT_UTF_8 = "what is not UTF-8 was read as \ufffd; if that is in a name, save the file as UTF-8"
 OVERLAP_AT_ROTATION = timedelta(seconds=1)
@@ -323,11 +321,11 @@ class QueryLogs:
 
 
 class PostgresLogs(QueryLogs):
-    formats = POSTGRES_FORMATS
+    formats: tuple[LogFormat, ...] = (JsonLog(), CsvLog(), StderrLog())
 
 
 class MysqlSlowLogs(QueryLogs):
-    formats = MYSQL_FORMATS
+    formats: tuple[LogFormat, ...] = (SlowLog(),)
 
 
 class Follower:
@@ -423,7 +421,7 @@ def _open(files: Sequence[InputFile], own_formats: Sequence[LogFormat]) -> Openi
     logs = []
     for file in files:
         # A file that was named while still empty may turn out to be any server's.
-        formats = own_formats if file.folder else POSTGRES_FORMATS + MYSQL_FORMATS
+        formats = own_formats if file.folder else PostgresLogs.formats + MysqlSlowLogs.formats
         try:
             if log := open_log(file, formats):
                 logs.append(log)

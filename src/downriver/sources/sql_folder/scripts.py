@@ -151,7 +151,7 @@ def as_one_script(files: Iterable[TableSteps]) -> str:
     """
     texts: list[str] = []
     session: tuple[str, ...] = ()
-    for steps in sorted(files, key=lambda r: (bool(r[0].session), not _defines(r))):
+    for steps in sorted(files, key=lambda steps: (bool(steps[0].session), not _defines(steps))):
         for step in steps:
             texts += [*(step.session if step.session != session else ()), step.text]
             session = step.session

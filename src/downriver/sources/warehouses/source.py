@@ -177,7 +177,11 @@ def _read_column_lists(
     listings: dict[Name, _Listing] = {}
     for table in tables:
         found: dict[Name, _Listing] = {}
-        yield from _collect(table, found, namespaces, options)
+        warehouse = column_list_of(table.columns) or namespaces.likely_warehouse()
+        for item in namespaces.rows(table, warehouse):
+            yield from _add_column(found, *item, options) if isinstance(item, tuple) else [item]
+        if found and "ordinal_position" not in table.columns:
+            yield notice(table.label, "the export has no ordinal_position, so its order was used")
         for name, listing in found.items():
             # The parts of one unload share no column. A file that repeats one is a newer export.
             if name in listings and listings[name].columns.keys().isdisjoint(listing.columns):
@@ -191,42 +195,25 @@ def _read_column_lists(
         yield SourceEvent(where, event, subject=f"{SOURCE} {name.namespace} {name.name}")
 
 
-def _collect(
-    table: Table, found: dict[Name, _Listing], namespaces: Namespaces, options: ReadOptions
-) -> Iterator[SourceItem]:
-    """Add a file's columns to `found`."""
-    warehouse = column_list_of(table.columns) or namespaces.likely_warehouse()
-    for item in namespaces.rows(table, warehouse):
-        if not isinstance(item, tuple):
-            yield item
-            continue
-        row, namespace = item
-        try:
-            if _is_selectable(row):
-                name, column = Name(namespace, _table_name(row, options)), _column(row)
-                listing = found.setdefault(name, _Listing(row.where, {}))
-                listing.columns.setdefault(column[1].name, column)
-        except InputError as error:
-            yield rejected(row.where, str(error))
-    if found and "ordinal_position" not in table.columns:
-        yield notice(table.label, "the export has no ordinal_position, so its order was used")
-
-
-def _is_selectable(row: Row) -> bool:
-    """Say whether `*` gives the column: BigQuery lists hidden ones, and Snowflake dropped ones."""
-    is_system = (row.text("table_schema") or "").lower() == "information_schema"
-    return not (is_system or row.text("deleted") or row.flag("is_hidden"))
-
-
-def _table_name(row: Row, options: ReadOptions) -> str:
-    database = row.text("table_catalog") or options.default_database
-    schema = row.text("table_schema") or options.default_schema
-    return ".".join(filter(None, (database, schema, row.required("table_name"))))
-
-
-def _column(row: Row) -> tuple[float, SchemaField]:
-    position = row.count("ordinal_position")
-    if position is None and "ordinal_position" in row.cells:
-        raise InputError("ordinal_position is empty")
-    kind = row.text("full_data_type") or row.text("data_type")
-    return position or 0, SchemaField(row.required("column_name"), kind)
+def _add_column(
+    found: dict[Name, _Listing], row: Row, namespace: str, options: ReadOptions
+) -> Iterator[Rejected]:
+    schema = row.text("table_schema")
+    try:
+        # `*` gives neither the hidden columns that BigQuery lists, nor Snowflake's dropped ones.
+        is_system = (schema or "").lower() == "information_schema"
+        if is_system or row.text("deleted") or row.flag("is_hidden"):
+            return
+        database = row.text("table_catalog") or options.default_database
+        parts = (database, schema or options.default_schema, row.required("table_name"))
+        position = row.count("ordinal_position")
+        if position is None and "ordinal_position" in row.cells:
+            raise InputError("ordinal_position is empty")
+        kind = row.text("full_data_type") or row.text("data_type")
+        column = SchemaField(row.required("column_name"), kind)
+    except InputError as error:
+        yield rejected(row.where, str(error))
+        return
+    name = Name(namespace, ".".join(filter(None, parts)))
+    listing = found.setdefault(name, _Listing(row.where, {}))
+    listing.columns.setdefault(column.name, (position or 0, column))

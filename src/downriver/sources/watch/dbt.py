@@ -49,13 +49,10 @@ def _target_folders(command: Sequence[str], environment: Mapping[str, str]) -> I
     below = [path.parent for path in here.glob(f"*/{PROJECT_FILE}")]
     stated = given("project-dir")
     for project in [Path(stated)] if stated else filter(None, [nearest, *below]):
-        yield project / (given("target-path") or _configured_target(project))
-
-
-def _configured_target(project: Path) -> str:
-    with suppress(InputError):
-        return read_project_file(project).target_path
-    return "target"
+        configured = "target"
+        with suppress(InputError):
+            configured = read_project_file(project).target_path
+        yield project / (given("target-path") or configured)
 
 
 def _modified(path: Path) -> int | None:

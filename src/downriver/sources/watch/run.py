@@ -123,22 +123,21 @@ def _is_in_the_foreground() -> bool:
     return False
 
 
-class _MemoryOfTree:
+class _MemoryOfTree(Thread):
     """Samples the memory of a process tree. The kernel knows only its largest process."""
 
     def __init__(self, pid: int) -> None:
-        self._pid = pid
+        super().__init__(daemon=True)
+        self._pid, self._stopped = pid, Event()
         self._peak = self._sample()
-        self._stopped = Event()
-        self._sampler = Thread(target=self._keep_sampling, daemon=True)
-        self._sampler.start()
+        self.start()
 
     def stop(self) -> int:
         self._stopped.set()
-        self._sampler.join()
+        self.join()
         return self._peak
 
-    def _keep_sampling(self) -> None:
+    def run(self) -> None:
         pause = FIRST_SAMPLE_SECONDS
         while not self._stopped.wait(pause):
             self._peak = max(self._peak, self._sample())
