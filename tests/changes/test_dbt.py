@@ -273,3 +273,17 @@ def test_a_built_project_is_rehearsed(catalog, tmp_path, versions):
         found = catalog.rehearse(versions[0], [change], database=database)
         assert found.changes[0].outcomes == {f"shop.main.{n}": o for n, o in expected.items()}
     assert {path: path.stat().st_mtime_ns for path in versions[0].rglob("*")} == written
+
+
+@pytest.mark.parametrize("file", ["macros/m.sql", "models/p.py", "dbt_project.yml"])
+def test_an_edit_that_templates_do_not_show_is_unchecked(catalog, tmp_path, file):
+    files = {
+        "dbt_project.yml": "name: p",
+        "macros/m.sql": "{% macro m() %}1{% endmacro %}",
+        "models/p.py": "def model(dbt, session): ...",
+        "models/t.sql": "select 1 as x",
+    }
+    write(tmp_path / "old", files)
+    write(tmp_path / "new", files | {file: files[file] + "\nvars: {n: 2}"})
+    found = catalog.impact_of_diff("old", "new")
+    assert [gap.where for gap in found.unchecked] == [file]

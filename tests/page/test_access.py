@@ -51,7 +51,7 @@ def test_a_reader_signs_in_sees_no_actions_and_is_out_once_revoked(browser, cata
     with served_here(store_at) as address, tab(browser, address, tolerating=["401", "403"]) as page:
         page.goto(link_to(catalog))
         sign_in(page, "a guess")
-        expect(page.get_by_role("alert")).to_contain_text("no token in force")
+        expect(page.get_by_role("alert")).to_contain_text("not a valid token")
         check_accessibility(page)
         sign_in(page, sender)
         expect(page.get_by_role("alert")).to_contain_text("only sends events")

@@ -27,7 +27,7 @@ GIT_REGULAR_FILE = b"100"
 ANY_RUN = "'1970-01-01 00:00:00'"
 TEMPLATES = (
     "The dbt models were compared as templates, so edits of macros, variables and seeds are not "
-    "seen, nor all that a macro reads or makes. Compare two compiled manifests to see those."
+    "followed, nor all that a macro reads or makes. Compare two compiled manifests for those."
 )
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
 
@@ -246,7 +246,9 @@ def _working_files(path: Path) -> Iterator[tuple[Path, bytes]]:
 
 
 def _is_code(name: Path) -> bool:
-    return bool(SQL_FILE_NAME.search(name.name)) or name.name == PROJECT_FILE
+    return (
+        bool(SQL_FILE_NAME.search(name.name)) or name.name == PROJECT_FILE or name.suffix == ".py"
+    )
 
 
 def _commit(revision: str, path: Path) -> str:

@@ -57,6 +57,8 @@ class ProjectFile(msgspec.Struct, rename="kebab"):
     model_paths: list[str] = msgspec.field(default_factory=lambda: ["models"])
     source_paths: list[str] = []
     """The name of `model_paths` before dbt 1.0."""
+    macro_paths: list[str] = msgspec.field(default_factory=lambda: ["macros"])
+    snapshot_paths: list[str] = msgspec.field(default_factory=lambda: ["snapshots"])
     target_path: str = "target"
 
 
@@ -252,10 +254,22 @@ def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
 def read_templates(project: Path, options: ReadOptions) -> Definitions:
     """Read the models of a project that is not compiled. Each is a view named after its file."""
     settings = read_project_file(project)
-    folders = [project / name for name in settings.source_paths or settings.model_paths]
-    paths = [file.path for folder in folders if folder.is_dir() for file in open_files(str(folder))]
-    models = [path for path in paths if path and path.suffix == ".sql"]
-    return Definitions(tuple(_read_template(path, project, options) for path in models))
+    model_paths = settings.source_paths or settings.model_paths
+
+    def files_in(names: list[str], suffix: str) -> list[Path]:
+        folders = [project / name for name in names if (project / name).is_dir()]
+        paths = (file.path for folder in folders for file in open_files(str(folder)))
+        return [path for path in paths if path and path.suffix == suffix]
+
+    code_paths = settings.macro_paths + settings.snapshot_paths
+    unread = [project / PROJECT_FILE, *files_in(model_paths, ".py"), *files_in(code_paths, ".sql")]
+    return Definitions(
+        tuple(_read_template(path, project, options) for path in files_in(model_paths, ".sql")),
+        other_files={
+            Path(os.path.relpath(path, project)).as_posix(): id_of(read_sql_file(str(path)))
+            for path in unread
+        },
+    )
 
 
 def read_project_file(project: Path) -> ProjectFile:
