@@ -18,8 +18,7 @@ from scipy.optimize import minimize
 
 from downriver.infer.candidates import WEIGHTS_FILE, Features, copy_candidates
 from downriver.infer.keys import inclusion_dependencies, primary_key
-from downriver.infer.scanning.base import RawColumn
-from downriver.infer.scanning.encoding import encode
+from downriver.infer.scanning.base import RawColumn, encode
 from downriver.infer.tables import Declared, Table
 from downriver.model.names import Name
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import downriver
-from downriver.api.changes import log_predictions
+from downriver.api.changes import keep_predictions
 from downriver.impact.outcome_labels import mine_changes
 from downriver.store.store import Store
 from tests.support.events import START, dataset, day, parent, run, schema
@@ -127,7 +127,7 @@ def test_a_prediction_is_compared_with_what_then_happened(either_catalog):
     catalog, tomorrow = either_catalog, (datetime.now(UTC) - START) / timedelta(days=1) + 0.5
     catalog.ingest(night(tomorrow - 4), night(tomorrow - 3))
     asked = [{"kind": "drop", "dataset": "raw", "column": name} for name in ("amount", "id")]
-    log_predictions(catalog, [catalog.impact(change) for change in asked * 2])
+    keep_predictions(catalog, [catalog.impact(change) for change in asked * 2])
     assert [kept.made for kept in catalog.predictions().predictions] == [None, None]
 
     catalog.ingest(night(tomorrow, ["id int"], fails=["staged"], skips=["mart"]))
@@ -160,7 +160,7 @@ def test_the_command_keeps_a_plan_but_not_a_survey(catalog, command):
 
 def test_forgetting_takes_the_predictions_that_name_it(catalog):
     catalog.ingest(usual(1))
-    log_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
+    keep_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
     catalog.forget(secret="other")
     assert not catalog.predictions().predictions
 
@@ -171,7 +171,7 @@ def test_a_store_that_cannot_be_written_still_answers(catalog, tmp_path):
     lock = tmp_path / "store.db.lock-queue"
     lock.unlink(missing_ok=True)
     lock.mkdir()
-    log_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
+    keep_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
     assert not catalog.predictions().predictions
 
 
@@ -192,5 +192,5 @@ def test_a_read_only_database_keeps_nothing(postgres):
     with downriver.open(url) as catalog:
         catalog.ingest(usual(1))
     with downriver.open(f"{url}?options=-cdefault_transaction_read_only%3Don") as catalog:
-        log_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
+        keep_predictions(catalog, [catalog.impact({"kind": "late", "dataset": "raw"})])
         assert not catalog.predictions().predictions

@@ -2,8 +2,8 @@ import duckdb
 import numpy as np
 import pytest
 
-from downriver.infer.columns import Kind
 from downriver.infer.parts import COMMON_DAYS, TIME_PARTS, part_of_times
+from downriver.infer.tables import Kind
 
 FIRST, AFTER_LAST = (np.datetime64(day, "D") for day in (COMMON_DAYS.start, COMMON_DAYS.stop))
 SECOND = np.timedelta64(1, "s")

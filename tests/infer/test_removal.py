@@ -8,7 +8,7 @@ import pytest
 
 from downriver.infer.pipeline import infer
 from downriver.infer.redundancy import comparison
-from downriver.infer.scanning import encoding
+from downriver.infer.scanning import base
 from downriver.model.inference import MAY_BE_THE_ORIGINAL
 from tests.infer.remaking import assert_remade, files_of
 
@@ -206,7 +206,7 @@ def test_what_a_tidy_reading_of_csv_leaves_out_counts(shop, tmp_path, change, wh
 @pytest.fixture
 def engines(shop, tmp_path, monkeypatch):
     """The people in a DuckDB file, and a SQLite file's copy that is read in several batches."""
-    monkeypatch.setattr(encoding, "CELLS_IN_A_BATCH", 300)
+    monkeypatch.setattr(base, "CELLS_IN_A_BATCH", 300)
     people = shop.write(t=PEOPLE) / "t.parquet"
     with duckdb.connect(tmp_path / "core.duckdb") as connection:
         connection.execute(f"CREATE TABLE t AS FROM '{people}'")
@@ -252,7 +252,7 @@ def test_a_view_is_no_second_copy(engines):
 def test_past_a_limit_nothing_is_offered(engines, monkeypatch):
     duck, lite, *_ = engines
     with monkeypatch.context() as patch:
-        patch.setattr(encoding, "MAX_STREAMED_CELLS", 999)
+        patch.setattr(base, "MAX_STREAMED_CELLS", 999)
         assert "more than 999 cells" in why_not(redundancy(duck, lite))
     monkeypatch.setattr(comparison, "MAX_MEGABYTES", 0.1)
     assert "needs more than 0.1 MB" in why_not(redundancy(duck, lite))

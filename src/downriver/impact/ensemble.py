@@ -6,7 +6,7 @@ from functools import cache
 from importlib.resources import files
 from io import BytesIO
 from types import ModuleType
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -34,16 +34,29 @@ MAX_MAGNITUDE = 5.0
 SHIPPED = files("downriver.impact") / "shipped.npz"
 
 
+Kind = Literal["rules", "forest", "boosting", "gnn"]
+
+
 @dataclass(frozen=True)
 class Scorer:
-    """A fitted model: named arrays that give log odds. This one gives the rules' own."""
+    """A fitted model: named arrays that give log odds."""
 
-    kind: ClassVar[str] = "rules"
-    arrays: Mapping[str, Array] = field(default_factory=dict)
+    kind: Kind
+    arrays: Mapping[str, Array]
 
     def log_odds(self, samples: Samples) -> Array:
         """Score each node. The samples must have their track record."""
-        return logit(samples.odds)
+        if self.kind == "rules":
+            return logit(samples.odds)
+        if self.kind == "gnn":
+            return np.asarray(predict(self.arrays, inputs_of(samples, self.arrays), NUMPY))
+        # A forest's leaves hold shares of a probability, and boosting's of the log odds.
+        total = self.total(samples.nodes)
+        return logit(total) if self.kind == "forest" else total
+
+    def total(self, rows: Array) -> Array:
+        batches = np.split(rows, range(ROWS_AT_ONCE, len(rows), ROWS_AT_ONCE))
+        return np.concatenate([_sum_of_leaves(self.arrays, batch) for batch in batches])
 
 
 def logit(probabilities: Array) -> Array:
@@ -55,47 +68,21 @@ def logistic(log_odds: Array) -> Array:
     return np.asarray((1 + np.tanh(log_odds / 2)) / 2)
 
 
-class Trees(Scorer):
-    """Decision trees, all walked at once.
+def _sum_of_leaves(trees: Mapping[str, Array], rows: Array) -> Array:
+    """Walk all the trees at once, and sum for each row the values of the leaves that it falls in.
 
     The arrays are `roots`, and for each node its `feature`, `threshold`, `children` and `value`. A
     leaf is its own child.
     """
-
-    def total(self, rows: Array) -> Array:
-        """Sum, for each row, the values of the leaves that it falls in."""
-        starts = range(0, len(rows), ROWS_AT_ONCE)
-        return np.concatenate([self._total(rows[at : at + ROWS_AT_ONCE]) for at in starts])
-
-    def _total(self, rows: Array) -> Array:
-        feature, threshold = self.arrays["feature"], self.arrays["threshold"]
-        children, values = self.arrays["children"].ravel(), rows.astype(np.float32).ravel()
-        offsets = np.arange(len(rows))[:, None] * rows.shape[1]
-        places = np.tile(self.arrays["roots"], (len(rows), 1))
-        for _ in range(MAX_DEPTH):
-            goes_right = values[offsets + feature[places]] > threshold[places]
-            places, before = children[2 * places + goes_right], places
-            if np.array_equal(places, before):
-                break
-        return np.asarray(self.arrays["value"][places].sum(axis=1))
-
-
-class Forest(Trees):
-    """A random forest, each of whose leaves holds its share of a probability."""
-
-    kind = "forest"
-
-    def log_odds(self, samples: Samples) -> Array:
-        return logit(self.total(samples.nodes))
-
-
-class Boosting(Trees):
-    """Boosted trees, each of whose leaves holds its share of the log odds."""
-
-    kind = "boosting"
-
-    def log_odds(self, samples: Samples) -> Array:
-        return self.total(samples.nodes)
+    children, values = trees["children"].ravel(), rows.astype(np.float32).ravel()
+    offsets = np.arange(len(rows))[:, None] * rows.shape[1]
+    places = np.tile(trees["roots"], (len(rows), 1))
+    for _ in range(MAX_DEPTH):
+        goes_right = values[offsets + trees["feature"][places]] > trees["threshold"][places]
+        places, before = children[2 * places + goes_right], places
+        if np.array_equal(places, before):
+            break
+    return np.asarray(trees["value"][places].sum(axis=1))
 
 
 class Backend(NamedTuple):
@@ -110,15 +97,6 @@ class Inputs(NamedTuple):
     senders: Any
     receivers: Any
     rules_log_odds: Any
-
-
-class Network(Scorer):
-    """A graph neural network, which gives a correction to the rules' odds."""
-
-    kind = "gnn"
-
-    def log_odds(self, samples: Samples) -> Array:
-        return np.asarray(predict(self.arrays, inputs_of(samples, self.arrays), NUMPY))
 
 
 @dataclass(frozen=True)
@@ -144,7 +122,7 @@ class Model:
         return as_probabilities(samples, self.log_odds(self.record.added_to(samples)))
 
 
-RULES_ALONE = Model(((1.0, Scorer()),))
+RULES_ALONE = Model(((1.0, Scorer("rules", {})),))
 
 
 def as_probabilities(samples: Samples, log_odds: Array) -> Array:
@@ -192,7 +170,7 @@ def embed(weights: Mapping[str, Any], inputs: Inputs, backend: Backend) -> Any:
 
 
 def predict(weights: Mapping[str, Any], inputs: Inputs, backend: Backend) -> Any:
-    """Give the network's log odds for each node."""
+    """Give the graph neural network's log odds for each node, as a correction to the rules'."""
     return _linear(weights, "out", embed(weights, inputs, backend))[:, 0] + inputs.rules_log_odds
 
 
@@ -209,16 +187,13 @@ def _sum_by(rows: Array, groups: Array, size: int) -> Array:
 NUMPY = Backend(np, _sum_by)
 
 
-SCORERS = {scorer.kind: scorer for scorer in (Scorer, Forest, Boosting, Network)}
-
-
 class UnusableModelError(DownriverError):
     """Its message completes the sentence "The model …"."""
 
 
 class _Header(msgspec.Struct):
     inputs: tuple[str, ...]
-    members: list[tuple[float, str]]
+    members: list[tuple[float, Kind]]
     bias: float
     evaluation: Evaluation | None
     loss: float | None
@@ -249,7 +224,7 @@ def read_model(data: bytes) -> Model:
         if header.inputs != NODE_INPUTS + EDGE_INPUTS:
             raise UnusableModelError("was trained by another release of Downriver")
         members = tuple(
-            (weight, SCORERS[kind](_under(f"{number}.", arrays)))
+            (weight, Scorer(kind, _under(f"{number}.", arrays)))
             for number, (weight, kind) in enumerate(header.members)
         )
         record = TrackRecord(**_under("record.", arrays))
@@ -273,7 +248,7 @@ def _check(model: Model, arrays: Mapping[str, Array]) -> None:
     sound &= model.record.tallies.shape == (len(model.record.keys), 2)
     sound &= bool((model.record.tallies >= 0).all())
     for _, scorer in model.members:
-        if isinstance(scorer, Trees):
+        if scorer.kind in ("forest", "boosting"):
             trees, size = scorer.arrays, len(scorer.arrays["value"])
             sound &= len(trees["threshold"]) == len(trees["feature"]) == size
             sound &= trees["children"].shape == (size, 2) and _within(trees["children"], size)

@@ -12,19 +12,8 @@ import pandas as pd
 from scipy import sparse
 
 from downriver.infer import names
-from downriver.infer.columns import (
-    MAX_BITS,
-    Column,
-    Floats,
-    Ints,
-    Keys,
-    KeySet,
-    Kind,
-    distinct_of,
-    mixed,
-)
 from downriver.infer.parts import first_words, periods
-from downriver.infer.tables import Field, Table
+from downriver.infer.tables import MAX_BITS, Column, Field, Floats, Ints, KeySet, Kind, Table, mixed
 
 MAX_FOR_A_COLUMN = 30
 MAX_FOR_A_TABLE = 12
@@ -32,6 +21,7 @@ MIN_OVERLAP = 0.3
 MIN_PROBABILITY = 0.02
 FEW_COLUMNS = 6
 
+Labels = Callable[[Field], Iterable[Hashable]]
 MayFlow = Callable[[Table, Table], bool]
 """Whether data may flow from the first to the second."""
 
@@ -86,7 +76,7 @@ class ValueIndex:
 
     def __init__(self, fields: Sequence[Field]) -> None:
         self.fields = fields
-        sketches = [_sketch(field.column) for field in fields]
+        sketches = [field.column.sketch(SKETCH_SIZE) for field in fields]
         sketched = KeySet(np.concatenate(sketches))
         self._sketches = np.full((len(fields), SKETCH_SIZE), -1)
         self._values = len(sketched.ordered)
@@ -101,16 +91,16 @@ class ValueIndex:
             counts.append(np.log(field.column.counts()[held[first]], dtype=np.float32))
         self._cells, self._log_counts = np.concatenate(cells), np.concatenate(counts)
 
-    def sharing(self, queries: Ints, holders: Ints, most: int) -> set[tuple[int, int]]:
-        """Pair each query with the holders of most of its uncommon values."""
+    def sharing(self, holders: Ints, most: int) -> set[tuple[int, int]]:
+        """Pair each field with the holders of most of its uncommon values."""
         fields, values = np.divmod(self._cells, self._values)
         wanted = np.isin(fields, holders)
         wanted &= np.bincount(values[wanted], minlength=self._values)[values] <= MAX_HOLDERS
         held = _matrix(values[wanted], fields[wanted], (self._values, len(self.fields)))
         sizes = np.log([field.column.distinct for field in self.fields])
         pairs: set[tuple[int, int]] = set()
-        for start in range(0, len(queries), QUERIES_AT_ONCE):
-            some = queries[start : start + QUERIES_AT_ONCE]
+        for start in range(0, len(self.fields), QUERIES_AT_ONCE):
+            some = np.arange(start, min(start + QUERIES_AT_ONCE, len(self.fields)))
             rows, places = np.nonzero(self._sketches[some] >= 0)
             asked = _matrix(rows, self._sketches[some][rows, places], (len(some), self._values))
             shared = (asked @ held).tocoo()
@@ -121,24 +111,18 @@ class ValueIndex:
             pairs.update(zip(query[is_best].tolist(), holder[is_best].tolist(), strict=True))
         return pairs
 
-    def neighbours(
-        self,
-        queries: Ints,
-        holders: Ints,
-        asks_for: Callable[[Field], Iterable[Hashable]],
-        filed_under: Callable[[Field], Iterable[Hashable]],
-    ) -> set[tuple[int, int]]:
-        """Pair each query with the holders nearest in range, under the labels that it asks for."""
+    def neighbours(self, holders: Ints, asks_for: Labels, filed: Labels) -> set[tuple[int, int]]:
+        """Pair each field with the holders nearest in range, under the labels that it asks for."""
         files = defaultdict(list)
         for holder in holders.tolist():
-            for label in filed_under(self.fields[holder]):
+            for label in filed(self.fields[holder]):
                 files[label].append((_reach(self.fields[holder].column), holder))
         for file in files.values():
             file.sort()
         pairs: set[tuple[int, int]] = set()
-        for query in queries.tolist():
-            own = (_reach(self.fields[query].column), query)
-            for label in asks_for(self.fields[query]):
+        for query, field in enumerate(self.fields):
+            own = (_reach(field.column), query)
+            for label in asks_for(field):
                 file = files.get(label, [])
                 place = bisect_left(file, own)
                 near = file[max(place - NEIGHBOURS, 0) : place + NEIGHBOURS + 1]
@@ -206,10 +190,8 @@ def copy_candidates(
     fields = [Field(table, column) for table in tables for column in _indexed(table)]
     if not fields:
         return [], Features({}, np.arange(0))
-    index = ValueIndex(fields)
-    everything = np.arange(len(fields))
-    near = index.sharing(everything, everything, MAX_FOR_A_COLUMN)
-    near |= index.neighbours(everything, everything, _labels, _labels)
+    index, holders = ValueIndex(fields), np.arange(len(fields))
+    near = index.sharing(holders, MAX_FOR_A_COLUMN) | index.neighbours(holders, _labels, _labels)
     near |= {(source, target) for target, source in near}
     possible = [(t, s) for t, s in sorted(near) if _is_possible(fields[t], fields[s], may_flow)]
     target, source = np.array(possible, int).reshape(-1, 2).T
@@ -247,14 +229,12 @@ def _is_possible(target: Field, source: Field, may_flow: MayFlow) -> bool:
     return target.table is not source.table and may_flow(source.table, target.table)
 
 
-def _before_sampling(
-    containment: Floats, fields: Sequence[Field], first: Ints, second: Ints
-) -> Floats:
+def _before_sampling(held: Floats, fields: Sequence[Field], first: Ints, second: Ints) -> Floats:
     """Correct for sampling. Only samples by one key share more rows than chance gives."""
     read = np.array([field.table.fraction for field in fields])
     is_key = np.array([field.column.name == field.table.sampled_by for field in fields])
     expected = np.minimum(read[second] / np.where(is_key[first], read[first], 1), 1)
-    return np.asarray(np.minimum(containment / expected, 1))
+    return np.asarray(np.minimum(held / expected, 1))
 
 
 def _features(
@@ -305,13 +285,6 @@ def _support(pairs: Sequence[tuple[Field, Field]], strength: Floats) -> Floats:
     others = np.array([max(len(target.table.columns) - 1, 1) for target, _ in pairs])
     rest: Floats = (total - by_column.transform("max")).to_numpy() / others
     return np.asarray(np.sqrt(rest.clip(0, 1)))
-
-
-def _sketch(column: Column) -> Keys:
-    hashes = mixed(column.keys[:-1])
-    if len(hashes) > SKETCH_SIZE:
-        hashes = np.partition(hashes, SKETCH_SIZE)[:SKETCH_SIZE]
-    return distinct_of(hashes)
 
 
 def _matrix(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from downriver.connectors.base import quoted
-from downriver.infer.derivation.checking import Match
-from downriver.infer.derivation.derivation import tree_of
+from downriver.infer.derivation.derivation import Match, tree_of
 from downriver.infer.derivation.ranking import Lineage, Origin
 from downriver.infer.formulas.formula import Form, Sql, Term, sql
 from downriver.infer.frames import Node
@@ -43,7 +42,7 @@ class Query:
         aggregates = [m.formula for m in origin.matches if m.form is Form.AGGREGATE]
         formulas = [match.formula for match in origin.matches]
         self.group_by = [f.sql for f in formulas if aggregates and f not in aggregates]
-        self.filter = row_filter(origin) if is_main else None
+        self.filter = origin.derivation.filter if is_main else None
         # A condition that every aggregate has is the query's own.
         conditions = {formula.where for formula in aggregates}
         self._shared = next(iter(conditions)) if len(conditions) == 1 else None
@@ -101,11 +100,6 @@ class Query:
 def _confidence(bits: float, agreement: float = 1) -> float:
     """Start from even odds, and double them for each bit of evidence."""
     return round((1 - DOUBT) * (1 + agreement) / 2 / (1 + 2 ** -min(bits, 50)), 3)
-
-
-def row_filter(origin: Origin) -> Sql | None:
-    grain = origin.derivation.grain
-    return grain.filter.sql if grain and grain.filter and not grain.filter.is_cut_off else None
 
 
 def _role(match: Match, term: Term) -> Role:

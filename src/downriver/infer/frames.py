@@ -16,9 +16,18 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from downriver.infer.columns import NO_ROW, NULL, Column, Ints, Keys, Mask, combined, run_starts
 from downriver.infer.keys import Key, Reference
-from downriver.infer.tables import Table
+from downriver.infer.tables import (
+    NO_ROW,
+    NULL,
+    Column,
+    Ints,
+    Keys,
+    Mask,
+    Table,
+    combined,
+    run_starts,
+)
 from downriver.infer.workers import usable_cores
 
 MIN_LOOKUPS, MAX_LOOKUPS = 32, 200
@@ -72,20 +81,17 @@ class Lookup:
         self._keys = np.append(keys[starts], NULL)
         self._rows = np.append(rows[order], NO_ROW).astype(np.int32)
         self._starts = np.append(starts, len(rows)).astype(np.int32)
-        self._counts = np.diff(self._starts, append=len(rows) + 1).astype(np.int32)
+        self.counts = np.diff(self._starts, append=len(rows) + 1).astype(np.int32)
 
     def places(self, keys: Keys) -> Ints:
         places = self._keys[:-1].searchsorted(keys)
         return np.where((self._keys[places] == keys) & (keys != NULL), places, -1)
 
-    def counts(self, places: Ints) -> Ints:
-        return self._counts[places]
-
     def first_rows(self, places: Ints) -> Ints:
         return self._rows.take(self._starts.take(places)).astype(int)
 
     def all_rows(self, places: Ints) -> Ints:
-        counts = self._counts[places]
+        counts = self.counts[places]
         shifts = np.repeat(self._starts[places] - (counts.cumsum() - counts), counts)
         return np.asarray(self._rows.take(shifts + np.arange(len(shifts))), int)
 
@@ -141,7 +147,7 @@ class Frame:
     def anchored(cls, joins: Joins, target: Table, root: Node, groups: int, max_rows: int) -> Frame:
         rows, lookup = target.shuffled[:groups], joins.lookup(root.columns)
         places = lookup.places(combined([column.keys_at(rows) for column in root.previous_columns]))
-        counts = np.where(places >= 0, lookup.counts(places), 0)
+        counts = np.where(places >= 0, lookup.counts[places], 0)
         tried = min(max(_fitting(counts, max_rows), MIN_GROUPS), len(counts))
         found = np.flatnonzero(counts[:tried])
         fixed = {root: lookup.all_rows(places[found])}
@@ -223,7 +229,7 @@ class Frame:
 
     def with_child(self, node: Node, max_rows: int) -> Frame:
         lookup, places = self.joins.lookup(node.columns), self._places(node)
-        counts = lookup.counts(places)
+        counts = lookup.counts[places]
         totals = np.add.reduceat(counts, self.starts, dtype=int)
         end = int(self.sizes[: max(_fitting(totals, max_rows), MIN_GROUPS)].sum())
         repeated = np.repeat(np.arange(end), counts[:end])
@@ -236,7 +242,7 @@ class Frame:
     def may_join(self, child: Node) -> bool:
         """Check a join's size: an aggregate uses each row about once, and a join picks of a few."""
         places = self._places(child)
-        rows, groups = self.joins.lookup(child.columns).counts(places).sum(), len(self.starts)
+        rows, groups = self.joins.lookup(child.columns).counts[places].sum(), len(self.starts)
         twice = 2 * max(self.tried / self.target.rows, 0.01)
         largest = max(node.table.rows for node in (*self.nodes, child))
         is_few = rows <= FEW * len(self) and rows <= max(twice * largest, 2 * FEW * groups)

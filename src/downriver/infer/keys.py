@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from downriver.infer import names
-from downriver.infer.candidates import SKETCH_SIZE, WEIGHTS, Features, ValueIndex
-from downriver.infer.columns import NULL, Column, Keys, Kind, combined
-from downriver.infer.tables import Field, Table
+from downriver.infer.candidates import SKETCH_SIZE, WEIGHTS, Features, Labels, ValueIndex
+from downriver.infer.tables import NULL, Column, Field, Ints, Keys, Kind, Table, combined
 
 Key = tuple[Column, ...]
 
@@ -120,21 +119,26 @@ def _composite_references(tables: Sequence[Table], keys: Mapping[Table, Key]) ->
     leads = {max(key, key=lambda column: column.distinct) for key in keys.values() if len(key) > 1}
     fields = [Field(t, c) for t in tables for c in t.columns if c.distinct]
     holders = np.flatnonzero([field.column in leads for field in fields])
-    if not len(holders):
-        return []
-    index, everything = ValueIndex(fields), np.arange(len(fields))
-    near = index.sharing(everything, holders, MAX_COMPOSITE_PARENTS)
-    near |= index.neighbours(everything, holders, _labels, _labels)
-    child, parent = np.array(sorted(near), int).reshape(-1, 2).T
     best: dict[frozenset[Column], list[Reference]] = defaultdict(list)
-    for c, p, held in zip(child, parent, index.overlaps(child, parent)[0], strict=True):
-        own, lead = fields[c], fields[p]
+    for own, lead, held in _containments(fields, holders, MAX_COMPOSITE_PARENTS, _labels, _labels):
         is_wide = own.column.distinct >= MIN_COVERAGE * lead.column.distinct
         is_held = held >= MIN_COMPOSITE_CONTAINMENT
         if is_held and is_wide and _may_be_child(own.table, lead.table, keys):
             for reference in islice(_references(own, lead, keys), 1):
                 best[frozenset(reference.columns)].append(reference)
     return [max(rivals, key=lambda r: (r.confidence, -r.parent.rows)) for rivals in best.values()]
+
+
+def _containments(
+    fields: Sequence[Field], holders: Ints, most: int, asks_for: Labels, filed_under: Labels
+) -> Iterator[tuple[Field, Field, float]]:
+    """Pair each field with its likely holders, and give the share of its values in each."""
+    if len(holders):
+        index = ValueIndex(fields)
+        near = index.sharing(holders, most) | index.neighbours(holders, asks_for, filed_under)
+        child, parent = np.array([p for p in sorted(near) if p[0] != p[1]], int).reshape(-1, 2).T
+        for c, p, held in zip(child, parent, index.overlaps(child, parent)[0], strict=True):
+            yield fields[c], fields[p], held
 
 
 def _labels(field: Field) -> list[str]:
@@ -196,27 +200,25 @@ def _foreign_keys(tables: Sequence[Table], keys: Mapping[Table, Key]) -> list[Re
     declared = list(_declared(tables))
     taken = {column for reference in declared for column in reference.columns}
     composite = [r for r in _composite_references(tables, keys) if taken.isdisjoint(r.columns)]
-    pairs, features = inclusion_dependencies(tables, keys)
-    probabilities = features.probabilities(WEIGHTS["references"]) if pairs else np.zeros(0)
-    return declared + composite + _ranked_references(pairs, probabilities.tolist(), taken)
+    return declared + composite + _single_references(tables, keys, taken)
 
 
-def _ranked_references(
-    pairs: Sequence[tuple[Field, Field]], probabilities: Sequence[float], taken: set[Column]
+def _single_references(
+    tables: Sequence[Table], keys: Mapping[Table, Key], taken: set[Column]
 ) -> list[Reference]:
     """Choose parents. Those with one key, as a table and its subtypes have, pool their odds."""
 
     def kin(child: Field, parent: Field) -> Hashable:
         return child.column, names.stem(parent.column.name) or parent.table
 
-    found = []
+    pairs, features = inclusion_dependencies(tables, keys)
+    probabilities = features.probabilities(WEIGHTS["references"]).tolist() if pairs else []
+    scored, found = list(zip(pairs, probabilities, strict=True)), []
     refers: dict[Hashable, float] = defaultdict(float)
-    for pair, probability in zip(pairs, probabilities, strict=True):
-        refers[kin(*pair)] += probability
+    for pair, odds in scored:
+        refers[kin(*pair)] += odds
     parents: dict[Column, Column] = {}
-    for odds, (child, parent) in sorted(
-        zip(probabilities, pairs, strict=True), key=lambda p: -p[0]
-    ):
+    for (child, parent), odds in sorted(scored, key=lambda item: -item[1]):
         own, key = child.column, parent.column
         # Of two keys with the same values, only one refers to the other.
         if odds >= MIN_PROBABILITY and own not in taken and parents.get(key) is not own:
@@ -243,33 +245,26 @@ def inclusion_dependencies(
     """List pairs of a column and a primary key that holds its values, with their features."""
     fields = [Field(t, c) for t in tables for c in t.columns if _may_refer(c, keys[t])]
     parents = np.flatnonzero([keys[field.table] == (field.column,) for field in fields])
-    nothing = Features({}, np.arange(0))
-    if not len(parents):
-        return [], nothing
-    index, everything = ValueIndex(fields), np.arange(len(fields))
-    near = index.sharing(everything, parents, MAX_PARENTS)
-    near |= index.neighbours(everything, parents, _asks_for, _filed_under)
-    child, parent = np.array([p for p in sorted(near) if p[0] != p[1]], int).reshape(-1, 2).T
-    pairs, rows, rivals = [], [], []
-    for c, p, held in zip(child, parent, index.overlaps(child, parent)[0], strict=True):
-        containment = _before_sampling(held, fields[c], fields[p])
-        is_second_key = fields[c].table is fields[p].table and fields[c].column.is_unique
+    pairs, rows = [], []
+    for child, parent, held in _containments(fields, parents, MAX_PARENTS, _asks_for, _filed_under):
+        containment = _before_sampling(held, child, parent)
+        is_second_key = child.table is parent.table and child.column.is_unique
         if containment < MIN_CONTAINMENT or is_second_key:
             continue
-        naming = _name_features(fields[c], fields[p])
-        if not _is_a_measure(fields[c].column, naming):
-            pairs.append((fields[c], fields[p]))
-            rows.append(_value_features(*pairs[-1], containment, keys) | naming)
-            rivals.append(c)
+        naming = _name_features(child, parent)
+        if not _is_a_measure(child.column, naming):
+            pairs.append((child, parent))
+            rows.append(_value_features(child, parent, containment, keys[child.table]) | naming)
     if not pairs:
-        return [], nothing
+        return [], Features({}, np.arange(0))
+    rivals = pd.factorize(np.array([id(child.column) for child, _ in pairs]))[0]
     features = {name: np.array([row[name] for row in rows], float) for name in rows[0]}
     # Where keys are named after their parents, a name that says nothing speaks against.
     is_named = np.maximum(features["named_as_key"], features["named_for_table"]) > WELL_NAMED
-    habit = min(len(set(np.array(rivals)[is_named])) / len(tables) * 2, 1)
+    habit = min(len(set(rivals[is_named])) / len(tables) * 2, 1)
     features["unnamed_against_habit"] = np.where(is_named, 0, habit)
     features["unlike_key_against_habit"] = habit * (1 - features["like_a_key"]) * ~is_named
-    return pairs, Features(features, np.array(rivals))
+    return pairs, Features(features, rivals)
 
 
 def _may_refer(column: Column, key: Key) -> bool:
@@ -302,14 +297,11 @@ def _before_sampling(held: float, child: Field, parent: Field) -> float:
     return min((held + 2.5 * math.sqrt(expected * (1 - expected) / asked)) / expected, 1)
 
 
-def _value_features(
-    child: Field, parent: Field, containment: float, keys: Mapping[Table, Key]
-) -> dict[str, float]:
+def _value_features(child: Field, parent: Field, held: float, own_key: Key) -> dict[str, float]:
     own, key = child.column, parent.column
     size = parent.table.total_rows
     coverage = min(own.distinct / size, 1)
     expected = 1 - math.exp(-own.filled / size)
-    own_key = keys[child.table]
     is_own_key = own_key == (own,)
     reach, start, counts_up = 1.0, 0.0, False
     if Kind.TEXT not in (own.kind, key.kind):
@@ -320,7 +312,7 @@ def _value_features(
     surprise = min(math.log2(1 + sparseness * own.distinct) / 6, 1)
     return {
         "bias": 1,
-        "orphans": containment < 1,
+        "orphans": held < 1,
         "log_coverage": math.log(coverage) / 5,
         "covers_all": (coverage == 1) * min(math.log2(size) / 5, 1),
         "below_expected_coverage": max(math.log(expected / coverage), 0) / 3,
@@ -382,15 +374,12 @@ def _widened(keys: Mapping[Table, Key], references: Sequence[Reference]) -> dict
     likely = [reference for reference in references if reference.is_likely]
     referring = {c for r in likely for c in r.columns if r.child is not r.parent}
     referred_to = {reference.parent for reference in likely}
-
-    def widen(table: Table, key: Key) -> Key:
-        if table.declared.primary_key or not key:
-            return key
-        if link := _of_link(table, key, referring):
-            return link
-        return key if table in referred_to else _of_dependent(table, key, referring) or key
-
-    return {table: widen(table, key) for table, key in keys.items()}
+    widened = dict(keys)
+    for table, key in keys.items():
+        if key and not table.declared.primary_key:
+            dependent = () if table in referred_to else _of_dependent(table, key, referring)
+            widened[table] = _of_link(table, key, referring) or dependent or key
+    return widened
 
 
 def _of_link(table: Table, key: Key, referring: set[Column]) -> Key:

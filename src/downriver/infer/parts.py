@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from downriver.infer.columns import (
+from downriver.infer.tables import (
     NULL,
     SECONDS_A_DAY,
     Column,
@@ -68,11 +68,6 @@ def _week_start(seconds: Floats) -> Floats:
     return _floor_to(SECONDS_A_DAY, seconds) - _weekday(seconds) * SECONDS_A_DAY
 
 
-def _quarter_start(seconds: Floats) -> Floats:
-    months = (_months(seconds) // 3 * 3).astype("datetime64[M]")
-    return months.astype("datetime64[s]").astype(np.float64)
-
-
 PERIODS: dict[str, Part] = {
     "CAST({} AS DATE)": (Kind.TIME, partial(_floor_to, SECONDS_A_DAY)),
     "date_trunc('month', {})": (Kind.TIME, partial(_floor, "M")),
@@ -89,7 +84,7 @@ CLOCK_PARTS: dict[str, Part] = {
 """Those that change within a day."""
 CALENDAR_PARTS: dict[str, Part] = PERIODS | {
     "date_trunc('year', {})": (Kind.TIME, partial(_floor, "Y")),
-    "date_trunc('quarter', {})": (Kind.TIME, _quarter_start),
+    "date_trunc('quarter', {})": (Kind.TIME, partial(_floor, "3M")),
     "date_trunc('week', {})": (Kind.TIME, _week_start),
     "CAST(strftime({}, '%Y%m') AS INTEGER)": (Kind.NUMBER, lambda s: _year(s) * 100 + _month(s)),
     "extract(quarter FROM {})": (Kind.NUMBER, lambda s: (_month(s) + 2) // 3),

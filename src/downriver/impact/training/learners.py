@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from threadpoolctl import threadpool_limits
 
-from downriver.impact.ensemble import MAX_DEPTH, Boosting, Forest, Scorer
+from downriver.impact.ensemble import MAX_DEPTH, Scorer
 from downriver.impact.features import NODE_INPUTS, Array, Samples
 from downriver.plugins.extras import needs_extra
 
@@ -44,7 +44,7 @@ def learners(*, gnn: bool) -> tuple[list[Learner], tuple[str, ...]]:
     return [*trees, Learner("gnn", fit_network, (2, 5))], ()
 
 
-def fit_forest(samples: Samples, smallest_leaf: int) -> Forest:
+def fit_forest(samples: Samples, smallest_leaf: int) -> Scorer:
     labels = samples.labels[samples.learnable]
     forest = RandomForestClassifier(
         FOREST_SIZE,
@@ -58,16 +58,16 @@ def fit_forest(samples: Samples, smallest_leaf: int) -> Forest:
     return forest_of(forest.fit(samples.nodes[samples.learnable], labels))
 
 
-def forest_of(forest: RandomForestClassifier) -> Forest:
+def forest_of(forest: RandomForestClassifier) -> Scorer:
     trees = []
     for tree in (estimator.tree_ for estimator in forest.estimators_):
         splits = tree.feature, tree.threshold, tree.children_left, tree.children_right
         value = tree.value[:, 0, 1] / len(forest.estimators_)
         trees.append((tree.children_left < 0, *splits, value))
-    return Forest(_flattened(trees))
+    return Scorer("forest", _flattened(trees))
 
 
-def fit_boosting(samples: Samples, depth: int) -> Boosting:
+def fit_boosting(samples: Samples, depth: int) -> Scorer:
     labels = samples.labels[samples.learnable]
     boosting = HistGradientBoostingClassifier(
         max_iter=BOOSTING_ROUNDS,
@@ -85,14 +85,14 @@ def fit_boosting(samples: Samples, depth: int) -> Boosting:
         return boosting_of(boosting.fit(samples.nodes[samples.learnable], labels))
 
 
-def boosting_of(boosting: HistGradientBoostingClassifier) -> Boosting:
+def boosting_of(boosting: HistGradientBoostingClassifier) -> Scorer:
     # scikit-learn has no public way to these trees, so its version is capped and a test compares.
     start = boosting._baseline_prediction.item() / len(boosting._predictors)
     trees = []
     for nodes in (predictor.nodes for (predictor,) in boosting._predictors):
         splits = nodes["feature_idx"], nodes["num_threshold"], nodes["left"], nodes["right"]
         trees.append((nodes["is_leaf"].astype(bool), *splits, nodes["value"] + start))
-    return Boosting(_flattened(trees))
+    return Scorer("boosting", _flattened(trees))
 
 
 def _flattened(trees: Iterable[tuple[Array, ...]]) -> dict[str, Array]:

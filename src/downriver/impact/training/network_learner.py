@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from downriver.impact.ensemble import HEADS, ROUNDS, Backend, Inputs, Network, inputs_of, predict
+from downriver.impact.ensemble import HEADS, ROUNDS, Backend, Inputs, Scorer, inputs_of, predict
 from downriver.impact.features import EDGE_INPUTS, NODE_INPUTS, Array, Samples
 
 WIDTH = 24
@@ -32,7 +32,7 @@ class _Batch(NamedTuple):
     counted: Array
 
 
-def fit_network(samples: Samples, epochs: int) -> Network:
+def fit_network(samples: Samples, epochs: int) -> Scorer:
     scales = _scales("nodes", samples.nodes) | _scales("edges", samples.edges)
     random = np.random.default_rng(0)
     batches = list(islice(_batches(samples, scales, random), MAX_STEPS))
@@ -41,7 +41,7 @@ def fit_network(samples: Samples, epochs: int) -> Network:
     for number, batch in enumerate(islice(cycle(batches), steps)):
         rate = np.array(LEARNING_RATE * (1 - number / steps), np.float32)
         layers, state = _step(layers, state, _with_dropout(batch, random), rate)
-    return Network(scales | {name: np.asarray(array) for name, array in _weights(layers).items()})
+    return Scorer("gnn", scales | {name: np.asarray(w) for name, w in _weights(layers).items()})
 
 
 def _weights(layers: Layers) -> dict[str, Any]:

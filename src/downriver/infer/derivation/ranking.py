@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from downriver.infer.derivation.checking import Match
-from downriver.infer.derivation.derivation import MOSTLY, NEARLY_ALL, Derivation, union_with
+from downriver.infer.derivation.derivation import MOSTLY, NEARLY_ALL, Derivation, Match, union_with
 from downriver.infer.formulas.formula import Form
 from downriver.infer.tables import Table
 
@@ -48,9 +47,7 @@ class Origin:
 
 
 class _Directions:
-    def __init__(
-        self, derivations: Derivations, databases: Sequence[str], *, ordered: bool
-    ) -> None:
+    def __init__(self, derivations: Derivations, databases: Sequence[str], ordered: bool) -> None:
         self._ordered = ordered
         self._evidence_for: dict[tuple[Table, Table], Evidence] = {}
         for target, own in derivations.items():
@@ -67,7 +64,11 @@ class _Directions:
         ranked = databases if ordered else sorted(databases, key=lambda database: -net[database])
         self.rank = {database: place for place, database in enumerate(ranked)}
 
-    def of(self, source: Table, target: Table) -> Direction | None:
+    def of(self, derivation: Derivation) -> Direction | None:
+        ways = [self._between(source, derivation.target) for source in derivation.sources]
+        return max(filter(None, ways)) if all(ways) else None
+
+    def _between(self, source: Table, target: Table) -> Direction | None:
         """Give the direction of a flow, or None if data more likely flows the other way."""
         if self._ordered and source.database != target.database:
             return Direction(True, GIVEN)
@@ -116,8 +117,7 @@ def _signs(derivation: Derivation, *, is_union: bool) -> Iterator[tuple[float, s
     if is_union:
         yield 1.5, "it holds the rows of several tables"
     if grain and grain.missing_rows and derivation.coverage >= NEARLY_ALL:
-        is_stale = grain.filter and grain.filter.is_cut_off
-        yield 1.5, f"it has only {'the older' if is_stale else 'some'} of the source's rows"
+        yield 1.5, f"it has only {'the older' if grain.is_cut_off else 'some'} of the source's rows"
     if grain and derivation.explained >= NEARLY_ALL and derivation.coverage == 1:
         own = [c for c in grain.node.table.columns if c.distinct > 1]
         if len(own) > len(target.columns):
@@ -130,9 +130,9 @@ Lineage = dict[Table, list[Origin]]
 
 def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool) -> Lineage:
     """Choose each table's origins. The best explained go first, and none may close a cycle."""
-    directions = _Directions(derivations, databases, ordered=ordered)
+    directions = _Directions(derivations, databases, ordered)
     possible = {
-        target: {d: way for d in own if (way := _direction(d, directions))}
+        target: {d: way for d in own if (way := directions.of(d))}
         for target, own in derivations.items()
     }
 
@@ -141,7 +141,7 @@ def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool)
         source = derivation.root.table
         rank = directions.rank[source.database]
         return (
-            source.database == derivation.target.database,
+            derivation.is_local,
             -round(derivation.completeness, 3),
             -rank if ordered else rank,
             _columns_to_compute(derivation),
@@ -162,15 +162,9 @@ def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool)
     return {target: lineage[target] for target in derivations if target in lineage}
 
 
-def _direction(derivation: Derivation, directions: _Directions) -> Direction | None:
-    ways = [directions.of(source, derivation.target) for source in derivation.sources]
-    return max(filter(None, ways)) if all(ways) else None
-
-
 def _columns_to_compute(derivation: Derivation) -> int:
     """Count formulas. A copied column is free only if its table has more rows than a sibling."""
-    has_more_rows = derivation.grain and derivation.grain.missing_rows
-    return sum(not (has_more_rows and m.is_copy) for m in derivation.matches.values())
+    return sum(not (derivation.missing_rows and m.is_copy) for m in derivation.matches.values())
 
 
 def _descendants(table: Table, feeds: Mapping[Table, list[Table]]) -> set[Table]:
@@ -187,16 +181,16 @@ def _origins(ranked: Mapping[Derivation, Direction]) -> list[Origin]:
     if main is None:
         return []
     others = [derivation for derivation in ranked if derivation is not main]
-    parts = union_with(main, [other for other in others if _is_local(other) == _is_local(main)])
+    parts = union_with(main, [other for other in others if other.is_local == main.is_local])
     origins = [Origin(p, list(p.matches.values()), ranked[p], len(parts) > 1) for p in parts]
-    if sum(part.coverage for part in parts) < 0.5 and (_is_local(main) or main.explained < 0.5):
+    if sum(part.coverage for part in parts) < 0.5 and (main.is_local or main.explained < 0.5):
         return []
     origins[0].alternatives = [
         other.root.table
         for other in others
         if other.completeness >= main.completeness and other.root.table not in main.sources
     ]
-    others.sort(key=lambda other: _is_local(other) and 1 + 1 / other.root.table.total_rows)
+    others.sort(key=lambda other: other.is_local and 1 + 1 / other.root.table.total_rows)
     for other in others if len(parts) == 1 else ():
         if better := list(_improvements(other, ranked[other], origins)):
             replaced = {match.column for match in better}
@@ -206,26 +200,20 @@ def _origins(ranked: Mapping[Derivation, Direction]) -> list[Origin]:
     return [origin for origin in origins if origin.matches]
 
 
-def _is_local(derivation: Derivation) -> bool:
-    return derivation.root.table.database == derivation.target.database
-
-
 def _is_enough(derivation: Derivation) -> bool:
     """Check that enough is explained: repeating a few facts is only denormalisation."""
-    if _is_local(derivation):
+    if derivation.is_local:
         return min(derivation.explained, derivation.substance) >= MOSTLY
     return derivation.explained >= MIN_SHARE
 
 
-def _improvements(
-    other: Derivation, direction: Direction, origins: Sequence[Origin]
-) -> Iterator[Match]:
+def _improvements(other: Derivation, way: Direction, origins: Sequence[Origin]) -> Iterator[Match]:
     """List the matches that explain a column better than those already chosen."""
     covers_less = other.coverage < 0.9 * origins[0].derivation.coverage
-    if covers_less or (_is_local(other) and not direction.directed):
+    if covers_less or (other.is_local and not way.directed):
         return
     current = {match.column: match for origin in origins for match in origin.matches}
-    has_more_rows = _is_local(other) and other.grain and other.grain.missing_rows
+    has_more_rows = other.is_local and other.missing_rows
     for column, match in other.matches.items():
         old = current.get(column)
         if not match.is_proof or match.form is Form.MAPPING or column.counts_up:

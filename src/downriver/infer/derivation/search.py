@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from downriver.infer.columns import NULL, Column, KeySet, Kind, Mask, share
-from downriver.infer.derivation.checking import Match, check
+from downriver.infer.derivation.derivation import Match, check
 from downriver.infer.formulas import aggregates, arithmetic
 from downriver.infer.formulas.aggregates import is_extreme
 from downriver.infer.formulas.copies import copies, date_parts, fallbacks, mappings
@@ -14,6 +13,7 @@ from downriver.infer.formulas.formula import Form, Formula, Sample
 from downriver.infer.formulas.strings import concatenations, lists, substrings
 from downriver.infer.frames import Frame, Node, Step
 from downriver.infer.names import SAME_NAME
+from downriver.infer.tables import NULL, Column, KeySet, Kind, Mask, share
 
 NEARLY_ALL = 0.98
 

@@ -7,20 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.columns import NULL, Column, Floats, Keys, Kind, Mask, distinct_of, mixed
 from downriver.infer.formulas.arithmetic import FLOAT_ERROR, Fit, Measure, fits, measures
-from downriver.infer.formulas.formula import (
-    MIN_AGREEMENT,
-    Form,
-    Formula,
-    Sample,
-    Sql,
-    Term,
-    category_literal,
-    sql,
-)
+from downriver.infer.formulas.formula import MIN_AGREEMENT, Form, Formula, Sample, Sql, Term, sql
+from downriver.infer.formulas.literals import category_literal
 from downriver.infer.frames import Frame
 from downriver.infer.parts import YEAR
+from downriver.infer.tables import NULL, Column, Floats, Keys, Kind, Mask, distinct_of, mixed
 
 MAX_CATEGORIES = 12
 MAX_CONDITIONS = 250
@@ -30,62 +22,57 @@ MAX_GUESSES = 4
 Values = Callable[[Frame], Floats]
 Reduce = Callable[[Frame, Floats], Floats]
 """From values along the last axis, with NaN for null, to one for each group."""
+TESTS: dict[str, Callable[[Keys, np.uint64], Mask]] = {
+    "IS NOT NULL": np.not_equal,
+    "IS NULL": np.equal,
+    "> 0": lambda keys, _: keys.view(float) > 0,
+    "< 0": lambda keys, _: keys.view(float) < 0,
+    "=": np.equal,
+    "<>": lambda keys, key: (keys != key) & (keys != NULL),
+}
 
 
 class Condition(NamedTuple):
     term: Term
-    test: Callable[[Keys], Mask]
-    render: Callable[[], str]
+    operator: str
+    key: np.uint64 = np.uint64(NULL)
 
     @property
     def sql(self) -> Sql:
-        return sql(self.term, self.render())
+        term, operator, key = self
+        if key == NULL:
+            return sql(term, f" {operator}")
+        value = f"{key.view(float):.0f}" if term.part else category_literal(term.column, key)
+        return sql(term, f" {operator} {value}")
 
-    def holds(self, frame: Frame) -> Mask:
-        return self.test(self.term.keys(frame))
+    def holds(self, keys: Keys) -> Mask:
+        return TESTS[self.operator](keys, self.key)
 
 
 def conditions(sample: Sample) -> tuple[list[Condition], Floats]:
     """List the conditions that hold for some rows, each with a row of ones and zeros."""
-    found, rows = [], []
-    for condition, keys in islice(_conditions(sample), MAX_CONDITIONS):
-        holds = condition.test(keys)
-        if 0 < np.count_nonzero(holds) < len(holds):
-            found.append(condition)
-            rows.append(holds)
-    return found, np.array(rows, float).reshape(len(rows), len(sample.frame))
+    tried = {test: test.holds(keys) for test, keys in islice(_conditions(sample), MAX_CONDITIONS)}
+    found = {test: rows for test, rows in tried.items() if 0 < np.count_nonzero(rows) < len(rows)}
+    return list(found), np.array([*found.values()], float).reshape(len(found), len(sample.frame))
 
 
 def _conditions(sample: Sample) -> Iterator[tuple[Condition, Keys]]:
     for term, keys in zip(sample.terms, sample.keys, strict=True):
         column = term.column
         if column.filled < column.rows:
-            yield Condition(term, lambda keys: keys != NULL, lambda: " IS NOT NULL"), keys
-            yield Condition(term, lambda keys: keys == NULL, lambda: " IS NULL"), keys
+            yield from ((Condition(term, test), keys) for test in ("IS NOT NULL", "IS NULL"))
         if column.kind is Kind.NUMBER and column.span[0] <= 0 and column.distinct > 2:
-            yield Condition(term, lambda keys: keys.view(float) > 0, lambda: " > 0"), keys
-            yield Condition(term, lambda keys: keys.view(float) < 0, lambda: " < 0"), keys
+            yield from ((Condition(term, test), keys) for test in ("> 0", "< 0"))
         has_few = column.distinct <= MAX_CATEGORIES and not column.is_unique
         if column.kind is Kind.TIME:
             years = (year := term._replace(part=YEAR)).keys(sample.frame)
             for key in distinct_of(years[years != NULL])[-MAX_CATEGORIES:]:
-                render = partial(" = {:.0f}".format, key.view(float))
-                yield Condition(year, partial(np.equal, key), render), years
+                yield Condition(year, "=", key), years
         elif has_few or column.rows <= MAX_CATEGORIES:
             for key in distinct_of(keys[keys != NULL]):
-                equal = partial(_compared, "=", term, key)
-                yield Condition(term, partial(np.equal, key), equal), keys
+                yield Condition(term, "=", key), keys
                 if column.distinct > 2:
-                    unequal = partial(_compared, "<>", term, key)
-                    yield Condition(term, partial(_differs, key), unequal), keys
-
-
-def _differs(key: np.uint64, keys: Keys) -> Mask:
-    return np.asarray((keys != key) & (keys != NULL))
-
-
-def _compared(operator: str, term: Term, key: np.uint64) -> str:
-    return f" {operator} {category_literal(term.column, key)}"
+                    yield Condition(term, "<>", key), keys
 
 
 def _count(frame: Frame, values: Floats) -> Floats:
@@ -177,7 +164,7 @@ def _exact(
         for place in np.argsort(-agreement, kind="stable")[:MAX_GUESSES].tolist():
             if agreement[place] >= MIN_AGREEMENT:
                 name, term = found[place]
-                yield _formula(name, sql(term), partial(_present, term), Fit(column))
+                yield _formula(name, sql(term), partial(_present, term), Fit(column), None)
 
 
 def totals(sample: Sample, column: Column) -> Iterator[Formula]:
@@ -185,7 +172,7 @@ def totals(sample: Sample, column: Column) -> Iterator[Formula]:
         known, wanted = sample.shared(measures)[0], sample.frame.wanted(column).view(float)
         for place, fit in fits(column, sample.shared(_reduced), wanted):
             measure, name = known[place // 4], list(REDUCTIONS)[place % 4]
-            yield _formula(name, measure.sql, measure.values, fit)
+            yield _formula(name, measure.sql, measure.values, fit, None)
 
 
 def _reduced(sample: Sample) -> Floats:
@@ -246,9 +233,7 @@ def _countable(sample: Sample) -> tuple[list[Measure], Floats]:
     return [one, *known[:most]], np.nan_to_num(np.vstack([one.values(sample.frame), values[:most]]))
 
 
-def _formula(
-    name: str, amount: Sql, values: Values, fit: Fit, test: Condition | None = None
-) -> Formula:
+def _formula(name: str, amount: Sql, values: Values, fit: Fit, test: Condition | None) -> Formula:
     where = test.sql if test else None
     call = sql(name, amount, ")", sql(" FILTER (WHERE ", where, ")") if where else "")
     hits = partial(_hits, name, values, fit, test)
@@ -257,7 +242,9 @@ def _formula(
 
 def _hits(name: str, values: Values, fit: Fit, test: Condition | None, frame: Frame) -> Mask:
     """Mark where an aggregate agrees. For no rows, reports give null and zero alike."""
-    chosen = np.where(test.holds(frame), values(frame), np.nan) if test else values(frame)
+    chosen = values(frame)
+    if test:
+        chosen = np.where(test.holds(test.term.keys(frame)), chosen, np.nan)
     computed, wanted = REDUCTIONS[name](frame, chosen), frame.wanted(fit.column).view(float)
     is_nothing = (np.nan_to_num(computed) == 0) & (np.nan_to_num(wanted) == 0)
     return frame.spread(fit.agrees(computed, wanted) | is_nothing)

@@ -8,20 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.columns import MAX_DECIMALS, SECONDS_A_DAY, Column, Floats, Kind, Mask
-from downriver.infer.formulas.formula import (
-    MIN_AGREEMENT,
-    Form,
-    Formula,
-    Sample,
-    Sql,
-    Term,
-    number_literal,
-    offset_literal,
-    sql,
-)
+from downriver.infer.formulas.formula import MIN_AGREEMENT, Form, Formula, Sample, Sql, Term, sql
+from downriver.infer.formulas.literals import number_literal, offset_literal
 from downriver.infer.frames import Frame
 from downriver.infer.parts import YEAR
+from downriver.infer.tables import MAX_DECIMALS, SECONDS_A_DAY, Column, Floats, Kind, Mask
 
 MAX_CELLS = 150_000
 MAX_TIMES = 3
@@ -45,11 +36,6 @@ class Measure(NamedTuple):
     def sql(self) -> Sql:
         first, *rest = self.template.split("{}")
         return sql(first, *(p for both in zip(self.terms, rest, strict=True) for p in both))
-
-    @property
-    def factor_sql(self) -> Sql:
-        """Its SQL, in brackets if a multiplication would need them."""
-        return sql("(", self.sql, ")") if self.template in ("{} + {}", "{} - {}") else self.sql
 
     def values(self, frame: Frame) -> Floats:
         return self.compute(*(term.numbers(frame) for term in self.terms))
@@ -121,8 +107,8 @@ def _measures(sample: Sample) -> Iterator[Measure]:
     yield from _adjusted(few, [term for term in rates if term.column.span[1] > 1], 100)
     for three in combinations(few, 3):
         yield Measure("{} * {} * {}", three, lambda a, b, c: a * b * c)
-    for a, b, c in permutations(few[:4], 3):
-        yield Measure("({} - {}) * {}", (a, b, c), lambda a, b, c: (a - b) * c)
+    for three in permutations(few[:4], 3):
+        yield Measure("({} - {}) * {}", three, lambda a, b, c: (a - b) * c)
 
 
 def _days(early: Floats, late: Floats) -> Floats:
@@ -202,7 +188,8 @@ def scaled_measures(sample: Sample, column: Column) -> Iterator[Formula]:
         is_plain = measure.template == "{}" and not fit.rounding
         if not (is_plain and fit.factor == 1):
             form = Form.REVERSIBLE if is_plain else Form.LOSSY
-            amount = measure.sql if fit.factor == 1 else measure.factor_sql
+            needs_brackets = fit.factor != 1 and measure.template in ("{} + {}", "{} - {}")
+            amount = sql("(", measure.sql, ")") if needs_brackets else measure.sql
             yield Formula(form, fit.applied(amount), partial(_hits, fit, [(1, measure)], 0))
 
 
@@ -250,10 +237,8 @@ def _best_addition(used: Floats, others: Floats, wanted: Floats) -> int:
 
 
 def _or_zero(measure: Measure) -> Measure:
-    def compute(*values: Floats) -> Floats:
-        return np.nan_to_num(measure.compute(*values))
-
-    return Measure(f"coalesce({measure.template}, 0)", measure.terms, compute)
+    template, terms, compute = measure
+    return Measure(f"coalesce({template}, 0)", terms, lambda *each: np.nan_to_num(compute(*each)))
 
 
 def _with_round_weights(

@@ -6,20 +6,11 @@ from functools import cache, partial
 import numpy as np
 import pandas as pd
 
-from downriver.infer.columns import NULL, Column, Floats, Keys, Kind, Mask
-from downriver.infer.formulas.formula import (
-    HIDDEN,
-    Form,
-    Formula,
-    Sample,
-    Sql,
-    Term,
-    category_literal,
-    round_boundary,
-    sql,
-)
+from downriver.infer.formulas.formula import Form, Formula, Sample, Sql, Term, sql
+from downriver.infer.formulas.literals import HIDDEN, category_literal, round_boundary
 from downriver.infer.frames import Frame
 from downriver.infer.parts import part_of_times, possible_parts
+from downriver.infer.tables import NULL, Column, Floats, Keys, Kind, Mask
 
 MIN_AGREEMENT = 0.35
 ROWS_TO_TELL_CASE_BY = 40
@@ -122,21 +113,17 @@ def _fallback(column: Column, first: Term, second: Term | np.uint64, shown: Term
 
 def mappings(sample: Sample, column: Column) -> Iterator[Formula]:
     """Find mappings. The sample must be large, with one row a group: what it lacks is left out."""
-    if column.distinct > MAX_CODES:
-        return
     frame = sample.frame
-    wanted = column.keys_at(frame.target_rows)
-    if (wanted == wanted[0]).all():
+    if column.distinct > MAX_CODES or _is_constant(wanted := column.keys_at(frame.target_rows)):
         return
-    guesses: list[tuple[int, float, int, Formula]] = []
+    ranks: dict[Formula, tuple[int, float]] = {}
     for term, keys in zip(sample.terms, sample.keys, strict=True):
-        similarity = term.similarity(column)
-        for rank, formula in _by_code(column, term, keys, wanted):
-            guesses.append((rank, -similarity, len(guesses), formula))
+        for cases, formula in _by_code(column, term, keys, wanted):
+            ranks[formula] = cases, -term.similarity(column)
         if term.column.kind is not Kind.TEXT and not frame.joins.is_id(term.column):
             for formula in _by_range(column, term, keys.view(float), wanted):
-                guesses.append((column.distinct + 1, -similarity, len(guesses), formula))
-    yield from (formula for *_, formula in sorted(guesses)[:MAX_GUESSES])
+                ranks[formula] = column.distinct + 1, -term.similarity(column)
+    yield from sorted(ranks, key=ranks.__getitem__)[:MAX_GUESSES]
 
 
 def _by_code(column: Column, term: Term, keys: Keys, wanted: Keys) -> Iterator[tuple[int, Formula]]:

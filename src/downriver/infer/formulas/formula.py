@@ -1,25 +1,18 @@
-"""Formulas, the sample of aligned rows in which they are sought, and their literals.
+"""Formulas, and the sample of aligned rows in which they are sought."""
 
-Results are stored, so an expression shows only those values that are plainly parameters.
-"""
-
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 from itertools import islice
-from string import punctuation
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from downriver.infer.columns import SECONDS_A_DAY, Column, Floats, Keys, Kind, Mask, as_times
 from downriver.infer.frames import Frame, Node
 from downriver.infer.names import column_similarity
 from downriver.infer.parts import part_of_times
-from downriver.redaction import is_plain
-from downriver.redaction.column_names import place_of
+from downriver.infer.tables import Column, Floats, Keys, Kind, Mask
 
 MAX_MEASURES = 12
 MANY_ROWS = 20
@@ -27,11 +20,6 @@ MAX_TERMS = 200
 MIN_AGREEMENT = 0.6
 """In the rows searched, for a formula to be worth checking on others."""
 T = TypeVar("T")
-HIDDEN = "?"
-MAX_LENGTH_SHOWN = 24
-MAX_CATEGORIES = 30
-MIN_ROWS_SHARING = 10
-MAX_DIGITS_SHOWN = 3
 
 
 class Term(NamedTuple):
@@ -75,13 +63,12 @@ class Sql:
         return "".join(p if isinstance(p, str) else reference(p) for p in self.pieces)
 
 
-def sql(*parts: "str | Term | Sql") -> Sql:
+def sql(*parts: str | Term | Sql, sep: str = "") -> Sql:
+    """Join texts, terms and other SQL."""
+    if sep:
+        parts = tuple(piece for part in parts for piece in (sep, part))[1:]
     pieces = (p for part in parts for p in (part.pieces if isinstance(part, Sql) else [part]))
     return Sql(tuple(pieces))
-
-
-def joined(separator: str, parts: Iterable["str | Term | Sql"]) -> Sql:
-    return sql(*[piece for part in parts for piece in (separator, part)][1:])
 
 
 class Form(IntEnum):
@@ -169,51 +156,3 @@ class Sample:
                 rows = rows[np.unique(term.column.codes[rows], return_index=True)[1]]
             self._shared[term, group] = set(map(str.lower, term.column.texts_at(rows))) - {""}
         return cast(set[str], self._shared[term, group])
-
-
-def text_literal(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'" if len(text) <= MAX_LENGTH_SHOWN else HIDDEN
-
-
-def fixed_text_literal(column: Column, text: str) -> str:
-    """Format a text that stands in each of a column's values, such as a separator or a prefix."""
-    word = text.strip(punctuation + " ")
-    return text_literal(text) if len(word) <= 1 or is_plain(word, place_of(column.name)) else HIDDEN
-
-
-def number_literal(number: float) -> str:
-    return f"{number:.12g}"
-
-
-def offset_literal(number: float) -> str:
-    """Format a number that is added to make a column, which may be the start of an account's."""
-    rendered = number_literal(number)
-    return rendered if is_plain(rendered) else HIDDEN
-
-
-def category_literal(column: Column, key: np.uint64) -> str:
-    """Format one of a column's few values, if many rows share it and it is plainly a category."""
-    rows = np.flatnonzero(column.keys_at() == key)
-    if column.distinct > MAX_CATEGORIES or len(rows) < MIN_ROWS_SHARING:
-        return HIDDEN
-    (text,) = column.texts_at(rows[:1])
-    if not is_plain(text, place_of(column.name)):
-        return HIDDEN
-    if column.kind is Kind.NUMBER and not column.texts:
-        is_flag = column.type.upper().startswith("BOOL")
-        return str(text != "0").upper() if is_flag else text
-    return text_literal(text)
-
-
-def round_boundary(kind: Kind, below: float, above: float) -> str | None:
-    """Format a round value over `below` and at most `above`, as a person would choose."""
-    if kind is Kind.TIME:
-        last = as_times(np.array([above]))
-        days = (last.astype(f"datetime64[{unit}]").astype("datetime64[D]")[0] for unit in "YM")
-        return next((f"'{day}'" for day in days if day.astype(int) * SECONDS_A_DAY > below), None)
-    if below < 0 <= above:
-        return "0"
-    top = math.floor(math.log10(max(abs(above), abs(below))))
-    steps = (10.0**power for power in range(top, top - MAX_DIGITS_SHOWN, -1))
-    rounded = (math.floor(above / step + 1e-9) * step for step in steps)
-    return next((number_literal(value) for value in rounded if value > below + 1e-9), None)

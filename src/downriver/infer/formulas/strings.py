@@ -9,21 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from downriver.infer.columns import NULL, Column, Keys, KeySet, Kind, Mask, text_keys
 from downriver.infer.formulas.copies import recased
-from downriver.infer.formulas.formula import (
-    HIDDEN,
-    MIN_AGREEMENT,
-    Form,
-    Formula,
-    Sample,
-    Sql,
-    Term,
-    fixed_text_literal,
-    joined,
-    sql,
-)
+from downriver.infer.formulas.formula import MIN_AGREEMENT, Form, Formula, Sample, Sql, Term, sql
+from downriver.infer.formulas.literals import HIDDEN, fixed_text_literal
 from downriver.infer.frames import Frame
+from downriver.infer.tables import NULL, Column, Keys, KeySet, Kind, Mask, text_keys
 
 MAX_VOTES = 12
 MAX_CODE_LENGTH = 12
@@ -57,7 +47,7 @@ def concatenations(sample: Sample, column: Column) -> Iterator[Formula]:
     if not sample.is_fresh(inside):
         return
     frame = sample.frame
-    ours = _lower(column.texts_at(frame.target_rows))
+    ours = _lower(originals := column.texts_at(frame.target_rows))
     inside.sort(key=lambda term: len(sample.texts(term, 0)))
     wholes = {Piece(term): _lower(term.texts(frame)) for term in inside}
     near = {term.node for term in inside}
@@ -67,7 +57,6 @@ def concatenations(sample: Sample, column: Column) -> Iterator[Formula]:
     held = [[bool(t) and t in o for t, o in zip(ts, ours, strict=True)] for ts in wholes.values()]
     found = np.sum(held, axis=0)
     rows = np.argsort(-found, kind="stable")[:ROWS_TO_LEARN_FROM].tolist()
-    originals = column.texts_at(frame.target_rows)
     choices = [wholes, *([wholes | {piece: texts} for piece, texts in initials.items()][:6])]
     templates = Counter(_template(originals[row], own, row) for own in choices for row in rows)
     commonest = [template for template, _ in templates.most_common(12) if len(template) > 1]
@@ -108,8 +97,8 @@ def _concatenation(column: Column, template: Template, sample: Frame) -> Formula
         return sql("left(", part.term, f", {part.length})") if part.length else part.term
 
     computed = ["".join(parts) for parts in filled_in(sample)]
-    expression, wanted = joined(" || ", map(render, template)), column.texts_at(sample.target_rows)
-    return Formula(Form.LOSSY, recased(expression, wanted, computed), hits)
+    text, wanted = sql(*map(render, template), sep=" || "), column.texts_at(sample.target_rows)
+    return Formula(Form.LOSSY, recased(text, wanted, computed), hits)
 
 
 def _is_joined(wanted: str, parts: Sequence[str]) -> bool:
@@ -133,7 +122,7 @@ def lists(sample: Sample, column: Column) -> Iterator[Formula]:
             terms = fewer
     group, text = next(iter(_wanted_texts(sample, column).items()))
     terms.sort(key=lambda term: min(map(text.find, sample.texts(term, group)), default=0))
-    item = sql(f"concat_ws({HIDDEN}, ", joined(", ", terms), ")") if terms[1:] else sql(terms[0])
+    item = sql(f"concat_ws({HIDDEN}, ", sql(*terms, sep=", "), ")") if terms[1:] else sql(terms[0])
     call = sql("string_agg(", item, f", {HIDDEN})")
     yield Formula(Form.AGGREGATE, call, partial(_listed, column, terms))
 
@@ -170,10 +159,10 @@ def substrings(sample: Sample, column: Column) -> Iterator[Formula]:
         }
         best = max(right, key=right.__getitem__, default=None)
         if best and right[best] >= MIN_AGREEMENT * len(ours):
-            compute = partial(_cut, term, cuts[best])
+            computed = [cuts[best](text).strip() for text in term.texts(sample.frame)]
             originals = column.texts_at(sample.frame.target_rows)
-            expression = recased(sql(best[0], term, best[1]), originals, compute(sample.frame))
-            yield Formula(Form.LOSSY, expression, partial(_same_texts, column, compute))
+            expression = recased(sql(best[0], term, best[1]), originals, computed)
+            yield Formula(Form.LOSSY, expression, partial(_is_cut, column, term, cuts[best]))
 
 
 def _cuts(part: str, whole: str) -> Iterator[tuple[tuple[str, str], Callable[[str], str]]]:
@@ -194,13 +183,9 @@ def _split(separator: str, place: int, text: str) -> str:
     return pieces[place] if place < len(pieces) else ""
 
 
-def _cut(term: Term, cut: Callable[[str], str], frame: Frame) -> list[str]:
-    return [cut(text).strip() for text in term.texts(frame)]
-
-
-def _same_texts(column: Column, compute: Callable[[Frame], list[str]], frame: Frame) -> Mask:
-    pairs = zip(column.texts_at(frame.target_rows), compute(frame), strict=True)
-    return np.array([ours.lower() == theirs.lower() for ours, theirs in pairs], bool)
+def _is_cut(column: Column, term: Term, cut: Callable[[str], str], frame: Frame) -> Mask:
+    pairs = zip(column.texts_at(frame.target_rows), term.texts(frame), strict=True)
+    return np.array([ours.lower() == cut(theirs).strip().lower() for ours, theirs in pairs], bool)
 
 
 def _lower(texts: list[str]) -> list[str]:

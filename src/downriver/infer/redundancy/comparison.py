@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from operator import add
 from typing import NamedTuple
 
 import duckdb
@@ -18,12 +17,10 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.connectors.base import quoted
 from downriver.infer import workers
-from downriver.infer.columns import Column, Kind, Mask
-from downriver.infer.derivation.checking import Match
-from downriver.infer.derivation.derivation import agreeing
+from downriver.infer.derivation.derivation import Match, agreeing
 from downriver.infer.derivation.ranking import Origin
 from downriver.infer.scanning.duck import READING_FILES, text_literal
-from downriver.infer.tables import Field, Table
+from downriver.infer.tables import Column, Field, Kind, Mask, Table
 from downriver.model.errors import InputError
 from downriver.sources.tabular.locale import NULLS
 
@@ -44,23 +41,22 @@ class Statement(NamedTuple):
     """A table whose batches the query may be run on one by one, for the same rows in all."""
 
 
-@dataclass(frozen=True)
-class Digest:
+class Digest(NamedTuple):
     rows: int
-    sums: tuple[int, ...]
+    sums: tuple[int, int]
     """Of the rows' digests, in two halves."""
-    by_column: tuple[int, ...]
-    filled: tuple[int, ...]
+    by_column: list[int]
+    filled: list[int]
     """How many cells of each column hold more than a blank or a word for null."""
 
-    def __add__(self, other: "Digest") -> "Digest":
-        ours, theirs = ((d.sums, d.by_column, d.filled) for d in (self, other))
-        totals = (tuple(map(add, a, b)) for a, b in zip(ours, theirs, strict=True))
-        return Digest(self.rows + other.rows, *totals)
+    @classmethod
+    def of(cls, batches: Iterable[DuckDBPyRelation]) -> "Digest":
+        rows, high, low, *rest = map(sum, zip(*map(_totals, batches), strict=True))
+        return cls(rows, (high, low), rest[::2], rest[1::2])
 
 
 @contextmanager
-def scratch_database() -> Iterator["Scratch"]:
+def open_scratch() -> Iterator["Scratch"]:
     """Open a database in memory. A failure raises `InputError`, with no value in the message."""
     limit = {"memory_limit": f"{MAX_MEGABYTES / workers.running}MB"}
     try:
@@ -85,27 +81,24 @@ class Scratch:
         return frozenset(word for (word,) in self._connection.execute(query).fetchall())
 
     def types(self, table: Table, names: Sequence[str]) -> dict[str, str]:
-        return dict(zip(names, map(str, next(self._batches(table, names)).types), strict=True))
+        return dict(zip(names, map(str, next(self.batches(table, names)).types), strict=True))
 
     def result_types(self, statement: Statement) -> list[str]:
         for table, names in statement.reads.items():
-            self._show(table, next(self._batches(table, names)))
+            self._show(table, next(self.batches(table, names)))
         return list(map(str, self._connection.sql(statement.sql).types))
 
-    def digest_of_table(self, table: Table) -> Digest:
-        first, *rest = map(_digest, self._batches(table, [c.name for c in table.columns]))
-        return sum(rest, first)
-
-    def digest_of_result(self, statement: Statement) -> Digest:
-        driver, digests = statement.driver, []
+    def results(self, statement: Statement) -> Iterator[DuckDBPyRelation]:
+        """Run a statement. Each batch must be read before the next is asked for."""
         for table, names in statement.reads.items():
-            if table is not driver:
+            if table is not statement.driver:
                 self._load(table, names)
-        for batch in self._batches(driver, statement.reads[driver]) if driver else [None]:
-            if driver and batch is not None:
-                self._show(driver, batch)
-            digests.append(_digest(self._connection.sql(statement.sql)))
-        return sum(digests[1:], digests[0])
+        if (driver := statement.driver) is None:
+            yield self._connection.sql(statement.sql)
+            return
+        for batch in self.batches(driver, statement.reads[driver]):
+            self._show(driver, batch)
+            yield self._connection.sql(statement.sql)
 
     def unmatched_rows(self, copy: Field, source: Field, *, one_to_one: bool) -> tuple[int, int]:
         """Count the rows of each whose key the other lacks, however the keys are formatted.
@@ -115,7 +108,7 @@ class Scratch:
         step = (copy.table.total_rows + source.table.total_rows) // MAX_KEYS + 1
         self._connection.execute("CREATE TEMP TABLE keys (key UBIGINT, is_copy BOOLEAN)")
         for field in (copy, source):
-            for batch in self._batches(field.table, [field.column.name]):
+            for batch in self.batches(field.table, [field.column.name]):
                 keys = batch.select(f"{_loose_key(field.column)} AS key, {field is copy}")
                 keys.filter(f"key % {step} = 0").insert_into("keys")
         surplus = "greatest({0} - {1}, 0)" if one_to_one else "if({1} = 0, {0}, 0)"
@@ -127,7 +120,7 @@ class Scratch:
         """).fetchall()
         return (extra or 0) * step, (missing or 0) * step
 
-    def _batches(self, table: Table, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
+    def batches(self, table: Table, names: Sequence[str]) -> Iterator[DuckDBPyRelation]:
         try:
             if table.full_scan is None:
                 raise InputError("its layout is not one that Spark reads exactly")
@@ -137,7 +130,7 @@ class Scratch:
             raise InputError(f"{table.label} cannot be read in full, as {error}") from None
 
     def _load(self, table: Table, names: Sequence[str]) -> None:
-        batches = self._batches(table, names)
+        batches = self.batches(table, names)
         rows = next(batches)
         if table.full_scan and table.full_scan.is_streamed:
             stored = f"rows_{id(table)}"
@@ -157,20 +150,16 @@ class Scratch:
         """)
 
 
-def _digest(rows: DuckDBPyRelation) -> Digest:
+def _totals(rows: DuckDBPyRelation) -> list[int]:
     names = [f"c{place}" for place in range(len(rows.columns))]
     texts = rows.select(", ".join(f"#{n}::VARCHAR AS {name}" for n, name in enumerate(names, 1)))
     # Each value follows its length, so that no two rows have the same text.
     cells = ", ".join(f"coalesce(strlen({name}) || ':' || {name}, '-')" for name in names)
     nulls = ", ".join(map(text_literal, sorted(NULLS)))
-    totals = [
-        f"count(*), sum((digest >> 64)::UBIGINT), sum((digest & {2**64 - 1}::UHUGEINT)::UBIGINT)",
-        *(f"sum(hash({name}))" for name in names),
-        *(f"count_if(trim({name}) NOT IN ({nulls}))" for name in names),
-    ]
+    halves = f"sum((digest >> 64)::UBIGINT), sum((digest & {2**64 - 1}::UHUGEINT)::UBIGINT)"
+    each = ", ".join(f"sum(hash({n})), count_if(trim({n}) NOT IN ({nulls}))" for n in names)
     digests = texts.select(f"*, md5_number(concat({cells})) AS digest")
-    count, high, low, *rest = (n or 0 for n in digests.aggregate(", ".join(totals)).fetchall()[0])
-    return Digest(count, (high, low), tuple(rest[: len(names)]), tuple(rest[len(names) :]))
+    return [total or 0 for total in digests.aggregate(f"count(*), {halves}, {each}").fetchall()[0]]
 
 
 def _loose_key(column: Column) -> str:

@@ -4,30 +4,21 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
 from itertools import permutations
-from operator import add
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from downriver.connectors.base import quoted
-from downriver.infer.columns import MAX_DECIMALS, Column, Kind
-from downriver.infer.derivation.checking import Match
-from downriver.infer.derivation.derivation import NEARLY_ALL
+from downriver.infer.derivation.derivation import NEARLY_ALL, Match
 from downriver.infer.derivation.ranking import GIVEN, Origin
-from downriver.infer.edges import PLAIN_NAME, Query, aliases_of, row_filter
-from downriver.infer.formulas.formula import HIDDEN, Form, Sql, Term, joined, sql
+from downriver.infer.edges import PLAIN_NAME, Query, aliases_of
+from downriver.infer.formulas.formula import Form, Sql, Term, sql
+from downriver.infer.formulas.literals import HIDDEN
 from downriver.infer.frames import Node
-from downriver.infer.redundancy.comparison import (
-    Derived,
-    Digest,
-    Scratch,
-    Statement,
-    scratch_database,
-)
-from downriver.infer.tables import Table
+from downriver.infer.redundancy.comparison import Derived, Digest, Scratch, Statement, open_scratch
+from downriver.infer.tables import MAX_DECIMALS, Column, Kind, Table
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_list
 from downriver.model.inference import (
@@ -80,8 +71,11 @@ def prove(own: Derived) -> Proof:
     """Run the queries that the sample suggests, unless it already shows that none would do."""
     if obstacle := next(_obstacles(own), None):
         return Proof(why=obstacle)
+    # Each branch has a likeliest query, and perhaps one more.
+    branches = [list(_selects(own.table, origin)) for origin in own.origins]
+    likeliest, other = [selects[0] for selects in branches], [selects[-1] for selects in branches]
     try:
-        proof = _first_exact(own.table, _guesses(own.table, own.origins))
+        proof = _first_exact(own.table, [likeliest] if other == likeliest else [likeliest, other])
     except InputError as error:
         return Proof(why=str(error))
     return proof._replace(twin=_twin_proof(own)) if proof.sql and not _is_given(own) else proof
@@ -123,22 +117,6 @@ def removal_candidates(
     return sorted(offered, key=_best_first), sorted(kept, key=_best_first)
 
 
-def _guesses(target: Table, origins: Sequence[Origin]) -> Iterator[list[Select]]:
-    """Give the branches of each query that is worth trying, the likeliest first."""
-    branches = [list(_selects(target, origin)) for origin in origins]
-    for attempt in range(max(map(len, branches))):
-        yield [own[min(attempt, len(own) - 1)] for own in branches]
-
-
-def _backwards(target: Table, origin: Origin) -> Select | None:
-    """Give the query that would make the source from a copy of all its rows and columns."""
-    source, node = origin.sources[0], Node(target, (), None, ())
-    copies = {m.terms[0].column: m.column for m in origin.matches if m.is_copy}
-    if source.total_rows != target.total_rows or copies.keys() != set(source.columns):
-        return None
-    return Select([node], [sql(Term(node, copies[column])) for column in source.columns])
-
-
 def _selects(target: Table, origin: Origin) -> Iterator[Select]:
     query, matches = Query(target, origin, is_main=True), {m.column: m for m in origin.matches}
     values = [_value(matches[c]) if c in matches else sql("NULL") for c in target.columns]
@@ -153,8 +131,8 @@ def _selects(target: Table, origin: Origin) -> Iterator[Select]:
         is_aggregated=is_aggregated,
     )
     yield select
-    if len(select.nodes) > 1 or select.filter != row_filter(origin):
-        yield select._replace(join="LEFT JOIN", filter=row_filter(origin))
+    if len(select.nodes) > 1 or select.filter != origin.derivation.filter:
+        yield select._replace(join="LEFT JOIN", filter=origin.derivation.filter)
 
 
 def _value(match: Match) -> Sql:
@@ -219,7 +197,7 @@ class _Writer:
         lines.append(f"FROM {named(select.nodes[0])}")
         for place, node in enumerate(select.nodes[1:], 1):
             own = (p for p in select.joins if max(select.nodes.index(t.node) for t in p) == place)
-            on = joined(" AND ", (_equal(*pair, types) for pair in own))
+            on = sql(*(_equal(*pair, types) for pair in own), sep=" AND ")
             lines.append(f"{select.join} {named(node)} ON {render(on)}")
         if select.filter:
             lines.append(f"WHERE {render(_typed(select.filter, types))}")
@@ -324,7 +302,7 @@ def _obstacles(own: Derived) -> Iterator[str]:
         yield "no single query was found for all of its columns"
     sources, grain = _sources(own), own.origins[0].derivation.grain
     is_aggregated = own.origins[0].derivation.has(Form.AGGREGATE)
-    is_plain = len(sources) == len(own.origins) == 1 and grain and not row_filter(own.origins[0])
+    is_plain = len(sources) == len(own.origins) == 1 and grain and not grain.filter
     if is_plain and table.total_rows != sources[0].total_rows and not is_aggregated:
         yield _other_count(table.total_rows, sources[0].total_rows)
     yield from _unfit(table, sources)
@@ -346,9 +324,13 @@ def _unfit(table: Table, sources: Sequence[Table]) -> Iterator[str]:
 
 
 def _twin_proof(own: Derived) -> Proof | None:
+    """Try to make the source from a copy of all its rows and columns."""
+    source, node = own.sources[0], Node(own.table, (), None, ())
+    copies = {m.terms[0].column: m.column for m in own.origins[0].matches if m.is_copy}
     is_single = len(own.origins) == 1 and len(_sources(own)) == 1
-    source, select = own.sources[0], _backwards(own.table, own.origins[0]) if is_single else None
-    if select and not any(_unfit(source, [own.table])):
+    is_whole = source.total_rows == own.table.total_rows and copies.keys() == set(source.columns)
+    if is_single and is_whole and not any(_unfit(source, [own.table])):
+        select = Select([node], [sql(Term(node, copies[column])) for column in source.columns])
         with suppress(InputError):
             return proof if (proof := _first_exact(source, [[select]])).sql else None
     return None
@@ -356,12 +338,12 @@ def _twin_proof(own: Derived) -> Proof | None:
 
 def _first_exact(table: Table, queries: Iterable[Sequence[Select]]) -> Proof:
     """Run queries until one gives the table's rows. If none does, say how the first differs."""
-    with scratch_database() as scratch:
+    with open_scratch() as scratch:
         writer, wanted, failures = _Writer(scratch, table), None, []
         for branches in queries:
             statements = list(map(writer.statement, branches))
-            wanted = wanted or scratch.digest_of_table(table)
-            made = reduce(add, map(scratch.digest_of_result, statements))
+            wanted = wanted or Digest.of(scratch.batches(table, [c.name for c in table.columns]))
+            made = Digest.of(rows for one in statements for rows in scratch.results(one))
             if made == wanted:
                 return Proof("\nUNION ALL\n".join(statement.sql for statement in statements))
             failures.append(_difference(table, wanted, made))

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from downriver.infer.formulas.formula import Form
-from downriver.infer.redundancy.comparison import Cells, Derived, agreement, scratch_database
+from downriver.infer.redundancy.comparison import Cells, Derived, agreement, open_scratch
 from downriver.infer.redundancy.removal import Proof, prove, removal_candidates
 from downriver.infer.tables import Field, Table
 from downriver.model.errors import InputError
@@ -18,6 +19,8 @@ from downriver.model.inference import (
     TableReplication,
 )
 
+T = TypeVar("T", Table, Field)
+
 
 def compare_in_full(own: Derived) -> Proof:
     """Prove that a table can be made from its sources, or else find how it has drifted."""
@@ -28,7 +31,11 @@ def compare_in_full(own: Derived) -> Proof:
 def redundancy(
     tables: Sequence[Table], derived: Sequence[Derived], proofs: Mapping[Table, Proof]
 ) -> Redundancy:
-    by_table, replication = {own.table: own for own in derived}, _replication(derived)
+    copies = [cells for own in derived for cells in own.copies]
+    source_of = {cells.field: cells.source for cells in reversed(copies)}
+    by_table, replication = {own.table: own for own in derived}, defaultdict(list)
+    for cells in copies:
+        replication[_original(cells.source, source_of)].append(cells)
     degrees = {
         f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
         for f, own in replication.items()
@@ -45,7 +52,7 @@ def redundancy(
         groups=tuple(sorted(_groups(by_table), key=lambda group: -group.redundant_bytes)),
         columns=tuple(sorted(columns, key=lambda column: (-column.degree, column.column))),
         tables=tuple(_tables(tables, by_table, degrees | of_copies)),
-        databases=tuple(_databases(tables, derived)),
+        databases=tuple(_databases(tables, copies)),
         drifted=tuple(proof.drift for proof in proofs.values() if proof.drift),
         removal_candidates=tuple(offered),
         not_offered=tuple(kept),
@@ -82,15 +89,13 @@ def _unmatched_rows(own: Derived, *, is_sampled: bool) -> tuple[int, int]:
     """Count the copy's extra rows, and the rows that it lacks for no reason that a filter gives."""
     origin, table = own.origins[0], own.table
     derivation, grain = origin.derivation, origin.derivation.grain
-    if grain and grain.filter:
-        should_have_all = grain.filter.is_cut_off
-    else:
-        should_have_all = bool(grain and own.replicates and len(own.sources) == 1)
+    is_replica = own.replicates and len(own.sources) == 1
+    should_have_all = grain and not grain.filter and (grain.is_cut_off or is_replica)
     if is_sampled:
         extra, missing = _unmatched_in_full(own)
     else:
         extra = round((1 - derivation.coverage) * table.total_rows)
-        missing = grain.missing_rows if grain else 0
+        missing = derivation.missing_rows
     return 0 if origin.is_union else extra, missing if should_have_all else 0
 
 
@@ -106,7 +111,7 @@ def _unmatched_in_full(own: Derived) -> tuple[int, int]:
     if ours.whole or theirs.whole or ours.kind is not theirs.kind:
         return extra, missing
     one_to_one = bool(grain and grain.node is root)
-    with suppress(InputError), scratch_database() as scratch:
+    with suppress(InputError), open_scratch() as scratch:
         keys = Field(own.table, ours), Field(root.table, theirs)
         found_extra, found_missing = scratch.unmatched_rows(*keys, one_to_one=one_to_one)
         # Rows that each has of its own, beyond what the difference of their counts shows.
@@ -115,16 +120,10 @@ def _unmatched_in_full(own: Derived) -> tuple[int, int]:
     return extra, missing
 
 
-def _replication(derived: Sequence[Derived]) -> dict[Field, list[Cells]]:
-    """List each original column's copies, and their copies."""
-    source_of = {c.field: c.source for own in derived for c in reversed(own.copies)}
-    replication = defaultdict(list)
-    for cells in (cells for own in derived for cells in own.copies):
-        original = cells.source
-        while original in source_of:
-            original = source_of[original]
-        replication[original].append(cells)
-    return replication
+def _original(copy: T, source_of: Mapping[T, T]) -> T:
+    while copy in source_of:
+        copy = source_of[copy]
+    return copy
 
 
 def _tables(
@@ -142,28 +141,22 @@ def _tables(
             yield TableReplication(table.label, degree, 0, 0, 0, 0)
 
 
-def _databases(
-    tables: Sequence[Table], derived: Sequence[Derived]
-) -> Iterator[DatabaseReplication]:
+def _databases(tables: Sequence[Table], copies: list[Cells]) -> Iterator[DatabaseReplication]:
     between = defaultdict(list)
-    for cells in (cells for own in derived for cells in own.copies):
+    for cells in copies:
         between[cells.source.table.database, cells.table.database].append(cells)
-    sizes: dict[str, int] = defaultdict(int)
-    for table in tables:
-        sizes[table.database] += table.bytes
     for (source, target), own in sorted(between.items()):
         size = sum(cells.bytes for cells in own)
         counts = len({cells.table for cells in own}), len({cells.match.column for cells in own})
-        yield DatabaseReplication(source, target, *counts, size, round(size / sizes[target], 4))
+        whole = sum(table.bytes for table in tables if table.database == target)
+        yield DatabaseReplication(source, target, *counts, size, round(size / whole, 4))
 
 
 def _groups(derived: dict[Table, Derived]) -> Iterator[ReplicaGroup]:
     replicated = {table: source for table, own in derived.items() if (source := own.replicates)}
     members = defaultdict(list)
-    for table, original in replicated.items():
-        while original in replicated:
-            original = replicated[original]
-        members[original].append(derived[table])
+    for table in replicated:
+        members[_original(table, replicated)].append(derived[table])
     for original, copies in members.items():
         weakest = min(copy.origins[0].direction for copy in copies)
         labels = (original.label, *(copy.table.label for copy in copies))

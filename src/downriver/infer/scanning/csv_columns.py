@@ -3,6 +3,7 @@
 Names are stored and rows are not, so a first row is data unless there is evidence that it is not.
 """
 
+import csv
 import math
 import re
 from collections import Counter
@@ -12,9 +13,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from downriver.infer import names
-from downriver.infer.columns import NUMBER, TIME
-from downriver.infer.scanning.base import RawColumn
-from downriver.infer.scanning.encoding import objects
+from downriver.infer.scanning.base import RawColumn, objects
+from downriver.infer.tables import NUMBER, TIME
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.redaction import has_personal_value, without_secrets
@@ -29,14 +29,7 @@ from downriver.redaction.column_names import (
 )
 from downriver.redaction.personal import word_set
 from downriver.sources.files import HEAD_BYTES, InputFile
-from downriver.sources.tabular.delimited import (
-    DECLARED_DELIMITER,
-    Layout,
-    find_grid,
-    layout_of,
-    split_line,
-    without_empty_end,
-)
+from downriver.sources.tabular import delimited
 from downriver.sources.tabular.locale import (
     NO_NUMBER,
     NULLS,
@@ -88,7 +81,7 @@ class Evidence(Enum):
 
 
 class Header(NamedTuple):
-    layout: Layout
+    layout: delimited.Layout
     names: list[str]
     """As they are written, made unique. Made up, if the file has no header."""
     width: int
@@ -100,10 +93,17 @@ class Header(NamedTuple):
     first_row: list[str]
 
     @property
+    def escape(self) -> str:
+        """What stands before a quote in a cell. Raises for a layout that no engine reads."""
+        if self.layout.quoting.get("quoting") == csv.QUOTE_NONE:
+            raise InputError("it has backslashes in place of quotes")
+        return str(self.layout.quoting.get("escapechar", '"'))
+
+    @property
     def has_titles(self) -> bool:
         """Whether any line with text stands above the header."""
         lines = filter(any, self.above[: len(self.above) - (not self.is_missing)])
-        return any(not DECLARED_DELIMITER.match(cells[0]) for cells in lines)
+        return any(not delimited.DECLARED_DELIMITER.match(cells[0]) for cells in lines)
 
 
 def find_header(file: InputFile) -> Header | None:
@@ -114,21 +114,21 @@ def find_header(file: InputFile) -> Header | None:
     for line in file.lines():
         if len(head := head + line) >= HEAD_BYTES:
             break
-    if (grid := find_grid(head)) is None:
+    if (grid := delimited.find_grid(head)) is None:
         return None
     delimiter, lines, top, width = grid
     body = [row for row in lines[top + 1 :] if len(row) == width and any(row)]
     if body and _is_title(lines[top], body):
         top, body = lines.index(body[0], top + 1), body[1:]
     labels = _labels(lines[top], body)
-    is_missing, cells = labels is None, without_empty_end(lines[top])
+    is_missing, cells = labels is None, delimited.without_empty_end(lines[top])
     if labels is None:
         # What seemed a title may be a row with few values.
         top = next(n for n, row in enumerate(lines) if n == top or len(row) == width)
         cells = labels = [""] * width
-    layout = layout_of(head, delimiter, top + (not is_missing), cells)
+    layout = delimited.layout_of(head, delimiter, top + (not is_missing), cells)
     names = _unique(labels[: len(cells)])
-    above = [split_line(line, delimiter) for line in head.split("\n")[: layout.header_line]]
+    above = [delimited.split_line(s, delimiter) for s in head.split("\n")[: layout.header_line]]
     return Header(layout, names, width, above, is_missing, lines[top])
 
 
@@ -263,28 +263,22 @@ def _labels(first: Cells, rows: Sequence[Cells]) -> list[str] | None:
         return None
     evidence = _evidence_in(first, rows[1:] if len(rows) > 1 and _are_units(rows) else rows)
     count = Counter(evidence)
-    hints, judged = (
-        count[Evidence.WORD] + count[Evidence.PLAINER],
-        len(evidence) - count[Evidence.LABEL],
-    )
+    hints = count[Evidence.WORD] + count[Evidence.PLAINER]
+    judged = len(evidence) - count[Evidence.LABEL]
     is_worded = count[Evidence.WORD] and 2 * hints > judged
     is_plainer = hints == judged and len(rows) >= MIN_ROWS_FOR_A_PATTERN
     is_outvoted = count[Evidence.NAME] + count[Evidence.TEXT] + hints <= 2 * count[Evidence.VALUE]
     is_named = count[Evidence.NAME] or is_worded or is_plainer or _are_enough_texts(first, evidence)
-    if is_outvoted or not is_named:
-        return None
-    return [
-        "" if kind is Evidence.VALUE else cell for cell, kind in zip(first, evidence, strict=True)
-    ]
+    names = ["" if s is Evidence.VALUE else cell for cell, s in zip(first, evidence, strict=True)]
+    return names if is_named and not is_outvoted else None
 
 
 def _are_enough_texts(first: Cells, evidence: Sequence[Evidence]) -> bool:
     """Say whether the texts above numbers, with other hints, outweigh the possible values."""
     paired = list(zip(first, evidence, strict=True))
     texts = len({cell for cell, kind in paired if kind is Evidence.TEXT})
-    hints = sum(
-        s is Evidence.WORD or (s is Evidence.PLAINER and cell.islower()) for cell, s in paired
-    )
+    plainer = sum(cell.islower() for cell, kind in paired if kind is Evidence.PLAINER)
+    hints = evidence.count(Evidence.WORD) + plainer
     is_most = texts + hints > max(evidence.count(Evidence.NONE), 1)
     return texts >= MIN_TEXTS_ABOVE_NUMBERS or bool(texts and is_most)
 
@@ -321,11 +315,8 @@ def _evidence_of(top: str, column: Cells) -> Evidence:
     typed = sum(map(_is_typed, values))
     if _is_worded(top) and sum(map(_is_worded, values)) <= (1 - MOSTLY) * len(values):
         is_typed = values and typed >= MOSTLY * len(values)
-        return (
-            Evidence.NAME
-            if (is_typed and is_only_a_name(top)) or is_key_name(top)
-            else Evidence.WORD
-        )
+        is_name = (is_typed and is_only_a_name(top)) or is_key_name(top)
+        return Evidence.NAME if is_name else Evidence.WORD
     if not may_be_a_name(top):
         return Evidence.NONE
     if values and typed == len(values):

@@ -1,26 +1,20 @@
 """Samples a table that is one or more CSV files, and scans all of it when asked."""
 
-import csv
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from string import whitespace
 
-from duckdb import DuckDBPyConnection, DuckDBPyRelation
+from duckdb import DuckDBPyConnection
 
 from downriver.connectors.base import quoted
-from downriver.infer.scanning import base
+from downriver.infer.scanning import base, csv_columns
 from downriver.infer.scanning.base import Rows, file_id
-from downriver.infer.scanning.csv_columns import (
-    Cells,
-    Header,
-    find_header,
-    is_id,
-    summary_rows,
-    typed_columns,
-)
+from downriver.infer.scanning.csv_columns import Cells, Header, find_header, is_id, summary_rows
 from downriver.infer.scanning.duck import file_list, text_literal
-from downriver.infer.tables import FullScan
+from downriver.infer.scanning.file_tables import FileTable
+from downriver.infer.tables import Batches, FullScan
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
@@ -31,8 +25,8 @@ PADDING = whitespace + "\0\x1a\u00a0\ufeff"
 Partition = Mapping[str, str]
 
 
-def read_csv(parts: Mapping[InputFile, Partition], limit: int) -> Rows:
-    """Sample the parts of one table, each given with the values that its folders name."""
+def read_csv(table: FileTable, limit: int) -> Rows:
+    parts = {InputFile(str(part), Path(part)): table.partition(part) for part in table.parts}
     try:
         return _read(parts, limit)
     except READ_ERRORS as error:
@@ -52,7 +46,7 @@ def table_of(
     notices = [Problem(label, f"passed over {what}") for what in dropped.values()]
     if header.is_missing:
         notices.append(Problem(label, "it has no clear header, so its columns are numbered"))
-    columns, doubts = typed_columns(label, header.names, rows, header.layout.delimiter)
+    columns, doubts = csv_columns.typed_columns(label, header.names, rows, header.layout.delimiter)
     sampled_by = None if key is None else header.names[key]
     return Rows(columns, total - len(dropped), sampled_by, notices=notices + doubts)
 
@@ -80,13 +74,11 @@ def _read(parts: Mapping[InputFile, Partition], limit: int) -> Rows:
     rest = every_row()
     start = list(islice(rest, max(limit, base.HEAD_ROWS)))
     total = len(start) + sum(1 for _ in rest)
-    rows, place = base.draw(
-        total,
-        limit,
-        lambda: only_ids(start[: base.HEAD_ROWS]),
-        lambda cut: cut.of(start if cut.place is None else every_row()),
-        len,
-    )
+
+    def fetch(cut: base.Cut) -> list[Cells]:
+        return cut.of(start if cut.place is None else every_row())
+
+    rows, place = base.draw(total, limit, lambda: only_ids(start[: base.HEAD_ROWS]), fetch, len)
     table = table_of(first_file.label, first._replace(names=names), rows, total, place)
     full = FullScan(
         partial(_scan, headers, parts, names),
@@ -106,7 +98,7 @@ def _scan(
     names: list[str],
     scratch: DuckDBPyConnection,
     wanted: Sequence[str],
-) -> Iterator[DuckDBPyRelation]:
+) -> Batches:
     """Read each cell as the text that it is. One that is empty and not quoted is null."""
     for file, header in headers.items():
         folders = (text_literal(value) if value else "NULL" for value in parts[file].values())
@@ -118,13 +110,11 @@ def _scan(
 
 def _as_texts(file: InputFile, header: Header) -> str:
     layout = header.layout
-    if layout.quoting.get("quoting") == csv.QUOTE_NONE:
-        raise InputError("it has backslashes in place of quotes")
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(header.names)))
-    escape = layout.quoting.get("escapechar", '"')
     return f"""read_csv({file_list([file.label])}, columns = {{{columns}}}, auto_detect = false,
         header = false, skip = {layout.header_line}, delim = {text_literal(layout.delimiter)},
-        quote = '"', escape = '{escape}', allow_quoted_nulls = false, hive_partitioning = false)"""
+        quote = '"', escape = '{header.escape}', allow_quoted_nulls = false,
+        hive_partitioning = false)"""
 
 
 def _continuing(first: Header, later: Header) -> Header:

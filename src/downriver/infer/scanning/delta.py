@@ -34,7 +34,7 @@ FILE = "_downriver_file"
 
 
 class _Struct(msgspec.Struct, rename="camel", frozen=True):
-    pass
+    """A part of the log, whose fields are in camel case there."""
 
 
 class _DeletionVector(_Struct, frozen=True):

@@ -51,7 +51,7 @@ def duckdb_tables(database: Database) -> Iterator[Listed]:
         prefix = Name(snapshot.namespace, f"{snapshot.database}.{relation.schema}.")
         bare = relation.name.removeprefix(prefix.name)
         name = bare if relation.schema == "main" else f"{relation.schema}.{bare}"
-        read = partial(_read_table, database, prefix, relation, bare)
+        read = partial(_read_table, database, prefix, relation)
         yield Listed(name, Name(snapshot.namespace, relation.name), read, relation.is_view)
 
 
@@ -110,9 +110,8 @@ def _scan_table(
     yield scratch.sql(f"SELECT {', '.join(map(quoted, names))} FROM {alias}.{name}")
 
 
-def _read_table(
-    database: Database, prefix: Name, relation: Relation, table: str, limit: int
-) -> Rows:
+def _read_table(database: Database, prefix: Name, relation: Relation, limit: int) -> Rows:
+    table = relation.name.removeprefix(prefix.name)
     path, name = existing_file(database.url), quoted(relation.schema, table)
     try:
         # A file that stayed open would be inherited by workers, without DuckDB's threads.

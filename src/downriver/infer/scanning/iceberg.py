@@ -72,15 +72,12 @@ def _refuse_unread(metadata: TableMetadata, files: list[DataFile]) -> None:
     nested = {f.field_id: f.field_type for f in metadata.schema().fields}
     nested = {key: own for key, own in nested.items() if not own.is_primitive}
     earlier = (field for schema in metadata.schemas for field in schema.fields)
-    features = {
-        "delete files": any(file.content != DataFileContent.DATA for file in files),
-        "files that are not Parquet": any(file.file_format != FileFormat.PARQUET for file in files),
-        "nested columns that were altered": any(
-            nested.get(field.field_id, field.field_type) != field.field_type for field in earlier
-        ),
-    }
-    if feature := next(filter(features.get, features), None):
-        raise _unread(feature)
+    if any(file.content != DataFileContent.DATA for file in files):
+        raise _unread("delete files")
+    if any(file.file_format != FileFormat.PARQUET for file in files):
+        raise _unread("files that are not Parquet")
+    if any(nested.get(field.field_id, field.field_type) != field.field_type for field in earlier):
+        raise _unread("nested columns that were altered")
 
 
 def _selects(

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
 from fnmatch import fnmatchcase
@@ -16,16 +16,10 @@ from sqlalchemy import URL
 
 from downriver.connectors.base import Database, has_connector
 from downriver.connectors.urls import parse_url, without_passwords
-from downriver.infer.scanning import delta
-from downriver.infer.scanning.base import Listed, Rows
+from downriver.infer.scanning import delta, duck
+from downriver.infer.scanning.base import Listed, Rows, encode
 from downriver.infer.scanning.csv_files import read_csv
-from downriver.infer.scanning.duck import (
-    READING_FILES,
-    duckdb_tables,
-    parquet_snapshot,
-    read_parquet,
-)
-from downriver.infer.scanning.encoding import encode
+from downriver.infer.scanning.duck import READING_FILES
 from downriver.infer.scanning.file_tables import (
     FileTable,
     TableFormat,
@@ -43,7 +37,7 @@ from downriver.model.reports import Problem, Progress
 from downriver.model.settings import Settings
 from downriver.plugins.extras import needs_extra
 from downriver.sources.databases import engine_of
-from downriver.sources.files import InputFile, open_files
+from downriver.sources.files import open_files
 from downriver.sources.spark.work import path_name
 
 if TYPE_CHECKING:
@@ -58,6 +52,7 @@ URI = re.compile(r"([^:]+://[^/]*)(.*)", re.DOTALL)
 FIRST_ROWS = "it has no key to sample by, so only its first rows were read"
 
 Location = PurePosixPath
+Problems = Sequence[Problem]
 
 
 class Engine(StrEnum):
@@ -124,10 +119,10 @@ def scan(
         # A Spark session cannot be shared with a fork.
         workers = Workers(progress, 1 if engine is Engine.SPARK else MAX_READERS)
         found = Scan([], [], notices, workers)
-        for table, rows in workers.run("Reading tables", tasks, opener.servers, reads=True):
+        for table, lost, noted in workers.run("Reading tables", tasks, opener.servers, reads=True):
             found.tables.extend(filter(None, [table]))
-            found.problems.extend(rows.problems)
-            found.notices.extend(rows.notices)
+            found.problems.extend(lost)
+            found.notices.extend(noted)
     return found
 
 
@@ -162,7 +157,7 @@ class _Opener:
         if self._on_spark:
             self.notices.append(Problem(database, "it is sampled by its database, not by Spark"))
         if url.drivername == "duckdb":
-            return list(duckdb_tables(Database(url, self._settings)))
+            return list(duck.duckdb_tables(Database(url, self._settings)))
         self.servers.append(Server(url, self._settings, self._stack))
         return self.servers[-1].tables
 
@@ -172,17 +167,7 @@ class _Opener:
         files, root = open_files(source), _absolute(source)
         if os.path.isfile(root) and (engine := engine_of(files[0])):  # noqa: PTH113
             return self._database(database, URL.create(engine, database=str(root)))
-        paths = [_absolute(file.path) for file in files if file.path]
-        versioned = versioned_tables(root, paths, has_local_files)
-        read = partial(self._read_on_spark, self._spark) if self._on_spark else self._read_files
-        listed = [
-            Listed(table.name, Name("file", str(table.path)), partial(read, table))
-            for table in self._file_tables(database, root, paths, versioned)
-        ]
-        for folder, table_format in versioned.items():
-            read_current = partial(self._read_versioned, root, folder, table_format)
-            listed.append(Listed(table_name(root, folder), Name("file", str(folder)), read_current))
-        return listed
+        return self._files(database, "", root, [_absolute(f.path) for f in files if f.path])
 
     def _remote(self, database: str, source: str, url: URL) -> list[Listed]:
         if url.password:
@@ -193,50 +178,52 @@ class _Opener:
             return self._spark.catalog_tables(source.partition("://")[2].strip("/"))
         server, path = URI.findall(source)[0]
         root = Location(path or "/")
-        read = partial(self._spark.read_files, server)
-        paths = self._spark.paths(server, root)
-        versioned = versioned_tables(root, paths, partial(self._spark.has_files, server))
-        listed = [
-            Listed(table.name, path_name(f"{server}{table.path}"), partial(read, table))
-            for table in self._file_tables(database, root, paths, versioned)
-        ]
-        for folder, table_format in versioned.items():
-            refuse = partial(_refuse, THROUGH_THE_CATALOG.format(table_format))
-            listed.append(Listed(table_name(root, folder), path_name(f"{server}{folder}"), refuse))
-        return listed
+        return self._files(database, server, root, self._spark.paths(server, root))
 
-    def _file_tables(
-        self, database: str, root: Location, paths: list[Location], versioned: Collection[Location]
-    ) -> list[FileTable]:
-        plain = (path for path in paths if not any(f in versioned for f in path.parents))
+    def _files(
+        self, database: str, host: str, root: Location, paths: list[Location]
+    ) -> list[Listed]:
+        """List the tables in some files. `host` is the start of their URIs, or empty if local."""
+        spark = self._spark if self._on_spark else None
+        has_files = partial(self._spark.has_files, host) if host else has_local_files
+        versioned = versioned_tables(root, paths, has_files)
+        plain = (path for path in paths if versioned.keys().isdisjoint(path.parents))
         tables, others = file_tables(root, plain)
         if others:
             more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
             reason = f"passed over what is neither Parquet nor CSV: {others[0].name}{more}"
             self.notices.append(Problem(database, reason))
-        return tables
+        found = [(t.name, t.path, partial(self._read_files, spark, host, t)) for t in tables]
+        for folder, kind in versioned.items():
+            read = partial(self._read_versioned, host, root, folder, kind)
+            found.append((table_name(root, folder), folder, read))
+        identity = path_name if host else partial(Name, "file")
+        return [Listed(name, identity(f"{host}{path}"), read) for name, path, read in found]
 
-    def _read_files(self, table: FileTable, limit: int) -> Rows:
+    def _read_files(
+        self, spark: "SparkReader | None", host: str, table: FileTable, limit: int
+    ) -> Rows:
+        """Read files. Local ones are read here if Spark refuses a type, or does not see them."""
+        notices = []
+        if spark:
+            try:
+                return spark.read_files(host or "file://", table, limit)
+            except InputError as error:
+                if host:
+                    raise
+                notices.append(Problem(str(table.path), f"read on this machine, as {error}"))
         if table.is_parquet:
-            return read_parquet(self._duckdb, parquet_snapshot(table), limit)
-        parts = {InputFile(str(part), Path(part)): table.partition(part) for part in table.parts}
-        return read_csv(parts, limit)
-
-    def _read_on_spark(self, spark: "SparkReader", table: FileTable, limit: int) -> Rows:
-        """Read local files with Spark, or else here: it may refuse a type, or not see the files."""
-        try:
-            return spark.read_files("file://", table, limit)
-        except InputError as error:
-            rows = self._read_files(table, limit)
-            notice = Problem(str(table.path), f"read on this machine, as {error}")
-            return rows._replace(notices=[*rows.notices, notice])
+            rows = duck.read_parquet(self._duckdb, duck.parquet_snapshot(table), limit)
+        else:
+            rows = read_csv(table, limit)
+        return rows._replace(notices=[*rows.notices, *notices])
 
     def _read_versioned(
-        self, root: Location, folder: Location, kind: TableFormat, limit: int
+        self, host: str, root: Location, folder: Location, kind: TableFormat, limit: int
     ) -> Rows:
-        if folder in root.parents:
+        if folder in root.parents and not host:
             raise InputError(f"it is only a part of a table in {kind}'s format: give {folder}")
-        if kind is TableFormat.HUDI:
+        if host or kind is TableFormat.HUDI:
             raise InputError(THROUGH_THE_CATALOG.format(kind))
         if kind is TableFormat.DELTA:
             snapshot = delta.current_snapshot(self._duckdb, Path(folder))
@@ -246,7 +233,7 @@ class _Opener:
             snapshot = iceberg.current_snapshot(self._duckdb, Path(folder))
         else:
             raise InputError(needs_extra("reading an Iceberg table", "iceberg"))
-        return read_parquet(self._duckdb, snapshot, limit)
+        return duck.read_parquet(self._duckdb, snapshot, limit)
 
     @property
     def _duckdb(self) -> duckdb.DuckDBPyConnection:
@@ -265,10 +252,6 @@ def _absolute(path: str | Path) -> Location:
     return Location(Path(os.path.abspath(path)).as_posix())  # noqa: PTH100
 
 
-def _refuse(reason: str, _limit: int) -> Rows:
-    raise InputError(reason)
-
-
 def _once_each(
     wanted: Sequence[tuple[str, Listed]], sources: Mapping[str, str | Path], notices: list[Problem]
 ) -> Iterator[tuple[str, Listed]]:
@@ -284,15 +267,15 @@ def _once_each(
             notices.append(Problem(f"{database}.{listed.name}", f"it is read as a part of {first}"))
 
 
-def _read(database: str, listed: Listed, limit: int) -> tuple[Table | None, Rows]:
-    """Read and encode a table. Of the raw rows, only their problems and notices are kept."""
+def _read(database: str, listed: Listed, limit: int) -> tuple[Table | None, Problems, Problems]:
+    """Read and encode a table. Also give its problems, and its notices."""
     label = f"{database}.{listed.name}"
     try:
         rows = listed.read(limit)
     except InputError as error:
         # The server may only have refused one connection more.
         leave_to_parent()
-        return None, Rows([], 0, problems=[Problem(label, str(error))])
+        return None, [Problem(label, str(error))], []
     columns, notices = tuple(map(encode, rows.columns)), list(rows.notices)
     details = rows.total, rows.declared, rows.sampled_by, rows.full_scan
     table = Table(database, listed.name, listed.identity, columns, *details)
@@ -300,4 +283,4 @@ def _read(database: str, listed: Listed, limit: int) -> tuple[Table | None, Rows
         notices.append(Problem(label, "it is empty"))
     elif rows.total > limit and not rows.sampled_by:
         notices.append(Problem(label, FIRST_ROWS))
-    return table, Rows([], 0, problems=rows.problems, notices=notices)
+    return table, rows.problems, notices

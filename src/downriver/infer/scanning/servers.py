@@ -16,8 +16,15 @@ from sqlalchemy.exc import DBAPIError, NoSuchModuleError, SAWarning, SQLAlchemyE
 from downriver.connectors.base import SECONDS_FOR_A_QUERY, Database, has_connector
 from downriver.infer import workers
 from downriver.infer.scanning import base
-from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
-from downriver.infer.scanning.encoding import StreamedColumn, objects, streamed
+from downriver.infer.scanning.base import (
+    Listed,
+    RawColumn,
+    Rows,
+    StreamedColumn,
+    file_id,
+    objects,
+    streamed,
+)
 from downriver.infer.tables import Batches, Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
@@ -103,9 +110,8 @@ class Server:
         try:
             self._engine = sa.create_engine(url, poolclass=sa.NullPool)
         except (NoSuchModuleError, ImportError):
-            raise InputError(
-                f"install SQLAlchemy's dialect and driver for {url.drivername}"
-            ) from None
+            advice = f"install SQLAlchemy's dialect and driver for {url.drivername}"
+            raise InputError(advice) from None
         self._connection = stack.enter_context(self._engine.connect())
         inspector = sa.inspect(self._connection)
         schema = inspector.default_schema_name or ""
@@ -174,7 +180,7 @@ class Server:
         is_stored = not relation.is_view and (relation.schema, bare) not in self._unstored
         storage = frozenset([f"{self._place}/{relation.name}"] if is_stored else [])
         exact = {raw.name: _exactly(self._dialect, table.c[raw.name], raw) for raw in columns}
-        full = FullScan(partial(self._batches, table, exact, total), storage, is_streamed=True)
+        full = FullScan(partial(self._batches, exact, total), storage, is_streamed=True)
         return Rows(columns, total, sampled_by, declared, full_scan=full)
 
     @contextmanager
@@ -212,15 +218,10 @@ class Server:
         return Declared(tuple(key), tuple(sorted(references)))
 
     def _batches(
-        self,
-        table: sa.TableClause,
-        columns: dict[str, Exact],
-        total: int,
-        scratch: DuckDBPyConnection,
-        names: Sequence[str],
+        self, exact: dict[str, Exact], total: int, scratch: DuckDBPyConnection, names: Sequence[str]
     ) -> Batches:
-        rows = self._rows(sa.select(*(columns[name][0] for name in names)).select_from(table))
-        return streamed(scratch, [columns[name][1] for name in names], total, rows)
+        rows = self._rows(sa.select(*(exact[name][0] for name in names)))
+        return streamed(scratch, [exact[name][1] for name in names], total, rows)
 
     def _rows(self, query: sa.Executable) -> Iterator[Sequence[Any]]:
         if not self._is_known:

@@ -1,6 +1,5 @@
 """Lists and samples, through the user's own Spark session, files and the tables of its catalog."""
 
-import csv
 import json
 import os
 import re
@@ -18,11 +17,10 @@ from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
 from downriver.connectors.base import quoted
 from downriver.infer.scanning import base
-from downriver.infer.scanning.base import Listed, Rows, file_id
+from downriver.infer.scanning.base import Listed, Rows, StreamedColumn, file_id, streamed
 from downriver.infer.scanning.csv_columns import Header, find_header
 from downriver.infer.scanning.csv_files import PADDING, only_ids, table_of
 from downriver.infer.scanning.duck import raw_columns
-from downriver.infer.scanning.encoding import StreamedColumn, streamed
 from downriver.infer.scanning.file_tables import FileTable
 from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
@@ -62,6 +60,7 @@ FAULT = "_fault"
 BETWEEN_CELLS = "\x1f"
 UTF_8 = "UTF-8"
 MAY_NOT_BE_UTF_8 = "some characters could not be decoded; save the file as UTF-8"
+LENIENTLY = {"ignoreLeadingWhiteSpace": "true", "columnNameOfCorruptRecord": FAULT}
 EXACTLY = {
     "mode": "FAILFAST",
     "multiLine": "true",
@@ -95,7 +94,7 @@ class SparkReader:
         with _explained("Spark cannot list it"):
             reader = self._spark.read.format("binaryFile").option("recursiveFileLookup", "true")
             uris = reader.load(_literal(server, root)).inputFiles()
-        return [PurePosixPath(unquote(urlsplit(uri).path)) for uri in uris]
+        return [PurePosixPath(_path_in(uri)) for uri in uris]
 
     def has_files(self, server: str, folder: PurePosixPath, pattern: str) -> bool:
         """Look into a folder that a listing passes over, as it does those that start with `_`."""
@@ -125,13 +124,11 @@ class SparkReader:
         with _explained("Spark cannot list it"):
             tables = self._spark.catalog.listTables(quoted(*levels, quote="`"))
             metastore = next(filter(None, (settings.get(key, None) for key in METASTORE)), None)
-            naming = Naming(
-                catalog_namespace(metastore, settings.get("spark.sql.warehouse.dir")), {}
-            )
+            namespace = catalog_namespace(metastore, settings.get("spark.sql.warehouse.dir"))
         return [
             Listed(
                 table.name,
-                naming.dataset(Place(table=f"{database}.{table.name}")).name,
+                Naming(namespace, {}).dataset(Place(table=f"{database}.{table.name}")).name,
                 partial(self._read_table, quoted(*levels, table.name, quote="`"), table.tableType),
                 is_view=table.tableType == "VIEW",
             )
@@ -150,9 +147,8 @@ class SparkReader:
         try:
             columns = raw_columns(self._connection.from_arrow(rows))
         except duckdb.Error as error:
-            raise InputError(
-                f"Spark's sample of it is unreadable: {type(error).__name__}"
-            ) from None
+            cause = type(error).__name__
+            raise InputError(f"Spark's sample of it is unreadable: {cause}") from None
         names = [column.name for column in columns]
         full = _full_scan(frame, names, total, [] if is_view else frame.inputFiles())
         return Rows(columns, total, None if key is None else names[key], full_scan=full)
@@ -193,10 +189,7 @@ def _named_only() -> Iterator[None]:
 
 
 def _sample(
-    frame: DataFrame,
-    total: int,
-    limit: int,
-    as_ids: Callable[[base.Head], base.Head] = list,
+    frame: DataFrame, total: int, limit: int, as_ids: Callable[[base.Head], base.Head] = list
 ) -> tuple[pa.Table, int | None]:
     """Fetch a sample and the index of its key. `as_ids` blanks the cells that are no keys."""
     names = frame.columns
@@ -220,9 +213,7 @@ def _sample(
     return rows.rename_columns(names), place
 
 
-def _full_scan(
-    frame: DataFrame, names: Sequence[str], total: int, storage: Sequence[str]
-) -> FullScan:
+def _full_scan(frame: DataFrame, names: list[str], total: int, storage: list[str]) -> FullScan:
     """Pass all the rows through the driver, a small partition at a time."""
     frame = frame.toDF(*(f"c{place}" for place in range(len(names))))
 
@@ -235,9 +226,7 @@ def _full_scan(
         exact = [_exactly(frame, names.index(name), name) for name in wanted]
         return streamed(scratch, [own for _, own in exact], total, rows([c for c, _ in exact]))
 
-    files = (
-        file_id(unquote(urlsplit(uri).path)) if uri.startswith("file:") else uri for uri in storage
-    )
+    files = (file_id(_path_in(uri)) if uri.startswith("file:") else uri for uri in storage)
     return FullScan(batches, frozenset(files), is_streamed=True)
 
 
@@ -259,11 +248,17 @@ def _read_csv(
     if found is None:
         return Rows([], 0)
     header, encoding = found
-    options = options | _csv_options(header, encoding)
+    layout = {"sep": header.layout.delimiter, "escape": header.escape, "encoding": encoding}
+
+    def as_texts(names: list[str], more: dict[str, str]) -> DataFrame:
+        reader = spark.read.schema(", ".join(f"{name} STRING" for name in names))
+        return reader.options(**LENIENTLY | options | layout | more).csv(list(paths))
+
+    own = [f"_c{place}" for place in range(max(header.width, len(header.names)))]
     # A file is split among executors by its lines, which fails if a cell holds a line break.
-    parsed = _parse_csv(spark, paths, header, options) if encoding == UTF_8 else None
+    parsed = _parse_csv(as_texts([*own, FAULT], {}), header) if encoding == UTF_8 else None
     if parsed is None or parsed.malformed:
-        whole = _parse_csv(spark, paths, header, options | {"multiLine": "true"})
+        whole = _parse_csv(as_texts([*own, FAULT], {"multiLine": "true"}), header)
         parsed = parsed if parsed and whole.malformed >= parsed.malformed else whole
     if parsed.parts_without_header and not header.is_missing:
         raise InputError("Spark needs the same header in each of its parts")
@@ -272,26 +267,15 @@ def _read_csv(
     read = table_of(label, header._replace(names=table.column_names), rows, parsed.total, key)
     faults = [f"malformed rows were passed over: {parsed.malformed:,}"] if parsed.malformed else []
     faults += [MAY_NOT_BE_UTF_8] if any("\ufffd" in cell for row in rows for cell in row) else []
-    is_plain = encoding == UTF_8 and header.layout.header_line == (not header.is_missing)
-    full = _full_csv_scan(spark, paths, header, options, parsed) if is_plain else None
-    return read._replace(problems=[Problem(label, fault) for fault in faults], full_scan=full)
-
-
-def _full_csv_scan(
-    spark: SparkSession,
-    paths: Sequence[str],
-    header: Header,
-    options: dict[str, str],
-    parsed: _Parsed,
-) -> FullScan:
-    """Read each cell as the text that it is. One that is empty and not quoted is null."""
-    own = [f"_c{place}" for place in range(len(header.names))]
-    exact = options | EXACTLY | {"header": str(not header.is_missing)}
-    reader = spark.read.schema(", ".join(f"{name} STRING" for name in own)).options(**exact)
-    frame = reader.csv(list(paths))
-    partitions = (frame[name].cast("string") for name in sorted(frame.columns[len(own) :]))
-    rows = frame.select(*own, *partitions)
-    return _full_scan(rows, parsed.rows.columns, parsed.total, frame.inputFiles())
+    read = read._replace(problems=[Problem(label, fault) for fault in faults])
+    if encoding != UTF_8 or header.layout.header_line != (not header.is_missing):
+        return read
+    # In full, each cell is the text that it is. One that is empty and not quoted is null.
+    named = own[: len(header.names)]
+    frame = as_texts(named, EXACTLY | {"header": str(not header.is_missing)})
+    partitions = (frame[name].cast("string") for name in sorted(frame.columns[len(named) :]))
+    exact, files = frame.select(*named, *partitions), frame.inputFiles()
+    return read._replace(full_scan=_full_scan(exact, parsed.rows.columns, parsed.total, files))
 
 
 def _find_header(spark: SparkSession, path: str) -> tuple[Header, str] | None:
@@ -309,26 +293,9 @@ def _find_header(spark: SparkSession, path: str) -> tuple[Header, str] | None:
     return header and (header, encoding.replace("-BE", "BE"))
 
 
-def _csv_options(header: Header, encoding: str) -> dict[str, str]:
-    quoting = header.layout.quoting
-    if quoting.get("quoting") == csv.QUOTE_NONE:
-        raise InputError("Spark cannot read CSV that has backslashes in place of quotes")
-    return {
-        "sep": header.layout.delimiter,
-        "escape": quoting.get("escapechar", '"'),
-        "encoding": encoding,
-        "ignoreLeadingWhiteSpace": "true",
-        "columnNameOfCorruptRecord": FAULT,
-    }
-
-
-def _parse_csv(
-    spark: SparkSession, paths: Sequence[str], header: Header, options: dict[str, str]
-) -> _Parsed:
+def _parse_csv(frame: DataFrame, header: Header) -> _Parsed:
     """Parse the rows. No executor knows its line, so titles and headers are known by content."""
-    own = [f"_c{place}" for place in range(max(header.width, len(header.names)))]
-    schema = ", ".join(f"{name} STRING" for name in [*own, FAULT])
-    frame = spark.read.schema(schema).options(**options).csv(list(paths))
+    own = frame.columns[: frame.columns.index(FAULT)]
     cells = [_cell(frame[name]) for name in own]
     line = sf.concat_ws(BETWEEN_CELLS, *(sf.when(cell != "", cell) for cell in cells))
     above = [BETWEEN_CELLS.join(filter(None, row[: len(own)])) for row in [[], *header.above]]
@@ -341,9 +308,8 @@ def _parse_csv(
     )
     sums = counts.drop("_file").groupBy().sum().collect()[0]
     partitions = sorted(frame.columns[len(own) + 1 :])
-    rows = frame.where(is_row & is_sound).select(
-        *cells[: len(header.names)], *(_cell(frame[name]) for name in partitions)
-    )
+    kept = [*cells[: len(header.names)], *(_cell(frame[name]) for name in partitions)]
+    rows = frame.where(is_row & is_sound).select(*kept)
     return _Parsed(rows.toDF(*header.names, *partitions), *(count or 0 for count in sums))
 
 
@@ -359,6 +325,10 @@ def _as_duckdb_has_them(frame: DataFrame, partitions: list[str]) -> DataFrame:
     narrow = {name for name, type_name in frame.dtypes if name in partitions and type_name == "int"}
     columns = {name: frame[quoted(name, quote="`")] for name in names}
     return frame.select(*(c.cast("bigint") if n in narrow else c for n, c in columns.items()))
+
+
+def _path_in(uri: str) -> str:
+    return unquote(urlsplit(uri).path)
 
 
 def _literal(server: str, path: PurePosixPath) -> str:
