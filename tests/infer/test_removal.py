@@ -279,3 +279,11 @@ def test_a_line_that_is_nowhere_else_keeps_a_file(tmp_path, text, is_offered):
     (mart := tmp_path / "mart.csv").write_bytes(text.encode())
     found = redundancy(core, mart)
     assert (len(found.removal_candidates), len(found.not_offered)) == (is_offered, not is_offered)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32"])
+def test_a_file_that_is_not_utf_8_is_kept_and_the_reason_given(shop, tmp_path, encoding):
+    mart = as_csv(shop, tmp_path / "mart", t=MADE["copy"]) / "t.csv"
+    mart.write_bytes(mart.read_text().encode(encoding))
+    why = why_not(redundancy(shop.folder, mart))
+    assert why == "mart.t cannot be read in full, as it is not UTF-8"

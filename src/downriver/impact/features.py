@@ -26,7 +26,7 @@ from downriver.impact.rules import (
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import Family, family_of
 from downriver.model.changes import Change, ChangeKind
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.roles import Role
 
 Array = NDArray[Any]
@@ -277,7 +277,7 @@ def structure_features(size: int, edges: Sequence[tuple[int, int, float]]) -> li
         onward[sender].append(receiver)
         reached[receiver] += 1
         missed[receiver] *= 1 - odds
-    finished = _depth_first(onward)
+    finished = list(postorder([0], lambda node: reversed(onward[node])))
     place = {node: index for index, node in enumerate(finished)}
     ahead = [[far for far in onward[node] if place[far] < place[node]] for node in range(size)]
     distance, paths_in, paths_out = [size] * size, [0.0] * size, [1.0] * size
@@ -293,20 +293,6 @@ def structure_features(size: int, edges: Sequence[tuple[int, int, float]]) -> li
         [log1p(distance[n]), log1p(paths_in[n]), centrality[n], log1p(reached[n]), 1 - missed[n]]
         for n in range(size)
     ]
-
-
-def _depth_first(onward: list[list[int]]) -> list[int]:
-    """List the nodes in the order that a search from the origin leaves them."""
-    seen, finished, stack = {0}, [], [(0, iter(onward[0]))]
-    while stack:
-        for far in stack[-1][1]:
-            if far not in seen:
-                seen.add(far)
-                stack.append((far, iter(onward[far])))
-                break
-        else:
-            finished.append(stack.pop()[0])
-    return finished
 
 
 def _likeliest(hits: dict[Effect, Hit]) -> Hit:

@@ -31,8 +31,7 @@ YEAR = "extract(year FROM {})"
 
 
 def _floor(unit: str, seconds: Floats) -> Floats:
-    start = as_times(seconds).astype(f"datetime64[{unit}]").astype("datetime64[s]")
-    return start.astype(np.float64)
+    return as_times(seconds).astype(f"datetime64[{unit}]").astype("datetime64[s]").astype(float)
 
 
 def _floor_to(step: int, seconds: Floats) -> Floats:
@@ -110,8 +109,8 @@ def possible_parts(column: Column) -> list[str]:
 
 @cache
 def _reach(template: str) -> tuple[float, float]:
-    two_centuries = np.linspace(-70, 130, 5_003) * 365.25 * SECONDS_A_DAY
-    values = _computed(template, two_centuries)
+    """Give a part's least and greatest values over two centuries."""
+    values = _computed(template, np.linspace(-70, 130, 5_003) * 365.25 * SECONDS_A_DAY)
     return values.min(), values.max()
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from downriver.infer.derivation.derivation import MOSTLY, NEARLY_ALL, Derivation, Match, union_with
 from downriver.infer.formulas.formula import Form
 from downriver.infer.tables import Table
+from downriver.model.lineage import postorder
 
 MIN_LEAD = 0.3
 GIVEN = "the order of the databases was given"
@@ -153,7 +154,7 @@ def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool)
     feeds: dict[Table, list[Table]] = defaultdict(list)
     ranked = {target: sorted(own, key=preference) for target, own in possible.items() if own}
     for target in sorted(ranked, key=lambda table: -max(d.completeness for d in ranked[table])):
-        below = _descendants(target, feeds)
+        below = set(postorder([target], feeds.__getitem__))
         open_to = {d: possible[target][d] for d in ranked[target] if below.isdisjoint(d.sources)}
         if origins := _origins(open_to):
             lineage[target] = origins
@@ -165,15 +166,6 @@ def choose(derivations: Derivations, databases: Sequence[str], *, ordered: bool)
 def _columns_to_compute(derivation: Derivation) -> int:
     """Count formulas. A copied column is free only if its table has more rows than a sibling."""
     return sum(not (derivation.missing_rows and m.is_copy) for m in derivation.matches.values())
-
-
-def _descendants(table: Table, feeds: Mapping[Table, list[Table]]) -> set[Table]:
-    found, waiting = {table}, [table]
-    while waiting:
-        fresh = set(feeds.get(waiting.pop(), ())) - found
-        found |= fresh
-        waiting += fresh
-    return found
 
 
 def _origins(ranked: Mapping[Derivation, Direction]) -> list[Origin]:

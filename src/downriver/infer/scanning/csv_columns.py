@@ -10,23 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TextIO, cast
 
 from downriver.infer import names
 from downriver.infer.scanning.base import RawColumn, objects
 from downriver.infer.tables import NUMBER, TIME
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
-from downriver.redaction import has_personal_value, without_secrets
-from downriver.redaction.column_names import (
-    is_header_word,
-    is_identifier,
-    is_key_name,
-    is_like_a_value,
-    is_only_a_name,
-    may_be_a_name,
-    numbered,
-)
+from downriver.redaction import column_names, has_personal_value, without_secrets
 from downriver.redaction.personal import word_set
 from downriver.sources.files import HEAD_BYTES, InputFile
 from downriver.sources.tabular import delimited
@@ -91,6 +82,7 @@ class Header(NamedTuple):
     is_missing: bool
     """Whether it has no header, or one in doubt. The first line is then a row like any other."""
     first_row: list[str]
+    is_utf_8: bool
 
     @property
     def escape(self) -> str:
@@ -129,7 +121,9 @@ def find_header(file: InputFile) -> Header | None:
     layout = delimited.layout_of(head, delimiter, top + (not is_missing), cells)
     names = _unique(labels[: len(cells)])
     above = [delimited.split_line(s, delimiter) for s in head.split("\n")[: layout.header_line]]
-    return Header(layout, names, width, above, is_missing, lines[top])
+    with file.text() as text:
+        is_utf_8 = cast(TextIO, text).encoding.startswith("utf-8")
+    return Header(layout, names, width, above, is_missing, lines[top], is_utf_8)
 
 
 def typed_columns(
@@ -286,9 +280,9 @@ def _are_enough_texts(first: Cells, evidence: Sequence[Evidence]) -> bool:
 def _is_title(first: Cells, rows: Sequence[Cells]) -> bool:
     """Say whether the row after it has the better claim to be the header."""
     second, *rest = rows
-    if second == first or all(map(is_header_word, first)):
+    if second == first or all(map(column_names.is_header_word, first)):
         return False
-    is_named = 2 * sum(map(is_header_word, second)) >= len(second)
+    is_named = 2 * sum(map(column_names.is_header_word, second)) >= len(second)
     return is_named and Evidence.NAME in _evidence_in(second, rest) and bool(_labels(second, rest))
 
 
@@ -310,14 +304,14 @@ def _evidence_of(top: str, column: Cells) -> Evidence:
     values = [cell for cell in column if not _is_absent(cell)]
     if not top:
         return Evidence.LABEL
-    if _is_typed(top) or _is_absent(top) or is_like_a_value(top) or top in values:
+    if _is_typed(top) or _is_absent(top) or column_names.is_like_a_value(top) or top in values:
         return Evidence.VALUE
     typed = sum(map(_is_typed, values))
     if _is_worded(top) and sum(map(_is_worded, values)) <= (1 - MOSTLY) * len(values):
         is_typed = values and typed >= MOSTLY * len(values)
-        is_name = (is_typed and is_only_a_name(top)) or is_key_name(top)
+        is_name = (is_typed and column_names.is_only_a_name(top)) or column_names.is_key_name(top)
         return Evidence.NAME if is_name else Evidence.WORD
-    if not may_be_a_name(top):
+    if not column_names.may_be_a_name(top):
         return Evidence.NONE
     if values and typed == len(values):
         return Evidence.TEXT
@@ -337,7 +331,8 @@ def _is_typed(cell: str) -> bool:
 
 
 def _is_worded(cell: str) -> bool:
-    return (is_identifier(cell) or is_header_word(cell)) and may_be_a_name(cell)
+    is_like_a_name = column_names.is_identifier(cell) or column_names.is_header_word(cell)
+    return is_like_a_name and column_names.may_be_a_name(cell)
 
 
 def _is_year(cell: str) -> bool:
@@ -353,6 +348,6 @@ def _are_units(rows: Sequence[Cells]) -> bool:
 def _unique(cells: list[str]) -> list[str]:
     names: list[str] = []
     for number, cell in enumerate(cells, 1):
-        name = cell or numbered(number)
+        name = cell or column_names.numbered(number)
         names.append(f"{name}_{number}" if name in names else name)
     return names

@@ -109,6 +109,8 @@ def _scan(
 
 
 def _as_texts(file: InputFile, header: Header) -> str:
+    if not header.is_utf_8:
+        raise InputError("it is not UTF-8")
     layout = header.layout
     columns = ", ".join(f"c{place}: 'VARCHAR'" for place in range(len(header.names)))
     return f"""read_csv({file_list([file.label])}, columns = {{{columns}}}, auto_detect = false,

@@ -19,7 +19,6 @@ from downriver.connectors.urls import parse_url, without_passwords
 from downriver.infer.scanning import delta, duck
 from downriver.infer.scanning.base import Listed, Rows, encode
 from downriver.infer.scanning.csv_files import read_csv
-from downriver.infer.scanning.duck import READING_FILES
 from downriver.infer.scanning.file_tables import (
     FileTable,
     TableFormat,
@@ -133,7 +132,8 @@ class _Opener:
         self._on_spark = engine is Engine.SPARK
         self._settings = settings
         self._stack = stack
-        self._duckdb_of = cache(lambda _: stack.enter_context(duckdb.connect(config=READING_FILES)))
+        connect = partial(duckdb.connect, config=duck.READING_FILES)
+        self._duckdb_of = cache(lambda _: stack.enter_context(connect()))
         self.notices: list[Problem] = []
         self.servers: list[Server] = []
 
