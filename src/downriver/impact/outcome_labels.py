@@ -17,6 +17,7 @@ from downriver.model.anomalies import AnomalyKind, Finding
 from downriver.model.changes import SEVERITY, Change, ChangeKind, LabelledChange, Origin, Outcome
 from downriver.model.facets import Sql
 from downriver.model.graph import Columns
+from downriver.model.lineage import grouped
 from downriver.model.names import has_suffix, job_id
 from downriver.monitoring.lookups import code_of
 from downriver.store import impact as stored
@@ -121,13 +122,11 @@ def _find_causes(connection: Connection) -> list[Cause]:
         causes.setdefault((write.node, write.run_key), fresh).changes += changes
         if write.duplicate_of:
             duplicates.add(write.run_key)
-    originals = defaultdict(list)
-    for cause in causes.values():
-        if cause.changes and cause.run_key not in duplicates:
-            originals[cause.node].append(cause)
+    changed = [cause for cause in causes.values() if cause.changes]
+    originals = grouped((cause.node, cause) for cause in changed if cause.run_key not in duplicates)
     kept = [cause for own in originals.values() for cause in own]
     # What a statement changed counts towards the watched run that executed it.
-    for cause in (c for c in causes.values() if c.changes and c.run_key in duplicates):
+    for cause in (cause for cause in changed if cause.run_key in duplicates):
         during = (c for c in originals[cause.node] if c.began <= cause.ended <= c.ended)
         if original := next(during, None):
             original.changes[:0], original.until = cause.changes, cause.until
@@ -250,9 +249,7 @@ class _History:
 
 def _upstream_first(edges: list[GraphEdge]) -> Iterator[tuple[str, list[GraphEdge]]]:
     """List each descendant with the edges into it. A cycle is entered where it is nearest."""
-    waiting: dict[str, list[GraphEdge]] = {}
-    for edge in edges:
-        waiting.setdefault(edge.target, []).append(edge)
+    waiting = grouped((edge.target, edge) for edge in edges)
     while waiting:
         ready = [n for n, inputs in waiting.items() if all(a.source not in waiting for a in inputs)]
         for node in ready or [next(iter(waiting))]:

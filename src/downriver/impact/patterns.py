@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import combinations, groupby
+from itertools import combinations
 from math import sqrt
 from typing import NamedTuple
 
 from downriver.impact.outcome_labels import find_outcomes
 from downriver.lineage.graph import stored_graph
 from downriver.model.changes import Outcome
-from downriver.model.lineage import DatasetKind, postorder
+from downriver.model.lineage import DatasetKind, grouped, postorder
 from downriver.model.roles import Role
 from downriver.model.training import Asset, Basis, Pattern, Patterns
 from downriver.store.impact import failure_counts, latest_failures, read_labelled_changes
@@ -69,9 +69,9 @@ def _best(found: Iterable[Pattern], limit: int, *, by_share: bool = False) -> tu
         names = [asset.name for asset in pattern.assets]
         return -strength, -len(names), names, pattern.column or "", pattern.steps
 
-    # Counts of runs and of changes come apart and are not on one scale, so each has its own places.
-    by_basis = groupby(found, key=lambda pattern: pattern.basis)
-    return tuple(pattern for _, own in by_basis for pattern in sorted(own, key=rank)[:limit])
+    # Counts of runs and of changes are not on one scale, so each has places of its own.
+    by_basis = grouped((pattern.basis, pattern) for pattern in found).values()
+    return tuple(pattern for own in by_basis for pattern in sorted(own, key=rank)[:limit])
 
 
 class _Records:
@@ -138,9 +138,7 @@ def _transformation_chains(records: _Records) -> Iterator[Pattern]:
 
 def _steps(records: _Records) -> dict[str, str]:
     """Name the step that makes each dataset, where that is known."""
-    roles = defaultdict(set)
-    for link in records.links:
-        roles[link.target].add(link.role)
+    roles = grouped((link.target, link.role) for link in records.links)
     steps = {n: name for role, name in reversed(NAMES.items()) for n in roles if role in roles[n]}
     return steps | {n: ENDINGS[d.kind] for n, d in records.datasets.items() if d.kind in ENDINGS}
 
@@ -148,9 +146,7 @@ def _steps(records: _Records) -> dict[str, str]:
 def _risky_columns(records: _Records) -> Iterator[Pattern]:
     """Count the assets that depend on each original column. Sets of datasets are held as bits."""
     bit = {node: 1 << place for place, node in enumerate(records.datasets)}
-    links = defaultdict(list)
-    for link in records.links:
-        links[link.source].append(link)
+    links = grouped((link.source, link) for link in records.links)
     below: defaultdict[str, int] = defaultdict(int)
     reach: defaultdict[tuple[str, str], int] = defaultdict(int)
     names = {}

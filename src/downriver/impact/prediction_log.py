@@ -17,6 +17,7 @@ from downriver.model.changes import (
     PredictedAsset,
     PredictionList,
 )
+from downriver.model.lineage import grouped
 from downriver.store.impact import add_predictions, read_predictions
 from downriver.store.store import Connection
 
@@ -37,9 +38,7 @@ def log_predictions(connection: Connection, impacts: Iterable[Impact], now: date
 
 def compare_with_history(connection: Connection) -> PredictionList:
     logged = read_predictions(connection)
-    outcomes: dict[str, list[Outcomes]] = {}
-    for found in find_outcomes(connection) if logged else ():
-        outcomes.setdefault(found.cause.node, []).append(found)
+    outcomes = grouped((one.cause.node, one) for one in find_outcomes(connection)) if logged else {}
     compared = [_beside(kept, outcomes.get(node, [])) for node, kept in logged]
     # Where one change was asked about on several days, the last answer counts.
     last = {(kept.change, kept.made): kept for kept in reversed(compared)}

@@ -15,7 +15,7 @@ from downriver.impact.tables import Table, Values, read_tables
 from downriver.lineage.bundles import Bundle
 from downriver.lineage.graph import GraphEdge, LineageGraph, edge_in
 from downriver.lineage.signatures import Script, Signature, signature_of, sql_of
-from downriver.model.lineage import ColumnEdge, Job
+from downriver.model.lineage import ColumnEdge, Job, grouped
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, Role
 from downriver.redaction import Hasher
@@ -96,11 +96,8 @@ class Reader:
 
     @cached_property
     def _by_outer_column(self) -> dict[str, list[tuple[str, ColumnEdge]]]:
-        found = defaultdict(list)
-        for link in self.links:
-            path = f"{link.source_column.lower()}."
-            found[path.partition(".")[0]].append((path, link))
-        return found
+        paths = ((f"{link.source_column.lower()}.", link) for link in self.links)
+        return grouped((path.partition(".")[0], (path, link)) for path, link in paths)
 
     @cached_property
     def rows_read(self) -> float:

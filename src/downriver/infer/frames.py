@@ -7,7 +7,6 @@ would grow too large keeps its first groups, and is a fair sample.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
@@ -29,6 +28,7 @@ from downriver.infer.tables import (
     run_starts,
 )
 from downriver.infer.workers import usable_cores
+from downriver.model.lineage import grouped
 
 MIN_LOOKUPS, MAX_LOOKUPS = 32, 200
 """How many indexes one worker may keep, and how many all of them keep together."""
@@ -100,14 +100,11 @@ class Joins:
     def __init__(self, keys: Mapping[Table, Key], references: Sequence[Reference]) -> None:
         self.primary_keys = keys
         self.lookup = lru_cache(max(MAX_LOOKUPS // usable_cores(), MIN_LOOKUPS))(Lookup)
-        self._upward: dict[Table, list[Reference]] = defaultdict(list)
-        self._downward: dict[Table, list[Reference]] = defaultdict(list)
+        ranked = sorted(references, key=lambda reference: -reference.confidence)
+        self._upward = grouped((reference.child, reference) for reference in ranked)
+        self._downward = grouped((reference.parent, reference) for reference in ranked)
         self._ids = {key[0] for key in keys.values() if len(key) == 1}
-        for reference in sorted(references, key=lambda reference: -reference.confidence):
-            self._upward[reference.child].append(reference)
-            self._downward[reference.parent].append(reference)
-            if reference.is_likely:
-                self._ids.update(reference.columns)
+        self._ids |= {column for r in references if r.is_likely for column in r.columns}
 
     def is_id(self, column: Column) -> bool:
         return column in self._ids

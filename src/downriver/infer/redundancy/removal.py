@@ -28,6 +28,7 @@ from downriver.model.inference import (
     RemovalCandidate,
     RemovalKind,
 )
+from downriver.model.lineage import grouped
 from downriver.redaction import UNKEYED
 from downriver.sql.redaction import redact_executed
 
@@ -85,10 +86,8 @@ def removal_candidates(
     derived: Sequence[Derived], proofs: Mapping[Table, Proof], tables: Sequence[Table]
 ) -> tuple[list[RemovalCandidate], list[RemovalCandidate]]:
     """List the tables that are offered, and those that only look as if they could go."""
-    feeds, depended_on = defaultdict(list), _depended_on(tables)
-    for own in derived:
-        for source in _sources(own):
-            feeds[source].append(own.table.label)
+    feeds = grouped((source, own.table.label) for own in derived for source in _sources(own))
+    depended_on = _depended_on(tables)
 
     def described(table: Table, sources: Iterable[Table], proof: Proof) -> RemovalCandidate:
         if table in depended_on:

@@ -1,6 +1,5 @@
 """Report replication by column, table and pair of databases, with replicas and drift."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -18,6 +17,7 @@ from downriver.model.inference import (
     ReplicaGroup,
     TableReplication,
 )
+from downriver.model.lineage import grouped
 
 T = TypeVar("T", Table, Field)
 
@@ -33,9 +33,8 @@ def redundancy(
 ) -> Redundancy:
     copies = [cells for own in derived for cells in own.copies]
     source_of = {cells.field: cells.source for cells in reversed(copies)}
-    by_table, replication = {own.table: own for own in derived}, defaultdict(list)
-    for cells in copies:
-        replication[_original(cells.source, source_of)].append(cells)
+    by_table = {own.table: own for own in derived}
+    replication = grouped((_original(cells.source, source_of), cells) for cells in copies)
     degrees = {
         f: 1 + sum(c.share * c.table.total_rows for c in own) / f.table.total_rows
         for f, own in replication.items()
@@ -142,9 +141,7 @@ def _tables(
 
 
 def _databases(tables: Sequence[Table], copies: list[Cells]) -> Iterator[DatabaseReplication]:
-    between = defaultdict(list)
-    for cells in copies:
-        between[cells.source.table.database, cells.table.database].append(cells)
+    between = grouped(((c.source.table.database, c.table.database), c) for c in copies)
     for (source, target), own in sorted(between.items()):
         size = sum(cells.bytes for cells in own)
         counts = len({cells.table for cells in own}), len({cells.match.column for cells in own})
@@ -154,9 +151,7 @@ def _databases(tables: Sequence[Table], copies: list[Cells]) -> Iterator[Databas
 
 def _groups(derived: dict[Table, Derived]) -> Iterator[ReplicaGroup]:
     replicated = {table: source for table, own in derived.items() if (source := own.replicates)}
-    members = defaultdict(list)
-    for table in replicated:
-        members[_original(table, replicated)].append(derived[table])
+    members = grouped((_original(table, replicated), derived[table]) for table in replicated)
     for original, copies in members.items():
         weakest = min(copy.origins[0].direction for copy in copies)
         labels = (original.label, *(copy.table.label for copy in copies))
