@@ -289,3 +289,20 @@ def test_a_doubtful_column_does_not_make_a_known_edge_doubtful(catalog):
 def test_the_count_of_one_append_does_not_make_a_table_seem_empty(catalog, facets):
     catalog.ingest(event("copy", ["a"], [dataset("b", **facets)], sql=copying("x")))
     assert outcomes(catalog, kind="rescale", dataset="a", column="x")["changes"] == "b"
+
+
+def test_what_is_reached_through_a_gap_is_never_unaffected(catalog):
+    sql = {"query": "create table known as select id from raw order by note"}
+    catalog.ingest(
+        dataset_event(dataset("raw", schema=schema("id", "note"))),
+        event("read", ["raw"], ["known"], sql=sql),
+        event("unread", ["known"], ["opaque"], downriver_gaps={"reasons": ["no agent"]}),
+        event("after", ["opaque"], ["behind"], facets=parent("nightly")),
+    )
+    found = catalog.impact({"kind": "nulls", "dataset": "raw", "column": "note"})
+    assert {asset.name: asset.outcome for asset in found.assets} == {
+        "known": "unaffected",
+        "opaque": "may_change",
+        "behind": "may_change",
+        "nightly": "may_change",
+    }

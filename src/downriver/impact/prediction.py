@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-import msgspec
+from msgspec.structs import replace
 
 from downriver.impact.ensemble import current_model
 from downriver.impact.features import FeatureExtractor
 from downriver.impact.rules import FAILURE, Effect, Hit, Notes
 from downriver.impact.subgraph import DownstreamSubgraph
+from downriver.impact.tables import names_of
 from downriver.lineage.graph import LineageGraph
 from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome
 from downriver.store.store import Connection
@@ -26,10 +27,17 @@ def predict(graph: LineageGraph, change: Change, connection: Connection | None =
         reached, notes = _reach(subgraph, origin, change)
         routes = graph.routes_from([origin])
         verdicts = {n: _verdict(subgraph, routes[n], reached.get(n)) for n in routes if n != origin}
-    changed = set(reached) if reached[origin][0] else set()
+        changed = set(reached) if reached[origin][0] else set()
+        gaps = graph.gaps_touching(read=changed)
+        # The model knows nothing of what could not be read, so it cannot rule out a change there.
+        unread = {name for gap in gaps for name in gap.writes}
+        at_gaps = [n for n in changed - {origin} if unread & names_of(subgraph.tables[n].dataset)]
+        for node in (changed - {origin}).intersection(graph.routes_from(at_gaps)):
+            if verdicts[node].outcome is Outcome.UNAFFECTED:
+                verdicts[node] = replace(verdicts[node], outcome=Outcome.MAY_CHANGE)
     notes += _other_readers(graph, changed)
     assets = sorted([*verdicts.values(), *_pipelines(subgraph, origin, verdicts)], key=_worst_first)
-    return Impact(change, tuple(assets), notes, graph.gaps_touching(read=changed))
+    return Impact(change, tuple(assets), notes, gaps)
 
 
 def reachable_datasets(
@@ -94,7 +102,7 @@ def _pipelines(
     for pipeline, written in subgraph.descendants(origin)[1].items():
         assets = [verdicts[node] for node in written]
         worst = min(assets, key=_worst_first)
-        yield msgspec.structs.replace(
+        yield replace(
             worst,
             id=pipeline.id,
             namespace=pipeline.namespace,

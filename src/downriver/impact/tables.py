@@ -130,6 +130,10 @@ def read_tables(graph: LineageGraph, nodes: set[str]) -> dict[str, Table]:
     return tables
 
 
+def names_of(dataset: Dataset) -> set[Name]:
+    return {Name(dataset.namespace, dataset.name), *dataset.aliases}
+
+
 def _activity_of(writes: list[WriteRecord]) -> tuple[float, float, float]:
     finished = [write for write in writes if write.state in FINISHED]
     intervals = [(new.last_seen - old.last_seen).total_seconds() for new, old in pairwise(finished)]
@@ -145,7 +149,7 @@ def _logged_contents(
     """Read what the last run to write the dataset said of it."""
     done = (write for write in writes if write.state in (RunState.COMPLETED, RunState.DECLARED))
     run = records.run(last.run_key) if (last := next(done, None)) else None
-    spellings = {Name(dataset.namespace, dataset.name), *dataset.aliases}
+    spellings = names_of(dataset)
     said = [facets for name, facets in run.outputs.items() if name in spellings] if run else []
     return {fact: value for facets in said for fact, value in facts_in(facets) if fact in CONTENTS}
 
