@@ -20,7 +20,7 @@ from downriver.sql.lineage.script import Names
 
 # What the rules follow by themselves, through a table whose SQL is as it was.
 PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED}
-NOT_FOLLOWED = "differs, but writes no table, so it is not followed"
+NOT_FOLLOWED = "differs, but is not followed"
 
 
 class Version:
@@ -40,10 +40,15 @@ class Version:
         found = self.definitions.get(table)
         return [name.name.lower() for name in found.inputs] if found else []
 
+    def possible_inputs(self, table: str) -> list[str]:
+        """Give a table's inputs, and the tables whose names it gives to a macro."""
+        given = {argument.lower() for argument in self.definitions[table].macro_arguments}
+        return [*self.inputs(table), *sorted(name for name in given if name in self.definitions)]
+
     def with_descendants(self, tables: Iterable[str]) -> set[str]:
         readers = defaultdict(list)
         for table in self.definitions:
-            for source in self.inputs(table):
+            for source in self.possible_inputs(table):
                 readers[source].append(table)
         reached, waiting = set(tables), list(tables)
         while waiting:
@@ -61,7 +66,7 @@ class Version:
                 yield table
             elif table not in entered and table in self.definitions:
                 entered.add(table)
-                waiting += [(table, True), *((source, False) for source in self.inputs(table))]
+                waiting += [(table, True), *((t, False) for t in self.possible_inputs(table))]
 
     def read(self, table: str, branch: str | None = None) -> Script:
         """Analyse a table's SQL, or one branch of its template."""

@@ -76,7 +76,7 @@ class Reach:
         is_broken = edit.kind is EditKind.BROKEN
         found = [*inside, *self._beyond(edit.change, adapted, keeps=not is_broken)]
         if is_broken:
-            yield self._broken(edit)
+            yield self._asset(edit.dataset, Outcome.FAILS, edit.what)
         yield from _because_it_fails(edit.dataset, found) if is_broken else found
 
     def _behind_gaps(self, assets: Sequence[AssetImpact]) -> list[AssetImpact]:
@@ -88,32 +88,33 @@ class Reach:
         covered: set[str] = set()
         for table in new.upstream_first(new.with_descendants(reached)):
             definition = new.definitions[table]
-            if not definition.gaps or (reached | covered).isdisjoint(new.inputs(table)):
+            if not definition.gaps or (reached | covered).isdisjoint(new.possible_inputs(table)):
                 continue
             self._gaps += definition.gaps
             if table not in covered:
-                covered |= new.with_descendants([table])
                 change = Change(ChangeKind.LOGIC, definition.target.name)
                 behind = [*self._predict(self._own, change).assets, *self._beyond(change, set())]
                 why = f"depends on {definition.target.name}, which was not read in full"
                 doubted += [_doubted(a, why) for a in behind if a.reachable]
-                own = (asset for asset in assets if asset.name.lower() == table)
-                doubted += [_doubted(a, "was not read in full") for a in own]
+                covered |= {table, *(asset.name.lower() for asset in behind if asset.reachable)}
+                own = [asset for asset in assets if asset.name.lower() == table]
+                for asset in own or [self._asset(definition.target.name, Outcome.MAY_CHANGE, why)]:
+                    doubted.append(_doubted(asset, "was not read in full"))
         return doubted
 
-    def _broken(self, edit: Edit) -> AssetImpact:
-        node = self._own.find(edit.dataset, None, "dataset").id
+    def _asset(self, name: str, outcome: Outcome, why: str) -> AssetImpact:
+        node = self._own.find(name, None, "dataset").id
         table = self._own.datasets([node])[node]
         return AssetImpact(
             id=table.id,
             namespace=table.namespace,
             name=table.name,
             kind=table.kind,
-            outcome=Outcome.FAILS,
+            outcome=outcome,
             probability=1.0,
             reachable=True,
             path=(table.name,),
-            why=edit.what,
+            why=why,
             owners=table.owners,
         )
 
