@@ -252,7 +252,7 @@ class Definitions:
     """The columns of tables that no SQL here makes, where they are known."""
     problems: tuple[Problem, ...] = ()
     other_files: Mapping[str, str] = field(default_factory=dict)
-    """A digest of each SQL file that writes no table, such as one of functions."""
+    """A digest of each file of code that is not followed, such as one of functions or macros."""
     files: Mapping[str, SqlFile] = field(default_factory=dict)
     run_values: frozenset[str] = frozenset()
     """What dbt wrote into the SQL about the compile itself: its time and its id."""

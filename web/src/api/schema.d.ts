@@ -645,24 +645,405 @@ export interface components {
          * @enum {unknown}
          */
         IncidentStatus: "acknowledged" | "open" | "resolved";
-        /** Caller */
-        Caller: {
-            name: string | null;
-            scope: components["schemas"]["TokenScope"] | null;
+        /** Status */
+        Status: {
+            store: string;
+            format: number;
+            events: number;
+            first_event: string | null;
+            last_event: string | null;
+            datasets: number;
+            jobs: number;
+            runs: number;
+            unfinished_runs: number;
+            ingests: components["schemas"]["Ingest"][];
+            unresolved: components["schemas"]["Gap"][];
+            skipped_events: components["schemas"]["Problem"][];
+            possible_duplicates: components["schemas"]["Name"][][];
+            token_warnings: components["schemas"]["Problem"][];
+            unredacted_events: number;
+            /** @default [] */
+            wide_events?: components["schemas"]["Problem"][];
+            /** @default null */
+            behind?: string | null;
+        };
+        /** Ingest */
+        Ingest: {
+            id: number;
+            source: string;
+            time: string;
+            events: number;
         };
         /**
-         * TokenScope
+         * Gap
+         * @description Something that could not be read, and that lineage may be missing because of.
+         *
+         *     A source may leave out all but the reason. The graph fills in the rest from the job.
+         */
+        Gap: {
+            where: string;
+            reason: string;
+            /** @default null */
+            remedy?: string | null;
+            /** @default null */
+            job?: components["schemas"]["Name"] | null;
+            /** @default [] */
+            reads?: components["schemas"]["Name"][];
+            /** @default [] */
+            writes?: components["schemas"]["Name"][];
+        };
+        /** Name */
+        Name: {
+            namespace: string;
+            name: string;
+        };
+        /** Problem */
+        Problem: {
+            where: string;
+            reason: string;
+        };
+        /** MatchList */
+        MatchList: {
+            matches: components["schemas"]["Match"][];
+        };
+        /** Match */
+        Match: {
+            id: string;
+            kind: string;
+            namespace: string;
+            name: string;
+            /** @default null */
+            column?: string | null;
+        };
+        /** Lineage */
+        Lineage: {
+            datasets: components["schemas"]["Dataset"][];
+            jobs: components["schemas"]["Job"][];
+            edges: components["schemas"]["Edge"][];
+            gaps: components["schemas"]["Gap"][];
+            /** @default null */
+            columns?: components["schemas"]["ColumnEdge"][] | null;
+            /** @default null */
+            focus?: string[] | null;
+            /** @default null */
+            focus_job?: string | null;
+            /** @default [] */
+            notes?: string[];
+        };
+        /** Dataset */
+        Dataset: {
+            id: string;
+            namespace: string;
+            name: string;
+            kind: components["schemas"]["DatasetKind"];
+            aliases: components["schemas"]["Name"][];
+            owners: string[];
+            dropped: boolean;
+        };
+        /**
+         * DatasetKind
          * @enum {unknown}
          */
-        TokenScope: "admin" | "read" | "send";
-        /** SignIn */
-        SignIn: {
-            token: string;
+        DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
+        /** Job */
+        Job: {
+            id: string;
+            namespace: string;
+            name: string;
+            parent: components["schemas"]["Name"] | null;
+            owners: string[];
         };
-        /** ActionList */
-        ActionList: {
+        /** Edge */
+        Edge: {
+            from: string;
+            to: string;
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            evidence: components["schemas"]["Evidence"];
+            first_seen: string;
+            last_seen: string;
+            current: boolean;
+            columns_known: boolean;
+            /** @default null */
+            confidence?: number | null;
+            /** @default null */
+            match?: number | null;
+            /** @default null */
+            directed?: boolean | null;
+        };
+        /**
+         * Evidence
+         * @description How an edge is known, strongest first.
+         * @enum {unknown}
+         */
+        Evidence: "declared" | "inferred" | "observed" | "parsed";
+        /** ColumnEdge */
+        ColumnEdge: {
+            from: string;
+            from_column: string;
+            to: string;
+            to_column: string | null;
+            role: components["schemas"]["Role"];
+            via_star: boolean;
+            operations: string[];
+            job_id: string | null;
+            evidence: components["schemas"]["Evidence"];
+            first_seen: string;
+            last_seen: string;
+            current: boolean;
+            /** @default null */
+            confidence?: number | null;
+            /** @default null */
+            expression?: string | null;
+            /** @default null */
+            match?: number | null;
+            /** @default null */
+            directed?: boolean | null;
+        };
+        /**
+         * Role
+         * @enum {unknown}
+         */
+        Role: "aggregation" | "conditional" | "filter" | "group_by" | "identity" | "join" | "sort" | "transformation" | "unused" | "window";
+        /** Neighbourhood */
+        Neighbourhood: {
+            lineage: components["schemas"]["Lineage"];
+            surroundings: {
+                [key: string]: components["schemas"]["Surroundings"];
+            };
+            changes: components["schemas"]["GraphChange"][];
+            trace_is_cut: boolean;
+        };
+        /**
+         * Surroundings
+         * @description What a neighbourhood leaves out around one of its datasets.
+         */
+        Surroundings: {
+            upstream: number;
+            downstream: number;
+            pipeline: string | null;
+        };
+        /** GraphChange */
+        GraphChange: {
+            kind: components["schemas"]["GraphChangeKind"];
+            time: string;
+            /** @default null */
+            dataset?: components["schemas"]["Dataset"] | null;
+            /** @default null */
+            source?: components["schemas"]["Dataset"] | null;
+            /** @default null */
+            job?: components["schemas"]["Job"] | null;
+            /** @default null */
+            details?: string | null;
+            /** @default null */
+            incident_id?: string | null;
+        };
+        /**
+         * GraphChangeKind
+         * @enum {unknown}
+         */
+        GraphChangeKind: "logic" | "new_edge" | "new_job" | "schema" | "vanished_edge";
+        /** GraphChanges */
+        GraphChanges: {
+            since: string | null;
+            changes: components["schemas"]["GraphChange"][];
+        };
+        /** Overview */
+        Overview: {
+            datasets: number;
+            jobs: number;
+            hubs: components["schemas"]["Hub"][];
+            /** @default [] */
+            notes?: string[];
+        };
+        /** Hub */
+        Hub: {
+            dataset: components["schemas"]["Dataset"];
+            readers: number;
+        };
+        /** DatasetPage */
+        DatasetPage: {
+            datasets: components["schemas"]["Dataset"][];
+            next: string | null;
+        };
+        /** DatasetDetails */
+        DatasetDetails: {
+            dataset: components["schemas"]["Dataset"];
+            description: string | null;
+            columns: components["schemas"]["Column"][];
+            schema_history: components["schemas"]["SchemaVersion"][];
+            rows: number | null;
+            column_statistics: {
+                [key: string]: components["schemas"]["ColumnStatistics"];
+            };
+            checks: components["schemas"]["Check"][];
+            usage: components["schemas"]["Usage"][];
+            gaps: components["schemas"]["Gap"][];
+        };
+        /** Column */
+        Column: {
+            name: string;
+            type: string | null;
+            /** @default [] */
+            fields?: components["schemas"]["Column"][];
+        };
+        /** SchemaVersion */
+        SchemaVersion: {
+            since: string;
+            columns: components["schemas"]["Column"][];
+        };
+        /** ColumnStatistics */
+        ColumnStatistics: {
+            nulls: number | null;
+            distinct: number | null;
+        };
+        /** Check */
+        Check: {
+            name: string;
+            column: string | null;
+            passed: boolean;
+        };
+        /**
+         * Usage
+         * @description Reads of a dataset that wrote nothing.
+         */
+        Usage: {
+            user: string;
+            reads: number;
+            last_read: string;
+        };
+        /** JobPage */
+        JobPage: {
+            jobs: components["schemas"]["Job"][];
+            next: string | null;
+        };
+        /** JobDetails */
+        JobDetails: {
+            job: components["schemas"]["Job"];
+            description: string | null;
+            sql: string | null;
+            children: components["schemas"]["Job"][];
+            recent_runs: components["schemas"]["RunSummary"][];
+            gaps: components["schemas"]["Gap"][];
+        };
+        /** RunSummary */
+        RunSummary: {
+            run_id: string;
+            state: components["schemas"]["RunState"];
+            time: string;
+            metrics: {
+                [key: string]: number;
+            };
+            error: string | null;
+        };
+        /**
+         * RunState
+         * @enum {unknown}
+         */
+        RunState: "aborted" | "completed" | "declared" | "failed" | "running";
+        /** IncidentList */
+        IncidentList: {
+            incidents: components["schemas"]["Incident"][];
+        };
+        /** Incident */
+        Incident: {
+            id: string;
+            status: components["schemas"]["IncidentStatus"];
+            severity: components["schemas"]["Severity"];
+            opened: string;
+            updated: string;
+            silenced_until: string | null;
+            root_cause: components["schemas"]["RootCause"];
+            causes: components["schemas"]["RootCause"][];
+            anomalies: components["schemas"]["Anomaly"][];
+            path: string[];
+            path_ids: string[];
+            at_risk: components["schemas"]["AssetAtRisk"][];
+            owners: string[];
+            notes: string[];
             actions: components["schemas"]["Action"][];
+            /** @default null */
+            resolution?: components["schemas"]["Resolution"] | null;
+            /** @default [] */
+            gaps?: components["schemas"]["Gap"][];
         };
+        /**
+         * Severity
+         * @description How urgent an anomaly is, mildest first.
+         * @enum {unknown}
+         */
+        Severity: "critical" | "high" | "low" | "medium";
+        /** RootCause */
+        RootCause: {
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            run_id: string | null;
+            details: string;
+            owners: string[];
+            score: number;
+            why: string;
+            /** @default null */
+            dataset?: string | null;
+            /** @default null */
+            dataset_id?: string | null;
+        };
+        /**
+         * Anomaly
+         * @description Something abnormal in one run of a job, or in one Dataset event.
+         */
+        Anomaly: {
+            id: string;
+            job: components["schemas"]["Name"] | null;
+            job_id: string | null;
+            run_id: string | null;
+            time: string;
+            kind: string;
+            severity: components["schemas"]["Severity"];
+            similarity: number;
+            parts: components["schemas"]["SimilarityPart"][];
+            details: string;
+            measurement: components["schemas"]["Measurement"] | null;
+            dataset: string | null;
+            columns: string[];
+            diff: string | null;
+            user: string | null;
+            /** @default null */
+            dataset_id?: string | null;
+        };
+        /** SimilarityPart */
+        SimilarityPart: {
+            name: string;
+            similarity: number;
+            contribution: number;
+        };
+        /**
+         * Measurement
+         * @description A value beside the band in which it was expected.
+         */
+        Measurement: {
+            metric: string;
+            seen: number;
+            expected: number;
+            low: number;
+            high: number;
+        };
+        /** AssetAtRisk */
+        AssetAtRisk: {
+            id: string;
+            namespace: string;
+            name: string;
+            kind: components["schemas"]["DatasetKind"];
+            aliases: components["schemas"]["Name"][];
+            owners: string[];
+            dropped: boolean;
+            outcome: components["schemas"]["Outcome"];
+            probability: number;
+        };
+        /**
+         * Outcome
+         * @enum {unknown}
+         */
+        Outcome: "changes" | "fails" | "may_change" | "unaffected";
         /** Action */
         Action: {
             time: string;
@@ -685,6 +1066,50 @@ export interface components {
          * @enum {unknown}
          */
         ActionKind: "accepted" | "acknowledged" | "confirmed" | "created" | "lifted" | "rejected" | "resolved" | "restored" | "resumed" | "revoked" | "silenced";
+        /**
+         * Resolution
+         * @description How an episode ended. An incident takes the first of these that any part of it has.
+         * @enum {unknown}
+         */
+        Resolution: "accepted" | "closed" | "recovered" | "settled" | "superseded" | "unmeasured" | "withdrawn";
+        /** IncidentDetails */
+        IncidentDetails: {
+            incident: components["schemas"]["Incident"];
+            lineage: components["schemas"]["Lineage"];
+        };
+        /** Note */
+        Note: {
+            /** @default null */
+            note?: string | null;
+        };
+        /** SilenceList */
+        SilenceList: {
+            silences: components["schemas"]["Silence"][];
+        };
+        /** Silence */
+        Silence: {
+            id: string;
+            job: string;
+            namespace: string | null;
+            kind: string | null;
+            until: string;
+            note: string | null;
+        };
+        /** SilenceRequest */
+        SilenceRequest: {
+            /** @default null */
+            note?: string | null;
+            /** @default null */
+            incident_id?: string | null;
+            /** @default null */
+            job?: string | null;
+            /** @default null */
+            namespace?: string | null;
+            /** @default null */
+            kind?: string | null;
+            /** @default 24 */
+            hours?: number;
+        };
         /** Impact */
         Impact: {
             change: components["schemas"]["Change"];
@@ -727,34 +1152,6 @@ export interface components {
             path: string[];
             why: string;
             owners: string[];
-        };
-        /**
-         * Outcome
-         * @enum {unknown}
-         */
-        Outcome: "changes" | "fails" | "may_change" | "unaffected";
-        /**
-         * Gap
-         * @description Something that could not be read, and that lineage may be missing because of.
-         *
-         *     A source may leave out all but the reason. The graph fills in the rest from the job.
-         */
-        Gap: {
-            where: string;
-            reason: string;
-            /** @default null */
-            remedy?: string | null;
-            /** @default null */
-            job?: components["schemas"]["Name"] | null;
-            /** @default [] */
-            reads?: components["schemas"]["Name"][];
-            /** @default [] */
-            writes?: components["schemas"]["Name"][];
-        };
-        /** Name */
-        Name: {
-            namespace: string;
-            name: string;
         };
         /** Evaluation */
         Evaluation: {
@@ -940,11 +1337,6 @@ export interface components {
             /** @default null */
             verdict?: components["schemas"]["Verdict"] | null;
         };
-        /**
-         * Role
-         * @enum {unknown}
-         */
-        Role: "aggregation" | "conditional" | "filter" | "group_by" | "identity" | "join" | "sort" | "transformation" | "unused" | "window";
         /**
          * Verdict
          * @enum {unknown}
@@ -1165,28 +1557,6 @@ export interface components {
             anomalies: string[];
         };
         /**
-         * RunState
-         * @enum {unknown}
-         */
-        RunState: "aborted" | "completed" | "declared" | "failed" | "running";
-        /**
-         * Measurement
-         * @description A value beside the band in which it was expected.
-         */
-        Measurement: {
-            metric: string;
-            seen: number;
-            expected: number;
-            low: number;
-            high: number;
-        };
-        /** SimilarityPart */
-        SimilarityPart: {
-            name: string;
-            similarity: number;
-            contribution: number;
-        };
-        /**
          * Comparison
          * @description Two runs or periods. Metrics are medians; calls and uses are per run, where they differ.
          */
@@ -1254,393 +1624,23 @@ export interface components {
             runs_per_day: number | null;
             growth: number | null;
         };
-        /** IncidentList */
-        IncidentList: {
-            incidents: components["schemas"]["Incident"][];
+        /** Caller */
+        Caller: {
+            name: string | null;
+            scope: components["schemas"]["TokenScope"] | null;
         };
-        /** Incident */
-        Incident: {
-            id: string;
-            status: components["schemas"]["IncidentStatus"];
-            severity: components["schemas"]["Severity"];
-            opened: string;
-            updated: string;
-            silenced_until: string | null;
-            root_cause: components["schemas"]["RootCause"];
-            causes: components["schemas"]["RootCause"][];
-            anomalies: components["schemas"]["Anomaly"][];
-            path: string[];
-            path_ids: string[];
-            at_risk: components["schemas"]["AssetAtRisk"][];
-            owners: string[];
-            notes: string[];
+        /**
+         * TokenScope
+         * @enum {unknown}
+         */
+        TokenScope: "admin" | "read" | "send";
+        /** SignIn */
+        SignIn: {
+            token: string;
+        };
+        /** ActionList */
+        ActionList: {
             actions: components["schemas"]["Action"][];
-            /** @default null */
-            resolution?: components["schemas"]["Resolution"] | null;
-            /** @default [] */
-            gaps?: components["schemas"]["Gap"][];
-        };
-        /**
-         * Severity
-         * @description How urgent an anomaly is, mildest first.
-         * @enum {unknown}
-         */
-        Severity: "critical" | "high" | "low" | "medium";
-        /** RootCause */
-        RootCause: {
-            job: components["schemas"]["Name"] | null;
-            job_id: string | null;
-            run_id: string | null;
-            details: string;
-            owners: string[];
-            score: number;
-            why: string;
-            /** @default null */
-            dataset?: string | null;
-            /** @default null */
-            dataset_id?: string | null;
-        };
-        /**
-         * Anomaly
-         * @description Something abnormal in one run of a job, or in one Dataset event.
-         */
-        Anomaly: {
-            id: string;
-            job: components["schemas"]["Name"] | null;
-            job_id: string | null;
-            run_id: string | null;
-            time: string;
-            kind: string;
-            severity: components["schemas"]["Severity"];
-            similarity: number;
-            parts: components["schemas"]["SimilarityPart"][];
-            details: string;
-            measurement: components["schemas"]["Measurement"] | null;
-            dataset: string | null;
-            columns: string[];
-            diff: string | null;
-            user: string | null;
-            /** @default null */
-            dataset_id?: string | null;
-        };
-        /** AssetAtRisk */
-        AssetAtRisk: {
-            id: string;
-            namespace: string;
-            name: string;
-            kind: components["schemas"]["DatasetKind"];
-            aliases: components["schemas"]["Name"][];
-            owners: string[];
-            dropped: boolean;
-            outcome: components["schemas"]["Outcome"];
-            probability: number;
-        };
-        /**
-         * DatasetKind
-         * @enum {unknown}
-         */
-        DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
-        /**
-         * Resolution
-         * @description How an episode ended. An incident takes the first of these that any part of it has.
-         * @enum {unknown}
-         */
-        Resolution: "accepted" | "closed" | "recovered" | "settled" | "superseded" | "unmeasured" | "withdrawn";
-        /** IncidentDetails */
-        IncidentDetails: {
-            incident: components["schemas"]["Incident"];
-            lineage: components["schemas"]["Lineage"];
-        };
-        /** Lineage */
-        Lineage: {
-            datasets: components["schemas"]["Dataset"][];
-            jobs: components["schemas"]["Job"][];
-            edges: components["schemas"]["Edge"][];
-            gaps: components["schemas"]["Gap"][];
-            /** @default null */
-            columns?: components["schemas"]["ColumnEdge"][] | null;
-            /** @default null */
-            focus?: string[] | null;
-            /** @default null */
-            focus_job?: string | null;
-            /** @default [] */
-            notes?: string[];
-        };
-        /** Dataset */
-        Dataset: {
-            id: string;
-            namespace: string;
-            name: string;
-            kind: components["schemas"]["DatasetKind"];
-            aliases: components["schemas"]["Name"][];
-            owners: string[];
-            dropped: boolean;
-        };
-        /** Job */
-        Job: {
-            id: string;
-            namespace: string;
-            name: string;
-            parent: components["schemas"]["Name"] | null;
-            owners: string[];
-        };
-        /** Edge */
-        Edge: {
-            from: string;
-            to: string;
-            job: components["schemas"]["Name"] | null;
-            job_id: string | null;
-            evidence: components["schemas"]["Evidence"];
-            first_seen: string;
-            last_seen: string;
-            current: boolean;
-            columns_known: boolean;
-            /** @default null */
-            confidence?: number | null;
-            /** @default null */
-            match?: number | null;
-            /** @default null */
-            directed?: boolean | null;
-        };
-        /**
-         * Evidence
-         * @description How an edge is known, strongest first.
-         * @enum {unknown}
-         */
-        Evidence: "declared" | "inferred" | "observed" | "parsed";
-        /** ColumnEdge */
-        ColumnEdge: {
-            from: string;
-            from_column: string;
-            to: string;
-            to_column: string | null;
-            role: components["schemas"]["Role"];
-            via_star: boolean;
-            operations: string[];
-            job_id: string | null;
-            evidence: components["schemas"]["Evidence"];
-            first_seen: string;
-            last_seen: string;
-            current: boolean;
-            /** @default null */
-            confidence?: number | null;
-            /** @default null */
-            expression?: string | null;
-            /** @default null */
-            match?: number | null;
-            /** @default null */
-            directed?: boolean | null;
-        };
-        /** Note */
-        Note: {
-            /** @default null */
-            note?: string | null;
-        };
-        /** SilenceList */
-        SilenceList: {
-            silences: components["schemas"]["Silence"][];
-        };
-        /** Silence */
-        Silence: {
-            id: string;
-            job: string;
-            namespace: string | null;
-            kind: string | null;
-            until: string;
-            note: string | null;
-        };
-        /** SilenceRequest */
-        SilenceRequest: {
-            /** @default null */
-            note?: string | null;
-            /** @default null */
-            incident_id?: string | null;
-            /** @default null */
-            job?: string | null;
-            /** @default null */
-            namespace?: string | null;
-            /** @default null */
-            kind?: string | null;
-            /** @default 24 */
-            hours?: number;
-        };
-        /** Status */
-        Status: {
-            store: string;
-            format: number;
-            events: number;
-            first_event: string | null;
-            last_event: string | null;
-            datasets: number;
-            jobs: number;
-            runs: number;
-            unfinished_runs: number;
-            ingests: components["schemas"]["Ingest"][];
-            unresolved: components["schemas"]["Gap"][];
-            skipped_events: components["schemas"]["Problem"][];
-            possible_duplicates: components["schemas"]["Name"][][];
-            token_warnings: components["schemas"]["Problem"][];
-            unredacted_events: number;
-            /** @default [] */
-            wide_events?: components["schemas"]["Problem"][];
-            /** @default null */
-            behind?: string | null;
-        };
-        /** Ingest */
-        Ingest: {
-            id: number;
-            source: string;
-            time: string;
-            events: number;
-        };
-        /** Problem */
-        Problem: {
-            where: string;
-            reason: string;
-        };
-        /** MatchList */
-        MatchList: {
-            matches: components["schemas"]["Match"][];
-        };
-        /** Match */
-        Match: {
-            id: string;
-            kind: string;
-            namespace: string;
-            name: string;
-            /** @default null */
-            column?: string | null;
-        };
-        /** Neighbourhood */
-        Neighbourhood: {
-            lineage: components["schemas"]["Lineage"];
-            surroundings: {
-                [key: string]: components["schemas"]["Surroundings"];
-            };
-            changes: components["schemas"]["GraphChange"][];
-            trace_is_cut: boolean;
-        };
-        /**
-         * Surroundings
-         * @description What a neighbourhood leaves out around one of its datasets.
-         */
-        Surroundings: {
-            upstream: number;
-            downstream: number;
-            pipeline: string | null;
-        };
-        /** GraphChange */
-        GraphChange: {
-            kind: components["schemas"]["GraphChangeKind"];
-            time: string;
-            /** @default null */
-            dataset?: components["schemas"]["Dataset"] | null;
-            /** @default null */
-            source?: components["schemas"]["Dataset"] | null;
-            /** @default null */
-            job?: components["schemas"]["Job"] | null;
-            /** @default null */
-            details?: string | null;
-            /** @default null */
-            incident_id?: string | null;
-        };
-        /**
-         * GraphChangeKind
-         * @enum {unknown}
-         */
-        GraphChangeKind: "logic" | "new_edge" | "new_job" | "schema" | "vanished_edge";
-        /** GraphChanges */
-        GraphChanges: {
-            since: string | null;
-            changes: components["schemas"]["GraphChange"][];
-        };
-        /** Overview */
-        Overview: {
-            datasets: number;
-            jobs: number;
-            hubs: components["schemas"]["Hub"][];
-            /** @default [] */
-            notes?: string[];
-        };
-        /** Hub */
-        Hub: {
-            dataset: components["schemas"]["Dataset"];
-            readers: number;
-        };
-        /** DatasetPage */
-        DatasetPage: {
-            datasets: components["schemas"]["Dataset"][];
-            next: string | null;
-        };
-        /** DatasetDetails */
-        DatasetDetails: {
-            dataset: components["schemas"]["Dataset"];
-            description: string | null;
-            columns: components["schemas"]["Column"][];
-            schema_history: components["schemas"]["SchemaVersion"][];
-            rows: number | null;
-            column_statistics: {
-                [key: string]: components["schemas"]["ColumnStatistics"];
-            };
-            checks: components["schemas"]["Check"][];
-            usage: components["schemas"]["Usage"][];
-            gaps: components["schemas"]["Gap"][];
-        };
-        /** Column */
-        Column: {
-            name: string;
-            type: string | null;
-            /** @default [] */
-            fields?: components["schemas"]["Column"][];
-        };
-        /** SchemaVersion */
-        SchemaVersion: {
-            since: string;
-            columns: components["schemas"]["Column"][];
-        };
-        /** ColumnStatistics */
-        ColumnStatistics: {
-            nulls: number | null;
-            distinct: number | null;
-        };
-        /** Check */
-        Check: {
-            name: string;
-            column: string | null;
-            passed: boolean;
-        };
-        /**
-         * Usage
-         * @description Reads of a dataset that wrote nothing.
-         */
-        Usage: {
-            user: string;
-            reads: number;
-            last_read: string;
-        };
-        /** JobPage */
-        JobPage: {
-            jobs: components["schemas"]["Job"][];
-            next: string | null;
-        };
-        /** JobDetails */
-        JobDetails: {
-            job: components["schemas"]["Job"];
-            description: string | null;
-            sql: string | null;
-            children: components["schemas"]["Job"][];
-            recent_runs: components["schemas"]["RunSummary"][];
-            gaps: components["schemas"]["Gap"][];
-        };
-        /** RunSummary */
-        RunSummary: {
-            run_id: string;
-            state: components["schemas"]["RunState"];
-            time: string;
-            metrics: {
-                [key: string]: number;
-            };
-            error: string | null;
         };
     };
     responses: never;
@@ -1650,19 +1650,60 @@ export interface components {
     pathItems: never;
 }
 export type IncidentStatus = components['schemas']['IncidentStatus'];
-export type Caller = components['schemas']['Caller'];
-export type TokenScope = components['schemas']['TokenScope'];
-export type SignIn = components['schemas']['SignIn'];
-export type ActionList = components['schemas']['ActionList'];
+export type Status = components['schemas']['Status'];
+export type Ingest = components['schemas']['Ingest'];
+export type Gap = components['schemas']['Gap'];
+export type Name = components['schemas']['Name'];
+export type Problem = components['schemas']['Problem'];
+export type MatchList = components['schemas']['MatchList'];
+export type Match = components['schemas']['Match'];
+export type Lineage = components['schemas']['Lineage'];
+export type Dataset = components['schemas']['Dataset'];
+export type DatasetKind = components['schemas']['DatasetKind'];
+export type Job = components['schemas']['Job'];
+export type Edge = components['schemas']['Edge'];
+export type Evidence = components['schemas']['Evidence'];
+export type ColumnEdge = components['schemas']['ColumnEdge'];
+export type Role = components['schemas']['Role'];
+export type Neighbourhood = components['schemas']['Neighbourhood'];
+export type Surroundings = components['schemas']['Surroundings'];
+export type GraphChange = components['schemas']['GraphChange'];
+export type GraphChangeKind = components['schemas']['GraphChangeKind'];
+export type GraphChanges = components['schemas']['GraphChanges'];
+export type Overview = components['schemas']['Overview'];
+export type Hub = components['schemas']['Hub'];
+export type DatasetPage = components['schemas']['DatasetPage'];
+export type DatasetDetails = components['schemas']['DatasetDetails'];
+export type Column = components['schemas']['Column'];
+export type SchemaVersion = components['schemas']['SchemaVersion'];
+export type ColumnStatistics = components['schemas']['ColumnStatistics'];
+export type Check = components['schemas']['Check'];
+export type Usage = components['schemas']['Usage'];
+export type JobPage = components['schemas']['JobPage'];
+export type JobDetails = components['schemas']['JobDetails'];
+export type RunSummary = components['schemas']['RunSummary'];
+export type RunState = components['schemas']['RunState'];
+export type IncidentList = components['schemas']['IncidentList'];
+export type Incident = components['schemas']['Incident'];
+export type Severity = components['schemas']['Severity'];
+export type RootCause = components['schemas']['RootCause'];
+export type Anomaly = components['schemas']['Anomaly'];
+export type SimilarityPart = components['schemas']['SimilarityPart'];
+export type Measurement = components['schemas']['Measurement'];
+export type AssetAtRisk = components['schemas']['AssetAtRisk'];
+export type Outcome = components['schemas']['Outcome'];
 export type Action = components['schemas']['Action'];
 export type ActionKind = components['schemas']['ActionKind'];
+export type Resolution = components['schemas']['Resolution'];
+export type IncidentDetails = components['schemas']['IncidentDetails'];
+export type Note = components['schemas']['Note'];
+export type SilenceList = components['schemas']['SilenceList'];
+export type Silence = components['schemas']['Silence'];
+export type SilenceRequest = components['schemas']['SilenceRequest'];
 export type Impact = components['schemas']['Impact'];
 export type Change = components['schemas']['Change'];
 export type ChangeKind = components['schemas']['ChangeKind'];
 export type AssetImpact = components['schemas']['AssetImpact'];
-export type Outcome = components['schemas']['Outcome'];
-export type Gap = components['schemas']['Gap'];
-export type Name = components['schemas']['Name'];
 export type Evaluation = components['schemas']['Evaluation'];
 export type Split = components['schemas']['Split'];
 export type ModelScores = components['schemas']['ModelScores'];
@@ -1680,7 +1721,6 @@ export type ScannedColumn = components['schemas']['ScannedColumn'];
 export type ForeignKey = components['schemas']['ForeignKey'];
 export type Flow = components['schemas']['Flow'];
 export type FlowColumn = components['schemas']['FlowColumn'];
-export type Role = components['schemas']['Role'];
 export type Verdict = components['schemas']['Verdict'];
 export type Redundancy = components['schemas']['Redundancy'];
 export type ReplicaGroup = components['schemas']['ReplicaGroup'];
@@ -1699,9 +1739,6 @@ export type ScheduleSummary = components['schemas']['ScheduleSummary'];
 export type StepProfile = components['schemas']['StepProfile'];
 export type RunHistory = components['schemas']['RunHistory'];
 export type ScoredRun = components['schemas']['ScoredRun'];
-export type RunState = components['schemas']['RunState'];
-export type Measurement = components['schemas']['Measurement'];
-export type SimilarityPart = components['schemas']['SimilarityPart'];
 export type Comparison = components['schemas']['Comparison'];
 export type Profile = components['schemas']['Profile'];
 export type Difference = components['schemas']['Difference'];
@@ -1709,47 +1746,10 @@ export type ParameterDifference = components['schemas']['ParameterDifference'];
 export type Bottlenecks = components['schemas']['Bottlenecks'];
 export type Leg = components['schemas']['Leg'];
 export type Cost = components['schemas']['Cost'];
-export type IncidentList = components['schemas']['IncidentList'];
-export type Incident = components['schemas']['Incident'];
-export type Severity = components['schemas']['Severity'];
-export type RootCause = components['schemas']['RootCause'];
-export type Anomaly = components['schemas']['Anomaly'];
-export type AssetAtRisk = components['schemas']['AssetAtRisk'];
-export type DatasetKind = components['schemas']['DatasetKind'];
-export type Resolution = components['schemas']['Resolution'];
-export type IncidentDetails = components['schemas']['IncidentDetails'];
-export type Lineage = components['schemas']['Lineage'];
-export type Dataset = components['schemas']['Dataset'];
-export type Job = components['schemas']['Job'];
-export type Edge = components['schemas']['Edge'];
-export type Evidence = components['schemas']['Evidence'];
-export type ColumnEdge = components['schemas']['ColumnEdge'];
-export type Note = components['schemas']['Note'];
-export type SilenceList = components['schemas']['SilenceList'];
-export type Silence = components['schemas']['Silence'];
-export type SilenceRequest = components['schemas']['SilenceRequest'];
-export type Status = components['schemas']['Status'];
-export type Ingest = components['schemas']['Ingest'];
-export type Problem = components['schemas']['Problem'];
-export type MatchList = components['schemas']['MatchList'];
-export type Match = components['schemas']['Match'];
-export type Neighbourhood = components['schemas']['Neighbourhood'];
-export type Surroundings = components['schemas']['Surroundings'];
-export type GraphChange = components['schemas']['GraphChange'];
-export type GraphChangeKind = components['schemas']['GraphChangeKind'];
-export type GraphChanges = components['schemas']['GraphChanges'];
-export type Overview = components['schemas']['Overview'];
-export type Hub = components['schemas']['Hub'];
-export type DatasetPage = components['schemas']['DatasetPage'];
-export type DatasetDetails = components['schemas']['DatasetDetails'];
-export type Column = components['schemas']['Column'];
-export type SchemaVersion = components['schemas']['SchemaVersion'];
-export type ColumnStatistics = components['schemas']['ColumnStatistics'];
-export type Check = components['schemas']['Check'];
-export type Usage = components['schemas']['Usage'];
-export type JobPage = components['schemas']['JobPage'];
-export type JobDetails = components['schemas']['JobDetails'];
-export type RunSummary = components['schemas']['RunSummary'];
+export type Caller = components['schemas']['Caller'];
+export type TokenScope = components['schemas']['TokenScope'];
+export type SignIn = components['schemas']['SignIn'];
+export type ActionList = components['schemas']['ActionList'];
 export type $defs = Record<string, never>;
 export interface operations {
     status_api_v1_status_get: {
