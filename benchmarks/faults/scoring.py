@@ -19,7 +19,7 @@ class Result(NamedTuple):
     def kinds(self):
         anomalies = (anomaly for alert in self.alerts for anomaly in alert.incident.anomalies)
         return {
-            anomaly.kind.value
+            anomaly.kind
             for anomaly in anomalies
             if anomaly.job.name in self.truth.reach and anomaly.time >= self.began
         }

@@ -1,5 +1,6 @@
 """The work of reading a statement grows in step with its size. Work is counted, never timed."""
 
+import gc
 import sys
 import threading
 
@@ -26,6 +27,8 @@ def work(operation, sql):
             while function.__name__ in UPWARD and (node := node.parent):
                 count += 1
 
+    # The collector would add the finalizers of other tests' objects to the count.
+    gc.disable()
     threading.setprofile(charge)
     sys.setprofile(charge)
     try:
@@ -33,6 +36,7 @@ def work(operation, sql):
     finally:
         sys.setprofile(None)
         threading.setprofile(None)
+        gc.enable()
     return count
 
 

@@ -253,6 +253,23 @@ def test_a_file_that_is_not_unicode_is_rejected_with_the_remedy(catalog):
     assert "UTF-8" in catalog.ingest("a.sql").rejected[0].reason
 
 
+def test_a_file_that_cannot_be_read_is_a_gap_until_it_is_mended(catalog):
+    folder = write({"a.sql": "CREATE TABLE a AS SELECT amt FROM raw"})
+    text = "-- café\nCREATE TABLE b AS SELECT amt FROM a"
+    Path(folder, "b.sql").write_bytes(text.encode("cp1252"))
+    catalog.ingest(folder)
+    drop = {"kind": "drop", "dataset": "a", "column": "amt"}
+    assert [gap.where for gap in catalog.impact(drop).unchecked] == ["b.sql"]
+    assert "UTF-8" in catalog.status().unresolved[0].reason
+
+    Path(folder, "b.sql").write_text(text, encoding="utf-8")
+    catalog.ingest(folder)
+    assert (catalog.impact(drop).unchecked, catalog.status().unresolved) == ((), ())
+    assert [(asset.name, asset.outcome) for asset in catalog.impact(drop).assets] == [
+        ("b", "fails")
+    ]
+
+
 def test_a_loop_gives_each_of_its_columns(catalog):
     loop = "{% for c in ['x', 'y'] %}sum({{ c }}) AS {{ c }}_sum{{ ',' if not loop.last }}"
     catalog.ingest(write({"sums.sql.j2": "SELECT " + loop + "{% endfor %} FROM a"}))

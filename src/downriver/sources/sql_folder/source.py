@@ -12,12 +12,13 @@ import msgspec
 
 from downriver.model.changes import Definition, Definitions, SqlFile
 from downriver.model.events import storable
+from downriver.model.facets import Gaps
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
 from downriver.model.names import Name, id_of, identify, name_of_relation
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions, Rejected, SourceItem, notice
-from downriver.sources.events import EventBuilder
+from downriver.sources.events import EventBuilder, stated
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.ledger import Ledger, code_facets, is_later_version
 from downriver.sources.sql_folder.scripts import (
@@ -162,6 +163,7 @@ class SqlFolder:
                 one.scripts[""] = parse(map(plain_sql, file.lines()))
         except READ_ERRORS as error:
             one.problems.append(Problem(file.label, describe_read_error(error)))
+            one.gaps.append(Gap(one.place.relative, describe_read_error(error)))
         # A later branch may join conditions that never hold together, so it rejects nothing.
         for line, reason, _ in one.scripts[""].errors:
             one.problems.append(Problem(f"{file.label}:{line}", reason))
@@ -249,13 +251,23 @@ def _declare(folder: SqlFolder, options: ReadOptions) -> Iterator[SourceItem]:
         ledger.state[job] = Declared(table, places[table])
         event = BUILDER.job_event(now, Name(namespace, job), code_facets(definition, namespace))
         yield ledger.declare(definition.where, job, event)
+    writing = {one for _, writers in tables.values() for one in writers}
+    for one in (one for one in folder.files if one.gaps and one.problems and one not in writing):
+        # With no table to bear the gap, a job of its own does, and on the whole namespace.
+        job, anything = f"unread ({one.place.relative})", (Name(namespace, "*"),)
+        outdated.discard(job)
+        ledger.state[job] = Declared("", [one.place])
+        gaps = [msgspec.structs.replace(gap, reads=anything, writes=anything) for gap in one.gaps]
+        event = BUILDER.job_event(now, Name(namespace, job), stated(Gaps(gaps=gaps)))
+        yield ledger.declare(one.file.label, job, event)
     # A file that could not be read in full may still write its table.
     faulty = [one.place for one in folder.files if one.problems]
     kept = {name for place in faulty for name in (place.relative, str(place.path))}
     gone = [
         job
         for job in sorted(outdated)
-        if all(kept.isdisjoint((p.relative, str(p.path))) for p in ledger.state[job].places)
+        if not ledger.state[job].table
+        or all(kept.isdisjoint((p.relative, str(p.path))) for p in ledger.state[job].places)
     ]
     yield from _withdraw(ledger, gone, namespace)
 
