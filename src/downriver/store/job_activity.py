@@ -45,7 +45,9 @@ JOB_ACCESSES = ACCESSES.with_only_columns(*ACCESSES.selected_columns[1:]).distin
 PARENTS = select(facts.c.owner_id, facts.c.value).where(IS_PARENT)
 WITH_SQL = select(*signatures.c["job_id", "id"]).where(signatures.c.has_sql)
 WITH_SQL = WITH_SQL.order_by(*signatures.c["last_seen", "id"])
-JOB_GAPS = select(signatures.c.job_id, gaps.c.body).where(signatures.c.id == gaps.c.signature_id)
+# As a join, SQLite would scan the signatures, which far outnumber the gaps.
+JOB_OF_GAP = select(signatures.c.job_id).where(signatures.c.id == gaps.c.signature_id)
+JOB_GAPS = select(JOB_OF_GAP.scalar_subquery(), gaps.c.body)
 GAP_COUNT = select(func.count()).select_from(JOB_GAPS.distinct().subquery())
 DECLARED_SCHEMAS = (
     ACCESSES.with_only_columns(datasets.c.node_id, schemas.c["columns"], signatures.c.first_seen)
