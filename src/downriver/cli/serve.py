@@ -92,7 +92,7 @@ def serve_on(listener: socket, location: str | None) -> None:
     if settings.log_format == "json":
         log_as_json()
 
-    def announce() -> None:
+    def on_ready() -> None:
         keys = read_keys(store)
         if settings.log_format == "json":
             logger.info("listening", extra={"fields": {"address": address, "store": store.label}})
@@ -105,7 +105,7 @@ def serve_on(listener: socket, location: str | None) -> None:
             logger.warning("%s %s", problem.where, problem.reason)
 
     with closing(stores.Store(locate(location, settings))) as store, suppress(KeyboardInterrupt):
-        serve(store, settings, listener, announce)
+        serve(store, settings, listener, on_ready)
     logger.info("stopped")
 
 

@@ -170,17 +170,17 @@ def _risky_columns(records: _Records) -> Iterator[Pattern]:
 
 def _fragile_assets(records: _Records) -> Iterator[Pattern]:
     failed: Counter[tuple[Basis, str]] = Counter()
-    judged: Counter[tuple[Basis, str]] = Counter()
+    observed: Counter[tuple[Basis, str]] = Counter()
     for job, failures, runs in failure_counts(records.connection):
         for node in records.outputs.get(job, ()):
             failed[Basis.RUNS, node] += failures
-            judged[Basis.RUNS, node] += runs
+            observed[Basis.RUNS, node] += runs
     for node, outcome in (item for change in records.changes for item in change.outcomes.items()):
         failed[Basis.CHANGES, node] += outcome is Outcome.FAILS
-        judged[Basis.CHANGES, node] += 1
+        observed[Basis.CHANGES, node] += 1
     for (basis, node), count in failed.items():
         if count >= MIN_SUPPORT:
-            yield Pattern(records.assets([node]), count, judged[basis, node], basis)
+            yield Pattern(records.assets([node]), count, observed[basis, node], basis)
 
 
 def _failing_together(records: _Records) -> Iterator[Pattern]:

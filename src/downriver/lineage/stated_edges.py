@@ -94,7 +94,7 @@ def resolve_stated(signature: Signature) -> Resolution:
                 found.links[source, name].add(link)
                 found.columns_known.add((source, name))
         for source, column, used in _explicit_inputs(read_facet(facets, DatasetLineage)):
-            # It feeds a column or steers the rows, but by which of its fields is not said.
+            # It feeds a column or chooses the rows, but by which of its fields is not said.
             if not used.field and (column is not None or used.transformations):
                 found.columns_known.discard((source, name))
     found.gaps += signature.gaps

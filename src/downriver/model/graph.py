@@ -83,7 +83,7 @@ class ColumnLink(NamedTuple):
 
 
 def column_ends(link: ColumnLink | ColumnEdge) -> tuple[str, str]:
-    """Name the two columns in lower case. The second is empty where the link steers rows."""
+    """Name the two columns in lower case. The second is empty where the link is indirect."""
     return link.source_column.lower(), (link.target_column or "").lower()
 
 

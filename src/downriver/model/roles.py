@@ -35,7 +35,7 @@ _RANKS = {
 def compose(inner: Role, outer: Role) -> Role:
     """Give the role of a column that plays `inner` in a value, which then plays `outer`.
 
-    A role that bears on the whole result outranks one that steers a column, which outranks one
+    A role that bears on the whole result outranks an indirect one of a column, which outranks one
     whose values flow. Within a rank the later step wins, but an aggregate stays an aggregate.
 
     >>> compose(Role.AGGREGATION, Role.TRANSFORMATION), compose(Role.FILTER, Role.WINDOW)

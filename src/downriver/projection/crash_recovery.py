@@ -150,7 +150,8 @@ def run_in_child(
             watched, since = None, monotonic()
             while not (overdue or wait([answer], POLL_SECONDS).done):
                 report_progress(store, report, backlog.position)
-                if (attempt := _unfinished(store)) != watched:
+                # The time that the child takes to start is no attempt's fault.
+                if (attempt := _unfinished(store)) != watched or not child.started.done():
                     watched, since = attempt, monotonic()
                 elif attempt and monotonic() - since > _patience(attempt, child, is_patient):
                     overdue = attempt

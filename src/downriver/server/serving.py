@@ -41,7 +41,7 @@ def address_of(listener: socket.socket) -> str:
 
 
 def serve(
-    store: Store, settings: Settings, listener: socket.socket, announce: Callable[[], None]
+    store: Store, settings: Settings, listener: socket.socket, on_ready: Callable[[], None]
 ) -> None:
     """Serve until SIGTERM or SIGINT, and then answer the requests that had begun."""
     worker = WorkerProcess(store, settings, log_as_json if settings.log_format == "json" else None)
@@ -63,7 +63,7 @@ def serve(
     gc.freeze()
     # The threads that talk to child processes need the interpreter briefly, but at once.
     sys.setswitchinterval(0.0005)
-    announce()
+    on_ready()
     server.run([listener])
 
 

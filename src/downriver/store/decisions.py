@@ -43,8 +43,8 @@ def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[s
 def accepted_kinds(connection: Connection) -> dict[str, set[str]]:
     """List the kinds of anomaly that were accepted, by the observation that showed them."""
     found: defaultdict[str, set[str]] = defaultdict(set)
-    for occasion, kind in connection.execute(ACCEPTED):
-        found[occasion].add(kind)
+    for observation_id, kind in connection.execute(ACCEPTED):
+        found[observation_id].add(kind)
     return found
 
 

@@ -190,8 +190,8 @@ def _compare(history: History, validation: Validation, current: ModelInUse) -> t
 
 
 def _loss(history: History, log_odds: Array, changes: Array) -> float:
-    judged = changes[history.samples.change] & history.samples.learnable
-    return log_loss(log_odds[judged], history.samples.labels[judged])
+    scored = changes[history.samples.change] & history.samples.learnable
+    return log_loss(log_odds[scored], history.samples.labels[scored])
 
 
 def log_loss(log_odds: Array, labels: Array) -> float:
@@ -250,15 +250,15 @@ def validate(
     # The folds are sampled to one size, so that a large pipeline does not choose for all.
     most = int(np.median([fold.tested[samples.change].sum() for fold in folds]))
     drawn = np.any([draw(samples, fold.tested, most) for fold in folds], axis=0)
-    judged = drawn[samples.change] & samples.learnable
-    log_odds = {name: np.zeros(len(judged), np.float32) for name in [*tried, "combined"]}
+    scored = drawn[samples.change] & samples.learnable
+    log_odds = {name: np.zeros(len(scored), np.float32) for name in [*tried, "combined"]}
     tunings = []
     for fold in folds:
         own = fold.tested[samples.change]
-        tunings.append(_choose(tried, learners, samples.labels, judged & ~own))
+        tunings.append(_choose(tried, learners, samples.labels, scored & ~own))
         for name, predicted in tunings[-1].log_odds(tried).items():
             log_odds[name][own] = predicted[own]
-    return Validation(tested, log_odds, _choose(tried, learners, samples.labels, judged), tunings)
+    return Validation(tested, log_odds, _choose(tried, learners, samples.labels, scored), tunings)
 
 
 def fit_model(
@@ -318,14 +318,14 @@ def _predictions(
 
 
 def _choose(
-    tried: Predictions, learners: Sequence[Learner], labels: Array, judged: Array
+    tried: Predictions, learners: Sequence[Learner], labels: Array, scored: Array
 ) -> Tuning:
     def best(found: Mapping[int, Array]) -> int:
-        return min(found, key=lambda setting: log_loss(found[setting][judged], labels[judged]))
+        return min(found, key=lambda setting: log_loss(found[setting][scored], labels[scored]))
 
     tuned = [learner._replace(settings=(best(tried[learner.name]),)) for learner in learners]
-    predictions = {name: predicted[judged] for name, predicted in _as_tuned(tuned, tried).items()}
-    return Tuning(tuned, fit_blend(predictions, labels[judged]))
+    predictions = {name: predicted[scored] for name, predicted in _as_tuned(tuned, tried).items()}
+    return Tuning(tuned, fit_blend(predictions, labels[scored]))
 
 
 def _as_tuned(learners: Sequence[Learner], tried: Predictions) -> dict[str, Array]:

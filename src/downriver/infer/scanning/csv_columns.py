@@ -258,9 +258,9 @@ def _labels(first: Cells, rows: Sequence[Cells]) -> list[str] | None:
     evidence = _evidence_in(first, rows[1:] if len(rows) > 1 and _are_units(rows) else rows)
     count = Counter(evidence)
     hints = count[Evidence.WORD] + count[Evidence.PLAINER]
-    judged = len(evidence) - count[Evidence.LABEL]
-    is_worded = count[Evidence.WORD] and 2 * hints > judged
-    is_plainer = hints == judged and len(rows) >= MIN_ROWS_FOR_A_PATTERN
+    counted = len(evidence) - count[Evidence.LABEL]
+    is_worded = count[Evidence.WORD] and 2 * hints > counted
+    is_plainer = hints == counted and len(rows) >= MIN_ROWS_FOR_A_PATTERN
     is_outvoted = count[Evidence.NAME] + count[Evidence.TEXT] + hints <= 2 * count[Evidence.VALUE]
     is_named = count[Evidence.NAME] or is_worded or is_plainer or _are_enough_texts(first, evidence)
     names = ["" if s is Evidence.VALUE else cell for cell, s in zip(first, evidence, strict=True)]
