@@ -24,7 +24,8 @@ from downriver.example.jobs import Check, RefreshDashboard, TrainModel, Transfor
 from downriver.example.orchestrator import Orchestrator
 from downriver.example.source_systems import SourceSystems
 from downriver.example.warehouse import Night
-from downriver.model.changes import SEVERITY, Definition
+from downriver.model.changes import SEVERITY
+from downriver.model.definitions import Definition
 from downriver.model.names import Name
 from downriver.rehearsal.pipeline import Pipeline
 from downriver.rehearsal.projects import rehearse_random

@@ -24,6 +24,7 @@ from downriver.model.changes import (
     Origin,
     PredictionList,
     Rehearsal,
+    Unchecked,
     read_change,
 )
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
@@ -81,9 +82,8 @@ class ChangeMethods(OpenStore):
         options = ReadOptions(namespace, dialect, default_database, default_schema)
         versions = read_versions(os.fspath(before), os.fspath(after), options)
         comparison = Comparison(versions.before, versions.after)
-        answer = DiffImpact(
-            tuple(comparison.edits), (), tuple(comparison.notes), tuple(comparison.gaps)
-        )
+        unchecked = tuple(map(Unchecked.of, comparison.gaps))
+        answer = DiffImpact(tuple(comparison.edits), (), tuple(comparison.notes), unchecked)
         predictions = []
         with self._reading() as connection:
             missing = missing_notes(connection)

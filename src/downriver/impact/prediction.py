@@ -10,7 +10,7 @@ from downriver.impact.rules import FAILURE, Effect, Hit, Notes
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import names_of
 from downriver.lineage.graph import LineageGraph
-from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome
+from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome, Unchecked
 from downriver.store.store import Connection
 
 MAX_NAMED = 8
@@ -37,7 +37,7 @@ def predict(graph: LineageGraph, change: Change, connection: Connection | None =
                 verdicts[node] = replace(verdicts[node], outcome=Outcome.MAY_CHANGE)
     notes += _other_readers(graph, changed)
     assets = sorted([*verdicts.values(), *_pipelines(subgraph, origin, verdicts)], key=_worst_first)
-    return Impact(change, tuple(assets), notes, gaps)
+    return Impact(change, tuple(assets), notes, tuple(map(Unchecked.of, gaps)))
 
 
 def reachable_datasets(

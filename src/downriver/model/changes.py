@@ -1,19 +1,16 @@
 """Changes to datasets and to code, and their predicted or rehearsed outcomes."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
+from typing import Self
 
 import msgspec
 
 from downriver.model.errors import InputError
 from downriver.model.events import map_strings, storable
 from downriver.model.gaps import Gap
-from downriver.model.lineage import DatasetKind
-from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.model.values import Value
 
@@ -121,12 +118,23 @@ class AssetImpact(Value, frozen=True):
     owners: tuple[str, ...]
 
 
+class Unchecked(Gap, frozen=True):
+    """A gap that bears on an answer."""
+
+    blocking: bool = False
+    """Whether it trips every gate, since it was edited or may use what is gone."""
+
+    @classmethod
+    def of(cls, gap: Gap, *, blocking: bool = False) -> Self:
+        return cls(gap.where, gap.reason, gap.remedy, gap.job, gap.reads, gap.writes, blocking)
+
+
 class Impact(Value, frozen=True):
     change: Change
     assets: tuple[AssetImpact, ...]
     notes: tuple[str, ...]
     """Reasons to doubt the answer."""
-    unchecked: tuple[Gap, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
     """What bears on the answer and could not be read."""
 
 
@@ -158,7 +166,9 @@ class DiffImpact(Value, frozen=True):
     assets: tuple[AssetImpact, ...]
     """Each asset once, with the worst that any of the edits does to it."""
     notes: tuple[str, ...]
-    unchecked: tuple[Gap, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    selector: str | None = None
+    """For dbt's `--select`: what to rebuild. None if there is nothing, or it is no dbt project."""
 
 
 class PredictedAsset(Value, frozen=True):
@@ -204,55 +214,3 @@ class Rehearsal(Value, frozen=True):
     set_aside: tuple[Problem, ...]
     """The tables that could not be judged, and why."""
     notes: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Definition:
-    """How one dataset is made."""
-
-    target: Name
-    where: str
-    sql: str | None = None
-    """All the statements that write it. None for a seed, an exposure or a model with no SQL."""
-    dialect: str | None = None
-    default_database: str | None = None
-    default_schema: str | None = None
-    inputs: tuple[Name, ...] = ()
-    kind: DatasetKind = DatasetKind.TABLE
-    owners: tuple[str, ...] = ()
-    key: str | None = None
-    """dbt's id of the node, which is the same wherever it is built."""
-    relation: str | None = None
-    """The target as compiled SQL spells it."""
-    checksum: str | None = None
-    """Of the file that it comes from."""
-    branches: Mapping[str, str] = field(default_factory=dict)
-    """For a template, the SQL that it makes when other conditions hold, by those conditions."""
-    macro_arguments: frozenset[str] = frozenset()
-    """The strings that a template gives to macros which were not run."""
-    gaps: tuple[Gap, ...] = ()
-
-
-@dataclass(frozen=True)
-class SqlFile:
-    """What one file of a SQL folder writes, and whether it can be parsed."""
-
-    tables: frozenset[str]
-    """By their names in lower case."""
-    error: Problem | None
-    """The first statement that cannot be parsed."""
-
-
-@dataclass(frozen=True)
-class Definitions:
-    """One version of a pipeline, as its code defines it."""
-
-    definitions: tuple[Definition, ...]
-    schemas: Mapping[Name, Mapping[str, str | None]] = field(default_factory=dict)
-    """The columns of tables that no SQL here makes, where they are known."""
-    problems: tuple[Problem, ...] = ()
-    other_files: Mapping[str, str] = field(default_factory=dict)
-    """A digest of each file of code that is not followed, such as one of functions or macros."""
-    files: Mapping[str, SqlFile] = field(default_factory=dict)
-    run_values: frozenset[str] = frozenset()
-    """What dbt wrote into the SQL about the compile itself: its time and its id."""

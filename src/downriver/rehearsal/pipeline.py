@@ -7,7 +7,8 @@ from graphlib import CycleError, TopologicalSorter
 from msgspec.structs import replace
 
 from downriver.connectors.base import quoted
-from downriver.model.changes import Change, ChangeKind, Definition, Outcome, RehearsedChange
+from downriver.model.changes import Change, ChangeKind, Outcome, RehearsedChange
+from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
 from downriver.rehearsal.scratch import (
     CannotRunError,

@@ -13,7 +13,8 @@ import sqlglot
 from sqlglot import exp
 
 from downriver.lineage.search import suggest
-from downriver.model.changes import Change, ChangeKind, Definition, Rehearsal, RehearsedChange
+from downriver.model.changes import Change, ChangeKind, Rehearsal, RehearsedChange
+from downriver.model.definitions import Definition
 from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import has_suffix

@@ -15,7 +15,7 @@ from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
 from downriver.connectors.base import quoted
-from downriver.model.changes import Definition
+from downriver.model.definitions import Definition
 from downriver.model.errors import DownriverError, InputError
 
 SAVED = "downriver_saved"

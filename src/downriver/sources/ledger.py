@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from downriver.model.changes import Definition
+from downriver.model.definitions import Definition
 from downriver.model.events import Document, Facets
 from downriver.model.facets import Gaps, Sql, SqlContext
 from downriver.model.lineage import DatasetKind

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from downriver.model.changes import Definition, Definitions
+from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name

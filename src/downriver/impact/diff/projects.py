@@ -10,7 +10,8 @@ from msgspec import structs
 
 from downriver.impact.diff.canonical import CanonicalQuery, Script
 from downriver.impact.diff.edits import any_row, broken, cosmetic, differences, edits_between
-from downriver.model.changes import Change, ChangeKind, Definition, Definitions, Edit, EditKind
+from downriver.model.changes import Change, ChangeKind, Edit, EditKind
+from downriver.model.definitions import Definition, Definitions
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.reports import Problem

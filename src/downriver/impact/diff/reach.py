@@ -23,6 +23,7 @@ from downriver.model.changes import (
     EditKind,
     Impact,
     Outcome,
+    Unchecked,
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.store.store import Connection
@@ -59,7 +60,7 @@ class Reach:
         combined = [_with_own_edits(asset, edits) for asset in _worst_of_each(assets)]
         combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
         notes = tuple(dict.fromkeys(self._notes))
-        gaps = tuple({(gap.where, gap.reason): gap for gap in self._gaps}.values())
+        gaps = tuple({(gap.where, gap.reason): Unchecked.of(gap) for gap in self._gaps}.values())
         return DiffImpact(tuple(edits), tuple(combined), notes, gaps)
 
     def _follow(self, edit: Edit) -> Iterator[AssetImpact]:

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct, field
 
-from downriver.model.changes import Definition
+from downriver.model.definitions import Definition
 from downriver.model.events import Document, Facets
 from downriver.model.facets import Schema, SchemaField
 from downriver.model.names import Name, has_suffix, id_of

@@ -16,7 +16,7 @@ import msgspec
 import yaml
 from sqlglot import exp
 
-from downriver.model.changes import Definition, Definitions
+from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.events import Facets
 from downriver.model.gaps import Gap

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import msgspec
 
-from downriver.model.changes import Definition, Definitions, SqlFile
+from downriver.model.definitions import Definition, Definitions, SqlFile
 from downriver.model.events import storable
 from downriver.model.facets import Gaps
 from downriver.model.formatting import format_list
