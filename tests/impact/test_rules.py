@@ -73,7 +73,7 @@ def test_every_descendant_is_listed_with_its_path_and_reason(shop):
     assert assets.keys() == {*QUERIES, "opaque", "pricing"}
     assert assets["priced"]["path"] == ["raw", "copy", "priced"]
     assert assets["priced"]["why"] == "makes twice from copy.price, which changes"
-    assert (assets["sorted"]["outcome"], assets["sorted"]["reachable"]) == ("unaffected", True)
+    assert (assets["sorted"]["outcome"], assets["sorted"]["reachable"]) == ("may_change", True)
     assert (assets["ids"]["probability"], assets["ids"]["reachable"]) == (0, False)
 
 
@@ -246,7 +246,7 @@ def test_a_column_that_is_always_null_is_reached_but_unlikely_to_change(catalog)
     (empty,), (full,) = (
         catalog.impact({"kind": "rescale", "dataset": "a", "column": name}).assets for name in "xy"
     )
-    assert (empty.outcome, empty.reachable, full.outcome) == ("unaffected", True, "changes")
+    assert (empty.outcome, empty.reachable, full.outcome) == ("may_change", True, "changes")
     assert "statistics show no row" in empty.why
 
 
@@ -269,7 +269,7 @@ def test_inferred_edges_count_by_their_confidence(catalog):
     catalog.ingest(inferred("a", "b", 0.9, "x"), inferred("b", "c", 0.5, "x"))
     b, c = catalog.impact({"kind": "drop", "dataset": "a", "column": "x"}).assets
     assert (b.outcome, b.probability) == ("fails", 0.9)
-    assert (c.outcome, c.probability, c.reachable) == ("unaffected", 0.45, True)
+    assert (c.outcome, c.probability, c.reachable) == ("may_change", 0.45, True)
     assert b.why.endswith("(inferred, with confidence 0.90)")
 
 
@@ -301,7 +301,7 @@ def test_what_is_reached_through_a_gap_is_never_unaffected(catalog):
     )
     found = catalog.impact({"kind": "nulls", "dataset": "raw", "column": "note"})
     assert {asset.name: asset.outcome for asset in found.assets} == {
-        "known": "unaffected",
+        "known": "may_change",
         "opaque": "may_change",
         "behind": "may_change",
         "nightly": "may_change",

@@ -35,7 +35,7 @@ def test_history_teaches_what_no_rule_knows_and_hides_nothing(either_catalog, sa
     assert either_catalog.evaluation() == report.evaluation
 
     after, used = script(either_catalog), script(either_catalog, UNUSED | {"column": "id"})
-    assert (after.outcome, after.reachable) == ("unaffected", True)
+    assert (after.outcome, after.reachable) == ("may_change", True)
     assert 0 < after.probability < min(before.probability, used.probability)
     dropped = either_catalog.impact({"kind": "drop", "dataset": "loans", "column": "amount"})
     assert {a.name: a.probability for a in dropped.assets}["loans_total"] == 1

@@ -8,7 +8,6 @@ from downriver.impact.ensemble import current_model
 from downriver.impact.features import FeatureExtractor
 from downriver.impact.rules import FAILURE, Effect, Hit, Notes
 from downriver.impact.subgraph import DownstreamSubgraph
-from downriver.impact.tables import names_of
 from downriver.lineage.graph import LineageGraph
 from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome, Unchecked
 from downriver.store.store import Connection
@@ -29,12 +28,6 @@ def predict(graph: LineageGraph, change: Change, connection: Connection | None =
         verdicts = {n: _verdict(subgraph, routes[n], reached.get(n)) for n in routes if n != origin}
         changed = set(reached) if reached[origin][0] else set()
         gaps = graph.gaps_touching(read=changed)
-        # The model knows nothing of what could not be read, so it cannot rule out a change there.
-        unread = {name for gap in gaps for name in gap.writes}
-        at_gaps = [n for n in changed - {origin} if unread & names_of(subgraph.tables[n].dataset)]
-        for node in (changed - {origin}).intersection(graph.routes_from(at_gaps)):
-            if verdicts[node].outcome is Outcome.UNAFFECTED:
-                verdicts[node] = replace(verdicts[node], outcome=Outcome.MAY_CHANGE)
     notes += _other_readers(graph, changed)
     assets = sorted([*verdicts.values(), *_pipelines(subgraph, origin, verdicts)], key=_worst_first)
     return Impact(change, tuple(assets), notes, tuple(map(Unchecked.of, gaps)))
@@ -74,7 +67,7 @@ def _verdict(
         hits, probability = reached
         hit, failure = next(iter(hits.values())), hits.get(FAILURE)
         # What the rules can reach is never rounded down to nothing.
-        probability = max(round(probability, 3), 0.001)
+        outcome, probability = Outcome.MAY_CHANGE, max(round(probability, 3), 0.001)
         if probability >= LIKELY:
             outcome = Outcome.CHANGES
             if failure and failure.likelihood >= LIKELY:

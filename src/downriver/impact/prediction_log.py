@@ -14,6 +14,7 @@ from downriver.model.changes import (
     ChangeKind,
     Impact,
     KeptPrediction,
+    Outcome,
     PredictedAsset,
     PredictionList,
 )
@@ -43,7 +44,13 @@ def compare_with_history(connection: Connection) -> PredictionList:
     # Where one change was asked about on several days, the last answer counts.
     last = {(kept.change, kept.made): kept for kept in reversed(compared)}
     assets = (asset for kept in last.values() for asset in kept.assets)
-    errors = [SEVERITY(a.predicted) - SEVERITY(a.observed) for a in assets if a.observed]
+    errors = [
+        SEVERITY(asset.predicted) - SEVERITY(asset.observed)
+        for asset in assets
+        # "May change" is neither right nor wrong, unless the asset failed.
+        if asset.observed
+        and (asset.predicted is not Outcome.MAY_CHANGE or asset.observed is Outcome.FAILS)
+    ]
     signs = Counter((error > 0) - (error < 0) for error in errors)
     return PredictionList(tuple(compared), right=signs[0], missed=signs[1], overstated=signs[-1])
 
