@@ -18,6 +18,8 @@ DOT_SHAPES = {
     DatasetKind.TOPIC: "cds",
     DatasetKind.DASHBOARD: "tab",
     DatasetKind.ML_MODEL: "hexagon",
+    DatasetKind.CHECK: "diamond",
+    DatasetKind.METRIC: "ellipse",
 }
 DOT_LINES = {
     Evidence.OBSERVED: "style=solid",
@@ -34,6 +36,8 @@ MERMAID_SHAPES = {
     DatasetKind.TOPIC: "([{}])",
     DatasetKind.DASHBOARD: "[[{}]]",
     DatasetKind.ML_MODEL: "{{{{{}}}}}",
+    DatasetKind.CHECK: "{{{}}}",
+    DatasetKind.METRIC: "({})",
 }
 # Mermaid reads HTML, Markdown, formulas, icons and directives in a label, even a quoted one.
 MERMAID_SYNTAX = re.compile(r"[^\w .,()/-]|(?<![^\W_])_|_(?![^\W_])|^-|(?<=\d)[.)](?= )")

@@ -41,6 +41,8 @@ STATED_KINDS = {
     **dict.fromkeys(("TOPIC", "STREAM"), DatasetKind.TOPIC),
     **dict.fromkeys(("DASHBOARD", "REPORT", "CHART"), DatasetKind.DASHBOARD),
     **dict.fromkeys(("MODEL", "ML_MODEL"), DatasetKind.ML_MODEL),
+    "CHECK": DatasetKind.CHECK,
+    "METRIC": DatasetKind.METRIC,
 }
 KINDS_BY_SCHEME = {
     **dict.fromkeys(FILE_SYSTEMS, DatasetKind.FILE),

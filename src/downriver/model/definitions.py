@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
@@ -34,6 +36,12 @@ class Definition:
     macro_arguments: frozenset[str] = frozenset()
     """The strings that a template gives to macros which were not run."""
     gaps: tuple[Gap, ...] = ()
+    error: Problem | None = None
+    """Why it cannot be compiled."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """A dbt node's configuration, as the manifest has it."""
+    file: Path | None = None
+    """A seed's file, if it is at hand as it was compiled."""
 
 
 @dataclass(frozen=True)
@@ -57,5 +65,7 @@ class Definitions:
     other_files: Mapping[str, str] = field(default_factory=dict)
     """A digest of each file of code that is not followed, such as one of functions or macros."""
     files: Mapping[str, SqlFile] = field(default_factory=dict)
+    manifest: Path | None = None
+    """The dbt manifest that it was read from."""
     run_values: frozenset[str] = frozenset()
     """What dbt wrote into the SQL about the compile itself: its time and its id."""

@@ -25,6 +25,10 @@ class DatasetKind(StrEnum):
     TOPIC = "topic"
     DASHBOARD = "dashboard"
     ML_MODEL = "ml_model"
+    CHECK = "check"
+    """A test or another query that judges what it reads, and writes nothing."""
+    METRIC = "metric"
+    """A metric, a semantic model or a saved query."""
 
 
 class Evidence(StrEnum):

@@ -69,6 +69,8 @@ def ownership(owners: Iterable[str]) -> Document:
 
 
 def kind_facets(definition: Definition) -> Facets:
-    """Give the dataset facet that marks a dashboard or an ML model. A table needs none."""
-    kind = {DatasetKind.DASHBOARD: "DASHBOARD", DatasetKind.ML_MODEL: "MODEL"}.get(definition.kind)
-    return {"datasetType": {"datasetType": kind}} if kind else {}
+    """Give the dataset facet that marks a dashboard or another such asset. A table needs none."""
+    if definition.kind is DatasetKind.TABLE:
+        return {}
+    kind = "MODEL" if definition.kind is DatasetKind.ML_MODEL else definition.kind.upper()
+    return {"datasetType": {"datasetType": kind}}

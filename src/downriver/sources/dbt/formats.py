@@ -12,6 +12,8 @@ from msgspec import Struct, field
 
 from downriver.model.errors import InputError
 from downriver.model.events import map_strings, storable
+from downriver.model.gaps import Gap
+from downriver.model.reports import Problem
 from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import decode_json
@@ -111,6 +113,14 @@ class Node(Struct):
     test_metadata: GenericTest | None = None
     column_name: str | None = None
     attached_node: str | None = None
+    root_path: str | None = None
+
+    # dbt writes none of these. They come from reading a project's templates.
+    branches: dict[str, str] = {}
+    """For each condition, the code that it compiles to when that is false."""
+    unrendered: list[Gap] = []
+    compile_error: Problem | None = None
+    seed_columns: list[str] = []
 
     def __post_init__(self) -> None:
         self.raw_code = self.raw_code or self.raw_sql
@@ -122,6 +132,9 @@ class Node(Struct):
 
 
 class Macro(Struct):
+    name: str = ""
+    package_name: str = ""
+    original_file_path: str = ""
     macro_sql: str = ""
 
 
@@ -140,6 +153,7 @@ class Manifest(Struct):
     metrics: dict[str, Any] | None = None
     semantic_models: dict[str, Any] | None = None
     saved_queries: dict[str, Any] | None = None
+    unit_tests: dict[str, Any] | None = None
     groups: dict[str, Group] | None = None
     macros: dict[str, Macro] | None = None
 

@@ -70,7 +70,8 @@ class Project:
     """The nodes of one manifest. Each goes by its `unique_id`, here called its key."""
 
     def __init__(self, manifest: Manifest, label: str, options: ReadOptions) -> None:
-        nodes, self.rejections = convert_each(manifest.all_nodes, Node, label)
+        self._entries = manifest.all_nodes
+        nodes, self.rejections = convert_each(self._entries, Node, label)
         self.nodes = {key: node for key, node in nodes.items() if node.config.enabled is not False}
         self.name = manifest.metadata.project_name or self._root_package(manifest)
         self.adapter = adapter = manifest.metadata.adapter_type or ""
@@ -129,7 +130,7 @@ class Project:
 
     def definition(self, key: str, as_run: str | None = None) -> Definition:
         """Describe how a node is made. `as_run` is the SQL that a run compiled for it."""
-        node, sql = self.nodes[key], self._statement(key, as_run)
+        node, sql = self.nodes[key], self._statement(key, as_run or self.nodes[key].compiled_code)
         kind, gaps = DatasetKind.TABLE, []
         if resource_type(key) == "exposure":
             kind = DatasetKind.ML_MODEL if node.type == "ml" else DatasetKind.DASHBOARD
@@ -150,7 +151,10 @@ class Project:
             key,
             node.relation_name,
             id_of(node.checksum) if node.checksum else "",
-            gaps=tuple(gaps),
+            {when: self._statement(key, code) or "" for when, code in node.branches.items()},
+            gaps=tuple(node.unrendered or gaps),
+            error=node.compile_error,
+            config=self._entries[key].get("config") or {},
         )
 
     def job_facets(self, key: str, definition: Definition | None = None) -> Facets:
@@ -182,10 +186,10 @@ class Project:
                         found.add(text)
         return frozenset(found - {""})
 
-    def _statement(self, key: str, as_run: str | None) -> str | None:
+    def _statement(self, key: str, code: str | None) -> str | None:
         """Wrap the compiled query in the statement that makes its result the model's columns."""
         node = self.nodes[key]
-        query = (as_run or node.compiled_code or "").strip()
+        query = (code or "").strip()
         if not query or node.language not in (None, "sql"):
             return None
         if resource_type(key) != "model" or not node.relation_name:
@@ -238,17 +242,30 @@ class Project:
 def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
     """Read a manifest's definitions, and its sources' columns if a catalog lies beside it."""
     with errors_at(f"{file.label}: not a dbt manifest that can be read"):
-        project = Project(load(file, Manifest), file.label, options)
+        manifest = load(file, Manifest)
+    return definitions_of(manifest, file.label, options, file.path)
+
+
+def definitions_of(
+    manifest: Manifest, label: str, options: ReadOptions, path: Path | None = None
+) -> Definitions:
+    """Give a manifest's definitions. `path` is its file, beside which a catalog may lie."""
+    project = Project(manifest, label, options)
     definitions = tuple(map(project.definition, [*project.built, *project.exposures]))
     made = {definition.key for definition in definitions if definition.sql}
-    schemas = {}
-    if file.path and (path := file.path.with_name("catalog.json")).is_file():
+    schemas: dict[Name, dict[str, str | None]] = {
+        project.tables[key]: dict.fromkeys(node.seed_columns)
+        for key, node in project.built.items()
+        if node.seed_columns
+    }
+    if path and (catalog := path.with_name("catalog.json")).is_file():
         with suppress(InputError):
-            tables, _ = load(open_file(str(path)), Catalog).tables(str(path))
+            tables, _ = load(open_file(str(catalog)), Catalog).tables(str(catalog))
             unmade = (key for key in tables if key in project.tables and key not in made)
-            schemas = {project.tables[key]: tables[key].types for key in unmade}
+            schemas |= {project.tables[key]: tables[key].types for key in unmade}
     problems = tuple(item.problem for item in project.rejections)
-    return Definitions(definitions, schemas, problems, run_values=project.run_values())
+    run_values = project.run_values()
+    return Definitions(definitions, schemas, problems, manifest=path, run_values=run_values)
 
 
 def read_templates(project: Path, options: ReadOptions) -> Definitions:
