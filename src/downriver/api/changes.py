@@ -2,12 +2,12 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -15,7 +15,6 @@ from downriver.api.base import OpenStore
 from downriver.impact.patterns import mine_patterns
 from downriver.impact.prediction_log import compare_with_history, log_predictions
 from downriver.lineage.graph import stored_graph
-from downriver.lineage.memory import memory_graph
 from downriver.model.changes import (
     Change,
     DiffImpact,
@@ -24,28 +23,19 @@ from downriver.model.changes import (
     Origin,
     PredictionList,
     Rehearsal,
-    Unchecked,
     read_change,
 )
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
-from downriver.model.events import Document, Facets
-from downriver.model.names import Name
 from downriver.model.reports import Problem, Progress
 from downriver.model.training import Evaluation, Patterns, TrainingReport
 from downriver.plugins.sources import ReadOptions
 from downriver.projection.projector import catch_up, missing_notes
 from downriver.redaction import Hasher
 from downriver.sources.changes import read_history
-from downriver.sources.events import EventBuilder
-from downriver.sources.ledger import code_facets, kind_facets, ownership
 from downriver.sql.redaction import redact_code
 from downriver.store import impact
 from downriver.store.impact import add_labelled_changes
 
-if TYPE_CHECKING:
-    from downriver.impact.diff.projects import Comparison
-
-BUILDER = EventBuilder("draft")
 FilePath = str | os.PathLike[str]
 
 
@@ -77,22 +67,15 @@ class ChangeMethods(OpenStore):
         What it predicts of the store's assets is kept for `predictions`.
         """
         from downriver.impact.diff.projects import Comparison
+        from downriver.impact.diff.reach import impact_of
         from downriver.sources.versions import read_versions
 
         options = ReadOptions(namespace, dialect, default_database, default_schema)
         versions = read_versions(os.fspath(before), os.fspath(after), options)
         comparison = Comparison(versions.before, versions.after)
-        unchecked = tuple(map(Unchecked.of, comparison.gaps))
-        answer = DiffImpact(tuple(comparison.edits), (), tuple(comparison.notes), unchecked)
-        predictions = []
         with self._reading() as connection:
             missing = missing_notes(connection)
-            if any(edit.change for edit in comparison.edits):
-                from downriver.impact.diff.reach import Reach
-
-                own = memory_graph(_draft_events(comparison))
-                reach = Reach(comparison, own, connection, namespace)
-                answer, predictions = reach.answer(), reach.predictions
+            answer, predictions = impact_of(comparison, connection, namespace)
         keep_predictions(self, predictions)
         return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
@@ -236,35 +219,3 @@ def keep_predictions(catalog: OpenStore, impacts: Iterable[Impact]) -> None:
     if impacts := [impact for impact in impacts if impact.assets]:
         with suppress(StoreError), catalog._store.writing() as connection:
             log_predictions(connection, impacts, datetime.now(UTC))
-
-
-def _draft_events(comparison: "Comparison") -> Iterator[Document]:
-    """Declare the part of the new version that is downstream of the harmful edits."""
-    old, new, now = comparison.old, comparison.new, datetime.now(UTC)
-    harmed = {edit.dataset.lower() for edit in comparison.edits if edit.change}
-    names = {
-        name.name.lower(): name
-        for definition in (*old.definitions.values(), *new.definitions.values())
-        for name in (*definition.inputs, definition.target)
-    }
-
-    def dataset(name: Name, facets: Facets) -> Document:
-        return BUILDER.dataset(name, facets | _schema(comparison, name.name.lower()))
-
-    for table in sorted(new.with_descendants(harmed) & names.keys()):
-        if (found := new.definitions.get(table)) is None:
-            yield BUILDER.dataset_event(now, dataset(names[table], {}))
-            continue
-        about = {"ownership": ownership(found.owners)} | kind_facets(found)
-        code = code_facets(found, found.target.namespace)
-        inputs = [dataset(name, {}) for name in found.inputs]
-        yield BUILDER.job_event(now, found.target, code, inputs, [dataset(found.target, about)])
-
-
-def _schema(comparison: "Comparison", table: str) -> Facets:
-    """Give a table's columns, with those that it loses, so that their readers are found."""
-    versions = [v.tables[table] for v in (comparison.new, comparison.old) if table in v.tables]
-    if not versions or any(version.stars for version in versions):
-        return {}
-    types = {name: term.type for version in versions for name, term in version.columns.items()}
-    return {"schema": {"fields": [{"name": name, "type": type_} for name, type_ in types.items()]}}

@@ -148,6 +148,8 @@ class EditKind(StrEnum):
     EXPRESSION = "expression"
     ROWS = "rows"
     ADDED = "added"
+    REORDERED = "reordered"
+    CONFIGURATION = "configuration"
     COSMETIC = "cosmetic"
 
 

@@ -9,6 +9,7 @@ from itertools import pairwise
 from msgspec import structs
 
 from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.dbt import dbt_edits, is_reconfigured
 from downriver.impact.diff.edits import any_row, broken, cosmetic, differences, edits_between
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind
 from downriver.model.definitions import Definition, Definitions
@@ -187,6 +188,9 @@ class Comparison:
             self.new.publish(table, after.result, table, {})
             self.edits.append(broken(name, _unparsed(error)))
             return
+        if is_reached:
+            was, now = self.old.definitions.get(table), self.new.definitions[table]
+            self.edits += dbt_edits(was, now, before and before.result, after.result)
         if before is None:
             is_new = table not in self.old.definitions
             self.new.publish(table, after.result, self._add(table, after) if is_new else table, {})
@@ -307,7 +311,7 @@ def _hint(name: str, known: Iterable[str]) -> str:
 
 
 def _is_edited(old: Definition | None, new: Definition | None) -> bool:
-    if old is None or new is None:
+    if old is None or new is None or is_reconfigured(old, new):
         return True
     if old.kind is not DatasetKind.TABLE:
         return False

@@ -10,8 +10,8 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from downriver.impact.diff.canonical import is_same_table
+from downriver.impact.diff.draft import draft_graph
 from downriver.impact.diff.projects import Comparison
-from downriver.impact.prediction import predict
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.changes import (
     SEVERITY,
@@ -31,6 +31,14 @@ from downriver.store.store import Connection
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
 UNKNOWN = 0.5
 """The probability of a change behind a gap, where nothing speaks for or against one."""
+
+
+def impact_of(
+    comparison: Comparison, store: Connection, namespace: str | None
+) -> tuple[DiffImpact, list[Impact]]:
+    """Give the answer, and what it predicts of the store's assets."""
+    reach = Reach(comparison, draft_graph(comparison), store, namespace)
+    return reach.answer(), reach.predictions
 
 
 class Reach:
@@ -136,6 +144,8 @@ class Reach:
     def _predict(
         self, graph: LineageGraph, change: Change, connection: Connection | None = None
     ) -> Impact:
+        from downriver.impact.prediction import predict
+
         try:
             impact = predict(graph, change, connection)
         except UnknownNameError as error:
