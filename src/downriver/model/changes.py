@@ -13,6 +13,7 @@ from downriver.model.events import map_strings, storable
 from downriver.model.gaps import Gap
 from downriver.model.reports import Problem
 from downriver.model.values import Value
+from downriver.model.verification import Verification
 
 
 class ChangeKind(StrEnum):
@@ -171,6 +172,7 @@ class DiffImpact(Value, frozen=True):
     unchecked: tuple[Unchecked, ...] = ()
     selector: str | None = None
     """For dbt's `--select`: what to rebuild. None if there is nothing, or it is no dbt project."""
+    verification: Verification | None = None
 
 
 class PredictedAsset(Value, frozen=True):

@@ -190,7 +190,7 @@ class Comparison:
             return
         if is_reached:
             was, now = self.old.definitions.get(table), self.new.definitions[table]
-            self.edits += dbt_edits(was, now, before and before.result, after.result)
+            self.edits += dbt_edits(was, now, before.result if before else None, after.result)
         if before is None:
             is_new = table not in self.old.definitions
             self.new.publish(table, after.result, self._add(table, after) if is_new else table, {})
