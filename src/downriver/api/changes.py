@@ -66,8 +66,9 @@ class ChangeMethods(OpenStore):
         `before` may instead be a git revision, or a range of two, of the path `after`.
         What it predicts of the store's assets is kept for `predictions`.
         """
+        from downriver.api.draft import draft_graph
         from downriver.impact.diff.projects import Comparison
-        from downriver.impact.diff.reach import impact_of
+        from downriver.impact.diff.reach import Reach
         from downriver.sources.versions import read_versions
 
         options = ReadOptions(namespace, dialect, default_database, default_schema)
@@ -75,8 +76,9 @@ class ChangeMethods(OpenStore):
         comparison = Comparison(versions.before, versions.after)
         with self._reading() as connection:
             missing = missing_notes(connection)
-            answer, predictions = impact_of(comparison, connection, namespace)
-        keep_predictions(self, predictions)
+            reach = Reach(comparison, draft_graph(comparison), connection, namespace)
+            answer = reach.answer()
+        keep_predictions(self, reach.predictions)
         return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
     def predictions(self) -> PredictionList:

@@ -10,7 +10,6 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from downriver.impact.diff.canonical import is_same_table
-from downriver.impact.diff.draft import draft_graph
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.changes import (
@@ -31,14 +30,6 @@ from downriver.store.store import Connection
 TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
 UNKNOWN = 0.5
 """The probability of a change behind a gap, where nothing speaks for or against one."""
-
-
-def impact_of(
-    comparison: Comparison, store: Connection, namespace: str | None
-) -> tuple[DiffImpact, list[Impact]]:
-    """Give the answer, and what it predicts of the store's assets."""
-    reach = Reach(comparison, draft_graph(comparison), store, namespace)
-    return reach.answer(), reach.predictions
 
 
 class Reach:
@@ -70,6 +61,10 @@ class Reach:
         notes = tuple(dict.fromkeys(self._notes))
         gaps = tuple({(gap.where, gap.reason): Unchecked.of(gap) for gap in self._gaps}.values())
         return DiffImpact(tuple(edits), tuple(combined), notes, gaps)
+
+    def outside(self, changes: Iterable[Change], closed: Iterable[str]) -> list[AssetImpact]:
+        """Follow changes to the store's other assets, but not through the `closed` tables."""
+        return list(_worst_of_each(a for one in changes for a in self._beyond(one, set(closed))))
 
     def _follow(self, edit: Edit) -> Iterator[AssetImpact]:
         assert edit.change
