@@ -82,7 +82,7 @@ def _from_text(name: str, text: str) -> object:
     if name in ("namespaces", "sensitivity"):
         pairs = [item.partition("=") for item in items]
         return {old.strip(): new.strip() or None for old, _, new in pairs}
-    return items if name == "production_targets" else text
+    return items if name in ("production_targets", "table_patterns") else text
 
 
 def _checked(values: dict[str, Any], where: str) -> dict[str, Any]:

@@ -77,6 +77,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     own. It is not stored, and applies to what is ingested from then on."""
     production_targets: tuple[str, ...] | None = None
     """The [dbt targets](dbt.md) whose runs make up production baselines."""
+    table_patterns: tuple[str, ...] = ()
+    """How paths [name the tables](sql-files.md#names) of files that are only a query."""
     similarity_threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] | None = None
     """A run less like its history than this is [an anomaly](anomalies.md#similarity). It is 0.6
     until it is set."""

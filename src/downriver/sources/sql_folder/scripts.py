@@ -1,10 +1,9 @@
 """Split SQL files into statements, and group the statements by the table that they write."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from sqlglot import exp
@@ -30,18 +29,10 @@ SUBQUERY = re.compile(r"\(\s*+(?:select|with)\b", re.IGNORECASE)
 # Each replaces the last one that began in the same way.
 SESSION_STATEMENT = re.compile(
     r"use\s+(?:database|catalog|schema|role|warehouse)\b|use\b"
-    r"|set\s+(?:session\s+|local\s+)?search_path\b|declare\s+\S+",
+    r"|set\s+(?:session\s+|local\s+)?search_path\b|declare\s+\S+"
+    r"|create\s+(?:or\s+replace\s+)?temp(?:orary)?\s+(?:function|macro)\s+[^\s(]+",
     re.IGNORECASE,
 )
-
-# Where each table has a folder of its own, the file's name says nothing.
-GENERIC_NAMES = {"query", "view", "select", "model", "main", "index"}
-FILE_ENDINGS = {"sql", "ddl", "dml", "hql", "bql", "psql", "pgsql", "tsql", "mysql"}
-WRAPPERS = {"j2", "jinja", "jinja2", "tpl", "tmpl", "gz", "zst"}
-MAX_PARTS = 3
-MIN_AGREEING = 2
-
-Parts = tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -76,8 +67,34 @@ class BadStatement(NamedTuple):
 
 @dataclass
 class Script:
+    parser: "Parser"
     steps: list[Step] = field(default_factory=list)
     errors: list[BadStatement] = field(default_factory=list)
+    result: Step | None = None
+    """The query that it ends with, if all before that only prepares for it."""
+
+    def read_in(self, database: str | None, schema: str | None) -> None:
+        """Complete its short names with this database and schema."""
+        self.parser = replace(self.parser, default_database=database, default_schema=schema)
+        for index, step in enumerate(self.steps):
+            if any(table.count(".") < 2 for table in (*step.tables.reads, *step.targets)):
+                self.steps[index] = self.parser.step(step.line, step.text, step.session)
+
+    def make_view(self, name: Sequence[str], written: Collection[str] | None) -> None:
+        """Make its result a view, unless it reads a table of that name or one is `written`."""
+        assert self.result
+        query, dialect = self.result, self.parser.dialect
+        for quoted in (None, True):
+            parts = [exp.to_identifier(part, quoted).sql(dialect) for part in name]
+            header = f"CREATE VIEW {'.'.join(parts)} AS\n"
+            if not analysis_of(f"{header}SELECT 1", dialect).error:
+                break
+        view = self.parser.step(query.line, header + query.text, query.session)
+        is_taken = written is not None and any(
+            table in written or table in query.tables.reads for table in view.targets
+        )
+        if view.targets and not is_taken:
+            self.steps = [*(step for step in self.steps if step.tables.temporary), view]
 
 
 @dataclass(frozen=True)
@@ -89,7 +106,7 @@ class Parser:
     """Whether to keep a statement that differs from the last only in values, as a dump's do."""
 
     def script(self, lines: Iterable[str]) -> Script:
-        script = Script()
+        script = Script(self)
         session: dict[str, str] = {}
         last_key, last_step = None, None
         statements = split_statements(lines, self.dialect)
@@ -113,6 +130,8 @@ class Parser:
                 continue
             last_key, last_step = analysis.lineage_key, None
             step = self.step(line, text, tuple(session.values()))
+            is_prepared = step.kind == "select" and all(s.tables.temporary for s in script.steps)
+            script.result = step if is_prepared and not step.targets else None
             if step.tables.reads or step.targets or step.tables.drops:
                 script.steps.append(last_step := step)
             elif setting := SESSION_STATEMENT.match(text):
@@ -158,21 +177,6 @@ def as_one_script(files: Iterable[TableSteps]) -> str:
     return SEPARATOR.join(texts)
 
 
-def name_models(scripts: Sequence[tuple[PurePosixPath | None, Script]], parser: Parser) -> None:
-    """Make a view of each file that is one query. Piped SQL has no path, and stays a query."""
-    steps = [step for _, script in scripts for step in script.steps]
-    written = {table for step in steps for table in step.targets}
-    queries = [(p, s) for p, s in scripts if p and [step.kind for step in s.steps] == ["select"]]
-    names = _model_names([path for path, _ in queries])
-    if not parser.default_schema:
-        unmade = {table for step in steps for table in step.tables.reads} - written
-        own_reads = [script.steps[0].tables.reads for _, script in queries]
-        names = _with_schemas(names, own_reads, unmade)
-    for (_, script), name in zip(queries, names, strict=True):
-        if model := _as_model(script.steps[0], name, parser, written):
-            script.steps = [model]
-
-
 def _without_repeated_rows(statements: Iterable[Statement]) -> Iterator[Statement]:
     """Skip a dump's repeats of one INSERT, where they are long and so slow to analyse."""
     last_header = None
@@ -207,78 +211,3 @@ def _scratch_tables(steps: Sequence[Step]) -> tuple[set[str], dict[str, Step]]:
         removed |= dict.fromkeys(gone & served, step)
     drops = {t: step for t, step in removed.items() if t not in temporary and step.kind == "drop"}
     return temporary | removed.keys(), drops
-
-
-def _model_names(paths: Sequence[PurePosixPath]) -> list[tuple[str, ...]]:
-    """Name each file's view, with as many of its folders as tell it from the others."""
-    split = [_as_name(path) for path in paths]
-    choices = {
-        (folders, own): [folders[start:] + own for start in range(len(folders), -1, -1)]
-        for folders, own in split
-    }
-    uses = Counter(name for names in choices.values() for name in names)
-    shortest = {
-        path: next((n for n in names if uses[n] == 1), names[-1]) for path, names in choices.items()
-    }
-    return [shortest[path][-MAX_PARTS:] for path in split]
-
-
-def _as_model(
-    query: Step, name: Sequence[str], parser: Parser, written: Collection[str]
-) -> Step | None:
-    """Make a query a view, unless it reads a table of that name or other SQL writes one."""
-    for quoted in (None, True):
-        parts = [exp.to_identifier(part, quoted).sql(parser.dialect) for part in name]
-        header = f"CREATE VIEW {'.'.join(parts)} AS\n"
-        if not analysis_of(f"{header}SELECT 1", parser.dialect).error:
-            break
-    view = parser.step(query.line, header + query.text, query.session)
-    is_new = all(table not in written and table not in query.tables.reads for table in view.targets)
-    return view if view.targets and is_new else None
-
-
-def _as_name(path: PurePosixPath) -> tuple[Parts, Parts]:
-    """Split a path into its folders and the dotted parts of the file's own name."""
-    folders, own = path.parent.parts, [part for part in path.name.split(".") if part]
-    while len(own) > 1 and own[-1].lower() in FILE_ENDINGS | WRAPPERS:
-        own.pop()
-    if folders and ".".join(own).lower() in GENERIC_NAMES:
-        return folders[:-1], folders[-1:]
-    return folders, tuple(own)
-
-
-def _with_schemas(
-    names: Sequence[Parts], own_reads: Sequence[Collection[str]], unmade: Collection[str]
-) -> list[Parts]:
-    """Complete each view's name with the schema under which several such views are read.
-
-    `unmade` are the tables that are read and not written. One match may be chance, and a file
-    that reads its own name in some schema shows that schema to hold sources.
-    """
-    qualifiers: defaultdict[Parts, set[Parts]] = defaultdict(set)
-    for table in unmade:
-        parts = tuple(table.split("."))
-        for length in range(len(parts)):
-            qualifiers[_lower(parts[length:])].add(parts[:length])
-    found = [qualifiers[_lower(name)] for name in names]
-    of_sources = {
-        qualifier
-        for name, reads, candidates in zip(names, own_reads, found, strict=True)
-        for qualifier in candidates
-        if ".".join((*qualifier, *name)).lower() in map(str.lower, reads)
-    }
-    # The branches of one template have one name, and one vote.
-    by_name = dict(zip(names, found, strict=True))
-    votes = Counter(qualifier for each in by_name.values() for qualifier in each - of_sources)
-    agreed = {qualifier for qualifier, count in votes.items() if count >= MIN_AGREEING}
-
-    def completed(name: Parts) -> Parts:
-        options = by_name[name] & agreed or agreed
-        is_clear = len(options) == len(name) == 1 and () not in by_name[name]
-        return (*min(options), *name) if is_clear else name
-
-    return list(map(completed, names))
-
-
-def _lower(name: Parts) -> Parts:
-    return tuple(part.lower() for part in name)

@@ -1,0 +1,86 @@
+"""Read the files beside a project's SQL: tables' schemas, Python models and SQLMesh's settings."""
+
+import ast
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+import msgspec
+
+from downriver.sources.files import InputFile
+from downriver.sources.yaml_values import decode_yaml
+
+SCHEMA_FILES = ("schema.yaml", "schema.yml")
+PYTHON_QUERY = "query.py"
+# What the start of each kind of file holds, by the end of its path.
+SIGNS = {
+    r"schema\.ya?ml": r"^fields:",
+    r"external_models(?:/[^/]+)?\.ya?ml": r"^- ",
+    r"config\.ya?ml": r"^model_defaults:",
+    r"query\.py": "",
+    r"[^/]+\.py": r"^(?:from|import) sqlmesh\b",
+}
+DIALECT = re.compile(r"""\bdialect\s*[:=]\s*['"]?(\w+)""")
+
+Columns = dict[str, str | None]
+
+
+class Field(msgspec.Struct):
+    name: str
+    type: str | None = None
+    mode: str | None = None
+
+
+class TableSchema(msgspec.Struct):
+    fields: list[Field]
+
+
+class ExternalModel(msgspec.Struct):
+    name: str
+    columns: Columns = {}
+
+
+def is_companion(file: InputFile) -> bool:
+    return file.folder is not None and any(
+        re.search(rf"(?:\A|/){name}\Z", file.label) and re.search(sign, file.head, re.MULTILINE)
+        for name, sign in SIGNS.items()
+    )
+
+
+def read_schema(text: str) -> Columns:
+    """Read a BigQuery schema. It gives no columns if it includes some from another file."""
+    document = decode_yaml(text)
+    try:
+        fields = msgspec.convert(document, TableSchema).fields
+    except msgspec.ValidationError:
+        return {}
+    return {f.name: None if f.mode == "REPEATED" or f.type == "RECORD" else f.type for f in fields}
+
+
+def read_external_models(text: str) -> dict[str, Columns]:
+    models = msgspec.convert(decode_yaml(text), list[ExternalModel])
+    return {model.name.replace('"', "").replace("`", ""): model.columns for model in models}
+
+
+def default_dialect(config: str) -> str | None:
+    """Find the dialect of SQLMesh's models, in its settings as YAML or as Python."""
+    found = DIALECT.search(config.partition("model_defaults")[2])
+    return found[1] if found else None
+
+
+def python_models(source: str, path: PurePosixPath) -> Iterator[str]:
+    """Name the tables of the functions that `@model` decorates. Raises `SyntaxError`."""
+    for node in ast.parse(source).body:
+        for call in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
+            if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("model"):
+                given = [*call.args[:1], *(k.value for k in call.keywords if k.arg == "name")]
+                if not given:
+                    yield inferred_name(path)
+                elif isinstance(given[0], ast.Constant) and "@" not in str(given[0].value):
+                    yield str(given[0].value)
+
+
+def inferred_name(path: PurePosixPath) -> str:
+    """Name a model by its path below `models`, as SQLMesh does if it has no name."""
+    parts = (*path.parent.parts, path.stem)
+    return ".".join(parts[parts.index("models") + 1 if "models" in parts else 0 :][-3:])
