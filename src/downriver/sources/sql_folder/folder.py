@@ -1,9 +1,10 @@
 """Read a folder of SQL as the definitions of its tables."""
 
 import ast
+import csv
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from io import StringIO
 from pathlib import Path, PurePosixPath
@@ -105,6 +106,8 @@ class SqlFolder:
         )
         defaults = options.default_database, options.default_schema
         self._parser = Parser(dialect, *defaults, keeps_repeats)
+        self.schemas: dict[Name, companions.Columns] = {}
+        """The columns that the project states for its tables."""
         # A file that is named as well as found counts once, and the order given does not count.
         found_last = sorted(files, key=lambda file: file.folder is not None)
         unique = {file.path.resolve() if file.path else file: file for file in found_last}
@@ -116,8 +119,6 @@ class SqlFolder:
         described = [one.path for one in named if one.path.name in companions.SCHEMA_FILES]
         names = PathNames(options.settings.table_patterns, scripts, described)
         name_queries(scripts, names)
-        self.schemas: dict[Name, companions.Columns] = {}
-        """The columns that the project states for its tables."""
         for one in self.files:
             if is_companion(one.file):
                 self._read_companion(one, ".".join(names.of_folder(one.path)))
@@ -182,6 +183,9 @@ class SqlFolder:
             one.reject(describe_read_error(error))
         except (ValueError, SyntaxError, RecursionError, MemoryError) as error:
             one.reject(f"cannot be read: {error}")
+        self._add_schemas(one, schemas)
+
+    def _add_schemas(self, one: ParsedFile, schemas: Mapping[str, companions.Columns]) -> None:
         for name, columns in schemas.items():
             if columns:
                 self.schemas[Name(self.namespace, self._completed(one, name))] = columns
@@ -208,6 +212,7 @@ class SqlFolder:
             tuple(name_of_relation(read, self.namespace) for read in reads),
             owners=writers[0][0].model.owners,
             branches=branches,
+            config=writers[0][0].model.settings,
             macro_arguments=frozenset(a for one, _ in writers for a in one.macro_arguments),
             gaps=tuple(gap for one, _ in writers for gap in one.gaps),
         )
@@ -248,6 +253,8 @@ class SqlFolder:
             seed = (one.file.path.parent / model.seed).resolve()
             if seed.is_relative_to(one.place.root):
                 one.content = InputFile(model.seed, seed).whole_text()
+                header = next(csv.reader(StringIO(one.content.partition("\n")[0])), [])
+                self._add_schemas(one, dict.fromkeys(model.names, dict.fromkeys(header)))
 
 
 def _parse_template(one: ParsedFile, text: str, parser: Parser) -> None:

@@ -70,6 +70,8 @@ class Script:
     parser: "Parser"
     steps: list[Step] = field(default_factory=list)
     errors: list[BadStatement] = field(default_factory=list)
+    others: list[Statement] = field(default_factory=list)
+    """With `keeps_repeats`, the statements that touch no table and set nothing for later ones."""
     result: Step | None = None
     """The query that it ends with, if all before that only prepares for it."""
 
@@ -95,6 +97,7 @@ class Script:
         )
         if view.targets and not is_taken:
             self.steps = [*(step for step in self.steps if step.tables.temporary), view]
+            self.others = [other for other in self.others if other.text != query.text]
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,10 @@ class Parser:
             if analysis.lineage_key == last_key:
                 if self.keeps_repeats and last_step:
                     script.steps.append(replace(last_step, line=line, text=text))
-                continue
+                    script.result = None
+                    continue
+                if last_step or not self.keeps_repeats:
+                    continue
             last_key, last_step = analysis.lineage_key, None
             step = self.step(line, text, tuple(session.values()))
             is_prepared = step.kind == "select" and all(s.tables.temporary for s in script.steps)
@@ -138,6 +144,8 @@ class Parser:
                 key = " ".join(setting[0].lower().split())
                 session.pop(key, None)
                 session[key] = text
+            elif self.keeps_repeats:
+                script.others.append(statement)
         return script
 
     def step(self, line: int, text: str, session: tuple[str, ...]) -> Step:

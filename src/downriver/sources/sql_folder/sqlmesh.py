@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 from downriver.model.errors import InputError
 from downriver.sql.dialects import GENERIC
@@ -34,7 +33,6 @@ class Model:
     owners: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
     """The properties that decide what its table holds."""
-    needed_columns: set[str] = field(default_factory=set)
     seed: str | None = None
     """The path of its CSV file, from its own folder."""
     macros: set[str] = field(default_factory=set)
@@ -45,7 +43,8 @@ def read_model(text: str, inferred_name: str) -> Model:
     """Read a file that `HEADER` matches. Raises `InputError` if its header is not whole."""
     statements = list(_split(tokenize(*scan(text, GENERIC)), ";"))
     header = without_comments(statements[0])
-    if header[-1].word != ")":
+    brackets = [token.word for token in header if token.word in ("(", ")")]
+    if header[-1].word != ")" or 2 * brackets.count("(") != len(brackets):
         raise InputError(f"line {header[0].line}: {header[0].word} (…) does not end with `);`")
     found = _properties(header[1:]) if header[0].word == "MODEL" else {}
     if header[0].word == "METRIC" or _text(found.get("enabled", ())).lower() == "false":
@@ -55,9 +54,10 @@ def read_model(text: str, inferred_name: str) -> Model:
         dialect=_unquoted(found.get("dialect", ())),
         owners=tuple(filter(None, [_unquoted(found.get("owner", ()))])),
         settings={key: _text(found[key]).lower() for key in DECIDE_CONTENTS if key in found},
-        needed_columns=set(_columns_named([*kind, *found.get("audits", ())])),
         seed=_unquoted(_properties(kind[1:]).get("path", ())),
     )
+    calls = [kind, *_items(found.get("audits", []))]
+    needed = ", ".join(dict.fromkeys(name for call in calls for name in _columns_named(call)))
     blueprints = [_properties(one) for one in _items(found.get("blueprints", []))]
     for blueprint in blueprints or [{}]:
         values = {key: _text(value) for key, value in blueprint.items()}
@@ -65,7 +65,9 @@ def read_model(text: str, inferred_name: str) -> Model:
         if header[0].word == "MODEL":
             model.names.append(name)
             values["this_model"] = name
-        body = _filled(_body(statements, name if model.names else None), values)
+        body = _body(statements, name if model.names else None)
+        # SQLMesh itself reads these columns, so they are stated as one more check.
+        body = _filled(f"{body}SELECT {needed} FROM {name};\n" if needed else body, values)
         model.macros |= set(MACRO_CALL.findall(body))
         model.sql += MACRO_CALL.sub(r"\1", body)
     return model
@@ -130,20 +132,12 @@ def _properties(brackets: Tokens) -> dict[str, list[Token]]:
     return found
 
 
-def _columns_named(tokens: Tokens) -> Iterator[str]:
-    """Find the columns in the likes of `KIND (time_column (day, '%Y'))` and `audit(column := a)`."""
-    for index, (before, token) in enumerate(pairwise(tokens), 1):
-        if before.word == "(" and token.word != "(":
-            depth = 1
-            end = next(
-                at
-                for at in range(index, len(tokens))
-                if not (depth := depth + (tokens[at].word == "(") - (tokens[at].word == ")"))
-            )
-            for key, value in _properties(tokens[index - 1 : end + 1]).items():
-                plain = (item[0] for item in _items(value) if len(item) == 1)
-                names = (t.text.lower() for t in plain if t.kind is Kind.WORD)
-                yield from names if key in NAME_COLUMNS else ()
+def _columns_named(call: Tokens) -> Iterator[str]:
+    """Find the columns in the likes of `KIND (time_column day)` and `audit(column := a)`."""
+    for key, value in _properties(call[1:]).items():
+        if key in NAME_COLUMNS:
+            names = (item[0] for item in _items(value) if len(item) == 1)
+            yield from (name.text for name in names if name.kind in (Kind.WORD, Kind.NAME))
 
 
 def _text(tokens: Tokens) -> str:
