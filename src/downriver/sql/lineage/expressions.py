@@ -279,9 +279,8 @@ def output_column(item: exp.Expr, scope: Scope, position: int = 0) -> Column:
     else:
         name = _implicit_name(value, scope) or f"{UNNAMED}{position}"
         column = Column(name, origins_of(value, scope), fields=fields_of(value, scope))
-        column.term = term_of(value, scope)
+        column.term, column.type = term_of(value, scope), scope.type_of(value)
         if isinstance(value, exp.Cast):
-            column.type = scope.script.names.type(value.to)
             column.uncast = term_of(value.this, scope)
     if isinstance(item, exp.Alias):
         return column.renamed(scope.name(item.args["alias"]))

@@ -152,7 +152,7 @@ def _derived(node: exp.Expr, query: exp.Expr, scope: Scope) -> Relation:
     sees_sources = isinstance(node, exp.Lateral | exp.Values) or scope.script.dialect == "duckdb"
     outer = scope
     if not sees_sources:
-        outer = Scope(scope.resolution, scope.parent)
+        outer = type(scope)(scope.resolution, scope.parent)
         outer.ctes = scope.ctes
     return outer.query(query)
 

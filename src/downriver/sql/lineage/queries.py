@@ -245,6 +245,7 @@ def _select(node: exp.Select, scope: Scope) -> Relation:
         fields, term = columns[0].fields or [Column(STAR, origins)], columns[0].term
         columns = [replace(field, term=term and f"{term}.{field.name}") for field in fields]
     result = scope.relation(columns)
+    scope.inspect(node, result)
     if scope.script.is_canonical:
         result = canonical.selected(node, result, groups, on + order, scope)
     return canonical.limited(node, result, order, scope)

@@ -113,11 +113,18 @@ class Scope:
         self._by_column: dict[str, list[Source]] = {}
 
     def child(self) -> "Scope":
-        return Scope(self.resolution, self)
+        return type(self)(self.resolution, self)
 
     def query(self, node: exp.Expr) -> Relation:
         self.resolution.relations[id(node)] = found = self.resolution.relation_of(node, self)
         return found
+
+    def type_of(self, value: exp.Expr) -> str | None:
+        """Give the type of a computed column. Lineage knows only those that a cast states."""
+        return self.script.names.type(value.to) if isinstance(value, exp.Cast) else None
+
+    def inspect(self, select: exp.Select, result: Relation) -> None:
+        """Let a subclass look at a SELECT once all its names are resolved."""
 
     def relation(self, columns: list[Column]) -> Relation:
         """Make a relation of these columns and the scope's rows."""
@@ -219,7 +226,7 @@ class Scope:
             # It may be a whole row, or a column that the engine names.
             unsure = (s for s in sources if s.alias == name.lower() or s.relation.has_made_up_names)
             term = "?".join([*(source.relation.term for source in unsure), "", name.lower()])
-            self.resolution.missing += [(node, sources)] if node else []
+        self.resolution.missing += [(node, sources)] if node else []
         if len(sources) == 1 and (table := sources[0].table):
             self.report(f"the schema of {table} has no column {name}")
             return Column(name, frozenset([Origin(table, name)]), term=term)
