@@ -140,7 +140,6 @@ def test_the_test_reaches_each_receiver_and_needs_no_store(command, hook, tmp_pa
     ("table", "words"),
     [
         (f'url = "{TOKEN}"', "missing required field `kind`"),
-        (f'kind = "slack"\nurl = "{TOKEN}"\nowner = "a"', "the settings are kind, sev"),
         (f'kind = "slack"\nurl = "{TOKEN}"\nseverity = "bad"', "severity"),
         (f'kind = "slack"\nurl = {TOKEN}', "line 3"),
     ],

@@ -8,8 +8,9 @@ import msgspec
 import pytest
 
 import downriver
-from downriver.api.alerts import sender_for
+from downriver.api.alerts import send_test, sender_for
 from downriver.api.settings import load_settings
+from downriver.delivery.plugin_tables import unusable_tables
 from downriver.model.anomalies import Resolution
 from downriver.model.delivery import (
     Alert,
@@ -130,9 +131,19 @@ def test_an_outside_notifier_has_settings_of_its_own(configure, store_at, tmp_pa
 
 def test_a_misspelt_key_is_named_without_its_value(configure):
     configure(f'kind = "logbook"\npth = "{TOKEN}"')
-    with pytest.raises(InputError, match=r"receivers.team.*'pth'.*namespaces, path") as error:
-        load_settings()
-    assert TOKEN not in str(error.value)
+    settings = load_settings()
+    (warning,), (delivery,) = unusable_tables(settings), send_test(settings, [])
+    assert "[receivers.team]" in warning
+    for said in (warning, delivery.error):
+        assert "'pth' is not a setting of logbook; the settings are kind, severity" in said
+        assert said.endswith("namespaces, path")
+        assert TOKEN not in said
+
+
+def test_loading_the_settings_imports_no_notifier(configure, monkeypatch):
+    configure('kind = "logbook"\npath = "book.txt"')
+    monkeypatch.setattr(NOTIFIERS, "load", pytest.fail)
+    assert load_settings().all_receivers()["team"].kind == "logbook"
 
 
 @pytest.mark.parametrize(

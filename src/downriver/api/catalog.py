@@ -7,8 +7,6 @@ from functools import partial
 from threading import Event
 from typing import Any
 
-from msgspec.structs import replace
-
 from downriver.api import ingest as ingesting
 from downriver.api.access import AccessMethods, token_warnings
 from downriver.api.alerts import DeliveryMethods
@@ -30,10 +28,10 @@ from downriver.projection.crash_recovery import Work, run_in_child
 from downriver.projection.projector import catch_up, catch_up_to_read, refuse_if_stuck
 from downriver.store import log, unredacted
 from downriver.store.access import read_tokens
-from downriver.store.formats import reset_derived
+from downriver.store.formats import FORMAT, reset_derived
 from downriver.store.progress import read_backlog
 from downriver.store.runs import future_event_problems
-from downriver.store.status import read_status
+from downriver.store.status import read_contents
 from downriver.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -84,8 +82,10 @@ class Catalog(
             if read_backlog(connection).rebuild:
                 behind = behind or "the store is rebuilding"
             misdated = [Gap(p.where, p.reason) for p in sorted(future_event_problems(connection))]
-            return replace(
-                read_status(connection, self._store.label),
+            return Status(
+                store=self._store.label,
+                format=FORMAT,
+                **read_contents(connection),
                 unresolved=(*misdated, *stored_graph(connection).gaps()),
                 possible_duplicates=tuple(possible_duplicates(connection)),
                 token_warnings=tuple(token_warnings(read_tokens(connection).values())),

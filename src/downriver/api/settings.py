@@ -8,14 +8,15 @@ from typing import Any
 
 import msgspec
 
-from downriver.delivery.plugin_tables import check_tables
+from downriver.model.anomalies import Severity
 from downriver.model.errors import InputError, StoreError
-from downriver.model.settings import Settings
+from downriver.model.settings import CatalogSettings, Receiver, Settings, Topic
 from downriver.store.private_files import DEFAULT_FOLDER
 
 FILE_NAME = "downriver.toml"
 PREFIX = "DOWNRIVER_"
 FILE_IN_FOLDER = "store.db"
+CHOICES = {"`$.severity`": Severity, "`$.send[": Topic}
 
 
 def load_settings() -> Settings:
@@ -25,7 +26,7 @@ def load_settings() -> Settings:
         if text := os.environ.get(variable):
             values |= _checked({name: _from_text(name, text)}, variable)
     settings = msgspec.convert(values, Settings, strict=False)
-    check_tables(settings)
+    _check_common_keys(settings)
     return settings
 
 
@@ -83,6 +84,18 @@ def _from_text(name: str, text: str) -> object:
         pairs = [item.partition("=") for item in items]
         return {old.strip(): new.strip() or None for old, _, new in pairs}
     return items if name in ("production_targets", "table_patterns") else text
+
+
+def _check_common_keys(settings: Settings) -> None:
+    """Check the receivers and catalogs. A plug-in's own keys wait until it is imported."""
+    for section, common in (("receivers", Receiver), ("catalogs", CatalogSettings)):
+        for name, table in getattr(settings, section).items():
+            try:
+                common.of(table)
+            except msgspec.ValidationError as error:
+                choices = next((c for at, c in CHOICES.items() if at in str(error)), None)
+                hint = f"; it is one of {', '.join(choices)}" if choices else ""
+                raise InputError(f"the settings [{section}.{name}]: {error}{hint}") from None
 
 
 def _checked(values: dict[str, Any], where: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 from downriver.api.catalog import Catalog, IsolatingCatalog
 from downriver.api.settings import load_settings, locate
 from downriver.cli.terminal import warn
-from downriver.delivery.plugin_tables import check_tables
+from downriver.delivery.plugin_tables import unusable_tables
 from downriver.model.errors import InputError, MissingStoreError, StoreError
 from downriver.model.reports import Copied, Progress
 from downriver.projection.projector import missing_notes
@@ -51,7 +51,7 @@ def existing_catalog(
 
 
 def warn_of_unknown_plugins() -> None:
-    for warning in check_tables(load_settings()):
+    for warning in unusable_tables(load_settings()):
         warn(warning)
 
 

@@ -7,47 +7,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-import msgspec
-
-from downriver.model.anomalies import Severity
 from downriver.model.delivery import RefusedError, UndeliveredError
 from downriver.model.errors import DownriverError, InputError
 from downriver.model.events import map_strings
-from downriver.model.settings import CatalogSettings, PluginTable, Receiver, Settings, Topic
+from downriver.model.settings import PluginTable, Settings
 from downriver.plugins.notifiers import NOTIFIERS
 from downriver.plugins.publishers import PUBLISHERS
 from downriver.plugins.registry import Registry
 
 T = TypeVar("T")
 
-SECTIONS: dict[str, tuple[Registry[Any], type[PluginTable]]] = {
-    "receivers": (NOTIFIERS, Receiver),
-    "catalogs": (PUBLISHERS, CatalogSettings),
-}
-CHOICES = {"`$.severity`": Severity, "`$.send[": Topic}
 
-
-def check_tables(settings: Settings) -> list[str]:
-    """Refuse a table with a misspelt key, and return a warning for each whose plug-in is missing.
+def unusable_tables(settings: Settings) -> Iterator[str]:
+    """Warn of each table that has a misspelt key, or whose plug-in is missing.
 
     That is no error, since the settings may be shared with a machine that has the plug-in.
     """
-    warnings = []
-    for section, (registry, common) in SECTIONS.items():
-        for name, given in getattr(settings, section).items():
-            place = f"[{section}.{name}]"
+    for section, registry, tables in (
+        ("receivers", NOTIFIERS, settings.all_receivers()),
+        ("catalogs", PUBLISHERS, settings.all_catalogs()),
+    ):
+        for name, table in tables.items():
             try:
-                kind = common.of(given).kind
-                registry.load(kind)
-            except msgspec.ValidationError as error:
-                choices = next((c for at, c in CHOICES.items() if at in str(error)), None)
-                hint = f"; it is one of {', '.join(choices)}" if choices else ""
-                raise InputError(f"the settings {place}: {error}{hint}") from None
+                registry.check_keys(table.kind, table.own, "its settings", *table.common_keys())
             except DownriverError as error:
-                warnings.append(f"Nothing is sent to {place} from here: {error}")
-            else:
-                registry.check_keys(kind, given, f"the settings {place}", *common.common_keys())
-    return warnings
+                yield f"Nothing is sent to [{section}.{name}] from here: {error}"
 
 
 def create(registry: Registry[T], table: PluginTable, *arguments: Any, is_dry: bool = False) -> T:
@@ -66,6 +50,7 @@ def create(registry: Registry[T], table: PluginTable, *arguments: Any, is_dry: b
 
     own = map_strings(table.own, filled, change_key=str)
     try:
+        registry.check_keys(table.kind, own, "its settings", *table.common_keys())
         return registry.create(table.kind, own, f"its settings for {table.kind}", *arguments)
     except DownriverError as error:
         raise InputError(str(error)) from None

@@ -85,11 +85,13 @@ class Registry(Generic[T]):
 
     def configured(self, name: str, settings: Settings) -> T:
         """Construct a plug-in with its table `[plugins.<kind>.<name>]` of `downriver.toml`."""
-        tables = settings.plugins.get(self.kind, {})
-        # A misspelt name would otherwise leave its plug-in running with the defaults.
-        for configured in tables:
-            self._entry_point(configured)
-        return self.create(name, tables.get(name, {}), f"the settings [plugins.{self.kind}.{name}]")
+        table = settings.plugins.get(self.kind, {}).get(name, {})
+        return self.create(name, table, f"the settings [plugins.{self.kind}.{name}]")
+
+    def check_names(self, settings: Settings) -> None:
+        """Refuse a table with a misspelt name, which would leave its plug-in with the defaults."""
+        for name in settings.plugins.get(self.kind, {}):
+            self._entry_point(name)
 
     def _entry_point(self, name: str) -> EntryPoint:
         found = list(_installed().select(group=self._group, name=name))

@@ -122,6 +122,7 @@ class _Sources:
     """The installed sources, each imported when it is first asked."""
 
     def __init__(self, options: ReadOptions) -> None:
+        registry.check_names(options.settings)
         self._options = options
         self._outside = [name for name in registry.names() if name not in FILE_ORDER + URL_ORDER]
         self._loaded: dict[str, Any] = {}

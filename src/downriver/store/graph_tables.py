@@ -91,6 +91,8 @@ signatures = derived_table(
     required("sightings", BigInteger),
     Column("credited_job_id", Text),
 )
+CREDITED_JOB = sa.func.coalesce(signatures.c.credited_job_id, signatures.c.job_id)
+Index("ix_derived_signatures_credited", CREDITED_JOB)
 
 accesses = derived_table(
     "accesses",

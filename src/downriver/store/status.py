@@ -1,38 +1,35 @@
 """Counts what a store holds."""
 
+from itertools import starmap
+from typing import Any
+
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
-from downriver.model.reports import Problem, Status
+from downriver.model.reports import Problem
 from downriver.model.runs import RunState
 from downriver.store import sources, unredacted
 from downriver.store.durable import events
-from downriver.store.formats import FORMAT
 from downriver.store.graph_tables import datasets, jobs
 from downriver.store.runs import runs, skipped
 
 
-def read_status(connection: Connection, label: str) -> Status:
-    """Read the counts of a status. The caller adds what it takes the graph to know."""
+def read_contents(connection: Connection) -> dict[str, Any]:
+    """Read those fields of a `Status` that the tables alone give."""
 
     def count(table: Table, *conditions: ColumnElement[bool]) -> int:
         return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
 
     span = select(func.min(runs.c.first_seen), func.max(runs.c.last_seen))
     first_event, last_event = connection.execute(span).one()
-    return Status(
-        store=label,
-        format=FORMAT,
-        events=count(events),
-        first_event=first_event,
-        last_event=last_event,
-        datasets=count(datasets, datasets.c.id == datasets.c.node_id),
-        jobs=count(jobs),
-        runs=count(runs, runs.c.state != RunState.DECLARED, runs.c.duplicate_of.is_(None)),
-        unfinished_runs=count(runs, runs.c.state == RunState.RUNNING),
-        ingests=tuple(sources.list_ingests(connection)),
-        unresolved=(),
-        skipped_events=tuple(sorted(Problem(*row) for row in connection.execute(select(skipped)))),
-        possible_duplicates=(),
-        token_warnings=(),
-        unredacted_events=count(events, events.c.seq <= unredacted.last_seq(connection)),
-    )
+    return {
+        "events": count(events),
+        "first_event": first_event,
+        "last_event": last_event,
+        "datasets": count(datasets, datasets.c.id == datasets.c.node_id),
+        "jobs": count(jobs),
+        "runs": count(runs, runs.c.state != RunState.DECLARED, runs.c.duplicate_of.is_(None)),
+        "unfinished_runs": count(runs, runs.c.state == RunState.RUNNING),
+        "ingests": tuple(sources.list_ingests(connection)),
+        "skipped_events": tuple(sorted(starmap(Problem, connection.execute(select(skipped))))),
+        "unredacted_events": count(events, events.c.seq <= unredacted.last_seq(connection)),
+    }
