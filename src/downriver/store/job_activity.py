@@ -11,8 +11,9 @@ from downriver.model.graph import Access
 from downriver.model.names import Name
 from downriver.model.runs import FINISHED, RunState
 from downriver.store.durable import absences, events, ingests
-from downriver.store.graph_reader import CREDITED_JOB, latest_events
+from downriver.store.graph_reader import latest_events
 from downriver.store.graph_tables import (
+    CREDITED_JOB,
     IS_INFERRED,
     IS_PARENT,
     accesses,
