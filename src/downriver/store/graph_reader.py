@@ -36,7 +36,6 @@ from downriver.store import log
 from downriver.store.decisions import read_verdicts
 from downriver.store.entries import decompress, read_logged
 from downriver.store.graph_tables import (
-    CREDITED_JOB,
     IS_INFERRED,
     accesses,
     bundle_ends,
@@ -56,6 +55,7 @@ from downriver.store.runs import runs
 
 NODE = datasets.c.node_id
 SOURCE, TARGET = datasets.alias("source"), datasets.alias("target")
+CREDITED_JOB = func.coalesce(signatures.c.credited_job_id, signatures.c.job_id)
 ACCESSED = select(NODE).join(accesses, accesses.c.dataset_id == datasets.c.id)
 TOUCHED = ACCESSED.join(signatures, signatures.c.id == accesses.c.signature_id)
 RUNS_TOUCHING = ACCESSED.join(runs, runs.c.signature_id == accesses.c.signature_id)
