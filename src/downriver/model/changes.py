@@ -151,6 +151,7 @@ class EditKind(StrEnum):
     ADDED = "added"
     REORDERED = "reordered"
     CONFIGURATION = "configuration"
+    CHECK = "check"
     COSMETIC = "cosmetic"
 
 

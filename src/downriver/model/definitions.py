@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from downriver.model.builds import Build, Check, Template
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
@@ -42,6 +44,13 @@ class Definition:
     """A dbt node's configuration, as the manifest has it."""
     file: Path | None = None
     """A seed's file, if it is at hand as it was compiled."""
+    source: str | None = None
+    """The text of its file as it was written, where the SQL is compiled from that."""
+    template: Template | None = None
+    build: Build = field(default_factory=Build)
+    check: Check | None = None
+    selector: str | None = None
+    """What selects it, and nothing else, in dbt."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,30 @@ class SqlFile:
     """By their names in lower case."""
     error: Problem | None
     """The first statement that cannot be parsed."""
+    text: str = ""
+    """The file as it is written."""
+    drops: Mapping[str, int] = field(default_factory=dict)
+    """The tables that it drops or renames for good, in lower case, each with its line."""
+
+
+class Source(NamedTuple):
+    """A table that a dbt project reads and does not build."""
+
+    table: Name
+    relation: str | None
+    """As compiled SQL spells it."""
+    place: str
+    """Its database and schema as they are written, if they are templates."""
+
+
+class Compile(NamedTuple):
+    """The circumstances in which a dbt project was compiled."""
+
+    time: datetime | None
+    invocation: str | None
+    naming: str
+    """A digest of the macros that choose each table's database, schema and name."""
+    sources: Mapping[str, Source]
 
 
 @dataclass(frozen=True)
@@ -67,5 +100,4 @@ class Definitions:
     files: Mapping[str, SqlFile] = field(default_factory=dict)
     manifest: Path | None = None
     """The dbt manifest that it was read from."""
-    run_values: frozenset[str] = frozenset()
-    """What dbt wrote into the SQL about the compile itself: its time and its id."""
+    compile: Compile | None = None

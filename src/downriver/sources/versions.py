@@ -2,10 +2,8 @@
 
 import io
 import os
-import re
 import subprocess
 from collections.abc import Iterator
-from dataclasses import replace
 from os.path import isfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,22 +12,21 @@ from typing import NamedTuple
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
-from downriver.model.names import Name
 from downriver.plugins.sources import ReadOptions
+from downriver.sources.dbt.compiles import line_up
+from downriver.sources.dbt.definitions import read_manifest
 from downriver.sources.dbt.formats import PROJECT_FILE, kind_of
 from downriver.sources.dbt.formats import is_dbt_project as is_dbt_project
-from downriver.sources.dbt.project import read_manifest, read_templates, resource_type
+from downriver.sources.dbt.project import read_templates, resource_type
 from downriver.sources.files import describe_read_error, open_file, open_files
 from downriver.sources.sql_folder.source import SQL_FILE_NAME, read_sql_files
 
 MANIFESTS = ("manifest.json", "manifest.json.gz", "target/manifest.json")
 GIT_REGULAR_FILE = b"100"
-ANY_RUN = "'1970-01-01 00:00:00'"
 TEMPLATES = (
     "The dbt models were compared as templates, so edits of macros, variables and seeds are not "
     "followed, nor all that a macro reads or makes. Compare two compiled manifests for those."
 )
-RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
 
 
 class Versions(NamedTuple):
@@ -104,95 +101,13 @@ def _read(before: str, after: str, labels: tuple[str, str], options: ReadOptions
     if bool(old.definitions[0].key) != bool(new.definitions[0].key):
         raise InputError("only one of the two is a dbt manifest: compare like with like")
     notes = [] if compiled else [TEMPLATES]
-    run_values = old.run_values | new.run_values
-    old, new = _without(run_values, old), _without(run_values, new)
-    if (moved := _relocated(new, old)) is not new:
-        notes.append(RELOCATED)
-    return Versions(old, _as_built_before(moved, old), tuple(notes))
+    old, new, more = line_up(old, new)
+    return Versions(old, new, (*notes, *more))
 
 
 def _is_model(definition: Definition) -> bool:
     is_seed = resource_type(definition.key or "") == "seed"
     return definition.kind is DatasetKind.TABLE and not is_seed
-
-
-def _without(run_values: frozenset[str], version: Definitions) -> Definitions:
-    """Put one constant in place of the time and the id of a compile, which are no edits."""
-
-    def steady(definition: Definition) -> Definition:
-        sql = definition.sql
-        for value in run_values:
-            sql = sql and sql.replace(f"'{value}'", ANY_RUN)
-        return replace(definition, sql=sql)
-
-    return replace(version, definitions=tuple(map(steady, version.definitions)))
-
-
-def _relocated(new: Definitions, old: Definitions) -> Definitions:
-    """Name the tables as production does, if the new version was compiled for another schema."""
-    was = {d.key: d for d in old.definitions if d.key and d.relation}
-    shared = [(was[d.key], d) for d in new.definitions if d.key in was and d.relation]
-    moved = [(o, n) for o, n in shared if o.target != n.target and _leaf(o) == _leaf(n)]
-    if 2 * len(moved) <= len(shared):
-        return new
-    namespace = moved[0][0].target.namespace
-    names = {n.target: o.target for o, n in moved}
-    relations = {n.relation or "": o.relation or "" for o, n in moved}
-    # A DuckDB target may have a file of its own, whose name is then in each source's too.
-    databases = {(n.default_database, o.default_database) for o, n in moved}
-    was_read = {table for d in old.definitions for table in d.inputs}
-    for table in {table for d in new.definitions for table in d.inputs} - names.keys():
-        database, _, rest = table.name.partition(".")
-        for ours, theirs in databases:
-            if ours == database != theirs and Name(namespace, f"{theirs}.{rest}") in was_read:
-                names[table] = Name(namespace, f"{theirs}.{rest}")
-                relations[_quoted(table)] = _quoted(names[table])
-    pattern = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, relations))})(?!\w)")
-
-    def named(name: Name) -> Name:
-        is_ours = name.namespace == moved[0][1].target.namespace
-        return names.get(name) or (Name(namespace, name.name) if is_ours else name)
-
-    definitions = (
-        replace(
-            d,
-            target=named(d.target),
-            inputs=tuple(map(named, d.inputs)),
-            sql=d.sql and pattern.sub(lambda found: relations[found[0]], d.sql),
-            default_database=was.get(d.key or "", d).default_database,
-            default_schema=was.get(d.key or "", d).default_schema,
-        )
-        for d in new.definitions
-    )
-    schemas = {named(table): columns for table, columns in new.schemas.items()}
-    return replace(new, definitions=tuple(definitions), schemas=schemas)
-
-
-def _as_built_before(new: Definitions, old: Definitions) -> Definitions:
-    """Ignore that an incremental model compiles otherwise where its table does not exist yet."""
-    was = {d.key: d for d in old.definitions if d.key}
-
-    def steady(now: Definition) -> Definition:
-        then = was.get(now.key or "", now)
-        is_same_file = then.sql != now.sql and then.checksum == now.checksum
-        if is_same_file and _reads_itself(then) != _reads_itself(now):
-            return replace(now, sql=then.sql or now.sql)
-        return now
-
-    return replace(new, definitions=tuple(map(steady, new.definitions)))
-
-
-def _reads_itself(definition: Definition) -> bool:
-    header = re.match(r"create \w+ (.*) as\n", sql := definition.sql or "")
-    return header is not None and len(re.findall(rf"{re.escape(header[1])}(?!\w)", sql)) > 1
-
-
-def _leaf(definition: Definition) -> str:
-    return definition.target.name.rpartition(".")[2]
-
-
-def _quoted(table: Name) -> str:
-    return ".".join(f'"{part}"' for part in table.name.split("."))
 
 
 def _commits_of(revisions: str, path: Path) -> tuple[str, str | None]:

@@ -1,97 +1,186 @@
-"""Line up two compiles of a dbt project, so that only what was edited differs between them."""
+"""Line up two compiles of a dbt project, so that only what was edited differs between them.
+
+Compiled SQL also varies with the target, the clock and what the warehouse held. Where a node's
+template is unchanged and reads no variable, those are the only causes that there can be.
+"""
 
 import re
+from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
-from downriver.model.definitions import Definition, Definitions
-from downriver.model.names import Name
+from downriver.model.definitions import Compile, Definition, Definitions
+from downriver.model.gaps import Gap
+from downriver.model.names import Name, leaf_of
+from downriver.model.reports import Problem
+from downriver.sources.dbt.project import COMPILE, NOT_COMPILED
 
-ANY_RUN = "'1970-01-01 00:00:00'"
+MOMENT = re.compile(
+    r"(?<![\w.-])(?:19|20)\d\d-?\d\d-?\d\d(?P<time>[ T]?\d\d:?\d\d:?\d\d(?:\.\d+)?)?"
+    r"(?:Z|[+-]\d\d:?\d\d)?(?![\w-])"
+)
+MAX_COMPILE_TIME = timedelta(hours=1)
+MAX_ZONE_OFFSET = timedelta(hours=14)
+DAY = timedelta(days=1)
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
+NAMING = "a macro that names tables is edited, so where they will be built is not known"
+UNSURE = "compiles differently, because of a variable or of what was in the warehouse"
+ALIKE = "compile both versions against the same tables, as with `--defer`"
 
 
 def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definitions, list[str]]:
     """Take out what differs only by when and where each was compiled. Also gives notes."""
-    run_values = old.run_values | new.run_values
-    old, new = _without(run_values, old), _without(run_values, new)
-    moved = _relocated(new, old)
-    return old, _as_built_before(moved, old), [] if moved is new else [RELOCATED]
+    if not (old.compile and new.compile and (old.compile.invocation or new.compile.invocation)):
+        return old, new, []
+    moved = _relocated(new, old, new.compile, old.compile)
+    was = {one.key: one for one in old.definitions}
+    now = {one.key: one for one in moved.definitions}
+    for key in was.keys() & now.keys():
+        timeless = _at_the_old_time(now[key], was[key], new.compile, old.compile)
+        was[key], now[key] = _steady(was[key], timeless)
+    notes = [] if moved is new else [RELOCATED]
+    old, new = (replace(v, definitions=tuple(d.values())) for v, d in ((old, was), (moved, now)))
+    return old, new, notes
 
 
-def _without(run_values: frozenset[str], version: Definitions) -> Definitions:
-    """Put one constant in place of the time and the id of a compile, which are no edits."""
+def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
+    """Give both versions of a node the same SQL, unless what differs may be an edit."""
+    template = new.template
+    if None in (old.checksum, new.checksum):
+        return replace(old, checksum=None), replace(new, checksum=None)
+    if not template or not old.template or template.digest != old.template.digest:
+        return old, new
+    if old.inputs != new.inputs or (old.sql, old.branches) == (new.sql, new.branches):
+        return old, new
+    as_before = replace(new, sql=old.sql, branches=old.branches, gaps=old.gaps)
+    if not old.sql:
+        return replace(old, sql=new.sql, branches=new.branches, gaps=new.gaps), new
+    if not new.sql:
+        gap = Gap(new.where, NOT_COMPILED, COMPILE)
+        return old, _doubted(as_before, gap) if template.reads_variables else as_before
+    if not template.reads_variables:
+        varies = template.reads_clock or template.reads_target or template.is_incremental
+        return old, as_before if varies or template.introspects else new
+    if template.is_incremental and _differ_by_a_branch(old.sql, new.sql):
+        return old, as_before
+    if template.introspects or (template.reads_target and old.relation != new.relation):
+        return old, _doubted(as_before, Gap(new.where, UNSURE, ALIKE))
+    return old, new
 
-    def steady(definition: Definition) -> Definition:
-        sql = definition.sql
-        for value in run_values:
-            sql = sql and sql.replace(f"'{value}'", ANY_RUN)
-        return replace(definition, sql=sql)
 
-    return replace(version, definitions=tuple(map(steady, version.definitions)))
+def _doubted(definition: Definition, why: Gap) -> Definition:
+    """Mark a node whose code is as it was, and whose variables may not be."""
+    assert definition.template
+    return replace(definition, template=replace(definition.template, doubt=why))
 
 
-def _relocated(new: Definitions, old: Definitions) -> Definitions:
-    """Name the tables as production does, if the new version was compiled for another schema."""
-    was = {d.key: d for d in old.definitions if d.key and d.relation}
-    shared = [(was[d.key], d) for d in new.definitions if d.key in was and d.relation]
-    moved = [(o, n) for o, n in shared if o.target != n.target and _leaf(o) == _leaf(n)]
-    if 2 * len(moved) <= len(shared):
+def _differ_by_a_branch(one: str, other: str) -> bool:
+    """Tell whether one text is the other with words added, as by `is_incremental()`."""
+    shorter, longer = sorted((one.split(), other.split()), key=len)
+    remaining = iter(longer)
+    return all(word in remaining for word in shorter)
+
+
+def _at_the_old_time(new: Definition, old: Definition, now: Compile, then: Compile) -> Definition:
+    """Put back the old compile's id, and each date or time that has moved with the clock."""
+    if not (new.sql and old.sql and now.time and then.time) or new.sql == old.sql:
         return new
-    namespace = moved[0][0].target.namespace
+    compiled, elapsed = now.time, now.time - then.time
+    reads_clock = bool(new.template and new.template.reads_clock)
+    earlier = {found[0]: _moment(found) for found in MOMENT.finditer(old.sql)}
+    earlier = {text: moment for text, moment in earlier.items() if text not in new.sql}
+
+    def as_it_was(found: re.Match[str]) -> str:
+        text, moment = found[0], _moment(found)
+        if moment is None or text in (old.sql or "") or text in (new.source or ""):
+            return text
+        slack = MAX_COMPILE_TIME if found["time"] else DAY
+        # A variable may hold the time of the run, and then only its value shows that.
+        if not reads_clock and abs(moment - compiled) > MAX_ZONE_OFFSET + slack:
+            return text
+        drifts = {abs(moment - was - elapsed): t for t, was in earlier.items() if was}
+        return drifts[min(drifts)] if drifts and min(drifts) < slack else text
+
+    def rewound(sql: str) -> str:
+        if now.invocation and then.invocation:
+            sql = sql.replace(now.invocation, then.invocation)
+        return MOMENT.sub(as_it_was, sql)
+
+    branches = {when: rewound(sql) for when, sql in new.branches.items()}
+    return replace(new, sql=rewound(new.sql), branches=branches)
+
+
+def _moment(found: re.Match[str]) -> datetime | None:
+    digits = re.sub(r"\D", "", found[0])[: 14 if found["time"] else 8].ljust(14, "0")
+    with suppress(ValueError):
+        return datetime.strptime(digits, "%Y%m%d%H%M%S").replace(tzinfo=UTC)
+    return None
+
+
+def _relocated(new: Definitions, old: Definitions, now: Compile, then: Compile) -> Definitions:
+    """Name the tables as the old version does, where only the target has moved them."""
+    was = {one.key: one for one in old.definitions if one.relation and one.template}
+    shared = [(was[one.key], one) for one in new.definitions if one.key in was and one.relation]
+    moved = [(o, n) for o, n in shared if o.target != n.target and _placement(o) == _placement(n)]
+    is_renaming = now.naming != then.naming
+    if not moved or (is_renaming and 2 * len(moved) <= len(shared)):
+        return new
     names = {n.target: o.target for o, n in moved}
     relations = {n.relation or "": o.relation or "" for o, n in moved}
-    # A DuckDB target may have a file of its own, whose name is then in each source's too.
-    databases = {(n.default_database, o.default_database) for o, n in moved}
-    was_read = {table for d in old.definitions for table in d.inputs}
-    for table in {table for d in new.definitions for table in d.inputs} - names.keys():
-        database, _, rest = table.name.partition(".")
-        for ours, theirs in databases:
-            if ours == database != theirs and Name(namespace, f"{theirs}.{rest}") in was_read:
-                names[table] = Name(namespace, f"{theirs}.{rest}")
-                relations[_quoted(table)] = _quoted(names[table])
+    places = {(_place(n.target), _place(o.target)) for o, n in moved}
+    places |= {(ours.partition(".")[0], theirs.partition(".")[0]) for ours, theirs in places}
+    for key in now.sources.keys() & then.sources.keys():
+        ours, theirs = now.sources[key], then.sources[key]
+        # A DuckDB target may have a file of its own, whose name is then in each source's too.
+        follows = any(ours.table.name.replace(a, b, 1) == theirs.table.name for a, b in places)
+        is_same = ours.place == theirs.place != "" and _leaves(ours.table, theirs.table)
+        if (follows or is_same) and ours.relation and theirs.relation:
+            names[ours.table], relations[ours.relation] = theirs.table, theirs.relation
     pattern = re.compile(rf"(?<![\w.])(?:{'|'.join(map(re.escape, relations))})(?!\w)")
+    namespaces = {n.target.namespace: o.target.namespace for o, n in moved}
 
     def named(name: Name) -> Name:
-        is_ours = name.namespace == moved[0][1].target.namespace
-        return names.get(name) or (Name(namespace, name.name) if is_ours else name)
+        return names.get(name) or Name(namespaces.get(name.namespace, name.namespace), name.name)
 
-    definitions = (
-        replace(
-            d,
-            target=named(d.target),
-            inputs=tuple(map(named, d.inputs)),
-            sql=d.sql and pattern.sub(lambda found: relations[found[0]], d.sql),
-            default_database=was.get(d.key or "", d).default_database,
-            default_schema=was.get(d.key or "", d).default_schema,
+    def spelled(sql: str) -> str:
+        return pattern.sub(lambda found: relations[found[0]], sql)
+
+    def in_place(one: Definition) -> Definition:
+        before = was.get(one.key, one) if one.target in names else one
+        needs = tuple(n._replace(table=n.table and named(n.table)) for n in one.build.needs)
+        hooks = {name: sql and spelled(sql) for name, sql in one.build.hooks.items()}
+        check = one.check and replace(one.check, table=one.check.table and named(one.check.table))
+        if check and (test := check.unit_test):
+            given = {named(table): rows for table, rows in test.given.items()}
+            check = replace(check, unit_test=replace(test, given=given))
+        return replace(
+            one,
+            target=named(one.target),
+            inputs=tuple(sorted(map(named, one.inputs))),
+            sql=one.sql and spelled(one.sql),
+            branches={when: spelled(sql) for when, sql in one.branches.items()},
+            default_database=before.default_database,
+            default_schema=before.default_schema,
+            build=replace(one.build, needs=needs, hooks=hooks),
+            check=check,
         )
-        for d in new.definitions
+
+    problems = [Problem(str(new.manifest or "macros"), NAMING)] if is_renaming else []
+    return replace(
+        new,
+        definitions=tuple(map(in_place, new.definitions)),
+        schemas={named(table): columns for table, columns in new.schemas.items()},
+        problems=(*new.problems, *problems),
     )
-    schemas = {named(table): columns for table, columns in new.schemas.items()}
-    return replace(new, definitions=tuple(definitions), schemas=schemas)
 
 
-def _as_built_before(new: Definitions, old: Definitions) -> Definitions:
-    """Ignore that an incremental model compiles otherwise where its table does not exist yet."""
-    was = {d.key: d for d in old.definitions if d.key}
-
-    def steady(now: Definition) -> Definition:
-        then = was.get(now.key or "", now)
-        is_same_file = then.sql != now.sql and then.checksum == now.checksum
-        if is_same_file and _reads_itself(then) != _reads_itself(now):
-            return replace(now, sql=then.sql or now.sql)
-        return now
-
-    return replace(new, definitions=tuple(map(steady, new.definitions)))
+def _placement(definition: Definition) -> str | None:
+    return definition.template.placement if definition.template else None
 
 
-def _reads_itself(definition: Definition) -> bool:
-    header = re.match(r"create \w+ (.*) as\n", sql := definition.sql or "")
-    return header is not None and len(re.findall(rf"{re.escape(header[1])}(?!\w)", sql)) > 1
+def _place(table: Name) -> str:
+    return table.name.rpartition(".")[0]
 
 
-def _leaf(definition: Definition) -> str:
-    return definition.target.name.rpartition(".")[2]
-
-
-def _quoted(table: Name) -> str:
-    return ".".join(f'"{part}"' for part in table.name.split("."))
+def _leaves(one: Name, other: Name) -> bool:
+    return leaf_of(one.name) == leaf_of(other.name)

@@ -17,11 +17,13 @@ from downriver.model.reports import Problem
 from downriver.plugins.sources import Rejected, rejected
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.json_values import decode_json
+from downriver.sql import known_dialect
 
 T = TypeVar("T")
 
 MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 
+DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburst": "trino"}
 MIN_ARTIFACT_LENGTH = 100
 PROJECT_FILE = "dbt_project.yml"
 PACKAGE_FOLDERS = {"dbt_packages", "dbt_modules", "dbt_internal_packages"}
@@ -67,16 +69,53 @@ class Dependencies(Struct):
     nodes: list[str] | None = None
 
 
+class Enforcement(Struct):
+    enforced: bool | None = None
+
+
 class Config(Struct):
     materialized: str | None = None
     enabled: bool | None = None
     group: str | None = None
     meta: dict[str, Any] | None = None
+    contract: Enforcement | None = None
+    where: Any = None
 
 
 class GenericTest(Struct):
     name: str
     kwargs: dict[str, Any] = {}
+    namespace: str | None = None
+
+
+class Constraint(Struct):
+    type: str
+    expression: str | None = None
+    columns: list[str] = []
+
+
+class Column(Struct):
+    data_type: str | None = None
+    constraints: list[Constraint] = []
+
+
+class Fixture(Struct):
+    """A unit test's `given` or `expect`. dbt has already turned CSV into rows."""
+
+    input: str = ""
+    rows: list[dict[str, Any]] | str | None = None
+
+
+class Element(Struct):
+    """An entity, a dimension or a measure of a semantic model."""
+
+    name: str
+    expr: str | float | bool | None = None
+    agg_time_dimension: str | None = None
+
+    @property
+    def sql(self) -> str:
+        return self.name if self.expr is None else str(self.expr)
 
 
 class Node(Struct):
@@ -115,6 +154,24 @@ class Node(Struct):
     attached_node: str | None = None
     root_path: str | None = None
 
+    fqn: list[str] = []
+    version: Any = None
+    unrendered_config: dict[str, Any] = {}
+    unrendered_database: str | None = None
+    unrendered_schema: str | None = None
+    columns: dict[str, Column] = {}
+    constraints: list[Constraint] = []
+
+    given: list[Fixture] = []
+    expect: Fixture | None = None
+    overrides: dict[str, Any] | None = None
+
+    entities: list[Element] = []
+    measures: list[Element] = []
+    listed_dimensions: list[Element | str] = field(default_factory=list, name="dimensions")
+    """Before v10, a metric has the names of its dimensions here."""
+    defaults: dict[str, Any] | None = None
+
     # dbt writes none of these. They come from reading a project's templates.
     branches: dict[str, str] = {}
     """For each condition, the code that it compiles to when that is false."""
@@ -129,6 +186,22 @@ class Node(Struct):
     @property
     def parents(self) -> list[str]:
         return (self.depends_on and self.depends_on.nodes) or []
+
+    @property
+    def dimensions(self) -> list[Element]:
+        return [one for one in self.listed_dimensions if isinstance(one, Element)]
+
+    @property
+    def digest(self) -> str | None:
+        """The SHA-256 of its file, which dbt does not take of a seed over 1 MB."""
+        is_given = isinstance(self.checksum, dict) and self.checksum.get("name") == "sha256"
+        return str(self.checksum.get("checksum")) if is_given else None
+
+    @property
+    def unrendered_place(self) -> str:
+        """A source's database and schema as they are written, if the target may decide them."""
+        written = f"{self.unrendered_database}.{self.unrendered_schema}"
+        return written if "target." in written else ""
 
 
 class Macro(Struct):
@@ -160,7 +233,7 @@ class Manifest(Struct):
     @property
     def all_nodes(self) -> dict[str, Any]:
         others = (self.sources, self.exposures, self.metrics, self.semantic_models)
-        sections = (self.nodes, *others, self.saved_queries)
+        sections = (self.nodes, *others, self.saved_queries, self.unit_tests)
         return {key: node for section in sections for key, node in (section or {}).items()}
 
 
@@ -259,6 +332,10 @@ class LogData(Struct):
 class LogLine(Struct):
     info: LogInfo
     data: LogData
+
+
+def dialect_of(adapter: str | None) -> str | None:
+    return known_dialect(DIALECTS.get(adapter or "", adapter or ""))
 
 
 def load(file: InputFile, form: type[T]) -> T:

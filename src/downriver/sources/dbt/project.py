@@ -2,15 +2,15 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from hashlib import md5
 from pathlib import Path
 from statistics import mode
+from typing import Any
 
 import msgspec
 import yaml
@@ -22,11 +22,11 @@ from downriver.model.events import Facets
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of, identify, name_of_relation, scheme_of
-from downriver.model.times import parse_time
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.formats import PROJECT_FILE, Catalog, Manifest, Node, convert_each, load
+from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, Node, convert_each, dialect_of
+from downriver.sources.dbt.macros import Macros
 from downriver.sources.events import EventBuilder
-from downriver.sources.files import InputFile, errors_at, open_file, open_files
+from downriver.sources.files import open_files
 from downriver.sources.ledger import code_facets, ownership
 from downriver.sources.sql_folder.source import DEFAULT_NAMESPACE
 from downriver.sources.sql_text import read_sql_file
@@ -42,12 +42,13 @@ OWN_NAMESPACE = "dbt"
 
 BUILT = ("model", "seed", "snapshot")
 SCHEMES = {"athena": "awsathena", "fabric": "fabric-warehouse"}
-DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburst": "trino"}
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
 BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
-TIMESTAMP = re.compile(r"'(\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[\d.:+Z-]*)'")
-MAX_COMPILE_TIME = timedelta(minutes=10)
+TABLE_NAME = re.compile(
+    r"""\b(?:from|join|into|update|table|on)\s+([\w"`\[\]-]+(?:\.[\w"`\[\]-]+){1,2})""",
+    re.IGNORECASE,
+)
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
 NOT_SQL = "no column lineage: the model is not written in SQL"
 COMPILE = "run `dbt compile`"
@@ -76,7 +77,7 @@ class Project:
         self.name = manifest.metadata.project_name or self._root_package(manifest)
         self.adapter = adapter = manifest.metadata.adapter_type or ""
         self.namespace = options.namespace or self._default_namespace()
-        self._dialect = known_dialect(DIALECTS.get(adapter, adapter)) or options.dialect
+        self.dialect = dialect_of(adapter) or options.dialect
         self._label, self._metadata = label, manifest.metadata
         self._macros = manifest.macros or {}
         self._group_owners = {g.name: g.owner for g in (manifest.groups or {}).values()}
@@ -142,10 +143,10 @@ class Project:
             self.tables.get(key) or Name(OWN_NAMESPACE, key.partition(".")[2]),
             node.original_file_path or f"{self._label}: {key}",
             sql,
-            self._dialect,
+            self.dialect,
             _database_of(node),
             node.schema,
-            tuple(sorted(set(self._tables_under(key)))),
+            tuple(sorted({self.tables[source] for source in self.sources_of(key)})),
             kind,
             tuple(self.owners(key)),
             key,
@@ -154,7 +155,8 @@ class Project:
             {when: self._statement(key, code) or "" for when, code in node.branches.items()},
             gaps=tuple(node.unrendered or gaps),
             error=node.compile_error,
-            config=self._entries[key].get("config") or {},
+            config=self.config(key),
+            source=node.raw_code,
         )
 
     def job_facets(self, key: str, definition: Definition | None = None) -> Facets:
@@ -171,20 +173,45 @@ class Project:
             def is_written(value: str) -> bool:
                 return value in source or value in self._literals
 
-            sql = redact_code(definition.sql, self._dialect, is_written=is_written)
+            sql = redact_code(definition.sql, self.dialect, is_written=is_written)
             definition = replace(definition, sql=sql)
         return facets | code_facets(definition, self.namespace)
 
-    def run_values(self) -> frozenset[str]:
-        """Find what `run_started_at` and `invocation_id` put into the compiled SQL."""
-        found = {self._metadata.invocation_id or ""}
-        for node in self.built.values():
-            for text in TIMESTAMP.findall(node.compiled_code or ""):
-                with suppress(InputError):
-                    age = parse_time(self._metadata.generated_at) - parse_time(text)
-                    if abs(age) < MAX_COMPILE_TIME and text not in (node.raw_code or ""):
-                        found.add(text)
-        return frozenset(found - {""})
+    def entry(self, key: str) -> Mapping[str, Any]:
+        """Give a node as the manifest has it."""
+        entry: Mapping[str, Any] = self._entries[key]
+        return entry
+
+    def config(self, key: str) -> Mapping[str, Any]:
+        return self.entry(key).get("config") or {}
+
+    def inlined(self, key: str) -> list[str]:
+        """List the ephemeral models that are compiled into a node."""
+        return [k for k in self._above(key) if self.nodes[k].config.materialized == "ephemeral"]
+
+    def sources_of(self, key: str) -> list[str]:
+        """List the nodes whose tables a node reads, through ephemeral models and metrics."""
+        return [parent for parent in self._above(key) if parent in self.tables]
+
+    def tables_of(self, key: str) -> list[Name]:
+        """Give a node's table or, if it has none, those that it reads."""
+        return [self.tables[one] for one in ([key] if key in self.tables else self.sources_of(key))]
+
+    def tables_named(self, sql: str) -> Iterator[Name]:
+        """Yield the project's tables that SQL names with their schema, as if without `ref`."""
+        for spelled in set(TABLE_NAME.findall(sql)):
+            if table := self._by_qualified_name.get(re.sub(r'["`\[\]]', "", spelled).lower()):
+                yield table
+
+    @cached_property
+    def macros(self) -> Macros:
+        return Macros(self._macros, self.adapter)
+
+    @cached_property
+    def _by_qualified_name(self) -> dict[str, Name]:
+        tables = [self.tables[key] for key in self.built]
+        short = {".".join(table.name.lower().split(".")[-2:]): table for table in tables}
+        return short | {table.name.lower(): table for table in tables}
 
     def _statement(self, key: str, code: str | None) -> str | None:
         """Wrap the compiled query in the statement that makes its result the model's columns."""
@@ -219,15 +246,14 @@ class Project:
         parts = (_database_of(node), node.schema, node.identifier or node.alias or node.name)
         return Name(self.namespace, ".".join(part.strip('"`') for part in parts if part))
 
-    def _tables_under(self, key: str) -> Iterator[Name]:
-        """Yield the tables that a node reads, through ephemeral models and metrics."""
-        waiting, seen = list(self.nodes[key].parents), {key}
+    def _above(self, key: str) -> Iterator[str]:
+        """Yield a node's ancestors, as far up as the first that have tables."""
+        waiting, seen = list(self.nodes[key].parents), set()
         while waiting:
-            if (key := waiting.pop()) in self.tables:
-                yield self.tables[key]
-            elif key in self.nodes and key not in seen:
+            if (key := waiting.pop()) in self.nodes and key not in seen:
                 seen.add(key)
-                waiting += self.nodes[key].parents
+                yield key
+                waiting += [] if key in self.tables else self.nodes[key].parents
 
     def _root_package(self, manifest: Manifest) -> str:
         """Find the project's name. Before v10, a manifest holds only a digest of it."""
@@ -237,35 +263,6 @@ class Project:
             if digest == manifest.metadata.project_id:
                 return package
         return mode(packages or ["project"])
-
-
-def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
-    """Read a manifest's definitions, and its sources' columns if a catalog lies beside it."""
-    with errors_at(f"{file.label}: not a dbt manifest that can be read"):
-        manifest = load(file, Manifest)
-    return definitions_of(manifest, file.label, options, file.path)
-
-
-def definitions_of(
-    manifest: Manifest, label: str, options: ReadOptions, path: Path | None = None
-) -> Definitions:
-    """Give a manifest's definitions. `path` is its file, beside which a catalog may lie."""
-    project = Project(manifest, label, options)
-    definitions = tuple(map(project.definition, [*project.built, *project.exposures]))
-    made = {definition.key for definition in definitions if definition.sql}
-    schemas: dict[Name, dict[str, str | None]] = {
-        project.tables[key]: dict.fromkeys(node.seed_columns)
-        for key, node in project.built.items()
-        if node.seed_columns
-    }
-    if path and (catalog := path.with_name("catalog.json")).is_file():
-        with suppress(InputError):
-            tables, _ = load(open_file(str(catalog)), Catalog).tables(str(catalog))
-            unmade = (key for key in tables if key in project.tables and key not in made)
-            schemas |= {project.tables[key]: tables[key].types for key in unmade}
-    problems = tuple(item.problem for item in project.rejections)
-    run_values = project.run_values()
-    return Definitions(definitions, schemas, problems, manifest=path, run_values=run_values)
 
 
 def read_templates(project: Path, options: ReadOptions) -> Definitions:

@@ -37,6 +37,7 @@ from downriver.sources.dbt.formats import (
     project_of,
 )
 from downriver.sources.dbt.project import BUILDER, BUILT, OWN_NAMESPACE, Project, resource_type
+from downriver.sources.dbt.readers import tested
 from downriver.sources.dbt.targets import classify_target
 from downriver.sources.events import error_facet, run_uuid, stated
 from downriver.sources.files import InputFile
@@ -45,8 +46,6 @@ from downriver.sources.ledger import Ledger
 NEVER_COMPILED = "a dbt project with no manifest.json: run `dbt compile` in it first"
 EVENT_SUFFIXES = (".jsonl", ".ndjson")
 
-REFERENCE = re.compile(r"\b(?:ref|source)\(([^()=]*)")
-QUOTED_NAME = re.compile(r"""['"]([^'"]+)['"]""")
 # Snowflake fills these by itself, so the statement that makes one counts nothing.
 FILLED_LATER = ("dynamic_table", "interactive_table", "materialized_view")
 # Other commands, such as `compile` and `docs generate`, report success for what they never ran.
@@ -243,7 +242,7 @@ def _span(result: Result, reported: datetime) -> Span:
 def _by_tested_table(results: Iterable[Result], project: Project) -> dict[str, list[Result]]:
     grouped: defaultdict[str, list[Result]] = defaultdict(list)
     for result in sorted(results, key=lambda result: result.unique_id):
-        for key in _tested(project.nodes[result.unique_id]):
+        for key in tested(project.nodes[result.unique_id]):
             if key in project.tables:
                 grouped[key].append(result)
     return grouped
@@ -259,18 +258,6 @@ def _assertion_of(result: Result, test: Node) -> Assertion:
         column=column.strip('"`') if isinstance(column, str) else None,
         name=test.name,
     )
-
-
-def _tested(test: Node) -> list[str]:
-    """Find what a test is about: one table for a generic test, else all that it reads."""
-    if test.attached_node:
-        return [test.attached_node]
-    if test.test_metadata is None:
-        return list(dict.fromkeys(test.parents))
-    reference = REFERENCE.search(str(test.test_metadata.kwargs.get("model")))
-    names = QUOTED_NAME.findall(reference[1]) if reference else []
-    named = [key for key in test.parents if names and key.endswith("." + ".".join(names))]
-    return (named or test.parents)[-1:]
 
 
 class DbtArtifacts:

@@ -1,0 +1,168 @@
+"""Read a dbt manifest as one version of a pipeline, for comparing it with another."""
+
+import ast
+import re
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from downriver.model.builds import Need, Template
+from downriver.model.definitions import Compile, Definition, Definitions, Source
+from downriver.model.errors import InputError
+from downriver.model.names import Name, id_of
+from downriver.model.reports import Problem
+from downriver.model.times import parse_time
+from downriver.plugins.sources import ReadOptions
+from downriver.sources.dbt.configuration import build_of, placement_of
+from downriver.sources.dbt.files import checksums, seed_columns, seed_file
+from downriver.sources.dbt.formats import Catalog, Manifest, Node, load
+from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
+from downriver.sources.dbt.project import Project, resource_type
+from downriver.sources.dbt.readers import QUOTED_NAME, Readers
+from downriver.sources.dbt.selection import selectors
+from downriver.sources.files import InputFile, errors_at, open_file
+
+NAMING_MACROS = ("generate_database_name", "generate_schema_name", "generate_alias_name")
+REFERENCE = re.compile(r"\b(?:ref|source)\([^()]*\)")
+Schemas = dict[Name, dict[str, str | None]]
+
+
+def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
+    with errors_at(f"{file.label}: not a dbt manifest that can be read"):
+        manifest = load(file, Manifest)
+    return definitions_of(manifest, file.label, options, file.path)
+
+
+def definitions_of(
+    manifest: Manifest, label: str, options: ReadOptions, path: Path | None = None
+) -> Definitions:
+    """Give a manifest's definitions. `path` is its file, beside which a catalog may lie."""
+    project, time = Project(manifest, label, options), None
+    with suppress(InputError):
+        time = parse_time(manifest.metadata.generated_at)
+    compile_ = Compile(
+        time,
+        manifest.metadata.invocation_id,
+        digest_of(project.macros.named(NAMING_MACROS)),
+        {
+            key: Source(table, node.relation_name, node.unrendered_place)
+            for key, table in project.tables.items()
+            if key not in project.built and (node := project.nodes[key])
+        },
+    )
+    schemas, terms, definitions = _catalogued(project, path), selectors(project.nodes), []
+    for key, node in project.built.items():
+        found = _table(project, key, node)
+        if resource_type(key) == "seed":
+            found = _seed(found, node, seed_file(node, path, time), schemas)
+        elif found.sql:
+            schemas.pop(found.target, None)
+        definitions.append(found)
+    definitions += [*map(project.definition, project.exposures), *Readers(project).definitions()]
+    return Definitions(
+        tuple(
+            replace(one, selector=terms.get(one.key or ""), template=_template(project, one))
+            for one in definitions
+        ),
+        schemas,
+        tuple(item.problem for item in project.rejections),
+        manifest=path,
+        compile=compile_,
+    )
+
+
+def _catalogued(project: Project, manifest: Path | None) -> Schemas:
+    if manifest and (path := manifest.with_name("catalog.json")).is_file():
+        with suppress(InputError):
+            tables, _ = load(open_file(str(path)), Catalog).tables(str(path))
+            return {project.tables[k]: t.types for k, t in tables.items() if k in project.tables}
+    return {}
+
+
+def _table(project: Project, key: str, node: Node) -> Definition:
+    found = project.definition(key)
+    build = build_of(node, found.config, project.macros)
+    needs = list(build.needs)
+    if found.config.get("incremental_strategy") == "microbatch":
+        for parent in set(node.parents) & project.tables.keys():
+            if isinstance(column := project.config(parent).get("event_time"), str):
+                table = project.tables[parent]
+                needs.append(
+                    Need(
+                        "its batches' filter", words_of(column), table, column.isidentifier(), True
+                    )
+                )
+                settings = {f"event_time of {project.nodes[parent].name}": id_of(column)}
+                build = replace(build, settings={**build.settings, **settings})
+    if node.language == "python":
+        found, words = _python(found, node.raw_code or "")
+        needs += [Need("its Python code", words, table, is_certain=False) for table in found.inputs]
+    else:
+        code = Code(node.raw_code or "")
+        if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
+            words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
+            needs += [Need("a macro's query", words, table, False) for table in found.inputs]
+    unreferenced = set(project.tables_named(found.sql or "")) - {found.target}
+    inputs = tuple(sorted({*found.inputs, *unreferenced}))
+    return replace(found, inputs=inputs, build=replace(build, needs=tuple(needs)))
+
+
+def _python(model: Definition, code: str) -> tuple[Definition, frozenset[str]]:
+    """Digest a Python model without its comments and layout, and find its names and strings."""
+    try:
+        tree = ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        where = f"{model.where}:{getattr(error, 'lineno', None) or 1}"
+        return replace(model, error=Problem(where, "it is not valid Python")), words_of(code)
+    texts = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            texts.append(node.value)
+        elif isinstance(node, ast.Attribute):
+            texts.append(node.attr)
+    return replace(model, checksum=id_of(ast.dump(tree))), words_of(" ".join(texts))
+
+
+def _seed(seed: Definition, node: Node, file: Path | None, schemas: Schemas) -> Definition:
+    """Note a seed's columns. dbt gives a large one no checksum, so it has only its file's."""
+    columns = seed_columns(file, seed.config.get("delimiter")) if file else node.seed_columns
+    if columns:
+        declared = seed.config.get("column_types")
+        given = schemas.get(seed.target, {}) | (declared if isinstance(declared, dict) else {})
+        types = {name.lower(): type_ and str(type_) for name, type_ in given.items()}
+        schemas[seed.target] = {column: types.get(column.lower()) for column in columns}
+    if node.digest or not node.checksum:
+        return replace(seed, file=file)
+    return replace(seed, file=file, checksum=next(checksums(file)) if file else None)
+
+
+def _template(project: Project, definition: Definition) -> Template:
+    key = definition.key or ""
+    node = project.nodes[key]
+    own = [Code(project.nodes[one].raw_code or "") for one in (key, *project.inlined(key))]
+    if node.test_metadata:
+        own.append(Code(f"{{{{ {sorted(node.test_metadata.kwargs.items())} }}}}"))
+    called = list({id(m): m for code in own for m in project.macros.used_by(code)}.values())
+    consults = frozenset[str]().union(*(code.consults for code in own + called))
+    introspects = not consults.isdisjoint({"rows", "columns"})
+    # The settings are compared by themselves.
+    bodies = [Code(CONFIG.sub("", code.text)) for code in own]
+    return Template(
+        id_of(digest_of(bodies + called), sorted(project.sources_of(key)), node.config.where),
+        placement_of(node, definition.config),
+        reads_variables="variables" in consults,
+        reads_clock="clock" in consults,
+        reads_target="target" in consults,
+        is_incremental="state" in consults,
+        introspects=introspects,
+        words=_words(bodies) if introspects else frozenset(),
+        macro_words=_words(called) if introspects else frozenset(),
+    )
+
+
+def _words(code: list[Code]) -> frozenset[str]:
+    return frozenset[str]().union(*(one.words for one in code))
