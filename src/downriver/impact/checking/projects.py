@@ -1,19 +1,182 @@
 """Check the tables of a pipeline's new version, with types flowing down from its sources."""
 
-from downriver.impact.checking.results import Mistake, TableSchema
-from downriver.model.definitions import Definitions
+import re
+from dataclasses import replace
+from functools import cached_property
+
+from downriver.impact.checking.results import Certainty, Checked, Mistake, TableSchema, nearest
+from downriver.impact.checking.scripts import check
+from downriver.model.definitions import Definition, Definitions
+from downriver.model.lineage import DatasetKind
+from downriver.sql.dialects import require_dialect
+from downriver.sql.lineage.script import Names
+
+_DIGITS = re.compile(r"\d+")
+_CALL = re.compile(r"(?:\b(?=\w++\s*+\()|::\s*+)(\w+)")
+_DEFINED = re.compile(
+    r'\b(?:function|macro|aggregate|type)\s+(?:if not exists\s+)?(?:[\w"]+\.)*"?(\w+)', re.I
+)
+_PRIMARY_KEY = re.compile(r"primary.key|'enforced': True", re.I)
+
+_Consulted = dict[str, TableSchema | None]
+_Results = dict[tuple[str, str], tuple[_Consulted, Checked]]
+"""By table and SQL: the schemas that a check looked up, and what it found."""
 
 
 class ProjectChecker:
     """Checks only the tables that it is asked about, and their ancestors, each once."""
 
     def __init__(self, before: Definitions, after: Definitions) -> None:
-        self._versions = before, after
+        self._before, self._after = before, after
+        self._results: _Results = {}
 
     def mistakes(self, table: str) -> list[Mistake]:
         """List what is wrong with a table's SQL, or a branch of it, and was not before."""
-        return [Mistake(table)][:0]
+        definition = self._new.definitions.get(table)
+        if not definition or not definition.sql:
+            return []
+        found: list[Mistake] = []
+        for branch in (None, *definition.branches):
+            after = self._new.checked(table, branch)
+            if after.mistakes:
+                found += after.since(self._old.checked(table, branch))
+        judged = (self._judged(mistake, definition) for mistake in found)
+        return list(dict.fromkeys(filter(None, judged)))
 
     def schema(self, table: str) -> TableSchema:
         """Give a table's columns and their types, in the new version."""
-        return TableSchema({table: None} if not table else {})
+        self._new.checked(table)
+        return self._new.schema(table) or TableSchema()
+
+    @cached_property
+    def _old(self) -> "_Version":
+        return _Version(self._before, self._after, self._known, self._results)
+
+    @cached_property
+    def _new(self) -> "_Version":
+        return _Version(self._after, self._before, self._known, self._results)
+
+    @cached_property
+    def _known(self) -> set[str]:
+        """The tables that exist, since they are made, described, declared to dbt or were read."""
+        old, new = self._before, self._after
+        declared = (
+            *old.definitions,
+            *(definition for definition in new.definitions if definition.key),
+        )
+        names = [*old.schemas, *new.schemas, *(name for d in declared for name in d.inputs)]
+        names += (definition.target for definition in (*old.definitions, *new.definitions))
+        return {name.name.lower() for name in names}
+
+    @cached_property
+    def _functions(self) -> set[str]:
+        """The names that the old version called, or that the new one defines."""
+        called = (_CALL.findall(d.sql or "") for d in self._before.definitions)
+        code = (f"{d.sql} {d.config}" for d in self._after.definitions)
+        return {name.lower() for names in (*called, *map(_DEFINED.findall, code)) for name in names}
+
+    def _judged(self, mistake: Mistake, definition: Definition) -> Mistake | None:
+        """Judge a function or a table that was not found by what the rest of the project knows."""
+        if mistake.function:
+            if mistake.function in self._functions:
+                return None
+            # A file of functions that is edited, or that names it, may define it.
+            is_elsewhere = self._before.other_files != self._after.other_files or any(
+                mistake.function in file.lower() for file in self._after.other_files
+            )
+            return (
+                replace(mistake, certainty=Certainty.UNKNOWN)
+                if is_elsewhere and not mistake.hint
+                else mistake
+            )
+        if mistake.certainty is not Certainty.UNKNOWN or not mistake.what.startswith("reads"):
+            return mistake
+        name = _names(definition).written(mistake.table).lower()
+        schema, _, last = name.rpartition(".")
+        beside = {t.rpartition(".")[2] for t in self._known if t.rpartition(".")[0] == schema}
+        # A table for another year or version is no misspelling.
+        hint = nearest(last, (t for t in beside if _DIGITS.sub("", t) != _DIGITS.sub("", last)))
+        made = {t for t in beside if f"{schema}.{t}".lstrip(".") in self._new.definitions}
+        if definition.key and "." not in mistake.table:
+            # dbt writes every table with its schema.
+            return replace(mistake, certainty=Certainty.CERTAIN, hint=hint)
+        if not hint:
+            return mistake
+        certainty = Certainty.CERTAIN if schema and made == beside else Certainty.SUSPECT
+        return replace(mistake, certainty=certainty, hint=hint)
+
+
+class _Version:
+    """One version's tables, by their names in lower case."""
+
+    def __init__(
+        self, code: Definitions, other: Definitions, known: set[str], results: _Results
+    ) -> None:
+        self.definitions = {d.target.name.lower(): d for d in code.definitions}
+        self._known, self._results = known, results
+        self._made: dict[str, Checked] = {}
+        self._catalog = {n.name.lower(): TableSchema(types) for n, types in code.schemas.items()}
+        twins = {d.target.name.lower(): d.checksum for d in other.definitions}
+        for name, types in other.schemas.items():
+            # The other version's catalog will do, though an edited seed may have gained columns.
+            own = self.definitions.get(table := name.name.lower())
+            is_edited = own is not None and own.checksum != twins.get(table)
+            self._catalog.setdefault(table, TableSchema(types, is_partial=is_edited))
+
+    def checked(self, table: str, branch: str | None = None) -> Checked:
+        for ancestor in self._upstream_first(table):
+            self._made[ancestor] = self._check(ancestor)
+        if branch is not None and table in self.definitions:
+            return self._check(table, branch)
+        return self._made.get(table) or Checked()
+
+    def schema(self, table: str) -> TableSchema | None:
+        definition = self.definitions.get(table)
+        if not definition or not definition.sql:
+            return self._catalog.get(table) or (TableSchema() if table in self._known else None)
+        schema = self._made[table].schema if table in self._made else TableSchema()
+        has_key = schema.may_have_key or bool(_PRIMARY_KEY.search(str(definition.config)))
+        # A snapshot has more columns than its query.
+        is_partial = schema.is_partial or (definition.key or "").startswith("snapshot.")
+        return TableSchema(schema.types, is_partial, has_key)
+
+    def _upstream_first(self, table: str) -> list[str]:
+        """List a table and its ancestors that are not checked yet, each once, even in a cycle."""
+        order, entered, waiting = [], set(), [(table, False)]
+        while waiting:
+            table, is_ready = waiting.pop()
+            if is_ready:
+                order.append(table)
+            elif table in self.definitions and table not in entered and table not in self._made:
+                entered.add(table)
+                inputs = self.definitions[table].inputs
+                waiting += [(table, True), *((name.name.lower(), False) for name in inputs)]
+        return order
+
+    def _check(self, table: str, branch: str | None = None) -> Checked:
+        definition = self.definitions[table]
+        sql = definition.branches.get(branch or "") or definition.sql
+        if not sql:
+            return Checked()
+
+        def schema(name: str) -> TableSchema | None:
+            # What a table held before it is made again may be of an older version.
+            return TableSchema() if name == table else self.schema(name)
+
+        consulted, found = self._results.get((table, sql), ({}, None))
+        if found and all(_is_same(schema(name), was) for name, was in consulted.items()):
+            return found
+        consulted = {}
+        target = table if definition.kind is DatasetKind.TABLE else None
+        found = check(sql, _names(definition), lambda t: consulted.setdefault(t, schema(t)), target)
+        self._results[table, sql] = consulted, found
+        return found
+
+
+def _is_same(one: TableSchema | None, other: TableSchema | None) -> bool:
+    return one == other and (not one or not other or list(one.types) == list(other.types))
+
+
+def _names(definition: Definition) -> Names:
+    dialect = require_dialect(definition.dialect)
+    return Names(dialect, definition.default_database, definition.default_schema)

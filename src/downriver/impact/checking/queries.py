@@ -1,0 +1,223 @@
+"""Check each query of a statement as the resolver goes through it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from sqlglot import exp
+
+from downriver.impact.checking import grouping
+from downriver.impact.checking.engines import BOOLEAN, Use
+from downriver.impact.checking.names import check_windows, clauses_around, is_column
+from downriver.impact.checking.results import Certainty, nearest
+from downriver.impact.checking.statements import (
+    Reference,
+    Statement,
+    has_known_width,
+    is_complete,
+    spelling,
+)
+from downriver.impact.checking.types import Types, Value, kind_of
+from downriver.sql.lineage.expressions import is_star
+from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation
+from downriver.sql.lineage.scopes import Resolution, Scope
+from downriver.sql.parsing import marked_position
+
+_CLAUSES = ("where", "group", "having", "qualify", "order")
+_TAKING_ONE_VALUE = (exp.Select, exp.Alias, exp.Binary, exp.In, exp.Coalesce, exp.Cast)
+
+
+class CheckedScope(Scope):
+    """A scope that gives every column a type where it can, and reports mistakes."""
+
+    def __init__(self, resolution: Resolution, parent: Scope | None = None) -> None:
+        assert isinstance(resolution, Statement)
+        super().__init__(resolution, parent)
+        self._statement, self._types = resolution, Types(resolution)
+        self._items: dict[str, exp.Expr] | None = None
+        self._reached_last: tuple[Column, Sequence[str], int] | None = None
+
+    def type_of(self, value: exp.Expr) -> str | None:
+        return self._types.check(value)
+
+    def column(self, node: exp.Column) -> Column:
+        select, part = next(clauses_around(node), (None, node))
+        aliases, name = self.aliases, node.name.lower()
+        if part.arg_key not in self._statement.engine.aliases_in:
+            self.aliases = {}
+        self._reached_last = None
+        column = super().column(node)
+        self.aliases = aliases
+        is_alias = column is aliases.get(name)
+        item = self._item(select, name) if select and is_alias else None
+        is_own = False
+        if self._reached_last and not is_alias:
+            base, path, level = self._reached_last
+            # With no qualifier, a column that no table is known to have may be an outer one.
+            is_own = level == self.level and bool(node.table or not level or self._owners(name))
+            self._check_name(node, base, path)
+        self._statement.references[id(node)] = Reference(column, is_own, item)
+        return column
+
+    def query(self, node: exp.Expr) -> Relation:
+        rows = super().query(node)
+        if isinstance(node, exp.SetOperation):
+            self.resolution.relations[id(node)] = rows = self._stacked(node, rows)
+        elif isinstance(node, exp.Subquery) and isinstance(node.parent, _TAKING_ONE_VALUE):
+            self._check_is_one_value(node, rows)
+        return rows
+
+    def inspect(self, select: exp.Select, result: Relation) -> None:
+        statement = self._statement
+        for part in filter(None, map(select.args.get, _CLAUSES)):
+            self._types.check(part)
+        for join in select.args.get("joins") or ():
+            if condition := join.args.get("on"):
+                self._types.check(condition)
+                self._types.need(condition, BOOLEAN, Use.CONDITION)
+            for name in join.args.get("using") or ():
+                self._check_using(name)
+        nodes = (node for item in select.expressions for node in grouping.within(item))
+        check_windows(select, [node for node in nodes if isinstance(node, exp.Window)], statement)
+        if not grouping.has_placeholder(select):
+            grouping.check_placement(select, statement)
+            grouping.check_grouped(select, statement, self._may_have_key)
+        if any(map(is_star, select.expressions)):
+            # The engine names the columns of a table function.
+            result.is_partial = any(s.element or s.relation.is_partial for s in self.sources)
+        result.is_partial |= any(_is_many_columns(item) for item in select.expressions)
+
+    def _reached(self, column: Column, path: Sequence[str], level: int) -> Column:
+        self._reached_last = column, path, level
+        return super()._reached(column, path, level)
+
+    def _ambiguous(self, name: str, found: Sequence[Column]) -> Column:
+        # Any table that may have it will do, for DuckDB's binder to find it in.
+        return Column(name, found[0].origins)
+
+    def _item(self, select: exp.Select, alias: str) -> exp.Expr | None:
+        """Find the item that an alias means, unless a source may have a column of that name."""
+        if self._items is None:
+            self._items = {item.alias.lower(): item for item in select.expressions}
+        is_known = all(is_complete(source.relation) for source in self.sources)
+        return self._items.get(alias) if is_known and not self._owners(alias) else None
+
+    def _owners(self, name: str) -> list[Column]:
+        sources = (s for s in self._by_column.get(name, ()) if not s.hidden and not s.element)
+        return [source.relation.named(name)[0] for source in sources]
+
+    def _check_name(self, node: exp.Column, base: Column, path: Sequence[str]) -> None:
+        if path and is_column(node):
+            self._check_fields(node, base, path)
+            if len(path) == len(node.parts) - 1:
+                self._check_qualifier(node)
+        elif not node.table and self._is_ambiguous(node) and is_column(node):
+            what = f"names {spelling(node)}, which more than one of its sources has"
+            self._statement.report(what, node)
+
+    def _is_ambiguous(self, node: exp.Column) -> bool:
+        key, name = node.name.lower(), self.name(node)
+        if key in self.merged or self.script.dialect == "clickhouse":
+            return False
+        alike = [column for column in self._owners(key) if column.name.lower() == key]
+        if len(alike) == 1 and not self._statement.engine.repeats_names:
+            named = self._by_column[key][0].relation.named(name)
+            alike = list({column.origins: column for column in named}.values())
+        if len(alike) < 2 or (len({c.name for c in alike}) > 1 and node.this.args.get("quoted")):
+            return False
+        select, part = next(clauses_around(node), (None, node))
+        is_seen = select and part.arg_key in self._statement.engine.aliases_in
+        outputs = select.named_selects if select and self.is_past_where else self.aliases
+        return not (is_seen and key in map(str.lower, outputs))
+
+    def _check_fields(self, node: exp.Column, struct: Column, path: Sequence[str]) -> None:
+        names = [field.name.lower() for field in struct.fields]
+        is_sure = names and {STAR, UNNAMED}.isdisjoint(names)
+        is_sure = is_sure and all(marked_position(name) is None for name in names)
+        fields = [field for field in struct.fields if field.name.lower() == path[0].lower()]
+        if fields and path[1:]:
+            self._check_fields(node, fields[0], path[1:])
+        elif (is_sure and not fields) or kind_of(struct.type, self.script.dialect):
+            what = f"names {spelling(node)}, and {struct.name.lower()} has no such field"
+            self._statement.report(what, node, hint=nearest(path[0].lower(), names))
+
+    def _check_qualifier(self, node: exp.Column) -> None:
+        """Check the `a` of `a.b` where it is no table, and was taken for an unknown column."""
+        name = node.parts[0].name.lower()
+        sources = [source for scope in self._outwards() for source in scope.sources]
+        is_unknown = any(source.relation.is_open for source in sources)
+        if not is_unknown or any(s.element or s.relation.named(name) for s in sources):
+            return
+        if name in self.aliases or name in self.script.variables or name in ("new", "old"):
+            return
+        hint = nearest(name, (source.alias for source in sources))
+        tables = {(source.table or "").lower().rpartition(".")[2] for source in sources}
+        certainty = Certainty.UNKNOWN
+        if not self._statement.engine.has_fields:
+            certainty = Certainty.CERTAIN
+        elif hint or not name[2:] or name in tables or self.cte(name):
+            certainty = Certainty.SUSPECT
+        what = f"names {name}, which is none of its tables or of their known columns"
+        self._statement.report(what, node, certainty, hint=hint, table=name)
+
+    def _check_using(self, name: exp.Expr) -> None:
+        sides = self._owners(name.name.lower())
+        if len(sides) == 2:
+            first, second = (Value(side.type, name, side.name.lower()) for side in sides)
+            self._types.meet(first, second, Use.EQUALITY)
+        elif len(sides) == 1 and all(
+            is_complete(s.relation) and not s.element and not s.hidden for s in self.sources
+        ):
+            self._statement.report(f"names {name.name.lower()}, which its source lacks", name)
+
+    def _check_is_one_value(self, node: exp.Subquery, rows: Relation) -> None:
+        user = node.parent
+        operands = user.iter_expressions() if isinstance(user, exp.Binary | exp.In) else ()
+        is_row = any(
+            not isinstance(o, exp.Column | exp.Literal) for o in operands if id(o) != id(node)
+        )
+        is_struct = bool(node.unnest().args.get("kind"))
+        if has_known_width(rows) and rows.columns[1:] and not is_row and not is_struct:
+            self._statement.report("has a subquery of several columns where one is needed", node)
+
+    def _may_have_key(self, column: Column) -> bool:
+        stored = {source.table for source in self.sources}
+        tables = {origin.table for origin in column.origins} & stored
+        return any(self.script.contents(table).key is None for table in tables)
+
+    def _stacked(self, node: exp.SetOperation, rows: Relation) -> Relation:
+        """Check that the branches of a set operation line up, and give its columns their types."""
+        links: list[exp.Expr] = [node]
+        while isinstance(links[-1].this, exp.SetOperation):
+            links.append(links[-1].this)
+        queries = [links[-1].this, *(link.expression for link in reversed(links))]
+        branches = [self.resolution.relations[id(query)] for query in queries]
+        widths = {len(branch.columns) for branch in branches if has_known_width(branch)}
+        is_by_name = any(link.args.get("by_name") for link in links)
+        if len(widths) > 1 and not is_by_name:
+            what = f"has a {node.key.upper()} of different numbers of columns"
+            self._statement.report(what, queries[-1])
+        types: list[str | None] = [None] * len(rows.columns)
+        if widths == {len(types)} and all(map(has_known_width, branches)) and not is_by_name:
+            values = map(values_of, queries, branches)
+            types = [self._types.merged(alike, Use.UNION) for alike in zip(*values, strict=True)]
+        columns = [replace(c, type=type_) for c, type_ in zip(rows.columns, types, strict=True)]
+        return replace(rows, columns=columns)
+
+
+def values_of(query: exp.Expr, rows: Relation) -> list[Value]:
+    """Give each of a query's columns as a value, with its expression where that is plain to see."""
+    items = query.expressions if isinstance(query, exp.Select) else []
+    if len(items) != len(rows.columns):
+        items = [query] * len(rows.columns)
+    names = ("" if c.name.startswith(UNNAMED) else c.name.lower() for c in rows.columns)
+    found = zip(rows.columns, items, names, strict=True)
+    return [Value(column.type, item.unalias(), name) for column, item, name in found]
+
+
+def _is_many_columns(item: exp.Expr) -> bool:
+    """Recognise an item that the engine may spread over several columns."""
+    value = item.unalias()
+    is_fields = isinstance(value, exp.Dot) and isinstance(value.expression, exp.Star)
+    is_spread = isinstance(value, exp.Explode | exp.Unnest | exp.Inline)
+    stars = (node for node in grouping.within(value) if isinstance(node, exp.Columns))
+    return is_fields or is_spread or any(stars)
