@@ -8,19 +8,24 @@ import json
 import re
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import accumulate
 
 import duckdb
+from sqlglot import exp
 
+from downriver.impact.checking.engines import BOOLEAN, TEXT
 from downriver.impact.checking.names import unknown_function
-from downriver.impact.checking.results import Certainty, Mistake, nearest
+from downriver.impact.checking.results import Certainty, Kind, Mistake, nearest
+from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
+from downriver.impact.checking.types import STRING_LITERAL, stored
 from downriver.redaction.hashing import as_hash, is_unkeyed
-from downriver.sql.text.templates import stand_in
-from downriver.sql.text.tokens import Kind, Step, Token
+from downriver.sql.lineage.relations import STAR, Relation
+from downriver.sql.text import tokens
+from downriver.sql.text.templates import stand_in, with_stand_ins
+from downriver.sql.text.tokens import Step, Token, at, outermost
 
 MAX_SECONDS = 5.0
 MAX_MESSAGE_LENGTH = 200
@@ -34,7 +39,10 @@ _SETTINGS = {
     "memory_limit": "256MB",
 }
 _DESCRIBE = "DESCRIBE "
-_OF_GROUPING = re.compile(r"GROUP BY|cannot contain (aggregate|window)|cannot be nested")
+_STARTING_A_QUERY = ("SELECT", "WITH", "FROM")
+_OF_FORM = re.compile(
+    r"GROUP BY|cannot contain (aggregate|window)|cannot be nested|STAR expression"
+)
 _OF_NAMES = re.compile(r"Referenced |Ambiguous |does not have a column|same number of result")
 _NO_OVERLOAD = re.compile(r"No function matches the given name and argument types '(\w+)\((.*)\)'")
 _STRING = re.compile(r"'.*'")
@@ -42,78 +50,185 @@ _NESTED = re.compile(r"\([^()]*\)")
 
 _lock = threading.Lock()
 
-Tables = Mapping[tuple[str, ...], Mapping[str, str | None]]
-"""Each table's columns and their types, by the parts of its name as the query writes them."""
+Types = dict[str, str | None]
 
 
-@dataclass(frozen=True)
-class Knowledge:
-    """How much is known of a query's tables, and so which errors are to be believed."""
+def check_query(
+    tree: exp.Expr, rows: Relation, tables: list[tuple[exp.Table, str]], statement: Statement
+) -> None:
+    """Let DuckDB find what the rules did not, overrule them, and make the rows' types exact."""
+    if not (query := _query_of(tree, statement.step)):
+        return
+    types = {name: _types_of(held) for name, held in statement.tables.items()}
+    named = sorted((t, c.lower()) for t, c in statement.named if t in types and c != STAR)
+    for table, name in named:
+        if not is_complete(statement.tables[table]):
+            types[table].setdefault(name, None)
+    has_names = all(map(is_complete, statement.tables.values()))
+    has_types = has_names and all(types[table].get(name, "missing") for table, name in named)
+    certain = [mistake for mistake in statement.mistakes if mistake.certainty is Certainty.CERTAIN]
+    try:
+        described = _describe(query, {tuple(p.name for p in n.parts): types[t] for n, t in tables})
+    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+        mistake = _mistake(error, query, len(_DESCRIBE), has_names=has_names, has_types=has_types)
+        if mistake and not certain:
+            statement.mistakes = {mistake: None}
+        return
+    except duckdb.Error:
+        # It needs a file, an extension, or more time or memory.
+        return
+    for mistake in certain if described and has_types else ():
+        # DuckDB reads a string as a number or a date only once the query runs.
+        if STRING_LITERAL not in mistake.what:
+            del statement.mistakes[mistake]
+    for column in rows.columns:
+        is_typed = all(types.get(o.table, {}).get(o.column.lower()) for o in column.origins)
+        if is_typed and not rows.named(column.name)[1:]:
+            column.type = described.get(column.name.lower()) or column.type
 
-    has_names: bool = False
-    has_types: bool = False
 
-
-@dataclass(frozen=True)
-class Bound:
-    """With neither columns nor a mistake, DuckDB could not tell."""
-
-    columns: Sequence[tuple[str, str | None]] = ()
-    mistake: Mistake | None = None
-
-
-def bind(query: Step, tables: Tables, known: Knowledge) -> Bound:
-    pieces = [_DESCRIBE, *(" " * bool(token.space) + _text(token) for token in query)]
-    sql = "".join(pieces)
-    with _lock, suppress(duckdb.Error), _holding(tables) as database:
-        timer = threading.Timer(MAX_SECONDS, database.interrupt)
-        timer.start()
+def check_syntax(statement: Statement) -> None:
+    """Report a statement that DuckDB's own parser refuses."""
+    if _is_plain(step := statement.step):
         try:
-            # A PIVOT is several statements, of which the first would run.
-            if len(statements := database.extract_statements(sql)) == 1:
-                rows = database.execute(statements[0]).fetchall()
-                return Bound(
-                    [(name, None if "NULL" in type_ else type_) for name, type_, *_ in rows]
-                )
-        except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
-            ends = list(accumulate(len(piece.encode()) for piece in pieces[1:]))
-            return Bound(mistake=_mistake(error, query, ends, known))
-        finally:
-            timer.cancel()
-    return Bound()
+            with _lock:
+                _database().extract_statements("".join(map(_text, step)))
+        except duckdb.ParserException as error:
+            statement.mistakes = dict.fromkeys(filter(None, [_mistake(error, step, 0)]))
+        except (duckdb.Error, TypeError):
+            # It asks for an extension, or the text is no valid Unicode.
+            return
 
 
 @lru_cache(maxsize=1024)
 def duckdb_type(name: str) -> str | None:
-    """Spell a type as DuckDB does, if it has one of that name. Only such types go to `bind`."""
+    """Spell a type as DuckDB does, if it has one of that name."""
     with _lock, suppress(duckdb.Error):
         return str(_database().sqltype(name))
     return None
 
 
-def _mistake(error: duckdb.Error, query: Step, ends: list[int], known: Knowledge) -> Mistake | None:
-    """Word an error, unless it may come of what is not known."""
+def _types_of(table: Relation) -> Types:
+    found: Types = {}
+    for column in table.columns:
+        if isinstance(type_ := stored(column.type), Kind):
+            # Which number or date it is decides which functions take it.
+            type_ = {TEXT: "VARCHAR", BOOLEAN: "BOOLEAN"}.get(type_)
+        if column.name != STAR:
+            found[column.name.lower()] = type_ and duckdb_type(type_)
+    return found
+
+
+def _query_of(tree: exp.Expr, step: Step) -> Step:
+    """Cut out a statement's query, if it is plain SQL and runs to the statement's end."""
+    if not _is_plain(step):
+        return ()
+    if isinstance(tree, exp.Query):
+        return step
+    if any(map(tree.args.get, ("with_", "conflict", "returning"))) or step[-1].word == "DATA":
+        return ()
+    for index, word in outermost(step):
+        after = at(step, index + 1).word
+        if (after if word == "(" else word) in _STARTING_A_QUERY and (word, after) != ("WITH", "("):
+            return step[index:]
+    return ()
+
+
+def _is_plain(step: Step) -> bool:
+    """Tell whether a statement has no bind, and no template but those that name a table."""
+    names = (token for token in step if token.kind in (tokens.Kind.TEMPLATE, tokens.Kind.NAME))
+    has_binds = any(token.kind is tokens.Kind.BIND for token in step)
+    return not has_binds and not any(is_placeholder(_text(token)) for token in names)
+
+
+def _text(token: Token) -> str:
+    text = token.text
+    if token.kind is tokens.Kind.NUMBER and (as_hash(text) or is_unkeyed(text)):
+        # A hash is too long for the functions that take an INTEGER.
+        text = "1.0" if "." in text else "1"
+    elif token.kind is tokens.Kind.TEMPLATE:
+        text = stand_in(text)
+    elif token.kind is tokens.Kind.NAME:
+        text = with_stand_ins(text)
+    return " " * bool(token.space) + text
+
+
+def _describe(query: Step, tables: Mapping[tuple[str, ...], Types]) -> Types:
+    """Give the type of each of a query's columns, or nothing if DuckDB cannot tell."""
+    sql = _DESCRIBE + "".join(map(_text, query))
+    with _lock, _holding(tables) as database:
+        # A PIVOT is several statements, of which the first would run.
+        if not database or len(found := database.extract_statements(sql)) != 1:
+            return {}
+        timer = threading.Timer(MAX_SECONDS, database.interrupt)
+        timer.start()
+        try:
+            rows = database.execute(found[0]).fetchall()
+        finally:
+            timer.cancel()
+        return {name.lower(): None if "NULL" in type_ else type_ for name, type_, *_ in rows}
+
+
+@cache
+def _database() -> duckdb.DuckDBPyConnection:
+    database = duckdb.connect(config=dict(_SETTINGS))
+    database.execute(
+        "SET errors_as_json = true; SET lock_configuration = true;"
+        "ATTACH ':memory:' AS _idle; USE _idle; DETACH memory"
+    )
+    return database
+
+
+@contextmanager
+def _holding(tables: Mapping[tuple[str, ...], Types]) -> Iterator[duckdb.DuckDBPyConnection | None]:
+    """Make empty tables for one query, by the parts of their names. Gives None if it cannot."""
+    database = _database()
+    catalogs = {"memory", *(parts[0].lower() for parts in tables if parts[2:])} - {"_idle"}
+    statements = [*(f"ATTACH ':memory:' AS {_quoted(name)}" for name in catalogs), "USE memory"]
+    for parts, types in tables.items():
+        statements += [f"CREATE SCHEMA IF NOT EXISTS {_quoted(*parts[:-1])}"] * bool(parts[1:])
+        columns = [
+            f"{_quoted(n)} {t or _quoted('NULL')}" for n, t in (types or {STAR: None}).items()
+        ]
+        statements.append(f"CREATE OR REPLACE TABLE {_quoted(*parts)} ({', '.join(columns)})")
+    try:
+        made = None
+        with suppress(duckdb.Error):
+            made = database.execute(";".join(statements))
+        yield made
+    finally:
+        database.execute("USE _idle")
+        for name in catalogs:
+            with suppress(duckdb.Error):
+                database.execute(f"DETACH {_quoted(name)}")
+
+
+def _quoted(*parts: str) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def _mistake(
+    error: duckdb.Error, step: Step, start: int, *, has_names: bool = False, has_types: bool = False
+) -> Mistake | None:
+    """Word an error, unless it may come of what is not known. The step's text began at `start`."""
     details = json.loads(str(error).partition(": ")[2])
     message, name = details["exception_message"], details.get("name", "").lower()
     line = None
     if position := details.get("position"):
-        line = query[min(bisect_right(ends, int(position) - len(_DESCRIBE)), len(query) - 1)].line
+        ends = list(accumulate(len(_text(token).encode()) for token in step))
+        line = step[min(bisect_right(ends, int(position) - start), len(step) - 1)].line
     if isinstance(error, duckdb.CatalogException):
-        hint = nearest(name, details.get("candidates", "").split(","))
         if details.get("type") == "Type":
             return Mistake(
                 f"names the type {name}, which its engine lacks", line=line, function=name
             )
+        hint = nearest(name, details.get("candidates", "").split(","))
         is_function = details.get("type", "").endswith("Function")
         return unknown_function(name, Certainty.CERTAIN, line, hint) if is_function else None
     if function := _given_wrong_count(message):
         return Mistake(f"gives {function} the wrong number of arguments", line=line)
-    is_believed = (
-        isinstance(error, duckdb.ParserException)
-        or _OF_GROUPING.search(message)
-        or (known.has_names and (known.has_types or _OF_NAMES.search(message)))
-    )
-    if not is_believed:
+    is_of_form = isinstance(error, duckdb.ParserException) or _OF_FORM.search(message)
+    if not (is_of_form or has_types or (has_names and _OF_NAMES.search(message))):
         return None
     reason = message.partition("\n")[0].partition(". You might")[0]
     if not reason.startswith("No function matches"):
@@ -135,48 +250,3 @@ def _count(arguments: str) -> int:
     while _NESTED.search(arguments):
         arguments = _NESTED.sub("", arguments)
     return sum(argument.strip() not in ("", "/") for argument in arguments.split(","))
-
-
-def _text(token: Token) -> str:
-    if token.kind is Kind.NUMBER and (as_hash(token.text) or is_unkeyed(token.text)):
-        # A hash is too long for the functions that take an INTEGER.
-        return "1.0" if "." in token.text else "1"
-    return stand_in(token.text) if token.kind is Kind.TEMPLATE else token.text
-
-
-@cache
-def _database() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=dict(_SETTINGS))
-    database.execute(
-        "SET errors_as_json = true; SET lock_configuration = true;"
-        "ATTACH ':memory:' AS _idle; USE _idle; DETACH memory"
-    )
-    return database
-
-
-@contextmanager
-def _holding(tables: Tables) -> Iterator[duckdb.DuckDBPyConnection]:
-    """Make empty tables, for as long as one query needs them."""
-    database = _database()
-    catalogs = {"memory", *(parts[0].lower() for parts in tables if parts[2:])}
-    try:
-        for catalog in catalogs:
-            database.execute(f"ATTACH ':memory:' AS {_quoted(catalog)}")
-        statements = ["USE memory"]
-        for parts, columns in tables.items():
-            if parts[1:]:
-                statements.append(f"CREATE SCHEMA IF NOT EXISTS {_quoted(*parts[:-1])}")
-            typed = (
-                f"{_quoted(name)} {type_ or _quoted('NULL')}" for name, type_ in columns.items()
-            )
-            statements.append(f"CREATE OR REPLACE TABLE {_quoted(*parts)} ({', '.join(typed)})")
-        database.execute(";".join(statements))
-        yield database
-    finally:
-        database.execute("USE _idle")
-        for catalog in catalogs - {"_idle"}:
-            database.execute(f"DETACH DATABASE IF EXISTS {_quoted(catalog)}")
-
-
-def _quoted(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

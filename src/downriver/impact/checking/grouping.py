@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from downriver.impact.checking.names import is_column
 from downriver.impact.checking.results import Certainty
-from downriver.impact.checking.statements import Statement, is_placeholder, spelling
+from downriver.impact.checking.statements import Statement, is_placeholder, spelling, within
 from downriver.sql.lineage.expressions import is_star
 from downriver.sql.lineage.relations import Column
 
@@ -23,11 +23,6 @@ _AROUND_A_CALL = (exp.Filter, exp.WithinGroup, exp.IgnoreNulls, exp.RespectNulls
 _KEY_LISTS = (exp.Group, exp.Tuple, exp.Rollup, exp.Cube, exp.GroupingSets, exp.Paren)
 _LIKE_A_KEY = re.compile(r"(.*_)?(id|key|pk|uuid|code|no|number)|.*id")
 _CLAUSES = {"where": "WHERE", "joins": "a join", "group": "GROUP BY", "having": "HAVING"}
-
-
-def within(node: exp.Expr) -> Iterator[exp.Expr]:
-    """Walk an expression, parents first, without entering its subqueries."""
-    return node.dfs(prune=lambda inner: isinstance(inner, exp.Query))
 
 
 def check_placement(select: exp.Select, statement: Statement) -> None:
@@ -71,14 +66,15 @@ def check_grouped(
         return
     if not group and not any(_is_own_aggregate(n, statement) for p in used for n in within(p)):
         return
-    outputs = set(map(str.lower, select.named_selects))
     ordered = [item.this for order in _parts(select, "order") for item in order.expressions]
-    used += [key for key in ordered if key.name.lower() not in outputs]
+    used += [key for key in ordered if not statement.outputs(select, key.name.lower())]
     keys = _GroupKeys(select, statement)
     for node in (column for part in used for column in keys.outside(part)):
         reference = statement.references.get(id(node))
-        is_output = node.name.lower() in outputs and node.find_ancestor(exp.Having, exp.Qualify)
-        if reference and reference.is_own and not is_output and is_column(node):
+        is_output = statement.place(node).clause in ("having", "qualify") and statement.outputs(
+            select, node.name.lower()
+        )
+        if reference and reference.is_own and not is_output and is_column(node, statement):
             is_keyed = statement.engine.groups_by_key and may_have_key(reference.column)
             doubt = keys.doubt_by_key(node) if is_keyed else None
             what = f"neither groups by {spelling(node)} nor aggregates it"

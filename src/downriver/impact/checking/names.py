@@ -1,16 +1,13 @@
-"""Find the names that refer to nothing, or to more than one thing."""
+"""Find the columns, windows, tables and functions that are named and do not exist."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from sqlglot import exp
 
-from downriver.impact.checking.results import Certainty, Mistake, nearest
+from downriver.impact.checking.results import Certainty, Mistake, nearest, slip_for
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder, spelling
-from downriver.sql.lineage.scopes import Source
 from downriver.sql.text.tokens import at, words
-
-MAX_HINTS = 20
 
 # What engines supply by themselves, and what their functions take as bare words.
 _NOT_A_COLUMN = re.compile(
@@ -22,28 +19,24 @@ _UNIT_OF_TIME = re.compile(
     r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?"
     r"|dayof\w+|do[wy]|epoch|date|yy(yy)?|qq|mm|wk|dd|hh|mi|ss|ms|[dhmsy]"
 )
-# Within these, a name may be a parameter, a variable, a field or a column of a table not yet seen.
-_OWN_NAMES = (
-    *(exp.From, exp.Table, exp.Lateral, exp.Unnest, exp.Pivot, exp.MatchRecognize, exp.Connect),
-    *(exp.Lambda, exp.Comprehension, exp.Columns, exp.Kwarg, exp.Hint, exp.Collate, exp.DataType),
-    *(exp.Returning, exp.OnConflict),
+_SYSTEM_TABLE = re.compile(
+    r"(pg|duckdb|sqlite|s[tv][lv]|sys)_\w+|(.*\.)?(information_schema|pg_catalog|sys)\..*"
 )
-_STATEMENTS = (exp.Select, exp.Update, exp.Delete, exp.Merge)
 _COMMON_FUNCTIONS = words(
     """cast coalesce concat count date_trunc dense_rank extract greatest least length lower nullif
     replace round row_number split_part substring upper"""
 )
+_DEFINITION = re.compile(
+    r'\b(?:function|macro|aggregate|type)\s+(?:if not exists\s+)?(?:[\w"]++\.){0,2}"?(\w+)', re.I
+)
 
 
-def is_column(node: exp.Expr) -> bool:
+def is_column(node: exp.Expr, statement: Statement) -> bool:
     """Tell a column from other things that parse as one. In doubt, it is not one."""
-    names = [p.name.lower() for p in (node.parts if isinstance(node, exp.Column) else [node])]
-    if any(_NOT_A_COLUMN.fullmatch(name) or is_placeholder(name) for name in names):
+    name = spelling(node)
+    if any(_NOT_A_COLUMN.fullmatch(part) or is_placeholder(part) for part in name.split(".")):
         return False
-    owner = node.find_ancestor(exp.Query, *_STATEMENTS, *_OWN_NAMES)
-    if not isinstance(owner, _STATEMENTS) or node.find_ancestor(exp.Lambda, exp.Comprehension):
-        return False
-    return not _is_keyword_argument(node, ".".join(names))
+    return statement.place(node).has_columns and not _is_keyword_argument(node, name)
 
 
 def _is_keyword_argument(node: exp.Expr, name: str) -> bool:
@@ -59,49 +52,68 @@ def _is_keyword_argument(node: exp.Expr, name: str) -> bool:
     )
 
 
-def clauses_around(node: exp.Expr) -> Iterator[tuple[exp.Select, exp.Expr]]:
-    """Give each SELECT around a node, innermost first, with the clause or item that holds it."""
-    while parent := node.parent:
-        if isinstance(parent, exp.Select):
-            yield parent, node
-        node = parent
-
-
-def check_missing(statement: Statement) -> None:
+def check_columns(statement: Statement) -> None:
     """Report the names that the resolver did not find, where all that it could find is known."""
     for node, sources in statement.missing:
-        name = spelling(node) if isinstance(node, exp.Column) else node.name.lower()
-        if not sources or any(source.alias == name for source in sources):
-            continue
+        name = spelling(node)
+        is_known = sources and all(is_complete(source.relation) for source in sources)
+        is_row = any(source.alias == name for source in sources)
         # SQLite reads a name in double quotes as a string, if there is no such column.
         is_string = statement.script.dialect == "sqlite" and getattr(node.this, "quoted", False)
-        is_known = all(is_complete(source.relation) for source in sources)
-        if is_known and not is_string and is_column(node) and not _is_alias(node, name, statement):
-            hint = _hint(node.name, sources) if len(statement.mistakes) < MAX_HINTS else ""
+        if not is_known or is_row or is_string or _is_alias(node, name, statement):
+            continue
+        if is_column(node, statement):
+            known = (column for source in sources for column in source.relation.by_name)
+            hint = nearest(node.name.lower(), known) if statement.is_detailed else ""
             statement.report(f"names {name}, which its source lacks", node, hint=hint)
-
-
-def _hint(name: str, sources: Sequence[Source]) -> str:
-    return nearest(name.lower(), (known for s in sources for known in s.relation.by_name))
 
 
 def _is_alias(node: exp.Expr, name: str, statement: Statement) -> bool:
     """Recognise the alias of an output that the resolver has not come to, or of an outer query."""
-    first = name.partition(".")[0]
-    for depth, (select, part) in enumerate(clauses_around(node)):
-        is_seen = depth or part.arg_key in statement.engine.aliases_in
-        if is_seen and any(o is not part and o.alias.lower() == first for o in select.expressions):
-            return True
+    for depth, place in enumerate(statement.places_around(node)):
+        if depth or place.clause in statement.engine.aliases_in:
+            items = statement.outputs(place.select, name.partition(".")[0])
+            if any(item.alias and item is not place.part for item in items):
+                return True
     return False
 
 
-def check_windows(select: exp.Select, windows: Sequence[exp.Expr], statement: Statement) -> None:
-    """Report a named window that is not defined."""
-    selects = [select, *(outer for outer, _ in clauses_around(select))]
-    defined = {w.name.lower() for one in selects for w in one.args.get("windows") or ()}
-    for window in windows:
-        if (name := window.text("alias").lower()) and name not in defined:
+def assumed_columns(tree: exp.Expr, statement: Statement) -> Iterator[tuple[str, str]]:
+    """Find the columns that a statement takes on trust, as their tables' columns are not known."""
+    written = {c.name.lower() for c in tree.find_all(exp.Column) if is_column(c, statement)}
+    for table, name in statement.named:
+        held = statement.tables.get(table)
+        if held and not is_complete(held) and name.lower() in written and not held.named(name):
+            yield table.lower(), name.lower()
+
+
+def check_window(window: exp.Window, statement: Statement) -> None:
+    if name := window.text("alias").lower():
+        selects = filter(None, (place.select for place in statement.places_around(window)))
+        if all(w.name.lower() != name for one in selects for w in one.args.get("windows") or ()):
             statement.report(f"names the window {name}, which it does not define", window)
+
+
+def check_tables(tree: exp.Expr, unknown: Iterable[exp.Table], statement: Statement) -> None:
+    """Report the tables that are not known: each may be a new source, or a slip for a CTE."""
+    ctes = {cte.alias.lower(): cte for cte in tree.find_all(exp.CTE)}
+    read = {table.name.lower() for table in tree.find_all(exp.Table)}
+    for node in unknown:
+        name = ".".join(part.name for part in node.parts).lower()
+        if _SYSTEM_TABLE.fullmatch(name):
+            continue
+        own = node.find_ancestor(exp.CTE) if ctes and not node.db else None
+        earlier = (n for n, cte in ctes.items() if not own or (cte.index or 0) < (own.index or 0))
+        hint = nearest(name, earlier) if not node.db and statement.is_detailed else ""
+        certainty = Certainty.UNKNOWN
+        if hint and hint not in read:
+            certainty = Certainty.CERTAIN
+        elif hint and slip_for(name, [hint]):
+            certainty = Certainty.SUSPECT
+        hint = "" if certainty is Certainty.UNKNOWN else hint
+        statement.report(
+            f"reads {name}, which nothing here makes", node, certainty, hint=hint, table=name
+        )
 
 
 def check_functions(tree: exp.Expr, statement: Statement) -> None:
@@ -123,6 +135,11 @@ def check_functions(tree: exp.Expr, statement: Statement) -> None:
 
 def unknown_function(name: str, certainty: Certainty, line: int | None, hint: str) -> Mistake:
     return Mistake(f"calls {name}, which its engine lacks", certainty, line, hint, function=name)
+
+
+def defined_functions(code: str) -> set[str]:
+    """Name the functions and types that some code may define."""
+    return {name.lower() for name in _DEFINITION.findall(code)}
 
 
 def _misspelt(name: str) -> str:

@@ -4,18 +4,24 @@ import re
 from dataclasses import replace
 from functools import cached_property
 
-from downriver.impact.checking.results import Certainty, Checked, Mistake, TableSchema, nearest
+from downriver.impact.checking.names import defined_functions
+from downriver.impact.checking.results import (
+    Certainty,
+    Checked,
+    Mistake,
+    TableSchema,
+    nearest,
+    slip_for,
+)
 from downriver.impact.checking.scripts import check
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind
+from downriver.model.names import has_suffix
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names
 
-_DIGITS = re.compile(r"\d+")
+_WORD = re.compile(r"\w+")
 _CALL = re.compile(r"(?:\b(?=\w++\s*+\()|::\s*+)(\w+)")
-_DEFINED = re.compile(
-    r'\b(?:function|macro|aggregate|type)\s+(?:if not exists\s+)?(?:[\w"]+\.)*"?(\w+)', re.I
-)
 _PRIMARY_KEY = re.compile(r"primary.key|'enforced': True", re.I)
 
 _Consulted = dict[str, TableSchema | None]
@@ -35,11 +41,14 @@ class ProjectChecker:
         definition = self._new.definitions.get(table)
         if not definition or not definition.sql:
             return []
+        was = self._old.definitions.get(table)
+        is_edited = not was or (was.sql, was.branches) != (definition.sql, definition.branches)
         found: list[Mistake] = []
         for branch in (None, *definition.branches):
             after = self._new.checked(table, branch)
-            if after.mistakes:
-                found += after.since(self._old.checked(table, branch))
+            after = after if is_edited else replace(after, assumed=frozenset())
+            if after.mistakes or after.assumed:
+                found += after.since(self._old.checked(table, branch), self._words)
         judged = (self._judged(mistake, definition) for mistake in found)
         return list(dict.fromkeys(filter(None, judged)))
 
@@ -69,41 +78,45 @@ class ProjectChecker:
         return {name.name.lower() for name in names}
 
     @cached_property
+    def _words(self) -> set[str]:
+        """Every word of the old version's SQL."""
+        return {
+            word for d in self._before.definitions for word in _WORD.findall((d.sql or "").lower())
+        }
+
+    @cached_property
     def _functions(self) -> set[str]:
-        """The names that the old version called, or that the new one defines."""
-        called = (_CALL.findall(d.sql or "") for d in self._before.definitions)
-        code = (f"{d.sql} {d.config}" for d in self._after.definitions)
-        return {name.lower() for names in (*called, *map(_DEFINED.findall, code)) for name in names}
+        """The functions and types that the old version used, or that the new one defines."""
+        old = "\n".join(definition.sql or "" for definition in self._before.definitions)
+        new = "\n".join(f"{d.sql} {d.config}" for d in self._after.definitions)
+        return {*_CALL.findall(old.lower()), *defined_functions(new)}
 
     def _judged(self, mistake: Mistake, definition: Definition) -> Mistake | None:
         """Judge a function or a table that was not found by what the rest of the project knows."""
-        if mistake.function:
-            if mistake.function in self._functions:
-                return None
-            # A file of functions that is edited, or that names it, may define it.
-            is_elsewhere = self._before.other_files != self._after.other_files or any(
-                mistake.function in file.lower() for file in self._after.other_files
-            )
-            return (
-                replace(mistake, certainty=Certainty.UNKNOWN)
-                if is_elsewhere and not mistake.hint
-                else mistake
-            )
-        if mistake.certainty is not Certainty.UNKNOWN or not mistake.what.startswith("reads"):
-            return mistake
-        name = _names(definition).written(mistake.table).lower()
-        schema, _, last = name.rpartition(".")
-        beside = {t.rpartition(".")[2] for t in self._known if t.rpartition(".")[0] == schema}
-        # A table for another year or version is no misspelling.
-        hint = nearest(last, (t for t in beside if _DIGITS.sub("", t) != _DIGITS.sub("", last)))
-        made = {t for t in beside if f"{schema}.{t}".lstrip(".") in self._new.definitions}
-        if definition.key and "." not in mistake.table:
-            # dbt writes every table with its schema.
-            return replace(mistake, certainty=Certainty.CERTAIN, hint=hint)
-        if not hint:
-            return mistake
-        certainty = Certainty.CERTAIN if schema and made == beside else Certainty.SUSPECT
-        return replace(mistake, certainty=certainty, hint=hint)
+        if mistake.function in self._functions:
+            return None
+        if mistake.function and not mistake.hint:
+            # Code that is not followed may define it, if that is edited or named after it.
+            old, new = self._before.other_files, self._after.other_files
+            if old != new or any(mistake.function in file.lower() for file in new):
+                return replace(mistake, certainty=Certainty.UNKNOWN)
+        if mistake.table and mistake.certainty is Certainty.UNKNOWN:
+            return self._judged_table(mistake, definition)
+        return mistake
+
+    def _judged_table(self, mistake: Mistake, definition: Definition) -> Mistake:
+        schema, _, name = _names(definition).written(mistake.table).lower().rpartition(".")
+        beside = {t.rpartition(".")[2]: t for t in self._known if t.rpartition(".")[0] == schema}
+        if hint := slip_for(name, beside):
+            # Nothing else writes to a schema whose known tables are all made here.
+            is_ours = schema and self._new.definitions.keys() >= {*beside.values()}
+            certainty = Certainty.CERTAIN if is_ours else Certainty.SUSPECT
+            return replace(mistake, certainty=certainty, hint=hint)
+        # dbt writes every table with its schema, so a bare name is meant for a CTE.
+        is_bare = definition.key and "." not in mistake.table
+        if is_bare and not any(has_suffix(table, name) for table in self._known):
+            return replace(mistake, certainty=Certainty.SUSPECT)
+        return replace(mistake, hint=nearest(name, beside))
 
 
 class _Version:

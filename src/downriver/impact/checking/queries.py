@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from downriver.impact.checking import grouping
 from downriver.impact.checking.engines import BOOLEAN, Use
-from downriver.impact.checking.names import check_windows, clauses_around, is_column
+from downriver.impact.checking.names import check_window, is_column
 from downriver.impact.checking.results import Certainty, nearest
 from downriver.impact.checking.statements import (
     Reference,
@@ -15,8 +15,9 @@ from downriver.impact.checking.statements import (
     has_known_width,
     is_complete,
     spelling,
+    within,
 )
-from downriver.impact.checking.types import Types, Value, kind_of
+from downriver.impact.checking.types import Types, Value, kind_of, values_of
 from downriver.sql.lineage.expressions import is_star
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation
 from downriver.sql.lineage.scopes import Resolution, Scope
@@ -33,22 +34,20 @@ class CheckedScope(Scope):
         assert isinstance(resolution, Statement)
         super().__init__(resolution, parent)
         self._statement, self._types = resolution, Types(resolution)
-        self._items: dict[str, exp.Expr] | None = None
         self._reached_last: tuple[Column, Sequence[str], int] | None = None
 
     def type_of(self, value: exp.Expr) -> str | None:
         return self._types.check(value)
 
     def column(self, node: exp.Column) -> Column:
-        select, part = next(clauses_around(node), (None, node))
-        aliases, name = self.aliases, node.name.lower()
-        if part.arg_key not in self._statement.engine.aliases_in:
+        place, aliases, name = self._statement.place(node), self.aliases, node.name.lower()
+        if place.clause not in self._statement.engine.aliases_in:
             self.aliases = {}
         self._reached_last = None
         column = super().column(node)
         self.aliases = aliases
         is_alias = column is aliases.get(name)
-        item = self._item(select, name) if select and is_alias else None
+        item = self._item(place.select, name) if is_alias else None
         is_own = False
         if self._reached_last and not is_alias:
             base, path, level = self._reached_last
@@ -76,8 +75,9 @@ class CheckedScope(Scope):
                 self._types.need(condition, BOOLEAN, Use.CONDITION)
             for name in join.args.get("using") or ():
                 self._check_using(name)
-        nodes = (node for item in select.expressions for node in grouping.within(item))
-        check_windows(select, [node for node in nodes if isinstance(node, exp.Window)], statement)
+        for node in (node for item in select.expressions for node in within(item)):
+            if isinstance(node, exp.Window):
+                check_window(node, statement)
         if not grouping.has_placeholder(select):
             grouping.check_placement(select, statement)
             grouping.check_grouped(select, statement, self._may_have_key)
@@ -94,23 +94,22 @@ class CheckedScope(Scope):
         # Any table that may have it will do, for DuckDB's binder to find it in.
         return Column(name, found[0].origins)
 
-    def _item(self, select: exp.Select, alias: str) -> exp.Expr | None:
+    def _item(self, select: exp.Select | None, alias: str) -> exp.Expr | None:
         """Find the item that an alias means, unless a source may have a column of that name."""
-        if self._items is None:
-            self._items = {item.alias.lower(): item for item in select.expressions}
+        items = self._statement.outputs(select, alias)
         is_known = all(is_complete(source.relation) for source in self.sources)
-        return self._items.get(alias) if is_known and not self._owners(alias) else None
+        return items[0] if len(items) == 1 and is_known and not self._owners(alias) else None
 
     def _owners(self, name: str) -> list[Column]:
         sources = (s for s in self._by_column.get(name, ()) if not s.hidden and not s.element)
         return [source.relation.named(name)[0] for source in sources]
 
     def _check_name(self, node: exp.Column, base: Column, path: Sequence[str]) -> None:
-        if path and is_column(node):
+        if path and is_column(node, self._statement):
             self._check_fields(node, base, path)
             if len(path) == len(node.parts) - 1:
                 self._check_qualifier(node)
-        elif not node.table and self._is_ambiguous(node) and is_column(node):
+        elif not node.table and self._is_ambiguous(node) and is_column(node, self._statement):
             what = f"names {spelling(node)}, which more than one of its sources has"
             self._statement.report(what, node)
 
@@ -124,10 +123,13 @@ class CheckedScope(Scope):
             alike = list({column.origins: column for column in named}.values())
         if len(alike) < 2 or (len({c.name for c in alike}) > 1 and node.this.args.get("quoted")):
             return False
-        select, part = next(clauses_around(node), (None, node))
-        is_seen = select and part.arg_key in self._statement.engine.aliases_in
-        outputs = select.named_selects if select and self.is_past_where else self.aliases
-        return not (is_seen and key in map(str.lower, outputs))
+        place = self._statement.place(node)
+        is_output = (
+            self._statement.outputs(place.select, key)
+            if self.is_past_where
+            else key in self.aliases
+        )
+        return not (is_output and place.clause in self._statement.engine.aliases_in)
 
     def _check_fields(self, node: exp.Column, struct: Column, path: Sequence[str]) -> None:
         names = [field.name.lower() for field in struct.fields]
@@ -157,7 +159,7 @@ class CheckedScope(Scope):
         elif hint or not name[2:] or name in tables or self.cte(name):
             certainty = Certainty.SUSPECT
         what = f"names {name}, which is none of its tables or of their known columns"
-        self._statement.report(what, node, certainty, hint=hint, table=name)
+        self._statement.report(what, node, certainty, hint=hint, alias=name)
 
     def _check_using(self, name: exp.Expr) -> None:
         sides = self._owners(name.name.lower())
@@ -182,7 +184,7 @@ class CheckedScope(Scope):
     def _may_have_key(self, column: Column) -> bool:
         stored = {source.table for source in self.sources}
         tables = {origin.table for origin in column.origins} & stored
-        return any(self.script.contents(table).key is None for table in tables)
+        return any(map(self._statement.may_have_key, tables))
 
     def _stacked(self, node: exp.SetOperation, rows: Relation) -> Relation:
         """Check that the branches of a set operation line up, and give its columns their types."""
@@ -204,20 +206,10 @@ class CheckedScope(Scope):
         return replace(rows, columns=columns)
 
 
-def values_of(query: exp.Expr, rows: Relation) -> list[Value]:
-    """Give each of a query's columns as a value, with its expression where that is plain to see."""
-    items = query.expressions if isinstance(query, exp.Select) else []
-    if len(items) != len(rows.columns):
-        items = [query] * len(rows.columns)
-    names = ("" if c.name.startswith(UNNAMED) else c.name.lower() for c in rows.columns)
-    found = zip(rows.columns, items, names, strict=True)
-    return [Value(column.type, item.unalias(), name) for column, item, name in found]
-
-
 def _is_many_columns(item: exp.Expr) -> bool:
     """Recognise an item that the engine may spread over several columns."""
     value = item.unalias()
     is_fields = isinstance(value, exp.Dot) and isinstance(value.expression, exp.Star)
     is_spread = isinstance(value, exp.Explode | exp.Unnest | exp.Inline)
-    stars = (node for node in grouping.within(value) if isinstance(node, exp.Columns))
+    stars = (node for node in within(value) if isinstance(node, exp.Columns))
     return is_fields or is_spread or any(stars)

@@ -1,9 +1,16 @@
 """What checking SQL takes and gives: tables' schemas, and mistakes."""
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from enum import Enum, StrEnum, auto
+
+from downriver.model.lineage import grouped
+
+MAX_NAMES = 5
+# What tells apart the members of a series: a number, or a letter that stands alone.
+_SERIES = re.compile(r"\d+|(?<![a-z])[a-z](?![a-z])")
 
 
 class Kind(StrEnum):
@@ -56,9 +63,9 @@ class Mistake:
     hint: str = field(default="", compare=False)
     """The nearest name that does exist."""
     table: str = ""
-    """The table or alias that was not found, in lower case."""
+    """The table that was not found, in lower case, as are `alias` and `function`."""
+    alias: str = ""
     function: str = ""
-    """The function that was not found, in lower case."""
 
     def __str__(self) -> str:
         where = f" (line {self.line})" if self.line else ""
@@ -72,21 +79,46 @@ class Checked:
     mistakes: tuple[Mistake, ...] = ()
     schema: TableSchema = field(default_factory=TableSchema)
     """Of the table that it makes."""
-    aliases: frozenset[str] = frozenset()
-    """The names that it gives to its CTEs and sources, in lower case."""
+    ctes: Set[str] = frozenset()
+    aliases: Set[str] = frozenset()
+    """The names that it gives to its sources, in lower case."""
+    assumed: Set[tuple[str, str]] = frozenset()
+    """Each table and column that it names, where that table's columns are not all known."""
 
-    def since(self, before: "Checked") -> list[Mistake]:
+    def since(self, before: "Checked", used: Container[str] = ()) -> list[Mistake]:
         """List the mistakes that an earlier version did not have.
 
         That version ran, so what looks like a mistake in both is only something unknown here.
+        `used` has any names that other SQL has shown to exist.
         """
-        known = set(before.mistakes)
-        lost = before.aliases - self.aliases
-        return [
-            replace(mistake, certainty=Certainty.CERTAIN) if mistake.table in lost else mistake
-            for mistake in self.mistakes
-            if mistake not in known
-        ]
+        known, found = set(before.mistakes), []
+        for mistake in self.mistakes:
+            if mistake not in known:
+                is_lost = mistake.table in before.ctes or mistake.alias in before.aliases
+                found.append(replace(mistake, certainty=Certainty.CERTAIN) if is_lost else mistake)
+        return [*found, *self._new_assumptions(before, used)]
+
+    def _new_assumptions(self, before: "Checked", used: Container[str]) -> Iterator[Mistake]:
+        seen = {name for _, name in before.assumed} | {n for _, n in self.assumed if n in used}
+        new = grouped(sorted(pair for pair in self.assumed if pair[1] not in seen))
+        for table, names in new.items():
+            for name in names[:MAX_NAMES]:
+                if hint := slip_for(name, seen):
+                    what = f"names {name}, which {table} is not known to have"
+                    yield Mistake(what, Certainty.SUSPECT, hint=hint)
+            some = ", ".join(names[:MAX_NAMES]) + " and more" * bool(names[MAX_NAMES:])
+            yield Mistake(
+                f"names {some} of {table}, whose columns are not known", Certainty.UNKNOWN
+            )
+
+
+def slip_for(name: str, known: Iterable[str]) -> str:
+    """Find a name that differs by one slip, and not as `line_1` does from `line_2`."""
+    near = nearest(name, (other for other in known if abs(len(other) - len(name)) <= 1))
+    edits = [op for op in SequenceMatcher(None, name, near).get_opcodes() if op[0] != "equal"]
+    size = sum(max(end - start, stop - begin) for _, start, end, begin, stop in edits)
+    is_slip = size == 1 or (size == 2 and sorted(name) == sorted(near))
+    return near if is_slip and _SERIES.sub("", name) != _SERIES.sub("", near) else ""
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

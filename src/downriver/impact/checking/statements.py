@@ -1,9 +1,10 @@
-"""Hold what is found while one statement is checked, and say where in its text."""
+"""Hold what is found while one statement is checked, and say where in it a node is."""
 
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlglot import exp
 
@@ -19,36 +20,103 @@ from downriver.sql.text.outline import MASK
 from downriver.sql.text.templates import with_placeholders
 from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, at
 
+MAX_DETAILED = 20
+"""Of a statement's mistakes, only so many get a line and a hint."""
 
-@dataclass(frozen=True, slots=True)
-class Reference:
+_STATEMENTS = (exp.Select, exp.Update, exp.Delete, exp.Merge)
+# Within these, a name may be a parameter, a variable, a field or a column of a table not yet seen.
+_OWN_NAMES = (
+    *(exp.From, exp.Table, exp.Lateral, exp.Unnest, exp.Pivot, exp.MatchRecognize, exp.Connect),
+    *(exp.Lambda, exp.Comprehension, exp.Columns, exp.Kwarg, exp.Hint, exp.Collate, exp.DataType),
+    *(exp.Returning, exp.OnConflict, exp.Query),
+)
+
+
+class Reference(NamedTuple):
     """What a name in an expression refers to."""
 
     column: Column
     is_own: bool
     """It is a column of its own query's sources, and not an alias, a variable or an outer one."""
     alias: exp.Expr | None = None
-    """The item of the select list, where it is that item's alias."""
+    """The item of the select list, where it is surely that item's alias."""
+
+
+class Place(NamedTuple):
+    select: exp.Select | None = None
+    """The nearest around it."""
+    part: exp.Expr | None = None
+    """The clause or the item of that SELECT that holds it."""
+    has_columns: bool = False
+    """A name here is a column of some source."""
+    is_in_lambda: bool = False
+
+    @property
+    def clause(self) -> str | None:
+        return self.part.arg_key if self.part else None
 
 
 class Statement(Resolution):
-    def __init__(self, script: Script, step: Step) -> None:
+    def __init__(self, script: Script, step: Step, may_have_key: Callable[[str], bool]) -> None:
         super().__init__(script, step, relation_of)
         self.engine = engine_of(script.dialect)
+        self.may_have_key = may_have_key
         self.mistakes: dict[Mistake, None] = {}
+        self.tables: dict[str, Relation] = {}
+        """Each stored table that it reads, as it was before the statement."""
         self.references: dict[int, Reference] = {}
         """By the `id` of the name's node, as are `types`."""
         self.types: dict[int, str | None] = {}
-        self.tables: dict[str, Relation] = {}
-        """Each stored table that it reads, as it was before the statement."""
+        self._places: dict[int, tuple[exp.Expr, Place]] = {}
+        self._outputs: dict[int, dict[str, list[exp.Expr]]] = {}
         self._lines: dict[int, int] = {}
+
+    @property
+    def is_detailed(self) -> bool:
+        return len(self.mistakes) < MAX_DETAILED
 
     def report(
         self, what: str, node: exp.Expr, certainty: Certainty = Certainty.CERTAIN, **more: Any
     ) -> None:
         mistake = Mistake(what, certainty, **more)
         if mistake not in self.mistakes:
-            self.mistakes[replace(mistake, line=self._line_of(node))] = None
+            line = self._line_of(node) if self.is_detailed else None
+            self.mistakes[replace(mistake, line=line)] = None
+
+    def place(self, node: exp.Expr) -> Place:
+        """Say where a node is. Each answer is kept, since generated SQL has very long chains."""
+        path = []
+        while node.parent and id(node) not in self._places:
+            path.append(node)
+            node = node.parent
+        _, place = self._places.get(id(node), (node, Place()))
+        for node in reversed(path):
+            parent = node.parent
+            if isinstance(parent, exp.Select):
+                place = place._replace(select=parent, part=node)
+            if isinstance(parent, (*_STATEMENTS, *_OWN_NAMES)):
+                is_in_lambda = place.is_in_lambda or isinstance(
+                    parent, exp.Lambda | exp.Comprehension
+                )
+                has_columns = isinstance(parent, _STATEMENTS) and not is_in_lambda
+                place = place._replace(has_columns=has_columns, is_in_lambda=is_in_lambda)
+            # Holding the node keeps its id from being used again.
+            self._places[id(node)] = node, place
+        return place
+
+    def places_around(self, node: exp.Expr) -> Iterator[Place]:
+        """Give a node's place in each SELECT around it, innermost first."""
+        while (place := self.place(node)).select:
+            yield place
+            node = place.select
+
+    def outputs(self, select: exp.Select | None, name: str) -> list[exp.Expr]:
+        """Find the items of a select list by their name in lower case."""
+        if id(select) not in self._outputs:
+            found = self._outputs[id(select)] = {}
+            for item in select.expressions if select else ():
+                found.setdefault(item.output_name.lower(), []).append(item)
+        return self._outputs[id(select)].get(name, [])
 
     def written(self, literal: exp.Expr) -> str | None:
         """Give a literal as it was written, unless it is a bind, a template or redacted."""
@@ -86,9 +154,15 @@ class Statement(Resolution):
         return next(filter(None, lines), None)
 
 
+def within(node: exp.Expr) -> Iterator[exp.Expr]:
+    """Walk an expression, parents first, without entering its subqueries."""
+    return node.dfs(prune=lambda inner: isinstance(inner, exp.Query))
+
+
 def is_complete(relation: Relation) -> bool:
     """Tell whether all of a relation's columns are known by name."""
-    return has_known_width(relation) and not relation.has_made_up_names
+    is_unsure = relation.is_open or relation.is_partial or relation.has_made_up_names
+    return bool(relation.columns) and not is_unsure
 
 
 def has_known_width(relation: Relation) -> bool:
@@ -100,5 +174,6 @@ def is_placeholder(name: str) -> bool:
     return with_placeholders(name) != name
 
 
-def spelling(node: exp.Column) -> str:
-    return ".".join(part.name for part in node.parts).lower()
+def spelling(node: exp.Expr) -> str:
+    parts = node.parts if isinstance(node, exp.Column) else [node]
+    return ".".join(part.name for part in parts).lower()

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from downriver.impact.checking.engines import BOOLEAN, DATE, NUMBER, TEXT, Literals, Use
-from downriver.impact.checking.grouping import within
 from downriver.impact.checking.results import Certainty, Kind
-from downriver.impact.checking.statements import Statement, spelling
+from downriver.impact.checking.statements import Statement, spelling, within
+from downriver.sql.lineage.relations import UNNAMED, Relation
 
 MAX_TYPE_LENGTH = 5_000
 STRING_LITERAL = "a string"
@@ -89,6 +89,16 @@ class Value(NamedTuple):
     node: exp.Expr
     name: str = ""
     """What to call it, if its node is not a column."""
+
+
+def values_of(query: exp.Expr, rows: Relation) -> list[Value]:
+    """Give each of a query's columns as a value, with its expression where that is plain to see."""
+    items = query.expressions if isinstance(query, exp.Select) else []
+    if len(items) != len(rows.columns):
+        items = [query] * len(rows.columns)
+    names = ("" if c.name.startswith(UNNAMED) else c.name.lower() for c in rows.columns)
+    found = zip(rows.columns, items, names, strict=True)
+    return [Value(column.type, item.unalias(), name) for column, item, name in found]
 
 
 class Types:

@@ -1,0 +1,55 @@
+"""Check that what a statement writes fits the table that it goes to."""
+
+from collections import Counter
+
+from sqlglot import exp
+
+from downriver.impact.checking.engines import Use
+from downriver.impact.checking.results import nearest
+from downriver.impact.checking.statements import Statement, has_known_width, is_complete
+from downriver.impact.checking.types import Types, Value, stored, values_of
+from downriver.sql.lineage.ddl import Target
+from downriver.sql.lineage.relations import STAR, UNNAMED, Relation
+
+
+def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> None:
+    """Report two columns of one name, where the engine will not store them."""
+    is_renamed = query.parent and isinstance(query.parent.this, exp.Schema)
+    if statement.engine.repeats_names or is_renamed:
+        return
+    for name, count in Counter(column.name for column in rows.columns).items():
+        if count > 1 and name != STAR and "{" not in name and not name.startswith(UNNAMED):
+            statement.report(f"makes two columns named {name.lower()}", query)
+
+
+def check_written_names(tree: exp.Expr, statement: Statement) -> None:
+    write = statement.writes[-1]
+    if write.target and is_complete(table := statement.script.contents(write.target)):
+        for name in (column.name.lower() for column in write.columns):
+            if name.isidentifier() and not table.named(name):
+                hint = nearest(name, table.by_name) if statement.is_detailed else ""
+                what = f"names {name}, which {write.target.lower()} lacks"
+                statement.report(what, tree.this, hint=hint)
+
+
+def check_insert(tree: exp.Insert, target: Target, statement: Statement) -> None:
+    """Check the number and the types of the values that an INSERT gives by position."""
+    rows, table = (
+        statement.relations.get(id(tree.expression)),
+        statement.script.contents(target.name),
+    )
+    is_by_position = not tree.args.get("by_name") and not tree.this.find(exp.Partition)
+    if not (rows and has_known_width(rows) and is_by_position):
+        return
+    if not target.listed and not has_known_width(table):
+        return
+    filled = target.listed or [column.name for column in table.columns]
+    surplus = len(rows.columns) - len(filled)
+    if surplus > 0 or (surplus and (target.listed or not statement.engine.fills_columns)):
+        how = "more" if surplus > 0 else "fewer"
+        statement.report(f"inserts {how} columns than {target.name.lower()} takes", tree.this)
+        return
+    for value, name in zip(values_of(tree.expression, rows), filled, strict=False):
+        for column in table.named(name)[:1]:
+            into = Value(stored(column.type), tree.this, name.lower())
+            Types(statement).meet(value, into, Use.INSERT)
