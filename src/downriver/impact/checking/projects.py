@@ -1,6 +1,7 @@
 """Check the tables of a pipeline's new version, with types flowing down from its sources."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,7 +23,6 @@ from downriver.sql.lineage.script import Names
 
 _WORD = re.compile(r"\w+")
 _CALL = re.compile(r"(?:\b(?=\w++\s*+\()|::\s*+)(\w+)")
-_PRIMARY_KEY = re.compile(r"primary.key|'enforced': True", re.I)
 
 _Consulted = dict[str, TableSchema | None]
 _Results = dict[tuple[str, str], tuple[_Consulted, Checked]]
@@ -52,10 +52,28 @@ class ProjectChecker:
         judged = (self._judged(mistake, definition) for mistake in found)
         return list(dict.fromkeys(filter(None, judged)))
 
-    def schema(self, table: str) -> TableSchema:
-        """Give a table's columns and their types, in the new version."""
-        self._new.checked(table)
-        return self._new.schema(table) or TableSchema()
+    def schema(self, table: str, *, old: bool = False) -> TableSchema:
+        """Give a table's columns and their types as its readers see them, in one version."""
+        version = self._old if old else self._new
+        version.checked(table)
+        return version.schema(table) or TableSchema()
+
+    def query_schema(self, table: str, *, old: bool = False) -> TableSchema:
+        """Give the columns that a table's SQL gives, before its build adds to them."""
+        return (self._old if old else self._new).checked(table).schema
+
+    def revise(self, definition: Definition) -> None:
+        """Replace a definition of the new version, before any of its readers is checked."""
+        self._new.definitions[table := definition.target.name.lower()] = definition
+        self._new.made.pop(table, None)
+
+    def set_columns(self, table: str, names: Iterable[str]) -> None:
+        """Say which columns a table has in the new version, whatever its query gives."""
+        was, now = self.schema(table, old=True), self.schema(table)
+        types = {name: now.types.get(name) or was.types.get(name) for name in names}
+        self._new.fixed[table] = replace(
+            now, types=types, is_partial=was.is_partial or now.is_partial
+        )
 
     @cached_property
     def _old(self) -> "_Version":
@@ -88,7 +106,7 @@ class ProjectChecker:
     def _functions(self) -> set[str]:
         """The functions and types that the old version used, or that the new one defines."""
         old = "\n".join(definition.sql or "" for definition in self._before.definitions)
-        new = "\n".join(f"{d.sql} {d.config}" for d in self._after.definitions)
+        new = "\n".join(f"{d.sql} {d.config} {d.build.hooks}" for d in self._after.definitions)
         return {*_CALL.findall(old.lower()), *defined_functions(new)}
 
     def _judged(self, mistake: Mistake, definition: Definition) -> Mistake | None:
@@ -127,31 +145,32 @@ class _Version:
     ) -> None:
         self.definitions = {d.target.name.lower(): d for d in code.definitions}
         self._known, self._results = known, results
-        self._made: dict[str, Checked] = {}
+        self.made: dict[str, Checked] = {}
+        self.fixed: dict[str, TableSchema] = {}
+        """The tables whose columns are not those of their SQL."""
         self._catalog = {n.name.lower(): TableSchema(types) for n, types in code.schemas.items()}
         twins = {d.target.name.lower(): d.checksum for d in other.definitions}
         for name, types in other.schemas.items():
-            # The other version's catalog will do, though an edited seed may have gained columns.
+            # The other version's catalog will do, but an edited seed may differ from it.
             own = self.definitions.get(table := name.name.lower())
             is_edited = own is not None and own.checksum != twins.get(table)
-            self._catalog.setdefault(table, TableSchema(types, is_partial=is_edited))
+            found = TableSchema(dict.fromkeys(types) if is_edited else types, is_partial=is_edited)
+            self._catalog.setdefault(table, found)
 
     def checked(self, table: str, branch: str | None = None) -> Checked:
         for ancestor in self._upstream_first(table):
-            self._made[ancestor] = self._check(ancestor)
+            self.made[ancestor] = self._check(ancestor)
         if branch is not None and table in self.definitions:
             return self._check(table, branch)
-        return self._made.get(table) or Checked()
+        return self.made.get(table) or Checked()
 
     def schema(self, table: str) -> TableSchema | None:
         definition = self.definitions.get(table)
         if not definition or not definition.sql:
             return self._catalog.get(table) or (TableSchema() if table in self._known else None)
-        schema = self._made[table].schema if table in self._made else TableSchema()
-        has_key = schema.may_have_key or bool(_PRIMARY_KEY.search(str(definition.config)))
-        # A snapshot has more columns than its query.
-        is_partial = schema.is_partial or (definition.key or "").startswith("snapshot.")
-        return TableSchema(schema.types, is_partial, has_key)
+        return self.fixed.get(table) or _as_built(
+            self.made.get(table, Checked()).schema, definition
+        )
 
     def _upstream_first(self, table: str) -> list[str]:
         """List a table and its ancestors that are not checked yet, each once, even in a cycle."""
@@ -160,7 +179,7 @@ class _Version:
             table, is_ready = waiting.pop()
             if is_ready:
                 order.append(table)
-            elif table in self.definitions and table not in entered and table not in self._made:
+            elif table in self.definitions and table not in entered and table not in self.made:
                 entered.add(table)
                 inputs = self.definitions[table].inputs
                 waiting += [(table, True), *((name.name.lower(), False) for name in inputs)]
@@ -184,6 +203,19 @@ class _Version:
         found = check(sql, _names(definition), lambda t: consulted.setdefault(t, schema(t)), target)
         self._results[table, sql] = consulted, found
         return found
+
+
+def _as_built(query: TableSchema, definition: Definition) -> TableSchema:
+    """Add what a build does to the result of a table's query."""
+    build, template = definition.build, definition.template
+    declared = build.contract.types if build.contract else {}
+    types = {name: declared.get(name) or type_ for name, type_ in query.types.items()}
+    is_unsure = build.hooks_add_columns or bool(template and template.introspects)
+    return TableSchema(
+        {**types, **build.extra_columns},
+        is_partial=not query.is_complete or is_unsure,
+        may_have_key=query.may_have_key or bool(build.contract or build.hooks),
+    )
 
 
 def _is_same(one: TableSchema | None, other: TableSchema | None) -> bool:
