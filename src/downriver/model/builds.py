@@ -8,6 +8,9 @@ from typing import NamedTuple
 from downriver.model.gaps import Gap
 from downriver.model.names import Name
 
+INCREMENTAL = "is_incremental()"
+"""The condition under which a run adds to a table. Its branch is the SQL of a full refresh."""
+
 
 class OnSchemaChange(StrEnum):
     """What happens to a table that is added to, when its query's columns differ from its own."""
@@ -77,6 +80,8 @@ class Check:
     """What a test asserts, as far as that can be said without its SQL."""
 
     table: Name | None = None
+    is_compiled: bool = False
+    """False if its SQL only names the columns that it needs."""
     warns_only: bool = False
     unique: tuple[str, ...] = ()
     column: str | None = None
@@ -85,6 +90,15 @@ class Check:
     """Its values as text, besides NULL. None allows all but NULL."""
     unit_test: UnitTest | None = None
     """Given if the table's SQL can be run on the fixtures as it stands."""
+
+
+class Selection(NamedTuple):
+    """A node's place in dbt's graph."""
+
+    term: str
+    """What selects it, and nothing else."""
+    parents: frozenset[str]
+    """By their keys."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """One version of a pipeline, as its code defines it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from downriver.model.builds import Build, Check, Template
+from downriver.model.builds import INCREMENTAL, Build, Check, Selection, Template
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
@@ -49,8 +50,13 @@ class Definition:
     template: Template | None = None
     build: Build = field(default_factory=Build)
     check: Check | None = None
-    selector: str | None = None
-    """What selects it, and nothing else, in dbt."""
+    selection: Selection | None = None
+
+    @property
+    def query(self) -> str:
+        """A dbt node's full query, without the statement around it or what only later runs do."""
+        sql = self.branches.get(INCREMENTAL) or self.sql or ""
+        return re.sub(r"\Acreate \w+ .* as\n", "", sql)
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,8 @@ class Definitions:
     schemas: Mapping[Name, Mapping[str, str | None]] = field(default_factory=dict)
     """The columns of tables that no SQL here makes, where they are known."""
     problems: tuple[Problem, ...] = ()
+    errors: tuple[Problem, ...] = field(default=(), kw_only=True)
+    """What fails the whole compile, and is no table's own fault."""
     other_files: Mapping[str, str] = field(default_factory=dict)
     """A digest of each file of code that is not followed, such as one of functions or macros."""
     files: Mapping[str, SqlFile] = field(default_factory=dict)

@@ -19,7 +19,7 @@ from downriver.sources.dbt.formats import Catalog, Manifest, Node, load
 from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
 from downriver.sources.dbt.project import Project, resource_type
 from downriver.sources.dbt.readers import QUOTED_NAME, Readers
-from downriver.sources.dbt.selection import selectors
+from downriver.sources.dbt.selection import selections
 from downriver.sources.files import InputFile, errors_at, open_file
 
 NAMING_MACROS = ("generate_database_name", "generate_schema_name", "generate_alias_name")
@@ -50,7 +50,7 @@ def definitions_of(
             if key not in project.built and (node := project.nodes[key])
         },
     )
-    schemas, terms, definitions = _catalogued(project, path), selectors(project.nodes), []
+    schemas, terms, definitions = _catalogued(project, path), selections(project), []
     for key, node in project.built.items():
         found = _table(project, key, node)
         if resource_type(key) == "seed":
@@ -61,7 +61,7 @@ def definitions_of(
     definitions += [*map(project.definition, project.exposures), *Readers(project).definitions()]
     return Definitions(
         tuple(
-            replace(one, selector=terms.get(one.key or ""), template=_template(project, one))
+            replace(one, selection=terms.get(one.key or ""), template=_template(project, one))
             for one in definitions
         ),
         schemas,
@@ -95,8 +95,7 @@ def _table(project: Project, key: str, node: Node) -> Definition:
                 settings = {f"event_time of {project.nodes[parent].name}": id_of(column)}
                 build = replace(build, settings={**build.settings, **settings})
     if node.language == "python":
-        found, words = _python(found, node.raw_code or "")
-        needs += [Need("its Python code", words, table, is_certain=False) for table in found.inputs]
+        found = _python(found, node.raw_code or "")
     else:
         code = Code(node.raw_code or "")
         if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
@@ -107,24 +106,17 @@ def _table(project: Project, key: str, node: Node) -> Definition:
     return replace(found, inputs=inputs, build=replace(build, needs=tuple(needs)))
 
 
-def _python(model: Definition, code: str) -> tuple[Definition, frozenset[str]]:
-    """Digest a Python model without its comments and layout, and find its names and strings."""
+def _python(model: Definition, code: str) -> Definition:
+    """Digest a Python model without its comments, docstrings and layout."""
     try:
         tree = ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         where = f"{model.where}:{getattr(error, 'lineno', None) or 1}"
-        return replace(model, error=Problem(where, "it is not valid Python")), words_of(code)
-    texts = []
+        return replace(model, error=Problem(where, "it is not valid Python"))
     for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef) and ast.get_docstring(
-            node
-        ):
-            del node.body[0]
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            texts.append(node.value)
-        elif isinstance(node, ast.Attribute):
-            texts.append(node.attr)
-    return replace(model, checksum=id_of(ast.dump(tree))), words_of(" ".join(texts))
+        if isinstance(node, ast.Module | ast.FunctionDef | ast.ClassDef):
+            del node.body[: ast.get_docstring(node) is not None]
+    return replace(model, checksum=id_of(ast.dump(tree)))
 
 
 def _seed(seed: Definition, node: Node, file: Path | None, schemas: Schemas) -> Definition:

@@ -10,8 +10,8 @@ from pathlib import Path
 from downriver.sources.dbt.formats import Node
 
 PARSE_CACHE = "partial_parse.msgpack"
-# dbt keeps a checksum of each file of these kinds that lies under these settings' folders.
-PARSED_FILES = {".sql", ".py", ".yml", ".yaml"}
+CODE = (".sql", ".py")
+PROPERTIES = (".yml", ".yaml")
 
 
 def seed_file(node: Node, manifest: Path | None, compiled_at: datetime | None) -> Path | None:

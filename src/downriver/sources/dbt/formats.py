@@ -227,6 +227,7 @@ class Manifest(Struct):
     semantic_models: dict[str, Any] | None = None
     saved_queries: dict[str, Any] | None = None
     unit_tests: dict[str, Any] | None = None
+    disabled: dict[str, list[Any]] | list[Any] | None = None
     groups: dict[str, Group] | None = None
     macros: dict[str, Macro] | None = None
 

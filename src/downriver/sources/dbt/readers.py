@@ -81,6 +81,10 @@ class Readers:
         folded = (c.upper() if dialect == "snowflake" else c.lower() for c in columns)
         return [exp.to_identifier(name, quoted=True).sql(dialect) for name in sorted(set(folded))]
 
+    def built_in_query(self, key: str) -> str | None:
+        """Name the columns of one of dbt's own four tests, whether or not it was compiled."""
+        return self.query(_needed_by_built_in_test(self._project.nodes[key]))
+
     def _relation(self, key: str) -> str | None:
         node = self._project.nodes.get(key)
         if node and node.config.materialized == "ephemeral":
@@ -92,11 +96,12 @@ class Readers:
         settings = {name: id_of(str(config.get(name)).lower()) for name in TEST_SETTINGS}
         about = tested(node)
         table = self._project.tables.get(about[0]) if len(about) == 1 else None
-        check = Check(table, warns_only=str(config.get("severity")).lower() == "warn")
+        warns_only = str(config.get("severity")).lower() == "warn"
+        check = Check(table, plain.sql is not None, warns_only)
         if generic:
             check = _asserted(check, generic.name, generic.kwargs, config)
-        if plain.sql is None and (needed := _needed_by_built_in_test(node, config.get("where"))):
-            plain = replace(plain, sql=self.query(needed))
+        if plain.sql is None:
+            plain = replace(plain, sql=self.built_in_query(key))
         gaps = tuple(node.unrendered) if plain.sql else plain.gaps
         owners = plain.owners or (tuple(self._project.owners(about[0])) if table else ())
         return replace(plain, build=Build(settings), check=check, gaps=gaps, owners=owners)
@@ -164,7 +169,7 @@ class Readers:
         inputs = tuple(sorted({*plain.inputs, *self._project.tables_named(text)}))
         needs = tuple(Need("its SQL", words_of(text), table, is_certain=False) for table in inputs)
         settings = {"SQL": digest_of([code, *called])}
-        hooks = {node.name: None if "{" in code.text and not node.compiled_code else text}
+        hooks = {node.name: node.compiled_code or (None if "{" in code.text else code.text)}
         build = Build(settings, needs=needs, hooks=hooks)
         return replace(plain, sql=None, inputs=inputs, gaps=(), build=build)
 
@@ -256,8 +261,8 @@ def _asserted(
     return replace(check, column=column) if test == "not_null" else check
 
 
-def _needed_by_built_in_test(node: Node, where: object) -> Needed:
-    generic, about = node.test_metadata, tested(node)
+def _needed_by_built_in_test(node: Node) -> Needed:
+    generic, about, where = node.test_metadata, tested(node), node.config.where
     known = ("unique", "not_null", "accepted_values", "relationships")
     if not generic or generic.name not in known or generic.namespace or not about:
         return {}

@@ -1,17 +1,19 @@
 """Find the shortest term of dbt's `--select` that picks out each node and no other."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
+from downriver.model.builds import Selection
 from downriver.sources.dbt.formats import Node
-from downriver.sources.dbt.project import resource_type
+from downriver.sources.dbt.project import Project, resource_type
 
 SELECTABLE = ("model", "seed", "snapshot", "test", "unit_test")
 
 
-def selectors(nodes: Mapping[str, Node]) -> dict[str, str]:
+def selections(project: Project) -> dict[str, Selection]:
     """Give each buildable node's term. A bare name also selects a folder of that name."""
+    nodes = project.nodes
     named = {key: node for key, node in nodes.items() if resource_type(key) != "source"}
     matches = Counter(term for node in named.values() for term in set(_matching(node)))
     terms = {}
@@ -23,7 +25,9 @@ def selectors(nodes: Mapping[str, Node]) -> dict[str, str]:
             last_resort = f"{whole},resource_type:{resource_type(key)},file:{file}"
             unique = (term for term in (node.name, *version, whole) if matches[term] == 1)
             # A space would end the term, so a wildcard stands for it.
-            terms[key] = next(unique, last_resort).replace(" ", "?")
+            term = next(unique, last_resort).replace(" ", "?")
+            parents = project.sources_of(key) if key in project.built else node.parents
+            terms[key] = Selection(term, frozenset(parents))
     return terms
 
 
