@@ -32,7 +32,8 @@ def record_missing_runs(store: Store, now: datetime) -> None:
             id_of(run.run_key, run.after, run.has_begun): (job_id, run)
             for job_id, run in (*_never_came(connection, now), *_never_ended(connection, now))
         }
-        new = found.keys() - job_activity.recorded_as_missing(connection, found)
+        unrecorded = found.keys() - job_activity.recorded_as_missing(connection, found)
+        new = [key for key in unrecorded if _is_awaited(connection, *found[key])]
     if new:
         with store.writing() as connection:
             rows = [{"id": key, **found[key][1]._asdict()} for key in new]
@@ -85,13 +86,15 @@ def missing_run_anomalies(
         )
 
 
+def _is_awaited(connection: Connection, job_id: str, run: _MissingRun) -> bool:
+    has_come = not run.has_begun and next_activity(connection, job_id, run.after)
+    return not (has_come or is_of_demo(connection, job_id))
+
+
 def _never_came(connection: Connection, now: datetime) -> Iterator[tuple[str, _MissingRun]]:
     for job in job_activity.overdue_jobs(connection, now):
         after = job.through if job.is_stream else job.first_seen
-        was_stopped = job.is_stream and job.state in FINISHED
-        if was_stopped or next_activity(connection, job.job_id, after):
-            continue
-        if is_of_demo(connection, job.job_id):
+        if job.is_stream and job.state in FINISHED:
             continue
         usual, expected = format_duration(job.interval_seconds), format_time(job.expected)
         if job.interval_seconds < 2 * ONE_TURN or job.is_stream:
@@ -108,7 +111,7 @@ def _never_ended(connection: Connection, now: datetime) -> Iterator[tuple[str, _
     for run in job_activity.runs_under_way(connection):
         began = run.first_seen
         due = began + timedelta(seconds=run.longest_seconds)
-        if due < now and not is_of_demo(connection, run.job_id):
+        if due < now:
             details = (
                 f"Began at {format_time(began)} and has not ended, "
                 f"where it takes about {format_duration(run.usual_seconds)}."

@@ -44,7 +44,8 @@ def update_incidents(store: Store) -> str | None:
             return progress.generation
     size = MIN_AT_ONCE
     while True:
-        with store.writing() as connection:
+        with store.projecting() as (connection, start_writing):
+            start_writing()
             began, now = monotonic(), datetime.now(UTC)
             progress = incidents.read_progress(connection)
             progress = progress or incidents.begin_progress(connection, now)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import msgspec
@@ -39,7 +39,8 @@ class Description(NamedTuple):
     """A digest of the impact model and of the gaps, on which every description depends."""
 
 
-DESCRIPTION = msgspec.msgpack.Decoder(Description)
+# An open page asks for the same ones again and again.
+_decode_description = lru_cache(2 * FIRST_PAGE)(msgspec.msgpack.Decoder(Description).decode)
 
 
 class StoredIncident:
@@ -52,7 +53,7 @@ class StoredIncident:
 
     @cached_property
     def description(self) -> Description | None:
-        return DESCRIPTION.decode(self.row.description) if self.row.description else None
+        return _decode_description(self.row.description) if self.row.description else None
 
 
 class IncidentReader:

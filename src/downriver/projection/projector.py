@@ -34,7 +34,7 @@ from downriver.store import log, monitoring, progress
 from downriver.store.entries import plain_size
 from downriver.store.formats import reset_derived
 from downriver.store.graph_writer import next_stale_signatures
-from downriver.store.incidents import mark_changed
+from downriver.store.incidents import mark_changed, mark_stale
 from downriver.store.progress import Backlog, read_backlog
 from downriver.store.properties import read_property, write_property
 from downriver.store.store import Connection, Store
@@ -190,7 +190,7 @@ class Detection(Stage[str]):
             self.helper = None
         turn.start_writing()
         monitoring.write_updates(turn.connection, updates)
-        mark_changed(turn.connection, [(update.subject_id, update.since) for update in updates])
+        mark_stale(turn.connection, [(update.subject_id, update.since) for update in updates])
         left = stale.keys() - {update.subject_id for update in updates}
         self.queue[: len(items)] = sorted(left)
 

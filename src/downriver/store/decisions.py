@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import asdict
-from sqlalchemy import Column, Connection, Table, Text, func, select
+from sqlalchemy import Column, Connection, Table, Text, bindparam, func, select
 
 from downriver.model.anomalies import StoredAnomaly
 from downriver.model.incidents import Decision, Silence
@@ -26,6 +26,9 @@ verdicts = Table(
 
 _GROWING = (events.c.seq, decisions.c.time, absences.c.due)
 LAST_ACTIVITY = select(*(select(func.max(column)).scalar_subquery() for column in _GROWING))
+DECISIONS = select(decisions)
+IN_FORCE = select(silences).where(silences.c.until > bindparam("now"))
+IN_FORCE = IN_FORCE.order_by(*silences.c["until", "id"])
 ACCEPTED = select(*decisions.c["occasion", "kind"]).where(decisions.c.decision == Decision.ACCEPTED)
 
 
@@ -36,7 +39,7 @@ def last_activity(connection: Connection) -> tuple[object, ...]:
 
 def read_decisions(connection: Connection, anomaly_ids: Iterable[str]) -> dict[str, Any]:
     """Read the `decision` and the `note` on each of these anomalies that has one."""
-    rows = select_in(connection, select(decisions), decisions.c.anomaly_id, anomaly_ids)
+    rows = select_in(connection, DECISIONS, decisions.c.anomaly_id, anomaly_ids)
     return {row.anomaly_id: row for row in rows}
 
 
@@ -70,8 +73,7 @@ def record_decision(
 
 
 def read_silences(connection: Connection, now: datetime) -> list[Silence]:
-    query = select(silences).where(silences.c.until > now).order_by(*silences.c["until", "id"])
-    return [Silence(**row) for row in connection.execute(query).mappings()]
+    return [Silence(**row) for row in connection.execute(IN_FORCE, {"now": now}).mappings()]
 
 
 def write_silences(connection: Connection, new: list[Silence], now: datetime) -> None:

@@ -82,15 +82,22 @@ SINCE, NOW, LOW, HIGH = (bindparam(name, type_=Moment) for name in ("since", "no
 LAST_CHANGE = select(func.coalesce(func.max(changes.c.number), 0))
 PROGRESS = select(progress, LAST_CHANGE.scalar_subquery(), select(stale).exists())
 CHANGES = select(changes).where(changes.c.number > bindparam("after")).order_by(changes.c.number)
+MOST = bindparam("most", type_=sa.Integer)
+NEXT_CHANGES = CHANGES.limit(MOST)
+CLAIM = stale.delete().where(stale.c.id.in_(select(stale.c.id).limit(MOST))).returning(stale)
+SET_PROGRESS = progress.update()
 TIMED = select(*anomalies.c["subject_id", "time"])
 COME_DUE = TIMED.where(anomalies.c.retry_due >= SINCE, anomalies.c.retry_due < NOW).union_all(
     TIMED.where(anomalies.c.cleared.between(LOW, HIGH))
 )
 ROWS = select(*incidents.c["id", "body", "description"])
 LISTING = ROWS.order_by(*(column.desc() for column in incidents.c["urgency", "ended", "tiebreak"]))
+LISTING = LISTING.where(incidents.c.status == bindparam("status")).limit(MOST)
 MEMBERS = select(*members.c["id", "body"])
+MEMBERS_SINCE = MEMBERS.where(members.c.cleared >= SINCE)
 HOLDERS = select(members.c.incident_id)
 DEPENDENTS = select(dependencies)
+DEPENDENTS_SINCE = DEPENDENTS.where(dependencies.c.until >= SINCE)
 DIGESTS = select(*dependencies.c["key", "digest"]).distinct()
 
 IncidentRow = Row[str, bytes, bytes | None]
@@ -124,7 +131,7 @@ class Dependent(NamedTuple):
 
 
 def mark_changed(connection: Connection, changed: Iterable[tuple[str, datetime]]) -> None:
-    """Note that these jobs, datasets or signatures have new runs, lineage or anomalies.
+    """Note that these jobs, datasets or signatures have new runs or lineage.
 
     Each comes with the earliest event time concerned. A mark too many costs only a little time.
     """
@@ -140,14 +147,12 @@ def mark_stale(connection: Connection, marks: Iterable[tuple[str, datetime]]) ->
 
 
 def claim_stale(connection: Connection, limit: int) -> dict[str, datetime]:
-    claimed = {row.id: row.since for row in connection.execute(select(stale).limit(limit))}
-    delete_in(connection, stale.c.id, claimed)
-    return claimed
+    return {row.id: row.since for row in connection.execute(CLAIM, {"most": limit})}
 
 
 def changes_after(connection: Connection, number: int, limit: int) -> tuple[list[str], int]:
     """Read about `limit` ids whose lineage may have changed, and the number of the last."""
-    rows = connection.execute(CHANGES.limit(limit), {"after": number}).all()
+    rows = connection.execute(NEXT_CHANGES, {"after": number, "most": limit}).all()
     if len(rows) == limit:
         whole = CHANGES.where(changes.c.number <= rows[-1].number)
         rows = connection.execute(whole, {"after": number}).all()
@@ -179,7 +184,7 @@ def begin_progress(connection: Connection, now: datetime) -> Progress | None:
 
 
 def write_progress(connection: Connection, checked: int, clock: datetime) -> None:
-    connection.execute(progress.update(), {"checked": checked, "clock": clock})
+    connection.execute(SET_PROGRESS, {"checked": checked, "clock": clock})
 
 
 def is_current(connection: Connection, seq: int) -> bool:
@@ -190,9 +195,9 @@ def is_current(connection: Connection, seq: int) -> bool:
 
 
 def list_incidents(
-    connection: Connection, status: IncidentStatus, limit: int | None = None
+    connection: Connection, status: IncidentStatus, limit: int = 10**9
 ) -> Sequence[IncidentRow]:
-    return connection.execute(LISTING.where(incidents.c.status == status.value).limit(limit)).all()
+    return connection.execute(LISTING, {"status": status.value, "most": limit}).all()
 
 
 def read_incidents(connection: Connection, incident_ids: Iterable[str]) -> Sequence[IncidentRow]:
@@ -218,8 +223,7 @@ def members_of(
     connection: Connection, subject_ids: Iterable[str], since: datetime
 ) -> dict[str, bytes]:
     """Read these subjects' grouped anomalies, but for those that had cleared before `since`."""
-    query = MEMBERS.where(members.c.cleared >= since)
-    rows = select_in(connection, query, members.c.subject_id, subject_ids)
+    rows = select_in(connection, MEMBERS_SINCE, members.c.subject_id, subject_ids, since=since)
     return {row.id: row.body for row in rows}
 
 
@@ -261,8 +265,7 @@ def dependents(connection: Connection, wanted: Iterable[Dependency]) -> dict[str
     rows = select_in(connection, DEPENDENTS, dependencies.c.key, timeless)
     if timed := spans.keys() - timeless:
         since = min(span.since for key in timed for span in spans[key])
-        recent = DEPENDENTS.where(dependencies.c.until >= since)
-        rows += select_in(connection, recent, dependencies.c.key, timed)
+        rows += select_in(connection, DEPENDENTS_SINCE, dependencies.c.key, timed, since=since)
     found: dict[str, set[Dependent]] = {}
     for row in rows:
         if any(span.since <= row.until and row.since <= span.until for span in spans[row.key]):

@@ -43,6 +43,7 @@ ACCESSES = (
     .join(datasets, datasets.c.id == accesses.c.dataset_id)
 )
 JOB_ACCESSES = ACCESSES.with_only_columns(*ACCESSES.selected_columns[1:]).distinct()
+JOB_IDS = select(signatures.c.job_id)
 PARENTS = select(facts.c.owner_id, facts.c.value).where(IS_PARENT)
 WITH_SQL = select(*signatures.c["job_id", "id"]).where(signatures.c.has_sql)
 WITH_SQL = WITH_SQL.order_by(*signatures.c["last_seen", "id"])
@@ -95,6 +96,7 @@ LAST_COMPLETED = (
     .limit(1)
 )
 MISSING_IDS = select(absences.c.id)
+MISSING_SINCE = MISSING_IDS.where(absences.c.due >= AFTER)
 MISSING_RUNS = (
     select(absences, *runs.c["job_id", "run_id", "signature_id"], *jobs.c["namespace", "name"])
     .join(runs, runs.c.id == absences.c.run_key)
@@ -111,7 +113,7 @@ def accesses_of_jobs(connection: Connection, job_ids: Iterable[str]) -> Accesses
 
 
 def jobs_of(connection: Connection, signature_ids: Iterable[str]) -> set[str]:
-    rows = select_in(connection, select(signatures.c.job_id), signatures.c.id, signature_ids)
+    rows = select_in(connection, JOB_IDS, signatures.c.id, signature_ids)
     return {job_id for (job_id,) in rows if job_id}
 
 
@@ -223,7 +225,7 @@ def read_missing_runs(
 ) -> list[AnyRow]:
     """Read these jobs' missing runs that were due from `since` on, or that have these ids."""
     # Without the joins, a scan of this table is too quick to need an index.
-    recent = connection.scalars(MISSING_IDS.where(absences.c.due >= since))
+    recent = connection.scalars(MISSING_SINCE, {"after": since})
     rows = select_in(connection, MISSING_RUNS, absences.c.id, {*ids, *recent})
     return [row for row in rows if row.job_id in job_ids]
 

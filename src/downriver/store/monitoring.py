@@ -5,7 +5,6 @@ A subject is a job or a dataset. Ids of the two never collide, so one column hol
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
-from itertools import product
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,7 +23,6 @@ from downriver.model.names import Name
 from downriver.model.profiles import ScheduleSummary
 from downriver.model.runs import CLOCK_SKEW, RunState
 from downriver.model.times import BEFORE_ANY_EVENT
-from downriver.store import queries
 from downriver.store.derived import derived_table, key, link, required
 from downriver.store.graph_tables import datasets, jobs, signatures
 from downriver.store.queries import Moment, Text, delete_in, execute_many, insert, select_in, upsert
@@ -119,6 +117,8 @@ SECOND_EVENT = select(dataset_events.c.id).filter_by(dataset_id=datasets.c.id).l
 REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
 NAMES = [(table, select(*table.c["id", "name"])) for table in (jobs, datasets)]
 STALE, UNCHECKED = select(stale_histories), select(unchecked)
+UNCHECKED_KINDS = select(unchecked.c.kind).distinct()
+ANOMALOUS = select(anomalies.c.subject_id).distinct()
 
 LATEST = select(histories).filter_by(subject_id=SUBJECT).order_by(histories.c.page.desc()).limit(1)
 LATEST_BEFORE = LATEST.where(histories.c.through < TIME)
@@ -153,7 +153,6 @@ _ANOMALIES = (
     .join(runs, runs.c.id == anomalies.c.run_key)
     .outerjoin(jobs, jobs.c.id == anomalies.c.job_id)
     .outerjoin(datasets, datasets.c.id == anomalies.c.subject_id)
-    .where(anomalies.c.subject_id.in_(bindparam("subjects", expanding=True)))
     .where(_DUE.is_(None) | _WAS_NOT_RETRIED)
 )
 OPEN = _ANOMALIES.where(anomalies.c.cleared.is_(None))
@@ -252,7 +251,8 @@ def claim_stale(connection: Connection, subject_id: str) -> None:
 
 def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     """Store what was found of some subjects, which are then no longer stale."""
-    delete_in(connection, stale_histories.c.subject_id, [update.subject_id for update in updates])
+    starts = {update.subject_id: update.start for update in updates}
+    delete_in(connection, stale_histories.c.subject_id, starts)
     _write_unchecked(connection, updates)
     changed = [{"subject": update.subject_id, "moment": update.since} for update in updates]
     execute_many(connection, REWIND, changed)
@@ -266,9 +266,10 @@ def write_updates(connection: Connection, updates: Sequence[Update]) -> None:
     thinned = [{"subject": key, "old": page} for key, page in pages.items() if page > 0]
     execute_many(connection, THIN, thinned)
 
-    starts = [{"subject": update.subject_id, "moment": update.start} for update in updates]
+    anomalous = select_in(connection, ANOMALOUS, anomalies.c.subject_id, starts)
+    undone = [{"subject": key, "moment": starts[key]} for (key,) in anomalous]
     for statement in UNDO:
-        execute_many(connection, statement, starts)
+        execute_many(connection, statement, undone)
     insert(connection, anomalies, [row for update in updates for row in update.anomalies])
     ends = [
         {"ended": episode, "cleared": time, "resolution": resolution}
@@ -321,9 +322,9 @@ def read_anomalies(
     connection: Connection, now: datetime, subject_ids: Collection[str], since: datetime
 ) -> list[StoredAnomaly]:
     """Read these subjects' anomalies that count at `now`, unless they had cleared by `since`."""
-    rows: list[Any] = []
-    for chunk, query in product(queries.chunks(subject_ids), (OPEN, CLEARED_SINCE)):
-        rows += connection.execute(query, {"subjects": chunk, "now": now, "since": since}).all()
+    subject = anomalies.c.subject_id
+    rows = select_in(connection, OPEN, subject, subject_ids, now=now)
+    rows += select_in(connection, CLEARED_SINCE, subject, subject_ids, now=now, since=since)
     return [_stored(connection, row, now) for row in rows]
 
 
@@ -340,7 +341,7 @@ def runs_of(subject_id: str, *, is_job: bool) -> sa.ColumnElement[bool]:
 
 def unchecked_kinds(connection: Connection) -> set[str]:
     """List the kinds whose detector was missing or failed, so that their absence proves nothing."""
-    return set(connection.scalars(select(unchecked.c.kind).distinct()))
+    return set(connection.scalars(UNCHECKED_KINDS))
 
 
 def read_unchecked(connection: Connection, subject_id: str) -> dict[str, Unchecked]:

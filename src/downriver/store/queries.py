@@ -61,13 +61,16 @@ def chunks(values: Iterable[T], size: int = CHUNK) -> Iterator[list[T]]:
 
 
 def select_in(
-    connection: Connection, query: Query, column: ColumnElement[Any], values: Iterable[Any]
+    connection: Connection,
+    query: Query,
+    column: ColumnElement[Any],
+    values: Iterable[Any],
+    **bound: object,
 ) -> list[Row[*tuple[Any, ...]]]:
     rows: list[Row[*tuple[Any, ...]]] = []
     for chunk in chunks(values):
-        rows += connection.execute(
-            _among(connection.dialect.name, query, column), {"among": chunk}
-        ).all()
+        among = _among(connection.dialect.name, query, column)
+        rows += connection.execute(among, {"among": chunk, **bound}).all()
     return rows
 
 

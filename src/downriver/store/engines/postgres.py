@@ -1,14 +1,15 @@
 """A store on PostgreSQL.
 
-Nothing here outlasts a transaction, so PgBouncer may pool by transaction.
+Behind a pooler nothing outlasts a transaction, so PgBouncer may pool by transaction.
 """
 
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from time import monotonic, sleep
+from typing import Any
 
-from sqlalchemy import Connection, create_engine, inspect, make_url, text
+from sqlalchemy import Connection, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, OperationalError, ProgrammingError
 
 from downriver.model.errors import StoreError, StoreUnavailableError
@@ -19,6 +20,8 @@ MAIN_LOCK = int.from_bytes(b"downrivr")
 LOG_LOCK = MAIN_LOCK + 1
 LOCK_TRY_SECONDS = 10
 SILENT_HOLDER_SECONDS = 60
+SAMPLE_EVERY_SECONDS = 1
+MAX_PREPARED = 250
 LOCK_NOT_AVAILABLE = "55P03"
 MALFORMED = "the store's URL is not of the form postgresql://user:password@host:port/database"
 # It would make part of a password pass for the host, which is shown.
@@ -56,15 +59,24 @@ OLDER_READERS = text("""
     WHERE datname = current_database() AND backend_type = 'client backend'
         AND backend_xmin IS NOT NULL AND xact_start < :began
 """)
-# Without fresh statistics the planner reads whole tables, and autovacuum may be minutes away.
-# So a projection samples each table again once it has doubled.
+# Planning takes longer than running most of our statements, which are made to follow indexes
+# whatever their values. Compiling one, or starting workers for it, takes longer still.
+PLAN_ONCE = """
+    SET plan_cache_mode = force_generic_plan; SET random_page_cost = 1.1;
+    SET jit = off; SET max_parallel_workers_per_gather = 0
+"""
+# A plan that was made for a small table reads all of it, and autovacuum may be minutes away.
+# So whoever writes a table samples it again once it has doubled.
 GROWN_TABLES = text("""
     SELECT oid::regclass::text FROM pg_class
-    WHERE relkind = 'r' AND starts_with(relname, 'derived_') AND pg_table_is_visible(oid)
+    WHERE relkind = 'r' AND relnamespace <> 'pg_catalog'::regnamespace AND pg_table_is_visible(oid)
+        AND starts_with(relname, 'derived_') = :derived
         AND pg_stat_get_live_tuples(oid) + pg_stat_get_xact_tuples_inserted(oid)
             > 2 * reltuples + 1000
 """)
 SMALL_SAMPLES = "SET LOCAL default_statistics_target = 10"
+# What a crash of the server loses of a projection is made again from the log.
+UNSYNCED = "SET LOCAL synchronous_commit = off"
 
 
 class PostgresBackend:
@@ -87,27 +99,35 @@ class PostgresBackend:
                 # A writer must see what was committed while it waited for the lock.
                 isolation_level="READ COMMITTED",
                 pool_pre_ping=True,
+                pool_use_lifo=True,
                 max_overflow=40,
             )
         except ImportError:
             raise StoreError(needs_extra("a PostgreSQL store", "postgres")) from None
         except ArgumentError:
             raise StoreError(MALFORMED) from None
+        event.listen(self.engine, "connect", _prepare_unless_pooled)
+        self._next_sample = 0.0
         self._readers = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._readers.begin()
 
-    def writing(self, *, log_only: bool = False) -> AbstractContextManager[Connection]:
-        return self._holding(LOG_LOCK if log_only else MAIN_LOCK, LOG_LOCK)
+    @contextmanager
+    def writing(self, *, log_only: bool = False) -> Iterator[Connection]:
+        with self._holding(LOG_LOCK if log_only else MAIN_LOCK, LOG_LOCK) as connection:
+            yield connection
+            if monotonic() > self._next_sample:
+                self._next_sample = monotonic() + SAMPLE_EVERY_SECONDS
+                _sample_grown_tables(connection, derived=False)
 
     @contextmanager
     def projecting(self) -> Iterator[tuple[Connection, Callable[[], None]]]:
         with self._holding(MAIN_LOCK, MAIN_LOCK) as connection:
             yield connection, lambda: None
-            if grown := ", ".join(connection.scalars(GROWN_TABLES)):
-                connection.exec_driver_sql(f"{SMALL_SAMPLES}; ANALYZE (SKIP_LOCKED) {grown}")
+            _sample_grown_tables(connection, derived=True)
+            connection.exec_driver_sql(UNSYNCED)
 
     @contextmanager
     def _holding(self, first: int, second: int) -> Iterator[Connection]:
@@ -125,7 +145,7 @@ class PostgresBackend:
     def committing_early(self, connection: Connection) -> Iterator[None]:
         """The session keeps the lock meanwhile. To PgBouncer, a chain is one transaction."""
         yield
-        commit = "SET LOCAL synchronous_commit = off; COMMIT AND CHAIN"
+        commit = f"{UNSYNCED}; COMMIT AND CHAIN"
         try:
             connection.exec_driver_sql(f"{HOLD_FOR_SESSION}; {commit}; {HOLD_FOR_TRANSACTION}")
         except BaseException:
@@ -159,6 +179,19 @@ class PostgresBackend:
             if monotonic() > deadline:
                 raise engines.still_being_read(self.label)
             sleep(0.05)
+
+
+def _prepare_unless_pooled(connection: Any, _: object) -> None:
+    """Have a session keep its plans. A pooler shares sessions, and gives a process id of its own."""
+    if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
+        connection.execute(PLAN_ONCE)
+        connection.prepare_threshold, connection.prepared_max = 2, MAX_PREPARED
+    connection.commit()
+
+
+def _sample_grown_tables(connection: Connection, *, derived: bool) -> None:
+    if grown := ", ".join(connection.scalars(GROWN_TABLES, {"derived": derived})):
+        connection.exec_driver_sql(f"{SMALL_SAMPLES}; ANALYZE (SKIP_LOCKED) {grown}")
 
 
 def _take_locks(connection: Connection, locks: dict[str, int]) -> bool:
