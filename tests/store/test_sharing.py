@@ -137,3 +137,40 @@ def test_a_database_that_cannot_hold_every_name_is_refused(postgres):
     database = postgres.new_database("TEMPLATE template0 ENCODING LATIN1 LOCALE 'C'")
     with pytest.raises(StoreError, match="has the encoding LATIN1"):
         downriver.open(postgres.url(database))
+
+
+def test_plans_are_kept_only_on_a_connection_of_our_own(postgres):
+    def prepared(url):
+        with closing(Store(url)) as store:
+            for _ in range(5):
+                with store.reading() as connection:
+                    count = "SELECT count(*) FROM pg_prepared_statements"
+                    found = connection.exec_driver_sql(count).scalar()
+            return found
+
+    database = postgres.new_database()
+    assert prepared(postgres.url(database))
+    with running_pgbouncer(postgres, database) as url:
+        assert not prepared(url)
+
+
+def test_only_a_projection_commits_without_waiting_for_the_disk(postgres):
+    database, setting = postgres.new_database(), "SHOW synchronous_commit"
+    postgres.execute(f"ALTER DATABASE {database} SET synchronous_commit = off")
+    with closing(Store(postgres.url(database))) as store:
+        with store.projecting() as (connection, _):
+            assert connection.exec_driver_sql(setting).scalar() == "off"
+        for log_only in (True, False):
+            with store.writing(log_only=log_only) as connection:
+                assert connection.exec_driver_sql(setting).scalar() == "local"
+
+
+def test_a_log_that_has_grown_is_sampled_without_autovacuum(postgres, monkeypatch):
+    """Or its plans, made while it was empty, would go on reading all of it."""
+    monkeypatch.setattr(engine, "SAMPLE_EVERY_SECONDS", 0)
+    database = postgres.new_database()
+    with downriver.open(postgres.url(database)) as catalog:
+        postgres.execute("ALTER TABLE events SET (autovacuum_enabled = off)", database)
+        catalog.ingest(event(f"load_{number}", [], []) for number in range(1_000))
+    size = "SELECT reltuples FROM pg_class WHERE relname = 'events'"
+    assert postgres.execute(size, database) == [(1_000,)]

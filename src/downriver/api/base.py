@@ -52,8 +52,8 @@ class OpenStore:
         """Catch up, for a method that must work anyway. Return why that could not be finished."""
         return run_here(self._store, work, progress)
 
-    def _catch_up_to_read(self) -> None:
-        catch_up_to_read(self._store, may_rebuild=not self._has_worker)
+    def _catch_up_to_read(self) -> bool:
+        return catch_up_to_read(self._store, may_rebuild=not self._has_worker)
 
     def _reading(self, *, monitored: bool = True) -> AbstractContextManager[Connection]:
         """Catch up with the log, then read. Only anomalies need the runs to be `monitored`."""

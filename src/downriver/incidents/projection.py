@@ -36,12 +36,13 @@ Changes = dict[str, StoredAnomaly | None]
 """Anomalies by id, each as it now is. None where it is gone."""
 
 
-def update_incidents(store: Store) -> str | None:
+def update_incidents(store: Store, *, is_due: bool = False) -> str | None:
     """Take in all that has been projected. Return the store's generation, or None in a rebuild."""
-    with store.reading() as connection:
-        progress = incidents.read_progress(connection)
-        if progress and incidents.is_idle(connection, progress, datetime.now(UTC)):
-            return progress.generation
+    if not is_due:
+        with store.reading() as connection:
+            progress = incidents.read_progress(connection)
+            if progress and incidents.is_idle(connection, progress, datetime.now(UTC)):
+                return progress.generation
     size = MIN_AT_ONCE
     while True:
         with store.projecting() as (connection, start_writing):

@@ -173,10 +173,12 @@ class IncidentReader:
 
 @contextmanager
 def reading_incidents(store: Store, catch_up: Callable[[], object]) -> Iterator[IncidentReader]:
-    """Read incidents that take in all that was in the log, and never half a rebuild."""
+    """Read incidents that take in all that was in the log, and never half a rebuild.
+
+    `catch_up` may say whether it found work to do.
+    """
     while True:
-        catch_up()
-        generation = update_incidents(store)
+        generation = update_incidents(store, is_due=bool(catch_up()))
         with store.reading() as connection:
             reader = IncidentReader(connection)
             if reader.progress and reader.progress.generation == generation:

@@ -23,7 +23,7 @@ from downriver.store.progress import Attempt
 from downriver.store.store import Connection, Store
 
 T = TypeVar("T")
-Work = Callable[[Store, Progress | None], None]
+Work = Callable[[Store, Progress | None], object]
 
 # Turns are sized to take half a second.
 STUCK_SECONDS = 60

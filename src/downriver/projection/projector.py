@@ -314,8 +314,8 @@ def catch_up_to_read(
     monitored: bool = True,
     may_rebuild: bool = True,
     helper: Helper = None,
-) -> None:
-    """Catch up, or raise `ProjectionBusyError` while another process rebuilds.
+) -> bool:
+    """Catch up, and say whether anything waited. Raise `ProjectionBusyError` during a rebuild.
 
     A rebuild that nobody is working on, as after an upgrade, is done here if `may_rebuild`.
     Runs and lineage can be read without being `monitored`.
@@ -326,7 +326,8 @@ def catch_up_to_read(
             continue
         with suppress(RebuildBeganError):
             stages = STAGES if monitored else GRAPH_STAGES
-            return Projector(store, helper).advance(backlog, stages, report)
+            Projector(store, helper).advance(backlog, stages, report)
+            return not backlog.is_empty
 
 
 @contextmanager

@@ -60,7 +60,8 @@ SPANS_OF_RUNS = select(
 UPDATE_SIGNATURE = signatures.update().where(signatures.c.id == bindparam("signature"))
 JOB_IDS = select(signatures.c.id, signatures.c.job_id)
 ACCESSED = select(accesses.c.name_id, accesses.c.dataset_id)
-WITH_SCHEMA = select(accesses.c.dataset_id).where(accesses.c.schema_id.is_not(None))
+WITH_SCHEMA = select(datasets.c.node_id).join(accesses, accesses.c.dataset_id == datasets.c.id)
+WITH_SCHEMA = WITH_SCHEMA.where(accesses.c.schema_id.is_not(None))
 BUNDLES = select(bundles.c.bundle_id)
 # A run that states a dataset's schema, or makes it, does not depend on today's.
 DEPENDENT = (
@@ -168,8 +169,7 @@ def nodes_with_schemas(
 ) -> set[str]:
     """Find the nodes of these datasets, and of those that these signatures give a schema."""
     given = select_in(connection, WITH_SCHEMA, accesses.c.signature_id, signature_ids)
-    wanted = {key for (key,) in given}.union(dataset_ids)
-    return {row.node_id for row in select_in(connection, MEMBERS, datasets.c.id, wanted)}
+    return {r.node_id for r in given + select_in(connection, MEMBERS, datasets.c.id, dataset_ids)}
 
 
 def set_current_schemas(connection: Connection, by_node: Mapping[str, str | None]) -> set[str]:

@@ -115,7 +115,8 @@ SAME_QUERY = (
 )
 SECOND_EVENT = select(dataset_events.c.id).filter_by(dataset_id=datasets.c.id).limit(1).offset(1)
 REPEATED = select(datasets.c.id).where(SECOND_EVENT.scalar_subquery().is_not(None))
-NAMES = [(table, select(*table.c["id", "name"])) for table in (jobs, datasets)]
+_NAMED = sa.union_all(*(select(*table.c["id", "name"]) for table in (jobs, datasets))).subquery()
+NAMES = select(_NAMED)
 STALE, UNCHECKED = select(stale_histories), select(unchecked)
 UNCHECKED_KINDS = select(unchecked.c.kind).distinct()
 ANOMALOUS = select(anomalies.c.subject_id).distinct()
@@ -314,8 +315,7 @@ def job_name(connection: Connection, job_id: str) -> Name:
 
 
 def subject_names(connection: Connection, subject_ids: Collection[str]) -> dict[str, str]:
-    found = (select_in(connection, query, table.c.id, subject_ids) for table, query in NAMES)
-    return {row.id: row.name for rows in found for row in rows}
+    return {row.id: row.name for row in select_in(connection, NAMES, _NAMED.c.id, subject_ids)}
 
 
 def read_anomalies(

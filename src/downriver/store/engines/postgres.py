@@ -20,7 +20,7 @@ MAIN_LOCK = int.from_bytes(b"downrivr")
 LOG_LOCK = MAIN_LOCK + 1
 LOCK_TRY_SECONDS = 10
 SILENT_HOLDER_SECONDS = 60
-SAMPLE_EVERY_SECONDS = 1
+SAMPLE_EVERY_SECONDS = 0.25
 MAX_PREPARED = 250
 LOCK_NOT_AVAILABLE = "55P03"
 MALFORMED = "the store's URL is not of the form postgresql://user:password@host:port/database"
@@ -39,15 +39,18 @@ CONNECTION_DEFAULTS = {
 }
 
 # What is acknowledged must be on disk, even where the server's default is not to wait for that.
+# What a crash loses of a projection is made again from the log.
 TAKE_LOCKS = text("""
     SELECT set_config('lock_timeout', :wait, true),
-        set_config('synchronous_commit',
-            replace(current_setting('synchronous_commit'), 'off', 'local'), true),
+        set_config('synchronous_commit', CASE WHEN :derived THEN 'off'
+            ELSE replace(current_setting('synchronous_commit'), 'off', 'local') END, true),
         pg_advisory_xact_lock(:first), pg_advisory_xact_lock(:second)
 """)
 TRY_LOCK = text("SELECT pg_try_advisory_xact_lock(:key)")
-HOLD_FOR_SESSION = f"SELECT pg_advisory_lock({MAIN_LOCK})"
-HOLD_FOR_TRANSACTION = f"SELECT pg_advisory_xact_lock({MAIN_LOCK}), pg_advisory_unlock({MAIN_LOCK})"
+COMMIT_EARLY = f"""
+    SELECT pg_advisory_lock({MAIN_LOCK}); COMMIT AND CHAIN; SET LOCAL synchronous_commit = off;
+    SELECT pg_advisory_xact_lock({MAIN_LOCK}), pg_advisory_unlock({MAIN_LOCK})
+"""
 END_SILENT_HOLDER = text("""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
@@ -75,8 +78,6 @@ GROWN_TABLES = text("""
             > 2 * reltuples + 1000
 """)
 SMALL_SAMPLES = "SET LOCAL default_statistics_target = 10"
-# What a crash of the server loses of a projection is made again from the log.
-UNSYNCED = "SET LOCAL synchronous_commit = off"
 
 
 class PostgresBackend:
@@ -107,47 +108,43 @@ class PostgresBackend:
         except ArgumentError:
             raise StoreError(MALFORMED) from None
         event.listen(self.engine, "connect", _prepare_unless_pooled)
-        self._next_sample = 0.0
+        self._next_sample = {False: 0.0, True: 0.0}
         self._readers = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._readers.begin()
 
-    @contextmanager
-    def writing(self, *, log_only: bool = False) -> Iterator[Connection]:
-        with self._holding(LOG_LOCK if log_only else MAIN_LOCK, LOG_LOCK) as connection:
-            yield connection
-            if monotonic() > self._next_sample:
-                self._next_sample = monotonic() + SAMPLE_EVERY_SECONDS
-                _sample_grown_tables(connection, derived=False)
+    def writing(self, *, log_only: bool = False) -> AbstractContextManager[Connection]:
+        return self._holding(LOG_LOCK if log_only else MAIN_LOCK, LOG_LOCK, derived=False)
 
     @contextmanager
     def projecting(self) -> Iterator[tuple[Connection, Callable[[], None]]]:
-        with self._holding(MAIN_LOCK, MAIN_LOCK) as connection:
+        with self._holding(MAIN_LOCK, MAIN_LOCK, derived=True) as connection:
             yield connection, lambda: None
-            _sample_grown_tables(connection, derived=True)
-            connection.exec_driver_sql(UNSYNCED)
 
     @contextmanager
-    def _holding(self, first: int, second: int) -> Iterator[Connection]:
+    def _holding(self, first: int, second: int, *, derived: bool) -> Iterator[Connection]:
         deadline = monotonic() + engines.LOCK_WAIT_SECONDS
-        locks = {"first": first, "second": second}
+        asked = {"first": first, "second": second, "derived": derived}
         with self.engine.connect() as connection:
-            while not _take_locks(connection, locks):
+            while not _take_locks(connection, asked):
                 if monotonic() > deadline:
                     raise StoreUnavailableError(f"{self.label} is locked by another process")
-                _end_silent_holder(connection, locks)
+                _end_silent_holder(connection, asked)
             yield connection
+            if monotonic() > self._next_sample[derived]:
+                self._next_sample[derived] = monotonic() + SAMPLE_EVERY_SECONDS
+                if grown := ", ".join(connection.scalars(GROWN_TABLES, asked)):
+                    connection.exec_driver_sql(f"{SMALL_SAMPLES}; ANALYZE (SKIP_LOCKED) {grown}")
             connection.commit()
 
     @contextmanager
     def committing_early(self, connection: Connection) -> Iterator[None]:
         """The session keeps the lock meanwhile. To PgBouncer, a chain is one transaction."""
         yield
-        commit = f"{UNSYNCED}; COMMIT AND CHAIN"
         try:
-            connection.exec_driver_sql(f"{HOLD_FOR_SESSION}; {commit}; {HOLD_FOR_TRANSACTION}")
+            connection.exec_driver_sql(COMMIT_EARLY)
         except BaseException:
             # Only the end of the session is sure to release its lock.
             connection.invalidate()
@@ -182,16 +179,11 @@ class PostgresBackend:
 
 
 def _prepare_unless_pooled(connection: Any, _: object) -> None:
-    """Have a session keep its plans. A pooler shares sessions, and gives a process id of its own."""
+    """Have a session keep its plans. A pooler shares sessions, and makes up the process id."""
     if connection.execute("SELECT pg_backend_pid()").fetchone() == (connection.info.backend_pid,):
         connection.execute(PLAN_ONCE)
         connection.prepare_threshold, connection.prepared_max = 2, MAX_PREPARED
     connection.commit()
-
-
-def _sample_grown_tables(connection: Connection, *, derived: bool) -> None:
-    if grown := ", ".join(connection.scalars(GROWN_TABLES, {"derived": derived})):
-        connection.exec_driver_sql(f"{SMALL_SAMPLES}; ANALYZE (SKIP_LOCKED) {grown}")
 
 
 def _take_locks(connection: Connection, locks: dict[str, int]) -> bool:
