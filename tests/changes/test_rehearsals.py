@@ -109,6 +109,10 @@ def test_nothing_outside_the_copy_is_written(rehearse, database, shop, tmp_path)
         "SELECT * FROM enable_profiling(format = 'json', save_location = 'profile.json')",
         "FROM query('FROM enable_' || 'logging(storage = ''file'', storage_path = ''logs'')')",
         "CREATE PERSISTENT SECRET s (TYPE http)",
+        "WITH saved AS (COPY orders TO 'out.csv') SELECT 1",
+        "FROM json_execute_serialized_sql(json_serialize_sql("
+        "'WITH saved AS (CO' || 'PY orders TO ''out.csv'') SELECT 1'))",
+        "FROM query /* why */ ('SELECT 1')",
     ):
         script = f"CREATE TABLE staged AS FROM orders; {sql}"
         with pytest.raises(InputError, match=r"not rehearsed|locked|disabled"):

@@ -54,8 +54,3 @@ class Database:
 
 def has_connector(url: str) -> bool:
     return scheme_in(url) in registry.names()
-
-
-def quoted(*parts: str, quote: str = '"') -> str:
-    """Format the parts of a name as a quoted SQL identifier."""
-    return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)

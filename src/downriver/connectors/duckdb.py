@@ -28,6 +28,10 @@ COLUMNS = f"""
     SELECT schema_name, table_name, column_name, data_type FROM duckdb_columns()
     WHERE {_OWN} AND column_name IS NOT NULL ORDER BY column_index
 """
+PRIMARY_KEYS = """
+    SELECT schema_name, table_name, constraint_column_names FROM duckdb_constraints()
+    WHERE database_name = current_database() AND constraint_type = 'PRIMARY KEY'
+"""
 
 
 class DuckDB:
@@ -42,6 +46,7 @@ class DuckDB:
             with self.connect(url) as connection:
                 ((database,),) = connection.execute("SELECT current_database()").fetchall()
                 rows = connection.execute(RELATIONS).fetchall()
+                keys = {row[:2]: row[2] for row in connection.execute(PRIMARY_KEYS).fetchall()}
                 for schema, table, column, type_name in connection.execute(COLUMNS).fetchall():
                     columns[schema, table].append(SchemaField(column, type_name))
         except duckdb.Error as error:
@@ -49,9 +54,8 @@ class DuckDB:
         relations = {}
         for schema, table, sql, comment in rows:
             name = f"{database}.{schema}.{table}"
-            relations[name] = Relation(
-                name, schema, bool(sql), columns[schema, table], sql, comment
-            )
+            fields, key = columns[schema, table], keys.get((schema, table), ())
+            relations[name] = Relation(name, schema, bool(sql), fields, sql, comment, key)
         yield Snapshot(
             origin=f"duckdb://{path.as_posix()}",
             namespace=f"duckdb://{database}",

@@ -1,16 +1,17 @@
 """The connector for MySQL and MariaDB, whose catalog shows only what a login may use."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, quoted
-from downriver.connectors.urls import options_of, server_namespace
+from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT
+from downriver.connectors.urls import READ_TIMEOUT_OPTION, options_of, server_namespace
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
-from downriver.model.names import DEFAULT_PORTS
+from downriver.model.names import DEFAULT_PORTS, quoted
 from downriver.plugins.connectors import URL, Relation, Snapshot
 from downriver.plugins.extras import needs_extra
 
@@ -23,12 +24,13 @@ except ImportError:
 
 TEXT_OPTIONS = ("charset", "unix_socket", "read_default_file", "ssl_ca", "ssl_cert", "ssl_key")
 FLAG_OPTIONS = ("ssl_disabled", "ssl_verify_cert", "ssl_verify_identity")
+OPTIONS = (*TEXT_OPTIONS, *FLAG_OPTIONS, READ_TIMEOUT_OPTION)
 
 _IN_SCOPE = """table_schema = coalesce(database(), table_schema)
     AND table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"""
 TABLES = f"""SELECT table_schema, table_name, table_type, table_comment
     FROM information_schema.tables WHERE {_IN_SCOPE} AND table_type <> 'SEQUENCE' ORDER BY 1, 2"""
-COLUMNS = f"""SELECT table_schema, table_name, column_name, column_type
+COLUMNS = f"""SELECT table_schema, table_name, column_name, column_type, column_key = 'PRI'
     FROM information_schema.columns WHERE {_IN_SCOPE} ORDER BY ordinal_position"""
 VIEWS = f"""SELECT table_schema, table_name, view_definition
     FROM information_schema.views WHERE {_IN_SCOPE}"""
@@ -52,7 +54,6 @@ class MySQL:
     def connect(self, url: URL) -> "pymysql.Connection[Cursor]":
         return pymysql.connect(
             connect_timeout=SECONDS_TO_CONNECT,
-            read_timeout=SECONDS_FOR_A_QUERY,
             init_command="SET SESSION TRANSACTION READ ONLY",
             **url.translate_connect_args(username="user") | _options(url),
         )
@@ -60,11 +61,15 @@ class MySQL:
 
 def _options(url: URL) -> dict[str, Any]:
     options = options_of(url)
-    if options.keys() - {*TEXT_OPTIONS, *FLAG_OPTIONS}:
-        raise InputError(f"the options of a URL are {', '.join(TEXT_OPTIONS + FLAG_OPTIONS)}")
+    if options.keys() - set(OPTIONS):
+        raise InputError(f"the options of a URL are {', '.join(OPTIONS)}")
+    seconds = options.get(READ_TIMEOUT_OPTION, str(SECONDS_FOR_A_QUERY))
+    if not re.fullmatch("[1-9][0-9]{0,6}", seconds):
+        raise InputError(f"{READ_TIMEOUT_OPTION} is a whole number of seconds")
     flags = {key: options[key].lower() in ("1", "true") for key in FLAG_OPTIONS if key in options}
     # The driver would encode a password as Latin-1, and names are read whatever the tables hold.
-    return options | flags | {"password": (url.password or "").encode(), "charset": "utf8mb4"}
+    fixed = {"password": (url.password or "").encode(), "charset": "utf8mb4"}
+    return options | flags | fixed | {READ_TIMEOUT_OPTION: int(seconds)}
 
 
 def _snapshot(cursor: Cursor, url: URL) -> Snapshot:
@@ -91,9 +96,11 @@ def _snapshot(cursor: Cursor, url: URL) -> Snapshot:
 
 
 def _relations(cursor: Cursor) -> Iterator[Relation]:
-    columns = defaultdict(list)
-    for schema, table, column, type_name in _rows(cursor, COLUMNS):
+    columns, keys = defaultdict(list), defaultdict(list)
+    for schema, table, column, type_name, is_in_key in _rows(cursor, COLUMNS):
         columns[schema, table].append(SchemaField(column, type_name))
+        if is_in_key:
+            keys[schema, table].append(column)
     for schema, table in _rows(cursor, GRANTED_BY_COLUMN):
         if _refusal(cursor, schema, table):
             columns[schema, table] = []
@@ -102,7 +109,8 @@ def _relations(cursor: Cursor) -> Iterator[Relation]:
         is_view, query = table_type == "VIEW", queries.get((schema, table))
         sql = f"CREATE VIEW {quoted(schema, table, quote='`')} AS\n{query}" if query else None
         fields, description = columns[schema, table], None if is_view else comment
-        yield Relation(f"{schema}.{table}", schema, is_view, fields, sql, description)
+        key = keys[schema, table]
+        yield Relation(f"{schema}.{table}", schema, is_view, fields, sql, description, key)
 
 
 def _rows(cursor: Cursor, query: str) -> list[tuple[Any, ...]]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT, quoted
+from downriver.connectors.base import SECONDS_FOR_A_QUERY, SECONDS_TO_CONNECT
 from downriver.connectors.urls import options_of, server_namespace
 from downriver.model.errors import InputError
 from downriver.model.facets import SchemaField
+from downriver.model.names import quoted
 from downriver.plugins.connectors import URL, Counters, Relation, Snapshot, StatementCounter
 from downriver.plugins.extras import needs_extra
 
@@ -28,7 +29,11 @@ RELATIONS = """
            (SELECT json_agg(json_build_array(a.attname, format_type(a.atttypid, a.atttypmod))
                             ORDER BY a.attnum)
             FROM pg_attribute a
-            WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped)
+            WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped),
+           ARRAY(SELECT a.attname::text
+                 FROM pg_index i JOIN pg_attribute a
+                   ON a.attrelid = i.indrelid AND a.attnum = ANY (i.indkey)
+                 WHERE i.indrelid = c.oid AND i.indisprimary ORDER BY a.attnum)
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'f', 'v', 'm') AND NOT c.relispartition
       AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
@@ -81,10 +86,10 @@ class PostgreSQL:
 def _snapshot(connection: Connection) -> Snapshot:
     ((database, now),) = connection.execute("SELECT current_database(), clock_timestamp()")
     relations = {}
-    for schema, table, is_view, query, comment, columns in connection.execute(RELATIONS):
+    for schema, table, is_view, query, comment, columns, key in connection.execute(RELATIONS):
         name, fields = f"{database}.{schema}.{table}", [SchemaField(*c) for c in columns or ()]
         definition = query and f"CREATE VIEW {quoted(schema, table)} AS\n{query.rstrip(';')}"
-        relations[name] = Relation(name, schema, is_view, fields, definition, comment)
+        relations[name] = Relation(name, schema, is_view, fields, definition, comment, key)
     namespace = server_namespace("postgres", connection.info.host, connection.info.port)
     counters, remarks = _counters(connection)
     return Snapshot(

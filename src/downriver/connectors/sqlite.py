@@ -21,6 +21,7 @@ RELATIONS = r"""
     ORDER BY 1
 """
 COLUMNS = "SELECT name, nullif(type, '') FROM pragma_table_xinfo(?) WHERE hidden <> 1 ORDER BY cid"
+PRIMARY_KEY = "SELECT name FROM pragma_table_xinfo(?) WHERE pk ORDER BY pk"
 
 
 class SQLite:
@@ -64,7 +65,9 @@ def _read_only_uri(path: Path) -> str:
 def _relation(connection: sqlite3.Connection, name: str, is_view: int, sql: str) -> Relation:
     try:
         columns = [SchemaField(*row) for row in connection.execute(COLUMNS, [name])]
+        key = [column for (column,) in connection.execute(PRIMARY_KEY, [name])]
     except sqlite3.OperationalError:
         # A view of a table that is gone, or a virtual table whose module is not loaded.
-        columns = []
-    return Relation(f"main.{name}", "main", bool(is_view), columns, sql if is_view else None)
+        columns, key = [], []
+    definition = sql if is_view else None
+    return Relation(f"main.{name}", "main", bool(is_view), columns, definition, primary_key=key)

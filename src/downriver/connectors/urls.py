@@ -11,6 +11,7 @@ from downriver.redaction import REMOVED, is_secret_name
 
 DEFAULT_POLL_SECONDS = 60.0
 POLL_OPTION = "poll_seconds"
+READ_TIMEOUT_OPTION = "read_timeout"
 
 
 def scheme_in(text: str) -> str:

@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
-from downriver.connectors.base import quoted
 from downriver.infer.derivation.derivation import Match, tree_of
 from downriver.infer.derivation.ranking import Lineage, Origin
 from downriver.infer.formulas.formula import Form, Sql, Term, sql
 from downriver.infer.frames import Node
 from downriver.infer.tables import Table
 from downriver.model.inference import InferredColumnEdge, InferredTableEdge, UsedColumn
+from downriver.model.names import quoted
 from downriver.model.roles import Role
 
 PLAIN_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)

@@ -81,6 +81,11 @@ def leaf_of(name: str) -> str:
     return name.rpartition("/")[2].rpartition(".")[2].lower()[-MAX_LEAF_LENGTH:]
 
 
+def quoted(*parts: str, quote: str = '"') -> str:
+    """Format the parts of a name as a quoted SQL identifier."""
+    return ".".join(quote + part.replace(quote, quote * 2) + quote for part in parts)
+
+
 def name_of_relation(relation: str, namespace: str) -> Name:
     """Name the dataset that SQL means by a table name, a URL or a path."""
     scheme, is_url, rest = relation.partition("://")

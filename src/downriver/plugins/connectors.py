@@ -29,6 +29,7 @@ class Relation(NamedTuple):
     definition: str | None = None
     """A view's whole CREATE statement, where the login may see it."""
     description: str | None = None
+    primary_key: Sequence[str] = ()
 
 
 class StatementCounter(NamedTuple):

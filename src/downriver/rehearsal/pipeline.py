@@ -6,19 +6,18 @@ from graphlib import CycleError, TopologicalSorter
 
 from msgspec.structs import replace
 
-from downriver.connectors.base import quoted
 from downriver.model.changes import Change, ChangeKind, Outcome, RehearsedChange
 from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
+from downriver.rehearsal.sandbox import CannotRunError
 from downriver.rehearsal.scratch import (
-    CannotRunError,
     Contents,
     Scratch,
     Version,
     altered_columns,
     difference,
 )
-from downriver.sql import analysis_of
 
 DEFAULT_FRACTION = 0.3
 DEFAULT_FACTOR = 100
@@ -27,8 +26,6 @@ ROW_NUMBER = "downriver_place"
 DATE_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
 NO_SQL = "it has no compiled SQL, or is a snapshot or a conditional template"
 UNSTABLE = "differs from one run to the next"
-# A model that dbt builds incrementally reads itself, so it must be replaced.
-AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
 
 
 class Pipeline:
@@ -170,7 +167,7 @@ class Pipeline:
         self._find_unstable()
 
     def _keep(self, name: str) -> None:
-        self.scratch.save(name, Version.BASELINE)
+        self.scratch.save_baseline(name)
         self._restore([name])
         self.tables[name] = self.scratch.contents(name)
 
@@ -193,14 +190,12 @@ class Pipeline:
         definition = self.definitions.get(name)
         if not (sql := sql or (definition.sql if definition else None)):
             raise CannotRunError(NO_SQL)
-        if analysis_of(sql, "duckdb").kind == "select":
-            sql = f"CREATE OR REPLACE TABLE {self.scratch.name(name)} AS\n{sql}"
         if name in self._appending or not definition:
             self.scratch.restore_as_declared(name)
         else:
             self.scratch.drop(name)
         schema = definition.default_schema if definition else None
-        self.scratch.run(AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
+        self.scratch.make(name, sql, schema)
         return self.scratch.contents(name)
 
     def _restore(self, names: Sequence[str]) -> None:

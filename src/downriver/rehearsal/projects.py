@@ -21,7 +21,7 @@ from downriver.model.names import has_suffix
 from downriver.model.reports import Problem, Progress
 from downriver.plugins.sources import ReadOptions
 from downriver.rehearsal.pipeline import Pipeline, date_column_of
-from downriver.rehearsal.scratch import catalog_of, scratch_copy
+from downriver.rehearsal.scratch import catalog_of, database_in, folder_of, scratch_copy
 from downriver.sources.versions import is_dbt_project, read_definitions
 
 MAX_DRAWS = 25
@@ -57,12 +57,8 @@ def rehearse(
     """Rehearse these changes, or this many drawn at random."""
     read = read_definitions(project, ReadOptions(dialect="duckdb"))
     definitions = _runnable(project, read.definitions)
-    folder = Path(project) if Path(project).is_dir() else Path(project).parent
-    folder = folder.parent if is_dbt_project(str(folder.parent)) else folder
-    if not database and (catalog := catalog_of(definitions)):
-        # dbt names the database after its DuckDB file.
-        paths = (folder / f"{catalog}{suffix}" for suffix in (".duckdb", ".db"))
-        database = next(filter(Path.is_file, paths), None)
+    folder = folder_of(project)
+    database = database or database_in(folder, catalog_of(definitions))
     with scratch_copy(database, definitions, folder) as scratch:
         pipeline = Pipeline(scratch, definitions)
         if not any(map(pipeline.can_run, pipeline.definitions)):

@@ -1,47 +1,28 @@
-"""Copy a DuckDB database's tables into memory, where SQL can be tried and its results compared."""
+"""A scratch copy of a DuckDB pipeline's tables, where SQL can be tried and then undone."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import duckdb
 import sqlglot
 from duckdb import DuckDBPyConnection
 from sqlglot import exp
 
-from downriver.connectors.base import quoted
 from downriver.model.definitions import Definition
-from downriver.model.errors import DownriverError, InputError
+from downriver.model.names import quoted
+from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
+from downriver.sources.versions import is_dbt_project
+from downriver.sql import analysis_of, split_statements
 
 SAVED = "downriver_saved"
-SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "allow_persistent_secrets": False,
-    # Or a missing table would be looked for among this program's variables.
-    "python_enable_replacements": False,
-    # With more threads, the order of rows and so the last digits of sums vary from run to run.
-    "threads": 1,
-}
-# Not COPY, ATTACH, EXPORT and the like, which could write outside the copy.
-HARMLESS = "SELECT CREATE INSERT UPDATE DELETE MERGE_INTO ALTER DROP MULTI"
-# These let a SELECT write a file. From DuckDB 2 on, the locked settings stop them too.
-WRITES_A_FILE = re.compile(r"\benable_(?:logging|profiling)\b", re.IGNORECASE)
 REFERENCES = re.compile(r"\breferences\b", re.IGNORECASE)
-MACROS = """
-    SELECT schema_name, function_name, parameters, function_type, macro_definition
-    FROM duckdb_functions() WHERE database_name = ? AND macro_definition IS NOT NULL
-"""
-# Each table's columns and constraints: what follows its name, which may hold a bracket too.
-DECLARATIONS = r"""
-    SELECT lower(schema_name), lower(table_name), regexp_replace(sql, '^([^"(]|"[^"]*")*', '')
-    FROM duckdb_tables() WHERE database_name = ?
-"""
+# A model that dbt builds incrementally reads itself, so it must be replaced.
+AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
 
 
 class Contents(NamedTuple):
@@ -58,99 +39,72 @@ class Version(StrEnum):
     BASELINE = "baseline"
 
 
-class CannotRunError(DownriverError):
-    """A statement failed, or is of a kind that is not rehearsed."""
-
-
 class Scratch:
     """The copy. Tables go by their names in the pipeline's code, qualified or not."""
 
-    def __init__(self, connection: DuckDBPyConnection, catalog: str) -> None:
-        self._connection = connection
-        self._catalog = catalog
-        self._saved: set[tuple[Version, str]] = set()
-        self._declarations: dict[tuple[str, ...], str] = {}
+    def __init__(self, sandbox: Sandbox, catalog: str) -> None:
+        self.sandbox = sandbox
+        self.catalog = catalog
+        self._stored = {(t.schema.lower(), t.name.lower()): t for t in sandbox.stored()}
+        self._saved: set[str] = set()
 
-    def copy(self, database: Path | None, tables: Sequence[str]) -> None:
-        """Copy those of the tables that the database has. It is only read, and then closed."""
-        run, catalog, macros = self._connection.execute, quoted(self._catalog), []
-        run(f"ATTACH ':memory:' AS {SAVED}")
-        if database:
-            path = quoted(str(database), quote="'")
-            try:
-                run(f"ATTACH {path} AS {catalog} (READ_ONLY, TYPE duckdb)")
-            except duckdb.Error as error:
-                raise InputError(f"{database}: cannot be read: {first_line(error)}") from None
-            run(f"USE {catalog}")
-            for table in tables:
-                with suppress(CannotRunError):
-                    self.save(table, Version.ORIGINAL)
-            macros = run(MACROS, [self._catalog]).fetchall()
-            declared = run(DECLARATIONS, [self._catalog]).fetchall()
-            self._declarations = {(schema, table): body for schema, table, body in declared}
-            run(f"USE {SAVED}; DETACH {catalog}")
-        run(f"ATTACH ':memory:' AS {catalog}; USE {catalog}")
-        for schema in {_parts(table)[0] for table in tables} | {macro[0] for macro in macros}:
-            run(f"CREATE SCHEMA IF NOT EXISTS {quoted(schema)}")
-        for table in tables:
-            self.restore(table, Version.ORIGINAL)
-        for schema, name, parameters, kind, body in macros:
-            head = f"{quoted(schema, name)}({', '.join(map(quoted, parameters))})"
-            with suppress(CannotRunError):
-                self.run(f"CREATE MACRO {head} AS {'TABLE' * (kind == 'table_macro')} {body}")
+    def add_schemas(self, tables: Iterable[str]) -> None:
+        for schema in {_parts(table)[0] for table in tables}:
+            self.sandbox.rows(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.catalog, schema)}")
 
-    @contextmanager
-    def session(self, schema: str | None = None) -> Iterator[DuckDBPyConnection]:
-        """Open a connection whose temporary tables go with it."""
-        with _running(), self._connection.cursor() as cursor:
-            cursor.execute(f"USE {quoted(self._catalog, schema or 'main')}")
-            yield cursor
+    def session(self, schema: str | None = None) -> AbstractContextManager[DuckDBPyConnection]:
+        return self.sandbox.session(schema)
 
-    def run(self, sql: str, schema: str | None = None) -> None:
-        with self.session(schema) as cursor:
-            statements = cursor.extract_statements(sql)
-            if refused := {statement.type.name for statement in statements} - set(HARMLESS.split()):
-                raise CannotRunError(f"{min(refused)} statements are not rehearsed")
-            if called := WRITES_A_FILE.search(sql):
-                raise CannotRunError(f"{called[0]} is not rehearsed")
-            keyless = [_without_foreign_keys(statement.query) for statement in statements]
-            is_as_given = keyless == [statement.query for statement in statements]
-            cursor.execute(sql if is_as_given else "\n;".join(keyless))
+    def run(self, sql: str, schema: str | None = None) -> tuple[Any, ...] | None:
+        """Run a user's SQL, and give the first row."""
+        return self.sandbox.run(_without_foreign_keys(sql), schema)
+
+    def make(self, table: str, sql: str, schema: str | None = None) -> None:
+        """Run the SQL that writes a table. A bare query's result becomes the table."""
+        if analysis_of(sql, "duckdb").kind == "select":
+            sql = f"CREATE OR REPLACE TABLE {self.name(table)} AS\n{sql}"
+        self.run(AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
 
     def name(self, table: str, version: Version | None = None) -> str:
         """Format the SQL name of a table, or of a saved version of it."""
-        if version:
-            return f"{SAVED}.main.{quoted('.'.join([version, *_parts(table)]))}"
-        return quoted(self._catalog, *_parts(table))
+        if version is Version.BASELINE:
+            return quoted(SAVED, "main", ".".join(_parts(table)))
+        return self.name_in(PRODUCTION if version else self.catalog, table)
+
+    def name_in(self, copy: str, table: str) -> str:
+        return quoted(copy, *("main", *table.split("."))[-2:])
 
     def has(self, table: str, version: Version) -> bool:
-        return (version, self.name(table)) in self._saved
+        if version is Version.ORIGINAL:
+            return _parts(table) in self._stored
+        return self.name(table, version) in self._saved
 
-    def save(self, table: str, version: Version) -> None:
-        self._copy(self.name(table), self.name(table, version))
-        self._saved.add((version, self.name(table)))
+    def save_baseline(self, table: str) -> None:
+        self.copy(self.name(table), self.name(table, Version.BASELINE))
+        self._saved.add(self.name(table, Version.BASELINE))
 
     def restore(self, table: str, version: Version) -> None:
         """Put a saved version back as a plain table. With none, only drop the table."""
         self.drop(table)
         if self.has(table, version):
-            self._copy(self.name(table, version), self.name(table))
+            self.copy(self.name(table, version), self.name(table))
 
     def restore_as_declared(self, table: str) -> None:
         """Put the original back with its keys and defaults, which an INSERT may rely on."""
         name, original = self.name(table), self.name(table, Version.ORIGINAL)
-        if body := self._declarations.get(_parts(table)):
+        if (stored := self._stored.get(_parts(table))) and stored.declaration:
             self.drop(table)
             with suppress(CannotRunError):
-                self.run(f"CREATE TABLE {name} {body}; INSERT INTO {name} FROM {original}")
+                self.run(f"CREATE TABLE {name} {stored.declaration}")
+                self.sandbox.rows(f"INSERT INTO {name} FROM {original}")
                 return
         self.restore(table, Version.ORIGINAL)
 
     def drop(self, table: str) -> None:
-        try:
-            self.run(f"DROP TABLE IF EXISTS {self.name(table)}")
-        except CannotRunError:
-            self.run(f"DROP VIEW IF EXISTS {self.name(table)}")
+        self.sandbox.drop(self.name(table))
+
+    def copy(self, source: str, target: str) -> None:
+        self.sandbox.rows(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
 
     def contents(self, table: str) -> Contents:
         with self.session() as cursor:
@@ -162,37 +116,36 @@ class Scratch:
             [(count, *checksums)] = cursor.execute(query).fetchall()
         return Contents(columns, count, tuple(checksums))
 
-    def _copy(self, source: str, target: str) -> None:
-        with _running():
-            self._connection.execute(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
-
-
-@contextmanager
-def _running() -> Iterator[None]:
-    try:
-        yield
-    except duckdb.Error as error:
-        raise CannotRunError(first_line(error)) from None
-
 
 @contextmanager
 def scratch_copy(
     database: Path | None, definitions: Sequence[Definition], files: Path | None = None
 ) -> Iterator[Scratch]:
-    """Copy what the definitions name. `files` is where SQL finds files by a relative path."""
-    if database and not database.is_file():
-        raise InputError(f"{database}: no such file")
-    tables = sorted({name.name for d in definitions for name in (d.target, *d.inputs)})
-    with TemporaryDirectory(prefix="downriver-") as folder:
-        path = Path(folder, "downriver_scratch.duckdb")
-        with duckdb.connect(path, config=SETTINGS | {"temp_directory": folder}) as connection:
-            if files:
-                connection.execute("SET GLOBAL file_search_path = " + quoted(str(files), quote="'"))
-            connection.execute("SET lock_configuration = true")
-            catalog = catalog_of(definitions) or (database.stem if database else "memory")
-            scratch = Scratch(connection, catalog)
-            scratch.copy(database, tables)
-            yield scratch
+    """Open a copy for the user's own SQL. `files` is where it finds files by a relative path."""
+    catalog = catalog_of(definitions) or (database.stem if database else "memory")
+    with (
+        TemporaryDirectory(prefix="downriver-") as folder,
+        closing(Sandbox(Path(folder), database, catalog)) as sandbox,
+    ):
+        sandbox.rows(f"ATTACH ':memory:' AS {SAVED}")
+        sandbox.add_copy("downriver_copy")
+        sandbox.lock({"file_search_path": str(files)} if files else {})
+        scratch = Scratch(sandbox, catalog)
+        scratch.add_schemas(name.name for d in definitions for name in (d.target, *d.inputs))
+        yield scratch
+
+
+def folder_of(project: str) -> Path:
+    """Find the folder from which the SQL of a project, a manifest or a file is run."""
+    folder = Path(project) if Path(project).is_dir() else Path(project).parent
+    is_target = not is_dbt_project(str(folder)) and is_dbt_project(str(folder.absolute().parent))
+    return folder.absolute().parent if is_target else folder
+
+
+def database_in(folder: Path, catalog: str | None) -> Path | None:
+    """Find a DuckDB file by the name of its database, which dbt takes from the file."""
+    paths = (folder / f"{catalog}{suffix}" for suffix in (".duckdb", ".db") if catalog)
+    return next(filter(Path.is_file, paths), None)
 
 
 def catalog_of(definitions: Sequence[Definition]) -> str | None:
@@ -227,12 +180,9 @@ def altered_columns(before: Contents, after: Contents) -> set[str] | None:
     return altered if altered and before.rows == after.rows else None
 
 
-def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
-
-
-def _parts(table: str) -> tuple[str, ...]:
-    return ("main", *table.lower().split("."))[-2:]
+def _parts(table: str) -> tuple[str, str]:
+    *_, schema, name = "main", *table.lower().split(".")
+    return schema, name
 
 
 def _comparable(column: str, type_: str) -> str:
@@ -245,10 +195,14 @@ def _comparable(column: str, type_: str) -> str:
     return f"CASE WHEN {name} = 0 OR NOT isfinite({name}) THEN {name} ELSE {rounded} END"
 
 
-def _without_foreign_keys(statement: str) -> str:
+def _without_foreign_keys(sql: str) -> str:
     """Remove foreign keys, since DuckDB would not let the table they refer to be replaced."""
-    if not REFERENCES.search(statement):
-        return statement
+    if not REFERENCES.search(sql):
+        return sql
+    return "\n;".join(_without_references(one.text) for one in split_statements(sql, "duckdb"))
+
+
+def _without_references(statement: str) -> str:
     with suppress(sqlglot.errors.SqlglotError):
         tree = sqlglot.parse_one(statement, "duckdb")
         if references := list(tree.find_all(exp.Reference)):

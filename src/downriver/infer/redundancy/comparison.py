@@ -15,13 +15,13 @@ import duckdb
 import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from downriver.connectors.base import quoted
 from downriver.infer import workers
 from downriver.infer.derivation.derivation import Match, agreeing
 from downriver.infer.derivation.ranking import Origin
 from downriver.infer.scanning.duck import READING_FILES, text_literal
 from downriver.infer.tables import Column, Field, Kind, Mask, Table
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
 from downriver.sources.tabular.locale import NULLS
 
 MAX_MEGABYTES = 1_000

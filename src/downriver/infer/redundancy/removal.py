@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from downriver.connectors.base import quoted
 from downriver.infer.derivation.derivation import NEARLY_ALL, Match
 from downriver.infer.derivation.ranking import GIVEN, Origin
 from downriver.infer.edges import PLAIN_NAME, Query, aliases_of
@@ -29,6 +28,7 @@ from downriver.model.inference import (
     RemovalKind,
 )
 from downriver.model.lineage import grouped
+from downriver.model.names import quoted
 from downriver.redaction import UNKEYED
 from downriver.sql.redaction import redact_executed
 

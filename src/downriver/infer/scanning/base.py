@@ -23,7 +23,6 @@ import pandas as pd
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from numpy.typing import NDArray
 
-from downriver.connectors.base import quoted
 from downriver.infer.tables import (
     NULL,
     Batches,
@@ -38,7 +37,7 @@ from downriver.infer.tables import (
     text_keys,
 )
 from downriver.model.errors import InputError
-from downriver.model.names import Name
+from downriver.model.names import Name, quoted
 from downriver.model.reports import Problem
 
 HEAD_ROWS = 5_000

@@ -8,7 +8,6 @@ from string import whitespace
 
 from duckdb import DuckDBPyConnection
 
-from downriver.connectors.base import quoted
 from downriver.infer.scanning import base, csv_columns
 from downriver.infer.scanning.base import Rows, file_id
 from downriver.infer.scanning.csv_columns import Cells, Header, find_header, is_id, summary_rows
@@ -16,6 +15,7 @@ from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.scanning.file_tables import FileTable
 from downriver.infer.tables import Batches, FullScan
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
 from downriver.model.reports import Problem
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.tabular.delimited import column_name, read_rows

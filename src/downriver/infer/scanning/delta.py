@@ -10,10 +10,10 @@ from urllib.parse import unquote
 import duckdb
 import msgspec
 
-from downriver.connectors.base import quoted
 from downriver.infer.scanning.duck import file_list, text_literal
 from downriver.infer.scanning.file_tables import DELTA_LOG, Snapshot, file_within, no_rows
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
 
 COMMIT = re.compile(r"(\d{20})\.json")
 CHECKPOINT = re.compile(r"(\d{20})\.checkpoint(?:\.\d{10}\.(\d{10})|\.[\w-]+)?\.(?:parquet|json)")

@@ -12,7 +12,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 from numpy.typing import NDArray
 
-from downriver.connectors.base import Database, quoted
+from downriver.connectors.base import Database
 from downriver.connectors.duckdb import SETTINGS
 from downriver.connectors.urls import existing_file
 from downriver.infer.scanning import base
@@ -20,7 +20,7 @@ from downriver.infer.scanning.base import Listed, RawColumn, Rows, file_id
 from downriver.infer.scanning.file_tables import FileTable, Snapshot
 from downriver.infer.tables import Batches, Declared, DeclaredReference, FullScan
 from downriver.model.errors import InputError
-from downriver.model.names import Name
+from downriver.model.names import Name, quoted
 from downriver.plugins.connectors import Relation
 
 NUMBERS = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "DOUBLE", "DECIMAL", "BOOLEAN")

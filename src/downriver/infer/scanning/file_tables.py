@@ -9,9 +9,8 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from downriver.connectors.base import quoted
 from downriver.model.errors import InputError
-from downriver.model.names import Name, identify
+from downriver.model.names import Name, identify, quoted
 
 PARQUET = (".parquet", ".pq")
 DELIMITED = (".csv", ".tsv", ".psv", ".tab")

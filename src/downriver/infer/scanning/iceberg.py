@@ -10,10 +10,10 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table.metadata import TableMetadata
 
-from downriver.connectors.base import quoted
 from downriver.infer.scanning.duck import file_list
 from downriver.infer.scanning.file_tables import ICEBERG_METADATA, Snapshot, file_within, no_rows
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
 
 METADATA_FILE = re.compile(r"(v?)(\d+)[-.].*metadata\.json(?:\.gz)?")
 ONLY_THE_CATALOG = "only its catalog can confirm that its newest metadata file is current"

@@ -15,7 +15,6 @@ from urllib.parse import unquote, urlsplit
 import duckdb
 from duckdb import DuckDBPyConnection, DuckDBPyRelation
 
-from downriver.connectors.base import quoted
 from downriver.infer.scanning import base
 from downriver.infer.scanning.base import Listed, Rows, StreamedColumn, file_id, streamed
 from downriver.infer.scanning.csv_columns import Header, find_header
@@ -24,6 +23,7 @@ from downriver.infer.scanning.duck import raw_columns
 from downriver.infer.scanning.file_tables import FileTable
 from downriver.infer.tables import FullScan
 from downriver.model.errors import InputError
+from downriver.model.names import quoted
 from downriver.model.reports import Problem
 from downriver.plugins.extras import needs_extra
 from downriver.redaction import redact_text
