@@ -21,7 +21,12 @@ class Database:
     def __init__(self, url: sa.URL, settings: Settings) -> None:
         self.url = url
         self.label = label_of(url)
+        self._settings = settings
         self._connector = registry.configured(url.drivername, settings)
+
+    def at(self, url: sa.URL) -> "Database":
+        """Reach another database, or the same with other options, under the same settings."""
+        return Database(url, self._settings)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:

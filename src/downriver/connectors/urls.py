@@ -1,6 +1,7 @@
 """Parses database URLs, and formats them without their passwords."""
 
 import os
+import re
 from pathlib import Path
 
 from sqlalchemy import URL, make_url
@@ -10,6 +11,7 @@ from downriver.model.errors import InputError
 from downriver.redaction import REMOVED, is_secret_name
 
 DEFAULT_POLL_SECONDS = 60.0
+SQLITE_HEADER = b"SQLite format 3"
 POLL_OPTION = "poll_seconds"
 READ_TIMEOUT_OPTION = "read_timeout"
 
@@ -34,6 +36,20 @@ def parse_url(text: str) -> URL:
     if url is None or not 0 <= (url.port or 0) <= 65_535 or "@" in (url.database or ""):
         raise InputError(f"a URL is not of the form {scheme}://user:password@host:port/database")
     return url
+
+
+def url_of(database: str) -> URL:
+    """Parse a URL, or make one for a DuckDB or SQLite file."""
+    if "://" in database:
+        return parse_url(database)
+    try:
+        with Path(database).open("rb") as file:
+            is_sqlite = file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+    except (OSError, ValueError):
+        # It may be a connection string of another form, with a password in it.
+        name = "the database" if re.search("[=@]", database) else database
+        raise InputError(f"{name}: neither a URL nor a file that can be read") from None
+    return URL.create("sqlite" if is_sqlite else "duckdb", database=database)
 
 
 def label_of(url: URL) -> str:

@@ -56,7 +56,11 @@ SANDBOX_ERRORS = (
     duckdb.InterruptException,
     duckdb.OutOfMemoryException,
 )
-NEEDS_MORE = re.compile(r"\bextension\b|configuration has been locked|read-only mode")
+NEEDS_MORE = re.compile(
+    r"\bextension\b|configuration has been locked|read-only mode|Catalog \S+ does not exist"
+    # A table of production is a view in the copy.
+    r"|is not an? table|Can only \w+ (?:\w+ )?base table"
+)
 RELATIONS = r"""
     SELECT schema_name, table_name, regexp_replace(sql, '^([^"(]|"[^"]*")*', ''), table_oid
     FROM duckdb_tables() WHERE database_name = $1

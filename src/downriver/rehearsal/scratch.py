@@ -59,11 +59,11 @@ class Scratch:
         """Run a user's SQL, and give the first row."""
         return self.sandbox.run(_without_foreign_keys(sql), schema)
 
-    def make(self, table: str, sql: str, schema: str | None = None) -> None:
+    def make(self, table: str, sql: str, schema: str | None = None, prelude: str = "") -> None:
         """Run the SQL that writes a table. A bare query's result becomes the table."""
         if analysis_of(sql, "duckdb").kind == "select":
             sql = f"CREATE OR REPLACE TABLE {self.name(table)} AS\n{sql}"
-        self.run(AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
+        self.run(prelude + AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
 
     def name(self, table: str, version: Version | None = None) -> str:
         """Format the SQL name of a table, or of a saved version of it."""
@@ -100,6 +100,17 @@ class Scratch:
                 return
         self.restore(table, Version.ORIGINAL)
 
+    def link(self, table: str) -> None:
+        """Make a table a view of production's. If production has none, only drop it."""
+        self.drop(table)
+        if self.has(table, Version.ORIGINAL):
+            original = self.name(table, Version.ORIGINAL)
+            self.sandbox.rows(f"CREATE VIEW {self.name(table)} AS FROM {original}")
+
+    def columns(self, name: str) -> dict[str, str]:
+        """Give the columns of a table, by its name in SQL, with their types."""
+        return {column: type_ for column, type_, *_ in self.sandbox.rows(f"DESCRIBE {name}")}
+
     def drop(self, table: str) -> None:
         self.sandbox.drop(self.name(table))
 
@@ -107,13 +118,11 @@ class Scratch:
         self.sandbox.rows(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")
 
     def contents(self, table: str) -> Contents:
-        with self.session() as cursor:
-            rows = cursor.sql(f"FROM {self.name(table)}")
-            columns = dict(zip(rows.columns, map(str, rows.types), strict=True))
-            values = [_comparable(*column) for column in columns.items()]
-            sums = ", ".join(f"sum(hash({value}))" for value in [", ".join(values), *values])
-            query = f"SELECT count(*), {sums} FROM {self.name(table)}"
-            [(count, *checksums)] = cursor.execute(query).fetchall()
+        columns = self.columns(self.name(table))
+        values = [_comparable(*column) for column in columns.items()]
+        sums = ", ".join(f"sum(hash({value}))" for value in [", ".join(values), *values])
+        query = f"SELECT count(*), {sums} FROM {self.name(table)}"
+        [(count, *checksums)] = self.sandbox.rows(query)
         return Contents(columns, count, tuple(checksums))
 
 

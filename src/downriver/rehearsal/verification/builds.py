@@ -1,0 +1,287 @@
+"""Build one table in a scratch copy, as dbt or its script would."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import sqlglot
+from sqlglot import exp
+
+from downriver.model.builds import Contract, OnSchemaChange
+from downriver.model.definitions import Definition
+from downriver.model.formatting import format_list
+from downriver.model.names import quoted
+from downriver.rehearsal.sandbox import CannotRunError, RefusedError
+from downriver.rehearsal.scratch import Scratch, Version
+from downriver.rehearsal.verification.project import kind_of
+from downriver.sql import split_statements
+
+HEADER = re.compile(r"\Acreate (table|view) [^\n]* as\n", re.IGNORECASE)
+MATERIALIZATIONS = (None, "table", "view", "incremental", "external", "seed", "snapshot")
+SEED_NULLS = "['', 'null', 'NULL', 'Null']"
+# The first that all of a column's values fit, as dbt infers them.
+SEED_TYPES = {
+    "INTEGER": r"[-+]?\d+",
+    "BIGINT": r"[-+]?\d+",
+    "DOUBLE": r"[-+]?[\d.]+(e[-+]?\d+)?",
+    "DATE": r"\d{4}-\d\d?-\d\d?",
+    "TIMESTAMP": r"\d{4}-\d\d-\d\d[ t]\d\d:.*",
+    "BOOLEAN": "true|false",
+}
+
+
+class BrokenRuleError(CannotRunError):
+    """A table breaks a rule of its project. The message holds no value."""
+
+
+class UnreadableViewError(CannotRunError):
+    """A view can be made, but not read whole. Its readers may not touch what fails."""
+
+
+class Built(NamedTuple):
+    doubt: str | None = None
+    """Why equal results would not show that production's table stays the same."""
+    is_increment: bool = False
+    """Whether it holds only the rows that an incremental run would add."""
+    skipped_hook: bool = False
+    hook_error: CannotRunError | None = None
+
+
+def query_of(definition: Definition) -> str | None:
+    """Give the bare query of a dbt model."""
+    header = HEADER.match(sql := definition.sql or "")
+    return sql[header.end() :].rstrip().removesuffix(";") if header else None
+
+
+def build(scratch: Scratch, definition: Definition, seed: float = 0) -> Built:
+    """Build a table in the copy that is in use. Raises `CannotRunError`."""
+    return _Build(scratch, definition, seed).run()
+
+
+class _Build:
+    def __init__(self, scratch: Scratch, definition: Definition, seed: float) -> None:
+        self._scratch, self._definition, self._config = scratch, definition, definition.config
+        self._table, self._schema = definition.target.name, definition.default_schema
+        self._name = scratch.name(self._table)
+        self._is_stored = scratch.has(self._table, Version.ORIGINAL)
+        self._prelude = f"SELECT setseed({seed});\n{self._config.get('sql_header') or ''}\n;"
+
+    def run(self) -> Built:
+        definition, built = self._definition, Built()
+        if kind_of(definition) != "seed" and (definition.gaps or not definition.sql):
+            raise RefusedError(next((gap.reason for gap in definition.gaps), "it has no SQL"))
+        skipped = self._hook("pre-hook")
+        if kind_of(definition) == "seed":
+            self._load_seed()
+        elif kind_of(definition) == "snapshot":
+            self._take_snapshot()
+        elif self._config.get("materialized") == "incremental":
+            built = self._build_incrementally()
+        else:
+            self._run_script()
+        if contract := definition.build.contract:
+            self._enforce(contract)
+        if (how := self._config.get("materialized")) not in MATERIALIZATIONS:
+            built = built._replace(doubt=f"its materialization, {how}, is not run")
+        error = self._hook("post-hook")
+        is_failure = error and not isinstance(error, RefusedError)
+        return built._replace(
+            skipped_hook=bool(skipped or error), hook_error=error if is_failure else None
+        )
+
+    def _make(self, sql: str) -> None:
+        self._scratch.make(self._table, sql, self._schema, self._prelude)
+
+    def _replace_with(self, query: str) -> None:
+        """Replace the table with a query's result. The query may read the table."""
+        result = self._scratch.name("downriver_result")
+        self._scratch.run(
+            f"{self._prelude}CREATE OR REPLACE TABLE {result} AS\n{query}", self._schema
+        )
+        self._scratch.drop(self._table)
+        self._scratch.copy(result, self._name)
+
+    def _run_script(self) -> None:
+        definition, scratch, sql = self._definition, self._scratch, self._definition.sql or ""
+        scratch.drop(self._table)
+        try:
+            self._make(sql)
+        except CannotRunError as error:
+            header = HEADER.match(sql)
+            if header and header[1].lower() == "view" and not isinstance(error, RefusedError):
+                scratch.run(sql, self._schema)
+                raise UnreadableViewError(str(error)) from None
+            if header or not self._is_stored:
+                raise
+            # The script adds to its table, or alters it.
+            scratch.restore_as_declared(self._table)
+            self._make(sql)
+        if self._is_stored and not (definition.key or definition.inputs or self._count(self._name)):
+            # The script only declares a source, whose rows are production's.
+            stored = scratch.columns(self._original)
+            shared = ", ".join(quoted(c) for c in scratch.columns(self._name) if c in stored)
+            scratch.run(f"INSERT INTO {self._name} BY NAME SELECT {shared} FROM {self._original}")
+
+    @property
+    def _original(self) -> str:
+        return self._scratch.name(self._table, Version.ORIGINAL)
+
+    def _count(self, source: str) -> int:
+        return int((self._scratch.run(f"SELECT count(*) FROM {source}") or [0])[0])
+
+    def _build_incrementally(self) -> Built:
+        """Run the query against production's table, and then as for a full refresh."""
+        query = query_of(self._definition) or ""
+        if not self._is_stored:
+            self._replace_with(query)
+            return Built()
+        self._scratch.link(self._table)
+        self._replace_with(query)
+        whole, is_increment = _without_increment(query, self._table)
+        if whole != query:
+            self._scratch.link(self._table)
+            try:
+                self._replace_with(whole)
+            except CannotRunError:
+                self._replace_with(query)
+                is_increment = True
+        self._fit_existing_table()
+        if is_increment or self._count(self._name) < self._count(self._original):
+            return Built("it is incremental, and only some of its rows can be made", is_increment)
+        return Built()
+
+    def _fit_existing_table(self) -> None:
+        """Give the result the columns that an incremental run would leave."""
+        policy, columns = self._definition.build.on_schema_change, self._scratch.columns
+        stored, made = (
+            {c.lower(): t for c, t in columns(n).items()} for n in (self._original, self._name)
+        )
+        gone, new = sorted(stored.keys() - made.keys()), sorted(made.keys() - stored.keys())
+        retyped = [name for name in made if stored.get(name, made[name]) != made[name]]
+        if policy is OnSchemaChange.FAIL and (differing := [*gone, *new, *retyped]):
+            raise BrokenRuleError(
+                f"on_schema_change is fail, and {format_list(differing)} differ from its table"
+            )
+        if policy is OnSchemaChange.IGNORE and gone:
+            raise BrokenRuleError(
+                f"an incremental run cannot fill {format_list(gone)} in its table"
+            )
+        key = self._config.get("unique_key")
+        if key and self._config.get("incremental_strategy") != "append":
+            self._scratch.run(f"SELECT {_listed(key)} FROM {self._name} LIMIT 0")
+        if policy in (OnSchemaChange.IGNORE, OnSchemaChange.APPEND):
+            for name in retyped:
+                self._scratch.run(f"SELECT count({quoted(name)}::{stored[name]}) FROM {self._name}")
+        for name in new if policy is OnSchemaChange.IGNORE else ():
+            self._scratch.run(f"ALTER TABLE {self._name} DROP COLUMN {quoted(name)}")
+        for name in gone if policy is OnSchemaChange.APPEND else ():
+            self._scratch.run(f"ALTER TABLE {self._name} ADD COLUMN {quoted(name)} {stored[name]}")
+
+    def _take_snapshot(self) -> None:
+        """Make the current rows as a first snapshot would, beside production's closed ones."""
+        config, query = self._config, (self._definition.sql or "").rstrip().removesuffix(";")
+        key, when = (
+            _listed(config.get("unique_key")),
+            config.get("updated_at") or "now()::TIMESTAMP",
+        )
+        valid_to = f"nullif({when}, {when})"
+        values = (f"md5(concat_ws('|', {key}, {when}))", when, when, valid_to, "'False'")
+        names = list(map(quoted, self._definition.build.extra_columns))
+        extra = ", ".join(f"{value} AS {name}" for value, name in zip(values, names, strict=False))
+        self._replace_with(f"SELECT *, {extra} FROM (\n{query}\n)")
+        if isinstance(checked := config.get("check_cols"), list):
+            self._scratch.run(f"SELECT {_listed(checked)} FROM {self._name} LIMIT 0")
+        if self._is_stored:
+            closed = f"FROM {self._original} WHERE {names[3]} < '9000-01-01'"
+            self._replace_with(f"FROM {self._name} UNION ALL BY NAME {closed}")
+
+    def _load_seed(self) -> None:
+        if self._definition.file is None:
+            raise RefusedError("its file is not at hand as it was compiled")
+        texts = (str(self._definition.file.absolute()), str(self._config.get("delimiter") or ","))
+        path, delimiter = (quoted(text, quote="'") for text in texts)
+        self._replace_with(
+            f"FROM read_csv({path}, delim = {delimiter}, header = true, all_varchar = true, "
+            f"quote = '\"', escape = '\"', skip = 0, comment = '', nullstr = {SEED_NULLS})"
+        )
+        declared: Mapping[str, str] = self._config.get("column_types") or {}
+        casts = [
+            f"CAST({quoted(name)} AS {declared.get(name) or self._seed_type(name)}) AS {quoted(name)}"
+            for name in self._scratch.columns(self._name)
+        ]
+        self._replace_with(f"SELECT {', '.join(casts)} FROM {self._name}")
+
+    def _seed_type(self, name: str) -> str:
+        value = f"lower(trim({quoted(name)}))"
+        fits = ", ".join(
+            f"bool_and(regexp_full_match({value}, '{form}') AND TRY_CAST({value} AS {type_}) NOTNULL)"
+            for type_, form in SEED_TYPES.items()
+        )
+        [found] = self._scratch.sandbox.rows(f"SELECT {fits} FROM {self._name} WHERE {value} <> ''")
+        return next(
+            (t for t, fit in zip(SEED_TYPES, found, strict=True) if fit is not False), "TEXT"
+        )
+
+    def _enforce(self, contract: Contract) -> None:
+        made = {name.lower(): type_ for name, type_ in self._scratch.columns(self._name).items()}
+        if differing := sorted(made.keys() ^ contract.types.keys()):
+            raise BrokenRuleError(f"it and its contract differ in having {format_list(differing)}")
+        for name, declared in contract.types.items():
+            found = declared and self._scratch.run(f"SELECT typeof(CAST(NULL AS {declared}))")
+            if found and found[0].partition("(")[0] != made[name].partition("(")[0]:
+                raise BrokenRuleError(f"its contract makes {name} {declared}, not {made[name]}")
+        for kind, subject in sorted(contract.constraints):
+            subject = quoted(subject) if subject in made else subject  # noqa: PLW2901
+            rest = {
+                "not_null": [f"WHERE {subject} IS NULL"],
+                "unique": [f"GROUP BY {subject} HAVING count(*) > 1 AND concat({subject}) <> ''"],
+                "primary_key": [
+                    f"GROUP BY {subject} HAVING count(*) > 1 OR concat({subject}) = ''"
+                ],
+                "check": [] if subject.strip('"') in made else [f"WHERE NOT ({subject})"],
+            }
+            if any(self._count(f"(SELECT 1 FROM {self._name} {r})") for r in rest.get(kind, ())):
+                raise BrokenRuleError(f"it breaks its contract's {kind} constraint on {subject}")
+
+    def _hook(self, name: str) -> CannotRunError | None:
+        """Run a hook's statements, and give the last error."""
+        hooks = self._definition.build.hooks
+        if name in hooks and hooks[name] is None:
+            return RefusedError("it is not rendered")
+        return run_each(self._scratch, hooks.get(name) or "", self._schema)
+
+
+def run_each(scratch: Scratch, script: str, schema: str | None = None) -> CannotRunError | None:
+    """Run those of a script's statements that will run, and give the last error."""
+    last = None
+    for statement in split_statements(script, "duckdb"):
+        try:
+            scratch.run(statement.text, schema)
+        except CannotRunError as error:
+            last = error
+    return last
+
+
+def _listed(setting: object) -> str:
+    return ", ".join(map(str, setting)) if isinstance(setting, list) else str(setting)
+
+
+def _without_increment(query: str, table: str) -> tuple[str, bool]:
+    """Remove the conditions that read the table itself. Also tell whether it is still read."""
+    place = table.lower().split(".")[-2:]
+
+    def uses(tree: exp.Expr) -> list[exp.Table]:
+        return [t for t in tree.find_all(exp.Table) if [t.db.lower(), t.name.lower()] == place]
+
+    with suppress(sqlglot.errors.SqlglotError, RecursionError):
+        if not (found := uses(tree := sqlglot.parse_one(query, "duckdb"))):
+            return query, False
+        for use in found:
+            condition: exp.Expr | None = use.parent_select
+            while condition and not isinstance(condition.parent, exp.Where | exp.And):
+                condition = condition.parent
+            if condition:
+                condition.replace(exp.true())
+        return tree.sql("duckdb"), bool(uses(tree))
+    return query, True

@@ -1,0 +1,315 @@
+"""Compare the tables that CI built with production's, in a database that is only read."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
+
+from downriver.connectors.base import Database
+from downriver.connectors.urls import url_of
+from downriver.connectors.hashing import QueryError, open_session
+from downriver.model.changes import Outcome
+from downriver.model.definitions import Definition, Definitions
+from downriver.model.errors import InputError
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import leaf_of
+from downriver.model.settings import Settings
+from downriver.model.verification import Difference, VerifyOptions
+from downriver.plugins.connectors import Relation
+from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
+from downriver.rehearsal.verification.differences import Table, compare
+from downriver.rehearsal.verification.project import (
+    SHOW_ROWS,
+    Finding,
+    Project,
+    describe_columns,
+    describe_rows,
+    failure,
+    judged,
+    kind_of,
+    unverified,
+)
+from downriver.sources.dbt.formats import Result, RunResults, convert_each, load
+from downriver.sources.files import open_file
+
+# The types of node that each of dbt's commands runs.
+RUNS = {
+    "build": ("model", "seed", "snapshot", "test", "unit_test"),
+    "run": ("model",),
+    "seed": ("seed",),
+    "snapshot": ("snapshot",),
+    "test": ("test", "unit_test"),
+}
+FAILED = ("error", "fail", "runtime error", "partial success")
+MAX_CONTROLS = 2
+
+
+class Place:
+    """An open database, and its tables."""
+
+    def __init__(self, database: Database, seconds: float, stack: ExitStack) -> None:
+        url = database.url
+        # MySQL's catalog is read for the URL's schema alone, and CI builds in another.
+        self.default_schema = url.database if url.drivername == "mysql" else None
+        whole = database.at(url._replace(database=None)) if self.default_schema else database
+        try:
+            with whole.snapshot() as snapshot:
+                self.origin, self.database = snapshot.origin, snapshot.database
+                relations = snapshot.relations.values()
+        except InputError as error:
+            raise InputError(f"{database.label}: {error}") from None
+        self.session = stack.enter_context(open_session(database, snapshot.dialect, seconds))
+        self._relations: dict[str, dict[str, Relation]] = {}
+        for relation in relations:
+            self._relations.setdefault(self._leaf(relation).lower(), {})[
+                relation.schema.lower()
+            ] = relation
+
+    def named(self, leaf: str) -> dict[str, Relation]:
+        """Give the tables of this name, by their schemas in lower case."""
+        return self._relations.get(leaf.lower(), {})
+
+    def table(self, relation: Relation) -> Table:
+        name = self.session.name(relation.schema, self._leaf(relation))
+        return Table(self.session, name, {c.name: c.type or "" for c in relation.columns})
+
+    def _leaf(self, relation: Relation) -> str:
+        return relation.name.removeprefix(f"{self.database}.").removeprefix(f"{relation.schema}.")
+
+
+class Run:
+    """What `run_results.json`, beside a manifest, says that dbt did."""
+
+    def __init__(self, version: Definitions) -> None:
+        self.results: dict[str, Result] = {}
+        self.kinds: tuple[str, ...] = ()
+        self.is_partial = False
+        if version.manifest and (path := version.manifest.with_name("run_results.json")).is_file():
+            try:
+                run = load(open_file(str(path)), RunResults)
+            except InputError as error:
+                raise InputError(f"{path}: {error}") from None
+            if version.compile and version.compile.invocation in (None, run.metadata.invocation_id):
+                self.kinds = RUNS.get(run.args.which or "", ())
+                self.is_partial = bool(run.args.empty or run.args.sample)
+                results = convert_each(dict(enumerate(run.results)), Result, str(path))[0].values()
+                self.results = {one.unique_id: one for one in results if self.kinds}
+
+    def has_failed(self, definition: Definition) -> bool:
+        result = self.results.get(definition.key or "")
+        return result is not None and result.status in FAILED
+
+    def left_out(self, definition: Definition) -> bool:
+        result = self.results.get(definition.key or "")
+        return kind_of(definition) in self.kinds and (result is None or result.status == "skipped")
+
+
+def compare_built(
+    project: Project, production: str, options: VerifyOptions, settings: Settings
+) -> None:
+    """Fill in the project's findings."""
+    with ExitStack() as stack:
+        database = Database(url_of(production), settings)
+        ours = theirs = Place(database, options.timeout, stack)
+        ci, built_in = options.ci or "", _ci_database(project)
+        is_schema = "://" not in ci and not os.path.isfile(ci)  # noqa: PTH113 (never raises)
+        if not is_schema:
+            theirs = Place(Database(url_of(ci), settings), options.timeout, stack)
+        elif built_in and ours.database and built_in.lower() != ours.database.lower():
+            theirs = Place(database.at(database.url.set(database=built_in)), options.timeout, stack)
+        if theirs.session.dialect != ours.session.dialect:
+            raise InputError(
+                "--database and --ci are different engines, which hash values differently"
+            )
+        schema = ci if is_schema else theirs.default_schema
+        comparison = BuiltComparison(project, ours, theirs, schema, options.show_rows)
+        comparison.require_tables()
+        project.walk(comparison.judge)
+
+
+class BuiltComparison:
+    def __init__(
+        self, project: Project, production: Place, ci: Place, schema: str | None, show_rows: int
+    ) -> None:
+        self._project, self._production, self._ci = project, production, ci
+        self._schema, self._show_rows = schema, show_rows
+        self._earlier, self._run = Run(project.before), Run(project.after)
+        self._flow = ColumnFlow(project, self._columns_of)
+        self._controls: dict[str, bool | None] = {}
+        """For tables that the edits cannot reach, whether they differ. None if it is not known."""
+        self._drifted: dict[str, str] = {}
+        """For tables that were built from other data, what shows that."""
+
+    def require_tables(self) -> None:
+        tables = [name for name, one in self._project.new.items() if one.kind is DatasetKind.TABLE]
+        if not any(map(self._in_production, self._project.old)):
+            raise InputError("--database has none of the project's tables")
+        if not self._run.results and not any(map(self._in_ci, tables)):
+            raise InputError(
+                "none of the project's tables was found as CI built it, apart from production's: "
+                "give their schema, file or URL with --ci"
+            )
+
+    def judge(self, table: str) -> Finding | None:
+        old, new = self._project.old.get(table), self._project.new[table]
+        if self._run.has_failed(new):
+            if old and self._earlier.has_failed(old):
+                return unverified("it failed in CI, and in production's last run too")
+            message = str(self._run.results[new.key or ""].message or "").strip()
+            return failure(
+                f"failed in CI: {message}" if self._show_rows else f"failed in CI ({SHOW_ROWS})"
+            )
+        if new.kind is not DatasetKind.TABLE:
+            has_run = new.key in self._run.results and not self._run.left_out(new)
+            return (
+                Finding(Outcome.UNAFFECTED, "passed in CI")
+                if has_run and not self._run.is_partial
+                else None
+            )
+        try:
+            return self._judge_table(table)
+        except QueryError as error:
+            return unverified(f"cannot be compared: {self._said(error)}")
+
+    def _judge_table(self, table: str) -> Finding:
+        project = self._project
+        if not (built := self._in_ci(table)):
+            return unverified("CI did not build it")
+        if table not in project.old:
+            return Finding(Outcome.CHANGES, "is new, and was built")
+        if not self._in_production(table):
+            return unverified("production does not have it")
+        if self._run.is_partial:
+            return unverified("CI built it from no rows, or from a sample")
+        try:
+            difference = self._compare(table, self._show_rows)
+        except QueryError as error:
+            if error.is_of_data and built.is_view and self._is_readable_in_production(table):
+                return failure(f"cannot be read: {self._said(error)}")
+            raise
+        found = judged(difference, partial(self._flow.is_reached, table))
+        if describe_rows(difference) and (why := self._other_cause(table, difference)):
+            self._drifted[table] = why
+            if not describe_columns(difference):
+                return Finding(None, f"{why}: {describe_rows(difference)}", None, difference)
+        stale = [name for name in project.inputs(table) if self._is_stale(name)]
+        if stale and found.outcome is Outcome.UNAFFECTED:
+            return unverified(f"reads {stale[0]}, which CI did not build")
+        return found
+
+    def _is_stale(self, table: str) -> bool:
+        """Tell whether CI read production's table, or an earlier run's, in place of a new one."""
+        project = self._project
+        return table in project.new and not project.is_equal(table) and not self._in_ci(table)
+
+    def _compare(self, table: str, show_rows: int = 0) -> Difference:
+        was, now = self._in_production(table), self._in_ci(table)
+        assert was and now
+        versions = self._production.table(was), self._ci.table(now)
+        if not all(version.columns for version in versions):
+            raise QueryError(PermissionError(), "the login cannot see all of its columns")
+        keys = [*self._project.keys(table), was.primary_key, now.primary_key]
+        return compare(*versions, keys, self._flow.varying(table), show_rows)
+
+    def _is_readable_in_production(self, table: str) -> bool:
+        with suppress(QueryError):
+            if relation := self._in_production(table):
+                compare(*[self._production.table(relation)] * 2)
+                return True
+        return False
+
+    def _other_cause(self, table: str, found: Difference) -> str | None:
+        """Find a reason other than the edits for the rows of a table to differ."""
+        if ROWS in self._flow.varying(table):
+            return "its rows depend on the clock or on chance"
+        is_reached = partial(self._flow.is_reached, table)
+        columns = set(self._columns_of(table)) - {*found.key, *found.set_aside}
+        controls = {name for name in columns if not is_reached(name)}
+        if (
+            found.key
+            and found.changed_columns
+            and controls
+            and controls.isdisjoint(found.changed_columns)
+        ):
+            # Rows that both have differ just where the edits reach.
+            return None
+        older = "production was built from other data"
+        if ROWS not in self._flow.reached(table):
+            if found.rows_before != found.rows_after:
+                return f"{older}, since the edits cannot change its rows"
+            if spared := sorted(controls.intersection(found.changed_columns)):
+                return f"{older}, since the edits cannot reach {spared[0]}"
+        for source in self._project.inputs(table):
+            if source in self._drifted:
+                return self._drifted[source]
+        control = next(filter(self._control_differs, self._controls_of(table)), None)
+        return control and f"{older}, since {control} differs too, out of the edits' reach"
+
+    def _controls_of(self, table: str) -> Iterator[str]:
+        """Yield tables that the edits cannot reach, which are a table's inputs or share them."""
+        project = self._project
+        for source in project.inputs(table):
+            readers = (name for name in project.new if source in project.inputs(name))
+            spared = (name for name in (source, *readers) if self._is_control(name))
+            yield from (name for name, _ in zip(spared, range(MAX_CONTROLS), strict=False))
+
+    def _is_control(self, table: str) -> bool:
+        project = self._project
+        is_spared = (
+            table in project.new and table not in project.edited and project.is_cleared(table)
+        )
+        return is_spared and bool(self._in_ci(table) and self._in_production(table))
+
+    def _control_differs(self, table: str) -> bool:
+        if table not in self._controls:
+            self._controls[table] = None
+            is_incremental = self._project.new[table].build.on_schema_change is not None
+            with suppress(QueryError):
+                if not is_incremental and ROWS not in self._flow.varying(table):
+                    self._controls[table] = bool(describe_rows(self._compare(table)))
+        return bool(self._controls[table])
+
+    def _in_production(self, table: str) -> Relation | None:
+        found = self._project.old.get(table)
+        *_, schema, leaf = "", *table.split(".")
+        named = self._production.named(leaf)
+        schema = schema or (found and found.default_schema) or self._production.default_schema or ""
+        usual = (named.get(name) for name in ([schema.lower()] if schema else ["main", "public"]))
+        return next(filter(None, usual), None)
+
+    def _in_ci(self, table: str) -> Relation | None:
+        """Find a table as CI built it, never taking production's own for it."""
+        found, stored = self._project.new[table], self._in_production(table)
+        if self._run.left_out(found):
+            return None
+        *_, compiled, leaf = (
+            "",
+            *(part.strip('"`') for part in (found.relation or table).split(".")),
+        )
+        named, theirs = self._ci.named(leaf), stored.schema if stored else compiled
+        schemas = [compiled, theirs]
+        if self._schema:
+            # dbt names a custom schema after the target's: `analytics_marts` becomes `ci_marts`.
+            parts = theirs.split("_")
+            custom = ["_".join([self._schema, *parts[at:]]) for at in range(len(parts) + 1)]
+            schemas = [name for name in [compiled] if name.startswith(self._schema)] + custom
+        is_same_place = self._ci.origin == self._production.origin
+        own = theirs.lower() if is_same_place and stored else None
+        return next((named[s] for s in map(str.lower, schemas) if s in named and s != own), None)
+
+    def _columns_of(self, table: str) -> list[str]:
+        relation = (table in self._project.new and self._in_ci(table)) or self._in_production(table)
+        return [column.name for column in relation.columns] if relation else []
+
+    def _said(self, error: QueryError) -> str:
+        return error.detail if self._show_rows else f"{error} ({SHOW_ROWS})"
+
+
+def _ci_database(project: Project) -> str | None:
+    """Find the database that the new version was compiled for, if it is not the old version's."""
+
+    def databases(version: Definitions) -> set[str]:
+        names = [one.relation.split(".") for one in version.definitions if one.relation]
+        return {parts[0].strip('"`') for parts in names if len(parts) == 3}
+
+    return min(databases(project.after) - databases(project.before), default=None)
