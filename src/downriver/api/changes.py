@@ -28,6 +28,7 @@ from downriver.model.changes import (
 from downriver.model.errors import AmbiguousNameError, InputError, StoreError, UnknownNameError
 from downriver.model.reports import Problem, Progress
 from downriver.model.training import Evaluation, Patterns, TrainingReport
+from downriver.model.verification import DEFAULT_TIMEOUT_SECONDS, VerifyOptions
 from downriver.plugins.sources import ReadOptions
 from downriver.projection.projector import catch_up, missing_notes
 from downriver.redaction import Hasher
@@ -60,25 +61,53 @@ class ChangeMethods(OpenStore):
         dialect: str | None = None,
         default_database: str | None = None,
         default_schema: str | None = None,
+        verify: bool = False,
+        database: FilePath | None = None,
+        ci: FilePath | None = None,
+        show_rows: int = 0,
+        timeout: float = DEFAULT_TIMEOUT_SECONDS,
     ) -> DiffImpact:
         """Compare two dbt manifests or SQL folders, and predict what the edits would do.
 
         `before` may instead be a git revision, or a range of two, of the path `after`.
         What it predicts of the store's assets is kept for `predictions`.
+
+        With `verify`, both versions run on a scratch copy of the DuckDB file `database`. On other
+        engines, or with `ci`, the tables that CI built are compared with those of `database`.
         """
         from downriver.api.draft import draft_graph
         from downriver.impact.diff.projects import Comparison
         from downriver.impact.diff.reach import Reach
         from downriver.sources.versions import read_versions
 
-        options = ReadOptions(namespace, dialect, default_database, default_schema)
+        if not verify and (database or ci or show_rows):
+            raise InputError("--database, --ci and --show-rows go with --verify")
+        places = (os.fspath(place) if place else None for place in (database, ci))
+        request = VerifyOptions(next(places), next(places), show_rows, timeout)
+        options = ReadOptions(
+            namespace, dialect, default_database, default_schema, settings=self._settings
+        )
         versions = read_versions(os.fspath(before), os.fspath(after), options)
         comparison = Comparison(versions.before, versions.after)
+        draft = draft_graph(comparison)
         with self._reading() as connection:
             missing = missing_notes(connection)
-            reach = Reach(comparison, draft_graph(comparison), connection, namespace)
+            reach = Reach(comparison, draft, connection, namespace)
             answer = reach.answer()
         keep_predictions(self, reach.predictions)
+        if verify:
+            from downriver.rehearsal.verification import answer as verification
+            from downriver.rehearsal.verification.project import Project
+
+            project = Project(versions.before, versions.after, answer)
+            paths = os.fspath(before), os.fspath(after)
+            method = verification.execute(project, *paths, request, self._settings)
+            with self._reading() as connection:
+                outside = Reach(comparison, draft, connection, namespace).outside
+                answer = verification.verified_answer(answer, project, method, outside)
+            if labelled := list(verification.labelled_changes(project, namespace)):
+                with suppress(StoreError), self._store.writing() as connection:
+                    add_labelled_changes(connection, labelled)
         return replace(answer, notes=(*versions.notes, *answer.notes, *missing))
 
     def predictions(self) -> PredictionList:

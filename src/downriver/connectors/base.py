@@ -22,6 +22,7 @@ class Database:
         self.url = url
         self.label = label_of(url)
         self._settings = settings
+        registry.check_names(settings)
         self._connector = registry.configured(url.drivername, settings)
 
     def at(self, url: sa.URL) -> "Database":

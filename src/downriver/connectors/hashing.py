@@ -64,7 +64,8 @@ ENGINES = {
         ),
         quote="`",
         setup="SET time_zone = '+00:00', sql_mode = 'PIPES_AS_CONCAT' "
-        "/*M! , max_statement_time = {seconds} */ /*!50708 , max_execution_time = {milliseconds} */",
+        "/*M! , max_statement_time = {seconds} */ "
+        "/*!50708 , max_execution_time = {milliseconds} */",
     ),
     # Any column may hold any type, so the function looks at each value.
     "sqlite": Engine("downriver_hash({0})", "({0})", "({0})", remainder="{0} % {1}"),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from enum import StrEnum
+from os.path import isfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -152,9 +153,16 @@ def folder_of(project: str) -> Path:
 
 
 def database_in(folder: Path, catalog: str | None) -> Path | None:
-    """Find a DuckDB file by the name of its database, which dbt takes from the file."""
-    paths = (folder / f"{catalog}{suffix}" for suffix in (".duckdb", ".db") if catalog)
-    return next(filter(Path.is_file, paths), None)
+    """Find a DuckDB file by its database, which dbt names after it: in a folder, or its profile."""
+    if not catalog:
+        return None
+    names = [f"{catalog}.duckdb", f"{catalog}.db"]
+    with suppress(OSError):
+        profiles = (folder / "profiles.yml").read_text(errors="replace")
+        names += re.findall(
+            rf"""(?<![^\s'"])[^\s'"]*/{re.escape(catalog)}\.(?:duck)?db\b""", profiles
+        )
+    return next(filter(isfile, (folder / name for name in names)), None)
 
 
 def catalog_of(definitions: Sequence[Definition]) -> str | None:

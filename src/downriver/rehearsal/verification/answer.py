@@ -1,5 +1,6 @@
 """Verify a predicted answer by execution, and put the facts in place of the predictions."""
 
+import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -38,22 +39,21 @@ Outside = Callable[[Sequence[Change], Collection[str]], Iterable[AssetImpact]]
 
 
 def execute(
-    project: Project, places: Sequence[str], options: VerifyOptions, settings: Settings
+    project: Project, before: str, after: str, options: VerifyOptions, settings: Settings
 ) -> Method:
-    """Fill in the project's findings. `places` are the paths of its versions, the new one first."""
+    """Fill in the project's findings. `before` and `after` are as the user gave them."""
     if not 0 <= options.show_rows <= MAX_SHOWN_ROWS:
         raise InputError(f"--show-rows is from 0 to {MAX_SHOWN_ROWS:,}, not {options.show_rows}")
     if not 0 < options.timeout <= MAX_TIMEOUT_SECONDS:
         raise InputError(f"--timeout is above 0 and at most {MAX_TIMEOUT_SECONDS:,} seconds")
-    folders, catalog = [folder_of(place) for place in places], catalog_of([*project.old.values()])
-    # Production's file is likelier beside the old version, since CI may have built over the new one's.
-    beside = next(
-        filter(None, (database_in(folder, catalog) for folder in reversed(folders))), None
-    )
+    # CI may have built over the file beside the new version.
+    folders = [folder_of(path) for path in (before, after) if os.path.exists(path)]  # noqa: PTH110
+    catalog = catalog_of([*project.old.values()])
+    beside = next(filter(None, (database_in(folder, catalog) for folder in folders)), None)
     database = options.database or (str(beside) if beside else None)
     url = url_of(database) if database else None
     if not options.ci and (url is None or url.drivername == "duckdb"):
-        run_both(project, folders[0], url and Path(url.database or ""), options)
+        run_both(project, folder_of(after), url and Path(url.database or ""), options)
         return Method.SCRATCH
     if not database:
         raise InputError("--ci needs production too: give its file or URL with --database")
@@ -213,7 +213,7 @@ def _is_settled(gap: Unchecked, project: Project) -> bool:
     return bool(found) and all(one and one.outcome for one in found)
 
 
-def labelled_changes(project: Project) -> Iterator[LabelledChange]:
+def labelled_changes(project: Project, namespace: str | None) -> Iterator[LabelledChange]:
     """Give what each edit did to the tables that no other edit reaches, for `train`."""
     origins = {table: {table} for table in project.edits if not project.is_cleared(table)}
     outcomes: dict[str, dict[str, Outcome]] = {table: {} for table in origins}
@@ -233,4 +233,5 @@ def labelled_changes(project: Project) -> Iterator[LabelledChange]:
         found = project.findings.get(table)
         is_misjudged = _is_broken(table, project) or (found and found.outcome is Outcome.FAILS)
         if known and len(changes) == 1 and not is_misjudged:
-            yield LabelledChange(changes.pop(), known, None, Origin.VERIFIED)
+            change = replace(changes.pop(), namespace=namespace)
+            yield LabelledChange(change, known, None, Origin.REHEARSED)

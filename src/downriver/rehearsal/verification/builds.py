@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlglot
 from sqlglot import exp
 
-from downriver.model.builds import Contract, OnSchemaChange
+from downriver.model.builds import INCREMENTAL, Contract, OnSchemaChange
 from downriver.model.definitions import Definition
 from downriver.model.formatting import format_list
 from downriver.model.names import quoted
@@ -46,12 +46,6 @@ class Built(NamedTuple):
     """Whether it holds only the rows that an incremental run would add."""
     skipped_hook: bool = False
     hook_error: CannotRunError | None = None
-
-
-def query_of(definition: Definition) -> str | None:
-    """Give the bare query of a dbt model."""
-    header = HEADER.match(sql := definition.sql or "")
-    return sql[header.end() :].rstrip().removesuffix(";") if header else None
 
 
 def build(scratch: Scratch, definition: Definition, seed: float = 0) -> Built:
@@ -132,18 +126,23 @@ class _Build:
 
     def _build_incrementally(self) -> Built:
         """Run the query against production's table, and then as for a full refresh."""
-        query = query_of(self._definition) or ""
+        definition = self._definition
+        whole, is_increment = _without_increment(definition.query, self._table)
         if not self._is_stored:
-            self._replace_with(query)
+            self._replace_with(whole)
             return Built()
+        query = HEADER.sub(
+            "", definition.branches.get(f"not {INCREMENTAL}") or definition.sql or ""
+        )
         self._scratch.link(self._table)
         self._replace_with(query)
-        whole, is_increment = _without_increment(query, self._table)
         if whole != query:
             self._scratch.link(self._table)
             try:
                 self._replace_with(whole)
             except CannotRunError:
+                if whole == definition.query:
+                    raise
                 self._replace_with(query)
                 is_increment = True
         self._fit_existing_table()
@@ -206,16 +205,18 @@ class _Build:
             f"quote = '\"', escape = '\"', skip = 0, comment = '', nullstr = {SEED_NULLS})"
         )
         declared: Mapping[str, str] = self._config.get("column_types") or {}
+        types = {
+            c: declared.get(c) or self._seed_type(c) for c in self._scratch.columns(self._name)
+        }
         casts = [
-            f"CAST({quoted(name)} AS {declared.get(name) or self._seed_type(name)}) AS {quoted(name)}"
-            for name in self._scratch.columns(self._name)
+            f"CAST({quoted(name)} AS {type_}) AS {quoted(name)}" for name, type_ in types.items()
         ]
         self._replace_with(f"SELECT {', '.join(casts)} FROM {self._name}")
 
     def _seed_type(self, name: str) -> str:
         value = f"lower(trim({quoted(name)}))"
         fits = ", ".join(
-            f"bool_and(regexp_full_match({value}, '{form}') AND TRY_CAST({value} AS {type_}) NOTNULL)"
+            f"bool_and({value} SIMILAR TO '{form}' AND TRY_CAST({value} AS {type_}) IS NOT NULL)"
             for type_, form in SEED_TYPES.items()
         )
         [found] = self._scratch.sandbox.rows(f"SELECT {fits} FROM {self._name} WHERE {value} <> ''")
@@ -231,18 +232,18 @@ class _Build:
             found = declared and self._scratch.run(f"SELECT typeof(CAST(NULL AS {declared}))")
             if found and found[0].partition("(")[0] != made[name].partition("(")[0]:
                 raise BrokenRuleError(f"its contract makes {name} {declared}, not {made[name]}")
-        for kind, subject in sorted(contract.constraints):
-            subject = quoted(subject) if subject in made else subject  # noqa: PLW2901
+        for kind, about in sorted(contract.constraints):
+            subject = quoted(about) if about in made else about
             rest = {
                 "not_null": [f"WHERE {subject} IS NULL"],
                 "unique": [f"GROUP BY {subject} HAVING count(*) > 1 AND concat({subject}) <> ''"],
                 "primary_key": [
                     f"GROUP BY {subject} HAVING count(*) > 1 OR concat({subject}) = ''"
                 ],
-                "check": [] if subject.strip('"') in made else [f"WHERE NOT ({subject})"],
+                "check": [] if about in made else [f"WHERE NOT ({subject})"],
             }
             if any(self._count(f"(SELECT 1 FROM {self._name} {r})") for r in rest.get(kind, ())):
-                raise BrokenRuleError(f"it breaks its contract's {kind} constraint on {subject}")
+                raise BrokenRuleError(f"it breaks its contract's {kind} constraint on {about}")
 
     def _hook(self, name: str) -> CannotRunError | None:
         """Run a hook's statements, and give the last error."""

@@ -6,13 +6,12 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from downriver.connectors.base import Database
-from downriver.connectors.urls import url_of
 from downriver.connectors.hashing import QueryError, open_session
+from downriver.connectors.urls import url_of
 from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
-from downriver.model.names import leaf_of
 from downriver.model.settings import Settings
 from downriver.model.verification import Difference, VerifyOptions
 from downriver.plugins.connectors import Relation
@@ -92,7 +91,9 @@ class Run:
             if version.compile and version.compile.invocation in (None, run.metadata.invocation_id):
                 self.kinds = RUNS.get(run.args.which or "", ())
                 self.is_partial = bool(run.args.empty or run.args.sample)
-                results = convert_each(dict(enumerate(run.results)), Result, str(path))[0].values()
+                results = convert_each(
+                    {str(n): one for n, one in enumerate(run.results)}, Result, str(path)
+                )[0].values()
                 self.results = {one.unique_id: one for one in results if self.kinds}
 
     def has_failed(self, definition: Definition) -> bool:
@@ -214,7 +215,7 @@ class BuiltComparison:
     def _is_readable_in_production(self, table: str) -> bool:
         with suppress(QueryError):
             if relation := self._in_production(table):
-                compare(*[self._production.table(relation)] * 2)
+                compare(stored := self._production.table(relation), stored)
                 return True
         return False
 

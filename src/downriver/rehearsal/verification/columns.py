@@ -1,4 +1,4 @@
-"""Follow a property of columns downstream: that they vary by themselves, or that edits reach them."""
+"""Find by column lineage which columns vary by themselves, and which the edits reach."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -27,7 +27,8 @@ VARIES = re.compile(f"{RANDOM}|{CLOCK}", re.IGNORECASE)
 SAMPLES = re.compile(r"\b(?:tablesample|using\s+sample)\b", re.IGNORECASE)
 # What dbt may have written into the SQL about its own run: a time of day, or an id.
 RUN_VALUE = re.compile(
-    r"(?:\btimestamp\w*\s*)?'(\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^']*|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})'",
+    r"(?:\btimestamp\w*\s*)?'"
+    r"(\d{4}-\d\d-\d\d[ T]\d\d:\d\d[^']*|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12})'",
     re.IGNORECASE,
 )
 MARK = "downriver_varies"

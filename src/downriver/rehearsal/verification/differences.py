@@ -166,7 +166,8 @@ class _Side:
         if name not in self.floats:
             return text
         rounded = self.session.engine.rounded.format(column)
-        return f"CASE WHEN {column} = 0 THEN '0' WHEN ABS({column}) < 1e308 THEN {rounded} ELSE {text} END"
+        finite = f"WHEN ABS({column}) < 1e308 THEN {rounded}"
+        return f"CASE WHEN {column} = 0 THEN '0' {finite} ELSE {text} END"
 
     def _sum(self, hash_: str) -> str:
         return f"SUM({self.session.remainder(hash_, SUMMED_BELOW)})"
@@ -303,7 +304,8 @@ def _replaced_values(
         return Counter()
     numbers = " UNION ALL ".join(f"SELECT {at} AS c" for at in places)
     value = f"CASE c {' '.join(f'WHEN {at} THEN h{at}' for at in places)} END"
-    balances = f"SELECT c, {value} AS h, SUM(2 * side - 1) AS d FROM {source} CROSS JOIN ({numbers}) numbers GROUP BY 1, 2"
+    values = f"{source} CROSS JOIN ({numbers}) numbers"
+    balances = f"SELECT c, {value} AS h, SUM(2 * side - 1) AS d FROM {values} GROUP BY 1, 2"
     found = query(f"SELECT c, SUM(ABS(d)) - ABS(SUM(d)) FROM ({balances}) balances GROUP BY c")
     return Counter({columns[at]: int(twice) // 2 for at, twice in found})
 

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from downriver.impact.diff.projects import Version
 from downriver.model.changes import DiffImpact, Edit, EditKind, Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.formatting import counted, format_list
@@ -44,8 +43,9 @@ class Project:
 
     def __init__(self, before: Definitions, after: Definitions, predicted: DiffImpact) -> None:
         self.before, self.after = before, after
-        self._graph = Version(after)
-        self.old, self.new = Version(before).definitions, self._graph.definitions
+        self.old, self.new = (
+            {d.target.name.lower(): d for d in v.definitions} for v in (before, after)
+        )
         self.predicted = {a.name.lower(): a for a in predicted.assets if a.kind != "pipeline"}
         self.edits: defaultdict[str, list[Edit]] = defaultdict(list)
         for edit in predicted.edits:
@@ -58,11 +58,20 @@ class Project:
                 self._keys[check.table.name.lower()].append(check.unique)
 
     def inputs(self, table: str) -> list[str]:
-        return [source for source in self._graph.possible_inputs(table) if source != table]
+        return [n.name.lower() for n in self.new[table].inputs if n.name.lower() != table]
 
     def upstream_first(self, tables: Iterable[str]) -> list[str]:
         """List these tables and their ancestors."""
-        return list(self._graph.upstream_first(tables))
+        found, entered = [], set()
+        waiting = [(table, False) for table in sorted(tables, reverse=True)]
+        while waiting:
+            table, is_ready = waiting.pop()
+            if is_ready:
+                found.append(table)
+            elif table not in entered and table in self.new:
+                entered.add(table)
+                waiting += [(table, True), *((source, False) for source in self.inputs(table))]
+        return found
 
     def keys(self, table: str) -> list[tuple[str, ...]]:
         """List the columns that the project says are unique."""
@@ -101,7 +110,7 @@ class Project:
                 return Finding(Outcome.FAILS, f"reads {self.new[source].target.name}, which fails")
         if broken := self._broken_rule(table):
             return Finding(Outcome.FAILS, broken)
-        is_own = table in self.edited or self.new[table].build.needs and table in self.edits
+        is_own = table in self.edited or table in self.edits
         if is_own or self.is_cleared(table) or not any(inputs.values()):
             return None
         template = self.new[table].template

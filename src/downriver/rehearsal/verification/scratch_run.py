@@ -1,8 +1,8 @@
 """Run both versions of what the edits reach, on two scratch copies of a DuckDB database."""
 
 import re
+from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,11 +17,11 @@ from downriver.model.verification import Difference, VerifyOptions
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch, Version
 from downriver.rehearsal.verification.builds import (
+    HEADER,
     BrokenRuleError,
     Built,
     UnreadableViewError,
     build,
-    query_of,
     run_each,
 )
 from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES, ColumnFlow
@@ -109,11 +109,11 @@ class ScratchRun:
         project, scratch, is_any = self._project, self._scratch, False
         for table in project.upstream_first(self._failed):
             old = project.old.get(table)
-            if table in self._built or not old or not (query := query_of(old)):
+            if table in self._built or not old or not HEADER.match(old.sql or ""):
                 continue
             with suppress(CannotRunError):
                 scratch.sandbox.use(OLD)
-                scratch.run(f"CREATE OR REPLACE VIEW downriver_probe AS\n{query}")
+                scratch.run(f"CREATE OR REPLACE VIEW downriver_probe AS\n{old.query}")
                 if scratch.columns("downriver_probe") != scratch.columns(scratch.name(table)):
                     self._build_for_both(old)
                     is_any = True
@@ -173,7 +173,7 @@ class ScratchRun:
             is_there = name in self._built or self._scratch.has(name, Version.ORIGINAL)
             return not is_there and name in self._project.old and name in self._project.new
 
-        missing, waiting = set(), [table]
+        missing, waiting = set[str](), [table]
         while waiting:
             waiting += (
                 found := set(filter(is_missing, self._project.inputs(waiting.pop()))) - missing
@@ -319,7 +319,7 @@ class ScratchRun:
 
     def _test(self, copy: str, test: Definition) -> CannotRunError | None:
         """Run a data test, and give the error if it fails."""
-        if test.gaps or not test.sql:
+        if test.gaps or not (test.sql and test.check and test.check.is_compiled):
             return RefusedError("it has no compiled SQL")
         settings = {"fail_calc": "count(*)", "error_if": "!= 0", "limit": "ALL"}
         settings |= {
@@ -366,9 +366,16 @@ def _doubt(old: Definition, new: Definition, before: Built, after: Built) -> str
         return f"one run does not show what the edit of its {unseen[0]} does"
     if new.template and new.template.doubt:
         return new.template.doubt.reason
-    if old.branches != new.branches:
-        return "only one branch of its template is run"
+    if old.branches and new.branches and _branch_words(old) != _branch_words(new):
+        return "a branch of its template is edited, which one run does not take"
     return before.doubt or after.doubt
+
+
+def _branch_words(definition: Definition) -> set[frozenset[tuple[str, int]]]:
+    """Give the words by which each branch of a template differs from its main one."""
+    main = Counter((definition.sql or "").split())
+    branches = (Counter(sql.split()) for sql in definition.branches.values())
+    return {frozenset(((words - main) + (main - words)).items()) for words in branches}
 
 
 def _callers(macros: set[tuple[str, str]], calls: str) -> set[str]:
