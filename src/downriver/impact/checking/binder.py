@@ -30,7 +30,7 @@ from downriver.sql.text.tokens import Step, Token, at, outermost
 MAX_SECONDS = 5.0
 MAX_MESSAGE_LENGTH = 200
 
-_SETTINGS = {
+SETTINGS = {
     "enable_external_access": "false",
     "autoinstall_known_extensions": "false",
     "autoload_known_extensions": "false",
@@ -171,7 +171,7 @@ def _describe(query: Step, tables: Mapping[tuple[str, ...], Types]) -> Types:
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=dict(_SETTINGS))
+    database = duckdb.connect(config=dict(SETTINGS))
     database.execute(
         "SET errors_as_json = true; SET lock_configuration = true;"
         "ATTACH ':memory:' AS _idle; USE _idle; DETACH memory"
