@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
+from itertools import accumulate
 
 import sqlglot
 from sqlglot import exp
@@ -24,6 +25,7 @@ from downriver.sql.text.tokens import (
     NAMES,
     Kind,
     Step,
+    Token,
     Use,
     at,
     closing,
@@ -88,6 +90,13 @@ class UnreadableError(Exception):
 class SqlSyntaxError(UnreadableError):
     """The parser refuses a statement, as against one that is too large or not understood."""
 
+    def __init__(self, reason: str, offset: int = 0) -> None:
+        super().__init__(reason)
+        self.offset = offset
+        """Where in the text that it was given the parser stopped."""
+        self.token: Token | None = None
+        """The statement's token at that place."""
+
 
 def parse(step: Step, dialect: str) -> exp.Expr:
     """Parse a statement. Lineage and behaviour share the tree, so copy any part to be changed."""
@@ -147,8 +156,13 @@ def _parse_leniently(step: Step, dialect: str, size: int) -> exp.Expr:
             pieces[index] = " " + wording.replace(_ORIGINAL, pieces[index])
 
     def tree_without(skipped: Container[int]) -> exp.Expr:
-        kept = [" " * bool(step[i].space) + text for i, text in pieces.items() if i not in skipped]
-        return _tree("".join(kept), dialect, size, step[0].word)
+        kept = {i: " " * bool(step[i].space) + t for i, t in pieces.items() if i not in skipped}
+        try:
+            return _tree("".join(kept.values()), dialect, size, step[0].word)
+        except SqlSyntaxError as error:
+            ends = zip(kept, accumulate(map(len, kept.values())), strict=True)
+            error.token = next((step[i] for i, end in ends if end > error.offset), step[-1])
+            raise
 
     try:
         return tree_without(())
@@ -168,9 +182,12 @@ def _tree(text: str, dialect: str, size: int, verb: str) -> exp.Expr:
         with _quietly():
             trees = [tree for tree in parser.parse(language.tokenize(text), text) if tree]
     except ParseError as error:
-        near = str(error.errors[0].get("highlight") or "") if error.errors else ""
+        first = error.errors[0] if error.errors else {}
+        near = str(first.get("highlight") or "")
         where = f" near {near!r}" if _SAFE_TO_QUOTE.fullmatch(near) else ""
-        raise SqlSyntaxError(f"cannot parse{where}") from error
+        lines = text.split("\n")[: (first.get("line") or 1) - 1]
+        offset = sum(len(line) + 1 for line in lines) + (first.get("col") or 1) - 1
+        raise SqlSyntaxError(f"cannot parse{where}", offset) from error
     except Exception as error:
         # On malformed input sqlglot's function builders raise errors of any type.
         raise SqlSyntaxError(f"cannot parse: {type(error).__name__}") from error
@@ -245,6 +262,8 @@ def _rewordings(step: Step, dialect: str) -> dict[int, str]:
             edits[index] = "RENAME COLUMN"
         elif word == "LOG" and at(step, index + 1).word == "ERRORS" and step[0].word in _MODIFYING:
             edits.update(_removed(index, len(step)))
+        elif word == "SELECT" and index > 1 and _follows(step, index - 2, ")", ","):
+            edits[index - 1] = ""
         if is_tsql:
             edits.update(_transact(step, index))
     if is_tsql and (into := output_table(step)):
@@ -266,7 +285,7 @@ def output_table(step: Step) -> slice | None:
 
 def _dispensable(step: Step, dialect: str) -> frozenset[int]:
     """Find the tokens that say only how data is stored or shown, which lineage can do without."""
-    positions = [*_storage_options(step), *_file_options(step), *_copy_options(step)]
+    positions = [*storage_options(step), *_file_options(step), *_copy_options(step)]
     if dialect == "teradata":
         for index, token in enumerate(step[:-3]):
             if token.word == "(" and step[index + 1].word in _DISPLAY_PHRASES:
@@ -326,7 +345,7 @@ def _transact(step: Step, index: int) -> Edits:
         yield from _removed(index, closing(step, index + 2) + 1)
 
 
-def _storage_options(step: Step) -> list[int]:
+def storage_options(step: Step) -> list[int]:
     """Find all of a CREATE TABLE or VIEW but its name, its column list and its query."""
     kind = position_of(step, "TABLE", "VIEW")
     if step[0].word != "CREATE" or kind >= min(len(step), 40):

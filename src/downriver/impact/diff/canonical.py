@@ -1,4 +1,4 @@
-"""Reduce a script to the canonical query of the table that it writes, and find its mistakes.
+"""Reduce a script to the canonical query of the table that it writes.
 
 Names are resolved by `sql.lineage`, exactly as they are for lineage.
 """
@@ -14,44 +14,48 @@ from typing import Self
 from sqlglot import exp
 
 from downriver.model.names import has_suffix
+from downriver.model.roles import Role
+from downriver.sql.dialects import GENERIC
 from downriver.sql.fingerprints import digest
 from downriver.sql.lineage import script as lineage
 from downriver.sql.lineage.canonical import term_of
 from downriver.sql.lineage.commands import command_for
 from downriver.sql.lineage.extraction import resolve_statement, statement_scope
 from downriver.sql.lineage.queries import stacked
-from downriver.sql.lineage.relations import STAR, Aspect, Clause, Column, Relation, Rows
-from downriver.sql.lineage.scopes import Scope, Source
-from downriver.sql.parsing import SqlSyntaxError, reason_for
+from downriver.sql.lineage.relations import (
+    STAR,
+    Aspect,
+    Clause,
+    Column,
+    Relation,
+    Rows,
+    joined_terms,
+    rows_term,
+)
+from downriver.sql.lineage.scopes import Resolution, Scope
+from downriver.sql.parsing import reason_for, storage_options
+from downriver.sql.syntax import has_trailing_comma
 from downriver.sql.text.kinds import HOLDING_DATA, is_housekeeping
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import first_branches, with_placeholders
-from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, without_comments
+from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, without_comments, words
 
 WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
 CHANGE_PARTITIONS = (exp.AddPartition, exp.DropPartition)
-ALTER_ROWS = {"DELETE", "UPDATE", "TRUNCATE", "LOCATION"}
+ALTER_ROWS = words("DELETE LOCATION TRUNCATE UPDATE")
+CONSTRAINING = words("CHECK COLLATE DEFAULT FOREIGN NULL PRIMARY UNIQUE")
 HOW_TO_INSERT = ("conflict", "overwrite", "where", "alternative", "ignore", "partition")
-DECLARE_VARIABLES = ("DECLARE", "PROCEDURE", "FUNCTION", "LOOP")
+# What a CREATE may say that has no bearing on which rows the table accepts or keeps.
+IDLE_OPTIONS = (
+    *(exp.ClusteredByProperty, exp.CommentColumnConstraint, exp.DistKeyProperty),
+    *(exp.DistStyleProperty, exp.PartitionedByProperty, exp.SchemaCommentProperty),
+    *(exp.ClusterProperty, exp.SortKeyProperty),
+)
+RANDOM = re.compile(r"\b(?:\w*UUID\w*|NEWID|NEXTVAL|RAND|RANDOM|UNIFORM) \(")
 IDLE_CONFIG = re.compile(r"\{\{-?config\((?!.*(?:enabled|unique_key|incremental|alias|hook))")
 # A placeholder's stand-in keeps only its letters and digits.
 OPERATOR = re.compile(r"(?<!\{)[-+*/<>!|](?!\})")
-# What engines supply by themselves, and what their functions take as bare words.
-NOT_A_COLUMN = re.compile(
-    r"[_$@#:].*|.*\$.*|(current|connect_by|ora|session|system|utc)_\w+|local(time|timestamp)"
-    r"|row(id|num|_id)|level|ctid|oid|tableoid|[cx]m(in|ax)|(input__)?file_*name|nextval|currval"
-    r"|sys(date|timestamp)|user|uid|default|infinity|nan"
-)
-UNIT_OF_TIME = re.compile(
-    r"(iso)?(year|quarter|month|week|day|hour|minute|(milli|micro|nano)?second)s?"
-    r"|dayof\w+|do[wy]|epoch|date|yy(yy)?|qq|mm|wk|dd|hh|mi|ss|ms|[dhmsy]"
-)
-# Within these, a name may be a parameter, a variable, a field or a column of a table not yet seen.
-OWN_NAMES = (
-    *(exp.From, exp.Table, exp.Lateral, exp.Unnest, exp.Pivot, exp.MatchRecognize, exp.Connect),
-    *(exp.Lambda, exp.Comprehension, exp.Columns, exp.Kwarg, exp.Hint, exp.Collate, exp.DataType),
-)
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,12 @@ class CanonicalQuery:
     rows: Rows = frozenset()
     is_partial: bool = field(default=False, compare=False)
     """Whether it may have columns besides these, even with no star."""
+    star_places: tuple[int, ...] = ()
+    """How many columns come before each star. Without these, all do."""
+    key: frozenset[str] | None = field(default=None, compare=False)
+    """Terms that are known to tell its rows apart."""
+    order: str = field(default="", compare=False)
+    """What decides the order of its rows, which only some readers depend on."""
 
     @classmethod
     def opaque(cls, table: str) -> Self:
@@ -78,24 +88,52 @@ class CanonicalQuery:
     @classmethod
     def of_relation(cls, relation: Relation) -> Self:
         """Take what the resolver found. A name that is repeated gets a number."""
-        columns, seen = {}, Counter[str]()
+        columns: dict[str, Column] = {}
+        seen, places = Counter[str](), []
         for c in relation.columns:
-            if (name := c.name.lower()) != STAR:
-                unique = f"{name}_{seen[name]}" if seen[name] else name
-                columns[unique] = Column(unique, type=c.type, term=c.term, uncast=c.uncast)
-                seen[name] += 1
+            if (name := c.name.lower()) == STAR:
+                places.append(len(columns))
+                continue
+            unique = f"{name}_{seen[name]}" if seen[name] else name
+            columns[unique] = Column(unique, type=c.type, term=c.term, uncast=c.uncast)
+            seen[name] += 1
         stars = tuple(Column(STAR, excluded=c.excluded, term=c.term) for c in relation.named(STAR))
-        return cls(columns, stars, relation.rows, relation.is_partial or len(seen) < len(columns))
+        is_partial = relation.is_partial or len(seen) < len(columns)
+        return cls(columns, stars, relation.rows, is_partial, tuple(places), relation.key)
 
     def relation(self) -> Relation:
         """Give it to the resolver, as a table to read."""
-        columns = [*self.columns.values(), *self.stars]
-        return Relation(columns, rows=self.rows, is_partial=self.is_partial)
+        return Relation(self.layout, rows=self.rows, key=self.key, is_partial=self.is_partial)
+
+    @property
+    def layout(self) -> list[Column]:
+        """Its columns and stars, in their order."""
+        layout = list(self.columns.values())
+        places = [*self.star_places, *[len(layout)] * len(self.stars)]
+        for count, (star, place) in enumerate(zip(self.stars, places, strict=False)):
+            layout.insert(place + count, star)
+        return layout
 
     @property
     def prefixes(self) -> set[str]:
         """What the terms of the columns behind its stars start with."""
         return {star.term for star in self.stars}
+
+    def may_have(self, column: str) -> bool:
+        return column in self.columns or any(column not in star.excluded for star in self.stars)
+
+
+@dataclass
+class Uses:
+    """What some SQL takes from other tables. Names are in lower case."""
+
+    tables: set[str] = field(default_factory=set)
+    named: set[tuple[str, str]] = field(default_factory=set)
+    """The tables and columns that it names."""
+    taken: set[tuple[str, str]] = field(default_factory=set)
+    """Those, and the ones that it takes through `*`."""
+    missing: set[str] = field(default_factory=set)
+    """The names that no source has. Not all need be columns."""
 
 
 @dataclass
@@ -105,88 +143,126 @@ class Script:
     tables: Callable[[str], CanonicalQuery | None]
     """Finds another table by its name in lower case."""
     names: lineage.Names
+    uses: Uses = field(default_factory=Uses)
     result: CanonicalQuery = field(default_factory=CanonicalQuery)
+    branches: dict[str, "Script"] = field(default_factory=dict)
+    """What its template makes when other conditions hold."""
+    code: str = ""
+    """Its words, without layout or comments."""
     writes_table: bool = False
-    faults: set[str] = field(default_factory=set)
-    """Reasons why it cannot run."""
-    missing: dict[str, list[str]] = field(default_factory=dict)
-    """Each column that it names and that no source has, with those that they do have."""
+    creates_table: bool = True
+    """False if it only fills or alters a table that is made elsewhere."""
+    is_one_query: bool = False
+    """Whether the table holds just what one query gives, with no parameters and no chance."""
+    storage: set[str] = field(default_factory=set)
+    """What it says of how the table is kept: as a view or not, with which constraints."""
+    spellings: set[str] = field(default_factory=set)
+    """Its names, in the case that the engine looks for."""
     unread: str | None = None
     """Why a statement could be compared only word by word."""
-    syntax_error: str | None = None
-    """Why the text cannot be parsed, as against a statement that parses and is not understood."""
     _other: set[Clause] = field(default_factory=set)
     """What else it says that may decide the table's rows."""
-    _has_macros: bool = False
+    _resolution: Resolution | None = None
+    _order: str = ""
 
-    def read(self, sql: str, target: str) -> Self:
-        tokens, self.syntax_error = script_tokens(sql, self.names.dialect)
+    def read(self, sql: str, target: str, *, is_routine: bool = False) -> Self:
+        tokens, self.unread = script_tokens(sql, self.names.dialect)
+        code = [token for token in without_comments(tokens) if token.word != ";"]
+        self.code = " ".join(token.word or token.text for token in code)
         self._other.update(_unrendered(tokens))
         script = lineage.Script(copy(self.names), self._table, is_canonical=True)
         seen: set[int] = set()
         for step in steps(tokens, script.dialect, script.variables):
             self._add(step, script)
             seen.update(map(id, step))
-        if control := _control_flow(tokens, seen):
+        if control := [self.code] if is_routine else _control_flow(tokens, seen):
             self._note(*control)
         made = [name for name in script.tables if is_same_table(name, target)]
         made = made or [name for name in script.tables if name not in script.dropped]
         self.writes_table = bool(made) and made[-1] not in script.dropped
-        found = CanonicalQuery.opaque(target)
+        self.creates_table = bool(made) and made[-1] in {"", *script.created}
+        found = self.tables(target) or CanonicalQuery.opaque(target)
         if made:
             found = CanonicalQuery.of_relation(script.tables[made[-1]])
         is_unsure = bool(self.unread) or any(c.aspect is Aspect.TEMPLATE for c in self._other)
-        is_partial = found.is_partial or is_unsure
-        self.result = replace(found, rows=found.rows | self._other, is_partial=is_partial)
-        if self.unread or self._has_macros or any(t.word in DECLARE_VARIABLES for t in tokens):
-            self.missing.clear()
+        has_parameters = any(token.kind in (Kind.BIND, Kind.TEMPLATE) for token in code)
+        self.is_one_query = self.creates_table and bool(found.rows) and not self._other
+        self.is_one_query &= not (has_parameters or self.is_random or "{" in self.code)
+        self.result = replace(
+            found,
+            rows=found.rows | self._other,
+            is_partial=found.is_partial or is_unsure,
+            key=found.key if self.is_one_query else None,
+            order=self._order,
+        )
         return self
 
-    def _table(self, name: str) -> Relation:
-        return (self.tables(name.lower()) or CanonicalQuery.opaque(name.lower())).relation()
+    @property
+    def is_random(self) -> bool:
+        return RANDOM.search(self.code) is not None
 
     def _note(self, *parts: str) -> None:
         # Numbered, since the order of statements matters.
         self._other.add(Clause(Aspect.OTHER, digest([str(len(self._other)), *parts])))
+
+    def _table(self, name: str) -> Relation:
+        self.uses.tables.add(name := name.lower())
+        found = self.tables(name) or CanonicalQuery.opaque(name)
+        if found.order and self._resolution:
+            self._resolution.ordering = digest([self._resolution.ordering, found.order])
+        return found.relation()
 
     def _add(self, step: Step, script: lineage.Script) -> None:
         for token in step:
             token.dropped = False
             if token.kind is Kind.TEMPLATE:
                 token.text = OPERATOR.sub(lambda found: f" {ord(found[0])} ", token.text)
-        words = digest(token.word or token.text for token in step)
+        text = digest(token.word or token.text for token in step)
         scope = statement_scope(step, script)
+        self._resolution = resolution = scope.resolution
         script.reads, script.unresolved = set(), {}
         try:
             tree = resolve_statement(scope)
-            if tree and self._follow(tree, scope, words):
-                self.faults |= scope.resolution.faults
-                for node, sources in scope.resolution.missing:
-                    self._note_missing(node, sources)
-            elif tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
-                # Which columns of the script's own tables such a statement uses is not followed.
-                read = sorted(script.reads) if scope.resolution.writes else []
-                own = [script.tables[table].named_term for table in read if table in script.tables]
-                self._note(words, *own)
-            if not tree and command_for(step):
-                self.unread = next((gap.reason for gap in script.unresolved), self.unread)
+            if not (tree and self._follow(tree, scope, text)):
+                self._add_by_its_words(tree, scope, text)
+            self.spellings.update(_spellings(tree, script.names) if tree else ())
         except Exception as error:
             self.unread = reason_for(error)
-            if isinstance(error, SqlSyntaxError):
-                self.syntax_error = self.syntax_error or self.unread
-            self._note(words)
+            self._note(text)
+        if script.dialect == GENERIC and has_trailing_comma(step):
+            self._note("a trailing comma, which only some engines take")
+        self._order = joined_terms([self._order, resolution.ordering])
+        named = {(table.lower(), column.lower()) for table, column in resolution.named}
+        self.uses.named |= named
+        self.uses.taken |= named | _taken(resolution)
+        self.uses.missing |= {node.name.lower() for node, _ in resolution.missing}
 
-    def _follow(self, tree: exp.Expr, scope: Scope, words: str) -> bool:
+    def _add_by_its_words(self, tree: exp.Expr | None, scope: Scope, text: str) -> None:
+        """Let a statement whose logic is not followed, and all that it uses, decide the rows."""
+        script, step = scope.script, scope.resolution.step
+        if tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
+            self._note(text, *_terms_used(scope))
+        elif step[0].word in ("ALTER", "CREATE") and CONSTRAINING & {t.word for t in step}:
+            self.storage.add(text)
+        elif step[0].word in ("PRAGMA", "SET"):
+            self._note(text)
+        if not tree and command_for(step):
+            self.unread = next((gap.reason for gap in script.unresolved), self.unread)
+
+    def _follow(self, tree: exp.Expr, scope: Scope, text: str) -> bool:
         """Add what a statement does beyond defining tables. False if its logic is not followed."""
-        self._other.update(macros := set(_macros_taken_for_aliases(tree)))
-        self._has_macros |= bool(macros)
+        self._other.update(_macros_taken_for_aliases(tree))
         writes, relations = scope.resolution.writes, scope.resolution.relations
         if isinstance(tree, exp.Query):
             if writes[-1].target is None:
+                if earlier := scope.script.tables.get(""):
+                    self._note(earlier.named_term)
                 scope.script.define("", relations[id(tree)])
         elif isinstance(tree, exp.Create) and tree.kind in HOLDING_DATA:
-            if how := list(_how_it_is_filled(tree, scope, words)):
+            if how := list(_how_it_is_filled(tree, scope, text)):
                 self._note(*how)
+            if writes[-1].target not in scope.script.temporary:
+                self.storage.update(_how_it_is_kept(tree, scope))
             if tree.expression and not writes[-1].replaces:
                 self._insert(relations[id(tree.expression)], scope)
         elif isinstance(tree, exp.Insert) and isinstance(tree.expression, exp.Query):
@@ -198,7 +274,7 @@ class Script:
         elif isinstance(tree, exp.Alter):
             for action in tree.args.get("actions") or ():
                 if isinstance(action, CHANGE_PARTITIONS) or action.args.get("using"):
-                    self._note(words)
+                    self._note(text)
         else:
             return isinstance(tree, WITHOUT_EFFECT) or tree.args.get("kind") == "INDEX"
         return True
@@ -208,30 +284,18 @@ class Script:
         name = write.target or ""
         # The assignments of an upsert have no terms, and were noted as part of how it inserts.
         given = replace(rows, columns=[column for column in write.columns if column.term], key=None)
-        table = script.contents(name)
-        if _is_complete(table):
-            unknown = (c.name.lower() for c in given.columns if not table.named(c.name))
-            self.missing |= {column: _names([table]) for column in unknown}
-        if name in script.tables:
-            if not table.rows:
-                # An empty table adds nothing to the columns that are filled.
-                empty = [replace(c, term="") if given.named(c.name) else c for c in table.columns]
-                table = replace(table, columns=empty)
-            both = stacked([table, given], scope, by_name=True)
-            # A column keeps its declared type, whatever is inserted.
-            types = {column.name: column.type for column in table.columns}
-            columns = [replace(c, type=types.get(c.name), uncast="") for c in both.columns]
-            script.define(name, replace(both, columns=columns, is_partial=table.is_partial))
-        else:
+        if (table := script.tables.get(name)) is None:
             script.define(name, replace(given, is_partial=True))
-
-    def _note_missing(self, node: exp.Expr, sources: list[Source]) -> None:
-        parts = node.parts if isinstance(node, exp.Column) else [node]
-        names = [part.name.lower() for part in parts]
-        relations = [source.relation for source in sources]
-        is_row = len(names) == 1 and any(source.alias == names[0] for source in sources)
-        if sources and all(map(_is_complete, relations)) and not is_row and _is_column(node, names):
-            self.missing[".".join(names)] = _names(relations)
+            return
+        if not table.rows:
+            # An empty table adds nothing to the columns that are filled.
+            empty = [replace(c, term="") if given.named(c.name) else c for c in table.columns]
+            table = replace(table, columns=empty)
+        both = stacked([table, given], scope, by_name=True)
+        # A column keeps its declared type, whatever is inserted.
+        types = {column.name: column.type for column in table.columns}
+        columns = [replace(c, type=types.get(c.name), uncast="") for c in both.columns]
+        script.define(name, replace(both, columns=columns, is_partial=table.is_partial))
 
 
 def is_same_table(name: str, other: str) -> bool:
@@ -239,47 +303,28 @@ def is_same_table(name: str, other: str) -> bool:
     return has_suffix(name.lower(), other.lower()) or has_suffix(other.lower(), name.lower())
 
 
-def _is_complete(relation: Relation) -> bool:
-    """Tell whether all of a relation's columns are known by name."""
-    is_unsure = relation.is_open or relation.is_partial or relation.has_made_up_names
-    return bool(relation.columns) and not is_unsure
+def _taken(resolution: Resolution) -> set[tuple[str, str]]:
+    origins = (o for write in resolution.writes for o in write.origins if o.role != Role.UNUSED)
+    return {(origin.table.lower(), origin.column.lower()) for origin in origins}
 
 
-def _names(relations: list[Relation]) -> list[str]:
-    return [column.name.lower() for relation in relations for column in relation.columns]
+def _terms_used(scope: Scope) -> Iterator[str]:
+    """Give the terms of the rows and columns that a statement uses. In doubt, it uses all."""
+    script, resolution = scope.script, scope.resolution
+    used = _taken(resolution) | {(t.lower(), c.lower()) for t, c in resolution.named}
+    for table in sorted(script.reads):
+        held = script.contents(table)
+        if script.unresolved or held.is_open:
+            yield held.named_term
+        else:
+            yield rows_term(held.rows)
+            yield from (c.term for c in held.columns if (table.lower(), c.name.lower()) in used)
 
 
-def _is_column(node: exp.Expr, names: list[str]) -> bool:
-    """Tell a column from other things that parse as one. In doubt, it is not one."""
-    select = node.find_ancestor(exp.Query, *OWN_NAMES)
-    if not isinstance(select, exp.Select) or node.find_ancestor(exp.Lambda, exp.Comprehension):
-        return False
-    if any(NOT_A_COLUMN.fullmatch(name) or with_placeholders(name) != name for name in names):
-        return False
-    return not _is_keyword_argument(node, names) and not _is_an_output(node, names[0])
-
-
-def _is_keyword_argument(node: exp.Expr, names: list[str]) -> bool:
-    parent = node.parent
-    if isinstance(parent, exp.PropertyEQ | exp.EQ) and node.arg_key == "this":
-        return isinstance(parent, exp.PropertyEQ) or isinstance(parent.parent, exp.Anonymous)
-    if isinstance(parent, exp.Bracket):
-        return node.arg_key != "this"
-    return node.arg_key == "unit" or (
-        isinstance(parent, exp.Func)
-        and not isinstance(parent, exp.AggFunc | exp.Cast | exp.Binary)
-        and UNIT_OF_TIME.fullmatch(".".join(names)) is not None
-    )
-
-
-def _is_an_output(node: exp.Expr, name: str) -> bool:
-    """Recognise the alias of another output, which many dialects let a query use."""
-    while parent := node.parent:
-        outputs = parent.expressions if isinstance(parent, exp.Select) else ()
-        if any(o is not node and o.alias.lower() == name for o in outputs):
-            return True
-        node = parent
-    return False
+def _spellings(tree: exp.Expr, names: lineage.Names) -> Iterator[str]:
+    for node in tree.find_all(exp.Identifier):
+        is_table = isinstance(node.parent, exp.Table)
+        yield names.part(node.name, node.quoted) if is_table else names.column(node)
 
 
 def _alters_rows(step: Step) -> bool:
@@ -288,16 +333,35 @@ def _alters_rows(step: Step) -> bool:
     return step[0].word == "ALTER" and is_housekeeping(step) and not ALTER_ROWS.isdisjoint(verbs)
 
 
-def _how_it_is_filled(tree: exp.Create, scope: Scope, words: str) -> Iterator[str]:
+def _how_it_is_filled(tree: exp.Create, scope: Scope, text: str) -> Iterator[str]:
     if tree.expression:
         yield from ["only the first time"] * bool(tree.args.get("exists"))
     elif isinstance(tree.this, exp.Schema):
         for where in tree.find_all(exp.LocationProperty, exp.FileFormatProperty):
             yield term_of(where, scope)
     else:
-        yield words
+        yield text
     if any(data.args.get("no") for data in tree.find_all(exp.WithDataProperty)):
         yield "not at all"
+
+
+def _how_it_is_kept(tree: exp.Create, scope: Scope) -> Iterator[str]:
+    yield from ["as a view"] * (tree.kind == "VIEW")
+    step, properties = scope.resolution.step, tree.args.get("properties")
+    options = [*properties.expressions] if properties else []
+    for part in tree.this.expressions:
+        if isinstance(part, exp.ColumnDef):
+            said = (c.kind for c in part.constraints if not isinstance(c.kind, IDLE_OPTIONS))
+            yield from (part.name.lower() + term_of(constraint, scope) for constraint in said)
+        elif not isinstance(part, exp.Identifier):
+            options.append(part)
+    for option in options:
+        is_described = option.name.lower() in ("description", "labels")
+        if not isinstance(option, (*IDLE_OPTIONS, exp.WithDataProperty)) and not is_described:
+            yield term_of(option, scope)
+    if not properties:
+        # Any options are ones that the parser refused, and passed over.
+        yield from (step[index].word or step[index].text for index in storage_options(step))
 
 
 def _unrendered(tokens: list[Token]) -> Iterator[Clause]:

@@ -6,8 +6,13 @@ from collections.abc import Iterator
 from downriver.impact.diff.canonical import CanonicalQuery, Script
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind
 from downriver.sql.dialects import require_dialect
-from downriver.sql.lineage.relations import Aspect, Column
+from downriver.sql.lineage.relations import STAR, Aspect, Column
 from downriver.sql.lineage.script import Names, Schema, SchemaIndex
+
+OF_SHAPE = frozenset(
+    [EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED, EditKind.REORDERED]
+)
+"""The edits that change a table whatever its rows are."""
 
 
 def compare(
@@ -40,11 +45,17 @@ def compare(
 
 
 def edits_between(dataset: str, old: Script, new: Script) -> list[Edit]:
-    faults = [broken(dataset, fault) for fault in sorted(new.faults - old.faults)]
+    """Compare two scripts, and each branch of their templates."""
     if any(script.unread and not script.writes_table for script in (old, new)):
         what = "is edited in SQL that cannot be parsed, so any row may differ"
-        return [any_row(dataset, what)] if old.result != new.result else []
-    return faults or list(differences(dataset, old.result, new.result))
+        edits = [any_row(dataset, what)] if old.code != new.code else []
+    else:
+        edits = [*differences(dataset, old.result, new.result), *_unproven(dataset, old, new)]
+    if old.branches.keys() != new.branches.keys():
+        edits.append(any_row(dataset, "changes its template's conditions, so any row may differ"))
+    for branch in (branch for branch in new.branches if branch in old.branches):
+        edits += edits_between(dataset, old.branches[branch], new.branches[branch])
+    return list(dict.fromkeys(edits))
 
 
 def cosmetic(dataset: str) -> Edit:
@@ -59,28 +70,55 @@ def any_row(dataset: str, what: str) -> Edit:
     return Edit(dataset, EditKind.ROWS, None, what, Change(ChangeKind.LOGIC, dataset))
 
 
+def reconfigured(dataset: str, what: str) -> Edit:
+    return Edit(dataset, EditKind.CONFIGURATION, None, what, Change(ChangeKind.LOGIC, dataset))
+
+
+def dropped(dataset: str, column: str) -> Edit:
+    change = Change(ChangeKind.DROP, dataset, column)
+    return Edit(dataset, EditKind.DROPPED, column, f"drops {column}", change)
+
+
 def differences(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Iterator[Edit]:
+    """Compare two results: their columns, their rows, and the order of their columns."""
     hidden = [name for star in (*old.stars, *new.stars) for name in sorted(star.excluded)]
     names = dict.fromkeys([*old.columns, *new.columns, *hidden])
     was = {name: column for name in names if (column := _column(name, old, new))}
     now = {name: column for name in names if (column := _column(name, new, old))}
     added = {name: column for name, column in now.items() if name not in was}
-    heirs = defaultdict[str, deque[str]](deque)
+    heirs, former = defaultdict[str, deque[str]](deque), {}
     for name, column in added.items():
         heirs[column.term].append(name)
     for name, column in was.items():
         if name in now:
             yield from _of_column(dataset, name, column, now[name])
         elif heirs[column.term]:
-            del added[heir := heirs[column.term].popleft()]
+            former[heir := heirs[column.term].popleft()] = name
             change = Change(ChangeKind.RENAME, dataset, name, heir)
             yield Edit(dataset, EditKind.RENAMED, name, f"renames {name} to {heir}", change)
+            yield from _of_column(dataset, heir, column, added.pop(heir))
         else:
-            change = Change(ChangeKind.DROP, dataset, name)
-            yield Edit(dataset, EditKind.DROPPED, name, f"drops {name}", change)
+            yield dropped(dataset, name)
     yield from _of_rows(dataset, old, new)
     for name in added:
         yield Edit(dataset, EditKind.ADDED, name, f"adds {name}", None)
+    if len(new.stars) > len(old.stars):
+        yield Edit(dataset, EditKind.ADDED, STAR, "adds the columns of a *", None)
+    elif _is_reordered(old, new, former):
+        yield Edit(dataset, EditKind.REORDERED, None, "puts its columns in another order", None)
+
+
+def _unproven(dataset: str, old: Script, new: Script) -> Iterator[Edit]:
+    """Find what may change the result and does not show in the canonical query."""
+    if old.storage != new.storage and old.creates_table == new.creates_table:
+        yield reconfigured(dataset, "is stored or constrained differently")
+    was, now = old.spellings - new.spellings, new.spellings - old.spellings
+    respelt = {name.lower() for name in was} & {name.lower() for name in new.spellings}
+    respelt |= {name.lower() for name in now} & {name.lower() for name in old.spellings}
+    if respelt:
+        yield any_row(dataset, f"writes {min(respelt)} in another case, which makes another name")
+    if new.is_random and old.code != new.code and old.result == new.result:
+        yield any_row(dataset, "is edited, and draws random values, so any row may differ")
 
 
 def _column(name: str, version: CanonicalQuery, other: CanonicalQuery) -> Column | None:
@@ -96,15 +134,22 @@ def _column(name: str, version: CanonicalQuery, other: CanonicalQuery) -> Column
 def _of_column(dataset: str, name: str, old: Column, new: Column) -> Iterator[Edit]:
     is_same_value = (old.uncast or old.term) == (new.uncast or new.term)
     is_same_type = _plain(new.type) == _plain(old.type)
-    if new.type and not is_same_type and (old.type or (is_same_value and old.term != new.term)):
+    if new.type and not is_same_type and (old.type or is_same_value):
         change = Change(ChangeKind.RETYPE, dataset, name, new.type)
         yield Edit(dataset, EditKind.RETYPED, name, f"makes {name} a {new.type}", change)
         if is_same_value:
             return
     is_idle_cast = is_same_value and new.type and is_same_type and not (old.uncast and new.uncast)
-    if old.term != new.term and not is_idle_cast:
+    if (old.term != new.term or not is_same_type) and not is_idle_cast:
         change = Change(ChangeKind.LOGIC, dataset, name)
         yield Edit(dataset, EditKind.EXPRESSION, name, f"computes {name} differently", change)
+
+
+def _is_reordered(old: CanonicalQuery, new: CanonicalQuery, former: dict[str, str]) -> bool:
+    was = [column.term if column.name == STAR else column.name for column in old.layout]
+    now = [c.term if c.name == STAR else former.get(c.name, c.name) for c in new.layout]
+    common = set(was) & set(now)
+    return [name for name in was if name in common] != [name for name in now if name in common]
 
 
 def _plain(type_: str | None) -> str:
@@ -118,7 +163,7 @@ def _of_rows(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Iterator
         changed = {aspect for aspect in changed if _count(aspect, old) != _count(aspect, new)}
     if aspects := " and ".join(aspect for aspect in Aspect if aspect in changed):
         yield any_row(dataset, f"changes its {aspects}, so any row may differ")
-    elif old.prefixes - new.prefixes:
+    elif old.prefixes - new.prefixes or len(old.stars) > len(new.stars):
         what = "takes other columns through a * or a macro, and their names are unknown"
         yield any_row(dataset, what)
 

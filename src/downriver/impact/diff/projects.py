@@ -1,324 +1,185 @@
 """Compare two versions of a whole pipeline, table by table, reading only what an edit bears on."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from difflib import get_close_matches
-from itertools import pairwise
+import re
+from collections.abc import Iterator
 
-from msgspec import structs
-
-from downriver.impact.diff.canonical import CanonicalQuery, Script
-from downriver.impact.diff.dbt import dbt_edits, is_reconfigured
-from downriver.impact.diff.edits import any_row, broken, cosmetic, differences, edits_between
-from downriver.model.changes import Change, ChangeKind, Edit, EditKind
+from downriver.impact.checking.projects import ProjectChecker
+from downriver.impact.diff import declared, unchecked
+from downriver.impact.diff.edits import any_row, broken, differences, reconfigured
+from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, roots_of
+from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.tables import TableComparison
+from downriver.impact.diff.views import Views
+from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions
-from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
-from downriver.sql.lineage.relations import Column
-from downriver.sql.lineage.script import Names
-
-# What the rules follow by themselves, through a table whose SQL is as it was.
-PASSED_ON = {EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED}
-NOT_FOLLOWED = "differs, but is not followed"
-
-
-class Version:
-    """One version's definitions, and its tables' columns. Names are in lower case."""
-
-    def __init__(self, code: Definitions) -> None:
-        self.definitions = {d.target.name.lower(): d for d in code.definitions}
-        self.tables = {
-            name.name.lower(): CanonicalQuery.of_table(name.name.lower(), columns)
-            for name, columns in code.schemas.items()
-        }
-        """As their readers see them."""
-        self.consulted: defaultdict[str, set[str]] = defaultdict(set)
-        """For each table that was read, the tables that its SQL names."""
-
-    def inputs(self, table: str) -> list[str]:
-        found = self.definitions.get(table)
-        return [name.name.lower() for name in found.inputs] if found else []
-
-    def possible_inputs(self, table: str) -> list[str]:
-        """Give a table's inputs, and the tables whose names it gives to a macro."""
-        given = {argument.lower() for argument in self.definitions[table].macro_arguments}
-        return [*self.inputs(table), *sorted(name for name in given if name in self.definitions)]
-
-    def with_descendants(self, tables: Iterable[str]) -> set[str]:
-        readers = defaultdict(list)
-        for table in self.definitions:
-            for source in self.possible_inputs(table):
-                readers[source].append(table)
-        reached, waiting = set(tables), list(tables)
-        while waiting:
-            waiting += (new := set(readers[waiting.pop()]) - reached)
-            reached |= new
-        return reached
-
-    def upstream_first(self, tables: Iterable[str]) -> Iterator[str]:
-        """Yield these tables and their ancestors, each once, even in a cycle."""
-        entered: set[str] = set()
-        waiting = [(table, False) for table in sorted(tables, reverse=True)]
-        while waiting:
-            table, is_ready = waiting.pop()
-            if is_ready:
-                yield table
-            elif table not in entered and table in self.definitions:
-                entered.add(table)
-                waiting += [(table, True), *((t, False) for t in self.possible_inputs(table))]
-
-    def read(self, table: str, branch: str | None = None) -> Script:
-        """Analyse a table's SQL, or one branch of its template."""
-
-        def consult(source: str) -> CanonicalQuery | None:
-            self.consulted[table].add(source)
-            return self.tables.get(source)
-
-        found = self.definitions[table]
-        names = Names(require_dialect(found.dialect), found.default_database, found.default_schema)
-        script = Script(consult, names)
-        if sql := found.sql if branch is None else found.branches[branch]:
-            script.read(sql, table)
-        else:
-            script.result = consult(table) or CanonicalQuery.opaque(table)
-        return script
-
-    def columns_read(self, table: str) -> set[str]:
-        sources = [self.tables[name] for name in self.inputs(table) if name in self.tables]
-        return {column.lower() for source in sources for column in source.columns}
-
-    def publish(self, table: str, made: CanonicalQuery, was: str, former: dict[str, str]) -> None:
-        """Show a table's columns to its readers, under their former names.
-
-        A reader that follows a rename is then seen to change nothing.
-        """
-        columns = {
-            name: Column(name, type=column.type, term=f"{was}.{former.get(name, name)}")
-            for name, column in made.columns.items()
-        }
-        opaque = CanonicalQuery.opaque(was)
-        stars = opaque.stars if made.stars or not columns else ()
-        self.tables[table] = CanonicalQuery(columns, stars, opaque.rows, made.is_partial)
 
 
 class Comparison:
-    """The edits between two versions, and the gaps in reading them."""
+    """The edits between two versions, what they do to each table, and what could not be read.
+
+    Tables are keyed by their names in lower case.
+    """
 
     def __init__(self, before: Definitions, after: Definitions) -> None:
-        self.old, self.new = Version(before), Version(after)
-        self.gaps = [Gap(problem.where, problem.reason) for problem in after.problems]
-        self.notes = [f"{gap.where}: {gap.reason}" for gap in self.gaps]
-        for file in sorted(dict(before.other_files.items() ^ after.other_files.items())):
-            self.gaps.append(Gap(file, NOT_FOLLOWED))
-            self.notes.append(f"{file} {NOT_FOLLOWED}.")
-        old, new = self.old.definitions, self.new.definitions
-        self.edited = {table for table in old | new if _is_edited(old.get(table), new.get(table))}
+        self.old, self.new = Version(before, after), Version(after, before)
         self.edits: list[Edit] = []
-        self._errors = self._new_syntax_errors(before, after)
-        self.edited |= self._errors.keys()
-        gone = sorted(t for t in old.keys() - new.keys() if old[t].kind is DatasetKind.TABLE)
-        self._removed = [table for table in gone if table not in self._errors]
-        for table in sorted(self._errors.keys() & gone):
-            self.edits.append(broken(old[table].target.name, _unparsed(self._errors[table])))
-        reached = self.new.with_descendants(self.edited | self._compare_sources())
-        self._before: dict[str, Script] = {}
-        for table in self.old.upstream_first(reached):
-            self._before[table] = self.old.read(table)
-            self.old.publish(table, self._before[table].result, table, {})
-        for table in self.new.upstream_first(reached):
-            if self._is_as_before(table):
-                self.new.tables[table] = self.old.tables[table]
-            else:
-                self._compare(table, is_reached=table in reached)
-        for table in self._removed:
-            name = old[table].target.name
-            change = Change(ChangeKind.DROP, name)
-            self.edits.append(Edit(name, EditKind.REMOVED_TABLE, None, "is no longer made", change))
-        self.gaps += [gap for table in sorted(self.edited & new.keys()) for gap in new[table].gaps]
-        self._ask_for_dialect()
-        self._note_unknown_inputs()
+        self.effects: dict[str, Effect] = {}
+        """For each edited table and each of their descendants, upstream first."""
+        self.unchecked: list[Unchecked] = []
+        self.names = self.old.names | self.new.names
+        self._checker = ProjectChecker(before, after)
+        self.views = Views(self.old, self.new)
+        self._removed: dict[str, Edit] = {}
 
-    def _new_syntax_errors(self, old: Definitions, new: Definitions) -> dict[str, Problem]:
-        """Find files that no longer parse. An error falls on their edited tables, or on all."""
-        errors: dict[str, Problem] = {}
-        for place, file in sorted(new.files.items()):
-            was = old.files.get(place)
-            if file.error is None or was is None or was.error:
-                continue
-            tables = file.tables.union(was.tables - self.new.definitions.keys())
-            for table in tables & self.edited or tables:
-                errors.setdefault(table, file.error)
+        self._drops = self._apply_drops()
+        self.edited = set(filter(self._is_edited, self.old.definitions | self.new.definitions))
+        self._errors = self._find_errors()
+        self._compare_sources()
+        self._remove_tables()
+        self._compare_tables()
+        self._list_unread_files()
+
+    def _apply_drops(self) -> dict[str, str]:
+        """Take the tables that a file newly drops out of the new version, and give each one's file."""
+        was = {table for file in self.old.code.files.values() for table in file.drops}
+        drops = {
+            self.new.resolve(table): place
+            for place, file in self.new.code.files.items()
+            for table in file.drops.keys() - was
+        }
+        # A new table that is also dropped is a migration with its undoing.
+        for table in drops.keys() & (self.new.definitions.keys() - self.old.names.keys()):
+            del drops[table]
+        for table in drops:
+            self.new.definitions.pop(table, None)
+            self.names.setdefault(table, self.new.code.definitions[0].target._replace(name=table))
+        return drops
+
+    def _is_edited(self, table: str) -> bool:
+        old, new = self.old.definitions.get(table), self.new.definitions.get(table)
+        if old is None or new is None or declared.is_edited(old, new):
+            return True
+        if (old.sql, old.branches, bool(old.error)) != (new.sql, new.branches, bool(new.error)):
+            return True
+        return any(self._edits_beside_sql(table, old, new))
+
+    def _edits_beside_sql(self, table: str, old: Definition, new: Definition) -> Iterator[Edit]:
+        name = new.target.name
+        if old.checksum != new.checksum and new.kind is DatasetKind.TABLE:
+            if not (old.sql and new.sql):
+                yield any_row(name, "is edited, and has no SQL to compare")
+            elif new.gaps and old.sql == new.sql:
+                yield any_row(name, "is edited in a part that was not read")
+        if not new.key and old.config != new.config:
+            yield reconfigured(name, "is configured differently")
+        if not new.key and new.sql and table in self.old.schemas:
+            stated = differences(name, self.old.schemas[table], self.new.schemas[table])
+            yield from (edit for edit in stated if edit.change)
+
+    def _find_errors(self) -> dict[str, Problem]:
+        """Find what no longer parses. A file's error falls on its edited tables, or on all."""
+        old, new, errors = self.old.code, self.new.code, {}
+        dialect = require_dialect(next((d.dialect for d in new.definitions if d.dialect), None))
+        for place, error in unchecked.new_errors_in_files(old, new, dialect):
+            was = old.files[place].tables if place in old.files else frozenset()
+            tables = new.files[place].tables.union(was - self.new.definitions.keys())
+            errors |= dict.fromkeys(tables & self.edited or tables, error)
             if not tables:
-                self.edits.append(Edit(place, EditKind.BROKEN, None, _unparsed(file.error), None))
+                self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
+        for error in new.errors:
+            if all(error.reason != earlier.reason for earlier in old.errors):
+                place = re.sub(r"(:\d+)+\Z", "", error.where)
+                self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
+        for table in (self.edited & self.new.definitions.keys()) - errors.keys():
+            was_made, made = self.old.definitions.get(table), self.new.definitions[table]
+            if fault := unchecked.new_error_in_sql(was_made, made):
+                errors[table] = fault
+        self.edited |= errors.keys()
         return errors
 
-    def _compare_sources(self) -> set[str]:
-        """Compare the sources that both catalogs have. One catalog alone shows no change."""
-        both = self.old.tables.keys() & self.new.tables.keys()
-        for table in self.edited & (self.old.tables.keys() - both):
-            # An edited seed may have gained columns since.
-            self.old.tables[table] = replace(self.old.tables[table], is_partial=True)
-        old, new = self.old.tables, self.new.tables
-        self.old.tables, self.new.tables = new | old, old | new
-        changed = set()
-        for table in sorted(both - self.new.definitions.keys()):
-            if edits := list(differences(table, old[table], new[table])):
-                self.edits += edits
-                changed.add(table)
-        return changed
+    def _compare_sources(self) -> None:
+        """Compare the stated columns of the tables that nothing here makes."""
+        made = self.old.definitions.keys() | self.new.definitions.keys()
+        for table in sorted(self.old.schemas.keys() - made):
+            old, new = self.old.schemas[table], self.new.schemas[table]
+            if edits := list(differences(self.names[table].name, old, new)):
+                self._report(table, edits, Outcome.CHANGES)
+                self.views.show(table, new, edits)
 
-    def _is_as_before(self, table: str) -> bool:
-        """Tell whether a table has the same SQL over the same columns, so that `*` is the same."""
-        if table in self.edited or table not in self._before:
-            return False
-        sources = {*self.old.consulted[table], *self.new.inputs(table)} - {table}
-        pairs = ((self.old.tables.get(source), self.new.tables.get(source)) for source in sources)
-        return all(
-            old == new and (not old or not new or list(old.columns) == list(new.columns))
-            for old, new in pairs
-        )
+    def _remove_tables(self) -> None:
+        gone = (self.old.definitions.keys() - self.new.definitions.keys()) | self._drops.keys()
+        self.views.read_old(gone)
+        for table in sorted(gone):
+            name, before = self.names[table].name, self.views.before.get(table)
+            is_read = any(table in inputs for inputs in self.new.inputs.values())
+            if error := self._errors.get(table):
+                self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
+            elif before and self.old.definitions[table].kind is not DatasetKind.TABLE and not is_read:
+                continue
+            elif before and not before.creates_table and table not in self._drops:
+                edits = [any_row(name, "is no longer written here, so any row may differ")]
+                self._report(table, edits, Outcome.MAY_CHANGE)
+                self.views.show(table, self.views.was(table), edits)
+            else:
+                what = f"is dropped by {self._drops[table]}" if table in self._drops else None
+                change = Change(ChangeKind.DROP, name)
+                edit = Edit(name, EditKind.REMOVED_TABLE, None, what or "is no longer made", change)
+                self._remove(table, edit)
 
-    def _compare(self, table: str, *, is_reached: bool) -> None:
-        name, after = self.new.definitions[table].target.name, self.new.read(table)
-        before = self._before.get(table)
-        if error := self._new_syntax_error(table, before, after):
-            self.new.publish(table, after.result, table, {})
-            self.edits.append(broken(name, _unparsed(error)))
+    def _remove(self, table: str, edit: Edit) -> None:
+        self._removed[table], roots = edit, roots_of([edit])
+        self.effects[table] = Effect(Outcome.CHANGES, edit.what, None, {edit: roots}, roots)
+
+    def _compare_tables(self) -> None:
+        reached = self.new.with_descendants(self.edited | self.effects.keys())
+        for table in self.new.upstream_first(reached):
+            if table in reached:
+                self.effects[table] = self._effect_on(table, reached)
+        self.edits += (e for e in self._removed.values() if e.kind is EditKind.REMOVED_TABLE)
+
+    def _effect_on(self, table: str, reached: set[str]) -> Effect:
+        sources = [s for s in self.new.inputs[table] if not self._reads_before_drop(table, s)]
+        inputs = Inputs({s: self.effects[s] for s in sources if s in self.effects}, self.names)
+        name = self.names[table].name
+        if error := self._errors.get(table):
+            self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
+            return self.effects[table]
+        is_in_cycle = any(s in reached and s not in self.effects for s in sources)
+        if not (table in self.edited or is_in_cycle or any(map(self.views.is_marked, sources))):
+            return inputs.failure() or UNAFFECTED
+        one = TableComparison(table, self.views, inputs)
+        if table in self.edited:
+            self._find_edits(table, one)
+        effect = one.effect(self._checker.mistakes(table), is_in_cycle=is_in_cycle)
+        self.edits += one.edits
+        self.unchecked += one.unchecked
+        return effect
+
+    def _find_edits(self, table: str, one: TableComparison) -> None:
+        if old := self.old.definitions.get(table):
+            one.as_edited(self._edits_beside_sql(table, old, self.new.definitions[table]))
             return
-        if is_reached:
-            was, now = self.old.definitions.get(table), self.new.definitions[table]
-            self.edits += dbt_edits(was, now, before.result if before else None, after.result)
-        if before is None:
-            is_new = table not in self.old.definitions
-            self.new.publish(table, after.result, self._add(table, after) if is_new else table, {})
-            return
-        edits = edits_between(name, before, after) if is_reached else []
-        renames = [edit.change for edit in edits if edit.kind is EditKind.RENAMED and edit.change]
-        former = {change.to or "": change.column or "" for change in renames}
-        self.new.publish(table, after.result, table, former)
-        if is_reached:
-            edits = list(dict.fromkeys([*edits, *self._compare_branches(table)]))
-            self.edits += self._lost_macro_arguments(table)
-        if table not in self.edited:
-            self.edits += self._side_effects(table, edits)
-        elif not (self.old.definitions[table].sql and self.new.definitions[table].sql):
-            what = "is edited, and has no SQL to compare"
-            has_stars = before.result.stars or after.result.stars
-            shape = [] if has_stars else [edit for edit in edits if edit.kind in PASSED_ON]
-            self.edits += [*shape, any_row(name, what)]
-        else:
-            self.edits += [*self._mistakes(table, after, before), *edits] or [cosmetic(name)]
-            if unread := after.unread or before.unread:
-                self.gaps.append(Gap(name, f"was compared word by word: {unread}"))
-                self.notes.append(f"{name} {self.gaps[-1].reason}.")
+        removed = (t for t, edit in self._removed.items() if edit.kind is EditKind.REMOVED_TABLE)
+        if former := one.as_new(removed):
+            self._remove(former, one.edits[0])
 
-    def _compare_branches(self, table: str) -> Iterator[Edit]:
-        """Compare the branches of a template, other than the first."""
-        old, new = self.old.definitions[table], self.new.definitions[table]
-        name = new.target.name
-        if old.branches.keys() != new.branches.keys():
-            yield any_row(name, "changes its template's conditions, so any row may differ")
-        for branch in new.branches:
-            if branch in old.branches:
-                before, after = self.old.read(table, branch), self.new.read(table, branch)
-                if after.syntax_error and not before.syntax_error:
-                    yield broken(name, _unparsed(Problem(new.where, after.syntax_error)))
-                yield from self._mistakes(table, after, before) if table in self.edited else ()
-                yield from edits_between(name, before, after)
+    def _reads_before_drop(self, table: str, source: str) -> bool:
+        """Tell whether a table is written by the file that then drops its source."""
+        return source in self._drops and table in self.new.code.files[self._drops[source]].tables
 
-    def _lost_macro_arguments(self, table: str) -> list[Edit]:
-        """Find columns that a template names in a macro's arguments, and that are now gone."""
-        old, new, definition = self.old, self.new, self.new.definitions[table]
-        if not set(new.inputs(table)) <= set(old.inputs(table)) | new.tables.keys():
-            # A new source whose columns are unknown may have any of them.
-            return []
-        given = {argument.lower().rpartition(".")[2] for argument in definition.macro_arguments}
-        words = (definition.sql or "").lower().replace(",", " ").replace(")", " ").split()
-        own = {alias for keyword, alias in pairwise(words) if keyword == "as"}
-        lost = (given & old.columns_read(table)) - new.columns_read(table) - own
-        what = "gives {} to a macro, and its source no longer has it"
-        return [broken(definition.target.name, what.format(column)) for column in sorted(lost)]
+    def _list_unread_files(self) -> None:
+        listed = {edit.dataset for edit in self.edits if edit.kind is EditKind.BROKEN}
+        listed |= {name.name.lower() for gap in self.unchecked for name in gap.writes}
+        for place, file in self.old.code.files.items():
+            listed |= {place, *file.tables} if file.tables & self._errors.keys() else set()
+        listed |= self._errors.keys()
+        self.unchecked += unchecked.in_files(self.old.code, self.new.code, self.effects, listed)
 
-    def _new_syntax_error(self, table: str, before: Script | None, after: Script) -> Problem | None:
-        """Find a new syntax error, also in a dbt model or in a table whose file was moved."""
-        if table in self._errors or table not in self.edited:
-            return self._errors.get(table)
-        was_parsed = before and self.old.definitions[table].sql and not before.syntax_error
-        if was_parsed and after.syntax_error:
-            return Problem(self.new.definitions[table].where, after.syntax_error)
-        return None
-
-    def _add(self, table: str, script: Script) -> str:
-        """Report a new table, or a renamed one, and give its former name."""
-        definition = self.new.definitions[table]
-        name = definition.target.name
-        for old in self._removed:
-            if definition.sql and self._before[old].result == script.result:
-                self._removed.remove(old)
-                was = self.old.definitions[old].target.name
-                change = Change(ChangeKind.RENAME, was, to=name)
-                self.edits.append(Edit(was, EditKind.RENAMED, None, f"becomes {name}", change))
-                return old
-        faults = [broken(name, fault) for fault in sorted(script.faults)]
-        harmless = Edit(name, EditKind.NEW_TABLE, None, "is new", None)
-        self.edits += [*faults, *self._mistakes(table, script)] or [harmless]
-        return table
-
-    def _mistakes(self, table: str, after: Script, before: Script | None = None) -> list[Edit]:
-        """Find columns that a source lacks. One that the old SQL named too is taken to exist."""
-        name = self.new.definitions[table].target.name
-        return [
-            broken(name, f"names {column}, which its source lacks{_hint(column, known)}")
-            for column, known in sorted(after.missing.items())
-            if not before or column not in before.missing
-        ]
-
-    def _note_unknown_inputs(self) -> None:
-        """Note a table that may be misspelt. It may also be a source that was not read before."""
-        known = {t for made in self.old.definitions for t in (made, *self.old.inputs(made))}
-        known |= self.new.definitions.keys()
-        for table in sorted(self.edited):
-            for source in sorted(set(self.new.inputs(table)) - known):
-                if not self.new.definitions[table].key and (hint := _hint(source, known)):
-                    self.notes.append(f"{table} reads {source}, which nothing here makes{hint}.")
-
-    def _side_effects(self, table: str, edits: list[Edit]) -> list[Edit]:
-        """Find what columns added or moved upstream do to a UNION, an INSERT or a DISTINCT."""
-        old, new = self.old.tables, self.new.tables
-        sources = [source for source in self.new.inputs(table) if source in old and source in new]
-        if any(old[source].columns.keys() - new[source].columns.keys() for source in sources):
-            return [edit for edit in edits if edit.kind is EditKind.BROKEN]
-        return [
-            structs.replace(edit, what=f"{edit.what}, as the columns that it reads differ")
-            for edit in edits
-            if edit.kind not in PASSED_ON
-        ]
-
-    def _ask_for_dialect(self) -> None:
-        """Ask for the dialect, since a failure in SQL that cannot be parsed goes unseen."""
-        unread = [self.old.definitions[t] for t, script in self._before.items() if script.unread]
-        if names := [d.target.name for d in unread if not d.dialect]:
-            some = names[0] + (f" and {len(names) - 1} more" if names[1:] else "")
-            self.notes.append(f"No column is followed through {some}: give --dialect.")
-
-
-def _hint(name: str, known: Iterable[str]) -> str:
-    near = get_close_matches(name.rpartition(".")[2], {k.rpartition(".")[2] for k in known}, 1, 0.8)
-    return f"; the nearest is {near[0]}" if near else ""
-
-
-def _is_edited(old: Definition | None, new: Definition | None) -> bool:
-    if old is None or new is None or is_reconfigured(old, new):
-        return True
-    if old.kind is not DatasetKind.TABLE:
-        return False
-    if old.sql and new.sql:
-        return (old.sql, old.branches) != (new.sql, new.branches)
-    return old.checksum != new.checksum
-
-
-def _unparsed(error: Problem) -> str:
-    return f"can no longer be parsed ({error.where}: {error.reason})"
+    def _report(self, table: str, edits: list[Edit], outcome: Outcome) -> None:
+        self.edits += edits
+        failures = roots_of(edits if outcome is Outcome.FAILS else ())
+        found = {edit: roots_of([edit]) for edit in edits if not failures}
+        self.effects[table] = Effect(outcome, edits[0].what, None, found, failures)

@@ -1,20 +1,24 @@
-"""Follow a set of edits downstream, and give one answer.
+"""Give one answer for a comparison: rank what may change, and add the store's other assets.
 
-Inside the pipeline, each change is followed over the new version's own graph, so a reader that was
-adapted is seen to be. Beyond it, the store's graph is followed, but not through those readers.
+Inside the pipeline, the comparison has decided what fails and what is unaffected. The model only
+ranks the rest. Beyond it, each difference is followed in the store's graph.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from msgspec.structs import replace
 
+from downriver.impact.diff import declared
 from downriver.impact.diff.canonical import is_same_table
+from downriver.impact.diff.effects import Effect, Root, Roots
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.changes import (
     SEVERITY,
     AssetImpact,
+    Cause,
     Change,
     ChangeKind,
     DiffImpact,
@@ -22,139 +26,160 @@ from downriver.model.changes import (
     EditKind,
     Impact,
     Outcome,
-    Unchecked,
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
+from downriver.model.lineage import DatasetKind
+from downriver.model.names import dataset_id, identify
 from downriver.store.store import Connection
 
-TAKES_AWAY = (ChangeKind.DROP, ChangeKind.RENAME)
+OF_VALUES = (ChangeKind.LOGIC, ChangeKind.RETYPE)
 UNKNOWN = 0.5
-"""The probability of a change behind a gap, where nothing speaks for or against one."""
+"""The probability of a change where nothing speaks for or against one."""
+PROBABILITIES = {Outcome.FAILS: 1.0, Outcome.CHANGES: 1.0, Outcome.MAY_CHANGE: UNKNOWN}
 
 
 class Reach:
     def __init__(
-        self, comparison: Comparison, own: LineageGraph, store: Connection, namespace: str | None
+        self, comparison: Comparison, draft: LineageGraph, store: Connection, namespace: str | None
     ) -> None:
+        self.predictions: list[Impact] = []
+        """What it predicts of the store's assets, for the prediction log."""
         self._comparison = comparison
-        self._own = own
+        self._draft = draft
         self._connection = store
         self._store = stored_graph(store)
-        self._gaps = list(comparison.gaps)
         self._namespace = namespace
-        self._notes = list(comparison.notes)
-        self._tables = comparison.old.definitions.keys() | comparison.new.definitions.keys()
+        self._unchecked = list(comparison.unchecked)
+        self._notes: list[str] = []
         self._stored: dict[str, str | None] = {}
-        self.predictions: list[Impact] = []
 
     def answer(self) -> DiffImpact:
-        edits = self._comparison.edits
-        assets = [asset for edit in _worth_following(edits) for asset in self._follow(edit)]
-        failing = {asset.name.lower() for asset in assets if asset.outcome is Outcome.FAILS}
-        for table in sorted(failing & self._comparison.edited):
-            # The store knows this table's old SQL, which may not fail.
-            beyond = self._beyond(Change(ChangeKind.DROP, table), set())
-            assets += _because_it_fails(table, beyond)
-        assets += self._behind_gaps(assets)
-        combined = [_with_own_edits(asset, edits) for asset in _worst_of_each(assets)]
-        combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
-        notes = tuple(dict.fromkeys(self._notes))
-        gaps = tuple({(gap.where, gap.reason): Unchecked.of(gap) for gap in self._gaps}.values())
-        return DiffImpact(tuple(edits), tuple(combined), notes, gaps)
+        stored = list(_worst_of_each(self._follow_in_store()))
+        inside = self._inside(self._opinions(stored))
+        assets = [*inside, *filter(self._is_outside, stored)]
+        assets.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
+        gaps = sorted(self._unchecked, key=lambda gap: gap.blocking)
+        unchecked = tuple({(gap.where, gap.reason): gap for gap in gaps}.values())
+        edits, notes = tuple(self._comparison.edits), tuple(dict.fromkeys(self._notes))
+        return declared.finish(DiffImpact(edits, tuple(assets), notes, unchecked), self._comparison)
 
     def outside(self, changes: Iterable[Change], closed: Iterable[str]) -> list[AssetImpact]:
         """Follow changes to the store's other assets, but not through the `closed` tables."""
-        return list(_worst_of_each(a for one in changes for a in self._beyond(one, set(closed))))
+        found = (self._predict_in_store(change, set(closed)) for change in changes)
+        assets = (asset for impact in found if impact for asset in impact.assets)
+        return list(_worst_of_each(filter(self._is_outside, assets)))
 
-    def _follow(self, edit: Edit) -> Iterator[AssetImpact]:
-        assert edit.change
-        inside = self._predict(self._own, edit.change).assets
-        still_hit = {
-            asset.name.lower()
-            for asset in inside
-            if asset.outcome is Outcome.FAILS
-            or (asset.reachable and edit.change.kind not in TAKES_AWAY)
-        }
-        adapted = self._comparison.edited & self._comparison.old.definitions.keys()
-        adapted -= {*still_hit, edit.dataset.lower()}
-        is_broken = edit.kind is EditKind.BROKEN
-        found = [*inside, *self._beyond(edit.change, adapted, keeps=not is_broken)]
-        if is_broken:
-            yield self._asset(edit.dataset, Outcome.FAILS, edit.what)
-        yield from _because_it_fails(edit.dataset, found) if is_broken else found
+    def _inside(self, opinions: Mapping[str, AssetImpact]) -> list[AssetImpact]:
+        assets: dict[str, AssetImpact] = {}
+        for table, effect in self._comparison.effects.items():
+            source, opinion = assets.get(effect.through or ""), opinions.get(table)
+            asset = self._asset(table, effect, source)
+            if effect.outcome is Outcome.MAY_CHANGE and opinion and not effect.is_doubtful:
+                is_sure = source is not None and source.outcome is Outcome.CHANGES
+                is_likely = is_sure and opinion.outcome in (Outcome.FAILS, Outcome.CHANGES)
+                outcome = Outcome.CHANGES if is_likely else Outcome.MAY_CHANGE
+                asset = replace(asset, outcome=outcome, probability=opinion.probability)
+            causes = [Cause(*root, Outcome.FAILS) for root in _failures(effect)]
+            others = frozenset().union(*effect.differences.values()).difference(_failures(effect))
+            mild = Outcome.MAY_CHANGE if effect.outcome is Outcome.FAILS else asset.outcome
+            causes += [Cause(*root, mild) for root in others]
+            assets[table] = replace(asset, causes=_in_order(causes))
+        return list(assets.values())
 
-    def _behind_gaps(self, assets: Sequence[AssetImpact]) -> list[AssetImpact]:
-        """Doubt each partly read table whose input is reached, and all that lies behind it."""
-        new = self._comparison.new
-        reached = {asset.name.lower() for asset in assets if asset.reachable}
-        reached |= {edit.dataset.lower() for edit in self._comparison.edits if edit.change}
-        doubted: list[AssetImpact] = []
-        covered: set[str] = set()
-        for table in new.upstream_first(new.with_descendants(reached)):
-            definition = new.definitions[table]
-            if not definition.gaps or (reached | covered).isdisjoint(new.possible_inputs(table)):
-                continue
-            self._gaps += definition.gaps
-            if table not in covered:
-                change = Change(ChangeKind.LOGIC, definition.target.name)
-                behind = [*self._predict(self._own, change).assets, *self._beyond(change, set())]
-                why = f"depends on {definition.target.name}, which was not read in full"
-                doubted += [_doubted(a, why) for a in behind if a.reachable]
-                covered |= {table, *(asset.name.lower() for asset in behind if asset.reachable)}
-                own = [asset for asset in assets if asset.name.lower() == table]
-                for asset in own or [self._asset(definition.target.name, Outcome.MAY_CHANGE, why)]:
-                    doubted.append(_doubted(asset, "was not read in full"))
-        return doubted
-
-    def _asset(self, name: str, outcome: Outcome, why: str) -> AssetImpact:
-        node = self._own.find(name, None, "dataset").id
-        table = self._own.datasets([node])[node]
+    def _asset(self, table: str, effect: Effect, source: AssetImpact | None) -> AssetImpact:
+        comparison = self._comparison
+        name = comparison.names[table]
+        made = comparison.new.definitions.get(table) or comparison.old.definitions.get(table)
+        identity = identify(name).name
+        path = source.path if source else ()
+        if effect.outcome is Outcome.UNAFFECTED and table not in comparison.edited:
+            nearest = next(s for s in comparison.new.inputs[table] if s in comparison.effects)
+            path = (comparison.names[nearest].name,)
         return AssetImpact(
-            id=table.id,
-            namespace=table.namespace,
-            name=table.name,
-            kind=table.kind,
-            outcome=outcome,
-            probability=1.0,
-            reachable=True,
-            path=(table.name,),
-            why=why,
-            owners=table.owners,
+            id=dataset_id(identity),
+            namespace=identity.namespace,
+            name=name.name,
+            kind=made.kind if made else DatasetKind.TABLE,
+            outcome=effect.outcome,
+            probability=PROBABILITIES.get(effect.outcome, 0.0),
+            reachable=effect.outcome is not Outcome.UNAFFECTED,
+            path=(*path, name.name),
+            why=effect.why,
+            owners=made.owners if made else (),
         )
 
-    def _beyond(
-        self, change: Change, adapted: set[str], *, keeps: bool = False
-    ) -> list[AssetImpact]:
-        """Follow a change in the store's graph. With `keeps`, it goes to the prediction log."""
-        if (node := self._in_store(change.dataset)) is None:
-            return []
-        closed = set(filter(None, map(self._in_store, adapted)))
-        graph = stored_graph(self._connection, closed=closed)
-        impact = self._predict(graph, replace(change, dataset=node), self._connection)
-        self._notes += impact.notes
-        if keeps:
-            self.predictions.append(impact)
-        return [a for a in impact.assets if a.kind == "pipeline" or not self._is_inside(a.name)]
+    def _opinions(self, stored: Iterable[AssetImpact]) -> dict[str, AssetImpact]:
+        """Ask the model about each table that may change. The store, if it can, knows best."""
+        comparison = self._comparison
+        open_ones = [t for t, e in comparison.effects.items() if e.outcome is Outcome.MAY_CHANGE]
+        in_store = {asset.id: asset for asset in stored if asset.reachable}
+        known = {t: in_store[node] for t in open_ones if (node := self._node(t)) in in_store}
+        wanted = {dataset_id(identify(comparison.names[t]).name): t for t in open_ones}
+        found: list[AssetImpact] = []
+        for edit in _worth_following(comparison.edits) if len(known) < len(wanted) else ():
+            if edit.change and edit.change.kind in OF_VALUES:
+                node = dataset_id(identify(comparison.names[edit.dataset.lower()]).name)
+                with suppress(UnknownNameError):
+                    found += _predict(self._draft, replace(edit.change, dataset=node)).assets
+        likeliest = _worst_of_each(a for a in found if a.reachable and a.id in wanted)
+        return {wanted[asset.id]: asset for asset in likeliest} | known
 
-    def _predict(
-        self, graph: LineageGraph, change: Change, connection: Connection | None = None
-    ) -> Impact:
-        from downriver.impact.prediction import predict
+    def _follow_in_store(self) -> Iterator[AssetImpact]:
+        """Follow each table's differences, unless the store has already come to that table."""
+        effects = {} if self._store.is_empty else self._comparison.effects
+        # The store knows the old SQL of an edited table, and less than the comparison of any.
+        closed = {t for t in self._comparison.edited if t in effects and not effects[t].failures}
+        closed |= {table for table, effect in effects.items() if not effect.differences}
+        closed -= {table for table, effect in effects.items() if effect.outcome is Outcome.FAILS}
+        foreseen: set[tuple[str | None, Outcome, Root]] = set()
+        for table, effect in effects.items():
+            for change, roots, edit in self._changes(table, effect):
+                outcome = Outcome.CHANGES if edit else Outcome.FAILS
+                if all((self._node(table), outcome, root) in foreseen for root in roots):
+                    continue
+                if (impact := self._predict_in_store(change, closed - {table})) is None:
+                    continue
+                if edit and edit.change and edit in self._comparison.edits:
+                    self.predictions.append(impact)
+                for asset in impact.assets:
+                    how = Outcome.FAILS if asset.outcome is Outcome.FAILS else Outcome.CHANGES
+                    foreseen |= {(asset.id, how, root) for root in roots if asset.reachable}
+                    yield _as_consequence(asset, change, effect, roots, edit)
 
-        try:
-            impact = predict(graph, change, connection)
-        except UnknownNameError as error:
-            # The graph is older than the code, or the engine makes up the column's name.
-            whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset), connection)
-            note = f"Taken as a change of every row: {error}"
-            impact = replace(whole, notes=(*whole.notes, note))
-        self._gaps += impact.unchecked
+    def _changes(self, table: str, effect: Effect) -> Iterator[tuple[Change, Roots, Edit | None]]:
+        name = self._comparison.names[table].name
+        if effect.outcome is Outcome.FAILS:
+            yield Change(ChangeKind.DROP, name), effect.failures, None
+        for edit in _worth_following(effect.differences):
+            if edit.change and edit.dataset == name:
+                yield edit.change, effect.differences[edit], edit
+        shape = [edit for edit in effect.differences if not edit.change]
+        if shape and (made := self._comparison.new.definitions.get(table)):
+            # No kind of change adds or moves a column, but new SQL does.
+            roots = frozenset().union(*map(effect.differences.__getitem__, shape))
+            if table in self._comparison.old.names:
+                yield Change(ChangeKind.LOGIC, name, sql=made.sql), roots, shape[0]
+
+    def _predict_in_store(self, change: Change, closed: set[str]) -> Impact | None:
+        if (node := self._node(change.dataset)) is None:
+            note = f"The store does not know {change.dataset}, so its other readers are unknown."
+            self._notes += [note] * (not self._store.is_empty)
+            return None
+        graph = stored_graph(self._connection, closed=set(filter(None, map(self._node, closed))))
+        impact = _predict(graph, replace(change, dataset=node), self._connection)
+        self._notes += impact.notes if change.sql is None else ()
+        self._unchecked += (
+            gap
+            for gap in impact.unchecked
+            if not gap.writes or not all(self._is_inside(name.name) for name in gap.writes)
+        )
         return impact
 
-    def _in_store(self, table: str) -> str | None:
-        if table not in self._stored:
-            self._stored[table] = None if self._store.is_empty else self._look_up(table)
-        return self._stored[table]
+    def _node(self, table: str) -> str | None:
+        if (key := table.lower()) not in self._stored:
+            name = self._comparison.names[key].name if key in self._comparison.names else table
+            self._stored[key] = None if self._store.is_empty else self._look_up(name)
+        return self._stored[key]
 
     def _look_up(self, table: str) -> str | None:
         """Find a table in the store, which may name it with its database or without."""
@@ -164,42 +189,62 @@ class Reach:
                     return self._store.find(name, self._namespace, "dataset").id
             except AmbiguousNameError:
                 self._notes.append(f"The store has more than one {name}: give --namespace.")
-                return None
-        self._notes.append(f"The store does not know {table}, so its other readers are unknown.")
+                break
         return None
 
+    def _is_outside(self, asset: AssetImpact) -> bool:
+        return asset.kind == "pipeline" or not self._is_inside(asset.name)
+
     def _is_inside(self, name: str) -> bool:
-        return any(is_same_table(name, table) for table in self._tables)
+        made = self._comparison.old.definitions.keys() | self._comparison.new.definitions.keys()
+        return any(is_same_table(name, table) for table in made & self._comparison.effects.keys())
 
 
-def _worth_following(edits: Sequence[Edit]) -> list[Edit]:
-    """Keep the harmful edits. Where any row may differ, a changed expression adds nothing."""
+def _predict(graph: LineageGraph, change: Change, connection: Connection | None = None) -> Impact:
+    # The model is slow to import, and most comparisons do without it.
+    from downriver.impact.prediction import predict
+
+    try:
+        return predict(graph, change, connection)
+    except UnknownNameError as error:
+        # The graph is older than the code, or the engine makes up the column's name.
+        whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset), connection)
+        return replace(whole, notes=(*whole.notes, f"Taken as a change of every row: {error}"))
+
+
+def _worth_following(edits: Iterable[Edit]) -> list[Edit]:
+    """Where any row of a table may differ, a changed expression adds nothing."""
+    edits = list(edits)
     wholly = {edit.dataset for edit in edits if edit.kind is EditKind.ROWS}
-    harmful = [edit for edit in edits if edit.change]
-    return [e for e in harmful if e.kind is not EditKind.EXPRESSION or e.dataset not in wholly]
+    return [e for e in edits if e.kind is not EditKind.EXPRESSION or e.dataset not in wholly]
 
 
-def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
-    return replace(asset, outcome=Outcome.MAY_CHANGE, probability=UNKNOWN, reachable=True, why=why)
+def _failures(effect: Effect) -> Roots:
+    return effect.failures if effect.outcome is Outcome.FAILS else frozenset()
 
 
-def _because_it_fails(table: str, assets: Iterable[AssetImpact]) -> list[AssetImpact]:
-    why = f"depends on {table}, which fails"
-    return [replace(asset, why=why) if asset.reachable else asset for asset in assets]
+def _as_consequence(
+    asset: AssetImpact, change: Change, effect: Effect, roots: Roots, edit: Edit | None
+) -> AssetImpact:
+    """Restate the store's verdict on an asset that lies behind a table of the pipeline."""
+    if not asset.reachable:
+        return asset
+    if edit is None:
+        asset = replace(asset, why=f"depends on {change.dataset}, which fails")
+    elif asset.outcome is Outcome.CHANGES and (effect.is_doubtful or not edit.change):
+        asset = replace(asset, outcome=Outcome.MAY_CHANGE)
+    return replace(asset, causes=tuple(Cause(*root, asset.outcome) for root in roots))
 
 
 def _worst_of_each(assets: Iterable[AssetImpact]) -> Iterator[AssetImpact]:
-    by_id: dict[str, list[AssetImpact]] = {}
+    by_id = defaultdict(list)
     for asset in assets:
-        by_id.setdefault(asset.id, []).append(asset)
+        by_id[asset.id].append(asset)
     for found in by_id.values():
         worst = min(found, key=lambda a: (SEVERITY(a.outcome), not a.reachable, -a.probability))
-        yield replace(worst, probability=max(asset.probability for asset in found))
+        causes = _in_order(cause for asset in found for cause in asset.causes)
+        yield replace(worst, probability=max(a.probability for a in found), causes=causes)
 
 
-def _with_own_edits(asset: AssetImpact, edits: Sequence[Edit]) -> AssetImpact:
-    own = [edit for edit in edits if edit.change and edit.dataset.lower() == asset.name.lower()]
-    if not own or asset.outcome in (Outcome.FAILS, Outcome.CHANGES):
-        return asset
-    why = f"is edited too, and {own[0].what}"
-    return replace(asset, outcome=Outcome.CHANGES, probability=1.0, reachable=True, why=why)
+def _in_order(causes: Iterable[Cause]) -> tuple[Cause, ...]:
+    return tuple(sorted(set(causes), key=lambda c: (SEVERITY(c.outcome), c.dataset, c.column or "")))

@@ -1,0 +1,130 @@
+"""What the edits do to one table, and what its inputs pass on to it."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from downriver.impact.diff.canonical import CanonicalQuery, Script, Uses
+from downriver.impact.diff.edits import OF_SHAPE
+from downriver.impact.diff.pipeline import Tables
+from downriver.model.changes import Edit, EditKind, Outcome
+from downriver.model.names import Name
+from downriver.sql.lineage.relations import STAR, Column
+
+TAKING_AWAY = (EditKind.DROPPED, EditKind.RENAMED)
+
+
+class Root(NamedTuple):
+    """An edit, by its dataset and column."""
+
+    dataset: str
+    column: str | None = None
+
+
+Roots = frozenset[Root]
+
+
+@dataclass(frozen=True)
+class Effect:
+    outcome: Outcome
+    why: str
+    through: str | None = None
+    """The input by which it is reached. None if it comes of the table's own edits."""
+    differences: Mapping[Edit, Roots] = field(default_factory=dict)
+    """How the table differs, and which edits lead to each difference."""
+    failures: Roots = frozenset()
+    """The edits that make it fail."""
+    is_doubtful: bool = False
+    """Its SQL was not read in full, so no model can say how likely it is to change."""
+
+    @property
+    def gone(self) -> set[str]:
+        """The names that its columns no longer have."""
+        return {e.column for e in self.differences if e.kind in TAKING_AWAY and e.column}
+
+
+UNAFFECTED = Effect(Outcome.UNAFFECTED, "uses nothing that the edits change")
+
+
+def has_effect(edit: Edit) -> bool:
+    return edit.change is not None or edit.kind in OF_SHAPE
+
+
+def roots_of(edits: Iterable[Edit]) -> Roots:
+    return frozenset(Root(edit.dataset, edit.column) for edit in edits)
+
+
+class Inputs:
+    """The inputs of one table that the edits affect, and what the table uses of them."""
+
+    def __init__(self, effects: Mapping[str, Effect], names: Mapping[str, Name]) -> None:
+        self.effects = {s: e for s, e in effects.items() if e.outcome is not Outcome.UNAFFECTED}
+        self._names = names
+
+    @property
+    def gone(self) -> set[str]:
+        return {column for effect in self.effects.values() for column in effect.gone}
+
+    def name(self, source: str | None) -> str:
+        return self._names[source].name if source else "its sources"
+
+    def used(self, uses: Uses | None) -> Iterator[tuple[str, Edit, Roots]]:
+        """Give the differences that bear on the table: all, if its uses are unknown."""
+        for source, effect in self.effects.items():
+            for edit, roots in effect.differences.items():
+                new_name = edit.change and edit.kind is EditKind.RENAMED and edit.change.to
+                columns = {(source, edit.column), (source, new_name), (source, STAR)}
+                if not (uses and source in uses.tables and edit.column) or columns & uses.taken:
+                    yield source, edit, roots
+
+    def roots(self, uses: Uses | None, column: str | None = None) -> Roots:
+        """Find the edits behind a difference, which is in the shape of `column` if one is given."""
+        used = list(self.used(uses)) or list(self.used(None))
+        same = [roots for _, edit, roots in used if column and edit.column == column]
+        return frozenset().union(*same or [roots for _, _, roots in used])
+
+    def blamed(self, fault: str, uses: Uses) -> Roots:
+        """Find the edits behind a fault: those of the columns that it names, or else of any."""
+        shape = [(e.column, roots) for _, e, roots in self.used(None) if e.kind in OF_SHAPE]
+        named = [roots for column, roots in shape if column in re.findall(r"\w+", fault.lower())]
+        return frozenset().union(*named or [roots for _, roots in shape] or [self.roots(uses)])
+
+    def reason(self, uses: Uses | None) -> tuple[str | None, str]:
+        """Name an input by which the table may change, and say how."""
+        for source, edit, _ in self.used(uses):
+            if uses and source in uses.tables and edit.column and edit.column != STAR:
+                return source, f"uses {self.name(source)}.{edit.column}, which changes"
+            return source, f"depends on {self.name(source)}, which changes"
+        first = next(iter(self.effects), None)
+        return first, "depends on columns or an order of rows that change"
+
+    def failure(self) -> Effect | None:
+        """Fail for each input that fails or is gone."""
+        failing = {source: effect for source, effect in self.effects.items() if effect.failures}
+        for source, effect in failing.items():
+            state = "fails" if effect.outcome is Outcome.FAILS else "is gone"
+            roots = frozenset().union(*[effect.failures for effect in failing.values()])
+            why = f"reads {self.name(source)}, which {state}"
+            return Effect(Outcome.FAILS, why, source, failures=roots)
+        return None
+
+    def lost_columns(
+        self, before: Script | None, after: Script, now: Tables
+    ) -> Iterator[tuple[str, str]]:
+        """Find the columns that the SQL names and its inputs have lost, even beside a `*`."""
+        was = before.uses if before else Uses()
+        missing = after.uses.missing - was.missing
+        if before and before.code == after.code:
+            # Where another source's columns are unknown, the name now seems to be one of those.
+            moved = after.uses.named - was.named
+            missing |= {c for t, c in moved if c not in (now(t) or CanonicalQuery()).columns}
+        for source, effect in self.effects.items():
+            for column in sorted(missing):
+                is_narrowed = (source, column) in was.named and not _may_have(now(source), column)
+                if column in effect.gone or is_narrowed:
+                    yield source, column
+
+
+def _may_have(table: CanonicalQuery | None, column: str) -> bool:
+    return table is None or table.is_partial or table.may_have(column)

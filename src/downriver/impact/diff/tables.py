@@ -1,0 +1,217 @@
+"""Compare one table's two versions: first its own edits, then all that the change does to it."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from downriver.impact.checking.results import Certainty, Mistake
+from downriver.impact.diff import declared, unchecked
+from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.edits import (
+    OF_SHAPE,
+    any_row,
+    broken,
+    cosmetic,
+    differences,
+    edits_between,
+)
+from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
+from downriver.impact.diff.views import Views
+from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
+from downriver.model.gaps import Gap
+
+OF_LOGIC = (EditKind.EXPRESSION, EditKind.ROWS, EditKind.NEW_TABLE)
+IN_DOUBT = (Certainty.POSSIBLE, Certainty.SUSPECT)
+
+
+class TableComparison:
+    """A table that is edited, new or downstream of a difference.
+
+    Its own edits are what differs when its inputs are taken to hold the same values as before.
+    """
+
+    def __init__(self, table: str, views: Views, inputs: Inputs) -> None:
+        self.edits: list[Edit] = []
+        self.unchecked: list[Unchecked] = []
+        self._table, self._views, self._inputs = table, views, inputs
+        sources = views.new.inputs[table]
+        views.read_old([table, *sources])
+        self._pairs = {source: (views.was(source), views.now(source)) for source in sources}
+        self._old = views.old.definitions.get(table)
+        self._new = declared.as_built(views.new.definitions[table], self._pairs)
+        views.new.definitions[table] = self._new
+        self._name = self._new.target.name
+        self._before = views.before.get(table)
+        self._after = views.new.read(table, views.marked)
+        self._plain = self._after
+        self._former: str | None = None
+        self._is_edited = False
+
+    def as_edited(self, beside_sql: Iterable[Edit]) -> None:
+        """Find the edits of a table that was made here before."""
+        self._read_plainly()
+        found = self._differences(self._plain)
+        stated = {edit.column for edit in found if edit.kind in OF_SHAPE}
+        found += (edit for edit in beside_sql if edit.column not in stated - {None})
+        is_reworded = self._before is not None and self._before.code != self._plain.code
+        if is_reworded and self._is_doubtful and not found:
+            found = [any_row(self._name, "is edited, and was not read in full")]
+        self.edits = self._applied(self._plain, found).edits
+
+    def as_new(self, removed: Iterable[str]) -> str | None:
+        """Describe a table that was not made here before. If it had another name, give that."""
+        self._read_plainly()
+        views, made = self._views, self._plain.result
+        for table in removed:
+            before = views.before.get(table)
+            if self._new.sql and made in (before and before.result, views.was(table)):
+                was = views.old.names.get(table, self._new.target._replace(name=table)).name
+                change = Change(ChangeKind.RENAME, was, to=self._name)
+                self.edits = [Edit(was, EditKind.RENAMED, None, f"becomes {self._name}", change)]
+                self._former = table
+                return table
+        existing = views.was(self._table)
+        if self._plain.creates_table and self._table not in views.old.names:
+            found = [Edit(self._name, EditKind.NEW_TABLE, None, "is new", None)]
+        elif self._new.sql and existing.rows <= made.rows:
+            found = list(differences(self._name, existing, made))
+        else:
+            found = [any_row(self._name, "is now written here, so any row may differ")]
+        self.edits = self._applied(self._plain, found).edits
+        return None
+
+    def effect(self, mistakes: Sequence[Mistake], *, is_in_cycle: bool) -> Effect:
+        """Judge the table, and show it to its readers."""
+        found = self._differences(self._after)
+        doubts = list(self._doubts(found, mistakes, is_in_cycle=is_in_cycle))
+        found += (any_row(self._name, doubt) for doubt in doubts)
+        applied = self._applied(self._after, found)
+        own = [e for e in self.edits if has_effect(e) or e.kind is EditKind.NEW_TABLE]
+        found = list(dict.fromkeys([*own, *filter(has_effect, applied.edits)]))
+        faults = [edit.what for edit in found if edit.kind is EditKind.BROKEN]
+        found = [edit for edit in found if edit.kind is not EditKind.BROKEN]
+        self._show(applied.table, found)
+        self._list_unchecked(mistakes, applied.unchecked)
+        failures = list(self._failures(mistakes, faults))
+        if self._is_edited and not self.edits:
+            self.edits = [cosmetic(self._name)]
+        effect = self._judged(found, doubts)
+        if not failures:
+            return effect
+        roots = frozenset().union(*[failure.failures for failure in failures])
+        return replace(failures[0], differences=effect.differences, failures=roots)
+
+    @property
+    def _is_doubtful(self) -> bool:
+        return bool(self._after.unread or self._new.gaps)
+
+    def _read_plainly(self) -> None:
+        self._is_edited = True
+        if any(map(self._views.is_marked, self._pairs)):
+            self._plain = self._views.new.read(self._table, self._views.now)
+
+    def _differences(self, after: Script) -> list[Edit]:
+        before = self._before
+        if before is None:
+            return []
+        edits = edits_between(self._name, before, after)
+        if before.code and after.code:
+            return edits
+        # Of a table with no SQL, only the stated columns are known.
+        is_known = not (before.result.stars or after.result.stars)
+        return [edit for edit in edits if is_known and edit.kind in OF_SHAPE]
+
+    def _applied(self, after: Script, edits: list[Edit]) -> declared.Applied:
+        before = self._before.result if self._before else None
+        return declared.apply(self._old, self._new, before, after.result, edits, self._pairs)
+
+    def _doubts(
+        self, found: Sequence[Edit], mistakes: Sequence[Mistake], *, is_in_cycle: bool
+    ) -> Iterator[str]:
+        """Say why any row may differ, where a change may come by a way that no term shows."""
+        uses, affected = self._after.uses, self._inputs.effects.keys()
+        yield from (f"may fail: it {m}" for m in mistakes if m.certainty in IN_DOUBT)
+        if affected and self._is_doubtful:
+            yield "was not read in full"
+        if affected - uses.tables or (affected and self._before is None):
+            yield self._inputs.reason(uses)[1]
+        columns = {(self._table, edit.column) for edit in (*found, *self.edits)}
+        if is_in_cycle or columns & uses.taken:
+            yield "reads what it wrote before, so any row may differ"
+
+    def _show(self, made: CanonicalQuery, found: list[Edit]) -> None:
+        views, after = self._views, self._after
+        is_new = self._old is None and self._table not in views.old.names
+        if is_new and after.is_one_query and not self._inputs.effects.keys() - after.uses.tables:
+            views.show_through(self._table, self._plain.result, made)
+            return
+        if self._old is None and not after.creates_table and not made.stars and made.is_partial:
+            made = views.was(self._table)
+        found = [edit for edit in found if edit.dataset == self._name]
+        gone = {e.column for e in found if e.kind is EditKind.DROPPED}
+        made = replace(made, columns={n: c for n, c in made.columns.items() if n not in gone})
+        is_reordered = self._before is not None and self._before.result.order != made.order
+        if found or is_reordered or self._former:
+            views.show(self._table, made, found, former=self._former, is_reordered=is_reordered)
+
+    def _list_unchecked(self, mistakes: Sequence[Mistake], more: Iterable[Unchecked]) -> None:
+        is_edited = self._is_edited and bool(self.edits)
+        self.unchecked += more
+        if is_edited or self._inputs.effects:
+            self.unchecked += unchecked.in_table(
+                self._old, self._new, self._after, self._inputs, is_edited=is_edited
+            )
+        for mistake in mistakes:
+            if mistake.certainty in (Certainty.SUSPECT, Certainty.UNKNOWN):
+                gap = Gap(self._new.where, str(mistake), unchecked.BY_HAND, writes=(self._new.target,))
+                is_suspect = mistake.certainty is Certainty.SUSPECT
+                self.unchecked.append(Unchecked.of(gap, blocking=is_suspect))
+
+    def _failures(self, mistakes: Sequence[Mistake], faults: list[str]) -> Iterator[Effect]:
+        """Give each reason why the table cannot be made, with the edits that lead to it."""
+        inputs, uses = self._inputs, self._after.uses
+        lost = list(inputs.lost_columns(self._before, self._after, self._views.now))
+        for source, column in lost:
+            why = f"names {inputs.name(source)}.{column}, which is gone"
+            yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
+        faults += [
+            str(mistake)
+            for mistake in mistakes
+            if mistake.certainty is Certainty.CERTAIN
+            and {column for _, column in lost}.isdisjoint(re.findall(r"\w+", mistake.what.lower()))
+        ]
+        if failure := inputs.failure():
+            yield failure
+        elif self._is_edited:
+            self.edits = list(dict.fromkeys([*(broken(self._name, f) for f in faults), *self.edits]))
+        for why in faults:
+            roots = roots_of([broken(self._name, why)] * self._is_edited) | inputs.blamed(why, uses)
+            through = None if self._is_edited else inputs.reason(uses)[0]
+            yield Effect(Outcome.FAILS, why, through, failures=roots)
+
+    def _judged(self, found: Sequence[Edit], doubts: Sequence[str]) -> Effect:
+        """Say how sure it is that the table differs, and why it does."""
+        through, why = self._inputs.reason(self._after.uses)
+        if not found:
+            return replace(UNAFFECTED, why=self.edits[0].what) if self.edits else UNAFFECTED
+        own = [edit for edit in found if edit in self.edits]
+        is_logic_read = not self._is_doubtful or not self._new.sql
+        sure = [e for e in own if e.kind in OF_SHAPE or (e.kind in OF_LOGIC and is_logic_read)]
+        shape = [edit for edit in found if edit.kind in OF_SHAPE]
+        if own:
+            through, why = None, (sure or own)[0].what
+            why = f"is the new name of {own[0].dataset}" if self._former else why
+        elif shape:
+            why = f"{shape[0].what}, as it takes its columns from {self._inputs.name(through)}"
+        elif doubts:
+            why = doubts[0]
+        outcome = Outcome.CHANGES if sure or shape else Outcome.MAY_CHANGE
+        roots = {edit: self._roots(edit) for edit in found}
+        return Effect(outcome, why, through, roots, is_doubtful=self._is_doubtful)
+
+    def _roots(self, edit: Edit) -> Roots:
+        if edit in self.edits:
+            used = () if edit.kind in OF_SHAPE else self._inputs.used(self._after.uses)
+            return roots_of([edit]).union(*[roots for _, _, roots in used])
+        column = edit.column if edit.kind in OF_SHAPE else None
+        return self._inputs.roots(self._after.uses, column) or roots_of(self.edits)

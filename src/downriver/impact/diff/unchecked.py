@@ -1,0 +1,155 @@
+"""What could not be parsed or read, and whether it stands in the way of a change."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from downriver.impact.diff.canonical import Script
+from downriver.impact.diff.effects import Effect, Inputs
+from downriver.model.changes import EditKind, Outcome, Unchecked
+from downriver.model.definitions import Definition, Definitions, SqlFile
+from downriver.model.gaps import Gap
+from downriver.model.reports import Problem
+from downriver.sql.dialects import require_dialect
+from downriver.sql.syntax import SyntaxFault, first_fault, placed_in
+
+NOT_FOLLOWED = "differs, but is not followed"
+NOT_SQL = (".py", ".yaml", ".yml")
+BY_HAND = "Check it by hand, or run it with --verify."
+GIVE_DIALECT = "If the SQL is valid, give --dialect."
+PLACEHOLDER = re.compile(r"\{\{.*?\}\}", re.DOTALL)
+CALL_WITH_NO_ARGUMENTS = re.compile(r"\{\{[^{}()]*\(\s*\)[^{}()]*\}\}")
+TAKES_EVERY_COLUMN = re.compile(r"(?:\bselect|\bdistinct|[,.])\s*\*", re.IGNORECASE)
+IS_TEMPLATE = re.compile(r"\{[{%#]|^\s*model\s*\(", re.IGNORECASE | re.MULTILINE)
+
+
+def unparsed(error: Problem) -> str:
+    return f"cannot be parsed ({error.where}: {error.reason})"
+
+
+def new_errors_in_files(
+    old: Definitions, new: Definitions, dialect: str
+) -> Iterator[tuple[str, Problem]]:
+    """Find each file that is new or parsed before, and does not now."""
+    for place, file in sorted(new.files.items()):
+        was = old.files.get(place)
+        is_edited = was is None or (was.text, was.error) != (file.text, file.error)
+        error = _error_in(place, file, dialect) if is_edited else None
+        if error and not (was and _error_in(place, was, dialect)):
+            yield place, error
+
+
+def new_error_in_sql(old: Definition | None, new: Definition) -> Problem | None:
+    """Find why a table's SQL, or a branch of it, no longer compiles or parses."""
+    if new.error and not (old and old.error and old.error.reason == new.error.reason):
+        return new.error
+    if old and old.sql and not new.sql and new.source is not None and not new.source.strip():
+        return Problem(new.where, "it is empty")
+    dialect = require_dialect(new.dialect)
+    was = {None: old.sql, **old.branches} if old else {}
+    # A new branch may join conditions that never hold together.
+    for branch, sql in {None: new.sql, **{b: s for b, s in new.branches.items() if b in was}}.items():
+        fault = first_fault(sql, dialect) if sql and sql != was.get(branch) else None
+        if sql and fault and not first_fault(was.get(branch) or "", dialect):
+            if new.source is None:
+                return Problem(new.where, fault.reason)
+            return _placed(re.sub(r":\d+\Z", "", new.where), placed_in(new.source, sql, fault))
+    return None
+
+
+def in_table(
+    old: Definition | None, new: Definition, script: Script, inputs: Inputs, *, is_edited: bool
+) -> list[Unchecked]:
+    """List what was not read of a table that is edited, or whose inputs are affected."""
+    gaps = list(new.gaps)
+    if script.unread:
+        remedy = BY_HAND if new.dialect else GIVE_DIALECT
+        gaps.append(Gap(new.where, f"was compared word by word: {script.unread}", remedy))
+    elif not new.sql and not gaps and _mentions(new.source or "", inputs.gone):
+        gaps.append(Gap(new.where, "is not SQL, and mentions a column that is gone"))
+    if not gaps:
+        return []
+    is_edited = is_edited and (bool(script.unread) or _is_unread_part_edited(old, new, inputs))
+    blocking = is_edited or _may_use(inputs, new, script)
+    about = {"reads": new.inputs, "writes": (new.target,)}
+    return [replace(_listed(gap, blocking=blocking), **about) for gap in gaps]
+
+
+def in_files(
+    old: Definitions, new: Definitions, effects: Mapping[str, Effect], listed: Collection[str]
+) -> Iterator[Unchecked]:
+    """List the unread files that are edited or mention what changes, but for those `listed`."""
+    for place in sorted(dict(old.other_files.items() ^ new.other_files.items())):
+        if place not in listed:
+            yield _listed(Gap(place, NOT_FOLLOWED), blocking=True)
+    for place, file in sorted(new.files.items()):
+        if file.error and place not in listed and file.tables.isdisjoint(listed):
+            was = old.files.get(place)
+            is_edited = was is None or was.text.split() != file.text.split()
+            read = [e for t, e in effects.items() if _may_read(file, t, e)]
+            if is_edited or read:
+                blocking = is_edited or any(_may_miss(effect, file.text) for effect in read)
+                yield _listed(Gap(file.error.where, file.error.reason), blocking=blocking)
+    if not new.files:
+        for problem in (problem for problem in new.problems if problem not in old.problems):
+            yield _listed(Gap(problem.where, problem.reason), blocking=True)
+
+
+def _listed(gap: Gap, *, blocking: bool) -> Unchecked:
+    return Unchecked.of(replace(gap, remedy=gap.remedy or BY_HAND), blocking=blocking)
+
+
+def _error_in(place: str, file: SqlFile, dialect: str) -> Problem | None:
+    if place.endswith(NOT_SQL) or IS_TEMPLATE.search(file.text):
+        return file.error
+    fault = first_fault(file.text, dialect)
+    return _placed(place, fault) if fault else None if file.text else file.error
+
+
+def _placed(file: str, fault: SyntaxFault) -> Problem:
+    return Problem(f"{file}:{fault.line}:{fault.column}", fault.reason)
+
+
+def _is_unread_part_edited(old: Definition | None, new: Definition, inputs: Inputs) -> bool:
+    """Tell whether a template's unrendered calls are edited, other than to follow a rename."""
+    if old is None or not new.sql or old.sql == new.sql:
+        return True
+    edits = (edit for _, edit, _ in inputs.used(None) if edit.kind is EditKind.RENAMED)
+    renames = {e.column: e.change.to for e in edits if e.change and e.column}
+    was, now = _calls(old), _calls(new)
+    followed = {tuple(renames.get(word) or word for word in call) for call in was}
+    return not now or not now <= was | followed
+
+
+def _calls(definition: Definition) -> set[tuple[str, ...]]:
+    calls = PLACEHOLDER.findall("\n".join([definition.sql or "", *definition.branches.values()]))
+    return {tuple(re.findall(r"\w+|[^\s'\"]", call.lower())) for call in calls}
+
+
+def _may_use(inputs: Inputs, definition: Definition, script: Script) -> bool:
+    """Tell whether the unread part of a table may use a column that is gone."""
+    text, gone = script.code or definition.source or "", inputs.gone
+    if not gone or not text:
+        return bool(gone)
+    if script.unread:
+        return _mentions(text, gone) or TAKES_EVERY_COLUMN.search(text) is not None
+    # An input that only the unread part reads may give its columns to any of the rest.
+    is_all_seen = script.uses.tables >= {source for source, e in inputs.effects.items() if e.gone}
+    unread = " ".join(PLACEHOLDER.findall(text)) if is_all_seen else text
+    return _mentions(unread, gone) or CALL_WITH_NO_ARGUMENTS.search(text) is not None
+
+
+def _may_read(file: SqlFile, table: str, effect: Effect) -> bool:
+    name = table.removesuffix("()").rpartition(".")[2]
+    is_named = not file.text or _mentions(file.text, [name])
+    return is_named and effect.outcome is not Outcome.UNAFFECTED
+
+
+def _may_miss(effect: Effect, text: str) -> bool:
+    takes_all = not text or TAKES_EVERY_COLUMN.search(text)
+    return bool(effect.failures or (effect.gone and takes_all) or _mentions(text, effect.gone))
+
+
+def _mentions(text: str, names: Iterable[str]) -> bool:
+    return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE) for name in names)
