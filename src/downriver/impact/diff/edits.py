@@ -8,6 +8,7 @@ from downriver.model.changes import Change, ChangeKind, Edit, EditKind
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.relations import STAR, Aspect, Column
 from downriver.sql.lineage.script import Names, Schema, SchemaIndex
+from downriver.sql.syntax import first_fault
 
 OF_SHAPE = frozenset(
     [EditKind.DROPPED, EditKind.RENAMED, EditKind.RETYPED, EditKind.ADDED, EditKind.REORDERED]
@@ -27,7 +28,7 @@ def compare(
 ) -> list[Edit]:
     """Find what differs between two queries, statements or scripts that make `dataset`.
 
-    An edit that can do harm has a `change`. SQL that cannot be parsed is compared word by word.
+    An edit that can do harm has a `change`. SQL that never parsed is compared word by word.
 
     >>> edits = compare("SELECT a, b + 1 AS c FROM t", "SELECT t.a AS id, b + 2 AS c FROM t", "v")
     >>> [edit.what for edit in edits]
@@ -39,6 +40,9 @@ def compare(
         return CanonicalQuery.of_table(name, types) if (types := index.types(name)) else None
 
     names = Names(require_dialect(dialect), default_database, default_schema)
+    fault = first_fault(after, names.dialect)
+    if fault and not first_fault(before, names.dialect):
+        return [broken(dataset, f"cannot be parsed (line {fault.line}: {fault.reason})")]
     old, new = (Script(table, names).read(sql, dataset) for sql in (before, after))
     edits = edits_between(dataset, old, new)
     return edits or ([] if before == after else [cosmetic(dataset)])

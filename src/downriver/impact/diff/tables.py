@@ -14,6 +14,7 @@ from downriver.impact.diff.edits import (
     cosmetic,
     differences,
     edits_between,
+    reconfigured,
 )
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
 from downriver.impact.diff.views import Views
@@ -75,6 +76,7 @@ class TableComparison:
             found = [Edit(self._name, EditKind.NEW_TABLE, None, "is new", None)]
         elif self._new.sql and existing.rows <= made.rows:
             found = list(differences(self._name, existing, made))
+            found += [reconfigured(self._name, "is constrained anew")] * bool(self._plain.storage)
         else:
             found = [any_row(self._name, "is now written here, so any row may differ")]
         self.edits = self._applied(self._plain, found).edits

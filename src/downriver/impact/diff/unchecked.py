@@ -82,7 +82,7 @@ def in_files(
     """List the unread files that are edited or mention what changes, but for those `listed`."""
     for place in sorted(dict(old.other_files.items() ^ new.other_files.items())):
         if place not in listed:
-            yield _listed(Gap(place, NOT_FOLLOWED), blocking=True)
+            yield _listed(Gap(place, NOT_FOLLOWED), blocking=place in new.other_files)
     for place, file in sorted(new.files.items()):
         if file.error and place not in listed and file.tables.isdisjoint(listed):
             was = old.files.get(place)
@@ -104,7 +104,7 @@ def _error_in(place: str, file: SqlFile, dialect: str) -> Problem | None:
     if place.endswith(NOT_SQL) or IS_TEMPLATE.search(file.text):
         return file.error
     fault = first_fault(file.text, dialect)
-    return _placed(place, fault) if fault else None if file.text else file.error
+    return _placed(place, fault) if fault else file.error
 
 
 def _placed(file: str, fault: SyntaxFault) -> Problem:

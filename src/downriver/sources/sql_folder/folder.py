@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from io import StringIO
 from pathlib import Path, PurePosixPath
 
@@ -17,11 +18,12 @@ from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
+from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of, name_of_relation
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
-from downriver.sources.sql_folder import companions, sqlmesh
+from downriver.sources.sql_folder import companions, sqlmesh, statements
 from downriver.sources.sql_folder.companions import is_companion
 from downriver.sources.sql_folder.naming import FILE_ENDINGS, WRAPPERS, PathNames, name_queries
 from downriver.sources.sql_folder.scripts import (
@@ -69,7 +71,6 @@ class ParsedFile:
     """One for each branch of a template, keyed as in `Rendering`."""
     problems: list[Problem] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
-    macro_arguments: set[str] = field(default_factory=set)
     model: sqlmesh.Model = field(default_factory=sqlmesh.Model)
     content: str | None = None
     """The Python or the seed that makes the model's tables, where no SQL does."""
@@ -81,6 +82,10 @@ class ParsedFile:
     @property
     def script(self) -> Script:
         return self.scripts[""]
+
+    @cached_property
+    def text(self) -> str:
+        return plain_sql(self.file.read())
 
     def reject(self, reason: str) -> None:
         self.problems.append(Problem(self.file.label, reason))
@@ -112,7 +117,7 @@ class SqlFolder:
         found_last = sorted(files, key=lambda file: file.folder is not None)
         unique = {file.path.resolve() if file.path else file: file for file in found_last}
         self.files = list(map(self._parse, unique.values()))
-        self.files.sort(key=lambda one: (one.place.relative, one.file.label))
+        self.files.sort(key=lambda one: (_in_number_order(one.place.relative), one.file.label))
         # Piped SQL has no path, and stays a query.
         named = [one for one in self.files if one.file.path and not one.model.sql]
         scripts = [(one.path, script) for one in named for script in one.scripts.values()]
@@ -213,7 +218,6 @@ class SqlFolder:
             owners=writers[0][0].model.owners,
             branches=branches,
             config=writers[0][0].model.settings,
-            macro_arguments=frozenset(a for one, _ in writers for a in one.macro_arguments),
             gaps=tuple(gap for one, _ in writers for gap in one.gaps),
         )
 
@@ -261,7 +265,6 @@ def _parse_template(one: ParsedFile, text: str, parser: Parser) -> None:
     rendering = render_template(text, parser.dialect)
     one.scripts = {key: parser.script(StringIO(sql)) for key, sql in rendering.branches.items()}
     one.gaps += [Gap(one.place.relative, rendering.gap)] if rendering.gap else []
-    one.macro_arguments = rendering.macro_arguments
 
 
 def is_part_of_project(file: InputFile) -> bool:
@@ -273,22 +276,53 @@ def read_sql_files(files: Sequence[InputFile], options: ReadOptions) -> Definiti
     for file in files:
         file.label = Place.of(file).relative
     folder = SqlFolder(files, options, keeps_repeats=True)
-    tables = folder.tables().values()
+    for one in folder.files:
+        for script in one.scripts.values():
+            statements.adopt_statements(script, one.file.label)
     written: defaultdict[ParsedFile, set[str]] = defaultdict(set)
-    for definition, writers in tables:
+    definitions = []
+    for table, (made, writers) in folder.tables().items():
+        definitions.append(found := _for_comparing(Name(folder.namespace, table), made, writers))
         for one in writers:
-            written[one].add(definition.target.name.lower())
+            written[one].add(found.target.name.lower())
+    drops = statements.lasting_drops([(one.path, one.script) for one in folder.files])
+    unfollowed = {one: _unfollowed(one, is_writer=bool(written[one])) for one in folder.files}
     return Definitions(
-        tuple(definition for definition, _ in tables),
+        tuple(definitions),
         folder.schemas,
         problems=tuple(problem for one in folder.files for problem in one.problems),
-        other_files={
-            one.file.label: id_of(plain_sql(one.file.read()).split())
-            for one in folder.files
-            if not written[one] and one.path.name not in companions.SCHEMA_FILES
-        },
+        other_files={one.file.label: id_of(words) for one, words in unfollowed.items() if words},
         files={
-            one.file.label: SqlFile(frozenset(written[one]), next(iter(one.problems), None))
-            for one in folder.files
+            one.file.label: SqlFile(
+                frozenset(written[one]), next(iter(one.problems), None), one.text, dropped
+            )
+            for one, dropped in zip(folder.files, drops, strict=True)
         },
     )
+
+
+def _for_comparing(name: Name, made: Definition, writers: Sequence[ParsedFile]) -> Definition:
+    """Add a definition's kind, its file's text, and the settings that its files run it under."""
+    if name.name == writers[0].file.label or name.name.endswith("()"):
+        kind = DatasetKind.FUNCTION if name.name.endswith("()") else DatasetKind.CHECK
+        made = replace(made, target=name, kind=kind)
+    if settings := [s.text for one in writers for s in statements.settings_of(one.script)]:
+        made = replace(made, config={**made.config, "settings": " ".join(settings).split()})
+    return made if writers[1:] else replace(made, source=writers[0].text)
+
+
+def _unfollowed(one: ParsedFile, *, is_writer: bool) -> list[str]:
+    """Give the words of what a file does that no definition holds."""
+    scripts = one.scripts.values()
+    if not is_writer and one.path.name not in companions.SCHEMA_FILES and not one.problems:
+        is_unplaced = any(step.targets for script in scripts for step in script.steps)
+        if is_unplaced or one.gaps or is_companion(one.file):
+            return one.text.split()
+    found = [other for script in scripts for other in statements.not_followed(script)]
+    placed = {other for script in scripts for other in statements.settings_of(script) if is_writer}
+    return [word for other in found if other not in placed for word in other.text.split()]
+
+
+def _in_number_order(path: str) -> str:
+    """Sort migration 9 before migration 10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)

@@ -156,7 +156,7 @@ class Parser:
 
 def steps_by_table(steps: Sequence[Step]) -> dict[str, TableSteps]:
     """Group one file's statements by the lasting table that they write."""
-    scratch, clean_ups = _scratch_tables(steps)
+    scratch, clean_ups = scratch_tables(steps)
     filling: dict[str, list[Step]] = {}
     wanted: defaultdict[str, set[Step]] = defaultdict(set)
     for step in steps:
@@ -201,7 +201,7 @@ def _defines(steps: TableSteps) -> bool:
     return any(step.creates and not step.tables.temporary for step in steps)
 
 
-def _scratch_tables(steps: Sequence[Step]) -> tuple[set[str], dict[str, Step]]:
+def scratch_tables(steps: Sequence[Step]) -> tuple[set[str], dict[str, Step]]:
     """Find the tables that do not outlast the file, and the DROP of each non-temporary one."""
     temporary = {table for step in steps for table in step.tables.temporary}
     made: set[str] = set()
