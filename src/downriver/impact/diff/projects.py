@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from downriver.impact.checking.projects import ProjectChecker
-from downriver.impact.diff import declared, unchecked
+from downriver.impact.diff import unchecked
 from downriver.impact.diff.edits import any_row, broken, differences, reconfigured
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, roots_of
 from downriver.impact.diff.pipeline import Version
@@ -30,7 +30,7 @@ class Comparison:
         """For each edited table and each of their descendants, upstream first."""
         self.unchecked: list[Unchecked] = []
         self.names = self.old.names | self.new.names
-        self._checker = ProjectChecker(before, after)
+        self.checker = ProjectChecker(before, after)
         self.views = Views(self.old, self.new)
         self._removed: dict[str, Edit] = {}
 
@@ -60,7 +60,7 @@ class Comparison:
 
     def _is_edited(self, table: str) -> bool:
         old, new = self.old.definitions.get(table), self.new.definitions.get(table)
-        if old is None or new is None or declared.is_edited(old, new):
+        if old is None or new is None:
             return True
         if (old.sql, old.branches, bool(old.error)) != (new.sql, new.branches, bool(new.error)):
             return True
@@ -150,10 +150,10 @@ class Comparison:
         is_in_cycle = any(s in reached and s not in self.effects for s in sources)
         if not (table in self.edited or is_in_cycle or any(map(self.views.is_marked, sources))):
             return inputs.failure() or UNAFFECTED
-        one = TableComparison(table, self.views, inputs)
+        one = TableComparison(table, self.views, inputs, self.checker)
         if table in self.edited:
             self._find_edits(table, one)
-        effect = one.effect(self._checker.mistakes(table), is_in_cycle=is_in_cycle)
+        effect = one.effect(is_in_cycle=is_in_cycle)
         self.edits += one.edits
         self.unchecked += one.unchecked
         return effect

@@ -10,7 +10,6 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from downriver.impact.diff import declared
 from downriver.impact.diff.canonical import is_same_table
 from downriver.impact.diff.effects import Effect, Root, Roots
 from downriver.impact.diff.projects import Comparison
@@ -61,7 +60,7 @@ class Reach:
         gaps = sorted(self._unchecked, key=lambda gap: gap.blocking)
         unchecked = tuple({(gap.where, gap.reason): gap for gap in gaps}.values())
         edits, notes = tuple(self._comparison.edits), tuple(dict.fromkeys(self._notes))
-        return declared.finish(DiffImpact(edits, tuple(assets), notes, unchecked), self._comparison)
+        return DiffImpact(edits, tuple(assets), notes, unchecked)
 
     def outside(self, changes: Iterable[Change], closed: Iterable[str]) -> list[AssetImpact]:
         """Follow changes to the store's other assets, but not through the `closed` tables."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from downriver.impact.checking.projects import ProjectChecker
 from downriver.impact.checking.results import Certainty, Mistake
 from downriver.impact.diff import declared, unchecked
 from downriver.impact.diff.canonical import CanonicalQuery, Script
@@ -31,16 +32,16 @@ class TableComparison:
     Its own edits are what differs when its inputs are taken to hold the same values as before.
     """
 
-    def __init__(self, table: str, views: Views, inputs: Inputs) -> None:
+    def __init__(self, table: str, views: Views, inputs: Inputs, checker: ProjectChecker) -> None:
         self.edits: list[Edit] = []
         self.unchecked: list[Unchecked] = []
         self._table, self._views, self._inputs = table, views, inputs
+        self._checker = checker
         sources = views.new.inputs[table]
         views.read_old([table, *sources])
         self._pairs = {source: (views.was(source), views.now(source)) for source in sources}
         self._old = views.old.definitions.get(table)
-        self._new = declared.as_built(views.new.definitions[table], self._pairs)
-        views.new.definitions[table] = self._new
+        self._new = views.new.definitions[table]
         self._name = self._new.target.name
         self._before = views.before.get(table)
         self._after = views.new.read(table, views.marked)
@@ -82,8 +83,9 @@ class TableComparison:
         self.edits = self._applied(self._plain, found).edits
         return None
 
-    def effect(self, mistakes: Sequence[Mistake], *, is_in_cycle: bool) -> Effect:
+    def effect(self, *, is_in_cycle: bool) -> Effect:
         """Judge the table, and show it to its readers."""
+        mistakes = self._checker.mistakes(self._table)
         found = self._differences(self._after)
         doubts = list(self._doubts(found, mistakes, is_in_cycle=is_in_cycle))
         found += (any_row(self._name, doubt) for doubt in doubts)
@@ -124,8 +126,7 @@ class TableComparison:
         return [edit for edit in edits if is_known and edit.kind in OF_SHAPE]
 
     def _applied(self, after: Script, edits: list[Edit]) -> declared.Applied:
-        before = self._before.result if self._before else None
-        return declared.apply(self._old, self._new, before, after.result, edits, self._pairs)
+        return declared.Applied(edits, after.result)
 
     def _doubts(
         self, found: Sequence[Edit], mistakes: Sequence[Mistake], *, is_in_cycle: bool

@@ -142,12 +142,12 @@ def _may_use(inputs: Inputs, definition: Definition, script: Script) -> bool:
 
 def _may_read(file: SqlFile, table: str, effect: Effect) -> bool:
     name = table.removesuffix("()").rpartition(".")[2]
-    is_named = not file.text or _mentions(file.text, [name])
+    is_named = _mentions(file.text, [name])
     return is_named and effect.outcome is not Outcome.UNAFFECTED
 
 
 def _may_miss(effect: Effect, text: str) -> bool:
-    takes_all = not text or TAKES_EVERY_COLUMN.search(text)
+    takes_all = TAKES_EVERY_COLUMN.search(text)
     return bool(effect.failures or (effect.gone and takes_all) or _mentions(text, effect.gone))
 
 

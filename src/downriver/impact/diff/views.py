@@ -7,7 +7,6 @@ differs. That is the proof that it is unaffected.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from downriver.impact.diff import declared
 from downriver.impact.diff.canonical import CanonicalQuery, Script
 from downriver.impact.diff.effects import TAKING_AWAY
 from downriver.impact.diff.pipeline import Version
@@ -33,7 +32,7 @@ class Views:
         """Read these tables and their ancestors as they were."""
         for table in self.old.upstream_first(tables, but=self.before):
             self.before[table] = script = self.old.read(table, self.was)
-            made = declared.columns_of(self.old.definitions[table], script.result)
+            made = script.result
             # Seen through, a table that is merged into its readers leaves them as they were.
             is_merged = script.is_one_query and table not in self.new.definitions
             self._was[table] = made if is_merged else _as_shown(table, made)
