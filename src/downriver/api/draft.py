@@ -26,7 +26,9 @@ def _events(comparison: Comparison) -> Iterator[Document]:
     def dataset(name: Name, facets: Facets) -> Document:
         table = comparison.views.now(name.name.lower())
         fields = [{"name": column.name, "type": column.type} for column in table.columns.values()]
-        return BUILDER.dataset(name, facets | ({} if table.stars else {"schema": {"fields": fields}}))
+        return BUILDER.dataset(
+            name, facets | ({} if table.stars else {"schema": {"fields": fields}})
+        )
 
     open_ones = [table for table, effect in effects.items() if effect.outcome is Outcome.MAY_CHANGE]
     unreached = comparison.new.definitions.keys() - effects.keys()

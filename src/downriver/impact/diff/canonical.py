@@ -259,12 +259,7 @@ class Script:
                     self._note(earlier.named_term)
                 scope.script.define("", relations[id(tree)])
         elif isinstance(tree, exp.Create) and tree.kind in HOLDING_DATA:
-            if how := list(_how_it_is_filled(tree, scope, text)):
-                self._note(*how)
-            if writes[-1].target not in scope.script.temporary:
-                self.storage.update(_how_it_is_kept(tree, scope))
-            if tree.expression and not writes[-1].replaces:
-                self._insert(relations[id(tree.expression)], scope)
+            self._create(tree, scope, text)
         elif isinstance(tree, exp.Insert) and isinstance(tree.expression, exp.Query):
             parts = [*map(tree.args.get, HOW_TO_INSERT), tree.this.find(exp.Partition)]
             how = [term_of(part or [], scope) for part in parts]
@@ -272,12 +267,23 @@ class Script:
                 self._note(scope.resolution.step[0].word, *how)
             self._insert(relations[id(tree.expression)], scope)
         elif isinstance(tree, exp.Alter):
-            for action in tree.args.get("actions") or ():
-                if isinstance(action, CHANGE_PARTITIONS) or action.args.get("using"):
-                    self._note(text)
+            actions = tree.args.get("actions") or ()
+            if any(isinstance(a, CHANGE_PARTITIONS) or a.args.get("using") for a in actions):
+                self._note(text)
+            if CONSTRAINING & {token.word for token in scope.resolution.step}:
+                self.storage.add(text)
         else:
             return isinstance(tree, WITHOUT_EFFECT) or tree.args.get("kind") == "INDEX"
         return True
+
+    def _create(self, tree: exp.Create, scope: Scope, text: str) -> None:
+        write = scope.resolution.writes[-1]
+        if how := list(_how_it_is_filled(tree, scope, text)):
+            self._note(*how)
+        if write.target not in scope.script.temporary:
+            self.storage.update(_how_it_is_kept(tree, scope))
+        if tree.expression and not write.replaces:
+            self._insert(scope.resolution.relations[id(tree.expression)], scope)
 
     def _insert(self, rows: Relation, scope: Scope) -> None:
         script, write = scope.script, scope.resolution.writes[-1]

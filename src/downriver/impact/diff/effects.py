@@ -1,8 +1,8 @@
 """What the edits do to one table, and what its inputs pass on to it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from downriver.impact.diff.canonical import CanonicalQuery, Script, Uses
@@ -10,7 +10,7 @@ from downriver.impact.diff.edits import OF_SHAPE
 from downriver.impact.diff.pipeline import Tables
 from downriver.model.changes import Edit, EditKind, Outcome
 from downriver.model.names import Name
-from downriver.sql.lineage.relations import STAR, Column
+from downriver.sql.lineage.relations import STAR
 
 TAKING_AWAY = (EditKind.DROPPED, EditKind.RENAMED)
 

@@ -13,6 +13,7 @@ from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind
+from downriver.model.names import Name
 from downriver.model.reports import Problem
 from downriver.sql.dialects import require_dialect
 
@@ -43,7 +44,7 @@ class Comparison:
         self._list_unread_files()
 
     def _apply_drops(self) -> dict[str, str]:
-        """Take the tables that a file newly drops out of the new version, and give each one's file."""
+        """Take out the tables that a file newly drops, and give the file of each."""
         was = {table for file in self.old.code.files.values() for table in file.drops}
         drops = {
             self.new.resolve(table): place
@@ -55,7 +56,7 @@ class Comparison:
             del drops[table]
         for table in drops:
             self.new.definitions.pop(table, None)
-            self.names.setdefault(table, self.new.code.definitions[0].target._replace(name=table))
+            self.names.setdefault(table, Name(self.new.code.definitions[0].target.namespace, table))
         return drops
 
     def _is_edited(self, table: str) -> bool:
@@ -81,18 +82,22 @@ class Comparison:
 
     def _find_errors(self) -> dict[str, Problem]:
         """Find what no longer parses. A file's error falls on its edited tables, or on all."""
-        old, new, errors = self.old.code, self.new.code, {}
+        old, new, errors = self.old.code, self.new.code, dict[str, Problem]()
         dialect = require_dialect(next((d.dialect for d in new.definitions if d.dialect), None))
         for place, error in unchecked.new_errors_in_files(old, new, dialect):
             was = old.files[place].tables if place in old.files else frozenset()
             tables = new.files[place].tables.union(was - self.new.definitions.keys())
             errors |= dict.fromkeys(tables & self.edited or tables, error)
             if not tables:
-                self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
+                self.edits.append(
+                    Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None)
+                )
         for error in new.errors:
             if all(error.reason != earlier.reason for earlier in old.errors):
                 place = re.sub(r"(:\d+)+\Z", "", error.where)
-                self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
+                self.edits.append(
+                    Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None)
+                )
         for table in (self.edited & self.new.definitions.keys()) - errors.keys():
             was_made, made = self.old.definitions.get(table), self.new.definitions[table]
             if fault := unchecked.new_error_in_sql(was_made, made):
@@ -117,7 +122,9 @@ class Comparison:
             is_read = any(table in inputs for inputs in self.new.inputs.values())
             if error := self._errors.get(table):
                 self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
-            elif before and self.old.definitions[table].kind is not DatasetKind.TABLE and not is_read:
+            elif (
+                before and self.old.definitions[table].kind is not DatasetKind.TABLE and not is_read
+            ):
                 continue
             elif before and not before.creates_table and table not in self._drops:
                 edits = [any_row(name, "is no longer written here, so any row may differ")]

@@ -246,4 +246,6 @@ def _worst_of_each(assets: Iterable[AssetImpact]) -> Iterator[AssetImpact]:
 
 
 def _in_order(causes: Iterable[Cause]) -> tuple[Cause, ...]:
-    return tuple(sorted(set(causes), key=lambda c: (SEVERITY(c.outcome), c.dataset, c.column or "")))
+    return tuple(
+        sorted(set(causes), key=lambda c: (SEVERITY(c.outcome), c.dataset, c.column or ""))
+    )

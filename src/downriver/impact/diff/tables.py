@@ -67,7 +67,7 @@ class TableComparison:
         for table in removed:
             before = views.before.get(table)
             if self._new.sql and made in (before and before.result, views.was(table)):
-                was = views.old.names.get(table, self._new.target._replace(name=table)).name
+                was = views.old.names[table].name if table in views.old.names else table
                 change = Change(ChangeKind.RENAME, was, to=self._name)
                 self.edits = [Edit(was, EditKind.RENAMED, None, f"becomes {self._name}", change)]
                 self._former = table
@@ -166,7 +166,9 @@ class TableComparison:
             )
         for mistake in mistakes:
             if mistake.certainty in (Certainty.SUSPECT, Certainty.UNKNOWN):
-                gap = Gap(self._new.where, str(mistake), unchecked.BY_HAND, writes=(self._new.target,))
+                gap = Gap(
+                    self._new.where, str(mistake), unchecked.BY_HAND, writes=(self._new.target,)
+                )
                 is_suspect = mistake.certainty is Certainty.SUSPECT
                 self.unchecked.append(Unchecked.of(gap, blocking=is_suspect))
 
@@ -186,7 +188,9 @@ class TableComparison:
         if failure := inputs.failure():
             yield failure
         elif self._is_edited:
-            self.edits = list(dict.fromkeys([*(broken(self._name, f) for f in faults), *self.edits]))
+            self.edits = list(
+                dict.fromkeys([*(broken(self._name, f) for f in faults), *self.edits])
+            )
         for why in faults:
             roots = roots_of([broken(self._name, why)] * self._is_edited) | inputs.blamed(why, uses)
             through = None if self._is_edited else inputs.reason(uses)[0]

@@ -47,9 +47,10 @@ def new_error_in_sql(old: Definition | None, new: Definition) -> Problem | None:
     if old and old.sql and not new.sql and new.source is not None and not new.source.strip():
         return Problem(new.where, "it is empty")
     dialect = require_dialect(new.dialect)
-    was = {None: old.sql, **old.branches} if old else {}
+    was = {"": old.sql, **old.branches} if old else {}
     # A new branch may join conditions that never hold together.
-    for branch, sql in {None: new.sql, **{b: s for b, s in new.branches.items() if b in was}}.items():
+    now = {"": new.sql} | {branch: sql for branch, sql in new.branches.items() if branch in was}
+    for branch, sql in now.items():
         fault = first_fault(sql, dialect) if sql and sql != was.get(branch) else None
         if sql and fault and not first_fault(was.get(branch) or "", dialect):
             if new.source is None:

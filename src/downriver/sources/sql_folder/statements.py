@@ -31,7 +31,9 @@ IDLE = re.compile(
     re.IGNORECASE,
 )
 DROPS_ROUTINE = re.compile(r"drop\s+(?:function|macro|proc|procedure)\b", re.IGNORECASE)
-UNDOES_A_MIGRATION = re.compile(r"(?<![a-z])(?:down|revert|rollback|undo)(?:\.|/)|(?:^|/)u\d+__", re.I)
+UNDOES_A_MIGRATION = re.compile(
+    r"(?<![a-z])(?:down|revert|rollback|undo)(?:\.|/)|(?:^|/)u\d+__", re.I
+)
 NUMBERED = re.compile(r"v?\d", re.IGNORECASE)
 
 

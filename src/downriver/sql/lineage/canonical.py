@@ -5,12 +5,14 @@ what they resolve to, so moving logic between aliases, CTEs and subqueries chang
 cannot be shown to be the same gets a different text. All of this is skipped for plain lineage.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlglot import exp
 
 from downriver.sql.fingerprints import digest
+from downriver.sql.lineage.conditions import Condition, chain, equality, normal_form
 from downriver.sql.lineage.relations import (
     STAR,
     Aspect,
@@ -24,7 +26,13 @@ from downriver.sql.lineage.scopes import Scope, Source
 from downriver.sql.parsing import marked_position
 from downriver.sql.text.tokens import at, words
 
-_COMMUTATIVE = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Mul)
+_COMMUTATIVE = (exp.Mul, exp.BitwiseAnd, exp.BitwiseOr)
+_PLUS_ONLY_ADDS = words("athena bigquery databricks mysql oracle postgres snowflake spark trino")
+_NUMERIC = (exp.Avg, exp.Count, exp.Div, exp.Mul, exp.Round, exp.Sub, exp.Sum)
+_NUMBER_TYPE = re.compile(r"(?:\w*int\w*|decimal|double|float|number|numeric|real)[\w (,)]*")
+_UNSIZED = ("bigint", "boolean", "date", "double", "int", "smallint", "text")
+# The aggregates whose value does not depend on the order in which rows arrive.
+_ORDERLESS = (exp.Avg, exp.Count, exp.CountIf, exp.Max, exp.Min, exp.Sum)
 _MAKING_ROWS = (exp.Explode, exp.Unnest, exp.ExplodingGenerateSeries, exp.Inline)
 _NAMING = words("this db catalog")
 # The parts of a query or a source that the resolver understands, or that have no effect.
@@ -38,16 +46,7 @@ def term_of(value: object, scope: Scope) -> str:
     """Give the canonical text of an expression, a list of them, or any other part of a tree."""
     if not scope.script.is_canonical:
         return ""
-    # With no recursion, since generated SQL chains thousands of operators.
-    items = value if isinstance(value, list) else [value]
-    nodes, waiting = [], [item for item in items if isinstance(item, exp.Expr)]
-    while waiting:
-        nodes.append(node := waiting.pop())
-        waiting += _operands(node)
-    terms: dict[int, str] = {}
-    for node in reversed(nodes):
-        terms[id(node)] = _term(node, terms, scope)
-    return _text(value, terms, scope)
+    return _Terms(value, scope).text(value)
 
 
 def opaque(relation: Relation, scope: Scope, *parts: object) -> Relation:
@@ -111,8 +110,9 @@ def join_rows(
 
 def filters(clause: exp.Expr | None, scope: Scope) -> set[Clause]:
     """Give one clause for each of the conditions that a WHERE or the like joins with AND."""
-    parts = _chain(clause.this, exp.And) if clause and scope.script.is_canonical else ()
-    return {Clause(Aspect.FILTER, term_of(part, scope)) for part in parts}
+    if not clause or not scope.script.is_canonical:
+        return set()
+    return {Clause(Aspect.FILTER, term) for term in _condition(clause.this, scope).conjuncts}
 
 
 def selected(
@@ -178,7 +178,7 @@ def _is_lookup(join: exp.Join, right: Source) -> bool:
     if join.side != "LEFT" or join.kind not in ("", "OUTER") or right.relation.key is None:
         return False
     matched = [column.name for column in join.args.get("using") or ()]
-    for part in _chain(join.args["on"], exp.And) if join.args.get("on") else ():
+    for part in chain(join.args["on"], exp.And) if join.args.get("on") else ():
         own = [c for c in part.find_all(exp.Column) if c.table.lower() == right.alias]
         if isinstance(part, exp.EQ) and len(own) == 1 and own[0].parent is part:
             matched.append(own[0].name)
@@ -187,19 +187,33 @@ def _is_lookup(join: exp.Join, right: Source) -> bool:
 
 def _join_condition(join: exp.Join, right: list[Source], scope: Scope) -> str:
     kind = "" if join.kind in ("INNER", "OUTER", "CROSS") else join.kind
-    clauses = [term_of(join.args.get(key) or [], scope) for key in ("on", "match_condition")]
+    match = term_of(join.args.get("match_condition") or [], scope)
     common = [s.relation.named_term for s in scope.sources] if join.method == "NATURAL" else []
-    names = sorted(column.name.lower() for column in join.args.get("using") or ())
-    keys = [scope.merged[name].term for name in names if name in scope.merged]
+    conditions = [_condition(join.args["on"], scope)] if join.args.get("on") else []
+    left = scope.sources[: len(scope.sources) - len(right)]
+    names = [column.name.lower() for column in join.args.get("using") or ()]
     for name in names:
-        sides = right if name in scope.merged else scope.sources
-        keys += [column.term for side in sides for column in side.relation.find(name)]
-    return digest([join.method, join.side, kind, *clauses, *keys, *common])
+        first = scope.merged[name].term if name in scope.merged else _term_among(left, name)
+        conditions.append(equality(first, _term_among(right, name)))
+    # In an ASOF join, the last column of USING is no equality.
+    last = names[-1:] if join.method else []
+    condition = Condition.joined(conditions, needs_all=True).term
+    return digest([join.method, join.side, kind, match, condition, *last, *common])
+
+
+def _term_among(sources: list[Source], name: str) -> str:
+    found = [column for source in sources for column in source.relation.named(name)]
+    found = found or [column for source in sources for column in source.relation.members(name)]
+    return "|".join(column.term for column in found)
+
+
+def _condition(node: exp.Expr, scope: Scope) -> Condition:
+    return _Terms(node, scope).condition(node)
 
 
 def _operands(node: exp.Expr) -> Iterable[exp.Expr]:
     if isinstance(node, exp.And | exp.Or):
-        return _chain(node, type(node))
+        return chain(node, type(node))
     is_resolved = isinstance(node, exp.Select | exp.SetOperation) or _is_name(node)
     return () if is_resolved else node.iter_expressions()
 
@@ -208,64 +222,131 @@ def _is_name(node: exp.Expr) -> bool:
     return isinstance(node, exp.Column) and not node.is_star
 
 
-def _chain(node: exp.Expr, connector: type[exp.Expr]) -> Iterator[exp.Expr]:
-    waiting = [node]
-    while waiting:
-        if isinstance(part := waiting.pop(), exp.Paren):
-            waiting.append(part.this)
-        elif type(part) is connector:
-            waiting += [part.expression, part.this]
-        else:
-            yield part
+class _Terms:
+    """The terms of some expressions, and of all their parts."""
+
+    def __init__(self, value: object, scope: Scope) -> None:
+        self._scope = scope
+        self._terms: dict[int, str] = {}
+        self._conditions: dict[int, Condition] = {}
+        # With no recursion, since generated SQL chains thousands of operators.
+        items = value if isinstance(value, list) else [value]
+        nodes, waiting = [], [item for item in items if isinstance(item, exp.Expr)]
+        while waiting:
+            nodes.append(node := waiting.pop())
+            waiting += _operands(node)
+        for node in reversed(nodes):
+            found = normal_form(node, self.text, self.condition, scope.script.dialect)
+            if found is not None:
+                self._conditions[id(node)] = found
+            self._terms[id(node)] = self._term(node) if found is None else found.term
+
+    def text(self, value: object) -> str:
+        if isinstance(value, list):
+            return ",".join([self.text(item) for item in value])
+        if isinstance(value, exp.Expr):
+            return self._terms[id(value)]
+        # The parser saw a marker in place of each literal.
+        position = marked_position(str(value))
+        return str(value) if position is None else at(self._scope.resolution.step, position).text
+
+    def condition(self, node: exp.Expr) -> Condition:
+        while isinstance(node, exp.Paren):
+            node = node.this
+        found = self._conditions.get(id(node))
+        return Condition.of(self.text(node)) if found is None else found
+
+    def _term(self, node: exp.Expr) -> str:
+        """Give one node's term, from those of its operands."""
+        scope = self._scope
+        if isinstance(node, exp.Column) and _is_name(node):
+            return scope.column(node).term
+        # Outside a select list, as in a PIVOT, an alias is part of the logic.
+        is_output = isinstance(node, exp.Alias) and isinstance(node.parent, exp.Select | exp.Star)
+        if is_output or isinstance(node, exp.Paren) or self._is_idle_cast(node):
+            return self.text(node.this)
+        if isinstance(node, exp.Var | exp.Literal) and node.arg_key == "unit":
+            return self.text(node.name).strip("'").lower()
+        if isinstance(node, exp.Identifier | exp.Var) and marked_position(node.name) is None:
+            return node.name.lower()
+        if isinstance(node, exp.Select | exp.SetOperation):
+            found = scope.resolution.relations.get(id(node)) or scope.query(node)
+            if isinstance(node.parent, exp.Exists):
+                return rows_term(found.rows)
+            is_value = isinstance(node.parent, exp.Subquery) and not node.args.get("kind")
+            return found.term if is_value else found.named_term
+        if isinstance(node, _COMMUTATIVE) or (isinstance(node, exp.Add) and self._adds(node)):
+            return digest([node.key, *sorted(map(self.text, _operands(node)))])
+        if isinstance(node, exp.Case | exp.If):
+            return self._choice(node)
+        parts = {key: self.text(value) for key, value in node.args.items() if value}
+        parts |= self._rewritten(node) | _context(node, scope)
+        return digest([node.key, *(f"{key}={text}" for key, text in sorted(parts.items()) if text)])
+
+    def _choice(self, node: exp.Case | exp.If) -> str:
+        """Give one term to both forms of CASE, and to IF."""
+        is_case = isinstance(node, exp.Case)
+        parts, subject = ["case"], node.this if is_case else None
+        for branch in node.args["ifs"] if is_case else [node]:
+            when = self.condition(branch.this)
+            when = equality(self.text(subject), self.text(branch.this)) if subject else when
+            parts += [when.term, self.text(branch.args.get("true"))]
+        default = node.args.get("default" if is_case else "false")
+        return digest([*parts, "" if isinstance(default, exp.Null) else self.text(default or [])])
+
+    def _rewritten(self, node: exp.Expr) -> dict[str, str]:
+        """Give the parts of a node that can be written in more than one way."""
+        if isinstance(node, exp.TableAlias) and not node.find(exp.ColumnDef):
+            return {"this": "", "columns": ""}
+        if isinstance(node, exp.Anonymous):
+            return {"this": node.name.lower()}
+        if isinstance(node, exp.Count) and isinstance(node.this, exp.Star | exp.Literal):
+            return {"this": ""}
+        if isinstance(node, exp.In | exp.Window):
+            key = "expressions" if isinstance(node, exp.In) else "partition_by"
+            return {key: ",".join(sorted(set(map(self.text, node.args.get(key) or ()))))}
+        return {}
+
+    def _is_idle_cast(self, node: exp.Expr) -> bool:
+        """Recognise a cast to the type that its operand is known to have."""
+        if not isinstance(node, exp.Cast) or node.args.get("format"):
+            return False
+        # Without a size, other types may mean one thing in a catalog and another in a cast.
+        is_exact = node.to.expressions or node.to.is_type(*_UNSIZED)
+        wanted = self._scope.script.names.type(node.to).lower()
+        return bool(is_exact) and self._type(node.this) == wanted
+
+    def _adds(self, node: exp.Add) -> bool:
+        """Tell a sum from the joining of two strings or lists, whose order matters."""
+        return self._scope.script.dialect in _PLUS_ONLY_ADDS or any(
+            isinstance(operand := part.this if isinstance(part, exp.Paren) else part, _NUMERIC)
+            or operand.is_number
+            or _NUMBER_TYPE.fullmatch(self._type(operand))
+            for part in _operands(node)
+        )
+
+    def _type(self, node: exp.Expr) -> str:
+        if isinstance(node, exp.Cast):
+            return self._scope.script.names.type(node.to).lower()
+        if isinstance(node, exp.Column) and _is_name(node):
+            return (self._scope.column(node).type or "").lower()
+        return ""
 
 
-def _text(value: object, terms: dict[int, str], scope: Scope) -> str:
-    if isinstance(value, list):
-        return ",".join([_text(item, terms, scope) for item in value])
-    if isinstance(value, exp.Expr):
-        return terms[id(value)]
-    # The parser saw a marker in place of each literal.
-    position = marked_position(str(value))
-    return str(value) if position is None else at(scope.resolution.step, position).text
-
-
-def _term(node: exp.Expr, terms: dict[int, str], scope: Scope) -> str:
-    """Give one node's term, from those of its operands."""
-    if isinstance(node, exp.Column) and _is_name(node):
-        return scope.column(node).term
-    # Outside a select list, as in a PIVOT, an alias is part of the logic.
-    is_output = isinstance(node, exp.Alias) and isinstance(node.parent, exp.Select | exp.Star)
-    if is_output or isinstance(node, exp.Paren):
-        return terms[id(node.this)]
-    if isinstance(node, exp.Identifier | exp.Var) and marked_position(node.name) is None:
-        return node.name.lower()
-    if isinstance(node, exp.Select | exp.SetOperation):
-        found = scope.resolution.relations.get(id(node)) or scope.query(node)
-        if isinstance(node.parent, exp.Exists):
-            return rows_term(found.rows)
-        is_value = isinstance(node.parent, exp.Subquery) and not node.args.get("kind")
-        return found.term if is_value else found.named_term
-    if isinstance(node, (exp.And, exp.Or, *_COMMUTATIVE)):
-        return digest([node.key, *sorted(terms[id(part)] for part in _operands(node))])
-    parts = {key: _text(value, terms, scope) for key, value in node.args.items() if value}
-    parts |= _context(node, terms, scope)
-    return digest([node.key, *(f"{key}={text}" for key, text in sorted(parts.items()) if text)])
-
-
-def _context(node: exp.Expr, terms: dict[int, str], scope: Scope) -> dict[str, str]:
+def _context(node: exp.Expr, scope: Scope) -> dict[str, str]:
     """Give what a node depends on besides its own words, or in place of some."""
     if isinstance(node, exp.Table) and (table := scope.resolution.relations.get(id(node))):
         return dict.fromkeys(_NAMING, table.named_term)
-    if isinstance(node, exp.TableAlias) and not node.find(exp.ColumnDef):
-        return {"this": "", "columns": ""}
-    if isinstance(node, exp.In):
-        return {"expressions": ",".join(sorted(terms[id(item)] for item in node.expressions))}
-    if isinstance(node, exp.Anonymous):
-        return {"this": node.name.lower()}
     if isinstance(node, exp.Window) and node.arg_key != "windows":
-        return {"input": _window_input(scope), "named": _named_windows(node, scope)}
+        is_ordered = node.args.get("order") or node.args.get("alias")
+        is_any_order = is_ordered or (isinstance(node.this, _ORDERLESS) and not node.args.get("spec"))
+        arrival = "" if is_any_order else scope.resolution.ordering
+        return {"input": _window_input(scope) + arrival, "named": _named_windows(node, scope)}
     if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):
         return {"of": digest(source.relation.named_term for source in scope.sources)}
+    if isinstance(node, exp.AggFunc | exp.List) and not isinstance(node, _ORDERLESS):
+        is_ordered = isinstance(node.parent, exp.Window | exp.WithinGroup) or node.find(exp.Order)
+        return {"arrival": "" if is_ordered else scope.resolution.ordering}
     return {}
 
 
