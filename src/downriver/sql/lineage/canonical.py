@@ -339,7 +339,9 @@ def _context(node: exp.Expr, scope: Scope) -> dict[str, str]:
         return dict.fromkeys(_NAMING, table.named_term)
     if isinstance(node, exp.Window) and node.arg_key != "windows":
         is_ordered = node.args.get("order") or node.args.get("alias")
-        is_any_order = is_ordered or (isinstance(node.this, _ORDERLESS) and not node.args.get("spec"))
+        is_any_order = is_ordered or (
+            isinstance(node.this, _ORDERLESS) and not node.args.get("spec")
+        )
         arrival = "" if is_any_order else scope.resolution.ordering
         return {"input": _window_input(scope) + arrival, "named": _named_windows(node, scope)}
     if isinstance(node, exp.Star | exp.Columns) and not isinstance(node.parent, exp.Count):

@@ -263,8 +263,9 @@ def _merge(first: Column, second: Column, side: str) -> Column:
     """Make the one column that USING makes of two, which SQL defines as their COALESCE."""
     if not side:
         return replace(first, fields=())
-    term = first.term if side == "LEFT" else joined_terms([first.term, second.term])
-    return Column(first.name, term=term)
+    if side == "LEFT":
+        return Column(first.name, type=first.type, term=first.term)
+    return Column(first.name, term=joined_terms([first.term, second.term]))
 
 
 def _merge_columns(
