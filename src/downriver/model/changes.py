@@ -92,6 +92,7 @@ class Origin(StrEnum):
     MINED = "mined"
     IMPORTED = "imported"
     REHEARSED = "rehearsed"
+    VERIFIED = "verified"
 
 
 class LabelledChange(Value, frozen=True):
@@ -103,6 +104,14 @@ class LabelledChange(Value, frozen=True):
     time: datetime | None
     """When it was made. Without one, it is taken to be a change to the graph as it stands."""
     origin: Origin
+
+
+class Cause(Value, frozen=True):
+    """An edit that reaches an asset, and what that edit alone does to it."""
+
+    dataset: str
+    column: str | None
+    outcome: Outcome
 
 
 class AssetImpact(Value, frozen=True):
@@ -117,6 +126,8 @@ class AssetImpact(Value, frozen=True):
     path: tuple[str, ...]
     why: str
     owners: tuple[str, ...]
+    causes: tuple[Cause, ...] = ()
+    """Given for the edits of a diff."""
 
 
 class Unchecked(Gap, frozen=True):
