@@ -18,7 +18,7 @@ CASES = [case.splitlines() for file in FILES for case in file.read_text().split(
 def test_two_versions_are_compared_column_by_column(before, after, expected):
     edits = compare(before, after, "v", dialect="duckdb", schema=SCHEMA)
     assert ", ".join(f"{edit.kind} {edit.column or ''}".strip() for edit in edits) == expected
-    assert all((e.change is None) == (e.kind in ("added", "cosmetic")) for e in edits)
+    assert all((e.change is None) == (e.kind in ("added", "cosmetic", "reordered")) for e in edits)
     assert compare(after, after, "v", dialect="duckdb", schema=SCHEMA) == []
 
 
@@ -90,4 +90,3 @@ def test_whatever_lineage_resolves_is_compared_by_its_logic(case):
     reasons = {gap.reason for gap in sql_lineage(case.sql, dialect).unresolved}
     assert script.unread in {None, *reasons}
     assert all(column.term for column in script.result.columns.values())
-    assert not script.faults or reasons

@@ -38,7 +38,7 @@ def dashboard(name, column):
     return event(f"refresh_{name}", [column.rpartition(".")[0]], [output])
 
 
-def test_cosmetic_edits_and_added_columns_are_harmless(diff):
+def test_an_added_column_changes_only_its_table(diff):
     found = diff(
         totals="select day, SUM(s.amount) total -- in cents\nfrom staged s group by 1",
         staged="CREATE TABLE staged AS SELECT *, amount > 9 AS big FROM orders WHERE amount > 0",
@@ -49,7 +49,8 @@ def test_cosmetic_edits_and_added_columns_are_harmless(diff):
         ("staged", "added", "big"),
         ("totals", "cosmetic", None),
     ]
-    assert not found.assets
+    assert harmed(found) == {"staged": "changes", "extra": "changes"}
+    assert {asset.name for asset in found.assets} == {*harmed(found), "totals", "report", "notes"}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_cosmetic_edits_and_added_columns_are_harmless(diff):
         ("SELECT * FROM totals UNION ALL SELECT day, amount FROM orders", "fails"),
         ("CREATE TABLE reader (d DATE, n INT); INSERT INTO reader SELECT * FROM totals", "fails"),
         ("SELECT id FROM totals JOIN orders USING (day)", "fails"),
-        ("SELECT count(*) AS n FROM (SELECT DISTINCT * FROM totals) AS rows_", "changes"),
+        ("SELECT count(*) AS n FROM (SELECT DISTINCT * FROM totals) AS rows_", "may_change"),
         ("SELECT * FROM totals", None),
     ],
 )
@@ -69,10 +70,10 @@ def test_an_added_column_is_not_harmless_everywhere(diff, reader, expected):
 
 
 def test_a_reader_fails_unless_it_is_adapted_too(diff):
-    assert harmed(diff(totals=RENAMED)) == {"report": "fails"}
+    assert harmed(diff(totals=RENAMED)) == {"totals": "changes", "report": "fails"}
     found = diff(totals=RENAMED, report=ADAPTED)
     assert edits(found) == [("totals", "renamed", "total"), ("report", "cosmetic", None)]
-    assert not harmed(found)
+    assert harmed(found) == {"totals": "changes"}
 
 
 def test_several_edits_give_one_answer(diff):
@@ -81,6 +82,7 @@ def test_several_edits_give_one_answer(diff):
         totals="SELECT day, sum(amount * 2) AS total FROM staged GROUP BY day",
     )
     assert harmed(found) == {
+        "orders": "changes",
         "staged": "changes",
         "notes": "fails",
         "report": "changes",
@@ -90,28 +92,27 @@ def test_several_edits_give_one_answer(diff):
 
 
 def test_a_table_that_is_removed_or_renamed(diff):
-    assert harmed(diff(totals=None)) == {"report": "fails"}
+    assert harmed(diff(totals=None)) == {"totals": "changes", "report": "fails"}
     sums = "SELECT day, sum(amount) AS total FROM staged GROUP BY day"
     found = diff(
         totals=None, sums=sums, report=ADAPTED.replace("cents", "total").replace("totals", "sums")
     )
     assert edits(found) == [("totals", "renamed", None), ("report", "cosmetic", None)]
-    assert not harmed(found)
+    assert harmed(found) == {"totals": "changes", "sums": "changes"}
 
 
 def test_what_is_not_followed_is_noted(diff):
-    found = diff({"functions": "CREATE MACRO f(x) AS x"}, functions="CREATE MACRO f(x) AS -x")
-    assert "functions.sql differs" in found.notes[0]
-    assert [gap.where for gap in found.unchecked] == ["functions.sql"]
+    found = diff({"setup": "ATTACH 'a.db' AS shop"}, setup="ATTACH 'b.db' AS shop")
+    assert [(gap.where, gap.blocking) for gap in found.unchecked] == [("setup.sql", True)]
 
 
 def test_the_templates_of_a_folder_are_rendered(diff):
     report = "SELECT {% if short %} day {% else %} total + 1 {% endif %} AS shown FROM totals"
-    assert harmed(diff({"report": report}, totals=RENAMED)) == {"report": "fails"}
+    assert harmed(diff({"report": report}, totals=RENAMED))["report"] == "fails"
     found = diff({"report": report}, report=report.replace("+ 1", "+ 2"))
     assert edits(found) == [("report", "expression", "shown")]
     found = diff({"report": "SELECT day, {{ figures() }} AS f FROM totals"}, totals=RENAMED)
-    assert harmed(found) == {"report": "may_change"}
+    assert harmed(found) == {"totals": "changes", "report": "may_change"}
     assert "report.sql" in {gap.where for gap in found.unchecked}
 
 
@@ -123,8 +124,9 @@ def test_a_cycle_ends(diff):
 def test_the_store_adds_readers_but_not_behind_what_is_adapted(diff, catalog, shop):
     catalog.ingest(shop("deployed"), namespace="db")
     catalog.ingest([dashboard("sales", "totals.total"), dashboard("board", "report.euros")])
-    assert harmed(diff(totals=RENAMED)) == dict.fromkeys(["report", "sales", "board"], "fails")
-    assert harmed(diff(totals=RENAMED, report=ADAPTED)) == {"sales": "fails"}
+    failing = dict.fromkeys(["report", "sales", "board"], "fails")
+    assert harmed(diff(totals=RENAMED)) == {"totals": "changes"} | failing
+    assert harmed(diff(totals=RENAMED, report=ADAPTED)) == {"totals": "changes", "sales": "fails"}
     assert {kept.change.kind for kept in catalog.predictions().predictions} == {"rename"}
 
 
@@ -239,7 +241,9 @@ def test_a_diff_misses_a_store_only_if_one_was_named(command, shop):
 @pytest.mark.both_engines
 def test_a_reader_that_cannot_be_parsed_asks_for_the_dialect(diff):
     found = diff({"report": "CREATE VIEW report AS SELECT TOP 3 day FROM totals"}, totals=RENAMED)
-    assert "No column is followed through report: give --dialect." in found.notes
+    [gap] = found.unchecked
+    assert (gap.where, gap.blocking) == ("report.sql:1", False)
+    assert "give --dialect" in gap.remedy
 
 
 def test_the_gate_and_bad_calls(command, shop):
@@ -256,4 +260,4 @@ def test_names_are_followed_in_any_dialects_case(catalog, shop, dialect):
     new = shop("new", orders="CREATE TABLE orders (ID INT, Day DATE, Amount INT)")
     found = catalog.impact_of_diff(old, new, dialect=dialect, default_schema="shop")
     outcomes = {name.lower(): outcome for name, outcome in harmed(found).items()}
-    assert outcomes == {"shop.staged": "changes", "shop.notes": "fails"}
+    assert outcomes == {"shop.orders": "changes", "shop.staged": "changes", "shop.notes": "fails"}

@@ -46,11 +46,12 @@ CHANGE_PARTITIONS = (exp.AddPartition, exp.DropPartition)
 ALTER_ROWS = words("DELETE LOCATION TRUNCATE UPDATE")
 CONSTRAINING = words("CHECK COLLATE DEFAULT FOREIGN NULL PRIMARY UNIQUE")
 HOW_TO_INSERT = ("conflict", "overwrite", "where", "alternative", "ignore", "partition")
-# What a CREATE may say that has no bearing on which rows the table accepts or keeps.
+# What a CREATE may say that has no bearing on which rows the table accepts.
 IDLE_OPTIONS = (
     *(exp.ClusteredByProperty, exp.CommentColumnConstraint, exp.DistKeyProperty),
     *(exp.DistStyleProperty, exp.PartitionedByProperty, exp.SchemaCommentProperty),
-    *(exp.ClusterProperty, exp.SortKeyProperty),
+    *(exp.ClusterProperty, exp.SortKeyProperty, exp.WithDataProperty),
+    *(exp.FileFormatProperty, exp.LocationProperty),
 )
 RANDOM = re.compile(r"\b(?:\w*UUID\w*|NEWID|NEXTVAL|RAND|RANDOM|UNIFORM) \(")
 IDLE_CONFIG = re.compile(r"\{\{-?config\((?!.*(?:enabled|unique_key|incremental|alias|hook))")
@@ -363,7 +364,7 @@ def _how_it_is_kept(tree: exp.Create, scope: Scope) -> Iterator[str]:
             options.append(part)
     for option in options:
         is_described = option.name.lower() in ("description", "labels")
-        if not isinstance(option, (*IDLE_OPTIONS, exp.WithDataProperty)) and not is_described:
+        if not isinstance(option, IDLE_OPTIONS) and not is_described:
             yield term_of(option, scope)
     if not properties:
         # Any options are ones that the parser refused, and passed over.

@@ -85,7 +85,7 @@ class TableComparison:
 
     def effect(self, *, is_in_cycle: bool) -> Effect:
         """Judge the table, and show it to its readers."""
-        mistakes = self._checker.mistakes(self._table)
+        mistakes = [unchecked.placed(m, self._new) for m in self._checker.mistakes(self._table)]
         found = self._differences(self._after)
         doubts = list(self._doubts(found, mistakes, is_in_cycle=is_in_cycle))
         found += (any_row(self._name, doubt) for doubt in doubts)

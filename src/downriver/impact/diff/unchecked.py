@@ -1,10 +1,12 @@
 """What could not be parsed or read, and whether it stands in the way of a change."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from downriver.impact.checking.results import Mistake
 from downriver.impact.diff.canonical import Script
 from downriver.impact.diff.effects import Effect, Inputs
 from downriver.model.changes import EditKind, Outcome, Unchecked
@@ -57,6 +59,16 @@ def new_error_in_sql(old: Definition | None, new: Definition) -> Problem | None:
                 return Problem(new.where, fault.reason)
             return _placed(re.sub(r":\d+\Z", "", new.where), placed_in(new.source, sql, fault))
     return None
+
+
+def placed(mistake: Mistake, definition: Definition) -> Mistake:
+    """Give a mistake its line in the user's own file, or none if that is not known."""
+    sql, source = definition.sql, definition.source
+    if not (mistake.line and sql and source):
+        return dataclasses.replace(mistake, line=None)
+    text = "".join(sql.split("\n")[mistake.line - 1 : mistake.line])
+    start = SyntaxFault(mistake.line, len(text) - len(text.lstrip()) + 1, "")
+    return dataclasses.replace(mistake, line=placed_in(source, sql, start).line)
 
 
 def in_table(
