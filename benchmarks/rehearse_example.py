@@ -29,7 +29,8 @@ from downriver.model.definitions import Definition
 from downriver.model.names import Name
 from downriver.rehearsal.pipeline import Pipeline
 from downriver.rehearsal.projects import rehearse_random
-from downriver.rehearsal.scratch import CannotRunError, Contents, first_line, scratch_copy
+from downriver.rehearsal.sandbox import CannotRunError, first_line
+from downriver.rehearsal.scratch import Contents, scratch_copy
 
 DAYS = [date(2025, 3, 4) + timedelta(days=elapsed) for elapsed in range(3)]
 

@@ -127,8 +127,7 @@ def test_a_bundle_is_crossed(graph_of, monkeypatch):
     assert graph.records.has_bundles
     assert edges(lineage(graph, "a")) == {("a", "x"), ("a", "y")}
     found = impact(graph, "drop", "a")
-    assert [asset.name for asset in found.assets] == ["x", "y"]
-    assert "by look" in found.notes[0]
+    assert [asset.name for asset in found.assets] == ["x", "y", "look"]
 
 
 def test_sql_that_was_not_read_is_unchecked_only_for_what_it_may_read(graph_of):

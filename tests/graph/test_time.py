@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.events import (
     dataset,
     dataset_event,
@@ -140,3 +142,28 @@ def test_a_stream_keeps_every_partition_as_an_alias_but_not_every_heartbeat(cata
     assert (graph.edges[0].first_seen, graph.edges[0].last_seen) == (day(0), day(0, 299))
     catalog.rebuild()
     assert catalog.lineage() == graph
+
+
+def selecting(source, nights, **more):
+    sql = {"query": f"insert into t select x from {source}"}
+    return nightly("load", [source], ["t"], nights, sql=sql, **more)
+
+
+@pytest.mark.parametrize(
+    ("later", "sources"),
+    [
+        (selecting("new", [5]), {"new"}),
+        (selecting("new", [5, 7]) + selecting("old", [6]), {"old", "new"}),
+        (selecting("new", [5], ending="FAIL"), {"old", "new"}),
+        (selecting("new", [5], facets={"downriver_statement": {}}), {"old", "new"}),
+        (nightly("load", ["new"], ["t"], [5]), {"old", "new"}),
+        (nightly("load", ["new"], ["u"], [5], sql={"query": "insert into u from new"}), {"old"}),
+        ([job_event("load", ["new"], ["t"], day(5), sql={"query": "select x from new"})], {"new"}),
+    ],
+    ids=["replaced", "alternates", "failed", "logged", "no SQL", "other target", "declared"],
+)
+def test_an_input_that_new_sql_replaces_ends_at_once(either_catalog, later, sources):
+    either_catalog.ingest(later[::-1])
+    either_catalog.ingest(selecting("old", range(5)), later)
+    assert edges(either_catalog.lineage("t")) == {(source, "t") for source in sources}
+    assert edges(either_catalog.lineage("t", at=day(4, 60))) == {("old", "t")}

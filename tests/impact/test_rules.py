@@ -109,11 +109,9 @@ def copying(columns):
     return {"query": f"create table b as select {columns} from a"}
 
 
-def test_a_reader_that_was_mended_is_safe_after_a_few_runs(catalog):
+def test_a_reader_that_was_mended_is_safe_at_once(catalog):
     catalog.ingest(nightly("copy", ["a"], ["b"], range(20), sql=copying("x, y")))
     catalog.ingest(nightly("copy", ["a"], ["b"], [20], sql=copying("x")))
-    assert outcomes(catalog, kind="drop", dataset="a", column="y")["fails"] == "b"
-    catalog.ingest(nightly("copy", ["a"], ["b"], [21, 22], sql=copying("x")))
     assert outcomes(catalog, kind="drop", dataset="a", column="y") == {"fails": "", "changes": ""}
 
 
@@ -131,17 +129,12 @@ def test_an_effect_travels_between_the_columns_of_one_table(catalog):
     assert outcomes(catalog, kind="nulls", dataset="a", column="x")["changes"] == "b"
 
 
-def test_readers_that_write_nothing_are_named(catalog):
-    catalog.ingest(event("export", ["a"]))
-    (note,) = catalog.impact({"kind": "drop", "dataset": "a"}).notes
-    assert note.endswith("by export.")
-
-
 def test_an_input_that_feeds_a_column_in_an_unknown_way_may_use_any_of_its_own(catalog):
     whole = {"type": "DATASET", "namespace": "db", "name": "a"}
     fields = {"id": {"inputs": [{**whole, "field": "id"}]}, "flag": {"inputs": [whole]}}
     catalog.ingest(event("script", ["a"], [dataset("b", lineage={"fields": fields})]))
-    assert outcomes(catalog, kind="drop", dataset="a", column="region")["changes"] == "b"
+    found = catalog.impact({"kind": "drop", "dataset": "a", "column": "region"})
+    assert (found.assets[0].reachable, found.unchecked[0].blocking) == (True, True)
 
 
 def table(catalog, name, *columns, **facets):

@@ -20,6 +20,7 @@ DOT_SHAPES = {
     DatasetKind.ML_MODEL: "hexagon",
     DatasetKind.CHECK: "diamond",
     DatasetKind.METRIC: "ellipse",
+    DatasetKind.FUNCTION: "component",
 }
 DOT_LINES = {
     Evidence.OBSERVED: "style=solid",
@@ -38,6 +39,7 @@ MERMAID_SHAPES = {
     DatasetKind.ML_MODEL: "{{{{{}}}}}",
     DatasetKind.CHECK: "{{{}}}",
     DatasetKind.METRIC: "({})",
+    DatasetKind.FUNCTION: "[/{}/]",
 }
 # Mermaid reads HTML, Markdown, formulas, icons and directives in a label, even a quoted one.
 MERMAID_SYNTAX = re.compile(r"[^\w .,()/-]|(?<![^\W_])_|_(?![^\W_])|^-|(?<=\d)[.)](?= )")

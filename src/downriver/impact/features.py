@@ -1,6 +1,6 @@
 """Turn a change and what it reaches into a graph of features. No feature is a name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from hashlib import blake2b
@@ -11,22 +11,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from downriver.impact.rules import (
-    FAILURE,
-    NAME_LOST,
-    Effect,
-    Harm,
-    Hit,
-    Hits,
-    Notes,
-    Rules,
-    Step,
-    direct_effects,
-)
+from downriver.impact.effects import FAILURE, NAME_LOST, Effect, Harm, direct_effects
+from downriver.impact.spreading import Hit, Spread, Spreader, Step
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import Family, family_of
 from downriver.model.changes import Change, ChangeKind
-from downriver.model.lineage import DatasetKind, postorder
+from downriver.model.lineage import DatasetKind, column_key, postorder
 from downriver.model.roles import Role
 
 Array = NDArray[Any]
@@ -58,6 +48,11 @@ STRUCTURE_FEATURES = ("distance", "paths", "centrality", "inputs_reached", "odds
 MAX_PATHS = 1e12
 USUAL_FRACTION = 0.3
 PARTIAL = (ChangeKind.NULLS, ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS)
+LIKE = {
+    Harm.ROWS: ChangeKind.LOSE_ROWS,
+    Harm.VALUES: ChangeKind.RESCALE,
+    Harm.RETYPED: ChangeKind.RETYPE,
+}
 FAMILIES = (Family.TEXT, Family.INTEGER, Family.FRACTIONAL, Family.TIME)
 BECOMES = (Family.TEXT, Family.FRACTIONAL)
 ASSET_KINDS = (DatasetKind.DASHBOARD, DatasetKind.ML_MODEL)
@@ -156,13 +151,16 @@ class FeatureExtractor:
     def __init__(self, subgraph: DownstreamSubgraph) -> None:
         self._subgraph = subgraph
         self._step, self._table = cache(_encoded_step), cache(self._encoded_table)
-        self._rules, self._depth = Rules(subgraph), cache(subgraph.depth)
+        self._spreader, self._depth = Spreader(subgraph), cache(subgraph.depth)
 
-    def describe(self, origin: str, change: Change, number: int = 0) -> tuple[Samples, Hits, Notes]:
+    def describe(
+        self, origin: str, change: Change, number: int = 0, odds: float = 1.0
+    ) -> tuple[Samples, Spread]:
         """Apply the rules to a change, and extract its features in the order of the hits."""
         self._subgraph.survey(origin)
-        effects, notes = direct_effects(self._subgraph, origin, change)
-        reached, crossings = self._rules.spread(origin, effects)
+        spread = self._spreader.spread(origin, direct_effects(self._subgraph, origin, change, odds))
+        reached, crossings = spread.hits, spread.crossings
+        asked, change = change.kind, _as_injected(change, reached[origin])
         place = {node: index for index, node in enumerate(reached)}
         best = [_likeliest(hits) for hits in reached.values()]
         ends = [(place[a], place[b], odds) for (a, b), (odds, _) in crossings.items()]
@@ -172,7 +170,7 @@ class FeatureExtractor:
         fraction = fraction if change.kind in PARTIAL else 1.0
         blocks: list[Any] = [
             [_hit_features(hits, fraction) for hits in reached.values()],
-            np.tile(self._change_features(change, origin), (len(place), 1)),
+            np.tile(self._change_features(change, origin, asked), (len(place), 1)),
             [features for features, _ in tables],
             structure_features(len(place), ends),
             self._path_features(best),
@@ -194,7 +192,7 @@ class FeatureExtractor:
             senders=links[:, 0].astype(np.int32),
             receivers=links[:, 1].astype(np.int32),
         )
-        return samples, reached, notes
+        return samples, spread
 
     def _path_features(self, best: list[Hit]) -> Array:
         paths = [[self._step(step)[0] for step in hit.steps] or [NO_STEP] for hit in best]
@@ -211,12 +209,12 @@ class FeatureExtractor:
         kinds = [float(table.dataset.kind is kind) for kind in ASSET_KINDS]
         return [*map(log1p, counts), *kinds], key_of(node)
 
-    def _change_features(self, change: Change, origin: str) -> list[float]:
+    def _change_features(self, change: Change, origin: str, asked: ChangeKind) -> list[float]:
         table = self._subgraph.tables[origin]
-        values = table.values((change.column or "").lower())
+        values = table.values(column_key(change.column or ""))
         becomes = family_of(change.to) if change.kind is ChangeKind.RETYPE else None
         return [
-            *[change.kind is kind for kind in ChangeKind],
+            *[kind in (change.kind, asked) for kind in ChangeKind],
             *[values.family is family for family in FAMILIES],
             *[becomes is family for family in BECOMES],
             *map(log1p, (table.rows, values.filled, values.distinct)),
@@ -225,13 +223,22 @@ class FeatureExtractor:
         ]
 
 
+def _as_injected(change: Change, effects: Iterable[Effect]) -> Change:
+    """Give the plain change that an edit of logic is most like, since those are better known."""
+    effect = next(iter(effects), None)
+    if change.kind is not ChangeKind.LOGIC or effect is None:
+        return change
+    kind = LIKE.get(effect.harm, ChangeKind.DROP)
+    return Change(kind, change.dataset, effect.column, effect.becomes, change.fraction)
+
+
 def _encoded_step(step: Step) -> tuple[Array, tuple[int, int]]:
     """Give a step's features, and the keys of its edge and of its way over that edge."""
     edge, way = step.reader.edge, step.cause.column or step.cause.harm.name
     keys = key_of(edge.source, edge.target), key_of(edge.source, edge.target, way)
     reader, link, output = step.reader, step.link, step.effect.column
     source, target = reader.source, reader.target
-    column = link.source_column.lower() if link else step.cause.column
+    column = column_key(link.source_column) if link else step.cause.column
     was = source.values(column) if column else None
     made = target.values(output) if output else None
     roles = (link.role,) if link else reader.roles

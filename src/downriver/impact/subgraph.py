@@ -1,38 +1,35 @@
 """The part of the graph that changes reach, read once however many are asked about."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from datetime import timedelta
+from functools import cache, cached_property, partial
 from heapq import nlargest
-from typing import NamedTuple
 
 import msgspec
-from sqlglot import exp
 
-from downriver.impact.tables import Table, Values, read_tables
+from downriver.impact.job_sql import JobSql
+from downriver.impact.tables import USUAL_ROWS, Table, Values, names_of, read_tables
 from downriver.lineage.bundles import Bundle
 from downriver.lineage.graph import GraphEdge, LineageGraph, edge_in
 from downriver.lineage.signatures import Script, Signature, signature_of, sql_of
-from downriver.model.lineage import ColumnEdge, Job, grouped
-from downriver.model.names import Name
+from downriver.model.errors import AmbiguousNameError, UnknownNameError
+from downriver.model.graph import EdgeRecord
+from downriver.model.lineage import ColumnEdge, Job, column_key, grouped
+from downriver.model.names import Name, has_suffix, scheme_of
 from downriver.model.roles import VALUE_ROLES, Role
 from downriver.redaction import Hasher
-from downriver.sql.dialects import GENERIC, known_dialect
-from downriver.sql.parsing import UnreadableError, parse
-from downriver.sql.text.clients import plain_script
-from downriver.sql.text.lexer import scan
-from downriver.sql.text.procedural import steps
-from downriver.sql.text.tokens import tokenize
 from downriver.store.properties import read_hasher
 from downriver.store.store import Connection
 
 MAX_DEPTH = 3
 FILLING = frozenset({"coalesce", "count", "case"})
 """Operations that give a value even where the source has no row."""
-SPREADS = (exp.Stddev, exp.StddevPop, exp.StddevSamp, exp.Variance, exp.VariancePop)
-NUMERIC_AGGREGATES = (exp.Sum, exp.Avg, exp.Corr, exp.CovarPop, exp.CovarSamp, *SPREADS)
+MONTH = timedelta(days=35)
+# That a job will again use what it has not used of late: while that is due, and once it is overdue.
+DUE, OVERDUE = 0.9, 0.4
 
 
 class InputSizes:
@@ -45,38 +42,11 @@ class InputSizes:
         self.largest = nlargest(2, rows, key=rows.__getitem__)
 
 
-class Demands(NamedTuple):
-    """What a job's SQL says that its column lineage does not."""
-
-    filled_by_position: set[str]
-    """The last part of the name of each table that an INSERT fills by position."""
-    summed: set[str]
-    """The columns inside aggregates that need numbers, such as `sum`."""
-    picked: set[str]
-    """The columns inside other aggregates, such as `max`."""
-
-
-@lru_cache(maxsize=1024)
-def demands_of(sql: str, dialect: str | None) -> Demands:
-    dialect, trees = known_dialect(dialect) or GENERIC, []
-    for step in steps(tokenize(*scan(plain_script(sql, dialect), dialect)), dialect):
-        with suppress(UnreadableError):
-            trees.append(parse(step, dialect))
-    demands = Demands(set(), set(), set())
-    for node in (node for tree in trees for node in tree.find_all(exp.Insert, exp.AggFunc)):
-        if isinstance(node, exp.AggFunc):
-            names = demands.summed if isinstance(node, NUMERIC_AGGREGATES) else demands.picked
-            names.update(column.name.lower() for column in node.find_all(exp.Column))
-        elif node.this and not node.args.get("by_name") and (table := node.this.find(exp.Table)):
-            demands.filled_by_position.add(table.name.lower())
-    return demands
-
-
 @dataclass(eq=False)
 class Reader:
     """How one job reads one dataset to write another."""
 
-    graph: LineageGraph
+    subgraph: "DownstreamSubgraph"
     edge: GraphEdge
     source: Table
     target: Table
@@ -87,7 +57,20 @@ class Reader:
 
     @cached_property
     def links(self) -> list[ColumnEdge]:
-        return [link for link in self.graph.column_edges(self.edge) if link.current]
+        return [link for link in self.subgraph.graph.column_edges(self.edge) if link.current]
+
+    @cached_property
+    def is_described(self) -> bool:
+        """Whether its lineage lists every use. That cannot be if it names what the source lacks."""
+        known = {name.partition(".")[0] for name in self.source.types}
+        is_stray = self.source.schema.is_complete and not known.issuperset(self._by_outer_column)
+        is_vague = "*" in self._by_outer_column or (is_stray and not self.sql)
+        return self.edge.columns_known and not is_vague
+
+    def knows_use_of(self, column: str) -> bool:
+        """Check whether lineage shows that it uses a column, or else that it does not."""
+        used = self.links_from(column)
+        return any(link.confidence is None for link in used) or self.is_described
 
     def links_from(self, column: str) -> list[ColumnEdge]:
         """List the links of the column, of its fields, and of what it is a field of."""
@@ -96,7 +79,7 @@ class Reader:
 
     @cached_property
     def _by_outer_column(self) -> dict[str, list[tuple[str, ColumnEdge]]]:
-        paths = ((f"{link.source_column.lower()}.", link) for link in self.links)
+        paths = ((f"{column_key(link.source_column)}.", link) for link in self.links)
         return grouped((path.partition(".")[0], (path, link)) for path, link in paths)
 
     @cached_property
@@ -136,15 +119,30 @@ class Reader:
     @cached_property
     def joins_in_vain(self) -> bool:
         """Whether the source is looked up by an outer join, and then nothing is taken from it."""
-        takes = any(link.target_column for link in self.links)
-        return "outer" in self.operations and not self.leads and not takes
+        takes = any(link.target_column for link in self.links) or self.filters_by_match
+        return "outer" in self.operations and not (self.leads or takes or self.made_from_rows)
+
+    @cached_property
+    def filters_by_match(self) -> bool:
+        """Whether it keeps rows by their having a match in the source, as an anti-join does."""
+        keys = {link.source_column for link in self.links if link.role is Role.JOIN}
+        tests = (link for link in self.links if link.role is Role.FILTER)
+        return any("null_check" in t.operations and t.source_column in keys for t in tests)
+
+    @cached_property
+    def made_from_rows(self) -> list[str]:
+        """The target's columns that may depend on the source's rows and on none of its columns."""
+        if not self.sql or self.inserts_by_position:
+            return self.subgraph.unexplained(self.edge.target)
+        names = self.sql.demands.made_from_rows
+        return sorted(names & self.target.types.keys() if self.target.types else names)
 
     @cached_property
     def matched(self) -> float:
         """How many of the target's rows seem to have found a row of the source."""
         if self._passed:
             return max(made.filled for _, made in self._passed)
-        outputs = [link.target_column.lower() for link in self.links if link.target_column]
+        outputs = [column_key(link.target_column) for link in self.links if link.target_column]
         varied = max((self.target.values(output).distinct for output in outputs), default=2.0)
         return self.target.rows if varied > 1 else 0.0
 
@@ -165,31 +163,48 @@ class Reader:
         """Both ends of each link that leaves a null where the source has no row."""
         was, made = self.source.values, self.target.values
         return [
-            (was(link.source_column.lower()), made(link.target_column.lower()))
+            (was(column_key(link.source_column)), made(column_key(link.target_column)))
             for link in self.links
             if link.target_column and link.role in VALUE_ROLES
             if FILLING.isdisjoint(link.operations)
         ]
 
     @cached_property
-    def demands(self) -> Demands | None:
-        """What the job's SQL demands, or None where that SQL is not known."""
-        latest = self.edge.latest_record
-        if not latest.has_sql:
-            return None
-        (body,) = self.graph.records.signatures([latest.signature_id]).values()
-        script = msgspec.json.decode(body, type=Signature).script
-        return demands_of(script.text, script.dialect) if script else None
+    def sql(self) -> JobSql | None:
+        """The job's latest SQL, where that is known."""
+        return self._sql_in(self.edge.latest_record)
+
+    @cached_property
+    def every_sql(self) -> list[JobSql | None]:
+        """The SQL of each kind of run that the job still has."""
+        edge, has = self.edge, self.subgraph.graph.validity.job_still_has
+        current = [one for one in edge.records if has(edge.job_id, one.seen, [edge.target])]
+        return [self._sql_in(record) for record in current] or [self.sql]
+
+    def _sql_in(self, record: EdgeRecord) -> JobSql | None:
+        target = self.edge.target if self.edge.target in self.subgraph.tables else None
+        return self.subgraph.sql_of(record.signature_id, target) if record.has_sql else None
 
     @property
     def inserts_by_position(self) -> bool:
         name = self.target.dataset.name.lower().rpartition(".")[2]
-        return bool(self.demands and name in self.demands.filled_by_position)
+        return bool(self.sql and name in self.sql.demands.filled_by_position)
 
-    def confidence(self, link: ColumnEdge | None) -> float:
-        """Say how sure a link is, which is below 1 where it or its edge was inferred."""
-        stated = (self.edge.confidence, link.confidence if link else None)
-        return min((confidence for confidence in stated if confidence is not None), default=1.0)
+    def confidence(self, link: ColumnEdge | None) -> tuple[float, str]:
+        """Say how sure it is that a link holds, and why that is less than certain."""
+        edge = self.edge
+        stated = (edge.confidence, link.confidence if link else None)
+        if (inferred := min((one for one in stated if one is not None), default=None)) is not None:
+            caveat = f" (inferred, with confidence {inferred:.2f})" if inferred < 1 else ""
+            is_either = edge.inferred and edge.inferred.may_run_either_way
+            return inferred, caveat + (", unless it is the original" if is_either else "")
+        first, last = (
+            (link.first_seen, link.last_seen) if link else (edge.seen.first, edge.seen.last)
+        )
+        if (idle := self.subgraph.graph.validity.unused_for(edge.job_id, last)) is None:
+            return 1.0, ""
+        is_due = idle <= max(MONTH, 2 * (last - first))
+        return DUE if is_due else OVERDUE, f" (last read on {last:%Y-%m-%d})"
 
 
 class DownstreamSubgraph:
@@ -214,20 +229,43 @@ class DownstreamSubgraph:
         """By target and job: the sources that have column lineage."""
         self._pipelines: dict[str | None, Job] = {}
         """By the id of a job in it."""
+        self._scripts: dict[str, Script | None] = {}
+        self.has_sql = False
+        """Whether any reader's SQL is known."""
+        self.sql_of = cache(self._read_sql)
+        self.tables_read = cache(self._read_tables_of)
+        self.unexplained = cache(self._find_unexplained)
 
     @property
     def hasher(self) -> Hasher | None:
         return read_hasher(self.connection) if self.connection else None
 
-    def current_script(self, node: str) -> Script | None:
-        """Read the SQL that last made a dataset, with its literals, unless several jobs do."""
-        edges = self.inputs_of(node)
-        if len({edge.job_id for edge in edges}) != 1:
-            return None
-        edge = max(edges, key=lambda edge: edge.seen.last)
-        run = self.graph.records.latest_run(edge.latest_record.signature_id)
-        found = run and signature_of(run, edge.job_id, sql_of(run))
-        return found[1].script if found else None
+    def current_sql(self, node: str) -> JobSql:
+        """Read the SQL that last made a dataset. It is empty if unknown, or if several jobs do."""
+        edges, dataset = self.inputs_of(node), self.tables[node].dataset
+        script = None
+        if len({edge.job_id for edge in edges}) == 1:
+            edge = max(edges, key=lambda edge: edge.seen.last)
+            # A signature stands for runs whose literals differ, so these come from the last run.
+            run = self.graph.records.latest_run(edge.latest_record.signature_id)
+            found = run and signature_of(run, edge.job_id, sql_of(run))
+            script = found[1].script if found else None
+        near = [self.tables[node], *(self.tables[edge.source] for edge in edges)]
+        script = script or Script("", scheme_of(dataset.namespace), None)
+        return JobSql(script, dataset.name, cache(partial(self._table_named, near)))
+
+    def scripts(self, signature_ids: Sequence[str]) -> dict[str, Script]:
+        """Read the SQL of those of these signatures that have any."""
+        unread = [key for key in signature_ids if key not in self._scripts]
+        for key, body in self.graph.records.signatures(unread).items():
+            self._scripts[key] = msgspec.json.decode(body, type=Signature).script
+        return {key: script for key in signature_ids if (script := self._scripts.get(key))}
+
+    def pipelines_of(self, job_ids: Iterable[str | None]) -> dict[str | None, Job]:
+        """Find the pipeline of each of these jobs that has one, by the job's id."""
+        jobs = self.graph.jobs(job_ids).values()
+        by_name = {Name(job.namespace, job.name): job for job in jobs}
+        return {job.id: by_name[job.parent] for job in jobs if job.parent}
 
     def survey(self, *origins: str) -> None:
         """Read these datasets, all that is downstream of them, and the other inputs of those."""
@@ -245,9 +283,10 @@ class DownstreamSubgraph:
         for bundle, sources in bundled.items():
             for source in sources:
                 self.bundles[source].append(bundle)
-        jobs = graph.jobs([*(a.job_id for a in outgoing), *(b.job_id for b in bundled)]).values()
-        by_name = {Name(job.namespace, job.name): job for job in jobs}
-        self._pipelines |= {job.id: by_name[job.parent] for job in jobs if job.parent}
+        self._pipelines |= self.pipelines_of(
+            [*(a.job_id for a in outgoing), *(b.job_id for b in bundled)]
+        )
+        self.has_sql |= any(record.has_sql for edge in outgoing for record in edge.records)
 
     def inputs_of(self, node: str) -> list[GraphEdge]:
         return [edge for edge in self.graph.edges([node], "upstream") if edge.source != node]
@@ -263,9 +302,9 @@ class DownstreamSubgraph:
             return None
         return self._reader(edge_in(bundle, source, target))
 
-    def descendants(self, origin: str) -> tuple[list[str], dict[Job, list[str]]]:
+    def descendants(self, origin: str, *others: str) -> tuple[list[str], dict[Job, list[str]]]:
         """List the datasets downstream, and each pipeline with those that its jobs write."""
-        found, seen, pipelines = [origin], {origin}, defaultdict(list)
+        found, seen, pipelines = [origin, *others], {origin, *others}, defaultdict(list)
         crossed: set[Bundle] = set()
         for node in found:
             onward = [(reader.edge.target, reader.edge.job_id) for reader in self.readers[node]]
@@ -290,6 +329,47 @@ class DownstreamSubgraph:
                 return depth
         return MAX_DEPTH
 
+    def _read_sql(self, signature_id: str, target: str | None) -> JobSql | None:
+        if (script := self.scripts([signature_id]).get(signature_id)) is None:
+            return None
+
+        def find(name: str) -> Table | None:
+            own = [self.tables[target]] if target else []
+            return self._table_named([*own, *self.tables_read(signature_id)], name)
+
+        return JobSql(script, target and self.tables[target].dataset.name, cache(find))
+
+    def _read_tables_of(self, signature_id: str) -> list[Table]:
+        return self._tables(sorted(self.graph.records.input_schemas(signature_id)))
+
+    def _tables(self, nodes: Sequence[str]) -> list[Table]:
+        if unread := set(nodes) - self.tables.keys():
+            self.tables |= read_tables(self.graph, unread)
+        return [self.tables[node] for node in nodes]
+
+    def _table_named(self, near: Sequence[Table], text: str) -> Table | None:
+        """Find a table by its name in SQL, first among those that the job is known to touch."""
+        text = text.lower()
+        spelt = [(name.name.lower(), table) for table in near for name in names_of(table.dataset)]
+        for is_match in (str.__eq__, has_suffix, lambda name, text: has_suffix(text, name)):
+            if found := {t.dataset.id: t for name, t in spelt if is_match(name, text)}:
+                first, *others = found.values()
+                return Table(first.dataset, USUAL_ROWS) if others else first
+        with suppress(UnknownNameError, AmbiguousNameError):
+            namespace = near[0].dataset.namespace if near else None
+            return self._tables([self.graph.find(text, namespace, "dataset").id])[0]
+        return None
+
+    def _find_unexplained(self, node: str) -> list[str]:
+        """List the columns that vary, though full lineage gives them no source: counts, mostly."""
+        edges = self._inputs.get(node, [])
+        if not edges or not all(edge.columns_known for edge in edges):
+            return []
+        links = (link for edge in edges for link in self.graph.column_edges(edge) if link.current)
+        made, table = {column_key(link.target_column or "") for link in links}, self.tables[node]
+        names = map(column_key, table.schema.types)
+        return [name for name in names if name not in made and table.values(name).distinct > 1]
+
     def _survey_inputs(self, nodes: list[str]) -> set[str]:
         """Read the edges into these datasets. Gives all that they are made from."""
         sources = set()
@@ -310,7 +390,7 @@ class DownstreamSubgraph:
         source, target = self.tables[edge.source], self.tables[edge.target]
         stated = self._with_columns.get((edge.target, edge.job_id), ())
         is_passed_over = not edge.columns_known and len(stated) > (edge.source in stated)
-        return Reader(self.graph, edge, source, target, self._sizes(edge.target), is_passed_over)
+        return Reader(self, edge, source, target, self._sizes(edge.target), is_passed_over)
 
     def _sum_up_inputs(self, target: str) -> tuple[InputSizes, InputSizes]:
         bundled = self._bundled_sizes(self._bundles_into[target])

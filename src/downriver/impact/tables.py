@@ -10,10 +10,11 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, NamedTuple
 
+from downriver.impact.checking.results import TableSchema
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.projection import facts_in
 from downriver.model.graph import Access, Fact, GraphRecords, WriteRecord
-from downriver.model.lineage import Dataset, with_nested
+from downriver.model.lineage import Dataset, column_key, with_nested
 from downriver.model.names import Name
 from downriver.model.runs import FINISHED, RunState
 from downriver.model.times import DAY
@@ -75,13 +76,19 @@ class Values(NamedTuple):
 class Table:
     dataset: Dataset
     rows: float
-    types: dict[str, str | None]
-    """By the column's name in lower case, as are `metrics`."""
-    metrics: dict[str, dict[str, float | None]]
-    schema_changes: int
-    activity: tuple[float, float, float]
+    is_counted: bool = False
+    """Whether `rows` was measured."""
+    schema: TableSchema = field(default_factory=TableSchema)
+    types: dict[str, str | None] = field(default_factory=dict)
+    """Of its columns and their fields, by `column_key`, as are `metrics`."""
+    metrics: dict[str, dict[str, float | None]] = field(default_factory=dict)
+    schema_changes: int = 0
+    activity: tuple[float, float, float] = (0.0, 0.0, 0.0)
     """Of the jobs that write it: updates a day, seconds a run, and the rate of failures."""
     _values: dict[str, Values] = field(default_factory=dict)
+
+    def nulls(self, column: str) -> float | None:
+        return (self.metrics.get(column) or {}).get("nullCount")
 
     def values(self, column: str) -> Values:
         if column not in self._values:
@@ -105,7 +112,7 @@ def read_tables(graph: LineageGraph, nodes: set[str]) -> dict[str, Table]:
             measured_since.add(record.owner_id)
         else:
             contents[record.owner_id][record.fact] = record.value
-    versions = _schema_versions(records, nodes)
+    versions, partial = _schema_versions(records, nodes)
     if at:
         schemas = records.schemas({seen[-1] for seen in versions.values()})
         columns = {node: schemas[seen[-1]] for node, seen in versions.items()}
@@ -122,8 +129,10 @@ def read_tables(graph: LineageGraph, nodes: set[str]) -> dict[str, Table]:
         tables[node] = Table(
             dataset=dataset,
             rows=float(rows or 0) if is_counted else USUAL_ROWS,
-            types={c.name.lower(): c.type for c in with_nested(columns.get(node, ()))},
-            metrics={k.lower(): v for k, v in metrics.items()},
+            is_counted=bool(is_counted),
+            schema=TableSchema({c.name: c.type for c in columns.get(node, ())}, node in partial),
+            types={column_key(c.name): c.type for c in with_nested(columns.get(node, ()))},
+            metrics={column_key(k): v for k, v in metrics.items()},
             schema_changes=max(len(set(versions.get(node, ()))) - 1, 0),
             activity=_activity_of(writes[node]),
         )
@@ -154,8 +163,10 @@ def _logged_contents(
     return {fact: value for facets in said for fact, value in facts_in(facets) if fact in CONTENTS}
 
 
-def _schema_versions(records: GraphRecords, nodes: set[str]) -> dict[str, list[str]]:
-    """List each node's schemas, oldest first. A reader's counts only where no writer gave one."""
+def _schema_versions(
+    records: GraphRecords, nodes: set[str]
+) -> tuple[dict[str, list[str]], set[str]]:
+    """List each node's schemas, oldest first, and the nodes whose schema only a reader gave."""
     read, written = {}, defaultdict(list)
     for record in sorted(records.schema_records(nodes)):
         if records.at and record.first_seen > records.at:
@@ -164,4 +175,4 @@ def _schema_versions(records: GraphRecords, nodes: set[str]) -> dict[str, list[s
             read[record.node] = [record.schema_id]
         else:
             written[record.node].append(record.schema_id)
-    return read | written
+    return read | written, read.keys() - written.keys()

@@ -102,19 +102,26 @@ class LineageGraph:
     `bundles`, or else `spanning_edges`. No walk leads into the nodes that are `closed`.
     """
 
-    def __init__(self, records: GraphRecords, closed: Collection[str] = ()) -> None:
+    def __init__(
+        self, records: GraphRecords, closed: Collection[str] = (), *, keeps_seldom: bool = False
+    ) -> None:
         self.records = records
-        self._closed = closed
-        self._validity = Validity(records)
-        self._bundles = Bundles(records, self._validity, closed)
+        self.closed = closed
+        self.validity = Validity(records, keeps_seldom=keeps_seldom)
+        self._bundles = Bundles(records, self.validity, closed)
         self._listed_from_bundles = 0
         self._known = defaultdict[tuple[Direction, bool], dict[str, list[GraphEdge]]](dict)
         """By direction and whether bundles are included, then by node."""
-        self._inferred = InferredEdges(records, self._validity, self._known_hops)
+        self._inferred = InferredEdges(records, self.validity, self._known_hops)
         self._turned: set[InferredEdge] = set()
         self._inferred_edge = cache(_inferred_edge)
         self._datasets: dict[str, Dataset] = {}
         self.column_edges = cache(self._read_column_edges)
+
+    @cached_property
+    def with_seldom_inputs(self) -> "LineageGraph":
+        """The same graph, where what a job reads only now and then is still current."""
+        return LineageGraph(self.records, self.closed, keeps_seldom=True)
 
     @property
     def is_empty(self) -> bool:
@@ -127,8 +134,8 @@ class LineageGraph:
     def datasets(self, nodes: Iterable[str]) -> dict[str, Dataset]:
         wanted = sorted(set(nodes))
         if unread := [node for node in wanted if node not in self._datasets]:
-            self._validity.prepare(unread)
-            self._datasets |= describe_datasets(self.records, unread, self._validity.dropped)
+            self.validity.prepare(unread)
+            self._datasets |= describe_datasets(self.records, unread, self.validity.dropped)
         return {node: self._datasets[node] for node in wanted if node in self._datasets}
 
     def jobs(self, job_ids: Iterable[str | None]) -> dict[str, Job]:
@@ -200,7 +207,7 @@ class LineageGraph:
             inferred = (self._inferred_edge(e, e in self._turned) for e in found if e.is_edge)
             edges += [edge for edge in inferred if edge.current and edge.near(direction) in place]
             edges.sort(key=lambda edge: place[edge.near(direction)])
-        return [edge for edge in edges if edge.target not in self._closed]
+        return [edge for edge in edges if edge.target not in self.closed]
 
     def unbundled_edges(self, nodes: Sequence[str], direction: Direction) -> list[GraphEdge]:
         """List those of `edges` that are not in `bundles`."""
@@ -323,13 +330,13 @@ class LineageGraph:
 
     def gaps(self) -> tuple[Gap, ...]:
         """List every current gap."""
-        return self._validity.gaps(None)
+        return self.validity.gaps(None)
 
     def gaps_touching(
         self, *, read: Iterable[str] = (), written: Iterable[str] = (), job_id: str | None = None
     ) -> tuple[Gap, ...]:
         """List the current gaps that may read these nodes, or write those, or are this job's."""
-        return self._validity.gaps((read, written, job_id))
+        return self.validity.gaps((read, written, job_id))
 
     def gaps_upstream(self, job_or_node: str) -> tuple[Gap, ...]:
         """List a job's or dataset's own gaps, and those that may write anything upstream of it."""
@@ -370,19 +377,21 @@ class LineageGraph:
         for bundle, near in bundled.items():
             for source, target in _pairs(near, bundle.far(direction), direction):
                 found[source, target, bundle.job_id] += bundle.records
-        self._validity.prepare({end for key in found for end in key[:2]}, {k[2] for k in found})
+        self.validity.prepare({end for key in found for end in key[:2]}, {k[2] for k in found})
         edges = [GraphEdge(*key, its) for key, its in found.items()]
         for key, edge in zip(found, edges, strict=True):
-            edge.current = self._validity.is_current(*key, edge.seen)
+            edge.current = self.validity.is_current(*key, edge.seen)
             if known := [record.seen for record in edge.records if record.columns_known]:
                 edge.columns_known = not edge.current or self._columns_hold(edge, total(known))
         return sorted(edges, key=lambda edge: edge.key)
 
-    def _columns_hold(self, edge: GraphEdge, seen: Sightings) -> bool:
+    def _columns_hold(
+        self, edge: GraphEdge, seen: Sightings, grace: timedelta = timedelta(0)
+    ) -> bool:
         """Say whether column lineage that was `seen` on an edge is still current."""
-        validity, job_id = self._validity, edge.job_id
+        validity, job_id = self.validity, edge.job_id
         # An edit to the columns shows soon, so they get no grace of their own.
-        is_edited = validity.has_gone_on(job_id, seen, edge.seen.last, timedelta(0))
+        is_edited = validity.has_gone_on(job_id, seen, edge.seen.last, grace)
         if not is_edited and validity.is_current(edge.source, edge.target, job_id, seen):
             return True
         # Runs that show neither columns nor SQL do not contradict what is declared.
@@ -425,7 +434,7 @@ class LineageGraph:
             evidence=min((link.evidence for link, _ in said), key=STRENGTH),
             first_seen=seen.first,
             last_seen=seen.last,
-            current=self._columns_hold(edge, seen),
+            current=self._columns_hold(edge, seen, self.validity.seldom_grace(edge.job_id, seen)),
         )
 
 

@@ -23,7 +23,9 @@ from downriver.model.graph import (
     FactRecord,
     GapRecord,
     JobActivity,
+    JobVersion,
     Projected,
+    ReadingRecord,
     SchemaRecord,
     Sightings,
     Sort,
@@ -147,6 +149,14 @@ class MemoryRecords:
         times = [run.last_seen for run in runs if run.state is RunState.COMPLETED]
         return sorted(times, reverse=True)[:limit]
 
+    def versions(self, job_id: str) -> list[JobVersion]:
+        return [
+            JobVersion(self._seen[key], bool(signature.script and not signature.reading), targets)
+            for key in self._of_job[job_id]
+            for signature in [self._signatures[key]]
+            for targets in [{self._node(edge[1]) for edge in self._projected[key].edges}]
+        ]
+
     def last_drops(self, nodes: Collection[str]) -> dict[str, datetime]:
         drops = ((node, self._runs_that(Access.DROP, node)) for node in nodes)
         return {node: runs[0].last_seen for node, runs in drops if runs}
@@ -223,6 +233,17 @@ class MemoryRecords:
         usage = [Usage(who, count, last[who]) for who, count in reads.items()]
         return sorted(usage, key=lambda use: (-use.reads, use.user))
 
+    def readings(self, nodes: Collection[str]) -> list[ReadingRecord]:
+        found = grouped(
+            ((key, job_id, node, _user_of(run)), _sighting(run))
+            for node in nodes
+            for key in {key for key, _ in self._accesses.get(node, ())}
+            if (job_id := self._job_of[key])
+            if all(one.access is Access.READ for one in self._projected[key].accesses)
+            for run in self._runs[key]
+        )
+        return [ReadingRecord(total(seen), *which) for which, seen in found.items()]
+
     def signatures(self, signature_ids: Iterable[str]) -> dict[str, bytes]:
         return {key: msgspec.json.encode(self._signatures[key]) for key in signature_ids}
 
@@ -243,6 +264,10 @@ class MemoryRecords:
         keys = (key for key, one in self._accesses.get(node, ()) if one.access is access)
         runs = (run for key in keys for run in self._runs[key])
         return sorted(runs, key=lambda run: run.last_seen, reverse=True)
+
+
+def _user_of(run: Run) -> str | None:
+    return (read_facet(run.run_facets, Statement) or Statement()).user
 
 
 def _runs_of(events: Sequence[Event]) -> Iterator[Run]:

@@ -12,7 +12,7 @@ from itertools import chain
 from msgspec.structs import replace
 
 from downriver.lineage.signatures import NO_DATASETS, Script, Signature
-from downriver.lineage.stated_edges import Pair, Resolution
+from downriver.lineage.stated_edges import Pair, Resolution, states_no_roles
 from downriver.model.events import Facets
 from downriver.model.facets import ColumnLineage, Symlinks, read_facet
 from downriver.model.gaps import ANY, Gap, GapGroup
@@ -271,7 +271,7 @@ def _correct_guesses(
     found: Resolution, signature: Signature, parsed: Mapping[Pair, set[ColumnLink]]
 ) -> None:
     """Drop the links that the run's own schemas refute, and give the rest the roles we found."""
-    guessed = {name for name, facets in signature.outputs if _states_no_roles(facets)}
+    guessed = {name for name, facets in signature.outputs if states_no_roles(facets)}
     pairs = [pair for pair in found.evidence if pair[1] in guessed and parsed.get(pair)]
     columns = {key: {c.name.lower() for c in its} for key, its in found.stated_schemas.items()}
     refuted = {
@@ -289,14 +289,6 @@ def _correct_guesses(
             if (pair[1], link.target_column) not in refuted
             for better in ours.get(column_ends(link), [link])
         }
-
-
-def _states_no_roles(facets: Facets) -> bool:
-    lineage = read_facet(facets, ColumnLineage)
-    return lineage is not None and not any(
-        field.transformation_type or any(used.transformations for used in field.input_fields or ())
-        for field in (lineage.fields or {}).values()
-    )
 
 
 def _lacks(names: set[str] | None, column: str | None) -> bool:

@@ -43,6 +43,7 @@ STATED_KINDS = {
     **dict.fromkeys(("MODEL", "ML_MODEL"), DatasetKind.ML_MODEL),
     "CHECK": DatasetKind.CHECK,
     "METRIC": DatasetKind.METRIC,
+    "FUNCTION": DatasetKind.FUNCTION,
 }
 KINDS_BY_SCHEME = {
     **dict.fromkeys(FILE_SYSTEMS, DatasetKind.FILE),

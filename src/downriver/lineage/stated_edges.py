@@ -23,7 +23,7 @@ from downriver.model.facets import (
 )
 from downriver.model.gaps import Gap, GapGroup
 from downriver.model.graph import Access, ColumnLink, Columns
-from downriver.model.lineage import Column, Evidence
+from downriver.model.lineage import Column, Evidence, column_key
 from downriver.model.names import Name
 from downriver.model.roles import VALUE_ROLES, WHOLE_RESULT_ROLES, Role
 
@@ -88,11 +88,13 @@ def resolve_stated(signature: Signature) -> Resolution:
             found.inferred[origin, name] = inferred
         if lifecycle and (previous := lifecycle.previous_identifier) and not signature.failed:
             found.connect(Name(previous.namespace, previous.name), name, evidence)
+        is_complete = _is_complete(facets, found.stated_schemas.get((name, Access.WRITE), ()))
         for source, link in _stated_links(facets, evidence, malformed):
             found.connect(source, name, evidence)
             if link:
                 found.links[source, name].add(link)
-                found.columns_known.add((source, name))
+                if is_complete:
+                    found.columns_known.add((source, name))
         for source, column, used in _explicit_inputs(read_facet(facets, DatasetLineage)):
             # It feeds a column or chooses the rows, but by which of its fields is not said.
             if not used.field and (column is not None or used.transformations):
@@ -130,6 +132,26 @@ def _columns(fields: Sequence[SchemaField] | None) -> tuple[Column, ...]:
     if fields and all(field.ordinal_position is not None for field in fields):
         fields = sorted(fields, key=lambda field: field.ordinal_position or 0)
     return tuple(Column(field.name, field.type, _columns(field.fields)) for field in fields or ())
+
+
+def states_no_roles(facets: Facets) -> bool:
+    lineage = read_facet(facets, ColumnLineage)
+    return lineage is not None and not any(
+        field.transformation_type or any(used.transformations for used in field.input_fields or ())
+        for field in (lineage.fields or {}).values()
+    )
+
+
+def _is_complete(facets: Facets, columns: Columns) -> bool:
+    """Tell whether stated column lineage can show that a column is not used.
+
+    It cannot if it leaves out some of the output's columns, or has no way to tell of filters.
+    """
+    if (lineage := read_facet(facets, ColumnLineage)) is None:
+        return True
+    listed = {column_key(name).partition(".")[0] for name in lineage.fields or ()}
+    lists_all = all(column_key(column.name).partition(".")[0] in listed for column in columns)
+    return lists_all and bool(lineage.dataset or not states_no_roles(facets))
 
 
 def _stated_links(

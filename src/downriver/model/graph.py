@@ -155,6 +155,26 @@ class JobActivity(NamedTuple):
     last_declared: datetime | None
 
 
+class JobVersion(NamedTuple):
+    """One signature of a job."""
+
+    seen: Sightings
+    is_code: bool
+    """It has the job's own SQL, rather than none or one statement out of a query log."""
+    targets: set[str]
+    """The nodes that it makes from others."""
+
+
+class ReadingRecord(NamedTuple):
+    """A read of a node by a signature that writes nothing."""
+
+    seen: Sightings
+    signature_id: str
+    job_id: str
+    node: str
+    user: str | None
+
+
 class Spelling(NamedTuple):
     """A name that was used for a dataset, whose identity is the normal form of that name."""
 
@@ -228,6 +248,8 @@ class GraphRecords(Protocol):
     def completions(self, job_id: str, limit: int) -> list[datetime]:
         """List when the job's latest runs with lineage completed, latest first."""
 
+    def versions(self, job_id: str) -> list[JobVersion]: ...
+
     def last_drops(self, nodes: Collection[str]) -> dict[str, datetime]: ...
 
     def is_seen_after(self, node: str, drop: datetime) -> bool:
@@ -263,6 +285,9 @@ class GraphRecords(Protocol):
 
     def usage(self, nodes: Collection[str]) -> Sequence[Usage]:
         """Count the reads that wrote nothing, by user or else by job, the most frequent first."""
+
+    def readings(self, nodes: Collection[str]) -> list[ReadingRecord]:
+        """List the reads of these nodes that write nothing, run or declared, once for each user."""
 
     def signatures(self, signature_ids: Iterable[str]) -> dict[str, bytes]:
         """Read these signatures as JSON."""

@@ -17,6 +17,7 @@ from downriver.model.values import Value
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 Node = TypeVar("Node", str, tuple[str, str])
+_QUOTES = str.maketrans("", "", '"`[]')
 
 
 class DatasetKind(StrEnum):
@@ -29,6 +30,7 @@ class DatasetKind(StrEnum):
     """A test or another query that judges what it reads, and writes nothing."""
     METRIC = "metric"
     """A metric, a semantic model or a saved query."""
+    FUNCTION = "function"
 
 
 class Evidence(StrEnum):
@@ -44,6 +46,11 @@ class Column(Value, frozen=True, omit_defaults=True):
     name: str
     type: str | None
     fields: tuple["Column", ...] = ()
+
+
+def column_key(name: str) -> str:
+    """Give a column's name without its case and quotes, which producers do not agree on."""
+    return name.lower().translate(_QUOTES)
 
 
 def with_nested(columns: Iterable[Column], prefix: str = "") -> Iterator[Column]:

@@ -20,6 +20,8 @@ from downriver.model.graph import (
     FactRecord,
     GapRecord,
     JobActivity,
+    JobVersion,
+    ReadingRecord,
     SchemaRecord,
     Sightings,
     Sort,
@@ -36,6 +38,7 @@ from downriver.store import log
 from downriver.store.decisions import read_verdicts
 from downriver.store.entries import decompress, read_logged
 from downriver.store.graph_tables import (
+    CREDITED_JOB,
     IS_INFERRED,
     accesses,
     bundle_ends,
@@ -55,7 +58,6 @@ from downriver.store.runs import runs
 
 NODE = datasets.c.node_id
 SOURCE, TARGET = datasets.alias("source"), datasets.alias("target")
-CREDITED_JOB = func.coalesce(signatures.c.credited_job_id, signatures.c.job_id)
 ACCESSED = select(NODE).join(accesses, accesses.c.dataset_id == datasets.c.id)
 TOUCHED = ACCESSED.join(signatures, signatures.c.id == accesses.c.signature_id)
 RUNS_TOUCHING = ACCESSED.join(runs, runs.c.signature_id == accesses.c.signature_id)
@@ -96,6 +98,23 @@ COMPLETIONS = (
     .where(runs.c.job_id == bindparam("job"), runs.c.state == RunState.COMPLETED)
     .where(runs.c.signature_id.is_not(None))
     .order_by(runs.c.last_seen.desc())
+)
+VERSIONS = (
+    select(*_SPAN, signatures.c.has_sql & signatures.c.reading.is_(None), NODE)
+    .outerjoin(edges, edges.c.signature_id == signatures.c.id)
+    .outerjoin(datasets, datasets.c.id == edges.c.target_id)
+    .distinct()
+)
+_OTHER = accesses.alias().c
+WRITES = exists().where(
+    _OTHER.signature_id == accesses.c.signature_id, _OTHER.access != Access.READ
+)
+READINGS = (
+    RUNS_TOUCHING.where(accesses.c.access == Access.READ, ~WRITES, runs.c.job_id.is_not(None))
+    .add_columns(*runs.c["signature_id", "job_id", "user"])
+    .add_columns(func.min(runs.c.first_seen), func.max(runs.c.last_seen), func.count())
+    .add_columns(func.max(case((runs.c.state == RunState.DECLARED, 1), else_=0)))
+    .group_by(NODE, *runs.c["signature_id", "job_id", "user"])
 )
 DROPS = RUNS_TOUCHING.add_columns(func.max(runs.c.last_seen)).group_by(NODE)
 DROPS = DROPS.where(accesses.c.access == Access.DROP)
@@ -192,6 +211,14 @@ class StoredRecords:
         query = self._by_then(COMPLETIONS, runs.c.last_seen).limit(limit)
         return list(self._connection.scalars(query, {"job": job_id}))
 
+    def versions(self, job_id: str) -> list[JobVersion]:
+        found: dict[str, JobVersion] = {}
+        rows = self._rows(VERSIONS, signatures.c.job_id, [job_id])
+        for seen, (key, is_code, target) in self._sighted(rows):
+            version = found.setdefault(key, JobVersion(seen, bool(is_code), set()))
+            version.targets.update([target] if target else ())
+        return list(found.values())
+
     def last_drops(self, nodes: Collection[str]) -> dict[str, datetime]:
         return dict(self._rows(self._by_then(DROPS, runs.c.last_seen), NODE, nodes))
 
@@ -256,11 +283,8 @@ class StoredRecords:
         return found
 
     def usage(self, nodes: Collection[str]) -> list[Usage]:
-        other = accesses.alias().c
-        writes = exists().where(other.signature_id == accesses.c.signature_id)
-        writes = writes.where(other.access != Access.READ)
         reading = ACCESSED.with_only_columns(accesses.c.signature_id).where(
-            NODE.in_(sorted(nodes)[:CHUNK]), accesses.c.access == Access.READ, ~writes
+            NODE.in_(sorted(nodes)[:CHUNK]), accesses.c.access == Access.READ, ~WRITES
         )
         who = func.coalesce(runs.c.user, jobs.c.name).label("who")
         reported = (
@@ -278,6 +302,13 @@ class StoredRecords:
         query = select(each.who, func.sum(each.reads), func.max(each.last_seen)).group_by(each.who)
         usage = [Usage(user, int(n), last) for user, n, last in self._connection.execute(query)]
         return sorted(usage, key=lambda use: (-use.reads, use.user))
+
+    def readings(self, nodes: Collection[str]) -> list[ReadingRecord]:
+        rows = self._rows(self._by_then(READINGS, runs.c.last_seen), NODE, nodes)
+        return [
+            ReadingRecord(Sightings(first, last, count, bool(declared)), key, job_id, node, user)
+            for node, key, job_id, user, first, last, count, declared in rows
+        ]
 
     def signatures(self, signature_ids: Iterable[str]) -> dict[str, bytes]:
         rows = self._rows(BODIES, signatures.c.id, signature_ids)

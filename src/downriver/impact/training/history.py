@@ -9,7 +9,8 @@ from itertools import count, groupby
 
 import numpy as np
 
-from downriver.impact.features import Array, FeatureExtractor, Samples, joined, key_of
+from downriver.impact.edit_odds import USUALLY
+from downriver.impact.features import UNKNOWN, Array, FeatureExtractor, Samples, joined, key_of
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.graph import stored_graph
 from downriver.model.changes import ChangeKind, LabelledChange, Outcome
@@ -60,7 +61,7 @@ def describe_history(
     for at, items in groupby(in_order, key=lambda item: item[0]):
         changes = [one for _, one in items]
         origins = {builder.dataset_id(one.change.dataset, one.change.namespace) for one in changes}
-        subgraph = DownstreamSubgraph(stored_graph(connection, at), connection)
+        subgraph = DownstreamSubgraph(stored_graph(connection, at).with_seldom_inputs, connection)
         subgraph.survey(*origins - {""})
         extractor, assets_of = FeatureExtractor(subgraph), cache(partial(_assets, subgraph))
         for one in changes:
@@ -99,11 +100,11 @@ class _HistoryBuilder:
         try:
             name = change.dataset, change.namespace
             origin = self.dataset_id(*name) or self._find(*name, "dataset").id
-            samples, hits, _ = extractor.describe(origin, change, number)
+            samples, spread = extractor.describe(origin, change, number)
         except (UnknownNameError, AmbiguousNameError) as error:
             self._left_out.append(str(error).partition("\n")[0])
             return
-        place, assets = {node: index for index, node in enumerate(hits)}, assets_of(origin)
+        place, assets = {node: index for index, node in enumerate(spread.hits)}, assets_of(origin)
         pairs: list[tuple[int, int, bool]] = []
         members = []
         for named, outcome in labelled.outcomes.items():
@@ -120,6 +121,9 @@ class _HistoryBuilder:
         if not pairs:
             self._left_out.append(f"no outcome is of anything then made from {change.dataset}")
             return
+        if max(spread.direct.odds.values(), default=1.0) < USUALLY and not any(p[2] for p in pairs):
+            # The edit most likely changed no value, which says nothing of how changes spread.
+            samples.labels[1:] = UNKNOWN
         # To its readers, a column that is renamed is one that is dropped.
         kind = ChangeKind.DROP if change.kind is ChangeKind.RENAME else change.kind
         group = key_of(origin, (change.column or "").lower(), kind)
@@ -128,7 +132,7 @@ class _HistoryBuilder:
         self._changes.append((key, group, CHANGE_KINDS.index(change.kind), time))
         rows = np.array(members, np.int32).reshape(-1, 2)
         self._parts.append((samples, np.array(pairs, PAIR), rows))
-        self._nodes, self._pairs = self._nodes + len(hits), self._pairs + len(pairs)
+        self._nodes, self._pairs = self._nodes + len(place), self._pairs + len(pairs)
 
     def _look_up(self, name: str, namespace: str | None) -> str:
         """Give a dataset's id, or an empty text if the name is not that of just one."""
