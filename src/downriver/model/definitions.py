@@ -36,8 +36,6 @@ class Definition:
     """Of the file that it comes from."""
     branches: Mapping[str, str] = field(default_factory=dict)
     """For a template, the SQL that it makes when other conditions hold, by those conditions."""
-    macro_arguments: frozenset[str] = frozenset()
-    """The strings that a template gives to macros which were not run."""
     gaps: tuple[Gap, ...] = ()
     error: Problem | None = None
     """Why it cannot be compiled."""

@@ -1,22 +1,50 @@
 """Read users' YAML as plain values."""
 
+import re
+from itertools import islice
+
 import yaml
+from yaml.composer import Composer
+from yaml.constructor import BaseConstructor, SafeConstructor
+from yaml.cyaml import CParser  # type: ignore[attr-defined]
+from yaml.resolver import Resolver
 
-MAX_DEPTH = 100
+from downriver.sources.sandbox import parts_of
+
+MAX_VALUES = 300_000
+"""That aliases may add, since a few lines of them can stand for billions."""
 
 
-def decode_yaml(text: str) -> object:
-    """Give every scalar as text, and ignore tags. Raises `ValueError` with the line and cause."""
+def decode_yaml(text: str, *, is_typed: bool = False) -> object:
+    """Read a document. Unless it `is_typed`, every scalar is text and tags are ignored.
+
+    Raises `ValueError` with the line and the cause. That never quotes the text, which may hold
+    credentials.
+    """
     try:
-        depth = 0
-        # The quick loader recurses in C, where too deep a document would end the process.
-        for event in yaml.parse(text, yaml.CBaseLoader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise ValueError(f"it nests more than {MAX_DEPTH} deep")
-        return yaml.load(text, yaml.CBaseLoader)
-    except yaml.YAMLError as error:
-        raise ValueError(
-            " ".join(str(error).replace('in "<unicode string>", ', "").split())
-        ) from None
+        tree = _Composer(text).get_single_node()
+        value = tree and (SafeConstructor if is_typed else BaseConstructor)().construct_document(
+            tree
+        )
+        is_vast = "*" in text and any(
+            True for _ in islice(parts_of(value), len(text) + MAX_VALUES, None)
+        )
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ValueError(line + re.sub(r"(?<=tag|ias) ['\"].*", "", str(error.problem))) from None
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    except (yaml.YAMLError, ValueError):
+        raise ValueError("it holds a character, a number or a date that YAML cannot") from None
+    if is_vast:
+        raise ValueError(f"its aliases make over {MAX_VALUES:,} values")
+    return value
+
+
+class _Composer(Composer, CParser, Resolver):
+    """Parses in C, but composes in Python, where deep nesting is an error and not a crash."""
+
+    def __init__(self, text: str) -> None:
+        CParser.__init__(self, text)
+        Composer.__init__(self)
+        Resolver.__init__(self)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from downriver.sources.templates import MAX_BRANCHES, render_template
+from downriver.sources.sandbox import MAX_BRANCHES
+from downriver.sources.templates import render_template
 
 DOUBLING = "{% set ns = namespace(a=START) %}{% for _ in range(99) %}{% set ns.a = STEP %}"
 
@@ -40,6 +41,10 @@ def test_a_costly_template_is_stopped(source):
         "{{ 9 ** 9999999999 }}",
         "{{ '%9999999999d' % 1 }}",
         "{{ '{:9999999999}'.format(1) }}",
+        "{{ '{:{}}'.format(1, 9999999999) }}",
+        "{{ '%*d' | format(9999999999, 1) }}",
+        "{{ 'a\nb' | indent(9999999999) }}",
+        "{{ '{0.__class__.__mro__}'.format('') }}",
         "{{ 'x'.ljust(9999999999) }}",
         "{{ 'x' | center(9999999999) }}",
         "{{ ''.__class__.__mro__ }}",
@@ -75,15 +80,10 @@ def test_branches_are_bounded():
 def test_a_computed_reference_is_an_input():
     source = "{% for n in range(2) %}{{ ref('stg_' ~ n) }}{% endfor %}"
     rendering = render_template(source, None)
-    assert rendering.relations == {"{{ ref('stg_0') }}", "{{ ref('stg_1') }}"}
+    assert rendering.branches == {"": "{{ ref('stg_0') }}{{ ref('stg_1') }}"}
     assert rendering.gap is None
 
 
 def test_an_orchestrators_values_are_no_gap():
     source = "{% if a %}'{{ macros.ds_add(ds, -1) }}', '{{ day | ds }}', {{ t.strftime('%Y') }}"
     assert render_template(source + "{% endif %}", None).gap is None
-
-
-def test_a_template_that_cannot_be_rendered_keeps_its_inputs():
-    rendering = render_template("{% odd %} {{ union([ref('a')]) }}", None)
-    assert rendering.relations == {"{{ ref('a') }}"}

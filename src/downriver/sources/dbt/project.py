@@ -1,6 +1,5 @@
-"""Read a dbt project's definitions from its manifest or, if it has none, from its templates."""
+"""Read the nodes of a dbt manifest as tables and jobs."""
 
-import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -8,33 +7,20 @@ from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from hashlib import md5
-from pathlib import Path
 from statistics import mode
 from typing import Any
 
-import msgspec
-import yaml
-from sqlglot import exp
-
-from downriver.model.definitions import Definition, Definitions
-from downriver.model.errors import InputError
+from downriver.model.definitions import Definition
 from downriver.model.events import Facets
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of, identify, name_of_relation, scheme_of
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, Node, convert_each, dialect_of
+from downriver.sources.dbt.formats import Manifest, Node, convert_each, dialect_of
 from downriver.sources.dbt.macros import Macros
 from downriver.sources.events import EventBuilder
-from downriver.sources.files import open_files
 from downriver.sources.ledger import code_facets, ownership
-from downriver.sources.sql_folder.source import DEFAULT_NAMESPACE
-from downriver.sources.sql_text import read_sql_file
-from downriver.sources.templates import render_template
-from downriver.sql import known_dialect
-from downriver.sql.dialects import require_dialect
 from downriver.sql.redaction import redact_code
-from downriver.sql.text.templates import stand_in
 
 BUILDER = EventBuilder("dbt")
 OWN_NAMESPACE = "dbt"
@@ -52,15 +38,6 @@ TABLE_NAME = re.compile(
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
 NOT_SQL = "no column lineage: the model is not written in SQL"
 COMPILE = "run `dbt compile`"
-
-
-class ProjectFile(msgspec.Struct, rename="kebab"):
-    model_paths: list[str] = msgspec.field(default_factory=lambda: ["models"])
-    source_paths: list[str] = []
-    """The name of `model_paths` before dbt 1.0."""
-    macro_paths: list[str] = msgspec.field(default_factory=lambda: ["macros"])
-    snapshot_paths: list[str] = msgspec.field(default_factory=lambda: ["snapshots"])
-    target_path: str = "target"
 
 
 def resource_type(key: str) -> str:
@@ -263,55 +240,6 @@ class Project:
             if digest == manifest.metadata.project_id:
                 return package
         return mode(packages or ["project"])
-
-
-def read_templates(project: Path, options: ReadOptions) -> Definitions:
-    """Read the models of a project that is not compiled. Each is a view named after its file."""
-    settings = read_project_file(project)
-    model_paths = settings.source_paths or settings.model_paths
-
-    def files_in(names: list[str], suffix: str) -> list[Path]:
-        folders = [project / name for name in names if (project / name).is_dir()]
-        paths = (file.path for folder in folders for file in open_files(str(folder)))
-        return [path for path in paths if path and path.suffix == suffix]
-
-    code_paths = settings.macro_paths + settings.snapshot_paths
-    unread = [project / PROJECT_FILE, *files_in(model_paths, ".py"), *files_in(code_paths, ".sql")]
-    return Definitions(
-        tuple(_read_template(path, project, options) for path in files_in(model_paths, ".sql")),
-        other_files={
-            Path(os.path.relpath(path, project)).as_posix(): id_of(read_sql_file(str(path)))
-            for path in unread
-        },
-    )
-
-
-def read_project_file(project: Path) -> ProjectFile:
-    path = project / PROJECT_FILE
-    try:
-        return msgspec.convert(yaml.safe_load(read_sql_file(str(path))) or {}, ProjectFile)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise InputError(f"{path}: not as dbt reads it: {' '.join(str(error).split())}") from None
-
-
-def _read_template(path: Path, project: Path, options: ReadOptions) -> Definition:
-    namespace = options.namespace or DEFAULT_NAMESPACE
-    dialect = require_dialect(options.dialect) or known_dialect(namespace)
-    rendering = render_template(read_sql_file(str(path)), dialect)
-    header = f"CREATE VIEW {exp.to_identifier(path.stem).sql(dialect)} AS\n"
-    branches = {conditions: header + sql for conditions, sql in rendering.branches.items()}
-    sql, where = branches.pop(""), Path(os.path.relpath(path, project)).as_posix()
-    inputs = set(map(stand_in, rendering.relations))
-    return Definition(
-        Name(namespace, path.stem.lower()),
-        where,
-        sql,
-        dialect,
-        inputs=tuple(Name(namespace, table.lower()) for table in sorted(inputs)),
-        branches=branches,
-        macro_arguments=frozenset(rendering.macro_arguments),
-        gaps=(Gap(where, rendering.gap, COMPILE),) if rendering.gap else (),
-    )
 
 
 def _owner_names(setting: object) -> Iterator[str]:

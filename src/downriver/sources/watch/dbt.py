@@ -7,8 +7,8 @@ from pathlib import Path
 
 from downriver.model.errors import InputError
 from downriver.sources.dbt.formats import PROJECT_FILE, is_dbt_project
-from downriver.sources.dbt.project import read_project_file
 from downriver.sources.dbt.source import DbtArtifacts
+from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.files import InputFile
 from downriver.sources.watch.observer import Observed, Watched
 from downriver.sources.watch.run import dbt_subcommand
@@ -51,7 +51,7 @@ def _target_folders(command: Sequence[str], environment: Mapping[str, str]) -> I
     for project in [Path(stated)] if stated else filter(None, [nearest, *below]):
         configured = "target"
         with suppress(InputError):
-            configured = read_project_file(project).target_path
+            configured = Package(project).settings.target_path
         yield project / (given("target-path") or configured)
 
 

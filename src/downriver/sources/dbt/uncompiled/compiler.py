@@ -1,0 +1,289 @@
+"""Compile one node at a time as dbt does, in every branch that a run may take."""
+
+import re
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from jinja2 import TemplateSyntaxError, Undefined
+
+from downriver.model.formatting import format_list
+from downriver.model.gaps import Gap
+from downriver.model.names import id_of
+from downriver.model.reports import Problem
+from downriver.sources.dbt.formats import Manifest, dialect_of
+from downriver.sources.dbt.uncompiled.context import INCREMENTAL, CompileError, Context
+from downriver.sources.dbt.uncompiled.macros import WORD, Block, Macros, blocks_in
+from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
+from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
+from downriver.sources.sandbox import Unknown, describe_failure
+from downriver.sql import sql_lineage
+
+COMPILE = "compare two compiled manifests"
+INSTALL = "run `dbt deps`"
+PLAIN_REFERENCE = re.compile(
+    r"""\b(ref|source)\s*\(\s*(?:['"]([\w.-]+)['"]\s*,\s*)?['"]([\w.-]+)['"]\s*\)"""
+)
+LEADING_WITH = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+with\b(?:\s+recursive\b)?", re.I | re.S)
+
+Render = Callable[[Context], Any]
+
+
+@dataclass
+class Compiled:
+    """What came of rendering a node."""
+
+    branches: dict[str, str] = field(default_factory=dict)
+    """The SQL by the conditions that are false, as in `Rendering`. Empty if there is none."""
+    references: list[Reference] = field(default_factory=list)
+    certain: list[Reference] = field(default_factory=list)
+    """The references that rest on no guess."""
+    macros: set[Block] = field(default_factory=set)
+    gaps: list[Gap] = field(default_factory=list)
+    error: Problem | None = None
+    digest: str = ""
+    """Of all that bears on the gaps, so that an edit behind one is seen."""
+
+    def fields(self) -> RawNode:
+        others = {
+            key: sql for key, sql in self.branches.items() if key and sql != self.branches[""]
+        }
+        found = {"compiled_code": self.branches.get(""), "branches": others}
+        return found | {"unrendered": self.gaps, "compile_error": self.error}
+
+
+class Compiler:
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self._sandbox = scope, scope.sandbox
+        self._compiled: dict[str, Compiled] = {}
+        scope.columns_of = cache(self._columns_of)
+
+    def parse(self, node: RawNode, render: Render | None = None) -> tuple[Context, bool]:
+        """Find a node's configuration and references, and whether dbt would find just those."""
+        self._sandbox.start()
+        context = Context(self.scope, node)
+        with suppress(Exception):  # Compiling meets it again, and reports it.
+            render(context) if render else context.render(node["raw_code"])
+            return context, not (self._sandbox.is_guessing or self._sandbox.unexpanded)
+        return context, False
+
+    def render(self, node: RawNode, render: Render | None = None) -> Compiled:
+        """Render a node's code, or whatever `render` makes of its context."""
+        sandbox, found, source = self._sandbox, Compiled(), node.get("raw_code") or ""
+        failures: list[str] = []
+        refusals: list[str] = []
+        variables: set[str] = set()
+
+        def attempt() -> tuple[Context, Any]:
+            context, sandbox.is_guessing = Context(self.scope, node, execute=True), False
+            try:
+                return context, str(render(context) if render else context.render(source))
+            except Exception as error:  # A template can raise anything that Python can.
+                return context, error
+
+        sandbox.start()
+        for key, (context, made) in sandbox.branches(attempt):
+            found.references += context.references
+            found.macros |= context.macros
+            variables |= context.variables
+            faults = [Problem(place_of(node, name), reason) for name, reason in context.faults]
+            if isinstance(made, str):
+                found.branches[key if found.branches else ""] = made
+            elif isinstance(made, TemplateSyntaxError) and sandbox.syntax_error(source):
+                faults.append(Problem(place_of(node, line=made.lineno), str(made.message)))
+                failures.append(describe_failure(made))
+            elif isinstance(made, CompileError):
+                faults.append(Problem(place_of(node), str(made)))
+                refusals.append(describe_failure(made))
+            else:
+                failures.append(describe_failure(made))
+            # A missing variable is met before any guess is made about it.
+            if key in ("", INCREMENTAL) and (context.faults or not sandbox.is_guessing):
+                found.error = found.error or next(iter(faults), None)
+                found.certain += [] if sandbox.is_guessing else context.references
+        failures += [] if found.branches else refusals
+        found.references += plain_references(source) if failures else []
+        self._note_gaps(node, found, failures, variables)
+        return found
+
+    def compile(self, key: str) -> RawNode:
+        """Give the fields that compiling adds to a node, with its ephemeral parents inlined."""
+        own = self.rendered(key)
+        parents = {parent: self.rendered(parent) for parent in self._ephemeral_parents(key)}
+        whole = Compiled(error=own.error, gaps=list(own.gaps))
+        whole.gaps += [gap for parent in parents.values() for gap in parent.gaps]
+        if all(one.branches for one in (own, *parents.values())):
+            for branch in {b: None for one in (own, *parents.values()) for b in one.branches}:
+                ctes = [
+                    f"{self.scope.relation_of(self.scope.nodes[parent])} as "
+                    f"(\n{one.branches.get(branch, one.branches[''])}\n)"
+                    for parent, one in parents.items()
+                ]
+                whole.branches[branch] = _with_ctes(
+                    own.branches.get(branch, own.branches[""]), ctes
+                )
+        if not whole.gaps:
+            return whole.fields()
+        digest = id_of([one.digest for one in (own, *parents.values())] + [whole.branches])
+        return whole.fields() | {"checksum": {"name": "sha256", "checksum": digest}}
+
+    def rendered(self, key: str, render: Render | None = None) -> Compiled:
+        if key not in self._compiled:
+            self._compiled[key] = self.render(self.scope.nodes[key], render)
+        return self._compiled[key]
+
+    def hook(self, key: str, text: str) -> str:
+        """Render a hook in all its branches. A digest stands for what is unknown in it."""
+        if "{" not in text:
+            return text
+        found = self.render(self.scope.nodes[key] | {"raw_code": text})
+        sql = ";\n".join(dict.fromkeys(found.branches.values()))
+        return f"{sql} /* {found.digest} */" if found.gaps else sql
+
+    def setting(self, value: Any, node: RawNode) -> Any:
+        """Render the Jinja in a value from YAML. Text that cannot be rendered stays as it is."""
+        if isinstance(value, dict):
+            return {str(key): self.setting(part, node) for key, part in value.items()}
+        if isinstance(value, list):
+            return [self.setting(part, node) for part in value]
+        if isinstance(value, str) and ("{{" in value or "{%" in value):
+            self._sandbox.start()
+            with suppress(Exception):
+                made = plain(Context(self.scope, node).value_of(value))
+                if isinstance(made, str) and re.search(r"\bas_(?:bool|number|native)\b", value):
+                    return _literal(made)
+                return made
+        return plain(value)
+
+    def _columns_of(self, key: str) -> Columns | None:
+        """Find the columns of a seed, or of a model that is compiled and made anew by each run."""
+        node, dialect = self.scope.nodes[key], self.scope.dialect
+        if names := node.get("seed_columns"):
+            return None if dialect == "snowflake" else dict.fromkeys(names)
+        if node["config"].get("materialized") not in ("table", "view") or key not in self._compiled:
+            return None
+        found = self.compile(key)
+        if found["unrendered"] or found["branches"] or not found["compiled_code"]:
+            return None
+        sql = f"create table t as {found['compiled_code']}"
+        if not (made := sql_lineage(sql, dialect).schemas):
+            # A `*` needs its table's columns.
+            parents = {
+                p for one in (key, *self._ephemeral_parents(key)) for p in self._parents(one)
+            }
+            known = {self.scope.name_of(p): self.scope.columns_of(p) for p in parents}
+            made = sql_lineage(sql, dialect, {t: one for t, one in known.items() if one}).schemas
+        columns = dict(next(iter(made.values()), ()))
+        return None if any(name.lower().startswith(("_col_", "{")) for name in columns) else columns
+
+    def _ephemeral_parents(self, key: str) -> list[str]:
+        """List the ephemeral models that a node reads, each after those that it reads in turn."""
+        found: dict[str, None] = {}
+        entered, waiting = {key}, [(parent, False) for parent in self._parents(key)[::-1]]
+        while waiting:
+            parent, is_ready = waiting.pop()
+            config = self.scope.nodes.get(parent, {}).get("config", {})
+            if is_ready:
+                found[parent] = None
+            elif parent not in entered and config.get("materialized") == "ephemeral":
+                entered.add(parent)
+                waiting += [(parent, True), *((p, False) for p in self._parents(parent)[::-1])]
+        return list(found)
+
+    def _parents(self, key: str) -> list[str]:
+        package = self.scope.nodes[key]["package_name"]
+        keys = (self.scope.key_of(one, package) for one in self.rendered(key).references)
+        return list(filter(None, keys))
+
+    def _note_gaps(
+        self, node: RawNode, found: Compiled, failures: list[str], variables: Iterable[str]
+    ) -> None:
+        sandbox, scope, where = self._sandbox, self.scope, node.get("original_file_path") or ""
+        found.gaps = [Gap(where, failure, COMPILE) for failure in failures[:1]]
+        if not (left_out := sorted(sandbox.unexpanded)) and not failures:
+            return
+        owners = {re.split(r"[.(]", call)[0] for call in sandbox.calls if re.match(r"\w+\.", call)}
+        absent = {o for o in owners if o not in Context(scope, node)}
+        if left_out:
+            remedy = INSTALL if absent else COMPILE
+            found.gaps.append(Gap(where, f"not rendered: {format_list(left_out)}", remedy))
+        # Whatever was passed over may use any macro or variable whose name is in the code.
+        source = node.get("raw_code") or ""
+        words = {*WORD.findall(source), *(macro.name for macro in found.macros), *variables}
+        macros = scope.macros.named_by(words)
+        words = words.union(*(macro.words for macro in macros))
+        values = scope.variables.get(node["package_name"], {})
+        texts = sorted((macro.key, _without_comments(macro.text)) for macro in macros)
+        used = sorted((name, repr(value)) for name, value in values.items() if name in words)
+        packages = scope.absent_packages if absent else []
+        found.digest = id_of(
+            [_without_comments(source), texts, used, sorted(sandbox.calls), packages]
+        )
+
+
+def compiler_of(manifest: Manifest) -> Compiler:
+    """Compile the nodes of a manifest again. It holds no variables, so each takes its default."""
+    adapter, root = manifest.metadata.adapter_type, manifest.metadata.project_name or ""
+    own = ("dbt", f"dbt_{adapter}", "dbt_postgres", "dbt_spark")
+    macros = [
+        block
+        for macro in (manifest.macros or {}).values()
+        if macro.package_name not in own
+        for block in blocks_in(macro.macro_sql, macro.package_name, macro.original_file_path, [])
+    ]
+    scope = Scope(DbtSandbox(), root, Macros({root, *(m.package for m in macros)}, macros))
+    scope.target, scope.dialect = {"type": adapter}, dialect_of(adapter)
+    for key, node in (manifest.nodes | (manifest.sources or {})).items():
+        with suppress(KeyError, TypeError):
+            scope.add({"resource_type": key.partition(".")[0], "unique_id": key} | node)
+    return Compiler(scope)
+
+
+def place_of(node: RawNode, word: str = "", line: int | None = None) -> str:
+    """Name a node's file, with a line of its code or the first that holds this word."""
+    source = node.get("raw_code") or ""
+    if word and (found := re.search(rf"(?<!\w){re.escape(word)}(?=['\"]|\s*\()", source)):
+        line = 1 + source.count("\n", 0, found.start())
+    file = node.get("original_file_path") or ""
+    return f"{file}:{line + node.get('first_line', 1) - 1}" if line else file
+
+
+def plain_references(source: str) -> list[Reference]:
+    """Find the references that code spells out, for when it cannot be run."""
+    found = PLAIN_REFERENCE.findall(source)
+    return [Reference(function, scope or None, name) for function, scope, name in found]
+
+
+def plain(value: Any) -> Any:
+    """Turn what a template or YAML gave into what JSON can hold."""
+    if isinstance(value, dict):
+        return {str(key): plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    if isinstance(value, Unknown | Undefined):
+        return str(value)
+    return value if isinstance(value, int | float | None) else str(value)
+
+
+def _literal(text: str) -> Any:
+    with suppress(ValueError):
+        return int(text)
+    return {"true": True, "false": False}.get(text.strip().lower(), text)
+
+
+def _with_ctes(sql: str, ctes: list[str]) -> str:
+    if not ctes:
+        return sql
+    if found := LEADING_WITH.match(sql):
+        return f"{found[0]} {', '.join(ctes)}, {sql[found.end() :]}"
+    return f"with {', '.join(ctes)} {sql}"
+
+
+def _without_comments(source: str) -> list[str]:
+    return [
+        line.strip()
+        for line in re.sub(r"(?s)\{#.*?(?:#\}|\Z)", "", source).split("\n")
+        if line.strip()
+    ]

@@ -1,0 +1,115 @@
+"""What all the templates of one project can see: its nodes, macros, variables and target."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from sqlglot import exp
+
+from downriver.sources.dbt.uncompiled.builtins import (
+    PARTS,
+    Relation,
+    python_functions,
+)
+from downriver.sources.dbt.uncompiled.cross_database import cross_database_macros
+from downriver.sources.dbt.uncompiled.macros import Macros
+from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
+
+RawNode = dict[str, Any]
+"""A node as `manifest.json` has it."""
+
+Columns = dict[str, str | None]
+
+CTE_PREFIX = "__dbt__cte__"
+
+
+class Reference(NamedTuple):
+    """The arguments of a `ref`, or of a `source`."""
+
+    function: str
+    scope: str | None
+    """The package, or the source's name."""
+    name: str
+    version: str | None = None
+
+    def __str__(self) -> str:
+        version = f", v={self.version}" if self.version else ""
+        names = ", ".join(repr(name) for name in (self.scope, self.name) if name)
+        return f"{self.function}({names}{version})"
+
+
+@dataclass
+class Scope:
+    sandbox: DbtSandbox
+    root: str
+    macros: Macros
+    target: dict[str, str | None] = field(default_factory=dict)
+    dialect: str | None = None
+    variables: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For the nodes of each package."""
+    search_orders: dict[str, list[str]] = field(default_factory=dict)
+    quoting: dict[str, Any] = field(default_factory=dict)
+    nodes: dict[str, RawNode] = field(default_factory=dict)
+    keys: dict[Reference, str] = field(default_factory=dict)
+    """The enabled node that each reference means."""
+    columns_of: Callable[[str], Columns | None] = lambda _: None
+    """Gives the columns of a node's table, if the project's own code shows them all."""
+    former_macros: frozenset[str] = frozenset()
+    """The names of the project's macros in the version before."""
+    absent_packages: list[tuple[str, str]] = field(default_factory=list)
+    """What the project asks for, if some package is not installed."""
+
+    @cached_property
+    def cross_database(self) -> dict[str, Any]:
+        return cross_database_macros(self.dialect)
+
+    @cached_property
+    def functions(self) -> dict[str, Any]:
+        return python_functions(self.sandbox)
+
+    @cached_property
+    def quoted(self) -> str:
+        return exp.to_identifier("{}", quoted=True).sql(self.dialect)
+
+    def add(self, node: RawNode) -> None:
+        """Make a node the meaning of each reference to it. The first node of a name keeps it."""
+        key, name = node["unique_id"], node["name"]
+        self.nodes[key] = node
+        if node["resource_type"] == "source":
+            self.keys.setdefault(Reference("source", node["source_name"], name), key)
+        elif node["resource_type"] in ("model", "seed", "snapshot"):
+            version = None if node.get("version") is None else str(node["version"])
+            is_latest = version is None or version == str(node.get("latest_version"))
+            for package in (None, node["package_name"]):
+                for known_as in {version, None} if is_latest else {version}:
+                    self.keys.setdefault(Reference("ref", package, name, known_as), key)
+
+    def key_of(self, reference: Reference, package: str) -> str | None:
+        scopes = [reference.scope] if reference.scope else [package, self.root, None]
+        found = (self.keys.get(reference._replace(scope=scope)) for scope in scopes)
+        return next(filter(None, found), None)
+
+    def name_of(self, key: str) -> str:
+        return ".".join(filter(None, map(self.nodes[key].get, ("database", "schema", "alias"))))
+
+    def relation(self, *names: Any, quoting: Mapping[str, Any] | None = None) -> Relation:
+        is_usual = self.dialect not in (None, "snowflake")
+        wanted = [(self.quoting if quoting is None else quoting).get(part) for part in PARTS]
+        patterns = (
+            self.quoted if quotes or (quotes is None and (is_usual or _is_odd(name))) else "{}"
+            for name, quotes in zip(names, wanted, strict=True)
+        )
+        return Relation(names[0], names[1], names[2], tuple(patterns))
+
+    def relation_of(self, node: RawNode) -> Relation:
+        name = node.get("identifier") or node.get("alias") or node["name"]
+        if node.get("config", {}).get("materialized") == "ephemeral":
+            return Relation(None, None, f"{CTE_PREFIX}{name}", is_cte=True)
+        found = self.relation(node.get("database"), node.get("schema"), name)
+        return replace(found, location=node.get("relation_name"), key=node["unique_id"])
+
+
+def _is_odd(name: Any) -> bool:
+    return not re.fullmatch(r"[^\W\d]\w*", str(name))
