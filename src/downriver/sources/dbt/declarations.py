@@ -1,5 +1,6 @@
 """Declare a manifest's jobs and tables. Manifests may come in any order: the latest stands."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
@@ -10,18 +11,21 @@ from msgspec import Struct, field
 from downriver.model.definitions import Definition
 from downriver.model.events import Document, Facets
 from downriver.model.facets import Schema, SchemaField
+from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, has_suffix, id_of
 from downriver.model.times import EPOCH, is_future
 from downriver.plugins.sources import SourceEvent, SourceItem, notice
 from downriver.sources.dbt.artifacts import Artifact
 from downriver.sources.dbt.formats import Catalog
 from downriver.sources.dbt.project import BUILDER, COMPILE, NOT_COMPILED, Project
+from downriver.sources.dbt.readers import Readers
 from downriver.sources.dbt.targets import Production
 from downriver.sources.events import stated
 from downriver.sources.ledger import Ledger, is_later_version, kind_facets, ownership
 from downriver.store.entries import digest_of
 
 JOB = "job "
+NOT_A_TABLE = re.compile(rf"{JOB}(?:exposure\.|\w+\.\w+:)")
 AN_INSTANT = timedelta(microseconds=1)
 OTHER_TARGET = "passed over in part: it describes the tables of another target than its manifest"
 DELETED: Facets = {
@@ -70,7 +74,8 @@ class Declarations:
         project, declared = self.project, self.ledger.state.declared
         self._forget_future_dates()
         jobs = {key: project.job(key).name for key in project.upstream_first()}
-        listed = {JOB + job for job in (*jobs.values(), *project.exposures)}
+        readers = Readers(project).for_the_graph()
+        listed = {JOB + job for job in (*jobs.values(), *project.exposures, *readers)}
         # A node that could not be read has not been removed.
         removed = {} if project.rejections else self._removed(listed)
         uncompiled = []
@@ -83,6 +88,8 @@ class Declarations:
             exposure = project.definition(key)
             yield from self._declare(key, JOB + key, self._job_event(key, key, exposure, self.time))
             yield from self._describe(key, exposure.target)
+        for job, reader in readers.items():
+            yield from self._declare_model(reader.key or "", job, reader)
         for key, table in project.tables.items():
             yield from self._describe(key, table)
         for topic, time in removed.items():
@@ -130,13 +137,13 @@ class Declarations:
             last.compiled, last.confirmed = model.sql is not None, confirmed
 
     def _job_event(self, key: str, job: str, definition: Definition, time: datetime) -> Document:
-        return BUILDER.job_event(
-            time,
-            Name(self.project.namespace, job),
-            self.project.job_facets(key, definition),
-            [BUILDER.dataset(name) for name in definition.inputs],
-            [BUILDER.dataset(definition.target, kind_facets(definition))],
-        )
+        facets = self.project.job_facets(key, definition)
+        outputs = [BUILDER.dataset(definition.target, kind_facets(definition))]
+        if definition.kind is DatasetKind.CHECK:
+            facets["jobType"]["jobType"], outputs = "TEST", []
+            facets["ownership"] = ownership(definition.owners)
+        inputs = [BUILDER.dataset(name) for name in definition.inputs]
+        return BUILDER.job_event(time, Name(self.project.namespace, job), facets, inputs, outputs)
 
     def _describe(self, key: str, name: Name) -> Iterator[SourceEvent]:
         """Declare a description and owners. Delete only those that dbt itself once gave."""
@@ -178,7 +185,7 @@ class Declarations:
         gone: dict[str, datetime] = {}
         for then, jobs in sorted(manifests.items()):
             earlier, later = (jobs, listed) if then < self.time else (listed, jobs)
-            tables = {topic for topic in earlier if not topic.startswith(f"{JOB}exposure.")}
+            tables = {topic for topic in earlier if not NOT_A_TABLE.match(topic)}
             if is_later_version(tables, later):
                 gone = dict.fromkeys(earlier - later, max(then, self.time)) | gone
         return gone

@@ -16,7 +16,7 @@ from downriver.model.definitions import Definition
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of
 from downriver.model.reports import Problem
-from downriver.sources.dbt.configuration import COLUMN, STRING, is_housekeeping
+from downriver.sources.dbt.configuration import COLUMN, STRING, build_of, is_housekeeping
 from downriver.sources.dbt.formats import Fixture, Node
 from downriver.sources.dbt.macros import Code, digest_of, words_of
 from downriver.sources.dbt.project import BUILT, OWN_NAMESPACE, Project, resource_type
@@ -52,7 +52,7 @@ class Readers:
             # With its kind in it, the name cannot be taken for a table's.
             name = f"{node.package_name}.{kind}:{node.name.replace('.', '_')}"
             if kind == "unit_test" or name.lower() in taken:
-                name = f"{node.package_name}.{kind}:{'_'.join(key.split('.')[2:])}"
+                name = f"{node.package_name}.{kind}:{_short(key)}"
             taken.add(name.lower())
             plain = replace(
                 self._project.definition(key),
@@ -62,6 +62,31 @@ class Readers:
                 checksum="",
             )
             yield makers[kind](key, node, plain)
+
+    def for_the_graph(self) -> dict[str, Definition]:
+        """Give the readers that a stored graph has, by their jobs' names.
+
+        A table's contract and its keys count as checks of it, since a build fails without them.
+        """
+        found = []
+        for one in self.definitions():
+            key = one.key or ""
+            if sql := self.built_in_query(key):
+                # Only some commands compile the tests, and the job should not change with that.
+                found.append(replace(one, sql=sql))
+            elif resource_type(key) != "operation":
+                found.append(replace(one, checksum=id_of(self._project.nodes[key].checksum)))
+        for key, node in self._project.built.items():
+            build = build_of(node, self._project.config(key), self._project.macros)
+            keys = {column for need in build.needs if need.is_certain for column in need.columns}
+            promised = {c for c in build.contract.types if "." not in c} if build.contract else None
+            for kind, columns in (("keys", keys), ("contract", promised)):
+                if columns and (sql := self.query({key: self.quoted(columns)})):
+                    table = self._project.definition(key)
+                    name = Name(OWN_NAMESPACE, f"{node.package_name}.{kind}:{_short(key)}")
+                    check = replace(table, sql=sql, inputs=(table.target,), gaps=(), branches={})
+                    found.append(replace(check, target=name, kind=DatasetKind.CHECK))
+        return {one.target.name: one for one in found if one.inputs}
 
     def query(self, needed: Needed) -> str | None:
         """Write a query that names these expressions. None if one's table cannot be named."""
@@ -237,6 +262,10 @@ def tested(test: Node) -> list[str]:
     names = QUOTED_NAME.findall(reference[1]) if reference else []
     named = [key for key in test.parents if names and key.endswith("." + ".".join(names))]
     return (named or test.parents)[-1:]
+
+
+def _short(key: str) -> str:
+    return "_".join(key.split(".")[2:])
 
 
 def _asserted(
