@@ -42,6 +42,10 @@ class Contract:
     """Each as its kind, and its columns or its expression."""
     is_versioned: bool = False
 
+    @property
+    def not_null(self) -> list[str]:
+        return sorted(column for kind, column in self.constraints if kind == "not_null")
+
 
 @dataclass(frozen=True)
 class Build:

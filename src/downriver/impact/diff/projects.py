@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from downriver.impact.checking.projects import ProjectChecker
-from downriver.impact.diff import unchecked
+from downriver.impact.diff import checks, declared, unchecked
 from downriver.impact.diff.edits import any_row, broken, differences, reconfigured
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, roots_of
 from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.selector import selector
 from downriver.impact.diff.tables import TableComparison
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
@@ -42,6 +43,13 @@ class Comparison:
         self._remove_tables()
         self._compare_tables()
         self._list_unread_files()
+        affected = {
+            t for t, effect in self.effects.items() if effect.outcome is not Outcome.UNAFFECTED
+        }
+        self.selector = selector(self.new.definitions.values(), self.edited | affected)
+        self.effects |= checks.skipped(self.new, self.effects)
+        self.edits += declared.removed_readers(self.old, self.new)
+        self.unchecked += declared.unseen_edits(self.old, self.new)
 
     def _apply_drops(self) -> dict[str, str]:
         """Take out the tables that a file newly drops, and give the file of each."""
@@ -61,7 +69,7 @@ class Comparison:
 
     def _is_edited(self, table: str) -> bool:
         old, new = self.old.definitions.get(table), self.new.definitions.get(table)
-        if old is None or new is None:
+        if old is None or new is None or declared.is_edited(old, new):
             return True
         if (old.sql, old.branches, bool(old.error)) != (new.sql, new.branches, bool(new.error)):
             return True

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from downriver.impact.diff import declared
 from downriver.impact.diff.canonical import is_same_table
 from downriver.impact.diff.effects import Effect, Root, Roots
 from downriver.impact.diff.projects import Comparison
@@ -60,7 +61,7 @@ class Reach:
         gaps = sorted(self._unchecked, key=lambda gap: gap.blocking)
         unchecked = tuple({(gap.where, gap.reason): gap for gap in gaps}.values())
         edits, notes = tuple(self._comparison.edits), tuple(dict.fromkeys(self._notes))
-        return DiffImpact(edits, tuple(assets), notes, unchecked)
+        return DiffImpact(edits, tuple(assets), notes, unchecked, self._comparison.selector)
 
     def outside(self, changes: Iterable[Change], closed: Iterable[str]) -> list[AssetImpact]:
         """Follow changes to the store's other assets, but not through the `closed` tables."""
@@ -192,6 +193,8 @@ class Reach:
         return None
 
     def _is_outside(self, asset: AssetImpact) -> bool:
+        if declared.is_reader_in(self._comparison.old, asset.name):
+            return False
         return asset.kind == "pipeline" or not self._is_inside(asset.name)
 
     def _is_inside(self, name: str) -> bool:

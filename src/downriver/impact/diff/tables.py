@@ -18,9 +18,11 @@ from downriver.impact.diff.edits import (
     reconfigured,
 )
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
+from downriver.impact.diff.introspection import as_built
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.gaps import Gap
+from downriver.model.lineage import DatasetKind
 
 OF_LOGIC = (EditKind.EXPRESSION, EditKind.ROWS, EditKind.NEW_TABLE)
 IN_DOUBT = (Certainty.POSSIBLE, Certainty.SUSPECT)
@@ -40,6 +42,10 @@ class TableComparison:
         sources = views.new.inputs[table]
         views.read_old([table, *sources])
         self._pairs = {source: (views.was(source), views.now(source)) for source in sources}
+        if revised := as_built(views.new.definitions[table], self._pairs):
+            views.new.definitions[table] = revised
+            checker.revise(revised)
+        self._rules = declared.Rules(table, views, inputs, checker)
         self._old = views.old.definitions.get(table)
         self._new = views.new.definitions[table]
         self._name = self._new.target.name
@@ -58,7 +64,7 @@ class TableComparison:
         is_reworded = self._before is not None and self._before.code != self._plain.code
         if is_reworded and self._is_doubtful and not found:
             found = [any_row(self._name, "is edited, and was not read in full")]
-        self.edits = self._applied(self._plain, found).edits
+        self.edits = self._rules.apply(self._plain.result, found, are_own=True).edits
 
     def as_new(self, removed: Iterable[str]) -> str | None:
         """Describe a table that was not made here before. If it had another name, give that."""
@@ -80,7 +86,7 @@ class TableComparison:
             found += [reconfigured(self._name, "is constrained anew")] * bool(self._plain.storage)
         else:
             found = [any_row(self._name, "is now written here, so any row may differ")]
-        self.edits = self._applied(self._plain, found).edits
+        self.edits = self._rules.apply(self._plain.result, found, are_own=True).edits
         return None
 
     def effect(self, *, is_in_cycle: bool) -> Effect:
@@ -89,7 +95,9 @@ class TableComparison:
         found = self._differences(self._after)
         doubts = list(self._doubts(found, mistakes, is_in_cycle=is_in_cycle))
         found += (any_row(self._name, doubt) for doubt in doubts)
-        applied = self._applied(self._after, found)
+        applied = self._rules.apply(self._after.result, found, are_own=False)
+        if self._new.kind is DatasetKind.TABLE:
+            doubts += (edit.what for edit in applied.edits if edit.change and edit not in found)
         own = [e for e in self.edits if has_effect(e) or e.kind is EditKind.NEW_TABLE]
         found = list(dict.fromkeys([*own, *filter(has_effect, applied.edits)]))
         faults = [edit.what for edit in found if edit.kind is EditKind.BROKEN]
@@ -124,9 +132,6 @@ class TableComparison:
         # Of a table with no SQL, only the stated columns are known.
         is_known = not (before.result.stars or after.result.stars)
         return [edit for edit in edits if is_known and edit.kind in OF_SHAPE]
-
-    def _applied(self, after: Script, edits: list[Edit]) -> declared.Applied:
-        return declared.Applied(edits, after.result)
 
     def _doubts(
         self, found: Sequence[Edit], mistakes: Sequence[Mistake], *, is_in_cycle: bool

@@ -11,6 +11,7 @@ from downriver.impact.diff.canonical import CanonicalQuery, Script
 from downriver.impact.diff.effects import TAKING_AWAY
 from downriver.impact.diff.pipeline import Version
 from downriver.model.changes import Edit, EditKind
+from downriver.model.definitions import Definition
 from downriver.sql.lineage.relations import STAR, Column
 
 MARK = "'"
@@ -32,7 +33,7 @@ class Views:
         """Read these tables and their ancestors as they were."""
         for table in self.old.upstream_first(tables, but=self.before):
             self.before[table] = script = self.old.read(table, self.was)
-            made = script.result
+            made = with_extra_columns(self.old.definitions[table], script.result)
             # Seen through, a table that is merged into its readers leaves them as they were.
             is_merged = script.is_one_query and table not in self.new.definitions
             self._was[table] = made if is_merged else _as_shown(table, made)
@@ -66,6 +67,14 @@ class Views:
     def show_through(self, table: str, plain: CanonicalQuery, marked: CanonicalQuery) -> None:
         """Show a new table as its query, so that logic which was moved into it is the same."""
         self._now[table], self._marked[table] = plain, marked
+
+
+def with_extra_columns(definition: Definition, made: CanonicalQuery) -> CanonicalQuery:
+    """Give a table the columns that it has besides its query's."""
+    build = definition.build
+    extra = CanonicalQuery.of_table(definition.target.name.lower(), build.extra_columns).columns
+    is_partial = made.is_partial or build.hooks_add_columns
+    return replace(made, columns={**made.columns, **extra}, is_partial=is_partial)
 
 
 def _as_shown(name: str, made: CanonicalQuery, edits: Iterable[Edit] = ()) -> CanonicalQuery:

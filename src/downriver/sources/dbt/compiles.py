@@ -13,7 +13,7 @@ from downriver.model.definitions import Compile, Definition, Definitions
 from downriver.model.gaps import Gap
 from downriver.model.names import Name, leaf_of
 from downriver.model.reports import Problem
-from downriver.sources.dbt.project import COMPILE, NOT_COMPILED
+from downriver.sources.dbt.project import resource_type
 
 MOMENT = re.compile(
     r"(?<![\w.-])(?:19|20)\d\d-?\d\d-?\d\d(?P<time>[ T]?\d\d:?\d\d:?\d\d(?:\.\d+)?)?"
@@ -24,8 +24,12 @@ MAX_ZONE_OFFSET = timedelta(hours=14)
 DAY = timedelta(days=1)
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
 NAMING = "a macro that names tables is edited, so where they will be built is not known"
-UNSURE = "compiles differently, because of a variable or of what was in the warehouse"
-ALIKE = "compile both versions against the same tables, as with `--defer`"
+UNCOMPILED = Gap("", "it reads a variable, and is not compiled", "run `dbt compile`")
+UNSURE = Gap(
+    "",
+    "it compiles differently, through a variable or through its target's tables",
+    "compile both against the same tables, as with `--defer`",
+)
 
 
 def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definitions, list[str]]:
@@ -53,24 +57,32 @@ def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
     if old.inputs != new.inputs or (old.sql, old.branches) == (new.sql, new.branches):
         return old, new
     as_before = replace(new, sql=old.sql, branches=old.branches, gaps=old.gaps)
-    if not old.sql:
-        return replace(old, sql=new.sql, branches=new.branches, gaps=new.gaps), new
-    if not new.sql:
-        gap = Gap(new.where, NOT_COMPILED, COMPILE)
-        return old, _doubted(as_before, gap) if template.reads_variables else as_before
+    if not _is_compiled(new):
+        return old, _doubted(as_before, UNCOMPILED)
+    if not _is_compiled(old):
+        as_now = replace(old, sql=new.sql, branches=new.branches, gaps=new.gaps)
+        return _doubted(as_now, UNCOMPILED), new
     if not template.reads_variables:
         varies = template.reads_clock or template.reads_target or template.is_incremental
         return old, as_before if varies or template.introspects else new
-    if template.is_incremental and _differ_by_a_branch(old.sql, new.sql):
+    if template.is_incremental and _differ_by_a_branch(old.sql or "", new.sql or ""):
         return old, as_before
     if template.introspects or (template.reads_target and old.relation != new.relation):
-        return old, _doubted(as_before, Gap(new.where, UNSURE, ALIKE))
+        return old, _doubted(as_before, UNSURE)
     return old, new
 
 
+def _is_compiled(definition: Definition) -> bool:
+    is_data_test = resource_type(definition.key or "") == "test"
+    return (
+        definition.check.is_compiled if definition.check and is_data_test else bool(definition.sql)
+    )
+
+
 def _doubted(definition: Definition, why: Gap) -> Definition:
-    """Mark a node whose code is as it was, and whose variables may not be."""
-    assert definition.template
+    """Mark a node whose code is as it was, if it reads a variable that may not be."""
+    if not (definition.template and definition.template.reads_variables):
+        return definition
     return replace(definition, template=replace(definition.template, doubt=why))
 
 

@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from msgspec import structs
+
 from downriver.model.builds import Need, Template
 from downriver.model.definitions import Compile, Definition, Definitions, Source
 from downriver.model.errors import InputError
@@ -100,10 +102,11 @@ def _table(project: Project, key: str, node: Node) -> Definition:
         code = Code(node.raw_code or "")
         if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
             words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
-            needs += [Need("a macro's query", words, table, False) for table in found.inputs]
+            needs += [Need("a macro's query", words, table, False, True) for table in found.inputs]
     unreferenced = set(project.tables_named(found.sql or "")) - {found.target}
     inputs = tuple(sorted({*found.inputs, *unreferenced}))
-    return replace(found, inputs=inputs, build=replace(build, needs=tuple(needs)))
+    gaps = tuple(structs.replace(gap, where=found.where) for gap in found.gaps)
+    return replace(found, inputs=inputs, gaps=gaps, build=replace(build, needs=tuple(needs)))
 
 
 def _python(model: Definition, code: str) -> Definition:

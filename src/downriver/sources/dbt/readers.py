@@ -11,14 +11,15 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from downriver.model.builds import Build, Check, Need, Rows, UnitTest
+from downriver.model.builds import Build, Check, Rows, UnitTest
 from downriver.model.definitions import Definition
+from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of
 from downriver.model.reports import Problem
 from downriver.sources.dbt.configuration import COLUMN, STRING, build_of, is_housekeeping
 from downriver.sources.dbt.formats import Fixture, Node
-from downriver.sources.dbt.macros import Code, digest_of, words_of
+from downriver.sources.dbt.macros import Code, digest_of
 from downriver.sources.dbt.project import BUILT, OWN_NAMESPACE, Project, resource_type
 
 REFERENCE = re.compile(r"\b(?:ref|source)\(([^()=]*)")
@@ -31,6 +32,7 @@ METRIC_FIELDS = (
     *("type", "type_params", "filter", "query_params", "defaults", "measures", "dimensions"),
     *("entities", "expression", "calculation_method", "filters"),
 )
+RUNS_FIRST = "its on-run-start hook may bear on any model, and is not followed"
 ABOUT = ("description", "label", "config", "metadata", "meta")
 
 Needed = Mapping[str, Iterable[str]]
@@ -192,11 +194,11 @@ class Readers:
         called = self._project.macros.used_by(code)
         text = STRING.sub("", node.compiled_code or "") or code.text
         inputs = tuple(sorted({*plain.inputs, *self._project.tables_named(text)}))
-        needs = tuple(Need("its SQL", words_of(text), table, is_certain=False) for table in inputs)
         settings = {"SQL": digest_of([code, *called])}
         hooks = {node.name: node.compiled_code or (None if "{" in code.text else code.text)}
-        build = Build(settings, needs=needs, hooks=hooks)
-        return replace(plain, sql=None, inputs=inputs, gaps=(), build=build)
+        build = Build(settings, hooks=hooks)
+        gaps = (Gap(plain.where, RUNS_FIRST),) if "on-run-start" in node.name else ()
+        return replace(plain, sql=None, inputs=inputs, gaps=gaps, build=build)
 
     def _metric(self, key: str, node: Node, plain: Definition) -> Definition:
         needed: defaultdict[str, list[str]] = defaultdict(list)

@@ -15,7 +15,7 @@ def selections(project: Project) -> dict[str, Selection]:
     """Give each buildable node's term. A bare name also selects a folder of that name."""
     nodes = project.nodes
     named = {key: node for key, node in nodes.items() if resource_type(key) != "source"}
-    matches = Counter(term for node in named.values() for term in set(_matching(node)))
+    matches = Counter(term for key, node in named.items() for term in set(_matching(key, node)))
     terms = {}
     for key, node in named.items():
         if resource_type(key) in SELECTABLE:
@@ -31,11 +31,15 @@ def selections(project: Project) -> dict[str, Selection]:
     return terms
 
 
-def _matching(node: Node) -> Iterator[str]:
+def _matching(key: str, node: Node) -> Iterator[str]:
     """Yield the plain terms that select a node."""
     yield node.name
     if node.version is not None:
         yield from (f"{node.name}{joint}v{node.version}" for joint in "._")
+    if resource_type(key) == "unit_test":
+        # It lies under its model's name, and is selected with its model anyway.
+        yield ".".join(node.fqn)
+        return
     parts = ".".join(node.fqn).split(".")
     for start in (0, 1):
         yield from (".".join(parts[start:end]) for end in range(start + 1, len(parts) + 1))
