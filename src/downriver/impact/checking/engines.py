@@ -108,7 +108,9 @@ _SPARK = replace(
     refuses={
         **dict.fromkeys(_MIXING, _DATES_APART | _between((BOOLEAN, NUMBER))),
         Use.EQUALITY: _DATES_APART,
-        **dict.fromkeys((Use.ARITHMETIC, Use.MATHS, Use.SUM), _given(BOOLEAN)),
+        **dict.fromkeys((Use.MATHS, Use.SUM), _given(BOOLEAN)),
+        Use.ARITHMETIC: _given(BOOLEAN, DATE),
+        Use.DATES: _given(BOOLEAN, NUMBER),
         Use.CONDITION: _given(NUMBER, DATE),
     },
     aliases_in=_AFTER_WHERE | {"expressions"},

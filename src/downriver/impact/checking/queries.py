@@ -8,7 +8,7 @@ from sqlglot import exp
 from downriver.impact.checking import grouping
 from downriver.impact.checking.engines import BOOLEAN, Use
 from downriver.impact.checking.names import check_window, is_column
-from downriver.impact.checking.results import Certainty, nearest
+from downriver.impact.checking.results import Certainty, nearest, slip_for
 from downriver.impact.checking.statements import (
     Reference,
     Statement,
@@ -78,13 +78,14 @@ class CheckedScope(Scope):
         for node in (node for item in select.expressions for node in within(item)):
             if isinstance(node, exp.Window):
                 check_window(node, statement)
-        if not grouping.has_placeholder(select):
+        is_spread = any(map(_is_spread, select.expressions))
+        if not is_spread and not grouping.has_placeholder(select):
             grouping.check_placement(select, statement)
             grouping.check_grouped(select, statement, self._may_have_key)
         if any(map(is_star, select.expressions)):
             # The engine names the columns of a table function.
             result.is_partial = any(s.element or s.relation.is_partial for s in self.sources)
-        result.is_partial |= any(_is_many_columns(item) for item in select.expressions)
+        result.is_partial |= is_spread
 
     def _reached(self, column: Column, path: Sequence[str], level: int) -> Column:
         self._reached_last = column, path, level
@@ -151,7 +152,7 @@ class CheckedScope(Scope):
             return
         if name in self.aliases or name in self.script.variables or name in ("new", "old"):
             return
-        hint = nearest(name, (source.alias for source in sources))
+        hint = slip_for(name, (source.alias for source in sources))
         tables = {(source.table or "").lower().rpartition(".")[2] for source in sources}
         certainty = Certainty.UNKNOWN
         if not self._statement.engine.has_fields:
@@ -206,10 +207,10 @@ class CheckedScope(Scope):
         return replace(rows, columns=columns)
 
 
-def _is_many_columns(item: exp.Expr) -> bool:
+def _is_spread(item: exp.Expr) -> bool:
     """Recognise an item that the engine may spread over several columns."""
     value = item.unalias()
-    is_fields = isinstance(value, exp.Dot) and isinstance(value.expression, exp.Star)
-    is_spread = isinstance(value, exp.Explode | exp.Unnest | exp.Inline)
+    if isinstance(value, exp.Dot):
+        return isinstance(value.expression, exp.Star)
     stars = (node for node in within(value) if isinstance(node, exp.Columns))
-    return is_fields or is_spread or any(stars)
+    return isinstance(value, exp.Explode | exp.Unnest | exp.Inline) or any(stars)

@@ -93,9 +93,13 @@ class Checked:
         """
         known, found = set(before.mistakes), []
         for mistake in self.mistakes:
-            if mistake not in known:
-                is_lost = mistake.table in before.ctes or mistake.alias in before.aliases
-                found.append(replace(mistake, certainty=Certainty.CERTAIN) if is_lost else mistake)
+            if mistake in known:
+                continue
+            if mistake.table in before.ctes or mistake.alias in before.aliases:
+                found.append(replace(mistake, certainty=Certainty.CERTAIN))
+            # What may well be a struct is among the columns that are assumed.
+            elif not mistake.alias or mistake.certainty is not Certainty.UNKNOWN:
+                found.append(mistake)
         return [*found, *self._new_assumptions(before, used)]
 
     def _new_assumptions(self, before: "Checked", used: Container[str]) -> Iterator[Mistake]:

@@ -42,9 +42,6 @@ class Target:
         if names := self.listed or [name for name in known if name.lower() not in fixed]:
             if len(rows.columns) > len(names) and not rows.is_open:
                 script.report(f"{self.name} is given more values than it has columns")
-                if self.listed or not script.contents(self.name).is_partial:
-                    fault = f"inserts more columns than {self.name.lower()} takes"
-                    self.scope.resolution.faults.add(fault)
             return self.in_own_case(by_position(rows, names, self.scope))
         if rows.origins:
             script.report(f"the columns of {self.name} are unknown: assumed named as selected")

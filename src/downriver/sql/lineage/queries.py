@@ -150,9 +150,6 @@ def _operator(link: exp.Expr) -> list[object]:
 
 def _combined(operator: exp.Expr, branches: list[Relation], scope: Scope) -> Relation:
     by_name, is_distinct = bool(operator.args.get("by_name")), operator.args.get("distinct")
-    widths = {len(b.columns) for b in branches if not b.is_open and not b.is_partial}
-    if len(widths) > 1 and not by_name:
-        scope.resolution.faults.add(f"has a {operator.key.upper()} of different numbers of columns")
     if isinstance(operator, exp.Except):
         indirect = frozenset().union(*[branch.indirect for branch in branches])
         result = replace(branches[0], indirect=indirect)

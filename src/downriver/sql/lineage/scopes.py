@@ -48,8 +48,6 @@ class Resolution:
     """What each query and table resolved to, by the `id` of its node."""
     missing: list[tuple[exp.Expr, list["Source"]]] = field(default_factory=list)
     """Each name that was not found, with where it was looked for."""
-    faults: set[str] = field(default_factory=set)
-    """Other reasons why the statement cannot run."""
     ordering: str = ""
     """The canonical text of every ORDER BY so far."""
     work: int = 0
@@ -243,8 +241,6 @@ class Scope:
         if self.script.dialect == "bigquery":
             elements = [s for s in self._by_alias.get(key, ()) if s.element and s.is_aliased]
             sources = elements or sources
-        if sum(not source.relation.is_partial for source in sources) > 1 and not self.is_past_where:
-            self.resolution.faults.add(f"names {key}, which more than one of its sources has")
         sources = sources or [source for source in self.sources if not source.hidden]
         self.resolution.spend(len(sources))
         if column := self._certain(sources, name):
