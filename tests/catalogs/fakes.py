@@ -230,7 +230,7 @@ def running(fake):
             self.end_headers()
             self.wfile.write(content)
 
-        do_GET = do_POST = do_PUT = answer  # noqa: N815 (the standard library's names)
+        do_GET = do_POST = do_PUT = do_PATCH = answer  # noqa: N815 (the standard library's names)
 
         def log_message(self, *_):
             pass

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from downriver.cli.impact import as_markdown
+from downriver.cli.impact_report import format_markdown
 from downriver.model.errors import InputError
 from tests.support.events import column_lineage, dataset, event, used
 
@@ -134,7 +134,7 @@ def test_names_stay_text_in_markdown(diff):
     name = "x @team|`<img src=x>[a](b) #1 www.example.com"
     odd = f'CREATE VIEW "{name}" AS SELECT day AS "{name}", total FROM totals'
     found = diff({"odd": odd}, totals=RENAMED, odd=odd.replace("day AS", "day + 1 AS"))
-    tokens = MarkdownIt("commonmark").enable("table").parse(as_markdown(found))
+    tokens = MarkdownIt("commonmark").enable("table").parse(format_markdown(found))
     inline = [child for token in tokens for child in token.children or ()]
     assert {child.type for child in inline} == {
         "text",
@@ -150,7 +150,7 @@ def test_names_stay_text_in_markdown(diff):
 
 def test_markdown_fits_in_a_comment(catalog):
     catalog.ingest([event("job", ["raw"], [f"{'long_' * 20}{n}" for n in range(600)])])
-    text = as_markdown(catalog.impact({"kind": "drop", "dataset": "raw"}))
+    text = format_markdown(catalog.impact({"kind": "drop", "dataset": "raw"}))
     assert len(text) < 65_536
     assert re.search(r"And \d+ more", text)
 

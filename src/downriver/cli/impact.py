@@ -1,4 +1,4 @@
-"""The `impact` command, the flags that `rehearse` shares, and the answers for a pull request."""
+"""The `impact` command, and the flags that `rehearse` shares."""
 
 import re
 import sys
@@ -43,6 +43,17 @@ from downriver.model.reports import Problem
 from downriver.sources.changes import read_changes
 from downriver.sources.sql_text import read_sql_file
 
+import shlex
+from downriver.cli.impact_report import format_failure, format_markdown, show_answer
+from downriver.impact.gate import TRAILER, Acceptance, FailOn, Gate, acceptances_in, judge, read_acceptance
+from downriver.model.errors import DownriverError
+from downriver.model.verification import DEFAULT_TIMEOUT_SECONDS, DifferingRow, Method
+from downriver.cli.terminal import section, heading
+import os
+from contextlib import ExitStack, contextmanager, suppress
+from downriver.cli.impact_report import Answer
+from downriver.impact.gate import Blocker
+from downriver.model.changes import Unchecked
 VALUE_OF = {
     ChangeKind.RENAME: "to",
     ChangeKind.RETYPE: "to",
@@ -52,25 +63,13 @@ VALUE_OF = {
     ChangeKind.LOSE_ROWS: "fraction",
 }
 OF_ROWS = (ChangeKind.DUPLICATE_ROWS, ChangeKind.LOSE_ROWS, ChangeKind.LATE)
-STYLES = dict(zip(Outcome, ("bold red", "yellow", "cyan", "green"), strict=True))
-WORDING = {
-    EditKind.DROPPED: "drops {}",
-    EditKind.EXPRESSION: "changes the expression of {}",
-    EditKind.ADDED: "adds {}",
-}
-# GitHub refuses a comment of more than 65,536 characters.
-MAX_TABLE_LENGTH = 14_000
-MAX_TEXT_LENGTH = 400
-HARMLESS_WORD = re.compile(r"[A-Za-z]+(?:'s)?[,.:;]?|\d{1,6}%?")
 # More changes than this in one file are a survey, not a plan.
 MAX_KEPT = 20
 
+INCOMPLETE = Unchecked("the store", "part of the log is not projected", blocking=True)
+
 Given = list[str] | None
-
-
-class Gate(StrEnum):
-    FAILS = "fails"
-    CHANGES = "changes"
+Output = Callable[[Answer, Gate | None], None]
 
 
 def _change(metavar: str, help: str) -> Any:
@@ -88,8 +87,8 @@ Logic = Annotated[Given, _change("T[.C]", "How a dataset or column is made chang
 NewSql = Annotated[str | None, Option("--sql", metavar="FILE", help="With --logic: the new SQL.")]
 Late = Annotated[Given, _change("T", "A dataset arrives late.")]
 Each = Annotated[Given, _change("FILE", "Answer each change in a JSON Lines file.")]
-FailOn = Annotated[
-    Gate | None, Option(help="Exit with 1 if anything downstream fails; or fails or may change.")
+FailOnFlag = Annotated[
+    FailOn | None, Option(help="Exit with 1 if anything fails; or fails or may change.")
 ]
 
 
@@ -113,11 +112,6 @@ def change_from_flag(
     if sql_file:
         change["sql"] = read_sql_file(sql_file)
     return change
-
-
-def trips(gate: Gate | None, outcomes: Iterable[Outcome]) -> bool:
-    barred = set(Outcome) - {Outcome.UNAFFECTED} if gate is Gate.CHANGES else {gate}
-    return not barred.isdisjoint(outcomes)
 
 
 def _split(
@@ -149,7 +143,26 @@ def impact(
     diff: str | None = option(
         "BEFORE", "Work out the changes from a dbt manifest, a SQL folder or a git revision."
     ),
-    fail_on: FailOn = None,
+    fail_on: FailOnFlag = None,
+    accept: Given = option("'NAME: REASON'", "Let an intended break pass --fail-on."),
+    verify: bool = flag("--verify", "With --diff: run or compare the tables, to be sure."),
+    database: str | None = option(
+        "FILE|URL", "With --verify: production.", envvar="DOWNRIVER_DATABASE"
+    ),
+    ci: str | None = option(
+        "SCHEMA|FILE|URL",
+        "With --verify: where CI built the new version.",
+        envvar="DOWNRIVER_CI_DATABASE",
+    ),
+    show_rows: int = option(
+        "N", "With --verify: show so many differing rows of each table.", default=0, min=0
+    ),
+    timeout: float = option(
+        "SECONDS", "With --verify: for each statement.", default=DEFAULT_TIMEOUT_SECONDS, min=1
+    ),
+    pull_request: bool = flag(
+        "--pull-request", "In GitHub's or GitLab's CI: read what is accepted, and comment."
+    ),
     markdown: bool = flag("--markdown", "Print a comment for a pull request."),
     namespace: Namespace = None,
     dialect: Dialect = None,
@@ -167,8 +180,18 @@ def impact(
         )
     if markdown and as_json:
         raise InputError("give --markdown or --json, not both")
-    with existing_catalog(store, is_optional=diff is not None) as catalog:
-        answers: Iterable[Impact | DiffImpact | Problem]
+    if diff is None and (verify or pull_request):
+        raise InputError("--verify and --pull-request go with --diff")
+    if show_rows and not verify:
+        raise InputError("--show-rows goes with --verify")
+    accepted = list(map(read_acceptance, accept or ()))
+    output = _print_json if as_json else _print_markdown if markdown else show_answer
+    with ExitStack() as stack:
+        if pull_request:
+            in_request, output = stack.enter_context(_commenting(after or ".", output))
+            accepted += in_request
+        catalog = stack.enter_context(existing_catalog(store, is_optional=diff is not None))
+        answers: Iterable[Answer | Problem]
         if diff is not None:
             found = catalog.impact_of_diff(
                 diff,
@@ -177,6 +200,11 @@ def impact(
                 dialect=dialect,
                 default_database=default_database,
                 default_schema=default_schema,
+                verify=verify,
+                database=database if verify else None,
+                ci=ci if verify else None,
+                show_rows=show_rows,
+                timeout=timeout,
             )
             answers = [found]
         elif each:
@@ -184,8 +212,38 @@ def impact(
         else:
             change = change_from_flag(*given[0], sql, partial(has_dataset, catalog, namespace))
             answers = [catalog.impact(change | {"namespace": namespace})]
-        output = print_json if as_json else _print_markdown if markdown else _show_answer
-        raise Exit(_report(catalog, answers, output, fail_on))
+        status = _report(catalog, answers, output, fail_on, accepted)
+    raise Exit(status)
+
+
+@contextmanager
+def _commenting(subject: str, output: Output) -> Iterator[tuple[list[Acceptance], Output]]:
+    """Give what the pull request accepts, and an output that also comments on it."""
+    from downriver.delivery.pull_requests import API_ERRORS, find_pull_request
+
+    request = find_pull_request(os.environ)
+    state = request.at_start
+    with suppress(*API_ERRORS):
+        # A job that is run again still has the description as it first was.
+        state = request.now()
+
+    def comment(text: str) -> None:
+        try:
+            request.comment(text, subject)
+        except API_ERRORS as error:
+            # The token of a fork's run cannot write, which is no reason to block its change.
+            warn(f"The comment was not written: {error}")
+
+    def both(answer: Answer, gate: Gate | None) -> None:
+        output(answer, gate)
+        comment(format_markdown(answer, gate))
+
+    try:
+        yield acceptances_in(state.text), both
+    except Exception as error:
+        # An earlier commit's all-clear must not be left standing.
+        comment(format_failure(str(error) if isinstance(error, DownriverError) else "See the log."))
+        raise
 
 
 def _answer_each(catalog: Catalog, file: str, namespace: str | None) -> Iterator[Impact | Problem]:
@@ -202,170 +260,44 @@ def _answer_each(catalog: Catalog, file: str, namespace: str | None) -> Iterator
 
 def _report(
     catalog: Catalog,
-    answers: Iterable[Impact | DiffImpact | Problem],
-    output: Callable[[Any], None],
-    gate: Gate | None,
+    answers: Iterable[Answer | Problem],
+    output: Output,
+    fail_on: FailOn | None,
+    accepted: Sequence[Acceptance],
 ) -> int:
     """Print each answer as it comes, keep the predictions, and give the exit status."""
-    answered, refused, tripped = 0, 0, False
+    answered, refused = 0, 0
+    blockers: list[Blocker] = []
     to_keep: list[Impact] = []
     for answer in answers:
         if isinstance(answer, Problem):
             refused += 1
             warn(f"{answer.where}: {answer.reason}")
             # A bad change gets a line too, so that answers match questions.
-            if output is print_json:
+            if output is _print_json:
                 print_json({"assets": [], "error": answer.reason})
             continue
         answered += 1
-        output(answer)
-        tripped |= trips(gate, (asset.outcome for asset in answer.assets))
-        if isinstance(answer, DiffImpact):
-            # A broken file that writes no table has no asset to fail.
-            tripped |= bool(gate) and any(edit.kind is EditKind.BROKEN for edit in answer.edits)
-        else:
+        if fail_on and is_incomplete(catalog):
+            answer = replace(answer, unchecked=(*answer.unchecked, INCOMPLETE))
+        gate = judge(answer, fail_on, accepted) if fail_on else None
+        output(answer, gate)
+        blockers += [blocker for blocker in gate.blockers if not blocker.accepted] if gate else []
+        if isinstance(answer, Impact):
             to_keep = [*to_keep, answer] if answered <= MAX_KEPT else []
     # The answers are out before the store's lock is waited for.
     sys.stdout.flush()
     keep_predictions(catalog, to_keep)
-    if tripped:
-        warn(f"Stopped by --fail-on {gate}.")
-    elif tripped := bool(gate and is_incomplete(catalog)):
-        warn(f"--fail-on {gate} cannot pass while part of the log is not projected.")
-    return 2 if refused and not answered else int(tripped or refused > 0)
+    if blockers:
+        first = plain(f"{blockers[0].name} {blockers[0].why}").plain
+        more = f" (and {len(blockers) - 1:,} more)" if blockers[1:] else ""
+        warn(f"Stopped by --fail-on {fail_on}: {first}{more}.")
+    return 2 if refused and not answered else int(bool(blockers or refused))
 
 
-def format_change(change: Change) -> str:
-    subject = f"{change.dataset}.{change.column}" if change.column else change.dataset
-    return f"{change.kind.replace('_', ' ')} {subject}{f' to {change.to}' if change.to else ''}"
+def _print_json(answer: Answer, gate: Gate | None) -> None:
+    print_json(answer.to_dict() | {"gate": gate} if gate else answer)
 
 
-def format_outcomes(outcomes: Iterable[Outcome]) -> str:
-    found = list(outcomes)
-    return ", ".join(
-        f"{count} {(outcome if count == 1 else outcome.removesuffix('s')).replace('_', ' ')}"
-        for outcome in Outcome
-        if (count := found.count(outcome))
-    )
-
-
-def _headline(answer: Impact | DiffImpact, quote: Callable[[str], str] = str) -> str:
-    outcomes = format_outcomes(asset.outcome for asset in answer.assets)
-    if isinstance(answer, Impact):
-        found = outcomes or "no dataset is known to be made from it."
-        return f"{quote(format_change(answer.change))}: {found}"
-    if not answer.edits:
-        return "No table is made differently"
-    edits = counted(len(answer.edits), "edit")
-    if outcomes:
-        return f"{edits}; downstream, {outcomes}"
-    is_harmless = all(map(_is_harmless, answer.edits))
-    return f"{edits}, {'harmless' if is_harmless else 'with nothing known downstream'}"
-
-
-def _is_harmless(edit: Edit) -> bool:
-    return edit.change is None and edit.kind is not EditKind.BROKEN
-
-
-def _edit_rows(answer: Impact | DiffImpact) -> list[tuple[str, str]]:
-    """Describe the edits, harmful ones first. Those that differ only in a column share a row."""
-    edits = answer.edits if isinstance(answer, DiffImpact) else ()
-    alike: dict[tuple[str, str], list[Edit]] = {}
-    for edit in sorted(edits, key=_is_harmless):
-        alike.setdefault((edit.dataset, WORDING.get(edit.kind, edit.what)), []).append(edit)
-    rows = []
-    for (dataset, wording), (first, *others) in alike.items():
-        columns = ", ".join(edit.column or "" for edit in (first, *others))
-        what = wording.format(columns) if first.kind in WORDING else first.what
-        rows.append((dataset, f"{what}: harmless" if _is_harmless(first) else what))
-    return rows
-
-
-def _show_answer(answer: Impact | DiffImpact) -> None:
-    for note in answer.notes:
-        warn(f"Note: {note}")
-    show(plain(_headline(answer), "bold"), "")
-    if edits := _edit_rows(answer):
-        show(table(["dataset", "edit"], edits), "")
-    rows = []
-    for a in (asset for asset in answer.assets if asset.reachable):
-        outcome = plain(a.outcome, STYLES[a.outcome])
-        rows.append((outcome, f"{a.probability:.0%}", a.name, a.kind, ", ".join(a.owners), a.why))
-    if rows:
-        show(table(["outcome", "risk>", "asset", "kind", "owner", "why"], rows), "")
-    if spared := [asset.name for asset in answer.assets if not asset.reachable]:
-        show(plain(f"Downstream, but out of its reach: {', '.join(spared)}", "dim"), "")
-    show_gaps(answer.unchecked, "Unchecked")
-
-
-def _print_markdown(answer: Impact | DiffImpact) -> None:
-    sys.stdout.buffer.write(as_markdown(answer).encode())
-
-
-def as_markdown(answer: Impact | DiffImpact) -> str:
-    """Format a comment for a pull request. Names go in code spans, which link to nothing."""
-    rows = [(_code(dataset), _prose(what)) for dataset, what in _edit_rows(answer)]
-    parts = [f"### Downriver: {_headline(answer, _prose)}", _table(["Dataset", "Edit"], rows)]
-    parts.append(_assets(a for a in answer.assets if a.outcome in (Outcome.FAILS, Outcome.CHANGES)))
-    if doubtful := [
-        a
-        for a in answer.assets
-        if a.outcome is Outcome.MAY_CHANGE or (a.reachable and a.outcome is Outcome.UNAFFECTED)
-    ]:
-        summary = f"<summary>{len(doubtful)} more may change</summary>"
-        parts.append(f"<details>{summary}\n\n{_assets(doubtful)}\n\n</details>")
-    notes = [f"- Note: {_prose(note)}" for note in answer.notes]
-    notes += [f"- Unchecked: {_code(g.where)}: {_prose(g.reason)}" for g in answer.unchecked]
-    parts.append(_cut_to_fit(notes))
-    return "\n\n".join(filter(None, parts)) + "\n\n"
-
-
-def _assets(assets: Iterable[AssetImpact]) -> str:
-    rows = [
-        (
-            f"**{asset.outcome}**" if asset.outcome is Outcome.FAILS else asset.outcome,
-            f"{asset.probability:.0%}",
-            _code(asset.name),
-            asset.kind.replace("ml_", "ML "),
-            ", ".join(map(_code, asset.owners)),
-            _prose(asset.why),
-        )
-        for asset in assets
-    ]
-    return _table(["Outcome", "Risk", "Asset", "Kind", "Owner", "Why"], rows)
-
-
-def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = (headers, ["---"] * len(headers), *rows) if rows else ()
-    return _cut_to_fit(
-        ["| " + " | ".join(c.replace("|", r"\|") for c in line) + " |" for line in lines]
-    )
-
-
-def _cut_to_fit(lines: Sequence[str]) -> str:
-    used = 0
-    for shown, line in enumerate(lines):
-        if (used := used + len(line) + 1) > MAX_TABLE_LENGTH:
-            return "\n".join([*lines[:shown], "", f"And {len(lines) - shown:,} more."])
-    return "\n".join(lines)
-
-
-def _prose(text: str) -> str:
-    """Put each word that is not plain letters in a code span, since it may be a user's name."""
-    words = _shortened(text).split()
-    return " ".join(word if HARMLESS_WORD.fullmatch(word) else _word(word) for word in words)
-
-
-def _word(word: str) -> str:
-    name, ending = (word[:-1], word[-1]) if len(word) > 1 and word[-1] in ",.:;" else (word, "")
-    return _code(name) + ending
-
-
-def _code(text: str) -> str:
-    text = _shortened(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if fence != "`" or not text.strip() else f"`{text}`"
-
-
-def _shortened(text: str) -> str:
-    return plain(text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…").plain
+def _print_markdown(answer: Answer, gate: Gate | None) -> None:
+    sys.stdout.buffer.write(format_markdown(answer, gate).encode())

@@ -11,7 +11,8 @@ from typer import Context, Exit
 
 from downriver.api.catalog import open_catalog
 from downriver.cli import impact
-from downriver.cli.impact import STYLES, Gate, format_change, format_outcomes, trips
+from downriver.cli.impact_report import STYLES, format_change, format_outcomes
+from downriver.impact.gate import FailOn
 from downriver.cli.options import AsJson, Namespace, Store, argument, flag, option
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
@@ -72,7 +73,7 @@ def rehearse(
     sql: impact.NewSql = None,
     late: impact.Late = None,
     each: impact.Each = None,
-    fail_on: impact.FailOn = None,
+    fail_on: impact.FailOnFlag = None,
     namespace: Namespace = None,
     store: Store = None,
     as_json: AsJson = False,
@@ -109,13 +110,13 @@ def _changes_to_rehearse(kind: str, text: str, sql_file: str | None) -> list[dic
     return changes
 
 
-def _exit_status(gate: Gate | None, rehearsal: Rehearsal) -> int:
+def _exit_status(gate: FailOn | None, rehearsal: Rehearsal) -> int:
     """Give the exit status. A gate passes only if it could judge all that the changes reach."""
     changes = rehearsal.changes
-    if gate is None or any(trips(gate, one.outcomes.values()) for one in changes):
+    if gate is None or any(gate.bars(o) for one in changes for o in one.outcomes.values()):
         return int(gate is not None)
     unknown = {name for one in changes for name in one.not_run}
-    if gate is Gate.CHANGES:
+    if gate is FailOn.CHANGES:
         unknown.update(name for one in changes for name in one.not_compared)
     if not unknown:
         return 0

@@ -52,6 +52,21 @@ def post_json(url: str, body: bytes, headers: Mapping[str, str] | None = None) -
         raise RefusedError(reason)
 
 
+def fetch_json(method: str, url: str, token: str, body: object = None) -> object:
+    """Call an API, and give its answer."""
+    content = None if body is None else msgspec.json.encode(body)
+    with _reaching(), _client(bearer_header(token)) as http:
+        answer = http.request(method, checked_url(url), content=content)
+    _raise_if_busy(answer)
+    if not answer.is_success:
+        advice = f"; {CHECK_THE_TOKEN}" if answer.status_code in (401, 403, 404) else ""
+        raise RefusedError(f"it answered {answer.status_code}{advice}")
+    try:
+        return msgspec.json.decode(answer.content)
+    except ValueError:
+        raise RefusedError("its answer is not JSON") from None
+
+
 class CatalogClient:
     """Makes requests to a catalog. Its URL may include the `route` for lineage, or part of it."""
 
