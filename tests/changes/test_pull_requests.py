@@ -168,7 +168,6 @@ def test_the_shipped_job_blocks_a_break_and_comments(forge, shop):
     assert "**Blocked** by `report`" in comment
 
 
-@pytest.mark.parametrize("store_kind", ["sqlite"], indirect=True)
 def test_one_comment_is_kept_up_to_date(forge, check, shop):
     for _ in range(120):
         forge.add("Looks fine", {"id": 2, "type": "User"})
@@ -182,12 +181,15 @@ def test_one_comment_is_kept_up_to_date(forge, check, shop):
     assert "| `report` | `@board agreed` |" in comment
     assert forge.comments[0]["body"] == copied
 
-    check("--pull-request", **dict.fromkeys(["staged", "totals", "report", "notes", "orders"]), status=2)
+    check(
+        "--pull-request",
+        **dict.fromkeys(["staged", "totals", "report", "notes", "orders"]),
+        status=2,
+    )
     [comment] = forge.ours
     assert "not checked" in comment
 
 
-@pytest.mark.parametrize("store_kind", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
     ("fault", "said"), [({"may_write": False}, "403"), ({"commit": "def"}, "newer commit")]
 )
@@ -199,7 +201,6 @@ def test_the_gate_stands_when_no_comment_is_written(forge, check, fault, said):
     assert not forge.comments
 
 
-@pytest.mark.parametrize("store_kind", ["sqlite"], indirect=True)
 def test_flags(check):
     assert "needs a GitHub Actions run" in check("--pull-request", status=2).stderr
     assert "NAME: REASON" in check("--accept=report", status=2).stderr

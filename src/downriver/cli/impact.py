@@ -1,9 +1,9 @@
 """The `impact` command, and the flags that `rehearse` shares."""
 
-import re
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from typer import Context, Exit, Option
 
 from downriver.api.catalog import Catalog
 from downriver.api.changes import has_dataset, is_incomplete, keep_predictions
-from downriver.cli.lineage import show_gaps
+from downriver.cli.impact_report import Answer, format_failure, format_markdown, show_answer
 from downriver.cli.options import (
     AsJson,
     DefaultDatabase,
@@ -25,35 +25,28 @@ from downriver.cli.options import (
     option,
 )
 from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import plain, print_json, show, table, warn
+from downriver.cli.terminal import plain, print_json, warn
+from downriver.impact.gate import (
+    Acceptance,
+    Blocker,
+    FailOn,
+    Gate,
+    acceptances_in,
+    judge,
+    read_acceptance,
+)
 from downriver.model.changes import (
     NEEDS,
-    AssetImpact,
-    Change,
     ChangeKind,
-    DiffImpact,
-    Edit,
-    EditKind,
     Impact,
-    Outcome,
+    Unchecked,
 )
-from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
-from downriver.model.formatting import counted
+from downriver.model.errors import AmbiguousNameError, DownriverError, InputError, UnknownNameError
 from downriver.model.reports import Problem
+from downriver.model.verification import DEFAULT_TIMEOUT_SECONDS
 from downriver.sources.changes import read_changes
 from downriver.sources.sql_text import read_sql_file
 
-import shlex
-from downriver.cli.impact_report import format_failure, format_markdown, show_answer
-from downriver.impact.gate import TRAILER, Acceptance, FailOn, Gate, acceptances_in, judge, read_acceptance
-from downriver.model.errors import DownriverError
-from downriver.model.verification import DEFAULT_TIMEOUT_SECONDS, DifferingRow, Method
-from downriver.cli.terminal import section, heading
-import os
-from contextlib import ExitStack, contextmanager, suppress
-from downriver.cli.impact_report import Answer
-from downriver.impact.gate import Blocker
-from downriver.model.changes import Unchecked
 VALUE_OF = {
     ChangeKind.RENAME: "to",
     ChangeKind.RETYPE: "to",
@@ -185,7 +178,7 @@ def impact(
     if show_rows and not verify:
         raise InputError("--show-rows goes with --verify")
     accepted = list(map(read_acceptance, accept or ()))
-    output = _print_json if as_json else _print_markdown if markdown else show_answer
+    output: Output = _print_json if as_json else _print_markdown if markdown else show_answer
     with ExitStack() as stack:
         if pull_request:
             in_request, output = stack.enter_context(_commenting(after or ".", output))

@@ -1,55 +1,34 @@
 """Format what a change would do, for a terminal and as a comment on a pull request."""
 
 import re
-import sys
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from enum import StrEnum
-from functools import partial
-from typing import Annotated, Any
 
-from msgspec.structs import replace
-from typer import Context, Exit, Option
-
-from downriver.api.catalog import Catalog
-from downriver.api.changes import has_dataset, is_incomplete, keep_predictions
 from downriver.cli.lineage import show_gaps
-from downriver.cli.options import (
-    AsJson,
-    DefaultDatabase,
-    DefaultSchema,
-    Dialect,
-    Namespace,
-    Store,
-    argument,
-    flag,
-    option,
+from downriver.cli.terminal import (
+    MAX_LISTED,
+    heading,
+    plain,
+    section,
+    show,
+    table,
+    warn,
 )
-from downriver.cli.stores import existing_catalog
-from downriver.cli.terminal import plain, print_json, show, table, warn
+from downriver.impact.gate import (
+    TRAILER,
+    Gate,
+)
 from downriver.model.changes import (
-    NEEDS,
     AssetImpact,
     Change,
-    ChangeKind,
     DiffImpact,
     Edit,
     EditKind,
     Impact,
     Outcome,
 )
-from downriver.model.errors import AmbiguousNameError, InputError, UnknownNameError
 from downriver.model.formatting import counted
-from downriver.model.reports import Problem
-from downriver.sources.changes import read_changes
-from downriver.sources.sql_text import read_sql_file
-
-import shlex
-from downriver.impact.gate import TRAILER, Acceptance, FailOn, Gate, acceptances_in, judge, read_acceptance
-from downriver.model.errors import DownriverError
-from downriver.model.verification import DEFAULT_TIMEOUT_SECONDS, DifferingRow, Method
-from downriver.cli.terminal import section, heading
-from downriver.cli.terminal import MAX_LISTED
-from downriver.model.verification import Verification
+from downriver.model.verification import Method, Verification
 
 STYLES = dict(zip(Outcome, ("bold red", "yellow", "cyan", "green"), strict=True))
 WORDING = {
@@ -131,8 +110,8 @@ def format_markdown(answer: Answer, gate: Gate | None = None) -> str:
     parts.append(_cut_to_fit(lines))
     rows = []
     for name, (headers, *values) in _differing_rows(answer):
-        cells = [list(map(_code, row)) for row in values]
-        rows += [f"Rows of {_code(name)}:", "", *_table(list(map(_code, headers)), cells).split("\n"), ""]
+        grid = _table(list(map(_code, headers)), [list(map(_code, row)) for row in values])
+        rows += [f"Rows of {_code(name)}:", "", *grid.splitlines(), ""]
     parts.append(_cut_to_fit(rows).strip())
     return "\n\n".join(filter(None, parts)) + "\n\n"
 

@@ -12,7 +12,6 @@ from typer import Context, Exit
 from downriver.api.catalog import open_catalog
 from downriver.cli import impact
 from downriver.cli.impact_report import STYLES, format_change, format_outcomes
-from downriver.impact.gate import FailOn
 from downriver.cli.options import AsJson, Namespace, Store, argument, flag, option
 from downriver.cli.stores import existing_catalog
 from downriver.cli.terminal import (
@@ -26,6 +25,7 @@ from downriver.cli.terminal import (
     warn,
     warn_of,
 )
+from downriver.impact.gate import FailOn
 from downriver.model.changes import (
     KNOWN_OUTCOMES,
     ChangeKind,
