@@ -68,7 +68,7 @@ export function Causes({ incident }: Props) {
 const LIKELY_TO: Record<Outcome, string> = {
   fails: "Fail",
   changes: "Change",
-  may_change: "Not known",
+  may_change: "Maybe change",
   unaffected: "Hold",
 };
 

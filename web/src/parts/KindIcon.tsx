@@ -7,9 +7,12 @@ import {
   Database,
   File,
   Folder,
+  ListChecks,
   type LucideIcon,
   Radio,
+  Sigma,
   Table2,
+  User,
   Workflow,
 } from "lucide-react";
 import { inWords } from "../text/names";
@@ -20,6 +23,9 @@ const ICONS: Record<string, LucideIcon> = {
   topic: Radio,
   dashboard: ChartColumn,
   ml_model: BrainCircuit,
+  check: ListChecks,
+  metric: Sigma,
+  user: User,
   job: Cog,
   column: Columns3,
   database: Database,

@@ -6,8 +6,8 @@ import { type Choosing, cardOf, pictureOf } from "../graph/pictureOf";
 import { choosing, edgeId, useChoice } from "../routes";
 import { count, formatPart } from "../text/numbers";
 import { formatChange } from "./changes";
-import { FATES, fateOf } from "./fates";
-import type { Forecast } from "./forecast";
+import { OUTCOMES } from "./outcomes";
+import { type Forecast, isDataset } from "./forecast";
 import { trunkOf } from "./trunk";
 
 /** Names are wide, so longer paths fit down the screen but not across it. */
@@ -33,7 +33,7 @@ export function ImpactDiagram({ forecast }: { forecast: Forecast }) {
     const isLong = around.some((one) => (forecast.of(one)?.path.length ?? 0) > LONGEST_ACROSS);
     return { picture: { ...picture, flow: isLong ? "down" : "right" } as const, around, way };
   }, [forecast, sort, id, showsAll, changed]);
-  const spared = impact.assets.filter(({ kind, reachable }) => !reachable && kind !== "pipeline");
+  const spared = impact.assets.filter((asset) => !asset.reachable && isDataset(asset));
   return (
     <Diagram
       // Other datasets make another drawing. The same ones stay put, and only change colour.
@@ -78,7 +78,7 @@ function pictureOfImpact(
         return { mark: ORIGIN, rows: column ? [{ name: column, lit: true }] : undefined };
       }
       return {
-        mark: FATES[fateOf(asset)],
+        mark: OUTCOMES[asset.outcome],
         subtitle: asset.reachable ? `${formatPart(asset.probability)} · ${subtitle}` : subtitle,
         faded: !asset.reachable,
       };

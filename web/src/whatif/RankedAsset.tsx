@@ -6,7 +6,8 @@ import { KindIcon } from "../parts/KindIcon";
 import { choosing, to } from "../routes";
 import { inWords } from "../text/names";
 import { formatPart } from "../text/numbers";
-import { FATES, fateOf } from "./fates";
+import { isDataset } from "./forecast";
+import { OUTCOMES } from "./outcomes";
 
 /** Opens, when it is chosen here or in the graph, to show its path. */
 export function RankedAsset({ asset, isChosen }: { asset: AssetImpact; isChosen: boolean }) {
@@ -16,7 +17,7 @@ export function RankedAsset({ asset, isChosen }: { asset: AssetImpact; isChosen:
     if (isChosen) item.current?.scrollIntoView({ block: "nearest" });
   }, [isChosen]);
   const { id, name, kind, why, owners } = asset;
-  const { tone, word } = FATES[fateOf(asset)];
+  const { tone, word } = OUTCOMES[asset.outcome];
   const closed = changed({ chosen: undefined });
   return (
     <li className="ranked" ref={item} onKeyDown={({ key }) => key === "Escape" && go(closed)}>
@@ -29,7 +30,7 @@ export function RankedAsset({ asset, isChosen }: { asset: AssetImpact; isChosen:
         <Badge tone={tone}>{word}</Badge>
         <span className="chance">{formatPart(asset.probability)}</span>
         <span className="why muted">
-          {kind === "pipeline" ? "This pipeline" : "It"} {why}.
+          {isDataset(asset) ? "It" : `This ${kind}`} {why}.
           {owners.length > 0 && ` Owned by ${owners.join(", ")}.`}
         </span>
       </a>
@@ -38,7 +39,8 @@ export function RankedAsset({ asset, isChosen }: { asset: AssetImpact; isChosen:
   );
 }
 
-function Particulars({ asset: { id, kind, namespace, path } }: { asset: AssetImpact }) {
+function Particulars({ asset }: { asset: AssetImpact }) {
+  const { id, kind, namespace, path } = asset;
   return (
     <div className="particulars">
       <ol aria-label="Path">
@@ -50,7 +52,7 @@ function Particulars({ asset: { id, kind, namespace, path } }: { asset: AssetImp
       <p className="muted">
         {inWords(kind)} in {namespace}
       </p>
-      {kind !== "pipeline" && (
+      {isDataset(asset) && (
         <a className="link" href={to.lineage(id)}>
           Explore from here
         </a>

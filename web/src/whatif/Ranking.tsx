@@ -2,21 +2,21 @@ import clsx from "clsx";
 import { Download, Info } from "lucide-react";
 import { useState } from "react";
 import { go, useAddress } from "../address";
-import type { AssetImpact } from "../api/schema";
+import type { AssetImpact, Outcome } from "../api/schema";
 import { saveCsv } from "../export/csv";
 import { Badge } from "../parts/Badge";
 import { ListSection } from "../parts/Section";
 import { useChoice } from "../routes";
 import { count, formatNumber } from "../text/numbers";
 import { formatChange } from "./changes";
-import { FATES, fateOf } from "./fates";
+import { OUTCOMES } from "./outcomes";
 import type { Forecast } from "./forecast";
 import { RankedAsset } from "./RankedAsset";
 
 const PAGE = 50;
 
 export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: boolean }) {
-  const { assets, notes, change } = forecast.impact;
+  const { assets, notes, change, unchecked = [] } = forecast.impact;
   const affected = assets.filter(({ outcome }) => outcome !== "unaffected");
   const owners = Map.groupBy(
     affected.flatMap((asset) => asset.owners),
@@ -24,12 +24,12 @@ export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: bo
   );
   return (
     <aside className={clsx("side ranking", { stale: isStale })} aria-label="Impact">
-      <h2 aria-live="polite">{headline(affected.length, assets)}</h2>
+      <h2 aria-live="polite">{headline(assets, unchecked.length)}</h2>
       <ul className="tally" aria-label="Outcomes">
-        {[...Map.groupBy(assets, fateOf)].map(([fate, { length }]) => (
-          <li key={fate} title={FATES[fate].meaning}>
-            <Badge tone={FATES[fate].tone}>
-              {FATES[fate].word} {formatNumber(length)}
+        {[...Map.groupBy(assets, ({ outcome }) => outcome)].map(([outcome, { length }]) => (
+          <li key={outcome} title={OUTCOMES[outcome].meaning}>
+            <Badge tone={OUTCOMES[outcome].tone}>
+              {OUTCOMES[outcome].word} {formatNumber(length)}
             </Badge>
           </li>
         ))}
@@ -40,6 +40,13 @@ export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: bo
           {note}
         </p>
       ))}
+      <ListSection title="Unchecked" items={unchecked} first={4}>
+        {({ where, reason, remedy }) => (
+          <span title={remedy ?? undefined}>
+            {where}: {reason}
+          </span>
+        )}
+      </ListSection>
       <ListSection title="Whom to tell" items={[...owners]} first={6}>
         {([owner, { length }]) => (
           <span title={`Owns ${count(length, "affected asset")}`}>{owner}</span>
@@ -55,10 +62,14 @@ export function Ranking({ forecast, isStale }: { forecast: Forecast; isStale: bo
   );
 }
 
-function headline(affected: number, assets: AssetImpact[]): string {
-  const [all, reached] = [assets.length, assets.filter(({ reachable }) => reachable).length];
+function headline(assets: AssetImpact[], unchecked: number): string {
+  const having = (...outcomes: Outcome[]) => assets.filter((a) => outcomes.includes(a.outcome));
+  const all = assets.length;
+  const affected = having("fails", "changes").length;
+  const reached = having("may_change").length;
+  if (affected + reached === 0 && unchecked > 0) return `Not known: ${count(unchecked, "gap")}`;
   if (all === 0) return "Nothing is known downstream";
-  if (reached === 0 && affected === 0) return `None of ${count(all, "asset")} would be affected`;
+  if (affected + reached === 0) return `None of ${count(all, "asset")} would be affected`;
   if (affected === 0) return `${formatNumber(reached)} of ${count(all, "asset")} might be affected`;
   if (affected === all && all > 1) return `All ${count(all, "asset")} would be affected`;
   return `${formatNumber(affected)} of ${count(all, "asset")} would be affected`;
@@ -71,7 +82,7 @@ function List({ forecast, name }: { forecast: Forecast; name: string }) {
   const text = params.get("filter") ?? "";
   const words = text.toLowerCase().split(/\s+/);
   const matching = forecast.impact.assets.filter((asset) => {
-    const line = [asset.name, asset.kind, fateOf(asset), ...asset.owners].join(" ").toLowerCase();
+    const line = [asset.name, asset.kind, asset.outcome, ...asset.owners].join(" ").toLowerCase();
     return words.every((word) => line.includes(word));
   });
   const first = matching.slice(0, most);

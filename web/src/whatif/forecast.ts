@@ -1,6 +1,9 @@
 import type { AssetImpact, Dataset, Edge, Impact, Lineage } from "../api/schema";
 
-const pathKey = ({ path }: AssetImpact) => JSON.stringify(path);
+const pathKey = (path: string[]) => JSON.stringify(path);
+
+/** The others are pipelines, and readers that write nothing. They are listed, and not drawn. */
+export const isDataset = ({ kind }: AssetImpact) => !["pipeline", "job", "user"].includes(kind);
 
 /** A change's impact, laid over the lineage downstream of it. */
 export class Forecast {
@@ -17,8 +20,8 @@ export class Forecast {
     this.datasets = new Map(lineage.datasets.map((dataset) => [dataset.id, dataset]));
     this.origin = this.datasets.get(lineage.focus?.[0] ?? "") as Dataset;
     this.assets = new Map(impact.assets.map((asset) => [asset.id, asset]));
-    const ends = impact.assets.filter(({ kind }) => kind !== "pipeline");
-    this.pathEnds = new Map(ends.map((asset) => [pathKey(asset), asset.id]));
+    const ends = impact.assets.filter(isDataset);
+    this.pathEnds = new Map(ends.map((asset) => [pathKey(asset.path), asset.id]));
     this.edgesInto = Map.groupBy(lineage.edges, (edge) => edge.to);
   }
 
@@ -28,11 +31,12 @@ export class Forecast {
 
   /** The ids along its path. That holds only names, which two datasets can share. */
   wayTo(asset: AssetImpact): string[] {
-    let id = asset.kind === "pipeline" ? this.pathEnds.get(pathKey(asset)) : asset.id;
+    const path = isDataset(asset) || asset.kind === "pipeline" ? asset.path : asset.path.slice(0, -1);
+    let id = isDataset(asset) ? asset.id : this.pathEnds.get(pathKey(path));
     const way: string[] = [];
-    for (let step = asset.path.length - 2; id; step--) {
+    for (let step = path.length - 2; id; step--) {
       way.unshift(id);
-      const isStep = ({ from }: Edge) => this.datasets.get(from)?.name === asset.path[step];
+      const isStep = ({ from }: Edge) => this.datasets.get(from)?.name === path[step];
       id = this.edgesInto.get(id)?.find(isStep)?.from;
     }
     return way;

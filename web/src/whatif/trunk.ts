@@ -1,5 +1,5 @@
 import type { AssetImpact } from "../api/schema";
-import type { Forecast } from "./forecast";
+import { type Forecast, isDataset } from "./forecast";
 
 const MAX_DRAWN = 32;
 /** More than this, at one distance from the change, run off the screen. */
@@ -10,7 +10,7 @@ const MAX_ABREAST = 7;
  * passes through, each with the whole of its path.
  */
 export function trunkOf(forecast: Forecast, assets: AssetImpact[]): string[] {
-  const datasets = assets.filter(({ kind }) => kind !== "pipeline");
+  const datasets = assets.filter((asset) => isDataset(asset) && asset.id !== forecast.origin.id);
   const kept = new Set([forecast.origin.id]);
   if (datasets.length < MAX_DRAWN) return [...kept, ...datasets.map(({ id }) => id)];
 
