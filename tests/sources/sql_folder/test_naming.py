@@ -100,6 +100,13 @@ def test_one_reader_shows_that_a_folder_is_a_schema(catalog):
     assert jobs(catalog) == ["bank.desk.top", "bank.risk.pnl"]
 
 
+def test_a_query_of_no_table_is_a_view_if_it_is_read(catalog):
+    files = {"rates.sql": "SELECT 1 AS r", "call.sql": "SELECT f()", "a.sql": "SELECT * FROM rates"}
+    catalog.ingest(write(files))
+    assert columns(catalog) == {"rates.r -> a.r identity"}
+    assert {dataset.name for dataset in catalog.lineage().datasets} == {"rates", "a"}
+
+
 def test_a_pattern_in_the_settings(tmp_path):
     Path("downriver.toml").write_text('table_patterns = ["{schema}/*/load_{table}.sql"]')
     files = {"risk/daily/load_pnl.sql": "SELECT x FROM t", "other.sql": "SELECT x FROM t"}

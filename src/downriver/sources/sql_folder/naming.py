@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from pathlib import PurePosixPath
 
 from downriver.model.errors import InputError
+from downriver.model.names import leaf_of
 from downriver.sources.sql_folder.scripts import Script
 
 # Where each table has a folder of its own, the file's name says nothing.
@@ -63,23 +64,26 @@ def name_queries(scripts: Scripts, names: PathNames) -> None:
     steps = [step for _, script in scripts for step in script.steps]
     written = {table for step in steps for table in step.targets}
     unmade = {table for step in steps for table in step.tables.reads} - written
-    unnamed = []
+    unnamed, own_reads = [], []
     for path, script in scripts:
         if script.result is None:
             continue
         in_table_folder = names.of_folder(path)
         if name := names.by_pattern(path) or (in_table_folder if _layout(path)[0][0] else ()):
             script.make_view(name, None)
-        elif script.result.tables.reads and not in_table_folder:
+        elif not in_table_folder:
             unnamed.append((path, script))
+            own_reads.append(script.result.tables.reads)
     short = _model_names([path for path, _ in unnamed])
     if unnamed and not unnamed[0][1].parser.default_schema:
-        own_reads = [script.steps[-1].tables.reads for _, script in unnamed]
         short = _with_schemas(short, own_reads, unmade)
     read = {table.lower() for table in unmade}
-    for (path, script), name in zip(unnamed, short, strict=True):
-        is_read = ".".join(name).lower() in read
-        script.make_view(name if is_read else names.by_layout(path) or name, written)
+    leaves = set(map(leaf_of, read))
+    for (path, script), name, reads in zip(unnamed, short, own_reads, strict=True):
+        # A query of no table may only call a function, so it takes a reader to make it a view.
+        if reads or name[-1].lower() in leaves:
+            is_read = ".".join(name).lower() in read
+            script.make_view(name if is_read else names.by_layout(path) or name, written)
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
