@@ -744,7 +744,7 @@ export interface components {
          * DatasetKind
          * @enum {unknown}
          */
-        DatasetKind: "dashboard" | "file" | "ml_model" | "table" | "topic";
+        DatasetKind: "check" | "dashboard" | "file" | "function" | "metric" | "ml_model" | "table" | "topic";
         /** Job */
         Job: {
             id: string;
@@ -1116,7 +1116,7 @@ export interface components {
             assets: components["schemas"]["AssetImpact"][];
             notes: string[];
             /** @default [] */
-            unchecked?: components["schemas"]["Gap"][];
+            unchecked?: components["schemas"]["Unchecked"][];
         };
         /** Change */
         Change: {
@@ -1152,6 +1152,35 @@ export interface components {
             path: string[];
             why: string;
             owners: string[];
+            /** @default [] */
+            causes?: components["schemas"]["Cause"][];
+        };
+        /**
+         * Cause
+         * @description An edit that reaches an asset, and what that edit alone does to it.
+         */
+        Cause: {
+            dataset: string;
+            column: string | null;
+            outcome: components["schemas"]["Outcome"];
+        };
+        /**
+         * Unchecked
+         * @description A gap that bears on an answer.
+         */
+        Unchecked: {
+            where: string;
+            reason: string;
+            /** @default null */
+            remedy?: string | null;
+            /** @default null */
+            job?: components["schemas"]["Name"] | null;
+            /** @default [] */
+            reads?: components["schemas"]["Name"][];
+            /** @default [] */
+            writes?: components["schemas"]["Name"][];
+            /** @default false */
+            blocking?: boolean;
         };
         /** Evaluation */
         Evaluation: {
@@ -1704,6 +1733,8 @@ export type Impact = components['schemas']['Impact'];
 export type Change = components['schemas']['Change'];
 export type ChangeKind = components['schemas']['ChangeKind'];
 export type AssetImpact = components['schemas']['AssetImpact'];
+export type Cause = components['schemas']['Cause'];
+export type Unchecked = components['schemas']['Unchecked'];
 export type Evaluation = components['schemas']['Evaluation'];
 export type Split = components['schemas']['Split'];
 export type ModelScores = components['schemas']['ModelScores'];

@@ -4,7 +4,15 @@ import { EVIDENCE } from "../graph/evidence";
 
 export const HOPS = ["1", "2", "3", "all"] as const;
 export const FOLDS = ["database", "schema", "pipeline"] as const;
-export const KINDS: DatasetKind[] = ["table", "file", "topic", "dashboard", "ml_model", "check", "metric"];
+export const KINDS: DatasetKind[] = [
+  "table",
+  "file",
+  "topic",
+  "dashboard",
+  "ml_model",
+  "check",
+  "metric",
+];
 
 export type Fold = (typeof FOLDS)[number];
 export type State = ReturnType<typeof stateOf>;

@@ -6,8 +6,8 @@ import { type Choosing, cardOf, pictureOf } from "../graph/pictureOf";
 import { choosing, edgeId, useChoice } from "../routes";
 import { count, formatPart } from "../text/numbers";
 import { formatChange } from "./changes";
-import { OUTCOMES } from "./outcomes";
 import { type Forecast, isDataset } from "./forecast";
+import { OUTCOMES } from "./outcomes";
 import { trunkOf } from "./trunk";
 
 /** Names are wide, so longer paths fit down the screen but not across it. */

@@ -9,8 +9,8 @@ import { ListSection } from "../parts/Section";
 import { useChoice } from "../routes";
 import { count, formatNumber } from "../text/numbers";
 import { formatChange } from "./changes";
-import { OUTCOMES } from "./outcomes";
 import type { Forecast } from "./forecast";
+import { OUTCOMES } from "./outcomes";
 import { RankedAsset } from "./RankedAsset";
 
 const PAGE = 50;

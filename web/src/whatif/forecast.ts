@@ -31,7 +31,8 @@ export class Forecast {
 
   /** The ids along its path. That holds only names, which two datasets can share. */
   wayTo(asset: AssetImpact): string[] {
-    const path = isDataset(asset) || asset.kind === "pipeline" ? asset.path : asset.path.slice(0, -1);
+    const path =
+      isDataset(asset) || asset.kind === "pipeline" ? asset.path : asset.path.slice(0, -1);
     let id = isDataset(asset) ? asset.id : this.pathEnds.get(pathKey(path));
     const way: string[] = [];
     for (let step = path.length - 2; id; step--) {
