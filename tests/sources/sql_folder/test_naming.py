@@ -146,7 +146,7 @@ def test_a_sqlmesh_project(catalog):
     ("file", "old", "new", "table", "outcomes"),
     [
         ("models/a.sql", "*", "day", "app.north_trips", {"fails"}),
-        ("models/a.sql", "*", "id", "app.trips", {"fails"}),
+        ("models/a.sql", "*", "id", "models/a.sql", {"fails"}),
         ("models/a.sql", "(day, '%Y')", "id", "app.north_trips", {"changes", "may_change"}),
         ("seeds/fares.csv", "1,2", "1,3", "app.priced", {"changes", "may_change"}),
         ("seeds/fares.csv", "fare", "price", "app.priced", {"fails"}),
