@@ -56,11 +56,12 @@ def stated(*columns, **fields):
         event("job", ["a"], ["b"]),
         event("job", ["a", *map(str, range(40))], ["b", *(f"t{n}" for n in range(40))]),
         stated("id", id=[{"namespace": "db", "name": "a", "field": "id"}]),
+        event("job", ["a", "z"], ["b"], sql=sql("create table b as select id from z")),
         stated("id", "unlisted", id=[used("a.id")]),
         stated("id", id=[used("a.*")]),
         stated("id", id=[used("a.no_such_column")]),
     ],
-    ids=["none", "bundle", "no roles", "some outputs", "a star", "other names"],
+    ids=["none", "bundle", "no roles", "beside its SQL", "some outputs", "a star", "other names"],
 )
 def test_lineage_that_cannot_rule_out_a_use_blocks_a_drop(reader):
     found = ask(A, reader)

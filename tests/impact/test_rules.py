@@ -118,7 +118,8 @@ def test_a_reader_that_was_mended_is_safe_at_once(catalog):
 def test_old_column_lineage_does_not_vouch_for_todays_runs(catalog):
     catalog.ingest(nightly("copy", ["a"], ["b"], [0], sql=copying("x")))
     catalog.ingest(nightly("copy", ["a"], ["b"], range(1, 30)))
-    assert outcomes(catalog, kind="drop", dataset="a", column="y")["changes"] == "b"
+    found = catalog.impact({"kind": "drop", "dataset": "a", "column": "y"})
+    assert (found.assets[0].reachable, found.unchecked[0].blocking) == (True, True)
 
 
 def test_an_effect_travels_between_the_columns_of_one_table(catalog):
@@ -205,7 +206,7 @@ def test_failures_that_only_the_sql_shows_are_those_of_a_real_engine(
         ("select id + 1 as id, price * 2 as twice from copy", "", "ids opaque"),
         ("select id as key, price * 2 as twice from copy", "ids opaque", "ids opaque"),
         ("select id, price * 2 as twice from copy where price > 0", "", "ids opaque"),
-        ("not even SQL (", "", "ids opaque"),
+        ("not even SQL (", "ids opaque priced pricing", "ids opaque priced pricing"),
     ],
 )
 def test_new_sql_is_compared_with_the_current_column_by_column(shop, query, fails, reached):

@@ -5,6 +5,8 @@ import httpx
 import pytest
 
 import downriver
+from downriver.impact.training.history import describe_history
+from downriver.model.changes import Change, ChangeKind, LabelledChange, Origin, Outcome
 from downriver.model.errors import InputError
 from downriver.store.impact import replace_trained_model
 from tests.support.events import as_lines, dataset, day, run, schema
@@ -39,6 +41,23 @@ def test_history_teaches_what_no_rule_knows_and_hides_nothing(either_catalog, sa
     assert 0 < after.probability < min(before.probability, used.probability)
     dropped = either_catalog.impact({"kind": "drop", "dataset": "loans", "column": "amount"})
     assert {a.name: a.probability for a in dropped.assets}["loans_total"] == 1
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_learned"), [(None, True), ("select x from a where id > 0", False)]
+)
+def test_an_edit_that_did_nothing_is_learned_unless_it_was_likely_to_be_idle(
+    catalog, sql, is_learned
+):
+    catalog.ingest(
+        run("make", ["a"], ["b"], sql={"query": "select x from a"}), run("use", "b", "c")
+    )
+    edit = LabelledChange(
+        Change(ChangeKind.LOGIC, "b", sql=sql), {"c": Outcome.UNAFFECTED}, None, Origin.VERIFIED
+    )
+    with catalog._reading() as connection:
+        history, _ = describe_history(connection, [edit])
+    assert (len(history.pairs), history.samples.learnable.any()) == (1, is_learned)
 
 
 def test_the_report_scores_each_model_by_change_and_by_time(warehouse, saved):

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 
-from downriver.impact.subgraph import DownstreamSubgraph, Reader
+from downriver.impact.reader import Reader
+from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import USUAL_ROWS, Table, names_of
 from downriver.lineage.graph import GraphEdge
 from downriver.model.facets import Assertion, JobType, QualityAssertions, read_facet

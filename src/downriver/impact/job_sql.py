@@ -9,7 +9,6 @@ from typing import NamedTuple
 from sqlglot import exp
 
 from downriver.impact.checking.results import Checked, TableSchema
-from downriver.impact.checking.scripts import check
 from downriver.impact.tables import Table
 from downriver.lineage.signatures import Script
 from downriver.model.lineage import grouped, postorder
@@ -77,6 +76,8 @@ class JobSql:
 
     def check(self, schemas: Mapping[str, TableSchema], text: str | None = None) -> Checked:
         """Check it, or other text in its place. `schemas` stand in for those of some nodes."""
+        # Incidents follow changes too, and never need the checker, which is slow to import.
+        from downriver.impact.checking.scripts import check
 
         def schema_of(name: str) -> TableSchema | None:
             table = self.find(name)

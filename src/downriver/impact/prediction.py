@@ -1,6 +1,6 @@
 """What a change would do: the rules say what it can reach, and the model how likely that is."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -61,10 +61,10 @@ def predict(
     by_column = {node for node, (hits, _) in changed.items() if any(e.column for e in hits)}
     consumers = list(consumers_of(subgraph, routes.keys(), by_column))
     readers = _of_consumers(subgraph, consumers, spread, changed, routes, behind)
-    pipelines = _pipelines(subgraph, [origin, *apart], verdicts, readers)
+    own, mistakes = _of_mistakes(subgraph, origin, spread.direct.mistakes)
+    pipelines = _pipelines(subgraph, [origin, *apart], verdicts, readers, own)
     if len(readers) > MAX_CONSUMERS:
         notes += (f"Only the {MAX_CONSUMERS} worst of {len(readers):,} consumers are listed.",)
-    own, mistakes = _of_mistakes(subgraph, origin, spread.direct.mistakes)
     assets = [*own, *verdicts.values(), *pipelines, *(a for a, _ in readers[:MAX_CONSUMERS])]
     unread = (*mistakes, *unchecked(subgraph, spread.hits, gaps, consumers))
     return Impact(change, tuple(sorted(assets, key=_worst_first)), notes, unread)
@@ -160,9 +160,8 @@ def _of_consumers(
             source = consumer.edge.source
             reached = _through(consumer, changed[source], spread) if source in changed else None
             asset = _verdict(subgraph, dataset, (*routes[source], dataset.id), reached)
-            reads.append(
-                _doubted(asset, behind[source]) if source in behind and not reached else asset
-            )
+            is_doubted = source in behind and not reached
+            reads.append(_doubted(asset, behind[source]) if is_doubted else asset)
         worst = replace(min(reads, key=_worst_first), kind=kind)
         found.append((worst, None if own[0].user else own[0].job))
     return sorted(found, key=lambda pair: _worst_first(pair[0]))
@@ -181,10 +180,9 @@ def _through(consumer: Consumer, source: Reached, spread: Spread) -> Reached | N
     hits = {effect: own[0] for effect, own in grouped(led).items()}
     best, likeliest = led[0][1], next(iter(source.hits.values()))
     probability = source.probability * best.likelihood / likeliest.likelihood
-    is_guess = best.steps[-1].cause.column and not consumer.is_described
-    return Reached(
-        hits, min(probability, UNKNOWN) if is_guess and not best.steps[-1].link else probability
-    )
+    last = best.steps[-1]
+    is_guess = last.cause.column and not (last.link or consumer.is_described)
+    return Reached(hits, min(probability, UNKNOWN) if is_guess else probability)
 
 
 def _pipelines(
@@ -192,24 +190,21 @@ def _pipelines(
     starts: list[str],
     verdicts: Mapping[str, AssetImpact],
     consumers: Iterable[tuple[AssetImpact, Job | None]],
+    own: Sequence[AssetImpact],
 ) -> Iterator[AssetImpact]:
     """Judge each pipeline as the worst of the datasets that its jobs write, and of its checks."""
     parts = grouped(
-        (
-            pipeline,
-            replace(
-                verdicts[node], why=f"writes {verdicts[node].name}, which {verdicts[node].why}"
-            ),
-        )
+        (pipeline, _as_part("writes", verdicts[node]))
         for pipeline, written in subgraph.descendants(*starts)[1].items()
         for node in written
     )
-    failing = [
-        (a, job) for a, job in consumers if job and job.parent and a.outcome is Outcome.FAILS
-    ]
-    pipelines = subgraph.pipelines_of(job.id for _, job in failing)
-    for asset, job in failing:
-        parts[pipelines[job.id]].append(replace(asset, why=f"runs {asset.name}, which {asset.why}"))
+    failing = {job.id: asset for asset, job in consumers if job and asset.outcome is Outcome.FAILS}
+    for job_id, pipeline in subgraph.pipelines_of(failing).items():
+        parts[pipeline].append(_as_part("runs", failing[job_id]))
+    for asset in own:
+        writers = {edge.job_id for edge in subgraph.inputs_of(asset.id) if edge.job_id}
+        for pipeline in subgraph.pipelines_of(writers).values():
+            parts[pipeline].append(_as_part("writes", asset))
     for pipeline, assets in parts.items():
         yield replace(
             min(assets, key=_worst_first),
@@ -221,6 +216,10 @@ def _pipelines(
             reachable=any(asset.reachable for asset in assets),
             owners=pipeline.owners,
         )
+
+
+def _as_part(verb: str, asset: AssetImpact) -> AssetImpact:
+    return replace(asset, why=f"{verb} {asset.name}, which {asset.why}")
 
 
 def _worst_first(asset: AssetImpact) -> tuple[int, float, int, bool, str]:

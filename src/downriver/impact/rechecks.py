@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cache
 from typing import NamedTuple
 
 from downriver.impact.checking.results import Certainty, Mistake, TableSchema
 from downriver.impact.job_sql import JobSql
-from downriver.impact.subgraph import DownstreamSubgraph, Reader
+from downriver.impact.reader import Reader
+from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.model.lineage import column_key, postorder
 
 # Each takes about 30 ms. Past this many, the rules judge from column lineage alone.
@@ -35,7 +35,7 @@ class Rechecks:
         self._after: dict[str, TableSchema] = {}
         self._altered: dict[str, set[str]] = {}
         """The columns of each node that go, come or get another type."""
-        self._recheck = cache(self._run)
+        self._done: dict[JobSql, Recheck] = {}
         if schema is None or not subgraph.has_sql:
             return
         self._alter(origin, subgraph.tables[origin].schema, schema)
@@ -60,12 +60,10 @@ class Rechecks:
         # A new name can clash with that of another input's column.
         names = altered | (_by_key(self._after[source]).keys() - _by_key(self._before[source]))
         matters = sql.has_star or any(reader.links_from(n) or sql.may_name(n) for n in names)
-        has_room = self._recheck.cache_info().currsize < MAX_RECHECKS
-        return self._recheck(sql) if matters and has_room else None
-
-    def _run(self, sql: JobSql) -> Recheck:
-        before, after = sql.check(self._before), sql.check(self._after)
-        return Recheck(after.since(before), before.schema, after.schema)
+        if matters and sql not in self._done and len(self._done) < MAX_RECHECKS:
+            before, after = sql.check(self._before), sql.check(self._after)
+            self._done[sql] = Recheck(after.since(before), before.schema, after.schema)
+        return self._done.get(sql) if matters else None
 
     def _alter(self, node: str, before: TableSchema, after: TableSchema) -> None:
         if altered := {name for name, _ in _by_key(before).items() ^ _by_key(after).items()}:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from downriver.impact.checking.results import Certainty
 from downriver.impact.effects import FAILURE, NAME_LOST, OF_SCHEMA, ROWS, Effect, Harm
+from downriver.impact.reader import Reader
 from downriver.impact.rechecks import Recheck
-from downriver.impact.subgraph import Reader
 from downriver.impact.tables import NUMBERS, Family, family_of
 from downriver.model.lineage import ColumnEdge, column_key
 from downriver.model.roles import Role

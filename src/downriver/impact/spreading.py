@@ -8,9 +8,10 @@ from itertools import count
 from typing import NamedTuple
 
 from downriver.impact.effects import OF_SCHEMA, DirectEffects, Effect, Harm
+from downriver.impact.reader import FILLING, Reader
 from downriver.impact.rechecks import Rechecks
 from downriver.impact.rules import REMOTE, Consequence, consequences
-from downriver.impact.subgraph import FILLING, DownstreamSubgraph, Reader
+from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.lineage.bundles import Bundle
 from downriver.model.lineage import ColumnEdge, column_key
 
@@ -123,8 +124,9 @@ class _BundleCrossings:
 def steps_through(
     reader: Reader, cause: Effect, rechecks: Rechecks | None = None
 ) -> Iterator[Step]:
-    is_of_schema = rechecks is not None and cause.harm in OF_SCHEMA
-    recheck = rechecks.of(reader, [cause.column or ""]) if rechecks and is_of_schema else None
+    """List the steps from an effect on a reader's source, each weighed by the statistics."""
+    altered = [cause.column] if cause.column and cause.harm in OF_SCHEMA else []
+    recheck = rechecks.of(reader, altered) if rechecks else None
     for consequence in consequences(cause, reader, recheck):
         effect, odds, why, link = consequence
         rows = _support(cause, consequence, reader)

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from downriver.impact.effects import NAME_LOST, Effect, Harm
-from downriver.impact.subgraph import DownstreamSubgraph, Reader
+from downriver.impact.reader import Reader
+from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.tables import names_of
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.parsed_edges import FOR_UNREAD
