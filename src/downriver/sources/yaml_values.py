@@ -33,7 +33,7 @@ def decode_yaml(text: str, *, is_typed: bool = False) -> object:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         raise ValueError(line + re.sub(r"(?<=tag|ias) ['\"].*", "", str(error.problem))) from None
     except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        raise ValueError("it nests more than can be read") from None
     except (yaml.YAMLError, ValueError):
         raise ValueError("it holds a character, a number or a date that YAML cannot") from None
     if is_vast:
