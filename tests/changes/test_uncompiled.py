@@ -137,6 +137,12 @@ def test_a_rename_that_is_carried_through_a_macro(compare):
         (("macros/x.sql", None, "{% macro x() %}"), "macros/x.sql:1: the macro has no"),
         (("dbt_project.yml", "least", "most"), "layers.sql:1: needs the variable least"),
         (("models/layers.sql", "'hens'", "'best'"), "depend on each other: best, boxes, layers"),
+        (("models/a.sql", None, "{{ config(alias='mix') }} select 1"), "mix and a both make mix"),
+        (("models/a.sql", None, "{{ config(post_hook='{{ 1 + }}') }} select 1"), "a hook: "),
+        (
+            ("models/m.yml", None, "models: [{name: layers, access: private, group: coop}]"),
+            "boxes uses ref('layers'), which is private",
+        ),
         (("models/more/mix.sql", None, "select 1 as n"), "mix is also defined in models/mix.sql"),
         (("macros/m.sql", "{{ n }}", "{{ exceptions.raise_compiler_error('No') }}"), ": No"),
         (
@@ -158,7 +164,38 @@ def test_what_fails_dbt_compile_is_broken(compare, edit, said):
 
 def test_a_fault_that_was_there_before_is_not_the_edits(compare):
     files = FARM | {"models/odd.sql": "{{ var('given') }}", "macros/x.sql": "{% macro x() %}"}
-    assert not blocks(compare("models/best.sql", "10", "20", files))
+    assert not blocks(compare("models/new.sql", None, "select '{{ var('given') }}' as g", files))
+
+
+def test_the_production_target_is_the_one_that_counts(compare):
+    files = edited(FARM, "dbt_project.yml", "vars", "profile: p\nvars") | {
+        "profiles.yml": "p: {target: dev, outputs: {dev: {type: trino}, prod: {type: trino}}}",
+        "models/live.sql": """{{ config(enabled=target.name == 'prod') }}
+select eggs from {{ ref('layers') }}""",
+    }
+    assert harmed(compare("models/layers.sql", "id, eggs", "id", files))["live"] == "fails"
+
+
+def test_an_edit_of_a_disabled_model_is_noted(compare):
+    files = FARM | {"models/off.sql": "{{ config(enabled=var('on', false)) }} select 1"}
+    [note] = compare("models/off.sql", "1", "2", files).notes
+    assert "disabled, and so not checked: models/off.sql" in note
+
+
+def test_an_edit_behind_a_gap_is_seen_beside_one_in_sight(catalog):
+    files = FARM | {"models/last.sql": "select n from {{ ref('mix') }}"}
+    changed = edited(files, "models/mix.sql", "as n", "as n, 1 as one")
+    write(Path("old"), files), write(Path("new"), edited(changed, "macros/m.sql", " + ", " - "))
+    assert harmed(catalog.impact_of_diff("old", "new")).keys() == {"mix", "last"}
+
+
+@pytest.mark.parametrize(
+    "sql", ["{{ far.union([ref('hens')]) }}", "select id from {{ ref('hens') }} {{ far.group(1) }}"]
+)
+def test_what_a_missing_package_would_write_is_not_called_a_syntax_error(compare, sql):
+    found = compare("models/new.sql", None, sql, FARM | {"packages.yml": TOOLS["packages.yml"]})
+    assert "broken" not in {edit.kind for edit in found.edits}
+    assert any(gap.blocking and gap.remedy == "run `dbt deps`" for gap in found.unchecked)
 
 
 @pytest.mark.parametrize("is_installed", [True, False])
@@ -181,6 +218,12 @@ def test_a_macro_is_given_the_columns_that_the_projects_own_sql_shows(compare):
     found = compare("models/layers.sql", "id, eggs", "eggs", FARM | TOOLS | models)
     assert harmed(found)["ids"] == "fails"
     assert "models/every.sql" not in {gap.where for gap in found.unchecked}
+
+
+def test_an_edit_in_sight_is_not_taken_for_one_behind_the_gap(compare):
+    model = {"models/key.sql": "select {{ far.key(['id']) }} as k from {{ ref('hens') }}"}
+    found = compare("models/key.sql", "as k", "as k, eggs", FARM | model)
+    assert (edits(found), blocks(found)) == ([("key", "added", "eggs")], False)
 
 
 def test_a_column_behind_a_macro_that_asks_the_warehouse_is_not_missing(compare):
@@ -298,7 +341,7 @@ def test_what_cannot_be_rendered_is_unchecked_and_not_unaffected(templates, comm
     assert "models/apart.sql" not in {gap.where for gap in found.unchecked}
     gate = ("impact", "--diff", "old", "new", "--fail-on")
     assert "models/v.sql" in command.run(*gate, "changes", status=1).stdout
-    assert "- Unchecked: `models/v.sql`" in command.run(*gate, "fails", "--markdown").stdout
+    assert "`models/v.sql`" in command.run(*gate, "fails", "--markdown").stdout
 
 
 def test_an_edit_changes_what_an_unchanged_star_means(templates):

@@ -16,6 +16,7 @@ from downriver.model.lineage import DatasetKind
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.compiles import line_up
 from downriver.sources.dbt.definitions import read_manifest
+from downriver.sources.dbt.files import stale_file
 from downriver.sources.dbt.formats import PROJECT_FILE, kind_of
 from downriver.sources.dbt.formats import is_dbt_project as is_dbt_project
 from downriver.sources.dbt.project import resource_type
@@ -24,6 +25,7 @@ from downriver.sources.dbt.uncompiled.packages import IGNORE_FILE, Package
 from downriver.sources.files import errors_at, open_file, open_files
 from downriver.sources.git import Repository
 from downriver.sources.sql_folder.folder import SQL_FILE_NAME, is_part_of_project, read_sql_files
+from downriver.sql import known_dialect
 from downriver.sql.dialects import require_dialect
 
 MANIFESTS = ("manifest.json", "manifest.json.gz", "target/manifest.json")
@@ -47,7 +49,7 @@ def read_definitions(path: str, options: ReadOptions) -> Definitions:
     if manifest := _manifest_in(path):
         return read_manifest(open_file(manifest), options)
     if is_dbt_project(path):
-        return UncompiledProject(Path(path), require_dialect(options.dialect)).definitions(options)
+        return UncompiledProject(Path(path), _dialect(options)).definitions(options)
     files = open_files(path)
     if Path(path).is_dir():
         return read_sql_files(list(filter(is_part_of_project, files)), options)
@@ -81,10 +83,17 @@ def read_versions(before: str, after: str, options: ReadOptions) -> Versions:
 
 
 def _read(before: _Side, after: _Side, homes: Sequence[Path], options: ReadOptions) -> Versions:
-    sides, notes = (before, after), list[str]()
-    uncompiled = [one for one in sides if is_dbt_project(one.path) and not _manifest_in(one.path)]
+    sides = (before, after)
+    stale = {
+        one: file for one in sides if (file := _stale_file(one.path, may_be_file=one is after))
+    }
+    uncompiled = [one for one in sides if one in stale or not _manifest_in(one.path)]
+    notes = [f"{one.label}: its manifest is older than {file}" for one, file in stale.items()]
     if uncompiled and all(is_dbt_project(one.path) for one in sides):
-        old, new = _read_templates(before, after, homes, options)
+        old, new, more = _read_templates(before, after, homes, options)
+        notes = [*(f"{note}, so the templates were compared." for note in notes), *more]
+    elif stale:
+        raise InputError(f"{notes[0]}: run `dbt compile` again")
     else:
         old, new = (read_definitions(one.path, options) for one in sides)
     for side, version, which in (
@@ -101,7 +110,7 @@ def _read(before: _Side, after: _Side, homes: Sequence[Path], options: ReadOptio
         raise InputError("only one of the two is a dbt project: compare like with like")
     if bool(old.manifest) != bool(new.manifest):
         raise InputError(
-            f"{uncompiled[0].label} is not compiled, and the other is a manifest: run "
+            f"{(after if old.manifest else before).label} is not compiled, and the other is a manifest: run "
             "`dbt compile` in it, or compare it with a git revision or another project's folder"
         )
     old, new, more = line_up(old, new)
@@ -110,15 +119,29 @@ def _read(before: _Side, after: _Side, homes: Sequence[Path], options: ReadOptio
 
 def _read_templates(
     before: _Side, after: _Side, homes: Sequence[Path], options: ReadOptions
-) -> tuple[Definitions, Definitions]:
-    dialect = require_dialect(options.dialect)
+) -> tuple[Definitions, Definitions, list[str]]:
     with errors_at(before.label):
-        project = UncompiledProject(Path(before.path), dialect, homes)
-        old = project.definitions(options)
+        old = UncompiledProject(Path(before.path), _dialect(options), homes)
+        was = old.definitions(options)
     with errors_at(after.label):
-        return old, UncompiledProject(Path(after.path), dialect, homes, project).definitions(
-            options
-        )
+        new = UncompiledProject(Path(after.path), _dialect(options), homes, old)
+        return was, new.definitions(options), new.notes()
+
+
+def _dialect(options: ReadOptions) -> str | None:
+    return require_dialect(options.dialect) or known_dialect(options.namespace or "")
+
+
+def _stale_file(path: str, *, may_be_file: bool) -> str | None:
+    """Name a file that has changed since the project at this path, or around it, was compiled."""
+    if is_dbt_project(path) and (manifest := _manifest_in(path)):
+        return stale_file(Path(path), Path(manifest))
+    file = Path(_manifest_in(path) or path).absolute()
+    # Only the new version's file must be current: production's often lies in the project too.
+    if may_be_file and file.is_file() and is_dbt_project(project := file.parent.parent):
+        is_own = file.parent.name == Package(project).settings.target_path
+        return stale_file(project, file) if is_own and file.name == "manifest.json" else None
+    return None
 
 
 def _manifest_in(folder: str) -> str | None:

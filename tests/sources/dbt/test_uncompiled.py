@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import duckdb
 import pytest
@@ -210,6 +211,19 @@ def test_a_manifests_model_is_compiled_again_in_its_other_branch(zoo):
     found = compiler_of(manifest).compile("model.zoo.feeds")
     assert 'max(id) from "zoo"."main"."feeds"' in found["compiled_code"]
     assert "max" not in found["branches"]["is_incremental()"]
+
+
+def test_a_manifest_that_is_out_of_date_is_not_compared(zoo, catalog, tmp_path):
+    new, manifest = shutil.copytree(zoo, tmp_path / "new"), "target/manifest.json"
+    write(new, {"models/kept_wip.sql": "select 2 as n"})
+    found = catalog.impact_of_diff(zoo, new)
+    assert [(edit.dataset, edit.column) for edit in found.edits] == [("zoo.main.kept_wip", "n")]
+    assert "its manifest is older than models/kept_wip.sql" in found.notes[0]
+    with pytest.raises(InputError, match="run `dbt compile` again"):
+        catalog.impact_of_diff(zoo / manifest, new / manifest)
+    shutil.rmtree(new / "target")
+    with pytest.raises(InputError, match="new is not compiled, and the other is a manifest"):
+        catalog.impact_of_diff(zoo / manifest, new)
 
 
 def model(tmp_path, sql, **files):

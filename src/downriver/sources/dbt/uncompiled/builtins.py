@@ -7,12 +7,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from hashlib import md5
 from typing import Any
 
 from jinja2 import Undefined
 
 from downriver.sources.sandbox import Exposed, Function, Sandbox, Unknown
+from downriver.sources.yaml_values import decode_yaml
 
+YAML_COST = 10
 PARTS = ("database", "schema", "identifier")
 REPEAT = re.compile(r"[*+{]")
 REPEATED_GROUP = re.compile(r"\)[*+{]")
@@ -132,6 +135,12 @@ def python_functions(sandbox: Sandbox) -> dict[str, Any]:
             return json.loads(string)
         return default
 
+    def from_yaml(value: str, default: Any = None) -> Any:
+        sandbox.spend(YAML_COST * len(value))
+        with suppress(ValueError):
+            return decode_yaml(value, is_typed=True)
+        return default
+
     def to_json(value: Any, default: Any = None, sort_keys: bool = False) -> str:
         return json.dumps(value, sort_keys=sort_keys, default=str)
 
@@ -155,6 +164,8 @@ def python_functions(sandbox: Sandbox) -> dict[str, Any]:
     functions = {
         "fromjson": from_json,
         "tojson": to_json,
+        "fromyaml": from_yaml,
+        "local_md5": lambda value: md5(value.encode(), usedforsecurity=False).hexdigest(),
         "zip": lambda *lists, default=None: list(zip(*lists, strict=False)),
         "set": lambda value, default=None: list(dict.fromkeys(value)),
     }

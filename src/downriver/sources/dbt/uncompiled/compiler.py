@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, Undefined
+from jinja2 import TemplateSyntaxError, Undefined, nodes
 
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
 from downriver.model.names import id_of
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import Manifest, dialect_of
+from downriver.sources.dbt.macros import BUILT_IN_PACKAGES, WORD, Code, digest_of
 from downriver.sources.dbt.uncompiled.context import INCREMENTAL, CompileError, Context
-from downriver.sources.dbt.uncompiled.macros import WORD, Block, Macros, blocks_in
+from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
 from downriver.sources.sandbox import Unknown, describe_failure
@@ -26,6 +27,7 @@ INSTALL = "run `dbt deps`"
 PLAIN_REFERENCE = re.compile(
     r"""\b(ref|source)\s*\(\s*(?:['"]([\w.-]+)['"]\s*,\s*)?['"]([\w.-]+)['"]\s*\)"""
 )
+PLACEHOLDER = re.compile(r"\{\{ ([^{}]*) \}\}")
 LEADING_WITH = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+with\b(?:\s+recursive\b)?", re.I | re.S)
 
 Render = Callable[[Context], Any]
@@ -43,8 +45,10 @@ class Compiled:
     macros: set[Block] = field(default_factory=set)
     gaps: list[Gap] = field(default_factory=list)
     error: Problem | None = None
+    is_guessed: bool = False
+    """Whether an unknown value has steered some branch."""
     digest: str = ""
-    """Of all that bears on the gaps, so that an edit behind one is seen."""
+    """Of what bears on the gaps and does not show in the SQL, so that its edit is seen."""
 
     def fields(self) -> RawNode:
         others = {
@@ -87,6 +91,7 @@ class Compiler:
         for key, (context, made) in sandbox.branches(attempt):
             found.references += context.references
             found.macros |= context.macros
+            found.is_guessed |= sandbox.is_guessing
             variables |= context.variables
             faults = [Problem(place_of(node, name), reason) for name, reason in context.faults]
             if isinstance(made, str):
@@ -126,7 +131,7 @@ class Compiler:
                 )
         if not whole.gaps:
             return whole.fields()
-        digest = id_of([one.digest for one in (own, *parents.values())] + [whole.branches])
+        digest = id_of([one.digest for one in (own, *parents.values()) if one.digest])
         return whole.fields() | {"checksum": {"name": "sha256", "checksum": digest}}
 
     def rendered(self, key: str, render: Render | None = None) -> Compiled:
@@ -135,10 +140,16 @@ class Compiler:
         return self._compiled[key]
 
     def hook(self, key: str, text: str) -> str:
-        """Render a hook in all its branches. A digest stands for what is unknown in it."""
+        """Render a hook in all its branches. A digest stands for what is unknown in it.
+
+        A fault in it becomes the node's `compile_error`.
+        """
         if "{" not in text:
             return text
-        found = self.render(self.scope.nodes[key] | {"raw_code": text})
+        node = self.scope.nodes[key]
+        found = self.render(node | {"raw_code": text})
+        if found.error and not node.get("compile_error"):
+            node["compile_error"] = Problem(place_of(node), f"a hook: {found.error.reason}")
         sql = ";\n".join(dict.fromkeys(found.branches.values()))
         return f"{sql} /* {found.digest} */" if found.gaps else sql
 
@@ -210,30 +221,32 @@ class Compiler:
             remedy = INSTALL if absent else COMPILE
             found.gaps.append(Gap(where, f"not rendered: {format_list(left_out)}", remedy))
         # Whatever was passed over may use any macro or variable whose name is in the code.
-        source = node.get("raw_code") or ""
-        words = {*WORD.findall(source), *(macro.name for macro in found.macros), *variables}
-        macros = scope.macros.named_by(words)
-        words = words.union(*(macro.words for macro in macros))
+        code = Code(source := node.get("raw_code") or "")
+        called = {*WORD.findall(code.tags), *(macro.name for macro in found.macros)}
+        pieces = [code, *scope.macro_code.named(called)]
+        words = set(variables).union(*(WORD.findall(piece.tags) for piece in pieces))
         values = scope.variables.get(node["package_name"], {})
-        texts = sorted((macro.key, _without_comments(macro.text)) for macro in macros)
         used = sorted((name, repr(value)) for name, value in values.items() if name in words)
         packages = scope.absent_packages if absent else []
-        found.digest = id_of(
-            [_without_comments(source), texts, used, sorted(sandbox.calls), packages]
-        )
+        own, calls = code.digest, sandbox.calls
+        if not failures and "test_metadata" not in node:
+            # What stands outside every block is always printed.
+            blocks = (n for n in sandbox.tree_of(source).body if not isinstance(n, nodes.Output))
+            own = " ".join(repr(list(blocks)).replace("\\n", " ").split())
+        if not failures and not found.is_guessed:
+            printed = set(PLACEHOLDER.findall(" ".join(found.branches.values())))
+            calls = {call for call in calls if sandbox.placeholder(call) not in printed}
+        found.digest = id_of(own, digest_of(pieces[1:]), used, sorted(calls), packages)
 
 
 def compiler_of(manifest: Manifest) -> Compiler:
     """Compile the nodes of a manifest again. It holds no variables, so each takes its default."""
     adapter, root = manifest.metadata.adapter_type, manifest.metadata.project_name or ""
-    own = ("dbt", f"dbt_{adapter}", "dbt_postgres", "dbt_spark")
-    macros = [
-        block
-        for macro in (manifest.macros or {}).values()
-        if macro.package_name not in own
-        for block in blocks_in(macro.macro_sql, macro.package_name, macro.original_file_path, [])
-    ]
-    scope = Scope(DbtSandbox(), root, Macros({root, *(m.package for m in macros)}, macros))
+    scope = Scope(DbtSandbox(), root, {root: {}})
+    for macro in (manifest.macros or {}).values():
+        if (package := macro.package_name) not in (*BUILT_IN_PACKAGES, f"dbt_{adapter}"):
+            for block in blocks_in(macro.macro_sql, package, macro.original_file_path, []):
+                scope.macros.setdefault(package, {})[block.name] = block
     scope.target, scope.dialect = {"type": adapter}, dialect_of(adapter)
     for key, node in (manifest.nodes | (manifest.sources or {})).items():
         with suppress(KeyError, TypeError):
@@ -279,11 +292,3 @@ def _with_ctes(sql: str, ctes: list[str]) -> str:
     if found := LEADING_WITH.match(sql):
         return f"{found[0]} {', '.join(ctes)}, {sql[found.end() :]}"
     return f"with {', '.join(ctes)} {sql}"
-
-
-def _without_comments(source: str) -> list[str]:
-    return [
-        line.strip()
-        for line in re.sub(r"(?s)\{#.*?(?:#\}|\Z)", "", source).split("\n")
-        if line.strip()
-    ]

@@ -9,7 +9,6 @@ from typing import Any
 from downriver.sources.dbt.uncompiled.builtins import Members
 from downriver.sources.dbt.uncompiled.compiler import Compiler, plain
 from downriver.sources.dbt.uncompiled.context import Context
-from downriver.sources.dbt.uncompiled.macros import WORD
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.scope import RawNode
 
@@ -96,7 +95,7 @@ class Configurer:
     def _generated(self, part: str, node: RawNode) -> str | None:
         scope, name = self._scope, f"generate_{part}_name"
         packages = (node["package_name"], scope.root)
-        macro = scope.macros.find(name, packages) or scope.macros.find(f"default__{name}", packages)
+        macro = scope.macro(name, packages) or scope.macro(f"default__{name}", packages)
         if macro:
             scope.sandbox.start()
             context = Context(scope, node | {"package_name": macro.package})
@@ -145,7 +144,9 @@ def as_list(value: Any) -> list[Any]:
 
 def as_name(value: Any) -> str | None:
     """Make a setting into a name. Only the words are kept of a part that is unknown."""
-    words = re.sub(r"\{\{.*?\}\}", lambda found: "_".join(WORD.findall(found[0])), str(value or ""))
+    words = re.sub(
+        r"\{\{.*?\}\}", lambda found: "_".join(re.findall(r"\w+", found[0])), str(value or "")
+    )
     return words.strip() or None
 
 

@@ -81,7 +81,7 @@ class Context(Mapping[str, Any]):
     def call(self, package: str | None, name: str, arguments: dict[str, Any]) -> Any:
         macro = self._in_package(package, name) if package else self.get(name)
         if macro is None or isinstance(macro, Undefined):
-            is_here = package is None or package in self._scope.macros.by_package
+            is_here = package is None or package in self._scope.macros
             name = f"{package}.{name}" if package else name
             if is_here:
                 self.faults.append((name, f"calls the macro {name}, which does not exist"))
@@ -109,9 +109,9 @@ class Context(Mapping[str, Any]):
 
     def _look_up(self, name: str) -> Any:
         scope = self._scope
-        if macro := scope.macros.find(name, (self._package, scope.root)):
+        if macro := scope.macro(name, (self._package, scope.root)):
             return partial(self._run, macro)
-        if name in scope.macros.by_package:
+        if name in scope.macros:
             return _Package(partial(self._in_package, name))
         if name in RUN_VALUES.split():
             return Unknown(name, self._sandbox)
@@ -168,6 +168,7 @@ class Context(Mapping[str, Any]):
             "get_where_subquery": self._where_subquery,
             "is_incremental": self._is_incremental,
             "should_full_refresh": lambda: not sandbox.assume(INCREMENTAL),
+            "should_store_failures": lambda: bool(node["config"].get("store_failures")),
             "dbt": _Package(partial(self._in_package, "dbt")),
             "context": _Package(self.get),
             "adapter": members(
@@ -194,6 +195,7 @@ class Context(Mapping[str, Any]):
     def _run(self, macro: Block, /, *args: Any, **kwargs: Any) -> Any:
         """Run a macro. Another package's that turns on an unknown value is unknown as a whole."""
         sandbox, was_in_library = self._sandbox, self._sandbox.in_library
+        left_out = set(sandbox.unexpanded)
         self.macros.add(macro)
         sandbox.in_library = macro.package not in (self._package, self._scope.root)
         try:
@@ -204,6 +206,7 @@ class Context(Mapping[str, Any]):
         except NeedsWarehouse:
             if was_in_library:
                 raise
+            sandbox.unexpanded = left_out
             return sandbox.call_unknown(f"{macro.package}.{macro.name}", *args, **kwargs)
         except TemplateSyntaxError:
             raise CompileError(f"calls the macro {macro.name}, which cannot be parsed") from None
@@ -217,7 +220,7 @@ class Context(Mapping[str, Any]):
             sandbox.in_library = was_in_library
 
     def _in_package(self, package: str, name: str) -> Any:
-        if macro := self._scope.macros.find(name, [package]):
+        if macro := self._scope.macro(name, [package]):
             return partial(self._run, macro)
         if package != "dbt":
             return self._sandbox.undefined(name=f"{package}.{name}")
@@ -228,17 +231,17 @@ class Context(Mapping[str, Any]):
     def _dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
         scope, adapter = self._scope, self._scope.target.get("type")
         usual = [self._package, scope.root]
-        if macro_namespace == "dbt" or macro_namespace in scope.macros.by_package:
+        if macro_namespace == "dbt" or macro_namespace in scope.macros:
             usual = [scope.root, str(macro_namespace)]
         prefixes = [adapter, PARENT_ADAPTERS.get(adapter or ""), "default"]
         if not adapter:
             # Any of the project's own implementations may be the one that runs.
-            own = (name.partition("__") for name in scope.macros.by_package.get(scope.root, ()))
+            own = (name.partition("__") for name in scope.macros.get(scope.root, ()))
             others = [p for p, _, name in own if name == macro_name and p != "default"]
             prefixes[0] = next((p for p in others if self["target"]["type"] == p), None)
         for package in scope.search_orders.get(macro_namespace or "", usual):
             for prefix in filter(None, prefixes):
-                if macro := scope.macros.find(f"{prefix}__{macro_name}", [package]):
+                if macro := scope.macro(f"{prefix}__{macro_name}", [package]):
                     return Function(partial(self._run, macro))
         if macro_name in scope.cross_database:
             return Function(scope.cross_database[macro_name])
@@ -272,7 +275,8 @@ class Context(Mapping[str, Any]):
             return self.render(value) if isinstance(value, str) and "{" in value else value
         if default is not missing:
             return default
-        if self._execute:
+        self._scope.unset_variables.add(name)
+        if self._execute and name not in self._scope.given_variables:
             self.faults.append((name, f"needs the variable {name}, which is not set"))
         return Unknown(f"var({name!r})", self._sandbox)
 

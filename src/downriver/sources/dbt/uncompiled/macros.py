@@ -1,10 +1,8 @@
-"""Find a project's macros, and the one that a name means."""
+"""Find the blocks that a file of macros or of snapshots holds."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 from downriver.model.reports import Problem
 
@@ -16,7 +14,6 @@ BLOCK_TAG = re.compile(
     re.DOTALL,
 )
 ADAPTER = re.compile(r"""adapter\s*=\s*['"](\w+)""")
-WORD = re.compile(r"\w+")
 
 
 @dataclass(frozen=True)
@@ -36,10 +33,6 @@ class Block:
     @property
     def key(self) -> str:
         return f"macro.{self.package}.{self.name}"
-
-    @cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(WORD.findall(self.text))
 
 
 def blocks_in(text: str, package: str, file: str, errors: list[Problem]) -> Iterator[Block]:
@@ -70,35 +63,3 @@ def _block(
     body, closing = text[first.end() : last.start()], last[0][: last.start("end") - last.start()]
     source = f"{{% macro run{rest}%}}{body}{closing}endmacro %}}"
     return Block(kind, name, package, file, line, text[first.start() : last.end()], body, source)
-
-
-class Macros:
-    """The macros of a project and of its packages."""
-
-    def __init__(self, packages: Iterable[str], macros: Iterable[Block]) -> None:
-        self.by_package: dict[str, dict[str, Block]] = {package: {} for package in packages}
-        self._by_word: defaultdict[str, list[Block]] = defaultdict(list)
-        for macro in macros:
-            self.by_package[macro.package].setdefault(macro.name, macro)
-            # `adapter.dispatch('name')` calls `default__name` or the like.
-            for word in {macro.name, macro.name.partition("__")[2]} - {""}:
-                self._by_word[word].append(macro)
-
-    def __iter__(self) -> Iterator[Block]:
-        return (macro for found in self.by_package.values() for macro in found.values())
-
-    def find(self, name: str, packages: Iterable[str]) -> Block | None:
-        """Find a macro in the first of these packages that has it."""
-        found = (self.by_package.get(package, {}).get(name) for package in packages)
-        return next(filter(None, found), None)
-
-    def named_by(self, words: Iterable[str]) -> set[Block]:
-        """Find every macro that code with these words may call, directly or not."""
-        seen, found = set(words), set[Block]()
-        waiting = list(seen)
-        while waiting:
-            for macro in self._by_word.get(waiting.pop(), ()):
-                found.add(macro)
-                waiting += macro.words - seen
-                seen |= macro.words
-        return found

@@ -16,9 +16,9 @@ from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.definitions import definitions_of
 from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of
-from downriver.sources.dbt.uncompiled.compiler import INSTALL, Compiler, place_of
+from downriver.sources.dbt.uncompiled.compiler import INSTALL, Compiled, Compiler, place_of
 from downriver.sources.dbt.uncompiled.configuration import HOOKS, as_list, as_name, new_node
-from downriver.sources.dbt.uncompiled.macros import Block, Macros, blocks_in
+from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.parsing import PARAMETERS, TABLES, Parser
 from downriver.sources.dbt.uncompiled.properties import names_in
@@ -28,6 +28,7 @@ from downriver.sources.dbt.uncompiled.scope import RawNode, Reference, Scope
 SECTIONS = {"source": "sources", "exposure": "exposures", "metric": "metrics", "group": "groups"}
 SECTIONS |= {"semantic_model": "semantic_models", "saved_query": "saved_queries"}
 SECTIONS |= {"unit_test": "unit_tests"}
+PRODUCTION = ("prod", "production")
 
 
 class UncompiledProject:
@@ -50,10 +51,13 @@ class UncompiledProject:
         self.errors: list[Problem] = []
         """What fails the whole compile, and is no table's own fault."""
         sandbox = before._scope.sandbox if before else DbtSandbox()
-        macros = Macros(packages, self._macros_of(packages, root, sandbox))
+        macros = {
+            name: self._macros_of(one, one is root, sandbox) for name, one in packages.items()
+        }
         self._scope: Scope = Scope(sandbox, root.name, macros)
         self._compiler, self._before = Compiler(self._scope), before
         self._projects = {project.get("name") for project in root.dependencies.projects or ()}
+        self._absent: set[str] = set()
         self._fill_scope(root, packages, root.profile(homes), dialect)
         self._parser = Parser(self._compiler, packages)
         self.errors += self._parser.errors
@@ -71,31 +75,34 @@ class UncompiledProject:
         sections: dict[str, Any] = {"nodes": {}}
         for key, node in scope.nodes.items():
             sections.setdefault(SECTIONS.get(node["resource_type"], "nodes"), {})[key] = node
-        sections["macros"] = {
-            macro.key: {"name": macro.name, "package_name": macro.package}
-            | {"original_file_path": macro.file, "macro_sql": macro.text}
-            for macro in scope.macros
-        }
         metadata = {"project_name": scope.root, "adapter_type": scope.target.get("type")}
-        return msgspec.convert(sections | {"metadata": metadata | {"generated_at": ""}}, Manifest)
+        sections |= {"metadata": metadata | {"generated_at": ""}, "macros": scope.manifest_macros}
+        return msgspec.convert(sections, Manifest)
 
-    def _macros_of(
-        self, packages: Mapping[str, Package], root: Package, sandbox: DbtSandbox
-    ) -> Iterator[Block]:
-        files: dict[str, str] = {}
-        for package in packages.values():
-            generic = [f"{folder}/generic" for folder in package.settings.test_paths]
-            for path, _ in package.files(package.settings.macro_paths + generic, ".sql"):
-                file = package.place(path)
-                for macro in blocks_in(package.text(path), package.name, file, self.errors):
-                    if macro.key in files:
-                        reason = f"the macro {macro.name} is also defined in {files[macro.key]}"
-                        self.errors.append(Problem(f"{file}:{macro.line}", reason))
-                    files[macro.key] = file
-                    if package is root and (error := sandbox.syntax_error(macro.source)):
-                        where = f"{file}:{macro.line + error.lineno - 1}"
-                        self.errors.append(Problem(where, f"in {macro.name}: {error.message}"))
-                    yield macro
+    def notes(self) -> list[str]:
+        """Name the edits that count for nothing here, though other settings might enable them."""
+        if not self._before:
+            return []
+        was, now = self._before._parser, self._parser.disabled
+        built = {node["original_file_path"] for node in self._before._scope.nodes.values()}
+        files = [file for file, code in now.items() if was.disabled.get(file) != code]
+        files = sorted(set(files) - built)
+        others = f" and {len(files) - 1} more" if files[1:] else ""
+        return [f"Edited but disabled, and so not checked: {files[0]}{others}."] if files else []
+
+    def _macros_of(self, package: Package, is_root: bool, sandbox: DbtSandbox) -> dict[str, Block]:
+        found: dict[str, Block] = {}
+        generic = [f"{folder}/generic" for folder in package.settings.test_paths]
+        for path, _ in package.files(package.settings.macro_paths + generic, ".sql"):
+            file = package.place(path)
+            for macro in blocks_in(package.text(path), package.name, file, self.errors):
+                if (first := found.setdefault(macro.name, macro)) is not macro:
+                    reason = f"the macro {macro.name} is also defined in {first.file}"
+                    self.errors.append(Problem(f"{file}:{macro.line}", reason))
+                if is_root and (error := sandbox.syntax_error(macro.source)):
+                    where = f"{file}:{macro.line + error.lineno - 1}"
+                    self.errors.append(Problem(where, f"in {macro.name}: {error.message}"))
+        return found
 
     def _fill_scope(
         self,
@@ -115,6 +122,10 @@ class UncompiledProject:
                 values |= given | (given[name] if isinstance(given.get(name), dict) else {})
         default, targets = profile
         chosen = next((name for name in (str(setting(default)), *targets) if name in targets), "")
+        # What a change would break in production is what matters, and a store has its names.
+        kind = targets.get(chosen, {}).get("type")
+        alike = (name for name in PRODUCTION if name in targets and targets[name]["type"] == kind)
+        chosen = next(alike, chosen)
         scope.target = _target(setting(targets.get(chosen, {})), dialect) | {"name": chosen}
         scope.dialect = dialect_of(scope.target["type"]) or dialect
         scope.quoting = setting(settings.quoting or {})
@@ -125,65 +136,78 @@ class UncompiledProject:
             scope.absent_packages = sorted(root.pins)
         if self._before:
             was = self._before._scope
-            scope.former_macros = frozenset(was.macros.by_package[was.root])
+            scope.former_macros = frozenset(was.macros[was.root])
+            scope.given_variables = frozenset(was.unset_variables)
 
     def _link(self, node: RawNode) -> None:
-        """Find a node's parents, and compile it. As in dbt, a test of nothing is left out."""
+        """Compile a node and find its parents. As in dbt, a test of nothing is left out."""
         key, kind, scope = node["unique_id"], node["resource_type"], self._scope
-        references = parsed = self._parser.references[key]
-        render = self._parser.renderers.get(key)
-        if render or (
-            "raw_code" in node
-            and not node.get("test_metadata")
-            and node.get("language") != "python"
-        ):
-            found = self._compiler.rendered(key, render)
-            references = parsed + found.references
-            node["depends_on"]["macros"] = sorted(macro.key for macro in found.macros)
-            node |= self._compiler.compile(key)
-            hidden = [one for one in found.certain if one not in parsed]
-            if hidden and key in self._parser.fully_parsed and kind == "model":
-                self._fail(node, hidden[0], "only in a branch: add a `-- depends_on:` comment")
-        parents: dict[str, None] = {}
-        for reference in dict.fromkeys(references):
-            if parent := scope.key_of(reference, node["package_name"]) or self._foreign(
-                reference, node
-            ):
-                parents[parent] = None
-            elif reference not in parsed:
-                # Only another target, or other rows in the warehouse, would lead there.
-                continue
-            elif kind == "test":
-                del scope.nodes[key]
-                return
-            else:
-                self._fail(node, reference, "which does not exist or is disabled")
-        node["depends_on"]["nodes"] = [*parents, *dict.fromkeys(self._semantic_parents(node))]
-        for hook in (hook for when in HOOKS for hook in node["config"].get(when, ())):
-            hook["sql"] = self._compiler.hook(key, str(hook.get("sql")))
+        parsed = {one: self._parent(one, node) for one in self._parser.references[key]}
+        if kind == "test" and None in parsed.values():
+            del scope.nodes[key]
+            return
+        found = self._compile(node)
+        parents = {one: self._parent(one, node) for one in found.references} | parsed
+        for reference, parent in parents.items():
+            if reason := self._fault_in(reference, node, parent, parsed, found):
+                said = f"{node['name']} uses {reference}, {reason}"
+                node["compile_error"] = Problem(place_of(node, reference.name), said)
+        keys = (*parsed.values(), *parents.values(), *self._semantic_parents(node))
+        node["depends_on"]["nodes"] = list(filter(None, dict.fromkeys(keys)))
+        if absent := [one for one, key in parents.items() if key in self._absent]:
+            reason = f"{absent[0]} is not here, and may be in a package that is not installed"
+            gap = Gap(place_of(node, absent[0].name), reason, INSTALL)
+            node["unrendered"] = [*node.get("unrendered", ()), gap]
         is_table = kind in TABLES and node["config"]["materialized"] != "ephemeral"
         if not is_table and (error := node.pop("compile_error", None)):
             self.errors.append(error)
 
-    def _fail(self, node: RawNode, reference: Reference, reason: str) -> None:
-        problem = Problem(
-            place_of(node, reference.name), f"{node['name']} uses {reference}, {reason}"
-        )
-        node["compile_error"] = problem
+    def _compile(self, node: RawNode) -> Compiled:
+        key, found = node["unique_id"], Compiled()
+        render = self._parser.renderers.get(key)
+        is_template = "raw_code" in node and node.get("language") != "python"
+        if render or (is_template and "test_metadata" not in node):
+            found = self._compiler.rendered(key, render)
+            node |= self._compiler.compile(key)
+        for hook in (hook for when in HOOKS for hook in node["config"].get(when, ())):
+            hook["sql"] = self._compiler.hook(key, str(hook.get("sql")))
+        return found
 
-    def _foreign(self, reference: Reference, reader: RawNode) -> str | None:
-        """Add a table that another project makes, or that may be in a package that is missing."""
+    def _fault_in(
+        self,
+        reference: Reference,
+        node: RawNode,
+        parent: str | None,
+        parsed: Mapping[Reference, str | None],
+        found: Compiled,
+    ) -> str | None:
+        """Say why dbt would refuse a reference. One that only another target makes is let be."""
+        if reference not in parsed and reference not in found.certain:
+            return None
+        if parent is None:
+            return "which does not exist or is disabled"
+        if node["resource_type"] != "model" or reference.function != "ref":
+            return None
+        if parent not in parsed.values() and node["unique_id"] in self._parser.fully_parsed:
+            return "only in a branch: add a `-- depends_on:` comment"
+        config = self._scope.nodes[parent]["config"]
+        if config.get("access") == "private" and config.get("group") != node["config"].get("group"):
+            return f"which is private to the group {config.get('group')}"
+        return None
+
+    def _parent(self, reference: Reference, reader: RawNode) -> str | None:
+        """Find a reference's node. One is added for another project's, or a missing package's."""
         scope, was = self._scope, self._before and self._before._scope
+        if key := scope.key_of(reference, reader["package_name"]):
+            return key
+        node = new_node("model", reference.name, reference.scope or "package", "")
         if reference.scope not in self._projects:
             former = was and was.key_of(reference, reader["package_name"])
             is_gone = was and former and was.nodes[former]["package_name"] == was.root
-            is_here = reference.function == "ref" and reference.scope in scope.macros.by_package
+            is_here = reference.function == "ref" and reference.scope in scope.macros
             if is_gone or is_here or not scope.absent_packages:
                 return None
-            reason = f"{reference} is not here, and may be in a package that is not installed"
-            gap = Gap(place_of(reader, reference.name), reason, INSTALL)
-            reader["unrendered"] = [*reader.get("unrendered", ()), gap]
-        node = new_node("model", reference.name, reference.scope or "package", "")
+            self._absent.add(node["unique_id"])
         scope.nodes[node["unique_id"]] = node | {"schema": reference.scope}
         return str(node["unique_id"])
 

@@ -56,8 +56,11 @@ class Parser:
         self.references: dict[str, list[Reference]] = {}
         self.fully_parsed: set[str] = set()
         """The nodes in which dbt's first pass finds just these references."""
+        self.disabled: dict[str, str] = {}
+        """The code of each file whose node is not enabled."""
         self.renderers: dict[str, Render] = {}
         """For the tests that call a macro."""
+        self._makers: dict[str, RawNode] = {}
         self._seeds: dict[str, Path] = {}
         self._tested: list[tuple[RawNode, Entry, str]] = []
         self._patches: dict[tuple[str, str, str], tuple[Entry, str]] = {}
@@ -139,11 +142,16 @@ class Parser:
         node["checksum"] = {"name": "sha256", "checksum": sha256(code.strip().encode()).hexdigest()}
         self._configurer.configure(node, [config_of(entry)], calls)
         if not node["config"]["enabled"]:
+            self.disabled[node["original_file_path"]] = code
             return
         if kind == "seed":
             _read_seed(node, self._seeds[node["original_file_path"]])
         if kind in TABLES:
             self._configurer.name_table(node)
+            table = node.get("relation_name") or node["unique_id"]
+            if (first := self._makers.setdefault(table, node))["unique_id"] != node["unique_id"]:
+                reason = f"{node['name']} and {first['name']} both make {table}"
+                self.errors.append(Problem(node["original_file_path"], reason))
             self._tested.append((node, entry, file))
         for hook in (hook for when in HOOKS for hook in node["config"].get(when, ())):
             context, _ = self._compiler.parse(node | {"raw_code": str(hook.get("sql"))})
@@ -209,7 +217,7 @@ class Parser:
             node["test_metadata"][k] for k in ("namespace", "name", "kwargs")
         )
         is_built_in = name in BUILT_IN_TESTS and not (
-            namespace or self._scope.macros.named_by([f"test_{name}"])
+            namespace or self._scope.macro_code.named([f"test_{name}"])
         )
 
         def argument(value: Any, context: Context) -> Any:
@@ -228,6 +236,8 @@ class Parser:
         node["raw_code"] = f"{{{{ test_{name}(**{kwargs!r}) }}}}"
         context, _ = self._compiler.parse(node, render)
         self._configurer.configure(node, [*context.config_calls, config])
+        while node["unique_id"] in self._scope.nodes:
+            node["unique_id"] += "_"
         node["test_metadata"] = plain(node["test_metadata"])
         if self._add(node, context.references) and not is_built_in:
             self.renderers[node["unique_id"]] = render

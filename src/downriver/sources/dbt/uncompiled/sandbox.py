@@ -80,7 +80,7 @@ class DbtSandbox(Sandbox):
     def call_unknown(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         result = super().call_unknown(name, *args, **kwargs)
         if not PLAIN_VALUE.match(name):
-            self.unexpanded.add(f"the call of {name.lstrip('(').partition('(')[0]}")
+            self.unexpanded.add(f"the macro {name.lstrip('(').partition('(')[0]}")
             self.calls.add(repr(result))
         return result
 

@@ -1,20 +1,22 @@
 """What all the templates of one project can see: its nodes, macros, variables and target."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from downriver.sources.dbt.formats import Macro
+from downriver.sources.dbt.macros import Macros
 from downriver.sources.dbt.uncompiled.builtins import (
     PARTS,
     Relation,
     python_functions,
 )
 from downriver.sources.dbt.uncompiled.cross_database import cross_database_macros
-from downriver.sources.dbt.uncompiled.macros import Macros
+from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 
 RawNode = dict[str, Any]
@@ -44,7 +46,8 @@ class Reference(NamedTuple):
 class Scope:
     sandbox: DbtSandbox
     root: str
-    macros: Macros
+    macros: dict[str, dict[str, Block]]
+    """By package, and then by name."""
     target: dict[str, str | None] = field(default_factory=dict)
     dialect: str | None = None
     variables: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -58,6 +61,9 @@ class Scope:
     """Gives the columns of a node's table, if the project's own code shows them all."""
     former_macros: frozenset[str] = frozenset()
     """The names of the project's macros in the version before."""
+    given_variables: frozenset[str] = frozenset()
+    """Those that the version before needed and did not set, so that each run must give them."""
+    unset_variables: set[str] = field(default_factory=set)
     absent_packages: list[tuple[str, str]] = field(default_factory=list)
     """What the project asks for, if some package is not installed."""
 
@@ -72,6 +78,19 @@ class Scope:
     @cached_property
     def quoted(self) -> str:
         return exp.to_identifier("{}", quoted=True).sql(self.dialect)
+
+    @cached_property
+    def manifest_macros(self) -> dict[str, Macro]:
+        blocks = (one for found in self.macros.values() for one in found.values())
+        return {one.key: Macro(one.name, one.package, one.file, one.text) for one in blocks}
+
+    @cached_property
+    def macro_code(self) -> Macros:
+        return Macros(self.manifest_macros, self.target.get("type") or "")
+
+    def macro(self, name: str, packages: Iterable[str]) -> Block | None:
+        """Find a macro in the first of these packages that has it."""
+        return next(filter(None, (self.macros.get(one, {}).get(name) for one in packages)), None)
 
     def add(self, node: RawNode) -> None:
         """Make a node the meaning of each reference to it. The first node of a name keeps it."""
