@@ -109,8 +109,9 @@ def _read(before: _Side, after: _Side, homes: Sequence[Path], options: ReadOptio
     if bool(old.definitions[0].key) != bool(new.definitions[0].key):
         raise InputError("only one of the two is a dbt project: compare like with like")
     if bool(old.manifest) != bool(new.manifest):
+        label = (after if old.manifest else before).label
         raise InputError(
-            f"{(after if old.manifest else before).label} is not compiled, and the other is a manifest: run "
+            f"{label} is not compiled, and the other is a manifest: run "
             "`dbt compile` in it, or compare it with a git revision or another project's folder"
         )
     old, new, more = line_up(old, new)
