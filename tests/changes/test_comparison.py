@@ -90,3 +90,19 @@ def test_whatever_lineage_resolves_is_compared_by_its_logic(case):
     reasons = {gap.reason for gap in sql_lineage(case.sql, dialect).unresolved}
     assert script.unread in {None, *reasons}
     assert all(column.term for column in script.result.columns.values())
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "same_in", "differs_in"),
+    [
+        ("NOT a < 1", "a >= 1", "postgres", "bigquery"),
+        ("a + b", "b + a", "postgres", "tsql"),
+        ("a = b", "b = a", "mysql", "sqlite"),
+        ("a", '"A"', "snowflake", "postgres"),
+        ("a", "A", "postgres", "clickhouse"),
+    ],
+)
+def test_a_rewrite_is_the_same_only_in_some_engines(before, after, same_in, differs_in):
+    queries = [f"SELECT {value} AS c FROM t" for value in (before, after)]
+    found = [compare(*queries, "v", dialect=d, schema=SCHEMA) for d in (same_in, differs_in)]
+    assert [edits[0].kind == "cosmetic" for edits in found] == [True, False]

@@ -131,6 +131,9 @@ def _refused(step: Step, dialect: str) -> Iterator[Flaw]:
 
 
 def _is_cut_short(tree: exp.Expr) -> bool:
+    selects = tree.find_all(exp.Select)
+    if any(s.expressions == [exp.Star()] and not s.args.get("from_") for s in selects):
+        return not tree.find(exp.Exists)
     if isinstance(tree, exp.Update):
         return not tree.expressions or isinstance(tree.expressions[-1], exp.Column)
     if isinstance(tree, exp.Insert):

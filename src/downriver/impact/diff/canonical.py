@@ -256,7 +256,8 @@ class Script:
         writes, relations = scope.resolution.writes, scope.resolution.relations
         if isinstance(tree, exp.Query):
             if writes[-1].target is None:
-                if earlier := scope.script.tables.get(""):
+                is_audit = bool(scope.script.created - scope.script.temporary)
+                if (earlier := scope.script.tables.get("")) and not is_audit:
                     self._note(earlier.named_term)
                 scope.script.define("", relations[id(tree)])
         elif isinstance(tree, exp.Create) and tree.kind in HOLDING_DATA:

@@ -278,7 +278,7 @@ def read_sql_files(files: Sequence[InputFile], options: ReadOptions) -> Definiti
     folder = SqlFolder(files, options, keeps_repeats=True)
     for one in folder.files:
         for script in one.scripts.values():
-            statements.adopt_statements(script, one.file.label)
+            statements.adopt_statements(script, None if one.model.sql else one.file.label)
     written: defaultdict[ParsedFile, set[str]] = defaultdict(set)
     definitions = []
     for table, (made, writers) in folder.tables().items():
@@ -304,7 +304,7 @@ def read_sql_files(files: Sequence[InputFile], options: ReadOptions) -> Definiti
 def _for_comparing(name: Name, made: Definition, writers: Sequence[ParsedFile]) -> Definition:
     """Add a definition's kind, its file's text, and the settings that its files run it under."""
     if name.name == writers[0].file.label or name.name.endswith("()"):
-        kind = DatasetKind.CHECK
+        kind = DatasetKind.FUNCTION if name.name.endswith("()") else DatasetKind.CHECK
         made = replace(made, target=name, kind=kind)
     if settings := [s.text for one in writers for s in statements.settings_of(one.script)]:
         made = replace(made, config={**made.config, "settings": " ".join(settings).split()})

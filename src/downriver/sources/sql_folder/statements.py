@@ -37,10 +37,11 @@ UNDOES_A_MIGRATION = re.compile(
 NUMBERED = re.compile(r"v?\d", re.IGNORECASE)
 
 
-def adopt_statements(script: Script, place: str) -> None:
+def adopt_statements(script: Script, place: str | None) -> None:
     """Give a target to each statement that is an asset, or part of one, though it writes nothing.
 
     A query's is its file, a routine's is its name with `()`, and a constraint's is its table.
+    With no `place`, as in a SQLMesh model, a query is an audit of the table that it reads.
     """
     parser, others = script.parser, []
     steps = list(script.steps)
@@ -92,7 +93,7 @@ def lasting_drops(scripts: Sequence[tuple[PurePosixPath, Script]]) -> Iterator[d
         }
 
 
-def _with_target(step: Step, script: Script, place: str) -> Step:
+def _with_target(step: Step, script: Script, place: str | None) -> Step:
     def table(name: str) -> str:
         named = script.parser.step(step.line, f"SELECT 1 FROM {name}", step.session)
         return next(iter(named.tables.reads), name)
@@ -103,8 +104,8 @@ def _with_target(step: Step, script: Script, place: str) -> Step:
         target = f"{table(routine[1])}()"
     elif constraint := CONSTRAINT.match(step.text):
         target = table(constraint[1])
-    else:
-        target = place
+    elif (target := place or next(iter(step.tables.reads), "")) == "":
+        return step
     return replace(step, tables=replace(step.tables, writes=(target,)))
 
 

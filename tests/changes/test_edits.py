@@ -1,0 +1,213 @@
+"""What each kind of edit of a folder reaches, and what stands in its way unread."""
+
+import pytest
+
+from tests.changes.conftest import SHOP
+from tests.changes.test_diffs import RENAMED, edits, harmed
+
+C, F, M = "changes", "fails", "may_change"
+REPORT = SHOP["report"]
+MACRO = "CREATE MACRO {}(x) AS {}"
+UNPARSED = "CREATE VIEW odd AS SELECT {} FROM totals QUUX QUUX"
+
+
+@pytest.fixture
+def diff(catalog, shop):
+    def compare(both, after, dialect="duckdb"):
+        old, new = shop("old", **both), shop("new", **both | after)
+        return catalog.impact_of_diff(old, new, dialect=dialect)
+
+    return compare
+
+
+def reached(found):
+    """Give the outcomes, without the model's choice between a likely and a possible change."""
+    return {name: F if outcome == F else C for name, outcome in harmed(found).items()}
+
+
+MIGRATIONS = {
+    "DROP TABLE totals": {"totals": C, "report": F},
+    "ALTER TABLE totals RENAME TO sums": {"totals": C, "sums": C, "report": F},
+    "ALTER TABLE orders DROP COLUMN note": {"orders": C, "staged": C, "notes": F},
+    "ALTER TABLE orders RENAME note TO text": {"orders": C, "staged": C, "notes": F},
+    "ALTER TABLE orders ALTER note TYPE INT": {"orders": C, "staged": C, "notes": F},
+    "ALTER TABLE orders ADD COLUMN paid BOOLEAN": {"orders": C, "staged": C},
+    "ALTER TABLE notes ALTER note SET NOT NULL": {"notes": C},
+    "TRUNCATE notes": {"notes": C},
+    "ALTER TABLE raw.fares DROP COLUMN fare": {"raw.fares": C, "wide": C, "paid": F},
+    "ALTER TABLE raw.fares DROP COLUMN other": {"raw.fares": C, "wide": C},
+    "DELETE FROM raw.fares WHERE fare < 0": {"raw.fares": C, "wide": C, "paid": C},
+    "DROP TABLE raw.fares": {"raw.fares": C, "wide": F, "paid": F},
+    "CREATE TABLE kept AS FROM notes; DROP TABLE notes": {"notes": C, "kept": C},
+    "SET lock_timeout = 5; CREATE INDEX i ON orders (id); GRANT ALL ON orders TO x": {},
+}
+
+
+@pytest.mark.parametrize("sql", MIGRATIONS)
+def test_a_new_migration(diff, sql):
+    outside = {"wide": "SELECT * FROM raw.fares", "paid": "SELECT fare FROM wide"}
+    found = diff(outside, {"z_migration": sql})
+    assert reached(found) == MIGRATIONS[sql]
+    assert not any(gap.blocking for gap in found.unchecked)
+
+
+def test_numbered_files_run_in_order(diff):
+    made = {"9_t": "CREATE TABLE t (a INT, b INT)", "v": "SELECT c FROM t"}
+    made["10_t"] = "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME x TO c"
+    assert not diff(made, {"1_reset": "DROP TABLE t", "9_t.down": "DROP TABLE t"}).edits
+    assert reached(diff(made, {"11_t": "DROP TABLE t"})) == {"t": C, "v": F}
+
+
+CASES = {
+    "an appended drop": ({}, {"notes": f"{SHOP['notes']}; DROP TABLE notes"}, {"notes": C}),
+    "an emptied file": ({}, {"totals": "-- soon"}, {"totals": C, "report": F}),
+    "another schema": (
+        {"last": "SELECT euros FROM report"},
+        {"report": REPORT.replace("report", "mart.report")},
+        {"report": C, "mart.report": C, "last": F},
+    ),
+    "another table filled": (
+        {"load": "INSERT INTO a SELECT id FROM orders", "last": "SELECT id FROM a"},
+        {"load": "INSERT INTO b SELECT id FROM orders"},
+        {"a": C, "b": C, "last": C},
+    ),
+    "the default schema": (
+        {"last": "SELECT total FROM main.totals"},
+        {"totals": RENAMED},
+        {"totals": C, "report": F, "last": F},
+    ),
+    "a file of queries": (
+        {"checks": "SELECT max(total) FROM totals; SELECT id FROM notes"},
+        {"totals": RENAMED},
+        {"totals": C, "report": F, "checks.sql": F},
+    ),
+    "a function": (
+        {
+            "inner": MACRO.format("cents", "x * 100"),
+            "outer": MACRO.format("price", "cents(x) + 1"),
+            "priced": "SELECT price(amount) AS p FROM orders",
+        },
+        {"inner": MACRO.format("cents", "x * 10")},
+        {"cents()": C, "price()": C, "priced": C},
+    ),
+    "a removed function": (
+        {"macros": MACRO.format("cents", "x"), "priced": "SELECT cents(amount) AS p FROM orders"},
+        {"macros": None},
+        {"cents()": C, "priced": F},
+    ),
+    "a setting": ({}, {"notes": f"SET TimeZone = 'UTC'; {SHOP['notes']}"}, {"notes": C}),
+    "a column beside a star": (
+        {"wide": "SELECT *, 1 AS one FROM raw.a", "last": "SELECT one FROM wide, raw.b"},
+        {"wide": "SELECT * FROM raw.a"},
+        {"wide": C, "last": F},
+    ),
+    "logic moved to a table": (
+        {},
+        {
+            "paid": "SELECT day, amount AS cents FROM staged",
+            "totals": "SELECT day, sum(cents) AS total FROM paid GROUP BY day",
+        },
+        {"paid": C},
+    ),
+    "a lookup by a grouped table's key": (
+        {"last": "SELECT o.id FROM orders AS o LEFT JOIN totals AS t ON t.day = o.day"},
+        {"totals": SHOP["totals"].replace("GROUP", "WHERE id > 1 GROUP")},
+        {"totals": C, "report": C},
+    ),
+    "an order that a reader keeps": (
+        {"top": "SELECT id FROM notes LIMIT 1", "every": "SELECT id FROM notes"},
+        {"notes": f"{SHOP['notes']} ORDER BY id DESC"},
+        {"top": C},
+    ),
+    "a table that reads itself": (
+        {
+            "log": "INSERT INTO log SELECT id, amount FROM staged"
+            " WHERE day > (SELECT max(amount) FROM log)",
+            "last": "SELECT id FROM log",
+        },
+        {
+            "log": "INSERT INTO log SELECT id, -amount AS amount FROM staged"
+            " WHERE day > (SELECT max(amount) FROM log)"
+        },
+        {"log": C, "last": C},
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_what_an_edit_reaches(diff, case):
+    both, after, expected = CASES[case]
+    assert reached(diff(both, after)) == expected
+
+
+def test_a_name_that_loses_its_case(diff):
+    both = {"t": 'CREATE TABLE t AS SELECT 1 AS "Total"', "v": 'SELECT "Total" FROM t'}
+    found = diff(both, {"t": "CREATE TABLE t AS SELECT 1 AS Total"}, "postgres")
+    assert harmed(found) == {"t": C, "v": F}
+
+
+UNREAD = {
+    "names what is gone": ({"odd": UNPARSED.format("total")}, True),
+    "takes every column": ({"odd": UNPARSED.format("*")}, True),
+    "names another column": ({"odd": UNPARSED.format("day")}, False),
+    "writes who knows what": ({"odd": "QUUX total OF totals"}, True),
+    "is cut off by a quote": ({"odd": "SELECT 'a, total FROM totals"}, True),
+    "gives a macro what is gone": ({"odd": "SELECT {{ f('total') }} AS x FROM totals"}, True),
+    "gives a macro another column": ({"odd": "SELECT {{ f('day') }} AS x FROM totals"}, False),
+    "calls a macro that may do anything": ({"odd": "SELECT {{ f() }} AS x FROM totals"}, True),
+    "is unrelated": ({"odd": UNPARSED.format("total").replace("totals", "notes")}, None),
+}
+
+
+@pytest.mark.parametrize("case", UNREAD)
+def test_what_is_unread_blocks_if_it_may_use_what_is_gone(diff, case):
+    both, blocking = UNREAD[case]
+    found = diff(both | {"report": None}, {"totals": RENAMED})
+    assert [gap.blocking for gap in found.unchecked] == [blocking] * (blocking is not None)
+    assert all(gap.where.startswith("odd.sql") and gap.remedy for gap in found.unchecked)
+    assert F not in harmed(found).values()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "blocks"),
+    [
+        (UNPARSED.format("day"), UNPARSED.format("total"), True),
+        (UNPARSED.format("day"), UNPARSED.format("day -- why\n"), False),
+        ("QUUX 1", "QUUX 2", True),
+        ("SELECT {{ f(1) }} AS x FROM totals", "SELECT {{ f(2) }} AS x FROM totals", True),
+        ("SELECT {{ f(1) }} AS x FROM totals", "SELECT {{ f(1) }} AS x, day FROM totals", False),
+    ],
+)
+def test_what_is_unread_blocks_if_it_is_edited(diff, before, after, blocks):
+    assert any(gap.blocking for gap in diff({"odd": before}, {"odd": after}).unchecked) == blocks
+
+
+def test_a_rename_carried_through_a_macro_does_not_block(diff):
+    keyed = "SELECT {{ key(['day', 'total']) }} AS k FROM totals"
+    after = {"totals": RENAMED, "keyed": keyed.replace("'total'", "'cents'")}
+    found = diff({"keyed": keyed, "report": None}, after)
+    assert not any(gap.blocking for gap in found.unchecked)
+    assert F not in harmed(found).values()
+
+
+@pytest.mark.parametrize(
+    ("file", "sql", "place"),
+    [
+        ("report", f"-- In euros.\n\n  {REPORT} WHERE (total > 0", "report.sql:3:75"),
+        ("fresh", "SELECT id,\n\tnote,, day FROM orders", "fresh.sql:2:7"),
+        ("fresh", "{% set n = 1 %}\n\nSELECT {{ n }} + abs(id FROM orders", "fresh.sql:3"),
+    ],
+)
+def test_a_syntax_error_has_its_place_in_the_file(diff, file, sql, place):
+    [edit] = diff({}, {file: sql}).edits
+    assert (edit.kind, place in edit.what) == ("broken", True), edit.what
+
+
+def test_an_asset_names_each_edit_that_reaches_it(diff):
+    both = {"last": "SELECT euros, note FROM report, notes"}
+    found = diff(both, {"totals": RENAMED, "notes": SHOP["notes"].replace("upper", "lower")})
+    [last] = [asset for asset in found.assets if asset.name == "last"]
+    causes = [(cause.dataset, cause.column, cause.outcome) for cause in last.causes]
+    assert causes == [("totals", "total", F), ("notes", "note", M)]
+    assert last.path == ("totals", "report", "last")
+    assert len(edits(found)) == 2
