@@ -3,7 +3,7 @@
 import pytest
 
 from tests.changes.conftest import SHOP
-from tests.changes.test_diffs import RENAMED, edits, harmed
+from tests.changes.test_diffs import RENAMED, dashboard, edits, harmed
 
 C, F, M = "changes", "fails", "may_change"
 REPORT = SHOP["report"]
@@ -101,6 +101,26 @@ CASES = {
         {"wide": "SELECT * FROM raw.a"},
         {"wide": C, "last": F},
     ),
+    "a new column that a joined table has too": (
+        {"last": "SELECT id FROM totals JOIN raw.a USING (day)"},
+        {"totals": SHOP["totals"].replace(" FROM", ", 1 AS id FROM")},
+        {"totals": C, "last": F},
+    ),
+    "more columns by position": (
+        {"load": "INSERT INTO a SELECT * FROM totals"},
+        {"totals": SHOP["totals"].replace(" FROM", ", 1 AS id FROM")},
+        {"totals": C, "a": F},
+    ),
+    "other columns by position": (
+        {"load": "INSERT INTO a SELECT id, amount FROM orders", "last": "SELECT id FROM a"},
+        {"load": "INSERT INTO a SELECT amount, id FROM orders"},
+        {"a": C, "last": C},
+    ),
+    "other aliases by position": (
+        {"load": "INSERT INTO a SELECT id, amount FROM orders", "last": "SELECT id FROM a"},
+        {"load": "INSERT INTO a SELECT id AS n, amount FROM orders"},
+        {},
+    ),
     "logic moved to a table": (
         {},
         {
@@ -193,7 +213,7 @@ def test_a_rename_carried_through_a_macro_does_not_block(diff):
 @pytest.mark.parametrize(
     ("file", "sql", "place"),
     [
-        ("report", f"-- In euros.\n\n  {REPORT} WHERE (total > 0", "report.sql:3:75"),
+        ("report", f"-- In euros.\n\n  {REPORT} WHERE (total > 0", "report.sql:3:76"),
         ("fresh", "SELECT id,\n\tnote,, day FROM orders", "fresh.sql:2:7"),
         ("fresh", "{% set n = 1 %}\n\nSELECT {{ n }} + abs(id FROM orders", "fresh.sql:3"),
     ],
@@ -201,6 +221,22 @@ def test_a_rename_carried_through_a_macro_does_not_block(diff):
 def test_a_syntax_error_has_its_place_in_the_file(diff, file, sql, place):
     [edit] = diff({}, {file: sql}).edits
     assert (edit.kind, place in edit.what) == ("broken", True), edit.what
+
+
+def test_an_edit_that_seldom_matters_may_change_its_table(diff):
+    joined = "SELECT o.id FROM orders AS o JOIN notes AS n ON n.id = o.id"
+    assert harmed(diff({"t": joined}, {"t": joined.replace("JOIN", "LEFT JOIN")})) == {"t": M}
+
+
+def test_the_stores_assets_are_listed_and_lead_back_in(diff, catalog, shop):
+    last = "SELECT day, score FROM totals, scores"
+    catalog.ingest(shop("deployed", last=last), namespace="db")
+    catalog.ingest([dashboard("scores", "totals.total"), dashboard("days", "totals.day")])
+    found = diff({"last": last}, {"totals": SHOP["totals"].replace("amount", "-amount")})
+    assert reached(found) == dict.fromkeys(["totals", "report", "scores", "last"], C)
+    found = diff({"last": last}, {"totals": SHOP["totals"].lower()})
+    assert not harmed(found)
+    assert {"scores", "days"} <= {asset.name for asset in found.assets}
 
 
 def test_an_asset_names_each_edit_that_reaches_it(diff):

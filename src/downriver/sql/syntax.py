@@ -179,6 +179,8 @@ def _unfinished_clauses(step: Step, dialect: str) -> Iterator[Flaw]:
         word, after = token.word, at(step, index + 1).word
         if word not in _NEEDING_MORE or not (after == "," or _ends_clause(step, index + 1)):
             continue
+        if word == "AS" and after in _ENDS_OF_A_CLAUSE:
+            continue
         # DuckDB's queries may begin with FROM, and PostgreSQL's may select nothing.
         is_whole = after == "FROM" and (word != "SELECT" or dialect == "postgres")
         is_a_value = at(step, index - 1).word in ("=", "AS") and word != "SELECT"

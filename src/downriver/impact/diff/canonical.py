@@ -153,6 +153,8 @@ class Script:
     writes_table: bool = False
     creates_table: bool = True
     """False if it only fills or alters a table that is made elsewhere."""
+    inserts_by_position: bool = False
+    """Whether it does so into a table whose columns are unknown, and so are named as selected."""
     is_one_query: bool = False
     """Whether the table holds just what one query gives, with no parameters and no chance."""
     storage: set[str] = field(default_factory=set)
@@ -181,7 +183,7 @@ class Script:
         made = [name for name in script.tables if is_same_table(name, target)]
         made = made or [name for name in script.tables if name not in script.dropped]
         self.writes_table = bool(made) and made[-1] not in script.dropped
-        self.creates_table = bool(made) and made[-1] in {"", *script.created}
+        self.creates_table = is_routine or (bool(made) and made[-1] in {"", *script.created})
         found = self.tables(target) or CanonicalQuery.opaque(target)
         if made:
             found = CanonicalQuery.of_relation(script.tables[made[-1]])
@@ -267,6 +269,9 @@ class Script:
             how = [term_of(part or [], scope) for part in parts]
             if scope.resolution.step[0].word in ("REPLACE", "UPSERT") or any(how):
                 self._note(scope.resolution.step[0].word, *how)
+            is_named = tree.this.expressions or tree.args.get("by_name")
+            is_known = scope.script.column_names(writes[-1].target or "")
+            self.inserts_by_position |= not (is_named or is_known)
             self._insert(relations[id(tree.expression)], scope)
         elif isinstance(tree, exp.Alter):
             actions = tree.args.get("actions") or ()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from dataclasses import replace
 
 from downriver.impact.diff.canonical import CanonicalQuery, Script
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind
@@ -54,7 +55,10 @@ def edits_between(dataset: str, old: Script, new: Script) -> list[Edit]:
         what = "is edited in SQL that cannot be parsed, so any row may differ"
         edits = [any_row(dataset, what)] if old.code != new.code else []
     else:
-        edits = [*differences(dataset, old.result, new.result), *_unproven(dataset, old, new)]
+        edits = [
+            *differences(dataset, old.result, _by_position(old, new)),
+            *_unproven(dataset, old, new),
+        ]
     if old.branches.keys() != new.branches.keys():
         edits.append(any_row(dataset, "changes its template's conditions, so any row may differ"))
     for branch in (branch for branch in new.branches if branch in old.branches):
@@ -112,15 +116,43 @@ def differences(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Itera
         yield Edit(dataset, EditKind.REORDERED, None, "puts its columns in another order", None)
 
 
+def respelt(old: Script, new: Script) -> set[str]:
+    """Find the names that are now written only in another case, where the engine minds that."""
+    lowered = {name.lower() for name in new.spellings}
+    return {name for name in old.spellings - new.spellings if name.lower() in lowered}
+
+
+def inserts_too_many(old: Script, new: Script) -> bool:
+    """Tell whether an INSERT by position no longer fits a table whose columns are unknown."""
+    if new.result.stars or not (old.inserts_by_position and new.inserts_by_position):
+        return False
+    more = len(new.result.columns) - len(old.result.columns)
+    # PostgreSQL gives the last columns their defaults.
+    return more > 0 or (more < 0 and new.names.dialect not in ("postgres", "redshift"))
+
+
+def _by_position(old: Script, new: Script) -> CanonicalQuery:
+    """Give the new result. Where both insert by position, its columns keep their old names."""
+    was, now = old.result, new.result
+    is_aligned = len(was.columns) == len(now.columns) and was.star_places == now.star_places
+    if not (old.inserts_by_position and new.inserts_by_position and is_aligned):
+        return now
+    pairs = zip(was.columns, now.columns.values(), strict=True)
+    return replace(now, columns={name: column.renamed(name) for name, column in pairs})
+
+
+def _names(query: CanonicalQuery) -> list[str]:
+    return [column.name for column in query.layout]
+
+
 def _unproven(dataset: str, old: Script, new: Script) -> Iterator[Edit]:
     """Find what may change the result and does not show in the canonical query."""
     if old.storage != new.storage and old.creates_table == new.creates_table:
         yield reconfigured(dataset, "is stored or constrained differently")
-    was, now = old.spellings - new.spellings, new.spellings - old.spellings
-    respelt = {name.lower() for name in was} & {name.lower() for name in new.spellings}
-    respelt |= {name.lower() for name in now} & {name.lower() for name in old.spellings}
-    if respelt:
-        yield any_row(dataset, f"writes {min(respelt)} in another case, which makes another name")
+    if names := respelt(old, new) | respelt(new, old):
+        yield any_row(dataset, f"writes {min(names)} in another case, which makes another name")
+    if new.inserts_by_position and _names(old.result) != _names(_by_position(old, new)):
+        yield any_row(dataset, "inserts other columns by position, so any row may differ")
     if new.is_random and old.code != new.code and old.result == new.result:
         yield any_row(dataset, "is edited, and draws random values, so any row may differ")
 

@@ -1,7 +1,7 @@
 """What the edits do to one table, and what its inputs pass on to it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from downriver.model.changes import Edit, EditKind, Outcome
 from downriver.model.names import Name
 from downriver.sql.lineage.relations import STAR
 
+# There, a name that two tables have means the nearer one's, and is no error.
+SUBQUERY_IN_A_VALUE = re.compile(r"(?<! AS)(?<! FROM)(?<! JOIN) \( (?:SELECT|WITH) |LATERAL")
 TAKING_AWAY = (EditKind.DROPPED, EditKind.RENAMED)
 
 
@@ -37,6 +39,13 @@ class Effect:
     """The edits that make it fail."""
     is_doubtful: bool = False
     """Its SQL was not read in full, so no model can say how likely it is to change."""
+
+    spellings: Set[str] = frozenset()
+    """The names that it now writes in another case, as they were."""
+
+    @property
+    def roots(self) -> Roots:
+        return self.failures.union(*self.differences.values())
 
     @property
     def gone(self) -> set[str]:
@@ -124,6 +133,18 @@ class Inputs:
                 is_narrowed = (source, column) in was.named and not _may_have(now(source), column)
                 if column in effect.gone or is_narrowed:
                     yield source, column
+            for column in sorted(effect.spellings & after.spellings):
+                if (source, column.lower()) in after.uses.named:
+                    yield source, column.lower()
+
+    def clashes(self, before: Script, after: Script) -> Iterator[tuple[str, str]]:
+        """Find the new columns whose names unedited SQL took from another table of a join."""
+        if before.code == after.code and not SUBQUERY_IN_A_VALUE.search(after.code):
+            given_up = {c for t, c in before.uses.named - after.uses.named if c not in self.gone}
+            for source, edit, _ in self.used(None):
+                is_taken = (source, edit.column) in after.uses.named - before.uses.named
+                if edit.kind is EditKind.ADDED and edit.column in given_up and is_taken:
+                    yield source, edit.column
 
 
 def _may_have(table: CanonicalQuery | None, column: str) -> bool:

@@ -11,6 +11,7 @@ from downriver.impact.diff.pipeline import Version
 from downriver.impact.diff.selector import selector
 from downriver.impact.diff.tables import TableComparison
 from downriver.impact.diff.views import Views
+from downriver.impact.edit_odds import edit_odds
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind
@@ -35,6 +36,7 @@ class Comparison:
         self.checker = ProjectChecker(before, after)
         self.views = Views(self.old, self.new)
         self._removed: dict[str, Edit] = {}
+        self._odds: dict[str, float] = {}
 
         self._drops = self._apply_drops()
         self.edited = set(filter(self._is_edited, self.old.definitions | self.new.definitions))
@@ -43,13 +45,22 @@ class Comparison:
         self._remove_tables()
         self._compare_tables()
         self._list_unread_files()
-        affected = {
-            t for t, effect in self.effects.items() if effect.outcome is not Outcome.UNAFFECTED
-        }
-        self.selector = selector(self.new.definitions.values(), self.edited | affected)
-        self.effects |= checks.skipped(self.new, self.effects)
-        self.edits += declared.removed_readers(self.old, self.new)
-        self.unchecked += declared.unseen_edits(self.old, self.new)
+        self.selector = self._select_affected()
+        self._apply_rules_of_the_build()
+
+    def definition(self, table: str) -> Definition | None:
+        return self.new.definitions.get(table) or self.old.definitions.get(table)
+
+    def odds(self, edit: Edit) -> float:
+        """Estimate how likely an edit is to change its table. Only one of logic may not."""
+        table = edit.dataset.lower()
+        old, new = self.old.definitions.get(table), self.new.definitions.get(table)
+        is_of_logic = edit.kind in (EditKind.EXPRESSION, EditKind.ROWS) and table in self.edited
+        if not (is_of_logic and old and new and old.sql and new.sql and old.sql != new.sql):
+            return 1.0
+        if table not in self._odds:
+            self._odds[table] = edit_odds(old.sql, new.sql, new.dialect)
+        return self._odds[table]
 
     def _apply_drops(self) -> dict[str, str]:
         """Take out the tables that a file newly drops, and give the file of each."""
@@ -92,20 +103,18 @@ class Comparison:
         """Find what no longer parses. A file's error falls on its edited tables, or on all."""
         old, new, errors = self.old.code, self.new.code, dict[str, Problem]()
         dialect = require_dialect(next((d.dialect for d in new.definitions if d.dialect), None))
+        homeless = {
+            re.sub(r"(:\d+)+\Z", "", error.where): error
+            for error in new.errors
+            if all(error.reason != earlier.reason for earlier in old.errors)
+        }
         for place, error in unchecked.new_errors_in_files(old, new, dialect):
             was = old.files[place].tables if place in old.files else frozenset()
             tables = new.files[place].tables.union(was - self.new.definitions.keys())
             errors |= dict.fromkeys(tables & self.edited or tables, error)
-            if not tables:
-                self.edits.append(
-                    Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None)
-                )
-        for error in new.errors:
-            if all(error.reason != earlier.reason for earlier in old.errors):
-                place = re.sub(r"(:\d+)+\Z", "", error.where)
-                self.edits.append(
-                    Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None)
-                )
+            homeless |= {} if tables else {place: error}
+        for place, error in homeless.items():
+            self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
         for table in (self.edited & self.new.definitions.keys()) - errors.keys():
             was_made, made = self.old.definitions.get(table), self.new.definitions[table]
             if fault := unchecked.new_error_in_sql(was_made, made):
@@ -127,12 +136,10 @@ class Comparison:
         self.views.read_old(gone)
         for table in sorted(gone):
             name, before = self.names[table].name, self.views.before.get(table)
-            is_read = any(table in inputs for inputs in self.new.inputs.values())
+            is_table = not before or self.old.definitions[table].kind is DatasetKind.TABLE
             if error := self._errors.get(table):
                 self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
-            elif (
-                before and self.old.definitions[table].kind is not DatasetKind.TABLE and not is_read
-            ):
+            elif not is_table and not any(table in read for read in self.new.inputs.values()):
                 continue
             elif before and not before.creates_table and table not in self._drops:
                 edits = [any_row(name, "is no longer written here, so any row may differ")]
@@ -192,6 +199,15 @@ class Comparison:
             listed |= {place, *file.tables} if file.tables & self._errors.keys() else set()
         listed |= self._errors.keys()
         self.unchecked += unchecked.in_files(self.old.code, self.new.code, self.effects, listed)
+
+    def _select_affected(self) -> str | None:
+        affected = {t for t, e in self.effects.items() if e.outcome is not Outcome.UNAFFECTED}
+        return selector(self.new.definitions.values(), self.edited | affected)
+
+    def _apply_rules_of_the_build(self) -> None:
+        self.effects |= checks.skipped(self.new, self.effects)
+        self.edits += declared.removed_readers(self.old, self.new)
+        self.unchecked += declared.unseen_edits(self.old, self.new)
 
     def _report(self, table: str, edits: list[Edit], outcome: Outcome) -> None:
         self.edits += edits

@@ -15,7 +15,9 @@ from downriver.impact.diff.edits import (
     cosmetic,
     differences,
     edits_between,
+    inserts_too_many,
     reconfigured,
+    respelt,
 )
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
 from downriver.impact.diff.introspection import as_built
@@ -184,6 +186,12 @@ class TableComparison:
         for source, column in lost:
             why = f"names {inputs.name(source)}.{column}, which is gone"
             yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
+        for source, column in inputs.clashes(self._before, self._after) if self._before else ():
+            lost.append((source, column))
+            why = f"names {column}, which {inputs.name(source)} now has too"
+            yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
+        if self._before and not self._is_edited and inserts_too_many(self._before, self._after):
+            faults.append("inserts another number of columns than before, by position")
         faults += [
             str(mistake)
             for mistake in mistakes
@@ -219,7 +227,12 @@ class TableComparison:
             why = doubts[0]
         outcome = Outcome.CHANGES if sure or shape else Outcome.MAY_CHANGE
         roots = {edit: self._roots(edit) for edit in found}
-        return Effect(outcome, why, through, roots, is_doubtful=self._is_doubtful)
+        spellings = (
+            respelt(self._before, self._after) - self._after.spellings if self._before else ()
+        )
+        return Effect(
+            outcome, why, through, roots, is_doubtful=self._is_doubtful, spellings=set(spellings)
+        )
 
     def _roots(self, edit: Edit) -> Roots:
         if edit in self.edits:

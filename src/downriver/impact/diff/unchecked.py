@@ -13,8 +13,10 @@ from downriver.model.changes import EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions, SqlFile
 from downriver.model.gaps import Gap
 from downriver.model.reports import Problem
-from downriver.sql.dialects import require_dialect
+from downriver.sql.dialects import GENERIC, require_dialect
 from downriver.sql.syntax import SyntaxFault, first_fault, placed_in
+from downriver.sql.text.splitting import script_tokens
+from downriver.sql.text.tokens import without_comments
 
 NOT_FOLLOWED = "differs, but is not followed"
 NOT_SQL = (".py", ".yaml", ".yml")
@@ -99,7 +101,7 @@ def in_files(
     for place, file in sorted(new.files.items()):
         if file.error and place not in listed and file.tables.isdisjoint(listed):
             was = old.files.get(place)
-            is_edited = was is None or was.text.split() != file.text.split()
+            is_edited = was is None or _words(was.text) != _words(file.text)
             read = [e for t, e in effects.items() if _may_read(file, t, e)]
             if is_edited or read:
                 blocking = is_edited or any(_may_miss(effect, file.text) for effect in read)
@@ -107,6 +109,10 @@ def in_files(
     if not new.files:
         for problem in (problem for problem in new.problems if problem not in old.problems):
             yield _listed(Gap(problem.where, problem.reason), blocking=True)
+
+
+def _words(sql: str) -> list[str]:
+    return [token.word or token.text for token in without_comments(script_tokens(sql, GENERIC)[0])]
 
 
 def _listed(gap: Gap, *, blocking: bool) -> Unchecked:

@@ -1,0 +1,185 @@
+"""Follow a comparison's differences in the store's graph, to the assets beyond the pipeline."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from downriver.impact.diff import declared
+from downriver.impact.diff.canonical import is_same_table
+from downriver.impact.diff.effects import UNAFFECTED, Effect, Root, Roots
+from downriver.impact.diff.projects import Comparison
+from downriver.lineage.graph import LineageGraph, stored_graph
+from downriver.model.changes import (
+    SEVERITY,
+    AssetImpact,
+    Cause,
+    Change,
+    ChangeKind,
+    Edit,
+    EditKind,
+    Impact,
+    Outcome,
+    Unchecked,
+)
+from downriver.model.errors import AmbiguousNameError, UnknownNameError
+from downriver.model.lineage import grouped
+from downriver.model.names import leaf_of
+from downriver.store.store import Connection
+
+
+class Beyond:
+    def __init__(self, comparison: Comparison, store: Connection, namespace: str | None) -> None:
+        self.predictions: list[Impact] = []
+        self.unchecked: list[Unchecked] = []
+        self.notes: list[str] = []
+        self._comparison = comparison
+        self._connection = store
+        self._graph = stored_graph(store)
+        self._namespace = namespace
+        self._nodes: dict[str, str | None] = {}
+        made = comparison.old.definitions.keys() | comparison.new.definitions.keys()
+        self._judged = grouped((leaf_of(t), t) for t in made & comparison.effects.keys())
+
+    def assets(self) -> list[AssetImpact]:
+        """Judge each of the store's assets that descends from an edit, the pipeline's too."""
+        if self._graph.is_empty:
+            return []
+        return list(worst_of_each([*self._reached(), *self._descendants()]))
+
+    def predict(self, change: Change, closed: Iterable[str], odds: float = 1.0) -> Impact | None:
+        """Follow one change, but not through the `closed` tables."""
+        if (node := self.node(change.dataset)) is None:
+            note = f"The store does not know {change.dataset}, so its other readers are unknown."
+            self.notes += [note] * (not self._graph.is_empty)
+            return None
+        graph = stored_graph(self._connection, closed=set(filter(None, map(self.node, closed))))
+        impact = predicted(graph, replace(change, dataset=node), self._connection, odds)
+        self.notes += impact.notes if change.sql is None else ()
+        self.unchecked += (
+            gap
+            for gap in impact.unchecked
+            if not gap.writes or not all(self._is_judged(name.name) for name in gap.writes)
+        )
+        return impact
+
+    def node(self, table: str) -> str | None:
+        if (key := table.lower()) not in self._nodes:
+            name = self._comparison.names[key].name if key in self._comparison.names else table
+            self._nodes[key] = None if self._graph.is_empty else self._look_up(name)
+        return self._nodes[key]
+
+    def is_outside(self, asset: AssetImpact) -> bool:
+        if declared.is_reader_in(self._comparison.old, asset.name):
+            return False
+        return asset.kind == "pipeline" or not self._is_judged(asset.name)
+
+    def _reached(self) -> Iterator[AssetImpact]:
+        """Follow each table's differences, unless the store has already come to that table."""
+        comparison, effects = self._comparison, self._comparison.effects
+        # The store knows the old SQL of an edited table, and less than the comparison of any.
+        closed = {
+            table
+            for table, effect in effects.items()
+            if not effect.failures and (table in comparison.edited or not effect.differences)
+        }
+        foreseen: set[tuple[str | None, bool, Root]] = set()
+        for table, effect in effects.items():
+            for change, roots, edit in self._changes(table, effect):
+                if all((self.node(table), edit is None, root) in foreseen for root in roots):
+                    continue
+                odds = comparison.odds(edit) if edit else 1.0
+                if (impact := self.predict(change, closed - {table}, odds)) is None:
+                    continue
+                if edit and edit.change and edit in comparison.edits:
+                    self.predictions.append(impact)
+                for asset in (asset for asset in impact.assets if asset.reachable):
+                    foreseen |= {(asset.id, asset.outcome is Outcome.FAILS, root) for root in roots}
+                    yield _as_consequence(asset, change, effect, roots, edit)
+
+    def _descendants(self) -> Iterator[AssetImpact]:
+        """List all that descends from an edited table, as unaffected unless it is also reached."""
+        clear = {"outcome": Outcome.UNAFFECTED, "probability": 0.0, "why": UNAFFECTED.why}
+        listed: set[str | None] = {None}
+        for table, effect in self._comparison.effects.items():
+            if effect.through is None and (node := self.node(table)) and node not in listed:
+                found = predicted(self._graph, Change(ChangeKind.LATE, node), self._connection)
+                listed |= {asset.id for asset in found.assets}
+                yield from (replace(asset, reachable=False, **clear) for asset in found.assets)
+
+    def _changes(self, table: str, effect: Effect) -> Iterator[tuple[Change, Roots, Edit | None]]:
+        name = self._comparison.names[table].name
+        if effect.outcome is Outcome.FAILS:
+            yield Change(ChangeKind.DROP, name), effect.failures, None
+        for edit in worth_following(effect.differences):
+            if edit.change and edit.dataset == name:
+                yield edit.change, effect.differences[edit], edit
+        shape = [edit for edit in effect.differences if not edit.change]
+        if shape and (made := self._comparison.new.definitions.get(table)):
+            # No kind of change adds or moves a column, but new SQL does.
+            roots = frozenset().union(*map(effect.differences.__getitem__, shape))
+            if table in self._comparison.old.names:
+                yield Change(ChangeKind.LOGIC, name, sql=made.sql), roots, shape[0]
+
+    def _look_up(self, table: str) -> str | None:
+        """Find a table in the store, which may name it with its database or without."""
+        for name in dict.fromkeys([table, ".".join(table.split(".")[-2:])]):
+            try:
+                with suppress(UnknownNameError):
+                    return self._graph.find(name, self._namespace, "dataset").id
+            except AmbiguousNameError:
+                self.notes.append(f"The store has more than one {name}: give --namespace.")
+                break
+        return None
+
+    def _is_judged(self, name: str) -> bool:
+        return any(is_same_table(name, t) for t in self._judged.get(leaf_of(name.lower()), ()))
+
+
+def predicted(
+    graph: LineageGraph, change: Change, connection: Connection | None, odds: float = 1.0
+) -> Impact:
+    # The model is slow to import, and most comparisons do without it.
+    from downriver.impact.prediction import predict
+
+    try:
+        return predict(graph, change, connection, odds)
+    except UnknownNameError as error:
+        # The graph is older than the code, or the engine makes up the column's name.
+        whole = predict(graph, Change(ChangeKind.LOGIC, change.dataset), connection)
+        return replace(whole, notes=(*whole.notes, f"Taken as a change of every row: {error}"))
+
+
+def worth_following(edits: Iterable[Edit]) -> list[Edit]:
+    """Where any row of a table may differ, a changed expression adds nothing."""
+    edits = list(edits)
+    wholly = {edit.dataset for edit in edits if edit.kind is EditKind.ROWS}
+    return [e for e in edits if e.kind is not EditKind.EXPRESSION or e.dataset not in wholly]
+
+
+def _as_consequence(
+    asset: AssetImpact, change: Change, effect: Effect, roots: Roots, edit: Edit | None
+) -> AssetImpact:
+    """Restate the store's verdict on an asset that lies behind a table of the pipeline."""
+    if edit is None:
+        asset = replace(asset, why=f"depends on {change.dataset}, which fails")
+    elif asset.outcome is Outcome.CHANGES and (effect.is_doubtful or not edit.change):
+        asset = replace(asset, outcome=Outcome.MAY_CHANGE)
+    return replace(asset, causes=tuple(Cause(*root, asset.outcome) for root in roots))
+
+
+def worst_of_each(assets: Iterable[AssetImpact]) -> Iterator[AssetImpact]:
+    by_id = defaultdict(list)
+    for asset in assets:
+        by_id[asset.id].append(asset)
+    for found in by_id.values():
+        worst = min(found, key=lambda a: (SEVERITY(a.outcome), not a.reachable, -a.probability))
+        causes = in_order(cause for asset in found for cause in asset.causes)
+        yield replace(worst, probability=max(a.probability for a in found), causes=causes)
+
+
+def in_order(causes: Iterable[Cause]) -> tuple[Cause, ...]:
+    return tuple(
+        sorted(set(causes), key=lambda c: (SEVERITY(c.outcome), c.dataset, c.column or ""))
+    )
