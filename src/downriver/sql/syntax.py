@@ -192,8 +192,8 @@ def _missing_words(step: Step, dialect: str) -> Iterator[Flaw]:
     """Find a WHEN with no THEN, a JOIN with no condition and a CTE with no AS."""
     awaiting: dict[str, list[Token]] = {"THEN": [], "ON": []}
     for index, token in enumerate(step):
-        word = token.word if _is_keyword(step, index) else ""
         before = [at(step, index - n).word for n in (1, 2, 3)]
+        word = token.word if _is_keyword(step, index) and before[0] != "AS" else ""
         if word == "WHEN":
             awaiting["THEN"].append(token)
         elif word in ("THEN", "ON", "USING"):

@@ -91,7 +91,7 @@ class Comparison:
         if old.checksum != new.checksum and new.kind is DatasetKind.TABLE:
             if not (old.sql and new.sql):
                 yield any_row(name, "is edited, and has no SQL to compare")
-            elif new.gaps and old.sql == new.sql:
+            elif new.gaps and (new.key or old.sql == new.sql):
                 yield any_row(name, "is edited in a part that was not read")
         if not new.key and old.config != new.config:
             yield reconfigured(name, "is configured differently")

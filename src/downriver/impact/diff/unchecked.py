@@ -132,7 +132,7 @@ def _placed(file: str, fault: SyntaxFault) -> Problem:
 
 def _is_unread_part_edited(old: Definition | None, new: Definition, inputs: Inputs) -> bool:
     """Tell whether a template's unrendered calls are edited, other than to follow a rename."""
-    if old is None or not new.sql or old.sql == new.sql:
+    if old is None or not new.sql or old.sql == new.sql or old.checksum != new.checksum:
         return True
     edits = (edit for _, edit, _ in inputs.used(None) if edit.kind is EditKind.RENAMED)
     renames = {e.column: e.change.to for e in edits if e.change and e.column}
