@@ -1,5 +1,7 @@
 """What each kind of edit of a folder reaches, and what stands in its way unread."""
 
+import re
+
 import pytest
 
 from tests.changes.conftest import SHOP
@@ -202,9 +204,15 @@ def test_what_is_unread_blocks_if_it_is_edited(diff, before, after, blocks):
     assert any(gap.blocking for gap in diff({"odd": before}, {"odd": after}).unchecked) == blocks
 
 
-def test_a_rename_carried_through_a_macro_does_not_block(diff):
-    keyed = "SELECT {{ key(['day', 'total']) }} AS k FROM totals"
-    after = {"totals": RENAMED, "keyed": keyed.replace("'total'", "'cents'")}
+@pytest.mark.parametrize(
+    "keyed",
+    [
+        "SELECT {{ key(['day', 'total']) }} AS k FROM totals",
+        "WITH u AS ({{ stacked('totals') }}) SELECT u.total FROM u, totals",
+    ],
+)
+def test_a_rename_carried_through_a_macro_does_not_block(diff, keyed):
+    after = {"totals": RENAMED, "keyed": re.sub(r"total\b", "cents", keyed)}
     found = diff({"keyed": keyed, "report": None}, after)
     assert not any(gap.blocking for gap in found.unchecked)
     assert F not in harmed(found).values()
@@ -226,6 +234,12 @@ def test_a_syntax_error_has_its_place_in_the_file(diff, file, sql, place):
 def test_an_edit_that_seldom_matters_may_change_its_table(diff):
     joined = "SELECT o.id FROM orders AS o JOIN notes AS n ON n.id = o.id"
     assert harmed(diff({"t": joined}, {"t": joined.replace("JOIN", "LEFT JOIN")})) == {"t": M}
+
+
+def test_a_count_that_is_joined_on_changes_with_the_counted_rows(diff):
+    counted = "(SELECT day, count(*) AS n FROM staged GROUP BY day)"
+    last = f"SELECT o.id, c.n FROM orders AS o LEFT JOIN {counted} AS c ON c.day = o.day"
+    assert harmed(diff({"last": last}, {"staged": SHOP["staged"] + "5"}))["last"] == C
 
 
 def test_the_stores_assets_are_listed_and_lead_back_in(diff, catalog, shop):

@@ -28,6 +28,8 @@ from downriver.model.lineage import grouped
 from downriver.model.names import leaf_of
 from downriver.store.store import Connection
 
+EVEN = 0.5
+
 
 class Beyond:
     def __init__(self, comparison: Comparison, store: Connection, namespace: str | None) -> None:
@@ -143,6 +145,8 @@ def predicted(
     # The model is slow to import, and most comparisons do without it.
     from downriver.impact.prediction import predict
 
+    # What follows from a table that is said to change is judged as if it does.
+    odds = odds if odds < EVEN else 1.0
     try:
         return predict(graph, change, connection, odds)
     except UnknownNameError as error:

@@ -9,7 +9,14 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from downriver.impact.diff.beyond import Beyond, in_order, predicted, worst_of_each, worth_following
+from downriver.impact.diff.beyond import (
+    EVEN,
+    Beyond,
+    in_order,
+    predicted,
+    worst_of_each,
+    worth_following,
+)
 from downriver.impact.diff.effects import Effect, Root
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph
@@ -29,7 +36,6 @@ from downriver.store.store import Connection
 
 MAX_RANKED_EDITS = 200
 """Each costs a pass over the graph. What only later ones reach stays at even odds."""
-EVEN = 0.5
 PROBABILITIES = {Outcome.FAILS: 1.0, Outcome.CHANGES: 1.0, Outcome.MAY_CHANGE: EVEN}
 
 
@@ -113,8 +119,9 @@ class Reach:
         if effect.outcome is not Outcome.MAY_CHANGE or effect.is_doubtful or opinion is None:
             return effect.outcome, PROBABILITIES.get(effect.outcome, 0.0)
         is_likely = opinion.outcome in (Outcome.FAILS, Outcome.CHANGES)
-        is_sure = is_likely and source is not None and source.outcome is Outcome.CHANGES
-        return Outcome.CHANGES if is_sure else Outcome.MAY_CHANGE, opinion.probability
+        if is_likely and source and source.outcome is Outcome.CHANGES:
+            return Outcome.CHANGES, min(opinion.probability, source.probability)
+        return Outcome.MAY_CHANGE, min(opinion.probability, EVEN)
 
     def _path_to(
         self, table: str, effect: Effect, assets: Mapping[str, AssetImpact]
