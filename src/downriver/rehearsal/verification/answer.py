@@ -53,7 +53,7 @@ def execute(
     database = options.database or (str(beside) if beside else None)
     url = url_of(database) if database else None
     if not options.ci and (url is None or url.drivername == "duckdb"):
-        run_both(project, folder_of(after), url and Path(url.database or ""), options)
+        run_both(project, folder_of(after).resolve(), url and Path(url.database or ""), options)
         return Method.SCRATCH
     if not database:
         raise InputError("--ci needs production too: give its file or URL with --database")
@@ -110,8 +110,8 @@ def _own_assets(project: Project) -> Iterator[tuple[str, AssetImpact]]:
         )
         if found and found.outcome:
             asset = _as_found(asset, found)
-        elif is_exposed and asset.outcome is Outcome.UNAFFECTED:
-            asset = _doubted(asset, "reads a table that changes")
+        elif asset.outcome is Outcome.UNAFFECTED and (is_exposed or not project.is_cleared(table)):
+            asset = _doubted(asset, "reads a table that changes" if is_exposed else asset.why)
         elif asset.outcome is Outcome.FAILS and _is_disproved(table, project):
             asset = _doubted(asset, "reads a table that was predicted to fail, and does not")
         if asset.outcome is not Outcome.UNAFFECTED and project.is_cleared(table):

@@ -69,11 +69,11 @@ def confined_copy(
             seeds = [
                 str(d.file.absolute()) for d in (*definitions, *project.new.values()) if d.file
             ]
-            sandbox.confine(folder.absolute(), [*_files_named(trusted, folder), *seeds], seconds)
+            sandbox.confine(folder, [*_files_named(trusted, folder), *seeds], seconds)
             yield Scratch(sandbox, catalog)
 
 
 def _files_named(texts: Iterable[str], folder: Path) -> Iterator[str]:
     for name in {name for text in texts for name in DATA_FILE.findall(text) if "://" not in name}:
-        pattern = str(folder.absolute() / Path(name).expanduser())
+        pattern = str(folder / Path(name).expanduser())
         yield from (pattern, *glob.glob(pattern, recursive=True))  # noqa: PTH207 (it is absolute)
