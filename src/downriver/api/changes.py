@@ -99,7 +99,7 @@ class ChangeMethods(OpenStore):
             from downriver.rehearsal.verification import answer as verification
             from downriver.rehearsal.verification.project import Project
 
-            project = Project(versions.before, versions.after, answer)
+            project = Project(comparison, answer)
             paths = os.fspath(before), os.fspath(after)
             method = verification.execute(project, *paths, request, self._settings)
             with self._reading() as connection:

@@ -17,7 +17,6 @@ from sqlglot import exp
 from downriver.model.definitions import Definition
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
-from downriver.rehearsal.sandbox import first_line as first_line
 from downriver.sources.versions import is_dbt_project
 from downriver.sql import analysis_of, split_statements
 

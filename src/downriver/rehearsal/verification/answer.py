@@ -1,15 +1,18 @@
 """Verify a predicted answer by execution, and put the facts in place of the predictions."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from downriver.connectors.urls import url_of
+from downriver.impact.diff.effects import UNAFFECTED
+from downriver.impact.diff.reach import UNKNOWN
 from downriver.model.changes import (
     SEVERITY,
     AssetImpact,
+    Cause,
     Change,
     ChangeKind,
     DiffImpact,
@@ -20,18 +23,17 @@ from downriver.model.changes import (
     Outcome,
     Unchecked,
 )
+from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
-from downriver.model.lineage import DatasetKind
-from downriver.model.names import dataset_id
+from downriver.model.names import dataset_id, identify
 from downriver.model.reports import Problem
 from downriver.model.settings import Settings
 from downriver.model.verification import Fact, Method, Verification, VerifyOptions
 from downriver.rehearsal.scratch import catalog_of, database_in, folder_of
 from downriver.rehearsal.verification.ci_tables import compare_built
-from downriver.rehearsal.verification.project import Finding, Project
+from downriver.rehearsal.verification.project import ALL_THE_SAME, Finding, Project, describe
 from downriver.rehearsal.verification.scratch_run import run_both
 
-UNKNOWN = 0.5
 MAX_SHOWN_ROWS = 1_000
 MAX_TIMEOUT_SECONDS = 86_400
 Outside = Callable[[Sequence[Change], Collection[str]], Iterable[AssetImpact]]
@@ -70,10 +72,11 @@ def verified_answer(
         found = project.findings.get(table)
         if found and found.outcome:
             facts.append(Fact(asset.name, found.why, found.error, found.difference))
-        elif asset.outcome is not Outcome.UNAFFECTED:
+        elif asset.outcome is not Outcome.UNAFFECTED and table in project.new:
             unverified.append(Problem(asset.name, found.why if found else "it cannot be run"))
-    others = [a for a in predicted.assets if a.kind == "pipeline" or a.name.lower() not in assets]
-    combined = [*assets.values(), *_outside_assets(others, project, outside)]
+    own = {asset.id for asset in project.predicted.values()}
+    others = [asset for asset in predicted.assets if asset.id not in own]
+    combined = [*assets.values(), *_outside_assets(others, assets, project, outside)]
     combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
     return replace(
         predicted,
@@ -85,49 +88,54 @@ def verified_answer(
 
 
 def _own_assets(project: Project) -> Iterator[tuple[str, AssetImpact]]:
-    paths: dict[str, tuple[str, ...]] = {}
+    assets = {table: one for table, one in project.predicted.items() if table not in project.new}
     surprises: set[str] = set()
-    """Tables that may differ in a way that the rules did not foresee."""
+    """Tables that may differ, though the rules had cleared them."""
     for table in project.upstream_first(project.new):
-        found, asset = project.findings.get(table), project.predicted.get(table)
-        definition, inputs = project.new[table], project.inputs(table)
-        name = definition.target
-        before = next((paths[s] for s in inputs if s in paths and not project.is_equal(s)), ())
+        found, inputs = project.findings.get(table), project.inputs[table]
         is_exposed = not surprises.isdisjoint(inputs)
-        if not (asset or is_exposed or (found and (found.is_hit or table in project.edited))):
+        if not (table in project.predicted or is_exposed or (found and found.is_hit)):
             continue
-        asset = asset or AssetImpact(
-            dataset_id(name),
-            name.namespace,
-            name.name,
-            definition.kind,
-            Outcome.UNAFFECTED,
-            0.0,
-            False,
-            (*before, name.name),
-            "is edited",
-            definition.owners,
-        )
+        asset = project.predicted.get(table) or _unforeseen(project.new[table])
         if found and found.outcome:
-            asset = _as_found(asset, found)
-        elif asset.outcome is Outcome.UNAFFECTED and (is_exposed or not project.is_cleared(table)):
-            asset = _doubted(asset, "reads a table that changes" if is_exposed else asset.why)
+            inherited = [
+                cause for name in inputs if name in assets for cause in assets[name].causes
+            ]
+            asset = _as_found(asset, found, inherited)
+        elif is_exposed and asset.outcome is Outcome.UNAFFECTED:
+            asset = _doubted(asset, "reads a table that may change")
         elif asset.outcome is Outcome.FAILS and _is_disproved(table, project):
             asset = _doubted(asset, "reads a table that was predicted to fail, and does not")
         if asset.outcome is not Outcome.UNAFFECTED and project.is_cleared(table):
             surprises.add(table)
-        paths[table] = asset.path
-        yield table, asset
+        assets[table] = asset
+    yield from assets.items()
+
+
+def _unforeseen(made: Definition) -> AssetImpact:
+    identity = identify(made.target).name
+    return AssetImpact(
+        id=dataset_id(identity),
+        namespace=identity.namespace,
+        name=made.target.name,
+        kind=made.kind,
+        outcome=Outcome.UNAFFECTED,
+        probability=0.0,
+        reachable=False,
+        path=(made.target.name,),
+        why="",
+        owners=made.owners,
+    )
 
 
 def _is_disproved(table: str, project: Project) -> bool:
-    """Tell whether a table was to fail only because others would, all of which did run."""
-    ancestors = [name for name in project.upstream_first([table]) if _is_broken(name, project)]
-    return bool(ancestors) and all(_has_run(name, project) for name in ancestors)
-
-
-def _is_broken(table: str, project: Project) -> bool:
-    return any(edit.kind is EditKind.BROKEN for edit in project.edits.get(table, ()))
+    """Tell whether a table was to fail only because its inputs would, which they do not."""
+    source = project.effects[table].through
+    while source and source in project.effects and project.effects[source].outcome is Outcome.FAILS:
+        if (found := project.findings.get(source)) and found.outcome:
+            return _has_run(source, project)
+        source = project.effects[source].through
+    return False
 
 
 def _has_run(table: str, project: Project) -> bool:
@@ -135,48 +143,63 @@ def _has_run(table: str, project: Project) -> bool:
     return found is not None and found.outcome in (Outcome.CHANGES, Outcome.UNAFFECTED)
 
 
-def _as_found(asset: AssetImpact, found: Finding) -> AssetImpact:
-    if not found.is_hit and asset.outcome is Outcome.UNAFFECTED and not found.difference:
-        return asset
-    reachable = asset.reachable or found.is_hit
-    outcome, probability = found.outcome or asset.outcome, float(found.is_hit)
+def _as_found(asset: AssetImpact, found: Finding, inherited: Sequence[Cause]) -> AssetImpact:
+    outcome, causes = found.outcome or asset.outcome, asset.causes
+    if outcome is not asset.outcome:
+        failures = [cause for cause in inherited if cause.outcome is Outcome.FAILS]
+        likeliest = failures or causes or inherited or [Cause(asset.name, None, outcome)]
+        causes = tuple(dict.fromkeys(replace(cause, outcome=outcome) for cause in likeliest))
     return replace(
-        asset, outcome=outcome, probability=probability, reachable=reachable, why=found.why
+        asset,
+        outcome=outcome,
+        probability=float(found.is_hit),
+        reachable=asset.reachable or found.is_hit,
+        why=found.why,
+        causes=causes if found.is_hit else (),
     )
 
 
 def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
-    return replace(asset, outcome=Outcome.MAY_CHANGE, probability=UNKNOWN, reachable=True, why=why)
+    outcome = Outcome.MAY_CHANGE
+    causes = tuple(replace(cause, outcome=outcome) for cause in asset.causes)
+    return replace(
+        asset, outcome=outcome, probability=UNKNOWN, reachable=True, why=why, causes=causes
+    )
 
 
 def _outside_assets(
-    predicted: Sequence[AssetImpact], project: Project, outside: Outside
+    predicted: Sequence[AssetImpact],
+    own: Mapping[str, AssetImpact],
+    project: Project,
+    outside: Outside,
 ) -> list[AssetImpact]:
     """Predict again, from what was found, for the assets that only the store knows."""
-    tables = project.old.keys() | project.edits.keys()
-    changes = [change for table in sorted(tables) for change in _changes_of(table, project)]
-    again = {asset.id: asset for asset in outside(changes, tables & project.findings.keys())}
-    cleared = [
-        replace(a, outcome=Outcome.UNAFFECTED, probability=0.0, why="all that it reads is the same")
-        if a.outcome is not Outcome.UNAFFECTED and a.name.lower() not in tables
-        else a
-        for a in predicted
-        if a.id not in again
-    ]
-    return [*again.values(), *cleared]
+    if not predicted and own.keys() == project.predicted.keys():
+        return []
+    changes = [change for table, asset in own.items() for change in _changes(table, asset, project)]
+    closed = {table for table, asset in own.items() if asset.outcome is not Outcome.FAILS}
+    again = {asset.id: asset for asset in outside(changes, closed)}
+    for was in predicted:
+        if now := again.get(was.id):
+            causes = was.causes if now.reachable else ()
+            causes = (
+                causes
+                if now.outcome is was.outcome
+                else tuple(replace(c, outcome=now.outcome) for c in causes)
+            )
+            again[was.id] = replace(now, causes=causes)
+        else:
+            again[was.id] = _as_found(was, Finding(Outcome.UNAFFECTED, ALL_THE_SAME), ())
+    return list(again.values())
 
 
-def _changes_of(table: str, project: Project) -> Iterator[Change]:
+def _changes(table: str, asset: AssetImpact, project: Project) -> Iterator[Change]:
     """Express what became of a table as changes, which the rules can follow."""
-    found, name = project.findings.get(table), table
-    asset = project.predicted.get(table)
-    if project.is_equal(table) or (
-        table in project.old and project.old[table].kind is not DatasetKind.TABLE
-    ):
-        return
-    outcome = found.outcome if found and found.outcome else asset and asset.outcome
-    if outcome is Outcome.FAILS:
+    name, found = asset.name, project.findings.get(table)
+    if asset.outcome is Outcome.FAILS:
         yield Change(ChangeKind.DROP, name)
+    elif asset.outcome is Outcome.UNAFFECTED:
+        return
     elif found and found.outcome and (difference := found.difference):
         yield from (Change(ChangeKind.DROP, name, column) for column in difference.dropped_columns)
         for column, (_, type_) in difference.retyped_columns.items():
@@ -185,9 +208,13 @@ def _changes_of(table: str, project: Project) -> Iterator[Change]:
             yield Change(ChangeKind.LOGIC, name)
         for column in (*difference.changed_columns, *difference.set_aside):
             yield Change(ChangeKind.LOGIC, name, column)
+        if difference.added_columns or not describe(difference):
+            # No kind of change adds or moves a column, but new SQL does.
+            yield Change(ChangeKind.LOGIC, name, sql=project.new[table].sql)
     else:
-        yield from (edit.change for edit in project.edits.get(table, ()) if edit.change)
-        yield Change(ChangeKind.LOGIC, name)
+        effect = project.effects.get(table, UNAFFECTED)
+        known = [edit.change for edit in effect.differences if edit.change]
+        yield from known or [Change(ChangeKind.LOGIC, name)]
 
 
 def _corrected(edit: Edit, project: Project) -> Edit:
@@ -215,23 +242,21 @@ def _is_settled(gap: Unchecked, project: Project) -> bool:
 
 def labelled_changes(project: Project, namespace: str | None) -> Iterator[LabelledChange]:
     """Give what each edit did to the tables that no other edit reaches, for `train`."""
-    origins = {table: {table} for table in project.edits if not project.is_cleared(table)}
+    origins = {t: {t} for t in project.edited | project.edits.keys() if not project.is_cleared(t)}
     outcomes: dict[str, dict[str, Outcome]] = {table: {} for table in origins}
     for table in project.upstream_first(project.new):
-        reaching = set[str]().union(*(origins.get(s, ()) for s in project.inputs(table)))
+        reaching = set[str]().union(*(origins.get(name, ()) for name in project.inputs[table]))
         found = project.findings.get(table)
-        if table in origins:
-            origins[table] |= reaching
-            continue
-        origins[table] = reaching
-        if len(reaching) == 1 and found and found.outcome:
+        if table not in origins and len(reaching) == 1 and found and found.outcome:
             outcomes[min(reaching)][project.new[table].target.name] = found.outcome
-    for table, known in outcomes.items():
-        changes = {edit.change for edit in project.edits[table] if edit.change}
+        origins[table] = origins.get(table, set()) | reaching
+    for table, known in sorted(outcomes.items()):
+        edits, found = project.edits.get(table, []), project.findings.get(table)
+        changes = {edit.change for edit in edits if edit.change}
         if len(changes) > 1 and all(change.kind is ChangeKind.LOGIC for change in changes):
-            changes = {Change(ChangeKind.LOGIC, project.edits[table][0].dataset)}
-        found = project.findings.get(table)
-        is_misjudged = _is_broken(table, project) or (found and found.outcome is Outcome.FAILS)
-        if known and len(changes) == 1 and not is_misjudged:
+            changes = {Change(ChangeKind.LOGIC, edits[0].dataset)}
+        # What follows from a mistake says nothing of the kind of change.
+        is_mistake = any(edit.kind is EditKind.BROKEN for edit in edits) or (found and found.error)
+        if known and len(changes) == 1 and len(origins[table]) == 1 and not is_mistake:
             change = replace(changes.pop(), namespace=namespace)
-            yield LabelledChange(change, known, None, Origin.REHEARSED)
+            yield LabelledChange(change, known, None, Origin.VERIFIED)

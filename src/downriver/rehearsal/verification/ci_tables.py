@@ -193,7 +193,7 @@ class BuiltComparison:
             self._drifted[table] = why
             if not describe_columns(difference):
                 return Finding(None, f"{why}: {describe_rows(difference)}", None, difference)
-        stale = [name for name in project.inputs(table) if self._is_stale(name)]
+        stale = [name for name in project.inputs[table] if self._is_stale(name)]
         if stale and found.outcome is Outcome.UNAFFECTED:
             return unverified(f"reads {stale[0]}, which CI did not build")
         return found
@@ -240,7 +240,7 @@ class BuiltComparison:
                 return f"{older}, since the edits cannot change its rows"
             if spared := sorted(controls.intersection(found.changed_columns)):
                 return f"{older}, since the edits cannot reach {spared[0]}"
-        for source in self._project.inputs(table):
+        for source in self._project.inputs[table]:
             if source in self._drifted:
                 return self._drifted[source]
         control = next(filter(self._control_differs, self._controls_of(table)), None)
@@ -249,8 +249,8 @@ class BuiltComparison:
     def _controls_of(self, table: str) -> Iterator[str]:
         """Yield tables that the edits cannot reach, which are a table's inputs or share them."""
         project = self._project
-        for source in project.inputs(table):
-            readers = (name for name in project.new if source in project.inputs(name))
+        for source in project.inputs[table]:
+            readers = (name for name in project.new if source in project.inputs[name])
             spared = (name for name in (source, *readers) if self._is_control(name))
             yield from (name for name, _ in zip(spared, range(MAX_CONTROLS), strict=False))
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 
-from downriver.model.changes import EditKind
+from downriver.impact.diff.effects import UNAFFECTED
+from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition
 from downriver.model.names import has_suffix
 from downriver.model.roles import Role
@@ -42,7 +43,6 @@ class ColumnFlow:
         self._project, self._columns_of = project, columns_of
         self._lineages: dict[str, SqlLineage] = {}
         self._varying: dict[str, set[str]] = {}
-        self._reached: dict[str, set[str]] = {}
 
     def varying(self, table: str) -> set[str]:
         """Find the columns that come from the clock or from chance."""
@@ -57,22 +57,18 @@ class ColumnFlow:
 
     def reached(self, table: str) -> set[str]:
         """Find the columns whose values the edits may change."""
-        project = self._project
-        for source in project.edits.keys() - project.new.keys():
-            self._reached[source] = {ROWS}
-        for name in project.upstream_first([table]):
-            if name not in self._reached:
-                edits = [e for e in project.edits.get(name, ()) if e.kind is not EditKind.COSMETIC]
-                own = {(edit.column or ROWS).lower() for edit in edits}
-                self._reached[name] = own | self.carried(name, self._reached)
-        return self._reached[table]
+        effect = self._project.effects.get(table, UNAFFECTED)
+        if effect.is_doubtful or effect.outcome is Outcome.FAILS:
+            return {ROWS}
+        reached = {(edit.column or ROWS).lower() for edit in effect.differences}
+        return reached or (set() if effect.outcome is Outcome.UNAFFECTED else {ROWS})
 
     def is_reached(self, table: str, column: str) -> bool:
         return not self.reached(table).isdisjoint({ROWS, column.lower()})
 
     def carried(self, table: str, marked: Marked) -> set[str]:
         """Find the columns that are made from marked ones. What is not understood counts."""
-        inputs = [name for name in (*self._project.inputs(table), MARK) if marked.get(name)]
+        inputs = [name for name in (*self._project.inputs[table], MARK) if marked.get(name)]
         if not inputs:
             return set()
         lineage = self._lineage(table)
@@ -100,7 +96,7 @@ class ColumnFlow:
     def _lineage(self, table: str) -> SqlLineage:
         if table not in self._lineages:
             found = self._project.new[table]
-            known = {name: list(self._columns_of(name)) for name in self._project.inputs(table)}
+            known = {name: list(self._columns_of(name)) for name in self._project.inputs[table]}
             schema = {name: columns for name, columns in known.items() if columns} | {MARK: ["v"]}
             sql = self._marked_sql(table)
             self._lineages[table] = sql_lineage(

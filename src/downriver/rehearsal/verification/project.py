@@ -1,15 +1,18 @@
 """The two versions to verify, and what is found of each table on the way downstream."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
+from downriver.impact.diff.declared import is_beyond_query
+from downriver.impact.diff.effects import UNAFFECTED
+from downriver.impact.diff.projects import Comparison
 from downriver.model.changes import DiffImpact, Edit, EditKind, Outcome
-from downriver.model.definitions import Definition, Definitions
+from downriver.model.definitions import Definition
 from downriver.model.formatting import counted, format_list
-from downriver.model.lineage import DatasetKind
 from downriver.model.verification import Difference
 
+ALL_THE_SAME = "all that it reads is the same"
 SHOW_ROWS = "--show-rows shows the message, which may quote a value"
 
 
@@ -41,37 +44,21 @@ def kind_of(definition: Definition) -> str:
 class Project:
     """Both versions and the predicted answer. Tables go by their names in lower case."""
 
-    def __init__(self, before: Definitions, after: Definitions, predicted: DiffImpact) -> None:
-        self.before, self.after = before, after
-        self.old, self.new = (
-            {d.target.name.lower(): d for d in v.definitions} for v in (before, after)
-        )
-        self.predicted = {a.name.lower(): a for a in predicted.assets if a.kind != "pipeline"}
+    def __init__(self, comparison: Comparison, predicted: DiffImpact) -> None:
+        self.before, self.after = comparison.old.code, comparison.new.code
+        self.old, self.new = comparison.old.definitions, comparison.new.definitions
+        self.inputs, self.upstream_first = comparison.new.inputs, comparison.new.upstream_first
+        self.edited, self.effects = set(comparison.edited), comparison.effects
+        assets = {a.name.lower(): a for a in predicted.assets if a.kind != "pipeline"}
+        self.predicted = {table: assets[table] for table in self.effects if table in assets}
         self.edits: defaultdict[str, list[Edit]] = defaultdict(list)
         for edit in predicted.edits:
             self.edits[edit.dataset.lower()].append(edit)
-        self.edited = {name for name, now in self.new.items() if _differs(self.old.get(name), now)}
         self.findings: dict[str, Finding] = {}
         self._keys: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
-        for check in (one.check for one in after.definitions):
+        for check in (one.check for one in self.new.values()):
             if check and check.table and check.unique:
                 self._keys[check.table.name.lower()].append(check.unique)
-
-    def inputs(self, table: str) -> list[str]:
-        return [n.name.lower() for n in self.new[table].inputs if n.name.lower() != table]
-
-    def upstream_first(self, tables: Iterable[str]) -> list[str]:
-        """List these tables and their ancestors."""
-        found, entered = [], set()
-        waiting = [(table, False) for table in sorted(tables, reverse=True)]
-        while waiting:
-            table, is_ready = waiting.pop()
-            if is_ready:
-                found.append(table)
-            elif table not in entered and table in self.new:
-                entered.add(table)
-                waiting += [(table, True), *((source, False) for source in self.inputs(table))]
-        return found
 
     def keys(self, table: str) -> list[tuple[str, ...]]:
         """List the columns that the project says are unique."""
@@ -81,8 +68,7 @@ class Project:
 
     def is_cleared(self, table: str) -> bool:
         """Tell whether the prediction holds that the edits cannot affect a table."""
-        asset = self.predicted.get(table)
-        return asset.outcome is Outcome.UNAFFECTED if asset else table not in self.edits
+        return self.effects.get(table, UNAFFECTED).outcome is Outcome.UNAFFECTED
 
     def is_equal(self, table: str) -> bool:
         """Tell whether a table is the same in both versions, by execution or else by the rules."""
@@ -99,40 +85,28 @@ class Project:
                 self.findings[table] = found
 
     def _is_due(self, table: str) -> bool:
-        is_reached = not all(map(self.is_equal, self.inputs(table)))
+        is_reached = not all(map(self.is_equal, self.inputs[table]))
         return is_reached or table in self.edited or not self.is_cleared(table)
 
     def _inferred(self, table: str) -> Finding | None:
         """Find what follows without running a table."""
-        inputs = {source: self.findings.get(source) for source in self.inputs(table)}
+        inputs = {source: self.findings.get(source) for source in self.inputs[table]}
         for source, found in inputs.items():
             if found and found.outcome is Outcome.FAILS:
                 return Finding(Outcome.FAILS, f"reads {self.new[source].target.name}, which fails")
         if broken := self._broken_rule(table):
             return Finding(Outcome.FAILS, broken)
-        is_own = table in self.edited or table in self.edits
-        if is_own or self.is_cleared(table) or not any(inputs.values()):
+        if table in self.edited or self.is_cleared(table) or not self.effects[table].through:
             return None
         template = self.new[table].template
         if all(map(self.is_equal, inputs)) and not (template and template.doubt):
-            return Finding(Outcome.UNAFFECTED, "all that it reads is the same")
+            return Finding(Outcome.UNAFFECTED, ALL_THE_SAME)
         return None
 
     def _broken_rule(self, table: str) -> str | None:
         """Find a predicted failure that running the table's query cannot disprove."""
-        found = self.new[table]
-        has_rules = found.build.contract or found.build.on_schema_change or found.build.needs
-        if found.kind is not DatasetKind.TABLE or not (found.error or has_rules):
-            return None
-        return next((e.what for e in self.edits.get(table, ()) if e.kind is EditKind.BROKEN), None)
-
-
-def _differs(old: Definition | None, new: Definition) -> bool:
-    def essence(one: Definition) -> object:
-        content = one.sql or one.checksum
-        return content, one.branches, one.build.settings, one.build.contract, one.error, one.inputs
-
-    return old is None or essence(old) != essence(new)
+        broken = (edit for edit in self.edits.get(table, ()) if edit.kind is EditKind.BROKEN)
+        return next((e.what for e in broken if self.new[table].error or is_beyond_query(e)), None)
 
 
 def judged(difference: Difference, is_reached: Callable[[str], bool]) -> Finding:

@@ -2,13 +2,15 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
 from downriver.connectors.hashing import Session
-from downriver.model.changes import Outcome
+from downriver.impact.diff.unit_tests import passes
+from downriver.model.changes import EditKind, Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.formatting import counted
@@ -68,7 +70,7 @@ def run_both(project: Project, folder: Path, database: Path | None, options: Ver
         run = ScratchRun(project, scratch, options.show_rows, has_database=database is not None)
         run.walk()
         with suppress(RefusedError):
-            if run.rebuild_outdated():
+            if run.rebuild_outdated() or run.runs_now():
                 run.walk()
 
 
@@ -93,14 +95,19 @@ class ScratchRun:
         if edited := {rf"\b{re.escape(name)}\s*\(" for name, _ in old ^ new}:
             calls = re.compile("|".join(_callers(new, "|".join(edited)) | edited), re.IGNORECASE)
             project.edited |= {t for t, one in project.new.items() if calls.search(one.sql or "")}
-        for table in project.old.keys() - project.new.keys():
-            if project.old[table].kind is DatasetKind.TABLE:
-                scratch.drop(table)
+        self._removed = {
+            edit.dataset.lower()
+            for edits in project.edits.values()
+            for edit in edits
+            if edit.kind in (EditKind.REMOVED_TABLE, EditKind.RENAMED) and not edit.column
+        }
+        for table in self._removed:
+            scratch.drop(table)
 
     def walk(self) -> None:
         project = self._project
-        self._differing = project.old.keys() - project.new.keys()
-        self._doubted = project.edits.keys() - project.old.keys() - project.new.keys()
+        self._differing = set(self._removed)
+        self._doubted = project.effects.keys() - project.new.keys() - self._removed
         self._varying = {}
         project.walk(self._judge)
 
@@ -119,17 +126,23 @@ class ScratchRun:
                     is_any = True
         return is_any
 
+    def runs_now(self) -> bool:
+        """Tell whether a table failed for running too early, as it read another without `ref`."""
+        new = self._project.new
+        failed = (new[t] for t, found in self._project.findings.items() if found.error)
+        return any(isinstance(self._attempt(NEW, one), Built) for one in failed if _makes_rows(one))
+
     def _prepare(self, copy: str, version: Definitions, now: datetime) -> set[tuple[str, str]]:
         """Stop a copy's clock, and run what comes before the tables. Gives the macros."""
         scratch, project = self._scratch, self._project
         scratch.sandbox.use(copy)
         every = (*project.old.values(), *project.new.values())
-        scratch.add_schemas(one.target.name for one in every if one.kind is DatasetKind.TABLE)
+        scratch.add_schemas(one.target.name for one in every if _makes_rows(one))
         for type_, names in CLOCKS.items():
             for name in names:
                 value = f"TIMESTAMPTZ '{now.isoformat()}'::{type_}"
                 scratch.sandbox.rows(f'CREATE OR REPLACE MACRO "{name}"() AS {value}')
-        scripts = [file.text for file in version.files.values() if not file.tables]
+        scripts = [one.sql or "" for one in version.definitions if one.kind is DatasetKind.FUNCTION]
         for hook in (one for one in version.definitions if kind_of(one) == "operation"):
             scripts += [sql or "" for name, sql in hook.build.hooks.items() if "run-start" in name]
         for script in scripts:
@@ -137,11 +150,13 @@ class ScratchRun:
         return set(scratch.sandbox.rows(MACROS))
 
     def _judge(self, table: str) -> Finding | None:
-        project, inputs = self._project, self._project.inputs(table)
-        is_table = project.new[table].kind is DatasetKind.TABLE
-        if not is_table and kind_of(project.new[table]) != "test":
+        project, inputs = self._project, self._project.inputs[table]
+        is_table, is_own = _makes_rows(project.new[table]), table in project.edited
+        if project.new[table].kind is DatasetKind.FUNCTION:
+            self._differing.add(table)
             return None
-        is_own = table in project.edited or not any(s in project.findings for s in inputs)
+        if not is_table and kind_of(project.new[table]) not in ("test", "unit_test"):
+            return None
         differing = self._differing.intersection(inputs)
         if not is_own and project.is_cleared(table) and all(map(self._is_foreseen, differing)):
             return None
@@ -153,6 +168,8 @@ class ScratchRun:
             except CannotRunError as error:
                 found = unverified(f"cannot be run here: {self._said(error)}")
                 self._doubted.add(table)
+        elif not project.is_cleared(table):
+            self._doubted.add(table)
         if doubted := [source for source in inputs if source in self._doubted]:
             self._doubted.add(table)
             if not found or found.outcome is not Outcome.CHANGES or not is_table:
@@ -176,7 +193,7 @@ class ScratchRun:
         missing, waiting = set[str](), [table]
         while waiting:
             waiting += (
-                found := set(filter(is_missing, self._project.inputs(waiting.pop()))) - missing
+                found := set(filter(is_missing, self._project.inputs[waiting.pop()])) - missing
             )
             missing |= found
         for name in filter(missing.__contains__, self._project.upstream_first(missing)):
@@ -319,6 +336,9 @@ class ScratchRun:
 
     def _test(self, copy: str, test: Definition) -> CannotRunError | None:
         """Run a data test, and give the error if it fails."""
+        self._scratch.sandbox.use(copy)
+        if kind_of(test) == "unit_test":
+            return self._unit_test(test, self._project.old if copy == OLD else self._project.new)
         if test.gaps or not (test.sql and test.check and test.check.is_compiled):
             return RefusedError("it has no compiled SQL")
         settings = {"fail_calc": "count(*)", "error_if": "!= 0", "limit": "ALL"}
@@ -327,7 +347,6 @@ class ScratchRun:
         }
         query = "SELECT {fail_calc}, {fail_calc} {error_if} FROM (FROM (\n{sql}\n) LIMIT {limit})"
         try:
-            self._scratch.sandbox.use(copy)
             found = self._scratch.run(query.format(sql=test.sql.rstrip("; \n"), **settings))
         except CannotRunError as error:
             return error
@@ -335,6 +354,23 @@ class ScratchRun:
             return None
         is_count = settings["fail_calc"] == "count(*)"
         return BrokenRuleError(f"finds {counted(found[0], 'bad row') if is_count else 'bad rows'}")
+
+    def _unit_test(
+        self, test: Definition, tables: Mapping[str, Definition]
+    ) -> CannotRunError | None:
+        """Run a unit test on its fixtures, with the types that its inputs really have."""
+        check, scratch = test.check, self._scratch
+        model = tables.get(check.table.name.lower()) if check and check.table else None
+        if not (check and check.unit_test and model and not model.gaps and not test.error):
+            return RefusedError("it needs dbt to run it")
+        given = check.unit_test.given
+        types = {table: scratch.columns(scratch.name(table.name)) for table in given}
+        verdict = (
+            None if check.unit_test.is_incremental else passes(check.unit_test, model.query, types)
+        )
+        if verdict is None:
+            return RefusedError("it needs dbt to run it")
+        return None if verdict else BrokenRuleError("gives other rows than it expects")
 
     def _is_stored(self, table: str) -> bool:
         return self._scratch.has(table, Version.ORIGINAL)
@@ -354,6 +390,12 @@ class ScratchRun:
         return f"{kind} Error ({SHOW_ROWS})"
 
 
+def _makes_rows(definition: Definition) -> bool:
+    """Tell a table, or a folder's query that writes nothing, from a test, a metric or the like."""
+    is_query = definition.kind is DatasetKind.CHECK and not definition.key
+    return is_query or definition.kind is DatasetKind.TABLE
+
+
 def _doubt(old: Definition, new: Definition, before: Built, after: Built) -> str | None:
     """Say why equal results would not show that the table stays the same."""
     edited = {name for name, _ in old.build.settings.items() ^ new.build.settings.items()}
@@ -364,6 +406,8 @@ def _doubt(old: Definition, new: Definition, before: Built, after: Built) -> str
     )
     if unseen := sorted(edited - applied):
         return f"one run does not show what the edit of its {unseen[0]} does"
+    if not new.key and old.config != new.config:
+        return "one run does not show what the edit of its configuration does"
     if new.template and new.template.doubt:
         return new.template.doubt.reason
     if old.branches and new.branches and _branch_words(old) != _branch_words(new):
