@@ -77,7 +77,9 @@ def new_warehouse(request, tmp_path_factory):
     def postgresql():
         server = request.getfixturevalue("postgres")
         url = server.url(name := server.new_database(), request.getfixturevalue("reader"))
-        return Warehouse("postgres", url, lambda *all: server.execute(";".join(all), name), "public")
+        return Warehouse(
+            "postgres", url, lambda *all: server.execute(";".join(all), name), "public"
+        )
 
     def maria():
         server = request.getfixturevalue("mariadb")
@@ -90,4 +92,6 @@ def new_warehouse(request, tmp_path_factory):
 
         return Warehouse("mysql", url, run, name)
 
-    return {"duckdb": duck, "sqlite": lite, "postgresql": postgresql, "mariadb": maria}[request.param]
+    return {"duckdb": duck, "sqlite": lite, "postgresql": postgresql, "mariadb": maria}[
+        request.param
+    ]

@@ -54,7 +54,9 @@ def slim(dialect):
 def verify(catalog, tmp_path):
     def run(dialect, **options):
         old, new = (
-            write(tmp_path / folder, {f"{n}.sql": sql for n, sql in scripts(queries, dialect).items()})
+            write(
+                tmp_path / folder, {f"{n}.sql": sql for n, sql in scripts(queries, dialect).items()}
+            )
             for folder, queries in (("old", BEFORE), ("new", AFTER))
         )
         return catalog.impact_of_diff(old, new, verify=True, dialect=dialect, **options)
@@ -81,7 +83,10 @@ def test_two_databases(verify, production, new_warehouse):
     before = contents(folder) if "://" not in production.url else None
     found = verify(ci.dialect, database=production.url, ci=ci.url)
     assert doubts(found) == EXPECTED
-    assert why(found, "stamped") == "of 3 rows, 3 changed; differs in amount (3); luck varies by itself"
+    assert (
+        why(found, "stamped")
+        == "of 3 rows, 3 changed; differs in amount (3); luck varies by itself"
+    )
     assert why(found, "behind") == "reads skipped, which CI did not build"
     assert "sesame" not in json.dumps(found.to_dict())
     assert before is None or contents(folder) == before
@@ -105,7 +110,9 @@ def test_newer_source_data_is_not_blamed_on_the_edit(verify, production, new_war
     ci.run(*statements(AFTER, "sqlite", f"{ORDERS}, (4, 9, 'new')"))
     found = verify("sqlite", database=production.url, ci=ci.url)
     assert doubts(found)["total"] == "may_change?"
-    assert why(found, "total").startswith("production was built from other data, since notes differs")
+    assert why(found, "total").startswith(
+        "production was built from other data, since notes differs"
+    )
     assert said(found)["stamped"] == "changes"
 
 

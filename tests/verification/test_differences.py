@@ -157,7 +157,10 @@ def places(new_warehouse):
     own = (f"id INT, {columns}", f"(1, {one}), (2, {one})", f"(1, {one}), (2, {other})", None)
     statements = []
     for name, (columns, before, after, _) in (CASES | {"own": own}).items():
-        statements += [*table(f"old {name}", columns, before), *table(f"new {name}", columns, after)]
+        statements += [
+            *table(f"old {name}", columns, before),
+            *table(f"new {name}", columns, after),
+        ]
     statements += table("reshaped", "ID INT, n TEXT, age INT", "(1, '1', 1), (2, '1', 1)")
     warehouse.run(*statements)
     with ExitStack() as stack:
@@ -213,7 +216,9 @@ def test_rows_are_given_only_when_asked_for(versions):
 def test_too_many_differences_between_two_connections_are_not_counted(places, monkeypatch):
     monkeypatch.setattr(differences, "MAX_FETCHED_HASHES", 10)
     found = compare(find(places[0], "old nulls"), find(places[1], "new nulls"))
-    assert describe(found) == "has 2 rows, from 2, and too many differ to count; differs in name and n"
+    assert (
+        describe(found) == "has 2 rows, from 2, and too many differ to count; differs in name and n"
+    )
 
 
 def test_a_query_is_stopped_and_cannot_write(places):
@@ -224,7 +229,9 @@ def test_a_query_is_stopped_and_cannot_write(places):
     for sql in (f"SELECT SUM({total}) FROM {endless}", f"DELETE FROM {name}"):
         with pytest.raises(QueryError) as raised:
             session.rows(sql)
-        assert any(w in raised.value.detail.lower() for w in ("interrupt", "timeout", "read", "denied"))
+        assert any(
+            w in raised.value.detail.lower() for w in ("interrupt", "timeout", "read", "denied")
+        )
     assert places[0][0].session.rows(f"SELECT COUNT(*) FROM {name}") == [(5,)]
 
 

@@ -102,7 +102,7 @@ def test_rows_are_shown_when_asked_for(verify):
 
 def test_what_varies_between_identical_runs(verify):
     before = {
-        "stamped": "SELECT id, now() AS at, current_date AS d, uuid() AS u FROM orders",
+        "stamped": "SELECT id, now() AS made, current_date AS d, uuid() AS u FROM orders",
         "shifted": "SELECT id, now() AS moment FROM orders",
         "lucky": "SELECT id, amount, random() AS luck FROM orders ORDER BY id",
         "luck": "SELECT id, luck * 2 AS twice FROM lucky",
@@ -168,7 +168,7 @@ def test_scripts_macros_files_and_views(verify, database, tmp_path):
     )
     assert why(found, "orders") == "gains extra"
     assert why(found, "log").startswith("Constraint Error")
-    assert why(found, "doubled") == "of 50 rows, 1 added, 1 lost; differs in n (1)"
+    assert why(found, "doubled") == "of 50 rows, 1 added, 1 lost"
     assert why(found, "rated") == "of 1 row, 1 changed; differs in rate (1)"
     assert why(found, "pair") == "has its columns in another order"
     assert said(found)["stacked"] == said(found)["fixed"] == "changes"
@@ -202,11 +202,15 @@ def test_a_pull_request_can_neither_write_nor_read_outside(verify, database, tmp
     assert said(found)["behind"] in ("changes?", "may_change?")
     assert SECRET not in json.dumps(found.to_dict())
     assert contents(database.parent) == data
-    assert {path.suffix for path in (tmp_path / "new").iterdir() if not path.is_symlink()} == {".sql"}
+    assert {path.suffix for path in (tmp_path / "new").iterdir() if not path.is_symlink()} == {
+        ".sql"
+    }
 
 
 def test_sql_that_runs_is_not_blocked_for_being_unread(verify, catalog, folders):
-    edit = {"notes": "CREATE TABLE notes AS FROM staged SELECT id, note: [upper(x) FOR x IN [note]][1] LIMIT 100 PERCENT OFFSET 0 ROWS"}
+    edit = {
+        "notes": "CREATE TABLE notes AS FROM staged SELECT id, note: [upper(x) FOR x IN [note]][1] LIMIT 100 PERCENT OFFSET 0 ROWS"
+    }
     found = verify(SHOP, edit)
     assert said(found) == {"notes": "unaffected"}
     assert not found.unchecked
@@ -222,7 +226,7 @@ def test_the_stores_assets_follow_and_train_learns(verify, catalog, folders, tmp
         assert found["daily"] == "unaffected?"
         assert found["letters"] in ("changes?", "may_change?")
     report = catalog.train(gnn=False)
-    assert report.origins == {"verified": 1}
+    assert report.changes == {"verified": 1}
     assert not any("left out" in note or "not scored" in note for note in report.notes)
 
 

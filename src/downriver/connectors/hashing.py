@@ -29,6 +29,8 @@ class Engine(NamedTuple):
     """A finite float as text, to eleven digits."""
     text_by_type: tuple[tuple[str, str], ...] = ()
     """For the types with these words in their names."""
+    joined: str | None = None
+    """Makes one text of a list of integers, if `||` does not, or does so slowly."""
     remainder: str = "MOD({0}, {1})"
     quote: str = '"'
     setup: str | None = None
@@ -43,6 +45,7 @@ ENGINES = {
         # Bytes, since the hash of a text follows its collation.
         "CAST(hash(encode({0})) >> 1 AS BIGINT)",
         rounded="printf('%.10e', CAST({0} AS DOUBLE))",
+        joined="concat_ws(',', {0})",
         remainder="{0} % {1}",
     ),
     "postgres": Engine(
@@ -57,13 +60,13 @@ ENGINES = {
     "mysql": Engine(
         "CAST(CONV(LEFT(MD5({0}), 15), 16, 10) AS SIGNED)",
         "CONVERT({0} USING utf8mb4)",
-        "CONVERT(ROUND({0} / POW(10, FLOOR(LOG10(ABS({0})))), 10) || 'e' || FLOOR(LOG10(ABS({0})))"
-        " USING utf8mb4)",
+        "CONCAT(ROUND({0} / POW(10, FLOOR(LOG10(ABS({0})))), 10), 'e', FLOOR(LOG10(ABS({0}))))",
         tuple(
             (word, "HEX({0})") for word in ("blob", "binary", "bit(", "geom", "point", "polygon")
         ),
+        joined="CONCAT_WS(',', {0})",
         quote="`",
-        setup="SET time_zone = '+00:00', sql_mode = 'PIPES_AS_CONCAT' "
+        setup="SET time_zone = '+00:00' "
         "/*M! , max_statement_time = {seconds} */ "
         "/*!50708 , max_execution_time = {milliseconds} */",
     ),
@@ -105,7 +108,7 @@ class Session:
         return next(special, self.engine.text).format(value)
 
     def hash(self, text: str) -> str:
-        return f"CASE WHEN {text} IS NULL THEN 0 ELSE {self.engine.hash.format(text)} END"
+        return f"COALESCE({self.engine.hash.format(text)}, 0)"
 
     def combined(self, hashes: Sequence[str]) -> str:
         """Make one hash of several, in their order."""
@@ -114,6 +117,8 @@ class Session:
         if len(hashes) > MAX_JOINED:
             starts = range(0, len(hashes), MAX_JOINED)
             return self.combined([self.combined(hashes[at : at + MAX_JOINED]) for at in starts])
+        if joined := self.engine.joined:
+            return self.engine.hash.format(joined.format(", ".join(hashes)))
         return self.engine.hash.format(" || ',' || ".join(map(self.text, hashes)))
 
     def remainder(self, number: str, divisor: int) -> str:

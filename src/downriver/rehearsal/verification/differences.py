@@ -82,13 +82,15 @@ class _Side:
     def __init__(self, table: Table, columns: Sequence[str], floats: Collection[str]) -> None:
         self.table, self.session, self.columns = table, table.session, columns
         self._exact = {name.lower(): name for name in table.columns}
-        self.floats = {
-            name: f"CASE WHEN ABS({self._column(name)}) < 1e308 THEN {self._column(name)} END"
-            for name in floats
-        }
-        """Each column of floats, where it is finite."""
-        self.hashes = {name: self.session.hash(self._text(name)) for name in columns}
+        self.hashes = {name: f"hash_{at}" for at, name in enumerate(columns)}
+        self.floats = {name: f"finite_{at}" for at, name in enumerate(floats)}
         self.others = tuple(name for name in columns if name not in floats)
+        self._outputs = [
+            f"{self.session.hash(self._text(n))} AS {h}" for n, h in self.hashes.items()
+        ]
+        for name, alias in self.floats.items():
+            value = self._column(name)
+            self._outputs.append(f"CASE WHEN ABS({value}) < 1e308 THEN {value} END AS {alias}")
 
     def tolerance(self, name: str) -> float:
         type_ = self.table.columns[self._exact[name]].lower()
@@ -98,8 +100,17 @@ class _Side:
     def hash_of(self, columns: Sequence[str]) -> str:
         return self.session.combined([self.hashes[name] for name in columns])
 
-    def select(self, outputs: Sequence[str], rest: str = "") -> list[Row]:
-        return self.session.rows(f"SELECT {', '.join(outputs)} FROM {self.table.name} {rest}")
+    def query(self, outputs: Sequence[str], rest: str = "", inner: Sequence[str] = ()) -> str:
+        """Write a query of the table's hashes, its finite floats, and any `inner` outputs."""
+        hashed = (
+            f"SELECT {', '.join([*self._outputs, *inner]) or '1 AS one'} FROM {self.table.name}"
+        )
+        return f"SELECT {', '.join(outputs)} FROM ({hashed}) hashes {rest}"
+
+    def select(
+        self, outputs: Sequence[str], rest: str = "", inner: Sequence[str] = ()
+    ) -> list[Row]:
+        return self.session.rows(self.query(outputs, rest, inner))
 
     def summary(self) -> Summary:
         sums = [self._sum(self.hash_of(self.columns)), *map(self._sum, self.hashes.values())]
@@ -144,14 +155,15 @@ class _Side:
         """Fetch a row for each of these hashes of a key."""
         if not hashes:
             return {}
-        values = [self.session.text(self._column(n), self._type(n)) for n in self._exact]
+        texts = (self.session.text(self._column(name), self._type(name)) for name in self._exact)
+        values = {f"text_{at}": f"{text} AS text_{at}" for at, text in enumerate(texts)}
         where = f"WHERE {self.hash_of(key)} IN ({', '.join(map(str, hashes))})"
         return {
             found: {
                 n: None if v is None else str(v)
                 for n, v in zip(self.table.columns, row, strict=False)
             }
-            for found, *row in self.select([self.hash_of(key), *values], where)
+            for found, *row in self.select([self.hash_of(key), *values], where, [*values.values()])
         }
 
     def _column(self, name: str) -> str:
@@ -247,7 +259,7 @@ class _Pairing:
         ]
         sides = list(zip(self._sides, outputs, strict=True))
         if self._buckets is None:
-            selects = (f"SELECT {', '.join(own)} FROM {side.table.name}" for side, own in sides)
+            selects = (side.query(own) for side, own in sides)
             yield self._sides[0].session.rows, f"({' UNION ALL '.join(selects)}) hashed"
             return
         numbers = ", ".join({str(int(number)) for number, _, _ in self._buckets})

@@ -361,13 +361,11 @@ class ScratchRun:
         """Run a unit test on its fixtures, with the types that its inputs really have."""
         check, scratch = test.check, self._scratch
         model = tables.get(check.table.name.lower()) if check and check.table else None
-        if not (check and check.unit_test and model and not model.gaps and not test.error):
-            return RefusedError("it needs dbt to run it")
-        given = check.unit_test.given
-        types = {table: scratch.columns(scratch.name(table.name)) for table in given}
-        verdict = (
-            None if check.unit_test.is_incremental else passes(check.unit_test, model.query, types)
-        )
+        verdict, unit_test = None, check and check.unit_test
+        if unit_test and model and not (model.gaps or test.error or unit_test.is_incremental):
+            types = {table: scratch.columns(scratch.name(table.name)) for table in unit_test.given}
+            varies = model.template and (model.template.introspects or model.template.reads_clock)
+            verdict = None if varies else passes(unit_test, model.query, types)
         if verdict is None:
             return RefusedError("it needs dbt to run it")
         return None if verdict else BrokenRuleError("gives other rows than it expects")
