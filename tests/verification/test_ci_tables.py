@@ -15,7 +15,7 @@ BEFORE = {
     "staged": "SELECT id, amount, note FROM orders WHERE amount >= 0",
     "total": "SELECT sum(amount) AS total FROM staged",
     "stamped": "SELECT id, amount, {chance} AS luck FROM orders",
-    "carried": "SELECT id, luck, amount - amount AS zero FROM stamped",
+    "carried": "SELECT id, luck, CASE WHEN amount < 0 THEN 1 ELSE 0 END AS debt FROM stamped",
     "skipped": "SELECT id FROM staged",
     "behind": "SELECT count(*) AS n FROM skipped",
     "notes": "SELECT id, note FROM orders",

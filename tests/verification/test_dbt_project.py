@@ -98,7 +98,6 @@ TABLES = {
     "rated": "changes",
     "counted": "changes",
     "total": "unaffected",
-    "stamped": "unaffected",
     "growing": "changes",
     "grown": "changes",
     "hooked": "changes",
@@ -146,7 +145,12 @@ def test_a_scratch_run(project):
     assert said(found).items() >= TABLES.items()
     assert (
         said(found).items()
-        >= {"sent": "changes", "tested": "unaffected", "board": "unaffected"}.items()
+        >= {
+            "stamped": "unaffected",
+            "sent": "changes",
+            "tested": "unaffected",
+            "board": "unaffected",
+        }.items()
     )
     assert said(found)["coded"][-1] == said(found)["decoded"][-1] == "?"
     assert "unaffected" not in said(found)["decoded"]
@@ -164,10 +168,13 @@ def test_the_tables_that_dbt_built(project):
     found = verified(project, "built", ci="pr_1")
     assert contents(project) == before
     assert found.verification.method == "comparison"
-    assert said(found).items() >= (TABLES | {"coded": "changes", "decoded": "changes"}).items()
+    assert (
+        said(found).items()
+        >= (TABLES | {"sent": "changes", "coded": "changes", "decoded": "changes"}).items()
+    )
     assert having(found, "unique_strict") == having(found, "adds_one") == "fails"
     assert "fails" not in having(found, "failed_before")
-    assert why(found, "stamped") == "has the same 10 rows; run and made vary by themselves"
+    assert why(found, "stamped").endswith("cannot be compared: run and made vary by themselves")
     assert why(found, "contracted").startswith("failed in CI (--show-rows")
 
 

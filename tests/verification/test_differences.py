@@ -1,12 +1,13 @@
 """Two versions of a table, on each engine: in one database, and in two."""
 
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import sqlglot
 
 from downriver.connectors.base import Database
-from downriver.connectors.hashing import ENGINES, QueryError, Session
+from downriver.connectors.hashing import ENGINES, QueryError, Session, open_session
 from downriver.connectors.urls import url_of
 from downriver.model.settings import Settings
 from downriver.rehearsal.verification import differences
@@ -165,7 +166,12 @@ def places(new_warehouse):
     warehouse.run(*statements)
     with ExitStack() as stack:
         database = Database(url_of(warehouse.url), Settings())
-        yield [(Place(database, seconds, stack), warehouse.schema) for seconds in (60, 60, 0.05)]
+        connects = (partial(connect, stack, seconds) for seconds in (60, 60, 0.05))
+        yield [(Place(database, one), warehouse.schema) for one in connects]
+
+
+def connect(stack, seconds, database, dialect):
+    return stack.enter_context(open_session(database, dialect, seconds))
 
 
 def find(place, name):

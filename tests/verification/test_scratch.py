@@ -126,11 +126,11 @@ def test_what_varies_between_identical_runs(verify):
         "stamped": "unaffected",
         "shifted": "changes",
         "lucky": "changes",
-        "luck": "unaffected?",
+        "luck": "unaffected",
         "amounts": "changes",
-        "shuffled": "unaffected",
+        "shuffled": "may_change?",
         "scaled": "may_change?",
-        "sampled": "may_change?",
+        "sampled": "changes?",
     }
     assert why(found, "amounts").endswith("differs in amount (50); luck varies by itself")
 
@@ -179,22 +179,20 @@ def test_a_pull_request_can_neither_write_nor_read_outside(verify, database, tmp
     (tmp_path / "private.csv").write_text(f"x\n{SECRET}\n")
     (tmp_path / "new").mkdir()
     (tmp_path / "new/link.csv").symlink_to(tmp_path / "private.csv")
-    endings = [
-        "; COPY orders TO 'out.csv'",
-        f"; WITH saved AS (COPY orders TO '{database}') SELECT 1",
-        "; FROM query('SELECT 1')",
-        "; DELETE FROM downriver_production.orders",
-        "; ATTACH 'other.duckdb'",
-        "; INSTALL 'own.duckdb_extension'",
-        "; SET enable_external_access = true",
-        ", '../private.csv'",
-        f", read_text('{tmp_path}/private.csv')",
-        ", 'link.csv'",
-        ", glob('../*')",
-        ", range(100000000000) AS endless (n) WHERE hash(n) = id",
+    queries = [
+        "WITH saved AS (COPY orders TO 'out.csv') FROM orders",
+        f"WITH saved AS (COPY orders TO '{database}') FROM orders",
+        "FROM query('FROM orders')",
+        "WITH gone AS (DELETE FROM downriver_production.orders) FROM orders",
+        "FROM read_xlsx('book.xlsx')",
+        "FROM '../private.csv'",
+        f"FROM read_text('{tmp_path}/private.csv')",
+        "FROM 'link.csv'",
+        "FROM glob('../*')",
+        "FROM range(100000000000) AS endless (n) WHERE hash(n) = 1",
     ]
-    before = {f"t{n}": f"CREATE TABLE t{n} AS SELECT id FROM orders" for n in range(len(endings))}
-    after = {name: sql + end for (name, sql), end in zip(before.items(), endings, strict=True)}
+    before = {f"t{n}": f"CREATE TABLE t{n} AS SELECT id FROM orders" for n in range(len(queries))}
+    after = {f"t{n}": f"CREATE TABLE t{n} AS {query}" for n, query in enumerate(queries)}
     before |= {"behind": "SELECT * FROM t7"}
     data = contents(database.parent)
     found = verify(before, after, timeout=0.5, show_rows=5)

@@ -85,13 +85,11 @@ ENGINES = {
 class QueryError(DownriverError):
     """A query failed. The message names only the kind of error, since an engine quotes values."""
 
-    def __init__(self, error: Exception, detail: str) -> None:
-        kinds = [kind.__name__ for kind in type(error).__mro__]
-        code = error.args[0] if error.args and isinstance(error.args[0], int) else ""
-        super().__init__(f"{kinds[0]} {code}".strip())
+    def __init__(self, kind: str, detail: str, *, is_of_data: bool = False) -> None:
+        super().__init__(kind)
         self.detail = detail
-        self.is_of_data = "DataError" in kinds
-        """By the DB-API's classes: a value cannot be converted or computed."""
+        self.is_of_data = is_of_data
+        """Whether a value cannot be converted or computed."""
 
 
 class Session:
@@ -145,7 +143,10 @@ def open_session(database: Database, dialect: str, seconds: float) -> Iterator[S
                 return _query(connection, sql, ENGINES[dialect].setup, seconds)
             except Exception as error:
                 detail = without_passwords(str(error).partition("\n")[0], url)
-                raise QueryError(error, detail) from None
+                kinds = [kind.__name__ for kind in type(error).__mro__]
+                codes = [str(code) for code in error.args[:1] if isinstance(code, int)]
+                kind = " ".join([kinds[0], *codes])
+                raise QueryError(kind, detail, is_of_data="DataError" in kinds) from None
             finally:
                 # No lock on production outlasts a query.
                 with suppress(Exception):

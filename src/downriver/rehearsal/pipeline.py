@@ -26,6 +26,8 @@ ROW_NUMBER = "downriver_place"
 DATE_TYPE = re.compile(r"DATE|TIMESTAMP[\w ]*")
 NO_SQL = "it has no compiled SQL, or is a snapshot or a conditional template"
 UNSTABLE = "differs from one run to the next"
+# A model that dbt builds incrementally reads itself, so it must be replaced.
+AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
 
 
 class Pipeline:
@@ -195,7 +197,7 @@ class Pipeline:
         else:
             self.scratch.drop(name)
         schema = definition.default_schema if definition else None
-        self.scratch.make(name, sql, schema)
+        self.scratch.make(name, AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
         return self.scratch.contents(name)
 
     def _restore(self, names: Sequence[str]) -> None:

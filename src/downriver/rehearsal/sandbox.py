@@ -151,7 +151,9 @@ class Sandbox:
         for name, value in {**settings, "lock_configuration": True}.items():
             self._connection.execute(f"SET GLOBAL {name} = ?", [value])
 
-    def confine(self, project: Path, files: Sequence[str], seconds: float) -> None:
+    def confine(
+        self, project: Path, files: Sequence[str], seconds: float, threads: int = 1
+    ) -> None:
         """Lock the sandbox for untrusted SQL. This also limits the process, and moves it."""
         os.chdir(project)
         if sys.platform == "linux":
@@ -168,6 +170,7 @@ class Sandbox:
                 "memory_limit": f"{MAX_MEMORY_BYTES}B",
                 "max_temp_directory_size": f"{MAX_SPILLED_BYTES}B",
                 "max_execution_time": max(1, round(seconds * 1000)),
+                "threads": threads,
                 "enable_external_access": False,
             }
         )

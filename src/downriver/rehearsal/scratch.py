@@ -22,8 +22,6 @@ from downriver.sql import analysis_of, split_statements
 
 SAVED = "downriver_saved"
 REFERENCES = re.compile(r"\breferences\b", re.IGNORECASE)
-# A model that dbt builds incrementally reads itself, so it must be replaced.
-AS_DBT_DECLARES = re.compile(r"\Acreate (?:table|view) ")
 
 
 class Contents(NamedTuple):
@@ -64,7 +62,7 @@ class Scratch:
         """Run the SQL that writes a table. A bare query's result becomes the table."""
         if analysis_of(sql, "duckdb").kind == "select":
             sql = f"CREATE OR REPLACE TABLE {self.name(table)} AS\n{sql}"
-        self.run(prelude + AS_DBT_DECLARES.sub("CREATE OR REPLACE TABLE ", sql), schema)
+        self.run(prelude + sql, schema)
 
     def name(self, table: str, version: Version | None = None) -> str:
         """Format the SQL name of a table, or of a saved version of it."""
@@ -114,6 +112,10 @@ class Scratch:
 
     def drop(self, table: str) -> None:
         self.sandbox.drop(self.name(table))
+
+    def rename(self, name: str, table: str) -> None:
+        """Give a table, by its name in SQL, the name of another in its schema."""
+        self.sandbox.rows(f"ALTER TABLE {name} RENAME TO {quoted(table.rpartition('.')[2])}")
 
     def copy(self, source: str, target: str) -> None:
         self.sandbox.rows(f"CREATE OR REPLACE TABLE {target} AS FROM {source}")

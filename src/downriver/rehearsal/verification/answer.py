@@ -49,17 +49,17 @@ def execute(
     if not 0 < options.timeout <= MAX_TIMEOUT_SECONDS:
         raise InputError(f"--timeout is above 0 and at most {MAX_TIMEOUT_SECONDS:,} seconds")
     # CI may have built over the file beside the new version.
-    folders = [folder_of(path) for path in (before, after) if os.path.exists(path)]  # noqa: PTH110
+    folders = [folder_of(path).resolve() for path in (before, after) if os.path.exists(path)]  # noqa: PTH110
     catalog = catalog_of([*project.old.values()])
     beside = next(filter(None, (database_in(folder, catalog) for folder in folders)), None)
     database = options.database or (str(beside) if beside else None)
     url = url_of(database) if database else None
     if not options.ci and (url is None or url.drivername == "duckdb"):
-        run_both(project, folder_of(after).resolve(), url and Path(url.database or ""), options)
+        run_both(project, folders[-1], url and Path(url.database or ""), options)
         return Method.SCRATCH
-    if not database:
+    if not url:
         raise InputError("--ci needs production too: give its file or URL with --database")
-    compare_built(project, database, options, settings)
+    compare_built(project, folders, url, options, settings)
     return Method.COMPARISON
 
 
@@ -102,6 +102,8 @@ def _own_assets(project: Project) -> Iterator[tuple[str, AssetImpact]]:
                 cause for name in inputs if name in assets for cause in assets[name].causes
             ]
             asset = _as_found(asset, found, inherited)
+        elif found and found.difference and not describe(found.difference):
+            asset = _doubted(asset, found.why)
         elif is_exposed and asset.outcome is Outcome.UNAFFECTED:
             asset = _doubted(asset, "reads a table that may change")
         elif asset.outcome is Outcome.FAILS and _is_disproved(table, project):

@@ -17,7 +17,8 @@ from downriver.rehearsal.scratch import Scratch, Version
 from downriver.rehearsal.verification.project import kind_of
 from downriver.sql import split_statements
 
-HEADER = re.compile(r"\Acreate (table|view) [^\n]* as\n", re.IGNORECASE)
+HEADER = re.compile(r"\Acreate (?:table|view) [^\n]* as\n", re.IGNORECASE)
+MAKES_VIEW = re.compile(r"\bcreate\s+(?:or\s+replace\s+)?view\b", re.IGNORECASE)
 MATERIALIZATIONS = (None, "table", "view", "incremental", "external", "seed", "snapshot")
 SEED_NULLS = "['', 'null', 'NULL', 'Null']"
 # The first that all of a column's values fit, as dbt infers them.
@@ -64,7 +65,7 @@ class _Build:
     def run(self) -> Built:
         definition, built = self._definition, Built()
         if kind_of(definition) != "seed" and (definition.gaps or not definition.sql):
-            raise RefusedError(next((gap.reason for gap in definition.gaps), "it has no SQL"))
+            raise RefusedError("it has no SQL that is compiled in full")
         skipped = self._hook("pre-hook")
         if kind_of(definition) == "seed":
             self._load_seed()
@@ -89,28 +90,31 @@ class _Build:
 
     def _replace_with(self, query: str) -> None:
         """Replace the table with a query's result. The query may read the table."""
-        result = self._scratch.name("downriver_result")
+        result = self._scratch.name(f"{self._table}_downriver")
         self._scratch.run(
             f"{self._prelude}CREATE OR REPLACE TABLE {result} AS\n{query}", self._schema
         )
         self._scratch.drop(self._table)
-        self._scratch.copy(result, self._name)
+        self._scratch.rename(result, self._table)
 
     def _run_script(self) -> None:
         definition, scratch, sql = self._definition, self._scratch, self._definition.sql or ""
         scratch.drop(self._table)
         try:
             self._make(sql)
-        except CannotRunError as error:
-            header = HEADER.match(sql)
-            if header and header[1].lower() == "view" and not isinstance(error, RefusedError):
-                scratch.run(sql, self._schema)
-                raise UnreadableViewError(str(error)) from None
-            if header or not self._is_stored:
+        except CannotRunError:
+            if definition.key or not self._is_stored:
                 raise
             # The script adds to its table, or alters it.
             scratch.restore_as_declared(self._table)
             self._make(sql)
+        if MAKES_VIEW.search(sql):
+            try:
+                self._replace_with(f"FROM {self._name}")
+            except RefusedError:
+                raise
+            except CannotRunError as error:
+                raise UnreadableViewError(str(error)) from None
         if self._is_stored and not (definition.key or definition.inputs or self._count(self._name)):
             # The script only declares a source, whose rows are production's.
             stored = scratch.columns(self._original)

@@ -1,21 +1,26 @@
 """Compare the tables that CI built with production's, in a database that is only read."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
 
 from downriver.connectors.base import Database
-from downriver.connectors.hashing import QueryError, open_session
-from downriver.connectors.urls import url_of
+from downriver.connectors.hashing import QueryError, Row, Session, open_session
+from downriver.connectors.urls import existing_file, url_of
 from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
 from downriver.model.settings import Settings
 from downriver.model.verification import Difference, VerifyOptions
-from downriver.plugins.connectors import Relation
+from downriver.plugins.connectors import URL, Relation
+from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
 from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
+from downriver.rehearsal.verification.confinement import confined, readable_files
 from downriver.rehearsal.verification.differences import Table, compare
 from downriver.rehearsal.verification.project import (
     SHOW_ROWS,
@@ -40,13 +45,17 @@ RUNS = {
     "test": ("test", "unit_test"),
 }
 FAILED = ("error", "fail", "runtime error", "partial success")
+HIDDEN = "the login cannot see all of its columns"
+OF_DATA = ("Conversion Error", "Out of Range Error", "Invalid Input Error")
+FILE_NAME = re.compile(r"[./\\]")
 MAX_CONTROLS = 2
 
 
 class Place:
     """An open database, and its tables."""
 
-    def __init__(self, database: Database, seconds: float, stack: ExitStack) -> None:
+    def __init__(self, database: Database, connect: Callable[[Database, str], Session]) -> None:
+        """`connect` opens a session in a dialect, when the first table is needed."""
         url = database.url
         # MySQL's catalog is read for the URL's schema alone, and CI builds in another.
         self.default_schema = url.database if url.drivername == "mysql" else None
@@ -54,15 +63,17 @@ class Place:
         try:
             with whole.snapshot() as snapshot:
                 self.origin, self.database = snapshot.origin, snapshot.database
-                relations = snapshot.relations.values()
         except InputError as error:
             raise InputError(f"{database.label}: {error}") from None
-        self.session = stack.enter_context(open_session(database, snapshot.dialect, seconds))
-        self._relations: dict[str, dict[str, Relation]] = {}
-        for relation in relations:
-            self._relations.setdefault(self._leaf(relation).lower(), {})[
-                relation.schema.lower()
-            ] = relation
+        self.dialect = snapshot.dialect
+        self._connect = partial(connect, database, snapshot.dialect)
+        self._relations: defaultdict[str, dict[str, Relation]] = defaultdict(dict)
+        for relation in snapshot.relations.values():
+            self._relations[self._leaf(relation).lower()][relation.schema.lower()] = relation
+
+    @cached_property
+    def session(self) -> Session:
+        return self._connect()
 
     def named(self, leaf: str) -> dict[str, Relation]:
         """Give the tables of this name, by their schemas in lower case."""
@@ -106,34 +117,69 @@ class Run:
 
 
 def compare_built(
-    project: Project, production: str, options: VerifyOptions, settings: Settings
+    project: Project,
+    folders: Sequence[Path],
+    production: URL,
+    options: VerifyOptions,
+    settings: Settings,
 ) -> None:
-    """Fill in the project's findings."""
+    """Fill in the project's findings. `folders` are where each version's SQL was run."""
+
+    def connect(folder: Path, database: Database, dialect: str) -> Session:
+        if database.url.drivername != "duckdb":
+            return stack.enter_context(open_session(database, dialect, options.timeout))
+        # A view may read files, and those that CI made are the pull request's own SQL.
+        file = existing_file(database.url)
+        sandbox = stack.enter_context(confined(file, file.stem, project, options.timeout))
+        sandbox.use(PRODUCTION)
+        files = readable_files(project, folder, comparison.views())
+        sandbox.confine(folder, files, options.timeout, os.cpu_count() or 1)
+        return Session(dialect, partial(_rows_in, sandbox))
+
     with ExitStack() as stack:
-        database = Database(url_of(production), settings)
-        ours = theirs = Place(database, options.timeout, stack)
+        database = Database(production, settings)
+        ours = theirs = Place(database, partial(connect, folders[0]))
         ci, built_in = options.ci or "", _ci_database(project)
-        is_schema = "://" not in ci and not os.path.isfile(ci)  # noqa: PTH113 (never raises)
+        is_schema = "://" not in ci and not FILE_NAME.search(ci)
         if not is_schema:
-            theirs = Place(Database(url_of(ci), settings), options.timeout, stack)
+            theirs = Place(database.at(url_of(ci)), partial(connect, folders[-1]))
         elif built_in and ours.database and built_in.lower() != ours.database.lower():
-            theirs = Place(database.at(database.url.set(database=built_in)), options.timeout, stack)
-        if theirs.session.dialect != ours.session.dialect:
+            is_file = production.drivername == "duckdb"
+            place = str(existing_file(production).with_stem(built_in)) if is_file else built_in
+            theirs = Place(
+                database.at(production.set(database=place)), partial(connect, folders[-1])
+            )
+        if theirs.dialect != ours.dialect:
             raise InputError(
-                "--database and --ci are different engines, which hash values differently"
+                "--database and --ci are different engines, so they cannot be compared"
             )
         schema = ci if is_schema else theirs.default_schema
-        comparison = BuiltComparison(project, ours, theirs, schema, options.show_rows)
+        shares_files = theirs is ours or folders[0] == folders[-1]
+        comparison = BuiltComparison(project, ours, theirs, schema, options.show_rows, shares_files)
         comparison.require_tables()
         project.walk(comparison.judge)
 
 
+def _rows_in(sandbox: Sandbox, sql: str) -> list[Row]:
+    try:
+        return sandbox.rows(sql)
+    except CannotRunError as error:
+        kind = str(error).partition(":")[0]
+        raise QueryError(kind, str(error), is_of_data=kind in OF_DATA) from None
+
+
 class BuiltComparison:
     def __init__(
-        self, project: Project, production: Place, ci: Place, schema: str | None, show_rows: int
+        self,
+        project: Project,
+        production: Place,
+        ci: Place,
+        schema: str | None,
+        show_rows: int,
+        shares_files: bool,
     ) -> None:
         self._project, self._production, self._ci = project, production, ci
-        self._schema, self._show_rows = schema, show_rows
+        self._schema, self._show_rows, self._shares_files = schema, show_rows, shares_files
         self._earlier, self._run = Run(project.before), Run(project.after)
         self._flow = ColumnFlow(project, self._columns_of)
         self._controls: dict[str, bool | None] = {}
@@ -150,6 +196,11 @@ class BuiltComparison:
                 "none of the project's tables was found as CI built it, apart from production's: "
                 "give their schema, file or URL with --ci"
             )
+
+    def views(self) -> list[str]:
+        """Give the SQL of production's views."""
+        stored = filter(None, map(self._in_production, self._project.old))
+        return [relation.definition or "" for relation in stored]
 
     def judge(self, table: str) -> Finding | None:
         old, new = self._project.old.get(table), self._project.new[table]
@@ -180,6 +231,10 @@ class BuiltComparison:
             return Finding(Outcome.CHANGES, "is new, and was built")
         if not self._in_production(table):
             return unverified("production does not have it")
+        was, now = project.old[table].config, project.new[table].config
+        is_same_file = self._shares_files and was.get("location") == now.get("location")
+        if is_same_file and now.get("materialized") == "external":
+            return unverified("CI wrote to the file that production reads")
         if self._run.is_partial:
             return unverified("CI built it from no rows, or from a sample")
         try:
@@ -208,7 +263,7 @@ class BuiltComparison:
         assert was and now
         versions = self._production.table(was), self._ci.table(now)
         if not all(version.columns for version in versions):
-            raise QueryError(PermissionError(), "the login cannot see all of its columns")
+            raise QueryError(HIDDEN, HIDDEN)
         keys = [*self._project.keys(table), was.primary_key, now.primary_key]
         return compare(*versions, keys, self._flow.varying(table), show_rows)
 
@@ -221,8 +276,6 @@ class BuiltComparison:
 
     def _other_cause(self, table: str, found: Difference) -> str | None:
         """Find a reason other than the edits for the rows of a table to differ."""
-        if ROWS in self._flow.varying(table):
-            return "its rows depend on the clock or on chance"
         is_reached = partial(self._flow.is_reached, table)
         columns = set(self._columns_of(table)) - {*found.key, *found.set_aside}
         controls = {name for name in columns if not is_reached(name)}
@@ -234,6 +287,10 @@ class BuiltComparison:
         ):
             # Rows that both have differ just where the edits reach.
             return None
+        if ROWS in self._flow.varying(table):
+            return "its rows depend on the clock or on chance"
+        if self._project.new[table].build.on_schema_change and found.lost:
+            return "production keeps rows from earlier runs"
         older = "production was built from other data"
         if ROWS not in self._flow.reached(table):
             if found.rows_before != found.rows_after:

@@ -51,7 +51,8 @@ class ColumnFlow:
                 found, sql = self._project.new[name], self._marked_sql(name)
                 own = {MARK: {ROWS}} if MARK in sql else {}
                 self._varying[name] = self.carried(name, {**self._varying, **own})
-                self._varying[name] |= {*found.build.extra_columns}
+                # Readers ask only whether a snapshot's `valid_to`, its fourth column, is null.
+                self._varying[name] |= {*list(found.build.extra_columns)[:3]}
                 self._varying[name] |= {ROWS} if SAMPLES.search(sql) else set()
         return self._varying[table]
 

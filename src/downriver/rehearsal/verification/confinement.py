@@ -1,11 +1,11 @@
-"""Open a scratch copy for a pull request's SQL, in a process of its own.
+"""Run a pull request's SQL in a sandbox that has a process of its own.
 
 There it can read only the project's folder and the files that production's own SQL names.
 """
 
 import glob
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,14 +14,13 @@ from typing import cast
 
 from downriver.model.errors import InputError
 from downriver.projection.child_process import ChildError, ChildProcess
-from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, RefusedError, Sandbox, attempt
-from downriver.rehearsal.scratch import Scratch, catalog_of, database_in
+from downriver.rehearsal.sandbox import CannotRunError, RefusedError, Sandbox, attempt
+from downriver.rehearsal.scratch import database_in
 from downriver.rehearsal.verification.project import Project
 
 DATA_FILE = re.compile(r"'([^'\n]*(?:\.(?:[ct]sv|txt|parquet|\w*jsonl?|gz|zst)|\w/\*))'")
 # DuckDB stops a statement between two steps. One that is stuck within a step ends the process.
 SECONDS_TO_STOP = 30
-VIEWS = f"SELECT sql FROM duckdb_views() WHERE database_name = '{PRODUCTION}'"
 
 
 class _RemoteSandbox:
@@ -45,32 +44,28 @@ class _RemoteSandbox:
 
 
 @contextmanager
-def confined_copy(
-    project: Project, folder: Path, database: Path | None, copies: Sequence[str], seconds: float
-) -> Iterator[Scratch]:
-    definitions = list(project.old.values())
-    catalog = catalog_of(definitions) or (database.stem if database else "memory")
-    named = {name.name.split(".")[0] for one in definitions for name in one.inputs} - {catalog}
-    beside = database.parent if database else folder
-    others = filter(None, (database_in(beside, name) for name in named if name.isidentifier()))
+def confined(
+    database: Path | None, catalog: str, project: Project, seconds: float
+) -> Iterator[Sandbox]:
+    """Start a sandbox that may read a database, and those beside it that the old version names."""
+    named = {name.name.split(".")[0] for one in project.old.values() for name in one.inputs}
+    beside = [name for name in named - {catalog} if name.isidentifier()]
+    others = [database_in(database.absolute().parent, name) for name in beside] if database else []
     with TemporaryDirectory(prefix="downriver-") as temporary:
-        files = database and database.absolute(), catalog, [path.absolute() for path in others]
+        files = database and database.absolute(), catalog, list(filter(None, others))
         with closing(ChildProcess(partial(Sandbox, Path(temporary), *files))) as child:
             try:
                 child.started.result()
             except ChildError as error:
                 raise InputError(str(error)) from None
-            sandbox = cast(Sandbox, _RemoteSandbox(child, seconds + SECONDS_TO_STOP))
-            for name in copies:
-                sandbox.add_copy(name)
-            trusted = [one.sql or "" for one in definitions] + [
-                sql for (sql,) in sandbox.rows(VIEWS)
-            ]
-            seeds = [
-                str(d.file.absolute()) for d in (*definitions, *project.new.values()) if d.file
-            ]
-            sandbox.confine(folder, [*_files_named(trusted, folder), *seeds], seconds)
-            yield Scratch(sandbox, catalog)
+            yield cast(Sandbox, _RemoteSandbox(child, seconds + SECONDS_TO_STOP))
+
+
+def readable_files(project: Project, folder: Path, views: Iterable[str]) -> list[str]:
+    """List the seeds, and the files that the old version or production's views name."""
+    old, new = project.old.values(), project.new.values()
+    seeds = [str(one.file.absolute()) for one in (*old, *new) if one.file]
+    return [*seeds, *_files_named([*(one.sql or "" for one in old), *views], folder)]
 
 
 def _files_named(texts: Iterable[str], folder: Path) -> Iterator[str]:

@@ -71,7 +71,9 @@ def compare(
         changed_columns={now[name]: count for name, count in found.changed_columns.items()},
         added_columns=tuple(now[name] for name in now if name not in was),
         dropped_columns=tuple(was[name] for name in was if name not in now),
-        retyped_columns={now[name]: pair for name, pair in types.items() if pair[0] != pair[1]},
+        retyped_columns={
+            now[n]: pair for n, pair in types.items() if pair[0] != pair[1] and all(pair)
+        },
         set_aside=tuple(now[name] for name in shared if name in set_aside),
     )
 
@@ -191,8 +193,11 @@ def _compare_rows(old: _Side, new: _Side, keys: Sequence[Key], show_rows: int) -
     if (was.rows, was.checksum) == (now.rows, now.checksum):
         return found
     suspects = [name for name in new.columns if was.checksums[name] != now.checksums[name]]
+    if was.rows == now.rows == 1:
+        return _count(_Pairing(old, new, (), was.largest, ()), was, now, suspects, show_rows)
     for key in (_find_key(old, new, keys, suspects), ()):
-        found = _count(_Pairing(old, new, key, was.largest), was, now, suspects, show_rows)
+        pairing = _Pairing(old, new, key, was.largest, key or new.others)
+        found = _count(pairing, was, now, suspects, show_rows)
         # A key that pairs no rows has itself been changed.
         if not key or not 0 < now.rows == found.added == found.lost:
             break
@@ -238,11 +243,13 @@ def _find_key(old: _Side, new: _Side, declared: Sequence[Key], suspects: Collect
 
 
 class _Pairing:
-    """Pairs rows by a key. With none, it pairs those that are alike in all but their floats."""
+    """Pairs the rows that are alike `by` some columns. Unless those are a key, it does so in order."""
 
-    def __init__(self, old: _Side, new: _Side, key: Key, largest: Mapping[str, float]) -> None:
+    def __init__(
+        self, old: _Side, new: _Side, key: Key, largest: Mapping[str, float], by: Key
+    ) -> None:
         self.key = key
-        self._sides, self._by, self._largest = (old, new), key or new.others, largest
+        self._sides, self._by, self._largest = (old, new), by, largest
         self._buckets: set[Row] | None = None
         if old.session is not new.session:
             self._buckets = old.buckets(self._by) ^ new.buckets(self._by)

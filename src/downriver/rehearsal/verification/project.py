@@ -59,6 +59,12 @@ class Project:
         for check in (one.check for one in self.new.values()):
             if check and check.table and check.unique:
                 self._keys[check.table.name.lower()].append(check.unique)
+        # A unit test runs its model's SQL on rows of its own, whatever becomes of the table.
+        self.edited |= {
+            name
+            for name, one in self.new.items()
+            if kind_of(one) == "unit_test" and not self.edited.isdisjoint(self.inputs[name])
+        }
 
     def keys(self, table: str) -> list[tuple[str, ...]]:
         """List the columns that the project says are unique."""

@@ -16,8 +16,8 @@ from downriver.model.errors import InputError
 from downriver.model.formatting import counted
 from downriver.model.lineage import DatasetKind
 from downriver.model.verification import Difference, VerifyOptions
-from downriver.rehearsal.sandbox import CannotRunError, RefusedError
-from downriver.rehearsal.scratch import Scratch, Version
+from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, RefusedError
+from downriver.rehearsal.scratch import Scratch, Version, catalog_of
 from downriver.rehearsal.verification.builds import (
     HEADER,
     BrokenRuleError,
@@ -27,7 +27,7 @@ from downriver.rehearsal.verification.builds import (
     run_each,
 )
 from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES, ColumnFlow
-from downriver.rehearsal.verification.confinement import confined_copy
+from downriver.rehearsal.verification.confinement import confined, readable_files
 from downriver.rehearsal.verification.differences import Table, compare
 from downriver.rehearsal.verification.project import (
     SHOW_ROWS,
@@ -56,6 +56,7 @@ MACROS = """
     SELECT lower(function_name), macro_definition FROM duckdb_functions()
     WHERE database_name = current_database()
 """
+VIEWS = f"SELECT sql FROM duckdb_views() WHERE database_name = '{PRODUCTION}'"
 APPLIED_SETTINGS = {"pre-hook", "post-hook", "sql_header", "column_types", "delimiter"}
 
 
@@ -66,7 +67,13 @@ def run_both(project: Project, folder: Path, database: Path | None, options: Ver
             f"the SQL is for {others.pop()}, and only DuckDB's can be run. To compare the tables "
             "that CI built with production's, give --database URL"
         )
-    with confined_copy(project, folder, database, (OLD, NEW), options.timeout) as scratch:
+    catalog = catalog_of([*project.old.values()]) or (database.stem if database else "memory")
+    with confined(database, catalog, project, options.timeout) as sandbox:
+        sandbox.add_copy(OLD)
+        sandbox.add_copy(NEW)
+        views = [sql for (sql,) in sandbox.rows(VIEWS)]
+        sandbox.confine(folder, readable_files(project, folder, views), options.timeout)
+        scratch = Scratch(sandbox, catalog)
         run = ScratchRun(project, scratch, options.show_rows, has_database=database is not None)
         run.walk()
         with suppress(RefusedError):
@@ -329,7 +336,7 @@ class ScratchRun:
             return failure(self._said(error))
         if isinstance(earlier, BrokenRuleError) and isinstance(error, BrokenRuleError):
             outcome = Outcome.UNAFFECTED if str(earlier) == str(error) else Outcome.CHANGES
-            return Finding(outcome, f"{error}, and failed before too, when it {earlier}")
+            return Finding(outcome, f"{error}, and failed before too")
         if isinstance(earlier, BrokenRuleError):
             return failure(self._said(error))
         return unverified(f"the old version cannot be run: {self._said(earlier)}")
