@@ -36,6 +36,13 @@ unit_tests:
 exposures:
   - {name: board, type: dashboard, owner: {name: Finance}, depends_on: ["ref('total')"]}
 """
+
+
+def model(sql, materialized, more=""):
+    config = f"config(materialized='{materialized}', {more})"
+    return "{{ " + config + " }} " + sql.replace("ORDERS", ORDERS)
+
+
 FILES = {
     "dbt_project.yml": """
 {name: shop, profile: shop, flags: {send_anonymous_usage_stats: false},
@@ -50,22 +57,20 @@ shop:
     "models/schema.yml": SCHEMA,
     "seeds/rates.csv": "id,rate,since\n1,1.5,2020-01-01\n2,2,2020-01-02\n",
     "models/rated.sql": "select id, rate * 2 as rate, since + 1 as until from {{ ref('rates') }}",
-    "models/paid.sql": "{{ config(materialized='ephemeral') }} select * from "
-    + ORDERS
-    + " where amount >= 0",
+    "models/paid.sql": model("select * from ORDERS where amount >= 0", "ephemeral"),
     "models/counted.sql": "select count(*) as n from {{ ref('paid') }}",
     "models/total.sql": "select sum(amount) as total, label(1) as l from {{ ref('paid') }}",
-    "models/stamped.sql": "{{ config(materialized='table') }} select id, '{{ run_started_at }}' as run, now() as made from "
-    + ORDERS,
-    "models/growing.sql": "{{ config(materialized='incremental', unique_key='id') }} select id, amount from "
-    + ORDERS
-    + " where true "
-    + SINCE,
+    "models/stamped.sql": model(
+        "select id, '{{ run_started_at }}' as run, now() as made from ORDERS", "table"
+    ),
+    "models/growing.sql": model(
+        f"select id, amount from ORDERS where true {SINCE}", "incremental", "unique_key='id'"
+    ),
     "models/grown.sql": "select sum(amount) as total from {{ ref('growing') }}",
-    "models/sent.sql": "{{ config(materialized='external', location=target.name ~ '.csv') }} select id from "
-    + ORDERS,
-    "models/hooked.sql": "{{ config(materialized='table', post_hook='delete from {{ this }} where id = 1') }} select id from "
-    + ORDERS,
+    "models/sent.sql": model("select id from ORDERS", "external", "location=target.name ~ '.csv'"),
+    "models/hooked.sql": model(
+        "select id from ORDERS", "table", "post_hook='delete from {{ this }} where id = 1'"
+    ),
     "models/strict.sql": f"select id as n from {ORDERS}",
     "models/lenient.sql": f"select nullif(id, 0) as n from {ORDERS}",
     "models/contracted.sql": f"select id as n from {ORDERS}",

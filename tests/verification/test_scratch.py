@@ -116,7 +116,7 @@ def test_what_varies_between_identical_runs(verify):
         {
             "stamped": before["stamped"] + " WHERE id < 99",
             "shifted": "SELECT id, now() - INTERVAL 1 DAY AS moment FROM orders",
-            "lucky": "SELECT id, amount + random() // 9 + 1 AS amount, random() AS luck FROM orders",
+            "lucky": "SELECT id, amount + 1 AS amount, random() AS luck FROM orders",
             "shuffled": before["shuffled"].replace("id)", "id DESC)"),
             "scaled": "SELECT id, random() * 2 AS luck FROM orders",
             "sampled": "SELECT id FROM orders WHERE random() < 0.6",
@@ -206,9 +206,9 @@ def test_a_pull_request_can_neither_write_nor_read_outside(verify, database, tmp
 
 
 def test_sql_that_runs_is_not_blocked_for_being_unread(verify, catalog, folders):
-    edit = {
-        "notes": "CREATE TABLE notes AS FROM staged SELECT id, note: [upper(x) FOR x IN [note]][1] LIMIT 100 PERCENT OFFSET 0 ROWS"
-    }
+    edit = {"notes": SHOP["notes"] + " WHERE (id % 9)! > 0"}
+    unverified = catalog.impact_of_diff(*folders(SHOP, edit), dialect="duckdb")
+    assert unverified.unchecked or unverified.edits[0].kind == "broken"
     found = verify(SHOP, edit)
     assert said(found) == {"notes": "unaffected"}
     assert not found.unchecked

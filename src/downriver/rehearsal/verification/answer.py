@@ -7,8 +7,8 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from downriver.connectors.urls import url_of
+from downriver.impact.diff.beyond import EVEN
 from downriver.impact.diff.effects import UNAFFECTED
-from downriver.impact.diff.reach import UNKNOWN
 from downriver.model.changes import (
     SEVERITY,
     AssetImpact,
@@ -164,9 +164,7 @@ def _as_found(asset: AssetImpact, found: Finding, inherited: Sequence[Cause]) ->
 def _doubted(asset: AssetImpact, why: str) -> AssetImpact:
     outcome = Outcome.MAY_CHANGE
     causes = tuple(replace(cause, outcome=outcome) for cause in asset.causes)
-    return replace(
-        asset, outcome=outcome, probability=UNKNOWN, reachable=True, why=why, causes=causes
-    )
+    return replace(asset, outcome=outcome, probability=EVEN, reachable=True, why=why, causes=causes)
 
 
 def _outside_assets(

@@ -212,7 +212,8 @@ class BuiltComparison:
                 f"failed in CI: {message}" if self._show_rows else f"failed in CI ({SHOW_ROWS})"
             )
         if new.kind is not DatasetKind.TABLE:
-            has_run = new.key in self._run.results and not self._run.left_out(new)
+            is_test = kind_of(new) in RUNS["test"] and kind_of(new) in self._run.kinds
+            has_run = is_test and not self._run.left_out(new)
             return (
                 Finding(Outcome.UNAFFECTED, "passed in CI")
                 if has_run and not self._run.is_partial

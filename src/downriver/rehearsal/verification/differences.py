@@ -243,7 +243,7 @@ def _find_key(old: _Side, new: _Side, declared: Sequence[Key], suspects: Collect
 
 
 class _Pairing:
-    """Pairs the rows that are alike `by` some columns. Unless those are a key, it does so in order."""
+    """Pairs the rows that are alike `by` some columns: in order, unless those are a key."""
 
     def __init__(
         self, old: _Side, new: _Side, key: Key, largest: Mapping[str, float], by: Key
