@@ -210,6 +210,15 @@ def test_readers_that_write_nothing_are_judged_by_their_columns(either_catalog):
     assert (nulls["x_is_set"], nulls["audit"]) == ("may_change", "changes")
 
 
+@pytest.mark.parametrize(("column", "outcome"), [("x", "fails"), ("y", "unaffected")])
+def test_a_run_of_tests_is_judged_by_their_declared_sql(column, outcome):
+    assertion = {"assertion": "expression_is_true", "success": True, "name": "positive"}
+    tested = dataset("a", dataQualityAssertions={"assertions": [assertion]})
+    declared = job_event("shop.test:positive", ["a"], sql=sql("select 1 from a where x < 0"))
+    found = ask(A, declared, event("a.tests", [tested]), column=column)
+    assert (outcomes(found)["a.tests"], found.unchecked) == (outcome, ())
+
+
 def test_a_crowd_of_readers_is_cut_to_the_worst(monkeypatch):
     monkeypatch.setattr("downriver.impact.prediction.MAX_CONSUMERS", 2)
     queries = [query_by(f"u{n}", f"select {c} from a", n) for n, c in enumerate("yyyx")]

@@ -1,7 +1,7 @@
 """The readers that write nothing: people in a query log, read-only jobs and data tests."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
 from downriver.impact.reader import Reader
@@ -37,19 +37,19 @@ class Consumer(Reader):
             return "user"
         stated = read_facet(self._run.job_facets, JobType) if self._run else None
         is_test = stated and (stated.job_type or "").upper() == "TEST"
-        return DatasetKind.CHECK if is_test or self._assertions else "job"
+        return DatasetKind.CHECK if is_test or self.assertions else "job"
 
     @cached_property
     def is_described(self) -> bool:
         if self.lineage is None:
-            return bool(self._assertions) and all(one.column for one in self._assertions)
+            return bool(self.assertions) and all(one.column for one in self.assertions)
         # SQL that never names the table, as when it reads a view of it, hides its columns.
         return bool(self._names) and not self.lineage.unresolved
 
     @cached_property
     def links(self) -> list[ColumnEdge]:
         if self.lineage is None:
-            asserted = sorted({one.column for one in self._assertions if one.column})
+            asserted = sorted({one.column for one in self.assertions if one.column})
             uses = [ParsedEdge("", column, None, None, Role.FILTER) for column in asserted]
         else:
             uses = [use for use in self.lineage.columns if use.source in self._names]
@@ -84,7 +84,7 @@ class Consumer(Reader):
         return None if self.user else records.latest_run(key)
 
     @cached_property
-    def _assertions(self) -> list[Assertion]:
+    def assertions(self) -> list[Assertion]:
         inputs, names = self._run.inputs if self._run else {}, names_of(self.source.dataset)
         stated = (read_facet(inputs[name], QualityAssertions) for name in names & inputs.keys())
         return [one for facet in stated if facet for one in facet.assertions or ()]
@@ -94,6 +94,23 @@ def consumers_of(
     subgraph: DownstreamSubgraph, nodes: Collection[str], by_column: Collection[str]
 ) -> Iterator[Consumer]:
     """List the current reads of these nodes. The SQL of those of `by_column` is parsed."""
+    found = list(_reads_of(subgraph, nodes, by_column))
+    declared = {(c.edge.source, c.job.name.rpartition(":")[2]): c for c in found if c.lineage}
+    for one in found:
+        # A run of tests says only what each asserts. Their declarations may have their SQL.
+        tests = () if one.lineage else one.assertions
+        named = [(one.edge.source, test.name or "") for test in tests]
+        if named and all(key in declared for key in named):
+            for test in map(declared.__getitem__, named):
+                edge = replace(test.edge, target=one.edge.target)
+                yield replace(test, edge=edge, target=one.target, job=one.job)
+        else:
+            yield one
+
+
+def _reads_of(
+    subgraph: DownstreamSubgraph, nodes: Collection[str], by_column: Collection[str]
+) -> Iterator[Consumer]:
     readings = _current_readings(subgraph, nodes)
     jobs = subgraph.graph.jobs(reading.job_id for reading in readings)
     latest = list(dict.fromkeys(one.signature_id for one in readings if one.node in by_column))
