@@ -91,17 +91,14 @@ def test_a_dbt_model_that_no_longer_parses_is_broken(catalog, tmp_path, garbage)
     assert "models/leaf.sql" in found.edits[0].what
 
 
-def test_only_sql_that_parsed_before_trips_the_gate(command, shop):
-    def gate(status, file, before, after):
-        old, new = (
-            shop(f"{file}{status}", **{file: before}),
-            shop(f"{file}{status}b", **{file: after}),
-        )
-        return command.run("impact", "--diff", old, new, "--fail-on", "fails", status=status).stdout
+def test_edited_sql_that_cannot_be_parsed_trips_the_gate(command, shop):
+    def gate(case, file, before, after):
+        old, new = shop(case, **{file: before}), shop(f"{case}_edited", **{file: after})
+        return command.run("impact", "--diff", old, new, "--fail-on", "fails", status=1).stdout
 
-    assert "report.sql:1" in gate(1, "report", REPORT, f"{REPORT} WHERE ((")
-    assert "any row may differ" in gate(0, "report", f"{REPORT} WHERE (", f"{REPORT} WHERE ((")
-    said = gate(1, "setup", "SET threads = 2;", "SET threads = 2;\n>>>>>>> theirs")
+    assert "report.sql:1" in gate("broken", "report", REPORT, f"{REPORT} WHERE ((")
+    assert "word by word" in gate("unread", "report", f"{REPORT} WHERE (", f"{REPORT} WHERE ((")
+    said = gate("merged", "setup", "SET threads = 2;", "SET threads = 2;\n>>>>>>> theirs")
     assert ("setup.sql:2" in said, "harmless" in said) == (True, False)
 
 
@@ -109,7 +106,7 @@ def test_a_new_table_is_checked_too_and_a_near_name_is_offered(catalog, shop):
     found = catalog.impact_of_diff(shop("old"), shop("new", extra="SELECT amont FROM staged"))
     [asset] = found.assets
     assert (asset.name, asset.outcome) == ("extra", "fails")
-    assert asset.why == "names amont, which its source lacks; the nearest is amount"
+    assert asset.why == "names amont, which its source lacks (line 1); the nearest is amount"
 
 
 @pytest.mark.parametrize(
@@ -124,7 +121,11 @@ def test_a_new_table_is_checked_too_and_a_near_name_is_offered(catalog, shop):
         ("bigquery", "SELECT a, own(t).* FROM t", "SELECT b FROM source"),
         ("bigquery", "SELECT AS VALUE a FROM t", "SELECT b FROM source"),
         ("snowflake", "SELECT 1 AS a", "SELECT own(month, a), ids.nextval FROM source"),
-        ("bigquery", "SELECT 1 AS a", "SELECT date_trunc(a, WEEK), _PARTITIONTIME FROM source"),
+        (
+            "bigquery",
+            "SELECT current_date AS a",
+            "SELECT date_trunc(a, WEEK), _PARTITIONTIME FROM source",
+        ),
         (
             "bigquery",
             "SELECT 1 AS a",
@@ -134,9 +135,13 @@ def test_a_new_table_is_checked_too_and_a_near_name_is_offered(catalog, shop):
 )
 def test_a_name_that_may_exist_is_no_mistake(catalog, shop, dialect, source, reader):
     old, new = shop("old", source=source), shop("new", source=source, reader=reader)
-    assert not catalog.impact_of_diff(old, new, dialect=dialect).assets
+    found = catalog.impact_of_diff(old, new, dialect=dialect)
+    assert set(harmed(found).values()) == {"changes"}
+    assert not any(gap.blocking for gap in found.unchecked)
 
 
-def test_a_misspelt_table_is_noted(catalog, shop):
+def test_a_misspelt_table_that_may_be_a_new_source_is_unchecked(catalog, shop):
     found = catalog.impact_of_diff(shop("old"), shop("new", notes="SELECT id FROM stagd"))
-    assert found.notes == ("notes reads stagd, which nothing here makes; the nearest is staged.",)
+    [gap] = found.unchecked
+    assert gap.reason == "reads stagd, which nothing here makes (line 1); the nearest is staged"
+    assert gap.blocking

@@ -70,3 +70,11 @@ def test_only_a_table_and_its_ancestors_are_checked_and_each_once(monkeypatch):
 def test_tables_that_read_each_other_are_checked():
     cycle = {"a.x": "SELECT n FROM a.y", "a.y": "SELECT n, m FROM a.x"}
     assert ProjectChecker(version(cycle), version(cycle)).mistakes("a.x") == []
+
+
+def test_a_table_that_reads_itself_has_exact_types():
+    since = "WHERE day::DATE > (SELECT max(day) - 7 FROM a.x)"
+    daily = version(
+        {"a.x": f"SELECT day::DATE AS day, count(*) AS n FROM raw.t {since} GROUP BY 1"}
+    )
+    assert ProjectChecker(daily, daily).schema("a.x").types == {"day": "DATE", "n": "BIGINT"}

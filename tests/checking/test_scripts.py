@@ -66,6 +66,8 @@ def verdict(mistakes):
         ("duckdb", "SELECT a, b FROM open, other WHERE year(a) > b AND upper(a) = 'A'", ""),
         ("duckdb", "SELECT coalesce(u, '2020-01-01') > d FROM t", ""),
         ("duckdb", "SELECT a, s * 2 FROM partial", "certain"),
+        ("duckdb", "SELECT ascii(x) FROM (SELECT a::INT + 1 AS x FROM open)", "certain"),
+        ("duckdb", "SELECT ascii(x) FROM (SELECT a + 1 AS x FROM open)", ""),
         ("duckdb", "SELECT nvl(a, 0) FROM open", "certain"),
         ("duckdb", "SELECT starts_with(a, 'a'), epoch_ms(a, 1, 2) FROM open", "certain"),
         ("duckdb", "SELECT a b c FROM open", "certain"),
@@ -90,7 +92,7 @@ def test_the_certainty_of_a_mistake(dialect, sql, expected):
         ("SELECT a FROM new", "SELECT a FROM new WHERE a > 1", ""),
         ("SELECT n FROM t", "SELECT t.n FROM t, new", "unknown"),
         ("WITH few AS (FROM t) SELECT 1 FROM few", "SELECT 1 FROM few", "certain"),
-        ("SELECT late.a FROM open, other AS late", "SELECT late.a FROM open", "certain unknown"),
+        ("SELECT late.a FROM open, other AS late", "SELECT late.a FROM open", "certain"),
         ("SELECT customer_id FROM open", "SELECT custmer_id FROM open", "suspect unknown"),
         ("SELECT address_1 FROM open", "SELECT address_1, address_2 FROM open", "unknown"),
         ("SELECT offset_x FROM open", "SELECT offset_x, offset_y FROM open", "unknown"),
@@ -111,8 +113,8 @@ def test_only_what_the_old_version_lacked_is_a_mistake(before, after, expected):
         ),
         (
             "duckdb",
-            "SELECT count(a) AS a, coalesce(b, 0) AS b FROM open",
-            {"a": Kind.NUMBER, "b": None},
+            "SELECT count(a) AS a, coalesce(max(b), 0) AS b FROM open",
+            {"a": "BIGINT", "b": None},
         ),
         (
             "postgres",
@@ -161,6 +163,11 @@ def test_duckdb_runs_nothing_and_reaches_no_file(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["rows.csv"]
     endless = checked("SELECT sum(range) AS a, error('ran') AS b FROM range(1000000000000000)")
     assert (endless.mistakes, endless.schema.types["a"]) == ((), "HUGEINT")
+
+
+def test_a_query_that_doubles_with_each_alias_is_left_to_the_rules():
+    aliases = "".join(f", a{i} + a{i} AS a{i + 1}" for i in range(60))
+    assert checked(f"SELECT n AS a0 {aliases} FROM t").schema.types["a60"] is Kind.NUMBER
 
 
 def test_odd_names_and_types_stay_text():

@@ -21,13 +21,15 @@ from downriver.impact.checking.names import unknown_function
 from downriver.impact.checking.results import Certainty, Kind, Mistake, nearest
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
 from downriver.impact.checking.types import STRING_LITERAL, stored
+from downriver.model.roles import Role
 from downriver.redaction.hashing import as_hash, is_unkeyed
-from downriver.sql.lineage.relations import STAR, Relation
+from downriver.sql.lineage.relations import STAR, Column, Relation
 from downriver.sql.text import tokens
 from downriver.sql.text.templates import stand_in, with_stand_ins
 from downriver.sql.text.tokens import Step, Token, at, outermost
 
 MAX_SECONDS = 5.0
+MAX_NODES = 200_000
 MAX_MESSAGE_LENGTH = 200
 
 SETTINGS = {
@@ -39,11 +41,19 @@ SETTINGS = {
     "memory_limit": "256MB",
 }
 _DESCRIBE = "DESCRIBE "
+_REFUSALS = (
+    *(duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException),
+    duckdb.InvalidInputException,
+)
+_TAKING_ANY_TYPE = (exp.Select, exp.Alias, exp.Cast, exp.Count, exp.Is, exp.Group, exp.Ordered)
+_FIXING_THE_TYPE = frozenset({"cast", "count", "comparison", "null_check"})
+_COPYING = (exp.Nullif, exp.Between, exp.Anonymous)
 _STARTING_A_QUERY = ("SELECT", "WITH", "FROM")
 _OF_FORM = re.compile(
     r"GROUP BY|cannot contain (aggregate|window)|cannot be nested|STAR expression"
 )
 _OF_NAMES = re.compile(r"Referenced |Ambiguous |does not have a column|same number of result")
+_OF_TYPES = re.compile(r"No function matches|Cannot (compare|mix) values")
 _NO_OVERLOAD = re.compile(r"No function matches the given name and argument types '(\w+)\((.*)\)'")
 _STRING = re.compile(r"'.*'")
 _NESTED = re.compile(r"\([^()]*\)")
@@ -57,19 +67,22 @@ def check_query(
     tree: exp.Expr, rows: Relation, tables: list[tuple[exp.Table, str]], statement: Statement
 ) -> None:
     """Let DuckDB find what the rules did not, overrule them, and make the rows' types exact."""
-    if not (query := _query_of(tree, statement.step)):
+    if not (query := _query_of(tree, statement.step)) or not _is_bindable(tree, statement):
         return
     types = {name: _types_of(held) for name, held in statement.tables.items()}
-    named = sorted((t, c.lower()) for t, c in statement.named if t in types and c != STAR)
-    for table, name in named:
-        if not is_complete(statement.tables[table]):
-            types[table].setdefault(name, None)
+    for table, name in sorted(statement.named):
+        if table in types and name != STAR and not is_complete(statement.tables[table]):
+            types[table].setdefault(name.lower(), None)
     has_names = all(map(is_complete, statement.tables.values()))
-    has_types = has_names and all(types[table].get(name, "missing") for table, name in named)
+    uses = (
+        node for node in tree.find_all(exp.Column) if not isinstance(node.parent, _TAKING_ANY_TYPE)
+    )
+    references = filter(None, (statement.references.get(id(node)) for node in uses))
+    has_types = all(_is_typed(reference.column, types) for reference in references)
     certain = [mistake for mistake in statement.mistakes if mistake.certainty is Certainty.CERTAIN]
     try:
         described = _describe(query, {tuple(p.name for p in n.parts): types[t] for n, t in tables})
-    except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
+    except _REFUSALS as error:
         mistake = _mistake(error, query, len(_DESCRIBE), has_names=has_names, has_types=has_types)
         if mistake and not certain:
             statement.mistakes = {mistake: None}
@@ -77,13 +90,12 @@ def check_query(
     except duckdb.Error:
         # It needs a file, an extension, or more time or memory.
         return
-    for mistake in certain if described and has_types else ():
+    for mistake in certain if described and has_names and has_types else ():
         # DuckDB reads a string as a number or a date only once the query runs.
         if STRING_LITERAL not in mistake.what:
             del statement.mistakes[mistake]
     for column in rows.columns:
-        is_typed = all(types.get(o.table, {}).get(o.column.lower()) for o in column.origins)
-        if is_typed and not rows.named(column.name)[1:]:
+        if _is_typed(column, types) and not rows.named(column.name)[1:]:
             column.type = described.get(column.name.lower()) or column.type
 
 
@@ -117,6 +129,41 @@ def _types_of(table: Relation) -> Types:
         if column.name != STAR:
             found[column.name.lower()] = type_ and duckdb_type(type_)
     return found
+
+
+def _is_typed(column: Column, types: Mapping[str, Types]) -> bool:
+    """Tell whether a column's type depends only on types that are known."""
+    return all(
+        types.get(origin.table, {}).get(origin.column.lower())
+        or origin.role in (Role.CONDITIONAL, Role.WINDOW)
+        or not _FIXING_THE_TYPE.isdisjoint(origin.operations)
+        for origin in column.origins
+    )
+
+
+def _is_bindable(tree: exp.Expr, statement: Statement) -> bool:
+    """Rule out columns that are named from the data, and what would take DuckDB too long.
+
+    It copies an alias's expression to each use and a macro's arguments too, and cannot be stopped.
+    """
+    sizes: dict[int, int] = {}
+    waiting = [(tree, False)]
+    while waiting:
+        node, is_ready = waiting.pop()
+        if not is_ready:
+            waiting += [
+                (node, True),
+                *((part, False) for part in node.iter_expressions(reverse=True)),
+            ]
+            continue
+        parts = list(node.iter_expressions())
+        if isinstance(node, exp.Column) and not node.table:
+            parts += statement.outputs(statement.place(node).select, node.name.lower())[:1]
+        copies = 2 if isinstance(node, _COPYING) else 1
+        sizes[id(node)] = size = 1 + copies * sum(sizes.get(id(part), 0) for part in parts)
+        if size > MAX_NODES or (isinstance(node, exp.Pivot) and not node.args.get("unpivot")):
+            return False
+    return True
 
 
 def _query_of(tree: exp.Expr, step: Step) -> Step:
@@ -157,7 +204,7 @@ def _describe(query: Step, tables: Mapping[tuple[str, ...], Types]) -> Types:
     """Give the type of each of a query's columns, or nothing if DuckDB cannot tell."""
     sql = _DESCRIBE + "".join(map(_text, query))
     with _lock, _holding(tables) as database:
-        # A PIVOT is several statements, of which the first would run.
+        # DuckDB may turn one statement into several, of which the first would run.
         if not database or len(found := database.extract_statements(sql)) != 1:
             return {}
         timer = threading.Timer(MAX_SECONDS, database.interrupt)
@@ -227,9 +274,17 @@ def _mistake(
         return unknown_function(name, Certainty.CERTAIN, line, hint) if is_function else None
     if function := _given_wrong_count(message):
         return Mistake(f"gives {function} the wrong number of arguments", line=line)
-    is_of_form = isinstance(error, duckdb.ParserException) or _OF_FORM.search(message)
-    if not (is_of_form or has_types or (has_names and _OF_NAMES.search(message))):
+    is_believed = (
+        isinstance(error, duckdb.ParserException)
+        or _OF_FORM.search(message)
+        or (has_names and (has_types or _OF_NAMES.search(message)))
+        or (has_types and _OF_TYPES.search(message))
+    )
+    if not is_believed:
         return None
+    if isinstance(error, duckdb.InvalidInputException):
+        # Its message would quote the constant.
+        return Mistake("is refused by DuckDB, for a constant that it cannot use", line=line)
     reason = message.partition("\n")[0].partition(". You might")[0]
     if not reason.startswith("No function matches"):
         reason = _STRING.sub("'…'", reason)

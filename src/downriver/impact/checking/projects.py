@@ -198,9 +198,13 @@ class _Version:
         consulted, found = self._results.get((table, sql), ({}, None))
         if found and all(_is_same(schema(name), was) for name, was in consulted.items()):
             return found
-        consulted = {}
+        consulted, names = {}, _names(definition)
         target = table if definition.kind is DatasetKind.TABLE else None
-        found = check(sql, _names(definition), lambda t: consulted.setdefault(t, schema(t)), target)
+        found = check(sql, names, lambda t: consulted.setdefault(t, schema(t)), target)
+        if table in consulted and found.schema.types:
+            # It reads itself, as an incremental model does, and its own types may settle others.
+            known = consulted | {table: replace(found.schema, is_partial=True)}
+            found = replace(found, schema=check(sql, names, known.get, target).schema)
         self._results[table, sql] = consulted, found
         return found
 

@@ -82,6 +82,8 @@ class Checked:
     ctes: Set[str] = frozenset()
     aliases: Set[str] = frozenset()
     """The names that it gives to its sources, in lower case."""
+    words: Set[str] = frozenset()
+    """All those of its SQL, in lower case."""
     assumed: Set[tuple[str, str]] = frozenset()
     """Each table and column that it names, where that table's columns are not all known."""
 
@@ -93,7 +95,8 @@ class Checked:
         """
         known, found = set(before.mistakes), []
         for mistake in self.mistakes:
-            if mistake in known:
+            # DuckDB stops at its first error, which may have hidden a function from the check.
+            if mistake in known or mistake.function in before.words:
                 continue
             if mistake.table in before.ctes or mistake.alias in before.aliases:
                 found.append(replace(mistake, certainty=Certainty.CERTAIN))

@@ -55,7 +55,8 @@ def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -
         schema = replace(schema, is_partial=True)
     own = defined_functions(sql) if any(mistake.function for mistake in script.mistakes) else ()
     mistakes = tuple(mistake for mistake in script.mistakes if mistake.function not in own)
-    return Checked(mistakes, schema, script.ctes, script.aliases, script.assumed)
+    written = {token.word.lower() for token in tokens if token.word}
+    return Checked(mistakes, schema, script.ctes, script.aliases, written, script.assumed)
 
 
 class _CheckedScript(Script):
