@@ -146,7 +146,7 @@ def test_a_sqlmesh_project(catalog):
     ("file", "old", "new", "table", "outcomes"),
     [
         ("models/a.sql", "*", "day", "app.north_trips", {"fails"}),
-        ("models/a.sql", "*", "id", "models/a.sql", {"fails"}),
+        ("models/a.sql", "*", "id", "app.trips", {"fails"}),
         ("models/a.sql", "(day, '%Y')", "id", "app.north_trips", {"changes", "may_change"}),
         ("seeds/fares.csv", "1,2", "1,3", "app.priced", {"changes", "may_change"}),
         ("seeds/fares.csv", "fare", "price", "app.priced", {"fails"}),
@@ -161,7 +161,7 @@ def test_edits_of_a_sqlmesh_project(catalog, file, old, new, table, outcomes):
     ("file", "text", "reason"),
     [
         ("a/b/c/schema.yaml", "fields:\n- name: [x\n", "line 3"),
-        ("a/b/c/schema.yaml", "fields: " + "\n" + "- " * 500, "nests more than"),
+        ("a/b/c/schema.yaml", "fields: " + "\n" + "- " * 500, "nested too deeply"),
         ("a/b/c/query.py", "def (", "line 1"),
         ("m.sql", "MODEL (name a.b\nSELECT 1", "does not end"),
         ("m.sql", "MODEL (name a.b, audits (x(y);\nSELECT 1", "does not end"),
