@@ -161,7 +161,7 @@ def test_edits_of_a_sqlmesh_project(catalog, file, old, new, table, outcomes):
     ("file", "text", "reason"),
     [
         ("a/b/c/schema.yaml", "fields:\n- name: [x\n", "line 3"),
-        ("a/b/c/schema.yaml", "fields: " + "\n" + "- " * 500, "nested too deeply"),
+        ("a/b/c/schema.yaml", "fields: " + "\n" + "- " * 500, "nests more than"),
         ("a/b/c/query.py", "def (", "line 1"),
         ("m.sql", "MODEL (name a.b\nSELECT 1", "does not end"),
         ("m.sql", "MODEL (name a.b, audits (x(y);\nSELECT 1", "does not end"),
