@@ -27,7 +27,7 @@ from downriver.monitoring.lookups import StoredLookups
 from downriver.plugins.detectors import NORMAL, Detector, Observation, Result
 from downriver.store import checkpoints
 from downriver.store.decisions import accepted_kinds
-from downriver.store.observations import BEHAVIOUR, ObservedRow
+from downriver.store.observations import BEHAVIOUR, Continuation, ObservedRow, continuations
 from downriver.store.properties import read_property
 from downriver.store.store import Connection
 
@@ -85,6 +85,13 @@ class Monitor:
         self.lookups = StoredLookups(connection)
         self.accepted: Mapping[str, Collection[str]] = accepted_kinds(connection)
         self.horizon = checkpoints.latest_horizon(connection)
+        self.ahead: dict[str, Continuation] = {}
+
+    def read_ahead(self, subject_ids: Collection[str]) -> None:
+        """Read what the next subjects will mostly need, in as few statements as one would take."""
+        self.ahead = continuations(self.connection, subject_ids)
+        rows = (row for found in self.ahead.values() for row in found.rows)
+        self.lookups.read_accesses(row.signature_id for row in rows)
 
     @cached_property
     def kept_anomalies(self) -> set[str]:

@@ -1,6 +1,6 @@
 """What detectors look up: names, schemas, a run's code, and SQL that was accepted ahead."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import datetime
 from difflib import unified_diff
 from functools import cached_property
@@ -57,9 +57,13 @@ class StoredLookups:
         self._accesses: dict[str | None, Accesses] = {None: ([], [], {})}
 
     def accesses(self, signature_id: str | None) -> Accesses:
-        if signature_id and signature_id not in self._accesses:
-            self._accesses[signature_id] = observations.accesses_of(self._connection, signature_id)
+        if signature_id not in self._accesses:
+            self.read_accesses([signature_id])
         return self._accesses[signature_id]
+
+    def read_accesses(self, signature_ids: Iterable[str | None]) -> None:
+        unread = {key for key in signature_ids if key and key not in self._accesses}
+        self._accesses.update(observations.accesses_of(self._connection, unread).items())
 
     def names(self, ids: Collection[str]) -> dict[str, str]:
         return subject_names(self._connection, ids)

@@ -1,5 +1,6 @@
 """Bringing a subject's history, anomalies and expected run up to date with its observations."""
 
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -14,10 +15,10 @@ from downriver.model.times import BEFORE_ANY_EVENT, from_seconds
 from downriver.monitoring.detection import DEVIATION, Detection, Monitor, Replay, read_settings
 from downriver.monitoring.detectors import SETTINGS_KEY, DetectorError
 from downriver.monitoring.history import Step, SubjectHistory
-from downriver.monitoring.profiles import load_history
+from downriver.monitoring.profiles import HISTORY, load_history
 from downriver.store import monitoring as repository
 from downriver.store.monitoring import Unchecked, Update
-from downriver.store.observations import observations_after
+from downriver.store.observations import ObservedRow, observations_after
 from downriver.store.properties import write_property
 from downriver.store.store import Store
 
@@ -75,12 +76,12 @@ def _with_remedy(kind: str, reason: str) -> str:
 def _replay(
     monitor: Monitor, subject_id: str, since: datetime, unchecked: dict[str, Unchecked]
 ) -> Update:
-    history, start = load_history(monitor.connection, subject_id, before=since)
+    history, start, rows = _resume(monitor, subject_id, since)
     update = Update(subject_id, since, start or BEFORE_ANY_EVENT, unchecked)
     replay = Replay(monitor, subject_id, history, unchecked)
     through, saved = start, history.position
     open_episodes = history.open_episodes()
-    for row in observations_after(monitor.connection, subject_id, update.start):
+    for row in rows:
         # A saved history must hold every observation of its last moment.
         if history.position // PAGE > saved // PAGE and through and row.time > through:
             saved = history.position
@@ -93,6 +94,17 @@ def _replay(
     if through and history.last_run:
         update.expected_run = _expected_run(subject_id, history, through, replay.sensitivity)
     return update
+
+
+def _resume(
+    monitor: Monitor, subject_id: str, since: datetime
+) -> tuple[SubjectHistory, datetime | None, Iterable[ObservedRow]]:
+    """Load the last history from before `since`, the time that it reaches, and what follows."""
+    if (ahead := monitor.ahead.get(subject_id)) and ahead.through < since:
+        return HISTORY.decode(ahead.state), ahead.through, ahead.rows
+    connection = monitor.connection
+    history, start = load_history(connection, subject_id, before=since)
+    return history, start, observations_after(connection, subject_id, start or BEFORE_ANY_EVENT)
 
 
 def _follow_episodes(

@@ -37,6 +37,7 @@ from downriver.store.graph_writer import next_stale_signatures
 from downriver.store.incidents import mark_changed, mark_stale
 from downriver.store.progress import Backlog, read_backlog
 from downriver.store.properties import read_property, write_property
+from downriver.store.queries import chunks
 from downriver.store.store import Connection, Store
 
 logger = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ Helper = ChildProcess["Projector"] | None
 TURN_SECONDS = 0.5
 MAX_GROUP = 4_096
 MAX_GROUP_BYTES = 32 << 20
+READ_AHEAD = 32
 NAMESPACES = "namespaces"
 FATAL = "projecting it ended the process, or took over a minute"
 
@@ -373,10 +375,12 @@ def stored_identities(connection: Connection) -> Identities:
 def _examine(connection: Connection, stale: list[tuple[str, datetime]]) -> list[monitoring.Update]:
     """Examine the first of these subjects, for as long as a turn lasts."""
     monitor, deadline, updates = Monitor(connection), monotonic() + TURN_SECONDS, []
-    for subject_id, since in stale:
-        updates.append(examine(monitor, subject_id, since))
-        if monotonic() > deadline:
-            break
+    for some in map(dict, chunks(stale, READ_AHEAD)):
+        monitor.read_ahead(some)
+        for subject_id, since in some.items():
+            updates.append(examine(monitor, subject_id, since))
+            if monotonic() > deadline:
+                return updates
     return updates
 
 

@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Column, Connection, bindparam, func, null, select
+from sqlalchemy import Column, Connection, bindparam, exists, func, null, select
 
 from downriver.model import lineage
 from downriver.model.graph import Access, decode_columns
@@ -15,7 +15,7 @@ from downriver.model.profiles import RunBehaviour
 from downriver.plugins.detectors import Observation
 from downriver.store.durable import releases
 from downriver.store.graph_tables import accesses, datasets, jobs, schemas, signatures
-from downriver.store.monitoring import dataset_events
+from downriver.store.monitoring import dataset_events, histories
 from downriver.store.queries import Query, select_in, upsert
 from downriver.store.runs import heartbeats, runs
 
@@ -44,6 +44,14 @@ class ObservedRow(NamedTuple):
     is_stream: bool
 
 
+class Continuation(NamedTuple):
+    """A saved history, and the observations that follow it."""
+
+    state: bytes
+    through: datetime
+    rows: list[ObservedRow]
+
+
 def _page(query: Query, subject: Column[str], time: Column[datetime], key: Column[str]) -> Query:
     """Select what is after a time; or at that time and after a key, unless that is null."""
     after = bindparam("after", type_=time.type)
@@ -66,12 +74,30 @@ DATASET_PAGE = _page(
     _RUNS.join(dataset_events, dataset_events.c.id == runs.c.id),
     *dataset_events.c["dataset_id", "time", "id"],
 )
-# Ordered so that a writer's schema comes last, and counts.
-ACCESSES = (
-    select(*accesses.c["dataset_id", "access", "schema_id", "schema_is_stated"])
-    .where(accesses.c.signature_id == bindparam("signature"))
-    .order_by(*accesses.c["access", "name_id"])
+_PAGES = histories.alias().c
+_LAST_PAGE = select(func.max(_PAGES.page)).where(_PAGES.subject_id == histories.c.subject_id)
+_IS_LATEST = histories.c.page == _LAST_PAGE.scalar_subquery()
+BATCH_HISTORIES = select(*histories.c["subject_id", "state", "through"]).where(
+    _IS_LATEST, ~exists().where(heartbeats.c.job_id == histories.c.subject_id)
 )
+_IS_LATER = (runs.c.job_id == histories.c.subject_id) & (runs.c.last_seen > histories.c.through)
+LATER_RUNS = FINISHED.join_from(histories, runs, _IS_LATER).where(_IS_LATEST).limit(READ_AT_ONCE)
+# Ordered so that a writer's schema comes last, and counts.
+ACCESSES = select(accesses).order_by(*accesses.c["access", "name_id"])
+
+
+def continuations(connection: Connection, subject_ids: Collection[str]) -> dict[str, Continuation]:
+    """Read several batch jobs' latest histories and later runs, unless those runs are many."""
+    subject = histories.c.subject_id
+    saved = select_in(connection, BATCH_HISTORIES, subject, subject_ids)
+    found = select_in(connection, LATER_RUNS, subject, [row.subject_id for row in saved])
+    if len(found) >= READ_AT_ONCE:
+        return {}
+    later = lineage.grouped(
+        (row.job_id, row)
+        for row in sorted(map(ObservedRow._make, found), key=attrgetter("time", "id"))
+    )
+    return {key: Continuation(state, end, later[key]) for key, state, end in saved if later[key]}
 
 
 def observations_after(
@@ -130,12 +156,17 @@ def runs_during(
     return map(ObservedRow._make, connection.execute(query.order_by(runs.c.last_seen, runs.c.id)))
 
 
-def accesses_of(connection: Connection, signature_id: str) -> Accesses:
-    rows = connection.execute(ACCESSES, {"signature": signature_id}).all()
-    reads = {key for key, access, _, _ in rows if access == Access.READ}
-    writes = {key for key, access, _, _ in rows if access == Access.WRITE}
-    stated = {key: schema for key, _, schema, is_stated in rows if is_stated and schema}
-    return sorted(reads), sorted(writes), stated
+def accesses_of(connection: Connection, signature_ids: Collection[str]) -> dict[str, Accesses]:
+    found = select_in(connection, ACCESSES, accesses.c.signature_id, signature_ids)
+    rows = lineage.grouped((row.signature_id, row) for row in found)
+    return {
+        key: (
+            sorted({row.dataset_id for row in rows[key] if row.access == Access.READ}),
+            sorted({row.dataset_id for row in rows[key] if row.access == Access.WRITE}),
+            {r.dataset_id: r.schema_id for r in rows[key] if r.schema_is_stated and r.schema_id},
+        )
+        for key in signature_ids
+    }
 
 
 def aliases_of(connection: Connection, dataset_ids: Collection[str]) -> set[str]:
