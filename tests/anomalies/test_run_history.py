@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from sqlalchemy import Engine, event
 
 from downriver.model.errors import UnknownNameError
 from downriver.monitoring.profiles import load_history
@@ -47,6 +48,22 @@ def test_a_history_stays_the_same_size_and_old_runs_can_still_be_shown(catalog):
     assert [run.time.date() for run in catalog.runs("load", limit=1, until=day(100.1))] == [
         day(100).date()
     ]
+
+
+def test_the_new_runs_of_many_jobs_are_read_together(either_catalog):
+    def count(*_):
+        statements.append(None)
+
+    jobs, statements = [f"job_{number}" for number in range(100)], []
+    either_catalog.ingest(sent for job in jobs for sent in nights({}, job=job, writes=[job]))
+    event.listen(Engine, "before_cursor_execute", count)
+    try:
+        either_catalog.ingest(sent for job in jobs for sent in night(1, job, writes=[job]))
+    finally:
+        event.remove(Engine, "before_cursor_execute", count)
+    # One by one, each job would take four.
+    assert 0 < len(statements) < 3 * len(jobs)
+    assert [len(either_catalog.runs(job)) for job in jobs[::33]] == [2] * 4
 
 
 @pytest.mark.both_engines

@@ -165,6 +165,13 @@ def test_only_a_projection_commits_without_waiting_for_the_disk(postgres):
                 assert connection.exec_driver_sql(setting).scalar() == "local"
 
 
+def test_rare_changes_are_planned_for_their_values(postgres):
+    with closing(Store(postgres.url(postgres.new_database()))) as store:
+        for log_only, mode in ((False, "auto"), (True, "force_generic_plan")):
+            with store.writing(log_only=log_only) as connection:
+                assert connection.exec_driver_sql("SHOW plan_cache_mode").scalar() == mode
+
+
 def test_a_log_that_has_grown_is_sampled_without_autovacuum(postgres, monkeypatch):
     """Or its plans, made while it was empty, would go on reading all of it."""
     monkeypatch.setattr(engine, "SAMPLE_EVERY_SECONDS", 0)

@@ -74,7 +74,7 @@ class IncidentReader:
         return list(map(StoredIncident, rows))
 
     def unresolved(self) -> list[StoredIncident]:
-        return self.listed((IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED), 10**9)
+        return self.listed((IncidentStatus.OPEN, IncidentStatus.ACKNOWLEDGED), incidents.ALL)
 
     def holding(self, anomaly_ids: Iterable[str]) -> list[StoredIncident]:
         return self._read(incidents.holding(self.connection, anomaly_ids))

@@ -149,11 +149,10 @@ class Sql(Stage[str]):
     def project(self, turn: Turn, items: list[str]) -> None:
         connection = turn.connection
         turn.start_writing()
-        progress.drop_stale_signatures(connection, items)
+        self.pass_over(connection, items)
         due = [key for key in items if self._resolutions[key] <= MAX_RESOLUTIONS]
         GraphWriter(connection, stored_identities(connection)).resolve_again(due)
         mark_changed(connection, [(key, BEFORE_ANY_EVENT) for key in items])
-        del self.queue[: len(items)]
 
     def pass_over(self, connection: Connection, items: list[str]) -> None:
         progress.drop_stale_signatures(connection, items)

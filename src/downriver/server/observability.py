@@ -21,7 +21,7 @@ from downriver.model.access import TokenScope
 from downriver.model.errors import StoreError
 from downriver.projection import crash_recovery
 from downriver.redaction import redact_text
-from downriver.server.guard import CALLER, SPECIAL, scope_needed
+from downriver.server.guard import CALLER, SPECIAL, STORE_WAIT_SECONDS, scope_needed
 from downriver.server.intake import CommitQueue
 from downriver.server.responses import REASON, as_json, failure
 from downriver.server.routes import PREFIX
@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 BUCKETS = (0.005, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 METHODS = frozenset(HTTPMethod)
 MAX_LOGGED_LENGTH = 500
-STORE_WAIT_SECONDS = 3
 
 
 class Metrics(Collector):

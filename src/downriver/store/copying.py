@@ -18,7 +18,7 @@ from downriver.store.formats import durable_tables
 from downriver.store.log import PAGE
 from downriver.store.private_files import make_folder
 from downriver.store.properties import MOVED_TO, mark_moved
-from downriver.store.queries import insert
+from downriver.store.queries import count_rows, insert
 from downriver.store.store import Store
 
 NUMBERED = (events, actions)
@@ -31,11 +31,10 @@ def copy_store(source: Store, destination: Path | str, progress: Progress | None
         copied = _copy(old, destination, progress, keeps_tokens=False)
         last_event, last_action = (old.scalar(select(func.max(t.c.seq))) or 0 for t in NUMBERED)
     with source.reading() as now:
-        count = select(func.count())
         return replace(
             copied,
-            missed_events=now.scalar(count.where(events.c.seq > last_event)),
-            missed_actions=now.scalar(count.where(actions.c.seq > last_action)),
+            missed_events=count_rows(now, events, events.c.seq > last_event),
+            missed_actions=count_rows(now, actions, actions.c.seq > last_action),
         )
 
 
@@ -115,7 +114,7 @@ def _copy_tables(
     old: Connection, new: Connection, tables: Mapping[str, Table], progress: Progress | None
 ) -> Counter[str]:
     originals = durable_tables(old)
-    total = sum(old.scalar(select(func.count()).select_from(originals[n])) or 0 for n in tables)
+    total = sum(count_rows(old, originals[name]) for name in tables)
     copied: Counter[str] = Counter()
     for name, target in tables.items():
         with old.execute(select(originals[name]).execution_options(yield_per=PAGE)) as rows:

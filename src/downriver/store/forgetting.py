@@ -33,7 +33,7 @@ from downriver.store.entries import UNREADABLE, decompress, make_entry, read_doc
 from downriver.store.formats import durable_tables
 from downriver.store.monitoring import anomaly_ids
 from downriver.store.properties import HASH_KEY, read_property
-from downriver.store.queries import chunks, delete_in, upsert
+from downriver.store.queries import chunks, count_rows, delete_in, upsert
 from downriver.store.runs import runs
 
 Edit = Callable[[Document], Document | None]
@@ -61,7 +61,7 @@ def remove_ingest(connection: Connection, ingest_id: int) -> Forgotten:
     _hand_over_events(connection, ingest_id)
     its_own = events.c.ingest_id == ingest_id
     known_after = int(read_property(connection, SOURCES_KNOWN_AFTER) or 0)
-    unsure = connection.scalar(select(func.count()).where(its_own, events.c.seq <= known_after))
+    unsure = count_rows(connection, events, its_own, events.c.seq <= known_after)
     brought = connection.scalar(select(ingests.c.events).where(ingests.c.id == ingest_id)) or 0
     removed = connection.execute(events.delete().where(its_own)).rowcount
     connection.execute(checkpoints.delete().where(checkpoints.c.ingest_id == ingest_id))

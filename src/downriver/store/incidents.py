@@ -21,6 +21,7 @@ from downriver.store.queries import Moment, Text, delete_in, insert, select_in, 
 from downriver.store.runs import cursor
 
 FOR_EVER = BEFORE_ANY_EVENT.replace(year=9999)
+ALL = 10**9
 encode = msgspec.msgpack.Encoder(order="deterministic").encode
 
 # `body` is the group of anomalous runs. `description` adds its causes and what is at risk. That is
@@ -195,7 +196,7 @@ def is_current(connection: Connection, seq: int) -> bool:
 
 
 def list_incidents(
-    connection: Connection, status: IncidentStatus, limit: int = 10**9
+    connection: Connection, status: IncidentStatus, limit: int = ALL
 ) -> Sequence[IncidentRow]:
     return connection.execute(LISTING, {"status": status.value, "most": limit}).all()
 

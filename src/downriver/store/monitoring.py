@@ -26,7 +26,7 @@ from downriver.model.times import BEFORE_ANY_EVENT
 from downriver.store.derived import derived_table, key, link, required
 from downriver.store.graph_tables import datasets, jobs, signatures
 from downriver.store.queries import Moment, Text, delete_in, execute_many, insert, select_in, upsert
-from downriver.store.runs import runs, skipped
+from downriver.store.runs import SEQS, runs, skipped
 
 # The subjects whose observations have changed from `since` on, and are yet to be examined.
 stale_histories = derived_table("stale_histories", key("subject_id"), required("since", Moment))
@@ -104,7 +104,6 @@ DETECTOR = "the detector "
 FINDING = msgspec.msgpack.Decoder(Finding)
 PARTS = msgspec.msgpack.Decoder(tuple[SimilarityPart, ...])
 BUILT_IN_KINDS = {kind.value: kind for kind in AnomalyKind}
-SEQS = msgspec.msgpack.Decoder(list[int])
 
 SUBJECT, TIME = bindparam("subject", type_=Text), bindparam("moment", type_=Moment)
 _OTHER = signatures.alias()

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, Table, bindparam, func, select
+from sqlalchemy import Connection, bindparam, func, select
 
 from downriver.model.delivery import DeliveryStatus
 from downriver.model.events import storable
@@ -12,7 +12,7 @@ from downriver.store import log, publications
 from downriver.store.graph_tables import stale_signatures
 from downriver.store.monitoring import stale_histories
 from downriver.store.outbox import IS_WAITING, outbox
-from downriver.store.queries import delete_in, upsert
+from downriver.store.queries import count_rows, delete_in, upsert
 from downriver.store.runs import attempts, cursor, skipped
 
 STALE_TABLES = (stale_signatures, stale_histories)
@@ -130,22 +130,17 @@ def set_blame(connection: Connection, process: str, *, is_at_fault: bool) -> Non
 
 
 def count_stale(connection: Connection) -> list[int]:
-    return [_count(connection, table) for table in STALE_TABLES]
+    return [count_rows(connection, table) for table in STALE_TABLES]
 
 
 def read_queues(connection: Connection) -> Queues:
     backlog, relayed = read_backlog(connection), publications.lowest_position(connection)
     unsent = (DeliveryStatus.WAITING, DeliveryStatus.FAILED)
-    count = select(func.count())
     return Queues(
         backlog.lag,
-        _count(connection, stale_histories),
+        count_rows(connection, stale_histories),
         count_skipped(connection),
         0 if relayed is None else max(backlog.last - relayed, 0),
-        {s: connection.scalar(count.where(outbox.c.status == s.value)) or 0 for s in unsent},
+        {s: count_rows(connection, outbox, outbox.c.status == s.value) for s in unsent},
         connection.scalar(select(func.min(outbox.c.created)).where(IS_WAITING)),
     )
-
-
-def _count(connection: Connection, table: Table) -> int:
-    return connection.scalar(select(func.count()).select_from(table)) or 0

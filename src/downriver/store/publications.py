@@ -12,7 +12,7 @@ from downriver.store import log
 from downriver.store.durable import cursors, events, ingests, publications
 from downriver.store.outbox import IS_FAILED, IS_WAITING, enqueue, outbox, raise_revision, revision
 from downriver.store.properties import read_property, write_property
-from downriver.store.queries import chunks, select_in, upsert
+from downriver.store.queries import chunks, count_rows, select_in, upsert
 
 FIRST_RETRY_AFTER = timedelta(minutes=5)
 REFUSED_EVENTS_KEPT_FOR = timedelta(days=30)
@@ -153,8 +153,7 @@ def retry_refused(connection: Connection, catalog: str, now: datetime, *, eager:
 
 
 def count_waiting(connection: Connection, *queues: str) -> int:
-    query = select(func.count()).where(IS_WAITING, outbox.c.receiver.in_(queues))
-    return connection.scalar(query) or 0
+    return count_rows(connection, outbox, IS_WAITING, outbox.c.receiver.in_(queues))
 
 
 def failures(connection: Connection, catalog: str) -> tuple[str | None, tuple[Problem, ...]]:

@@ -74,19 +74,33 @@ def select_in(
     return rows
 
 
+def count_rows(connection: Connection, table: Table, *conditions: ColumnElement[bool]) -> int:
+    return connection.scalar(sa.select(func.count()).select_from(table).where(*conditions)) or 0
+
+
 def delete_in(connection: Connection, column: ColumnElement[Any], values: Iterable[Any]) -> None:
     for chunk in chunks(values):
         deletion = _among(connection.dialect.name, _deletion(column.table), column)
         connection.execute(deletion, {"among": chunk})
 
 
-def insert(connection: Connection, table: Table, rows: Rows) -> None:
-    _insert(connection, table, rows, None)
+def insert(connection: Connection, table: Table, rows: Rows, conflict: OnConflict = None) -> None:
+    if not rows:
+        return
+    dialect, given = connection.dialect.name, tuple(rows[0])
+    if dialect == "sqlite" or not _fit_one_statement(table, rows, conflict):
+        execute_many(connection, _insertion(dialect, table, given, conflict), rows)
+        return
+    moments = [name for name in given if isinstance(table.c[name].type, Moment)]
+    for chunk in chunks(rows):
+        plain = [{**row, **{name: microseconds(row[name]) for name in moments}} for row in chunk]
+        statement = _insertion(dialect, table, given, conflict, from_json=True)
+        connection.execute(statement, {"all_rows": msgspec.json.encode(plain).decode()})
 
 
 def insert_new(connection: Connection, table: Table, rows: Rows) -> None:
     """Insert the rows whose keys are not there yet."""
-    _insert(connection, table, rows, "ignore")
+    insert(connection, table, rows, "ignore")
 
 
 def upsert(
@@ -101,7 +115,7 @@ def upsert(
 
     With `if_greater` or `if_less`, a row replaces another only if it is so in those columns.
     """
-    _insert(connection, table, rows, (if_greater, if_less))
+    insert(connection, table, rows, (if_greater, if_less))
 
 
 def execute_many(connection: Connection, statement: Change, rows: Rows) -> None:
@@ -117,20 +131,6 @@ def execute_many(connection: Connection, statement: Change, rows: Rows) -> None:
         values = [row[name] for row in rows] if name in rows[0] else [constant] * len(rows)
         columns.append(list(map(microseconds, values)) if is_moment else values)
     connection.exec_driver_sql(text, list(zip(*columns, strict=True)))
-
-
-def _insert(connection: Connection, table: Table, rows: Rows, conflict: OnConflict) -> None:
-    if not rows:
-        return
-    dialect, given = connection.dialect.name, tuple(rows[0])
-    if dialect == "sqlite" or not _fit_one_statement(table, rows, conflict):
-        execute_many(connection, _insertion(dialect, table, given, conflict), rows)
-        return
-    moments = [name for name in given if isinstance(table.c[name].type, Moment)]
-    for chunk in chunks(rows):
-        plain = [{**row, **{name: microseconds(row[name]) for name in moments}} for row in chunk]
-        statement = _insertion(dialect, table, given, conflict, from_json=True)
-        connection.execute(statement, {"all_rows": msgspec.json.encode(plain).decode()})
 
 
 def _fit_one_statement(table: Table, rows: Rows, conflict: OnConflict) -> bool:

@@ -1,24 +1,23 @@
 """Counts what a store holds."""
 
+from functools import partial
 from itertools import starmap
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, func, select
+from sqlalchemy import Connection, func, select
 
 from downriver.model.reports import Problem
 from downriver.model.runs import RunState
 from downriver.store import sources, unredacted
 from downriver.store.durable import events
 from downriver.store.graph_tables import datasets, jobs
+from downriver.store.queries import count_rows
 from downriver.store.runs import runs, skipped
 
 
 def read_contents(connection: Connection) -> dict[str, Any]:
     """Read those fields of a `Status` that the tables alone give."""
-
-    def count(table: Table, *conditions: ColumnElement[bool]) -> int:
-        return connection.scalar(select(func.count()).select_from(table).where(*conditions)) or 0
-
+    count = partial(count_rows, connection)
     span = select(func.min(runs.c.first_seen), func.max(runs.c.last_seen))
     first_event, last_event = connection.execute(span).one()
     return {

@@ -39,11 +39,13 @@ CONNECTION_DEFAULTS = {
 }
 
 # What is acknowledged must be on disk, even where the server's default is not to wait for that.
-# What a crash loses of a projection is made again from the log.
+# What a crash loses of a projection is made again from the log. Whoever takes both locks does
+# something rare, such as `forget`, whose long lists of values are worth a plan of their own.
 TAKE_LOCKS = text("""
     SELECT set_config('lock_timeout', :wait, true),
         set_config('synchronous_commit', CASE WHEN :derived THEN 'off'
             ELSE replace(current_setting('synchronous_commit'), 'off', 'local') END, true),
+        CASE WHEN :first <> :second THEN set_config('plan_cache_mode', 'auto', true) END,
         pg_advisory_xact_lock(:first), pg_advisory_xact_lock(:second)
 """)
 TRY_LOCK = text("SELECT pg_try_advisory_xact_lock(:key)")
@@ -109,6 +111,7 @@ class PostgresBackend:
             raise StoreError(MALFORMED) from None
         event.listen(self.engine, "connect", _prepare_unless_pooled)
         self._next_sample = {False: 0.0, True: 0.0}
+        """When next to look for grown tables, by whether they are derived."""
         self._readers = self.engine.execution_options(isolation_level="REPEATABLE READ")
         self._autocommit = self.engine.execution_options(isolation_level="AUTOCOMMIT")
 
