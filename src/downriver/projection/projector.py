@@ -37,7 +37,6 @@ from downriver.store.graph_writer import next_stale_signatures
 from downriver.store.incidents import mark_changed, mark_stale
 from downriver.store.progress import Backlog, read_backlog
 from downriver.store.properties import read_property, write_property
-from downriver.store.queries import chunks
 from downriver.store.store import Connection, Store
 
 logger = logging.getLogger(__name__)
@@ -374,12 +373,12 @@ def stored_identities(connection: Connection) -> Identities:
 def _examine(connection: Connection, stale: list[tuple[str, datetime]]) -> list[monitoring.Update]:
     """Examine the first of these subjects, for as long as a turn lasts."""
     monitor, deadline, updates = Monitor(connection), monotonic() + TURN_SECONDS, []
-    for some in map(dict, chunks(stale, READ_AHEAD)):
-        monitor.read_ahead(some)
-        for subject_id, since in some.items():
-            updates.append(examine(monitor, subject_id, since))
-            if monotonic() > deadline:
-                return updates
+    for index, (subject_id, since) in enumerate(stale):
+        if index % READ_AHEAD == 0:
+            monitor.read_ahead(dict(stale[index : index + READ_AHEAD]))
+        updates.append(examine(monitor, subject_id, since))
+        if monotonic() > deadline:
+            break
     return updates
 
 
