@@ -231,6 +231,17 @@ def test_a_syntax_error_has_its_place_in_the_file(diff, file, sql, place):
     assert (edit.kind, place in edit.what) == ("broken", True), edit.what
 
 
+@pytest.mark.parametrize(("edit", "blocks"), [(("2", "3"), False), (("score", "rank"), True)])
+def test_an_edited_python_model_blocks_if_it_loses_a_name_in_use(catalog, shop, edit, blocks):
+    code = "from sqlmesh import model\n@model('app.py')\ndef execute(): return {'score': 2}"
+    old, new = (shop(name, last="SELECT score FROM app.py") for name in ("old", "new"))
+    (old / "models").mkdir(), (old / "models/py.py").write_text(code)
+    (new / "models").mkdir(), (new / "models/py.py").write_text(code.replace(*edit))
+    found = catalog.impact_of_diff(old, new)
+    assert harmed(found) == {"app.py": M, "last": M}
+    assert any(gap.blocking for gap in found.unchecked) == blocks
+
+
 def test_an_edit_that_seldom_matters_may_change_its_table(diff):
     joined = "SELECT o.id FROM orders AS o JOIN notes AS n ON n.id = o.id"
     assert harmed(diff({"t": joined}, {"t": joined.replace("JOIN", "LEFT JOIN")})) == {"t": M}

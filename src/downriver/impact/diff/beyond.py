@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -24,7 +25,7 @@ from downriver.model.changes import (
     Unchecked,
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
-from downriver.model.lineage import grouped
+from downriver.model.lineage import DatasetKind, grouped
 from downriver.model.names import leaf_of
 from downriver.store.store import Connection
 
@@ -58,6 +59,7 @@ class Beyond:
             return None
         graph = stored_graph(self._connection, closed=set(filter(None, map(self.node, closed))))
         impact = predicted(graph, replace(change, dataset=node), self._connection, odds)
+        impact = self._without_old_tests(impact)
         self.notes += impact.notes if change.sql is None else ()
         self.unchecked += (
             gap
@@ -73,8 +75,6 @@ class Beyond:
         return self._nodes[key]
 
     def is_outside(self, asset: AssetImpact) -> bool:
-        if declared.is_reader_in(self._comparison.old, asset.name):
-            return False
         return asset.kind == "pipeline" or not self._is_judged(asset.name)
 
     def _reached(self) -> Iterator[AssetImpact]:
@@ -107,22 +107,33 @@ class Beyond:
         for table, effect in self._comparison.effects.items():
             if effect.through is None and (node := self.node(table)) and node not in listed:
                 found = predicted(self._graph, Change(ChangeKind.LATE, node), self._connection)
+                found = self._without_old_tests(found)
                 listed |= {asset.id for asset in found.assets}
                 yield from (replace(asset, reachable=False, **clear) for asset in found.assets)
 
     def _changes(self, table: str, effect: Effect) -> Iterator[tuple[Change, Roots, Edit | None]]:
-        name = self._comparison.names[table].name
+        name, made = self._comparison.names[table].name, self._comparison.definition(table)
+        if made and made.kind in (DatasetKind.CHECK, DatasetKind.FUNCTION):
+            return
         if effect.outcome is Outcome.FAILS:
             yield Change(ChangeKind.DROP, name), effect.failures, None
         for edit in worth_following(effect.differences):
             if edit.change and edit.dataset == name:
                 yield edit.change, effect.differences[edit], edit
         shape = [edit for edit in effect.differences if not edit.change]
-        if shape and (made := self._comparison.new.definitions.get(table)):
+        if shape and made:
             # No kind of change adds or moves a column, but new SQL does.
             roots = frozenset().union(*map(effect.differences.__getitem__, shape))
             if table in self._comparison.old.names:
                 yield Change(ChangeKind.LOGIC, name, sql=made.sql), roots, shape[0]
+
+    def _without_old_tests(self, impact: Impact) -> Impact:
+        """Leave out what the store concludes from the project's tests as they were."""
+        is_test = partial(declared.is_reader_in, self._comparison.old)
+        kept = (
+            asset for asset in impact.assets if not any(map(is_test, (asset.name, *asset.path)))
+        )
+        return replace(impact, assets=tuple(kept))
 
     def _look_up(self, table: str) -> str | None:
         """Find a table in the store, which may name it with its database or without."""

@@ -55,10 +55,6 @@ IDLE_OPTIONS = (
 )
 RANDOM = re.compile(r"\b(?:\w*UUID\w*|NEWID|NEXTVAL|RAND|RANDOM|UNIFORM) \(")
 IDLE_CONFIG = re.compile(r"\{\{-?config\((?!.*(?:enabled|unique_key|incremental|alias|hook))")
-MACRO_AS_QUERY = re.compile(
-    r"(\b(?:as|from|join)\s*+\(\s*+|\Acreate [^\n]* as\n\s*+)(\{\{[^{}]*+\}\})(?=\s*+(?:\)|\Z))",
-    re.I,
-)
 # A placeholder's stand-in keeps only its letters and digits.
 OPERATOR = re.compile(r"(?<!\{)[-+*/<>!|](?!\})")
 
@@ -173,7 +169,6 @@ class Script:
     _order: str = ""
 
     def read(self, sql: str, target: str, *, is_routine: bool = False) -> Self:
-        sql = MACRO_AS_QUERY.sub(r"\1SELECT * FROM \2", sql)
         tokens, self.unread = script_tokens(sql, self.names.dialect)
         code = [token for token in without_comments(tokens) if token.word != ";"]
         self.code = " ".join(token.word or token.text for token in code)

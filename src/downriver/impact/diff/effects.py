@@ -42,6 +42,8 @@ class Effect:
 
     spellings: Set[str] = frozenset()
     """The names that it now writes in another case, as they were."""
+    words_removed: Set[str] = frozenset()
+    """If it is written in Python, the names that its code no longer mentions."""
 
     @property
     def roots(self) -> Roots:

@@ -167,7 +167,8 @@ class Comparison:
         inputs = Inputs({s: self.effects[s] for s in sources if s in self.effects}, self.names)
         name = self.names[table].name
         if error := self._errors.get(table):
-            self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
+            verb = "compiled" if error is self.new.definitions[table].error else "parsed"
+            self._report(table, [broken(name, unchecked.unparsed(error, verb))], Outcome.FAILS)
             return self.effects[table]
         is_in_cycle = any(s in reached and s not in self.effects for s in sources)
         if not (table in self.edited or is_in_cycle or any(map(self.views.is_marked, sources))):

@@ -23,7 +23,6 @@ from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has
 from downriver.impact.diff.introspection import as_built
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
-from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 
 OF_LOGIC = (EditKind.EXPRESSION, EditKind.ROWS, EditKind.NEW_TABLE)
@@ -171,13 +170,8 @@ class TableComparison:
             self.unchecked += unchecked.in_table(
                 self._old, self._new, self._after, self._inputs, is_edited=is_edited
             )
-        for mistake in mistakes:
-            if mistake.certainty in (Certainty.SUSPECT, Certainty.UNKNOWN):
-                gap = Gap(
-                    self._new.where, str(mistake), unchecked.BY_HAND, writes=(self._new.target,)
-                )
-                is_suspect = mistake.certainty is Certainty.SUSPECT
-                self.unchecked.append(Unchecked.of(gap, blocking=is_suspect))
+        self.unchecked += unchecked.in_use(self._new, self._after, self._inputs)
+        self.unchecked += unchecked.in_mistakes(self._new, mistakes)
 
     def _failures(self, mistakes: Sequence[Mistake], faults: list[str]) -> Iterator[Effect]:
         """Give each reason why the table cannot be made, with the edits that lead to it."""
@@ -215,8 +209,7 @@ class TableComparison:
         if not found:
             return replace(UNAFFECTED, why=self.edits[0].what) if self.edits else UNAFFECTED
         own = [edit for edit in found if edit in self.edits]
-        is_logic_read = not self._is_doubtful or not self._new.sql
-        sure = [e for e in own if e.kind in OF_SHAPE or (e.kind in OF_LOGIC and is_logic_read)]
+        sure = [e for e in own if e.kind in OF_SHAPE.union(() if self._is_doubtful else OF_LOGIC)]
         shape = [edit for edit in found if edit.kind in OF_SHAPE]
         if own:
             through, why = None, (sure or own)[0].what
@@ -227,11 +220,15 @@ class TableComparison:
             why = doubts[0]
         outcome = Outcome.CHANGES if sure or shape else Outcome.MAY_CHANGE
         roots = {edit: self._roots(edit) for edit in found}
-        spellings = (
-            respelt(self._before, self._after) - self._after.spellings if self._before else ()
-        )
+        lost = respelt(self._before, self._after) if self._before else set()
         return Effect(
-            outcome, why, through, roots, is_doubtful=self._is_doubtful, spellings=set(spellings)
+            outcome,
+            why,
+            through,
+            roots,
+            is_doubtful=self._is_doubtful,
+            spellings=lost,
+            words_removed=unchecked.words_removed(self._old, self._new),
         )
 
     def _roots(self, edit: Edit) -> Roots:

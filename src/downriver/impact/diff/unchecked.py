@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from downriver.impact.checking.results import Mistake
+from downriver.impact.checking.results import Certainty, Mistake
 from downriver.impact.diff.canonical import Script
 from downriver.impact.diff.effects import Effect, Inputs
 from downriver.model.changes import EditKind, Outcome, Unchecked
@@ -28,8 +28,8 @@ TAKES_EVERY_COLUMN = re.compile(r"(?:\bselect|\bdistinct|[,.])\s*\*", re.IGNOREC
 IS_TEMPLATE = re.compile(r"\{[{%#]|^\s*model\s*\(", re.IGNORECASE | re.MULTILINE)
 
 
-def unparsed(error: Problem) -> str:
-    return f"cannot be parsed ({error.where}: {error.reason})"
+def unparsed(error: Problem, verb: str = "parsed") -> str:
+    return f"cannot be {verb} ({error.where}: {error.reason})"
 
 
 def new_errors_in_files(
@@ -85,10 +85,36 @@ def in_table(
         gaps.append(Gap(new.where, "is not SQL, and mentions a column that is gone"))
     if not gaps:
         return []
+    # A Python model is judged by the names that its code mentions.
+    is_edited &= bool(new.sql or not new.source)
     is_edited = is_edited and (bool(script.unread) or _is_unread_part_edited(old, new, inputs))
     blocking = is_edited or _may_use(inputs, new, script)
     about = {"reads": new.inputs, "writes": (new.target,)}
     return [replace(_listed(gap, blocking=blocking), **about) for gap in gaps]
+
+
+def words_removed(old: Definition | None, new: Definition) -> set[str]:
+    """Find the names that a Python model no longer mentions. Any may have been a column."""
+    if old is None or new.sql or not new.source:
+        return set()
+    was, now = (set(re.findall(r"\w+", (one.source or "").lower())) for one in (old, new))
+    return was - now
+
+
+def in_use(new: Definition, script: Script, inputs: Inputs) -> Iterator[Unchecked]:
+    """List the columns that a table names, and that an edited Python model may no longer make."""
+    for source, column in sorted(script.uses.named):
+        if source in inputs.effects and column in inputs.effects[source].words_removed:
+            reason = f"names {column}, which the code of {inputs.name(source)} no longer mentions"
+            yield _listed(Gap(new.where, reason, writes=(new.target,)), blocking=True)
+
+
+def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchecked]:
+    """List what looks like a mistake, or rests on something unknown."""
+    for mistake in mistakes:
+        if mistake.certainty in (Certainty.SUSPECT, Certainty.UNKNOWN):
+            gap = Gap(new.where, str(mistake), writes=(new.target,))
+            yield _listed(gap, blocking=mistake.certainty is Certainty.SUSPECT)
 
 
 def in_files(

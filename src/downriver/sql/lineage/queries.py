@@ -50,6 +50,9 @@ def query_relation(node: exp.Expr, outer: Scope) -> Relation:
     if isinstance(node, exp.Table):
         from_clause.add_sources(node, scope)
         return from_clause.all_columns(scope)
+    if isinstance(node, exp.Column) and (macro := scope.name(node)).startswith("{"):
+        scope.report(f"cannot see the query that {macro} stands for")
+        return opaque(Relation([Column(STAR)]), scope, macro)
     raise UnreadableError(f"cannot follow data through {node.key.upper()}")
 
 
