@@ -27,7 +27,15 @@ ROWS = [
 ERRORS = (duckdb.Error, psycopg.Error, pymysql.Error, sqlite3.Error)
 OF_ONE = [
     *("sum({})", "avg({})", "abs({})", "round({})", "-{}", "{} * 2", "{} + 1", "1 - {}", "{} % 2"),
-    *("upper({})", "trim({})", "{} LIKE 'a'", "NOT {}", "CASE WHEN {} THEN 1 END", "b AND {}"),
+    *(
+        "upper({})",
+        "trim({})",
+        "length({})",
+        "{} LIKE 'a'",
+        "NOT {}",
+        "CASE WHEN {} THEN 1 END",
+        "b AND {}",
+    ),
     *("extract(year FROM {})", "date_trunc('month', {})"),
 ]
 OF_TWO = [

@@ -10,8 +10,9 @@ import threading
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from enum import Enum, auto
 from functools import cache, lru_cache
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import duckdb
 from sqlglot import exp
@@ -49,11 +50,10 @@ _TAKING_ANY_TYPE = (exp.Select, exp.Alias, exp.Cast, exp.Count, exp.Is, exp.Grou
 _FIXING_THE_TYPE = frozenset({"cast", "count", "comparison", "null_check"})
 _COPYING = (exp.Nullif, exp.Between, exp.Anonymous)
 _STARTING_A_QUERY = ("SELECT", "WITH", "FROM")
-_OF_FORM = re.compile(
-    r"GROUP BY|cannot contain (aggregate|window)|cannot be nested|STAR expression"
-)
-_OF_NAMES = re.compile(r"Referenced |Ambiguous |does not have a column|same number of result")
+# Errors of form hold whatever the tables are. The last ones come of how this DuckDB is set up.
+_OF_FORM = re.compile(r"must appear in the GROUP BY|cannot (contain (aggr|window)|be nested)|STAR")
 _OF_TYPES = re.compile(r"No function matches|Cannot (compare|mix) values")
+_OF_SETUP = re.compile(r'Deprecated|Catalog type|extension|"NULL"')
 _NO_OVERLOAD = re.compile(r"No function matches the given name and argument types '(\w+)\((.*)\)'")
 _STRING = re.compile(r"'.*'")
 _NESTED = re.compile(r"\([^()]*\)")
@@ -63,6 +63,15 @@ _lock = threading.Lock()
 Types = dict[str, str | None]
 
 
+class _Known(Enum):
+    """How much is known of a query's tables, and so which of DuckDB's errors are believed."""
+
+    LITTLE = auto()
+    TYPES = auto()
+    """Those of all that it computes with, if only through casts."""
+    ALL = auto()
+
+
 def check_query(
     tree: exp.Expr, rows: Relation, tables: list[tuple[exp.Table, str]], statement: Statement
 ) -> None:
@@ -70,27 +79,23 @@ def check_query(
     if not (query := _query_of(tree, statement.step)) or not _is_bindable(tree, statement):
         return
     types = {name: _types_of(held) for name, held in statement.tables.items()}
-    for table, name in sorted(statement.named):
-        if table in types and name != STAR and not is_complete(statement.tables[table]):
-            types[table].setdefault(name.lower(), None)
-    has_names = all(map(is_complete, statement.tables.values()))
-    uses = (
-        node for node in tree.find_all(exp.Column) if not isinstance(node.parent, _TAKING_ANY_TYPE)
-    )
-    references = filter(None, (statement.references.get(id(node)) for node in uses))
-    has_types = all(_is_typed(reference.column, types) for reference in references)
+    named = sorted((t, name.lower()) for t, name in statement.named if t in types and name != STAR)
+    for table, name in named:
+        if not is_complete(statement.tables[table]):
+            types[table].setdefault(name, None)
+    known = _knowledge(tree, named, types, statement)
     certain = [mistake for mistake in statement.mistakes if mistake.certainty is Certainty.CERTAIN]
     try:
         described = _describe(query, {tuple(p.name for p in n.parts): types[t] for n, t in tables})
     except _REFUSALS as error:
-        mistake = _mistake(error, query, len(_DESCRIBE), has_names=has_names, has_types=has_types)
+        mistake = _mistake(error, query, len(_DESCRIBE), known)
         if mistake and not certain:
-            statement.mistakes = {mistake: None}
+            statement.mistakes[mistake] = None
         return
     except duckdb.Error:
         # It needs a file, an extension, or more time or memory.
         return
-    for mistake in certain if described and has_names and has_types else ():
+    for mistake in certain if described and known is _Known.ALL else ():
         # DuckDB reads a string as a number or a date only once the query runs.
         if STRING_LITERAL not in mistake.what:
             del statement.mistakes[mistake]
@@ -106,7 +111,9 @@ def check_syntax(statement: Statement) -> None:
             with _lock:
                 _database().extract_statements("".join(map(_text, step)))
         except duckdb.ParserException as error:
-            statement.mistakes = dict.fromkeys(filter(None, [_mistake(error, step, 0)]))
+            statement.mistakes = dict.fromkeys(
+                filter(None, [_mistake(error, step, 0, _Known.LITTLE)])
+            )
         except (duckdb.Error, TypeError):
             # It asks for an extension, or the text is no valid Unicode.
             return
@@ -129,6 +136,17 @@ def _types_of(table: Relation) -> Types:
         if column.name != STAR:
             found[column.name.lower()] = type_ and duckdb_type(type_)
     return found
+
+
+def _knowledge(
+    tree: exp.Expr, named: list[tuple[str, str]], types: Mapping[str, Types], statement: Statement
+) -> _Known:
+    is_typed = all(types[table].get(name, "no such column") for table, name in named)
+    if is_typed and all(map(is_complete, statement.tables.values())):
+        return _Known.ALL
+    uses = (n for n in tree.find_all(exp.Column) if not isinstance(n.parent, _TAKING_ANY_TYPE))
+    references = filter(None, (statement.references.get(id(node)) for node in uses))
+    return _Known.TYPES if all(_is_typed(r.column, types) for r in references) else _Known.LITTLE
 
 
 def _is_typed(column: Column, types: Mapping[str, Types]) -> bool:
@@ -197,7 +215,7 @@ def _text(token: Token) -> str:
         text = stand_in(text)
     elif token.kind is tokens.Kind.NAME:
         text = with_stand_ins(text)
-    return " " * bool(token.space) + text
+    return token.space + text
 
 
 def _describe(query: Step, tables: Mapping[tuple[str, ...], Types]) -> Types:
@@ -254,9 +272,7 @@ def _quoted(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
-def _mistake(
-    error: duckdb.Error, step: Step, start: int, *, has_names: bool = False, has_types: bool = False
-) -> Mistake | None:
+def _mistake(error: duckdb.Error, step: Step, start: int, known: _Known) -> Mistake | None:
     """Word an error, unless it may come of what is not known. The step's text began at `start`."""
     details = json.loads(str(error).partition(": ")[2])
     message, name = details["exception_message"], details.get("name", "").lower()
@@ -271,21 +287,24 @@ def _mistake(
             )
         hint = nearest(name, details.get("candidates", "").split(","))
         is_function = details.get("type", "").endswith("Function")
-        return unknown_function(name, Certainty.CERTAIN, line, hint) if is_function else None
+        # One in a schema is the user's own.
+        is_own = any((dot.word, t.word.lower()) == (".", name) for dot, t in pairwise(step))
+        certainty = Certainty.UNKNOWN if is_own else Certainty.CERTAIN
+        return unknown_function(name, certainty, line, hint) if is_function else None
     if function := _given_wrong_count(message):
         return Mistake(f"gives {function} the wrong number of arguments", line=line)
     is_believed = (
         isinstance(error, duckdb.ParserException)
         or _OF_FORM.search(message)
-        or (has_names and (has_types or _OF_NAMES.search(message)))
-        or (has_types and _OF_TYPES.search(message))
+        or known is _Known.ALL
+        or (known is _Known.TYPES and _OF_TYPES.search(message))
     )
-    if not is_believed:
+    reason = message.partition("\n")[0].partition(". You might")[0]
+    if not is_believed or _OF_SETUP.search(reason):
         return None
     if isinstance(error, duckdb.InvalidInputException):
         # Its message would quote the constant.
         return Mistake("is refused by DuckDB, for a constant that it cannot use", line=line)
-    reason = message.partition("\n")[0].partition(". You might")[0]
     if not reason.startswith("No function matches"):
         reason = _STRING.sub("'…'", reason)
     return Mistake(f"is refused by DuckDB: {reason[:MAX_MESSAGE_LENGTH].rstrip('.!')}", line=line)

@@ -23,8 +23,8 @@ _SYSTEM_TABLE = re.compile(
     r"(pg|duckdb|sqlite|s[tv][lv]|sys)_\w+|(.*\.)?(information_schema|pg_catalog|sys)\..*"
 )
 _COMMON_FUNCTIONS = words(
-    """cast coalesce concat count date_trunc dense_rank extract greatest least length lower nullif
-    replace round row_number split_part substring upper"""
+    """avg cast coalesce concat count date_part date_trunc dense_rank extract greatest least length
+    lower max min nullif replace round row_number split_part substring sum upper"""
 )
 _DEFINITION = re.compile(
     r'\b(?:function|macro|aggregate|type)\s+(?:if not exists\s+)?(?:[\w"]++\.){0,2}"?(\w+)', re.I
@@ -143,6 +143,9 @@ def defined_functions(code: str) -> set[str]:
 
 
 def _misspelt(name: str) -> str:
-    """Find the common function that a name is a slip for. Real variants add to a name's ends."""
-    near = nearest(name, (f for f in _COMMON_FUNCTIONS if abs(len(f) - len(name)) <= 1))
-    return near if near not in name and name not in _COMMON_FUNCTIONS else ""
+    """Find the common function that a name is a slip for, as `bround` and `lengthb` are not."""
+    near = slip_for(name, _COMMON_FUNCTIONS)
+    is_variant = (
+        name in _COMMON_FUNCTIONS or name.endswith(near) or name in (f"{near}b", f"{near}c")
+    )
+    return "" if is_variant else near

@@ -57,7 +57,7 @@ _NEEDS: list[tuple[tuple[type[exp.Expr], ...], Use, Kind]] = [
     (_MATHS, Use.MATHS, NUMBER),
     (_SUMS, Use.SUM, NUMBER),
     ((*_DATE_PARTS, *_TRUNCATIONS, exp.DateDiff), Use.DATES, DATE),
-    ((*_EDITS_OF_TEXT, exp.Like, exp.ILike), Use.STRINGS, TEXT),
+    ((*_EDITS_OF_TEXT, exp.Length, exp.Like, exp.ILike), Use.STRINGS, TEXT),
     ((exp.Where, exp.Having, exp.Qualify, exp.Not), Use.CONDITION, BOOLEAN),
 ]
 
@@ -235,6 +235,8 @@ class Types:
             if isinstance(node, exp.Add | exp.Sub) and first is DATE and is_shift:
                 return DATE
             return NUMBER if set(kinds) == {NUMBER} else None
+        if isinstance(node, exp.Extract):
+            return None if node.name.upper() in ("DATE", "DATETIME", "TIME") else NUMBER
         if isinstance(node, exp.DPipe | exp.Concat):
             return TEXT if all(kinds) and TEXT in kinds else None
         if isinstance(node, (*_PICKS, exp.Nullif)):
