@@ -189,10 +189,13 @@ def test_a_pull_request_can_neither_write_nor_read_outside(verify, database, tmp
         f"FROM read_text('{tmp_path}/private.csv')",
         "FROM 'link.csv'",
         "FROM glob('../*')",
+        "FROM read_text('.hidden/token.txt')",
+        "FROM read_text('profiles.yml')",
         "FROM range(100000000000) AS endless (n) WHERE hash(n) = 1",
     ]
     before = {f"t{n}": f"CREATE TABLE t{n} AS SELECT id FROM orders" for n in range(len(queries))}
     after = {f"t{n}": f"CREATE TABLE t{n} AS {query}" for n, query in enumerate(queries)}
+    after |= {".hidden/token.txt": SECRET, "profiles.yml": f"password: {SECRET}"}
     before |= {"behind": "SELECT * FROM t7"}
     data = contents(database.parent)
     found = verify(before, after, timeout=0.5, show_rows=5)
@@ -200,9 +203,7 @@ def test_a_pull_request_can_neither_write_nor_read_outside(verify, database, tmp
     assert said(found)["behind"] in ("changes?", "may_change?")
     assert SECRET not in json.dumps(found.to_dict())
     assert contents(database.parent) == data
-    assert {path.suffix for path in (tmp_path / "new").iterdir() if not path.is_symlink()} == {
-        ".sql"
-    }
+    assert not (tmp_path / "new/out.csv").exists()
 
 
 def test_sql_that_runs_is_not_blocked_for_being_unread(verify, catalog, folders):

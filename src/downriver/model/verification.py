@@ -50,6 +50,8 @@ class Difference(Value, frozen=True):
     added_columns: tuple[str, ...] = ()
     dropped_columns: tuple[str, ...] = ()
     retyped_columns: dict[str, tuple[str, str]] = field(default_factory=dict)
+    is_reordered: bool = False
+    """Whether the columns that both versions have are in another order."""
     set_aside: tuple[str, ...] = ()
     """Columns that differ between identical runs, and so were not compared."""
     rows: tuple[DifferingRow, ...] = ()

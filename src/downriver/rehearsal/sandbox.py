@@ -57,7 +57,8 @@ SANDBOX_ERRORS = (
     duckdb.OutOfMemoryException,
 )
 NEEDS_MORE = re.compile(
-    r"\bextension\b|configuration has been locked|read-only mode|Catalog \S+ does not exist"
+    r"in the \w+ extension|require[ds] (?:the )?extension|Extension \"\w+\""
+    r"|configuration has been locked|read-only mode|Catalog \S+ does not exist"
     # A table of production is a view in the copy.
     r"|is not an? table|Can only \w+ (?:\w+ )?base table"
 )
@@ -165,7 +166,6 @@ class Sandbox:
             resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
         self.lock(
             {
-                "allowed_directories": [str(project)],
                 "allowed_paths": list(files),
                 "memory_limit": f"{MAX_MEMORY_BYTES}B",
                 "max_temp_directory_size": f"{MAX_SPILLED_BYTES}B",

@@ -41,7 +41,9 @@ class Version(StrEnum):
 class Scratch:
     """The copy. Tables go by their names in the pipeline's code, qualified or not."""
 
-    def __init__(self, sandbox: Sandbox, catalog: str) -> None:
+    def __init__(self, sandbox: Sandbox, catalog: str, alias: str | None = None) -> None:
+        """`alias` is another name for the catalog, which compiled SQL may have."""
+        self._alias = alias
         self.sandbox = sandbox
         self.catalog = catalog
         self._stored = {(t.schema.lower(), t.name.lower()): t for t in sandbox.stored()}
@@ -56,6 +58,8 @@ class Scratch:
 
     def run(self, sql: str, schema: str | None = None) -> tuple[Any, ...] | None:
         """Run a user's SQL, and give the first row."""
+        if self._alias:
+            sql = sql.replace(f"{quoted(self._alias)}.", f"{quoted(self.catalog)}.")
         return self.sandbox.run(_without_foreign_keys(sql), schema)
 
     def make(self, table: str, sql: str, schema: str | None = None, prelude: str = "") -> None:

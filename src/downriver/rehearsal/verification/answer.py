@@ -208,7 +208,7 @@ def _changes(table: str, asset: AssetImpact, project: Project) -> Iterator[Chang
             yield Change(ChangeKind.LOGIC, name)
         for column in (*difference.changed_columns, *difference.set_aside):
             yield Change(ChangeKind.LOGIC, name, column)
-        if difference.added_columns or not describe(difference):
+        if difference.added_columns or difference.is_reordered:
             # No kind of change adds or moves a column, but new SQL does.
             yield Change(ChangeKind.LOGIC, name, sql=project.new[table].sql)
     else:

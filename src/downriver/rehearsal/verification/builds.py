@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
+from zlib import crc32
 
 import sqlglot
 from sqlglot import exp
@@ -41,16 +42,20 @@ class UnreadableViewError(CannotRunError):
 
 
 class Built(NamedTuple):
-    doubt: str | None = None
-    """Why equal results would not show that production's table stays the same."""
-    is_increment: bool = False
+    is_partial: bool = False
+    """Whether it may lack rows that production's table would have."""
+    reads_itself: bool = False
     """Whether it holds only the rows that an incremental run would add."""
     skipped_hook: bool = False
     hook_error: CannotRunError | None = None
 
 
-def build(scratch: Scratch, definition: Definition, seed: float = 0) -> Built:
-    """Build a table in the copy that is in use. Raises `CannotRunError`."""
+def build(scratch: Scratch, definition: Definition, *, is_rerun: bool = False) -> Built:
+    """Build a table in the copy that is in use. Raises `CannotRunError`.
+
+    Its random numbers are always the same, except in a rerun.
+    """
+    seed = crc32(f"{definition.target.name} {is_rerun}".encode()) / 2**32
     return _Build(scratch, definition, seed).run()
 
 
@@ -77,8 +82,8 @@ class _Build:
             self._run_script()
         if contract := definition.build.contract:
             self._enforce(contract)
-        if (how := self._config.get("materialized")) not in MATERIALIZATIONS:
-            built = built._replace(doubt=f"its materialization, {how}, is not run")
+        if self._config.get("materialized") not in MATERIALIZATIONS:
+            built = Built(is_partial=True)
         error = self._hook("post-hook")
         is_failure = error and not isinstance(error, RefusedError)
         return built._replace(
@@ -150,9 +155,8 @@ class _Build:
                 self._replace_with(query)
                 is_increment = True
         self._fit_existing_table()
-        if is_increment or self._count(self._name) < self._count(self._original):
-            return Built("it is incremental, and only some of its rows can be made", is_increment)
-        return Built()
+        has_fewer = self._count(self._name) < self._count(self._original)
+        return Built(is_increment or has_fewer, is_increment)
 
     def _fit_existing_table(self) -> None:
         """Give the result the columns that an incremental run would leave."""

@@ -24,6 +24,7 @@ from downriver.rehearsal.verification.confinement import confined, readable_file
 from downriver.rehearsal.verification.differences import Table, compare
 from downriver.rehearsal.verification.project import (
     SHOW_ROWS,
+    TESTS,
     Finding,
     Project,
     describe_columns,
@@ -38,11 +39,11 @@ from downriver.sources.files import open_file
 
 # The types of node that each of dbt's commands runs.
 RUNS = {
-    "build": ("model", "seed", "snapshot", "test", "unit_test"),
+    "build": ("model", "seed", "snapshot", *TESTS),
     "run": ("model",),
     "seed": ("seed",),
     "snapshot": ("snapshot",),
-    "test": ("test", "unit_test"),
+    "test": TESTS,
 }
 FAILED = ("error", "fail", "runtime error", "partial success")
 HIDDEN = "the login cannot see all of its columns"
@@ -139,7 +140,7 @@ def compare_built(
     with ExitStack() as stack:
         database = Database(production, settings)
         ours = theirs = Place(database, partial(connect, folders[0]))
-        ci, built_in = options.ci or "", _ci_database(project)
+        ci, built_in = options.ci or "", project.ci_database
         is_schema = "://" not in ci and not FILE_NAME.search(ci)
         if not is_schema:
             theirs = Place(database.at(url_of(ci)), partial(connect, folders[-1]))
@@ -212,7 +213,7 @@ class BuiltComparison:
                 f"failed in CI: {message}" if self._show_rows else f"failed in CI ({SHOW_ROWS})"
             )
         if new.kind is not DatasetKind.TABLE:
-            is_test = kind_of(new) in RUNS["test"] and kind_of(new) in self._run.kinds
+            is_test = kind_of(new) in TESTS and kind_of(new) in self._run.kinds
             has_run = is_test and not self._run.left_out(new)
             return (
                 Finding(Outcome.UNAFFECTED, "passed in CI")
@@ -242,7 +243,7 @@ class BuiltComparison:
             difference = self._compare(table, self._show_rows)
         except QueryError as error:
             if error.is_of_data and built.is_view and self._is_readable_in_production(table):
-                return failure(f"cannot be read: {self._said(error)}")
+                return failure(f"cannot be read: {self._said(error)}", is_built=True)
             raise
         found = judged(difference, partial(self._flow.is_reached, table))
         if describe_rows(difference) and (why := self._other_cause(table, difference)):
@@ -362,13 +363,3 @@ class BuiltComparison:
 
     def _said(self, error: QueryError) -> str:
         return error.detail if self._show_rows else f"{error} ({SHOW_ROWS})"
-
-
-def _ci_database(project: Project) -> str | None:
-    """Find the database that the new version was compiled for, if it is not the old version's."""
-
-    def databases(version: Definitions) -> set[str]:
-        names = [one.relation.split(".") for one in version.definitions if one.relation]
-        return {parts[0].strip('"`') for parts in names if len(parts) == 3}
-
-    return min(databases(project.after) - databases(project.before), default=None)

@@ -26,6 +26,7 @@ CLOCK = (
 )
 VARIES = re.compile(f"{RANDOM}|{CLOCK}", re.IGNORECASE)
 SAMPLES = re.compile(r"\b(?:tablesample|using\s+sample)\b", re.IGNORECASE)
+PYTHON_VARIES = re.compile(r"random|uuid|\.(?:now|utcnow|today|sample)\(")
 # What dbt may have written into the SQL about its own run: a time of day, or an id.
 RUN_VALUE = re.compile(
     r"(?:\btimestamp\w*\s*)?'"
@@ -53,7 +54,9 @@ class ColumnFlow:
                 self._varying[name] = self.carried(name, {**self._varying, **own})
                 # Readers ask only whether a snapshot's `valid_to`, its fourth column, is null.
                 self._varying[name] |= {*list(found.build.extra_columns)[:3]}
-                self._varying[name] |= {ROWS} if SAMPLES.search(sql) else set()
+                self._varying[name] |= (
+                    {ROWS} if SAMPLES.search(sql) or _is_python_of_chance(found) else set()
+                )
         return self._varying[table]
 
     def reached(self, table: str) -> set[str]:
@@ -104,6 +107,10 @@ class ColumnFlow:
                 sql, found.dialect, schema, found.default_database, found.default_schema
             ).without_temporaries()
         return self._lineages[table]
+
+
+def _is_python_of_chance(definition: Definition) -> bool:
+    return not definition.sql and PYTHON_VARIES.search(definition.source or "") is not None
 
 
 def _is_of_the_run(value: str, definition: Definition) -> bool:

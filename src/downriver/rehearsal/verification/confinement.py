@@ -1,9 +1,10 @@
 """Run a pull request's SQL in a sandbox that has a process of its own.
 
-There it can read only the project's folder and the files that production's own SQL names.
+There it can read only the project's data files, and those that production's own SQL names.
 """
 
 import glob
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
@@ -18,7 +19,7 @@ from downriver.rehearsal.sandbox import CannotRunError, RefusedError, Sandbox, a
 from downriver.rehearsal.scratch import database_in
 from downriver.rehearsal.verification.project import Project
 
-DATA_FILE = re.compile(r"'([^'\n]*(?:\.(?:[ct]sv|txt|parquet|\w*jsonl?|gz|zst)|\w/\*))'")
+DATA_FILE = re.compile(r"'([^'\n\0]{0,1000}(?:\.(?:[ct]sv|txt|parquet|\w*jsonl?|gz|zst)|\w/\*))'")
 # DuckDB stops a statement between two steps. One that is stuck within a step ends the process.
 SECONDS_TO_STOP = 30
 
@@ -62,13 +63,32 @@ def confined(
 
 
 def readable_files(project: Project, folder: Path, views: Iterable[str]) -> list[str]:
-    """List the seeds, and the files that the old version or production's views name."""
+    """List the files that SQL may read, and the patterns by which it names them.
+
+    Production's own are trusted. The new version may add data files of the project, which reaches
+    as far above its folder as production's relative paths do.
+    """
     old, new = project.old.values(), project.new.values()
+    trusted = _data_files([*(one.sql or "" for one in old), *views])
+    climbs = [Path(os.path.normpath(name)).parts.count(os.pardir) for name in trusted]
+    root = folder.joinpath(*[os.pardir] * max(climbs, default=0)).resolve()
+
+    def is_in_project(name: str) -> bool:
+        path = Path(os.path.realpath(name))
+        is_data = DATA_FILE.fullmatch(f"'{path.as_posix()}'") and path.is_relative_to(root)
+        return bool(is_data) and not any(part[0] == "." for part in path.relative_to(root).parts)
+
+    named = _data_files(one.sql or "" for one in new) - trusted
+    added = _expanded((name for name in named if is_in_project(str(folder / name))), folder)
     seeds = [str(one.file.absolute()) for one in (*old, *new) if one.file]
-    return [*seeds, *_files_named([*(one.sql or "" for one in old), *views], folder)]
+    return [*seeds, *_expanded(trusted, folder), *filter(is_in_project, added)]
 
 
-def _files_named(texts: Iterable[str], folder: Path) -> Iterator[str]:
-    for name in {name for text in texts for name in DATA_FILE.findall(text) if "://" not in name}:
-        pattern = str(folder / Path(name).expanduser())
-        yield from (pattern, *glob.glob(pattern, recursive=True))  # noqa: PTH207 (it is absolute)
+def _data_files(texts: Iterable[str]) -> set[str]:
+    return {name for text in texts for name in DATA_FILE.findall(text) if "://" not in name}
+
+
+def _expanded(names: Iterable[str], folder: Path) -> Iterator[str]:
+    for name in names:
+        matches = glob.iglob(name, root_dir=folder, recursive=True)  # noqa: PTH207 (may be absolute)
+        yield from (str(folder / path) for path in (name, *matches))

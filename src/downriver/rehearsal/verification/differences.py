@@ -74,6 +74,7 @@ def compare(
         retyped_columns={
             now[n]: pair for n, pair in types.items() if pair[0] != pair[1] and all(pair)
         },
+        is_reordered=shared != [name for name in was if name in now],
         set_aside=tuple(now[name] for name in shared if name in set_aside),
     )
 

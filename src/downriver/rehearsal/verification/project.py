@@ -8,10 +8,12 @@ from downriver.impact.diff.declared import is_beyond_query
 from downriver.impact.diff.effects import UNAFFECTED
 from downriver.impact.diff.projects import Comparison
 from downriver.model.changes import DiffImpact, Edit, EditKind, Outcome
-from downriver.model.definitions import Definition
+from downriver.model.definitions import Definition, Definitions
 from downriver.model.formatting import counted, format_list
+from downriver.model.lineage import DatasetKind
 from downriver.model.verification import Difference
 
+TESTS = ("test", "unit_test")
 ALL_THE_SAME = "all that it reads is the same"
 SHOW_ROWS = "--show-rows shows the message, which may quote a value"
 
@@ -22,6 +24,8 @@ class Finding(NamedTuple):
     why: str
     error: str | None = None
     difference: Difference | None = None
+    is_built: bool = False
+    """Whether it fails only when it is read whole, as a view may. Its readers may not fail."""
 
     @property
     def is_hit(self) -> bool:
@@ -32,13 +36,19 @@ def unverified(why: str) -> Finding:
     return Finding(None, why)
 
 
-def failure(error: str) -> Finding:
-    return Finding(Outcome.FAILS, error, error)
+def failure(error: str, *, is_built: bool = False) -> Finding:
+    return Finding(Outcome.FAILS, error, error, None, is_built)
 
 
 def kind_of(definition: Definition) -> str:
     """Give a node's type as dbt names it. What is not from a manifest is a model."""
     return (definition.key or "model").partition(".")[0]
+
+
+def makes_rows(definition: Definition) -> bool:
+    """Tell a table, or a folder's query that writes nothing, from a test, a metric or the like."""
+    is_query = definition.kind is DatasetKind.CHECK and not definition.key
+    return is_query or definition.kind is DatasetKind.TABLE
 
 
 class Project:
@@ -54,6 +64,12 @@ class Project:
         self.edits: defaultdict[str, list[Edit]] = defaultdict(list)
         for edit in predicted.edits:
             self.edits[edit.dataset.lower()].append(edit)
+        gone = (EditKind.REMOVED_TABLE, EditKind.RENAMED)
+        self.removed = {
+            e.dataset.lower() for e in predicted.edits if e.kind in gone and not e.column
+        }
+        self.ci_database = min(_databases(self.after) - _databases(self.before), default=None)
+        """What the new version was compiled for, if that is not the old version's database."""
         self.findings: dict[str, Finding] = {}
         self._keys: defaultdict[str, list[tuple[str, ...]]] = defaultdict(list)
         for check in (one.check for one in self.new.values()):
@@ -98,7 +114,7 @@ class Project:
         """Find what follows without running a table."""
         inputs = {source: self.findings.get(source) for source in self.inputs[table]}
         for source, found in inputs.items():
-            if found and found.outcome is Outcome.FAILS:
+            if found and found.outcome is Outcome.FAILS and not found.is_built:
                 return Finding(Outcome.FAILS, f"reads {self.new[source].target.name}, which fails")
         if broken := self._broken_rule(table):
             return Finding(Outcome.FAILS, broken)
@@ -113,6 +129,11 @@ class Project:
         """Find a predicted failure that running the table's query cannot disprove."""
         broken = (edit for edit in self.edits.get(table, ()) if edit.kind is EditKind.BROKEN)
         return next((e.what for e in broken if self.new[table].error or is_beyond_query(e)), None)
+
+
+def _databases(version: Definitions) -> set[str]:
+    names = [one.relation.split(".") for one in version.definitions if one.relation]
+    return {parts[0].strip('"`') for parts in names if len(parts) == 3}
 
 
 def judged(difference: Difference, is_reached: Callable[[str], bool]) -> Finding:
@@ -137,7 +158,8 @@ def describe(difference: Difference) -> str:
 def describe_columns(found: Difference) -> str:
     retyped = [f"{name} from {old} to {new}" for name, (old, new) in found.retyped_columns.items()]
     groups = {"loses": found.dropped_columns, "gains": found.added_columns, "retypes": retyped}
-    return "; ".join(f"{verb} {format_list(names)}" for verb, names in groups.items() if names)
+    said = [f"{verb} {format_list(names)}" for verb, names in groups.items() if names]
+    return "; ".join(said + ["has its columns in another order"] * found.is_reordered)
 
 
 def describe_rows(found: Difference) -> str:

@@ -1,36 +1,25 @@
-"""Run both versions of what the edits reach, on two scratch copies of a DuckDB database."""
+"""Run both versions of what the edits reach on scratch copies of DuckDB, and judge the results."""
 
-import re
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from downriver.connectors.hashing import Session
-from downriver.impact.diff.unit_tests import passes
-from downriver.model.changes import EditKind, Outcome
-from downriver.model.definitions import Definition, Definitions
+from downriver.model.changes import Outcome
+from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
-from downriver.model.formatting import counted
 from downriver.model.lineage import DatasetKind
-from downriver.model.verification import Difference, VerifyOptions
+from downriver.model.verification import VerifyOptions
 from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, RefusedError
-from downriver.rehearsal.scratch import Scratch, Version, catalog_of
-from downriver.rehearsal.verification.builds import (
-    HEADER,
-    BrokenRuleError,
-    Built,
-    UnreadableViewError,
-    build,
-    run_each,
-)
-from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES, ColumnFlow
+from downriver.rehearsal.scratch import Scratch, catalog_of
+from downriver.rehearsal.verification.builds import BrokenRuleError, Built, UnreadableViewError
+from downriver.rehearsal.verification.checks import run_test
+from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
 from downriver.rehearsal.verification.confinement import confined, readable_files
-from downriver.rehearsal.verification.differences import Table, compare
+from downriver.rehearsal.verification.copies import NEW, OLD, Copies
 from downriver.rehearsal.verification.project import (
     SHOW_ROWS,
+    TESTS,
     Finding,
     Project,
     describe_columns,
@@ -38,26 +27,15 @@ from downriver.rehearsal.verification.project import (
     failure,
     judged,
     kind_of,
+    makes_rows,
     unverified,
 )
 
-OLD, NEW = "downriver_old", "downriver_new"
 # DuckDB raises these before it reads a row.
-WITHOUT_VALUES = ("Parser Error", "Binder Error", "Catalog Error", "Permission Error")
-CLOCKS = {
-    "TIMESTAMPTZ": ("now", "get_current_timestamp", "transaction_timestamp"),
-    "TIMESTAMP": ("current_localtimestamp",),
-    "DATE": ("today", "current_date"),
-    "TIMESTAMP::TIME": ("current_localtime",),
-    "TIMETZ": ("get_current_time",),
-}
-MAKES_MACRO = re.compile(r"\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?=macro|function)", re.I)
-MACROS = """
-    SELECT lower(function_name), macro_definition FROM duckdb_functions()
-    WHERE database_name = current_database()
-"""
+WITHOUT_VALUES = ("Parser Error", "Binder Error", "Catalog Error", "Permission Error", "INTERRUPT")
 VIEWS = f"SELECT sql FROM duckdb_views() WHERE database_name = '{PRODUCTION}'"
-APPLIED_SETTINGS = {"pre-hook", "post-hook", "sql_header", "column_types", "delimiter"}
+APPLIED_SETTINGS = {"sql_header", "column_types", "delimiter"}
+HOOKS = {"pre-hook", "post-hook"}
 
 
 def run_both(project: Project, folder: Path, database: Path | None, options: VerifyOptions) -> None:
@@ -73,318 +51,149 @@ def run_both(project: Project, folder: Path, database: Path | None, options: Ver
         sandbox.add_copy(NEW)
         views = [sql for (sql,) in sandbox.rows(VIEWS)]
         sandbox.confine(folder, readable_files(project, folder, views), options.timeout)
-        scratch = Scratch(sandbox, catalog)
-        run = ScratchRun(project, scratch, options.show_rows, has_database=database is not None)
-        run.walk()
+        copies = Copies(project, Scratch(sandbox, catalog, project.ci_database))
+        project.edited |= {t for t, one in project.new.items() if copies.calls_edited_macro(one)}
+        walk = partial(_Walk, project, copies, options.show_rows, database is not None)
+        failed = walk().run()
         with suppress(RefusedError):
-            if run.rebuild_outdated() or run.runs_now():
-                run.walk()
+            if copies.rebuild_outdated(failed) or _any_runs_now(project, copies):
+                walk().run()
 
 
-class ScratchRun:
-    def __init__(
-        self, project: Project, scratch: Scratch, show_rows: int, *, has_database: bool
-    ) -> None:
-        self._project, self._scratch = project, scratch
-        self._show_rows, self._has_database = show_rows, has_database
-        self._session = Session("duckdb", scratch.sandbox.rows)
-        self._flow = ColumnFlow(project, self._columns_of)
-        self._built: set[str] = set()
+def _any_runs_now(project: Project, copies: Copies) -> bool:
+    """Tell whether a table failed for running too early, since it reads another without `ref`."""
+    failed = (project.new[table] for table, found in project.findings.items() if found.error)
+    results = (copies.build(NEW, one) for one in failed if makes_rows(one))
+    return any(isinstance(result, Built) and not result.hook_error for result in results)
+
+
+class _Walk:
+    """One pass downstream."""
+
+    def __init__(self, project: Project, copies: Copies, show_rows: int, has_data: bool) -> None:
+        self._project, self._copies = project, copies
+        self._show_rows, self._has_data = show_rows, has_data
+        self._flow = ColumnFlow(project, copies.columns)
         self._failed: set[str] = set()
-        """Those that raised an error, in either version."""
-        self._differing: set[str] = set()
-        self._doubted: set[str] = set()
-        """Those whose new version is not in the copy as it really would be."""
         self._varying: dict[str, set[str]] = {}
-        now = datetime.now(UTC)
-        old, new = self._prepare(OLD, project.before, now), self._prepare(NEW, project.after, now)
-        self._chance = re.compile("|".join([RANDOM, SAMPLES.pattern, *_callers(new, RANDOM)]), re.I)
-        if edited := {rf"\b{re.escape(name)}\s*\(" for name, _ in old ^ new}:
-            calls = re.compile("|".join(_callers(new, "|".join(edited)) | edited), re.IGNORECASE)
-            project.edited |= {t for t, one in project.new.items() if calls.search(one.sql or "")}
-        self._removed = {
-            edit.dataset.lower()
-            for edits in project.edits.values()
-            for edit in edits
-            if edit.kind in (EditKind.REMOVED_TABLE, EditKind.RENAMED) and not edit.column
-        }
-        for table in self._removed:
-            scratch.drop(table)
+        self._differing = set(project.removed)
+        """The tables that are not the same in the two copies."""
+        self._doubted = project.effects.keys() - project.new.keys() - project.removed
+        """Those that the new copy does not hold as they really would be."""
 
-    def walk(self) -> None:
-        project = self._project
-        self._differing = set(self._removed)
-        self._doubted = project.effects.keys() - project.new.keys() - self._removed
-        self._varying = {}
-        project.walk(self._judge)
-
-    def rebuild_outdated(self) -> bool:
-        """Rebuild what failures read, where production's columns are not yet the old version's."""
-        project, scratch, is_any = self._project, self._scratch, False
-        for table in project.upstream_first(self._failed):
-            old = project.old.get(table)
-            if table in self._built or not old or not HEADER.match(old.sql or ""):
-                continue
-            with suppress(CannotRunError):
-                scratch.sandbox.use(OLD)
-                scratch.run(f"CREATE OR REPLACE VIEW downriver_probe AS\n{old.query}")
-                if scratch.columns("downriver_probe") != scratch.columns(scratch.name(table)):
-                    self._build_for_both(old)
-                    is_any = True
-        return is_any
-
-    def runs_now(self) -> bool:
-        """Tell whether a table failed for running too early, as it read another without `ref`."""
-        new = self._project.new
-        failed = (new[t] for t, found in self._project.findings.items() if found.error)
-        return any(isinstance(self._attempt(NEW, one), Built) for one in failed if _makes_rows(one))
-
-    def _prepare(self, copy: str, version: Definitions, now: datetime) -> set[tuple[str, str]]:
-        """Stop a copy's clock, and run what comes before the tables. Gives the macros."""
-        scratch, project = self._scratch, self._project
-        scratch.sandbox.use(copy)
-        every = (*project.old.values(), *project.new.values())
-        scratch.add_schemas(one.target.name for one in every if _makes_rows(one))
-        for type_, names in CLOCKS.items():
-            for name in names:
-                value = f"TIMESTAMPTZ '{now.isoformat()}'::{type_}"
-                scratch.sandbox.rows(f'CREATE OR REPLACE MACRO "{name}"() AS {value}')
-        scripts = [one.sql or "" for one in version.definitions if one.kind is DatasetKind.FUNCTION]
-        for hook in (one for one in version.definitions if kind_of(one) == "operation"):
-            scripts += [sql or "" for name, sql in hook.build.hooks.items() if "run-start" in name]
-        for script in scripts:
-            run_each(scratch, MAKES_MACRO.sub("CREATE OR REPLACE ", script))
-        return set(scratch.sandbox.rows(MACROS))
+    def run(self) -> set[str]:
+        """Fill in the findings, and give what failed in either version."""
+        self._project.walk(self._judge)
+        return self._failed
 
     def _judge(self, table: str) -> Finding | None:
-        project, inputs = self._project, self._project.inputs[table]
-        is_table, is_own = _makes_rows(project.new[table]), table in project.edited
-        if project.new[table].kind is DatasetKind.FUNCTION:
+        project, made = self._project, self._project.new[table]
+        if made.kind is DatasetKind.FUNCTION:
             self._differing.add(table)
+        if not makes_rows(made) and kind_of(made) not in TESTS:
             return None
-        if not is_table and kind_of(project.new[table]) not in ("test", "unit_test"):
-            return None
-        differing = self._differing.intersection(inputs)
+        is_own, differing = table in project.edited, self._differing & {*project.inputs[table]}
         if not is_own and project.is_cleared(table) and all(map(self._is_foreseen, differing)):
             return None
-        found = None
-        if is_own or differing:
-            try:
-                self._provide(table)
-                found = self._judge_table(table) if is_table else self._judge_test(table)
-            except CannotRunError as error:
-                found = unverified(f"cannot be run here: {self._said(error)}")
-                self._doubted.add(table)
-        elif not project.is_cleared(table):
-            self._doubted.add(table)
-        if doubted := [source for source in inputs if source in self._doubted]:
-            self._doubted.add(table)
-            if not found or found.outcome is not Outcome.CHANGES or not is_table:
-                return unverified(f"reads {doubted[0]}, which was not verified")
+        found = self._run(table) if is_own or differing else self._doubt(table, "it is not run")
+        if doubted := sorted(self._doubted.intersection(project.inputs[table])):
+            inherited = self._doubt(table, f"reads {doubted[0]}, which was not verified")
+            return found if self._holds_anyway(table, found) else inherited
         return found
 
+    def _doubt(self, table: str, why: str) -> Finding:
+        self._doubted.add(table)
+        return unverified(why)
+
     def _is_foreseen(self, table: str) -> bool:
-        """Tell whether a table differs only in values, as the rules knew that it might."""
+        """Tell whether a table differs only in its rows, as the rules knew that it might."""
         found = self._project.findings.get(table)
         if not found or not found.difference or describe_columns(found.difference):
             return False
-        return bool(describe_rows(found.difference)) and not self._project.is_cleared(table)
+        return not self._project.is_cleared(table)
 
-    def _provide(self, table: str) -> None:
-        """Build the tables upstream that production lacks."""
+    def _holds_anyway(self, table: str, found: Finding) -> bool:
+        """Tell whether a finding stands, though production's tables stood in for some inputs."""
+        project = self._project
+        if not (found.error or "").startswith(WITHOUT_VALUES):
+            return found.outcome is Outcome.CHANGES and makes_rows(project.new[table])
+        # A name or a type is wrong, unless one of those inputs has other columns now.
+        doubted = self._doubted.intersection(project.upstream_first(project.inputs[table]))
+        sources = {name for one in doubted for name in project.inputs[one]} & self._differing
+        return project.edited.isdisjoint(doubted) and all(map(self._is_foreseen, sources - doubted))
 
-        def is_missing(name: str) -> bool:
-            is_there = name in self._built or self._scratch.has(name, Version.ORIGINAL)
-            return not is_there and name in self._project.old and name in self._project.new
-
-        missing, waiting = set[str](), [table]
-        while waiting:
-            waiting += (
-                found := set(filter(is_missing, self._project.inputs[waiting.pop()])) - missing
-            )
-            missing |= found
-        for name in filter(missing.__contains__, self._project.upstream_first(missing)):
-            try:
-                self._build_for_both(self._project.old[name])
-            except CannotRunError as error:
-                raise RefusedError(
-                    f"{name} is missing, and cannot be built: {self._said(error)}"
-                ) from None
-
-    def _build_for_both(self, definition: Definition) -> None:
-        self._build(OLD, definition)
-        self._make_alike(definition.target.name)
-        self._built.add(definition.target.name.lower())
-
-    def _build(self, copy: str, definition: Definition, seed: float = 0) -> Built:
-        self._scratch.sandbox.use(copy)
-        return build(self._scratch, definition, seed)
-
-    def _attempt(self, copy: str, definition: Definition) -> Built | CannotRunError:
-        """Build a table. If that fails, production's stands in for it."""
+    def _run(self, table: str) -> Finding:
         try:
-            return self._build(copy, definition)
+            self._copies.provide_for(table)
+            is_table = makes_rows(self._project.new[table])
+            return self._run_table(table) if is_table else self._run_test(table)
         except CannotRunError as error:
-            if not isinstance(error, UnreadableViewError):
-                self._scratch.link(definition.target.name)
-            if not isinstance(error, RefusedError):
-                self._failed.add(definition.target.name.lower())
-            return error
+            return self._doubt(table, f"cannot be run here: {self._said(error)}")
 
-    def _make_alike(self, table: str) -> None:
-        self._scratch.sandbox.use(NEW)
-        self._scratch.drop(table)
-        self._scratch.copy(self._scratch.name_in(OLD, table), self._scratch.name(table))
-
-    def _judge_table(self, table: str) -> Finding:
+    def _run_table(self, table: str) -> Finding:
         old, new = self._project.old.get(table), self._project.new[table]
-        before, after = old and self._attempt(OLD, old), self._attempt(NEW, new)
-        self._built.add(table)
+        before, after = old and self._copies.build(OLD, old), self._copies.build(NEW, new)
         self._differing.add(table)
-        if old and kind_of(old) == "seed" and not old.file and self._is_stored(table):
-            before = Built()
-        if isinstance(after, Built) and after.hook_error:
-            after = (
-                after.hook_error if isinstance(before, Built) and not before.hook_error else after
-            )
+        if isinstance(after, Built) and isinstance(before, Built) and not before.hook_error:
+            after = after.hook_error or after
         if isinstance(after, RefusedError):
             raise after
         if isinstance(after, CannotRunError):
-            if isinstance(before, Built) or (not before and (self._has_database or not new.inputs)):
-                return failure(self._said(after))
-            self._doubted.add(table)
-            why = "the old version fails too" if before else "it fails, and no --database was given"
-            return unverified(f"{why}: {self._said(after)}")
+            self._failed.add(table)
+            if isinstance(before, Built) or (not old and self._has_data):
+                return failure(self._said(after), is_built=isinstance(after, UnreadableViewError))
+            why = "the old version fails too" if old else "it fails, but no --database was given"
+            return self._doubt(table, f"{why}: {self._said(after)}")
         if not old or not before:
             return Finding(Outcome.CHANGES, "is new, and runs")
         if isinstance(before, RefusedError):
             raise before
         if isinstance(before, CannotRunError):
+            self._failed.add(table)
             return Finding(Outcome.CHANGES, f"runs, and did not before: {self._said(before)}")
-        return self._judge_results(table, _doubt(old, new, before, after), before, after)
+        return self._compare(table, before, after)
 
-    def _judge_results(self, table: str, doubt: str | None, before: Built, after: Built) -> Finding:
-        difference = self._compare(table)
-        if describe_rows(difference) and (varying := self._find_varying(table)):
+    def _compare(self, table: str, before: Built, after: Built) -> Finding:
+        difference, varying = self._copies.compare(table, (), self._show_rows), set[str]()
+        if describe_rows(difference):
+            varying = self._flow.carried(table, self._varying) | self._copies.varying(table)
             self._varying[table] = varying
-            if ROWS not in varying:
-                difference = self._compare(table, varying)
-        found = judged(difference, partial(self._flow.is_reached, table))
-        has_more = before.doubt and difference.rows_after > difference.rows_before
+        if varying and ROWS not in varying:
+            difference = self._copies.compare(table, varying, self._show_rows)
         if not describe_columns(difference):
-            if ROWS in self._varying.get(table, ()):
+            if ROWS in varying:
                 return unverified("its rows differ between identical runs")
-            if before.is_increment != after.is_increment or has_more:
-                doubt, found = "the two versions are compiled for different runs", unverified("")
-        if doubt and found.outcome is not Outcome.CHANGES:
-            self._doubted.add(table)
-            return unverified(doubt)
-        if found.outcome is Outcome.UNAFFECTED and self._is_in_same_order(table):
-            self._make_alike(table)
+            has_more = before.is_partial and difference.rows_after > difference.rows_before
+            if has_more or before.reads_itself != after.reads_itself:
+                return self._doubt(table, "only one version is compiled for a full refresh")
+        found = judged(difference, partial(self._flow.is_reached, table))
+        unseen = _unseen(self._project.old[table], self._project.new[table], before, after)
+        if unseen and found.outcome is not Outcome.CHANGES:
+            return self._doubt(table, unseen)
+        if found.outcome is Outcome.UNAFFECTED:
+            self._copies.make_alike(table)
             self._differing.remove(table)
             self._varying.pop(table, None)
-        elif found.outcome is Outcome.UNAFFECTED:
-            return found._replace(outcome=Outcome.CHANGES, why="has its columns in another order")
         return found
 
-    def _versions(self, table: str) -> tuple[Table, Table]:
-        self._scratch.sandbox.use(NEW)
-        return self._table(self._scratch.name_in(OLD, table)), self._table(
-            self._scratch.name(table)
-        )
-
-    def _table(self, name: str) -> Table:
-        return Table(self._session, name, self._scratch.columns(name))
-
-    def _compare(
-        self, table: str, set_aside: frozenset[str] | set[str] = frozenset()
-    ) -> Difference:
-        keys = self._project.keys(table)
-        return compare(*self._versions(table), keys, set_aside, self._show_rows)
-
-    def _is_in_same_order(self, table: str) -> bool:
-        before, after = ([name.lower() for name in one.columns] for one in self._versions(table))
-        return before == after
-
-    def _find_varying(self, table: str) -> set[str]:
-        """Find what differs between identical runs, by running the old version once more."""
-        old, scratch = self._project.old[table], self._scratch
-        varying = self._flow.carried(table, self._varying)
-        if not self._chance.search(old.sql or ""):
-            return varying
-        scratch.sandbox.use(OLD)
-        scratch.copy(scratch.name(table), first := scratch.name("downriver_first"))
-        self._build(OLD, old, seed=0.5)
-        runs, keys = (
-            (self._table(first), self._table(scratch.name(table))),
-            self._project.keys(table),
-        )
-        own = set(map(str.lower, compare(*runs, keys).changed_columns))
-        return varying | own | ({ROWS} if describe_rows(compare(*runs, keys, own)) else set())
-
-    def _judge_test(self, test: str) -> Finding:
-        old, new = self._project.old.get(test), self._project.new[test]
-        if not (error := self._test(NEW, new)):
+    def _run_test(self, test: str) -> Finding:
+        project = self._project
+        old, new = project.old.get(test), project.new[test]
+        if not (error := run_test(self._copies.use(NEW), new, project.new)):
             return Finding(Outcome.UNAFFECTED, "passes")
         if isinstance(error, RefusedError):
             raise error
         self._failed.add(test)
-        if isinstance(error, BrokenRuleError) and new.check and new.check.warns_only:
-            return Finding(Outcome.UNAFFECTED, f"only warns: {error}")
-        earlier = old and self._test(OLD, old)
-        if not earlier:
-            return failure(self._said(error))
-        if isinstance(earlier, BrokenRuleError) and isinstance(error, BrokenRuleError):
+        finds_faults = isinstance(error, BrokenRuleError)
+        if finds_faults and new.check and new.check.warns_only:
+            return Finding(Outcome.UNAFFECTED, f"{error}, but only warns")
+        earlier = old and run_test(self._copies.use(OLD), old, project.old)
+        if earlier and not isinstance(earlier, BrokenRuleError):
+            return unverified(f"the old version cannot be run: {self._said(earlier)}")
+        if earlier and finds_faults and not (old and old.check and old.check.warns_only):
             outcome = Outcome.UNAFFECTED if str(earlier) == str(error) else Outcome.CHANGES
             return Finding(outcome, f"{error}, and failed before too")
-        if isinstance(earlier, BrokenRuleError):
-            return failure(self._said(error))
-        return unverified(f"the old version cannot be run: {self._said(earlier)}")
-
-    def _test(self, copy: str, test: Definition) -> CannotRunError | None:
-        """Run a data test, and give the error if it fails."""
-        self._scratch.sandbox.use(copy)
-        if kind_of(test) == "unit_test":
-            return self._unit_test(test, self._project.old if copy == OLD else self._project.new)
-        if test.gaps or not (test.sql and test.check and test.check.is_compiled):
-            return RefusedError("it has no compiled SQL")
-        settings = {"fail_calc": "count(*)", "error_if": "!= 0", "limit": "ALL"}
-        settings |= {
-            name: test.config[name] for name in settings if test.config.get(name) is not None
-        }
-        query = "SELECT {fail_calc}, {fail_calc} {error_if} FROM (FROM (\n{sql}\n) LIMIT {limit})"
-        try:
-            found = self._scratch.run(query.format(sql=test.sql.rstrip("; \n"), **settings))
-        except CannotRunError as error:
-            return error
-        if not found or not found[1]:
-            return None
-        is_count = settings["fail_calc"] == "count(*)"
-        return BrokenRuleError(f"finds {counted(found[0], 'bad row') if is_count else 'bad rows'}")
-
-    def _unit_test(
-        self, test: Definition, tables: Mapping[str, Definition]
-    ) -> CannotRunError | None:
-        """Run a unit test on its fixtures, with the types that its inputs really have."""
-        check, scratch = test.check, self._scratch
-        model = tables.get(check.table.name.lower()) if check and check.table else None
-        verdict, unit_test = None, check and check.unit_test
-        if unit_test and model and not (model.gaps or test.error or unit_test.is_incremental):
-            types = {table: scratch.columns(scratch.name(table.name)) for table in unit_test.given}
-            varies = model.template and (model.template.introspects or model.template.reads_clock)
-            verdict = None if varies else passes(unit_test, model.query, types)
-        if verdict is None:
-            return RefusedError("it needs dbt to run it")
-        return None if verdict else BrokenRuleError("gives other rows than it expects")
-
-    def _is_stored(self, table: str) -> bool:
-        return self._scratch.has(table, Version.ORIGINAL)
-
-    def _columns_of(self, table: str) -> list[str]:
-        self._scratch.sandbox.use(NEW)
-        with suppress(CannotRunError):
-            return list(self._scratch.columns(self._scratch.name(table)))
-        return []
+        return failure(self._said(error))
 
     def _said(self, error: CannotRunError) -> str:
         """Give an error's message, unless it may quote a value."""
@@ -395,29 +204,20 @@ class ScratchRun:
         return f"{kind} Error ({SHOW_ROWS})"
 
 
-def _makes_rows(definition: Definition) -> bool:
-    """Tell a table, or a folder's query that writes nothing, from a test, a metric or the like."""
-    is_query = definition.kind is DatasetKind.CHECK and not definition.key
-    return is_query or definition.kind is DatasetKind.TABLE
-
-
-def _doubt(old: Definition, new: Definition, before: Built, after: Built) -> str | None:
+def _unseen(old: Definition, new: Definition, before: Built, after: Built) -> str | None:
     """Say why equal results would not show that the table stays the same."""
     edited = {name for name, _ in old.build.settings.items() ^ new.build.settings.items()}
-    applied = (
-        APPLIED_SETTINGS - {*new.build.hooks, *old.build.hooks}
-        if before.skipped_hook or after.skipped_hook
-        else APPLIED_SETTINGS
-    )
-    if unseen := sorted(edited - applied):
-        return f"one run does not show what the edit of its {unseen[0]} does"
-    if not new.key and old.config != new.config:
-        return "one run does not show what the edit of its configuration does"
+    edited |= {"configuration"} if not new.key and old.config != new.config else set()
+    edited -= APPLIED_SETTINGS | (set() if before.skipped_hook or after.skipped_hook else HOOKS)
+    if old.branches and new.branches and _branch_words(old) != _branch_words(new):
+        edited.add("template's other branches")
+    if edited:
+        return f"one run does not show what the edit of its {min(edited)} does"
     if new.template and new.template.doubt:
         return new.template.doubt.reason
-    if old.branches and new.branches and _branch_words(old) != _branch_words(new):
-        return "a branch of its template is edited, which one run does not take"
-    return before.doubt or after.doubt
+    if before.is_partial or after.is_partial:
+        return "only part of what its materialization does can be run"
+    return None
 
 
 def _branch_words(definition: Definition) -> set[frozenset[tuple[str, int]]]:
@@ -425,18 +225,3 @@ def _branch_words(definition: Definition) -> set[frozenset[tuple[str, int]]]:
     main = Counter((definition.sql or "").split())
     branches = (Counter(sql.split()) for sql in definition.branches.values())
     return {frozenset(((words - main) + (main - words)).items()) for words in branches}
-
-
-def _callers(macros: set[tuple[str, str]], calls: str) -> set[str]:
-    """Give a pattern for each macro that makes one of these calls, however indirectly."""
-    found: set[str] = set()
-    while (
-        more := {
-            rf"\b{re.escape(name)}\s*\("
-            for name, body in macros
-            if re.search("|".join([calls, *found]), body, re.IGNORECASE)
-        }
-        - found
-    ):
-        found |= more
-    return found
