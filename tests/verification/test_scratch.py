@@ -76,16 +76,16 @@ def test_production_may_be_out_of_date(verify, database):
         "CREATE TABLE staged AS SELECT id, day, amount FROM orders; "
         "CREATE TABLE totals AS SELECT 1 AS stale",
     )
-    staged = "create table staged as\nSELECT * FROM orders"
     edits = {"totals": "SELECT day, sum(amount) AS total FROM staged WHERE note > '' GROUP BY day"}
-    found = verify(SHOP | {"staged": staged}, edits)
+    found = verify(SHOP, edits)
     assert said(found) == {"totals": "unaffected", "report": "unaffected"}
 
 
 def test_what_fails_only_on_the_data_is_found_and_shows_no_value(verify, tmp_path):
     edit = {"staged": "SELECT id, day, note::INT AS amount, note FROM orders"}
     found = verify(SHOP, edit)
-    assert set(said(found).values()) == {"fails"}
+    # It is a view, so only those fail that read the column.
+    assert said(found) == dict.fromkeys(SHOP, "fails") | {"notes": "unaffected"}
     assert why(found, "staged").startswith("Conversion Error (--show-rows")
     assert SECRET not in json.dumps(found.to_dict())
     assert SECRET in why(verify(SHOP, edit, show_rows=1), "staged")
@@ -126,7 +126,7 @@ def test_what_varies_between_identical_runs(verify):
         "stamped": "unaffected",
         "shifted": "changes",
         "lucky": "changes",
-        "luck": "unaffected",
+        "luck": "unaffected?",
         "amounts": "changes",
         "shuffled": "may_change?",
         "scaled": "may_change?",

@@ -6,13 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from downriver.connectors.hashing import Session
+from downriver.model.builds import INCREMENTAL
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind
 from downriver.model.verification import Difference
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch, Version
 from downriver.rehearsal.verification.builds import (
-    HEADER,
     Built,
     UnreadableViewError,
     build,
@@ -21,8 +21,10 @@ from downriver.rehearsal.verification.builds import (
 from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES
 from downriver.rehearsal.verification.differences import Table, compare
 from downriver.rehearsal.verification.project import Project, describe_rows, kind_of, makes_rows
+from downriver.sql import split_statements
 
 OLD, NEW = "downriver_old", "downriver_new"
+PROBE = "downriver_probe"
 CLOCKS = {
     "TIMESTAMPTZ": ("now", "get_current_timestamp", "transaction_timestamp"),
     "TIMESTAMP": ("current_localtimestamp",),
@@ -31,6 +33,7 @@ CLOCKS = {
     "TIMETZ": ("get_current_time",),
 }
 MAKES_MACRO = re.compile(r"\bcreate\s+(?:or\s+replace\s+)?(?:temp\w*\s+)?(?=macro|function)", re.I)
+CREATE_AS = re.compile(r"\s*create\s+(?:or\s+replace\s+)?(?:table|view)\s.*?\sas\b", re.I)
 MACROS = """
     SELECT lower(function_name), macro_definition FROM duckdb_functions()
     WHERE database_name = current_database()
@@ -139,11 +142,13 @@ class Copies:
         return not is_there and table in self._project.new and old is not None and makes_rows(old)
 
     def _is_outdated(self, table: str) -> bool:
-        if (old := self._project.old.get(table)) and HEADER.match(old.sql or ""):
+        old = self._project.old.get(table)
+        sql = old and old.sql and (old.branches.get(INCREMENTAL) or old.sql)
+        if sql and (made := CREATE_AS.match(sql)) and len([*split_statements(sql, "duckdb")]) == 1:
             with suppress(CannotRunError):
-                scratch = self.use(OLD)
-                scratch.run(f"CREATE OR REPLACE VIEW downriver_probe AS\n{old.query}")
-                return scratch.columns("downriver_probe") != scratch.columns(scratch.name(table))
+                scratch, query = self.use(OLD), sql[made.end() :]
+                scratch.run(f"CREATE OR REPLACE VIEW {(probe := scratch.name(PROBE))} AS {query}")
+                return scratch.columns(probe) != scratch.columns(scratch.name(table))
         return False
 
     def _build_for_both(self, table: str) -> bool:
