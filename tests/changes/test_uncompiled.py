@@ -226,6 +226,18 @@ def test_an_edit_in_sight_is_not_taken_for_one_behind_the_gap(compare):
     assert (edits(found), blocks(found)) == ([("key", "added", "eggs")], False)
 
 
+def test_a_rename_around_an_unknown_query_or_another_package_does_not_block(catalog):
+    for side, column, more in (("old", "site", ""), ("new", "place", ", {package: us/more}")):
+        files = {
+            "dbt_project.yml": "name: p",
+            "packages.yml": f"packages: [{{package: us/far}}{more}]",
+            "models/a.sql": f"select 1 as {column}",
+            "models/b.sql": "with u as ({{ far.union([ref('a')]) }}) " + f"select {column} from u",
+        }
+        write(Path(side), files)
+    assert not blocks(catalog.impact_of_diff("old", "new"))
+
+
 def test_a_column_behind_a_macro_that_asks_the_warehouse_is_not_missing(compare):
     star = {"models/py.sql": "select {{ tools.star(ref('scored')) }} from {{ ref('scored') }}"}
     found = compare("models/new.sql", None, "select id from {{ ref('py') }}", FARM | TOOLS | star)

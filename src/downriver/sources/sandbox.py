@@ -38,6 +38,11 @@ METHODS = """capitalize casefold clear copy count cycle date endswith find forma
 KEEPING_METHODS = "append dict extend get insert setdefault update _Namespace"
 CALLABLE = frozenset(f"{METHODS} {KEEPING_METHODS}".split())
 PLAIN_TYPES = (str, list, tuple, dict, date, LoopContext, type(None))
+SEQUENCES = (list, tuple, set, range, type({}.keys()), type({}.values()), type({}.items()))
+SIZED = (str, dict, *SEQUENCES)
+# These look at no more of a collection than its ends.
+SHALLOW = """count d default defined first iterable last length mapping none number sequence string
+    undefined"""
 # A field's width may be up to 999, and must be written out.
 WIDE_FIELD = re.compile(r"%(?:\([^)%]*\))?[-+ #.\d]*(?:\d{4}|\*)|\{[^{}]*:[^{}]*(?:\d{4}|\{)")
 
@@ -104,12 +109,27 @@ class _Namespace(Namespace):
 
 
 class _ChargeEachValue(NodeTransformer):
+    """Makes a template pay for each value it names, and in full for one it prints or compares."""
+
     def generic_visit(self, node: nodes.Node, *args: Any, **kwargs: Any) -> nodes.Node:
         node = super().generic_visit(node)
+        match node:
+            case nodes.Output() | nodes.Concat():
+                node.nodes = [_through("_charge", part) for part in node.nodes]
+            case nodes.Compare() | nodes.Operand():
+                node.expr = _through("_charge", node.expr)
+            case nodes.Pair():
+                node.key = _through("_charge", node.key)
+            case nodes.Getitem() if not isinstance(node.arg, nodes.Slice):
+                node.arg = _through("_charge", node.arg)
         values = (nodes.Name, nodes.Literal, nodes.Getattr, nodes.Getitem)
         if isinstance(node, values) and getattr(node, "ctx", "load") == "load":
-            return nodes.Filter(node, "_charge", [], [], None, None, lineno=node.lineno)
+            return _through("_touch", node)
         return node
+
+
+def _through(name: str, node: nodes.Expr) -> nodes.Expr:
+    return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
 class Sandbox(SandboxedEnvironment):
@@ -123,6 +143,7 @@ class Sandbox(SandboxedEnvironment):
         self.filters |= dict.fromkeys(IDLE_FILTERS.split(), lambda value, *_, **__: value)
         # Asking for the context stops Jinja from applying the filter once, when it compiles.
         self.filters["_charge"] = pass_context(lambda _, value: self.charge(value))
+        self.filters["_touch"] = pass_context(lambda _, value: self._touch(value))
         self.start()
 
     def start(self) -> None:
@@ -171,6 +192,7 @@ class Sandbox(SandboxedEnvironment):
 
     def call_unknown(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         named = {key: value() if key == "caller" else value for key, value in kwargs.items()}
+        self.charge((args, named))
         arguments = [*map(repr, args), *(f"{key}={value!r}" for key, value in named.items())]
         return Unknown(f"{name}({', '.join(arguments)})", self)
 
@@ -179,17 +201,20 @@ class Sandbox(SandboxedEnvironment):
         kwargs = {k: v for k, v in kwargs.items() if k not in ("_loop_vars", "_block_vars")}
         owner = getattr(getattr(function, "__wrapped__", function), "__self__", None)
         if isinstance(function, Unknown):
-            return self.charge(self.call_unknown(repr(function), *args, **kwargs))
+            return self._touch(self.call_unknown(repr(function), *args, **kwargs))
+        self.charge((args, kwargs))
         if not isinstance(function, Macro | Exposed | Undefined) and not isinstance(owner, Exposed):
             name = getattr(function, "__name__", "a value")
             if name not in CALLABLE or not isinstance(owner, PLAIN_TYPES):
                 _refuse(name)
-            if name not in KEEPING_METHODS.split() and Unknown in map(type, args):
-                return self.charge(Unknown(f"{owner!r}.{name}{args}", self))
-            self._charge_product(name, owner, *args, *kwargs.values())
-        return self.charge(super().call(context, function, *args, **kwargs))
+            if name not in KEEPING_METHODS.split():
+                self._charge_product(name, self.charge(owner), *args, *kwargs.values())
+                if Unknown in map(type, args):
+                    return Unknown(f"{owner!r}.{name}{args}", self)
+        return self._touch(super().call(context, function, *args, **kwargs))
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        self.charge((left, right))
         if isinstance(left, Unknown) or isinstance(right, Unknown):
             return Unknown(f"({left!r} {operator} {right!r})", self)
         if operator == "%" and isinstance(left, str):
@@ -200,14 +225,29 @@ class Sandbox(SandboxedEnvironment):
             for times, what in ((left, right), (right, left)):
                 if isinstance(times, int) and isinstance(what, Collection):
                     self.spend(max(times, 0) * len(str(what)))
-        return self.charge(super().call_binop(context, operator, left, right))
+        return self._touch(super().call_binop(context, operator, left, right))
 
     def charge(self, value: T) -> T:
-        for part in parts_of(value):
-            is_text = isinstance(part, str | Unknown | Exposed)
+        """Pay for a value and all that it holds, before anything walks through it."""
+        waiting: list[Any] = [value]
+        while waiting:
+            if isinstance(part := self._touch(waiting.pop()), dict):
+                waiting += (*part, *part.values())
+            elif isinstance(part, SEQUENCES):
+                waiting += part
+        return value
+
+    def _touch(self, value: T) -> T:
+        """Pay for a value, but not for what it holds."""
+        if isinstance(value, SIZED):
+            self.spend(VALUE_COST + len(value))
+        elif isinstance(value, int):
             # Arithmetic on long numbers, and printing them, takes more than linear time.
-            size = (part.bit_length() // 10) ** 2 if isinstance(part, int) else 0
-            self.spend(VALUE_COST + (len(str(part)) if is_text else size))
+            self.spend(VALUE_COST + (value.bit_length() // 10) ** 2)
+        else:
+            self.spend(
+                VALUE_COST + (len(repr(value)) if isinstance(value, Unknown | Exposed) else 0)
+            )
         return value
 
     def spend(self, cost: int) -> None:
@@ -218,14 +258,17 @@ class Sandbox(SandboxedEnvironment):
     def _guarded(self, name: str, function: Any) -> Any:
         """Make a filter or a test pay for its result, and pass an unknown value on."""
 
+        is_shallow = name in SHALLOW.split()
+
         @wraps(function)
         def guarded(*args: Any, **kwargs: Any) -> Any:
             value, *others = args[hasattr(function, "jinja_pass_arg") :]
+            self.charge((others, kwargs, None if is_shallow else value))
             if isinstance(value, Unknown):
                 return Unknown(f"{value!r} | {name}{others or ''}{kwargs or ''}", self)
             self._charge_product(name, value, *others, *kwargs.values())
             result = function(*args, **kwargs)
-            return self.charge(list(result) if isinstance(result, Iterator) else result)
+            return self._touch(list(result) if isinstance(result, Iterator) else result)
 
         return guarded
 
@@ -252,14 +295,6 @@ def describe_failure(error: Exception) -> str:
     line = f"line {error.lineno}: " if isinstance(error, TemplateSyntaxError) else ""
     cause = str(error)[:200] if isinstance(error, TemplateError) else type(error).__name__
     return f"the template cannot be rendered ({line}{cause})"
-
-
-def parts_of(value: Any) -> Iterator[Any]:
-    """Yield a value and all that it holds, at any depth."""
-    yield value
-    if isinstance(value, Collection) and not isinstance(value, str):
-        for part in value.items() if isinstance(value, dict) else value:
-            yield from parts_of(part)
 
 
 def _refuse(name: str, *_: Any, **__: Any) -> None:

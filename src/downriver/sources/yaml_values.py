@@ -1,6 +1,7 @@
 """Read users' YAML as plain values."""
 
 import re
+from collections.abc import Iterator
 from itertools import islice
 
 import yaml
@@ -8,8 +9,6 @@ from yaml.composer import Composer
 from yaml.constructor import BaseConstructor, SafeConstructor
 from yaml.cyaml import CParser  # type: ignore[attr-defined]
 from yaml.resolver import Resolver
-
-from downriver.sources.sandbox import parts_of
 
 MAX_VALUES = 300_000
 """That aliases may add, since a few lines of them can stand for billions."""
@@ -27,7 +26,7 @@ def decode_yaml(text: str, *, is_typed: bool = False) -> object:
             tree
         )
         is_vast = "*" in text and any(
-            True for _ in islice(parts_of(value), len(text) + MAX_VALUES, None)
+            True for _ in islice(_parts_of(value), len(text) + MAX_VALUES, None)
         )
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
@@ -39,6 +38,14 @@ def decode_yaml(text: str, *, is_typed: bool = False) -> object:
     if is_vast:
         raise ValueError(f"its aliases make over {MAX_VALUES:,} values")
     return value
+
+
+def _parts_of(value: object) -> Iterator[object]:
+    waiting = [value]
+    while waiting:
+        yield (part := waiting.pop())
+        if isinstance(part, dict | list | tuple):
+            waiting += part.values() if isinstance(part, dict) else part
 
 
 class _Composer(Composer, CParser, Resolver):

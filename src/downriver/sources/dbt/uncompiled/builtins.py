@@ -177,3 +177,12 @@ def python_functions(sandbox: Sandbox) -> dict[str, Any]:
     return {name: known(name, function) for name, function in functions.items()} | {
         "modules": modules
     }
+
+
+def plain(value: Any) -> Any:
+    """Turn what a template or YAML gave into what JSON can hold."""
+    if isinstance(value, dict):
+        return {str(key): plain(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
+    return value if isinstance(value, int | float | None) else str(value)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from jinja2 import TemplateSyntaxError, Undefined, nodes
+from jinja2 import TemplateSyntaxError, nodes
 
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
@@ -15,11 +15,13 @@ from downriver.model.names import id_of
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import Manifest, dialect_of
 from downriver.sources.dbt.macros import BUILT_IN_PACKAGES, WORD, Code, digest_of
+from downriver.sources.dbt.uncompiled.builtins import plain
 from downriver.sources.dbt.uncompiled.context import INCREMENTAL, CompileError, Context
 from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
+from downriver.sources.dbt.uncompiled.packages import folder_of
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
-from downriver.sources.sandbox import Unknown, describe_failure
+from downriver.sources.sandbox import describe_failure
 from downriver.sql import sql_lineage
 
 COMPILE = "compare two compiled manifests"
@@ -28,6 +30,13 @@ PLAIN_REFERENCE = re.compile(
     r"""\b(ref|source)\s*\(\s*(?:['"]([\w.-]+)['"]\s*,\s*)?['"]([\w.-]+)['"]\s*\)"""
 )
 PLACEHOLDER = re.compile(r"\{\{ ([^{}]*) \}\}")
+# Where only a query can stand, an unknown call is read as a table, so that the rest parses.
+BLANK = r"(?:\s++|--[^\n]*+)*+"
+WHOLE_QUERY = re.compile(
+    rf"((?:\A|\b(?:as|from|join)\s*+\(|\bunion(?:\s++all)?){BLANK})"
+    rf"(\{{\{{ [^{{}}]*+\}}\}})(?={BLANK}(?:\)|\Z|union\b))",
+    re.IGNORECASE,
+)
 LEADING_WITH = re.compile(r"(?:\s++|--[^\n]*+|/\*.*?\*/)*+with\b(?:\s+recursive\b)?", re.I | re.S)
 
 Render = Callable[[Context], Any]
@@ -95,7 +104,8 @@ class Compiler:
             variables |= context.variables
             faults = [Problem(place_of(node, name), reason) for name, reason in context.faults]
             if isinstance(made, str):
-                found.branches[key if found.branches else ""] = made
+                sql = WHOLE_QUERY.sub(r"\1select * from \2", made) if sandbox.calls else made
+                found.branches[key if found.branches else ""] = sql
             elif isinstance(made, TemplateSyntaxError) and sandbox.syntax_error(source):
                 faults.append(Problem(place_of(node, line=made.lineno), str(made.message)))
                 failures.append(describe_failure(made))
@@ -227,7 +237,8 @@ class Compiler:
         words = set(variables).union(*(WORD.findall(piece.tags) for piece in pieces))
         values = scope.variables.get(node["package_name"], {})
         used = sorted((name, repr(value)) for name, value in values.items() if name in words)
-        packages = scope.absent_packages if absent else []
+        pins = scope.absent_packages if absent else []
+        packages = [pin for pin in pins if folder_of(pin[0]) in absent] or pins
         own, calls = code.digest, sandbox.calls
         if not failures and "test_metadata" not in node:
             # What stands outside every block is always printed.
@@ -267,17 +278,6 @@ def plain_references(source: str) -> list[Reference]:
     """Find the references that code spells out, for when it cannot be run."""
     found = PLAIN_REFERENCE.findall(source)
     return [Reference(function, scope or None, name) for function, scope, name in found]
-
-
-def plain(value: Any) -> Any:
-    """Turn what a template or YAML gave into what JSON can hold."""
-    if isinstance(value, dict):
-        return {str(key): plain(part) for key, part in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(plain, value))
-    if isinstance(value, Unknown | Undefined):
-        return str(value)
-    return value if isinstance(value, int | float | None) else str(value)
 
 
 def _literal(text: str) -> Any:

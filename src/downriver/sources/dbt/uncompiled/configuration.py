@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
-from downriver.sources.dbt.uncompiled.builtins import Members
-from downriver.sources.dbt.uncompiled.compiler import Compiler, plain
+from downriver.sources.dbt.uncompiled.builtins import Members, plain
+from downriver.sources.dbt.uncompiled.compiler import Compiler
 from downriver.sources.dbt.uncompiled.context import Context
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.scope import RawNode
@@ -103,7 +103,7 @@ class Configurer:
                 made = context[macro.name](
                     node["config"].get(part), Members("node", scope.sandbox, **node)
                 )
-                return None if made is None or "{{" in str(made) else str(made).strip()
+                return made.strip() if isinstance(made, str) and "{{" not in made else None
         return None
 
     def _from_project(self, package: str, node: RawNode) -> Iterator[dict[str, Any]]:

@@ -13,6 +13,7 @@ from downriver.sources.dbt.uncompiled.builtins import (
     Members,
     Relation,
     exposed,
+    plain,
 )
 from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import NeedsWarehouse, Setting
@@ -40,7 +41,7 @@ class Config(Exposed):
         self._values, self._calls = values, calls
 
     def __call__(self, /, *args: dict[str, Any], **kwargs: Any) -> str:
-        self._calls.append(dict(*args, **kwargs))
+        self._calls.append(plain(dict(*args, **kwargs)))
         return ""
 
     def set(self, name: str, value: Any) -> str:
@@ -76,7 +77,7 @@ class Context(Mapping[str, Any]):
         """Render a setting, which keeps its type if it is one expression."""
         template = self._sandbox.template(source.strip(), as_value=True)
         module = template.make_module(self, shared=True)  # type: ignore[arg-type]
-        return getattr(module, "value", str(module))
+        return self._sandbox.charge(getattr(module, "value", str(module)))
 
     def call(self, package: str | None, name: str, arguments: dict[str, Any]) -> Any:
         macro = self._in_package(package, name) if package else self.get(name)
@@ -86,7 +87,7 @@ class Context(Mapping[str, Any]):
             if is_here:
                 self.faults.append((name, f"calls the macro {name}, which does not exist"))
             return self._sandbox.call_unknown(name, **arguments)
-        return macro(**arguments)
+        return self._sandbox.charge(macro(**arguments))
 
     def __getitem__(self, name: str) -> Any:
         if name in self._sandbox.globals:

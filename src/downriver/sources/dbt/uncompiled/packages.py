@@ -147,7 +147,7 @@ class Package:
         folders = sorted((home / self.settings.packages_install_path).iterdir())
         theirs = Package(home, documents=self._documents).pins
         for source, _ in self.pins - theirs:
-            name = source.removesuffix(".git").rpartition("/")[2].replace("-", "_")
+            name = folder_of(source)
             if (
                 source in dict(theirs)
                 and not (home / self.settings.packages_install_path / name).exists()
@@ -191,6 +191,11 @@ class Package:
         path = self.folder / IGNORE_FILE
         lines = self.text(path).splitlines() if path.is_file() else []
         return [line.strip() for line in lines if line.strip() and not line.startswith("#")]
+
+
+def folder_of(source: str) -> str:
+    """Give the name that a package from this source usually has."""
+    return source.removesuffix(".git").rpartition("/")[2].replace("-", "_")
 
 
 def convert(value: object, form: type[T], place: str) -> T:

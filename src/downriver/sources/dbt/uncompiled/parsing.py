@@ -12,8 +12,8 @@ from typing import Any
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import PROJECT_FILE
-from downriver.sources.dbt.uncompiled.builtins import PARTS
-from downriver.sources.dbt.uncompiled.compiler import Compiler, Render, plain, plain_references
+from downriver.sources.dbt.uncompiled.builtins import PARTS, plain
+from downriver.sources.dbt.uncompiled.compiler import Compiler, Render, plain_references
 from downriver.sources.dbt.uncompiled.configuration import (
     HOOKS,
     Configurer,
