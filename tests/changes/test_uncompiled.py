@@ -110,6 +110,11 @@ def test_what_changes_no_table_is_no_edit(compare, edit):
     assert (edits(found), harmed(found), blocks(found)) == ([], {}, False)
 
 
+def test_a_reader_follows_a_table_that_is_built_under_another_name(compare):
+    found = compare("models/layers.sql", "select", "{{ config(alias='laid') }} select")
+    assert "fails" not in harmed(found).values()
+
+
 def test_a_column_that_only_a_macro_reads(compare):
     assert harmed(compare("models/layers.sql", "id, eggs", "id"))["boxes"] == "fails"
 

@@ -38,7 +38,8 @@ METHODS = """capitalize casefold clear copy count cycle date endswith find forma
 KEEPING_METHODS = "append dict extend get insert setdefault update _Namespace"
 CALLABLE = frozenset(f"{METHODS} {KEEPING_METHODS}".split())
 PLAIN_TYPES = (str, list, tuple, dict, date, LoopContext, type(None))
-SEQUENCES = (list, tuple, set, range, type({}.keys()), type({}.values()), type({}.items()))
+VIEWS: tuple[Any, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+SEQUENCES = (list, tuple, set, range, *VIEWS)
 SIZED = (str, dict, *SEQUENCES)
 # These look at no more of a collection than its ends.
 SHALLOW = """count d default defined first iterable last length mapping none number sequence string

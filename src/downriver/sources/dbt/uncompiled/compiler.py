@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError, nodes
 
@@ -52,6 +52,9 @@ class Compiled:
     certain: list[Reference] = field(default_factory=list)
     """The references that rest on no guess."""
     macros: set[Block] = field(default_factory=set)
+    columns: dict[str, Columns | None] = field(default_factory=dict)
+    node: str = ""
+    """The node as it was then."""
     gaps: list[Gap] = field(default_factory=list)
     error: Problem | None = None
     is_guessed: bool = False
@@ -67,24 +70,42 @@ class Compiled:
         return found | {"unrendered": self.gaps, "compile_error": self.error}
 
 
+class Parsed(NamedTuple):
+    """What dbt's first pass finds in a node."""
+
+    references: tuple[Reference, ...]
+    config_calls: tuple[dict[str, Any], ...]
+    is_exact: bool
+    """Whether dbt would find just these."""
+
+
 class Compiler:
-    def __init__(self, scope: Scope) -> None:
+    """Renders nodes, using again what still holds of the version `before`."""
+
+    def __init__(self, scope: Scope, before: "Compiler | None" = None) -> None:
         self.scope, self._sandbox = scope, scope.sandbox
+        self._before = before if before and scope.is_like(before.scope) else None
+        self._parsed: dict[str, Parsed] = self._before._parsed if self._before else {}
         self._compiled: dict[str, Compiled] = {}
         scope.columns_of = cache(self._columns_of)
 
-    def parse(self, node: RawNode, render: Render | None = None) -> tuple[Context, bool]:
-        """Find a node's configuration and references, and whether dbt would find just those."""
-        self._sandbox.start()
-        context = Context(self.scope, node)
-        with suppress(Exception):  # Compiling meets it again, and reports it.
-            render(context) if render else context.render(node["raw_code"])
-            return context, not (self._sandbox.is_guessing or self._sandbox.unexpanded)
-        return context, False
+    def parse(self, node: RawNode, render: Render | None = None) -> Parsed:
+        if (given := repr(node)) not in self._parsed:
+            self._sandbox.start()
+            context, is_exact = Context(self.scope, node), False
+            with suppress(Exception):  # Compiling meets it again, and reports it.
+                render(context) if render else context.render(node["raw_code"])
+                is_exact = not (self._sandbox.is_guessing or self._sandbox.unexpanded)
+            self._parsed[given] = Parsed((*context.references,), (*context.config_calls,), is_exact)
+        return self._parsed[given]
 
     def render(self, node: RawNode, render: Render | None = None) -> Compiled:
         """Render a node's code, or whatever `render` makes of its context."""
-        sandbox, found, source = self._sandbox, Compiled(), node.get("raw_code") or ""
+        sandbox, found, source = (
+            self._sandbox,
+            Compiled(node=repr(node)),
+            node.get("raw_code") or "",
+        )
         failures: list[str] = []
         refusals: list[str] = []
         variables: set[str] = set()
@@ -100,6 +121,7 @@ class Compiler:
         for key, (context, made) in sandbox.branches(attempt):
             found.references += context.references
             found.macros |= context.macros
+            found.columns |= context.columns
             found.is_guessed |= sandbox.is_guessing
             variables |= context.variables
             faults = [Problem(place_of(node, name), reason) for name, reason in context.faults]
@@ -146,7 +168,8 @@ class Compiler:
 
     def rendered(self, key: str, render: Render | None = None) -> Compiled:
         if key not in self._compiled:
-            self._compiled[key] = self.render(self.scope.nodes[key], render)
+            node = self.scope.nodes[key]
+            self._compiled[key] = self._as_before(node) or self.render(node, render)
         return self._compiled[key]
 
     def hook(self, key: str, text: str) -> str:
@@ -177,6 +200,23 @@ class Compiler:
                     return _literal(made)
                 return made
         return plain(value)
+
+    def _as_before(self, node: RawNode) -> Compiled | None:
+        """Give a node's former rendering, if the node and the tables that it names are the same."""
+        found = self._before and self._before._compiled.get(node["unique_id"])
+        if not self._before or not found or found.node != repr(node):
+            return None
+
+        def tables(scope: Scope) -> list[object]:
+            keys = (scope.key_of(one, node["package_name"]) for one in set(found.references))
+            return [key and scope.relation_of(scope.nodes[key]) for key in keys]
+
+        if tables(self.scope) != tables(self._before.scope):
+            return None
+        is_same = all(
+            repr(self.scope.columns_of(key)) == repr(was) for key, was in found.columns.items()
+        )
+        return found if is_same else None
 
     def _columns_of(self, key: str) -> Columns | None:
         """Find the columns of a seed, or of a model that is compiled and made anew by each run."""

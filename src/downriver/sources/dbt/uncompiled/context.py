@@ -17,7 +17,7 @@ from downriver.sources.dbt.uncompiled.builtins import (
 )
 from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import NeedsWarehouse, Setting
-from downriver.sources.dbt.uncompiled.scope import RawNode, Reference, Scope
+from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
 from downriver.sources.sandbox import Exposed, Function, Unknown
 
 INCREMENTAL = "is_incremental()"
@@ -66,6 +66,8 @@ class Context(Mapping[str, Any]):
         self.references: list[Reference] = []
         self.config_calls: list[dict[str, Any]] = []
         self.macros: set[Block] = set()
+        self.columns: dict[str, Columns | None] = {}
+        """What it was told of the tables that it asked about."""
         self.variables: set[str] = set()
         self.faults: list[tuple[str, str]] = []
         """What dbt would refuse, though rendering goes on: the name at fault, and why."""
@@ -295,7 +297,7 @@ class Context(Mapping[str, Any]):
         sandbox, key = self._sandbox, isinstance(relation, Relation) and relation.key
         if not self._execute:
             return []
-        if not key or not (columns := self._scope.columns_of(key)):
+        if not key or not (columns := self.columns.setdefault(key, self._scope.columns_of(key))):
             return sandbox.call_unknown("adapter.get_columns_in_relation", relation)
 
         def type_of(name: str) -> Any:

@@ -55,10 +55,11 @@ class UncompiledProject:
             name: self._macros_of(one, one is root, sandbox) for name, one in packages.items()
         }
         self._scope: Scope = Scope(sandbox, root.name, macros)
-        self._compiler, self._before = Compiler(self._scope), before
+        self._before = before
         self._projects = {project.get("name") for project in root.dependencies.projects or ()}
         self._absent: set[str] = set()
         self._fill_scope(root, packages, root.profile(homes), dialect)
+        self._compiler: Compiler = Compiler(self._scope, before._compiler if before else None)
         self._parser = Parser(self._compiler, packages)
         self.errors += self._parser.errors
         for key in self._upstream_first():

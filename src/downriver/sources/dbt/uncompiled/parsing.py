@@ -3,7 +3,7 @@
 import ast
 import csv
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import file_digest, sha256
 from pathlib import Path
@@ -13,7 +13,7 @@ from downriver.model.errors import InputError
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import PROJECT_FILE
 from downriver.sources.dbt.uncompiled.builtins import PARTS, plain
-from downriver.sources.dbt.uncompiled.compiler import Compiler, Render, plain_references
+from downriver.sources.dbt.uncompiled.compiler import Compiler, Parsed, Render, plain_references
 from downriver.sources.dbt.uncompiled.configuration import (
     HOOKS,
     Configurer,
@@ -53,7 +53,7 @@ class Parser:
         self._compiler, self._scope = compiler, compiler.scope
         self._packages, self._configurer = packages, Configurer(compiler, packages)
         self.errors: list[Problem] = []
-        self.references: dict[str, list[Reference]] = {}
+        self.references: dict[str, Sequence[Reference]] = {}
         self.fully_parsed: set[str] = set()
         """The nodes in which dbt's first pass finds just these references."""
         self.disabled: dict[str, str] = {}
@@ -131,16 +131,13 @@ class Parser:
         node |= plain({key: entry[key] for key in COPIED if key in entry})
         node["columns"] = self._compiler.setting(columns_of(entry), node)
         node["patch_path"] = f"{package}://{file}" if file else None
-        references: list[Reference] = []
-        calls: list[dict[str, Any]] = []
-        code, is_exact = node.get("raw_code", ""), False
+        code, parsed = node.get("raw_code", ""), Parsed((), (), is_exact=False)
         if node.get("language") == "python":
-            references, calls = _parse_python(code)
+            parsed = _parse_python(code)
         elif kind != "seed":
-            context, is_exact = self._compiler.parse(node)
-            references, calls = context.references, context.config_calls
+            parsed = self._compiler.parse(node)
         node["checksum"] = {"name": "sha256", "checksum": sha256(code.strip().encode()).hexdigest()}
-        self._configurer.configure(node, [config_of(entry)], calls)
+        self._configurer.configure(node, [config_of(entry)], parsed.config_calls)
         if not node["config"]["enabled"]:
             self.disabled[node["original_file_path"]] = code
             return
@@ -153,11 +150,12 @@ class Parser:
                 reason = f"{node['name']} and {first['name']} both make {table}"
                 self.errors.append(Problem(node["original_file_path"], reason))
             self._tested.append((node, entry, file))
+        references = parsed.references
         for hook in (hook for when in HOOKS for hook in node["config"].get(when, ())):
-            context, _ = self._compiler.parse(node | {"raw_code": str(hook.get("sql"))})
-            references += context.references
+            references += self._compiler.parse(node | {"raw_code": str(hook.get("sql"))}).references
         self._add(node, references)
-        self.fully_parsed |= {node["unique_id"]} if is_exact else set()
+        if parsed.is_exact:
+            self.fully_parsed.add(node["unique_id"])
 
     def _add_declared(self, node: RawNode, entry: Entry) -> None:
         """Add what exists in YAML alone."""
@@ -185,7 +183,7 @@ class Parser:
         node["metrics"] = [{"name": name} for name in METRIC_CALL.findall(str(calls))]
         source = "".join(f"{{{{ {call} }}}}" for call in calls if BARE_CALL.fullmatch(str(call)))
         self._configurer.configure(node, [config_of(entry)])
-        self._add(node, self._compiler.parse(node | {"raw_code": source})[0].references)
+        self._add(node, self._compiler.parse(node | {"raw_code": source}).references)
 
     def _add_source(self, bare: RawNode, source: Entry, table: Entry) -> None:
         def setting(value: Any) -> Any:
@@ -234,15 +232,15 @@ class Parser:
             return None if is_built_in else context.call(namespace, f"test_{name}", arguments)
 
         node["raw_code"] = f"{{{{ test_{name}(**{kwargs!r}) }}}}"
-        context, _ = self._compiler.parse(node, render)
-        self._configurer.configure(node, [*context.config_calls, config])
+        parsed = self._compiler.parse(node, render)
+        self._configurer.configure(node, [*parsed.config_calls, config])
         while node["unique_id"] in self._scope.nodes:
             node["unique_id"] += "_"
         node["test_metadata"] = plain(node["test_metadata"])
-        if self._add(node, context.references) and not is_built_in:
+        if self._add(node, parsed.references) and not is_built_in:
             self.renderers[node["unique_id"]] = render
 
-    def _add(self, node: RawNode, references: list[Reference]) -> bool:
+    def _add(self, node: RawNode, references: Sequence[Reference]) -> bool:
         if not node["config"]["enabled"]:
             return False
         other = self._scope.nodes.get(node["unique_id"])
@@ -269,14 +267,14 @@ def _read_seed(node: RawNode, path: Path) -> None:
         raise InputError(f"{node['original_file_path']}: {describe_read_error(error)}") from None
 
 
-def _parse_python(code: str) -> tuple[list[Reference], list[dict[str, Any]]]:
+def _parse_python(code: str) -> Parsed:
     """Find a Python model's calls of `dbt.ref` and `dbt.source`, and those of `dbt.config`."""
     references: list[Reference] = []
     calls: list[dict[str, Any]] = [{"materialized": "table"}]
     try:
         parts = list(ast.walk(ast.parse(code)))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return plain_references(code), calls
+        references, parts = plain_references(code), []
     for call in parts:
         match call:
             case ast.Call(func=ast.Attribute(value=ast.Name(id="dbt"), attr=function)):
@@ -290,4 +288,4 @@ def _parse_python(code: str) -> tuple[list[Reference], list[dict[str, Any]]]:
                         references.append(
                             Reference(function, names[-2], names[-1], version and str(version))
                         )
-    return references, calls
+    return Parsed(tuple(references), tuple(calls), is_exact=False)

@@ -88,6 +88,20 @@ class Scope:
     def macro_code(self) -> Macros:
         return Macros(self.manifest_macros, self.target.get("type") or "")
 
+    def is_like(self, other: "Scope") -> bool:
+        """Tell whether a template sees the same here and there, but for other nodes."""
+        parts = (
+            "root",
+            "macros",
+            "target",
+            "dialect",
+            "search_orders",
+            "quoting",
+            "absent_packages",
+        )
+        is_same = all(getattr(self, part) == getattr(other, part) for part in parts)
+        return is_same and repr(self.variables) == repr(other.variables)
+
     def macro(self, name: str, packages: Iterable[str]) -> Block | None:
         """Find a macro in the first of these packages that has it."""
         return next(filter(None, (self.macros.get(one, {}).get(name) for one in packages)), None)
