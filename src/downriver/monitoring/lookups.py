@@ -72,7 +72,7 @@ class StoredLookups:
         return observations.aliases_of(self._connection, dataset_ids)
 
     def columns(self, schema_id: str) -> tuple[Column, ...]:
-        return observations.columns_of(self._connection, schema_id)
+        return StoredRecords(self._connection).schemas([schema_id]).get(schema_id, ())
 
     def code_diff(self, earlier_run: str | None, later_run: str) -> str | None:
         """Diff two runs' code as it was written, unless a standard layout gives a shorter diff."""

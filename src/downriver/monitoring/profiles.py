@@ -24,6 +24,7 @@ from downriver.monitoring.detection import Monitor, Replay
 from downriver.monitoring.history import WINDOW, History, SubjectHistory
 from downriver.monitoring.lookups import StoredLookups
 from downriver.store import monitoring, observations
+from downriver.store.graph_queries import latest_runs
 from downriver.store.graph_reader import StoredRecords
 from downriver.store.observations import BEHAVIOUR, ObservedRow
 from downriver.store.store import Connection
@@ -52,7 +53,7 @@ def load_history(
 def read_profile(connection: Connection, job_id: str) -> profiles.TransformationProfile:
     history, through = load_history(connection, job_id)
     # With no finished run, a declaration or a run under way still shows the job's code.
-    key = None if through else observations.latest_run_key(connection, job_id)
+    key = None if through else latest_runs(connection, job_id, 1)[0]
     if key and (run := StoredRecords(connection).run(key)):
         history.whole.history.add_code(read_behaviour(run, sql_of(run)))
     learning = {kind for track in history.tracks for kind in track.learning}

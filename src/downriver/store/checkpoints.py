@@ -16,12 +16,11 @@ from downriver.store.monitoring import anomalies, dataset_events, runs_of
 from downriver.store.outbox import alerted_anomalies
 from downriver.store.properties import read_hasher
 from downriver.store.queries import delete_in, insert, insert_new, select_in
-from downriver.store.runs import runs
+from downriver.store.runs import CHECKPOINT, runs
 from downriver.store.sources import uncount
 
 MIN_PART = 4
 
-BODY = msgspec.json.Decoder(Checkpoint)
 HORIZON = select(func.max(checkpoints.c.horizon))
 CHECKPOINTS = select(checkpoints)
 PRUNED = select(pruned_events.c.digest)
@@ -59,7 +58,7 @@ def of_subject(
 
 
 def _decoded(connection: Connection, rows: Iterable[Any]) -> dict[str, Checkpoint]:
-    found = {row.run_key: BODY.decode(row.body) for row in rows}
+    found = {row.run_key: CHECKPOINT.decode(row.body) for row in rows}
     if found and unredacted.last_seq(connection):
         hasher = read_hasher(connection)
         return {key: unredacted.redact_checkpoint(each, hasher) for key, each in found.items()}
@@ -134,7 +133,7 @@ def release_orphans(connection: Connection) -> int:
 def forget_values(connection: Connection, secret: str) -> None:
     """Drop the values of parameters that may hold a secret as a number, or a part of it."""
     for row in connection.execute(CHECKPOINTS).all():
-        checkpoint = BODY.decode(row.body)
+        checkpoint = CHECKPOINT.decode(row.body)
         tainted = [p for p in checkpoint.totals.parameters if _may_hold(p, secret)]
         for parameter in tainted:
             parameter.values, parameter.numbers = [], None

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Column, Connection, bindparam, exists, func, null, select
 
-from downriver.model import lineage
-from downriver.model.graph import Access, decode_columns
+from downriver.model.graph import Access
+from downriver.model.lineage import grouped
 from downriver.model.profiles import RunBehaviour
 from downriver.plugins.detectors import Observation
 from downriver.store.durable import releases
-from downriver.store.graph_tables import accesses, datasets, jobs, schemas, signatures
+from downriver.store.graph_tables import accesses, datasets, jobs, signatures
 from downriver.store.monitoring import dataset_events, histories
 from downriver.store.queries import Query, select_in, upsert
 from downriver.store.runs import heartbeats, runs
@@ -93,7 +93,7 @@ def continuations(connection: Connection, subject_ids: Collection[str]) -> dict[
     found = select_in(connection, LATER_RUNS, subject, [row.subject_id for row in saved])
     if len(found) >= READ_AT_ONCE:
         return {}
-    later = lineage.grouped(
+    later = grouped(
         (row.job_id, row)
         for row in sorted(map(ObservedRow._make, found), key=attrgetter("time", "id"))
     )
@@ -131,12 +131,6 @@ def latest_times(
     return found
 
 
-def latest_run_key(connection: Connection, job_id: str) -> str | None:
-    """Find a job's latest run or declaration, finished or not."""
-    query = select(runs.c.id).where(runs.c.job_id == job_id)
-    return connection.scalars(query.order_by(runs.c.last_seen.desc(), runs.c.id).limit(1)).first()
-
-
 def run_from_the_end(connection: Connection, job_id: str, back: int) -> list[ObservedRow]:
     query = FINISHED.where(runs.c.job_id == job_id).limit(1).offset(back)
     return _rows(connection, query.order_by(runs.c.last_seen.desc(), runs.c.id.desc()))
@@ -158,7 +152,7 @@ def runs_during(
 
 def accesses_of(connection: Connection, signature_ids: Collection[str]) -> dict[str, Accesses]:
     found = select_in(connection, ACCESSES, accesses.c.signature_id, signature_ids)
-    rows = lineage.grouped((row.signature_id, row) for row in found)
+    rows = grouped((row.signature_id, row) for row in found)
     return {
         key: (
             sorted({row.dataset_id for row in rows[key] if row.access == Access.READ}),
@@ -173,11 +167,6 @@ def aliases_of(connection: Connection, dataset_ids: Collection[str]) -> set[str]
     other = datasets.alias()
     query = select(other.c.id).join(datasets, datasets.c.node_id == other.c.node_id)
     return {key for (key,) in select_in(connection, query, datasets.c.id, dataset_ids)}
-
-
-def columns_of(connection: Connection, schema_id: str) -> tuple[lineage.Column, ...]:
-    encoded = connection.scalar(select(schemas.c["columns"]).filter_by(id=schema_id))
-    return decode_columns(encoded or "[]")
 
 
 def job_with_same_query(connection: Connection, run: Observation) -> str | None:
