@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from downriver.impact.diff.canonical import Script
 from downriver.impact.diff.edits import compare
+from downriver.impact.diff.scripts import Script
 from downriver.sql import sql_lineage
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names

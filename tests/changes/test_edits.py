@@ -108,6 +108,21 @@ CASES = {
         {"totals": SHOP["totals"].replace(" FROM", ", 1 AS id FROM")},
         {"totals": C, "last": F},
     ),
+    "a wider side of a UNION with a star": (
+        {"both": "SELECT * FROM totals UNION ALL SELECT * FROM raw.a"},
+        {"totals": SHOP["totals"].replace(" FROM", ", 1 AS id FROM")},
+        {"totals": C, "both": F},
+    ),
+    "a lost column that is also an alias": (
+        {"last": "SELECT p AS id FROM raw.a WHERE id > 1"},
+        {"drop": "ALTER TABLE raw.a DROP COLUMN id"},
+        {"raw.a": C, "last": C},
+    ),
+    "both sides wider": (
+        {"both": "SELECT *, 1 AS p FROM raw.a UNION ALL SELECT *, 2 FROM raw.b"},
+        {"both": "SELECT *, 1 AS p, 1 AS q FROM raw.a UNION ALL SELECT *, 2, 2 FROM raw.b"},
+        {"both": C},
+    ),
     "more columns by position": (
         {"load": "INSERT INTO a SELECT * FROM totals"},
         {"totals": SHOP["totals"].replace(" FROM", ", 1 AS id FROM")},

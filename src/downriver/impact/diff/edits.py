@@ -4,7 +4,8 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import replace
 
-from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.canonical import CanonicalQuery
+from downriver.impact.diff.scripts import PADDING_INSERTS, Script
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.relations import STAR, Aspect, Column
@@ -128,7 +129,13 @@ def inserts_too_many(old: Script, new: Script) -> bool:
         return False
     more = len(new.result.columns) - len(old.result.columns)
     # PostgreSQL gives the last columns their defaults.
-    return more > 0 or (more < 0 and new.names.dialect not in ("postgres", "redshift"))
+    return more > 0 or (more < 0 and new.names.dialect not in PADDING_INSERTS)
+
+
+def is_misaligned(old: Script, new: Script) -> bool:
+    """Tell whether a UNION or an INSERT needs a `*` to be of another width than it had."""
+    stars = {text for text, _ in old.widths}
+    return any(text in stars for text, _ in new.widths - old.widths)
 
 
 def _by_position(old: Script, new: Script) -> CanonicalQuery:
@@ -153,6 +160,8 @@ def _unproven(dataset: str, old: Script, new: Script) -> Iterator[Edit]:
         yield any_row(dataset, f"writes {min(names)} in another case, which makes another name")
     if new.inserts_by_position and _names(old.result) != _names(_by_position(old, new)):
         yield any_row(dataset, "inserts other columns by position, so any row may differ")
+    if new.widths - old.widths:
+        yield any_row(dataset, "lines up other columns with a *, so any row may differ")
     if new.is_random and old.code != new.code and old.result == new.result:
         yield any_row(dataset, "is edited, and draws random values, so any row may differ")
 

@@ -1,13 +1,14 @@
 """What the edits do to one table, and what its inputs pass on to it."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from downriver.impact.diff.canonical import CanonicalQuery, Script, Uses
+from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.edits import OF_SHAPE
 from downriver.impact.diff.pipeline import Tables
+from downriver.impact.diff.scripts import Script, Uses
 from downriver.model.changes import Edit, EditKind, Outcome
 from downriver.model.names import Name
 from downriver.sql.lineage.relations import STAR
@@ -39,7 +40,6 @@ class Effect:
     """The edits that make it fail."""
     is_doubtful: bool = False
     """Its SQL was not read in full, so no model can say how likely it is to change."""
-
     spellings: Set[str] = frozenset()
     """The names that it now writes in another case, as they were."""
     words_removed: Set[str] = frozenset()
@@ -138,6 +138,12 @@ class Inputs:
             for column in sorted(effect.spellings & after.spellings):
                 if (source, column.lower()) in after.uses.named:
                     yield source, column.lower()
+
+    def shadowed(self, script: Script, was: Callable[[str], CanonicalQuery]) -> Iterator[str]:
+        """Find the columns lost from behind a `*` that the SQL has as aliases too."""
+        for source, effect in self.effects.items():
+            hidden = sorted(effect.gone - was(source).columns.keys())
+            yield from (column for column in hidden if f" AS {column.upper()} " in script.code)
 
     def clashes(self, before: Script, after: Script) -> Iterator[tuple[str, str]]:
         """Find the new columns whose names unedited SQL took from another table of a join."""

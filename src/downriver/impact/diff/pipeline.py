@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from downriver.impact.diff.canonical import CanonicalQuery, Script, Uses
+from downriver.impact.diff.canonical import CanonicalQuery
+from downriver.impact.diff.scripts import Script, Uses
 from downriver.model.definitions import Definition, Definitions
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names

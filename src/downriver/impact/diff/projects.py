@@ -140,7 +140,8 @@ class Comparison:
             if error := self._errors.get(table):
                 self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
             elif not is_table and not any(table in read for read in self.new.inputs.values()):
-                continue
+                if not self.old.definitions[table].key:
+                    self.edits.append(Edit(name, EditKind.CHECK, None, "is removed", None))
             elif before and not before.creates_table and table not in self._drops:
                 edits = [any_row(name, "is no longer written here, so any row may differ")]
                 self._report(table, edits, Outcome.MAY_CHANGE)

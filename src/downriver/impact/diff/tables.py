@@ -7,7 +7,7 @@ from dataclasses import replace
 from downriver.impact.checking.projects import ProjectChecker
 from downriver.impact.checking.results import Certainty, Mistake
 from downriver.impact.diff import declared, unchecked
-from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.edits import (
     OF_SHAPE,
     any_row,
@@ -16,11 +16,13 @@ from downriver.impact.diff.edits import (
     differences,
     edits_between,
     inserts_too_many,
+    is_misaligned,
     reconfigured,
     respelt,
 )
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
 from downriver.impact.diff.introspection import as_built
+from downriver.impact.diff.scripts import Script
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.lineage import DatasetKind
@@ -145,7 +147,10 @@ class TableComparison:
         if affected - uses.tables or (affected and self._before is None):
             yield self._inputs.reason(uses)[1]
         columns = {(self._table, edit.column) for edit in (*found, *self.edits)}
-        if is_in_cycle or columns & uses.taken:
+        is_newly_read = self._before and self._table in uses.tables - self._before.uses.tables
+        for column in self._inputs.shadowed(self._after, self._views.was):
+            yield f"may mean by {column} its own alias, or a column that is gone"
+        if is_in_cycle or is_newly_read or columns & uses.taken:
             yield "reads what it wrote before, so any row may differ"
 
     def _show(self, made: CanonicalQuery, found: list[Edit]) -> None:
@@ -186,6 +191,8 @@ class TableComparison:
             yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
         if self._before and not self._is_edited and inserts_too_many(self._before, self._after):
             faults.append("inserts another number of columns than before, by position")
+        if self._before and is_misaligned(self._before, self._after):
+            faults.append("has a UNION or an INSERT of different numbers of columns")
         faults += [
             str(mistake)
             for mistake in mistakes

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from downriver.impact.checking.results import Certainty, Mistake
-from downriver.impact.diff.canonical import Script
 from downriver.impact.diff.effects import Effect, Inputs
+from downriver.impact.diff.scripts import Script
 from downriver.model.changes import EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions, SqlFile
 from downriver.model.gaps import Gap

@@ -7,9 +7,10 @@ differs. That is the proof that it is unaffected.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from downriver.impact.diff.canonical import CanonicalQuery, Script
+from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.effects import TAKING_AWAY
 from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.scripts import Script
 from downriver.model.changes import Edit, EditKind
 from downriver.model.definitions import Definition
 from downriver.sql.lineage.relations import STAR, Column
@@ -91,6 +92,7 @@ def _as_shown(name: str, made: CanonicalQuery, edits: Iterable[Edit] = ()) -> Ca
     }
     opaque = CanonicalQuery.opaque(name)
     gone = {edit.column for edit in edits if edit.kind in TAKING_AWAY and edit.column}
+    gone |= {name for star in made.stars[:1] if not made.stars[1:] for name in star.excluded}
     stars = tuple(replace(star, excluded=frozenset(gone)) for star in opaque.stars)
     shown = {made.columns[column].term: columns[column].term for column in columns}
     has_key = made.key is not None and made.key <= shown.keys()
