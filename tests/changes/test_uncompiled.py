@@ -181,6 +181,16 @@ select eggs from {{ ref('layers') }}""",
     assert harmed(compare("models/layers.sql", "id, eggs", "id", files))["live"] == "fails"
 
 
+def test_naming_a_profile_moves_no_table(compare):
+    files = FARM | {"profiles.yml": "p: {outputs: {dev: {type: duckdb}}}"}
+    assert not compare("dbt_project.yml", "vars", "profile: p\nvars", files).edits
+
+
+def test_a_macro_of_the_same_name_elsewhere_is_not_behind_a_gap(compare):
+    other = "{% macro breeds() %}{% endmacro %}"
+    assert not compare("dbt_packages/tools/macros/b.sql", None, other, FARM | TOOLS).edits
+
+
 def test_an_edit_of_a_disabled_model_is_noted(compare):
     files = FARM | {"models/off.sql": "{{ config(enabled=var('on', false)) }} select 1"}
     [note] = compare("models/off.sql", "1", "2", files).notes

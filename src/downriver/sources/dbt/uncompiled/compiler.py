@@ -272,8 +272,8 @@ class Compiler:
             found.gaps.append(Gap(where, f"not rendered: {format_list(left_out)}", remedy))
         # Whatever was passed over may use any macro or variable whose name is in the code.
         code = Code(source := node.get("raw_code") or "")
-        called = {*WORD.findall(code.tags), *(macro.name for macro in found.macros)}
-        pieces = [code, *scope.macro_code.named(called)]
+        called = {*WORD.findall(code.tags), *(w for m in found.macros for w in (m.name, m.package))}
+        pieces = [code, *scope.code_behind(called, node["package_name"])]
         words = set(variables).union(*(WORD.findall(piece.tags) for piece in pieces))
         values = scope.variables.get(node["package_name"], {})
         used = sorted((name, repr(value)) for name, value in values.items() if name in words)

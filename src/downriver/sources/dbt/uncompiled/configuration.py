@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import PurePath
 from typing import Any
 
+from downriver.sources.dbt.configuration import HOOKS
 from downriver.sources.dbt.uncompiled.builtins import Members, plain
 from downriver.sources.dbt.uncompiled.compiler import Compiler
 from downriver.sources.dbt.uncompiled.context import Context
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.scope import RawNode
 
-HOOKS = ("pre-hook", "post-hook")
 APPENDED = ("tags", "packages", *HOOKS)
 UPDATED = (
     "meta",

@@ -17,11 +17,16 @@ from downriver.sources.dbt.uncompiled.builtins import (
 )
 from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import NeedsWarehouse, Setting
-from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
+from downriver.sources.dbt.uncompiled.scope import (
+    PARENT_ADAPTERS,
+    Columns,
+    RawNode,
+    Reference,
+    Scope,
+)
 from downriver.sources.sandbox import Exposed, Function, Unknown
 
 INCREMENTAL = "is_incremental()"
-PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
 RUN_VALUES = """database_schemas dbt_version graph invocation_args_dict invocation_id results
     run_started_at schemas selected_resources thread_id"""
 

@@ -14,13 +14,15 @@ from downriver.model.errors import InputError
 from downriver.model.gaps import Gap
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
+from downriver.sources.dbt.configuration import HOOKS
 from downriver.sources.dbt.definitions import definitions_of
-from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of
+from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of, is_dbt_project
+from downriver.sources.dbt.project import BUILT
 from downriver.sources.dbt.uncompiled.compiler import INSTALL, Compiled, Compiler, place_of
-from downriver.sources.dbt.uncompiled.configuration import HOOKS, as_list, as_name, new_node
+from downriver.sources.dbt.uncompiled.configuration import as_list, as_name, new_node
 from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.packages import Package
-from downriver.sources.dbt.uncompiled.parsing import PARAMETERS, TABLES, Parser
+from downriver.sources.dbt.uncompiled.parsing import PARAMETERS, Parser
 from downriver.sources.dbt.uncompiled.properties import names_in
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 from downriver.sources.dbt.uncompiled.scope import RawNode, Reference, Scope
@@ -58,7 +60,11 @@ class UncompiledProject:
         self._before = before
         self._projects = {project.get("name") for project in root.dependencies.projects or ()}
         self._absent: set[str] = set()
-        self._fill_scope(root, packages, root.profile(homes), dialect)
+        # Both versions take the same profile, which says where they run and is no part of either.
+        profiles = (Package(home).profile() for home in homes or [folder] if is_dbt_project(home))
+        self._fill_scope(
+            root, packages, next((one for one in profiles if one[1]), (None, {})), dialect
+        )
         self._compiler: Compiler = Compiler(self._scope, before._compiler if before else None)
         self._parser = Parser(self._compiler, packages)
         self.errors += self._parser.errors
@@ -159,7 +165,7 @@ class UncompiledProject:
             reason = f"{absent[0]} is not here, and may be in a package that is not installed"
             gap = Gap(place_of(node, absent[0].name), reason, INSTALL)
             node["unrendered"] = [*node.get("unrendered", ()), gap]
-        is_table = kind in TABLES and node["config"]["materialized"] != "ephemeral"
+        is_table = kind in BUILT and node["config"]["materialized"] != "ephemeral"
         if not is_table and (error := node.pop("compile_error", None)):
             self.errors.append(error)
 

@@ -156,13 +156,11 @@ class Package:
             folders = [folder for folder in folders if folder.name != name]
         return folders
 
-    def profile(self, homes: Sequence[Path]) -> tuple[Any, dict[str, dict[str, Any]]]:
+    def profile(self) -> tuple[Any, dict[str, dict[str, Any]]]:
         """Read the default target's name, and the `TARGET_KEYS` of each target, unrendered."""
-        paths = (home / name for home in (*homes, self.folder) for name in PROFILE_FILES)
-        path = next(filter(Path.is_file, paths), None)
-        profiles = _load(read_sql_file(str(path)), path.name) if path else {}
-        profiles = profiles if isinstance(profiles, dict) else {}
-        profile = profiles.get(self.settings.profile)
+        path = next(filter(Path.is_file, (self.folder / name for name in PROFILE_FILES)), None)
+        profiles = _load(self.text(path), self.place(path)) if path else None
+        profile = profiles.get(self.settings.profile) if isinstance(profiles, dict) else None
         if not isinstance(profile, dict) or not isinstance(outputs := profile.get("outputs"), dict):
             return None, {}
         targets = {}

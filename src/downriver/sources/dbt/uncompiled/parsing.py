@@ -1,21 +1,22 @@
 """Find a project's nodes, each with its configuration and its references, as `dbt parse` does."""
 
 import ast
-import csv
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from hashlib import file_digest, sha256
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
+from downriver.sources.dbt.configuration import HOOKS
+from downriver.sources.dbt.files import checksums, seed_columns
 from downriver.sources.dbt.formats import PROJECT_FILE
+from downriver.sources.dbt.project import BUILT
 from downriver.sources.dbt.uncompiled.builtins import PARTS, plain
 from downriver.sources.dbt.uncompiled.compiler import Compiler, Parsed, Render, plain_references
 from downriver.sources.dbt.uncompiled.configuration import (
-    HOOKS,
     Configurer,
     as_list,
     as_name,
@@ -35,9 +36,8 @@ from downriver.sources.dbt.uncompiled.properties import (
     with_names,
 )
 from downriver.sources.dbt.uncompiled.scope import RawNode, Reference
-from downriver.sources.files import READ_ERRORS, describe_read_error, open_file
+from downriver.sources.files import describe_read_error
 
-TABLES = ("model", "seed", "snapshot")
 BUILT_IN_TESTS = ("unique", "not_null", "accepted_values", "relationships")
 PARAMETERS = ("type_params", "query_params")
 METRIC_CALL = re.compile(r"""\bmetric\(\s*\\?['"](\w+)""")
@@ -79,7 +79,7 @@ class Parser:
     def _note_patch(self, node: RawNode, entry: Entry) -> None:
         """Keep what YAML says of a node, under the name of the file that holds the node's code."""
         kind, name, file = node["resource_type"], node["name"], node["original_file_path"]
-        if kind not in (*TABLES, "test", "analysis"):
+        if kind not in (*BUILT, "test", "analysis"):
             return
         stems = {}
         for version in versions_of(entry):
@@ -143,7 +143,7 @@ class Parser:
             return
         if kind == "seed":
             _read_seed(node, self._seeds[node["original_file_path"]])
-        if kind in TABLES:
+        if kind in BUILT:
             self._configurer.name_table(node)
             table = node.get("relation_name") or node["unique_id"]
             if (first := self._makers.setdefault(table, node))["unique_id"] != node["unique_id"]:
@@ -165,7 +165,7 @@ class Parser:
                 self._add_source(node, entry, table)
         elif kind == "snapshot" and entry.get("relation"):
             self._add_code(node | {"raw_code": f"select * from {{{{ {entry['relation']} }}}}"})
-        elif kind not in (*TABLES, "test", "analysis"):
+        elif kind not in (*BUILT, "test", "analysis"):
             self._add_reader(node, entry)
 
     def _add_reader(self, node: RawNode, entry: Entry) -> None:
@@ -215,7 +215,7 @@ class Parser:
             node["test_metadata"][k] for k in ("namespace", "name", "kwargs")
         )
         is_built_in = name in BUILT_IN_TESTS and not (
-            namespace or self._scope.macro_code.named([f"test_{name}"])
+            namespace or self._scope.code_behind([f"test_{name}"], node["package_name"])
         )
 
         def argument(value: Any, context: Context) -> Any:
@@ -244,7 +244,7 @@ class Parser:
         if not node["config"]["enabled"]:
             return False
         other = self._scope.nodes.get(node["unique_id"])
-        if node["resource_type"] in TABLES and not other and node["version"] is None:
+        if node["resource_type"] in BUILT and not other and node["version"] is None:
             same = Reference("ref", node["package_name"], node["name"])
             other = self._scope.nodes.get(self._scope.keys.get(same, ""))
         if other:
@@ -258,13 +258,10 @@ class Parser:
 
 def _read_seed(node: RawNode, path: Path) -> None:
     try:
-        with path.open("rb") as stream:
-            node["checksum"]["checksum"] = file_digest(stream, "sha256").hexdigest()
-        with open_file(str(path)).text() as text:
-            rows = csv.reader(text, delimiter=str(node["config"].get("delimiter") or ",")[0])
-            node["seed_columns"] = [name.strip() for name in next(rows, [])]
-    except (*READ_ERRORS, csv.Error) as error:
+        node["checksum"]["checksum"] = next(checksums(path))
+    except OSError as error:
         raise InputError(f"{node['original_file_path']}: {describe_read_error(error)}") from None
+    node["seed_columns"] = seed_columns(path, node["config"].get("delimiter"))
 
 
 def _parse_python(code: str) -> Parsed:

@@ -1,7 +1,7 @@
 """What all the templates of one project can see: its nodes, macros, variables and target."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from downriver.sources.dbt.formats import Macro
-from downriver.sources.dbt.macros import Macros
+from downriver.sources.dbt.macros import Code, Macros
 from downriver.sources.dbt.uncompiled.builtins import (
     PARTS,
     Relation,
@@ -25,6 +25,9 @@ RawNode = dict[str, Any]
 Columns = dict[str, str | None]
 
 CTE_PREFIX = "__dbt__cte__"
+PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
+ADAPTERS = {"athena", "bigquery", "clickhouse", "databricks", "duckdb", "fabric", "postgres"}
+ADAPTERS |= {"redshift", "snowflake", "spark", "sqlserver", "trino"}
 
 
 class Reference(NamedTuple):
@@ -66,6 +69,7 @@ class Scope:
     unset_variables: set[str] = field(default_factory=set)
     absent_packages: list[tuple[str, str]] = field(default_factory=list)
     """What the project asks for, if some package is not installed."""
+    _reachable: dict[frozenset[str], Macros] = field(default_factory=dict, init=False)
 
     @cached_property
     def cross_database(self) -> dict[str, Any]:
@@ -84,9 +88,31 @@ class Scope:
         blocks = (one for found in self.macros.values() for one in found.values())
         return {one.key: Macro(one.name, one.package, one.file, one.text) for one in blocks}
 
-    @cached_property
-    def macro_code(self) -> Macros:
-        return Macros(self.manifest_macros, self.target.get("type") or "")
+    def code_behind(self, names: Collection[str], package: str) -> list[Code]:
+        """List the macros that these names may lead to, in the packages named on the way."""
+        packages, found = frozenset[str](), list[Code]()
+        while packages != (named := self._packages_in(names, found) | {package, self.root}):
+            packages = named
+            if packages not in self._reachable:
+                self._reachable[packages] = self._macros_in(packages)
+            found = self._reachable[packages].named(names)
+        return found
+
+    def _packages_in(self, names: Collection[str], found: list[Code]) -> frozenset[str]:
+        words = set(names).union(*(code.words for code in found))
+        ordered = (one for word in words for one in self.search_orders.get(word, ()))
+        return frozenset(one for one in self.macros if {one, one.lower()} & words).union(ordered)
+
+    def _macros_in(self, packages: frozenset[str]) -> Macros:
+        """Index these packages' macros, but for those of other adapters."""
+        adapter = self.target.get("type") or ""
+        others = ADAPTERS - {adapter, PARENT_ADAPTERS.get(adapter)} if adapter else set()
+        macros = {
+            key: macro
+            for key, macro in self.manifest_macros.items()
+            if macro.package_name in packages and macro.name.partition("__")[0] not in others
+        }
+        return Macros(macros, adapter)
 
     def is_like(self, other: "Scope") -> bool:
         """Tell whether a template sees the same here and there, but for other nodes."""
