@@ -86,7 +86,7 @@ def in_table(
     if not gaps:
         return []
     # A Python model is judged by the names that its code mentions.
-    is_edited &= bool(new.sql or not new.source)
+    is_edited &= not _is_python(new)
     is_edited = is_edited and (bool(script.unread) or _is_unread_part_edited(old, new, inputs))
     blocking = is_edited or _may_use(inputs, new, script)
     about = {"reads": new.inputs, "writes": (new.target,)}
@@ -95,7 +95,7 @@ def in_table(
 
 def words_removed(old: Definition | None, new: Definition) -> set[str]:
     """Find the names that a Python model no longer mentions. Any may have been a column."""
-    if old is None or new.sql or not new.source:
+    if old is None or not _is_python(new):
         return set()
     was, now = (set(re.findall(r"\w+", (one.source or "").lower())) for one in (old, new))
     return was - now
@@ -112,7 +112,9 @@ def in_use(new: Definition, script: Script, inputs: Inputs) -> Iterator[Unchecke
 def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchecked]:
     """List what looks like a mistake, or rests on something unknown."""
     for mistake in mistakes:
-        if mistake.certainty in (Certainty.SUSPECT, Certainty.UNKNOWN):
+        # What is unknown of a placeholder is already among the definition's gaps.
+        is_unknown = mistake.certainty is Certainty.UNKNOWN and "{" not in mistake.what
+        if is_unknown or mistake.certainty is Certainty.SUSPECT:
             gap = Gap(new.where, str(mistake), writes=(new.target,))
             yield _listed(gap, blocking=mistake.certainty is Certainty.SUSPECT)
 
@@ -135,6 +137,10 @@ def in_files(
     if not new.files:
         for problem in (problem for problem in new.problems if problem not in old.problems):
             yield _listed(Gap(problem.where, problem.reason), blocking=True)
+
+
+def _is_python(definition: Definition) -> bool:
+    return bool(definition.source) and definition.where.partition(":")[0].endswith(".py")
 
 
 def _words(sql: str) -> list[str]:
