@@ -174,17 +174,22 @@ def _by_time(history: History) -> Fold | None:
 
 def _compare(history: History, validation: Validation, current: ModelInUse) -> tuple[bool, str]:
     """Compare losses on the changes that the current model has not seen, or else each one's own."""
-    samples, model = history.samples, current.model
+    samples, model, wrong = history.samples, current.model, [0, 0]
     unseen = validation.tested & ~np.isin(history.changes["key"], model.seen)
     if model.loss is None or (unseen[samples.change] & samples.learnable).any():
         own = unseen[samples.change]
         predicted = np.zeros(len(own))
         predicted[own] = model.log_odds(model.record.added_to(samples.where(own)))
-        old, new = (_loss(history, s, unseen) for s in (predicted, validation.log_odds["combined"]))
+        both = predicted, validation.log_odds["combined"]
+        old, new = (_loss(history, log_odds, unseen) for log_odds in both)
+        wrong = [_wrong_outcomes(history, log_odds, unseen) for log_odds in both]
     else:
         old, new = model.loss, _loss(history, validation.log_odds["combined"], validation.tested)
     losses = f"log loss {new:.3f} against {old:.3f}"
-    if new < old * (1 - MIN_GAIN):
+    if wrong[1] > wrong[0]:
+        # Bolder probabilities can lower the loss while more assets get the wrong outcome.
+        losses += f", and {wrong[1]:,} wrong outcomes against {wrong[0]:,}"
+    elif new < old * (1 - MIN_GAIN):
         return True, f"The new model beats {current.name} ({losses}), and is now in use."
     return False, f"The new model is no better than {current.name} ({losses}), which stays in use."
 
@@ -192,6 +197,11 @@ def _compare(history: History, validation: Validation, current: ModelInUse) -> t
 def _loss(history: History, log_odds: Array, changes: Array) -> float:
     scored = changes[history.samples.change] & history.samples.learnable
     return log_loss(log_odds[scored], history.samples.labels[scored])
+
+
+def _wrong_outcomes(history: History, log_odds: Array, changes: Array) -> int:
+    said = history.by_pair(as_probabilities(history.samples, log_odds)) >= LIKELY
+    return int((said != history.pairs["affected"])[changes[history.pairs["change"]]].sum())
 
 
 def log_loss(log_odds: Array, labels: Array) -> float:
