@@ -6,7 +6,13 @@ from collections.abc import Iterable, Iterator
 from sqlglot import exp
 
 from downriver.impact.checking.results import Certainty, Mistake, nearest, slip_for
-from downriver.impact.checking.statements import Statement, is_complete, is_placeholder, spelling
+from downriver.impact.checking.statements import (
+    Statement,
+    is_complete,
+    is_placeholder,
+    lacks,
+    spelling,
+)
 from downriver.sql.text.tokens import at, words
 
 # What engines supply by themselves, and what their functions take as bare words.
@@ -56,7 +62,9 @@ def check_columns(statement: Statement) -> None:
     """Report the names that the resolver did not find, where all that it could find is known."""
     for node, sources in statement.missing:
         name = spelling(node)
-        is_known = sources and all(is_complete(source.relation) for source in sources)
+        is_known = sources and all(
+            is_complete(s.relation) or lacks(s.relation, node.name) for s in sources
+        )
         is_row = any(source.alias == name for source in sources)
         # SQLite reads a name in double quotes as a string, if there is no such column.
         is_string = statement.script.dialect == "sqlite" and getattr(node.this, "quoted", False)

@@ -14,6 +14,8 @@ from downriver.impact.checking.statements import (
     Statement,
     has_known_width,
     is_complete,
+    is_placeholder,
+    lacks,
     spelling,
     within,
 )
@@ -82,6 +84,9 @@ class CheckedScope(Scope):
         if not is_spread and not grouping.has_placeholder(select):
             grouping.check_placement(select, statement)
             grouping.check_grouped(select, statement, self._may_have_key)
+        for item in select.expressions:
+            if is_star(item) and isinstance(item, exp.Column) and not item.db:
+                self._check_star(item)
         if any(map(is_star, select.expressions)):
             # The engine names the columns of a table function.
             result.is_partial = any(s.element or s.relation.is_partial for s in self.sources)
@@ -142,6 +147,19 @@ class CheckedScope(Scope):
         elif (is_sure and not fields) or kind_of(struct.type, self.script.dialect):
             what = f"names {spelling(node)}, and {struct.name.lower()} has no such field"
             self._statement.report(what, node, hint=nearest(path[0].lower(), names))
+
+    def _check_star(self, star: exp.Column) -> None:
+        """Check the `a` of `a.*`, which is a table or a struct."""
+        name = star.table.lower()
+        if self.source([name]) or name in self.aliases or is_placeholder(name):
+            return
+        sources = [source for scope in self._outwards() for source in scope.sources]
+        if sources and all(
+            lacks(source.relation, name) and not source.element for source in sources
+        ):
+            self._statement.report(f"names {name}, which is none of its tables", star)
+        else:
+            self._check_qualifier(star)
 
     def _check_qualifier(self, node: exp.Column) -> None:
         """Check the `a` of `a.b` where it is no table, and was taken for an unknown column."""

@@ -82,6 +82,8 @@ class Checked:
     ctes: Set[str] = frozenset()
     aliases: Set[str] = frozenset()
     """The names that it gives to its sources, in lower case."""
+    outputs: Set[str] = frozenset()
+    """The names that it gives to its columns, at any depth."""
     words: Set[str] = frozenset()
     """All those of its SQL, in lower case."""
     assumed: Set[tuple[str, str]] = frozenset()
@@ -106,7 +108,17 @@ class Checked:
         return [*found, *self._new_assumptions(before, used)]
 
     def _new_assumptions(self, before: "Checked", used: Container[str]) -> Iterator[Mistake]:
-        seen = {name for _, name in before.assumed} | {n for _, n in self.assumed if n in used}
+        seen = {name for _, name in before.assumed}
+        for table, name in sorted(self.assumed):
+            # The earlier version would not have made a column that the same table had.
+            if (
+                name in before.outputs
+                and name not in seen
+                and table.rpartition(".")[2] in before.words
+            ):
+                what = f"names {name}, which it no longer makes and {table} is not known to have"
+                yield Mistake(what, Certainty.SUSPECT)
+        seen |= {name for _, name in self.assumed if name in used}
         new = grouped(sorted(pair for pair in self.assumed if pair[1] not in seen))
         for table, names in new.items():
             for name in names[:MAX_NAMES]:

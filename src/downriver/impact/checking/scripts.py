@@ -19,7 +19,6 @@ from downriver.impact.checking.results import Checked, Mistake, TableSchema
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
 from downriver.impact.checking.types import parsed_type, stored
 from downriver.model.names import has_suffix
-from downriver.sql.lineage.ddl import target_of
 from downriver.sql.lineage.extraction import resolve_statement
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Origin, Relation, reading
 from downriver.sql.lineage.script import Names, Script
@@ -31,7 +30,7 @@ Schemas = Callable[[str], TableSchema | None]
 """Finds a table by its qualified name in lower case. None means that it is not known to exist."""
 
 _DECLARING_VARIABLES = words("DECLARE PROCEDURE LOOP TRIGGER")
-_MODIFICATIONS = (exp.Insert, exp.Update, exp.Merge)
+_KEEPING_KEYS = (exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Drop)
 
 
 def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -> Checked:
@@ -56,7 +55,9 @@ def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -
     own = defined_functions(sql) if any(mistake.function for mistake in script.mistakes) else ()
     mistakes = tuple(mistake for mistake in script.mistakes if mistake.function not in own)
     written = {token.word.lower() for token in tokens if token.word}
-    return Checked(mistakes, schema, script.ctes, script.aliases, written, script.assumed)
+    return Checked(
+        mistakes, schema, script.ctes, script.aliases, script.outputs, written, script.assumed
+    )
 
 
 class _CheckedScript(Script):
@@ -67,6 +68,7 @@ class _CheckedScript(Script):
         self.mistakes: dict[Mistake, None] = {}
         self.ctes: set[str] = set()
         self.aliases: set[str] = set()
+        self.outputs: set[str] = set()
         self.assumed: set[tuple[str, str]] = set()
         self._keyless: set[str] = set()
         """The tables that it has made from a query, and not altered since."""
@@ -79,6 +81,7 @@ class _CheckedScript(Script):
         try:
             if tree := resolve_statement(scope := CheckedScope(statement)):
                 self._check(tree, scope)
+                writes.check_write(tree, scope, statement)
             self._keep(tree)
         except Exception:
             # The parser accepts much that is not SQL, so errors vary. The statement may have
@@ -162,10 +165,6 @@ class _CheckedScript(Script):
         if rows and self.dialect == "duckdb":
             binder.check_query(tree, rows, tables, statement)
         check_tables(tree, (node for node, name in tables if self._is_unknown(name)), statement)
-        if isinstance(tree, _MODIFICATIONS):
-            writes.check_written_names(tree, statement)
-        if isinstance(tree, exp.Insert):
-            writes.check_insert(tree, target_of(tree.this, scope), statement)
 
     def _keep(self, tree: exp.Expr | None) -> None:
         """Keep the names that a statement gives, and the table that a bare query makes."""
@@ -175,13 +174,11 @@ class _CheckedScript(Script):
                 self.define(made := self._target, self._statement.relations[id(tree)])
             if not isinstance(tree.this, exp.Schema):
                 self._keyless.add(made)
-        elif not isinstance(tree, (*_MODIFICATIONS, exp.Delete, exp.Drop)):
+        elif not isinstance(tree, _KEEPING_KEYS):
             self._keyless.clear()
-        for node in tree.find_all(exp.CTE, exp.Table, exp.Subquery) if tree else ():
-            (self.ctes if isinstance(node, exp.CTE) else self.aliases).add(
-                node.alias_or_name.lower()
-            )
-        self.aliases.discard("")
+        for node in tree.find_all(exp.CTE, exp.Table, exp.Subquery, exp.Alias) if tree else ():
+            names = {exp.CTE: self.ctes, exp.Alias: self.outputs}.get(type(node), self.aliases)
+            names.update(filter(None, [node.alias_or_name.lower()]))
 
     def _stored_tables(self, tree: exp.Expr) -> list[tuple[exp.Table, str]]:
         """Find each place where a stored table is read, with the table's qualified name."""

@@ -165,6 +165,12 @@ def is_complete(relation: Relation) -> bool:
     return bool(relation.columns) and not is_unsure
 
 
+def lacks(relation: Relation, name: str) -> bool:
+    """Tell whether a relation surely has no column of this name."""
+    is_unsure = relation.is_partial or relation.has_made_up_names
+    return bool(relation.columns) and not is_unsure and not relation.find(name)
+
+
 def has_known_width(relation: Relation) -> bool:
     is_templated = any("{" in column.name for column in relation.columns)
     return bool(relation.columns) and not (relation.is_open or relation.is_partial or is_templated)

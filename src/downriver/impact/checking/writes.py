@@ -6,10 +6,22 @@ from sqlglot import exp
 
 from downriver.impact.checking.engines import Use
 from downriver.impact.checking.results import nearest
-from downriver.impact.checking.statements import Statement, has_known_width, is_complete
+from downriver.impact.checking.statements import Statement, has_known_width, lacks
 from downriver.impact.checking.types import Types, Value, stored, values_of
-from downriver.sql.lineage.ddl import Target
+from downriver.sql.lineage.ddl import Target, target_of
 from downriver.sql.lineage.relations import STAR, UNNAMED, Relation
+from downriver.sql.lineage.scopes import Scope
+
+
+def check_write(tree: exp.Expr, scope: Scope, statement: Statement) -> None:
+    if isinstance(tree, exp.Insert | exp.Update | exp.Merge):
+        _check_names(tree, statement)
+    if isinstance(tree, exp.Insert):
+        _check_insert(tree, target_of(tree.this, scope), statement)
+    elif (
+        isinstance(tree, exp.Create) and statement.writes and isinstance(tree.expression, exp.Query)
+    ):
+        _check_creation(tree, statement)
 
 
 def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> None:
@@ -22,17 +34,26 @@ def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> No
             statement.report(f"makes two columns named {name.lower()}", query)
 
 
-def check_written_names(tree: exp.Expr, statement: Statement) -> None:
+def _check_creation(tree: exp.Create, statement: Statement) -> None:
+    """Report a table that is made from itself, which fails whether or not it exists."""
+    made = statement.writes[-1].target
+    may_exist = tree.args.get("replace") or tree.args.get("exists")
+    if made in statement.tables and not may_exist and made not in statement.script.temporary:
+        statement.report("reads the table that it creates", tree.this)
+
+
+def _check_names(tree: exp.Expr, statement: Statement) -> None:
     write = statement.writes[-1]
-    if write.target and is_complete(table := statement.script.contents(write.target)):
+    if write.target:
+        table = statement.script.contents(write.target)
         for name in (column.name.lower() for column in write.columns):
-            if name.isidentifier() and not table.named(name):
+            if name.isidentifier() and lacks(table, name):
                 hint = nearest(name, table.by_name) if statement.is_detailed else ""
                 what = f"names {name}, which {write.target.lower()} lacks"
                 statement.report(what, tree.this, hint=hint)
 
 
-def check_insert(tree: exp.Insert, target: Target, statement: Statement) -> None:
+def _check_insert(tree: exp.Insert, target: Target, statement: Statement) -> None:
     """Check the number and the types of the values that an INSERT gives by position."""
     rows, table = (
         statement.relations.get(id(tree.expression)),
