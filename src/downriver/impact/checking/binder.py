@@ -66,7 +66,9 @@ Types = dict[str, str | None]
 class _Known(Enum):
     """How much is known of a query's tables, and so which of DuckDB's errors are believed."""
 
+    NOTHING = auto()
     LITTLE = auto()
+    """Which names are columns, and which are aliases."""
     TYPES = auto()
     """Those of all that it computes with, if only through casts."""
     ALL = auto()
@@ -99,7 +101,7 @@ def check_query(
         # DuckDB reads a string as a number or a date only once the query runs.
         if STRING_LITERAL not in mistake.what:
             del statement.mistakes[mistake]
-    for column in rows.columns:
+    for column in rows.columns if known is not _Known.NOTHING else ():
         if _is_typed(column, types) and not rows.named(column.name)[1:]:
             column.type = described.get(column.name.lower()) or column.type
 
@@ -112,7 +114,7 @@ def check_syntax(statement: Statement) -> None:
                 _database().extract_statements("".join(map(_text, step)))
         except duckdb.ParserException as error:
             statement.mistakes = dict.fromkeys(
-                filter(None, [_mistake(error, step, 0, _Known.LITTLE)])
+                filter(None, [_mistake(error, step, 0, _Known.NOTHING)])
             )
         except (duckdb.Error, TypeError):
             # It asks for an extension, or the text is no valid Unicode.
@@ -141,6 +143,8 @@ def _types_of(table: Relation) -> Types:
 def _knowledge(
     tree: exp.Expr, named: list[tuple[str, str]], types: Mapping[str, Types], statement: Statement
 ) -> _Known:
+    if statement.has_unsure_alias:
+        return _Known.NOTHING
     is_typed = all(types[table].get(name, "no such column") for table, name in named)
     if is_typed and all(map(is_complete, statement.tables.values())):
         return _Known.ALL
@@ -295,7 +299,7 @@ def _mistake(error: duckdb.Error, step: Step, start: int, known: _Known) -> Mist
         return Mistake(f"gives {function} the wrong number of arguments", line=line)
     is_believed = (
         isinstance(error, duckdb.ParserException)
-        or _OF_FORM.search(message)
+        or (known is not _Known.NOTHING and _OF_FORM.search(message))
         or known is _Known.ALL
         or (known is _Known.TYPES and _OF_TYPES.search(message))
     )

@@ -50,6 +50,9 @@ class CheckedScope(Scope):
         self.aliases = aliases
         is_alias = column is aliases.get(name)
         item = self._item(place.select, name) if is_alias else None
+        if is_alias and not self.is_past_where and not self._are_sources_known:
+            self._statement.has_unsure_alias = True
+            column = replace(column, type=None)
         is_own = False
         if self._reached_last and not is_alias:
             base, path, level = self._reached_last
@@ -103,8 +106,12 @@ class CheckedScope(Scope):
     def _item(self, select: exp.Select | None, alias: str) -> exp.Expr | None:
         """Find the item that an alias means, unless a source may have a column of that name."""
         items = self._statement.outputs(select, alias)
-        is_known = all(is_complete(source.relation) for source in self.sources)
-        return items[0] if len(items) == 1 and is_known and not self._owners(alias) else None
+        is_sure = len(items) == 1 and self._are_sources_known and not self._owners(alias)
+        return items[0] if is_sure else None
+
+    @property
+    def _are_sources_known(self) -> bool:
+        return all(is_complete(source.relation) for source in self.sources)
 
     def _owners(self, name: str) -> list[Column]:
         sources = (s for s in self._by_column.get(name, ()) if not s.hidden and not s.element)

@@ -67,6 +67,8 @@ class Statement(Resolution):
         self.references: dict[int, Reference] = {}
         """By the `id` of the name's node, as are `types`."""
         self.types: dict[int, str | None] = {}
+        self.has_unsure_alias = False
+        """It uses a name that may be an alias, or a column of a table that is not known."""
         self._places: dict[int, tuple[exp.Expr, Place]] = {}
         self._outputs: dict[int, dict[str, list[exp.Expr]]] = {}
         self._lines: dict[int, int] = {}

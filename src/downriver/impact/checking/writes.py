@@ -18,10 +18,6 @@ def check_write(tree: exp.Expr, scope: Scope, statement: Statement) -> None:
         _check_names(tree, statement)
     if isinstance(tree, exp.Insert):
         _check_insert(tree, target_of(tree.this, scope), statement)
-    elif (
-        isinstance(tree, exp.Create) and statement.writes and isinstance(tree.expression, exp.Query)
-    ):
-        _check_creation(tree, statement)
 
 
 def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> None:
@@ -32,14 +28,6 @@ def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> No
     for name, count in Counter(column.name for column in rows.columns).items():
         if count > 1 and name != STAR and "{" not in name and not name.startswith(UNNAMED):
             statement.report(f"makes two columns named {name.lower()}", query)
-
-
-def _check_creation(tree: exp.Create, statement: Statement) -> None:
-    """Report a table that is made from itself, which fails whether or not it exists."""
-    made = statement.writes[-1].target
-    may_exist = tree.args.get("replace") or tree.args.get("exists")
-    if made in statement.tables and not may_exist and made not in statement.script.temporary:
-        statement.report("reads the table that it creates", tree.this)
 
 
 def _check_names(tree: exp.Expr, statement: Statement) -> None:
