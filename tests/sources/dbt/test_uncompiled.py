@@ -231,6 +231,11 @@ def model(tmp_path, sql, **files):
     return UncompiledProject(write(tmp_path, files)).manifest().nodes["model.p.m"]
 
 
+def test_a_template_cannot_alter_its_node(tmp_path):
+    found = model(tmp_path, "{% do model.config.update(materialized='table') %} select 1")
+    assert found["config"]["materialized"] == "view"
+
+
 def test_the_environment_is_never_read(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "hunter2")
     found = model(tmp_path, "select '{{ env_var('TOKEN') }}', {{ env_var('TOKEN', 1) }}")

@@ -101,11 +101,8 @@ class Compiler:
 
     def render(self, node: RawNode, render: Render | None = None) -> Compiled:
         """Render a node's code, or whatever `render` makes of its context."""
-        sandbox, found, source = (
-            self._sandbox,
-            Compiled(node=repr(node)),
-            node.get("raw_code") or "",
-        )
+        sandbox, source = self._sandbox, node.get("raw_code") or ""
+        found = Compiled(node=repr(node))
         failures: list[str] = []
         refusals: list[str] = []
         variables: set[str] = set()

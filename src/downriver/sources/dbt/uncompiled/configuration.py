@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from pathlib import PurePath
 from typing import Any
 
@@ -101,7 +102,7 @@ class Configurer:
             context = Context(scope, node | {"package_name": macro.package})
             with suppress(Exception):  # dbt's usual name will do.
                 made = context[macro.name](
-                    node["config"].get(part), Members("node", scope.sandbox, **node)
+                    node["config"].get(part), Members("node", scope.sandbox, **deepcopy(node))
                 )
                 return made.strip() if isinstance(made, str) and "{{" not in made else None
         return None

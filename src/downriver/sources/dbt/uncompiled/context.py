@@ -121,6 +121,8 @@ class Context(Mapping[str, Any]):
             return partial(self._run, macro)
         if name in scope.macros:
             return _Package(partial(self._in_package, name))
+        if name == "model":
+            return Members(name, self._sandbox, **deepcopy(self._node))
         if name in RUN_VALUES.split():
             return Unknown(name, self._sandbox)
         if name in scope.cross_database:
@@ -167,7 +169,6 @@ class Context(Mapping[str, Any]):
             "builtins": members("builtins", **functions),
             "execute": self._execute,
             "this": scope.relation_of(node),
-            "model": members("model", **node),
             "target": members("target", **{k: v for k, v in target.items() if v is not None}),
             "project_name": scope.root,
             "flags": members("flags", WHICH="run", FULL_REFRESH=False, EMPTY=False),
