@@ -191,3 +191,28 @@ def test_a_table_left_from_an_earlier_run_is_not_compared(project):
     found = verified(project, "slim", ci="pr_1")
     assert why(found, "total") == "CI did not build it"
     assert "unaffected" not in said(found)["board"]
+
+
+def test_a_project_that_is_not_compiled_and_has_no_database(catalog, tmp_path):
+    """Its seed is saved as a spreadsheet saves it, which is no change."""
+    files = {name: FILES[name] for name in ("dbt_project.yml", "seeds/rates.csv")}
+    files["models/rated.sql"] = FILES["models/rated.sql"]
+    files["models/named.sql"] = "select id from {{ ref('rated') }}"
+    saved = "\ufeff" + files["seeds/rates.csv"].replace("\n", "\r\n").replace("1.5", '"1.50"')
+    edits = {"seeds/rates.csv": saved, "models/named.sql": files["models/named.sql"] + " limit 1"}
+    versions = write(tmp_path / "old", files), write(tmp_path / "new", files | edits)
+    found = catalog.impact_of_diff(*versions, verify=True, dialect="duckdb")
+    assert said(found) == {"rates": "unaffected", "rated": "unaffected", "named": "changes"}
+
+
+def test_a_new_model_compiled_for_another_file(project):
+    manifest = json.loads((project / "compiled/manifest.json").read_text())
+    added = json.dumps(manifest["nodes"]["model.shop.grown"]).replace("grown", "added")
+    manifest["nodes"]["model.shop.added"] = json.loads(added)
+    text = json.dumps(manifest).replace(r"\"shop\".", r"\"trial\".")
+    write(
+        project, {"moved/manifest.json": text.replace('"database": "shop"', '"database": "trial"')}
+    )
+    found = verified(project, "moved")
+    assert why(found, "added") == "is new, and runs"
+    assert said(found).items() >= TABLES.items()

@@ -136,13 +136,12 @@ class _Build:
     def _build_incrementally(self) -> Built:
         """Run the query against production's table, and then as for a full refresh."""
         definition = self._definition
-        whole, is_increment = _without_increment(definition.query, self._table)
+        whole, reads_itself = _without_increment(definition.query, self._table)
         if not self._is_stored:
             self._replace_with(whole)
             return Built()
-        query = HEADER.sub(
-            "", definition.branches.get(f"not {INCREMENTAL}") or definition.sql or ""
-        )
+        statement = definition.branches.get(f"not {INCREMENTAL}") or definition.sql or ""
+        query = HEADER.sub("", statement)
         self._scratch.link(self._table)
         self._replace_with(query)
         if whole != query:
@@ -153,10 +152,10 @@ class _Build:
                 if whole == definition.query:
                     raise
                 self._replace_with(query)
-                is_increment = True
+                reads_itself = True
         self._fit_existing_table()
         has_fewer = self._count(self._name) < self._count(self._original)
-        return Built(is_increment or has_fewer, is_increment)
+        return Built(reads_itself or has_fewer, reads_itself)
 
     def _fit_existing_table(self) -> None:
         """Give the result the columns that an incremental run would leave."""
@@ -188,10 +187,8 @@ class _Build:
     def _take_snapshot(self) -> None:
         """Make the current rows as a first snapshot would, beside production's closed ones."""
         config, query = self._config, (self._definition.sql or "").rstrip().removesuffix(";")
-        key, when = (
-            _listed(config.get("unique_key")),
-            config.get("updated_at") or "now()::TIMESTAMP",
-        )
+        key = _listed(config.get("unique_key"))
+        when = config.get("updated_at") or "now()::TIMESTAMP"
         valid_to = f"nullif({when}, {when})"
         values = (f"md5(concat_ws('|', {key}, {when}))", when, when, valid_to, "'False'")
         names = list(map(quoted, self._definition.build.extra_columns))

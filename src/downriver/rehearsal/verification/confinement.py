@@ -80,7 +80,10 @@ def readable_files(project: Project, folder: Path, views: Iterable[str]) -> list
 
     named = _data_files(one.sql or "" for one in new) - trusted
     added = _expanded((name for name in named if is_in_project(str(folder / name))), folder)
-    seeds = [str(one.file.absolute()) for one in (*old, *new) if one.file]
+    seeds = [str(one.file.absolute()) for one in old if one.file]
+    for seed in (str(one.file.absolute()) for one in new if one.file):
+        # It may lie in a copy of a git revision, but may not link to another place.
+        seeds += [seed] if is_in_project(seed) or os.path.realpath(seed) == seed else []
     return [*seeds, *_expanded(trusted, folder), *filter(is_in_project, added)]
 
 
