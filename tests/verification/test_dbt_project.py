@@ -198,11 +198,20 @@ def test_a_project_that_is_not_compiled_and_has_no_database(catalog, tmp_path):
     files = {name: FILES[name] for name in ("dbt_project.yml", "seeds/rates.csv")}
     files["models/rated.sql"] = FILES["models/rated.sql"]
     files["models/named.sql"] = "select id from {{ ref('rated') }}"
+    files["models/schema.yml"] = """
+models:
+  - name: named
+    columns: [{name: id, data_tests: [unique, not_null, accepted_values: {values: ['1', '2']}]}]
+"""
     saved = "\ufeff" + files["seeds/rates.csv"].replace("\n", "\r\n").replace("1.5", '"1.50"')
-    edits = {"seeds/rates.csv": saved, "models/named.sql": files["models/named.sql"] + " limit 1"}
+    named = files["models/named.sql"] + " union all select 1 union all select 3"
+    edits = {"seeds/rates.csv": saved, "models/named.sql": named}
     versions = write(tmp_path / "old", files), write(tmp_path / "new", files | edits)
     found = catalog.impact_of_diff(*versions, verify=True, dialect="duckdb")
-    assert said(found) == {"rates": "unaffected", "rated": "unaffected", "named": "changes"}
+    assert [said(found)[name] for name in ("rates", "rated")] == ["unaffected"] * 2
+    assert why(found, "named") == "of 2 rows, 2 added"
+    tests = [having(found, name) for name in ("unique", "accepted_values", "not_null")]
+    assert tests == ["fails", "fails", "unaffected"]
 
 
 def test_a_new_model_compiled_for_another_file(project):

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 from downriver.impact.diff.unit_tests import passes
+from downriver.model.builds import Check
 from downriver.model.definitions import Definition
 from downriver.model.formatting import counted
+from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch
 from downriver.rehearsal.verification.builds import BrokenRuleError
@@ -29,15 +31,32 @@ def run_test(
 
 
 def _run_data_test(scratch: Scratch, test: Definition) -> None:
-    if test.gaps or not (test.sql and test.check and test.check.is_compiled):
+    is_compiled = test.check and test.check.is_compiled and not test.gaps
+    if not (sql := test.sql if is_compiled else test.check and _query_for(test.check, scratch)):
         raise RefusedError("it has no compiled SQL")
     given = {name: test.config[name] for name in DEFAULTS if test.config.get(name) is not None}
     settings = DEFAULTS | given
-    found = scratch.run(QUERY.format(sql=test.sql.rstrip("; \n"), **settings))
+    found = scratch.run(QUERY.format(sql=sql.rstrip("; \n"), **settings))
     if found and found[1]:
         # Any other calculation may give a value of the data.
         is_count = settings["fail_calc"] == DEFAULTS["fail_calc"]
         raise BrokenRuleError(f"finds {counted(found[0], 'bad row') if is_count else 'bad rows'}")
+
+
+def _query_for(check: Check, scratch: Scratch) -> str | None:
+    """Write the query of a test of uniqueness, nulls or accepted values that is not compiled."""
+    if not check.table or not (check.unique or check.column):
+        return None
+    table = scratch.name(check.table.name)
+    if not check.column:
+        key = ", ".join(check.unique)
+        known = "" if check.unique[1:] else f"WHERE {key} IS NOT NULL"
+        return f"SELECT {key} FROM {table} {known} GROUP BY {key} HAVING count(*) > 1"
+    column = quoted(check.column)
+    if check.allowed is None:
+        return f"FROM {table} WHERE {column} IS NULL"
+    allowed = ", ".join(quoted(value, quote="'") for value in sorted(check.allowed))
+    return f"SELECT DISTINCT {column} FROM {table} WHERE {column} NOT IN ({allowed})"
 
 
 def _run_unit_test(scratch: Scratch, test: Definition, tables: Mapping[str, Definition]) -> None:

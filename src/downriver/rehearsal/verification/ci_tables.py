@@ -133,7 +133,7 @@ def compare_built(
         file = existing_file(database.url)
         sandbox = stack.enter_context(confined(file, file.stem, project, options.timeout))
         sandbox.use(PRODUCTION)
-        files = readable_files(project, folder, comparison.views())
+        files = readable_files(project, folder, *comparison.views())
         sandbox.confine(folder, files, options.timeout, os.cpu_count() or 1)
         return Session(dialect, partial(_rows_in, sandbox))
 
@@ -198,10 +198,11 @@ class BuiltComparison:
                 "give their schema, file or URL with --ci"
             )
 
-    def views(self) -> list[str]:
-        """Give the SQL of production's views."""
+    def views(self) -> tuple[list[str], list[str]]:
+        """Give the SQL of production's views, and of CI's."""
         stored = filter(None, map(self._in_production, self._project.old))
-        return [relation.definition or "" for relation in stored]
+        built = filter(None, map(self._in_ci, self._project.new))
+        return [one.definition or "" for one in stored], [one.definition or "" for one in built]
 
     def judge(self, table: str) -> Finding | None:
         old, new = self._project.old.get(table), self._project.new[table]

@@ -62,7 +62,9 @@ def confined(
             yield cast(Sandbox, _RemoteSandbox(child, seconds + SECONDS_TO_STOP))
 
 
-def readable_files(project: Project, folder: Path, views: Iterable[str]) -> list[str]:
+def readable_files(
+    project: Project, folder: Path, views: Iterable[str], new_views: Iterable[str] = ()
+) -> list[str]:
     """List the files that SQL may read, and the patterns by which it names them.
 
     Production's own are trusted. The new version may add data files of the project, which reaches
@@ -78,7 +80,7 @@ def readable_files(project: Project, folder: Path, views: Iterable[str]) -> list
         is_data = DATA_FILE.fullmatch(f"'{path.as_posix()}'") and path.is_relative_to(root)
         return bool(is_data) and not any(part[0] == "." for part in path.relative_to(root).parts)
 
-    named = _data_files(one.sql or "" for one in new) - trusted
+    named = _data_files([*(one.sql or "" for one in new), *new_views]) - trusted
     added = _expanded((name for name in named if is_in_project(str(folder / name))), folder)
     seeds = [str(one.file.absolute()) for one in old if one.file]
     for seed in (str(one.file.absolute()) for one in new if one.file):
