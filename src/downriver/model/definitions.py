@@ -1,7 +1,7 @@
 """One version of a pipeline, as its code defines it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -89,6 +89,8 @@ class Compile(NamedTuple):
     naming: str
     """A digest of the macros that choose each table's database, schema and name."""
     sources: Mapping[str, Source]
+    render: Callable[[Definition], Definition]
+    """Compiles a node anew in all its branches. Each variable takes its default."""
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,17 @@ template is unchanged and reads no variable, those are the only causes that ther
 """
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from downriver.model.builds import INCREMENTAL
 from downriver.model.definitions import Compile, Definition, Definitions
 from downriver.model.gaps import Gap
 from downriver.model.names import Name, leaf_of
 from downriver.model.reports import Problem
-from downriver.sources.dbt.project import resource_type
+from downriver.sources.dbt.project import COMPILE, NOT_COMPILED, resource_type
 
 MOMENT = re.compile(
     r"(?<![\w.-])(?:19|20)\d\d-?\d\d-?\d\d(?P<time>[ T]?\d\d:?\d\d:?\d\d(?:\.\d+)?)?"
@@ -24,6 +26,10 @@ MAX_ZONE_OFFSET = timedelta(hours=14)
 DAY = timedelta(days=1)
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
 NAMING = "a macro that names tables is edited, so where they will be built is not known"
+FULL = f"not {INCREMENTAL}"
+"""The condition of a compile that found no table. Its branch is the SQL of a later run."""
+GUESSED = "is not compiled, so its variables were taken to have their defaults"
+UNRENDERED = "the branch of is_incremental() that dbt did not compile cannot be rendered"
 UNCOMPILED = Gap("", "it reads a variable, and is not compiled", "run `dbt compile`")
 UNSURE = Gap(
     "",
@@ -34,17 +40,65 @@ UNSURE = Gap(
 
 def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definitions, list[str]]:
     """Take out what differs only by when and where each was compiled. Also gives notes."""
-    if not (old.compile and new.compile and (old.compile.invocation or new.compile.invocation)):
+    if not (old.compile and old.compile.invocation and new.compile):
         return old, new, []
-    moved = _relocated(new, old, new.compile, old.compile)
+    then, compiled = old.compile, new.compile
+    old, new = _completed(old, then, new), _completed(new, compiled, old)
+    moved = _relocated(new, old, compiled, then)
     was = {one.key: one for one in old.definitions}
     now = {one.key: one for one in moved.definitions}
     for key in was.keys() & now.keys():
-        timeless = _at_the_old_time(now[key], was[key], new.compile, old.compile)
-        was[key], now[key] = _steady(was[key], timeless)
+        timeless = _at_the_old_time(now[key], was[key], compiled, then)
+        was[key], now[key] = _on_one_branch(*_steady(was[key], timeless))
     notes = [] if moved is new else [RELOCATED]
     old, new = (replace(v, definitions=tuple(d.values())) for v, d in ((old, was), (moved, now)))
     return old, new, notes
+
+
+def _completed(version: Definitions, compiled: Compile, other: Definitions) -> Definitions:
+    """Render what dbt did not compile, unless the other version has it from the same code."""
+    borrowed = {(d.key, d.template.digest) for d in other.definitions if d.template and d.sql}
+
+    def complete(one: Definition) -> Definition:
+        if not (template := one.template):
+            return one
+        if any(gap.reason == NOT_COMPILED for gap in one.gaps):
+            if (one.key, template.digest) in borrowed or not (made := compiled.render(one)).sql:
+                return one
+            guessed = (Gap(one.where, GUESSED, COMPILE),) * template.reads_variables
+            return _doubted(replace(made, gaps=made.gaps + guessed), UNCOMPILED)
+        if one.sql and template.is_incremental and one.config.get("materialized") == "incremental":
+            return _with_other_branch(one, compiled.render(one))
+        return one
+
+    return replace(version, definitions=tuple(map(complete, version.definitions)))
+
+
+def _with_other_branch(compiled: Definition, rendered: Definition) -> Definition:
+    """Give an incremental model the branch of `is_incremental()` that its compile did not take."""
+    if not rendered.sql:
+        return replace(compiled, gaps=(Gap(compiled.where, UNRENDERED),))
+    if not (full := rendered.branches.get(INCREMENTAL)):
+        return compiled
+    words = Counter((compiled.sql or "").split())
+
+    def distance(sql: str) -> int:
+        others = Counter(sql.split())
+        return (words - others).total() + (others - words).total()
+
+    is_full = distance(full) < distance(rendered.sql)
+    return replace(compiled, branches={FULL: rendered.sql} if is_full else {INCREMENTAL: full})
+
+
+def _on_one_branch(old: Definition, new: Definition) -> tuple[Definition, Definition]:
+    """Set like beside like, where only one compile found an incremental model's table."""
+
+    def swapped(one: Definition, other: Definition) -> Definition:
+        if FULL not in one.branches or INCREMENTAL not in other.branches:
+            return one
+        return replace(one, sql=one.branches[FULL], branches={INCREMENTAL: one.sql or ""})
+
+    return swapped(old, new), swapped(new, old)
 
 
 def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
@@ -65,8 +119,10 @@ def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
     if not template.reads_variables:
         varies = template.reads_clock or template.reads_target or template.is_incremental
         return old, as_before if varies or template.introspects else new
-    if template.is_incremental and _differ_by_a_branch(old.sql or "", new.sql or ""):
-        return old, as_before
+    if (FULL in old.branches) != (FULL in new.branches):
+        was, now = ((one.sql, one.branches) for one in _on_one_branch(old, new))
+        is_same = was == now or _differ_by_a_branch(old.sql or "", new.sql or "")
+        return old, as_before if is_same else _doubted(as_before, UNSURE)
     if template.introspects or (template.reads_target and old.relation != new.relation):
         return old, _doubted(as_before, UNSURE)
     return old, new

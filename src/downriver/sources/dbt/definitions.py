@@ -2,8 +2,10 @@
 
 import ast
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -22,6 +24,7 @@ from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
 from downriver.sources.dbt.project import Project, resource_type
 from downriver.sources.dbt.readers import QUOTED_NAME, Readers
 from downriver.sources.dbt.selection import selections
+from downriver.sources.dbt.uncompiled.compiler import compiler_of
 from downriver.sources.files import InputFile, errors_at, open_file
 
 NAMING_MACROS = ("generate_database_name", "generate_schema_name", "generate_alias_name")
@@ -51,6 +54,7 @@ def definitions_of(
             for key, table in project.tables.items()
             if key not in project.built and (node := project.nodes[key])
         },
+        _renderer(manifest, project),
     )
     schemas, terms, definitions = _catalogued(project, path), selections(project), []
     for key, node in project.built.items():
@@ -71,6 +75,20 @@ def definitions_of(
         manifest=path,
         compile=compile_,
     )
+
+
+def _renderer(manifest: Manifest, project: Project) -> Callable[[Definition], Definition]:
+    compiler = cache(partial(compiler_of, manifest))
+
+    def render(definition: Definition) -> Definition:
+        key = definition.key or ""
+        made = compiler().compile(key) if key in compiler().scope.nodes else {}
+        if not (sql := project.statement(key, made.get("compiled_code"))):
+            return replace(definition, sql=None, branches={})
+        branches = {w: project.statement(key, code) or "" for w, code in made["branches"].items()}
+        return replace(definition, sql=sql, branches=branches, gaps=tuple(made["unrendered"]))
+
+    return render
 
 
 def _catalogued(project: Project, manifest: Path | None) -> Schemas:
@@ -103,7 +121,7 @@ def _table(project: Project, key: str, node: Node) -> Definition:
         if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
             words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
             needs += [Need("a macro's query", words, table, False, True) for table in found.inputs]
-    unreferenced = set(project.tables_named(found.sql or "")) - {found.target}
+    unreferenced = project.tables_named(found.query, {found.target, *found.inputs})
     inputs = tuple(sorted({*found.inputs, *unreferenced}))
     gaps = tuple(structs.replace(gap, where=found.where) for gap in found.gaps)
     return replace(found, inputs=inputs, gaps=gaps, build=replace(build, needs=tuple(needs)))

@@ -1,7 +1,7 @@
 """Read the nodes of a dbt manifest as tables and jobs."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -9,6 +9,10 @@ from graphlib import CycleError, TopologicalSorter
 from hashlib import md5
 from statistics import mode
 from typing import Any
+
+import sqlglot
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
 
 from downriver.model.definitions import Definition
 from downriver.model.events import Facets
@@ -31,9 +35,9 @@ SCHEMES = {"athena": "awsathena", "fabric": "fabric-warehouse"}
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
 BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
-TABLE_NAME = re.compile(
-    r"""\b(?:from|join|into|update|table|on)\s+([\w"`\[\]-]+(?:\.[\w"`\[\]-]+){1,2})""",
-    re.IGNORECASE,
+TABLE_NAME = re.compile(r"""\b(?:from|join|into|update|table|on)\s+([\w.'"`\[\]-]+)""", re.I)
+CTE_NAME = re.compile(
+    r"""\b(\w++)["`\]]?\s*+(?:\([^()]*+\)\s*+)?as\s*+(?:materialized\s*)?\(""", re.I
 )
 NOT_COMPILED = "no column lineage: the manifest holds no compiled SQL"
 NOT_SQL = "no column lineage: the model is not written in SQL"
@@ -108,7 +112,7 @@ class Project:
 
     def definition(self, key: str, as_run: str | None = None) -> Definition:
         """Describe how a node is made. `as_run` is the SQL that a run compiled for it."""
-        node, sql = self.nodes[key], self._statement(key, as_run or self.nodes[key].compiled_code)
+        node, sql = self.nodes[key], self.statement(key, as_run or self.nodes[key].compiled_code)
         kind, gaps = DatasetKind.TABLE, []
         if resource_type(key) == "exposure":
             kind = DatasetKind.ML_MODEL if node.type == "ml" else DatasetKind.DASHBOARD
@@ -129,7 +133,7 @@ class Project:
             key,
             node.relation_name,
             id_of(node.checksum) if node.checksum else "",
-            {when: self._statement(key, code) or "" for when, code in node.branches.items()},
+            {when: self.statement(key, code) or "" for when, code in node.branches.items()},
             gaps=tuple(node.unrendered or gaps),
             error=node.compile_error,
             config=self.config(key),
@@ -174,23 +178,36 @@ class Project:
         """Give a node's table or, if it has none, those that it reads."""
         return [self.tables[one] for one in ([key] if key in self.tables else self.sources_of(key))]
 
-    def tables_named(self, sql: str) -> Iterator[Name]:
-        """Yield the project's tables that SQL names with their schema, as if without `ref`."""
-        for spelled in set(TABLE_NAME.findall(sql)):
-            if table := self._by_qualified_name.get(re.sub(r'["`\[\]]', "", spelled).lower()):
-                yield table
+    def tables_named(self, sql: str, known: Collection[Name]) -> set[Name]:
+        """Find the project's other tables that SQL names without `ref`."""
+
+        def others(names: Iterable[str]) -> set[Name]:
+            found = (self._by_name.get(re.sub(r"[\"'`\[\]]", "", name).lower()) for name in names)
+            return {table for table in found if table and table not in known}
+
+        names = set(TABLE_NAME.findall(sql))
+        ctes = {name.lower() for name in CTE_NAME.findall(sql)}
+        if not others(name for name in names if name.lower() not in ctes):
+            return set()
+        # Only the parser can tell a table from a word in a comment, but it is slow.
+        with suppress(SqlglotError, RecursionError):
+            trees = filter(None, sqlglot.parse(sql, self.dialect))
+            tables = (table for tree in trees for table in tree.find_all(exp.Table))
+            names = {".".join(part.name for part in table.parts) for table in tables}
+            return others(name for name in names if name.lower() not in ctes)
+        return others(name for name in names if "." in name)
 
     @cached_property
     def macros(self) -> Macros:
         return Macros(self._macros, self.adapter)
 
     @cached_property
-    def _by_qualified_name(self) -> dict[str, Name]:
-        tables = [self.tables[key] for key in self.built]
-        short = {".".join(table.name.lower().split(".")[-2:]): table for table in tables}
-        return short | {table.name.lower(): table for table in tables}
+    def _by_name(self) -> dict[str, Name]:
+        """Index the built tables by their names, with and without database and schema."""
+        parts = {self.tables[key]: self.tables[key].name.lower().split(".") for key in self.built}
+        return {".".join(name[-n:]): table for n in (1, 2, 3) for table, name in parts.items()}
 
-    def _statement(self, key: str, code: str | None) -> str | None:
+    def statement(self, key: str, code: str | None) -> str | None:
         """Wrap the compiled query in the statement that makes its result the model's columns."""
         node = self.nodes[key]
         query = (code or "").strip()

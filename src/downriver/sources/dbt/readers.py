@@ -17,7 +17,7 @@ from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of
 from downriver.model.reports import Problem
-from downriver.sources.dbt.configuration import COLUMN, STRING, build_of, is_housekeeping
+from downriver.sources.dbt.configuration import COLUMN, build_of, is_housekeeping
 from downriver.sources.dbt.formats import Fixture, Node
 from downriver.sources.dbt.macros import Code, digest_of
 from downriver.sources.dbt.project import BUILT, OWN_NAMESPACE, Project, resource_type
@@ -192,8 +192,8 @@ class Readers:
         """Describe an `on-run-start` or `on-run-end`, which may name a table without `ref`."""
         code = Code(node.raw_code or "")
         called = self._project.macros.used_by(code)
-        text = STRING.sub("", node.compiled_code or "") or code.text
-        inputs = tuple(sorted({*plain.inputs, *self._project.tables_named(text)}))
+        named = self._project.tables_named(node.compiled_code or code.text, plain.inputs)
+        inputs = tuple(sorted({*plain.inputs, *named}))
         settings = {"SQL": digest_of([code, *called])}
         hooks = {node.name: node.compiled_code or (None if "{" in code.text else code.text)}
         build = Build(settings, hooks=hooks)
