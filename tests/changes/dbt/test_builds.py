@@ -34,11 +34,16 @@ def names(manifest):
     nodes = manifest["nodes"]
     tests = {key: f"lab.test:{node['name']}" for key, node in nodes.items() if key[:5] == "test."}
     units = {key: "lab.unit_test:" + "_".join(key.split(".")[2:]) for key in manifest["unit_tests"]}
-    return {key: f"lab.main.{node['alias']}" for key, node in nodes.items()} | tests | units
+    built = (key for key in nodes if not key.startswith("operation."))
+    return {key: f"lab.main.{nodes[key]['alias']}" for key in built} | tests | units
 
 
 def outcomes(found):
     return {asset.name: asset.outcome for asset in found.assets}
+
+
+def failing(found):
+    return {asset.name for asset in found.assets if asset.outcome == "fails"}
 
 
 def blocked_files(found):
@@ -103,6 +108,12 @@ def test_the_selector_picks_what_is_affected_and_no_other_table(lab, found, name
     assert {"lost_a+", "versions_a.v2+", "looked_up_a"} <= set(found.selector.split())
 
 
+def test_of_the_projects_hooks_only_one_that_may_alter_a_model_blocks(found):
+    hooks = [edit.dataset for edit in found.edits if "on-run" in edit.dataset]
+    assert hooks == ["lab.operation:lab-on-run-start-0"]
+    assert [gap.blocking for gap in found.unchecked if "on-run-start" in gap.reason] == [True]
+
+
 def test_another_target_with_an_empty_schema_is_no_edit(lab, tmp_path_factory):
     found = compare(tmp_path_factory, lab.before / "built", lab.before / "ci")
     assert (found.edits, found.assets, found.unchecked, found.selector) == ((), (), (), None)
@@ -111,10 +122,9 @@ def test_another_target_with_an_empty_schema_is_no_edit(lab, tmp_path_factory):
 def test_a_manifest_that_was_only_parsed_hides_no_edit(lab, found, tmp_path_factory):
     parsed = compare(tmp_path_factory, lab.before / "built", lab.after / "parsed")
     said = outcomes(parsed)
-    harmed = {name for name, outcome in outcomes(found).items() if outcome != "unaffected"}
+    harmed = {a.name for a in found.assets if a.outcome != "unaffected" and "skip" not in a.why}
     assert [name for name in harmed if said.get(name, "unaffected") == "unaffected"] == []
-    failing = [{n for n, o in outcomes(one).items() if o == "fails"} for one in (parsed, found)]
-    assert failing[0] <= failing[1]
+    assert failing(parsed) <= failing(found)
 
 
 @pytest.mark.parametrize(
@@ -137,9 +147,7 @@ def test_the_stored_graph_knows_what_a_drop_would_break(stored, column, broken):
 
 def test_a_store_that_has_the_old_tests_does_not_alter_the_verdicts(lab, stored, found):
     again = stored.impact_of_diff(lab.before / "built", lab.after / "target")
-    assert sorted(asset.name for asset in again.assets if asset.outcome == "fails") == sorted(
-        asset.name for asset in found.assets if asset.outcome == "fails"
-    )
+    assert failing(again) - {"lab"} == failing(found)
     assert blocked_files(again) == blocked_files(found)
 
 

@@ -17,11 +17,12 @@ from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition
 from downriver.model.lineage import DatasetKind
 
+ANY = object()
+
 
 def verdict(table: str, views: Views, checker: ProjectChecker) -> str | bool:
     """Say why a test must fail. Otherwise, tell whether it is shown to pass."""
-    check = views.new.definitions[table].check
-    model = check and check.table and views.new.definitions.get(check.table.name.lower())
+    check, model = _subject(table, views.new)
     if not (check and model):
         return False
     if check.unit_test:
@@ -62,8 +63,7 @@ def _unit_test(
     table: str, version: Version, checker: ProjectChecker, *, old: bool
 ) -> tuple[bool | None, bool]:
     """Run one version of a unit test. Also tell whether its inputs' types were all known."""
-    check = version.definitions[table].check if table in version.definitions else None
-    model = check and check.table and version.definitions.get(check.table.name.lower())
+    check, model = _subject(table, version)
     if not (check and check.unit_test and model and model.sql and model.dialect == "duckdb"):
         return None, False
     test, template = check.unit_test, model.template
@@ -77,8 +77,8 @@ def _unit_test(
 
 def refusal(check: Check, model: Definition) -> str | None:
     """Say why no row of a table could pass a test."""
-    values = _outputs(model, check.column) if check.column else None
-    if not values or model.build.hooks:
+    values = _values(model, check.column)
+    if ANY in values or model.build.hooks:
         return None
     if check.allowed is None:
         return f"finds {check.column} always NULL" if values == {None} else None
@@ -86,39 +86,68 @@ def refusal(check: Check, model: Definition) -> str | None:
     return f"accepts none of the values that {check.column} can have" if is_refused else None
 
 
-def _outputs(model: Definition, column: str) -> set[str | None] | None:
-    """Find all the values that a column can have, if they are written out. NULL is None."""
-    with suppress(SqlglotError, RecursionError):
-        query = sqlglot.parse_one(model.query, model.dialect)
-        ctes = {cte.alias.lower(): cte.this for cte in query.find_all(exp.CTE)}
-        while isinstance(query, exp.Select):
-            named = [one for one in query.selects if one.alias_or_name.lower() == column]
-            value = named[0].unalias() if named else None
-            source = query.args.get("from_")
-            if value and not isinstance(value, exp.Column):
-                return _literals(value)
-            is_passed_on = value or any(
-                s.is_star and not s.find(exp.Identifier) for s in query.selects
-            )
-            if (
-                not is_passed_on
-                or not source
-                or source.this.args.get("db")
-                or query.args.get("joins")
-            ):
-                return None
-            column = value.name.lower() if value else column
-            query = ctes.pop(source.name.lower(), exp.null())
+def suspicion(table: str, views: Views) -> str | None:
+    """Find a value that a model newly spells out and a test refuses. Only data shows if it occurs."""
+
+    def refused(version: Version) -> set[object]:
+        check, model = _subject(table, version)
+        if not (check and model and check.allowed):
+            return set()
+        return _values(model, check.column) - {ANY, None, *check.allowed}
+
+    check, model = _subject(table, views.new)
+    if (
+        check
+        and model
+        and table in views.old.definitions
+        and refused(views.new) - refused(views.old)
+    ):
+        return f"{model.target.name}.{check.column} has a new value, which its test does not accept"
     return None
 
 
-def _literals(value: exp.Expr) -> set[str | None] | None:
+def _subject(table: str, version: Version) -> tuple[Check | None, Definition | None]:
+    """Find a test's assertion, and the model that it is about."""
+    check = version.definitions[table].check if table in version.definitions else None
+    name = check.table.name.lower() if check and check.table else ""
+    return check, version.definitions.get(name)
+
+
+def _values(model: Definition, column: str | None) -> set[object]:
+    """Find the strings that a column can hold, with None for NULL and `ANY` for whatever else."""
+    with suppress(SqlglotError, RecursionError):
+        if column and model.sql:
+            query = sqlglot.parse_one(model.query, model.dialect)
+            return _output(
+                query, column, {c.alias.lower(): c.this for c in query.find_all(exp.CTE)}
+            )
+    return {ANY}
+
+
+def _output(query: exp.Expr | None, column: str, ctes: dict[str, exp.Expr]) -> set[object]:
+    """Follow a column back through the CTEs that pass it on. Each is entered once."""
+    if not isinstance(query, exp.Select):
+        return {ANY}
+    named = [one.unalias() for one in query.selects if one.alias_or_name.lower() == column]
+    if named and not isinstance(named[0], exp.Column):
+        return _literals(named[0])
+    if not named and not any(s.is_star and not s.find(exp.Alias) for s in query.selects):
+        return {ANY}
+    clauses = filter(None, (query.args.get("from_"), *query.args.get("joins", ())))
+    sources = [clause.this for clause in clauses]
+    # An outer join may bring NULLs.
+    found: set[object] = set() if len(sources) == 1 else {ANY}
+    name, qualifier = (named[0].name, named[0].text("table")) if named else (column, "")
+    for source in (s for s in sources if qualifier.lower() in ("", s.alias_or_name.lower())):
+        cte = None if source.args.get("db") else ctes.pop(source.name.lower(), None)
+        found |= _output(cte, name.lower(), ctes)
+    return found or {ANY}
+
+
+def _literals(value: exp.Expr) -> set[object]:
     if isinstance(value, exp.Cast) and isinstance(value.this, exp.Null):
         value = value.this
-    if isinstance(value, exp.Null) or value.is_string:
-        return {value.name if value.is_string else None}
-    if not isinstance(value, exp.Case):
-        return None
-    results = [one.args["true"] for one in value.args["ifs"]]
-    parts = [_literals(one) for one in (*results, value.args.get("default") or exp.null())]
-    return None if None in parts else {one for part in parts for one in part or ()}
+    if isinstance(value, exp.Case):
+        results = [one.args["true"] for one in value.args["ifs"]]
+        return set().union(*map(_literals, (*results, value.args.get("default") or exp.null())))
+    return {value.name if value.is_string else None if isinstance(value, exp.Null) else ANY}

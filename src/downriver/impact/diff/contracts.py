@@ -18,8 +18,8 @@ def breaches(
     after: CanonicalQuery,
     schema: TableSchema,
     edits: Iterable[Edit],
-) -> tuple[list[str], list[str]]:
-    """List how a result breaks its contract, and then how it may."""
+) -> tuple[list[str], dict[str, bool]]:
+    """List how a result breaks its contract, and then how it may, with whether that is likely."""
     promised = new.build.contract.types if new.build.contract else {}
     # The old version was built, so it kept the contract that it had.
     kept = old.build.contract.types if old and old.build.contract else {}
@@ -31,7 +31,7 @@ def breaches(
     extra = [c for c in extra if not (kept and before and c in before.columns and c not in kept)]
     faults = [f"its contract has {format_list(missing)}, which its query lacks"] if missing else []
     faults += [f"its query has {format_list(extra)}, which its contract lacks"] if extra else []
-    doubts = []
+    doubts = {}
     for column, declared in promised.items():
         is_as_before = column in kept and column not in changed
         if not declared or column in missing or (is_as_before and kept[column] == declared):
@@ -41,7 +41,10 @@ def breaches(
             case False:
                 faults.append(f"{column} is {actual}, and its contract says {declared}")
             case None:
-                doubts.append(f"{column} may not be {declared}, as its contract says")
+                was = before.columns.get(column) if before else None
+                now = after.columns.get(column)
+                lost_its_cast = bool(was and was.uncast and now and not now.uncast)
+                doubts[f"{column} may not be {declared}, as its contract says"] = lost_its_cast
     return faults, doubts
 
 

@@ -24,6 +24,7 @@ from downriver.model.builds import Check, OnSchemaChange
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Unchecked
 from downriver.model.definitions import Definition
 from downriver.model.formatting import format_list
+from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.relations import STAR, Column
@@ -65,7 +66,12 @@ class Rules:
         if not new.key:
             return applied
         if new.kind is not DatasetKind.TABLE:
-            return Applied(self._of_reader([*edits, *self._settings()], are_own=are_own), after)
+            applied.edits = self._of_reader([*edits, *self._settings()], are_own=are_own)
+            is_open = not any(edit.kind is EditKind.BROKEN for edit in applied.edits)
+            if is_open and (why := checks.suspicion(self._table, self._views)):
+                remedy = "Add the value to the test, or run it with --verify."
+                applied.unchecked.append(self._unchecked(why, remedy, blocking=True))
+            return applied
         # The statement around the query is not dbt's own, whose settings are compared below.
         applied.edits = [edit for edit in edits if edit.kind is not EditKind.CONFIGURATION]
         if is_blind(new, after):
@@ -73,10 +79,18 @@ class Rules:
         applied.edits += [*self._settings(), *self._keys(applied.edits), *self._hooks()]
         applied.edits += [] if are_own else self._reads_beside_query(after)
         self._meet_needs(applied)
+        if self._old and self._is_seed_reshaped(edits):
+            reason = "its columns differ, so it cannot be loaded into its table as that stands"
+            applied.unchecked.append(self._unchecked(reason, "Run `dbt seed --full-refresh`."))
         self._keep_contract(applied, replace(after, is_partial=applied.table.is_partial))
         if self._old and self._old.build.is_stored and self._before and not is_blind(new, after):
             self._add_to_stored(applied, self._before, after)
         return applied
+
+    def _is_seed_reshaped(self, edits: Iterable[Edit]) -> bool:
+        config = self._new.config
+        is_kept = config.get("materialized") == "seed" and not config.get("full_refresh")
+        return is_kept and any(edit.kind in OF_SHAPE for edit in edits)
 
     def _of_reader(self, edits: list[Edit], *, are_own: bool) -> list[Edit]:
         """Sum up what differs in a test, a metric or an exposure, whose columns nothing reads."""
@@ -184,12 +198,16 @@ class Rules:
             refusals = (checks.refusal(Check(column=c), new) for c in new.build.contract.not_null)
             faults += (f"its contract's constraint {why}" for why in refusals if why)
             applied.edits += map(self._unbuildable, faults)
-            applied.unchecked += (self._unchecked(doubt, "Cast it.") for doubt in doubts)
+            applied.unchecked += (
+                self._unchecked(doubt, "Cast it to that type.", blocking=is_likely)
+                for doubt, is_likely in doubts.items()
+            )
         if old and (contract := old.build.contract) and (changes := breaking_changes(old, new)):
             what = f"its contract {format_list(changes)}, and other projects may rely on it"
             remedy = "Make the change in a new version of the model."
             # dbt's `state:modified` refuses this of a model with versions, and warns of another.
-            applied.unchecked.append(self._unchecked(what, remedy, blocking=contract.is_versioned))
+            gap = Unchecked(new.where, what, remedy, blocking=contract.is_versioned)
+            applied.unchecked.append(gap)
 
     def _add_to_stored(
         self, applied: Applied, before: CanonicalQuery, after: CanonicalQuery
@@ -239,7 +257,9 @@ class Rules:
         return broken(self._name, f"{CANNOT_BE_BUILT}: {why}")
 
     def _unchecked(self, reason: str, remedy: str, *, blocking: bool = False) -> Unchecked:
-        return Unchecked(self._new.where, reason, remedy, blocking=blocking)
+        """Describe a doubt that running this table would settle."""
+        gap = Gap(self._new.where, reason, remedy, writes=(self._new.target,))
+        return Unchecked.of(gap, blocking=blocking)
 
 
 def removed_readers(old: Version, new: Version) -> Iterator[Edit]:
@@ -262,6 +282,8 @@ def unseen_edits(old: Version, new: Version) -> Iterator[Unchecked]:
 
 def is_reader_in(version: Version, name: str) -> bool:
     """Recognise a stored graph's name for one of a dbt project's tests, contracts or metrics."""
+    if tested := version.definitions.get(name.lower().removesuffix(".tests")):
+        return tested.key is not None and name.endswith(".tests")
     package, _, rest = name.partition(".")
     keys = (one.key or "" for one in version.definitions.values())
     return ":" in rest and any(f".{package}." in key for key in keys)

@@ -108,6 +108,11 @@ def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
         return replace(old, checksum=None), replace(new, checksum=None)
     if not template or not old.template or template.digest != old.template.digest:
         return old, new
+    # What is not compiled lacks the inputs that its SQL names without `ref`.
+    if not (old.sql and new.sql):
+        inputs = max(old.inputs, new.inputs, key=len)
+        if {*old.inputs, *new.inputs} == set(inputs):
+            old, new = replace(old, inputs=inputs), replace(new, inputs=inputs)
     if old.inputs != new.inputs or (old.sql, old.branches) == (new.sql, new.branches):
         return old, new
     as_before = replace(new, sql=old.sql, branches=old.branches, gaps=old.gaps)

@@ -183,17 +183,9 @@ def _contract(node: Node) -> Contract | None:
     if not (node.config.contract and node.config.contract.enforced):
         return None
     columns = {name.strip('"`').lower(): column for name, column in node.columns.items()}
-    constraints = {(one.type, name) for name, c in columns.items() for one in c.constraints}
-    constraints |= {
-        (one.type, ", ".join(one.columns).lower() or one.expression or "")
-        for one in node.constraints
-    }
-    constraints |= {
-        (one.type, one.expression)
-        for column in columns.values()
-        for one in column.constraints
-        if one.expression
-    }
+    stated = [(one, name) for name, column in columns.items() for one in column.constraints or ()]
+    stated += [(one, ", ".join(one.columns or ()).lower()) for one in node.constraints]
+    constraints = {(one.type, one.expression or names) for one, names in stated}
     types = {name: column.data_type for name, column in columns.items()}
     return Contract(types, frozenset(constraints), node.version is not None)
 

@@ -99,11 +99,15 @@ def seed_file(node: Node, manifest: Path | None, compiled_at: datetime | None) -
 
 
 def seed_columns(path: Path, delimiter: object) -> list[str]:
+    """Read a seed's header. It is empty if the columns cannot be told."""
     with (
         suppress(OSError, ValueError, TypeError, csv.Error),
         path.open(encoding="utf-8-sig", newline="") as file,
     ):
-        return next(csv.reader(file, delimiter=str(delimiter or ",")), [])
+        header = next(csv.reader(file, delimiter=str(delimiter or ",")), [])
+        names = [name.strip() for name in header]
+        # dbt makes up names for columns that have none, or that share one.
+        return names if all(names) and len(set(names)) == len(names) else []
     return []
 
 

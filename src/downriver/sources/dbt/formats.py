@@ -91,12 +91,12 @@ class GenericTest(Struct):
 class Constraint(Struct):
     type: str
     expression: str | None = None
-    columns: list[str] = []
+    columns: list[str] | None = None
 
 
 class Column(Struct):
     data_type: str | None = None
-    constraints: list[Constraint] = []
+    constraints: list[Constraint] | None = None
 
 
 class Fixture(Struct):
@@ -369,10 +369,15 @@ def convert_each(
     converted, rejections = {}, []
     for key, value in values.items():
         try:
-            converted[key] = _convert(value, form)
+            converted[key] = _convert(_without_nulls(value), form)
         except InputError as error:
             rejections.append(rejected(f"{label}: {key}", str(error)))
     return converted, rejections
+
+
+def _without_nulls(value: object) -> object:
+    """Leave out null fields, which some versions write in place of an empty list."""
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
 
 
 def kind_of(file: InputFile) -> Kind | None:
