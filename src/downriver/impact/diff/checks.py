@@ -87,7 +87,7 @@ def refusal(check: Check, model: Definition) -> str | None:
 
 
 def suspicion(table: str, views: Views) -> str | None:
-    """Find a value that a model newly spells out and a test refuses. Only data shows if it occurs."""
+    """Find a value that a model newly spells out, and a test refuses if it ever occurs."""
 
     def refused(version: Version) -> set[object]:
         check, model = _subject(table, version)

@@ -282,8 +282,9 @@ def unseen_edits(old: Version, new: Version) -> Iterator[Unchecked]:
 
 def is_reader_in(version: Version, name: str) -> bool:
     """Recognise a stored graph's name for one of a dbt project's tests, contracts or metrics."""
-    if tested := version.definitions.get(name.lower().removesuffix(".tests")):
-        return tested.key is not None and name.endswith(".tests")
+    tested = version.definitions.get(name.lower().rpartition(".")[0])
+    if tested and tested.key and name.endswith(".tests"):
+        return True
     package, _, rest = name.partition(".")
     keys = (one.key or "" for one in version.definitions.values())
     return ":" in rest and any(f".{package}." in key for key in keys)
