@@ -19,6 +19,7 @@ from downriver.model.incidents import (
     Release,
     Silence,
 )
+from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name, id_of
 from downriver.model.times import format_time
 from downriver.monitoring.detectors import matches
@@ -100,7 +101,9 @@ class IncidentMethods(OpenStore):
         except OSError as error:
             raise InputError(f"{os.fspath(source)[:200]}: {error.strerror}") from None
         scripts = {
-            each.target.name: Sql(each.sql, each.dialect) for each in definitions if each.sql
+            each.target.name: Sql(each.sql, each.dialect)
+            for each in definitions
+            if each.sql and each.kind not in (DatasetKind.CHECK, DatasetKind.METRIC)
         }
         if not scripts:
             raise InputError(

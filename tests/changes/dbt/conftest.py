@@ -73,7 +73,7 @@ class Lab(NamedTuple):
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory):
-    """Has the artifacts `built` and `ci` before, and `target`, `parsed` and `built` after."""
+    """Has the artifacts `built` and `ci` of both versions, and `target` and `parsed` of the new."""
     before, after = (write_version(tmp_path_factory.mktemp("lab"), side) for side in (1, 2))
     environment = {name: value for name, value in os.environ.items() if not name.startswith("DBT_")}
     with subprocess.Popen(
@@ -95,6 +95,7 @@ def lab(tmp_path_factory):
         for file in before.glob("lab.duckdb*"):
             shutil.copy(file, after)
         dbt(after, "target", "compile")
+        dbt(after, "ci", "compile", "--target", "ci")
         shutil.copytree(after / "target", after / "parsed")
         dbt(after, "parsed", "parse")
         shutil.copytree(after / "parsed", after / "built")

@@ -119,12 +119,13 @@ def test_another_target_with_an_empty_schema_is_no_edit(lab, tmp_path_factory):
     assert (found.edits, found.assets, found.unchecked, found.selector) == ((), (), (), None)
 
 
-def test_a_manifest_that_was_only_parsed_hides_no_edit(lab, found, tmp_path_factory):
-    parsed = compare(tmp_path_factory, lab.before / "built", lab.after / "parsed")
-    said = outcomes(parsed)
+@pytest.mark.parametrize("artifacts", ["parsed", "ci"])
+def test_a_manifest_that_shows_less_hides_no_edit(lab, found, tmp_path_factory, artifacts):
+    lesser = compare(tmp_path_factory, lab.before / "built", lab.after / artifacts)
+    said = outcomes(lesser)
     harmed = {a.name for a in found.assets if a.outcome != "unaffected" and "skip" not in a.why}
     assert [name for name in harmed if said.get(name, "unaffected") == "unaffected"] == []
-    assert failing(parsed) <= failing(found)
+    assert failing(lesser) <= failing(found)
 
 
 @pytest.mark.parametrize(

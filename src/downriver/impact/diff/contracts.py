@@ -18,8 +18,8 @@ def breaches(
     after: CanonicalQuery,
     schema: TableSchema,
     edits: Iterable[Edit],
-) -> tuple[list[str], dict[str, bool]]:
-    """List how a result breaks its contract, and then how it may, with whether that is likely."""
+) -> tuple[list[str], list[str]]:
+    """List how a result breaks its contract, and the columns whose types are in doubt."""
     promised = new.build.contract.types if new.build.contract else {}
     # The old version was built, so it kept the contract that it had.
     kept = old.build.contract.types if old and old.build.contract else {}
@@ -31,9 +31,10 @@ def breaches(
     extra = [c for c in extra if not (kept and before and c in before.columns and c not in kept)]
     faults = [f"its contract has {format_list(missing)}, which its query lacks"] if missing else []
     faults += [f"its query has {format_list(extra)}, which its contract lacks"] if extra else []
-    doubts = {}
+    is_followed = bool(new.sql and not new.gaps) or (old and old.checksum == new.checksum)
+    doubts = []
     for column, declared in promised.items():
-        is_as_before = column in kept and column not in changed
+        is_as_before = column in kept and column not in changed and is_followed
         if not declared or column in missing or (is_as_before and kept[column] == declared):
             continue
         actual = kept[column] if is_as_before else type_of(schema, column)
@@ -41,11 +42,13 @@ def breaches(
             case False:
                 faults.append(f"{column} is {actual}, and its contract says {declared}")
             case None:
-                was = before.columns.get(column) if before else None
-                now = after.columns.get(column)
-                lost_its_cast = bool(was and was.uncast and now and not now.uncast)
-                doubts[f"{column} may not be {declared}, as its contract says"] = lost_its_cast
+                doubts.append(column)
     return faults, doubts
+
+
+def lost_its_cast(column: str, before: CanonicalQuery | None, after: CanonicalQuery) -> bool:
+    was, now = before and before.columns.get(column), after.columns.get(column)
+    return bool(was and was.uncast and now and not now.uncast)
 
 
 def breaking_changes(old: Definition, new: Definition) -> list[str]:

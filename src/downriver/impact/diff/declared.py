@@ -14,11 +14,19 @@ from downriver.impact.checking.results import Certainty
 from downriver.impact.checking.scripts import check
 from downriver.impact.diff import checks
 from downriver.impact.diff.canonical import CanonicalQuery
-from downriver.impact.diff.contracts import breaches, breaking_changes, is_same_type, lacks, type_of
+from downriver.impact.diff.contracts import (
+    breaches,
+    breaking_changes,
+    is_same_type,
+    lacks,
+    lost_its_cast,
+    type_of,
+)
 from downriver.impact.diff.edits import OF_SHAPE, any_row, broken, reconfigured
 from downriver.impact.diff.effects import TAKING_AWAY, Inputs
 from downriver.impact.diff.introspection import is_blind
 from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.unchecked import words_removed
 from downriver.impact.diff.views import Views, with_extra_columns
 from downriver.model.builds import Check, OnSchemaChange
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Unchecked
@@ -76,21 +84,27 @@ class Rules:
         applied.edits = [edit for edit in edits if edit.kind is not EditKind.CONFIGURATION]
         if is_blind(new, after):
             self._keep_looked_up_columns(applied)
-        applied.edits += [*self._settings(), *self._keys(applied.edits), *self._hooks()]
-        applied.edits += [] if are_own else self._reads_beside_query(after)
-        self._meet_needs(applied)
-        if self._old and self._is_seed_reshaped(edits):
-            reason = "its columns differ, so it cannot be loaded into its table as that stands"
-            applied.unchecked.append(self._unchecked(reason, "Run `dbt seed --full-refresh`."))
-        self._keep_contract(applied, replace(after, is_partial=applied.table.is_partial))
+        applied.edits += [*self._settings(), *self._keys(applied.edits)]
+        if not are_own:
+            applied.edits += [*self._reads_beside_query(after), *self._hooks()]
+            applied.unchecked += self._doubts(edits)
+            self._meet_needs(applied)
+            self._keep_contract(applied, replace(after, is_partial=applied.table.is_partial))
         if self._old and self._old.build.is_stored and self._before and not is_blind(new, after):
             self._add_to_stored(applied, self._before, after)
         return applied
 
-    def _is_seed_reshaped(self, edits: Iterable[Edit]) -> bool:
-        config = self._new.config
-        is_kept = config.get("materialized") == "seed" and not config.get("full_refresh")
-        return is_kept and any(edit.kind in OF_SHAPE for edit in edits)
+    def _doubts(self, edits: Iterable[Edit]) -> Iterator[Unchecked]:
+        config, build = self._new.config, self._new.build
+        is_reloaded = config.get("materialized") == "seed" and not config.get("full_refresh")
+        if is_reloaded and any(edit.kind in OF_SHAPE for edit in edits):
+            reason = "its columns differ, so it cannot be loaded into its table as that stands"
+            yield self._unchecked(reason, "Run `dbt seed --full-refresh`.")
+        needed = {column for need in build.needs if need.is_certain for column in need.columns}
+        needed.update(build.contract.types if build.contract else ())
+        if lost := sorted(needed & words_removed(self._old, self._new)):
+            reason = f"must have {format_list(lost)}, which its code no longer mentions"
+            yield self._unchecked(reason, "Check that code.", blocking=True)
 
     def _of_reader(self, edits: list[Edit], *, are_own: bool) -> list[Edit]:
         """Sum up what differs in a test, a metric or an exposure, whose columns nothing reads."""
@@ -194,14 +208,16 @@ class Rules:
         old, new = self._old, self._new
         if new.build.contract:
             schema = self._checker.query_schema(self._table)
-            faults, doubts = breaches(old, new, self._before, after, schema, applied.edits)
-            refusals = (checks.refusal(Check(column=c), new) for c in new.build.contract.not_null)
-            faults += (f"its contract's constraint {why}" for why in refusals if why)
+            faults, unsure = breaches(old, new, self._before, after, schema, applied.edits)
+            # A view has no constraints.
+            for column in new.build.contract.not_null if new.build.is_stored else ():
+                if why := checks.refusal(Check(column=column), new):
+                    faults.append(f"its contract's constraint {why}")
             applied.edits += map(self._unbuildable, faults)
-            applied.unchecked += (
-                self._unchecked(doubt, "Cast it to that type.", blocking=is_likely)
-                for doubt, is_likely in doubts.items()
-            )
+            if unsure:
+                what = f"the type of {format_list(unsure)} may not be what its contract says"
+                is_likely = any(lost_its_cast(column, self._before, after) for column in unsure)
+                applied.unchecked.append(self._unchecked(what, "Cast it.", blocking=is_likely))
         if old and (contract := old.build.contract) and (changes := breaking_changes(old, new)):
             what = f"its contract {format_list(changes)}, and other projects may rely on it"
             remedy = "Make the change in a new version of the model."

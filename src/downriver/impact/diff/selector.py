@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 
 from downriver.model.definitions import Definition
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, breadth_first
 
 
 def selector(definitions: Iterable[Definition], affected: Set[str]) -> str | None:
@@ -33,8 +33,4 @@ def selector(definitions: Iterable[Definition], affected: Set[str]) -> str | Non
 
 
 def _reached(start: Set[str], edges: Mapping[str, Set[str]]) -> set[str]:
-    reached, waiting = set(start), list(start)
-    while waiting:
-        waiting += (new := edges.get(waiting.pop(), set()) - reached)
-        reached |= new
-    return reached
+    return set(breadth_first(start, lambda hop: (far for key in hop for far in edges.get(key, ()))))

@@ -162,9 +162,13 @@ def _needs(given: Mapping[str, Any], kind: str, strategy: object) -> Iterator[Ne
         parts = [STRING.sub("", text) for text in texts]
         columns = {found[1].lower() for part in parts if (found := COLUMN.fullmatch(part))}
         columns |= {column.lower() for part in parts for column in MERGED_COLUMN.findall(part)}
-        columns -= {"current_timestamp", "current_date", "sysdate"}
+        columns -= {"current_timestamp", "current_date", "sysdate", "_partitiontime"}
         others = words_of(" ".join(parts)) - columns
-        for named, is_certain in ((columns, True), (others, False)):
+        # What another materialization does with such a setting is not known.
+        for named, is_certain in (
+            (columns, kind in ("table", "incremental", "snapshot")),
+            (others, False),
+        ):
             if named:
                 yield Need(f"its {name}", frozenset(named), None, is_certain, name in deciding)
     if given.get("strategy") == "check" and given.get("check_cols") == "all":

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
+from downriver.model.lineage import breadth_first
 from downriver.model.names import id_of
 from downriver.sources.dbt.formats import Macro
 
@@ -68,7 +69,7 @@ class Macros:
             # `adapter.dispatch('x')` may run `default__x` or `duckdb__x`.
             for alias in (name, name.partition("__")[2], materialization):
                 self._named[alias].add(key)
-        self._reached: dict[str, frozenset[str]] = {}
+        self._reached: dict[str, set[str]] = {}
 
     def named(self, names: Iterable[str]) -> list[Code]:
         """List the macros of these names and all that they lead to, other than dbt's own."""
@@ -78,18 +79,19 @@ class Macros:
     def used_by(self, code: Code) -> list[Code]:
         return self.named(set(WORD.findall(code.tags)))
 
-    def _reach(self, name: str) -> frozenset[str]:
+    def _reach(self, name: str) -> set[str]:
         if name not in self._reached:
-            seen, waiting = set(self._named[name]), list(self._named[name])
-            while waiting:
-                key = waiting.pop()
-                # dbt's own variables have such names as a project's macros may.
-                pattern = CALLED if key in self._built_in else WORD
-                for word in set(pattern.findall(self._code[key].tags)) & self._named.keys():
-                    waiting += self._named[word] - seen
-                    seen |= self._named[word]
-            self._reached[name] = frozenset(seen - self._built_in)
+            self._reached[name] = (
+                set(breadth_first(self._named[name], self._called)) - self._built_in
+            )
         return self._reached[name]
+
+    def _called(self, keys: Iterable[str]) -> Iterator[str]:
+        for key in keys:
+            # dbt's own variables have such names as a project's macros may.
+            pattern = CALLED if key in self._built_in else WORD
+            for word in set(pattern.findall(self._code[key].tags)):
+                yield from self._named.get(word, ())
 
 
 def digest_of(code: Iterable[Code]) -> str:
