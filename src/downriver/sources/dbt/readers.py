@@ -36,7 +36,7 @@ RUNS_FIRST = "its on-run-start hook may bear on any model, and is not followed"
 ABOUT = ("description", "label", "config", "metadata", "meta")
 
 Needed = Mapping[str, Iterable[str]]
-"""SQL expressions, by the key of the node that they are about."""
+"""SQL expressions, by the key of the node that they are about. No expression means `*`."""
 
 
 class Readers:
@@ -96,10 +96,8 @@ class Readers:
         for key, expressions in needed.items():
             if (relation := self._relation(key)) is None:
                 return None
-            listed = ", ".join(
-                f"{one} as c{len(parts)}_{n}" for n, one in enumerate(expressions or ["1"])
-            )
-            parts.append(f"(select {listed} from {relation}) as t{len(parts)}")
+            listed = ", ".join(f"{one} as c{len(parts)}_{n}" for n, one in enumerate(expressions))
+            parts.append(f"(select {listed or '*'} from {relation}) as t{len(parts)}")
         return f"select * from {', '.join(parts)}" if parts else None
 
     def quoted(self, columns: Iterable[str]) -> list[str]:
@@ -202,8 +200,7 @@ class Readers:
 
     def _metric(self, key: str, node: Node, plain: Definition) -> Definition:
         needed: defaultdict[str, list[str]] = defaultdict(list)
-        elements = list(self._elements(key, set()))
-        for model, expression in elements:
+        for model, expression in self._elements(key, set()):
             if expression not in needed[model]:
                 needed[model].append(expression)
         entry = self._project.entry(key)
