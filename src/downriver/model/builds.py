@@ -122,5 +122,6 @@ class Template:
     words: frozenset[str] = frozenset()
     """If it introspects, the words of its own code. Other columns in its SQL were looked up."""
     macro_words: frozenset[str] = frozenset()
+    """If it introspects, the columns that its macros may spell out."""
     doubt: Gap | None = None
     """Why it cannot be shown to compile as the version before does, though its code is the same."""

@@ -21,12 +21,24 @@ Inputs = Mapping[str, tuple[CanonicalQuery, CanonicalQuery]]
 """A table's inputs before and after, by their names in lower case."""
 
 
+class _List(NamedTuple):
+    """A select that lists an input's columns, and that input before and after."""
+
+    select: exp.Select
+    old: CanonicalQuery
+    new: CanonicalQuery
+
+    def naming(self, column: str) -> list[exp.Expr]:
+        return [one for one in self.select.selects if column in (_column(one), one.alias.lower())]
+
+
 def is_blind(definition: Definition, made: CanonicalQuery) -> bool:
     """Tell whether a model's macros may have found no column, as in an empty schema."""
     template = definition.template
     if not (template and template.introspects):
         return False
-    return made.columns.keys() <= template.words | template.macro_words
+    # A placeholder, for what was not rendered, is no identifier.
+    return set(filter(str.isidentifier, made.columns)) <= template.words | template.macro_words
 
 
 def as_built(definition: Definition, inputs: Inputs) -> Definition | None:
@@ -61,6 +73,8 @@ def _rewrite(tree: exp.Expr, template: Template, inputs: Inputs) -> None:
     for one in lists:
         arms = united if one.select.find_ancestor(exp.Union) else [one]
         found = one.old.columns.keys() - template.words
+        if found - template.macro_words and all(map(one.naming, found)):
+            _add_gained(one, arms, min(found), template)
         for lost in (column for column in found if lacks(one.new, column)):
             # A macro that spells a column out fills it with NULL where it is missing.
             if lost in template.macro_words or not all(lacks(arm.new, lost) for arm in arms):
@@ -69,24 +83,15 @@ def _rewrite(tree: exp.Expr, template: Template, inputs: Inputs) -> None:
             else:
                 for projection in [found for arm in arms for found in arm.naming(lost)]:
                     projection.pop()
-        kept = found & one.new.columns.keys()
-        if kept - template.macro_words and all(map(one.naming, kept)):
-            for gained in (c for c in one.new.columns if c not in {*found, *template.words}):
-                for arm in (arm for arm in arms if not arm.naming(gained)):
-                    has_it = gained in arm.new.columns
-                    value = exp.column(gained) if has_it else exp.null().as_(gained)
-                    arm.select.select(value, copy=False)
 
 
-class _List(NamedTuple):
-    """A select that lists an input's columns, and that input before and after."""
-
-    select: exp.Select
-    old: CanonicalQuery
-    new: CanonicalQuery
-
-    def naming(self, column: str) -> list[exp.Expr]:
-        return [one for one in self.select.selects if column in (_column(one), one.alias.lower())]
+def _add_gained(one: _List, arms: list[_List], sample: str, template: Template) -> None:
+    """List an input's new columns too, with the prefix or suffix that a `sample` one was given."""
+    prefix, _, suffix = one.naming(sample)[0].alias_or_name.lower().rpartition(sample)
+    for gained in (c for c in one.new.columns if c not in {*one.old.columns, *template.words}):
+        for arm in (arm for arm in arms if not arm.naming(gained)):
+            value = exp.column(gained) if gained in arm.new.columns else exp.null()
+            arm.select.select(value.as_(prefix + gained + suffix), copy=False)
 
 
 def _inputs_of(select: exp.Select, inputs: Inputs) -> list[str]:

@@ -172,10 +172,6 @@ def _template(project: Project, definition: Definition) -> Template:
         reads_target="target" in consults,
         is_incremental="state" in consults,
         introspects=introspects,
-        words=_words(bodies) if introspects else frozenset(),
-        macro_words=_words(called) if introspects else frozenset(),
+        words=words_of(REFERENCE.sub("", " ".join(c.text for c in bodies)) * introspects),
+        macro_words=frozenset(name for code in called * introspects for name in code.names),
     )
-
-
-def _words(code: list[Code]) -> frozenset[str]:
-    return frozenset[str]().union(*(one.words for one in code))

@@ -14,6 +14,7 @@ TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
 CONFIG = re.compile(r"\{\{-?\s*config\s*\(.*?(?:\)\s*-?\}\}|\Z)", re.DOTALL)
 WORD = re.compile(r"[^\W\d]\w*")
 CALLED = re.compile(r"\b(\w+)\s*\(")
+NAME = re.compile(r"""\bas\s+["`]?(\w+)|(?<!attribute=)['"](\w+)['"]""", re.IGNORECASE)
 # An adapter's macros come with those of the adapter that it extends.
 BUILT_IN_PACKAGES = {"dbt", "dbt_postgres", "dbt_spark", "dbt_fabric"}
 CONSULTS = {
@@ -51,6 +52,11 @@ class Code:
     @cached_property
     def words(self) -> frozenset[str]:
         return words_of(self.text)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names that it may give to columns: its aliases, and its strings of one word."""
+        return frozenset((alias or text).lower() for alias, text in NAME.findall(self.text))
 
 
 class Macros:
