@@ -112,7 +112,9 @@ def build_of(node: Node, config: Mapping[str, Any], macros: Macros) -> Build:
 
 def placement_of(node: Node, config: Mapping[str, Any]) -> str:
     """Digest the settings that choose a node's relation, as they are for any target."""
-    return id_of([_digest(node, name, config.get(name)) for name in PLACEMENT])
+    return id_of(
+        {name: _digest(node, name, config[name]) for name in PLACEMENT if config.get(name)}
+    )
 
 
 def is_housekeeping(sql: str) -> bool:
@@ -130,7 +132,8 @@ def _digest(node: Node, name: str, value: object) -> str:
     written = str(node.unrendered_config.get(name, ""))
     if "target." in written:
         return id_of(written)
-    inline = re.search(rf"\b{re.escape(name)}\s*=[^\n,]*\btarget\.[^\n]*", node.raw_code or "")
+    code = node.raw_code or ""
+    inline = "target." in code and re.search(rf"\b{re.escape(name)}\s*=[^\n,]*\btarget\..*", code)
     return id_of(inline[0] if inline else _texts(value) if name == "unique_key" else value)
 
 

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -24,8 +25,10 @@ from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
 from downriver.sources.dbt.project import Project, resource_type
 from downriver.sources.dbt.readers import QUOTED_NAME, Readers
 from downriver.sources.dbt.selection import selections
-from downriver.sources.dbt.uncompiled.compiler import compiler_of
 from downriver.sources.files import InputFile, errors_at, open_file
+
+if TYPE_CHECKING:
+    from downriver.sources.dbt.uncompiled.compiler import Compiler
 
 NAMING_MACROS = ("generate_database_name", "generate_schema_name", "generate_alias_name")
 REFERENCE = re.compile(r"\b(?:ref|source)\([^()]*\)")
@@ -78,7 +81,12 @@ def definitions_of(
 
 
 def _renderer(manifest: Manifest, project: Project) -> Callable[[Definition], Definition]:
-    compiler = cache(partial(compiler_of, manifest))
+    @cache
+    def compiler() -> "Compiler":
+        # It brings in Jinja, which most comparisons of two manifests do without.
+        from downriver.sources.dbt.uncompiled.compiler import compiler_of
+
+        return compiler_of(manifest)
 
     def render(definition: Definition) -> Definition:
         key = definition.key or ""
