@@ -69,6 +69,7 @@ def test_two_manifests_of_different_targets(catalog, versions):
         "shop.main.unpaid": "fails",
         "shop.debts": "fails",
         "shop.main.prices": "changes",
+        "shop.main.staged": "changes",
     }
     [debts] = [asset for asset in found.assets if asset.kind == "dashboard"]
     assert debts.owners == ("Finance",)

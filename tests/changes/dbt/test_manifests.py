@@ -63,6 +63,17 @@ def test_what_another_version_of_dbt_writes_is_no_edit(compare):
     assert (found.edits, found.unchecked) == ((), ())
 
 
+@pytest.mark.parametrize(("uncompiled", "edits"), [("clock_held", 0), ("", 2)])
+def test_a_variable_that_neither_manifest_shows_is_never_passed_over(compare, uncompiled, edits):
+    def edit(manifest):
+        for node in (n for n in manifest["nodes"].values() if n["name"].startswith(uncompiled)):
+            node["compiled_code"] = None
+
+    found = compare(edit, edit)
+    assert len(found.edits) == edits
+    assert any("lab.main.clock_held" in gap.reason for gap in found.unchecked)
+
+
 def test_a_large_seed_that_is_not_at_hand_is_unchecked(compare):
     def enlarge(manifest):
         seed = manifest["nodes"]["seed.lab.seeds_b"]

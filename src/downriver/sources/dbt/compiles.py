@@ -6,6 +6,7 @@ template is unchanged and reads no variable, those are the only causes that ther
 
 import re
 from collections import Counter
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 from downriver.model.builds import INCREMENTAL
 from downriver.model.definitions import Compile, Definition, Definitions
 from downriver.model.gaps import Gap
+from downriver.model.lineage import DatasetKind
 from downriver.sources.dbt.project import COMPILE, NOT_COMPILED, resource_type
 from downriver.sources.dbt.relocation import relocated
 
@@ -41,7 +43,10 @@ def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definition
     if not (old.compile and old.compile.invocation and new.compile):
         return old, new, []
     then, compiled = old.compile, new.compile
-    old, new = _completed(old, then, new), _completed(new, compiled, old)
+    # What neither of two real compiles reached is a doubt about the old one, and so no edit.
+    is_parsed_only = not any(one.sql for one in new.definitions if one.kind is DatasetKind.TABLE)
+    excused = set() if is_parsed_only else {one.key for one in old.definitions if not one.sql}
+    old, new = _completed(old, then, new, set()), _completed(new, compiled, old, excused)
     moved = relocated(new, old, compiled, then)
     was = {one.key: one for one in old.definitions}
     now = {one.key: one for one in moved.definitions}
@@ -53,7 +58,9 @@ def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definition
     return old, new, notes
 
 
-def _completed(version: Definitions, compiled: Compile, other: Definitions) -> Definitions:
+def _completed(
+    version: Definitions, compiled: Compile, other: Definitions, excused: Set[str | None]
+) -> Definitions:
     """Render what dbt did not compile, unless the other version has it from the same code."""
     borrowed = {(d.key, d.template.digest) for d in other.definitions if d.template and d.sql}
 
@@ -64,7 +71,8 @@ def _completed(version: Definitions, compiled: Compile, other: Definitions) -> D
             if (one.key, template.digest) in borrowed or not (made := compiled.render(one)).sql:
                 return one
             guessed = (Gap(one.where, GUESSED, COMPILE),) * template.reads_variables
-            return _doubted(replace(made, gaps=made.gaps + guessed), UNCOMPILED)
+            made = replace(made, gaps=made.gaps + guessed)
+            return made if one.key in excused else _doubted(made, UNCOMPILED)
         if one.sql and template.is_incremental and one.config.get("materialized") == "incremental":
             return _with_other_branch(one, compiled.render(one))
         return one
