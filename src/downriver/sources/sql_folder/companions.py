@@ -54,7 +54,8 @@ def read_schema(text: str) -> Columns:
         fields = msgspec.convert(document, TableSchema).fields
     except msgspec.ValidationError:
         return {}
-    return {f.name: None if f.mode == "REPEATED" or f.type == "RECORD" else f.type for f in fields}
+    nested = {field.name for field in fields if field.mode == "REPEATED" or field.type == "RECORD"}
+    return {field.name: None if field.name in nested else field.type or None for field in fields}
 
 
 def read_external_models(text: str) -> dict[str, Columns]:
