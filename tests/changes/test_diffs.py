@@ -216,7 +216,7 @@ def recipe(title):
 @pytest.mark.usefixtures("repository")
 def test_the_recipe_for_ci_stops_a_breaking_change(command, monkeypatch, shop, tmp_path):
     monkeypatch.setenv("PATH", str(Path(command.line()[0]).parent), prepend=":")
-    script = ["sh", "-ec", recipe("A folder of SQL")]
+    script = ["sh", "-ec", recipe("Any other CI")]
     assert subprocess.run(script, capture_output=True).returncode == 1
     assert "| **fails** | 100% | `report` |" in (tmp_path / "impact.md").read_text()
     shop("sql", totals=RENAMED, report=ADAPTED)

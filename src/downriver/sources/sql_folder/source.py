@@ -15,10 +15,7 @@ from downriver.plugins.sources import ReadOptions, Rejected, SourceItem, notice
 from downriver.sources.events import EventBuilder, stated
 from downriver.sources.files import InputFile
 from downriver.sources.ledger import Ledger, code_facets, is_later_version
-from downriver.sources.sql_folder.folder import DEFAULT_NAMESPACE as DEFAULT_NAMESPACE
-from downriver.sources.sql_folder.folder import SQL_FILE_NAME as SQL_FILE_NAME
-from downriver.sources.sql_folder.folder import Place, SqlFolder, is_part_of_project
-from downriver.sources.sql_folder.folder import read_sql_files as read_sql_files
+from downriver.sources.sql_folder.folder import SQL_FILE_NAME, Place, SqlFolder, is_part_of_project
 
 BUILDER = EventBuilder("sql-files")
 LEDGER_PREFIX = "sql-files "
