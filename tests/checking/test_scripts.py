@@ -60,6 +60,16 @@ def verdict(mistakes):
         ("postgres", "SELECT id, name FROM (SELECT * FROM keyed) k GROUP BY id", "certain"),
         ("postgres", "SELECT u - 'key' AS x, u - s AS y FROM t WHERE n = $1", ""),
         ("postgres", "SELECT {{ keys }}, s, count(*) AS c FROM t GROUP BY 1, 2, 3", ""),
+        *(
+            (dialect, f"SELECT {key} AS x FROM open GROUP BY {key}", "")
+            for dialect in ("postgres", "duckdb", "snowflake")
+            for key in ("date_trunc('month', a)", "a + INTERVAL '1 day'", "j ->> 'a'", "a[1]")
+        ),
+        (
+            "postgres",
+            "SELECT date_trunc('day', u) FROM t GROUP BY date_trunc('week', u)",
+            "certain",
+        ),
         ("postgres", "SELECT relname FROM pg_class", ""),
         ("", "SELECT s, n FROM t GROUP BY s", "suspect"),
         ("", "SELECT s * 2 AS x, n AS x FROM t", ""),

@@ -130,10 +130,9 @@ class _GroupKeys:
             parts: tuple[object, ...]
             if isinstance(node, exp.Query):
                 parts = ()
-            elif isinstance(node, exp.Literal):
-                parts = (self._statement.written(node),)
-            elif isinstance(node, exp.Column | exp.Var | exp.Identifier):
-                parts = (node.name.lower(),)
+            elif isinstance(node, exp.Literal | exp.Column | exp.Var | exp.Identifier):
+                # The parser makes a word of some literals, as of the unit in `date_trunc`.
+                parts = ((self._statement.written(node) or "").lower(),)
             else:
                 parts = tuple(self._shapes[id(inner)] for inner in node.iter_expressions())
             is_bracket = isinstance(node, exp.Paren)
