@@ -1,8 +1,8 @@
 """What became of each table between two builds, judged without any of Downriver's code.
 
-A table is summed up by its columns' types and by hashes that ignore the order of rows. Floats are
-compared to seven digits and nine decimals. *Noise* is the columns of each table that have been seen
-to differ between identical builds.
+A table is summed up by its columns, in order and with their types, and by hashes that ignore the
+order of rows. Floats are compared to seven digits and nine decimals. *Noise* is the columns of each
+table that have been seen to differ between identical builds.
 """
 
 import duckdb
@@ -51,7 +51,10 @@ def outcome(before, after, noise):
     """`widens` gained columns and no more. `noise` differs, if at all, where equal builds do."""
     if not after:
         return "fails" if before else "noise"
-    if not before or not before["types"].items() <= after["types"].items():
+    if not before:
+        return "changes"
+    kept = [column for column in after["types"].items() if column[0] in before["types"]]
+    if kept != list(before["types"].items()):
         return "changes"
     if differing(before, after) - noise:
         return "changes"

@@ -53,13 +53,14 @@ def short(name):
 
 def ask_downriver(command, mode, before, after):
     old, new = (before / "project").resolve(), (after / "project").resolve()
-    manifests = [old / "target-built/manifest.json", new / "target-compiled/manifest.json"]
+    production = old / "target-built/manifest.json"
+    compiled, built = new / "target-compiled/manifest.json", new / "target-built/manifest.json"
     verify = ["--verify", "--database", before / "warehouse.duckdb"]
     arguments = {
-        "compiled": manifests,
+        "compiled": [production, compiled],
         "source": [old, new, "--dialect", "duckdb"],
-        "scratch": [*manifests, *verify],
-        "ci": [*manifests, *verify, "--ci", after / "warehouse.duckdb"],
+        "scratch": [production, compiled, *verify],
+        "ci": [production, built, *verify, "--ci", after / "warehouse.duckdb"],
     }[mode]
     code, seconds, output, errors = command(
         new, "impact", "--diff", *arguments, "--json", "--fail-on", "fails"
