@@ -257,6 +257,25 @@ def test_an_edited_python_model_blocks_if_it_loses_a_name_in_use(catalog, shop, 
     assert any(gap.blocking for gap in found.unchecked) == blocks
 
 
+@pytest.mark.parametrize(
+    ("value", "may_fail"),
+    [
+        ("CAST(note AS INT)", True),
+        ("strptime(note, '%Y')", True),
+        ("(SELECT id FROM orders)", True),
+        ("(SELECT max(unheard_of) FROM raw.a)", True),
+        ("TRY_CAST(note AS INT)", False),
+        ("CAST(id AS TEXT)", False),
+        ("(SELECT max(id) FROM orders)", False),
+    ],
+)
+def test_what_lies_behind_sql_that_is_not_shown_to_run_may_change(diff, value, may_fail):
+    found = diff({}, {"staged": SHOP["staged"].replace("*", f"*, {value} AS extra")})
+    behind = dict.fromkeys(["totals", "report", "notes"] * may_fail, M)
+    assert harmed(found) == {"staged": C} | behind
+    assert not any(gap.blocking for gap in found.unchecked)
+
+
 def test_an_edit_that_seldom_matters_may_change_its_table(diff):
     joined = "SELECT o.id FROM orders AS o JOIN notes AS n ON n.id = o.id"
     assert harmed(diff({"t": joined}, {"t": joined.replace("JOIN", "LEFT JOIN")})) == {"t": M}

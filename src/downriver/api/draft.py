@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.memory import memory_graph
-from downriver.model.changes import Outcome
 from downriver.model.events import Document, Facets
 from downriver.model.names import Name
 from downriver.sources.events import EventBuilder
@@ -30,7 +29,7 @@ def _events(comparison: Comparison) -> Iterator[Document]:
             name, facets | ({} if table.stars else {"schema": {"fields": fields}})
         )
 
-    open_ones = [table for table, effect in effects.items() if effect.outcome is Outcome.MAY_CHANGE]
+    open_ones = [table for table, effect in effects.items() if effect.is_to_rank]
     unreached = comparison.new.definitions.keys() - effects.keys()
     for table in comparison.new.upstream_first(open_ones, but=unreached):
         found = comparison.new.definitions[table]

@@ -30,6 +30,7 @@ from downriver.model.names import leaf_of
 from downriver.store.store import Connection
 
 EVEN = 0.5
+UNLIKELY = 0.05
 
 
 class Beyond:
@@ -102,14 +103,15 @@ class Beyond:
 
     def _descendants(self) -> Iterator[AssetImpact]:
         """List all that descends from an edited table, as unaffected unless it is also reached."""
-        clear = {"outcome": Outcome.UNAFFECTED, "probability": 0.0, "why": UNAFFECTED.why}
-        listed: set[str | None] = {None}
+        listed: set[tuple[str, bool]] = set()
         for table, effect in self._comparison.effects.items():
-            if effect.through is None and (node := self.node(table)) and node not in listed:
+            is_risky = bool(effect.may_fail)
+            is_origin = is_risky or effect.through is None
+            if is_origin and (node := self.node(table)) and (node, is_risky) not in listed:
                 found = predicted(self._graph, Change(ChangeKind.LATE, node), self._connection)
                 found = self._without_old_tests(found)
-                listed |= {asset.id for asset in found.assets}
-                yield from (replace(asset, reachable=False, **clear) for asset in found.assets)
+                listed |= {(asset.id, is_risky) for asset in found.assets}
+                yield from (_as_descendant(asset, effect.may_fail) for asset in found.assets)
 
     def _changes(self, table: str, effect: Effect) -> Iterator[tuple[Change, Roots, Edit | None]]:
         name, made = self._comparison.names[table].name, self._comparison.definition(table)
@@ -171,6 +173,15 @@ def worth_following(edits: Iterable[Edit]) -> list[Edit]:
     edits = list(edits)
     wholly = {edit.dataset for edit in edits if edit.kind is EditKind.ROWS}
     return [e for e in edits if e.kind is not EditKind.EXPRESSION or e.dataset not in wholly]
+
+
+def _as_descendant(asset: AssetImpact, may_fail: Roots) -> AssetImpact:
+    if not may_fail:
+        clear = Outcome.UNAFFECTED
+        return replace(asset, outcome=clear, probability=0.0, reachable=False, why=UNAFFECTED.why)
+    why = f"depends on {asset.path[0]}, which is not shown to run with these edits"
+    causes = tuple(Cause(*root, Outcome.MAY_CHANGE) for root in may_fail)
+    return replace(asset, outcome=Outcome.MAY_CHANGE, probability=UNLIKELY, why=why, causes=causes)
 
 
 def _as_consequence(

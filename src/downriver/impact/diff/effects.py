@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from downriver.impact.diff.canonical import CanonicalQuery
@@ -40,14 +40,21 @@ class Effect:
     """The edits that make it fail."""
     is_doubtful: bool = False
     """Its SQL was not read in full, so no model can say how likely it is to change."""
+    may_fail: Roots = frozenset()
+    """The edits that leave it, or something that it reads, not shown to run."""
     spellings: Set[str] = frozenset()
     """The names that it now writes in another case, as they were."""
     words_removed: Set[str] = frozenset()
     """If it is written in Python, the names that its code no longer mentions."""
 
     @property
+    def is_to_rank(self) -> bool:
+        """Whether its values may differ, and only the data can tell."""
+        return self.outcome is Outcome.MAY_CHANGE and bool(self.differences)
+
+    @property
     def roots(self) -> Roots:
-        return self.failures.union(*self.differences.values())
+        return self.failures.union(self.may_fail, *self.differences.values())
 
     @property
     def gone(self) -> set[str]:
@@ -72,6 +79,10 @@ class Inputs:
     def __init__(self, effects: Mapping[str, Effect], names: Mapping[str, Name]) -> None:
         self.effects = {s: e for s, e in effects.items() if e.outcome is not Outcome.UNAFFECTED}
         self._names = names
+
+    @property
+    def differing(self) -> set[str]:
+        return {source for source, effect in self.effects.items() if effect.differences}
 
     @property
     def gone(self) -> set[str]:
@@ -119,6 +130,14 @@ class Inputs:
             why = f"reads {self.name(source)}, which {state}"
             return Effect(Outcome.FAILS, why, source, failures=roots)
         return None
+
+    def with_risks(self, effect: Effect) -> Effect:
+        """Let a table that reads one which may fail be in doubt too."""
+        risky = {source: found.may_fail for source, found in self.effects.items() if found.may_fail}
+        if risky and effect.outcome is Outcome.UNAFFECTED:
+            why = f"reads {self.name(min(risky))}, which is not shown to run with these edits"
+            effect = Effect(Outcome.MAY_CHANGE, why, min(risky))
+        return replace(effect, may_fail=effect.may_fail.union(*risky.values()))
 
     def lost_columns(
         self, before: Script | None, after: Script, now: Tables

@@ -173,11 +173,11 @@ class Comparison:
             return self.effects[table]
         is_in_cycle = any(s in reached and s not in self.effects for s in sources)
         if not (table in self.edited or is_in_cycle or any(map(self.views.is_marked, sources))):
-            return inputs.failure() or UNAFFECTED
+            return inputs.failure() or inputs.with_risks(UNAFFECTED)
         one = TableComparison(table, self.views, inputs, self.checker)
         if table in self.edited:
             self._find_edits(table, one)
-        effect = one.effect(is_in_cycle=is_in_cycle)
+        effect = inputs.with_risks(one.effect(is_in_cycle=is_in_cycle))
         self.edits += one.edits
         self.unchecked += one.unchecked
         return effect

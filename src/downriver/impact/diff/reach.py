@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from downriver.impact.diff.beyond import (
     EVEN,
+    UNLIKELY,
     Beyond,
     in_order,
     predicted,
@@ -70,7 +71,7 @@ class Reach:
     def _opinions(self, stored: Iterable[AssetImpact]) -> dict[str, AssetImpact]:
         """Ask the model about each table that may change. The store, if it can, knows best."""
         comparison = self._comparison
-        effects = {t: e for t, e in comparison.effects.items() if e.outcome is Outcome.MAY_CHANGE}
+        effects = {t: e for t, e in comparison.effects.items() if e.is_to_rank}
         in_store = {asset.id: asset for asset in stored if asset.reachable}
         known = {t: in_store[node] for t in effects if (node := self._beyond.node(t)) in in_store}
         wanted = {self._id(t): t for t, e in effects.items() if e.through and t not in known}
@@ -116,6 +117,8 @@ class Reach:
         if effect.outcome is Outcome.CHANGES and not effect.through:
             odds = max(map(self._comparison.odds, effect.differences))
             return Outcome.CHANGES if odds >= EVEN else Outcome.MAY_CHANGE, odds
+        if effect.outcome is Outcome.MAY_CHANGE and effect.may_fail and not effect.differences:
+            return effect.outcome, UNLIKELY
         if effect.outcome is not Outcome.MAY_CHANGE or effect.is_doubtful or opinion is None:
             return effect.outcome, PROBABILITIES.get(effect.outcome, 0.0)
         is_likely = opinion.outcome in (Outcome.FAILS, Outcome.CHANGES)

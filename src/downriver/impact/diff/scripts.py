@@ -95,6 +95,8 @@ class Script:
     """What it says of how the table is kept: as a view or not, with which constraints."""
     widths: set[tuple[str, int]] = field(default_factory=set)
     """For stars of unknown width that are lined up by position, how wide they must be."""
+    fallible: set[str] = field(default_factory=set)
+    """The terms of its expressions that fail on some values."""
     spellings: set[str] = field(default_factory=set)
     """Its names, in the case that the engine looks for."""
     unread: str | None = None
@@ -172,6 +174,7 @@ class Script:
             self._note(text)
         if script.dialect == GENERIC and has_trailing_comma(step):
             self._note("a trailing comma, which only some engines take")
+        self.fallible |= resolution.fallible
         self._order = joined_terms([self._order, resolution.ordering])
         named = {(table.lower(), column.lower()) for table, column in resolution.named}
         self.uses.named |= named

@@ -110,7 +110,7 @@ class TableComparison:
         failures = list(self._failures(mistakes, faults))
         if self._is_edited and not self.edits:
             self.edits = [cosmetic(self._name)]
-        effect = self._judged(found, doubts)
+        effect = self._with_risks(self._judged(found, doubts), mistakes)
         if not failures:
             return effect
         roots = frozenset().union(*[failure.failures for failure in failures])
@@ -140,7 +140,7 @@ class TableComparison:
         self, found: Sequence[Edit], mistakes: Sequence[Mistake], *, is_in_cycle: bool
     ) -> Iterator[str]:
         """Say why any row may differ, where a change may come by a way that no term shows."""
-        uses, affected = self._after.uses, self._inputs.effects.keys()
+        uses, affected = self._after.uses, self._inputs.differing
         yield from (f"may fail: it {m}" for m in mistakes if m.certainty in IN_DOUBT)
         if affected and self._is_doubtful:
             yield "was not read in full"
@@ -156,7 +156,7 @@ class TableComparison:
     def _show(self, made: CanonicalQuery, found: list[Edit]) -> None:
         views, after = self._views, self._after
         is_new = self._old is None and self._table not in views.old.names
-        if is_new and after.is_one_query and not self._inputs.effects.keys() - after.uses.tables:
+        if is_new and after.is_one_query and self._inputs.differing <= after.uses.tables:
             views.show_through(self._table, self._plain.result, made)
             return
         if self._old is None and not after.creates_table and not made.stars and made.is_partial:
@@ -237,6 +237,17 @@ class TableComparison:
             spellings=lost,
             words_removed=unchecked.words_removed(self._old, self._new),
         )
+
+    def _with_risks(self, effect: Effect, mistakes: Sequence[Mistake]) -> Effect:
+        """Note that the table may fail, if it does something new that is not shown to run."""
+        untried = self._after.fallible - (self._before.fallible if self._before else set())
+        unknown = [mistake for mistake in mistakes if mistake.certainty is Certainty.UNKNOWN]
+        if unknown and not effect.differences:
+            effect = Effect(Outcome.MAY_CHANGE, f"may fail: it {unknown[0]}")
+        if unknown or (untried and effect.differences):
+            roots = effect.roots or roots_of(self.edits) or self._inputs.roots(None)
+            return replace(effect, may_fail=roots)
+        return effect
 
     def _roots(self, edit: Edit) -> Roots:
         if edit in self.edits:

@@ -33,6 +33,12 @@ _NUMBER_TYPE = re.compile(r"(?:\w*int\w*|decimal|double|float|number|numeric|rea
 _UNSIZED = ("bigint", "boolean", "date", "double", "int", "smallint", "text")
 # The aggregates whose value does not depend on the order in which rows arrive.
 _ORDERLESS = (exp.Avg, exp.Count, exp.CountIf, exp.Max, exp.Min, exp.Sum)
+_PARSING = (
+    *(exp.Anonymous, exp.ParseJSON, exp.StrToDate, exp.StrToTime, exp.ToDouble, exp.ToNumber),
+    *(exp.TsOrDsToDate, exp.TsOrDsToTimestamp),
+)
+_DIVIDING_BY_ZERO = words("duckdb mysql sqlite")
+_TAKING_MANY_ROWS = (exp.All, exp.Any, exp.Array, exp.Exists, exp.In, exp.Lateral, exp.Subquery)
 _MAKING_ROWS = (exp.Explode, exp.Unnest, exp.ExplodingGenerateSeries, exp.Inline)
 _NAMING = words("this db catalog")
 # The parts of a query or a source that the resolver understands, or that have no effect.
@@ -240,6 +246,8 @@ class _Terms:
             if found is not None:
                 self._conditions[id(node)] = found
             self._terms[id(node)] = self._term(node) if found is None else found.term
+            if _is_fallible(node, scope) and not self._is_idle_cast(node):
+                scope.resolution.fallible.add(self._terms[id(node)])
 
     def text(self, value: object) -> str:
         if isinstance(value, list):
@@ -331,6 +339,20 @@ class _Terms:
         if isinstance(node, exp.Column) and _is_name(node):
             return (self._scope.column(node).type or "").lower()
         return ""
+
+
+def _is_fallible(node: exp.Expr, scope: Scope) -> bool:
+    """Recognise an expression that stops its statement if it meets the wrong values."""
+    if isinstance(node, exp.Cast):
+        is_safe = isinstance(node, exp.TryCast) or isinstance(node.this, exp.Null)
+        return not (is_safe or node.this.is_number or node.to.is_type(*exp.DataType.TEXT_TYPES))
+    if isinstance(node, exp.Div | exp.IntDiv | exp.Mod):
+        is_guarded = node.expression.is_number or isinstance(node.expression, exp.Nullif)
+        return not is_guarded and scope.script.dialect not in _DIVIDING_BY_ZERO
+    if isinstance(node, exp.Subquery) and not isinstance(node.parent, _TAKING_MANY_ROWS):
+        found = scope.resolution.relations.get(id(node.this))
+        return not (node.this.args.get("limit") or (found and found.key == frozenset()))
+    return isinstance(node, _PARSING)
 
 
 def _context(node: exp.Expr, scope: Scope) -> dict[str, str]:

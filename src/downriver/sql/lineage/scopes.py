@@ -50,6 +50,8 @@ class Resolution:
     """Each name that was not found, with where it was looked for."""
     ordering: str = ""
     """The canonical text of every ORDER BY so far."""
+    fallible: set[str] = field(default_factory=set)
+    """The terms of the expressions that fail on some values."""
     work: int = 0
 
     def spend(self, amount: int) -> None:
