@@ -88,6 +88,22 @@ def test_edits_in_a_folder_for_each_table(catalog, file, old, new, table, outcom
     assert diff(catalog, BY_TABLE, edits, dialect="bigquery")[1][f"big-shop.{table}"] in outcomes
 
 
+@pytest.mark.parametrize(
+    "more",
+    [
+        "- name: shop\n  type: RECORD\n  fields:\n  - {name: city, type: STRING, description: a}\n",
+        "- !include-field {file: other.yaml, field: city, description: a}\n",
+    ],
+    ids=["nested", "included"],
+)
+def test_any_edit_of_a_schema_counts_but_one_of_a_description(catalog, more):
+    path = "big-shop/sales_derived/orders_v1/schema.yaml"
+    files = BY_TABLE | {path: BY_TABLE[path] + more}
+    for old, new, counts in (("city", "town", True), ("description: a", "description: b", False)):
+        found, _ = diff(catalog, files, {path: files[path].replace(old, new)}, dialect="bigquery")
+        assert bool(found.edits or found.unchecked) is counts
+
+
 def test_folders_that_the_sql_does_not_name_are_left_out(catalog):
     files = {"a/b/pnl/query.sql": "SELECT x FROM t", "a/b/top/query.sql": "SELECT x FROM pnl"}
     catalog.ingest(write(files))

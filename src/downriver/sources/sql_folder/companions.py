@@ -29,6 +29,13 @@ class Field(msgspec.Struct):
     name: str
     type: str | None = None
     mode: str | None = None
+    fields: list["Field"] = []
+
+    @property
+    def sql_type(self) -> str | None:
+        inner = ", ".join(f"`{field.name}` {field.sql_type}" for field in self.fields)
+        one = f"STRUCT<{inner}>" if inner else self.type or None
+        return f"ARRAY<{one}>" if one and self.mode == "REPEATED" else one
 
 
 class TableSchema(msgspec.Struct):
@@ -49,13 +56,25 @@ def is_companion(file: InputFile) -> bool:
 
 def read_schema(text: str) -> Columns:
     """Read a BigQuery schema. It gives no columns if it includes some from another file."""
-    document = decode_yaml(text)
     try:
-        fields = msgspec.convert(document, TableSchema).fields
+        fields = msgspec.convert(decode_yaml(text), TableSchema).fields
     except msgspec.ValidationError:
         return {}
-    nested = {field.name for field in fields if field.mode == "REPEATED" or field.type == "RECORD"}
-    return {field.name: None if field.name in nested else field.type or None for field in fields}
+    return {field.name: field.sql_type for field in fields}
+
+
+def schema_structure(text: str) -> list[str]:
+    """Give the words of a schema that cannot be read as columns, without its descriptions."""
+
+    def words(value: object) -> Iterator[str]:
+        if isinstance(value, dict):
+            value = [list(item) for item in value.items() if item[0] != "description"]
+        if isinstance(value, list):
+            yield from (word for part in value for word in words(part))
+        else:
+            yield str(value)
+
+    return [] if read_schema(text) else list(words(decode_yaml(text)))
 
 
 def read_external_models(text: str) -> dict[str, Columns]:

@@ -178,7 +178,9 @@ class SqlFolder:
             text = one.file.whole_text()
             if one.path.suffix == ".py":
                 one.model.names = list(companions.python_models(text, one.path))
-                one.model.names += [table] if table and one.path.name == "query.py" else []
+                one.model.names += (
+                    [table] if table and one.path.name == companions.PYTHON_QUERY else []
+                )
                 one.content = ast.dump(ast.parse(text))
             elif one.path.name in companions.SCHEMA_FILES and table:
                 schemas = {table: companions.read_schema(text)}
@@ -314,7 +316,9 @@ def _for_comparing(name: Name, made: Definition, writers: Sequence[ParsedFile]) 
 def _unfollowed(one: ParsedFile, *, is_writer: bool) -> list[str]:
     """Give the words of what a file does that no definition holds."""
     scripts = one.scripts.values()
-    if not is_writer and one.path.name not in companions.SCHEMA_FILES and not one.problems:
+    if one.path.name in companions.SCHEMA_FILES and not one.problems:
+        return companions.schema_structure(one.text)
+    if not is_writer and not one.problems:
         is_unplaced = any(step.targets for script in scripts for step in script.steps)
         if is_unplaced or one.gaps or is_companion(one.file):
             return one.text.split()
