@@ -1,1 +1,0 @@
-import{ct as e}from"./index-DPRx-pij.js";var t=e();function n({label:e,options:n}){return t.jsx(`nav`,{className:`segments`,"aria-label":e,children:n.map(({name:e,href:n,current:r})=>t.jsx(`a`,{href:n,"aria-current":r,children:e},e))})}export{n as t};
