@@ -8,6 +8,7 @@ from typing import NamedTuple
 from downriver.model.changes import AssetImpact, DiffImpact, EditKind, Impact, Outcome
 from downriver.model.errors import InputError
 from downriver.model.formatting import format_list
+from downriver.model.gaps import file_of
 from downriver.model.names import has_suffix
 from downriver.model.values import Value
 
@@ -16,7 +17,6 @@ ACCEPTING = re.compile(rf"^[ \t]*(?:[-*][ \t]+)?{TRAILER}:(.*)", re.IGNORECASE |
 # A description's template may show the line as an example.
 NOT_SHOWN = re.compile(r"<!--.*?(?:-->|\Z)|^(```|~~~).*?(?:^\1|\Z)", re.DOTALL | re.MULTILINE)
 NAME_AND_REASON = re.compile(r"\s*(?:`([^`]+)`|(\S.*?))\s*:\s+(\S.*)", re.DOTALL)
-POSITION = re.compile(r"(?::\d+)+\Z")
 
 
 class FailOn(StrEnum):
@@ -107,7 +107,7 @@ def _findings(answer: Impact | DiffImpact, fail_on: FailOn) -> Iterator[_Finding
             yield _Finding(edit.dataset, edit.what, {edit.dataset.lower()})
     for gap in answer.unchecked:
         if gap.blocking:
-            place = {POSITION.sub("", gap.where).lower()}
+            place = {file_of(gap.where).lower()}
             yield _Finding(gap.where, f"is unchecked: {gap.reason}", place)
 
 

@@ -12,6 +12,7 @@ from downriver.impact.checking.results import Checked, TableSchema
 from downriver.impact.tables import Table
 from downriver.lineage.signatures import Script
 from downriver.model.lineage import grouped, postorder
+from downriver.model.names import mentions
 from downriver.sql.dialects import GENERIC, known_dialect
 from downriver.sql.lineage.script import Names
 from downriver.sql.parsing import UnreadableError, marked_position, parse
@@ -61,8 +62,7 @@ class JobSql:
 
     def may_name(self, column: str) -> bool:
         """Check whether the text has the column's name, or a template that could supply it."""
-        word = rf"(?<!\w){re.escape(column.rpartition('.')[2])}(?!\w)"
-        return bool(re.search(word, self.text, re.IGNORECASE) or TEMPLATE.search(self.text))
+        return mentions(self.text, [column.rpartition(".")[2]]) or bool(TEMPLATE.search(self.text))
 
     @property
     def lines_up_stars(self) -> bool:

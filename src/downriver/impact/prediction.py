@@ -14,7 +14,14 @@ from downriver.impact.spreading import Hit, Spread, steps_through
 from downriver.impact.subgraph import DownstreamSubgraph
 from downriver.impact.unknowns import Behind, behind_gaps, unchecked
 from downriver.lineage.graph import LineageGraph
-from downriver.model.changes import SEVERITY, AssetImpact, Change, Impact, Outcome, Unchecked
+from downriver.model.changes import (
+    AssetImpact,
+    Change,
+    Impact,
+    Outcome,
+    Unchecked,
+    worst_first,
+)
 from downriver.model.lineage import Dataset, DatasetKind, Job, grouped
 from downriver.store.store import Connection
 
@@ -67,7 +74,7 @@ def predict(
         notes += (f"Only the {MAX_CONSUMERS} worst of {len(readers):,} consumers are listed.",)
     assets = [*own, *verdicts.values(), *pipelines, *(a for a, _ in readers[:MAX_CONSUMERS])]
     unread = (*mistakes, *unchecked(subgraph, spread.hits, gaps, consumers))
-    return Impact(change, tuple(sorted(assets, key=_worst_first)), notes, unread)
+    return Impact(change, tuple(sorted(assets, key=worst_first)), notes, unread)
 
 
 def reachable_datasets(
@@ -80,7 +87,7 @@ def reachable_datasets(
         for node in reached
         if node != origin
     ]
-    return sorted(verdicts, key=_worst_first)
+    return sorted(verdicts, key=worst_first)
 
 
 def _reach(
@@ -162,9 +169,9 @@ def _of_consumers(
             asset = _verdict(subgraph, dataset, (*routes[source], dataset.id), reached)
             is_doubted = source in behind and not reached
             reads.append(_doubted(asset, behind[source]) if is_doubted else asset)
-        worst = replace(min(reads, key=_worst_first), kind=kind)
+        worst = replace(min(reads, key=worst_first), kind=kind)
         found.append((worst, None if own[0].user else own[0].job))
-    return sorted(found, key=lambda pair: _worst_first(pair[0]))
+    return sorted(found, key=lambda pair: worst_first(pair[0]))
 
 
 def _through(consumer: Consumer, source: Reached, spread: Spread) -> Reached | None:
@@ -207,7 +214,7 @@ def _pipelines(
             parts[pipeline].append(_as_part("writes", asset))
     for pipeline, assets in parts.items():
         yield replace(
-            min(assets, key=_worst_first),
+            min(assets, key=worst_first),
             id=pipeline.id,
             namespace=pipeline.namespace,
             name=pipeline.name,
@@ -220,8 +227,3 @@ def _pipelines(
 
 def _as_part(verb: str, asset: AssetImpact) -> AssetImpact:
     return replace(asset, why=f"{verb} {asset.name}, which {asset.why}")
-
-
-def _worst_first(asset: AssetImpact) -> tuple[int, float, int, bool, str]:
-    is_pipeline = asset.kind == "pipeline"
-    return SEVERITY(asset.outcome), -asset.probability, len(asset.path), is_pipeline, asset.name

@@ -10,7 +10,7 @@ from downriver.impact.tables import names_of
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.parsed_edges import FOR_UNREAD
 from downriver.lineage.validity import nodes_named
-from downriver.model.changes import Unchecked
+from downriver.model.changes import Unchecked, distinct_gaps
 from downriver.model.gaps import ANY, Gap
 from downriver.model.lineage import grouped
 from downriver.model.names import Name
@@ -84,8 +84,7 @@ def unchecked(
     for (job, node), own in by_job.items():
         unknown = [r for r in own if not r.edge.inferred and job not in blocked - {None}]
         found += _without_lineage(job, unknown, lost[node])
-    merged = {(gap.where, gap.reason): gap for gap in sorted(found, key=lambda gap: gap.blocking)}
-    return [merged[key] for key in sorted(merged)]
+    return sorted(distinct_gaps(found), key=lambda gap: (gap.where, gap.reason))
 
 
 def _readers_of(subgraph: DownstreamSubgraph, node: str) -> Iterator[Reader]:

@@ -10,6 +10,9 @@ from downriver.model.names import Name
 
 INCREMENTAL = "is_incremental()"
 """The condition under which a run adds to a table. Its branch is the SQL of a full refresh."""
+NOT_INCREMENTAL = f"not {INCREMENTAL}"
+"""The condition of a compile that found no table. Its branch is the SQL of a later run."""
+HOOKS = ("pre-hook", "post-hook")
 
 
 class OnSchemaChange(StrEnum):

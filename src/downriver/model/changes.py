@@ -1,6 +1,7 @@
 """Changes to datasets and to code, and their predicted or rehearsed outcomes."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from difflib import get_close_matches
 from enum import StrEnum
@@ -130,6 +131,12 @@ class AssetImpact(Value, frozen=True):
     """Given for the edits of a diff."""
 
 
+def worst_first(asset: AssetImpact) -> tuple[int, float, int, bool, str]:
+    """Sort assets by outcome, then by probability, and then by their distance from the change."""
+    is_pipeline = asset.kind == "pipeline"
+    return SEVERITY(asset.outcome), -asset.probability, len(asset.path), is_pipeline, asset.name
+
+
 class Unchecked(Gap, frozen=True):
     """A gap that bears on an answer."""
 
@@ -139,6 +146,12 @@ class Unchecked(Gap, frozen=True):
     @classmethod
     def of(cls, gap: Gap, *, blocking: bool = False) -> Self:
         return cls(gap.where, gap.reason, gap.remedy, gap.job, gap.reads, gap.writes, blocking)
+
+
+def distinct_gaps(gaps: Iterable[Unchecked]) -> list[Unchecked]:
+    """Keep one gap for each place and reason. It is blocking if any of them is."""
+    blocking_last = sorted(gaps, key=lambda gap: gap.blocking)
+    return list({(gap.where, gap.reason): gap for gap in blocking_last}.values())
 
 
 class Impact(Value, frozen=True):

@@ -51,10 +51,19 @@ class Definition:
     selection: Selection | None = None
 
     @property
+    def resource_type(self) -> str:
+        """Its type as dbt names it. What is not from dbt is a model."""
+        return (self.key or "model").partition(".")[0]
+
+    @property
     def query(self) -> str:
         """A dbt node's full query, without the statement around it or what only later runs do."""
-        sql = self.branches.get(INCREMENTAL) or self.sql or ""
-        return re.sub(r"\Acreate \w+ .* as\n", "", sql)
+        return query_in(self.branches.get(INCREMENTAL) or self.sql or "")
+
+
+def query_in(statement: str) -> str:
+    """Take off the `create` that a dbt model's compiled query is given when it is read."""
+    return re.sub(r"\Acreate \w+ .* as\n", "", statement)
 
 
 @dataclass(frozen=True)

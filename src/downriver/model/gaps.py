@@ -1,5 +1,6 @@
 """Gaps: what could not be read, so that an answer can say "not known" in place of "no"."""
 
+import re
 from typing import NamedTuple
 
 from downriver.model.names import Name, leaf_of
@@ -23,6 +24,11 @@ class Gap(Value, frozen=True):
     reads: tuple[Name, ...] = ()
     """The datasets that the unread part reads, or may read."""
     writes: tuple[Name, ...] = ()
+
+
+def file_of(where: str) -> str:
+    """Take the line and the column off a place."""
+    return re.sub(r"(?::\d+)+\Z", "", where)
 
 
 class GapGroup(NamedTuple):

@@ -1,7 +1,7 @@
 """Names of datasets and jobs, their ids, and which spellings mean the same dataset."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from hashlib import blake2b
 from typing import NamedTuple
@@ -74,6 +74,16 @@ def job_id(name: Name) -> str:
 def has_suffix(name: str, suffix: str) -> bool:
     """Say whether `suffix` is the name, its last dotted parts, or the last parts of its path."""
     return name == suffix or name.endswith((f".{suffix}", f"/{suffix}"))
+
+
+def is_same_table(name: str, other: str) -> bool:
+    """Tell whether two names differ only in their case, or in how far they are qualified."""
+    return has_suffix(name.lower(), other.lower()) or has_suffix(other.lower(), name.lower())
+
+
+def mentions(text: str, names: Iterable[str]) -> bool:
+    """Tell whether a text has any of these names as a whole word, in any case."""
+    return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE) for name in names)
 
 
 def leaf_of(name: str) -> str:

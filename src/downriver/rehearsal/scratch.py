@@ -17,7 +17,7 @@ from sqlglot import exp
 from downriver.model.definitions import Definition
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
-from downriver.sources.versions import is_dbt_project
+from downriver.sources.dbt.formats import PROFILE_FILES, is_dbt_project
 from downriver.sql import analysis_of, split_statements
 
 SAVED = "downriver_saved"
@@ -163,11 +163,10 @@ def database_in(folder: Path, catalog: str | None) -> Path | None:
     if not catalog:
         return None
     names = [f"{catalog}.duckdb", f"{catalog}.db"]
-    with suppress(OSError):
-        profiles = (folder / "profiles.yml").read_text(errors="replace")
-        names += re.findall(
-            rf"""(?<![^\s'"])[^\s'"]*/{re.escape(catalog)}\.(?:duck)?db\b""", profiles
-        )
+    path = re.compile(rf"""(?<![^\s'"])[^\s'"]*/{re.escape(catalog)}\.(?:duck)?db\b""")
+    for profiles in PROFILE_FILES:
+        with suppress(OSError):
+            names += path.findall((folder / profiles).read_text(errors="replace"))
     return next(filter(isfile, (folder / name for name in names)), None)
 
 

@@ -17,9 +17,7 @@ from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.compiles import line_up
 from downriver.sources.dbt.definitions import read_manifest
 from downriver.sources.dbt.files import stale_file
-from downriver.sources.dbt.formats import PROJECT_FILE, kind_of
-from downriver.sources.dbt.formats import is_dbt_project as is_dbt_project
-from downriver.sources.dbt.project import resource_type
+from downriver.sources.dbt.formats import PROJECT_FILE, is_dbt_project, kind_of
 from downriver.sources.dbt.uncompiled.manifest import UncompiledProject
 from downriver.sources.dbt.uncompiled.packages import IGNORE_FILE, Package
 from downriver.sources.files import errors_at, open_file, open_files
@@ -169,8 +167,7 @@ def _project_within(path: str, label: str) -> str:
 
 
 def _is_model(definition: Definition) -> bool:
-    is_seed = resource_type(definition.key or "") == "seed"
-    return definition.kind is DatasetKind.TABLE and not is_seed
+    return definition.kind is DatasetKind.TABLE and definition.resource_type != "seed"
 
 
 def _copy(repository: Repository, path: Path, commit: str | None, into: Path) -> Path:

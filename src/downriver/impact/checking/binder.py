@@ -17,11 +17,13 @@ from itertools import accumulate, pairwise
 import duckdb
 from sqlglot import exp
 
+from downriver.connectors.duckdb import SETTINGS
 from downriver.impact.checking.engines import BOOLEAN, TEXT
 from downriver.impact.checking.names import unknown_function
 from downriver.impact.checking.results import Certainty, Kind, Mistake, nearest
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
 from downriver.impact.checking.types import STRING_LITERAL, stored
+from downriver.model.names import quoted
 from downriver.model.roles import Role
 from downriver.redaction.hashing import as_hash, is_unkeyed
 from downriver.sql.lineage.relations import STAR, Column, Relation
@@ -33,13 +35,12 @@ MAX_SECONDS = 5.0
 MAX_NODES = 200_000
 MAX_MESSAGE_LENGTH = 200
 
-SETTINGS = {
-    "enable_external_access": "false",
-    "autoinstall_known_extensions": "false",
-    "autoload_known_extensions": "false",
-    "python_enable_replacements": "false",
-    "threads": "1",
+_SETTINGS = {
+    **SETTINGS,
+    "python_enable_replacements": False,
+    "threads": 1,
     "memory_limit": "256MB",
+    "temp_directory": "",
 }
 _DESCRIBE = "DESCRIBE "
 _REFUSALS = (
@@ -127,6 +128,23 @@ def duckdb_type(name: str) -> str | None:
     with _lock, suppress(duckdb.Error):
         return str(_database().sqltype(name))
     return None
+
+
+def empty_database() -> duckdb.DuckDBPyConnection:
+    """Open a DuckDB in memory whose SQL can reach nothing outside it, and change no setting."""
+    database = duckdb.connect(config=_SETTINGS)
+    database.execute("SET errors_as_json = true; SET lock_configuration = true")
+    return database
+
+
+@contextmanager
+def time_limit(database: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    timer = threading.Timer(MAX_SECONDS, database.interrupt)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _types_of(table: Relation) -> Types:
@@ -229,22 +247,15 @@ def _describe(query: Step, tables: Mapping[tuple[str, ...], Types]) -> Types:
         # DuckDB may turn one statement into several, of which the first would run.
         if not database or len(found := database.extract_statements(sql)) != 1:
             return {}
-        timer = threading.Timer(MAX_SECONDS, database.interrupt)
-        timer.start()
-        try:
+        with time_limit(database):
             rows = database.execute(found[0]).fetchall()
-        finally:
-            timer.cancel()
         return {name.lower(): None if "NULL" in type_ else type_ for name, type_, *_ in rows}
 
 
 @cache
 def _database() -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(config=dict(SETTINGS))
-    database.execute(
-        "SET errors_as_json = true; SET lock_configuration = true;"
-        "ATTACH ':memory:' AS _idle; USE _idle; DETACH memory"
-    )
+    database = empty_database()
+    database.execute("ATTACH ':memory:' AS _idle; USE _idle; DETACH memory")
     return database
 
 
@@ -253,13 +264,11 @@ def _holding(tables: Mapping[tuple[str, ...], Types]) -> Iterator[duckdb.DuckDBP
     """Make empty tables for one query, by the parts of their names. Gives None if it cannot."""
     database = _database()
     catalogs = {"memory", *(parts[0].lower() for parts in tables if parts[2:])} - {"_idle"}
-    statements = [*(f"ATTACH ':memory:' AS {_quoted(name)}" for name in catalogs), "USE memory"]
+    statements = [*(f"ATTACH ':memory:' AS {quoted(name)}" for name in catalogs), "USE memory"]
     for parts, types in tables.items():
-        statements += [f"CREATE SCHEMA IF NOT EXISTS {_quoted(*parts[:-1])}"] * bool(parts[1:])
-        columns = [
-            f"{_quoted(n)} {t or _quoted('NULL')}" for n, t in (types or {STAR: None}).items()
-        ]
-        statements.append(f"CREATE OR REPLACE TABLE {_quoted(*parts)} ({', '.join(columns)})")
+        statements += [f"CREATE SCHEMA IF NOT EXISTS {quoted(*parts[:-1])}"] * bool(parts[1:])
+        columns = [f"{quoted(n)} {t or quoted('NULL')}" for n, t in (types or {STAR: None}).items()]
+        statements.append(f"CREATE OR REPLACE TABLE {quoted(*parts)} ({', '.join(columns)})")
     try:
         made = None
         with suppress(duckdb.Error):
@@ -269,11 +278,7 @@ def _holding(tables: Mapping[tuple[str, ...], Types]) -> Iterator[duckdb.DuckDBP
         database.execute("USE _idle")
         for name in catalogs:
             with suppress(duckdb.Error):
-                database.execute(f"DETACH {_quoted(name)}")
-
-
-def _quoted(*parts: str) -> str:
-    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+                database.execute(f"DETACH {quoted(name)}")
 
 
 def _mistake(error: duckdb.Error, step: Step, start: int, known: _Known) -> Mistake | None:

@@ -16,9 +16,8 @@ from downriver.impact.checking.results import (
 )
 from downriver.impact.checking.scripts import check
 from downriver.model.definitions import Definition, Definitions
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.names import has_suffix
-from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names
 
 _WORD = re.compile(r"\w+")
@@ -76,12 +75,12 @@ class ProjectChecker:
         )
 
     @cached_property
-    def _old(self) -> "_Version":
-        return _Version(self._before, self._after, self._known, self._results)
+    def _old(self) -> "_CheckedVersion":
+        return _CheckedVersion(self._before, self._after, self._known, self._results)
 
     @cached_property
-    def _new(self) -> "_Version":
-        return _Version(self._after, self._before, self._known, self._results)
+    def _new(self) -> "_CheckedVersion":
+        return _CheckedVersion(self._after, self._before, self._known, self._results)
 
     @cached_property
     def _known(self) -> set[str]:
@@ -123,7 +122,7 @@ class ProjectChecker:
         return mistake
 
     def _judged_table(self, mistake: Mistake, definition: Definition) -> Mistake:
-        schema, _, name = _names(definition).written(mistake.table).lower().rpartition(".")
+        schema, _, name = Names.of(definition).written(mistake.table).lower().rpartition(".")
         beside = {t.rpartition(".")[2]: t for t in self._known if t.rpartition(".")[0] == schema}
         if hint := slip_for(name, beside):
             # Nothing else writes to a schema whose known tables are all made here.
@@ -137,7 +136,7 @@ class ProjectChecker:
         return replace(mistake, hint=nearest(name, beside))
 
 
-class _Version:
+class _CheckedVersion:
     """One version's tables, by their names in lower case."""
 
     def __init__(
@@ -174,16 +173,14 @@ class _Version:
 
     def _upstream_first(self, table: str) -> list[str]:
         """List a table and its ancestors that are not checked yet, each once, even in a cycle."""
-        order, entered, waiting = [], set(), [(table, False)]
-        while waiting:
-            table, is_ready = waiting.pop()
-            if is_ready:
-                order.append(table)
-            elif table in self.definitions and table not in entered and table not in self.made:
-                entered.add(table)
-                inputs = self.definitions[table].inputs
-                waiting += [(table, True), *((name.name.lower(), False) for name in inputs)]
-        return order
+
+        def unchecked(tables: Iterable[str]) -> list[str]:
+            return [one for one in tables if one in self.definitions and one not in self.made]
+
+        def inputs(one: str) -> list[str]:
+            return unchecked(name.name.lower() for name in self.definitions[one].inputs)
+
+        return list(postorder(unchecked([table]), inputs))
 
     def _check(self, table: str, branch: str | None = None) -> Checked:
         definition = self.definitions[table]
@@ -198,7 +195,7 @@ class _Version:
         consulted, found = self._results.get((table, sql), ({}, None))
         if found and all(_is_same(schema(name), was) for name, was in consulted.items()):
             return found
-        consulted, names = {}, _names(definition)
+        consulted, names = {}, Names.of(definition)
         target = table if definition.kind is DatasetKind.TABLE else None
         found = check(sql, names, lambda t: consulted.setdefault(t, schema(t)), target)
         if table in consulted and found.schema.types:
@@ -224,8 +221,3 @@ def _as_built(query: TableSchema, definition: Definition) -> TableSchema:
 
 def _is_same(one: TableSchema | None, other: TableSchema | None) -> bool:
     return one == other and (not one or not other or list(one.types) == list(other.types))
-
-
-def _names(definition: Definition) -> Names:
-    dialect = require_dialect(definition.dialect)
-    return Names(dialect, definition.default_database, definition.default_schema)

@@ -18,7 +18,7 @@ from downriver.impact.checking.queries import CheckedScope
 from downriver.impact.checking.results import Checked, Mistake, TableSchema
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
 from downriver.impact.checking.types import parsed_type, stored
-from downriver.model.names import has_suffix
+from downriver.model.names import is_same_table
 from downriver.sql.lineage.extraction import resolve_statement
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Origin, Relation, reading
 from downriver.sql.lineage.script import Names, Script
@@ -102,7 +102,7 @@ class _CheckedScript(Script):
         return Relation(columns, reading([table]), is_partial=held.is_partial)
 
     def schema(self) -> TableSchema:
-        made = [name for name in self.tables if self._is_target(name)]
+        made = [name for name in self.tables if is_same_table(name, self._target)]
         if not made and not self._target:
             made = [name for name in self.tables if name not in self.dropped]
         if not made:
@@ -117,10 +117,6 @@ class _CheckedScript(Script):
                 types.setdefault(column.name.lower(), stored(column.type))
         is_partial = not is_complete(rows) or len(types) < len(rows.columns)
         return TableSchema(types, is_partial, self._may_have_key(made[-1]))
-
-    def _is_target(self, name: str) -> bool:
-        name, target = name.lower(), self._target.lower()
-        return name == target or has_suffix(name, target) or has_suffix(target, name)
 
     def _may_have_key(self, table: str) -> bool:
         if table in self.tables:
@@ -193,7 +189,7 @@ class _CheckedScript(Script):
         return found
 
     def _is_unknown(self, table: str) -> bool:
-        is_own = table in self.tables or self._is_target(table)
+        is_own = table in self.tables or is_same_table(table, self._target)
         return (
             not is_own and not {"{", "/", "*"} & set(table) and self._schemas(table.lower()) is None
         )

@@ -8,7 +8,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from downriver.impact.diff import declared
-from downriver.impact.diff.canonical import is_same_table
 from downriver.impact.diff.effects import UNAFFECTED, Effect, Root, Roots
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph, stored_graph
@@ -26,7 +25,7 @@ from downriver.model.changes import (
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
 from downriver.model.lineage import DatasetKind, grouped
-from downriver.model.names import leaf_of
+from downriver.model.names import is_same_table, leaf_of
 from downriver.store.store import Connection
 
 EVEN = 0.5

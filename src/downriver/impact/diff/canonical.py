@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from downriver.model.names import has_suffix
 from downriver.sql.lineage.relations import (
     STAR,
     Aspect,
@@ -79,8 +78,3 @@ class CanonicalQuery:
 
     def may_have(self, column: str) -> bool:
         return column in self.columns or any(column not in star.excluded for star in self.stars)
-
-
-def is_same_table(name: str, other: str) -> bool:
-    """Tell whether two names differ only in their case, or in how far they are qualified."""
-    return has_suffix(name.lower(), other.lower()) or has_suffix(other.lower(), name.lower())

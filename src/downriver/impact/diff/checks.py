@@ -46,7 +46,7 @@ def skipped(version: Version, effects: Mapping[str, Effect]) -> dict[str, Effect
         test = version.definitions.get(name)
         if not (test and test.check and effect.failures):
             continue
-        if test.key and test.key.startswith("unit_test.") and test.check.table:
+        if test.resource_type == "unit_test" and test.check.table:
             behind = version.with_descendants([test.check.table.name.lower()])
         else:
             below = [version.with_descendants([t]) for t in version.inputs[name]] or [set()]

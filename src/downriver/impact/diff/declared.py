@@ -34,7 +34,6 @@ from downriver.model.definitions import Definition
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
-from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.relations import STAR, Column
 from downriver.sql.lineage.script import Names
 
@@ -177,7 +176,7 @@ class Rules:
     def _hooks(self) -> Iterator[Edit]:
         """Check the SQL that runs after a table is built, against the columns that it will have."""
         new, checker = self._new, self._checker
-        names = Names(require_dialect(new.dialect), new.default_database, new.default_schema)
+        names = Names.of(new)
         if (sql := new.build.hooks.get("post-hook")) and not new.build.hooks_add_columns:
             was = self._old.build.hooks.get("post-hook") if self._old else None
             known = check(was or "", names, partial(checker.schema, old=True))

@@ -12,10 +12,11 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
-from downriver.impact.diff.canonical import CanonicalQuery, is_same_table
+from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.contracts import lacks
 from downriver.model.builds import Template
 from downriver.model.definitions import Definition
+from downriver.model.names import is_same_table
 
 Inputs = Mapping[str, tuple[CanonicalQuery, CanonicalQuery]]
 """A table's inputs before and after, by their names in lower case."""

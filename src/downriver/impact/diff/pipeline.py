@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.scripts import Script, Uses
 from downriver.model.definitions import Definition, Definitions
-from downriver.sql.dialects import require_dialect
+from downriver.model.lineage import grouped, postorder
 from downriver.sql.lineage.script import Names
 
 DEFAULT_SCHEMAS = ("main", "public", "dbo")
@@ -52,34 +52,25 @@ class Version:
         """For each table, the tables that it reads and the routines that it calls."""
         return {table: self._inputs(table, found) for table, found in self.definitions.items()}
 
-    def with_descendants(self, tables: Iterable[str]) -> set[str]:
-        readers = defaultdict(list)
-        for table, sources in self.inputs.items():
-            for source in sources:
-                readers[source].append(table)
-        reached = set(tables)
-        waiting = list(reached)
-        while waiting:
-            waiting += (new := set(readers[waiting.pop()]) - reached)
-            reached |= new
-        return reached
+    @cached_property
+    def readers(self) -> dict[str, list[str]]:
+        return dict(grouped((s, table) for table, sources in self.inputs.items() for s in sources))
 
-    def upstream_first(self, tables: Iterable[str], but: Iterable[str] = ()) -> Iterator[str]:
+    def with_descendants(self, tables: Iterable[str]) -> set[str]:
+        return set(postorder(tables, lambda table: self.readers.get(table, ())))
+
+    def upstream_first(self, tables: Iterable[str], but: Container[str] = ()) -> Iterator[str]:
         """Yield these tables and their ancestors, each once, even in a cycle."""
-        entered = set(but)
-        waiting = [(table, False) for table in sorted(tables, reverse=True)]
-        while waiting:
-            table, is_ready = waiting.pop()
-            if is_ready:
-                yield table
-            elif table not in entered and table in self.definitions:
-                entered.add(table)
-                waiting += [(table, True), *((source, False) for source in self.inputs[table])]
+
+        def wanted(names: Iterable[str]) -> list[str]:
+            return [name for name in names if name in self.definitions and name not in but]
+
+        return postorder(wanted(sorted(tables, reverse=True)), lambda t: wanted(self.inputs[t]))
 
     def read(self, table: str, tables: Tables) -> Script:
         """Analyse a table's SQL, and each branch of its template, over these other tables."""
         found, uses = self.definitions[table], Uses()
-        names = Names(require_dialect(found.dialect), found.default_database, found.default_schema)
+        names = Names.of(found)
 
         def consult(name: str) -> CanonicalQuery | None:
             source = self.resolve(name)

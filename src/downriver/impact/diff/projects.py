@@ -1,6 +1,5 @@
 """Compare two versions of a whole pipeline, table by table, reading only what an edit bears on."""
 
-import re
 from collections.abc import Iterator
 
 from downriver.impact.checking.projects import ProjectChecker
@@ -14,6 +13,7 @@ from downriver.impact.diff.views import Views
 from downriver.impact.edit_odds import edit_odds
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions
+from downriver.model.gaps import file_of
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
 from downriver.model.reports import Problem
@@ -104,7 +104,7 @@ class Comparison:
         old, new, errors = self.old.code, self.new.code, dict[str, Problem]()
         dialect = require_dialect(next((d.dialect for d in new.definitions if d.dialect), None))
         homeless = {
-            re.sub(r"(:\d+)+\Z", "", error.where): error
+            file_of(error.where): error
             for error in new.errors
             if all(error.reason != earlier.reason for earlier in old.errors)
         }
@@ -139,7 +139,7 @@ class Comparison:
             is_table = not before or self.old.definitions[table].kind is DatasetKind.TABLE
             if error := self._errors.get(table):
                 self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
-            elif not is_table and not any(table in read for read in self.new.inputs.values()):
+            elif not is_table and table not in self.new.readers:
                 if not self.old.definitions[table].key:
                     self.edits.append(Edit(name, EditKind.CHECK, None, "is removed", None))
             elif before and not before.creates_table and table not in self._drops:

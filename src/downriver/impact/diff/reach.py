@@ -22,13 +22,14 @@ from downriver.impact.diff.effects import Effect, Root
 from downriver.impact.diff.projects import Comparison
 from downriver.lineage.graph import LineageGraph
 from downriver.model.changes import (
-    SEVERITY,
     AssetImpact,
     Cause,
     Change,
     ChangeKind,
     DiffImpact,
     Outcome,
+    distinct_gaps,
+    worst_first,
 )
 from downriver.model.errors import UnknownNameError
 from downriver.model.lineage import DatasetKind
@@ -56,9 +57,8 @@ class Reach:
         outside = list(filter(beyond.is_outside, stored))
         inside = self._inside(self._opinions(stored))
         assets = [*(inside | self._behind(outside, inside)).values(), *outside]
-        assets.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
-        gaps = sorted([*comparison.unchecked, *beyond.unchecked], key=lambda gap: gap.blocking)
-        unchecked = tuple({(gap.where, gap.reason): gap for gap in gaps}.values())
+        assets.sort(key=worst_first)
+        unchecked = tuple(distinct_gaps([*comparison.unchecked, *beyond.unchecked]))
         edits, notes = tuple(comparison.edits), tuple(dict.fromkeys(beyond.notes))
         return DiffImpact(edits, tuple(assets), notes, unchecked, comparison.selector)
 

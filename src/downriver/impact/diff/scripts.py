@@ -12,7 +12,8 @@ from typing import Self
 
 from sqlglot import exp
 
-from downriver.impact.diff.canonical import CanonicalQuery, is_same_table
+from downriver.impact.diff.canonical import CanonicalQuery
+from downriver.model.names import is_same_table
 from downriver.model.roles import Role
 from downriver.sql.dialects import GENERIC
 from downriver.sql.fingerprints import digest

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 
 from downriver.model.definitions import Definition
-from downriver.model.lineage import DatasetKind, breadth_first
+from downriver.model.lineage import DatasetKind, postorder
 
 
 def selector(definitions: Iterable[Definition], affected: Set[str]) -> str | None:
@@ -33,4 +33,4 @@ def selector(definitions: Iterable[Definition], affected: Set[str]) -> str | Non
 
 
 def _reached(start: Set[str], edges: Mapping[str, Set[str]]) -> set[str]:
-    return set(breadth_first(start, lambda hop: (far for key in hop for far in edges.get(key, ()))))
+    return set(postorder(start, lambda key: edges.get(key, ())))

@@ -11,7 +11,8 @@ from downriver.impact.diff.effects import Effect, Inputs
 from downriver.impact.diff.scripts import Script
 from downriver.model.changes import EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions, SqlFile
-from downriver.model.gaps import Gap
+from downriver.model.gaps import Gap, file_of
+from downriver.model.names import mentions
 from downriver.model.reports import Problem
 from downriver.sql.dialects import GENERIC, require_dialect
 from downriver.sql.syntax import SyntaxFault, first_fault, placed_in
@@ -59,7 +60,7 @@ def new_error_in_sql(old: Definition | None, new: Definition) -> Problem | None:
         if sql and fault and not first_fault(was.get(branch) or "", dialect):
             if new.source is None:
                 return Problem(new.where, fault.reason)
-            return _placed(re.sub(r":\d+\Z", "", new.where), placed_in(new.source, sql, fault))
+            return _placed(file_of(new.where), placed_in(new.source, sql, fault))
     return None
 
 
@@ -81,7 +82,7 @@ def in_table(
     if script.unread:
         remedy = BY_HAND if new.dialect else GIVE_DIALECT
         gaps.append(Gap(new.where, f"was compared word by word: {script.unread}", remedy))
-    elif not new.sql and not gaps and _mentions(new.source or "", inputs.gone):
+    elif not new.sql and not gaps and mentions(new.source or "", inputs.gone):
         gaps.append(Gap(new.where, "is not SQL, and mentions a column that is gone"))
     if not gaps:
         return []
@@ -140,7 +141,7 @@ def in_files(
 
 
 def _is_python(definition: Definition) -> bool:
-    return bool(definition.source) and definition.where.partition(":")[0].endswith(".py")
+    return bool(definition.source) and file_of(definition.where).endswith(".py")
 
 
 def _words(sql: str) -> list[str]:
@@ -184,23 +185,19 @@ def _may_use(inputs: Inputs, definition: Definition, script: Script) -> bool:
     if not gone or not text:
         return bool(gone)
     if script.unread:
-        return _mentions(text, gone) or TAKES_EVERY_COLUMN.search(text) is not None
+        return mentions(text, gone) or TAKES_EVERY_COLUMN.search(text) is not None
     # An input that only the unread part reads may give its columns to any of the rest.
     is_all_seen = script.uses.tables >= {source for source, e in inputs.effects.items() if e.gone}
     unread = " ".join(PLACEHOLDER.findall(text)) if is_all_seen else text
-    return _mentions(unread, gone) or CALL_WITH_NO_ARGUMENTS.search(text) is not None
+    return mentions(unread, gone) or CALL_WITH_NO_ARGUMENTS.search(text) is not None
 
 
 def _may_read(file: SqlFile, table: str, effect: Effect) -> bool:
     name = table.removesuffix("()").rpartition(".")[2]
-    is_named = _mentions(file.text, [name])
+    is_named = mentions(file.text, [name])
     return is_named and effect.outcome is not Outcome.UNAFFECTED
 
 
 def _may_miss(effect: Effect, text: str) -> bool:
     takes_all = TAKES_EVERY_COLUMN.search(text)
-    return bool(effect.failures or (effect.gone and takes_all) or _mentions(text, effect.gone))
-
-
-def _mentions(text: str, names: Iterable[str]) -> bool:
-    return any(re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text, re.IGNORECASE) for name in names)
+    return bool(effect.failures or (effect.gone and takes_all) or mentions(text, effect.gone))

@@ -1,13 +1,12 @@
 """Run a dbt unit test in an empty DuckDB: its fixtures are all the data that it needs."""
 
 import re
-import threading
 from collections.abc import Mapping
 
 import duckdb
 from duckdb import DuckDBPyConnection
 
-from downriver.impact.checking.binder import SETTINGS, duckdb_type
+from downriver.impact.checking.binder import duckdb_type, empty_database, time_limit
 from downriver.model.builds import Rows, UnitTest
 from downriver.model.names import Name, quoted
 
@@ -19,7 +18,6 @@ GUESSES = {
     "date": re.compile(r"\d{4}-\d\d-\d\d"),
     "timestamp": re.compile(r"\d{4}-\d\d-\d\d(?:[ T][\d:.]+)?"),
 }
-MAX_SECONDS = 5.0
 ACTUAL, EXPECTED = "downriver_actual", "downriver_expected"
 
 
@@ -28,19 +26,14 @@ def passes(test: UnitTest, query: str, types: Types) -> bool | None:
 
     A column whose type is not given takes one that fits its values in the fixture.
     """
-    with duckdb.connect(config={**SETTINGS, "temp_directory": ""}) as database:
-        timer = threading.Timer(MAX_SECONDS, database.interrupt)
-        timer.start()
+    with empty_database() as database, time_limit(database):
         try:
-            database.execute("set lock_configuration = true")
             for table, rows in test.given.items():
                 _create(database, table.name.split("."), _typed(rows, types.get(table, {})))
                 _fill(database, quoted(*table.name.split(".")), rows)
             return _gives(database, query, test.expected)
         except (duckdb.Error, ValueError):
             return None
-        finally:
-            timer.cancel()
 
 
 def _gives(database: DuckDBPyConnection, query: str, rows: Rows) -> bool:

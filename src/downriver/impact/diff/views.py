@@ -16,7 +16,7 @@ from downriver.model.definitions import Definition
 from downriver.sql.lineage.relations import STAR, Column
 
 MARK = "'"
-OF_VALUES = (EditKind.EXPRESSION, EditKind.RETYPED, EditKind.ADDED)
+MARKING_A_COLUMN = (EditKind.EXPRESSION, EditKind.RETYPED, EditKind.ADDED)
 
 
 class Views:
@@ -108,7 +108,7 @@ def _as_shown(name: str, made: CanonicalQuery, edits: Iterable[Edit] = ()) -> Ca
 
 def _marked(shown: CanonicalQuery, before: CanonicalQuery, edits: Sequence[Edit]) -> CanonicalQuery:
     """Mark the columns and the rows that these differences change."""
-    changed = {edit.column for edit in edits if edit.kind in OF_VALUES and edit.column}
+    changed = {edit.column for edit in edits if edit.kind in MARKING_A_COLUMN and edit.column}
     columns, terms = dict(shown.columns), {}
     for name in sorted(changed - {STAR}):
         if column := columns.get(name) or next((s.member(name) for s in shown.stars), None):

@@ -10,7 +10,6 @@ from downriver.connectors.urls import url_of
 from downriver.impact.diff.beyond import EVEN
 from downriver.impact.diff.effects import UNAFFECTED
 from downriver.model.changes import (
-    SEVERITY,
     AssetImpact,
     Cause,
     Change,
@@ -22,6 +21,7 @@ from downriver.model.changes import (
     Origin,
     Outcome,
     Unchecked,
+    worst_first,
 )
 from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
@@ -77,7 +77,7 @@ def verified_answer(
     own = {asset.id for asset in project.predicted.values()}
     others = [asset for asset in predicted.assets if asset.id not in own]
     combined = [*assets.values(), *_outside_assets(others, assets, project, outside)]
-    combined.sort(key=lambda a: (SEVERITY(a.outcome), -a.probability, len(a.path), a.name))
+    combined.sort(key=worst_first)
     return replace(
         predicted,
         edits=tuple(dict.fromkeys(_corrected(edit, project) for edit in predicted.edits)),

@@ -9,16 +9,14 @@ from zlib import crc32
 import sqlglot
 from sqlglot import exp
 
-from downriver.model.builds import INCREMENTAL, Contract, OnSchemaChange
-from downriver.model.definitions import Definition
+from downriver.model.builds import NOT_INCREMENTAL, Contract, OnSchemaChange
+from downriver.model.definitions import Definition, query_in
 from downriver.model.formatting import format_list
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch, Version
-from downriver.rehearsal.verification.project import kind_of
 from downriver.sql import split_statements
 
-HEADER = re.compile(r"\Acreate (?:table|view) [^\n]* as\n", re.IGNORECASE)
 MAKES_VIEW = re.compile(r"\bcreate\s+(?:or\s+replace\s+)?view\b", re.IGNORECASE)
 MATERIALIZATIONS = (None, "table", "view", "incremental", "external", "seed", "snapshot")
 SEED_NULLS = "['', 'null', 'NULL', 'Null']"
@@ -69,12 +67,12 @@ class _Build:
 
     def run(self) -> Built:
         definition, built = self._definition, Built()
-        if kind_of(definition) != "seed" and (definition.gaps or not definition.sql):
+        if definition.resource_type != "seed" and (definition.gaps or not definition.sql):
             raise RefusedError("it has no SQL that is compiled in full")
         skipped = self._hook("pre-hook")
-        if kind_of(definition) == "seed":
+        if definition.resource_type == "seed":
             self._load_seed()
-        elif kind_of(definition) == "snapshot":
+        elif definition.resource_type == "snapshot":
             self._take_snapshot()
         elif self._config.get("materialized") == "incremental":
             built = self._build_incrementally()
@@ -140,8 +138,8 @@ class _Build:
         if not self._is_stored:
             self._replace_with(whole)
             return Built()
-        statement = definition.branches.get(f"not {INCREMENTAL}") or definition.sql or ""
-        query = HEADER.sub("", statement)
+        statement = definition.branches.get(NOT_INCREMENTAL) or definition.sql or ""
+        query = query_in(statement)
         self._scratch.link(self._table)
         self._replace_with(query)
         if whole != query:

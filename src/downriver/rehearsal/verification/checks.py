@@ -10,7 +10,6 @@ from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch
 from downriver.rehearsal.verification.builds import BrokenRuleError
-from downriver.rehearsal.verification.project import kind_of
 
 DEFAULTS = {"fail_calc": "count(*)", "error_if": "!= 0", "limit": "ALL"}
 QUERY = "SELECT {fail_calc}, {fail_calc} {error_if} FROM (FROM (\n{sql}\n) LIMIT {limit})"
@@ -21,7 +20,7 @@ def run_test(
 ) -> CannotRunError | None:
     """Give the error, if it does not pass: a `BrokenRuleError` if it runs and finds a fault."""
     try:
-        if kind_of(test) == "unit_test":
+        if test.resource_type == "unit_test":
             _run_unit_test(scratch, test, tables)
         else:
             _run_data_test(scratch, test)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 
 from downriver.connectors.base import Database
@@ -31,7 +32,6 @@ from downriver.rehearsal.verification.project import (
     describe_rows,
     failure,
     judged,
-    kind_of,
     unverified,
 )
 from downriver.sources.dbt.formats import Result, RunResults, convert_each, load
@@ -114,7 +114,9 @@ class Run:
 
     def left_out(self, definition: Definition) -> bool:
         result = self.results.get(definition.key or "")
-        return kind_of(definition) in self.kinds and (result is None or result.status == "skipped")
+        return definition.resource_type in self.kinds and (
+            result is None or result.status == "skipped"
+        )
 
 
 def compare_built(
@@ -214,7 +216,7 @@ class BuiltComparison:
                 f"failed in CI: {message}" if self._show_rows else f"failed in CI ({SHOW_ROWS})"
             )
         if new.kind is not DatasetKind.TABLE:
-            is_test = kind_of(new) in TESTS and kind_of(new) in self._run.kinds
+            is_test = new.resource_type in TESTS and new.resource_type in self._run.kinds
             has_run = is_test and not self._run.left_out(new)
             return (
                 Finding(Outcome.UNAFFECTED, "passed in CI")
@@ -308,11 +310,9 @@ class BuiltComparison:
 
     def _controls_of(self, table: str) -> Iterator[str]:
         """Yield tables that the edits cannot reach, which are a table's inputs or share them."""
-        project = self._project
-        for source in project.inputs[table]:
-            readers = (name for name in project.new if source in project.inputs[name])
-            spared = (name for name in (source, *readers) if self._is_control(name))
-            yield from (name for name, _ in zip(spared, range(MAX_CONTROLS), strict=False))
+        for source in self._project.inputs[table]:
+            beside = (source, *self._project.readers[source])
+            yield from islice(filter(self._is_control, beside), MAX_CONTROLS)
 
     def _is_control(self, table: str) -> bool:
         project = self._project

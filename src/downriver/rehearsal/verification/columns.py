@@ -1,6 +1,7 @@
 """Find by column lineage which columns vary by themselves, and which the edits reach."""
 
 import re
+from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 
 from downriver.impact.diff.effects import UNAFFECTED
@@ -8,7 +9,7 @@ from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition
 from downriver.model.names import has_suffix
 from downriver.model.roles import Role
-from downriver.rehearsal.verification.project import Project, kind_of
+from downriver.rehearsal.verification.project import Project
 from downriver.sql import SqlLineage, sql_lineage
 
 ROWS = "*"
@@ -47,16 +48,15 @@ class ColumnFlow:
 
     def varying(self, table: str) -> set[str]:
         """Find the columns that come from the clock or from chance."""
-        for name in self._project.upstream_first([table]):
-            if name not in self._varying:
-                found, sql = self._project.new[name], self._marked_sql(name)
-                own = {MARK: {ROWS}} if MARK in sql else {}
-                self._varying[name] = self.carried(name, {**self._varying, **own})
-                # Readers ask only whether a snapshot's `valid_to`, its fourth column, is null.
-                self._varying[name] |= {*list(found.build.extra_columns)[:3]}
-                self._varying[name] |= (
-                    {ROWS} if SAMPLES.search(sql) or _is_python_of_chance(found) else set()
-                )
+        for name in self._project.upstream_first([table], but=self._varying):
+            found, sql = self._project.new[name], self._marked_sql(name)
+            own = {MARK: {ROWS}} if MARK in sql else {}
+            varying = self.carried(name, ChainMap(own, self._varying))
+            # Readers ask only whether a snapshot's `valid_to`, its fourth column, is null.
+            varying.update(list(found.build.extra_columns)[:3])
+            if SAMPLES.search(sql) or _is_python_of_chance(found):
+                varying.add(ROWS)
+            self._varying[name] = varying
         return self._varying[table]
 
     def reached(self, table: str) -> set[str]:
@@ -90,7 +90,7 @@ class ColumnFlow:
     def _marked_sql(self, table: str) -> str:
         """Make each value that varies a column of one table, so that lineage follows it."""
         found, marked = self._project.new[table], f"(SELECT v FROM {MARK})"
-        if found.sql is None or kind_of(found) == "seed":
+        if found.sql is None or found.resource_type == "seed":
             return ""
         sql = VARIES.sub(marked, found.sql)
         return RUN_VALUE.sub(

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from downriver.connectors.hashing import Session
 from downriver.model.builds import INCREMENTAL
 from downriver.model.definitions import Definition, Definitions
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.verification import Difference
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch, Version
@@ -20,7 +20,7 @@ from downriver.rehearsal.verification.builds import (
 )
 from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES
 from downriver.rehearsal.verification.differences import Table, compare
-from downriver.rehearsal.verification.project import Project, describe_rows, kind_of, makes_rows
+from downriver.rehearsal.verification.project import Project, describe_rows, makes_rows
 from downriver.sql import split_statements
 
 OLD, NEW = "downriver_old", "downriver_new"
@@ -71,7 +71,7 @@ class Copies:
             return error
         except CannotRunError as error:
             scratch.link(table)
-            is_old_seed = copy == OLD and kind_of(definition) == "seed" and not definition.file
+            is_old_seed = copy == OLD and definition.resource_type == "seed" and not definition.file
             return Built() if is_old_seed and scratch.has(table, Version.ORIGINAL) else error
 
     def make_alike(self, table: str) -> None:
@@ -82,11 +82,9 @@ class Copies:
 
     def provide_for(self, table: str) -> None:
         """Build the tables upstream that production lacks. Raises `RefusedError`."""
-        missing, waiting = set[str](), [table]
-        while waiting:
-            found = set(filter(self._is_missing, self._project.inputs[waiting.pop()])) - missing
-            waiting += found
-            missing |= found
+        inputs = self._project.inputs
+        missing = set(postorder([table], lambda name: filter(self._is_missing, inputs[name])))
+        missing.remove(table)
         for name in filter(missing.__contains__, self._project.upstream_first(missing)):
             if not self._build_for_both(name):
                 raise RefusedError(f"the database lacks {name}, which cannot be built")
@@ -130,7 +128,7 @@ class Copies:
             for name in names:
                 scratch.sandbox.rows(f'CREATE OR REPLACE MACRO "{name}"() AS {value}')
         scripts = [one.sql or "" for one in version.definitions if one.kind is DatasetKind.FUNCTION]
-        for hook in (one for one in version.definitions if kind_of(one) == "operation"):
+        for hook in (one for one in version.definitions if one.resource_type == "operation"):
             scripts += [sql or "" for name, sql in hook.build.hooks.items() if "run-start" in name]
         for script in scripts:
             run_each(scratch, MAKES_MACRO.sub("CREATE OR REPLACE ", script))

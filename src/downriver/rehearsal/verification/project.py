@@ -40,11 +40,6 @@ def failure(error: str, *, is_built: bool = False) -> Finding:
     return Finding(Outcome.FAILS, error, error, None, is_built)
 
 
-def kind_of(definition: Definition) -> str:
-    """Give a node's type as dbt names it. What is not from a manifest is a model."""
-    return (definition.key or "model").partition(".")[0]
-
-
 def makes_rows(definition: Definition) -> bool:
     """Tell a table, or a folder's query that writes nothing, from a test, a metric or the like."""
     is_query = definition.kind is DatasetKind.CHECK and not definition.key
@@ -58,6 +53,7 @@ class Project:
         self.before, self.after = comparison.old.code, comparison.new.code
         self.old, self.new = comparison.old.definitions, comparison.new.definitions
         self.inputs, self.upstream_first = comparison.new.inputs, comparison.new.upstream_first
+        self.readers = comparison.new.readers
         self.edited, self.effects = set(comparison.edited), comparison.effects
         assets = {a.name.lower(): a for a in predicted.assets if a.kind != "pipeline"}
         self.predicted = {table: assets[table] for table in self.effects if table in assets}
@@ -79,7 +75,7 @@ class Project:
         self.edited |= {
             name
             for name, one in self.new.items()
-            if kind_of(one) == "unit_test" and not self.edited.isdisjoint(self.inputs[name])
+            if one.resource_type == "unit_test" and not self.edited.isdisjoint(self.inputs[name])
         }
 
     def keys(self, table: str) -> list[tuple[str, ...]]:
@@ -139,8 +135,8 @@ def _databases(version: Definitions) -> set[str]:
 def judged(difference: Difference, is_reached: Callable[[str], bool]) -> Finding:
     """Judge a comparison. A column that was set aside proves nothing, if the edits reach it."""
     aside = difference.set_aside
-    varies = f"{format_list(aside)} {'vary' if aside[1:] else 'varies'} by itself" if aside else ""
-    varies = varies.replace("vary by itself", "vary by themselves")
+    verb = "vary by themselves" if aside[1:] else "varies by itself"
+    varies = f"{format_list(aside)} {verb}" if aside else ""
     if said := describe(difference):
         return Finding(Outcome.CHANGES, "; ".join(filter(None, [said, varies])), None, difference)
     if any(map(is_reached, aside)):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from downriver.model.builds import HOOKS
 from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition
 from downriver.model.errors import InputError
@@ -26,7 +27,6 @@ from downriver.rehearsal.verification.project import (
     describe_rows,
     failure,
     judged,
-    kind_of,
     makes_rows,
     unverified,
 )
@@ -35,7 +35,6 @@ from downriver.rehearsal.verification.project import (
 WITHOUT_VALUES = ("Parser Error", "Binder Error", "Catalog Error", "Permission Error", "INTERRUPT")
 VIEWS = f"SELECT sql FROM duckdb_views() WHERE database_name = '{PRODUCTION}'"
 APPLIED_SETTINGS = {"sql_header", "column_types", "delimiter"}
-HOOKS = {"pre-hook", "post-hook"}
 
 
 def run_both(project: Project, folder: Path, database: Path | None, options: VerifyOptions) -> None:
@@ -90,7 +89,7 @@ class _Walk:
         project, made = self._project, self._project.new[table]
         if made.kind is DatasetKind.FUNCTION:
             self._differing.add(table)
-        if not makes_rows(made) and kind_of(made) not in TESTS:
+        if not makes_rows(made) and made.resource_type not in TESTS:
             return None
         is_own, differing = table in project.edited, self._differing & {*project.inputs[table]}
         if not is_own and project.is_cleared(table) and all(map(self._is_foreseen, differing)):
@@ -208,7 +207,7 @@ def _unseen(old: Definition, new: Definition, before: Built, after: Built) -> st
     """Say why equal results would not show that the table stays the same."""
     edited = {name for name, _ in old.build.settings.items() ^ new.build.settings.items()}
     edited |= {"configuration"} if not new.key and old.config != new.config else set()
-    edited -= APPLIED_SETTINGS | (set() if before.skipped_hook or after.skipped_hook else HOOKS)
+    edited -= APPLIED_SETTINGS.union(() if before.skipped_hook or after.skipped_hook else HOOKS)
     if old.branches and new.branches and _branch_words(old) != _branch_words(new):
         edited.add("template's other branches")
     if edited:

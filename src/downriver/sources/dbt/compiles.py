@@ -11,11 +11,11 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from downriver.model.builds import INCREMENTAL
+from downriver.model.builds import INCREMENTAL, NOT_INCREMENTAL
 from downriver.model.definitions import Compile, Definition, Definitions
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
-from downriver.sources.dbt.project import COMPILE, NOT_COMPILED, resource_type
+from downriver.sources.dbt.project import COMPILE, NOT_COMPILED
 from downriver.sources.dbt.relocation import relocated
 
 MOMENT = re.compile(
@@ -26,8 +26,6 @@ MAX_COMPILE_TIME = timedelta(hours=1)
 MAX_ZONE_OFFSET = timedelta(hours=14)
 DAY = timedelta(days=1)
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
-FULL = f"not {INCREMENTAL}"
-"""The condition of a compile that found no table. Its branch is the SQL of a later run."""
 GUESSED = "is not compiled, so its variables were taken to have their defaults"
 UNRENDERED = "the branch of is_incremental() that dbt did not compile cannot be rendered"
 UNCOMPILED = Gap("", "it reads a variable, and is not compiled", "run `dbt compile`")
@@ -93,16 +91,20 @@ def _with_other_branch(compiled: Definition, rendered: Definition) -> Definition
         return (words - others).total() + (others - words).total()
 
     is_full = distance(full) < distance(rendered.sql)
-    return replace(compiled, branches={FULL: rendered.sql} if is_full else {INCREMENTAL: full})
+    return replace(
+        compiled, branches={NOT_INCREMENTAL: rendered.sql} if is_full else {INCREMENTAL: full}
+    )
 
 
 def _on_one_branch(old: Definition, new: Definition) -> tuple[Definition, Definition]:
     """Set like beside like, where only one compile found an incremental model's table."""
 
     def swapped(one: Definition, other: Definition) -> Definition:
-        if FULL not in one.branches or INCREMENTAL not in other.branches:
+        if NOT_INCREMENTAL not in one.branches or INCREMENTAL not in other.branches:
             return one
-        return replace(one, sql=one.branches[FULL], branches={INCREMENTAL: one.sql or ""})
+        return replace(
+            one, sql=one.branches[NOT_INCREMENTAL], branches={INCREMENTAL: one.sql or ""}
+        )
 
     return swapped(old, new), swapped(new, old)
 
@@ -130,7 +132,7 @@ def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
     if not template.reads_variables:
         varies = template.reads_clock or template.reads_target or template.is_incremental
         return old, as_before if varies or template.introspects else new
-    if (FULL in old.branches) != (FULL in new.branches):
+    if (NOT_INCREMENTAL in old.branches) != (NOT_INCREMENTAL in new.branches):
         was, now = ((one.sql, one.branches) for one in _on_one_branch(old, new))
         is_same = was == now or _differ_by_a_branch(old.sql or "", new.sql or "")
         return old, as_before if is_same else _doubted(as_before, UNSURE)
@@ -140,10 +142,9 @@ def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
 
 
 def _is_compiled(definition: Definition) -> bool:
-    is_data_test = resource_type(definition.key or "") == "test"
-    return (
-        definition.check.is_compiled if definition.check and is_data_test else bool(definition.sql)
-    )
+    if definition.check and definition.resource_type == "test":
+        return definition.check.is_compiled
+    return bool(definition.sql)
 
 
 def _doubted(definition: Definition, why: Gap) -> Definition:

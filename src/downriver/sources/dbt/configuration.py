@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from downriver.model.builds import Build, Contract, Need, OnSchemaChange
+from downriver.model.builds import HOOKS, Build, Contract, Need, OnSchemaChange
 from downriver.model.names import id_of
 from downriver.sources.dbt.formats import Node
 from downriver.sources.dbt.macros import COMMENT, Code, Macros, digest_of, words_of
@@ -18,7 +18,6 @@ PLACEMENT = (
     "project",
     "dataset",
 )
-HOOKS = ("pre-hook", "post-hook")
 # A setting that none of these sets names is taken to alter the table's contents.
 NO_EDIT = {
     *PLACEMENT,

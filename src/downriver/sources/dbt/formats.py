@@ -26,6 +26,7 @@ MAY_BE_UNSTORABLE = re.compile(r"\\u(?:0000|[dD][89a-fA-F])")
 DIALECTS = {"glue": "spark", "fabricspark": "spark", "impala": "hive", "starburst": "trino"}
 MIN_ARTIFACT_LENGTH = 100
 PROJECT_FILE = "dbt_project.yml"
+PROFILE_FILES = ("profiles.yml", "profiles/profiles.yml", ".dbt/profiles.yml")
 PACKAGE_FOLDERS = {"dbt_packages", "dbt_modules", "dbt_internal_packages"}
 ONLY_IN_A_TARGET = ("manifest.json", "manifest.json.gz", "run_results.json", "graph.gpickle")
 TARGET_FOLDERS = {"compiled", "run", "assets"}

@@ -31,6 +31,7 @@ OWN_NAMESPACE = "dbt"
 """For what is not in the warehouse: projects and exposures."""
 
 BUILT = ("model", "seed", "snapshot")
+BUILT_IN_TESTS = ("unique", "not_null", "accepted_values", "relationships")
 SCHEMES = {"athena": "awsathena", "fabric": "fabric-warehouse"}
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
@@ -59,7 +60,7 @@ class Project:
         self.adapter = adapter = manifest.metadata.adapter_type or ""
         self.namespace = options.namespace or self._default_namespace()
         self.dialect = dialect_of(adapter) or options.dialect
-        self._label, self._metadata = label, manifest.metadata
+        self._label = label
         self._macros = manifest.macros or {}
         self._group_owners = {g.name: g.owner for g in (manifest.groups or {}).values()}
         self.tables = {

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from sqlglot import exp
 
-from downriver.model.builds import Build, Check, Rows, UnitTest
+from downriver.model.builds import HOOKS, Build, Check, Rows, UnitTest
 from downriver.model.definitions import Definition
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
@@ -20,7 +20,13 @@ from downriver.model.reports import Problem
 from downriver.sources.dbt.configuration import COLUMN, build_of, is_housekeeping
 from downriver.sources.dbt.formats import Fixture, Node
 from downriver.sources.dbt.macros import Code, digest_of
-from downriver.sources.dbt.project import BUILT, OWN_NAMESPACE, Project, resource_type
+from downriver.sources.dbt.project import (
+    BUILT,
+    BUILT_IN_TESTS,
+    OWN_NAMESPACE,
+    Project,
+    resource_type,
+)
 
 REFERENCE = re.compile(r"\b(?:ref|source)\(([^()=]*)")
 VERSION = re.compile(r"""\b(?:v|version)\s*=\s*['"]?([\w.]+)""")
@@ -144,7 +150,7 @@ class Readers:
         is_incremental = macros == {"is_incremental": True}
         if is_incremental or macros == {"is_incremental": False}:
             del overrides["macros"]
-        hooks = str([project.config(model_key).get(name) for name in ("pre-hook", "post-hook")])
+        hooks = str([project.config(model_key).get(name) for name in HOOKS])
         lacking = [
             project.nodes[parent].name
             for parent in model.parents
@@ -291,8 +297,7 @@ def _asserted(
 
 def _needed_by_built_in_test(node: Node) -> Needed:
     generic, about, where = node.test_metadata, tested(node), node.config.where
-    known = ("unique", "not_null", "accepted_values", "relationships")
-    if not generic or generic.name not in known or generic.namespace or not about:
+    if not generic or generic.name not in BUILT_IN_TESTS or generic.namespace or not about:
         return {}
     expressions = [generic.kwargs.get("column_name")]
     expressions += [f"case when {where} then 1 end"] if where else []

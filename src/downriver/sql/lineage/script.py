@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from sqlglot import exp
 from sqlglot.dialects.dialect import NormalizationStrategy
 
-from downriver.sql.dialects import grammar
+from downriver.model.definitions import Definition
+from downriver.sql.dialects import grammar, require_dialect
 from downriver.sql.lineage.relations import STAR, Column, Origin, Relation, Write, reading
 from downriver.sql.parsing import UnreadableError, marked_position
 from downriver.sql.text.templates import with_placeholders
@@ -36,6 +38,11 @@ class Names:
         self._columns_keep_case = sensitive and dialect not in _MYSQL_FAMILY
         self.database = self._default(database)
         self.schema = self._default(schema)
+
+    @classmethod
+    def of(cls, definition: Definition) -> Self:
+        dialect = require_dialect(definition.dialect)
+        return cls(dialect, definition.default_database, definition.default_schema)
 
     def column(self, node: exp.Expr) -> str:
         identifier = node.this if isinstance(node, exp.Column | exp.ColumnDef) else node

@@ -9,18 +9,20 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateSyntaxError, nodes
 
+from downriver.model.builds import INCREMENTAL
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
+from downriver.model.lineage import postorder
 from downriver.model.names import id_of
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import Manifest, dialect_of
 from downriver.sources.dbt.macros import BUILT_IN_PACKAGES, WORD, Code, digest_of
 from downriver.sources.dbt.uncompiled.builtins import plain
-from downriver.sources.dbt.uncompiled.context import INCREMENTAL, CompileError, Context
+from downriver.sources.dbt.uncompiled.context import CompileError, Context
 from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.packages import folder_of
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
-from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope
+from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope, is_ephemeral
 from downriver.sources.sandbox import describe_failure
 from downriver.sql import sql_lineage
 
@@ -238,17 +240,12 @@ class Compiler:
 
     def _ephemeral_parents(self, key: str) -> list[str]:
         """List the ephemeral models that a node reads, each after those that it reads in turn."""
-        found: dict[str, None] = {}
-        entered, waiting = {key}, [(parent, False) for parent in self._parents(key)[::-1]]
-        while waiting:
-            parent, is_ready = waiting.pop()
-            config = self.scope.nodes.get(parent, {}).get("config", {})
-            if is_ready:
-                found[parent] = None
-            elif parent not in entered and config.get("materialized") == "ephemeral":
-                entered.add(parent)
-                waiting += [(parent, True), *((p, False) for p in self._parents(parent)[::-1])]
-        return list(found)
+
+        def ephemeral(one: str) -> list[str]:
+            nodes = (self.scope.nodes.get(parent, {}) for parent in reversed(self._parents(one)))
+            return [n["unique_id"] for n in nodes if is_ephemeral(n)]
+
+        return list(postorder([key], ephemeral))[:-1]
 
     def _parents(self, key: str) -> list[str]:
         package = self.scope.nodes[key]["package_name"]

@@ -7,12 +7,12 @@ from copy import deepcopy
 from pathlib import PurePath
 from typing import Any
 
-from downriver.sources.dbt.configuration import HOOKS
+from downriver.model.builds import HOOKS
 from downriver.sources.dbt.uncompiled.builtins import Members, plain
 from downriver.sources.dbt.uncompiled.compiler import Compiler
 from downriver.sources.dbt.uncompiled.context import Context
 from downriver.sources.dbt.uncompiled.packages import Package
-from downriver.sources.dbt.uncompiled.scope import RawNode
+from downriver.sources.dbt.uncompiled.scope import RawNode, is_ephemeral
 
 APPENDED = ("tags", "packages", *HOOKS)
 UPDATED = (
@@ -90,7 +90,7 @@ class Configurer:
             fixed = config.get(f"target_{part}") if node["resource_type"] == "snapshot" else None
             made = fixed or self._generated(part, node)
             node[part] = as_name(made or name)
-        if config["materialized"] != "ephemeral":
+        if not is_ephemeral(node):
             node["relation_name"] = repr(self._scope.relation_of(node))
 
     def _generated(self, part: str, node: RawNode) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any
 from jinja2 import TemplateError, TemplateSyntaxError, Undefined
 from jinja2.utils import missing
 
+from downriver.model.builds import INCREMENTAL
 from downriver.sources.dbt.uncompiled.builtins import (
     Column,
     Members,
@@ -26,7 +27,6 @@ from downriver.sources.dbt.uncompiled.scope import (
 )
 from downriver.sources.sandbox import Exposed, Function, Unknown
 
-INCREMENTAL = "is_incremental()"
 RUN_VALUES = """database_schemas dbt_version graph invocation_args_dict invocation_id results
     run_started_at schemas selected_resources thread_id"""
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from downriver.model.builds import HOOKS
 from downriver.model.definitions import Definitions
 from downriver.model.errors import InputError
 from downriver.model.gaps import Gap
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.configuration import HOOKS
 from downriver.sources.dbt.definitions import definitions_of
 from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of, is_dbt_project
 from downriver.sources.dbt.project import BUILT
@@ -23,13 +23,11 @@ from downriver.sources.dbt.uncompiled.configuration import as_list, as_name, new
 from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.parsing import PARAMETERS, Parser
-from downriver.sources.dbt.uncompiled.properties import names_in
+from downriver.sources.dbt.uncompiled.properties import OUTSIDE_NODES, names_in
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
-from downriver.sources.dbt.uncompiled.scope import RawNode, Reference, Scope
+from downriver.sources.dbt.uncompiled.scope import RawNode, Reference, Scope, is_ephemeral
 
-SECTIONS = {"source": "sources", "exposure": "exposures", "metric": "metrics", "group": "groups"}
-SECTIONS |= {"semantic_model": "semantic_models", "saved_query": "saved_queries"}
-SECTIONS |= {"unit_test": "unit_tests"}
+MANIFEST_SECTIONS = {kind: section for section, kind in OUTSIDE_NODES.items()}
 PRODUCTION = ("prod", "production")
 
 
@@ -81,7 +79,9 @@ class UncompiledProject:
         scope = self._scope
         sections: dict[str, Any] = {"nodes": {}}
         for key, node in scope.nodes.items():
-            sections.setdefault(SECTIONS.get(node["resource_type"], "nodes"), {})[key] = node
+            sections.setdefault(MANIFEST_SECTIONS.get(node["resource_type"], "nodes"), {})[key] = (
+                node
+            )
         metadata = {"project_name": scope.root, "adapter_type": scope.target.get("type")}
         sections |= {"metadata": metadata | {"generated_at": ""}, "macros": scope.manifest_macros}
         return msgspec.convert(sections, Manifest)
@@ -165,7 +165,7 @@ class UncompiledProject:
             reason = f"{absent[0]} is not here, and may be in a package that is not installed"
             gap = Gap(place_of(node, absent[0].name), reason, INSTALL)
             node["unrendered"] = [*node.get("unrendered", ()), gap]
-        is_table = kind in BUILT and node["config"]["materialized"] != "ephemeral"
+        is_table = kind in BUILT and not is_ephemeral(node)
         if not is_table and (error := node.pop("compile_error", None)):
             self.errors.append(error)
 

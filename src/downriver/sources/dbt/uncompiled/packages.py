@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from downriver.model.errors import InputError
-from downriver.sources.dbt.formats import PROJECT_FILE, is_dbt_project
+from downriver.sources.dbt.formats import PROFILE_FILES, PROJECT_FILE, is_dbt_project
 from downriver.sources.files import open_files
 from downriver.sources.sql_text import read_sql_file
 from downriver.sources.yaml_values import decode_yaml
@@ -20,7 +20,6 @@ T = TypeVar("T")
 IGNORE_FILE = ".dbtignore"
 DEPENDENCY_FILES = ("packages.yml", "dependencies.yml", "package-lock.yml")
 PACKAGE_SOURCES = ("package", "git", "local", "private", "tarball")
-PROFILE_FILES = ("profiles.yml", "profiles/profiles.yml", ".dbt/profiles.yml")
 # All that is kept of a profile. Each adapter has its own word for the schema and the database.
 TARGET_KEYS = {
     "type": ("type",),

@@ -8,12 +8,12 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from downriver.model.builds import HOOKS
 from downriver.model.errors import InputError
 from downriver.model.reports import Problem
-from downriver.sources.dbt.configuration import HOOKS
 from downriver.sources.dbt.files import checksums, seed_columns
 from downriver.sources.dbt.formats import PROJECT_FILE
-from downriver.sources.dbt.project import BUILT
+from downriver.sources.dbt.project import BUILT, BUILT_IN_TESTS
 from downriver.sources.dbt.uncompiled.builtins import PARTS, plain
 from downriver.sources.dbt.uncompiled.compiler import Compiler, Parsed, Render, plain_references
 from downriver.sources.dbt.uncompiled.configuration import (
@@ -38,7 +38,6 @@ from downriver.sources.dbt.uncompiled.properties import (
 from downriver.sources.dbt.uncompiled.scope import RawNode, Reference
 from downriver.sources.files import describe_read_error
 
-BUILT_IN_TESTS = ("unique", "not_null", "accepted_values", "relationships")
 PARAMETERS = ("type_params", "query_params")
 METRIC_CALL = re.compile(r"""\bmetric\(\s*\\?['"](\w+)""")
 COPIED = ("version", "latest_version", "constraints", "deprecation_date")

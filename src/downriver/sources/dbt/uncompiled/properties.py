@@ -17,10 +17,18 @@ from downriver.sources.dbt.uncompiled.scope import RawNode
 
 Entry = dict[str, Any]
 
+OUTSIDE_NODES = {
+    "sources": "source",
+    "exposures": "exposure",
+    "metrics": "metric",
+    "groups": "group",
+    "semantic_models": "semantic_model",
+    "saved_queries": "saved_query",
+    "unit_tests": "unit_test",
+}
+"""The sections of YAML that a manifest has too, each with its type of node."""
 SECTIONS = {"models": "model", "seeds": "seed", "snapshots": "snapshot", "analyses": "analysis"}
-SECTIONS |= {"sources": "source", "exposures": "exposure", "metrics": "metric", "groups": "group"}
-SECTIONS |= {"semantic_models": "semantic_model", "saved_queries": "saved_query"}
-SECTIONS |= {"unit_tests": "unit_test", "data_tests": "test"}
+SECTIONS |= OUTSIDE_NODES | {"data_tests": "test"}
 NAMING_FIELDS = dict.fromkeys(("measure", "base_measure", "conversion_measure"), "measure")
 NAMING_FIELDS |= dict.fromkeys(("metrics", "numerator", "denominator"), "metric")
 TEST_CONFIG = """alias database enabled error_if fail_calc limit meta schema severity store_failures

@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from downriver.sources.dbt.formats import Macro
 from downriver.sources.dbt.macros import Code, Macros
+from downriver.sources.dbt.project import BUILT
 from downriver.sources.dbt.uncompiled.builtins import (
     PARTS,
     Relation,
@@ -138,7 +139,7 @@ class Scope:
         self.nodes[key] = node
         if node["resource_type"] == "source":
             self.keys.setdefault(Reference("source", node["source_name"], name), key)
-        elif node["resource_type"] in ("model", "seed", "snapshot"):
+        elif node["resource_type"] in BUILT:
             version = None if node.get("version") is None else str(node["version"])
             is_latest = version is None or version == str(node.get("latest_version"))
             for package in (None, node["package_name"]):
@@ -164,10 +165,14 @@ class Scope:
 
     def relation_of(self, node: RawNode) -> Relation:
         name = node.get("identifier") or node.get("alias") or node["name"]
-        if node.get("config", {}).get("materialized") == "ephemeral":
+        if is_ephemeral(node):
             return Relation(None, None, f"{CTE_PREFIX}{name}", is_cte=True)
         found = self.relation(node.get("database"), node.get("schema"), name)
         return replace(found, location=node.get("relation_name"), key=node["unique_id"])
+
+
+def is_ephemeral(node: RawNode) -> bool:
+    return bool(node.get("config", {}).get("materialized") == "ephemeral")
 
 
 def _is_odd(name: Any) -> bool:
