@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from downriver.impact.diff.edits import compare
-from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.scripts import CanonicalScript
 from downriver.sql import sql_lineage
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.script import Names
@@ -86,7 +86,7 @@ def test_an_edit_is_seen_however_it_reaches_the_table(dialect, script, expected)
 @pytest.mark.parametrize("case", list(read_cases()), ids=lambda case: case.title)
 def test_whatever_lineage_resolves_is_compared_by_its_logic(case):
     dialect = require_dialect(case.arguments.get("dialect"))
-    script = Script(lambda _: None, Names(dialect, None, None)).read(case.sql, "v")
+    script = CanonicalScript(lambda _: None, Names(dialect, None, None)).read(case.sql, "v")
     reasons = {gap.reason for gap in sql_lineage(case.sql, dialect).unresolved}
     assert script.unread in {None, *reasons}
     assert all(column.term for column in script.result.columns.values())

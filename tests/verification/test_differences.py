@@ -11,9 +11,9 @@ from downriver.connectors.hashing import ENGINES, QueryError, Session, open_sess
 from downriver.connectors.urls import url_of
 from downriver.model.settings import Settings
 from downriver.rehearsal.verification import differences
-from downriver.rehearsal.verification.ci_tables import Place
+from downriver.rehearsal.verification.ci_tables import OpenDatabase
 from downriver.rehearsal.verification.differences import Table, compare
-from downriver.rehearsal.verification.project import describe
+from downriver.rehearsal.verification.findings import describe
 
 PEOPLE = "id INT, name TEXT, n INT"
 SUMS = "id INT, x DOUBLE PRECISION"
@@ -167,7 +167,7 @@ def places(new_warehouse):
     with ExitStack() as stack:
         database = Database(url_of(warehouse.url), Settings())
         connects = (partial(connect, stack, seconds) for seconds in (60, 60, 0.05))
-        yield [(Place(database, one), warehouse.schema) for one in connects]
+        yield [(OpenDatabase(database, one), warehouse.schema) for one in connects]
 
 
 def connect(stack, seconds, database, dialect):

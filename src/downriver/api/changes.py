@@ -76,7 +76,7 @@ class ChangeMethods(OpenStore):
         engines, or with `ci`, the tables that CI built are compared with those of `database`.
         """
         from downriver.api.draft import draft_graph
-        from downriver.impact.diff.projects import Comparison
+        from downriver.impact.diff.comparison import Comparison
         from downriver.impact.diff.reach import Reach
         from downriver.sources.versions import read_versions
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from downriver.impact.diff.projects import Comparison
+from downriver.impact.diff.comparison import Comparison
 from downriver.lineage.graph import LineageGraph
 from downriver.lineage.memory import memory_graph
 from downriver.model.events import Document, Facets

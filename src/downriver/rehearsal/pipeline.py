@@ -13,8 +13,8 @@ from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError
 from downriver.rehearsal.scratch import (
     Contents,
+    Saved,
     Scratch,
-    Version,
     altered_columns,
     difference,
 )
@@ -160,11 +160,11 @@ class Pipeline:
                     self._results[name] = self._run_first(name)
                 except CannotRunError as error:
                     self.set_aside[name] = f"cannot run: {error}"
-                    self.scratch.restore(name, Version.ORIGINAL)
+                    self.scratch.restore(name, Saved.ORIGINAL)
             if self._only_declares(name):
                 del self._results[name], self.definitions[name]
-                self.scratch.restore(name, Version.ORIGINAL)
-            if self.can_run(name) or self.scratch.has(name, Version.ORIGINAL):
+                self.scratch.restore(name, Saved.ORIGINAL)
+            if self.can_run(name) or self.scratch.has(name, Saved.ORIGINAL):
                 self._keep(name)
         self._find_unstable()
 
@@ -176,14 +176,14 @@ class Pipeline:
     def _only_declares(self, name: str) -> bool:
         """Tell whether the SQL is only a source's CREATE TABLE, whose rows are in the database."""
         is_empty = self.can_run(name) and not self._results[name].rows
-        return is_empty and not self.inputs[name] and self.scratch.has(name, Version.ORIGINAL)
+        return is_empty and not self.inputs[name] and self.scratch.has(name, Saved.ORIGINAL)
 
     def _run_first(self, name: str) -> Contents:
         """Run a table's SQL. If it does not make the table anew, start from the database's."""
         try:
             return self._run(name)
         except CannotRunError:
-            if not self.scratch.has(name, Version.ORIGINAL):
+            if not self.scratch.has(name, Saved.ORIGINAL):
                 raise
             self._appending.add(name)
             return self._run(name)
@@ -202,12 +202,12 @@ class Pipeline:
 
     def _restore(self, names: Sequence[str]) -> None:
         for name in names:
-            self.scratch.restore(name, Version.BASELINE)
+            self.scratch.restore(name, Saved.BASELINE)
 
 
 def _inject(change: Change, table: Contents, scratch: Scratch, seed: int) -> None:
     """Make a change to a table's schema or data."""
-    name, source = scratch.name(change.dataset), scratch.name(change.dataset, Version.BASELINE)
+    name, source = scratch.name(change.dataset), scratch.name(change.dataset, Saved.BASELINE)
     if change.column is None and change.kind in (ChangeKind.DROP, ChangeKind.RENAME):
         scratch.drop(change.dataset)
         return

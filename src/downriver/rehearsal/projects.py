@@ -22,7 +22,8 @@ from downriver.model.reports import Problem, Progress
 from downriver.plugins.sources import ReadOptions
 from downriver.rehearsal.pipeline import Pipeline, date_column_of
 from downriver.rehearsal.scratch import catalog_of, database_in, folder_of, scratch_copy
-from downriver.sources.versions import is_dbt_project, read_definitions
+from downriver.sources.dbt.formats import is_dbt_project
+from downriver.sources.versions import read_definitions
 
 MAX_DRAWS = 25
 FRACTIONS = (0.05, 0.3, 0.6)

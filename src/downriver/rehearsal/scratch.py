@@ -33,7 +33,9 @@ class Contents(NamedTuple):
     """Of whole rows, and then of each column. The order of the rows plays no part."""
 
 
-class Version(StrEnum):
+class Saved(StrEnum):
+    """A table as production has it, or as the unchanged pipeline makes it."""
+
     ORIGINAL = "original"
     BASELINE = "baseline"
 
@@ -68,25 +70,25 @@ class Scratch:
             sql = f"CREATE OR REPLACE TABLE {self.name(table)} AS\n{sql}"
         self.run(prelude + sql, schema)
 
-    def name(self, table: str, version: Version | None = None) -> str:
+    def name(self, table: str, version: Saved | None = None) -> str:
         """Format the SQL name of a table, or of a saved version of it."""
-        if version is Version.BASELINE:
+        if version is Saved.BASELINE:
             return quoted(SAVED, "main", ".".join(_parts(table)))
         return self.name_in(PRODUCTION if version else self.catalog, table)
 
     def name_in(self, copy: str, table: str) -> str:
         return quoted(copy, *("main", *table.split("."))[-2:])
 
-    def has(self, table: str, version: Version) -> bool:
-        if version is Version.ORIGINAL:
+    def has(self, table: str, version: Saved) -> bool:
+        if version is Saved.ORIGINAL:
             return _parts(table) in self._stored
         return self.name(table, version) in self._saved
 
     def save_baseline(self, table: str) -> None:
-        self.copy(self.name(table), self.name(table, Version.BASELINE))
-        self._saved.add(self.name(table, Version.BASELINE))
+        self.copy(self.name(table), self.name(table, Saved.BASELINE))
+        self._saved.add(self.name(table, Saved.BASELINE))
 
-    def restore(self, table: str, version: Version) -> None:
+    def restore(self, table: str, version: Saved) -> None:
         """Put a saved version back as a plain table. With none, only drop the table."""
         self.drop(table)
         if self.has(table, version):
@@ -94,20 +96,20 @@ class Scratch:
 
     def restore_as_declared(self, table: str) -> None:
         """Put the original back with its keys and defaults, which an INSERT may rely on."""
-        name, original = self.name(table), self.name(table, Version.ORIGINAL)
+        name, original = self.name(table), self.name(table, Saved.ORIGINAL)
         if (stored := self._stored.get(_parts(table))) and stored.declaration:
             self.drop(table)
             with suppress(CannotRunError):
                 self.run(f"CREATE TABLE {name} {stored.declaration}")
                 self.sandbox.rows(f"INSERT INTO {name} FROM {original}")
                 return
-        self.restore(table, Version.ORIGINAL)
+        self.restore(table, Saved.ORIGINAL)
 
     def link(self, table: str) -> None:
         """Make a table a view of production's. If production has none, only drop it."""
         self.drop(table)
-        if self.has(table, Version.ORIGINAL):
-            original = self.name(table, Version.ORIGINAL)
+        if self.has(table, Saved.ORIGINAL):
+            original = self.name(table, Saved.ORIGINAL)
             self.sandbox.rows(f"CREATE VIEW {self.name(table)} AS FROM {original}")
 
     def columns(self, name: str) -> dict[str, str]:

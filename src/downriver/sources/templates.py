@@ -12,7 +12,7 @@ from jinja2 import nodes
 from sqlglot import exp
 
 from downriver.model.formatting import format_list
-from downriver.sources.sandbox import Sandbox, Unknown, describe_failure
+from downriver.sources.jinja_sandbox import JinjaSandbox, Unknown, describe_failure
 
 # The calls of dbt and Airflow that give a value or a table's name, and so no SQL.
 VALUE_CALL = r"(?:ref|source|config|var|env_var|is_incremental|macros\.[\w.]+|(?:\w+\.)?type_\w+)"
@@ -48,7 +48,7 @@ def render_template(source: str, dialect: str | None) -> Rendering:
     return Rendering(branches, f"not rendered: {format_list(left_out)}" if left_out else None)
 
 
-class _FileSandbox(Sandbox):
+class _FileSandbox(JinjaSandbox):
     def __init__(self, dialect: str | None) -> None:
         super().__init__()
         self._dialect = dialect

@@ -2,7 +2,7 @@
 
 import pytest
 
-from downriver.sources.sandbox import MAX_BRANCHES
+from downriver.sources.jinja_sandbox import MAX_BRANCHES
 from downriver.sources.templates import render_template
 
 DOUBLING = "{% set ns = namespace(a=START) %}{% for _ in range(99) %}{% set ns.a = STEP %}"

@@ -19,7 +19,7 @@ from downriver.impact.checking.statements import (
     spelling,
     within,
 )
-from downriver.impact.checking.types import Types, Value, kind_of, values_of
+from downriver.impact.checking.types import Operand, TypeChecker, kind_of, values_of
 from downriver.sql.lineage.expressions import is_star
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Relation
 from downriver.sql.lineage.scopes import Resolution, Scope
@@ -35,7 +35,7 @@ class CheckedScope(Scope):
     def __init__(self, resolution: Resolution, parent: Scope | None = None) -> None:
         assert isinstance(resolution, Statement)
         super().__init__(resolution, parent)
-        self._statement, self._types = resolution, Types(resolution)
+        self._statement, self._types = resolution, TypeChecker(resolution)
         self._reached_last: tuple[Column, Sequence[str], int] | None = None
 
     def type_of(self, value: exp.Expr) -> str | None:
@@ -190,7 +190,7 @@ class CheckedScope(Scope):
     def _check_using(self, name: exp.Expr) -> None:
         sides = self._owners(name.name.lower())
         if len(sides) == 2:
-            first, second = (Value(side.type, name, side.name.lower()) for side in sides)
+            first, second = (Operand(side.type, name, side.name.lower()) for side in sides)
             self._types.meet(first, second, Use.EQUALITY)
         elif len(sides) == 1 and all(
             is_complete(s.relation) and not s.element and not s.hidden for s in self.sources

@@ -84,24 +84,24 @@ def stored(type_: str | None) -> str | None:
     return TEXT if type_ is STRING_LITERAL else None if type_ is NULL else type_
 
 
-class Value(NamedTuple):
+class Operand(NamedTuple):
     type: str | None
     node: exp.Expr
     name: str = ""
     """What to call it, if its node is not a column."""
 
 
-def values_of(query: exp.Expr, rows: Relation) -> list[Value]:
+def values_of(query: exp.Expr, rows: Relation) -> list[Operand]:
     """Give each of a query's columns as a value, with its expression where that is plain to see."""
     items = query.expressions if isinstance(query, exp.Select) else []
     if len(items) != len(rows.columns):
         items = [query] * len(rows.columns)
     names = ("" if c.name.startswith(UNNAMED) else c.name.lower() for c in rows.columns)
     found = zip(rows.columns, items, names, strict=True)
-    return [Value(column.type, item.unalias(), name) for column, item, name in found]
+    return [Operand(column.type, item.unalias(), name) for column, item, name in found]
 
 
-class Types:
+class TypeChecker:
     """Applies the rules of one statement's engine."""
 
     def __init__(self, statement: Statement) -> None:
@@ -116,7 +116,7 @@ class Types:
                 self._statement.types[id(node)] = self._type_of(node)
         return self._value(root).type
 
-    def merged(self, values: Sequence[Value], use: Use) -> str | None:
+    def merged(self, values: Sequence[Operand], use: Use) -> str | None:
         """Check the values that one column or expression may take, and give its type."""
         values = [value for value in values if value.type is not NULL]
         typed = {self._kind(v): v for v in reversed(values) if v.type is not STRING_LITERAL}
@@ -131,7 +131,7 @@ class Types:
         kind = next(iter(typed)) if len(typed) == 1 else None
         return kind if kind is TEXT or not literals or self._reads_literals else None
 
-    def meet(self, first: Value, second: Value, use: Use) -> None:
+    def meet(self, first: Operand, second: Operand, use: Use) -> None:
         """Check that two values may go together."""
         if second.type is STRING_LITERAL and use is not Use.INSERT:
             first, second = second, first
@@ -143,7 +143,7 @@ class Types:
         if node and (certainty := self._refusal(value := self._value(node), kind, use)):
             self._report(use.value.format(self._described(value)), node, certainty)
 
-    def _refusal(self, value: Value, kind: Kind, use: Use) -> Certainty | None:
+    def _refusal(self, value: Operand, kind: Kind, use: Use) -> Certainty | None:
         if value.type is STRING_LITERAL and self._engine.literals is not Literals.TEXT:
             return self._refusal_of_literal(value.node, kind, use)
         own = self._kind(value)
@@ -244,13 +244,13 @@ class Types:
         keeps = {NUMBER: (*_MATHS, *_SUMS), DATE: _TRUNCATIONS, TEXT: _EDITS_OF_TEXT}
         return first if first in keeps and isinstance(node, keeps[first]) else None
 
-    def _value(self, node: exp.Expr) -> Value:
-        return Value(self._statement.types.get(id(node)), node)
+    def _value(self, node: exp.Expr) -> Operand:
+        return Operand(self._statement.types.get(id(node)), node)
 
-    def _kind(self, value: Value) -> Kind | None:
+    def _kind(self, value: Operand) -> Kind | None:
         return kind_of(stored(value.type), self._statement.script.dialect)
 
-    def _described(self, value: Value) -> str:
+    def _described(self, value: Operand) -> str:
         if value.type is STRING_LITERAL:
             return STRING_LITERAL
         name = spelling(value.node) if isinstance(value.node, exp.Column) else value.name

@@ -7,7 +7,7 @@ from sqlglot import exp
 from downriver.impact.checking.engines import Use
 from downriver.impact.checking.results import nearest
 from downriver.impact.checking.statements import Statement, has_known_width, lacks
-from downriver.impact.checking.types import Types, Value, stored, values_of
+from downriver.impact.checking.types import Operand, TypeChecker, stored, values_of
 from downriver.sql.lineage.ddl import Target, target_of
 from downriver.sql.lineage.relations import STAR, UNNAMED, Relation
 from downriver.sql.lineage.scopes import Scope
@@ -60,5 +60,5 @@ def _check_insert(tree: exp.Insert, target: Target, statement: Statement) -> Non
         return
     for value, name in zip(values_of(tree.expression, rows), filled, strict=False):
         for column in table.named(name)[:1]:
-            into = Value(stored(column.type), tree.this, name.lower())
-            Types(statement).meet(value, into, Use.INSERT)
+            into = Operand(stored(column.type), tree.this, name.lower())
+            TypeChecker(statement).meet(value, into, Use.INSERT)

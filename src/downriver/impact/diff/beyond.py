@@ -8,8 +8,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from downriver.impact.diff import declared
-from downriver.impact.diff.effects import UNAFFECTED, Effect, Root, Roots
-from downriver.impact.diff.projects import Comparison
+from downriver.impact.diff.comparison import Comparison
+from downriver.impact.diff.table_effects import UNAFFECTED, Root, Roots, TableEffect
 from downriver.lineage.graph import LineageGraph, stored_graph
 from downriver.model.changes import (
     SEVERITY,
@@ -112,7 +112,9 @@ class Beyond:
                 listed |= {(asset.id, is_risky) for asset in found.assets}
                 yield from (_as_descendant(asset, effect.may_fail) for asset in found.assets)
 
-    def _changes(self, table: str, effect: Effect) -> Iterator[tuple[Change, Roots, Edit | None]]:
+    def _changes(
+        self, table: str, effect: TableEffect
+    ) -> Iterator[tuple[Change, Roots, Edit | None]]:
         name, made = self._comparison.names[table].name, self._comparison.definition(table)
         if made and made.kind in (DatasetKind.CHECK, DatasetKind.FUNCTION):
             return
@@ -184,7 +186,7 @@ def _as_descendant(asset: AssetImpact, may_fail: Roots) -> AssetImpact:
 
 
 def _as_consequence(
-    asset: AssetImpact, change: Change, effect: Effect, roots: Roots, edit: Edit | None
+    asset: AssetImpact, change: Change, effect: TableEffect, roots: Roots, edit: Edit | None
 ) -> AssetImpact:
     """Restate the store's verdict on an asset that lies behind a table of the pipeline."""
     if edit is None:

@@ -8,9 +8,9 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from downriver.impact.checking.projects import ProjectChecker
-from downriver.impact.diff.effects import UNAFFECTED, Effect
-from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.table_effects import UNAFFECTED, TableEffect
 from downriver.impact.diff.unit_tests import passes
+from downriver.impact.diff.version import Version
 from downriver.impact.diff.views import Views
 from downriver.model.builds import Check
 from downriver.model.changes import Outcome
@@ -39,9 +39,9 @@ def verdict(table: str, views: Views, checker: ProjectChecker) -> str | bool:
     return (not is_old and refusal(check, model)) or False
 
 
-def skipped(version: Version, effects: Mapping[str, Effect]) -> dict[str, Effect]:
+def skipped(version: Version, effects: Mapping[str, TableEffect]) -> dict[str, TableEffect]:
     """Find what `dbt build` would leave as it is, only because a test above it fails."""
-    found: dict[str, Effect] = {}
+    found: dict[str, TableEffect] = {}
     for name, effect in effects.items():
         test = version.definitions.get(name)
         if not (test and test.check and effect.failures):
@@ -55,7 +55,7 @@ def skipped(version: Version, effects: Mapping[str, Effect]) -> dict[str, Effect
         for table in sorted(behind - found.keys()):
             is_spared = effects.get(table, UNAFFECTED).outcome is Outcome.UNAFFECTED
             if is_spared and version.definitions[table].kind is DatasetKind.TABLE:
-                found[table] = Effect(Outcome.MAY_CHANGE, why, name, is_doubtful=True)
+                found[table] = TableEffect(Outcome.MAY_CHANGE, why, name, is_doubtful=True)
     return found
 
 

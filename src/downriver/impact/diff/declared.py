@@ -23,10 +23,10 @@ from downriver.impact.diff.contracts import (
     type_of,
 )
 from downriver.impact.diff.edits import OF_SHAPE, any_row, broken, reconfigured
-from downriver.impact.diff.effects import TAKING_AWAY, Inputs
 from downriver.impact.diff.introspection import is_blind
-from downriver.impact.diff.pipeline import Version
+from downriver.impact.diff.table_effects import TAKING_AWAY, Inputs
 from downriver.impact.diff.unchecked import words_removed
+from downriver.impact.diff.version import Version
 from downriver.impact.diff.views import Views, with_extra_columns
 from downriver.model.builds import Check, OnSchemaChange
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Unchecked

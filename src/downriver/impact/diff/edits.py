@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from downriver.impact.diff.canonical import CanonicalQuery
-from downriver.impact.diff.scripts import PADDING_INSERTS, Script
+from downriver.impact.diff.scripts import PADDING_INSERTS, CanonicalScript
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind
 from downriver.sql.dialects import require_dialect
 from downriver.sql.lineage.relations import STAR, Aspect, Column
@@ -45,12 +45,12 @@ def compare(
     fault = first_fault(after, names.dialect)
     if fault and not first_fault(before, names.dialect):
         return [broken(dataset, f"cannot be parsed (line {fault.line}: {fault.reason})")]
-    old, new = (Script(table, names).read(sql, dataset) for sql in (before, after))
+    old, new = (CanonicalScript(table, names).read(sql, dataset) for sql in (before, after))
     edits = edits_between(dataset, old, new)
     return edits or ([] if before == after else [cosmetic(dataset)])
 
 
-def edits_between(dataset: str, old: Script, new: Script) -> list[Edit]:
+def edits_between(dataset: str, old: CanonicalScript, new: CanonicalScript) -> list[Edit]:
     """Compare two scripts, and each branch of their templates."""
     if any(script.unread and not script.writes_table for script in (old, new)):
         what = "is edited in SQL that cannot be parsed, so any row may differ"
@@ -117,13 +117,13 @@ def differences(dataset: str, old: CanonicalQuery, new: CanonicalQuery) -> Itera
         yield Edit(dataset, EditKind.REORDERED, None, "puts its columns in another order", None)
 
 
-def respelt(old: Script, new: Script) -> set[str]:
+def respelt(old: CanonicalScript, new: CanonicalScript) -> set[str]:
     """Find the names that are now written only in another case, where the engine minds that."""
     lowered = {name.lower() for name in new.spellings}
     return {name for name in old.spellings - new.spellings if name.lower() in lowered}
 
 
-def inserts_too_many(old: Script, new: Script) -> bool:
+def inserts_too_many(old: CanonicalScript, new: CanonicalScript) -> bool:
     """Tell whether an INSERT by position no longer fits a table whose columns are unknown."""
     if new.result.stars or not (old.inserts_by_position and new.inserts_by_position):
         return False
@@ -132,13 +132,13 @@ def inserts_too_many(old: Script, new: Script) -> bool:
     return more > 0 or (more < 0 and new.names.dialect not in PADDING_INSERTS)
 
 
-def is_misaligned(old: Script, new: Script) -> bool:
+def is_misaligned(old: CanonicalScript, new: CanonicalScript) -> bool:
     """Tell whether a UNION or an INSERT needs a `*` to be of another width than it had."""
     stars = {text for text, _ in old.widths}
     return any(text in stars for text, _ in new.widths - old.widths)
 
 
-def _by_position(old: Script, new: Script) -> CanonicalQuery:
+def _by_position(old: CanonicalScript, new: CanonicalScript) -> CanonicalQuery:
     """Give the new result. Where both insert by position, its columns keep their old names."""
     was, now = old.result, new.result
     is_aligned = len(was.columns) == len(now.columns) and was.star_places == now.star_places
@@ -152,7 +152,7 @@ def _names(query: CanonicalQuery) -> list[str]:
     return [column.name for column in query.layout]
 
 
-def _unproven(dataset: str, old: Script, new: Script) -> Iterator[Edit]:
+def _unproven(dataset: str, old: CanonicalScript, new: CanonicalScript) -> Iterator[Edit]:
     """Find what may change the result and does not show in the canonical query."""
     if old.storage != new.storage and old.creates_table == new.creates_table:
         yield reconfigured(dataset, "is stored or constrained differently")

@@ -18,7 +18,7 @@ from downriver.model.builds import Template
 from downriver.model.definitions import Definition
 from downriver.model.names import is_same_table
 
-Inputs = Mapping[str, tuple[CanonicalQuery, CanonicalQuery]]
+InputVersions = Mapping[str, tuple[CanonicalQuery, CanonicalQuery]]
 """A table's inputs before and after, by their names in lower case."""
 
 
@@ -42,7 +42,7 @@ def is_blind(definition: Definition, made: CanonicalQuery) -> bool:
     return set(filter(str.isidentifier, made.columns)) <= template.words | template.macro_words
 
 
-def as_built(definition: Definition, inputs: Inputs) -> Definition | None:
+def as_built(definition: Definition, inputs: InputVersions) -> Definition | None:
     """Rewrite the lists of looked-up columns, if the inputs gain or lose any."""
     template = definition.template
     if not (template and template.introspects and definition.sql):
@@ -62,7 +62,7 @@ def as_built(definition: Definition, inputs: Inputs) -> Definition | None:
     return replace(definition, sql=rewritten(definition.sql), branches=branches)
 
 
-def _rewrite(tree: exp.Expr, template: Template, inputs: Inputs) -> None:
+def _rewrite(tree: exp.Expr, template: Template, inputs: InputVersions) -> None:
     lists = [
         _List(select, *inputs[table])
         for select in tree.find_all(exp.Select)
@@ -95,7 +95,7 @@ def _add_gained(one: _List, arms: list[_List], sample: str, template: Template) 
             arm.select.select(value.as_(prefix + gained + suffix), copy=False)
 
 
-def _inputs_of(select: exp.Select, inputs: Inputs) -> list[str]:
+def _inputs_of(select: exp.Select, inputs: InputVersions) -> list[str]:
     """Name the inputs that a select reads, directly or through a CTE that takes all of one."""
     ctes = {cte.alias: cte.this for cte in select.root().find_all(exp.CTE)}
     clauses = [select.args.get("from_"), *select.args.get("joins", ())]

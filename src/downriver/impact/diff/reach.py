@@ -18,8 +18,8 @@ from downriver.impact.diff.beyond import (
     worst_of_each,
     worth_following,
 )
-from downriver.impact.diff.effects import Effect, Root
-from downriver.impact.diff.projects import Comparison
+from downriver.impact.diff.comparison import Comparison
+from downriver.impact.diff.table_effects import Root, TableEffect
 from downriver.lineage.graph import LineageGraph
 from downriver.model.changes import (
     AssetImpact,
@@ -111,7 +111,7 @@ class Reach:
         return assets
 
     def _rank(
-        self, effect: Effect, source: AssetImpact | None, opinion: AssetImpact | None
+        self, effect: TableEffect, source: AssetImpact | None, opinion: AssetImpact | None
     ) -> tuple[Outcome, float]:
         """Choose between `changes` and `may_change`, where only the data can settle it."""
         if effect.outcome is Outcome.CHANGES and not effect.through:
@@ -127,7 +127,7 @@ class Reach:
         return Outcome.MAY_CHANGE, min(opinion.probability, EVEN)
 
     def _path_to(
-        self, table: str, effect: Effect, assets: Mapping[str, AssetImpact]
+        self, table: str, effect: TableEffect, assets: Mapping[str, AssetImpact]
     ) -> tuple[str, ...]:
         sources = [effect.through or ""]
         if effect.outcome is Outcome.UNAFFECTED and table not in self._comparison.edited:

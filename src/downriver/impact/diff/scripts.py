@@ -17,7 +17,6 @@ from downriver.model.names import is_same_table
 from downriver.model.roles import Role
 from downriver.sql.dialects import GENERIC
 from downriver.sql.fingerprints import digest
-from downriver.sql.lineage import script as lineage
 from downriver.sql.lineage.canonical import term_of
 from downriver.sql.lineage.commands import command_for
 from downriver.sql.lineage.extraction import resolve_statement, statement_scope
@@ -32,6 +31,7 @@ from downriver.sql.lineage.relations import (
     rows_term,
 )
 from downriver.sql.lineage.scopes import Resolution, Scope
+from downriver.sql.lineage.script import Names, Script
 from downriver.sql.parsing import reason_for, storage_options
 from downriver.sql.syntax import has_trailing_comma
 from downriver.sql.text.kinds import HOLDING_DATA, is_housekeeping
@@ -73,15 +73,15 @@ class Uses:
 
 
 @dataclass
-class Script:
+class CanonicalScript:
     """One version of a table's SQL."""
 
     tables: Callable[[str], CanonicalQuery | None]
     """Finds another table by its name in lower case."""
-    names: lineage.Names
+    names: Names
     uses: Uses = field(default_factory=Uses)
     result: CanonicalQuery = field(default_factory=CanonicalQuery)
-    branches: dict[str, "Script"] = field(default_factory=dict)
+    branches: dict[str, "CanonicalScript"] = field(default_factory=dict)
     """What its template makes when other conditions hold."""
     code: str = ""
     """Its words, without layout or comments."""
@@ -112,7 +112,7 @@ class Script:
         code = [token for token in without_comments(tokens) if token.word != ";"]
         self.code = " ".join(token.word or token.text for token in code)
         self._other.update(_unrendered(tokens))
-        script = lineage.Script(copy(self.names), self._table, is_canonical=True)
+        script = Script(copy(self.names), self._table, is_canonical=True)
         seen: set[int] = set()
         for step in steps(tokens, script.dialect, script.variables):
             self._add(step, script)
@@ -154,7 +154,7 @@ class Script:
             self._resolution.ordering = digest([self._resolution.ordering, found.order])
         return found.relation()
 
-    def _add(self, step: Step, script: lineage.Script) -> None:
+    def _add(self, step: Step, script: Script) -> None:
         for token in step:
             token.dropped = False
             if token.kind is Kind.TEMPLATE:
@@ -289,7 +289,7 @@ def _widths(tree: exp.Expr, resolution: Resolution) -> Iterator[tuple[str, int]]
                 yield str(stars), len(left.columns) - len(right.columns)
 
 
-def _spellings(tree: exp.Expr, names: lineage.Names) -> Iterator[str]:
+def _spellings(tree: exp.Expr, names: Names) -> Iterator[str]:
     for node in tree.find_all(exp.Identifier):
         is_table = isinstance(node.parent, exp.Table)
         yield names.part(node.name, node.quoted) if is_table else names.column(node)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from downriver.impact.checking.results import Certainty, Mistake
-from downriver.impact.diff.effects import Effect, Inputs
-from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.scripts import CanonicalScript
+from downriver.impact.diff.table_effects import Inputs, TableEffect
 from downriver.model.changes import EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions, SqlFile
 from downriver.model.gaps import Gap, file_of
@@ -75,7 +75,12 @@ def placed(mistake: Mistake, definition: Definition) -> Mistake:
 
 
 def in_table(
-    old: Definition | None, new: Definition, script: Script, inputs: Inputs, *, is_edited: bool
+    old: Definition | None,
+    new: Definition,
+    script: CanonicalScript,
+    inputs: Inputs,
+    *,
+    is_edited: bool,
 ) -> list[Unchecked]:
     """List what was not read of a table that is edited, or whose inputs are affected."""
     gaps = list(new.gaps)
@@ -102,7 +107,7 @@ def words_removed(old: Definition | None, new: Definition) -> set[str]:
     return was - now
 
 
-def in_use(new: Definition, script: Script, inputs: Inputs) -> Iterator[Unchecked]:
+def in_use(new: Definition, script: CanonicalScript, inputs: Inputs) -> Iterator[Unchecked]:
     """List the columns that a table names, and that an edited Python model may no longer make."""
     for source, column in sorted(script.uses.named):
         if source in inputs.effects and column in inputs.effects[source].words_removed:
@@ -121,7 +126,7 @@ def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchec
 
 
 def in_files(
-    old: Definitions, new: Definitions, effects: Mapping[str, Effect], listed: Collection[str]
+    old: Definitions, new: Definitions, effects: Mapping[str, TableEffect], listed: Collection[str]
 ) -> Iterator[Unchecked]:
     """List the unread files that are edited or mention what changes, but for those `listed`."""
     for place in sorted(dict(old.other_files.items() ^ new.other_files.items())):
@@ -179,7 +184,7 @@ def _calls(definition: Definition) -> set[tuple[str, ...]]:
     return {tuple(re.findall(r"\w+|[^\s'\"]", call.lower())) for call in calls}
 
 
-def _may_use(inputs: Inputs, definition: Definition, script: Script) -> bool:
+def _may_use(inputs: Inputs, definition: Definition, script: CanonicalScript) -> bool:
     """Tell whether the unread part of a table may use a column that is gone."""
     text, gone = script.code or definition.source or "", inputs.gone
     if not gone or not text:
@@ -192,12 +197,12 @@ def _may_use(inputs: Inputs, definition: Definition, script: Script) -> bool:
     return mentions(unread, gone) or CALL_WITH_NO_ARGUMENTS.search(text) is not None
 
 
-def _may_read(file: SqlFile, table: str, effect: Effect) -> bool:
+def _may_read(file: SqlFile, table: str, effect: TableEffect) -> bool:
     name = table.removesuffix("()").rpartition(".")[2]
     is_named = mentions(file.text, [name])
     return is_named and effect.outcome is not Outcome.UNAFFECTED
 
 
-def _may_miss(effect: Effect, text: str) -> bool:
+def _may_miss(effect: TableEffect, text: str) -> bool:
     takes_all = TAKES_EVERY_COLUMN.search(text)
     return bool(effect.failures or (effect.gone and takes_all) or mentions(text, effect.gone))

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from downriver.impact.diff.canonical import CanonicalQuery
-from downriver.impact.diff.effects import TAKING_AWAY
-from downriver.impact.diff.pipeline import Version
-from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.scripts import CanonicalScript
+from downriver.impact.diff.table_effects import TAKING_AWAY
+from downriver.impact.diff.version import Version
 from downriver.model.changes import Edit, EditKind
 from downriver.model.definitions import Definition
 from downriver.sql.lineage.relations import STAR, Column
@@ -24,7 +24,7 @@ class Views:
 
     def __init__(self, old: Version, new: Version) -> None:
         self.old, self.new = old, new
-        self.before: dict[str, Script] = {}
+        self.before: dict[str, CanonicalScript] = {}
         """The old SQL of each table that was needed."""
         self._was: dict[str, CanonicalQuery] = {}
         self._now: dict[str, CanonicalQuery] = {}

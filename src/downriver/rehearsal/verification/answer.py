@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from downriver.connectors.urls import url_of
 from downriver.impact.diff.beyond import EVEN
-from downriver.impact.diff.effects import UNAFFECTED
+from downriver.impact.diff.table_effects import UNAFFECTED
 from downriver.model.changes import (
     AssetImpact,
     Cause,
@@ -31,7 +31,8 @@ from downriver.model.settings import Settings
 from downriver.model.verification import Fact, Method, Verification, VerifyOptions
 from downriver.rehearsal.scratch import catalog_of, database_in, folder_of
 from downriver.rehearsal.verification.ci_tables import compare_built
-from downriver.rehearsal.verification.project import ALL_THE_SAME, Finding, Project, describe
+from downriver.rehearsal.verification.findings import ALL_THE_SAME, Finding, describe
+from downriver.rehearsal.verification.project import Project
 from downriver.rehearsal.verification.scratch_run import run_both
 
 MAX_SHOWN_ROWS = 1_000

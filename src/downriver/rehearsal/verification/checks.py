@@ -9,7 +9,7 @@ from downriver.model.formatting import counted
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch
-from downriver.rehearsal.verification.builds import BrokenRuleError
+from downriver.rehearsal.verification.materialization import BrokenRuleError
 
 DEFAULTS = {"fail_calc": "count(*)", "error_if": "!= 0", "limit": "ALL"}
 QUERY = "SELECT {fail_calc}, {fail_calc} {error_if} FROM (FROM (\n{sql}\n) LIMIT {limit})"

@@ -23,17 +23,16 @@ from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
 from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
 from downriver.rehearsal.verification.confinement import confined, readable_files
 from downriver.rehearsal.verification.differences import Table, compare
-from downriver.rehearsal.verification.project import (
+from downriver.rehearsal.verification.findings import (
     SHOW_ROWS,
-    TESTS,
     Finding,
-    Project,
     describe_columns,
     describe_rows,
     failure,
     judged,
     unverified,
 )
+from downriver.rehearsal.verification.project import TESTS, Project
 from downriver.sources.dbt.formats import Result, RunResults, convert_each, load
 from downriver.sources.files import open_file
 
@@ -52,7 +51,7 @@ FILE_NAME = re.compile(r"[./\\]")
 MAX_CONTROLS = 2
 
 
-class Place:
+class OpenDatabase:
     """An open database, and its tables."""
 
     def __init__(self, database: Database, connect: Callable[[Database, str], Session]) -> None:
@@ -88,7 +87,7 @@ class Place:
         return relation.name.removeprefix(f"{self.database}.").removeprefix(f"{relation.schema}.")
 
 
-class Run:
+class DbtRun:
     """What `run_results.json`, beside a manifest, says that dbt did."""
 
     def __init__(self, version: Definitions) -> None:
@@ -141,15 +140,15 @@ def compare_built(
 
     with ExitStack() as stack:
         database = Database(production, settings)
-        ours = theirs = Place(database, partial(connect, folders[0]))
+        ours = theirs = OpenDatabase(database, partial(connect, folders[0]))
         ci, built_in = options.ci or "", project.ci_database
         is_schema = "://" not in ci and not FILE_NAME.search(ci)
         if not is_schema:
-            theirs = Place(database.at(url_of(ci)), partial(connect, folders[-1]))
+            theirs = OpenDatabase(database.at(url_of(ci)), partial(connect, folders[-1]))
         elif built_in and ours.database and built_in.lower() != ours.database.lower():
             is_file = production.drivername == "duckdb"
             place = str(existing_file(production).with_stem(built_in)) if is_file else built_in
-            theirs = Place(
+            theirs = OpenDatabase(
                 database.at(production.set(database=place)), partial(connect, folders[-1])
             )
         if theirs.dialect != ours.dialect:
@@ -175,15 +174,15 @@ class BuiltComparison:
     def __init__(
         self,
         project: Project,
-        production: Place,
-        ci: Place,
+        production: OpenDatabase,
+        ci: OpenDatabase,
         schema: str | None,
         show_rows: int,
         shares_files: bool,
     ) -> None:
         self._project, self._production, self._ci = project, production, ci
         self._schema, self._show_rows, self._shares_files = schema, show_rows, shares_files
-        self._earlier, self._run = Run(project.before), Run(project.after)
+        self._earlier, self._run = DbtRun(project.before), DbtRun(project.after)
         self._flow = ColumnFlow(project, self._columns_of)
         self._controls: dict[str, bool | None] = {}
         """For tables that the edits cannot reach, whether they differ. None if it is not known."""

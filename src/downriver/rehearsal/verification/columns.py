@@ -1,10 +1,9 @@
 """Find by column lineage which columns vary by themselves, and which the edits reach."""
 
 import re
-from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping
 
-from downriver.impact.diff.effects import UNAFFECTED
+from downriver.impact.diff.table_effects import UNAFFECTED
 from downriver.model.changes import Outcome
 from downriver.model.definitions import Definition
 from downriver.model.names import has_suffix
@@ -51,7 +50,8 @@ class ColumnFlow:
         for name in self._project.upstream_first([table], but=self._varying):
             found, sql = self._project.new[name], self._marked_sql(name)
             own = {MARK: {ROWS}} if MARK in sql else {}
-            varying = self.carried(name, ChainMap(own, self._varying))
+            inputs = {one: self._varying.get(one, set()) for one in self._project.inputs[name]}
+            varying = self.carried(name, inputs | own)
             # Readers ask only whether a snapshot's `valid_to`, its fourth column, is null.
             varying.update(list(found.build.extra_columns)[:3])
             if SAMPLES.search(sql) or _is_python_of_chance(found):

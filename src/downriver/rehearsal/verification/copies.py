@@ -11,16 +11,17 @@ from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.verification import Difference
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
-from downriver.rehearsal.scratch import Scratch, Version
-from downriver.rehearsal.verification.builds import (
+from downriver.rehearsal.scratch import Saved, Scratch
+from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES
+from downriver.rehearsal.verification.differences import Table, compare
+from downriver.rehearsal.verification.findings import describe_rows
+from downriver.rehearsal.verification.materialization import (
     Built,
     UnreadableViewError,
     build,
     run_each,
 )
-from downriver.rehearsal.verification.columns import RANDOM, ROWS, SAMPLES
-from downriver.rehearsal.verification.differences import Table, compare
-from downriver.rehearsal.verification.project import Project, describe_rows, makes_rows
+from downriver.rehearsal.verification.project import Project, makes_rows
 from downriver.sql import split_statements
 
 OLD, NEW = "downriver_old", "downriver_new"
@@ -72,7 +73,7 @@ class Copies:
         except CannotRunError as error:
             scratch.link(table)
             is_old_seed = copy == OLD and definition.resource_type == "seed" and not definition.file
-            return Built() if is_old_seed and scratch.has(table, Version.ORIGINAL) else error
+            return Built() if is_old_seed and scratch.has(table, Saved.ORIGINAL) else error
 
     def make_alike(self, table: str) -> None:
         """Give the new copy the old one's table, whose order of rows may break a tie."""
@@ -136,7 +137,7 @@ class Copies:
 
     def _is_missing(self, table: str) -> bool:
         old = self._project.old.get(table)
-        is_there = table in self._built or self._scratch.has(table, Version.ORIGINAL)
+        is_there = table in self._built or self._scratch.has(table, Saved.ORIGINAL)
         return not is_there and table in self._project.new and old is not None and makes_rows(old)
 
     def _is_outdated(self, table: str) -> bool:

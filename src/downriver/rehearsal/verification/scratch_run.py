@@ -13,23 +13,25 @@ from downriver.model.lineage import DatasetKind
 from downriver.model.verification import VerifyOptions
 from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, RefusedError
 from downriver.rehearsal.scratch import Scratch, catalog_of
-from downriver.rehearsal.verification.builds import BrokenRuleError, Built, UnreadableViewError
 from downriver.rehearsal.verification.checks import run_test
 from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
 from downriver.rehearsal.verification.confinement import confined, readable_files
 from downriver.rehearsal.verification.copies import NEW, OLD, Copies
-from downriver.rehearsal.verification.project import (
+from downriver.rehearsal.verification.findings import (
     SHOW_ROWS,
-    TESTS,
     Finding,
-    Project,
     describe_columns,
     describe_rows,
     failure,
     judged,
-    makes_rows,
     unverified,
 )
+from downriver.rehearsal.verification.materialization import (
+    BrokenRuleError,
+    Built,
+    UnreadableViewError,
+)
+from downriver.rehearsal.verification.project import TESTS, Project, makes_rows
 
 # DuckDB raises these before it reads a row.
 WITHOUT_VALUES = ("Parser Error", "Binder Error", "Catalog Error", "Permission Error", "INTERRUPT")

@@ -12,7 +12,7 @@ from typing import Any
 
 from jinja2 import Undefined
 
-from downriver.sources.sandbox import Exposed, Function, Sandbox, Unknown
+from downriver.sources.jinja_sandbox import Exposed, Function, JinjaSandbox, Unknown
 from downriver.sources.yaml_values import decode_yaml
 
 YAML_COST = 10
@@ -92,7 +92,7 @@ class Column(Exposed):
 class Members(Exposed):
     """An object of dbt's, such as `adapter`. A member that is not given here is unknown."""
 
-    def __init__(self, name: str, sandbox: Sandbox, /, **members: Any) -> None:
+    def __init__(self, name: str, sandbox: JinjaSandbox, /, **members: Any) -> None:
         self._name, self._sandbox = name, sandbox
         self._members = {key: exposed(member) for key, member in members.items()}
 
@@ -116,7 +116,7 @@ def exposed(value: Any) -> Any:
     return Function(value) if is_function else value
 
 
-def python_functions(sandbox: Sandbox) -> dict[str, Any]:
+def python_functions(sandbox: JinjaSandbox) -> dict[str, Any]:
     """Give the parts of Python that dbt offers, but for the clock."""
 
     def members(name: str, **found: Any) -> Members:

@@ -17,13 +17,13 @@ from downriver.model.names import id_of
 from downriver.model.reports import Problem
 from downriver.sources.dbt.formats import Manifest, dialect_of
 from downriver.sources.dbt.macros import BUILT_IN_PACKAGES, WORD, Code, digest_of
+from downriver.sources.dbt.uncompiled.blocks import Block, blocks_in
 from downriver.sources.dbt.uncompiled.builtins import plain
 from downriver.sources.dbt.uncompiled.context import CompileError, Context
-from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
 from downriver.sources.dbt.uncompiled.packages import folder_of
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 from downriver.sources.dbt.uncompiled.scope import Columns, RawNode, Reference, Scope, is_ephemeral
-from downriver.sources.sandbox import describe_failure
+from downriver.sources.jinja_sandbox import describe_failure
 from downriver.sql import sql_lineage
 
 COMPILE = "compare two compiled manifests"

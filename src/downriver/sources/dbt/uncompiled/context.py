@@ -9,6 +9,7 @@ from jinja2 import TemplateError, TemplateSyntaxError, Undefined
 from jinja2.utils import missing
 
 from downriver.model.builds import INCREMENTAL
+from downriver.sources.dbt.uncompiled.blocks import Block
 from downriver.sources.dbt.uncompiled.builtins import (
     Column,
     Members,
@@ -16,7 +17,6 @@ from downriver.sources.dbt.uncompiled.builtins import (
     exposed,
     plain,
 )
-from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import NeedsWarehouse, Setting
 from downriver.sources.dbt.uncompiled.scope import (
     PARENT_ADAPTERS,
@@ -25,7 +25,7 @@ from downriver.sources.dbt.uncompiled.scope import (
     Reference,
     Scope,
 )
-from downriver.sources.sandbox import Exposed, Function, Unknown
+from downriver.sources.jinja_sandbox import Exposed, Function, Unknown
 
 RUN_VALUES = """database_schemas dbt_version graph invocation_args_dict invocation_id results
     run_started_at schemas selected_resources thread_id"""

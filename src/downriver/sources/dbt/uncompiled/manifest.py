@@ -18,9 +18,9 @@ from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.definitions import definitions_of
 from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of, is_dbt_project
 from downriver.sources.dbt.project import BUILT
+from downriver.sources.dbt.uncompiled.blocks import Block, blocks_in
 from downriver.sources.dbt.uncompiled.compiler import INSTALL, Compiled, Compiler, place_of
-from downriver.sources.dbt.uncompiled.configuration import as_list, as_name, new_node
-from downriver.sources.dbt.uncompiled.macros import Block, blocks_in
+from downriver.sources.dbt.uncompiled.configurer import as_list, as_name, new_node
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.parsing import PARAMETERS, Parser
 from downriver.sources.dbt.uncompiled.properties import OUTSIDE_NODES, names_in

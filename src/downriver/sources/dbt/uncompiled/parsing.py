@@ -14,16 +14,16 @@ from downriver.model.reports import Problem
 from downriver.sources.dbt.files import checksums, seed_columns
 from downriver.sources.dbt.formats import PROJECT_FILE
 from downriver.sources.dbt.project import BUILT, BUILT_IN_TESTS
+from downriver.sources.dbt.uncompiled.blocks import blocks_in
 from downriver.sources.dbt.uncompiled.builtins import PARTS, plain
 from downriver.sources.dbt.uncompiled.compiler import Compiler, Parsed, Render, plain_references
-from downriver.sources.dbt.uncompiled.configuration import (
+from downriver.sources.dbt.uncompiled.configurer import (
     Configurer,
     as_list,
     as_name,
     new_node,
 )
 from downriver.sources.dbt.uncompiled.context import Context
-from downriver.sources.dbt.uncompiled.macros import blocks_in
 from downriver.sources.dbt.uncompiled.packages import Package
 from downriver.sources.dbt.uncompiled.properties import (
     Entry,

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from downriver.model.errors import InputError
 from downriver.model.names import id_of
-from downriver.sources.dbt.uncompiled.configuration import as_list, new_node
+from downriver.sources.dbt.uncompiled.configurer import as_list, new_node
 from downriver.sources.dbt.uncompiled.packages import Package, convert
 from downriver.sources.dbt.uncompiled.scope import RawNode
 

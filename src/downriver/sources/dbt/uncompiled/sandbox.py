@@ -12,7 +12,7 @@ from downriver.model.names import id_of
 from downriver.sources.dbt.uncompiled.builtins import (
     Relation,
 )
-from downriver.sources.sandbox import Sandbox, Unknown
+from downriver.sources.jinja_sandbox import JinjaSandbox, Unknown
 
 # What differs from run to run, but is a plain value that hides no SQL.
 PLAIN_VALUE = re.compile(
@@ -24,7 +24,7 @@ class NeedsWarehouse(Exception):  # noqa: N818 (no error)
     """Ends a package's macro that turns on an unknown value."""
 
 
-class DbtSandbox(Sandbox):
+class DbtSandbox(JinjaSandbox):
     """Compiles each text once, for both versions of a project, and notes what it leaves unknown."""
 
     def __init__(self) -> None:

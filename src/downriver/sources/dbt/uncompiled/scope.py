@@ -11,13 +11,13 @@ from sqlglot import exp
 from downriver.sources.dbt.formats import Macro
 from downriver.sources.dbt.macros import Code, Macros
 from downriver.sources.dbt.project import BUILT
+from downriver.sources.dbt.uncompiled.blocks import Block
 from downriver.sources.dbt.uncompiled.builtins import (
     PARTS,
     Relation,
     python_functions,
 )
 from downriver.sources.dbt.uncompiled.cross_database import cross_database_macros
-from downriver.sources.dbt.uncompiled.macros import Block
 from downriver.sources.dbt.uncompiled.sandbox import DbtSandbox
 
 RawNode = dict[str, Any]

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from downriver.impact.checking.projects import ProjectChecker
 from downriver.impact.diff import checks, declared, unchecked
 from downriver.impact.diff.edits import any_row, broken, differences, reconfigured
-from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, roots_of
-from downriver.impact.diff.pipeline import Version
 from downriver.impact.diff.selector import selector
-from downriver.impact.diff.tables import TableComparison
+from downriver.impact.diff.table_comparison import TableComparison
+from downriver.impact.diff.table_effects import UNAFFECTED, Inputs, TableEffect, roots_of
+from downriver.impact.diff.version import Version
 from downriver.impact.diff.views import Views
 from downriver.impact.edit_odds import edit_odds
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
@@ -29,7 +29,7 @@ class Comparison:
     def __init__(self, before: Definitions, after: Definitions) -> None:
         self.old, self.new = Version(before, after), Version(after, before)
         self.edits: list[Edit] = []
-        self.effects: dict[str, Effect] = {}
+        self.effects: dict[str, TableEffect] = {}
         """For each edited table and each of their descendants, upstream first."""
         self.unchecked: list[Unchecked] = []
         self.names = self.old.names | self.new.names
@@ -154,7 +154,7 @@ class Comparison:
 
     def _remove(self, table: str, edit: Edit) -> None:
         self._removed[table], roots = edit, roots_of([edit])
-        self.effects[table] = Effect(Outcome.CHANGES, edit.what, None, {edit: roots}, roots)
+        self.effects[table] = TableEffect(Outcome.CHANGES, edit.what, None, {edit: roots}, roots)
 
     def _compare_tables(self) -> None:
         reached = self.new.with_descendants(self.edited | self.effects.keys())
@@ -163,7 +163,7 @@ class Comparison:
                 self.effects[table] = self._effect_on(table, reached)
         self.edits += (e for e in self._removed.values() if e.kind is EditKind.REMOVED_TABLE)
 
-    def _effect_on(self, table: str, reached: set[str]) -> Effect:
+    def _effect_on(self, table: str, reached: set[str]) -> TableEffect:
         sources = [s for s in self.new.inputs[table] if not self._reads_before_drop(table, s)]
         inputs = Inputs({s: self.effects[s] for s in sources if s in self.effects}, self.names)
         name = self.names[table].name
@@ -215,4 +215,4 @@ class Comparison:
         self.edits += edits
         failures = roots_of(edits if outcome is Outcome.FAILS else ())
         found = {edit: roots_of([edit]) for edit in edits if not failures}
-        self.effects[table] = Effect(outcome, edits[0].what, None, found, failures)
+        self.effects[table] = TableEffect(outcome, edits[0].what, None, found, failures)

@@ -72,7 +72,7 @@ def _operator(symbol: str) -> Any:
 class Unknown:
     """A value that only a run knows. Whatever is done with it gives another."""
 
-    def __init__(self, text: str, sandbox: "Sandbox") -> None:
+    def __init__(self, text: str, sandbox: "JinjaSandbox") -> None:
         self._text = text
         self._sandbox = sandbox
 
@@ -133,7 +133,7 @@ def _through(name: str, node: nodes.Expr) -> nodes.Expr:
     return nodes.Filter(node, name, [], [], None, None, lineno=node.lineno)
 
 
-class Sandbox(SandboxedEnvironment):
+class JinjaSandbox(SandboxedEnvironment):
     intercepted_binops = frozenset(SandboxedEnvironment.default_binop_table)
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from downriver.impact.diff.canonical import CanonicalQuery
-from downriver.impact.diff.scripts import Script, Uses
+from downriver.impact.diff.scripts import CanonicalScript, Uses
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import grouped, postorder
 from downriver.sql.lineage.script import Names
@@ -67,7 +67,7 @@ class Version:
 
         return postorder(wanted(sorted(tables, reverse=True)), lambda t: wanted(self.inputs[t]))
 
-    def read(self, table: str, tables: Tables) -> Script:
+    def read(self, table: str, tables: Tables) -> CanonicalScript:
         """Analyse a table's SQL, and each branch of its template, over these other tables."""
         found, uses = self.definitions[table], Uses()
         names = Names.of(found)
@@ -76,10 +76,14 @@ class Version:
             source = self.resolve(name)
             return self.schemas.get(table) if source == table else tables(source)
 
-        def script(sql: str | None) -> Script:
+        def script(sql: str | None) -> CanonicalScript:
             if not sql:
-                return Script(consult, names, result=consult(table) or CanonicalQuery.opaque(table))
-            made = Script(consult, names, uses).read(sql, table, is_routine=table.endswith("()"))
+                return CanonicalScript(
+                    consult, names, result=consult(table) or CanonicalQuery.opaque(table)
+                )
+            made = CanonicalScript(consult, names, uses).read(
+                sql, table, is_routine=table.endswith("()")
+            )
             made.result = self._as_stated(table, made.result)
             return made
 

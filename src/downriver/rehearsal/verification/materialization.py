@@ -14,7 +14,7 @@ from downriver.model.definitions import Definition, query_in
 from downriver.model.formatting import format_list
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
-from downriver.rehearsal.scratch import Scratch, Version
+from downriver.rehearsal.scratch import Saved, Scratch
 from downriver.sql import split_statements
 
 MAKES_VIEW = re.compile(r"\bcreate\s+(?:or\s+replace\s+)?view\b", re.IGNORECASE)
@@ -62,7 +62,7 @@ class _Build:
         self._scratch, self._definition, self._config = scratch, definition, definition.config
         self._table, self._schema = definition.target.name, definition.default_schema
         self._name = scratch.name(self._table)
-        self._is_stored = scratch.has(self._table, Version.ORIGINAL)
+        self._is_stored = scratch.has(self._table, Saved.ORIGINAL)
         self._prelude = f"SELECT setseed({seed});\n{self._config.get('sql_header') or ''}\n;"
 
     def run(self) -> Built:
@@ -126,7 +126,7 @@ class _Build:
 
     @property
     def _original(self) -> str:
-        return self._scratch.name(self._table, Version.ORIGINAL)
+        return self._scratch.name(self._table, Saved.ORIGINAL)
 
     def _count(self, source: str) -> int:
         return int((self._scratch.run(f"SELECT count(*) FROM {source}") or [0])[0])

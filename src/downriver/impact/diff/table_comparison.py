@@ -20,9 +20,16 @@ from downriver.impact.diff.edits import (
     reconfigured,
     respelt,
 )
-from downriver.impact.diff.effects import UNAFFECTED, Effect, Inputs, Roots, has_effect, roots_of
 from downriver.impact.diff.introspection import as_built
-from downriver.impact.diff.scripts import Script
+from downriver.impact.diff.scripts import CanonicalScript
+from downriver.impact.diff.table_effects import (
+    UNAFFECTED,
+    Inputs,
+    Roots,
+    TableEffect,
+    has_effect,
+    roots_of,
+)
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.lineage import DatasetKind
@@ -92,7 +99,7 @@ class TableComparison:
         self.edits = self._rules.apply(self._plain.result, found, are_own=True).edits
         return None
 
-    def effect(self, *, is_in_cycle: bool) -> Effect:
+    def effect(self, *, is_in_cycle: bool) -> TableEffect:
         """Judge the table, and show it to its readers."""
         mistakes = [unchecked.placed(m, self._new) for m in self._checker.mistakes(self._table)]
         found = self._differences(self._after)
@@ -125,7 +132,7 @@ class TableComparison:
         if any(map(self._views.is_marked, self._pairs)):
             self._plain = self._views.new.read(self._table, self._views.now)
 
-    def _differences(self, after: Script) -> list[Edit]:
+    def _differences(self, after: CanonicalScript) -> list[Edit]:
         before = self._before
         if before is None:
             return []
@@ -178,17 +185,17 @@ class TableComparison:
         self.unchecked += unchecked.in_use(self._new, self._after, self._inputs)
         self.unchecked += unchecked.in_mistakes(self._new, mistakes)
 
-    def _failures(self, mistakes: Sequence[Mistake], faults: list[str]) -> Iterator[Effect]:
+    def _failures(self, mistakes: Sequence[Mistake], faults: list[str]) -> Iterator[TableEffect]:
         """Give each reason why the table cannot be made, with the edits that lead to it."""
         inputs, uses = self._inputs, self._after.uses
         lost = list(inputs.lost_columns(self._before, self._after, self._views.now))
         for source, column in lost:
             why = f"names {inputs.name(source)}.{column}, which is gone"
-            yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
+            yield TableEffect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
         for source, column in inputs.clashes(self._before, self._after) if self._before else ():
             lost.append((source, column))
             why = f"names {column}, which {inputs.name(source)} now has too"
-            yield Effect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
+            yield TableEffect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
         if self._before and not self._is_edited and inserts_too_many(self._before, self._after):
             faults.append("inserts another number of columns than before, by position")
         if self._before and is_misaligned(self._before, self._after):
@@ -208,9 +215,9 @@ class TableComparison:
         for why in faults:
             roots = roots_of([broken(self._name, why)] * self._is_edited) | inputs.blamed(why, uses)
             through = None if self._is_edited else inputs.reason(uses)[0]
-            yield Effect(Outcome.FAILS, why, through, failures=roots)
+            yield TableEffect(Outcome.FAILS, why, through, failures=roots)
 
-    def _judged(self, found: Sequence[Edit], doubts: Sequence[str]) -> Effect:
+    def _judged(self, found: Sequence[Edit], doubts: Sequence[str]) -> TableEffect:
         """Say how sure it is that the table differs, and why it does."""
         through, why = self._inputs.reason(self._after.uses)
         if not found:
@@ -228,7 +235,7 @@ class TableComparison:
         outcome = Outcome.CHANGES if sure or shape else Outcome.MAY_CHANGE
         roots = {edit: self._roots(edit) for edit in found}
         lost = respelt(self._before, self._after) if self._before else set()
-        return Effect(
+        return TableEffect(
             outcome,
             why,
             through,
@@ -238,12 +245,12 @@ class TableComparison:
             words_removed=unchecked.words_removed(self._old, self._new),
         )
 
-    def _with_risks(self, effect: Effect, mistakes: Sequence[Mistake]) -> Effect:
+    def _with_risks(self, effect: TableEffect, mistakes: Sequence[Mistake]) -> TableEffect:
         """Note that the table may fail, if it does something new that is not shown to run."""
         untried = self._after.fallible - (self._before.fallible if self._before else set())
         unknown = [mistake for mistake in mistakes if mistake.certainty is Certainty.UNKNOWN]
         if unknown and not effect.differences:
-            effect = Effect(Outcome.MAY_CHANGE, f"may fail: it {unknown[0]}")
+            effect = TableEffect(Outcome.MAY_CHANGE, f"may fail: it {unknown[0]}")
         if unknown or (untried and effect.differences):
             roots = effect.roots or roots_of(self.edits) or self._inputs.roots(None)
             return replace(effect, may_fail=roots)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.edits import OF_SHAPE
-from downriver.impact.diff.pipeline import Tables
-from downriver.impact.diff.scripts import Script, Uses
+from downriver.impact.diff.scripts import CanonicalScript, Uses
+from downriver.impact.diff.version import Tables
 from downriver.model.changes import Edit, EditKind, Outcome
 from downriver.model.names import Name
 from downriver.sql.lineage.relations import STAR
@@ -29,7 +29,7 @@ Roots = frozenset[Root]
 
 
 @dataclass(frozen=True)
-class Effect:
+class TableEffect:
     outcome: Outcome
     why: str
     through: str | None = None
@@ -62,7 +62,7 @@ class Effect:
         return {e.column for e in self.differences if e.kind in TAKING_AWAY and e.column}
 
 
-UNAFFECTED = Effect(Outcome.UNAFFECTED, "uses nothing that the edits change")
+UNAFFECTED = TableEffect(Outcome.UNAFFECTED, "uses nothing that the edits change")
 
 
 def has_effect(edit: Edit) -> bool:
@@ -76,7 +76,7 @@ def roots_of(edits: Iterable[Edit]) -> Roots:
 class Inputs:
     """The inputs of one table that the edits affect, and what the table uses of them."""
 
-    def __init__(self, effects: Mapping[str, Effect], names: Mapping[str, Name]) -> None:
+    def __init__(self, effects: Mapping[str, TableEffect], names: Mapping[str, Name]) -> None:
         self.effects = {s: e for s, e in effects.items() if e.outcome is not Outcome.UNAFFECTED}
         self._names = names
 
@@ -121,26 +121,26 @@ class Inputs:
         first = next(iter(self.effects), None)
         return first, "depends on columns or an order of rows that change"
 
-    def failure(self) -> Effect | None:
+    def failure(self) -> TableEffect | None:
         """Fail for each input that fails or is gone."""
         failing = {source: effect for source, effect in self.effects.items() if effect.failures}
         for source, effect in failing.items():
             state = "fails" if effect.outcome is Outcome.FAILS else "is gone"
             roots = frozenset().union(*[effect.failures for effect in failing.values()])
             why = f"reads {self.name(source)}, which {state}"
-            return Effect(Outcome.FAILS, why, source, failures=roots)
+            return TableEffect(Outcome.FAILS, why, source, failures=roots)
         return None
 
-    def with_risks(self, effect: Effect) -> Effect:
+    def with_risks(self, effect: TableEffect) -> TableEffect:
         """Let a table that reads one which may fail be in doubt too."""
         risky = {source: found.may_fail for source, found in self.effects.items() if found.may_fail}
         if risky and effect.outcome is Outcome.UNAFFECTED:
             why = f"reads {self.name(min(risky))}, which is not shown to run with these edits"
-            effect = Effect(Outcome.MAY_CHANGE, why, min(risky))
+            effect = TableEffect(Outcome.MAY_CHANGE, why, min(risky))
         return replace(effect, may_fail=effect.may_fail.union(*risky.values()))
 
     def lost_columns(
-        self, before: Script | None, after: Script, now: Tables
+        self, before: CanonicalScript | None, after: CanonicalScript, now: Tables
     ) -> Iterator[tuple[str, str]]:
         """Find the columns that the SQL names and its inputs have lost, even beside a `*`."""
         was = before.uses if before else Uses()
@@ -158,13 +158,15 @@ class Inputs:
                 if (source, column.lower()) in after.uses.named:
                     yield source, column.lower()
 
-    def shadowed(self, script: Script, was: Callable[[str], CanonicalQuery]) -> Iterator[str]:
+    def shadowed(
+        self, script: CanonicalScript, was: Callable[[str], CanonicalQuery]
+    ) -> Iterator[str]:
         """Find the columns lost from behind a `*` that the SQL has as aliases too."""
         for source, effect in self.effects.items():
             hidden = sorted(effect.gone - was(source).columns.keys())
             yield from (column for column in hidden if f" AS {column.upper()} " in script.code)
 
-    def clashes(self, before: Script, after: Script) -> Iterator[tuple[str, str]]:
+    def clashes(self, before: CanonicalScript, after: CanonicalScript) -> Iterator[tuple[str, str]]:
         """Find the new columns whose names unedited SQL took from another table of a join."""
         if before.code == after.code and not SUBQUERY_IN_A_VALUE.search(after.code):
             given_up = {c for t, c in before.uses.named - after.uses.named if c not in self.gone}
