@@ -178,7 +178,7 @@ def test_one_comment_is_kept_up_to_date(forge, check, shop):
     check("--pull-request", totals=NO_TOTAL, status=0)
     [comment] = forge.ours
     assert "**Passed**, with accepted breaks" in comment
-    assert "| `report` | `@board agreed` |" in comment
+    assert "| `totals.total` | `@board agreed` |" in comment
     assert forge.comments[0]["body"] == copied
 
     check(

@@ -198,8 +198,9 @@ def _cell(values: Mapping[str, str | None], column: str) -> str:
 
 
 def _accepted(gate: Gate | None) -> list[tuple[str, str]]:
-    blockers = gate.blockers if gate else ()
-    return [(b.name, "; ".join(a.reason for a in b.accepted)) for b in blockers if b.accepted]
+    """List each acceptance that lets something pass, with its reason."""
+    used = (one for blocker in (gate.blockers if gate else ()) for one in blocker.accepted)
+    return [(one.name, one.reason) for one in dict.fromkeys(used)]
 
 
 def _rebuild_command(answer: Answer) -> str | None:
