@@ -1,7 +1,7 @@
 """Check the tables of a pipeline's new version, with types flowing down from its sources."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -29,11 +29,13 @@ _Results = dict[tuple[str, str], tuple[_Consulted, Checked]]
 
 
 class ProjectChecker:
-    """Checks only the tables that it is asked about, and their ancestors, each once."""
+    """Checks only the tables whose SQL or inputs' schemas differ, and their ancestors, once."""
 
     def __init__(self, before: Definitions, after: Definitions) -> None:
         self._before, self._after = before, after
         self._results: _Results = {}
+        self._reshaped: dict[str, bool] = {}
+        """Whether a table's readers see another schema than before."""
 
     def mistakes(self, table: str) -> list[Mistake]:
         """List what is wrong with a table's SQL, or a branch of it, and was not before."""
@@ -42,6 +44,8 @@ class ProjectChecker:
             return []
         was = self._old.definitions.get(table)
         is_edited = not was or (was.sql, was.branches) != (definition.sql, definition.branches)
+        if not (is_edited or self._reads_reshaped(table)):
+            return []
         found: list[Mistake] = []
         for branch in (None, *definition.branches):
             after = self._new.checked(table, branch)
@@ -65,6 +69,7 @@ class ProjectChecker:
         """Replace a definition of the new version, before any of its readers is checked."""
         self._new.definitions[table := definition.target.name.lower()] = definition
         self._new.made.pop(table, None)
+        self._reshaped.pop(table, None)
 
     def set_columns(self, table: str, names: Iterable[str]) -> None:
         """Say which columns a table has in the new version, whatever its query gives."""
@@ -73,6 +78,21 @@ class ProjectChecker:
         self._new.fixed[table] = replace(
             now, types=types, is_partial=was.is_partial or now.is_partial
         )
+        self._reshaped[table] = True
+
+    def _reads_reshaped(self, table: str) -> bool:
+        """Tell whether an input's schema differs. The same SQL on the same ones is not checked."""
+        old, new, reshaped = self._old, self._new, self._reshaped
+        for source in new.upstream_first(new.inputs(table), but=reshaped):
+            was, now = (_shaping(version.definitions.get(source)) for version in (old, new))
+            # An input that has no answer yet lies on a cycle.
+            if was and was == now and not any(reshaped.get(s, True) for s in new.inputs(source)):
+                reshaped[source] = False
+            else:
+                old.checked(source)
+                new.checked(source)
+                reshaped[source] = not _is_same(old.schema(source), new.schema(source))
+        return any(reshaped[source] for source in new.inputs(table))
 
     @cached_property
     def _old(self) -> "_CheckedVersion":
@@ -157,8 +177,9 @@ class _CheckedVersion:
             self._catalog.setdefault(table, found)
 
     def checked(self, table: str, branch: str | None = None) -> Checked:
-        for ancestor in self._upstream_first(table):
-            self.made[ancestor] = self._check(ancestor)
+        for ancestor in self.upstream_first([table], but=self.made):
+            if ancestor in self.definitions:
+                self.made[ancestor] = self._check(ancestor)
         if branch is not None and table in self.definitions:
             return self._check(table, branch)
         return self.made.get(table) or Checked()
@@ -171,16 +192,17 @@ class _CheckedVersion:
             self.made.get(table, Checked()).schema, definition
         )
 
-    def _upstream_first(self, table: str) -> list[str]:
-        """List a table and its ancestors that are not checked yet, each once, even in a cycle."""
+    def inputs(self, table: str) -> list[str]:
+        names = self.definitions[table].inputs if table in self.definitions else ()
+        return [source for name in names if (source := name.name.lower()) != table]
 
-        def unchecked(tables: Iterable[str]) -> list[str]:
-            return [one for one in tables if one in self.definitions and one not in self.made]
+    def upstream_first(self, tables: Iterable[str], but: Container[str]) -> list[str]:
+        """List these tables and their ancestors, each once, even in a cycle."""
 
-        def inputs(one: str) -> list[str]:
-            return unchecked(name.name.lower() for name in self.definitions[one].inputs)
+        def others(names: Iterable[str]) -> list[str]:
+            return [name for name in names if name not in but]
 
-        return list(postorder(unchecked([table]), inputs))
+        return list(postorder(others(tables), lambda table: others(self.inputs(table))))
 
     def _check(self, table: str, branch: str | None = None) -> Checked:
         definition = self.definitions[table]
@@ -204,6 +226,13 @@ class _CheckedVersion:
             found = replace(found, schema=check(sql, names, known.get, target).schema)
         self._results[table, sql] = consulted, found
         return found
+
+
+def _shaping(definition: Definition | None) -> object:
+    """Give all that decides a table's schema besides its inputs'. None if its SQL does not."""
+    if definition and definition.sql:
+        return definition.sql, definition.inputs, definition.build, definition.template
+    return None
 
 
 def _as_built(query: TableSchema, definition: Definition) -> TableSchema:

@@ -66,10 +66,11 @@ def build_of(node: Node, config: Mapping[str, Any], macros: Macros) -> Build:
     strategy = config.get("incremental_strategy")
     unused = set(ONLY_INCREMENTAL) if kind in ("table", "view", "seed") else set()
     unused |= {"unique_key"} if strategy in KEYLESS_STRATEGIES else set()
+    unused |= NO_EDIT
     given = {
         name: value
         for name, value in config.items()
-        if name not in NO_EDIT | unused and _is_set(value) and value != DEFAULTS.get(name)
+        if name not in unused and _is_set(value) and value != DEFAULTS.get(name)
     }
     digests = {name: _digest(node, name, value) for name, value in given.items()}
     stored_only = LAYOUT - _deciding_rows(kind, strategy)
@@ -155,12 +156,12 @@ def _deciding_rows(kind: str, strategy: object) -> set[str]:
 
 def _needs(given: Mapping[str, Any], kind: str, strategy: object) -> Iterator[Need]:
     deciding = _deciding_rows(kind, strategy)
-    for name in NAME_COLUMNS:
+    for name in filter(given.__contains__, NAME_COLUMNS):
         is_unused = name == "check_cols" and given.get("strategy") != "check"
         is_unused |= name == "event_time" and strategy != "microbatch"
         if is_unused or (kind == "view" and name in LAYOUT):
             continue
-        texts = [text for text in _texts(given.get(name)) if text not in NOT_COLUMNS.get(name, ())]
+        texts = [text for text in _texts(given[name]) if text not in NOT_COLUMNS.get(name, ())]
         parts = [STRING.sub("", text) for text in texts]
         columns = {found[1].lower() for part in parts if (found := COLUMN.fullmatch(part))}
         columns |= {column.lower() for part in parts for column in MERGED_COLUMN.findall(part)}

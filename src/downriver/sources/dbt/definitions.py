@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 NAMING_MACROS = ("generate_database_name", "generate_schema_name", "generate_alias_name")
 REFERENCE = re.compile(r"\b(?:ref|source)\([^()]*\)")
 Schemas = dict[Name, dict[str, str | None]]
+
+# Two versions share nearly all their code, and an ephemeral model's is in each of its readers.
+_code = lru_cache(maxsize=16_384)(Code)
 
 
 def read_manifest(file: InputFile, options: ReadOptions) -> Definitions:
@@ -125,7 +128,7 @@ def _table(project: Project, key: str, node: Node) -> Definition:
     if node.language == "python":
         found = _python(found, node.raw_code or "")
     else:
-        code = Code(node.raw_code or "")
+        code = _code(node.raw_code or "")
         if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
             words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
             needs += [Need("a macro's query", words, table, False, True) for table in found.inputs]
@@ -164,14 +167,14 @@ def _seed(seed: Definition, node: Node, file: Path | None, schemas: Schemas) -> 
 def _template(project: Project, definition: Definition) -> Template:
     key = definition.key or ""
     node = project.nodes[key]
-    own = [Code(project.nodes[one].raw_code or "") for one in (key, *project.inlined(key))]
+    own = [_code(project.nodes[one].raw_code or "") for one in (key, *project.inlined(key))]
     if node.test_metadata:
-        own.append(Code(f"{{{{ {sorted(node.test_metadata.kwargs.items())} }}}}"))
+        own.append(_code(f"{{{{ {sorted(node.test_metadata.kwargs.items())} }}}}"))
     called = list({id(m): m for code in own for m in project.macros.used_by(code)}.values())
     consults = frozenset[str]().union(*(code.consults for code in own + called))
     introspects = not consults.isdisjoint({"rows", "columns"})
     # The settings are compared by themselves.
-    bodies = [Code(CONFIG.sub("", code.text)) for code in own]
+    bodies = [_code(CONFIG.sub("", code.text)) for code in own]
     return Template(
         id_of(digest_of(bodies + called), sorted(project.sources_of(key)), node.config.where),
         placement_of(node, definition.config),
@@ -180,6 +183,6 @@ def _template(project: Project, definition: Definition) -> Template:
         reads_target="target" in consults,
         is_incremental="state" in consults,
         introspects=introspects,
-        words=words_of(REFERENCE.sub("", " ".join(c.text for c in bodies)) * introspects),
+        words=words_of(REFERENCE.sub("", " ".join(code.text for code in bodies * introspects))),
         macro_words=frozenset(name for code in called * introspects for name in code.names),
     )

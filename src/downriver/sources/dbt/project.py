@@ -36,6 +36,7 @@ SCHEMES = {"athena": "awsathena", "fabric": "fabric-warehouse"}
 # dbt-duckdb lets a file, or a call that reads one, stand in for a source's table.
 EXTERNAL_LOCATION = re.compile(r"(?:\w+\(\s*\[?)?'([^']*[/.][^']*)'")
 BETWEEN_QUOTES = re.compile(r"""(?<=['"])[^'"\n]+(?=['"])""")
+QUOTES = re.compile(r"""["'`\[\]]""")
 TABLE_NAME = re.compile(r"""\b(?:from|join|into|update|table|on)\s+([\w.'"`\[\]-]+)""", re.I)
 CTE_NAME = re.compile(
     r"""\b(\w++)["`\]]?\s*+(?:\([^()]*+\)\s*+)?as\s*+(?:materialized\s*)?\(""", re.I
@@ -183,12 +184,13 @@ class Project:
         """Find the project's other tables that SQL names without `ref`."""
 
         def others(names: Iterable[str]) -> set[Name]:
-            found = (self._by_name.get(re.sub(r"[\"'`\[\]]", "", name).lower()) for name in names)
+            found = (self._by_name.get(QUOTES.sub("", name).lower()) for name in names)
             return {table for table in found if table and table not in known}
 
-        names = set(TABLE_NAME.findall(sql))
+        if not (names := {name for name in set(TABLE_NAME.findall(sql)) if others([name])}):
+            return set()
         ctes = {name.lower() for name in CTE_NAME.findall(sql)}
-        if not others(name for name in names if name.lower() not in ctes):
+        if ctes.issuperset(map(str.lower, names)):
             return set()
         # Only the parser can tell a table from a word in a comment, but it is slow.
         with suppress(SqlglotError, RecursionError):
