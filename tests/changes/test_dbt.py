@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from downriver.model.errors import InputError
+from downriver.sources.dbt.files import stale_file
 from tests.changes.test_diffs import edits, harmed, recipe
 from tests.sources.dbt.artifacts import manifest, moment, target
 from tests.sources.dbt.conftest import dbt_program, run_dbt
@@ -99,6 +100,28 @@ def test_the_time_and_id_of_a_compile_are_no_edits(catalog, days_before, edited)
 
     found = catalog.impact_of_diff(compiled(3), compiled(7))
     assert [edit.column for edit in found.edits] == edited
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("where x = 'a b'", "where x = 'a  b'"), ("-- all\nlimit 1", "-- all limit 1")]
+)
+def test_spacing_that_has_meaning_is_not_put_down_to_the_clock(catalog, old, new):
+    def compiled(day, ending):
+        artifact = manifest(day)
+        node = artifact["nodes"]["model.desk.a"]
+        node["compiled_code"] += f" {ending}"
+        node["raw_code"] = "{% set at = run_started_at %}" + node["compiled_code"]
+        return target(str(day), artifact)
+
+    assert harmed(catalog.impact_of_diff(compiled(3, old), compiled(7, new)))
+
+
+def test_a_dbtignore_hides_only_its_own_files_from_a_stale_manifest(tmp_path, versions):
+    project = shutil.copytree(versions[1], tmp_path / "copy")
+    write(project, {".dbtignore": "draft*", "models/draft.sql": "select 1"})
+    assert stale_file(project, project / "target/manifest.json") is None
+    write(project, {"models/exposures.yml": "exposures: []"})
+    assert stale_file(project, project / "target/manifest.json") == "models/exposures.yml"
 
 
 def test_a_damaged_or_unlike_version_is_refused(catalog, shop, tmp_path, versions):

@@ -130,6 +130,13 @@ def test_the_store_adds_readers_but_not_behind_what_is_adapted(diff, catalog, sh
     assert {kept.change.kind for kept in catalog.predictions().predictions} == {"rename"}
 
 
+def test_a_table_that_the_store_has_twice_is_unchecked(diff, catalog, shop):
+    for namespace in ("east", "west"):
+        catalog.ingest(shop(namespace), namespace=namespace)
+    [gap] = diff(totals=RENAMED, report=ADAPTED).unchecked
+    assert (gap.where, gap.remedy, gap.blocking) == ("totals", "Give --namespace.", True)
+
+
 def test_names_stay_text_in_markdown(diff):
     name = "x @team|`<img src=x>[a](b) #1 www.example.com"
     odd = f'CREATE VIEW "{name}" AS SELECT day AS "{name}", total FROM totals'

@@ -110,6 +110,38 @@ def test_what_changes_no_table_is_no_edit(compare, edit):
     assert (edits(found), harmed(found), blocks(found)) == ([], {}, False)
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "is_blocked"),
+    [
+        ("main", "{{ env_var('A') }}", True),
+        ("{{ env_var('A') }}", "{{ env_var('B') }}", True),
+        ("main", "{{ exceptions.raise_compiler_error('no') }}", True),
+        ("{{ env_var('A') }}", "{# Ours. #}{{ env_var('A') }}", False),
+    ],
+)
+def test_an_edit_of_a_naming_macro_that_gives_no_name(compare, old, new, is_blocked):
+    macro = "{% macro generate_schema_name(custom, node) %}" + old + "{% endmacro %}"
+    profile = "farm: {outputs: {prod: {type: duckdb}}}"
+    files = FARM | {"macros/n.sql": macro, "profiles.yml": profile}
+    files["dbt_project.yml"] += "\nprofile: farm"
+    assert blocks(compare("macros/n.sql", old, new, files)) == is_blocked
+
+
+def test_a_hook_that_comments_on_a_dropped_column(compare):
+    hook = """{{ config(post_hook="comment on column {{ this }}.eggs is 'Laid'") }}"""
+    files = FARM | {"models/kept.sql": hook + "select id, eggs from {{ ref('hens') }}"}
+    assert blocks(compare("models/kept.sql", "id, eggs", "id", files))
+
+
+def test_a_hook_that_chooses_rows_by_an_edited_column(compare):
+    hook = """{{ config(post_hook="delete from {{ this }} where eggs < 7") }}"""
+    files = FARM | {
+        "models/kept.sql": hook + "select id, eggs from {{ ref('hens') }}",
+        "models/ids.sql": "select id from {{ ref('kept') }}",
+    }
+    assert "ids" in harmed(compare("models/kept.sql", "id, eggs", "id, eggs - 1 as eggs", files))
+
+
 def test_a_reader_follows_a_table_that_is_built_under_another_name(compare):
     found = compare("models/layers.sql", "select", "{{ config(alias='laid') }} select")
     assert "fails" not in harmed(found).values()
@@ -350,7 +382,9 @@ def test_the_project_file_is_read_as_yaml(templates, settings):
     assert edits(templates(settings, "sql", t=DROPS_Y)) == [("t", "dropped", "y")]
 
 
-@pytest.mark.parametrize("settings", ["model-paths: [a", "model-paths: 3", "- a"])
+@pytest.mark.parametrize(
+    "settings", ["model-paths: [a", "model-paths: 3", "- a", "a: !!bool b", "a: !!timestamp b"]
+)
 def test_a_damaged_project_file_is_named(templates, settings):
     with pytest.raises(InputError, match=r"dbt_project\.yml: not as dbt reads it"):
         templates(settings, t=DROPS_Y)

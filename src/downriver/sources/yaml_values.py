@@ -33,7 +33,8 @@ def decode_yaml(text: str, *, is_typed: bool = False) -> object:
         raise ValueError(line + re.sub(r"(?<=tag|ias) ['\"].*", "", str(error.problem))) from None
     except RecursionError:
         raise ValueError("it nests more than can be read") from None
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError):
+        # The last two come of a value that its tag cannot have, as in `!!bool maybe`.
         raise ValueError("it holds a character, a number or a date that YAML cannot") from None
     if is_vast:
         raise ValueError(f"its aliases make over {MAX_VALUES:,} values")

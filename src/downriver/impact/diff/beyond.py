@@ -42,6 +42,7 @@ class Beyond:
         self._graph = stored_graph(store)
         self._namespace = namespace
         self._nodes: dict[str, str | None] = {}
+        self._ambiguous: set[str] = set()
         made = comparison.old.definitions.keys() | comparison.new.definitions.keys()
         self._judged = grouped((leaf_of(t), t) for t in made & comparison.effects.keys())
 
@@ -54,8 +55,7 @@ class Beyond:
     def predict(self, change: Change, closed: Iterable[str], odds: float = 1.0) -> Impact | None:
         """Follow one change, but not through the `closed` tables."""
         if (node := self.node(change.dataset)) is None:
-            note = f"The store does not know {change.dataset}, so its other readers are unknown."
-            self.notes += [note] * (not self._graph.is_empty)
+            self._report_unknown(change)
             return None
         graph = stored_graph(self._connection, closed=set(filter(None, map(self.node, closed))))
         impact = predicted(graph, replace(change, dataset=node), self._connection, odds)
@@ -145,9 +145,18 @@ class Beyond:
                 with suppress(UnknownNameError):
                     return self._graph.find(name, self._namespace, "dataset").id
             except AmbiguousNameError:
-                self.notes.append(f"The store has more than one {name}: give --namespace.")
+                self._ambiguous.add(table.lower())
                 break
         return None
+
+    def _report_unknown(self, change: Change) -> None:
+        name = change.dataset
+        if name.lower() in self._ambiguous:
+            reason = "the store has more than one such table, so its other readers are unknown"
+            is_gone = change.kind in (ChangeKind.DROP, ChangeKind.RENAME)
+            self.unchecked.append(Unchecked(name, reason, "Give --namespace.", blocking=is_gone))
+        elif not self._graph.is_empty:
+            self.notes.append(f"The store does not know {name}, so its other readers are unknown.")
 
     def _is_judged(self, name: str) -> bool:
         return any(is_same_table(name, t) for t in self._judged.get(leaf_of(name.lower()), ()))

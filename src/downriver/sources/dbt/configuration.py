@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from downriver.model.builds import HOOKS, Build, Contract, Need, OnSchemaChange
-from downriver.model.names import id_of
+from downriver.model.names import id_of, mentions
 from downriver.sources.dbt.formats import Node
 from downriver.sources.dbt.macros import COMMENT, Code, Macros, digest_of, words_of
 
@@ -52,7 +52,9 @@ MERGED_COLUMN = re.compile(r"""\bdbt_internal_(?:dest|source)\.["`]?(\w+)""", re
 STRING = re.compile(r"'[^']*'")
 THIS = re.compile(r"\{\{-?\s*this\s*-?\}\}")
 HOUSEKEEPING = re.compile(
-    r"\s*(?:(?:grant|revoke|analyze|vacuum|checkpoint|commit|comment\s+on)\b[^;]*(?:;\s*|\Z))*",
+    # A comment on a column fails once the column is gone.
+    r"\s*(?:(?:grant|revoke|analyze|vacuum|checkpoint|commit|comment\s+on(?!\s+column))\b"
+    r"[^;]*(?:;\s*|\Z))*",
     re.IGNORECASE,
 )
 ADDS_COLUMN = re.compile(
@@ -94,7 +96,9 @@ def build_of(node: Node, config: Mapping[str, Any], macros: Macros) -> Build:
             sql = THIS.sub(lambda _: node.relation_name or node.name, hook.text)
             hooks[name] = None if "{{" in sql or "{%" in sql else sql
             adds_columns |= any(ADDS_COLUMN.search(code.text) for code in (hook, *called))
-            if "this" in hook.words.union(*(code.words for code in called)):
+            # A hook that is rendered has the table's name in place of `this`.
+            is_named = mentions(hook.text, [node.alias or node.name])
+            if is_named or "this" in hook.words.union(*(code.words for code in called)):
                 named = hook.words if hooks[name] is None else words_of(STRING.sub("", hook.text))
                 needs.append(Need(f"its {name}", named, is_certain=False, decides_rows=True))
     return Build(

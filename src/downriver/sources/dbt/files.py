@@ -10,6 +10,7 @@ from pathlib import Path
 
 from downriver.model.errors import InputError
 from downriver.sources.dbt.formats import PROJECT_FILE, Macro, Manifest, Node, convert_each, load
+from downriver.sources.dbt.uncompiled.packages import IGNORE_FILE, Package
 from downriver.sources.files import open_file
 
 PARSE_CACHE = "partial_parse.msgpack"
@@ -25,12 +26,13 @@ Files = dict[Path, list[Node | Macro]]
 
 def stale_file(project: Path, manifest: Path) -> str | None:
     """Name a file of a project that was edited, added or removed since its manifest was written."""
+    package = Package(project) if (project / IGNORE_FILE).is_file() else None
     # Whoever reads the manifest, or the file, reports what is wrong with it.
     with suppress(InputError, OSError, ValueError):
         compiled = _compiled_files(load(open_file(str(manifest)), Manifest))
         stale = [path for path, parts in compiled.items() if not _holds(project / path, parts)]
-        if not (project / ".dbtignore").exists():
-            stale += _unparsed(project, compiled, manifest.with_name(PARSE_CACHE))
+        unparsed = _unparsed(project, compiled, manifest.with_name(PARSE_CACHE))
+        stale += (path for path in unparsed if not (package and package.is_ignored(project / path)))
         return min(stale).as_posix() if stale else None
     return None
 
@@ -54,8 +56,8 @@ def _holds(file: Path, parts: list[Node | Macro]) -> bool:
         return False
     if digests := {part.digest for part in parts if isinstance(part, Node) and part.digest}:
         return not digests.isdisjoint(checksums(file))
-    macros = [" ".join(part.macro_sql.split()) for part in parts if isinstance(part, Macro)]
-    text = " ".join(file.read_bytes().decode(errors="replace").split()) if macros else ""
+    macros = [part.macro_sql.replace("\r", "").strip() for part in parts if isinstance(part, Macro)]
+    text = file.read_bytes().decode(errors="replace").replace("\r", "") if macros else ""
     return all(macro in text for macro in macros)
 
 

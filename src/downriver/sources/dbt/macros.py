@@ -8,6 +8,7 @@ from functools import cached_property
 from downriver.model.lineage import breadth_first
 from downriver.model.names import id_of
 from downriver.sources.dbt.formats import Macro
+from downriver.sql.text.templates import without_layout
 
 COMMENT = re.compile(r"\{#.*?(?:#\}|\Z)", re.DOTALL)
 TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
@@ -37,7 +38,7 @@ class Code:
 
     @cached_property
     def digest(self) -> str:
-        return id_of(self.text.split())
+        return id_of(without_layout(self.text))
 
     @cached_property
     def tags(self) -> str:

@@ -14,6 +14,16 @@ _LEFT_OUT = re.compile(r"\A\{\{-?\s*config\s*\(|" + _BETWEEN_TURNS.pattern)
 _IN_A_NAME = re.compile(r"\{\{[^{}]{1,200}\}\}|\$\{[^{}]{1,200}\}")
 _WHOLE_STATEMENTS = ("CREATE", "DECLARE", "DELETE", "INSERT", "MERGE", "UPDATE", "WITH")
 _STAND_IN = re.compile(r"__tpl_(\w*?)_lpt__", re.I)
+_KEPT_WHOLE = re.compile(r"""'[^'\n]*'|"[^"\n]*"|--[^\r\n]*|(?:(?!--)[^\s'"])+|\S""")
+
+
+def without_layout(code: str) -> list[str]:
+    """Split SQL or Jinja at its spaces, but for those in a string or in a line's comment.
+
+    >>> without_layout("a  || ' ' -- b c")
+    ['a', '||', "' '", '-- b c']
+    """
+    return _KEPT_WHOLE.findall(code)
 
 
 def first_branches(tokens: Sequence[Token]) -> Sequence[Token]:

@@ -36,6 +36,8 @@ SECTIONS |= {"semantic_model": ("semantic-models",)}
 class Configurer:
     def __init__(self, compiler: Compiler, packages: Mapping[str, Package]) -> None:
         self._compiler, self._scope, self._packages = compiler, compiler.scope, packages
+        self.unrendered_naming: set[str] = set()
+        """The files of the macros that should name a table, and gave no name here."""
 
     def configure(
         self, node: RawNode, declared: Iterable[Any] = (), called: Iterable[dict[str, Any]] = ()
@@ -104,7 +106,9 @@ class Configurer:
                 made = context[macro.name](
                     node["config"].get(part), Members("node", scope.sandbox, **deepcopy(node))
                 )
-                return made.strip() if isinstance(made, str) and "{{" not in made else None
+                if "{{" not in str(made):
+                    return made.strip() if isinstance(made, str) else None
+            self.unrendered_naming.add(macro.file)
         return None
 
     def _from_project(self, package: str, node: RawNode) -> Iterator[dict[str, Any]]:

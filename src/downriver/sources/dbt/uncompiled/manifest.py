@@ -15,9 +15,11 @@ from downriver.model.errors import InputError
 from downriver.model.gaps import Gap
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.definitions import definitions_of
+from downriver.sources.dbt.definitions import NAMING_MACROS, definitions_of
 from downriver.sources.dbt.formats import PROJECT_FILE, Manifest, dialect_of, is_dbt_project
+from downriver.sources.dbt.macros import digest_of
 from downriver.sources.dbt.project import BUILT
+from downriver.sources.dbt.relocation import NAMING
 from downriver.sources.dbt.uncompiled.blocks import Block, blocks_in
 from downriver.sources.dbt.uncompiled.compiler import INSTALL, Compiled, Compiler, place_of
 from downriver.sources.dbt.uncompiled.configurer import as_list, as_name, new_node
@@ -73,7 +75,7 @@ class UncompiledProject:
         found = definitions_of(self.manifest(), PROJECT_FILE, options)
         if found.problems:
             raise InputError(f"{found.problems[0].where}: {found.problems[0].reason}")
-        return replace(found, errors=tuple(self.errors))
+        return replace(found, errors=tuple(self.errors), problems=self._naming_problems())
 
     def manifest(self) -> Manifest:
         scope = self._scope
@@ -96,6 +98,14 @@ class UncompiledProject:
         files = sorted(set(files) - built)
         others = f" and {len(files) - 1} more" if files[1:] else ""
         return [f"Edited but disabled, and so not checked: {files[0]}{others}."] if files else []
+
+    def _naming_problems(self) -> tuple[Problem, ...]:
+        """Find an edit of the macros that name tables, where what they give is not known."""
+        versions = (self._before, self) if self._before else ()
+        files = {file for one in versions for file in one._parser.unrendered_naming}
+        scopes = (one._scope for one in versions if files)
+        digests = {digest_of(scope.code_behind(NAMING_MACROS, scope.root)) for scope in scopes}
+        return (Problem(min(files), NAMING),) if len(digests) > 1 else ()
 
     def _macros_of(self, package: Package, is_root: bool, sandbox: DbtSandbox) -> dict[str, Block]:
         found: dict[str, Block] = {}

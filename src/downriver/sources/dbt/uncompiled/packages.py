@@ -97,7 +97,7 @@ class Package:
             for file in open_files(str(folder)) if os.path.isdir(folder) else ():  # noqa: PTH112
                 path = file.path
                 is_wanted = path and path.suffix.lower() in suffixes and path.name[0] not in "#~"
-                if path and is_wanted and not self._is_ignored(path):
+                if path and is_wanted and not self.is_ignored(path):
                     yield path, path.relative_to(folder).parent.parts
 
     @property
@@ -173,7 +173,7 @@ class Package:
                     target["path"] = output.get("path")
         return profile.get("target"), targets
 
-    def _is_ignored(self, path: Path) -> bool:
+    def is_ignored(self, path: Path) -> bool:
         """Match a file as git does: the last pattern that fits it, or a folder above it, wins."""
         parts, is_ignored = Path(os.path.relpath(path, self.folder)).parts, False
         for line in self._ignore_patterns:

@@ -52,6 +52,7 @@ class Parser:
         self._compiler, self._scope = compiler, compiler.scope
         self._packages, self._configurer = packages, Configurer(compiler, packages)
         self.errors: list[Problem] = []
+        self.unrendered_naming = self._configurer.unrendered_naming
         self.references: dict[str, Sequence[Reference]] = {}
         self.fully_parsed: set[str] = set()
         """The nodes in which dbt's first pass finds just these references."""
