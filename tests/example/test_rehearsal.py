@@ -42,7 +42,8 @@ def test_outcomes_are_of_the_assets_that_impact_lists(rehearsed, catalog):
     assert {change["kind"] for change in changes} == set(ChangeKind)
     seen = set()
     for change in changes:
-        kinds = {asset.name: asset.kind for asset in catalog.impact(change).assets}
+        # A check makes nothing that a rehearsal could compare.
+        kinds = {a.name: a.kind for a in catalog.impact(change).assets if a.kind != "check"}
         assert change["outcomes"].keys() == kinds.keys()
         seen |= {(kinds[name], outcome) for name, outcome in change["outcomes"].items()}
     assert len(seen) == 4 * 3

@@ -97,7 +97,7 @@ def test_the_note_on_a_release_is_kept(command, catalog, tmp_path):
         (["incidents"], "Took 8.3 min, where about 10.0 s was expected"),
         (["impact", "--drop", "trades.price"], "names raw.trades.price, which is gone"),
         (["impact", "--drop", "raw.trades"], "reads raw.trades, which is gone"),
-        (["impact", "--rename", "trades.note=remark"], "out of its reach: mart.totals"),
+        (["impact", "--rename", "trades.note=remark"], "Out of its reach: mart.totals"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
 )
