@@ -3,6 +3,7 @@
 A command imports what it needs when it runs, so that `--help` answers at once.
 """
 
+import atexit
 import gc
 import io
 import sys
@@ -17,6 +18,8 @@ GC_THRESHOLD = 50_000
 
 def main() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    # Python would otherwise go through every object once more before it ends.
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

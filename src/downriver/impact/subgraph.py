@@ -12,8 +12,9 @@ from downriver.impact.reader import InputSizes, Reader
 from downriver.impact.tables import USUAL_ROWS, Table, names_of, read_tables
 from downriver.lineage.bundles import Bundle
 from downriver.lineage.graph import GraphEdge, LineageGraph, edge_in
+from downriver.lineage.search import look_up
 from downriver.lineage.signatures import Script, Signature, signature_of, sql_of
-from downriver.model.errors import AmbiguousNameError, UnknownNameError
+from downriver.model.errors import AmbiguousNameError
 from downriver.model.lineage import Job, column_key
 from downriver.model.names import Name, has_suffix, scheme_of
 from downriver.redaction import Hasher
@@ -171,9 +172,10 @@ class DownstreamSubgraph:
             if found := {t.dataset.id: t for name, t in spelt if is_match(name, text)}:
                 first, *others = found.values()
                 return Table(first.dataset, USUAL_ROWS) if others else first
-        with suppress(UnknownNameError, AmbiguousNameError):
+        with suppress(AmbiguousNameError):
             namespace = near[0].dataset.namespace if near else None
-            return self._tables([self.graph.find(text, namespace, "dataset").id])[0]
+            if stored := look_up(self.graph.records, text, namespace, ["dataset"]):
+                return self._tables([stored.id])[0]
         return None
 
     def _find_unexplained(self, node: str) -> list[str]:

@@ -125,6 +125,21 @@ def search(connection: Connection, text: str, limit: int) -> list[Match]:
 def find_in(
     records: GraphRecords, text: str, namespace: str | None, sorts: Sequence[Sort]
 ) -> Found:
+    """Look a name up, or raise an error that suggests others, for which it reads every name."""
+    if found := look_up(records, text, namespace, sorts):
+        return found
+    text = storable(text)
+    known = {name.name for sort in sorts for _, name in records.named(sort, None)}
+    if "dataset" in sorts:
+        known |= {table.table for _, survey in read_surveys(records) for table in survey.scanned}
+    what = " or ".join(sorts)
+    where = f" in the namespace {namespace!r}" if namespace is not None else ""
+    raise UnknownNameError(f"no {what} is named {text!r}{where}{suggest(text, known)}")
+
+
+def look_up(
+    records: GraphRecords, text: str, namespace: str | None, sorts: Sequence[Sort]
+) -> Found | None:
     """Find by name, by dotted suffix, by that in any letter case, by id, or as `infer` names it."""
     text = storable(text)
     wanted = None if namespace is None else normal_namespace(namespace)
@@ -146,12 +161,7 @@ def find_in(
             return Found(sort, by_id[text])
     if "dataset" in sorts and namespace is None and (node := node_labelled(records, text)):
         return Found("dataset", node)
-    known = {name.name for sort in sorts for _, name in records.named(sort, None)}
-    if "dataset" in sorts:
-        known |= {table.table for _, survey in read_surveys(records) for table in survey.scanned}
-    what = " or ".join(sorts)
-    where = f" in the namespace {namespace!r}" if namespace is not None else ""
-    raise UnknownNameError(f"no {what} is named {text!r}{where}{suggest(text, known)}")
+    return None
 
 
 def suggest(text: str, known: Iterable[str]) -> str:

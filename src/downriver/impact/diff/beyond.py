@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from downriver.impact.diff import declared
 from downriver.impact.diff.comparison import Comparison
 from downriver.impact.diff.table_effects import UNAFFECTED, Root, Roots, TableEffect
 from downriver.lineage.graph import LineageGraph, stored_graph
+from downriver.lineage.search import look_up
 from downriver.model.changes import (
     SEVERITY,
     AssetImpact,
@@ -142,8 +142,8 @@ class Beyond:
         """Find a table in the store, which may name it with its database or without."""
         for name in dict.fromkeys([table, ".".join(table.split(".")[-2:])]):
             try:
-                with suppress(UnknownNameError):
-                    return self._graph.find(name, self._namespace, "dataset").id
+                if found := look_up(self._graph.records, name, self._namespace, ["dataset"]):
+                    return found.id
             except AmbiguousNameError:
                 self._ambiguous.add(table.lower())
                 break

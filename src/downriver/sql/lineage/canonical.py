@@ -321,8 +321,8 @@ class _Terms:
             return False
         # Without a size, other types may mean one thing in a catalog and another in a cast.
         is_exact = node.to.expressions or node.to.is_type(*_UNSIZED)
-        wanted = self._scope.script.names.type(node.to).lower()
-        return bool(is_exact) and self._type(node.this) == wanted
+        known = self._type(node.this) if is_exact else ""
+        return bool(known) and known == self._type(node)
 
     def _adds(self, node: exp.Add) -> bool:
         """Tell a sum from the joining of two strings or lists, whose order matters."""
