@@ -257,6 +257,7 @@ class Compiler:
     ) -> None:
         sandbox, scope, where = self._sandbox, self.scope, node.get("original_file_path") or ""
         found.gaps = [Gap(where, failure, COMPILE) for failure in failures[:1]]
+        sandbox.forget_searched(" ".join(found.branches.values()))
         if not (left_out := sorted(sandbox.unexpanded)) and not failures:
             return
         owners = {re.split(r"[.(]", call)[0] for call in sandbox.calls if re.match(r"\w+\.", call)}
@@ -264,24 +265,41 @@ class Compiler:
         if left_out:
             remedy = INSTALL if absent else COMPILE
             found.gaps.append(Gap(where, f"not rendered: {format_list(left_out)}", remedy))
-        # Whatever was passed over may use any macro or variable whose name is in the code.
-        code = Code(source := node.get("raw_code") or "")
-        called = {*WORD.findall(code.tags), *(w for m in found.macros for w in (m.name, m.package))}
-        pieces = [code, *scope.code_behind(called, node["package_name"])]
-        words = set(variables).union(*(WORD.findall(piece.tags) for piece in pieces))
-        values = scope.variables.get(node["package_name"], {})
-        used = sorted((name, repr(value)) for name, value in values.items() if name in words)
         pins = scope.absent_packages if absent else []
         packages = [pin for pin in pins if folder_of(pin[0]) in absent] or pins
-        own, calls = code.digest, sandbox.calls
-        if not failures and "test_metadata" not in node:
+        # Then the SQL shows all that the code does, but for what is behind the unknown calls.
+        is_shown = not (failures or found.is_guessed or sandbox.has_more_branches)
+        unseen = self._behind_calls(node, found) if is_shown else None
+        unseen = unseen or self._behind_code(node, found, variables, is_whole=bool(failures))
+        found.digest = id_of(unseen, packages)
+
+    def _behind_calls(self, node: RawNode, found: Compiled) -> str | None:
+        """Digest the macros and variables that the unknown calls may lead to."""
+        sandbox = self._sandbox
+        words = set(WORD.findall(" ".join(sandbox.calls)))
+        # A macro that is passed on does not show its name.
+        if not words.isdisjoint(("Function", "Macro")):
+            return None
+        macros = self.scope.code_behind(words, node["package_name"])
+        printed = set(PLACEHOLDER.findall(" ".join(found.branches.values())))
+        calls = {call for call in sandbox.calls if sandbox.placeholder(call) not in printed}
+        used = self.scope.variables_behind(words, macros, node["package_name"])
+        return id_of(digest_of(macros), used, sorted(calls))
+
+    def _behind_code(
+        self, node: RawNode, found: Compiled, variables: Iterable[str], *, is_whole: bool
+    ) -> str:
+        """Digest a node's Jinja, or its whole text, with the macros and variables that it names."""
+        sandbox, code = self._sandbox, Code(source := node.get("raw_code") or "")
+        called = {*WORD.findall(code.tags), *(w for m in found.macros for w in (m.name, m.package))}
+        macros = self.scope.code_behind(called, node["package_name"])
+        used = self.scope.variables_behind(variables, [code, *macros], node["package_name"])
+        own = code.digest
+        if not is_whole and "test_metadata" not in node:
             # What stands outside every block is always printed.
             blocks = (n for n in sandbox.tree_of(source).body if not isinstance(n, nodes.Output))
             own = " ".join(repr(list(blocks)).replace("\\n", " ").split())
-        if not failures and not found.is_guessed:
-            printed = set(PLACEHOLDER.findall(" ".join(found.branches.values())))
-            calls = {call for call in calls if sandbox.placeholder(call) not in printed}
-        found.digest = id_of(own, digest_of(pieces[1:]), used, sorted(calls), packages)
+        return id_of(own, digest_of(macros), used, sorted(sandbox.calls))
 
 
 def compiler_of(manifest: Manifest) -> Compiler:

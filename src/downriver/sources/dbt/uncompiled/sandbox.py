@@ -18,6 +18,8 @@ from downriver.sources.jinja_sandbox import JinjaSandbox, Unknown
 PLAIN_VALUE = re.compile(
     r"\(*(?:run_started_at|invocation_id|modules\.(?:datetime|pytz)|env_var)\b"
 )
+LIST_COLUMNS = "adapter.get_columns_in_relation"
+SEARCH = re.compile(rf"({re.escape(LIST_COLUMNS)}\([^()]*\))(?: \| (?:map|list)[^|]*)+ has '.*'")
 
 
 class NeedsWarehouse(Exception):  # noqa: N818 (no error)
@@ -42,6 +44,11 @@ class DbtSandbox(JinjaSandbox):
         self.is_guessing = False
         """Whether an unknown value has steered this rendering."""
         self.in_library = False
+        self._searched: set[str] = set()
+
+    @property
+    def has_more_branches(self) -> bool:
+        return bool(self._waiting)
 
     def template(self, source: str, *, as_value: bool = False) -> Template:
         """Compile a text. With `as_value`, one that is a lone expression exports it as `value`."""
@@ -67,10 +74,26 @@ class DbtSandbox(JinjaSandbox):
         return None
 
     def branch_on(self, value: Unknown, *, is_loop: bool) -> None:
+        if not is_loop and SEARCH.fullmatch(repr(value)):
+            return
         if self.in_library:
             raise NeedsWarehouse
         self.is_guessing = True
         super().branch_on(value, is_loop=is_loop)
+
+    def assume(self, condition: str) -> bool:
+        """Take a table of unknown columns to have all that are looked for in it, and then none."""
+        if search := SEARCH.fullmatch(condition):
+            self._searched.add(search[1])
+            condition = f"{search[1]} has each column"
+        return super().assume(condition)
+
+    def forget_searched(self, sql: str) -> None:
+        """Count as rendered the lists of columns that were only searched, if no other is left."""
+        lists = {call for call in self.calls if call.startswith(LIST_COLUMNS)}
+        if lists <= self._searched and LIST_COLUMNS not in sql:
+            self.calls -= lists
+            self.unexpanded.discard(f"the macro {LIST_COLUMNS}")
 
     def placeholder(self, text: str) -> str:
         """Keep the words alone, so that it can stand in quotes, and a digest for what is lost."""

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from sqlglot import exp
 
 from downriver.sources.dbt.formats import Macro
-from downriver.sources.dbt.macros import Code, Macros
+from downriver.sources.dbt.macros import WORD, Code, Macros
 from downriver.sources.dbt.project import BUILT
 from downriver.sources.dbt.uncompiled.blocks import Block
 from downriver.sources.dbt.uncompiled.builtins import (
@@ -26,6 +26,7 @@ RawNode = dict[str, Any]
 Columns = dict[str, str | None]
 
 CTE_PREFIX = "__dbt__cte__"
+COMPUTED_VARIABLE = re.compile(r"""\bvar\s*\((?!\s*(['"])[\w:.-]+\1\s*[,)])""")
 PARENT_ADAPTERS = {"redshift": "postgres", "databricks": "spark"}
 ADAPTERS = {"athena", "bigquery", "clickhouse", "databricks", "duckdb", "fabric", "postgres"}
 ADAPTERS |= {"redshift", "snowflake", "spark", "sqlserver", "trino"}
@@ -98,6 +99,23 @@ class Scope:
                 self._reachable[packages] = self._macros_in(packages)
             found = self._reachable[packages].named(names)
         return found
+
+    def variables_behind(
+        self, names: Iterable[str], code: Iterable[Code], package: str
+    ) -> list[tuple[str, str]]:
+        """List the variables of these names and those that this code may read, with values."""
+        tags = " ".join(one.tags for one in code)
+        words = {*names, *WORD.findall(tags)}
+        # A name that is computed is made of the words at hand.
+        is_computed = COMPUTED_VARIABLE.search(tags)
+        parts = {part for word in words for part in word.split("_")} if is_computed else set()
+        return sorted(
+            (name, repr(value))
+            for name, value in self.variables.get(package, {}).items()
+            if name in words or parts >= set(filter(None, name.split("_")))
+            # Those under a package's name are among that package's own.
+            if not (name in self.macros and isinstance(value, dict))
+        )
 
     def _packages_in(self, names: Collection[str], found: list[Code]) -> frozenset[str]:
         words = set(names).union(*(code.words for code in found))
