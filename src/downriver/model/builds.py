@@ -117,6 +117,8 @@ class Template:
     placement: str = ""
     """A digest of the settings that choose its database, schema and name."""
     reads_variables: bool = False
+    reads_project: bool = False
+    """Whether its variables include the `graph` or a node's configuration."""
     reads_clock: bool = False
     reads_target: bool = False
     is_incremental: bool = False
@@ -126,5 +128,7 @@ class Template:
     """If it introspects, the words of its own code. Other columns in its SQL were looked up."""
     macro_words: frozenset[str] = frozenset()
     """If it introspects, the columns that its macros may spell out."""
+    jinja: str = ""
+    """If it introspects, a digest that an edit of plain SQL leaves as it is."""
     doubt: Gap | None = None
     """Why it cannot be shown to compile as the version before does, though its code is the same."""

@@ -100,6 +100,8 @@ class Compile(NamedTuple):
     sources: Mapping[str, Source]
     render: Callable[[Definition], Definition]
     """Compiles a node anew in all its branches. Each variable takes its default."""
+    variables: Callable[[], str | None]
+    """Gives a digest of all that set its variables, if that is at hand."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from downriver.model.builds import INCREMENTAL, NOT_INCREMENTAL
 from downriver.model.definitions import Compile, Definition, Definitions
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
+from downriver.sources.dbt.empty_schema import refilled
 from downriver.sources.dbt.project import COMPILE, NOT_COMPILED
 from downriver.sources.dbt.relocation import relocated
 
@@ -28,11 +29,16 @@ DAY = timedelta(days=1)
 RELOCATED = "The two were compiled for different targets, so each model's schema is ignored."
 GUESSED = "is not compiled, so its variables were taken to have their defaults"
 UNRENDERED = "the branch of is_incremental() that dbt did not compile cannot be rendered"
-UNCOMPILED = Gap("", "it reads a variable, and is not compiled", "run `dbt compile`")
+UNCOMPILED = Gap("", "it reads a variable, and is not compiled", COMPILE)
 UNSURE = Gap(
     "",
     "it compiles differently, through a variable or through its target's tables",
     "compile both against the same tables, as with `--defer`",
+)
+EMPTY = Gap(
+    "",
+    "its Jinja is edited, and was compiled before the tables that it looks at were built",
+    "compile with `--defer`",
 )
 
 
@@ -48,9 +54,17 @@ def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definition
     moved = relocated(new, old, compiled, then)
     was = {one.key: one for one in old.definitions}
     now = {one.key: one for one in moved.definitions}
+    for key in now.keys() - was.keys():
+        now[key] = _with_tables_built(now[key], None)
     for key in was.keys() & now.keys():
         timeless = _at_the_old_time(now[key], was[key], compiled, then)
-        was[key], now[key] = _on_one_branch(*_steady(was[key], timeless))
+        was[key], now[key] = _on_one_branch(
+            *_steady(was[key], _with_tables_built(timeless, was[key]))
+        )
+    doubts = [(one, key) for one in (was, now) for key in one if _is_of_variables(one[key])]
+    if doubts and (variables := then.variables()) and variables == compiled.variables():
+        for one, key in doubts:
+            one[key] = _with_doubt(one[key], None)
     notes = [] if moved is new else [RELOCATED]
     old, new = (replace(v, definitions=tuple(d.values())) for v, d in ((old, was), (moved, now)))
     return old, new, notes
@@ -109,6 +123,18 @@ def _on_one_branch(old: Definition, new: Definition) -> tuple[Definition, Defini
     return swapped(old, new), swapped(new, old)
 
 
+def _with_tables_built(new: Definition, old: Definition | None) -> Definition:
+    """Take a macro that found an empty schema to find the columns that it did before."""
+    template, before = new.template, (old and old.sql) or ""
+    if not (template and new.sql) or new.sql == before or new.gaps:
+        return new
+    if not (found := refilled(new.sql, before, template, new.dialect)):
+        return new
+    new = replace(new, sql=before if found.is_as_before else found.sql)
+    is_same = not (old and old.template) or old.template.jinja == template.jinja
+    return new if is_same else _with_doubt(new, EMPTY)
+
+
 def _steady(old: Definition, new: Definition) -> tuple[Definition, Definition]:
     """Give both versions of a node the same SQL, unless what differs may be an edit."""
     template = new.template
@@ -149,9 +175,19 @@ def _is_compiled(definition: Definition) -> bool:
 
 def _doubted(definition: Definition, why: Gap) -> Definition:
     """Mark a node whose code is as it was, if it reads a variable that may not be."""
-    if not (definition.template and definition.template.reads_variables):
-        return definition
-    return replace(definition, template=replace(definition.template, doubt=why))
+    reads_variables = definition.template and definition.template.reads_variables
+    return _with_doubt(definition, why) if reads_variables else definition
+
+
+def _with_doubt(definition: Definition, why: Gap | None) -> Definition:
+    template = definition.template
+    return replace(definition, template=template and replace(template, doubt=why))
+
+
+def _is_of_variables(definition: Definition) -> bool:
+    """Tell whether a node is in doubt only because a variable may have been edited."""
+    template = definition.template
+    return bool(template and template.doubt in (UNCOMPILED, UNSURE) and not template.reads_project)
 
 
 def _differ_by_a_branch(one: str, other: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,12 +19,14 @@ from downriver.model.reports import Problem
 from downriver.model.times import parse_time
 from downriver.plugins.sources import ReadOptions
 from downriver.sources.dbt.configuration import build_of, placement_of
+from downriver.sources.dbt.empty_schema import jinja_digest
 from downriver.sources.dbt.files import checksums, seed_columns, seed_file
 from downriver.sources.dbt.formats import Catalog, Manifest, Node, load
 from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
 from downriver.sources.dbt.project import Project, resource_type
 from downriver.sources.dbt.readers import QUOTED_NAME, Readers
 from downriver.sources.dbt.selection import selections
+from downriver.sources.dbt.variables import variables_digest
 from downriver.sources.files import InputFile, errors_at, open_file
 
 if TYPE_CHECKING:
@@ -61,6 +63,7 @@ def definitions_of(
             if key not in project.built and (node := project.nodes[key])
         },
         _renderer(manifest, project),
+        partial(variables_digest, path, project, manifest.metadata),
     )
     schemas, terms, definitions = _catalogued(project, path), selections(project), []
     for key, node in project.built.items():
@@ -178,11 +181,13 @@ def _template(project: Project, definition: Definition) -> Template:
     return Template(
         id_of(digest_of(bodies + called), sorted(project.sources_of(key)), node.config.where),
         placement_of(node, definition.config),
-        reads_variables="variables" in consults,
+        reads_variables=not consults.isdisjoint({"variables", "project"}),
+        reads_project="project" in consults,
         reads_clock="clock" in consults,
         reads_target="target" in consults,
         is_incremental="state" in consults,
         introspects=introspects,
+        jinja=jinja_digest(own, called) if introspects else "",
         words=words_of(REFERENCE.sub("", " ".join(code.text for code in bodies * introspects))),
         macro_words=frozenset(name for code in called * introspects for name in code.names),
     )

@@ -95,7 +95,7 @@ def seed_file(node: Node, manifest: Path | None, compiled_at: datetime | None) -
         with suppress(OSError, ValueError):
             if path.suffix != ".csv" or not path.is_file():
                 continue
-            if node.digest in checksums(path) if node.digest else _is_older(path, compiled_at):
+            if node.digest in checksums(path) if node.digest else is_older(path, compiled_at):
                 return path
     return None
 
@@ -121,5 +121,5 @@ def checksums(path: Path) -> Iterator[str]:
         yield sha256(form).hexdigest()
 
 
-def _is_older(path: Path, time: datetime | None) -> bool:
+def is_older(path: Path, time: datetime | None) -> bool:
     return time is None or path.stat().st_mtime <= time.timestamp()

@@ -269,6 +269,8 @@ class Arguments(Struct):
     target: str | None = None
     empty: bool | None = None
     sample: Any = None
+    vars: Any = None
+    project_dir: Any = None
 
 
 class RunResults(Struct):

@@ -19,7 +19,8 @@ NAME = re.compile(r"""\bas\s+["`]?(\w+)|(?<!attribute=)['"](\w+)['"]""", re.IGNO
 # An adapter's macros come with those of the adapter that it extends.
 BUILT_IN_PACKAGES = {"dbt", "dbt_postgres", "dbt_spark", "dbt_fabric"}
 CONSULTS = {
-    "variables": r"(?:env_)?var\s*\(|config\.(?:get|meta_get|require)|graph\s*[.\[]|model\.config",
+    "variables": r"(?:env_)?var\s*\(",
+    "project": r"config\.(?:get|meta_get|require)|graph\s*[.\[]|model\.config",
     "clock": r"run_started_at|invocation_id|modules\.datetime|py_current_timestring",
     "target": r"target\s*(?:\.(?!type\b)|\[)|flags\.|generate_(?:schema|database|alias)_name",
     "state": r"is_incremental|should_full_refresh",
