@@ -21,7 +21,8 @@ from downriver.sql.text.tokens import without_comments
 
 NOT_FOLLOWED = "differs, but is not followed"
 NOT_SQL = (".py", ".yaml", ".yml")
-BY_HAND = "Check it by hand, or run it with --verify."
+BY_HAND = "Check it by hand."
+OR_VERIFY = "Check it by hand, or run it with --verify."
 GIVE_DIALECT = "If the SQL is valid, give --dialect."
 PLACEHOLDER = re.compile(r"\{\{.*?\}\}", re.DOTALL)
 CALL_WITH_NO_ARGUMENTS = re.compile(r"\{\{[^{}()]*\(\s*\)[^{}()]*\}\}")
@@ -85,7 +86,7 @@ def in_table(
     """List what was not read of a table that is edited, or whose inputs are affected."""
     gaps = list(new.gaps)
     if script.unread:
-        remedy = BY_HAND if new.dialect else GIVE_DIALECT
+        remedy = None if new.dialect else GIVE_DIALECT
         gaps.append(Gap(new.where, f"was compared word by word: {script.unread}", remedy))
     elif not new.sql and not gaps and mentions(new.source or "", inputs.gone):
         gaps.append(Gap(new.where, "is not SQL, and mentions a column that is gone"))
@@ -96,7 +97,7 @@ def in_table(
     is_edited = is_edited and (bool(script.unread) or _is_unread_part_edited(old, new, inputs))
     blocking = is_edited or _may_use(inputs, new, script)
     about = {"reads": new.inputs, "writes": (new.target,)}
-    return [replace(_listed(gap, blocking=blocking), **about) for gap in gaps]
+    return [replace(_listed(gap, new, blocking=blocking), **about) for gap in gaps]
 
 
 def words_removed(old: Definition | None, new: Definition) -> set[str]:
@@ -112,7 +113,7 @@ def in_use(new: Definition, script: CanonicalScript, inputs: Inputs) -> Iterator
     for source, column in sorted(script.uses.named):
         if source in inputs.effects and column in inputs.effects[source].words_removed:
             reason = f"names {column}, which the code of {inputs.name(source)} no longer mentions"
-            yield _listed(Gap(new.where, reason, writes=(new.target,)), blocking=True)
+            yield _listed(Gap(new.where, reason, writes=(new.target,)), new, blocking=True)
 
 
 def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchecked]:
@@ -122,7 +123,7 @@ def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchec
         is_unknown = mistake.certainty is Certainty.UNKNOWN and "{" not in mistake.what
         if is_unknown or mistake.certainty is Certainty.SUSPECT:
             gap = Gap(new.where, str(mistake), writes=(new.target,))
-            yield _listed(gap, blocking=mistake.certainty is Certainty.SUSPECT)
+            yield _listed(gap, new, blocking=mistake.certainty is Certainty.SUSPECT)
 
 
 def in_files(
@@ -153,8 +154,11 @@ def _words(sql: str) -> list[str]:
     return [token.word or token.text for token in without_comments(script_tokens(sql, GENERIC)[0])]
 
 
-def _listed(gap: Gap, *, blocking: bool) -> Unchecked:
-    return Unchecked.of(replace(gap, remedy=gap.remedy or BY_HAND), blocking=blocking)
+def _listed(gap: Gap, made: Definition | None = None, *, blocking: bool) -> Unchecked:
+    # Only dbt's run results and a scratch run show that SQL runs.
+    can_be_run = made and (made.key or (made.dialect == "duckdb" and made.sql and not made.gaps))
+    remedy = gap.remedy or (OR_VERIFY if can_be_run else BY_HAND)
+    return Unchecked.of(replace(gap, remedy=remedy), blocking=blocking)
 
 
 def _error_in(place: str, file: SqlFile, dialect: str) -> Problem | None:

@@ -37,6 +37,7 @@ from downriver.rehearsal.verification.scratch_run import run_both
 
 MAX_SHOWN_ROWS = 1_000
 MAX_TIMEOUT_SECONDS = 86_400
+DISPROVED = "reads a table that was predicted to fail, and does not"
 Outside = Callable[[Sequence[Change], Collection[str]], Iterable[AssetImpact]]
 """Predicts what changes do to the store's assets outside the project, not through some tables."""
 
@@ -79,11 +80,12 @@ def verified_answer(
     others = [asset for asset in predicted.assets if asset.id not in own]
     combined = [*assets.values(), *_outside_assets(others, assets, project, outside)]
     combined.sort(key=worst_first)
+    gaps = [_as_left(gap) for gap in predicted.unchecked if not _is_settled(gap, project)]
     return replace(
         predicted,
         edits=tuple(dict.fromkeys(_corrected(edit, project) for edit in predicted.edits)),
         assets=tuple(combined),
-        unchecked=tuple(gap for gap in predicted.unchecked if not _is_settled(gap, project)),
+        unchecked=(*gaps, *_missing_tables(project)),
         verification=Verification(method, tuple(facts), tuple(unverified)),
     )
 
@@ -95,7 +97,8 @@ def _own_assets(project: Project) -> Iterator[tuple[str, AssetImpact]]:
     for table in project.upstream_first(project.new):
         found, inputs = project.findings.get(table), project.inputs[table]
         is_exposed = not surprises.isdisjoint(inputs)
-        if not (table in project.predicted or is_exposed or (found and found.is_hit)):
+        is_news = found and (found.is_hit or found.is_suspect)
+        if not (table in project.predicted or is_exposed or is_news):
             continue
         asset = project.predicted.get(table) or _unforeseen(project.new[table])
         if found and found.outcome:
@@ -103,12 +106,13 @@ def _own_assets(project: Project) -> Iterator[tuple[str, AssetImpact]]:
                 cause for name in inputs if name in assets for cause in assets[name].causes
             ]
             asset = _as_found(asset, found, inherited)
-        elif found and found.difference and not describe(found.difference):
+        elif asset.outcome is Outcome.FAILS:
+            if table in project.effects and not project.is_still_to_fail(table):
+                asset = _doubted(asset, found.why if found else DISPROVED)
+        elif found and found.is_suspect and _is_in_doubt(asset, found):
             asset = _doubted(asset, found.why)
         elif is_exposed and asset.outcome is Outcome.UNAFFECTED:
             asset = _doubted(asset, "reads a table that may change")
-        elif asset.outcome is Outcome.FAILS and _is_disproved(table, project):
-            asset = _doubted(asset, "reads a table that was predicted to fail, and does not")
         if asset.outcome is not Outcome.UNAFFECTED and project.is_cleared(table):
             surprises.add(table)
         assets[table] = asset
@@ -131,19 +135,10 @@ def _unforeseen(made: Definition) -> AssetImpact:
     )
 
 
-def _is_disproved(table: str, project: Project) -> bool:
-    """Tell whether a table was to fail only because its inputs would, which they do not."""
-    source = project.effects[table].through
-    while source and source in project.effects and project.effects[source].outcome is Outcome.FAILS:
-        if (found := project.findings.get(source)) and found.outcome:
-            return _has_run(source, project)
-        source = project.effects[source].through
-    return False
-
-
-def _has_run(table: str, project: Project) -> bool:
-    found = project.findings.get(table)
-    return found is not None and found.outcome in (Outcome.CHANGES, Outcome.UNAFFECTED)
+def _is_in_doubt(asset: AssetImpact, found: Finding) -> bool:
+    """Tell whether a prediction is to give way: nothing differs, or it denies that anything can."""
+    is_equal = found.difference is not None and not describe(found.difference)
+    return is_equal or asset.outcome is Outcome.UNAFFECTED
 
 
 def _as_found(asset: AssetImpact, found: Finding, inherited: Sequence[Cause]) -> AssetImpact:
@@ -223,10 +218,12 @@ def _corrected(edit: Edit, project: Project) -> Edit:
     table = edit.dataset.lower()
     found = project.findings.get(table)
     is_claim = edit.kind in (EditKind.BROKEN, EditKind.COSMETIC)
+    if edit.kind is EditKind.BROKEN and not project.has_run(table):
+        return edit
     if is_claim and found and found.outcome is Outcome.CHANGES:
         change = Change(ChangeKind.LOGIC, edit.dataset)
         return Edit(edit.dataset, EditKind.ROWS, None, "runs, and gives another result", change)
-    if edit.kind is EditKind.BROKEN and _has_run(table, project):
+    if edit.kind is EditKind.BROKEN:
         return Edit(edit.dataset, EditKind.COSMETIC, None, "runs, and gives the same result", None)
     is_own_error = found and found.error and table in project.edited
     if found and is_own_error and edit.kind in (EditKind.COSMETIC, EditKind.NEW_TABLE):
@@ -238,7 +235,23 @@ def _corrected(edit: Edit, project: Project) -> Edit:
 def _is_settled(gap: Unchecked, project: Project) -> bool:
     """Tell whether all that could not be read here has now been run."""
     found = [project.findings.get(name.name.lower()) for name in gap.writes]
-    return bool(found) and all(one and one.outcome for one in found)
+    is_shown = (one and one.outcome and (one.has_run or not gap.blocking) for one in found)
+    return bool(found) and all(is_shown)
+
+
+def _as_left(gap: Unchecked) -> Unchecked:
+    """Take back the advice to verify, which has been followed."""
+    if "--verify" not in (gap.remedy or ""):
+        return gap
+    return replace(gap, remedy=(gap.remedy or "").partition(", or run it")[0] + ".")
+
+
+def _missing_tables(project: Project) -> Iterator[Unchecked]:
+    for table, found in project.findings.items():
+        if found.is_missing:
+            made, remedy = project.new[table], "Look in CI's log for why, or build it there."
+            reason = f"makes {made.target.name}, which CI lacks, though it built other tables"
+            yield Unchecked(made.where, reason, remedy, writes=(made.target,), blocking=True)
 
 
 def labelled_changes(project: Project, namespace: str | None) -> Iterator[LabelledChange]:

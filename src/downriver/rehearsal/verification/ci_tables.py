@@ -12,7 +12,8 @@ from pathlib import Path
 from downriver.connectors.base import Database
 from downriver.connectors.hashing import QueryError, Row, Session, open_session
 from downriver.connectors.urls import existing_file, url_of
-from downriver.model.changes import Outcome
+from downriver.model.builds import NOT_INCREMENTAL
+from downriver.model.changes import EditKind, Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
@@ -49,6 +50,7 @@ HIDDEN = "the login cannot see all of its columns"
 OF_DATA = ("Conversion Error", "Out of Range Error", "Invalid Input Error")
 FILE_NAME = re.compile(r"[./\\]")
 MAX_CONTROLS = 2
+MAX_CHECKED_ANYWAY, MAX_ROWS_CHECKED_ANYWAY = 200, 1_000_000
 
 
 class OpenDatabase:
@@ -83,6 +85,11 @@ class OpenDatabase:
         name = self.session.name(relation.schema, self._leaf(relation))
         return Table(self.session, name, {c.name: c.type or "" for c in relation.columns})
 
+    def is_small(self, relation: Relation) -> bool:
+        first = f"SELECT 1 AS one FROM {self.table(relation).name} LIMIT {MAX_ROWS_CHECKED_ANYWAY}"
+        [(count,)] = self.session.rows(f"SELECT COUNT(*) FROM ({first}) counted")
+        return bool(count < MAX_ROWS_CHECKED_ANYWAY)
+
     def _leaf(self, relation: Relation) -> str:
         return relation.name.removeprefix(f"{self.database}.").removeprefix(f"{relation.schema}.")
 
@@ -111,11 +118,19 @@ class DbtRun:
         result = self.results.get(definition.key or "")
         return result is not None and result.status in FAILED
 
-    def left_out(self, definition: Definition) -> bool:
+    def has_run(self, definition: Definition) -> bool:
+        """Tell whether all of a node's SQL ran. A first build leaves out what later ones add."""
         result = self.results.get(definition.key or "")
-        return definition.resource_type in self.kinds and (
-            result is None or result.status == "skipped"
-        )
+        is_whole = NOT_INCREMENTAL not in definition.branches
+        return is_whole and result is not None and result.status == "success"
+
+    def has_skipped(self, definition: Definition) -> bool:
+        result = self.results.get(definition.key or "")
+        return result is not None and result.status == "skipped"
+
+    def left_out(self, definition: Definition) -> bool:
+        is_absent = definition.key not in self.results or self.has_skipped(definition)
+        return is_absent and definition.resource_type in self.kinds
 
 
 def compare_built(
@@ -159,7 +174,7 @@ def compare_built(
         shares_files = theirs is ours or folders[0] == folders[-1]
         comparison = BuiltComparison(project, ours, theirs, schema, options.show_rows, shares_files)
         comparison.require_tables()
-        project.walk(comparison.judge)
+        project.walk(comparison.judge, comparison.is_checked_anyway)
 
 
 def _rows_in(sandbox: Sandbox, sql: str) -> list[Row]:
@@ -188,6 +203,9 @@ class BuiltComparison:
         """For tables that the edits cannot reach, whether they differ. None if it is not known."""
         self._drifted: dict[str, str] = {}
         """For tables that were built from other data, what shows that."""
+        self._outdated: set[str] = set()
+        """The tables that CI has as the old version makes them."""
+        self._checked_anyway = 0
 
     def require_tables(self) -> None:
         tables = [name for name, one in self._project.new.items() if one.kind is DatasetKind.TABLE]
@@ -205,6 +223,20 @@ class BuiltComparison:
         built = filter(None, map(self._in_ci, self._project.new))
         return [one.definition or "" for one in stored], [one.definition or "" for one in built]
 
+    def is_checked_anyway(self, table: str) -> bool:
+        """Tell whether to compare a table whatever the rules say, since nothing tells what ran."""
+        if self._run.results or self._project.new[table].kind is not DatasetKind.TABLE:
+            return False
+        if not (built := self._in_ci(table)):
+            return self._is_missing(table)
+        stored = self._in_production(table)
+        if not stored or self._checked_anyway == MAX_CHECKED_ANYWAY or not self._is_steady(table):
+            return False
+        self._checked_anyway += 1
+        with suppress(QueryError):
+            return self._ci.is_small(built) and self._production.is_small(stored)
+        return True
+
     def judge(self, table: str) -> Finding | None:
         old, new = self._project.old.get(table), self._project.new[table]
         if self._run.has_failed(new):
@@ -214,6 +246,8 @@ class BuiltComparison:
             return failure(
                 f"failed in CI: {message}" if self._show_rows else f"failed in CI ({SHOW_ROWS})"
             )
+        if self._run.has_skipped(new):
+            return unverified("dbt skipped it in CI, after a failure")
         if new.kind is not DatasetKind.TABLE:
             is_test = new.resource_type in TESTS and new.resource_type in self._run.kinds
             has_run = is_test and not self._run.left_out(new)
@@ -223,14 +257,18 @@ class BuiltComparison:
                 else None
             )
         try:
-            return self._judge_table(table)
+            found = self._judge_table(table)
         except QueryError as error:
             return unverified(f"cannot be compared: {self._said(error)}")
+        return found._replace(has_run=found.outcome is Outcome.FAILS or self._run.has_run(new))
 
     def _judge_table(self, table: str) -> Finding:
         project = self._project
         if not (built := self._in_ci(table)):
-            return unverified("CI did not build it")
+            is_missing = self._is_missing(table)
+            return Finding(
+                None, "CI did not build it", is_suspect=is_missing, is_missing=is_missing
+            )
         if table not in project.old:
             return Finding(Outcome.CHANGES, "is new, and was built")
         if not self._in_production(table):
@@ -247,20 +285,58 @@ class BuiltComparison:
             if error.is_of_data and built.is_view and self._is_readable_in_production(table):
                 return failure(f"cannot be read: {self._said(error)}", is_built=True)
             raise
-        found = judged(difference, partial(self._flow.is_reached, table))
+        return self._judge_difference(table, difference)
+
+    def _judge_difference(self, table: str, difference: Difference) -> Finding:
+        project, found = self._project, judged(difference, partial(self._flow.is_reached, table))
         if describe_rows(difference) and (why := self._other_cause(table, difference)):
             self._drifted[table] = why
             if not describe_columns(difference):
-                return Finding(None, f"{why}: {describe_rows(difference)}", None, difference)
-        stale = [name for name in project.inputs[table] if self._is_stale(name)]
-        if stale and found.outcome is Outcome.UNAFFECTED:
-            return unverified(f"reads {stale[0]}, which CI did not build")
+                why = f"{why}: {describe_rows(difference)}"
+                return Finding(None, why, None, difference, is_suspect=self._is_steady(table))
+        if found.outcome is not Outcome.UNAFFECTED:
+            return found
+        if not self._run.has_run(project.new[table]) and self._is_to_have_other_columns(table):
+            self._outdated.add(table)
+            return unverified(
+                "CI's table lacks the edit of its columns, so its SQL may have failed"
+            )
+        if stale := next(filter(self._is_stale, project.inputs[table]), None):
+            return unverified(f"reads {stale}, which CI did not build")
         return found
+
+    def _is_missing(self, table: str) -> bool:
+        """Tell whether CI should have a table that it lacks, where no run results tell why."""
+        project, made = self._project, self._project.new[table]
+        if self._run.results or (table in project.old and not self._in_production(table)):
+            return False
+        if made.key:
+            return not project.is_cleared(table)
+        return table in project.effects or bool(made.inputs and self._is_full_build)
+
+    @cached_property
+    def _is_full_build(self) -> bool:
+        """Whether CI has most of the tables that are out of the edits' reach."""
+        spared = filter(
+            self._in_production, self._project.new.keys() - self._project.effects.keys()
+        )
+        found = [self._in_ci(table) is not None for table in spared]
+        return 2 * sum(found) > len(found)
+
+    def _is_to_have_other_columns(self, table: str) -> bool:
+        kinds = (EditKind.ADDED, EditKind.DROPPED, EditKind.RENAMED)
+        return any(e.column and e.kind in kinds for e in self._project.edits.get(table, ()))
+
+    def _is_steady(self, table: str) -> bool:
+        """Tell whether two builds from the same data give a table the same rows."""
+        keeps_rows = self._project.new[table].build.on_schema_change is not None
+        return not keeps_rows and ROWS not in self._flow.varying(table)
 
     def _is_stale(self, table: str) -> bool:
         """Tell whether CI read production's table, or an earlier run's, in place of a new one."""
         project = self._project
-        return table in project.new and not project.is_equal(table) and not self._in_ci(table)
+        is_absent = table in project.new and not self._in_ci(table)
+        return table in self._outdated or (is_absent and not project.is_equal(table))
 
     def _compare(self, table: str, show_rows: int = 0) -> Difference:
         was, now = self._in_production(table), self._in_ci(table)
@@ -296,6 +372,8 @@ class BuiltComparison:
         if self._project.new[table].build.on_schema_change and found.lost:
             return "production keeps rows from earlier runs"
         older = "production was built from other data"
+        if self._project.is_cleared(table) and table not in self._project.edited:
+            return f"the edits should not reach it, so {older}, or CI's build went wrong"
         if ROWS not in self._flow.reached(table):
             if found.rows_before != found.rows_after:
                 return f"{older}, since the edits cannot change its rows"
@@ -323,9 +401,8 @@ class BuiltComparison:
     def _control_differs(self, table: str) -> bool:
         if table not in self._controls:
             self._controls[table] = None
-            is_incremental = self._project.new[table].build.on_schema_change is not None
             with suppress(QueryError):
-                if not is_incremental and ROWS not in self._flow.varying(table):
+                if self._is_steady(table):
                     self._controls[table] = bool(describe_rows(self._compare(table)))
         return bool(self._controls[table])
 

@@ -120,6 +120,13 @@ class Copies:
             return list(self.use(NEW).columns(self._scratch.name(table)))
         return []
 
+    def differ_in_columns(self, table: str) -> bool:
+        scratch = self.use(NEW)
+        with suppress(CannotRunError):
+            was, now = map(scratch.columns, (scratch.name_in(OLD, table), scratch.name(table)))
+            return list(was.items()) != list(now.items())
+        return True
+
     def _prepare(self, copy: str, version: Definitions, now: datetime) -> set[tuple[str, str]]:
         """Stop a copy's clock, and run what comes before the tables. Gives the macros."""
         scratch, every = self.use(copy), (*self._project.old.values(), *self._project.new.values())

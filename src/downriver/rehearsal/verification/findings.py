@@ -19,6 +19,12 @@ class Finding(NamedTuple):
     difference: Difference | None = None
     is_built: bool = False
     """Whether it fails only when it is read whole, as a view may. Its readers may not fail."""
+    has_run: bool = True
+    """False if only a table was seen. SQL that fails may leave an empty table, or the old one."""
+    is_suspect: bool = False
+    """Whether something speaks against calling it unaffected, though it is not verified."""
+    is_missing: bool = False
+    """Whether CI should have built it, and lacks it."""
 
     @property
     def is_hit(self) -> bool:
@@ -27,6 +33,10 @@ class Finding(NamedTuple):
 
 def unverified(why: str) -> Finding:
     return Finding(None, why)
+
+
+def suspected(why: str, difference: Difference | None = None) -> Finding:
+    return Finding(None, why, None, difference, is_suspect=True)
 
 
 def failure(error: str, *, is_built: bool = False) -> Finding:
@@ -41,8 +51,7 @@ def judged(difference: Difference, is_reached: Callable[[str], bool]) -> Finding
     if said := describe(difference):
         return Finding(Outcome.CHANGES, "; ".join(filter(None, [said, varies])), None, difference)
     if any(map(is_reached, aside)):
-        why = f"the edits reach a column that cannot be compared: {varies}"
-        return Finding(None, why, None, difference)
+        return suspected(f"the edits reach a column that cannot be compared: {varies}", difference)
     why = f"has the same {counted(difference.rows_after, 'row')}"
     return Finding(Outcome.UNAFFECTED, "; ".join(filter(None, [why, varies])), None, difference)
 

@@ -183,7 +183,7 @@ class _Build:
             self._scratch.run(f"ALTER TABLE {self._name} ADD COLUMN {quoted(name)} {stored[name]}")
 
     def _take_snapshot(self) -> None:
-        """Make the current rows as a first snapshot would, beside production's closed ones."""
+        """Make the current rows as the next snapshot would, beside production's closed ones."""
         config, query = self._config, (self._definition.sql or "").rstrip().removesuffix(";")
         key = _listed(config.get("unique_key"))
         when = config.get("updated_at") or "now()::TIMESTAMP"
@@ -194,9 +194,26 @@ class _Build:
         self._replace_with(f"SELECT *, {extra} FROM (\n{query}\n)")
         if isinstance(checked := config.get("check_cols"), list):
             self._scratch.run(f"SELECT {_listed(checked)} FROM {self._name} LIMIT 0")
-        if self._is_stored:
-            closed = f"FROM {self._original} WHERE {names[3]} < '9000-01-01'"
-            self._replace_with(f"FROM {self._name} UNION ALL BY NAME {closed}")
+        if not self._is_stored:
+            return
+        is_closed = f"coalesce({names[3]} < '9000-01-01', false)"
+        if watched := config.get("updated_at") if checked is None else checked:
+            self._keep_unnoticed(f"row({key}, {_listed(watched)})::VARCHAR", is_closed)
+        closed = f"FROM {self._original} WHERE {is_closed}"
+        self._replace_with(f"FROM {self._name} UNION ALL BY NAME {closed}")
+
+    def _keep_unnoticed(self, version: str, is_closed: str) -> None:
+        """Keep production's row wherever the columns that a snapshot watches are as they were."""
+        current = f"FROM {self._original} WHERE NOT {is_closed}"
+        try:
+            self._scratch.run(f"SELECT {version} {current} LIMIT 0")
+        except CannotRunError:
+            # It watches `all`, or a new column.
+            return
+        self._replace_with(
+            f"FROM {self._name} WHERE {version} NOT IN (SELECT {version} {current}) UNION ALL "
+            f"BY NAME {current} AND {version} IN (SELECT {version} FROM {self._name})"
+        )
 
     def _load_seed(self) -> None:
         if self._definition.file is None:

@@ -9,9 +9,12 @@ from downriver.impact.diff.table_effects import UNAFFECTED
 from downriver.model.changes import DiffImpact, Edit, EditKind, Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind
-from downriver.rehearsal.verification.findings import ALL_THE_SAME, Finding
+from downriver.rehearsal.verification.findings import ALL_THE_SAME, Finding, unverified
+from downriver.sql.dialects import require_dialect
+from downriver.sql.syntax import first_fault
 
 TESTS = ("test", "unit_test")
+NOT_SHOWN_TO_RUN = "nothing shows that its new SQL ran: CI's table may be what a failure left"
 
 
 def makes_rows(definition: Definition) -> bool:
@@ -67,38 +70,75 @@ class Project:
         found = self.findings.get(table)
         if found and found.outcome:
             return found.outcome is Outcome.UNAFFECTED
-        return self.is_cleared(table)
+        return self.is_cleared(table) and not (found and found.is_suspect)
 
-    def walk(self, judge: Callable[[str], Finding | None]) -> None:
+    def has_run(self, table: str) -> bool:
+        """Tell whether a table's new SQL is shown to run."""
+        found = self.findings.get(table)
+        return bool(found and found.has_run and found.outcome not in (None, Outcome.FAILS))
+
+    def is_still_to_fail(self, table: str) -> bool:
+        """Tell whether a table is predicted to fail, and not just by inputs that then ran."""
+        if (effect := self.effects.get(table, UNAFFECTED)).outcome is not Outcome.FAILS:
+            return False
+        source = effect.through
+        while source and self.effects.get(source, UNAFFECTED).outcome is Outcome.FAILS:
+            if self.has_run(source):
+                return False
+            source = self.effects[source].through
+        return True
+
+    def walk(
+        self,
+        judge: Callable[[str], Finding | None],
+        is_checked_anyway: Callable[[str], bool] = lambda _: False,
+    ) -> None:
         """Judge what the edits may reach, upstream first, for as long as something differs."""
         self.findings = {}
         for table in self.upstream_first(self.new):
-            if found := self._inferred(table) or (self._is_due(table) and judge(table)):
+            found = self._certain_failure(table)
+            if not found and is_checked_anyway(table):
+                found = judge(table)
+            found = found or self._inferred(table) or (self._is_due(table) and judge(table)) or None
+            is_lifted = found and found.outcome in (Outcome.CHANGES, Outcome.UNAFFECTED)
+            if found and is_lifted and not found.has_run and self.is_still_to_fail(table):
+                found = unverified(NOT_SHOWN_TO_RUN)
+            if found:
                 self.findings[table] = found
 
     def _is_due(self, table: str) -> bool:
         is_reached = not all(map(self.is_equal, self.inputs[table]))
         return is_reached or table in self.edited or not self.is_cleared(table)
 
-    def _inferred(self, table: str) -> Finding | None:
-        """Find what follows without running a table."""
-        inputs = {source: self.findings.get(source) for source in self.inputs[table]}
-        for source, found in inputs.items():
+    def _certain_failure(self, table: str) -> Finding | None:
+        for source in self.inputs[table]:
+            found = self.findings.get(source)
             if found and found.outcome is Outcome.FAILS and not found.is_built:
                 return Finding(Outcome.FAILS, f"reads {self.new[source].target.name}, which fails")
-        if broken := self._broken_rule(table):
-            return Finding(Outcome.FAILS, broken)
+        broken = self._broken_rule(table)
+        return Finding(Outcome.FAILS, broken) if broken else None
+
+    def _inferred(self, table: str) -> Finding | None:
+        """Find that a table is the same without running it."""
         if table in self.edited or self.is_cleared(table) or not self.effects[table].through:
             return None
-        template = self.new[table].template
+        template, inputs = self.new[table].template, self.inputs[table]
         if all(map(self.is_equal, inputs)) and not (template and template.doubt):
-            return Finding(Outcome.UNAFFECTED, ALL_THE_SAME)
+            has_run = all(self.findings[one].has_run for one in inputs if one in self.findings)
+            return Finding(Outcome.UNAFFECTED, ALL_THE_SAME, has_run=has_run)
         return None
 
     def _broken_rule(self, table: str) -> str | None:
         """Find a predicted failure that running the table's query cannot disprove."""
         broken = (edit for edit in self.edits.get(table, ()) if edit.kind is EditKind.BROKEN)
-        return next((e.what for e in broken if self.new[table].error or is_beyond_query(e)), None)
+        return next((e.what for e in broken if _is_outside_sql(e, self.new[table])), None)
+
+
+def _is_outside_sql(broken: Edit, made: Definition) -> bool:
+    if broken.what.startswith("cannot be parsed") and not made.error:
+        # The fault is in another statement of its file, or another branch of its template.
+        return not first_fault(made.sql or "", require_dialect(made.dialect))
+    return bool(made.error) or is_beyond_query(broken)
 
 
 def _databases(version: Definitions) -> set[str]:

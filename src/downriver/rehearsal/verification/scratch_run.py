@@ -24,6 +24,7 @@ from downriver.rehearsal.verification.findings import (
     describe_rows,
     failure,
     judged,
+    suspected,
     unverified,
 )
 from downriver.rehearsal.verification.materialization import (
@@ -36,6 +37,7 @@ from downriver.rehearsal.verification.project import TESTS, Project, makes_rows
 # DuckDB raises these before it reads a row.
 WITHOUT_VALUES = ("Parser Error", "Binder Error", "Catalog Error", "Permission Error", "INTERRUPT")
 VIEWS = f"SELECT sql FROM duckdb_views() WHERE database_name = '{PRODUCTION}'"
+ANEW = "so only a build can tell what it now is"
 APPLIED_SETTINGS = {"sql_header", "column_types", "delimiter"}
 
 
@@ -81,6 +83,8 @@ class _Walk:
         """The tables that are not the same in the two copies."""
         self._doubted = project.effects.keys() - project.new.keys() - project.removed
         """Those that the new copy does not hold as they really would be."""
+        self._outdated: dict[str, Finding] = {}
+        """Those whose SQL a build would generate anew, and all behind them."""
 
     def run(self) -> set[str]:
         """Fill in the findings, and give what failed in either version."""
@@ -94,6 +98,10 @@ class _Walk:
         if not makes_rows(made) and made.resource_type not in TESTS:
             return None
         is_own, differing = table in project.edited, self._differing & {*project.inputs[table]}
+        if outdated := self._outdated_by(table):
+            self._outdated[table] = outdated
+            self._doubted.add(table)
+            return outdated if outdated.is_suspect or not project.is_cleared(table) else None
         if not is_own and project.is_cleared(table) and all(map(self._is_foreseen, differing)):
             return None
         found = self._run(table) if is_own or differing else self._doubt(table, "it is not run")
@@ -101,6 +109,22 @@ class _Walk:
             inherited = self._doubt(table, f"reads {doubted[0]}, which was not verified")
             return found if self._holds_anyway(table, found) else inherited
         return found
+
+    def _outdated_by(self, table: str) -> Finding | None:
+        """Find whether macros made a table's SQL, or an ancestor's, from what now differs."""
+        made, inputs = self._project.new[table], self._project.inputs[table]
+        if made.template and made.template.introspects:
+            reads_rows = any(need.decides_rows and need.table for need in made.build.needs)
+            for source in inputs:
+                if reads_rows and (source in self._differing or source in self._doubted):
+                    return suspected(f"its SQL is generated from the rows of {source}, {ANEW}")
+                if source in self._differing and self._copies.differ_in_columns(source):
+                    return unverified(f"its SQL is generated from the columns of {source}, {ANEW}")
+        behind = [(one, self._outdated[one]) for one in inputs if one in self._outdated]
+        if not behind:
+            return None
+        source, found = max(behind, key=lambda pair: pair[1].is_suspect)
+        return found._replace(why=f"reads {source}, which was not verified")
 
     def _doubt(self, table: str, why: str) -> Finding:
         self._doubted.add(table)
