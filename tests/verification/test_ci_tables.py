@@ -85,6 +85,7 @@ def test_two_databases(verify, production, new_warehouse):
     assert doubts(found) == EXPECTED
     assert why(found, "stamped").endswith("3 changed; differs in amount (3); luck varies by itself")
     assert why(found, "behind") == "reads skipped, which CI did not build"
+    assert [gap.writes[0].name for gap in found.unchecked if gap.blocking] == ["skipped"]
     assert "sesame" not in json.dumps(found.to_dict())
     assert before is None or contents(folder) == before
 

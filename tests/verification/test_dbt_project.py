@@ -82,6 +82,14 @@ select * from {{ ref('prices') }}
 {% endsnapshot %}""",
     "models/latest.sql": "select id, amount from {{ ref('history') }} where dbt_valid_to is null",
     "models/ids.sql": "select distinct id from {{ ref('history') }}",
+    "models/labels.sql": f"select id, amount from {ORDERS}",
+    "snapshots/unwatched.sql": """{% snapshot unwatched %}
+{{ config(unique_key='id', strategy='check', check_cols=['id']) }}
+select * from {{ ref('labels') }}
+{% endsnapshot %}""",
+    "models/pivoted.sql": """{% set found = run_query('select max(amount) from ' ~ ref('labels')) %}
+select 1 as k, 1 as top_{{ found[0][0] if execute }}""",
+    "models/beside.sql": "select k from {{ ref('pivoted') }}",
     "models/coded.py": "def model(dbt, session):\n    return dbt.ref('prices')\n",
     "models/decoded.sql": "select amount from {{ ref('coded') }}",
 }
@@ -96,6 +104,7 @@ EDITS = {
     "models/lenient.sql": ("nullif(id, 0)", "nullif(least(id, 8), 0)"),
     "models/contracted.sql": ("id as", "nullif(id, 3) as"),
     "models/tested.sql": ("id + 1", "least(id + 1, 50)"),
+    "models/labels.sql": ("id, amount", "id, amount + 1 as amount"),
     "models/prices.sql": ("id, amount", "id, amount + (id = 2)::int as amount"),
 }
 TABLES = {
@@ -155,10 +164,13 @@ def test_a_scratch_run(project):
             "sent": "changes",
             "tested": "unaffected",
             "board": "unaffected",
+            "unwatched": "unaffected",
         }.items()
     )
     assert said(found)["coded"][-1] == said(found)["decoded"][-1] == "?"
     assert "unaffected" not in said(found)["decoded"]
+    assert "generated from the rows of shop.main.labels" in why(found, "pivoted")
+    assert {said(found)["pivoted"], said(found)["beside"]} <= {"may_change?", "changes?"}
     assert having(found, "unique_strict") == having(found, "adds_one") == "fails"
     for test in ("only_warns", "within_threshold", "failed_before"):
         assert having(found, test) == "unaffected"
@@ -225,3 +237,14 @@ def test_a_new_model_compiled_for_another_file(project):
     found = verified(project, "moved")
     assert why(found, "added") == "is new, and runs"
     assert said(found).items() >= TABLES.items()
+
+
+def test_a_hook_that_was_not_run_stays_unchecked(catalog, tmp_path):
+    files = {name: FILES[name] for name in ("dbt_project.yml", "seeds/rates.csv")}
+    hook = """post_hook="{{ tools.index(this, 'rate') }}" """
+    for folder, columns in (("old", "id, rate"), ("new", "id")):
+        sql = model(f"select {columns} from {{{{ ref('rates') }}}}", "table", hook)
+        write(tmp_path / folder, files | {"models/rated.sql": sql})
+    found = catalog.impact_of_diff("old", "new", verify=True, dialect="duckdb")
+    assert said(found)["rated"] == "changes"
+    assert any(gap.blocking and "post-hook names rate" in gap.reason for gap in found.unchecked)

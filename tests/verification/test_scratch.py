@@ -135,6 +135,12 @@ def test_what_varies_between_identical_runs(verify):
     assert why(found, "amounts").endswith("differs in amount (50); luck varies by itself")
 
 
+def test_running_a_table_does_not_mend_another_statement_of_its_file(verify):
+    found = verify(SHOP, {"notes": f"DROP TABLE EXISTS IF notes;\n{SHOP['notes']}"})
+    assert said(found) == {"notes": "fails"}
+    assert [edit.kind for edit in found.edits] == ["broken"]
+
+
 def test_scripts_macros_files_and_views(verify, database, tmp_path):
     (tmp_path / "data/rates.csv").write_text("id,rate\n1,2\n")
     in_production(

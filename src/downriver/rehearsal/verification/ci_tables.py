@@ -12,7 +12,7 @@ from pathlib import Path
 from downriver.connectors.base import Database
 from downriver.connectors.hashing import QueryError, Row, Session, open_session
 from downriver.connectors.urls import existing_file, url_of
-from downriver.model.builds import NOT_INCREMENTAL
+from downriver.model.builds import INCREMENTAL
 from downriver.model.changes import EditKind, Outcome
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
@@ -121,7 +121,7 @@ class DbtRun:
     def has_run(self, definition: Definition) -> bool:
         """Tell whether all of a node's SQL ran. A first build leaves out what later ones add."""
         result = self.results.get(definition.key or "")
-        is_whole = NOT_INCREMENTAL not in definition.branches
+        is_whole = definition.branches.keys() <= {INCREMENTAL}
         return is_whole and result is not None and result.status == "success"
 
     def has_skipped(self, definition: Definition) -> bool:

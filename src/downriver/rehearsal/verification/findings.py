@@ -20,7 +20,7 @@ class Finding(NamedTuple):
     is_built: bool = False
     """Whether it fails only when it is read whole, as a view may. Its readers may not fail."""
     has_run: bool = True
-    """False if only a table was seen. SQL that fails may leave an empty table, or the old one."""
+    """Whether all its new SQL ran. A table shows no such thing: a failure may have left it."""
     is_suspect: bool = False
     """Whether something speaks against calling it unaffected, though it is not verified."""
     is_missing: bool = False

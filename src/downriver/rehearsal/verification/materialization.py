@@ -9,7 +9,7 @@ from zlib import crc32
 import sqlglot
 from sqlglot import exp
 
-from downriver.model.builds import NOT_INCREMENTAL, Contract, OnSchemaChange
+from downriver.model.builds import INCREMENTAL, NOT_INCREMENTAL, Contract, OnSchemaChange
 from downriver.model.definitions import Definition, query_in
 from downriver.model.formatting import format_list
 from downriver.model.names import quoted
@@ -45,6 +45,7 @@ class Built(NamedTuple):
     reads_itself: bool = False
     """Whether it holds only the rows that an incremental run would add."""
     skipped_hook: bool = False
+    skipped_branch: bool = False
     hook_error: CannotRunError | None = None
 
 
@@ -84,8 +85,11 @@ class _Build:
             built = Built(is_partial=True)
         error = self._hook("post-hook")
         is_failure = error and not isinstance(error, RefusedError)
+        taken = {INCREMENTAL, NOT_INCREMENTAL} if self._is_stored else set()
         return built._replace(
-            skipped_hook=bool(skipped or error), hook_error=error if is_failure else None
+            skipped_hook=bool(skipped or error),
+            skipped_branch=not definition.branches.keys() <= taken,
+            hook_error=error if is_failure else None,
         )
 
     def _make(self, sql: str) -> None:

@@ -14,7 +14,7 @@ from downriver.sql.dialects import require_dialect
 from downriver.sql.syntax import first_fault
 
 TESTS = ("test", "unit_test")
-NOT_SHOWN_TO_RUN = "nothing shows that its new SQL ran: CI's table may be what a failure left"
+NOT_SHOWN_TO_RUN = "it is predicted to fail, and nothing shows that all of its new SQL ran"
 
 
 def makes_rows(definition: Definition) -> bool:

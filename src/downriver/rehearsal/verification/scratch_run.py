@@ -169,14 +169,16 @@ class _Walk:
                 return failure(self._said(after), is_built=isinstance(after, UnreadableViewError))
             why = "the old version fails too" if old else "it fails, but no --database was given"
             return self._doubt(table, f"{why}: {self._said(after)}")
+        has_run = not (after.skipped_hook or after.skipped_branch)
         if not old or not before:
-            return Finding(Outcome.CHANGES, "is new, and runs")
+            return Finding(Outcome.CHANGES, "is new, and runs", has_run=has_run)
         if isinstance(before, RefusedError):
             raise before
         if isinstance(before, CannotRunError):
             self._failed.add(table)
-            return Finding(Outcome.CHANGES, f"runs, and did not before: {self._said(before)}")
-        return self._compare(table, before, after)
+            why = f"runs, and did not before: {self._said(before)}"
+            return Finding(Outcome.CHANGES, why, has_run=has_run)
+        return self._compare(table, before, after)._replace(has_run=has_run)
 
     def _compare(self, table: str, before: Built, after: Built) -> Finding:
         difference, varying = self._copies.compare(table, (), self._show_rows), set[str]()
