@@ -124,11 +124,21 @@ class Template:
     is_incremental: bool = False
     introspects: bool = False
     """Whether it asks the warehouse about its inputs, so that they decide what its SQL is."""
+    reads_rows: bool = False
+    """Whether it asks about their rows, and not only about their columns."""
+    has_open_columns: bool = False
+    """Whether the answers may decide which columns its result has."""
+    lists: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    """Each CTE whose columns the answers list, with the words that are written out for it."""
+    fixed_words: frozenset[str] = frozenset()
+    """If it introspects, the names that its SQL has whatever the answers are."""
     words: frozenset[str] = frozenset()
     """If it introspects, the words of its own code. Other columns in its SQL were looked up."""
     macro_words: frozenset[str] = frozenset()
     """If it introspects, the columns that its macros may spell out."""
     jinja: str = ""
     """If it introspects, a digest that an edit of plain SQL leaves as it is."""
+    inlined: Mapping[str, str] = field(default_factory=dict)
+    """A digest of each ephemeral model that is compiled into it, by name."""
     doubt: Gap | None = None
     """Why it cannot be shown to compile as the version before does, though its code is the same."""

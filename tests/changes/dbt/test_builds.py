@@ -105,7 +105,7 @@ def test_the_selector_picks_what_is_affected_and_no_other_table(lab, found, name
     } & set(names.values())
     assert affected <= selected
     assert all(":" in name for name in selected - affected - {"lab.main.inlined_e"})
-    assert {"lost_a+", "versions_a.v2+", "looked_up_a"} <= set(found.selector.split())
+    assert {"lost_a+", "versions_a.v2+", "looked_up_a+"} <= set(found.selector.split())
 
 
 def test_of_the_projects_hooks_only_one_that_may_alter_a_model_blocks(found):

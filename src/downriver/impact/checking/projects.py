@@ -15,6 +15,7 @@ from downriver.impact.checking.results import (
     slip_for,
 )
 from downriver.impact.checking.scripts import check
+from downriver.model.builds import OnSchemaChange
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind, postorder
 from downriver.model.names import has_suffix
@@ -50,6 +51,7 @@ class ProjectChecker:
         for branch in (None, *definition.branches):
             after = self._new.checked(table, branch)
             after = after if is_edited else replace(after, assumed=frozenset())
+            after = self._against_stored(table, after)
             if after.mistakes or after.assumed:
                 found += after.since(self._old.checked(table, branch), self._words)
         judged = (self._judged(mistake, definition) for mistake in found)
@@ -79,6 +81,26 @@ class ProjectChecker:
             now, types=types, is_partial=was.is_partial or now.is_partial
         )
         self._reshaped[table] = True
+
+    def _against_stored(self, table: str, after: Checked) -> Checked:
+        """Settle what an incremental model names of its own table, as the last run left that."""
+        build, was = self._new.definitions[table].build, self._old.definitions.get(table)
+        named = {(source, name) for source, name in after.assumed if source == table}
+        if not (named and build.on_schema_change) or build.hooks_add_columns:
+            return after
+        stored = self.schema(table, old=bool(was and was.build.is_stored))
+        # What the old SQL named is there, perhaps from a version before it.
+        ran = (
+            (self._old.checked(table, one).assumed for one in (None, *was.branches)) if was else ()
+        )
+        unknown = {pair for pair in named.difference(*ran) if pair[1] not in stored.types}
+        if not stored.is_complete or build.on_schema_change is OnSchemaChange.APPEND:
+            return replace(after, assumed=after.assumed - (named - unknown))
+        lacked = (
+            Mistake(f"names {name}, which its own table lacks", hint=nearest(name, stored.types))
+            for _, name in sorted(unknown)
+        )
+        return replace(after, mistakes=(*after.mistakes, *lacked), assumed=after.assumed - named)
 
     def _reads_reshaped(self, table: str) -> bool:
         """Tell whether an input's schema differs. The same SQL on the same ones is not checked."""
@@ -231,7 +253,8 @@ class _CheckedVersion:
 def _shaping(definition: Definition | None) -> object:
     """Give all that decides a table's schema besides its inputs'. None if its SQL does not."""
     if definition and definition.sql:
-        return definition.sql, definition.inputs, definition.build, definition.template
+        is_open = definition.template and definition.template.has_open_columns
+        return definition.sql, definition.inputs, definition.build, is_open
     return None
 
 
@@ -240,7 +263,7 @@ def _as_built(query: TableSchema, definition: Definition) -> TableSchema:
     build, template = definition.build, definition.template
     declared = build.contract.types if build.contract else {}
     types = {name: declared.get(name) or type_ for name, type_ in query.types.items()}
-    is_unsure = build.hooks_add_columns or bool(template and template.introspects)
+    is_unsure = build.hooks_add_columns or bool(template and template.has_open_columns)
     return TableSchema(
         {**types, **build.extra_columns},
         is_partial=not query.is_complete or is_unsure,

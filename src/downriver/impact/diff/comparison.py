@@ -1,6 +1,7 @@
 """Compare two versions of a whole pipeline, table by table, reading only what an edit bears on."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from downriver.impact.checking.projects import ProjectChecker
 from downriver.impact.diff import checks, declared, unchecked
@@ -13,6 +14,7 @@ from downriver.impact.diff.views import Views
 from downriver.impact.edit_odds import edit_odds
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
 from downriver.model.definitions import Definition, Definitions
+from downriver.model.formatting import format_list
 from downriver.model.gaps import file_of
 from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
@@ -114,7 +116,8 @@ class Comparison:
             errors |= dict.fromkeys(tables & self.edited or tables, error)
             homeless |= {} if tables else {place: error}
         for place, error in homeless.items():
-            self.edits.append(Edit(place, EditKind.BROKEN, None, unchecked.unparsed(error), None))
+            what = unchecked.unparsed(error, "compiled" if error in new.errors else "parsed")
+            self.edits.append(Edit(place, EditKind.BROKEN, None, what, None))
         for table in (self.edited & self.new.definitions.keys()) - errors.keys():
             was_made, made = self.old.definitions.get(table), self.new.definitions[table]
             if fault := unchecked.new_error_in_sql(was_made, made):
@@ -180,7 +183,19 @@ class Comparison:
         effect = inputs.with_risks(one.effect(is_in_cycle=is_in_cycle))
         self.edits += one.edits
         self.unchecked += one.unchecked
+        if one.edits and (inlined := self._edited_ephemerals(table)):
+            return replace(
+                effect, why=f"{effect.why} (it includes the edited {format_list(inlined)})"
+            )
         return effect
+
+    def _edited_ephemerals(self, table: str) -> list[str]:
+        """Name the edited ephemeral models that are compiled into a table."""
+        old, new = self.old.definitions.get(table), self.new.definitions[table]
+        if not (old and old.template and new.template):
+            return []
+        was, now = old.template.inlined, new.template.inlined
+        return sorted(name for name in now.keys() & was.keys() if now[name] != was[name])
 
     def _find_edits(self, table: str, one: TableComparison) -> None:
         if old := self.old.definitions.get(table):

@@ -81,7 +81,8 @@ class Rules:
             return applied
         # The statement around the query is not dbt's own, whose settings are compared below.
         applied.edits = [edit for edit in edits if edit.kind is not EditKind.CONFIGURATION]
-        if is_blind(new, after):
+        is_unlisted = is_blind(new, after) and new.template and new.template.has_open_columns
+        if is_unlisted:
             self._keep_looked_up_columns(applied)
         applied.edits += [*self._settings(), *self._keys(applied.edits)]
         if not are_own:
@@ -89,7 +90,7 @@ class Rules:
             applied.unchecked += self._doubts(edits)
             self._meet_needs(applied)
             self._keep_contract(applied, replace(after, is_partial=applied.table.is_partial))
-        if self._old and self._old.build.is_stored and self._before and not is_blind(new, after):
+        if self._old and self._old.build.is_stored and self._before and not is_unlisted:
             self._add_to_stored(applied, self._before, after)
         return applied
 

@@ -14,8 +14,10 @@ from sqlglot.errors import SqlglotError
 
 from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.contracts import lacks
+from downriver.impact.diff.edits import OF_SHAPE
+from downriver.impact.diff.table_effects import Inputs, Roots
 from downriver.model.builds import Template
-from downriver.model.definitions import Definition
+from downriver.model.definitions import Definition, query_in
 from downriver.model.names import is_same_table
 
 InputVersions = Mapping[str, tuple[CanonicalQuery, CanonicalQuery]]
@@ -28,6 +30,8 @@ class _List(NamedTuple):
     select: exp.Select
     old: CanonicalQuery
     new: CanonicalQuery
+    written: frozenset[str]
+    """The names that are in it because the template has them."""
 
     def naming(self, column: str) -> list[exp.Expr]:
         return [one for one in self.select.selects if column in (_column(one), one.alias.lower())]
@@ -42,6 +46,19 @@ def is_blind(definition: Definition, made: CanonicalQuery) -> bool:
     return set(filter(str.isidentifier, made.columns)) <= template.words | template.macro_words
 
 
+def stale_through(definition: Definition, inputs: Inputs) -> tuple[str, Roots] | None:
+    """Find an input that a model's macros may have looked up as it was before these edits."""
+    template = definition.template
+    if not (template and template.introspects):
+        return None
+    found = [
+        (source, roots)
+        for source, edit, roots in inputs.used(None)
+        if template.reads_rows or edit.kind in OF_SHAPE
+    ]
+    return (found[0][0], frozenset().union(*[roots for _, roots in found])) if found else None
+
+
 def as_built(definition: Definition, inputs: InputVersions) -> Definition | None:
     """Rewrite the lists of looked-up columns, if the inputs gain or lose any."""
     template = definition.template
@@ -52,10 +69,11 @@ def as_built(definition: Definition, inputs: InputVersions) -> Definition | None
 
     def rewritten(sql: str) -> str:
         with suppress(SqlglotError, RecursionError):
-            tree = sqlglot.parse_one(sql, definition.dialect)
+            tree = sqlglot.parse_one(query := query_in(sql), definition.dialect)
             original = tree.copy()
             _rewrite(tree, template, inputs)
-            return sql if tree == original else tree.sql(definition.dialect, pretty=True)
+            if tree != original:
+                return sql.removesuffix(query) + tree.sql(definition.dialect, pretty=True)
         return sql
 
     branches = {when: rewritten(sql) for when, sql in definition.branches.items()}
@@ -64,18 +82,19 @@ def as_built(definition: Definition, inputs: InputVersions) -> Definition | None
 
 def _rewrite(tree: exp.Expr, template: Template, inputs: InputVersions) -> None:
     lists = [
-        _List(select, *inputs[table])
+        _List(select, *inputs[table], written)
         for select in tree.find_all(exp.Select)
+        for written in [_written(select, template)]
         for table in _inputs_of(select, inputs)
-        if (set(map(_column, select.selects)) - template.words) & inputs[table][0].columns.keys()
+        if (set(map(_column, select.selects)) - written) & inputs[table][0].columns.keys()
     ]
     # In a union, a column that only some of the tables have is NULL in the others.
     united = [one for one in lists if one.select.find_ancestor(exp.Union)]
     for one in lists:
         arms = united if one.select.find_ancestor(exp.Union) else [one]
-        found = one.old.columns.keys() - template.words
+        found = one.old.columns.keys() - one.written
         if found - template.macro_words and all(map(one.naming, found)):
-            _add_gained(one, arms, min(found), template)
+            _add_gained(one, arms, min(found))
         for lost in (column for column in found if lacks(one.new, column)):
             # A macro that spells a column out fills it with NULL where it is missing.
             if lost in template.macro_words or not all(lacks(arm.new, lost) for arm in arms):
@@ -86,10 +105,15 @@ def _rewrite(tree: exp.Expr, template: Template, inputs: InputVersions) -> None:
                     projection.pop()
 
 
-def _add_gained(one: _List, arms: list[_List], sample: str, template: Template) -> None:
+def _written(select: exp.Select, template: Template) -> frozenset[str]:
+    cte = select.parent.alias.lower() if isinstance(select.parent, exp.CTE) else ""
+    return template.lists.get(cte, template.words)
+
+
+def _add_gained(one: _List, arms: list[_List], sample: str) -> None:
     """List an input's new columns too, with the prefix or suffix that a `sample` one was given."""
     prefix, _, suffix = one.naming(sample)[0].alias_or_name.lower().rpartition(sample)
-    for gained in (c for c in one.new.columns if c not in {*one.old.columns, *template.words}):
+    for gained in (c for c in one.new.columns if c not in {*one.old.columns, *one.written}):
         for arm in (arm for arm in arms if not arm.naming(gained)):
             value = exp.column(gained) if gained in arm.new.columns else exp.null()
             arm.select.select(value.as_(prefix + gained + suffix), copy=False)

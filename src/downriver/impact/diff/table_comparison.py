@@ -20,7 +20,7 @@ from downriver.impact.diff.edits import (
     reconfigured,
     respelt,
 )
-from downriver.impact.diff.introspection import as_built
+from downriver.impact.diff.introspection import as_built, stale_through
 from downriver.impact.diff.scripts import CanonicalScript
 from downriver.impact.diff.table_effects import (
     UNAFFECTED,
@@ -59,6 +59,8 @@ class TableComparison:
         self._old = views.old.definitions.get(table)
         self._new = views.new.definitions[table]
         self._name = self._new.target.name
+        is_compiled = views.new.code.compile and views.new.code.compile.invocation
+        self._stale = stale_through(self._new, inputs) if is_compiled else None
         self._before = views.before.get(table)
         self._after = views.new.read(table, views.marked)
         self._plain = self._after
@@ -117,7 +119,7 @@ class TableComparison:
         failures = list(self._failures(mistakes, faults))
         if self._is_edited and not self.edits:
             self.edits = [cosmetic(self._name)]
-        effect = self._with_risks(self._judged(found, doubts), mistakes)
+        effect = self._if_stale(self._with_risks(self._judged(found, doubts), mistakes))
         if not failures:
             return effect
         roots = frozenset().union(*[failure.failures for failure in failures])
@@ -151,6 +153,8 @@ class TableComparison:
         yield from (f"may fail: it {m}" for m in mistakes if m.certainty in IN_DOUBT)
         if affected and self._is_doubtful:
             yield "was not read in full"
+        if self._stale:
+            yield f"was compiled from {self._inputs.name(self._stale[0])} as it was"
         if affected - uses.tables or (affected and self._before is None):
             yield self._inputs.reason(uses)[1]
         columns = {(self._table, edit.column) for edit in (*found, *self.edits)}
@@ -190,6 +194,9 @@ class TableComparison:
         inputs, uses = self._inputs, self._after.uses
         lost = list(inputs.lost_columns(self._before, self._after, self._views.now))
         for source, column in lost:
+            # A build writes the SQL anew, and then need not name what was only looked up.
+            if self._stale and self._new.template and column not in self._new.template.fixed_words:
+                continue
             why = f"names {inputs.name(source)}.{column}, which is gone"
             yield TableEffect(Outcome.FAILS, why, source, failures=inputs.roots(None, column))
         for source, column in inputs.clashes(self._before, self._after) if self._before else ():
@@ -243,7 +250,17 @@ class TableComparison:
             is_doubtful=self._is_doubtful,
             spellings=lost,
             words_removed=unchecked.words_removed(self._old, self._new),
+            may_lack=self._may_lack(),
         )
+
+    def _may_lack(self) -> set[str]:
+        """Find the columns that its inputs lose, and that it may have passed on unseen."""
+        made, inputs = self._after.result, self._inputs
+        if not (made.stars or made.is_partial):
+            return set()
+        return (
+            inputs.may_lack | (inputs.gone if self._is_doubtful else set())
+        ) - made.columns.keys()
 
     def _with_risks(self, effect: TableEffect, mistakes: Sequence[Mistake]) -> TableEffect:
         """Note that the table may fail, if it does something new that is not shown to run."""
@@ -254,6 +271,12 @@ class TableComparison:
         if unknown or (untried and effect.differences):
             roots = effect.roots or roots_of(self.edits) or self._inputs.roots(None)
             return replace(effect, may_fail=roots)
+        return effect
+
+    def _if_stale(self, effect: TableEffect) -> TableEffect:
+        """Doubt all that lies behind a table to which a build may give other columns."""
+        if self._stale and self._new.template and self._new.template.has_open_columns:
+            return replace(effect, may_fail=effect.may_fail | self._stale[1])
         return effect
 
     def _roots(self, edit: Edit) -> Roots:

@@ -46,6 +46,8 @@ class TableEffect:
     """The names that it now writes in another case, as they were."""
     words_removed: Set[str] = frozenset()
     """If it is written in Python, the names that its code no longer mentions."""
+    may_lack: Set[str] = frozenset()
+    """The columns that are gone upstream, and that it may have had through unread SQL."""
 
     @property
     def is_to_rank(self) -> bool:
@@ -87,6 +89,10 @@ class Inputs:
     @property
     def gone(self) -> set[str]:
         return {column for effect in self.effects.values() for column in effect.gone}
+
+    @property
+    def may_lack(self) -> set[str]:
+        return {column for effect in self.effects.values() for column in effect.may_lack}
 
     def name(self, source: str | None) -> str:
         return self._names[source].name if source else "its sources"

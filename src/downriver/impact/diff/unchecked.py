@@ -109,11 +109,16 @@ def words_removed(old: Definition | None, new: Definition) -> set[str]:
 
 
 def in_use(new: Definition, script: CanonicalScript, inputs: Inputs) -> Iterator[Unchecked]:
-    """List the columns that a table names, and that an edited Python model may no longer make."""
+    """List the columns that a table names, and that code which was not read may no longer make."""
     for source, column in sorted(script.uses.named):
-        if source in inputs.effects and column in inputs.effects[source].words_removed:
+        effect = inputs.effects.get(source)
+        if effect and column in effect.words_removed:
             reason = f"names {column}, which the code of {inputs.name(source)} no longer mentions"
-            yield _listed(Gap(new.where, reason, writes=(new.target,)), new, blocking=True)
+        elif effect and column in effect.may_lack:
+            reason = f"names {column}, which is gone from what {inputs.name(source)} reads"
+        else:
+            continue
+        yield _listed(Gap(new.where, reason, writes=(new.target,)), new, blocking=True)
 
 
 def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchecked]:
@@ -190,13 +195,14 @@ def _calls(definition: Definition) -> set[tuple[str, ...]]:
 
 def _may_use(inputs: Inputs, definition: Definition, script: CanonicalScript) -> bool:
     """Tell whether the unread part of a table may use a column that is gone."""
-    text, gone = script.code or definition.source or "", inputs.gone
+    text, gone = script.code or definition.source or "", inputs.gone | inputs.may_lack
     if not gone or not text:
         return bool(gone)
     if script.unread:
         return mentions(text, gone) or TAKES_EVERY_COLUMN.search(text) is not None
     # An input that only the unread part reads may give its columns to any of the rest.
-    is_all_seen = script.uses.tables >= {source for source, e in inputs.effects.items() if e.gone}
+    losing = {source for source, e in inputs.effects.items() if e.gone or e.may_lack}
+    is_all_seen = script.uses.tables >= losing
     unread = " ".join(PLACEHOLDER.findall(text)) if is_all_seen else text
     return mentions(unread, gone) or CALL_WITH_NO_ARGUMENTS.search(text) is not None
 

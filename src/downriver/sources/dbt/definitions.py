@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, lru_cache, partial
@@ -22,6 +22,7 @@ from downriver.sources.dbt.configuration import build_of, placement_of
 from downriver.sources.dbt.empty_schema import jinja_digest
 from downriver.sources.dbt.files import checksums, seed_columns, seed_file
 from downriver.sources.dbt.formats import Catalog, Manifest, Node, load
+from downriver.sources.dbt.lookups import LOOKS_UP, Lookups, written_words
 from downriver.sources.dbt.macros import CONFIG, Code, digest_of, words_of
 from downriver.sources.dbt.project import Project, resource_type
 from downriver.sources.dbt.readers import QUOTED_NAME, Readers
@@ -131,14 +132,21 @@ def _table(project: Project, key: str, node: Node) -> Definition:
     if node.language == "python":
         found = _python(found, node.raw_code or "")
     else:
-        code = _code(node.raw_code or "")
-        if any("rows" in one.consults for one in (code, *project.macros.used_by(code))):
-            words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
-            needs += [Need("a macro's query", words, table, False, True) for table in found.inputs]
+        needs += _macro_queries(project, key)
     unreferenced = project.tables_named(found.query, {found.target, *found.inputs})
     inputs = tuple(sorted({*found.inputs, *unreferenced}))
     gaps = tuple(structs.replace(gap, where=found.where) for gap in found.gaps)
     return replace(found, inputs=inputs, gaps=gaps, build=replace(build, needs=tuple(needs)))
+
+
+def _macro_queries(project: Project, key: str) -> Iterator[Need]:
+    """Find the tables that macros may query, for a node or an ephemeral model that it includes."""
+    for one in (key, *project.inlined(key)):
+        code = _code(project.nodes[one].raw_code or "")
+        if any("rows" in used.consults for used in (code, *project.macros.used_by(code))):
+            words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
+            for table in sorted({project.tables[source] for source in project.sources_of(one)}):
+                yield Need("a macro's query", words, table, False, True)
 
 
 def _python(model: Definition, code: str) -> Definition:
@@ -170,15 +178,15 @@ def _seed(seed: Definition, node: Node, file: Path | None, schemas: Schemas) -> 
 def _template(project: Project, definition: Definition) -> Template:
     key = definition.key or ""
     node = project.nodes[key]
-    own = [_code(project.nodes[one].raw_code or "") for one in (key, *project.inlined(key))]
+    inlined = [project.nodes[one] for one in project.inlined(key)]
+    own = [_code(one.raw_code or "") for one in (node, *inlined)]
     if node.test_metadata:
         own.append(_code(f"{{{{ {sorted(node.test_metadata.kwargs.items())} }}}}"))
     called = list({id(m): m for code in own for m in project.macros.used_by(code)}.values())
     consults = frozenset[str]().union(*(code.consults for code in own + called))
-    introspects = not consults.isdisjoint({"rows", "columns"})
     # The settings are compared by themselves.
     bodies = [_code(CONFIG.sub("", code.text)) for code in own]
-    return Template(
+    template = Template(
         id_of(digest_of(bodies + called), sorted(project.sources_of(key)), node.config.where),
         placement_of(node, definition.config),
         reads_variables=not consults.isdisjoint({"variables", "project"}),
@@ -186,8 +194,20 @@ def _template(project: Project, definition: Definition) -> Template:
         reads_clock="clock" in consults,
         reads_target="target" in consults,
         is_incremental="state" in consults,
-        introspects=introspects,
-        jinja=jinja_digest(own, called) if introspects else "",
-        words=words_of(REFERENCE.sub("", " ".join(code.text for code in bodies * introspects))),
-        macro_words=frozenset(name for code in called * introspects for name in code.names),
+        inlined={one.name: code.digest for one, code in zip(inlined, own[1:], strict=False)},
+    )
+    if consults.isdisjoint(LOOKS_UP):
+        return template
+    lookups, *others = (Lookups(code, project.macros) for code in bodies)
+    is_inherited = any(other.decide_columns() for other in others)
+    return replace(
+        template,
+        introspects=True,
+        jinja=jinja_digest(own, called),
+        reads_rows="rows" in consults,
+        has_open_columns=lookups.decide_columns(of_inputs=is_inherited),
+        lists=lookups.lists(),
+        fixed_words=written_words(bodies, called),
+        words=words_of(REFERENCE.sub("", " ".join(code.text for code in bodies))),
+        macro_words=frozenset(name for code in called for name in code.names),
     )
