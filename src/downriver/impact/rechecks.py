@@ -57,6 +57,10 @@ class Rechecks:
         altered = self._altered.get(source, set()).intersection(columns)
         if not altered or (sql := reader.sql) is None:
             return None
+        named = {column_key(link.source_column) for link in reader.links if not link.via_star}
+        if reader.is_described and (named & altered) - _by_key(self._after[source]).keys():
+            # It names a column that is gone, for which the rules fail it without a check.
+            return None
         # A new name can clash with that of another input's column.
         names = altered | (_by_key(self._after[source]).keys() - _by_key(self._before[source]))
         matters = sql.has_star or any(reader.links_from(n) or sql.may_name(n) for n in names)
