@@ -84,7 +84,7 @@ class Oracle:
         return False
 
     def verdicts(self, sql):
-        schemas = {table: TableSchema(types, may_have_key=False) for table, types in TABLES.items()}
+        schemas = {table: TableSchema(types, key=frozenset()) for table, types in TABLES.items()}
         if self.name == "duckdb-untyped":
             # One column of an unknown type leaves the types to the rules, and not to the binder.
             schemas["t"] = TableSchema(TABLES["t"] | {"u": None})

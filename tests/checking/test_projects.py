@@ -42,6 +42,9 @@ def test_a_new_type_breaks_an_unedited_reader_two_tables_on():
     ("sql", "is_dbt", "expected"),
     [
         ("SELECT 1 FROM mart.stagd", False, ["CERTAIN"]),
+        ("SELECT 1 FROM mart.refunds", False, ["SUSPECT"]),
+        ("SELECT 1 FROM mrat.staged", False, ["SUSPECT"]),
+        ("SELECT 1 FROM raw.sales_204", False, ["SUSPECT"]),
         ("SELECT 1 FROM raw.ordrs", False, ["SUSPECT"]),
         ("SELECT 1 FROM raw.sales_2025", False, ["UNKNOWN"]),
         ("SELECT 1 FROM raw.refunds", False, ["UNKNOWN"]),

@@ -77,6 +77,8 @@ class Engine:
     """Grouping by a table's primary key makes all its columns grouped."""
     has_fields: bool = True
     """`a.b` may be a field of the column `a`."""
+    binds_views: bool = False
+    """A view holds on to what it uses: it follows a rename, and stops a drop or a new type."""
     repeats_names: bool = True
     """A table or a subquery may be made of two columns with one name."""
     fills_columns: bool = True
@@ -95,12 +97,16 @@ _POSTGRES = replace(
     literals=Literals.READ_AT_ONCE,
     aliases_in=words("group order"),
     groups_by_key=True,
+    binds_views=True,
     has_fields=False,
     fills_columns=True,
     lacks_syntax=(exp.Qualify,),
     lacks_functions=words(
-        """charindex count_if countif date_diff date_format dateadd datediff day getdate if
-        ifnull iff iif instr len listagg month nvl safe_cast safe_divide strftime try_cast year"""
+        """approx_count_distinct arg_max charindex count_if countif curdate date_diff date_format
+        dateadd datediff datefromparts datename datepart day dayofweek eomonth from_unixtime getdate
+        getutcdate group_concat if ifnull iff iif instr isdate isnull isnumeric len listagg max_by
+        month newid nvl nvl2 patindex rand safe_cast safe_divide str_to_date strftime stuff
+        sysdatetime timestampdiff try_cast try_convert unix_timestamp year zeroifnull"""
     ),
 )
 _SPARK = replace(
@@ -134,7 +140,7 @@ _ENGINES = {
         refuses=_STRICT,
         literals=Literals.DATES,
         lacks_syntax=(exp.ILike,),
-        lacks_functions=words("date_part dateadd datediff getdate iff len now nvl to_char"),
+        lacks_functions=words("date_part dateadd datediff getdate iff isnull len now nvl to_char"),
     ),
     "databricks": _SPARK,
     "duckdb": replace(

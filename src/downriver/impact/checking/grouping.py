@@ -57,7 +57,7 @@ def _check_ordinals(select: exp.Select, statement: Statement) -> None:
 
 
 def check_grouped(
-    select: exp.Select, statement: Statement, may_have_key: Callable[[Column], bool]
+    select: exp.Select, statement: Statement, key_of: Callable[[Column], frozenset[str] | None]
 ) -> None:
     """Report the columns of a grouped query that are neither grouped nor aggregated."""
     group, certainty = select.args.get("group"), statement.engine.ungrouped
@@ -75,8 +75,11 @@ def check_grouped(
             select, node.name.lower()
         )
         if reference and reference.is_own and not is_output and is_column(node, statement):
-            is_keyed = statement.engine.groups_by_key and may_have_key(reference.column)
-            doubt = keys.doubt_by_key(node) if is_keyed else None
+            key = key_of(reference.column) if statement.engine.groups_by_key else frozenset()
+            names = keys.of_same_table(node)
+            if key and key <= names:
+                continue
+            doubt = _doubt_by_key(names) if key is None else None
             what = f"neither groups by {spelling(node)} nor aggregates it"
             statement.report(what, node, doubt or certainty)
 
@@ -104,13 +107,10 @@ class _GroupKeys:
             if isinstance(node, exp.Column) and not self._is_covered(node):
                 yield node
 
-    def doubt_by_key(self, node: exp.Column) -> Certainty | None:
-        """Judge whether a key may be the primary key of this column's table."""
+    def of_same_table(self, node: exp.Column) -> set[str]:
+        """Name the keys that may be columns of this column's table."""
         keys = (key for alike in self._columns.values() for key in alike)
-        names = [key.name.lower() for key in keys if _may_share_table(key, node)]
-        if not names:
-            return None
-        return Certainty.POSSIBLE if any(map(_LIKE_A_KEY.fullmatch, names)) else Certainty.SUSPECT
+        return {key.name.lower() for key in keys if _may_share_table(key, node)}
 
     def _is_covered(self, node: exp.Expr) -> bool:
         if isinstance(node, exp.Column):
@@ -140,6 +140,13 @@ class _GroupKeys:
                 self._shapes[id(node.this)] if is_bracket else hash((node.key, parts))
             )
         return self._shapes[id(root)]
+
+
+def _doubt_by_key(names: set[str]) -> Certainty | None:
+    """Judge whether these columns may hold a primary key that is not known."""
+    if not names:
+        return None
+    return Certainty.POSSIBLE if any(map(_LIKE_A_KEY.fullmatch, names)) else Certainty.SUSPECT
 
 
 def has_placeholder(select: exp.Select) -> bool:

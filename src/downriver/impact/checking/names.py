@@ -13,6 +13,7 @@ from downriver.impact.checking.statements import (
     lacks,
     spelling,
 )
+from downriver.sql.dialects import grammar
 from downriver.sql.text.tokens import at, words
 
 # What engines supply by themselves, and what their functions take as bare words.
@@ -31,6 +32,11 @@ _SYSTEM_TABLE = re.compile(
 _COMMON_FUNCTIONS = words(
     """avg cast coalesce concat count date_part date_trunc dense_rank extract greatest least length
     lower max min nullif replace round row_number split_part substring sum upper"""
+)
+_USUAL_FUNCTIONS = _COMMON_FUNCTIONS | words(
+    """abs array case ceil ceiling char current_date current_timestamp date decimal exists exp
+    first_value floor lag last_value lead left ln log ltrim mod ntile power rank right rtrim sign
+    sqrt substr time timestamp trim unnest"""
 )
 _DEFINITION = re.compile(
     r'\b(?:function|macro|aggregate|type)\s+(?:if not exists\s+)?(?:[\w"]++\.){0,2}"?(\w+)', re.I
@@ -130,6 +136,7 @@ def check_functions(tree: exp.Expr, statement: Statement) -> None:
     for node in tree.find_all(*engine.lacks_syntax):
         statement.report(f"uses {node.key.upper()}, which its engine lacks", node)
     unknown = {call.name.lower() for call in tree.find_all(exp.Anonymous)}
+    known = grammar(statement.script.dialect).parser_class.FUNCTIONS
     hints = {name: _misspelt(name) for name in unknown}
     for index, token in enumerate(step):
         name, before = token.word.lower(), at(step, index - 1).word
@@ -139,6 +146,13 @@ def check_functions(tree: exp.Expr, statement: Statement) -> None:
             certainty = Certainty.CERTAIN if name in engine.lacks_functions else Certainty.SUSPECT
             mistake = unknown_function(name, certainty, token.line, hints.get(name, ""))
             statement.mistakes.setdefault(mistake)
+        elif (name in unknown or token.word in known) and name not in _USUAL_FUNCTIONS:
+            statement.calls.add(name)
+
+
+def untried_function(name: str) -> Mistake:
+    what = f"calls {name}, which nothing here defines or has called before"
+    return Mistake(what, Certainty.UNKNOWN, function=name)
 
 
 def unknown_function(name: str, certainty: Certainty, line: int | None, hint: str) -> Mistake:

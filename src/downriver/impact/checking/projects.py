@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from downriver.impact.checking.names import defined_functions
+from downriver.impact.checking.names import defined_functions, untried_function
 from downriver.impact.checking.results import (
     Certainty,
     Checked,
@@ -52,8 +52,9 @@ class ProjectChecker:
             after = self._new.checked(table, branch)
             after = after if is_edited else replace(after, assumed=frozenset())
             after = self._against_stored(table, after)
-            if after.mistakes or after.assumed:
+            if after.mistakes or after.assumed or after.loads:
                 found += after.since(self._old.checked(table, branch), self._words)
+            found += map(untried_function, sorted(after.calls) if is_edited else ())
         judged = (self._judged(mistake, definition) for mistake in found)
         return list(dict.fromkeys(filter(None, judged)))
 
@@ -154,7 +155,7 @@ class ProjectChecker:
         """Judge a function or a table that was not found by what the rest of the project knows."""
         if mistake.function in self._functions:
             return None
-        if mistake.function and not mistake.hint:
+        if mistake.function and not mistake.hint and mistake.certainty is not Certainty.UNKNOWN:
             # Code that is not followed may define it, if that is edited or named after it.
             old, new = self._before.other_files, self._after.other_files
             if old != new or any(mistake.function in file.lower() for file in new):
@@ -166,15 +167,18 @@ class ProjectChecker:
     def _judged_table(self, mistake: Mistake, definition: Definition) -> Mistake:
         schema, _, name = Names.of(definition).written(mistake.table).lower().rpartition(".")
         beside = {t.rpartition(".")[2]: t for t in self._known if t.rpartition(".")[0] == schema}
+        # Nothing else is known to write to a schema whose known tables are all made here.
+        is_ours = bool(beside) and self._new.definitions.keys() >= {*beside.values()}
         if hint := slip_for(name, beside):
-            # Nothing else writes to a schema whose known tables are all made here.
-            is_ours = schema and self._new.definitions.keys() >= {*beside.values()}
-            certainty = Certainty.CERTAIN if is_ours else Certainty.SUSPECT
+            certainty = Certainty.CERTAIN if is_ours and schema else Certainty.SUSPECT
             return replace(mistake, certainty=certainty, hint=hint)
+        elsewhere = [table for table in self._known if has_suffix(table, name)]
+        if schema and (hint := slip_for(f"{schema}.{name}", elsewhere)):
+            return replace(mistake, certainty=Certainty.SUSPECT, hint=hint)
         # dbt writes every table with its schema, so a bare name is meant for a CTE.
         is_bare = definition.key and "." not in mistake.table
-        if is_bare and not any(has_suffix(table, name) for table in self._known):
-            return replace(mistake, certainty=Certainty.SUSPECT)
+        if (is_ours and schema) or ((is_bare or is_ours) and not elsewhere):
+            mistake = replace(mistake, certainty=Certainty.SUSPECT)
         return replace(mistake, hint=nearest(name, beside))
 
 
@@ -267,7 +271,7 @@ def _as_built(query: TableSchema, definition: Definition) -> TableSchema:
     return TableSchema(
         {**types, **build.extra_columns},
         is_partial=not query.is_complete or is_unsure,
-        may_have_key=query.may_have_key or bool(build.contract or build.hooks),
+        key=None if build.contract or build.hooks else query.key,
     )
 
 

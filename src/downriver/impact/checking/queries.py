@@ -1,6 +1,6 @@
 """Check each query of a statement as the resolver goes through it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from sqlglot import exp
@@ -26,6 +26,7 @@ from downriver.sql.lineage.scopes import Resolution, Scope
 from downriver.sql.parsing import marked_position
 
 _CLAUSES = ("where", "group", "having", "qualify", "order")
+_PARTS_OF_FROM = (exp.From, exp.Join, exp.Subquery, exp.Table)
 _TAKING_ONE_VALUE = (exp.Select, exp.Alias, exp.Binary, exp.In, exp.Coalesce, exp.Cast)
 
 
@@ -74,7 +75,7 @@ class CheckedScope(Scope):
         statement = self._statement
         for part in filter(None, map(select.args.get, _CLAUSES)):
             self._types.check(part)
-        for join in select.args.get("joins") or ():
+        for join in _joins(select):
             if condition := join.args.get("on"):
                 self._types.check(condition)
                 self._types.need(condition, BOOLEAN, Use.CONDITION)
@@ -86,7 +87,7 @@ class CheckedScope(Scope):
         is_spread = any(map(_is_spread, select.expressions))
         if not is_spread and not grouping.has_placeholder(select):
             grouping.check_placement(select, statement)
-            grouping.check_grouped(select, statement, self._may_have_key)
+            grouping.check_grouped(select, statement, self._key_of)
         for item in select.expressions:
             if is_star(item) and isinstance(item, exp.Column) and not item.db:
                 self._check_star(item)
@@ -207,10 +208,12 @@ class CheckedScope(Scope):
         if has_known_width(rows) and rows.columns[1:] and not is_row and not is_struct:
             self._statement.report("has a subquery of several columns where one is needed", node)
 
-    def _may_have_key(self, column: Column) -> bool:
+    def _key_of(self, column: Column) -> frozenset[str] | None:
+        """Give the primary key of the stored table that a column is read straight from."""
         stored = {source.table for source in self.sources}
         tables = {origin.table for origin in column.origins} & stored
-        return any(map(self._statement.may_have_key, tables))
+        keys = {self._statement.constraints(table).key for table in tables} or {frozenset()}
+        return keys.pop() if len(keys) == 1 else None
 
     def _stacked(self, node: exp.SetOperation, rows: Relation) -> Relation:
         """Check that the branches of a set operation line up, and give its columns their types."""
@@ -230,6 +233,17 @@ class CheckedScope(Scope):
             types = [self._types.merged(alike, Use.UNION) for alike in zip(*values, strict=True)]
         columns = [replace(c, type=type_) for c, type_ in zip(rows.columns, types, strict=True)]
         return replace(rows, columns=columns)
+
+
+def _joins(node: exp.Expr) -> Iterator[exp.Join]:
+    """Give a query's joins, with those in brackets, as PostgreSQL writes a view's."""
+    waiting = [node]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, exp.Join):
+            yield node
+        inner = [*(node.args.get("joins") or ()), node.args.get("from_"), node.this]
+        waiting += (part for part in inner if isinstance(part, _PARTS_OF_FROM))
 
 
 def _is_spread(item: exp.Expr) -> bool:

@@ -30,8 +30,8 @@ class TableSchema:
     """By name, in the table's order."""
     is_partial: bool = False
     """It may have columns besides these."""
-    may_have_key: bool = True
-    """False where it is known to have no primary key."""
+    key: frozenset[str] | None = None
+    """The columns of its primary key, in lower case: empty if it has none, None if unknown."""
 
     @property
     def is_complete(self) -> bool:
@@ -88,6 +88,10 @@ class Checked:
     """All those of its SQL, in lower case."""
     assumed: Set[tuple[str, str]] = frozenset()
     """Each table and column that it names, where that table's columns are not all known."""
+    calls: Set[str] = frozenset()
+    """The functions that it calls, and that its engine is not known to have or to lack."""
+    loads: Mapping[tuple[str, str], int] = field(default_factory=dict)
+    """For each table and file that it loads by position, how many columns the file must have."""
 
     def since(self, before: "Checked", used: Container[str] = ()) -> list[Mistake]:
         """List the mistakes that an earlier version did not have.
@@ -105,6 +109,10 @@ class Checked:
             # What may well be a struct is among the columns that are assumed.
             elif not mistake.alias or mistake.certainty is not Certainty.UNKNOWN:
                 found.append(mistake)
+        for (table, file), width in self.loads.items():
+            if (was := before.loads.get((table, file), width)) != width:
+                what = f"loads {width} columns of {table} by position, from a file that had {was}"
+                found.append(Mistake(what, Certainty.SUSPECT))
         return [*found, *self._new_assumptions(before, used)]
 
     def _new_assumptions(self, before: "Checked", used: Container[str]) -> Iterator[Mistake]:
@@ -137,7 +145,12 @@ def slip_for(name: str, known: Iterable[str]) -> str:
     edits = [op for op in SequenceMatcher(None, name, near).get_opcodes() if op[0] != "equal"]
     size = sum(max(end - start, stop - begin) for _, start, end, begin, stop in edits)
     is_slip = size == 1 or (size == 2 and sorted(name) == sorted(near))
-    return near if is_slip and _SERIES.sub("", name) != _SERIES.sub("", near) else ""
+    return near if is_slip and _series_of(name) != _series_of(near) else ""
+
+
+def _series_of(name: str) -> str:
+    """Leave out what numbers a name. A long number keeps its length, as a year or a code does."""
+    return _SERIES.sub(lambda found: "0" * len(found[0]) if found[0][2:] else "", name)
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

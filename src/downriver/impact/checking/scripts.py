@@ -1,12 +1,14 @@
 """Check a script statement by statement, and find the schema of the table that it makes."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
 from sqlglot import exp
 
 from downriver.impact.checking import binder, writes
+from downriver.impact.checking.constraints import Constraints
 from downriver.impact.checking.names import (
     assumed_columns,
     check_columns,
@@ -19,9 +21,12 @@ from downriver.impact.checking.results import Checked, Mistake, TableSchema
 from downriver.impact.checking.statements import Statement, is_complete, is_placeholder
 from downriver.impact.checking.types import parsed_type, stored
 from downriver.model.names import is_same_table
+from downriver.sql.dialects import GENERIC
 from downriver.sql.lineage.extraction import resolve_statement
 from downriver.sql.lineage.relations import STAR, UNNAMED, Column, Origin, Relation, reading
 from downriver.sql.lineage.script import Names, Script
+from downriver.sql.parsing import UnreadableError, parse
+from downriver.sql.text.kinds import HOLDING_DATA
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.tokens import Step, words
@@ -30,7 +35,6 @@ Schemas = Callable[[str], TableSchema | None]
 """Finds a table by its qualified name in lower case. None means that it is not known to exist."""
 
 _DECLARING_VARIABLES = words("DECLARE PROCEDURE LOOP TRIGGER")
-_KEEPING_KEYS = (exp.Insert, exp.Update, exp.Merge, exp.Delete, exp.Drop)
 
 
 def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -> Checked:
@@ -55,9 +59,10 @@ def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -
     own = defined_functions(sql) if any(mistake.function for mistake in script.mistakes) else ()
     mistakes = tuple(mistake for mistake in script.mistakes if mistake.function not in own)
     written = {token.word.lower() for token in tokens if token.word}
-    return Checked(
-        mistakes, schema, script.ctes, script.aliases, script.outputs, written, script.assumed
-    )
+    # DuckDB's binder knows all its functions, and with no dialect any may exist.
+    calls = set() if names.dialect in ("duckdb", GENERIC) else script.calls
+    given = script.ctes, script.aliases, script.outputs
+    return Checked(mistakes, schema, *given, written, script.assumed, calls, script.loads)
 
 
 class _CheckedScript(Script):
@@ -70,19 +75,22 @@ class _CheckedScript(Script):
         self.aliases: set[str] = set()
         self.outputs: set[str] = set()
         self.assumed: set[tuple[str, str]] = set()
-        self._keyless: set[str] = set()
-        """The tables that it has made from a query, and not altered since."""
-        self._statement = Statement(self, (), self._may_have_key)
+        self.calls: set[str] = set()
+        self.loads: dict[tuple[str, str], int] = {}
+        self._constraints: dict[str, Constraints] = {}
+        self._statement = Statement(self, (), self._constraints_of)
 
     def add(self, step: Step) -> None:
-        self._statement = statement = Statement(self, step, self._may_have_key)
+        self._statement = statement = Statement(self, step, self._constraints_of)
         for token in step:
             token.dropped = False
         try:
             if tree := resolve_statement(scope := CheckedScope(statement)):
                 self._check(tree, scope)
                 writes.check_write(tree, scope, statement)
-            self._keep(tree)
+                self.loads |= writes.load_by_position(tree, scope)
+                self._keep(tree)
+            self._constrain(tree or self._alteration(step))
         except Exception:
             # The parser accepts much that is not SQL, so errors vary. The statement may have
             # changed any of the script's tables.
@@ -92,6 +100,7 @@ class _CheckedScript(Script):
             if self.dialect == "duckdb":
                 binder.check_syntax(statement)
         self.mistakes |= statement.mistakes
+        self.calls |= statement.calls
 
     def relation(self, table: str) -> Relation:
         held = self._statement.tables.setdefault(table, self.contents(table))
@@ -116,12 +125,27 @@ class _CheckedScript(Script):
             ):
                 types.setdefault(column.name.lower(), stored(column.type))
         is_partial = not is_complete(rows) or len(types) < len(rows.columns)
-        return TableSchema(types, is_partial, self._may_have_key(made[-1]))
+        return TableSchema(types, is_partial, self._constraints_of(made[-1]).key)
 
-    def _may_have_key(self, table: str) -> bool:
+    def _constraints_of(self, table: str) -> Constraints:
         if table in self.tables:
-            return table not in self._keyless
-        return (self._schemas(table.lower()) or TableSchema()).may_have_key
+            return self._constraints.get(table, Constraints())
+        return Constraints((self._schemas(table.lower()) or TableSchema()).key)
+
+    def _alteration(self, step: Step) -> exp.Expr | None:
+        """Parse an ALTER that lineage passes over, as it does one that adds a constraint."""
+        with suppress(UnreadableError):
+            return parse(step, self.dialect) if step[0].word == "ALTER" else None
+        return None
+
+    def _constrain(self, tree: exp.Expr | None) -> None:
+        if isinstance(tree, exp.Create | exp.Alter) and tree.kind in HOLDING_DATA:
+            table = self.names.table(tree.this.find(exp.Table))
+            is_of_query = isinstance(tree, exp.Create) and not isinstance(tree.this, exp.Schema)
+            was = self._constraints_of(table)
+            self._constraints[table] = Constraints(frozenset()) if is_of_query else was.after(tree)
+        elif self._statement.step[0].word in ("ALTER", "CALL", "DO", "EXEC", "EXECUTE"):
+            self._constraints.clear()
 
     def _from_schema(self, table: str) -> Relation:
         schema = self._schemas(table.lower()) or TableSchema()
@@ -156,23 +180,21 @@ class _CheckedScript(Script):
             for unsure in filter(None, [rows, *self.tables.values()]):
                 unsure.is_partial = True
         tables = self._stored_tables(tree)
-        if rows:
+        if rows or isinstance(tree, exp.Update | exp.Delete | exp.Merge):
             check_functions(tree, statement)
         if rows and self.dialect == "duckdb":
             binder.check_query(tree, rows, tables, statement)
         check_tables(tree, (node for node, name in tables if self._is_unknown(name)), statement)
 
-    def _keep(self, tree: exp.Expr | None) -> None:
+    def _keep(self, tree: exp.Expr) -> None:
         """Keep the names that a statement gives, and the table that a bare query makes."""
-        if isinstance(tree, exp.Query | exp.Create) and self._statement.writes:
-            made = self._statement.writes[-1].target
-            if made is None:
-                self.define(made := self._target, self._statement.relations[id(tree)])
-            if not isinstance(tree.this, exp.Schema):
-                self._keyless.add(made)
-        elif not isinstance(tree, _KEEPING_KEYS):
-            self._keyless.clear()
-        for node in tree.find_all(exp.CTE, exp.Table, exp.Subquery, exp.Alias) if tree else ():
+        # Once the script has created its table, a query only looks at something.
+        is_made = any(is_same_table(table, self._target) for table in self.created - self.temporary)
+        is_bare = any(write.target is None for write in self._statement.writes[-1:])
+        if isinstance(tree, exp.Query) and is_bare and not is_made:
+            self.define(self._target, self._statement.relations[id(tree)])
+            self._constraints[self._target] = Constraints(frozenset())
+        for node in tree.find_all(exp.CTE, exp.Table, exp.Subquery, exp.Alias):
             names = {exp.CTE: self.ctes, exp.Alias: self.outputs}.get(type(node), self.aliases)
             names.update(filter(None, [node.alias_or_name.lower()]))
 

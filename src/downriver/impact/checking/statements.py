@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlglot import exp
 
+from downriver.impact.checking.constraints import Constraints
 from downriver.impact.checking.engines import engine_of
 from downriver.impact.checking.results import Certainty, Mistake
 from downriver.redaction.hashing import HASH
@@ -57,16 +58,20 @@ class Place(NamedTuple):
 
 
 class Statement(Resolution):
-    def __init__(self, script: Script, step: Step, may_have_key: Callable[[str], bool]) -> None:
+    def __init__(
+        self, script: Script, step: Step, constraints: Callable[[str], Constraints]
+    ) -> None:
         super().__init__(script, step, relation_of)
         self.engine = engine_of(script.dialect)
-        self.may_have_key = may_have_key
+        self.constraints = constraints
         self.mistakes: dict[Mistake, None] = {}
         self.tables: dict[str, Relation] = {}
         """Each stored table that it reads, as it was before the statement."""
         self.references: dict[int, Reference] = {}
         """By the `id` of the name's node, as are `types`."""
         self.types: dict[int, str | None] = {}
+        self.calls: set[str] = set()
+        """As in `Checked`."""
         self.has_unsure_alias = False
         """It uses a name that may be an alias, or a column of a table that is not known."""
         self._places: dict[int, tuple[exp.Expr, Place]] = {}

@@ -5,19 +5,34 @@ from collections import Counter
 from sqlglot import exp
 
 from downriver.impact.checking.engines import Use
-from downriver.impact.checking.results import nearest
+from downriver.impact.checking.results import Certainty, nearest
 from downriver.impact.checking.statements import Statement, has_known_width, lacks
 from downriver.impact.checking.types import Operand, TypeChecker, stored, values_of
 from downriver.sql.lineage.ddl import Target, target_of
 from downriver.sql.lineage.relations import STAR, UNNAMED, Relation
 from downriver.sql.lineage.scopes import Scope
 
+_COPYING_BY_POSITION = ("duckdb", "postgres")
+
 
 def check_write(tree: exp.Expr, scope: Scope, statement: Statement) -> None:
-    if isinstance(tree, exp.Insert | exp.Update | exp.Merge):
+    if isinstance(tree, exp.Insert | exp.Update | exp.Merge | exp.Copy):
         _check_names(tree, statement)
     if isinstance(tree, exp.Insert):
         _check_insert(tree, target_of(tree.this, scope), statement)
+
+
+def load_by_position(tree: exp.Expr, scope: Scope) -> dict[tuple[str, str], int]:
+    """Give the table and the file of a COPY that takes a file's columns in order, and how many."""
+    is_load = isinstance(tree, exp.Copy) and tree.args.get("kind")
+    if not is_load or scope.script.dialect not in _COPYING_BY_POSITION:
+        return {}
+    target = target_of(tree.this, scope)
+    file = "".join(end.name for end in tree.args.get("files") or ())
+    width = len(target.listed or scope.script.column_names(target.name))
+    # The rows of a COPY from the client are in the script, or nowhere to be seen.
+    is_seen = width and file.lower() != "stdin" and not file.lower().endswith("json")
+    return {(target.name.lower(), file): width} if is_seen else {}
 
 
 def check_new_table(query: exp.Expr, rows: Relation, statement: Statement) -> None:
@@ -58,6 +73,10 @@ def _check_insert(tree: exp.Insert, target: Target, statement: Statement) -> Non
         how = "more" if surplus > 0 else "fewer"
         statement.report(f"inserts {how} columns than {target.name.lower()} takes", tree.this)
         return
+    given = {name.lower() for name in filled[: len(rows.columns)]}
+    for name in sorted(statement.constraints(target.name).required - given):
+        # A trigger may fill it.
+        statement.report(f"inserts no {name}, which cannot be null", tree.this, Certainty.SUSPECT)
     for value, name in zip(values_of(tree.expression, rows), filled, strict=False):
         for column in table.named(name)[:1]:
             into = Operand(stored(column.type), tree.this, name.lower())
