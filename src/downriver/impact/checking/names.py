@@ -17,7 +17,7 @@ from downriver.sql.dialects import grammar
 from downriver.sql.text.tokens import at, words
 
 # What engines supply by themselves, and what their functions take as bare words.
-_NOT_A_COLUMN = re.compile(
+NOT_A_COLUMN = re.compile(
     r"[_$@#:].*|.*\$.*|(current|connect_by|ora|session|system|utc)_\w+|local(time|timestamp)"
     r"|row(id|num|_id)|level|ctid|oid|tableoid|[cx]m(in|ax)|(input__)?file_*name|nextval|currval"
     r"|sys(date|timestamp)|user|uid|default|infinity|nan"
@@ -46,7 +46,7 @@ _DEFINITION = re.compile(
 def is_column(node: exp.Expr, statement: Statement) -> bool:
     """Tell a column from other things that parse as one. In doubt, it is not one."""
     name = spelling(node)
-    if any(_NOT_A_COLUMN.fullmatch(part) or is_placeholder(part) for part in name.split(".")):
+    if any(NOT_A_COLUMN.fullmatch(part) or is_placeholder(part) for part in name.split(".")):
         return False
     return statement.place(node).has_columns and not _is_keyword_argument(node, name)
 
