@@ -1,6 +1,7 @@
 """Tell from their paths in which order the files of a folder of SQL run."""
 
 import re
+from functools import lru_cache
 
 NUMBERED = re.compile(r"v?(\d+(?:[._-]\d+)*)", re.IGNORECASE)
 UNDOES_A_MIGRATION = re.compile(
@@ -12,6 +13,7 @@ def is_numbered(path: str) -> bool:
     return any(map(_number_of, path.split("/")))
 
 
+@lru_cache(maxsize=10_000)
 def running_order(path: str) -> list[tuple[list[int], str]]:
     """Sort migration 9 before 9.1, and that before 10."""
     return [(_number_of(part), part) for part in path.split("/")]
