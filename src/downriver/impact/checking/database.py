@@ -161,7 +161,9 @@ class Database:
         elif old and before and is_view and self._binds_views and self._is_after(old.place):
             self._check_replaced_view(name, before)
         if is_view and made_in != self._place:
-            self.findings.append(Finding(name, Harm.REPLACED, "is edited where it was first made", made_in, 1))
+            self.findings.append(
+                Finding(name, Harm.REPLACED, "is edited where it was first made", made_in, 1)
+            )
         is_emptied = (is_replacing or name in self._gone) and not tree.expression
         if not is_view and (is_emptied or made_in != self._place):
             self._report(name, Harm.ROWS_LOST, "is dropped and made again, so its rows are lost")

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from downriver.impact.checking.projects import ProjectChecker
 from downriver.impact.diff import checks, declared, unchecked
-from downriver.impact.diff.edits import any_row, broken, differences, reconfigured
+from downriver.impact.diff.edits import OF_SHAPE, any_row, broken, differences, reconfigured
+from downriver.impact.diff.migrations import Migrations
 from downriver.impact.diff.selector import selector
 from downriver.impact.diff.table_comparison import TableComparison
 from downriver.impact.diff.table_effects import UNAFFECTED, Inputs, TableEffect, roots_of
@@ -37,6 +38,7 @@ class Comparison:
         self.names = self.old.names | self.new.names
         self.checker = ProjectChecker(before, after)
         self.views = Views(self.old, self.new)
+        self._migrations = Migrations(self.old, self.new)
         self._removed: dict[str, Edit] = {}
         self._odds: dict[str, float] = {}
 
@@ -90,6 +92,7 @@ class Comparison:
 
     def _edits_beside_sql(self, table: str, old: Definition, new: Definition) -> Iterator[Edit]:
         name = new.target.name
+        yield from self._migrations.edits.get(table, ())
         if old.checksum != new.checksum and new.kind is DatasetKind.TABLE:
             if not (old.sql and new.sql):
                 yield any_row(name, "is edited, and has no SQL to compare")
@@ -165,6 +168,8 @@ class Comparison:
             if table in reached:
                 self.effects[table] = self._effect_on(table, reached)
         self.edits += (e for e in self._removed.values() if e.kind is EditKind.REMOVED_TABLE)
+        for table in sorted(self._migrations.edits.keys() - self.new.definitions.keys()):
+            self.edits += (e for e in self._migrations.edits[table] if e.kind is EditKind.BROKEN)
 
     def _effect_on(self, table: str, reached: set[str]) -> TableEffect:
         sources = [s for s in self.new.inputs[table] if not self._reads_before_drop(table, s)]
@@ -175,6 +180,8 @@ class Comparison:
             self._report(table, [broken(name, unchecked.unparsed(error, verb))], Outcome.FAILS)
             return self.effects[table]
         is_in_cycle = any(s in reached and s not in self.effects for s in sources)
+        if effect := self._past_renames(table, inputs):
+            return inputs.with_risks(effect)
         if not (table in self.edited or is_in_cycle or any(map(self.views.is_marked, sources))):
             return inputs.failure() or inputs.with_risks(UNAFFECTED)
         one = TableComparison(table, self.views, inputs, self.checker)
@@ -188,6 +195,29 @@ class Comparison:
                 effect, why=f"{effect.why} (it includes the edited {format_list(inlined)})"
             )
         return effect
+
+    def _past_renames(self, table: str, inputs: Inputs) -> TableEffect | None:
+        """Judge a view that its engine carries through a rename, unless more may break it."""
+        followed = {source for source in inputs.effects if self._migrations.follows(table, source)}
+        if not followed or table in self.edited:
+            return None
+        for source, effect in inputs.effects.items():
+            if effect.failures and (source not in followed or effect.outcome is Outcome.FAILS):
+                return None
+        self.views.read_old([table])
+        used = [
+            (source, edit, roots)
+            for source, edit, roots in inputs.used(self.views.before[table].uses)
+            if source not in followed or edit.kind is not EditKind.RENAMED
+        ]
+        if any(edit.kind in OF_SHAPE and source not in followed for source, edit, _ in used):
+            return None
+        if not used:
+            return replace(UNAFFECTED, why="is a view, which follows the rename")
+        source, roots = used[0][0], frozenset().union(*[roots for _, _, roots in used])
+        edit = any_row(self.names[table].name, f"depends on {inputs.name(source)}, which changes")
+        self.views.show(table, self.views.was(table), [edit])
+        return TableEffect(Outcome.MAY_CHANGE, edit.what, source, {edit: roots})
 
     def _edited_ephemerals(self, table: str) -> list[str]:
         """Name the edited ephemeral models that are compiled into a table."""
@@ -204,6 +234,7 @@ class Comparison:
         removed = (t for t, edit in self._removed.items() if edit.kind is EditKind.REMOVED_TABLE)
         if former := one.as_new(removed):
             self._remove(former, one.edits[0])
+        one.edits += self._migrations.edits.get(table, ())
 
     def _reads_before_drop(self, table: str, source: str) -> bool:
         """Tell whether a table is written by the file that then drops its source."""

@@ -44,7 +44,8 @@ WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
 CHANGE_PARTITIONS = (exp.AddPartition, exp.DropPartition)
 ALTER_ROWS = words("DELETE LOCATION TRUNCATE UPDATE")
 PADDING_INSERTS = words("postgres redshift")
-CONSTRAINING = words("CHECK COLLATE DEFAULT FOREIGN NULL PRIMARY UNIQUE")
+CONSTRAINING = words("CHECK COLLATE CONSTRAINT DEFAULT FOREIGN NULL PRIMARY REFERENCES UNIQUE")
+IDLE_ALTERS = words("CLUSTER COMMENT DESCRIPTION OWNER STATISTICS TABLESPACE TAG")
 HOW_TO_INSERT = ("conflict", "overwrite", "where", "alternative", "ignore", "partition")
 # What a CREATE may say that has no bearing on which rows the table accepts.
 IDLE_OPTIONS = (
@@ -187,7 +188,7 @@ class CanonicalScript:
         script, step = scope.script, scope.resolution.step
         if tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
             self._note(text, *_terms_used(scope))
-        elif step[0].word in ("ALTER", "CREATE") and CONSTRAINING & {t.word for t in step}:
+        elif _sets_rules(step):
             self.storage.add(text)
         elif step[0].word in ("PRAGMA", "SET"):
             self._note(text)
@@ -219,7 +220,7 @@ class CanonicalScript:
             actions = tree.args.get("actions") or ()
             if any(isinstance(a, CHANGE_PARTITIONS) or a.args.get("using") for a in actions):
                 self._note(text)
-            if CONSTRAINING & {token.word for token in scope.resolution.step}:
+            if _sets_rules(scope.resolution.step):
                 self.storage.add(text)
         else:
             return isinstance(tree, WITHOUT_EFFECT) or tree.args.get("kind") == "INDEX"
@@ -299,6 +300,13 @@ def _alters_rows(step: Step) -> bool:
     """Recognise an ALTER that changes rows, which lineage passes over as it reads no table."""
     verbs = (token.word for before, token in pairwise(step) if before.word != "ON")
     return step[0].word == "ALTER" and is_housekeeping(step) and not ALTER_ROWS.isdisjoint(verbs)
+
+
+def _sets_rules(step: Step) -> bool:
+    """Recognise DDL that may decide which rows a table takes or shows."""
+    said = {token.word for token in step}
+    is_unknown = step[0].word == "ALTER" and is_housekeeping(step) and said.isdisjoint(IDLE_ALTERS)
+    return is_unknown or (step[0].word in ("ALTER", "CREATE") and bool(said & CONSTRAINING))
 
 
 def _how_it_is_filled(tree: exp.Create, scope: Scope, text: str) -> Iterator[str]:
