@@ -14,7 +14,7 @@ MADE = {
     "best": "CREATE VIEW best AS SELECT country, share FROM reached WHERE share > 1",
 }
 FOLDER = {
-    "sales.sql": "CREATE TABLE sales (country TEXT, amount INT); INSERT INTO sales VALUES ('de', 9)",
+    "sales.sql": "CREATE TABLE sales (country TEXT, amount INT);INSERT INTO sales VALUES ('de', 9)",
     "db/1_goals.sql": f"{MADE['goals']}; INSERT INTO goals VALUES ('de', 3, 'new')",
     "db/2_views.sql": f"{MADE['reached']}; {MADE['best']}",
     "db/3_visits.sql": "CREATE TABLE visits (id INT); INSERT INTO visits VALUES (1)",

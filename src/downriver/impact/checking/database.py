@@ -192,16 +192,7 @@ class Database:
         does, table = ddl.alteration_of(tree), self._tables.get(name)
         if not tree.args.get("exists"):
             self._check_exists(name)
-        for column in does.needed:
-            if column not in does.added and self._has(name, column) is False:
-                self._report(name, Harm.REFUSED, f"has no column {column} to alter or drop")
-        for column in does.added:
-            if column not in (*does.dropped, *does.renamed) and self._has(name, column):
-                self._report(name, Harm.REFUSED, f"has a column {column} already")
-        for column, cascades in does.dropped.items():
-            self._take_away([name], column, "drop", cascades=cascades)
-        for column in does.retyped:
-            self._take_away([name], column, "retype", cascades=False)
+        self._check_columns(name, does)
         if table:
             table.lost_columns |= does.dropped.keys()
             for column in sorted(table.lost_columns.intersection(does.added)):
@@ -218,6 +209,18 @@ class Database:
             if moved := self._remove(old):
                 self._tables[new] = moved
             self._rename(old, new, {})
+
+    def _check_columns(self, name: str, does: ddl.Alteration) -> None:
+        for column in does.needed:
+            if column not in does.added and self._has(name, column) is False:
+                self._report(name, Harm.REFUSED, f"has no column {column} to alter or drop")
+        for column in does.added:
+            if column not in (*does.dropped, *does.renamed) and self._has(name, column):
+                self._report(name, Harm.REFUSED, f"has a column {column} already")
+        for column, cascades in does.dropped.items():
+            self._take_away([name], column, "drop", cascades=cascades)
+        for column in does.retyped:
+            self._take_away([name], column, "retype", cascades=False)
 
     def _rename(self, old: str, new: str, columns: dict[str, str]) -> None:
         for name, view in self._views_on([old], STAR):

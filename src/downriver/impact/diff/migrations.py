@@ -21,7 +21,7 @@ from downriver.model.migrations import UNDOES_A_MIGRATION, is_numbered, precedes
 from downriver.sql.lineage.script import Names
 
 INDEXED = re.compile(r"\b(?:index\b[^;(]{0,300}?\bon|references)\s+(?:only\s+)?([^\s(;]+)", re.I)
-MAKING_A_VIEW = re.compile(r"\bview\b", re.I)
+MAKING = re.compile(r"\bcreate\s+(?:\w+\s+){0,3}?(table|view)\b", re.I)
 # Goose, dbmate and their like keep a migration's undoing in the same file.
 UNDOING = re.compile(r"--\s*(?:\+\w+\s+down|migrate:down|//@undo)\b", re.I)
 
@@ -83,8 +83,10 @@ class Migrations:
 
     def _built(self, files: Mapping[str, str]) -> Database:
         def order(place: str) -> tuple[object, ...]:
-            is_view = not is_numbered(place) and bool(MAKING_A_VIEW.search(files[place]))
-            return is_numbered(place), is_view, running_order(place)
+            # Of files in no known order, those of tables go first, and then those of views.
+            made = {kind.lower() for kind in MAKING.findall(files[place])}
+            rank = 3 if is_numbered(place) else 1 if "view" in made else 0 if made else 2
+            return rank, running_order(place)
 
         names = Names.of(self._new.code.definitions[0])
         database = Database(
