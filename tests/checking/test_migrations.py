@@ -94,13 +94,17 @@ RETYPE = "ALTER TABLE t ALTER b TYPE BIGINT"
         ({"1.sql": NARROW, "2.sql": f"{ADD};\n-- +goose Down\n{DROP}"}, {"3.sql": INDEX}, False),
         ({"1.sql": NARROW}, {"2.up.sql": ADD, "2.down.sql": DROP, "3.up.sql": INDEX}, False),
         ({"1.sql": NARROW, "2.sql": f"DO $$ BEGIN {ADD}; END $$"}, {"3.sql": INDEX}, False),
-        ({"1.sql": f"{TABLE}; {VIEW}"}, {"2.sql": f"SELECT drop_views('t'); {RETYPE}"}, False),
         ({"1.sql": TABLE, "v.sql": VIEW}, {"2.sql": "ALTER TABLE t RENAME b TO c"}, True),
         ({"t.sql": TABLE, "v.sql": VIEW}, {"t.sql": f"DROP TABLE IF EXISTS t; {TABLE}"}, False),
     ],
 )
 def test_only_an_order_that_is_known_counts(compare, before, after, expected):
     assert is_blocked(compare(before, after)) == expected
+
+
+def test_a_call_may_have_dropped_the_views(compare):
+    found = compare({"1.sql": f"{TABLE}; {VIEW}"}, {"2.sql": f"CALL drop_views(); {RETYPE}"})
+    assert outcomes(found)["t"] == "changes"
 
 
 @pytest.mark.parametrize(
