@@ -66,7 +66,8 @@ def test_only_a_table_and_its_ancestors_are_checked_and_each_once(monkeypatch):
         projects, "check", lambda sql, *more: asked.append(sql) or check(sql, *more)
     )
     checker = ProjectChecker(version(SHOP), version(SHOP))
-    assert checker.mistakes("mart.passed") == checker.mistakes("mart.staged") == []
+    assert checker.mistakes("mart.passed") == asked == []
+    assert checker.schema("mart.passed") == checker.schema("mart.staged", old=True)
     assert asked == [SHOP["mart.staged"], SHOP["mart.passed"]]
 
 
