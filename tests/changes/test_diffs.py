@@ -101,8 +101,9 @@ def test_a_table_that_is_removed_or_renamed(diff):
     assert harmed(found) == {"totals": "changes", "sums": "changes"}
 
 
-def test_what_is_not_followed_is_noted(diff):
-    found = diff({"setup": "ATTACH 'a.db' AS shop"}, setup="ATTACH 'b.db' AS shop")
+@pytest.mark.parametrize("file", ["b.db", "a  b.db"])
+def test_what_is_not_followed_is_noted(diff, file):
+    found = diff({"setup": "ATTACH 'a b.db' AS shop"}, setup=f"ATTACH '{file}' AS shop")
     assert [(gap.where, gap.blocking) for gap in found.unchecked] == [("setup.sql", True)]
 
 

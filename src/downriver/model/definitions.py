@@ -15,6 +15,31 @@ from downriver.model.reports import Problem
 
 
 @dataclass(frozen=True)
+class Context:
+    """What surrounds the statements that were taken out of routines to define a table."""
+
+    routines: frozenset[str] = frozenset()
+    """All that one of these writes fails together."""
+    code: frozenset[str] = frozenset()
+    """Their control flow, and the assignments that bear on the statements."""
+    callees: frozenset[str] = frozenset()
+    """The routines that this code may call."""
+    places: tuple[str, ...] = ()
+    """Where in that code each statement stands."""
+    calls: tuple[str, ...] = ()
+    """How the routines are called."""
+
+    def __or__(self, other: "Context") -> "Context":
+        return Context(
+            self.routines | other.routines,
+            self.code | other.code,
+            self.callees | other.callees,
+            self.places + other.places,
+            tuple(dict.fromkeys(self.calls + other.calls)),
+        )
+
+
+@dataclass(frozen=True)
 class Definition:
     """How one dataset is made."""
 
@@ -49,6 +74,7 @@ class Definition:
     build: Build = field(default_factory=Build)
     check: Check | None = None
     selection: Selection | None = None
+    context: Context = Context()
 
     @property
     def resource_type(self) -> str:

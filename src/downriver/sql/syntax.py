@@ -15,7 +15,7 @@ from sqlglot import exp
 from downriver.sql.dialects import GENERIC, TSQL_FAMILY
 from downriver.sql.parsing import SqlSyntaxError, UnreadableError, parse
 from downriver.sql.text.kinds import is_housekeeping, is_worded
-from downriver.sql.text.procedural import steps
+from downriver.sql.text.procedural import parts, steps
 from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import first_branches
 from downriver.sql.text.tokens import Kind, Step, Token, at, outermost, without_comments, words
@@ -98,6 +98,8 @@ def _places(tokens: Sequence[Token]) -> Iterator[tuple[int, int]]:
 
 def _flaws(tokens: Sequence[Token], dialect: str) -> Iterator[Flaw]:
     yield from _unbalanced(first_branches(without_comments(tokens)))
+    # A routine's body may be a string, whose brackets are seen only once it is opened.
+    yield from _unbalanced([token for part in parts(tokens, dialect, set()) for token in part])
     for step in steps(tokens, dialect):
         if step[0].word in ("ALTER", "CREATE") and len(step) <= 3 and not _may_end(step):
             yield step[-1], CUT_SHORT

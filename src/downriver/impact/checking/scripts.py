@@ -29,7 +29,7 @@ from downriver.sql.parsing import UnreadableError, parse
 from downriver.sql.text.kinds import HOLDING_DATA
 from downriver.sql.text.procedural import steps
 from downriver.sql.text.splitting import script_tokens
-from downriver.sql.text.tokens import Step, words
+from downriver.sql.text.tokens import Step, at, words
 
 Schemas = Callable[[str], TableSchema | None]
 """Finds a table by its qualified name in lower case. None means that it is not known to exist."""
@@ -49,7 +49,13 @@ def check(sql: str, names: Names, schemas: Schemas, target: str | None = None) -
     """
     tokens, _ = script_tokens(sql, names.dialect)
     script = _CheckedScript(copy(names), schemas, target)
-    script.has_variables = any(token.word in _DECLARING_VARIABLES for token in tokens)
+    # A statement that was taken out of a routine lists all its variables, as in `DECLARE n;`.
+    bare = {
+        i for i, t in enumerate(tokens) if t.word == "DECLARE" and at(tokens, i + 2).word == ";"
+    }
+    script.listed = {tokens[index + 1].text.lower() for index in bare}
+    declaring = (i for i, token in enumerate(tokens) if token.word in _DECLARING_VARIABLES)
+    script.has_variables = not bare.issuperset(declaring)
     for step in steps(tokens, names.dialect, script.variables):
         script.add(step)
     schema = script.schema()
@@ -70,6 +76,7 @@ class _CheckedScript(Script):
         super().__init__(names, self._from_schema)
         self._schemas, self._target = schemas, target or ""
         self.has_variables = False
+        self.listed: set[str] = set()
         self.mistakes: dict[Mistake, None] = {}
         self.ctes: set[str] = set()
         self.aliases: set[str] = set()
@@ -168,7 +175,7 @@ class _CheckedScript(Script):
         query = tree if isinstance(tree, exp.Query) else tree.expression
         rows = statement.relations.get(id(query)) if isinstance(query, exp.Query) else None
         # A variable looks like a column.
-        if not self.has_variables and not self.variables:
+        if not self.has_variables and self.variables <= self.listed:
             check_columns(statement)
             self.assumed.update(assumed_columns(tree, statement))
         if isinstance(tree, exp.Update | exp.Delete) and (condition := tree.args.get("where")):

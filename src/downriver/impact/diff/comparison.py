@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from downriver.impact.checking.projects import ProjectChecker
-from downriver.impact.diff import checks, declared, unchecked
+from downriver.impact.diff import checks, declared, routines, unchecked
 from downriver.impact.diff.edits import OF_SHAPE, any_row, broken, differences, reconfigured
 from downriver.impact.diff.migrations import Migrations
 from downriver.impact.diff.selector import selector
@@ -48,6 +48,7 @@ class Comparison:
         self._compare_sources()
         self._remove_tables()
         self._compare_tables()
+        routines.fail_together(self.new, self.effects, self.unchecked)
         self._list_unread_files()
         self.selector = self._select_affected()
         self._apply_rules_of_the_build()
@@ -98,6 +99,7 @@ class Comparison:
                 yield any_row(name, "is edited, and has no SQL to compare")
             elif new.gaps and (new.key or old.sql == new.sql):
                 yield any_row(name, "is edited in a part that was not read")
+        yield from routines.edits_around(old, new)
         if not new.key and old.config != new.config:
             yield reconfigured(name, "is configured differently")
         if not new.key and new.sql and table in self.old.schemas:

@@ -160,6 +160,8 @@ def _unproven(dataset: str, old: CanonicalScript, new: CanonicalScript) -> Itera
         yield any_row(dataset, f"writes {min(names)} in another case, which makes another name")
     if new.inserts_by_position and _names(old.result) != _names(_by_position(old, new)):
         yield any_row(dataset, "inserts other columns by position, so any row may differ")
+    if new.refreshes < old.refreshes:
+        yield any_row(dataset, "is refreshed less often, so any row may differ")
     if new.widths - old.widths:
         yield any_row(dataset, "lines up other columns with a *, so any row may differ")
     if new.is_random and old.code != new.code and old.result == new.result:

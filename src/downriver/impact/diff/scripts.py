@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from itertools import pairwise
 from typing import Self
 
@@ -43,6 +44,7 @@ from downriver.sql.text.tokens import LITERALS, Kind, Step, Token, Use, without_
 WITHOUT_EFFECT = (exp.Drop, exp.Comment, exp.Grant, exp.Analyze)
 CHANGE_PARTITIONS = (exp.AddPartition, exp.DropPartition)
 ALTER_ROWS = words("DELETE LOCATION TRUNCATE UPDATE")
+LOADING = words("BULK COPY LOAD")
 PADDING_INSERTS = words("postgres redshift")
 CONSTRAINING = words("CHECK COLLATE CONSTRAINT DEFAULT FOREIGN NULL PRIMARY REFERENCES UNIQUE")
 IDLE_ALTERS = words("CLUSTER COMMENT DESCRIPTION OWNER STATISTICS TABLESPACE TAG")
@@ -58,6 +60,16 @@ RANDOM = re.compile(r"\b(?:\w*UUID\w*|NEWID|NEXTVAL|RAND|RANDOM|UNIFORM) \(")
 IDLE_CONFIG = re.compile(r"\{\{-?config\((?!.*(?:enabled|unique_key|incremental|alias|hook))")
 # A placeholder's stand-in keeps only its letters and digits.
 OPERATOR = re.compile(r"(?<!\{)[-+*/<>!|](?!\})")
+
+
+class ScriptKind(Enum):
+    """In all but a plain script, a query is no table's result, and may bear on anything."""
+
+    PLAIN = auto()
+    EXCERPT = auto()
+    """It holds statements that were taken out of a routine."""
+    QUERIES = auto()
+    ROUTINE = auto()
 
 
 @dataclass
@@ -84,6 +96,7 @@ class CanonicalScript:
     result: CanonicalQuery = field(default_factory=CanonicalQuery)
     branches: dict[str, "CanonicalScript"] = field(default_factory=dict)
     """What its template makes when other conditions hold."""
+    kind: ScriptKind = ScriptKind.PLAIN
     code: str = ""
     """Its words, without layout or comments."""
     writes_table: bool = False
@@ -103,15 +116,22 @@ class CanonicalScript:
     """Its names, in the case that the engine looks for."""
     unread: str | None = None
     """Why a statement could be compared only word by word."""
+    unread_code: list[str] = field(default_factory=list)
+    """The words of each such statement."""
+    refreshes: int = 0
+    """How often it refreshes a materialized view."""
     _other: set[Clause] = field(default_factory=set)
     """What else it says that may decide the table's rows."""
     _resolution: Resolution | None = None
     _order: str = ""
+    _target: str = ""
 
-    def read(self, sql: str, target: str, *, is_routine: bool = False) -> Self:
+    def read(self, sql: str, target: str) -> Self:
+        self._target, is_routine = target, self.kind is ScriptKind.ROUTINE
         tokens, self.unread = script_tokens(sql, self.names.dialect)
         code = [token for token in without_comments(tokens) if token.word != ";"]
         self.code = " ".join(token.word or token.text for token in code)
+        self.unread_code += [self.code] * bool(self.unread)
         self._other.update(_unrendered(tokens))
         script = Script(copy(self.names), self._table, is_canonical=True)
         seen: set[int] = set()
@@ -121,9 +141,11 @@ class CanonicalScript:
         if control := [self.code] if is_routine else _control_flow(tokens, seen):
             self._note(*control)
         made = [name for name in script.tables if is_same_table(name, target)]
-        made = made or [name for name in script.tables if name not in script.dropped]
+        if self.kind is ScriptKind.PLAIN:
+            made = made or [name for name in script.tables if name not in script.dropped]
         self.writes_table = bool(made) and made[-1] not in script.dropped
-        self.creates_table = is_routine or (bool(made) and made[-1] in {"", *script.created})
+        self.creates_table = bool(made) and made[-1] in {"", *script.created}
+        self.creates_table |= is_routine or self.kind is ScriptKind.QUERIES
         found = self.tables(target) or CanonicalQuery.opaque(target)
         if made:
             found = CanonicalQuery.of_relation(script.tables[made[-1]])
@@ -164,6 +186,11 @@ class CanonicalScript:
         scope = statement_scope(step, script)
         self._resolution = resolution = scope.resolution
         script.reads, script.unresolved = set(), {}
+        if step[0].word == "CREATE" and self.kind is ScriptKind.EXCERPT:
+            # Its routine may be called after this, though it was defined before.
+            for name, held in script.tables.items():
+                if held.rows and is_same_table(name, self._target):
+                    self._note(held.named_term)
         try:
             tree = resolve_statement(scope)
             if not (tree and self._follow(tree, scope, text)):
@@ -172,7 +199,7 @@ class CanonicalScript:
                 self.spellings.update(_spellings(tree, script.names))
                 self.widths.update(_widths(tree, resolution))
         except Exception as error:
-            self.unread = reason_for(error)
+            self._leave_unread(step, reason_for(error))
             self._note(text)
         if script.dialect == GENERIC and has_trailing_comma(step):
             self._note("a trailing comma, which only some engines take")
@@ -186,19 +213,41 @@ class CanonicalScript:
     def _add_by_its_words(self, tree: exp.Expr | None, scope: Scope, text: str) -> None:
         """Let a statement whose logic is not followed, and all that it uses, decide the rows."""
         script, step = scope.script, scope.resolution.step
-        if tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
+        if step[0].word == "REFRESH" and "NO DATA" not in self.code:
+            self.refreshes += 1
+        elif step[0].word in LOADING:
+            # A file's fields go into the columns by position.
+            order = (c.name for write in scope.resolution.writes for c in write.columns)
+            self._note(text, *_terms_used(scope), *order)
+        elif tree or command_for(step) or scope.resolution.writes or _alters_rows(step):
             self._note(text, *_terms_used(scope))
         elif _sets_rules(step):
             self.storage.add(text)
         elif step[0].word in ("PRAGMA", "SET"):
             self._note(text)
-        if not tree and command_for(step):
-            self.unread = next((gap.reason for gap in script.unresolved), self.unread)
+        if not tree and command_for(step) and script.unresolved:
+            self._leave_unread(step, next(iter(script.unresolved)).reason)
+
+    def _leave_unread(self, step: Step, reason: str) -> None:
+        self.unread = reason
+        self.unread_code.append(" ".join(token.word or token.text for token in step))
+
+    def _bears_on_all(self, scope: Scope) -> bool:
+        """Recognise a statement that writes several tables, or serves another in its routine."""
+        targets = {write.target for write in scope.resolution.writes}
+        if len(targets - {None}) > 1:
+            return scope.resolution.step[0].word not in ("ALTER", "DROP")
+        others = (
+            t for t in targets - scope.script.created if not is_same_table(t or "", self._target)
+        )
+        return self.kind is not ScriptKind.PLAIN and any(True for _ in others)
 
     def _follow(self, tree: exp.Expr, scope: Scope, text: str) -> bool:
         """Add what a statement does beyond defining tables. False if its logic is not followed."""
         self._other.update(_macros_taken_for_aliases(tree))
         writes, relations = scope.resolution.writes, scope.resolution.relations
+        if self._bears_on_all(scope):
+            return False
         if isinstance(tree, exp.Query):
             if writes[-1].target is None:
                 is_audit = bool(scope.script.created - scope.script.temporary)

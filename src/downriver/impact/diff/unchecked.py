@@ -94,7 +94,8 @@ def in_table(
         return []
     # A Python model is judged by the names that its code mentions.
     is_edited &= not _is_python(new)
-    is_edited = is_edited and (bool(script.unread) or _is_unread_part_edited(old, new, inputs))
+    if is_edited and not (script.unread and _is_unread_sql_edited(old, new, script)):
+        is_edited = bool(new.gaps) and _is_unread_part_edited(old, new, inputs)
     blocking = is_edited or _may_use(inputs, new, script)
     about = {"reads": new.inputs, "writes": (new.target,)}
     return [replace(_listed(gap, new, blocking=blocking), **about) for gap in gaps]
@@ -155,8 +156,8 @@ def _is_python(definition: Definition) -> bool:
     return bool(definition.source) and file_of(definition.where).endswith(".py")
 
 
-def _words(sql: str) -> list[str]:
-    return [token.word or token.text for token in without_comments(script_tokens(sql, GENERIC)[0])]
+def _words(sql: str, dialect: str = GENERIC) -> list[str]:
+    return [token.word or token.text for token in without_comments(script_tokens(sql, dialect)[0])]
 
 
 def _listed(gap: Gap, made: Definition | None = None, *, blocking: bool) -> Unchecked:
@@ -175,6 +176,14 @@ def _error_in(place: str, file: SqlFile, dialect: str) -> Problem | None:
 
 def _placed(file: str, fault: SyntaxFault) -> Problem:
     return Problem(f"{file}:{fault.line}:{fault.column}", fault.reason)
+
+
+def _is_unread_sql_edited(old: Definition | None, new: Definition, script: CanonicalScript) -> bool:
+    """Tell whether what was not read is edited. In a routine, so is code that may build it."""
+    if old is None or not new.context.code or old.context.code != new.context.code:
+        return True
+    was = " ".join(_words(old.sql or "", require_dialect(old.dialect)))
+    return not all(f" {code} ;" in f" {was} ;" for code in script.unread_code)
 
 
 def _is_unread_part_edited(old: Definition | None, new: Definition, inputs: Inputs) -> bool:
@@ -199,6 +208,11 @@ def _may_use(inputs: Inputs, definition: Definition, script: CanonicalScript) ->
     if not gone or not text:
         return bool(gone)
     if script.unread:
+        text = (
+            " ".join([*script.unread_code, *definition.context.code])
+            if definition.context.code
+            else text
+        )
         return mentions(text, gone) or TAKES_EVERY_COLUMN.search(text) is not None
     # An input that only the unread part reads may give its columns to any of the rest.
     losing = {source for source, e in inputs.effects.items() if e.gone or e.may_lack}

@@ -1,21 +1,20 @@
 """One version of a pipeline: which table reads which, and what each table's SQL makes."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
 from downriver.impact.diff.canonical import CanonicalQuery
-from downriver.impact.diff.scripts import CanonicalScript, Uses
+from downriver.impact.diff.scripts import CanonicalScript, ScriptKind, Uses
 from downriver.model.definitions import Definition, Definitions
-from downriver.model.lineage import grouped, postorder
+from downriver.model.lineage import DatasetKind, grouped, postorder
 from downriver.sql.lineage.script import Names
+from downriver.sql.text.flow import called
 
 DEFAULT_SCHEMAS = ("main", "public", "dbo")
 WHOLE_KINDS = ("embedded", "full", "view")
 """The kinds of SQLMesh model that hold just what their query gives."""
-CALL = re.compile(r"""\b(?:call|exec|execute)\s+(?:\S+\.)?\W?(\w+)|\b(\w+)["`\]]?\s*\(""", re.I)
 
 Tables = Callable[[str], CanonicalQuery | None]
 
@@ -70,7 +69,7 @@ class Version:
     def read(self, table: str, tables: Tables) -> CanonicalScript:
         """Analyse a table's SQL, and each branch of its template, over these other tables."""
         found, uses = self.definitions[table], Uses()
-        names = Names.of(found)
+        names, kind = Names.of(found), _kind_of(found)
 
         def consult(name: str) -> CanonicalQuery | None:
             source = self.resolve(name)
@@ -81,9 +80,7 @@ class Version:
                 return CanonicalScript(
                     consult, names, result=consult(table) or CanonicalQuery.opaque(table)
                 )
-            made = CanonicalScript(consult, names, uses).read(
-                sql, table, is_routine=table.endswith("()")
-            )
+            made = CanonicalScript(consult, names, uses, kind=kind).read(sql, table)
             made.result = self._as_stated(table, made.result)
             return made
 
@@ -101,9 +98,9 @@ class Version:
     def _inputs(self, table: str, found: Definition) -> list[str]:
         inputs = [self.resolve(name.name.lower()) for name in found.inputs]
         if self._routines:
-            calls = CALL.findall("\n".join([found.sql or "", *found.branches.values()]))
-            called = {(procedure or function).lower() for procedure, function in calls}
-            inputs += sorted(r for name in called for r in self._routines.get(name, ()))
+            names = called("\n".join([found.sql or "", *found.branches.values()]))
+            names |= found.context.callees
+            inputs += sorted(r for name in names for r in self._routines.get(name, ()))
         return [source for source in dict.fromkeys(inputs) if source != table]
 
     def _as_stated(self, table: str, made: CanonicalQuery) -> CanonicalQuery:
@@ -116,6 +113,14 @@ class Version:
         }
         is_partial = made.is_partial or bool(self.definitions[table].gaps)
         return replace(made, columns={**made.columns, **behind}, is_partial=is_partial)
+
+
+def _kind_of(definition: Definition) -> ScriptKind:
+    if definition.target.name.endswith("()"):
+        return ScriptKind.ROUTINE
+    if definition.kind is DatasetKind.CHECK and not definition.key:
+        return ScriptKind.QUERIES
+    return ScriptKind.EXCERPT if definition.context.code else ScriptKind.PLAIN
 
 
 def _is_made_afresh(definition: Definition) -> bool:

@@ -6,14 +6,16 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from io import StringIO
+from itertools import chain
+from operator import or_
 from pathlib import Path, PurePosixPath
 
 import msgspec
 from sqlglot import exp
 
-from downriver.model.definitions import Definition, Definitions, SqlFile
+from downriver.model.definitions import Context, Definition, Definitions, SqlFile
 from downriver.model.errors import InputError
 from downriver.model.events import storable
 from downriver.model.formatting import format_list
@@ -26,6 +28,7 @@ from downriver.sources.files import READ_ERRORS, InputFile, describe_read_error
 from downriver.sources.sql_folder import companions, sqlmesh, statements
 from downriver.sources.sql_folder.companions import is_companion
 from downriver.sources.sql_folder.naming import FILE_ENDINGS, WRAPPERS, PathNames, name_queries
+from downriver.sources.sql_folder.routines import open_routines
 from downriver.sources.sql_folder.scripts import (
     Parser,
     Script,
@@ -37,6 +40,7 @@ from downriver.sources.sql_text import plain_sql
 from downriver.sources.templates import NEEDS_RENDERING, render_template
 from downriver.sql import known_dialect
 from downriver.sql.dialects import require_dialect
+from downriver.sql.text.templates import without_layout
 
 DEFAULT_NAMESPACE = "sql"
 SQL_FILE_NAME = re.compile(
@@ -83,6 +87,11 @@ class ParsedFile:
     def script(self) -> Script:
         return self.scripts[""]
 
+    @property
+    def asset(self) -> str | None:
+        """The name of the asset that holds its queries. A SQLMesh model's are audits."""
+        return None if self.model.sql else self.file.label
+
     @cached_property
     def text(self) -> str:
         return plain_sql(self.file.read())
@@ -124,6 +133,7 @@ class SqlFolder:
         described = [one.path for one in named if one.path.name in companions.SCHEMA_FILES]
         names = PathNames(options.settings.table_patterns, scripts, described)
         name_queries(scripts, names)
+        open_routines([(s, one.asset) for one in self.files for s in one.scripts.values()])
         for one in self.files:
             if is_companion(one.file):
                 self._read_companion(one, ".".join(names.of_folder(one.path)))
@@ -133,13 +143,19 @@ class SqlFolder:
     ) -> dict[str, tuple[Definition, list[ParsedFile]]]:
         """Define each table that is written, or each group of them that `name_of` names alike."""
         writers: defaultdict[str, list[Writer]] = defaultdict(list)
+        lasting: dict[ParsedFile, dict[str, None]] = {}
         for one in self.files:
             made = {key: steps_by_table(script.steps) for key, script in one.scripts.items()}
-            for table in dict.fromkeys(table for tables in made.values() for table in tables):
+            lasting[one] = dict.fromkeys(table for tables in made.values() for table in tables)
+            for table in lasting[one]:
                 branches = {key: tables.get(table, []) for key, tables in made.items()}
                 writers[name_of(table)].append((one, branches))
+
+        def is_own(written: str, table: str, one: ParsedFile) -> bool:
+            return written not in lasting[one] or name_of(written) == table
+
         tables = {
-            table: (self._definition(table, found), [one for one, _ in found])
+            table: (self._definition(table, found, is_own), [one for one, _ in found])
             for table, found in writers.items()
         }
         without_sql = {
@@ -197,7 +213,9 @@ class SqlFolder:
             if columns:
                 self.schemas[Name(self.namespace, self._completed(one, name))] = columns
 
-    def _definition(self, table: str, writers: Sequence[Writer]) -> Definition:
+    def _definition(
+        self, table: str, writers: Sequence[Writer], is_own: Callable[[str, str, ParsedFile], bool]
+    ) -> Definition:
         firsts = [next(filter(None, branches.values())) for _, branches in writers]
         branches = {
             f"{one.place.relative}: {key}": as_one_script([steps] if steps else [])
@@ -206,7 +224,13 @@ class SqlFolder:
             if [step.text for step in steps] != [step.text for step in first]
         }
         steps = [step for _, by_key in writers for steps in by_key.values() for step in steps]
-        own = {target for step in steps for target in step.targets}
+        own = {
+            target
+            for one, by_key in writers
+            for step in chain(*by_key.values())
+            for target in step.targets
+            if is_own(target, table, one)
+        }
         reads = sorted({read for step in steps for read in step.tables.reads} - own)
         parser = writers[0][0].script.parser
         return Definition(
@@ -221,6 +245,7 @@ class SqlFolder:
             branches=branches,
             config=writers[0][0].model.settings,
             gaps=tuple(gap for one, _ in writers for gap in one.gaps),
+            context=reduce(or_, (step.context for step in steps if step.context), Context()),
         )
 
     def _parse(self, file: InputFile) -> ParsedFile:
@@ -280,7 +305,7 @@ def read_sql_files(files: Sequence[InputFile], options: ReadOptions) -> Definiti
     folder = SqlFolder(files, options, keeps_repeats=True)
     for one in folder.files:
         for script in one.scripts.values():
-            statements.adopt_statements(script, None if one.model.sql else one.file.label)
+            statements.adopt_statements(script, one.asset)
     written: defaultdict[ParsedFile, set[str]] = defaultdict(set)
     definitions = []
     for table, (made, writers) in folder.tables().items():
@@ -309,7 +334,9 @@ def _for_comparing(name: Name, made: Definition, writers: Sequence[ParsedFile]) 
         kind = DatasetKind.FUNCTION if name.name.endswith("()") else DatasetKind.CHECK
         made = replace(made, target=name, kind=kind)
     if settings := [s.text for one in writers for s in statements.settings_of(one.script)]:
-        made = replace(made, config={**made.config, "settings": " ".join(settings).split()})
+        made = replace(
+            made, config={**made.config, "settings": without_layout("\n".join(settings))}
+        )
     return made if writers[1:] else replace(made, source=writers[0].text)
 
 
@@ -321,10 +348,11 @@ def _unfollowed(one: ParsedFile, *, is_writer: bool) -> list[str]:
     if not is_writer and not one.problems:
         is_unplaced = any(step.targets for script in scripts for step in script.steps)
         if is_unplaced or one.gaps or is_companion(one.file):
-            return one.text.split()
+            # Python goes by its syntax tree, since its layout has meaning.
+            return [one.content] if one.content else without_layout(one.text)
     found = [other for script in scripts for other in statements.not_followed(script)]
     placed = {other for script in scripts for other in statements.settings_of(script) if is_writer}
-    return [word for other in found if other not in placed for word in other.text.split()]
+    return [word for other in found if other not in placed for word in without_layout(other.text)]
 
 
 def _in_number_order(path: str) -> str:

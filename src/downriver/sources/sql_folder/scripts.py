@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
+from downriver.model.definitions import Context
 from downriver.sql import (
     UNCLOSED_COMMENT,
     UNCLOSED_QUOTE,
@@ -17,6 +18,8 @@ from downriver.sql import (
     split_statements,
     sql_lineage,
 )
+from downriver.sql.dialects import require_dialect
+from downriver.sql.text.blocks import with_blocks_whole
 
 SEPARATOR = ";\n\n"
 MAX_UNPARSED_LENGTH = 200_000
@@ -25,6 +28,14 @@ TOO_LONG = "millions of characters long, or holds a quote that is never closed"
 
 ROWS_HEADER = re.compile(r"(?:insert|replace)\s[^';]{1,20000}?\bvalues\b", re.IGNORECASE)
 SUBQUERY = re.compile(r"\(\s*+(?:select|with)\b", re.IGNORECASE)
+
+BLOCK = re.compile(
+    r"do\b|(?:begin|declare|for|if|loop|repeat|while)\b[^;]*+;"
+    r"|(?:alter|create|replace)\s+(?:or\s+\w+\s+)?"
+    r"(?:definer\s*=\s*\S+\s+|(?:aggregate|editionable|secure|table(?=\s+function\s))\s+)*"
+    r"(?:event|function|package|proc|procedure|task|trigger)\s",
+    re.IGNORECASE,
+)
 
 # Each replaces the last one that began in the same way.
 SESSION_STATEMENT = re.compile(
@@ -45,6 +56,10 @@ class Step:
     """The file's earlier statements that decide what its names mean, such as USE."""
     kind: str
     tables: SqlLineage
+    context: Context | None = None
+    """What surrounds it, if it was taken out of a routine."""
+    needs: tuple["Step", ...] = ()
+    """The statements of that routine which it may depend on, other than through a table."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -113,7 +128,11 @@ class Parser:
         session: dict[str, str] = {}
         last_key, last_step = None, None
         statements = split_statements(lines, self.dialect)
-        for statement in statements if self.keeps_repeats else _without_repeated_rows(statements):
+        if self.keeps_repeats:
+            statements = with_blocks_whole(statements, require_dialect(self.dialect))
+        else:
+            statements = _without_repeated_rows(statements)
+        for statement in statements:
             line, text = statement.line, statement.text
             if statement.is_cut_short:
                 script.errors.append(BadStatement(line, TOO_LONG, True))
@@ -137,10 +156,12 @@ class Parser:
             last_key, last_step = analysis.lineage_key, None
             step = self.step(line, text, tuple(session.values()))
             is_prepared = step.kind == "select" and all(s.tables.temporary for s in script.steps)
-            script.result = step if is_prepared and not step.targets else None
+            script.result = (
+                step if is_prepared and not (step.targets or BLOCK.match(text)) else None
+            )
             if step.tables.reads or step.targets or step.tables.drops:
                 script.steps.append(last_step := step)
-            elif setting := SESSION_STATEMENT.match(text):
+            elif (setting := SESSION_STATEMENT.match(text)) and not BLOCK.match(text):
                 key = " ".join(setting[0].lower().split())
                 session.pop(key, None)
                 session[key] = text
@@ -160,10 +181,12 @@ def steps_by_table(steps: Sequence[Step]) -> dict[str, TableSteps]:
     filling: dict[str, list[Step]] = {}
     wanted: defaultdict[str, set[Step]] = defaultdict(set)
     for step in steps:
-        used = [*step.tables.reads, *(() if step.creates else step.targets)]
-        needed = list(dict.fromkeys([*(s for table in used for s in filling.get(table, ())), step]))
+        used = [table for one in (*step.needs, step) for table in one.tables.reads]
+        used += () if step.creates else step.targets
+        earlier = (s for table in used for s in filling.get(table, ()))
+        needed = list(dict.fromkeys([*earlier, *step.needs, step]))
         filling |= {table: needed for table in step.targets if table in scratch}
-        if target := next((table for table in step.targets if table not in scratch), None):
+        for target in (table for table in step.targets if table not in scratch):
             wanted[target].update(needed)
     position = {step: index for index, step in enumerate(steps)}
     for own in wanted.values():

@@ -51,7 +51,7 @@ class SqlFiles:
             f"{one.file.label}:{step.line}"
             for one in folder.files
             for step in one.script.steps
-            if step.kind == "select" and not step.targets
+            if step.kind == "select" and not (step.targets or step.context)
         ]
         if queries:
             others = f", like {len(queries) - 1:,} more" if queries[1:] else ""

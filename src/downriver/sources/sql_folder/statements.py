@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
+from downriver.model.definitions import Context
 from downriver.sources.sql_folder.scripts import Script, Step, scratch_tables
-from downriver.sql import Statement, analysis_of
+from downriver.sql import SqlLineage, Statement, analysis_of
+from downriver.sql.text.flow import called
 
 NAME = r"""((?:"[^"]+"|`[^`]+`|\[[^\]]+\]|[\w.$-])+)"""
 ROUTINE = re.compile(
@@ -18,6 +20,9 @@ CONSTRAINT = re.compile(
     r"(?:alter\s+table\s+(?:if\s+exists\s+)?|create\s+unique\s[^(]{0,300}?\bon\s+)"
     rf"(?:only\s+)?{NAME}",
     re.IGNORECASE,
+)
+TRIGGER = re.compile(
+    rf"create\s+(?:\w+\s+){{0,3}}trigger\s[^(]{{0,300}}?\bon\s+{NAME}", re.IGNORECASE
 )
 FOR_THIS_FILE = re.compile(r"(?:set|pragma|alter\s+session|create\s+(?:or\s+\w+\s+)?temp)", re.I)
 # What decides neither which tables there are nor what they hold.
@@ -51,8 +56,9 @@ def adopt_statements(script: Script, place: str | None) -> None:
         else:
             others.append(other)
     script.others = others
+    steps += (step for other in others for step in _triggered(other, script))
     steps.sort(key=lambda step: step.line)
-    script.steps = [_with_target(step, script, place) for step in steps]
+    script.steps = [step if step.context else with_target(step, script, place) for step in steps]
 
 
 def settings_of(script: Script) -> list[Statement]:
@@ -93,7 +99,7 @@ def lasting_drops(scripts: Sequence[tuple[PurePosixPath, Script]]) -> Iterator[d
         }
 
 
-def _with_target(step: Step, script: Script, place: str | None) -> Step:
+def with_target(step: Step, script: Script, place: str | None) -> Step:
     def table(name: str) -> str:
         named = script.parser.step(step.line, f"SELECT 1 FROM {name}", step.session)
         return next(iter(named.tables.reads), name)
@@ -107,6 +113,15 @@ def _with_target(step: Step, script: Script, place: str | None) -> Step:
     elif (target := place or next(iter(step.tables.reads), "")) == "":
         return step
     return replace(step, tables=replace(step.tables, writes=(target,)))
+
+
+def _triggered(statement: Statement, script: Script) -> Iterator[Step]:
+    """Let the table of a trigger depend on the functions that the trigger calls."""
+    if found := TRIGGER.match(statement.text):
+        table = script.parser.step(statement.line, f"SELECT 1 FROM {found[1]}", ()).tables.reads
+        callees = frozenset(called(statement.text))
+        context = Context(code=callees, callees=callees)
+        yield Step(statement.line, "SELECT 1", (), "select", SqlLineage(writes=table), context)
 
 
 def _drops(steps: Sequence[Step]) -> dict[str, int]:

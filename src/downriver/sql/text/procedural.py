@@ -46,11 +46,22 @@ _FOLLOWERS = {
 }
 
 
+class Control(list[Token]):
+    """What stands between plain statements: a header, a declaration, `IF … THEN` and the like."""
+
+
 def steps(
-    tokens: Sequence[Token], dialect: str, variables: set[str] | None = None, depth: int = 0
+    tokens: Sequence[Token], dialect: str, variables: set[str] | None = None
 ) -> Iterator[Step]:
     """Yield a script's plain statements. Meanwhile `variables` holds the names declared so far."""
-    variables = set() if variables is None else variables
+    found = parts(tokens, dialect, set() if variables is None else variables)
+    return (step for step in found if not isinstance(step, Control))
+
+
+def parts(
+    tokens: Sequence[Token], dialect: str, variables: set[str], depth: int = 0
+) -> Iterator[Step]:
+    """Yield a script's plain statements, and all that stands between them as `Control`."""
     for before, token in pairwise(tokens):
         if before.kind is Kind.COMMENT or before.text.startswith("{%"):
             token.space = " "
@@ -63,10 +74,11 @@ def steps(
         for piece in map(after_macros, pieces):
             if declaring and piece[0].word not in VERBS and not _is_procedural(piece):
                 variables.add(piece[0].text.lower())
+                yield Control(piece)
                 continue
             declaring = _opens_declarations(piece, dialect)
             variables.update(_declared_names(piece))
-            yield from _piece_steps(piece, dialect, variables, depth)
+            yield from filter(None, _piece_steps(piece, dialect, variables, depth))
         if is_block:
             variables &= outer
 
@@ -75,27 +87,29 @@ def script_steps(sql: str, dialect: str) -> Iterator[Step]:
     return steps(script_tokens(sql, dialect)[0], dialect)
 
 
-def _without_control_flow(piece: Step) -> Iterator[Step]:
+def _around_control_flow(piece: Step) -> Iterator[Step]:
     """Find the statements that follow a routine's header, a label, `IF … THEN` and the like."""
-    if not _is_procedural(piece):
+    if isinstance(piece, Control) or not _is_procedural(piece):
         yield piece
         return
     in_header = defines_routine(piece)
-    index = 1
+    index, start = 1, 0
     while index < len(piece):
         word, before = piece[index].word, piece[index - 1].word
         if word == "(":
             end = closing(piece, index)
             if before in ("RETURN", "AS", "IN") and at(piece, index + 1).word in ("SELECT", "WITH"):
-                yield piece[index + 1 : end]
+                yield from (Control(piece[start : index + 1]), piece[index + 1 : end])
+                start = end
             index = end
         elif word in _ENDING_A_HEADER:
             in_header = False
         elif word in VERBS and not in_header:
             end = position_of(piece, "LOOP", start=index)
-            yield piece[index:end]
-            index = end
+            yield from (Control(piece[start:index]), piece[index:end])
+            index = start = end
         index += 1
+    yield Control(piece[start:])
 
 
 def _declared_names(piece: Step) -> Iterator[str]:
@@ -141,7 +155,10 @@ def _parameters(header: Step) -> Iterator[str]:
 
 def _unterminated(piece: Step) -> Iterator[Step]:
     """Split T-SQL that has no semicolons. A verb starts a statement unless the last expects it."""
-    piece = _after_header(piece) if defines_routine(piece) else piece
+    if defines_routine(piece):
+        body = _after_header(piece)
+        yield Control(piece[: len(piece) - len(body)])
+        piece = body
     start = depth = open_cases = 0
     verb = at(piece, 0).word
     for index, token in enumerate(piece):
@@ -200,14 +217,16 @@ def _piece_steps(piece: Step, dialect: str, variables: set[str], depth: int) -> 
     if body and not is_tsql and _is_defined_by(piece, body):
         languages = {name.word for keyword, name in pairwise(piece) if keyword.word == "LANGUAGE"}
         if languages <= {"SQL", "PLPGSQL", ""}:
-            inner = _body_steps(body, dialect, variables, depth)
-            yield from (step for step in inner if step[0].word in VERBS)
+            yield Control(token for token in piece if token is not body)
+            for step in _body_steps(body, dialect, variables, depth):
+                is_plain = step[0].word in VERBS and not isinstance(step, Control)
+                yield step if is_plain else Control(step)
         else:
             yield piece
         return
     for part in _unterminated(piece) if is_tsql else [piece]:
-        for step in _without_control_flow(part):
-            if executed := _executed_text(step):
+        for step in filter(None, _around_control_flow(part)):
+            if not isinstance(step, Control) and (executed := _executed_text(step)):
                 yield from _body_steps(executed, dialect, variables, depth)
             else:
                 yield step
@@ -225,7 +244,7 @@ def _body_steps(body: Token, dialect: str, variables: set[str], depth: int) -> I
         tokens, _ = script_tokens(unquote(body.text, dialect), dialect, body.line)
         for token in tokens:
             token.slot = -1
-        yield from steps(tokens, dialect, variables, depth + 1)
+        yield from parts(tokens, dialect, variables, depth + 1)
 
 
 def _executed_text(step: Step) -> Token | None:

@@ -45,7 +45,7 @@ class Block:
                 self._awaits_begin = self.dialect == "oracle" and has_body
             else:
                 return
-        self._depth = max(self._depth + _blocks_opened(piece), 0)
+        self._depth = max(self._depth + blocks_opened(piece), 0)
         self._awaits_begin &= all(token.word != "BEGIN" for token in piece)
 
 
@@ -156,7 +156,7 @@ def _ends_batch(tokens: Sequence[Token], index: int) -> bool:
     return alone and before.word not in (",", "SELECT")
 
 
-def _blocks_opened(tokens: Sequence[Token]) -> int:
+def blocks_opened(tokens: Sequence[Token]) -> int:
     opened = 0
     for index, token in enumerate(tokens):
         after = at(tokens, index + 1).word or ";"
