@@ -24,6 +24,7 @@ from downriver.model.changes import (
     Unchecked,
 )
 from downriver.model.errors import AmbiguousNameError, UnknownNameError
+from downriver.model.formatting import format_list
 from downriver.model.lineage import DatasetKind, grouped
 from downriver.model.names import is_same_table, leaf_of
 from downriver.store.store import Connection
@@ -36,7 +37,8 @@ class Beyond:
     def __init__(self, comparison: Comparison, store: Connection, namespace: str | None) -> None:
         self.predictions: list[Impact] = []
         self.unchecked: list[Unchecked] = []
-        self.notes: list[str] = []
+        self._notes: list[str] = []
+        self._unknown: set[str] = set()
         self._comparison = comparison
         self._connection = store
         self._graph = stored_graph(store)
@@ -60,7 +62,7 @@ class Beyond:
         graph = stored_graph(self._connection, closed=set(filter(None, map(self.node, closed))))
         impact = predicted(graph, replace(change, dataset=node), self._connection, odds)
         impact = self._without_old_tests(impact)
-        self.notes += impact.notes if change.sql is None else ()
+        self._notes += impact.notes if change.sql is None else ()
         self.unchecked += (
             gap
             for gap in impact.unchecked
@@ -156,7 +158,13 @@ class Beyond:
             is_gone = change.kind in (ChangeKind.DROP, ChangeKind.RENAME)
             self.unchecked.append(Unchecked(name, reason, "Give --namespace.", blocking=is_gone))
         elif not self._graph.is_empty:
-            self.notes.append(f"The store does not know {name}, so its other readers are unknown.")
+            self._unknown.add(name)
+
+    @property
+    def notes(self) -> list[str]:
+        names = format_list(sorted(self._unknown))
+        note = f"The store does not know {names}, so readers outside the project are unknown."
+        return [*self._notes, note] if self._unknown else self._notes
 
     def _is_judged(self, name: str) -> bool:
         return any(is_same_table(name, t) for t in self._judged.get(leaf_of(name.lower()), ()))
