@@ -291,6 +291,54 @@ def test_a_column_behind_a_macro_that_asks_the_warehouse_is_not_missing(compare)
     assert not blocks(found)
 
 
+STAGING = {
+    "dbt_project.yml": "name: farm\nvars: {farm: {least: 5, barn: 1, barn_size: 2, hay_size: 3}}",
+    "dbt_packages/tools/macros/w.sql": """{% macro pick(r, name) %}
+{% if run_query('select 1 from ' ~ r) %}{{ var(name ~ '_size') }}{% endif %}{% endmacro %}
+{% macro fill(found, names) %}{% set have = found | map(attribute='name') | map('lower') | list %}
+{% for n in names %}{{ n if n in have else 'null' }} as {{ n }}, {% endfor %}{% endmacro %}""",
+    "macros/s.sql": """{% macro label() %}'a'{% endmacro %}
+{% macro wanted() %}{{ return(['id', 'eggs']) }}{% endmacro %}""",
+    "models/picked.sql": """select {{ tools.pick(ref('scored'), 'barn') }} as n,
+{{ farm.label() }} as label from {{ ref('scored') }}""",
+    "models/filled.sql": """with found as (
+select {{ tools.fill(adapter.get_columns_in_relation(ref('scored')), wanted()) }} 1 as one
+from {{ ref('scored') }}) select id, one from found""",
+}
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected", "is_blocked"),
+    [
+        (("dbt_project.yml", "hay_size: 3", "hay_size: 4"), set(), False),
+        (("dbt_project.yml", "barn_size: 2", "barn_size: 4"), {"picked"}, True),
+        (("macros/s.sql", "'a'", "'b'"), {"picked"}, False),
+        (("dbt_packages/tools/macros/w.sql", "select 1", "select 2"), {"picked"}, True),
+        (("macros/s.sql", "'eggs'", "'breed'"), {"filled"}, False),
+        (("macros/s.sql", "'id', ", ""), {"filled"}, True),
+    ],
+    ids=["other variable", "its variable", "rendered", "unrendered", "filled", "not filled"],
+)
+def test_a_gap_blocks_only_if_what_is_behind_it_may_differ(compare, edit, expected, is_blocked):
+    found = compare(*edit, FARM | TOOLS | STAGING)
+    assert ({edit.dataset for edit in found.edits}, blocks(found)) == (expected, is_blocked)
+
+
+def test_a_column_that_a_macro_would_fill_is_not_missing(compare):
+    files = edited(FARM | TOOLS | STAGING, "models/filled.sql", "'scored'", "'grown'") | {
+        "models/grown.sql": "{{ config(materialized='incremental') }} select 1 as id, 2 as eggs"
+    }
+    assert "fails" not in harmed(compare("macros/s.sql", "'eggs'", "'breed'", files)).values()
+
+
+def test_a_table_that_is_looked_for_is_first_taken_to_exist(compare):
+    sql = """{% if load_relation(ref('hens')) is not none %} select id from {{ ref('hens') }}
+{% else %} select null as id {% endif %}"""
+    tests = {"models/m.yml": "models: [{name: held, columns: [{name: id, tests: [not_null]}]}]"}
+    found = compare("models/held.sql", None, sql, FARM | tests)
+    assert "fails" not in harmed(found).values()
+
+
 def committed(files):
     write(Path(), files | {".gitignore": "dbt_packages/\nprofiles.yml\n"})
     identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")

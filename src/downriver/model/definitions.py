@@ -13,6 +13,9 @@ from downriver.model.lineage import DatasetKind
 from downriver.model.names import Name
 from downriver.model.reports import Problem
 
+UNKNOWN = "{{ looked up }}"
+"""Stands in compiled SQL for a value that a macro could not find in an empty schema."""
+
 
 @dataclass(frozen=True)
 class Context:

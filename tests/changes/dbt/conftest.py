@@ -21,7 +21,10 @@ profile: lab
 flags: {send_anonymous_usage_stats: false}
 on-run-start: ["set threads = <<1|2>>", "<<analyze|checkpoint>>"]
 on-run-end: ["create or replace temp table log as select id from {{ ref('ending_a') }}"]
-vars: {now: "{{ run_started_at }}", since: "<<2020-01-01|2020-01-02>>"}
+vars:
+  now: "{{ run_started_at }}"
+  since: "<<2020-01-01|2020-01-02>>"
+  picked: {id: ticket, <<tip|fare>>: paid}
 """,
     "profiles.yml": """
 lab:

@@ -10,7 +10,7 @@ import sqlglot
 from sqlglot import exp
 
 from downriver.model.builds import INCREMENTAL, NOT_INCREMENTAL, Contract, OnSchemaChange
-from downriver.model.definitions import Definition, query_in
+from downriver.model.definitions import UNKNOWN, Definition, query_in
 from downriver.model.formatting import format_list
 from downriver.model.names import quoted
 from downriver.rehearsal.sandbox import CannotRunError, RefusedError
@@ -68,7 +68,8 @@ class _Build:
 
     def run(self) -> Built:
         definition, built = self._definition, Built()
-        if definition.resource_type != "seed" and (definition.gaps or not definition.sql):
+        is_whole = definition.sql and not definition.gaps and UNKNOWN not in definition.sql
+        if definition.resource_type != "seed" and not is_whole:
             raise RefusedError("it has no SQL that is compiled in full")
         skipped = self._hook("pre-hook")
         if definition.resource_type == "seed":

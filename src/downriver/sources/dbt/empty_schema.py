@@ -13,6 +13,7 @@ from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from downriver.model.builds import Template
+from downriver.model.definitions import UNKNOWN
 from downriver.model.names import id_of
 from downriver.sources.dbt.macros import Code, digest_of
 
@@ -42,7 +43,9 @@ def refilled(sql: str, before: str, template: Template, dialect: str | None) -> 
         if found := sorted(_replacements(sql, new, old, template, dialect), reverse=True):
             for start, end, text in found:
                 sql = sql[:start] + text + sql[end:]
-            return Refilled(sql, "{{" not in sql and _is_same(sqlglot.parse_one(sql, dialect), old))
+            return Refilled(
+                sql, UNKNOWN not in sql and _is_same(sqlglot.parse_one(sql, dialect), old)
+            )
     return None
 
 
@@ -67,7 +70,7 @@ def _replacements(
             if is_known and isinstance(value, exp.Column):
                 yield null.start(), end, f"{value.sql(dialect, comments=False)} as "
             else:
-                yield *null.span(1), "{{ looked up }}"
+                yield *null.span(1), UNKNOWN
 
 
 def _selects(tree: exp.Expr) -> Iterator[tuple[Place, exp.Select]]:

@@ -90,6 +90,7 @@ class Compiler:
         self._parsed: dict[str, Parsed] = self._before._parsed if self._before else {}
         self._compiled: dict[str, Compiled] = {}
         scope.columns_of = cache(self._columns_of)
+        self.usual_columns = cache(self._usual_columns)
 
     def parse(self, node: RawNode, render: Render | None = None) -> Parsed:
         if (given := repr(node)) not in self._parsed:
@@ -219,21 +220,31 @@ class Compiler:
 
     def _columns_of(self, key: str) -> Columns | None:
         """Find the columns of a seed, or of a model that is compiled and made anew by each run."""
-        node, dialect = self.scope.nodes[key], self.scope.dialect
+        node = self.scope.nodes[key]
         if names := node.get("seed_columns"):
-            return None if dialect == "snowflake" else dict.fromkeys(names)
+            return None if self.scope.dialect == "snowflake" else dict.fromkeys(names)
         if node["config"].get("materialized") not in ("table", "view") or key not in self._compiled:
             return None
         found = self.compile(key)
-        if found["unrendered"] or found["branches"] or not found["compiled_code"]:
+        is_sure = not (found["unrendered"] or found["branches"])
+        return self._selected(key, self.scope.columns_of) if is_sure else None
+
+    def _usual_columns(self, key: str) -> Columns | None:
+        """Find the columns that a node's main branch shows, though its table may have others."""
+        if names := self.scope.nodes[key].get("seed_columns"):
+            return dict.fromkeys(names)
+        return self._selected(key, self.usual_columns) if key in self._compiled else None
+
+    def _selected(self, key: str, columns_of: Callable[[str], Columns | None]) -> Columns | None:
+        if not (query := self.compile(key)["compiled_code"]):
             return None
-        sql = f"create table t as {found['compiled_code']}"
+        sql, dialect = f"create table t as {query}", self.scope.dialect
         if not (made := sql_lineage(sql, dialect).schemas):
             # A `*` needs its table's columns.
             parents = {
                 p for one in (key, *self._ephemeral_parents(key)) for p in self._parents(one)
             }
-            known = {self.scope.name_of(p): self.scope.columns_of(p) for p in parents}
+            known = {self.scope.name_of(p): columns_of(p) for p in parents}
             made = sql_lineage(sql, dialect, {t: one for t, one in known.items() if one}).schemas
         columns = dict(next(iter(made.values()), ()))
         return None if any(name.lower().startswith(("_col_", "{")) for name in columns) else columns

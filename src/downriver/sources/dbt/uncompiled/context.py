@@ -304,7 +304,8 @@ class Context(Mapping[str, Any]):
         if not self._execute:
             return []
         if not key or not (columns := self.columns.setdefault(key, self._scope.columns_of(key))):
-            return sandbox.call_unknown("adapter.get_columns_in_relation", relation)
+            is_opaque = bool(key and self._scope.is_opaque(key))
+            return sandbox.unknown_columns(relation, is_opaque=is_opaque)
 
         def type_of(name: str) -> Any:
             if not columns[name] and sandbox.in_library:

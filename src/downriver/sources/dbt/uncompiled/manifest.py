@@ -66,6 +66,7 @@ class UncompiledProject:
             root, packages, next((one for one in profiles if one[1]), (None, {})), dialect
         )
         self._compiler: Compiler = Compiler(self._scope, before._compiler if before else None)
+        self._scope.is_opaque = lambda key: not self._compiler.usual_columns(key)
         self._parser = Parser(self._compiler, packages)
         self.errors += self._parser.errors
         for key in self._upstream_first():

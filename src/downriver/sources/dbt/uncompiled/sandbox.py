@@ -20,6 +20,7 @@ PLAIN_VALUE = re.compile(
 )
 LIST_COLUMNS = "adapter.get_columns_in_relation"
 SEARCH = re.compile(rf"({re.escape(LIST_COLUMNS)}\([^()]*\))(?: \| (?:map|list)[^|]*)+ has '.*'")
+IS_MISSING = re.compile(r"((?:adapter\.get|load|load_cached)_relation\([^()]*\)) \| none")
 
 
 class NeedsWarehouse(Exception):  # noqa: N818 (no error)
@@ -44,6 +45,7 @@ class DbtSandbox(JinjaSandbox):
         self.is_guessing = False
         """Whether an unknown value has steered this rendering."""
         self.in_library = False
+        self._opaque: set[str] = set()
         self._searched: set[str] = set()
 
     @property
@@ -74,18 +76,29 @@ class DbtSandbox(JinjaSandbox):
         return None
 
     def branch_on(self, value: Unknown, *, is_loop: bool) -> None:
-        if not is_loop and SEARCH.fullmatch(repr(value)):
+        if not is_loop and self._list_searched(repr(value)):
             return
         if self.in_library:
             raise NeedsWarehouse
         self.is_guessing = True
         super().branch_on(value, is_loop=is_loop)
 
+    def unknown_columns(self, relation: Any, *, is_opaque: bool) -> Any:
+        columns = self.call_unknown(LIST_COLUMNS, relation)
+        self._opaque |= {repr(columns)} if is_opaque else set()
+        return columns
+
+    def _list_searched(self, condition: str) -> str | None:
+        search = SEARCH.fullmatch(condition)
+        return search[1] if search and search[1] in self._opaque else None
+
     def assume(self, condition: str) -> bool:
-        """Take a table of unknown columns to have all that are looked for in it, and then none."""
-        if search := SEARCH.fullmatch(condition):
-            self._searched.add(search[1])
-            condition = f"{search[1]} has each column"
+        """Take a table to exist and to have all the columns that are looked for, and then not."""
+        if missing := IS_MISSING.fullmatch(condition):
+            return not super().assume(missing[1])
+        if columns := self._list_searched(condition):
+            self._searched.add(columns)
+            condition = f"{columns} has each column"
         return super().assume(condition)
 
     def forget_searched(self, sql: str) -> None:

@@ -64,6 +64,8 @@ class Scope:
     """The enabled node that each reference means."""
     columns_of: Callable[[str], Columns | None] = lambda _: None
     """Gives the columns of a node's table, if the project's own code shows them all."""
+    is_opaque: Callable[[str], bool] = lambda _: False
+    """Tells whether nothing at hand lists a node's columns, so that it may have any."""
     former_macros: frozenset[str] = frozenset()
     """The names of the project's macros in the version before."""
     given_variables: frozenset[str] = frozenset()
