@@ -128,10 +128,10 @@ def _with_tables_built(new: Definition, old: Definition | None) -> Definition:
     template, before = new.template, (old and old.sql) or ""
     if not (template and new.sql) or new.sql == before or new.gaps:
         return new
-    if not (found := refilled(new.sql, before, template, new.dialect)):
+    is_same = not (old and old.template) or old.template.jinja == template.jinja
+    if not (found := refilled(new.sql, before, template, new.dialect, is_same_jinja=is_same)):
         return new
     new = replace(new, sql=before if found.is_as_before else found.sql)
-    is_same = not (old and old.template) or old.template.jinja == template.jinja
     return new if is_same else _with_doubt(new, EMPTY)
 
 
