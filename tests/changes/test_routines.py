@@ -118,6 +118,14 @@ def test_a_good_edit_around_the_statements_of_a_procedure(edit, case):
     assert edit(FILES, old, new) == (harm, False)
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [("END $$", "$$"), ("-- the sums", "IF path = '' THEN RETURN;"), ("END $$", "END; END $$")],
+)
+def test_a_block_that_does_not_end_as_it_began_fails(edit, old, new):
+    assert edit(FILES, old, new) == (ALL_FAIL | {"orders": FAILS}, True)
+
+
 def test_the_order_of_statements_matters_where_one_reads_what_another_writes(edit):
     count = "INSERT INTO sums (total) SELECT count(*) FROM notes;"
     files = {"fill": f"DO $$ BEGIN {NOTES}; {count} END $$"}

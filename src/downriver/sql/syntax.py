@@ -15,7 +15,7 @@ from sqlglot import exp
 from downriver.sql.dialects import GENERIC, TSQL_FAMILY
 from downriver.sql.parsing import SqlSyntaxError, UnreadableError, parse
 from downriver.sql.text.kinds import is_housekeeping, is_worded
-from downriver.sql.text.procedural import parts, steps
+from downriver.sql.text.procedural import Control, parts
 from downriver.sql.text.splitting import script_tokens
 from downriver.sql.text.templates import first_branches
 from downriver.sql.text.tokens import Kind, Step, Token, at, outermost, without_comments, words
@@ -99,8 +99,12 @@ def _places(tokens: Sequence[Token]) -> Iterator[tuple[int, int]]:
 def _flaws(tokens: Sequence[Token], dialect: str) -> Iterator[Flaw]:
     yield from _unbalanced(first_branches(without_comments(tokens)))
     # A routine's body may be a string, whose brackets are seen only once it is opened.
-    yield from _unbalanced([token for part in parts(tokens, dialect, set()) for token in part])
-    for step in steps(tokens, dialect):
+    found = list(parts(tokens, dialect, set()))
+    yield from _unbalanced([token for part in found for token in part])
+    if dialect in ("postgres", "redshift"):
+        outer = set(map(id, tokens))
+        yield from _unended([part for part in found if id(part[0]) not in outer])
+    for step in (part for part in found if not isinstance(part, Control)):
         if step[0].word in ("ALTER", "CREATE") and len(step) <= 3 and not _may_end(step):
             yield step[-1], CUT_SHORT
         elif not is_housekeeping(step) and not is_worded(step):
@@ -156,6 +160,25 @@ def _unbalanced(code: Sequence[Token]) -> Iterator[Flaw]:
                 yield last, "a bracket is never closed"
     for token in opened:
         yield token, "a bracket is never closed"
+
+
+def _unended(bodies: Sequence[Step]) -> Iterator[Flaw]:
+    """Find a block of PL/pgSQL that has no END, and an END that has no block."""
+    opened: list[Token] = []
+    for part in bodies:
+        openers = ("BEGIN", "CASE", "IF", "LOOP") if isinstance(part, Control) else ("CASE",)
+        for index, token in enumerate(part):
+            if at(part, index - 1).word in (".", "AS", "END"):
+                continue
+            if token.word in openers:
+                opened.append(token)
+            elif token.word == "END" and not opened:
+                yield token, "this END ends nothing"
+            elif token.word == "END":
+                last = opened.pop()
+                if last.word in ("IF", "LOOP") and at(part, index + 1).word != last.word:
+                    yield last, f"this {last.word} has no END {last.word}"
+    yield from ((token, f"this {token.word} has no END") for token in opened)
 
 
 def _commas(step: Step, dialect: str) -> Iterator[Flaw]:
