@@ -119,6 +119,9 @@ class Template:
     reads_variables: bool = False
     reads_project: bool = False
     """Whether its variables include the `graph` or a node's configuration."""
+    hook_reads_variables: bool = False
+    branch_reads_variables: bool = False
+    """Whether it does where `is_incremental()` decides."""
     reads_clock: bool = False
     reads_target: bool = False
     is_incremental: bool = False

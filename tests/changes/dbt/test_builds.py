@@ -108,6 +108,20 @@ def test_the_selector_picks_what_is_affected_and_no_other_table(lab, found, name
     assert {"lost_a+", "versions_a.v2+", "looked_up_a+"} <= set(found.selector.split())
 
 
+def test_an_edited_ephemeral_model_is_named_where_it_is_included(found):
+    (why,) = [asset.why for asset in found.assets if asset.name.endswith("inlined_reader")]
+    assert why.endswith("(it includes the edited inlined_e)")
+
+
+def test_a_hidden_variable_is_unchecked_where_only_the_manifests_are_at_hand(lab, tmp_path_factory):
+    alone = tmp_path_factory.mktemp("alone")
+    shutil.copy(lab.before / "built/manifest.json", alone)
+    found = compare(tmp_path_factory, alone, lab.before / "built")
+    (gap,) = found.unchecked
+    assert "lab.main.hidden_branched and lab.main.hidden_hooked" in gap.reason
+    assert not (gap.blocking or found.edits)
+
+
 def test_of_the_projects_hooks_only_one_that_may_alter_a_model_blocks(found):
     hooks = [edit.dataset for edit in found.edits if "on-run" in edit.dataset]
     assert hooks == ["lab.operation:lab-on-run-start-0"]

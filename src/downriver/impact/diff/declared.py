@@ -33,7 +33,7 @@ from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Unchecke
 from downriver.model.definitions import Definition
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, grouped
 from downriver.sql.lineage.relations import STAR, Column
 from downriver.sql.lineage.script import Names
 
@@ -290,10 +290,10 @@ def unseen_edits(old: Version, new: Version) -> Iterator[Unchecked]:
         if one.key and one.checksum is None:
             reason = "may be edited: dbt takes no checksum of a seed over 1 MB"
             yield Unchecked(one.where, reason, "Compare two project folders.")
-    doubted = [one for one in old.definitions.values() if one.template and one.template.doubt]
-    if names := [one.target.name for one in doubted]:
-        reason = f"an edited variable is not seen in {format_list(names)}, which it has no SQL for"
-        yield Unchecked(str(old.code.manifest), reason, "Compile all of the version before.")
+    doubts = ((d.template and d.template.doubt, d.target.name) for d in old.definitions.values())
+    for doubt, names in grouped((doubt, name) for doubt, name in doubts if doubt).items():
+        reason = f"an edited variable is not seen in {format_list(names)}: {doubt.reason}"
+        yield Unchecked(str(old.code.manifest), reason, doubt.remedy)
 
 
 def is_reader_in(version: Version, name: str) -> bool:

@@ -21,7 +21,7 @@ from downriver.impact.diff.edits import (
     respelt,
 )
 from downriver.impact.diff.introspection import as_built, stale_through
-from downriver.impact.diff.scripts import CanonicalScript
+from downriver.impact.diff.scripts import CanonicalScript, Uses
 from downriver.impact.diff.table_effects import (
     UNAFFECTED,
     Inputs,
@@ -32,7 +32,9 @@ from downriver.impact.diff.table_effects import (
 )
 from downriver.impact.diff.views import Views
 from downriver.model.changes import Change, ChangeKind, Edit, EditKind, Outcome, Unchecked
-from downriver.model.lineage import DatasetKind
+from downriver.model.lineage import DatasetKind, grouped
+from downriver.model.names import mentions
+from downriver.sql.lineage.relations import STAR
 
 OF_LOGIC = (EditKind.EXPRESSION, EditKind.ROWS, EditKind.NEW_TABLE)
 IN_DOUBT = (Certainty.POSSIBLE, Certainty.SUSPECT)
@@ -268,10 +270,29 @@ class TableComparison:
         unknown = [mistake for mistake in mistakes if mistake.certainty is Certainty.UNKNOWN]
         if unknown and not effect.differences:
             effect = TableEffect(Outcome.MAY_CHANGE, f"may fail: it {unknown[0]}")
-        if unknown or (untried and effect.differences):
+        if unknown or (effect.differences and (untried or self._names_unseen_column())):
             roots = effect.roots or roots_of(self.edits) or self._inputs.roots(None)
             return replace(effect, may_fail=roots)
         return effect
+
+    def _names_unseen_column(self) -> bool:
+        """Tell whether an edit names a column that no schema lists, and no old SQL named there."""
+        views, was = self._views, self._before.uses if self._before else Uses()
+        named = self._after.uses.named - was.named if self._is_edited else ()
+
+        def is_seen(source: str, column: str) -> bool:
+            if source not in was.tables or column in views.now(source).columns:
+                return True
+            readers = views.old.readers.get(source, ())
+            readers = [r for r in readers if mentions(views.old.definitions[r].sql or "", [column])]
+            views.read_old(readers)
+            return any((source, column) in views.before[r].uses.named for r in readers)
+
+        # A bare name may be of any of several tables.
+        return any(
+            column != STAR and not any(is_seen(source, column) for source in sources)
+            for column, sources in grouped((c, s) for s, c in named if s != self._table).items()
+        )
 
     def _if_stale(self, effect: TableEffect) -> TableEffect:
         """Doubt all that lies behind a table to which a build may give other columns."""

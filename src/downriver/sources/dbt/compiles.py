@@ -35,6 +35,11 @@ UNSURE = Gap(
     "it compiles differently, through a variable or through its target's tables",
     "compile both against the same tables, as with `--defer`",
 )
+HIDDEN = Gap(
+    "",
+    "it reads a variable in a hook, or in the branch of is_incremental() that was not compiled",
+    "compare two project folders",
+)
 EMPTY = Gap(
     "",
     "its Jinja is edited, and was compiled before the tables that it looks at were built",
@@ -57,10 +62,15 @@ def line_up(old: Definitions, new: Definitions) -> tuple[Definitions, Definition
     for key in now.keys() - was.keys():
         now[key] = _with_tables_built(now[key], None)
     for key in was.keys() & now.keys():
+        is_hidden = _hides_variables(was[key], now[key])
         timeless = _at_the_old_time(now[key], was[key], compiled, then)
         was[key], now[key] = _on_one_branch(
             *_steady(was[key], _with_tables_built(timeless, was[key]))
         )
+        if is_hidden:
+            # It counts as edited only if the variables' files are at hand, and so show an edit.
+            side = now if then.variables() and compiled.variables() else was
+            side[key] = _with_doubt(side[key], _doubt_about(side[key]) or HIDDEN)
     doubts = [(one, key) for one in (was, now) for key in one if _is_of_variables(one[key])]
     if doubts and (variables := then.variables()) and variables == compiled.variables():
         for one, key in doubts:
@@ -179,6 +189,20 @@ def _doubted(definition: Definition, why: Gap) -> Definition:
     return _with_doubt(definition, why) if reads_variables else definition
 
 
+def _hides_variables(old: Definition, new: Definition) -> bool:
+    """Tell whether a build runs SQL that reads a variable, and that a compile did not show."""
+    template = new.template
+    is_unseen = NOT_INCREMENTAL in (*old.branches, *new.branches)
+    return bool(
+        template
+        and (template.hook_reads_variables or (template.branch_reads_variables and is_unseen))
+    )
+
+
+def _doubt_about(definition: Definition) -> Gap | None:
+    return definition.template.doubt if definition.template else None
+
+
 def _with_doubt(definition: Definition, why: Gap | None) -> Definition:
     template = definition.template
     return replace(definition, template=template and replace(template, doubt=why))
@@ -187,7 +211,9 @@ def _with_doubt(definition: Definition, why: Gap | None) -> Definition:
 def _is_of_variables(definition: Definition) -> bool:
     """Tell whether a node is in doubt only because a variable may have been edited."""
     template = definition.template
-    return bool(template and template.doubt in (UNCOMPILED, UNSURE) and not template.reads_project)
+    return bool(
+        template and template.doubt in (UNCOMPILED, UNSURE, HIDDEN) and not template.reads_project
+    )
 
 
 def _differ_by_a_branch(one: str, other: str) -> bool:

@@ -121,6 +121,10 @@ def placement_of(node: Node, config: Mapping[str, Any]) -> str:
     )
 
 
+def hooks_of(config: Mapping[str, Any]) -> list[Code]:
+    return [hook for name in HOOKS if (hook := _hook(config.get(name)))]
+
+
 def is_housekeeping(sql: str) -> bool:
     """Tell whether a hook does no more than grant, describe or tidy."""
     return HOUSEKEEPING.fullmatch(COMMENT.sub("", sql)) is not None

@@ -18,7 +18,7 @@ from downriver.model.names import Name, id_of
 from downriver.model.reports import Problem
 from downriver.model.times import parse_time
 from downriver.plugins.sources import ReadOptions
-from downriver.sources.dbt.configuration import build_of, placement_of
+from downriver.sources.dbt.configuration import build_of, hooks_of, placement_of
 from downriver.sources.dbt.empty_schema import jinja_digest
 from downriver.sources.dbt.files import checksums, seed_columns, seed_file
 from downriver.sources.dbt.formats import Catalog, Manifest, Node, load
@@ -143,7 +143,7 @@ def _macro_queries(project: Project, key: str) -> Iterator[Need]:
     """Find the tables that macros may query, for a node or an ephemeral model that it includes."""
     for one in (key, *project.inlined(key)):
         code = _code(project.nodes[one].raw_code or "")
-        if any("rows" in used.consults for used in (code, *project.macros.used_by(code))):
+        if "rows" in project.macros.consulted_by(code):
             words = words_of(" ".join(QUOTED_NAME.findall(REFERENCE.sub("", code.tags))))
             for table in sorted({project.tables[source] for source in project.sources_of(one)}):
                 yield Need("a macro's query", words, table, False, True)
@@ -175,6 +175,13 @@ def _seed(seed: Definition, node: Node, file: Path | None, schemas: Schemas) -> 
     return replace(seed, file=file, checksum=next(checksums(file)) if file else None)
 
 
+def _branch_reads_variables(code: Code, project: Project) -> bool:
+    """Tell whether a variable may be printed, or tested, where `is_incremental()` decides."""
+    part = code.incremental_part
+    is_passed_in = part.words & code.assigned or (part.text and "endmacro" in code.words)
+    return bool(is_passed_in) or "variables" in project.macros.consulted_by(part)
+
+
 def _template(project: Project, definition: Definition) -> Template:
     key = definition.key or ""
     node = project.nodes[key]
@@ -191,6 +198,11 @@ def _template(project: Project, definition: Definition) -> Template:
         placement_of(node, definition.config),
         reads_variables=not consults.isdisjoint({"variables", "project"}),
         reads_project="project" in consults,
+        hook_reads_variables=any(
+            "variables" in project.macros.consulted_by(hook) for hook in hooks_of(definition.config)
+        ),
+        branch_reads_variables={"state", "variables"} <= consults
+        and any(_branch_reads_variables(code, project) for code in own + called),
         reads_clock="clock" in consults,
         reads_target="target" in consults,
         is_incremental="state" in consults,

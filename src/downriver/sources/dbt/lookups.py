@@ -15,7 +15,6 @@ SILENT = re.compile(
     r"|\{%-?\s*(?:set|do)\b.*?(?:%\}|\Z)",
     re.DOTALL,
 )
-ASSIGNED = re.compile(r"\{%-?\s*(?:set|for)\s+(\w+(?:\s*,\s*\w+)*)")
 CONDITION = re.compile(r"\{%-?\s*(?:el)?if\b.*?(?:%\}|\Z)", re.DOTALL)
 QUOTED = re.compile(r"""['"](\w+)['"]""")
 NOT_CODE = re.compile(r"--[^\n]*|/\*.*?(?:\*/|\Z)|'[^']*'", re.DOTALL)
@@ -31,7 +30,7 @@ class Lookups:
     def __init__(self, code: Code, macros: Macros) -> None:
         self._text, self._macros = CONFIG.sub("", code.text), macros
         self._has_any = self._looks_up(code)
-        self._assigned = words_of(" ".join(ASSIGNED.findall(self._text)) * self._has_any)
+        self._assigned = code.assigned if self._has_any else frozenset()
 
     def decide_columns(self, *, of_inputs: bool = False) -> bool:
         """Tell whether they may decide its result's columns, as they may those `of_inputs`."""
@@ -83,7 +82,7 @@ class Lookups:
         return [(name, int(at)) for group in self._groups for name, at in CTE.findall(group)]
 
     def _looks_up(self, code: Code) -> bool:
-        return any(one.consults & LOOKS_UP for one in (code, *self._macros.used_by(code)))
+        return not LOOKS_UP.isdisjoint(self._macros.consulted_by(code))
 
     def _printed(self, tag: re.Match[str]) -> str:
         if self._looks_up(Code(tag[0])) or words_of(QUOTED.sub("", tag[0])) & self._assigned:

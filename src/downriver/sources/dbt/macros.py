@@ -14,6 +14,9 @@ COMMENT = re.compile(r"\{#.*?(?:#\}|\Z)", re.DOTALL)
 TAG = re.compile(r"\{\{.*?(?:\}\}|\Z)|\{%.*?(?:%\}|\Z)", re.DOTALL)
 CONFIG = re.compile(r"\{\{-?\s*config\s*\(.*?(?:\)\s*-?\}\}|\Z)", re.DOTALL)
 WORD = re.compile(r"[^\W\d]\w*")
+ASSIGNED = re.compile(r"\{%-?\s*(?:set|for)\s+(\w+(?:\s*,\s*\w+)*)")
+IF = re.compile(r"\{%-?\s*if\b")
+END_IF = re.compile(r"\{%-?\s*endif\b")
 CALLED = re.compile(r"\b(\w+)\s*\(")
 NAME = re.compile(r"""\bas\s+["`]?(\w+)|(?<!attribute=)['"](\w+)['"]""", re.IGNORECASE)
 # An adapter's macros come with those of the adapter that it extends.
@@ -52,6 +55,22 @@ class Code:
         return frozenset(found.lastgroup or "" for found in CONSULTED.finditer(self.tags))
 
     @cached_property
+    def assigned(self) -> frozenset[str]:
+        """The names that it gives values to, by `set` or `for`."""
+        return words_of(" ".join(ASSIGNED.findall(self.text)))
+
+    @cached_property
+    def incremental_part(self) -> "Code":
+        """The tags from a test of `is_incremental()` to the end of its block, or of the code."""
+        kept, depth = [], 0
+        for tag in TAG.findall(self.text) if "state" in self.consults else ():
+            step = bool(IF.match(tag)) - bool(END_IF.match(tag))
+            if depth or re.search(CONSULTS["state"], tag):
+                kept.append(tag)
+                depth = depth + step if depth else 1
+        return Code(" ".join(kept))
+
+    @cached_property
     def words(self) -> frozenset[str]:
         return words_of(self.text)
 
@@ -86,6 +105,9 @@ class Macros:
 
     def used_by(self, code: Code) -> list[Code]:
         return self.named(set(WORD.findall(code.tags)))
+
+    def consulted_by(self, code: Code) -> frozenset[str]:
+        return code.consults.union(*(one.consults for one in self.used_by(code)))
 
     def _reach(self, name: str) -> set[str]:
         if name not in self._reached:
