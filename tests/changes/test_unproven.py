@@ -43,8 +43,8 @@ def test_a_seeds_column_is_followed_through_a_macro_that_is_not_read(compare, co
 
 def test_what_lies_behind_a_disabled_model_is_not_cleared(compare):
     found = compare(MILL, "models/staged.sql", "select", "{{ config(enabled=false) }} select")
-    assert "last" in harmed(found)
-    assert [e.what[:18] for e in found.edits if e.kind == "broken"] == ["cannot be compiled"]
+    assert harmed(found) == {"staged": "changes", "outer": "fails", "last": "fails"}
+    assert {e.what[:18] for e in found.edits if e.kind == "broken"} == {"cannot be compiled"}
 
 
 @pytest.mark.parametrize(("column", "outcome"), [("title", "may_change"), ("mail", None)])

@@ -60,6 +60,7 @@ class UncompiledProject:
         self._before = before
         self._projects = {project.get("name") for project in root.dependencies.projects or ()}
         self._absent: set[str] = set()
+        self._broken_ephemerals: dict[str, Problem] = {}
         # Both versions take the same profile, which says where they run and is no part of either.
         profiles = (Package(home).profile() for home in homes or [folder] if is_dbt_project(home))
         self._fill_scope(
@@ -177,8 +178,14 @@ class UncompiledProject:
             gap = Gap(place_of(node, absent[0].name), reason, INSTALL)
             node["unrendered"] = [*node.get("unrendered", ()), gap]
         is_table = kind in BUILT and not is_ephemeral(node)
-        if not is_table and (error := node.pop("compile_error", None)):
-            self.errors.append(error)
+        errors = (self._broken_ephemerals.get(one) for one in node["depends_on"]["nodes"])
+        error = node.get("compile_error") or next(filter(None, errors), None)
+        if is_table:
+            node["compile_error"] = error
+        elif own := node.pop("compile_error", None):
+            self.errors.append(own)
+        if error and is_ephemeral(node):
+            self._broken_ephemerals[key] = error
 
     def _compile(self, node: RawNode) -> Compiled:
         key, found = node["unique_id"], Compiled()
