@@ -257,12 +257,15 @@ class TableComparison:
 
     def _may_lack(self) -> set[str]:
         """Find the columns that its inputs lose, and that it may have passed on unseen."""
-        made, inputs = self._after.result, self._inputs
-        if not (made.stars or made.is_partial):
-            return set()
-        return (
-            inputs.may_lack | (inputs.gone if self._is_doubtful else set())
-        ) - made.columns.keys()
+        inputs = self._inputs
+        lost = inputs.may_lack | inputs.gone if self._is_doubtful else inputs.may_lack
+        results = (script.result for script in (self._after, *self._after.branches.values()))
+        return {
+            column
+            for made in results
+            if made.stars or made.is_partial
+            for column in lost - made.columns.keys()
+        }
 
     def _with_risks(self, effect: TableEffect, mistakes: Sequence[Mistake]) -> TableEffect:
         """Note that the table may fail, if it does something new that is not shown to run."""
