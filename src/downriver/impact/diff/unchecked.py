@@ -111,15 +111,24 @@ def words_removed(old: Definition | None, new: Definition) -> set[str]:
 
 def in_use(new: Definition, script: CanonicalScript, inputs: Inputs) -> Iterator[Unchecked]:
     """List the columns that a table names, and that code which was not read may no longer make."""
-    for source, column in sorted(script.uses.named):
-        effect = inputs.effects.get(source)
-        if effect and column in effect.words_removed:
-            reason = f"names {column}, which the code of {inputs.name(source)} no longer mentions"
-        elif effect and column in effect.may_lack:
-            reason = f"names {column}, which is gone from what {inputs.name(source)} reads"
-        else:
-            continue
-        yield _listed(Gap(new.where, reason, writes=(new.target,)), new, blocking=True)
+    named = script.uses.named
+    traced = {column for _, column in named}
+    for source, effect in inputs.effects.items():
+        name = inputs.name(source)
+        reasons = [
+            f"names {column}, which the code of {name} no longer mentions"
+            for column in sorted(effect.words_removed)
+            if (source, column) in named
+        ]
+        # Where a table's columns were not read, a name may not be traced to it.
+        reasons += [
+            f"names {column}, which is gone from what {name} reads"
+            for column in sorted(effect.may_lack)
+            if (source, column) in named
+            or (column not in traced and mentions(script.code, [column]))
+        ]
+        for reason in reasons:
+            yield _listed(Gap(new.where, reason, writes=(new.target,)), new, blocking=True)
 
 
 def in_mistakes(new: Definition, mistakes: Iterable[Mistake]) -> Iterator[Unchecked]:
