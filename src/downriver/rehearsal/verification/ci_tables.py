@@ -372,8 +372,8 @@ class BuiltComparison:
         if self._project.new[table].build.on_schema_change and found.lost:
             return "production keeps rows from earlier runs"
         older = "production was built from other data"
-        if self._project.is_cleared(table) and table not in self._project.edited:
-            return f"the edits should not reach it, so {older}, or CI's build went wrong"
+        if self._project.is_cleared(table):
+            return f"the edits should not change it, so {older}, or CI's build went wrong"
         if ROWS not in self._flow.reached(table):
             if found.rows_before != found.rows_after:
                 return f"{older}, since the edits cannot change its rows"
