@@ -33,6 +33,7 @@ SHOP = {
     "4": ["CREATE TABLE loaded (id INT, amount INT, batch TIMESTAMP)"],
     "5": [LOAD, "CALL load()"],
     "6": ["CREATE VIEW total AS SELECT sum(amount) AS total FROM loaded"],
+    "7": ["CREATE VIEW aged AS SELECT id, now() > '2020-01-01' AS is_late FROM orders"],
 }
 
 
@@ -71,7 +72,7 @@ def verify(catalog, tmp_path, production, new_warehouse):
     [
         pytest.param(edited("2", "SELECT id, amount", "SELECT id, amuont"), id="empty table"),
         pytest.param(SHOP | {"2": ["DROP TABLE EXISTS IF clean", *SHOP["2"]]}, id="syntax"),
-        pytest.param(SHOP | {"7": ["ALTER TABLE clean DROP COLUMN amount"]}, id="old table"),
+        pytest.param(SHOP | {"8": ["ALTER TABLE clean DROP COLUMN amount"]}, id="old table"),
     ],
 )
 def test_a_table_in_ci_does_not_lift_a_failure(verify, after):
@@ -95,6 +96,11 @@ def test_a_default_of_the_clock_is_set_aside(verify):
     found = verify(edited("2", "id > 0", "id > -1"))
     assert said(found) == {"clean": "unaffected", "shown": "unaffected"}
     assert why(found, "shown") == "has the same 2 rows; made varies by itself"
+
+
+def test_a_column_that_may_vary_and_is_equal_leaves_no_doubt(verify):
+    found = verify(edited("7", "FROM orders", "FROM orders WHERE id > 0"))
+    assert why(found, "aged") == "has the same 2 rows"
 
 
 def test_a_procedure_that_times_itself_varies_only_where_it_stores_the_time(verify):

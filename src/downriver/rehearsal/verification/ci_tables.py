@@ -12,9 +12,7 @@ from pathlib import Path
 from downriver.connectors.base import Database
 from downriver.connectors.hashing import QueryError, Row, Session, open_session
 from downriver.connectors.urls import existing_file, url_of
-from downriver.model.builds import INCREMENTAL
 from downriver.model.changes import EditKind, Outcome
-from downriver.model.definitions import Definition, Definitions
 from downriver.model.errors import InputError
 from downriver.model.lineage import DatasetKind
 from downriver.model.settings import Settings
@@ -23,6 +21,7 @@ from downriver.plugins.connectors import URL, Relation
 from downriver.rehearsal.sandbox import PRODUCTION, CannotRunError, Sandbox
 from downriver.rehearsal.verification.columns import ROWS, ColumnFlow
 from downriver.rehearsal.verification.confinement import confined, readable_files
+from downriver.rehearsal.verification.dbt_run import DbtRun
 from downriver.rehearsal.verification.differences import Table, compare
 from downriver.rehearsal.verification.findings import (
     SHOW_ROWS,
@@ -34,18 +33,7 @@ from downriver.rehearsal.verification.findings import (
     unverified,
 )
 from downriver.rehearsal.verification.project import TESTS, Project
-from downriver.sources.dbt.formats import Result, RunResults, convert_each, load
-from downriver.sources.files import open_file
 
-# The types of node that each of dbt's commands runs.
-RUNS = {
-    "build": ("model", "seed", "snapshot", *TESTS),
-    "run": ("model",),
-    "seed": ("seed",),
-    "snapshot": ("snapshot",),
-    "test": TESTS,
-}
-FAILED = ("error", "fail", "runtime error", "partial success")
 HIDDEN = "the login cannot see all of its columns"
 OF_DATA = ("Conversion Error", "Out of Range Error", "Invalid Input Error")
 FILE_NAME = re.compile(r"[./\\]")
@@ -92,45 +80,6 @@ class OpenDatabase:
 
     def _leaf(self, relation: Relation) -> str:
         return relation.name.removeprefix(f"{self.database}.").removeprefix(f"{relation.schema}.")
-
-
-class DbtRun:
-    """What `run_results.json`, beside a manifest, says that dbt did."""
-
-    def __init__(self, version: Definitions) -> None:
-        self.results: dict[str, Result] = {}
-        self.kinds: tuple[str, ...] = ()
-        self.is_partial = False
-        if version.manifest and (path := version.manifest.with_name("run_results.json")).is_file():
-            try:
-                run = load(open_file(str(path)), RunResults)
-            except InputError as error:
-                raise InputError(f"{path}: {error}") from None
-            if version.compile and version.compile.invocation in (None, run.metadata.invocation_id):
-                self.kinds = RUNS.get(run.args.which or "", ())
-                self.is_partial = bool(run.args.empty or run.args.sample)
-                results = convert_each(
-                    {str(n): one for n, one in enumerate(run.results)}, Result, str(path)
-                )[0].values()
-                self.results = {one.unique_id: one for one in results if self.kinds}
-
-    def has_failed(self, definition: Definition) -> bool:
-        result = self.results.get(definition.key or "")
-        return result is not None and result.status in FAILED
-
-    def has_run(self, definition: Definition) -> bool:
-        """Tell whether all of a node's SQL ran. A first build leaves out what later ones add."""
-        result = self.results.get(definition.key or "")
-        is_whole = definition.branches.keys() <= {INCREMENTAL}
-        return is_whole and result is not None and result.status == "success"
-
-    def has_skipped(self, definition: Definition) -> bool:
-        result = self.results.get(definition.key or "")
-        return result is not None and result.status == "skipped"
-
-    def left_out(self, definition: Definition) -> bool:
-        is_absent = definition.key not in self.results or self.has_skipped(definition)
-        return is_absent and definition.resource_type in self.kinds
 
 
 def compare_built(
@@ -345,7 +294,14 @@ class BuiltComparison:
         if not all(version.columns for version in versions):
             raise QueryError(HIDDEN, HIDDEN)
         keys = [*self._project.keys(table), was.primary_key, now.primary_key]
-        return compare(*versions, keys, self._flow.varying(table), show_rows)
+        found = compare(*versions, keys, self._flow.varying(table), show_rows)
+        if not describe_rows(found) and any(
+            self._flow.is_reached(table, c) for c in found.set_aside
+        ):
+            # What may vary need not have, and then the tables are simply equal.
+            whole = compare(*versions, keys)
+            return found if describe_rows(whole) else whole
+        return found
 
     def _is_readable_in_production(self, table: str) -> bool:
         with suppress(QueryError):
