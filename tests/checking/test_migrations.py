@@ -102,6 +102,13 @@ def test_only_an_order_that_is_known_counts(compare, before, after, expected):
     assert is_blocked(compare(before, after)) == expected
 
 
+def test_an_edit_of_a_view_that_a_later_migration_replaces_is_seen(compare):
+    again = "CREATE TABLE kept AS SELECT b FROM v; CREATE OR REPLACE VIEW v AS SELECT 1 AS b"
+    before = {"1.sql": f"{TABLE}; {VIEW}", "2.sql": again}
+    found = compare(before, {"1.sql": f"{TABLE}; {VIEW} WHERE a > 0"})
+    assert outcomes(found)["kept"] in ("changes", "may_change")
+
+
 def test_a_call_may_have_dropped_the_views(compare):
     found = compare({"1.sql": f"{TABLE}; {VIEW}"}, {"2.sql": f"CALL drop_views(); {RETYPE}"})
     assert outcomes(found)["t"] == "changes"

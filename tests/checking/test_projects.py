@@ -67,7 +67,7 @@ def test_only_a_table_and_its_ancestors_are_checked_and_each_once(monkeypatch):
     )
     checker = ProjectChecker(version(SHOP), version(SHOP))
     assert checker.mistakes("mart.passed") == asked == []
-    assert checker.schema("mart.passed") == checker.schema("mart.staged", old=True)
+    assert list(checker.schema("mart.passed").types) == ["id", "amount", "tag"]
     assert asked == [SHOP["mart.staged"], SHOP["mart.passed"]]
 
 

@@ -21,6 +21,7 @@ from downriver.model.events import storable
 from downriver.model.formatting import format_list
 from downriver.model.gaps import Gap
 from downriver.model.lineage import DatasetKind
+from downriver.model.migrations import UNDOES_A_MIGRATION, precedes
 from downriver.model.names import Name, id_of, name_of_relation
 from downriver.model.reports import Problem
 from downriver.plugins.sources import ReadOptions
@@ -46,6 +47,7 @@ DEFAULT_NAMESPACE = "sql"
 SQL_FILE_NAME = re.compile(
     rf"\.(?:{'|'.join(FILE_ENDINGS)})(?:\.(?:{'|'.join(WRAPPERS)}))*\Z", re.IGNORECASE
 )
+MAKING_A_VIEW = re.compile(r"create\s+(?:\w+\s+){0,3}?view\s++(?!if\s)", re.IGNORECASE)
 DOTTED_NAME = re.compile(r"[\w-]+(?:\.[\w-]+)+")
 NOT_SQL = "no column lineage: it is written in Python, which may read any table"
 
@@ -155,7 +157,7 @@ class SqlFolder:
             return written not in lasting[one] or name_of(written) == table
 
         tables = {
-            table: (self._definition(table, found, is_own), [one for one, _ in found])
+            table: (self._definition(table, _current(found), is_own), [one for one, _ in found])
             for table, found in writers.items()
         }
         without_sql = {
@@ -286,6 +288,19 @@ class SqlFolder:
                 one.content = InputFile(model.seed, seed).whole_text()
                 header = next(csv.reader(StringIO(one.content.partition("\n")[0])), [])
                 self._add_schemas(one, dict.fromkeys(model.names, dict.fromkeys(header)))
+
+
+def _current(writers: Sequence[Writer]) -> Sequence[Writer]:
+    """Leave out the migrations whose view a later one makes again."""
+    makers = [
+        one.place.relative
+        for one, branches in writers
+        if any(MAKING_A_VIEW.match(step.text) for step in branches.get("", ()))
+        and not UNDOES_A_MIGRATION.search(one.place.relative)
+    ]
+    if not makers[1:]:
+        return writers
+    return [writer for writer in writers if not precedes(writer[0].place.relative, makers[-1])]
 
 
 def _parse_template(one: ParsedFile, text: str, parser: Parser) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from downriver.model.definitions import Context
+from downriver.model.migrations import NUMBERED, UNDOES_A_MIGRATION
 from downriver.sources.sql_folder.scripts import Script, Step, scratch_tables
 from downriver.sql import SqlLineage, Statement, analysis_of
 from downriver.sql.text.flow import called
@@ -36,10 +37,6 @@ IDLE = re.compile(
     re.IGNORECASE,
 )
 DROPS_ROUTINE = re.compile(r"drop\s+(?:function|macro|proc|procedure)\b", re.IGNORECASE)
-UNDOES_A_MIGRATION = re.compile(
-    r"(?<![a-z])(?:down|revert|rollback|undo)(?:\.|/)|(?:^|/)u\d+__", re.I
-)
-NUMBERED = re.compile(r"v?\d", re.IGNORECASE)
 
 
 def adopt_statements(script: Script, place: str | None) -> None:
