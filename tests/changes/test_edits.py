@@ -53,6 +53,14 @@ def test_a_new_migration(diff, sql):
     assert not any(gap.blocking for gap in found.unchecked)
 
 
+@pytest.mark.parametrize("first", ["", "DROP TABLE IF EXISTS t;"])
+def test_a_loader_counts_though_its_table_is_made_under_a_use(diff, first):
+    load = "INSERT INTO db.t SELECT {} FROM db.s"
+    files = {"ddl": f"USE db; {first} CREATE TABLE t (x INT)", "v": "SELECT x FROM db.t"}
+    found = diff(files | {"load": load.format("x")}, {"load": load.format("x + 1")}, "mysql")
+    assert reached(found) == {"db.t": C, "v": C}
+
+
 def test_numbered_files_run_in_order(diff):
     made = {"9_t": "CREATE TABLE t (a INT, b INT)", "v": "SELECT c FROM t"}
     made["10_t"] = "ALTER TABLE t RENAME a TO x; ALTER TABLE t RENAME x TO c"

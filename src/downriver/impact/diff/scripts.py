@@ -186,10 +186,11 @@ class CanonicalScript:
         scope = statement_scope(step, script)
         self._resolution = resolution = scope.resolution
         script.reads, script.unresolved = set(), {}
-        if step[0].word == "CREATE" and self.kind is ScriptKind.EXCERPT:
-            # Its routine may be called after this, though it was defined before.
+        if step[0].word in ("CREATE", "DROP"):
+            # What wrote the table so far may run after this: a routine, or another file.
             for name, held in script.tables.items():
-                if held.rows and is_same_table(name, self._target):
+                may_run_later = self.kind is ScriptKind.EXCERPT or name not in script.created
+                if may_run_later and held.rows and is_same_table(name, self._target):
                     self._note(held.named_term)
         try:
             tree = resolve_statement(scope)
