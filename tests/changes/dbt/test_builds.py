@@ -104,7 +104,8 @@ def test_the_selector_picks_what_is_affected_and_no_other_table(lab, found, name
         if asset.name in edited or (asset.outcome != "unaffected" and "skipped" not in asset.why)
     } & set(names.values())
     assert affected <= selected
-    assert all(":" in name for name in selected - affected - {"lab.main.inlined_e"})
+    ephemeral = {"lab.main.inlined_e", "lab.main.generated_e"}
+    assert all(":" in name for name in selected - affected - ephemeral)
     assert {"lost_a+", "versions_a.v2+", "looked_up_a+"} <= set(found.selector.split())
 
 
