@@ -1,7 +1,7 @@
 """Follow what a script says of a table's primary key, and of the columns that need a value."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlglot import exp
 
@@ -28,7 +28,8 @@ class Constraints:
         kept = self if is_adding and isinstance(tree, exp.Alter) else Constraints()
         key = frozenset(name.lower() for part in parts for name in _key_in(part))
         required = {part.name.lower() for part in parts if _is_required(part)}
-        return replace(kept, key=key or kept.key, required=kept.required | required)
+        # An engine may number a key by itself.
+        return Constraints(key or kept.key, (kept.required | required) - key)
 
 
 def _key_in(part: exp.Expr) -> Iterator[str]:

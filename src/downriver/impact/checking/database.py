@@ -206,8 +206,8 @@ class Database:
             self._rename(name, name, does.renamed)
         for old, new in self._script.renames[renames:]:
             self._forget(new)
-            if moved := self._remove(old):
-                self._tables[new] = moved
+            moved = self._tables[new] = self._remove(old) or _Table(self._place, False, set())
+            moved.is_known &= self._is_sure(old)
             self._rename(old, new, {})
 
     def _check_columns(self, name: str, does: ddl.Alteration) -> None:
