@@ -52,7 +52,8 @@ class Scratch:
         self._saved: set[str] = set()
 
     def add_schemas(self, tables: Iterable[str]) -> None:
-        for schema in {_parts(table)[0] for table in tables}:
+        # A schema of that name would make every reference to production ambiguous.
+        for schema in {_parts(table)[0] for table in tables} - {PRODUCTION}:
             self.sandbox.rows(f"CREATE SCHEMA IF NOT EXISTS {quoted(self.catalog, schema)}")
 
     def session(self, schema: str | None = None) -> AbstractContextManager[DuckDBPyConnection]:
