@@ -57,6 +57,22 @@ def blocks(found):
     )
 
 
+@pytest.mark.parametrize("is_declared", [True, False])
+def test_a_table_that_is_no_longer_made_stays_if_it_is_a_source(compare, is_declared):
+    files = {
+        "dbt_project.yml": "name: farm\nprofile: farm",
+        "profiles.yml": "farm: {target: a, outputs: {a: {type: duckdb, path: farm.duckdb}}}",
+        "seeds/hens.csv": "id\n1\n",
+        "models/all.sql": "select id from farm.main.hens",
+    }
+    if is_declared:
+        files["models/s.yml"] = "sources: [{name: main, tables: [{name: hens}]}]"
+        files["models/all.sql"] = "select id from {{ source('main', 'hens') }}"
+    found = compare("seeds/hens.csv", None, None, files)
+    assert "farm.main.all" in harmed(found)
+    assert blocks(found) is not is_declared
+
+
 def test_it_gives_what_two_manifests_give(catalog, tmp_path):
     write(tmp_path / "old/warehouse", FILES), write(tmp_path / "new/warehouse", FILES | EDITS)
     found = catalog.impact_of_diff("old", "new")

@@ -146,6 +146,8 @@ class Definitions:
     other_files: Mapping[str, str] = field(default_factory=dict)
     """A digest of each file of code that is not followed, such as one of functions or macros."""
     files: Mapping[str, SqlFile] = field(default_factory=dict)
+    sources: frozenset[Name] = frozenset()
+    """The tables that it declares to be made elsewhere."""
     manifest: Path | None = None
     """The dbt manifest that it was read from."""
     compile: Compile | None = None

@@ -145,12 +145,14 @@ class Comparison:
         for table in sorted(gone):
             name, before = self.names[table].name, self.views.before.get(table)
             is_table = not before or self.old.definitions[table].kind is DatasetKind.TABLE
+            is_source = self.names[table] in self.new.code.sources
+            is_made_elsewhere = is_source or (before and not before.creates_table)
             if error := self._errors.get(table):
                 self._report(table, [broken(name, unchecked.unparsed(error))], Outcome.FAILS)
             elif not is_table and table not in self.new.readers:
                 if not self.old.definitions[table].key:
                     self.edits.append(Edit(name, EditKind.CHECK, None, "is removed", None))
-            elif before and not before.creates_table and table not in self._drops:
+            elif is_made_elsewhere and table not in self._drops:
                 edits = [any_row(name, "is no longer written here, so any row may differ")]
                 self._report(table, edits, Outcome.MAY_CHANGE)
                 self.views.show(table, self.views.was(table), edits)

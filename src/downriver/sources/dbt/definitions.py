@@ -82,6 +82,7 @@ def definitions_of(
         ),
         schemas,
         tuple(item.problem for item in project.rejections),
+        sources=frozenset(t for key, t in project.tables.items() if resource_type(key) == "source"),
         manifest=path,
         compile=compile_,
     )

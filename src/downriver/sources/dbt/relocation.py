@@ -74,6 +74,7 @@ def relocated(new: Definitions, old: Definitions, now: Compile, then: Compile) -
     return replace(
         new,
         definitions=tuple(map(in_place, new.definitions)),
+        sources=frozenset(map(named, new.sources)),
         schemas={named(table): columns for table, columns in new.schemas.items()},
         problems=(*new.problems, *problems),
     )
