@@ -9,6 +9,8 @@ from downriver.impact.diff.canonical import CanonicalQuery
 from downriver.impact.diff.scripts import CanonicalScript, ScriptKind, Uses
 from downriver.model.definitions import Definition, Definitions
 from downriver.model.lineage import DatasetKind, grouped, postorder
+from downriver.model.names import is_same_table
+from downriver.sql import sql_lineage
 from downriver.sql.lineage.script import Names
 from downriver.sql.text.flow import called
 
@@ -34,7 +36,8 @@ class Version:
         }
         named = (*code.schemas, *(n for d in code.definitions for n in d.inputs))
         self.names = {n.name.lower(): n for n in (*named, *(d.target for d in code.definitions))}
-        self._known = {d.target.name.lower() for d in (*code.definitions, *other.definitions)}
+        self._other = {d.target.name.lower(): d for d in other.definitions}
+        self._known = self.definitions.keys() | self._other.keys()
         self._routines = defaultdict[str, set[str]](set)
         for routine in (name for name in self._known if name.endswith("()")):
             self._routines[routine.removesuffix("()").rpartition(".")[2]].add(routine)
@@ -97,11 +100,22 @@ class Version:
 
     def _inputs(self, table: str, found: Definition) -> list[str]:
         inputs = [self.resolve(name.name.lower()) for name in found.inputs]
+        inputs += self._lost_inputs(table, found)
         if self._routines:
             names = called("\n".join([found.sql or "", *found.branches.values()]))
             names |= found.context.callees
             inputs += sorted(r for name in names for r in self._routines.get(name, ()))
         return [source for source in dict.fromkeys(inputs) if source != table]
+
+    def _lost_inputs(self, table: str, found: Definition) -> list[str]:
+        """Find the tables that only the other version makes, and a model names without `ref`."""
+        was = self._other[table].inputs if table in self._other else ()
+        lost = [name.name.lower() for name in was if name not in found.inputs]
+        lost = [name for name in lost if name in self._other and name not in self.definitions]
+        if not (lost and found.key and found.sql):
+            return []
+        reads = sql_lineage(found.sql, found.dialect).reads
+        return [name for name in lost if any(is_same_table(read, name) for read in reads)]
 
     def _as_stated(self, table: str, made: CanonicalQuery) -> CanonicalQuery:
         """Add the stated columns that lie behind a table's `*`."""
