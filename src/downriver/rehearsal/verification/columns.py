@@ -127,7 +127,7 @@ class ColumnFlow:
         found = self._project.new[table]
         if found.sql is None or found.resource_type == "seed":
             return ""
-        sql = _marked(found.sql)
+        sql = _marked(found.sql, found.context.code)
         return RUN_VALUE.sub(
             lambda text: MARKED if _is_of_the_run(text[1], found) else text[0], sql
         )
@@ -144,7 +144,7 @@ class ColumnFlow:
         return self._lineages[table]
 
 
-def _marked(sql: str) -> str:
+def _marked(sql: str, assignments: Collection[str]) -> str:
     """Mark what varies where it can reach a table, and not where a routine only times itself."""
     variables: set[str] = set()
 
@@ -159,7 +159,12 @@ def _marked(sql: str) -> str:
             return re.sub("|".join([VARIES.pattern, *uses]), MARKED, step[0], flags=re.IGNORECASE)
         return step[0]
 
-    return STEP.sub(mark, sql) if VARIES.search(sql) else sql
+    # The assignments around a routine's statement are in no order, and one may use another.
+    known = -1
+    while known < len(variables):
+        known = len(variables)
+        STEP.sub(mark, ";".join(assignments))
+    return STEP.sub(mark, sql) if variables or VARIES.search(sql) else sql
 
 
 def _varying_defaults(definition: Definition) -> dict[str, str]:
