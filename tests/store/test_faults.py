@@ -56,6 +56,9 @@ def test_a_killed_server_loses_nothing_acknowledged_and_counts_nothing_twice(loc
         assert [event for event in acknowledged if event not in logged] == []
     with downriver.open(location) as catalog:
         catalog.ingest([event for event in events if event not in acknowledged], label="serve")
+        # An event that was alone in the projection at two kills is taken for their cause.
+        if len(catalog.status().skipped_events) == 1:
+            catalog.rebuild()
     assert_each_counts_once(location, events)
 
 
