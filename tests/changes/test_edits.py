@@ -284,6 +284,12 @@ def test_what_lies_behind_sql_that_is_not_shown_to_run_may_change(diff, value, m
     assert not any(gap.blocking for gap in found.unchecked)
 
 
+def test_a_new_function_of_a_column_of_unknown_type_is_not_shown_to_run(diff):
+    sql = "SELECT id, born, place, extract(YEAR FROM {}) AS year FROM raw.people"
+    both = {"people": sql.format("born"), "ids": "SELECT id FROM people"}
+    assert harmed(diff(both, {"people": sql.format("place")}))["ids"] == M
+
+
 def test_an_edit_that_seldom_matters_may_change_its_table(diff):
     joined = "SELECT o.id FROM orders AS o JOIN notes AS n ON n.id = o.id"
     assert harmed(diff({"t": joined}, {"t": joined.replace("JOIN", "LEFT JOIN")})) == {"t": M}

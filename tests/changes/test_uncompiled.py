@@ -73,6 +73,27 @@ def test_a_table_that_is_no_longer_made_stays_if_it_is_a_source(compare, is_decl
     assert blocks(found) is not is_declared
 
 
+@pytest.mark.parametrize("custom", ["", "raw"])
+def test_a_source_that_is_a_seed_is_followed_with_no_profile(compare, custom):
+    schema = "{{ target.schema }}" + (custom and f"_{custom}")
+    files = {
+        "dbt_project.yml": "name: farm\n" + (custom and f"seeds: {{+schema: {custom}}}"),
+        "seeds/hens.csv": "id,eggs\n1,7\n",
+        "models/s.yml": f"sources: [{{name: s, schema: '{schema}', tables: [{{name: hens}}]}}]",
+        "models/laid.sql": "select eggs from {{ source('s', 'hens') }}",
+    }
+    assert harmed(compare("seeds/hens.csv", "eggs", "count", files))["laid"] == "fails"
+
+
+@pytest.mark.parametrize(
+    ("rest", "fails"), [("", True), ("where 1 = 0", False), ("limit 0", False)]
+)
+def test_a_null_column_fails_its_test_unless_the_table_is_empty(compare, rest, fails):
+    tests = "models: [{name: stub, columns: [{name: id, data_tests: [not_null]}]}]"
+    files = FARM | {"models/stub.sql": "select 1 as id", "models/s.yml": tests}
+    assert blocks(compare("models/stub.sql", "1 as id", f"null as id {rest}", files)) is fails
+
+
 def test_it_gives_what_two_manifests_give(catalog, tmp_path):
     write(tmp_path / "old/warehouse", FILES), write(tmp_path / "new/warehouse", FILES | EDITS)
     found = catalog.impact_of_diff("old", "new")

@@ -126,7 +126,8 @@ def _values(model: Definition, column: str | None) -> set[object]:
 
 def _output(query: exp.Expr | None, column: str, ctes: dict[str, exp.Expr]) -> set[object]:
     """Follow a column back through the CTEs that pass it on. Each is entered once."""
-    if not isinstance(query, exp.Select):
+    # An empty table, as from `WHERE false`, passes any test.
+    if not isinstance(query, exp.Select) or _is_made_empty(query):
         return {ANY}
     named = [one.unalias() for one in query.selects if one.alias_or_name.lower() == column]
     if named and not isinstance(named[0], exp.Column):
@@ -142,6 +143,12 @@ def _output(query: exp.Expr | None, column: str, ctes: dict[str, exp.Expr]) -> s
         cte = None if source.args.get("db") else ctes.pop(source.name.lower(), None)
         found |= _output(cte, name.lower(), ctes)
     return found or {ANY}
+
+
+def _is_made_empty(query: exp.Select) -> bool:
+    where, limit = query.args.get("where"), query.args.get("limit")
+    is_constant = where is not None and where.find(exp.Column) is None
+    return is_constant or (limit is not None and limit.expression == exp.Literal.number(0))
 
 
 def _literals(value: exp.Expr) -> set[object]:

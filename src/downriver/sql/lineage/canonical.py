@@ -37,6 +37,10 @@ _PARSING = (
     *(exp.Anonymous, exp.ParseJSON, exp.StrToDate, exp.StrToTime, exp.ToDouble, exp.ToNumber),
     *(exp.TsOrDsToDate, exp.TsOrDsToTimestamp),
 )
+_TAKING_ANY_TYPE = (
+    *(exp.Cast, exp.Count, exp.Min, exp.Max, exp.Coalesce, exp.Nullif, exp.Concat),
+    *(exp.Case, exp.If, exp.Connector),
+)
 _DIVIDING_BY_ZERO = words("duckdb mysql sqlite")
 _TAKING_MANY_ROWS = (exp.All, exp.Any, exp.Array, exp.Exists, exp.In, exp.Lateral, exp.Subquery)
 _MAKING_ROWS = (exp.Explode, exp.Unnest, exp.ExplodingGenerateSeries, exp.Inline)
@@ -248,6 +252,10 @@ class _Terms:
             self._terms[id(node)] = self._term(node) if found is None else found.term
             if _is_fallible(node, scope) and not self._is_idle_cast(node):
                 scope.resolution.fallible.add(self._terms[id(node)])
+            if isinstance(node, exp.Func) and not isinstance(node, _TAKING_ANY_TYPE):
+                columns = (one for one in _operands(node) if isinstance(one, exp.Column))
+                untyped = (one for one in columns if _is_name(one) and not scope.column(one).type)
+                scope.resolution.fallible.update(f"{node.key} {self.text(one)}" for one in untyped)
 
     def text(self, value: object) -> str:
         if isinstance(value, list):

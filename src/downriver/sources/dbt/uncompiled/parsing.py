@@ -194,9 +194,15 @@ class Parser:
         node = new_node("source", table_name, package, file, (*bare["fqn"][1:-1], name))
         node |= {"unique_id": f"source.{package}.{name}.{table_name}", "source_name": name}
         self._configurer.configure(node, [config_of(source), config_of(table)])
+
+        def place(part: str, default: str | None) -> str | None:
+            # Built tables' names leave out a target that is unknown, and a source may be one.
+            given = as_name(setting(source.get(part)))
+            return (re.sub(rf"\Atarget_{part}(?:_|\Z)", "", given) or None) if given else default
+
         names = (
-            as_name(setting(source.get("database"))) or self._scope.target.get("database"),
-            as_name(setting(source.get("schema"))) or name,
+            place("database", self._scope.target.get("database")),
+            place("schema", name),
             as_name(setting(table.get("identifier"))) or table_name,
         )
         node |= dict(zip(PARTS, names, strict=True)) | {"columns": setting(columns_of(table))}
